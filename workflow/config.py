@@ -1,0 +1,49 @@
+"""Settings of the engine. Each is a `VIDIMA_*` variable, or a Django setting of the same name."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, PositiveInt
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+
+def _split_commas(value: object) -> object:
+    return [part.strip() for part in value.split(",") if part.strip()] if isinstance(value, str) else value
+
+
+class Config(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="VIDIMA_", env_ignore_empty=True, frozen=True)
+
+    home: Annotated[Path, AfterValidator(lambda path: path.expanduser().resolve())] = Path(".vidima")
+    flows: Annotated[tuple[str, ...], NoDecode, BeforeValidator(_split_commas)] = ()
+
+    model: str | None = None
+    model_url: str | None = None
+    model_price: str | None = None
+
+    lease_seconds: PositiveFloat = 30
+    slice_seconds: PositiveFloat = 10
+    backoff_seconds: PositiveFloat = 1
+    max_backoff_seconds: PositiveFloat = 300
+    spot_check_share: Annotated[float, Field(ge=0, le=1)] = 0.05
+
+    max_value_bytes: PositiveInt = 4 * 1024 * 1024
+    max_depth: PositiveInt = 64
+    max_steps: PositiveInt = 10_000
+    max_map_items: PositiveInt = 1_000
+    max_batch_bytes: PositiveInt = 50 * 1024 * 1024
+    max_batch_rows: PositiveInt = 100_000
+
+
+_current: Config | None = None
+
+
+def config() -> Config:
+    return _current or configure()
+
+
+def configure(**overrides: Any) -> Config:
+    """Read the environment again, with `overrides` on top."""
+    global _current
+    _current = Config(**overrides)
+    return _current
