@@ -1,14 +1,48 @@
-"""Database, broker and secrets."""
+"""Database, broker and secrets. Importing this writes nothing to disk."""
 
 import os
 
 import dj_database_url
+from django.utils.functional import lazy
 
+from vidima.processes.home import secret_key
 from workflow.config import config
 
 HOME = config().home
-SECRET_KEY = os.environ.get("SECRET_KEY", "unset")
-DATABASES = {"default": dj_database_url.config(default=f"sqlite:///{HOME / 'vidima.sqlite3'}")}
+SECRET_KEY = os.environ.get("SECRET_KEY") or lazy(secret_key, str)(HOME)
+
+_database: dj_database_url.DBConfig
+if _url := os.environ.get("DATABASE_URL"):
+    _database = dj_database_url.parse(_url)
+else:
+    _database = {"ENGINE": "django.db.backends.sqlite3", "NAME": str(HOME / "vidima.sqlite3")}
+
+if _database["ENGINE"] == "django.db.backends.sqlite3":
+    _database["OPTIONS"] = {
+        "init_command": "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL",
+        # A transaction that begins as a reader cannot wait for the write lock: it fails at once.
+        "transaction_mode": "IMMEDIATE",
+        "timeout": 60,
+    }
+else:
+    _database["OPTIONS"] = {"connect_timeout": 10, **_database.get("OPTIONS", {})}
+
+DATABASES = {"default": {**_database, "CONN_MAX_AGE": 600, "CONN_HEALTH_CHECKS": True}}
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 USE_TZ = True
 TIME_ZONE = "UTC"
+
+VIDIMA_CELERY_APP = "vidima.celery.app"
+
+LOGGING = {
+    "version": 1,
+    "disable_existing_loggers": False,
+    "formatters": {"plain": {"format": "{asctime} {levelname} {name}: {message}", "style": "{"}},
+    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
+    "root": {"handlers": ["stderr"], "level": "WARNING"},
+    "loggers": {
+        "django": {"handlers": [], "level": "WARNING"},
+        "django.request": {"level": "ERROR"},
+        "waitress.queue": {"level": "ERROR"},
+    },
+}

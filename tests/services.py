@@ -1,0 +1,71 @@
+"""A pytest plugin that chooses tests by the services at hand, and says what it left out.
+
+A run is on one database: SQLite, or the PostgreSQL server of DATABASE_URL.
+"""
+
+import os
+import shutil
+from collections import Counter
+
+import pytest
+
+POSTGRES_URL = url if (url := os.environ.get("DATABASE_URL", "")).startswith("postgres") else None
+
+SERVICES = {
+    "postgres": (POSTGRES_URL, "PostgreSQL: set DATABASE_URL to a server on which the user may create databases"),
+    "redis": (shutil.which("redis-server"), "Redis: put redis-server on PATH"),
+    "browser": (shutil.which("chromium"), "Chromium: put chromium on PATH"),
+}
+DATABASE_FIXTURES = {"db", "transactional_db", "live_server", "installation"}
+WANT = "for want of "
+
+
+def pytest_addoption(parser):
+    parser.addoption("--require-services", action="store_true", help="fail, not skip, when a service is missing")
+    parser.addoption("--database-only", action="store_true", help="leave out the tests that touch no database")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "postgres: needs DATABASE_URL to name a PostgreSQL server")
+    config.addinivalue_line("markers", "sqlite: is left out of a run on PostgreSQL")
+    config.addinivalue_line("markers", "redis: needs redis-server on PATH")
+    config.addinivalue_line("markers", "browser: needs chromium on PATH")
+
+
+def pytest_collection_modifyitems(config, items):
+    left_out = {item for item in items if not _belongs_in_run(item, config)}
+    config.hook.pytest_deselected(items=list(left_out))
+    items[:] = [item for item in items if item not in left_out]
+
+
+def _belongs_in_run(item, config):
+    if POSTGRES_URL and item.get_closest_marker("sqlite"):
+        return False
+    return not config.getoption("--database-only") or (
+        DATABASE_FIXTURES.intersection(item.fixturenames)
+        or item.get_closest_marker("django_db")
+        or item.get_closest_marker("postgres")
+    )
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    for service in SERVICES:
+        if item.get_closest_marker(service):
+            require(service, item.config)
+
+
+def require(service, config):
+    """Skip the test if `service` is missing. For fixtures; a test uses the marker of the same name."""
+    found, remedy = SERVICES[service]
+    if found:
+        return
+    if config.getoption("--require-services"):
+        pytest.fail(f"Failed {WANT}{remedy}", pytrace=False)
+    pytest.skip(WANT + remedy)
+
+
+def pytest_terminal_summary(terminalreporter):
+    reasons = [report.longrepr[2] for report in terminalreporter.stats.get("skipped", [])]
+    for remedy, count in Counter(reason.partition(WANT)[2] for reason in reasons if WANT in reason).items():
+        terminalreporter.line(f"Skipped {count} test{'s' * (count != 1)} {WANT}{remedy}.", yellow=True)

@@ -1,0 +1,42 @@
+"""The Celery app. Messages only wake workers: what is due is in the database."""
+
+import os
+
+from celery import Celery
+
+from workflow.config import config
+
+QUEUES = ("vidima", "vidima.bulk")
+
+# Celery's Django fixup would put the working directory first on the import path and reconnect for every task.
+app = Celery("vidima", set_as_current=False, fixups=[], include=["workflow.tasks"])
+app.conf.update(
+    task_queues={name: {"exchange": name, "routing_key": name} for name in QUEUES},
+    task_default_queue=QUEUES[0],
+    accept_content=["json"],
+    task_ignore_result=True,
+    # With late acknowledgement a worker takes no message it has no free hand for, so none waits behind a slow node.
+    task_acks_late=True,
+    worker_prefetch_multiplier=1,
+    worker_enable_remote_control=False,
+    worker_hijack_root_logger=False,
+    worker_redirect_stdouts=False,
+    worker_cancel_long_running_tasks_on_connection_loss=False,
+    # Workers wait for a broker for ever. Publishers give up at once, because the sweeper will send again.
+    broker_connection_retry_on_startup=True,
+    broker_connection_max_retries=None,
+    broker_connection_timeout=1,
+    task_publish_retry=False,
+)
+
+if broker_url := os.environ.get("CELERY_BROKER_URL"):
+    app.conf.update(
+        broker_url=broker_url,
+        broker_transport_options={"max_retries": 0, "socket_connect_timeout": 1, "socket_timeout": 1},
+    )
+else:
+    app.conf.update(
+        broker_url="filesystem://",
+        broker_transport="vidima.processes.file_transport:Transport",
+        broker_transport_options={"folder": str(config().home / "broker")},
+    )

@@ -1,0 +1,97 @@
+"""The embedded broker: a kombu transport with one folder a queue and one file a message.
+
+kombu's own file transport shows readers half-written files, and lists every queue's backlog for each message.
+"""
+
+import logging
+import os
+import time
+import uuid
+from collections import defaultdict, deque
+from contextlib import suppress
+from pathlib import Path
+from queue import Empty
+from typing import Any
+
+from kombu.transport import virtual
+from kombu.utils.json import dumps, loads
+from kombu.utils.scheduling import FairCycle
+
+logger = logging.getLogger(__name__)
+
+QUICKEST_POLL, SLOWEST_POLL = 0.002, 0.04
+
+
+class Channel(virtual.Channel):
+    def __init__(self, connection: Any, **options: Any) -> None:
+        super().__init__(connection, **options)
+        self._folder = Path(connection.client.transport_options["folder"])
+        self._listed: defaultdict[str, deque[str]] = defaultdict(deque)
+
+    def _put(self, queue: str, message: dict[str, Any], **options: Any) -> None:
+        folder = self._folder / queue
+        folder.mkdir(parents=True, exist_ok=True)
+        name = f"{time.time_ns():020}-{uuid.uuid4().hex}"
+        draft = folder / f"{name}.draft"
+        draft.write_text(dumps(message))
+        draft.rename(folder / f"{name}.json")
+
+    def _get(self, queue: str, timeout: float | None = None) -> dict[str, Any]:
+        # One listing serves until it is used up, so a long backlog is not sorted again for each message.
+        names = self._listed[queue]
+        if not names:
+            names.extend(sorted(self._names(queue)))
+        while names:
+            path = self._folder / queue / names.popleft()
+            try:
+                return self._take(path)
+            except FileNotFoundError:
+                continue  # another worker was first
+            except (OSError, ValueError, LookupError, TypeError):
+                logger.warning("Skipped the unreadable broker message %s", path.name)
+                with suppress(OSError):
+                    path.rename(path.with_suffix(".unreadable"))
+        raise Empty
+
+    def _take(self, path: Path) -> dict[str, Any]:
+        message: dict[str, Any] = loads(path.read_bytes())
+        self.Message(message, channel=self)  # raises here, rather than in the worker's loop, if it is malformed
+        path.unlink()  # succeeds for one reader alone
+        return message
+
+    def _names(self, queue: str) -> list[str]:
+        try:
+            return [name for name in os.listdir(self._folder / queue) if name.endswith(".json")]  # noqa: PTH208
+        except FileNotFoundError:
+            return []
+
+    def _size(self, queue: str) -> int:
+        return len(self._names(queue))
+
+    def _purge(self, queue: str) -> int:
+        names = self._names(queue)
+        for name in names:
+            (self._folder / queue / name).unlink(missing_ok=True)
+        return len(names)
+
+
+class Transport(virtual.Transport):
+    Channel = Channel
+    driver_type = driver_name = "filesystem"
+
+    cycle: FairCycle
+    _pause = SLOWEST_POLL
+
+    def drain_events(self, connection: Any, **options: Any) -> None:
+        """Deliver one message, or pause once: briefly after a message, then longer and longer.
+
+        Celery acknowledges finished tasks only between calls. Waiting out its timeout here would leave a worker whose
+        prefetch is full idle for all of it.
+        """
+        try:
+            self.cycle.get(self._deliver)
+        except Empty:
+            time.sleep(self._pause)
+            self._pause = min(self._pause * 1.2, SLOWEST_POLL)
+            raise TimeoutError from None
+        self._pause = QUICKEST_POLL
