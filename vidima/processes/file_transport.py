@@ -82,7 +82,7 @@ class Transport(virtual.Transport):
     cycle: FairCycle
     _pause = SLOWEST_POLL
 
-    def drain_events(self, connection: Any, **options: Any) -> None:
+    def drain_events(self, connection: Any, timeout: float | None = None, **options: Any) -> None:
         """Deliver one message, or pause once: briefly after a message, then longer and longer.
 
         Celery acknowledges finished tasks only between calls. Waiting out its timeout here would leave a worker whose
