@@ -1,0 +1,174 @@
+"""A real installation for tests of processes: its own home, database and broker, used through the command line.
+
+The `installation` fixture is the embedded default in a run on SQLite, and PostgreSQL with Redis in a run on PostgreSQL.
+"""
+
+import json
+import os
+import re
+import sqlite3
+import subprocess
+import sys
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+
+import psutil
+import psycopg
+import pytest
+
+from tests.servers import Redis, postgres_database, wait_until
+from tests.services import POSTGRES_URL, require
+
+CHECKOUT = Path(__file__).resolve().parents[1]
+
+
+class Process:
+    """A long-running command, with its output in files."""
+
+    def __init__(self, command, log, **options):
+        self._stdout, self._stderr = log.with_suffix(".out"), log.with_suffix(".err")
+        with self._stdout.open("w") as stdout, self._stderr.open("w") as stderr:
+            self.popen = psutil.Popen(command, stdin=subprocess.DEVNULL, stdout=stdout, stderr=stderr, **options)
+
+    @property
+    def stdout(self):
+        return self._stdout.read_text()
+
+    @property
+    def stderr(self):
+        return self._stderr.read_text()
+
+    def wait_for_output(self, pattern):
+        def found():
+            ended = self.popen.poll() is not None
+            match = re.search(pattern, self.stdout)
+            assert match or not ended, f"The command ended:\n{self.stderr}"
+            return match
+
+        return wait_until(found, f"the output {pattern!r}")
+
+    def family(self):
+        try:
+            return [psutil.Process(self.popen.pid), *self.popen.children(recursive=True)] if self.is_alive() else []
+        except psutil.NoSuchProcess:
+            return []
+
+    def is_alive(self):
+        return self.popen.poll() is None
+
+    def child(self, name):
+        """The supervised `web`, `worker` or `sweeper`, if it is alive."""
+        for child in self.popen.children():
+            with suppress(psutil.Error):
+                if name in child.cmdline():
+                    return child
+        return None
+
+    def stop(self):
+        self.popen.terminate()
+        return self.popen.wait(60)
+
+    def kill(self):
+        """SIGKILL to the command and to all its descendants."""
+        family = self.family()
+        for member in family:
+            with suppress(psutil.NoSuchProcess):
+                member.kill()
+        self.popen.wait()
+        wait_until_gone(family)
+
+
+def wait_until_gone(processes):
+    def is_gone(process):
+        try:
+            return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return True
+
+    wait_until(lambda: all(map(is_gone, processes)), "processes to end")
+
+
+class Installation:
+    def __init__(self, directory):
+        self.directory, self.home = directory, directory / "home"
+        self.command = [sys.executable, "-m", "vidima"]
+        self.environment = {
+            **{name: os.environ[name] for name in ("PATH", "HOME", "LANG", "PGPASSWORD") if name in os.environ},
+            "PYTHONPATH": str(CHECKOUT),
+            "VIDIMA_HOME": str(self.home),
+            "VIDIMA_LEASE_SECONDS": "3",
+            "VIDIMA_BACKOFF_SECONDS": "0.1",
+        }
+        self.redis = None
+        self.processes = []
+
+    def use_flows(self, *files):
+        self.environment["VIDIMA_FLOWS"] = ",".join(map(str, files))
+
+    def run(self, *args, input="", check=True, cwd=None):
+        result = subprocess.run(
+            [*self.command, *map(str, args)],
+            input=input,
+            capture_output=True,
+            text=True,
+            cwd=cwd or self.directory,
+            env=self.environment,
+            timeout=180,
+        )
+        assert not check or result.returncode == 0, result.stderr
+        return result
+
+    def spawn(self, *args):
+        log = self.directory / f"{args[0]}-{len(self.processes)}"
+        process = Process([*self.command, *map(str, args)], log, cwd=self.directory, env=self.environment)
+        self.processes.append(process)
+        return process
+
+    def up(self, *args, command="up"):
+        """Start everything on a free port, and set `url` once it answers."""
+        process = self.spawn(command, "--port", 0, "--workers", 2, *args)
+        self.url = process.wait_for_output(r"http://localhost:\d+")[0]
+        return process
+
+    def demo(self):
+        """Like `up`, and also set `passwords`, by username."""
+        process = self.up(command="demo")
+        self.passwords = dict(re.findall(r"^ +(\w+) +([\w-]{12,})$", process.stdout, re.MULTILINE))
+        return process
+
+    def start(self, flow, values, *args):
+        return self.run("start", flow, "--input", json.dumps(values), *args).stdout.strip()
+
+    def show(self, thread):
+        return json.loads(self.run("show", thread, "--json").stdout)
+
+    def threads(self):
+        return json.loads(self.run("list", "--json").stdout)
+
+    def query(self, sql):
+        """Rows straight from the database, for polling without the cost of a command."""
+        url = self.environment.get("DATABASE_URL")
+        with closing(psycopg.connect(url) if url else sqlite3.connect(self.home / "vidima.sqlite3", 60)) as database:
+            return database.execute(sql).fetchall()
+
+    def wait_until_settled(self):
+        """Wait until no thread is running."""
+        wait_until(lambda: not self.query("SELECT 1 FROM vidima_thread WHERE status = 'running'"), "threads to settle")
+
+    def close(self):
+        for process in self.processes:
+            process.kill()
+            print(process.stderr, file=sys.stderr)  # pytest shows it if the test failed
+
+
+@pytest.fixture
+def installation(request, tmp_path):
+    installation = Installation(tmp_path)
+    with ExitStack() as stack:
+        if POSTGRES_URL:
+            require("redis", request.config)
+            installation.redis = stack.enter_context(Redis(tmp_path))
+            installation.environment["CELERY_BROKER_URL"] = installation.redis.url
+            installation.environment["DATABASE_URL"] = stack.enter_context(postgres_database(POSTGRES_URL))
+        stack.callback(installation.close)
+        yield installation
