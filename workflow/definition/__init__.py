@@ -1,0 +1,1 @@
+"""What engineers write flows with, and the checks that a flow passes when it loads."""

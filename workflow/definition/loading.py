@@ -1,0 +1,101 @@
+"""The flows that this process has the code of."""
+
+import importlib
+import importlib.util
+import sys
+import threading
+from functools import cache
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from workflow.config import config
+from workflow.definition.flow import Flow
+from workflow.errors import FlowError, Refused
+from workflow.signing.canonical import sha256
+
+_added: dict[tuple[str, int], Flow[Any]] = {}
+_importing = threading.RLock()
+
+
+def flows() -> list[Flow[Any]]:
+    """Every version of every flow, by name and then version."""
+    with _importing:
+        found = _configured(config().flows) | _added
+    return [found[key] for key in sorted(found)]
+
+
+def newest_flows() -> dict[str, Flow[Any]]:
+    """By name, the version that a new thread gets."""
+    return {flow.name: flow for flow in flows()}
+
+
+def flow_named(name: str) -> Flow[Any]:
+    newest = newest_flows()
+    if name not in newest:
+        known = f"The flows are: {', '.join(newest)}." if newest else "None is loaded; name their files in VIDIMA_FLOWS."
+        raise Refused(f"There is no flow called {name!r}. {known}")
+    return newest[name]
+
+
+def flow_with(fingerprint: str) -> Flow[Any] | None:
+    return next((flow for flow in flows() if flow.graph.fingerprint == fingerprint), None)
+
+
+def add_flow(flow: Flow[Any]) -> None:
+    """Make a flow known to this process, though no module in VIDIMA_FLOWS holds it."""
+    _added[flow.graph.name, flow.graph.version] = flow
+
+
+def forget_added_flows() -> None:
+    _added.clear()
+
+
+@cache
+def _configured(sources: tuple[str, ...]) -> dict[tuple[str, int], Flow[Any]]:
+    found: dict[tuple[str, int], Flow[Any]] = {}
+    for source in sources:
+        declared = [value for value in vars(_import(source)).values() if isinstance(value, Flow)]
+        if not declared:
+            raise FlowError(f"{source} has no Flow at its top level.")
+        for flow in declared:
+            first = found.setdefault((flow.name, flow.version), flow)
+            if first.graph.fingerprint != flow.graph.fingerprint:
+                raise FlowError(f"Two different flows are both {flow.name} version {flow.version}; one is in {source}.")
+    return found
+
+
+def _import(source: str) -> ModuleType:
+    try:
+        return _import_file(Path(source).expanduser().resolve()) if source.endswith(".py") else _import_module(source)
+    except FlowError:
+        raise
+    except Exception as error:
+        raise FlowError(f"{source} could not be loaded: {type(error).__name__}: {error}") from error
+
+
+def _import_module(name: str) -> ModuleType:
+    _make_importable(Path.cwd())
+    return importlib.import_module(name)
+
+
+def _import_file(path: Path) -> ModuleType:
+    # Under a private name, since the file may be called workflow.py.
+    name = f"_vidima_flow_{sha256(bytes(path))[:12]}"
+    if name not in sys.modules:
+        spec = importlib.util.spec_from_file_location(name, path)
+        assert spec and spec.loader
+        _make_importable(path.parent)
+        module = sys.modules[name] = importlib.util.module_from_spec(spec)
+        try:
+            spec.loader.exec_module(module)
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]
+
+
+def _make_importable(folder: Path) -> None:
+    """At the end of the path, where a flow finds its neighbours and they shadow nothing."""
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))

@@ -1,0 +1,94 @@
+"""Small values that pass between a flow and the engine."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from decimal import Decimal
+from typing import Generic, TypeVar
+
+from pydantic import BaseModel
+
+from workflow.money import dollars
+
+T = TypeVar("T")
+
+
+class Passage(BaseModel):
+    """A piece of retrieved context. `snapshot` names the version of the collection that it came from."""
+
+    source: str
+    text: str
+    score: float | None = None
+    snapshot: str | None = None
+
+
+class PolicyResult(BaseModel):
+    """As a gate's evidence, one that is not `allowed` can be overruled with a comment and not otherwise."""
+
+    allowed: bool
+    reason: str
+    version: str
+    flags: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, init=False)
+class Budget:
+    """A ceiling on what a thread spends. None means no ceiling."""
+
+    usd: Decimal | None
+    tokens: int | None
+    tool_calls: int | None
+
+    def __init__(
+        self, *, usd: Decimal | str | None = None, tokens: int | None = None, tool_calls: int | None = None
+    ) -> None:
+        if not all(count is None or 0 <= count < 2**31 for count in (tokens, tool_calls)):
+            raise ValueError("A budget's tokens and tool calls are whole numbers from 0 to about two billion.")
+        object.__setattr__(self, "usd", None if usd is None else dollars(usd))
+        object.__setattr__(self, "tokens", tokens)
+        object.__setattr__(self, "tool_calls", tool_calls)
+
+
+class Risk:
+    """How likely a subject is to be wrong, what that would cost, and what a person's look costs."""
+
+    def __init__(self, *, p_error: float, harm_usd: Decimal | str, review_usd: Decimal | str) -> None:
+        if not 0 <= p_error <= 1:
+            raise ValueError(f"p_error is a probability, not {p_error!r}")
+        self.p_error = p_error
+        self.harm_usd = dollars(harm_usd)
+        self.review_usd = dollars(review_usd)
+        if not self.review_usd:
+            raise ValueError("review_usd must be more than zero")
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A route's answer: the label of an edge, and why."""
+
+    label: str
+    _: KW_ONLY
+    because: str
+
+
+@dataclass(frozen=True)
+class Approved(Generic[T]):
+    """A gate's subject, read back from what was signed."""
+
+    value: T
+    by: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Decision:
+    outcome: str  # approved, rejected, changes or expired
+    by: Sequence[str]
+    comment: str
+
+
+@dataclass(frozen=True)
+class Failure:
+    """What a fallback is handling. `key` is the `ctx.key` of the visit that failed."""
+
+    node: str
+    key: str
+    reason: str

@@ -1,0 +1,1 @@
+"""The rules, bound to the database and to Celery."""

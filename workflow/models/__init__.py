@@ -1,0 +1,21 @@
+from workflow.models.branch import Branch
+from workflow.models.call import Call
+from workflow.models.chain import Blob, Event, Installation, Unsealed
+from workflow.models.definition import Definition, Pause
+from workflow.models.delivery import Delivery
+from workflow.models.step import Step
+from workflow.models.thread import Thread
+
+__all__ = [
+    "Blob",
+    "Branch",
+    "Call",
+    "Definition",
+    "Delivery",
+    "Event",
+    "Installation",
+    "Pause",
+    "Step",
+    "Thread",
+    "Unsealed",
+]

@@ -1,0 +1,87 @@
+"""What the engine remembers about a branch, out of its nodes' reach."""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+from workflow.rules.words import Cause, Outcome
+
+
+class Vote(BaseModel):
+    actor: str
+    name: str
+    seq: int  # of the event that holds its signed statement
+
+
+class OpenRequest(BaseModel):
+    seq: int  # of the event that holds the manifest
+    digest: str
+    quorum: int
+    against_policy: bool
+    barred: dict[str, str]  # actor id to why they may not approve
+    votes: list[Vote] = Field(default_factory=list)
+
+
+class Verdict(BaseModel):
+    """How a gate was last decided."""
+
+    outcome: Outcome
+    opened: int
+    votes: list[Vote]
+    comment_ref: str | None = None
+    used: dict[str, str] = Field(default_factory=dict)  # effect to the place of the one visit that this unlocked
+
+
+class Setback(BaseModel):
+    """What sent a branch down a fallback."""
+
+    node: str
+    place: str
+    reason_ref: str
+
+
+class Counters(BaseModel):
+    """The part of a branch's memory that its children inherit and its join merges."""
+
+    visits: dict[str, int] = Field(default_factory=dict)
+    rounds: dict[str, int] = Field(default_factory=dict)  # visits since a person last decided
+    decisions: int = 0
+    verdicts: dict[str, Verdict] = Field(default_factory=dict)
+    editors: dict[str, list[str]] = Field(default_factory=dict)  # subject field to the actors who edited it
+
+    def person_decided(self) -> None:
+        self.decisions += 1
+        self.rounds = {}
+
+
+class Split(BaseModel):
+    total: int
+    started: int = 0
+    joined: int = 0
+    gathered: Counters
+
+
+class Visit(BaseModel):
+    number: int = 0
+    attempts: int = 0
+    forgiven: int = 0  # attempts made before a person last retried
+    first_tried: datetime | None = None
+    in_doubt: bool = False  # some attempt may have had its effect
+    silent: list[int] = Field(default_factory=list)  # steps taken away from workers that have not been heard from
+    succeeded_late: bool = False
+    held: int | None = None  # seq of the event that put it up for reconciliation
+    cleared: bool = False  # an admin let it run, after a restore
+    lost_routes: int = 0
+    setback: Setback | None = None
+    rechecking_for: str | None = None
+    request: OpenRequest | None = None
+    split: Split | None = None
+    stopped_by: Cause | None = None
+
+
+class Memory(BaseModel):
+    format: Literal[1]
+    counters: Counters = Field(default_factory=Counters)
+    visit: Visit = Field(default_factory=Visit)
+    items: dict[str, int] = Field(default_factory=dict)  # field mapped over to this branch's index, innermost last

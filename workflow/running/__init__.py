@@ -1,0 +1,1 @@
+"""Running a flow's code between two commits, against any store."""

@@ -1,0 +1,1 @@
+"""Keys, canonical JSON and signed statements."""

@@ -1,0 +1,53 @@
+"""Statements in DSSE envelopes. An envelope keeps the exact bytes that were signed."""
+
+import json
+from base64 import b64decode, b64encode
+from collections.abc import Mapping
+from typing import Any
+
+from cryptography.exceptions import InvalidSignature
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
+
+from workflow.errors import Unverified
+from workflow.signing.canonical import canonical
+from workflow.signing.keys import Keyring
+
+PAYLOAD_TYPE = "application/vnd.vidima.statement.v1+json"
+
+Envelope = dict[str, Any]
+Statement = dict[str, Any]
+
+
+def _signed_bytes(payload: bytes) -> bytes:
+    return b"DSSEv1 %d %b %d %b" % (len(PAYLOAD_TYPE), PAYLOAD_TYPE.encode(), len(payload), payload)
+
+
+def sign(statement: Statement, keys: Keyring) -> Envelope:
+    payload = canonical(statement)
+    signature = keys.private.sign(_signed_bytes(payload))
+    return {
+        "payloadType": PAYLOAD_TYPE,
+        "payload": b64encode(payload).decode(),
+        "signatures": [{"keyid": keys.key_id, "sig": b64encode(signature).decode()}],
+    }
+
+
+def unverified_statement(envelope: Envelope) -> Statement:
+    statement: Statement = json.loads(b64decode(envelope["payload"], validate=True))
+    return statement
+
+
+def verified_statement(envelope: Envelope, trusted: Mapping[str, Ed25519PublicKey]) -> Statement:
+    try:
+        (signature,) = envelope["signatures"]
+        if envelope["payloadType"] != PAYLOAD_TYPE:
+            raise Unverified("the envelope does not hold a Vidima statement")
+        if signature["keyid"] not in trusted:
+            raise Unverified("the statement is signed with a key that is not trusted")
+        payload = b64decode(envelope["payload"], validate=True)
+        trusted[signature["keyid"]].verify(b64decode(signature["sig"], validate=True), _signed_bytes(payload))
+    except InvalidSignature:
+        raise Unverified("the signature does not match its statement") from None
+    except (KeyError, TypeError, ValueError):
+        raise Unverified("the signed envelope is malformed") from None
+    return unverified_statement(envelope)

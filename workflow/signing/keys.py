@@ -1,0 +1,82 @@
+"""The installation's Ed25519 key, and the public keys that it trusts. Both come from files, never from the database."""
+
+import contextlib
+import os
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+
+from workflow.config import config
+from workflow.errors import Refused
+from workflow.signing.canonical import sha256
+
+SIGNING_KEY = "signing.pem"
+TRUSTED_KEYS = "*.pub.pem"
+
+
+def key_id(key: Ed25519PublicKey) -> str:
+    return sha256(key.public_bytes_raw())
+
+
+def public_pem(key: Ed25519PublicKey) -> str:
+    return key.public_bytes(serialization.Encoding.PEM, serialization.PublicFormat.SubjectPublicKeyInfo).decode()
+
+
+def load_public_key(pem: bytes) -> Ed25519PublicKey:
+    key = serialization.load_pem_public_key(pem)
+    if not isinstance(key, Ed25519PublicKey):
+        raise ValueError("not an Ed25519 public key")
+    return key
+
+
+class Keyring:
+    def __init__(self, private: Ed25519PrivateKey, retired: Iterable[Ed25519PublicKey] = ()) -> None:
+        self.private = private
+        self.key_id = key_id(private.public_key())
+        self.trusted = {key_id(key): key for key in (*retired, private.public_key())}
+
+    def public_pem(self) -> str:
+        return public_pem(self.private.public_key())
+
+
+def key_folder() -> Path:
+    return config().home / "keys"
+
+
+def keyring() -> Keyring:
+    """Read afresh each time, so that a running process follows a rotation."""
+    path = key_folder() / SIGNING_KEY
+    try:
+        private = serialization.load_pem_private_key(path.read_bytes(), password=None)
+        retired = [load_public_key(file.read_bytes()) for file in key_folder().glob(TRUSTED_KEYS)]
+    except FileNotFoundError:
+        raise Refused(f"There is no signing key at {path}. Restore it, or let `vidima up` make one.") from None
+    except (OSError, TypeError, ValueError) as error:
+        raise Refused(f"The keys in {key_folder()} cannot be read: {error}") from None
+    if not isinstance(private, Ed25519PrivateKey):
+        raise Refused(f"{path} is not an Ed25519 key.")
+    return Keyring(private, retired)
+
+
+def private_pem(key: Ed25519PrivateKey) -> bytes:
+    return key.private_bytes(
+        serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    )
+
+
+def ensure_keys() -> None:
+    """Make the signing key unless there is one."""
+    folder = key_folder()
+    if (folder / SIGNING_KEY).exists():
+        return
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with tempfile.NamedTemporaryFile(dir=folder) as draft:
+        draft.write(private_pem(Ed25519PrivateKey.generate()))
+        draft.flush()
+        os.fsync(draft.fileno())
+        # A link appears whole or not at all, and never replaces the key of a process that won the race.
+        with contextlib.suppress(FileExistsError):
+            os.link(draft.name, folder / SIGNING_KEY)
