@@ -1,0 +1,146 @@
+import io
+from datetime import UTC, date, datetime
+from decimal import Decimal
+from typing import Annotated, Literal
+
+import pytest
+from pydantic import Field
+
+from workflow.batches.cells import Conventions
+from workflow.batches.checking import check_file
+from workflow.config import config
+from workflow.definition.fields import Input
+from workflow.definition.flow import Flow
+from workflow.definition.state import State
+from workflow.errors import Refused
+
+
+class Claim(State):
+    text: Input[str]
+    order_id: Input[str] = Input("none")
+    amount: Input[Annotated[Decimal, Field(ge=0)]] = Input(Decimal(0))
+    count: Input[int] = Input(1)
+    day: Input[date | None] = Input(None)
+    at: Input[datetime | None] = Input(None)
+    urgent: Input[bool] = Input(False)
+    tone: Input[Literal["plain", "warm"]] = Input("plain")
+    tags: Input[list[str] | None] = Input(None)
+
+
+def read(content, **conventions):
+    content = content.encode() if isinstance(content, str) else content
+    checked = check_file(Flow("claim", Claim), io.BytesIO(content), Conventions(**conventions))
+    checked.refuse_if_bad()
+    return [row.values for row in checked.rows]
+
+
+def column(name, cells, separator=",", **conventions):
+    lines = [f"text{separator}{name}", *(f'x{separator}"{cell}"' for cell in cells)]
+    return [row.get(name) for row in read("\n".join(lines), **conventions)]
+
+
+CLEAN = 'text,order_id,note\n"Hello, café",007,a\n"two\nlines",8,b\n'
+SAVED = {
+    "clean": CLEAN,
+    "semicolons": 'text;order_id;note\nHello, café;007;a\n"two\nlines";8;b\n',
+    "tabs": 'text\torder_id\tnote\nHello, café\t007\ta\n"two\nlines"\t8\tb',
+    "byte-order mark": "\ufeff" + CLEAN,
+    "CRLF": CLEAN.replace("\n", "\r\n"),
+    "CR": CLEAN.replace("\n", "\r"),
+    "headings as people write them": CLEAN.replace("text,order_id", "TEXT,Order ID"),
+    "spaces after commas": 'text, order_id, note\n"Hello, café", 007, a\n"two\nlines", "8", b\n',
+    "empty rows": "\n,,\n" + CLEAN.replace(",a\n", ",a\n\n,,\n  \n") + ",,\n",
+    "title": 'Claims of "May", by hand,,\n\n' + CLEAN,
+    "title that is an input's name": "Text\n" + CLEAN,
+    "Excel's separator line": "sep=,\n" + CLEAN,
+    "empty last column": 'text,order_id,note,\n"Hello, café",007,a,\n"two\nlines",8,b\n',
+    "header repeated": CLEAN.replace(",a\n", ",a\ntext,order_id,note\n"),
+}
+
+
+@pytest.mark.parametrize("content", SAVED.values(), ids=SAVED)
+def test_a_file_reads_the_same_however_it_was_saved(content):
+    assert read(content) == [{"text": "Hello, café", "order_id": "007"}, {"text": "two\nlines", "order_id": "8"}]
+
+
+def test_in_a_file_of_one_column_a_comma_is_text():
+    rows = read('text\nHello, you\n"Yes; no"\ntext\n')
+    assert [row["text"] for row in rows] == ["Hello, you", "Yes; no", "text"]
+
+
+def test_text_is_kept_as_it_is():
+    assert read(f"text,note\n  =1+1 ,a\n{'x' * 200_000},b") == [{"text": "  =1+1 "}, {"text": "x" * 200_000}]
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_another_encoding_is_refused_until_it_is_named(encoding):
+    with pytest.raises(Refused, match=r"not UTF-8.*--encoding"):
+        read(CLEAN.encode(encoding))
+    assert read(CLEAN.encode(encoding), encoding=encoding) == read(CLEAN)
+
+
+@pytest.mark.parametrize(
+    ("name", "cells", "values"),
+    [
+        ("amount", ["1.234", " 5 ", "1e3", ""], [Decimal("1.234"), 5, 1000, None]),
+        ("amount", ["1,234", "1,234.50"], [1234, Decimal("1234.5")]),
+        ("amount", ["1.234", "12,5", "1 234,50"], [1234, Decimal("12.5"), Decimal("1234.5")]),
+        ("count", ["3.0", "1,234,567"], [3, 1234567]),
+        ("day", ["03/04/2026", "25/04/2026"], [date(2026, 4, 3), date(2026, 4, 25)]),
+        ("day", ["03/04/2026", "4/25/26"], [date(2026, 3, 4), date(2026, 4, 25)]),
+        ("day", ["2026-04-03", "2026/04/03", "3 Apr 2026", "April 3, 2026"], [date(2026, 4, 3)] * 4),
+        ("at", ["2026-04-03T10:00:00Z", "3 April 2026 12:00 +0200"], [datetime(2026, 4, 3, 10, tzinfo=UTC)] * 2),
+        ("urgent", ["TRUE", "no", " Yes"], [True, False, True]),
+        ("tone", ["Warm "], ["warm"]),
+        ("tags", ['[""a"", ""b""]'], [["a", "b"]]),
+    ],
+)
+def test_cells_become_values_of_their_inputs_type(name, cells, values):
+    assert column(name, cells) == values
+
+
+@pytest.mark.parametrize(
+    ("name", "cell", "separator", "convention", "value"),
+    [
+        ("amount", "1,234", ",", {"decimal": "point"}, 1234),
+        ("amount", "1.234", ";", {"decimal": "comma"}, 1234),
+        ("day", "03/04/2026", ",", {"dates": "day-first"}, date(2026, 4, 3)),
+    ],
+)
+def test_a_cell_that_reads_two_ways_is_refused_until_the_way_is_named(name, cell, separator, convention, value):
+    with pytest.raises(Refused, match=f"Line 2: {name}: '{cell}' could mean .* --{next(iter(convention))}"):
+        column(name, [cell], separator)
+    assert column(name, [cell], separator, **convention) == [value]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "is empty"),
+        ("text\n\n", "no rows"),
+        ("message,note\na,b", "no column named text. Line 1 has 'message', 'note'"),
+        ("text,Text\na,b", "two columns are named text"),
+        ('text,note\na,b\n"open,c\nd,e', "Line 3: a quoted cell"),
+        ('text,note\n"a\nb",c\nHello, you,d', "Line 4: 3 cells under 2 headings"),
+        ("text,note\na,b\nTotal: 1", "Line 3: only 1 of 2 cells"),
+        ("text,note\n,b", "Line 2: text: the cell is empty"),
+        ("text,amount\na,-1\nb,lots", "Line 2: amount: .* greater than .*\n  Line 3: amount: 'lots' is not a number"),
+        ("text,count\na,1.5", "Line 2: count: .*integer"),
+        ("text,day\na,46115", "not a whole date"),
+        ("text,day\na,April 2026", "not a whole date"),
+        ("text,at\na,3 April 2026 12:00 CST", "not a whole date"),
+        ("text,tags\na," + "[" * 100_000, "not valid JSON"),
+        ("text,count\n" + "a,x\n" * 25, "and 5 more"),
+    ],
+    ids=lambda value: value[:30],
+)
+def test_a_bad_file_is_refused_with_its_cause(content, message):
+    with pytest.raises(Refused, match=message):
+        read(content)
+
+
+@pytest.mark.parametrize("limit", ["max_batch_rows", "max_batch_bytes"])
+def test_a_file_past_a_limit_is_refused(monkeypatch, limit):
+    monkeypatch.setattr("workflow.config._current", config().model_copy(update={limit: 10}))
+    with pytest.raises(Refused, match=f"VIDIMA_{limit.upper()}"):
+        read("text\n" + "a\n" * 11)
