@@ -1,0 +1,31 @@
+"""Reviewers read and decide the requests of their own roles. A gate may name any group as its role."""
+
+from uuid import UUID
+
+from django.core.exceptions import PermissionDenied
+from django.http import HttpRequest
+from django.shortcuts import get_object_or_404
+
+from review.models import Request, RequestQuerySet
+from workflow.definition.loading import flows
+from workflow.web.roles import REVIEWER, requires, roles_in
+
+
+def named_by_a_gate(roles: frozenset[str]) -> bool:
+    """By a flow that is loaded, or by a request, which may outlast its flow's code."""
+    gates = (node.gate for flow in flows() for node in flow.graph.nodes.values() if node.gate)
+    return any(gate.role in roles for gate in gates) or Request.objects.filter(role__in=roles).exists()
+
+
+requires_reviewer = requires(REVIEWER, also=named_by_a_gate)
+
+
+def visible_to(request: HttpRequest) -> RequestQuerySet:
+    return Request.objects.filter(role__in=roles_in(request))
+
+
+def own_request(request: HttpRequest, request_id: UUID) -> Request:
+    found = get_object_or_404(Request.objects.select_related("thread__definition"), id=request_id)
+    if found.role not in roles_in(request):
+        raise PermissionDenied(f"This request is for the role {found.role}.")
+    return found

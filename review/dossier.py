@@ -1,0 +1,73 @@
+"""What a request shows: the blobs that its manifest froze, each checked against its digest. Never the live state."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from review.models import Request
+from workflow.engine import content
+from workflow.errors import Unverified
+from workflow.models import Call
+from workflow.rules.manifest import Exhibit
+from workflow.rules.patches import unpack
+from workflow.web.text import count_hidden
+from workflow.web.values import is_policy
+
+
+@dataclass(frozen=True)
+class Shown:
+    field: str
+    value: Any
+    calls: list[Call]
+
+    @property
+    def stand_in(self) -> bool:
+        return any(call.stand_in for call in self.calls)
+
+
+@dataclass(frozen=True)
+class Dossier:
+    subject: Shown | None = None
+    evidence: list[Shown] = field(default_factory=list)
+    inputs: list[tuple[str, Any]] = field(default_factory=list)  # an approval covers these too
+    fault: str = ""
+
+    @property
+    def policies(self) -> list[Shown]:
+        return [shown for shown in self.evidence if is_policy(shown.value) and not shown.calls]
+
+    @property
+    def background(self) -> list[Shown]:
+        return [shown for shown in self.evidence if shown not in self.policies]
+
+    @property
+    def hidden(self) -> int:
+        """How many invisible or direction-changing characters there are in all of it."""
+        return count_hidden([self.subject and self.subject.value, [each.value for each in self.evidence], self.inputs])
+
+
+def dossier_of(request: Request) -> Dossier:
+    try:
+        return _read(request)
+    except Unverified as fault:
+        return Dossier(fault=str(fault))
+
+
+def _read(request: Request) -> Dossier:
+    manifest, thread = request.manifest, request.thread
+    if manifest.digest != request.manifest_digest:
+        raise Unverified("its manifest has been altered")
+    exhibits = (manifest.subject, *manifest.evidence)
+    calls = list(thread.calls.filter(number__in=[origin.call for each in exhibits for origin in each.origins]))
+
+    def show(exhibit: Exhibit) -> Shown:
+        numbers = {origin.call for origin in exhibit.origins}
+        value = content.read_json(thread.id, exhibit.ref) if exhibit.ref else None
+        return Shown(exhibit.field, value, [call for call in calls if call.number in numbers])
+
+    unshown = set(thread.definition.graph.inputs) - {exhibit.field for exhibit in exhibits}
+    given = unpack(content.read(thread.id, manifest.inputs_ref))
+    return Dossier(
+        subject=show(manifest.subject),
+        evidence=[show(exhibit) for exhibit in manifest.evidence],
+        inputs=[(change.field, change.value) for change in given if change.field in unshown],
+    )

@@ -1,0 +1,83 @@
+// What the pages gain from JavaScript. Each of them works without it.
+"use strict";
+
+// Times: the server writes UTC, and the reader sees their own zone.
+const inFull = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "medium" });
+const withZone = new Intl.DateTimeFormat(undefined, { dateStyle: "full", timeStyle: "long" });
+const relative = new Intl.RelativeTimeFormat("en", { style: "short" });
+
+function age(moment) {
+  const seconds = (moment - Date.now()) / 1000;
+  const unit = [["day", 86400], ["hour", 3600], ["minute", 60]].find(([, size]) => Math.abs(seconds) >= size);
+  return unit ? relative.format(Math.trunc(seconds / unit[1]), unit[0]) : "just now";
+}
+
+function showTimes() {
+  for (const time of document.querySelectorAll("time[data-style]")) {
+    const moment = new Date(time.dateTime);
+    const text = time.dataset.style === "ago" ? age(moment) : inFull.format(moment);
+    if (time.textContent !== text) time.textContent = text;
+    time.title = withZone.format(moment);
+  }
+}
+
+// A field marked data-keep outlasts a reload or a new sign-in, in this tab, until its page says data-forget.
+function restoreTyping() {
+  for (const done of document.querySelectorAll("[data-forget]")) sessionStorage.removeItem(done.dataset.forget);
+  for (const field of document.querySelectorAll("[data-keep]")) {
+    field.value ||= sessionStorage.getItem(field.dataset.keep) ?? "";
+  }
+}
+document.addEventListener("input", ({ target }) => {
+  if (target.dataset.keep) sessionStorage.setItem(target.dataset.keep, target.value);
+});
+
+// A part marked data-live polls. It rests in a hidden tab, and never pulls the page from under its reader.
+let pressing = false;
+let lastAnswer = null;
+let unfolded = [];
+addEventListener("pointerdown", () => (pressing = true));
+for (const name of ["pointerup", "pointercancel", "contextmenu"]) addEventListener(name, () => (pressing = false));
+
+const isLive = (event) => event.detail.requestConfig.elt.matches("[data-live]");
+const isSelectedIn = (part) => !getSelection().isCollapsed && part.contains(getSelection().anchorNode);
+
+document.addEventListener("htmx:beforeRequest", (event) => {
+  if (isLive(event) && document.hidden) event.preventDefault();
+});
+
+document.addEventListener("htmx:beforeSwap", (event) => {
+  const { xhr, target } = event.detail;
+  if ([409, 422].includes(xhr.status)) {
+    // A refusal comes with the part that explains it.
+    Object.assign(event.detail, { shouldSwap: true, isError: false });
+  } else if ([403, 404].includes(xhr.status)) {
+    location.reload(); // the whole page says what has changed
+  } else if (isLive(event) && xhr.status === 200) {
+    if (xhr.response === lastAnswer || pressing || isSelectedIn(target)) event.detail.shouldSwap = false;
+    else lastAnswer = xhr.response;
+  }
+  unfolded = [...target.querySelectorAll("details[id][open]")].map((details) => details.id);
+});
+
+document.addEventListener("htmx:afterSwap", () => {
+  for (const id of unfolded) document.getElementById(id)?.setAttribute("open", "");
+  showTimes();
+  restoreTyping();
+});
+
+document.addEventListener("htmx:afterRequest", ({ detail: { xhr } }) => {
+  document.getElementById("offline").hidden = xhr.status > 0 && xhr.status < 500;
+});
+
+// A filter applies as soon as it is chosen.
+document.addEventListener("change", ({ target }) => {
+  if (target.matches(".filters select")) target.form.requestSubmit();
+});
+
+// Back may bring a page out of the browser's memory, with a form that has since been answered.
+addEventListener("pageshow", (event) => event.persisted && location.reload());
+
+showTimes();
+restoreTyping();
+setInterval(showTimes, 30_000);

@@ -1,0 +1,77 @@
+"""A race has one winner, and the loser is told. Each runner has a database connection of its own."""
+
+from datetime import timedelta
+from functools import partial
+
+import pytest
+from django.utils import timezone
+from pytest_django.asserts import assertContains, assertNotContains
+
+from tests.harness import in_parallel, pass_time
+from tests.web.refunds import Refunds, answer, moved_on
+from workflow.engine.controls import cancel_thread
+from workflow.models import Branch, Event, Thread
+from workflow.rules.actors import PROGRAM
+
+ROUNDS = 5
+
+
+def cancel(request):
+    cancel_thread(request.thread_id, by=PROGRAM, reason="The customer left")
+
+
+@pytest.mark.parametrize("htmx", [False, True])
+def test_approve_against_reject(refunds, rita, rob, htmx):
+    for _ in range(ROUNDS):
+        request, paid_before = refunds.waiting(), len(refunds.paid)
+        approval, rejection = in_parallel(
+            partial(answer, rita, request, "approved", "Yes", htmx=htmx),
+            partial(answer, rob, request, "rejected", "No", htmx=htmx),
+        )
+        approved = request.decisions.get().outcome == "approved"
+        winner, loser = (approval, rejection) if approved else (rejection, approval)
+        assert winner.status_code == (200 if htmx else 302)
+        assertContains(loser, "rita approved first" if approved else "rob rejected first", status_code=409)
+        assertNotContains(loser, "<textarea", status_code=409)
+        assert Event.objects.filter(chain=request.thread_id, kind="gate.decided").count() == 1
+        moved_on(request.thread_id)
+        assert len(refunds.paid) - paid_before == approved
+
+
+def test_a_double_click(refunds, person, client_of):
+    request, user = refunds.waiting(), person("rita", "reviewer")
+    clicks = [partial(answer, client, request, "approved") for client in map(client_of, [user, user])]
+    first, second = sorted(in_parallel(*clicks), key=lambda response: response.status_code)
+    assert first.status_code == 302
+    assertContains(second, "You already approved", status_code=409)
+    moved_on(request.thread_id)
+    assert len(refunds.paid) == 1
+
+
+def test_approve_against_cancel(refunds, rita):
+    for _ in range(ROUNDS):
+        request = refunds.waiting()
+        response, _ = in_parallel(partial(answer, rita, request, "approved"), partial(cancel, request))
+        request.refresh_from_db()
+        assert (response.status_code, request.status) in [(302, "approved"), (409, "withdrawn")]
+        moved_on(request.thread_id)
+        assert Thread.objects.get(id=request.thread_id).status == "cancelled"
+    assert refunds.paid == []
+
+
+def test_whoever_answers_after_a_cancel_is_told_why_it_was_withdrawn(refunds, rita):
+    request = refunds.waiting()
+    cancel(request)
+    response = answer(rita, request, "approved", "Looks right")
+    for shown in ("was withdrawn", "The customer left", "Looks right"):
+        assertContains(response, shown, status_code=409)
+
+
+def test_an_answer_past_the_deadline_loses_though_nothing_has_swept_yet(transactional_db, rita):
+    expiring = Refunds(expires_after=timedelta(hours=1))
+    request = expiring.waiting()
+    Branch.objects.update(due_at=timezone.now() - timedelta(seconds=1))
+    assertContains(answer(rita, request, "approved"), "has expired", status_code=409)
+    pass_time(seconds=1)
+    assertContains(answer(rita, request, "approved"), "has expired", status_code=409)
+    assert (request.decisions.get().outcome, expiring.paid) == ("expired", [])

@@ -1,0 +1,70 @@
+"""`{% load vidima %}`: the tags and filters that Vidima's pages share."""
+
+from datetime import UTC, datetime
+
+from django import template
+from django.utils.html import format_html
+from django.utils.safestring import SafeString
+
+from workflow.web import formats, navigation, statuses, text, values
+from workflow.web.roles import roles_in
+
+register = template.Library()
+
+register.filter("label", formats.label)
+register.filter("dollars", formats.dollars)
+register.filter("look", statuses.look_of)
+register.filter("drawn", values.draw)
+register.filter("raw_json", values.raw)
+
+
+@register.filter
+def marked(value: object) -> SafeString:
+    """For any text that a person or a model may have written."""
+    return format_html("<bdi>{}</bdi>", text.marked(str(value)))
+
+
+@register.filter
+def short_id(value: object) -> str:
+    return str(value)[-8:]
+
+
+@register.filter
+def grouped(number: int) -> str:
+    return f"{number:,}"
+
+
+@register.filter
+def until(start: datetime | None, end: datetime | None) -> str:
+    return formats.duration(end - start) if start and end else ""
+
+
+@register.simple_tag
+def icon(name: str) -> SafeString:
+    return format_html('<svg class="icon" aria-hidden="true"><use href="#icon-{}"/></svg>', name)
+
+
+@register.simple_tag
+def badge(status: str) -> SafeString:
+    look = statuses.look_of(status)
+    return format_html('<span class="badge {}">{}{}</span>', look.tone, icon(look.icon), look.word)
+
+
+@register.simple_tag
+def when(moment: datetime | None, style: str = "local") -> str:
+    """A time in UTC, which the browser rewrites in its own zone: in full, or with `style="ago"` as an age."""
+    if moment is None:
+        return ""
+    utc = moment.astimezone(UTC)
+    stamp = utc.isoformat(timespec="seconds")
+    return format_html('<time datetime="{}" data-style="{}">{}</time>', stamp, style, f"{utc:%d %b %Y, %H:%M} UTC")
+
+
+@register.simple_tag(takes_context=True)
+def navigation_links(context: template.RequestContext) -> list[navigation.Link]:
+    return navigation.links_for(context.request)
+
+
+@register.simple_tag(takes_context=True)
+def held_roles(context: template.RequestContext) -> list[str]:
+    return sorted(roles_in(context.request))

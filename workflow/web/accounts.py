@@ -1,0 +1,19 @@
+"""How the standalone site uses django-allauth."""
+
+from typing import Any
+
+from allauth.account.adapter import DefaultAccountAdapter
+from django.http import HttpRequest
+
+_GREETINGS = {"account/messages/logged_in.txt"}
+
+
+class ClosedSignUp(DefaultAccountAdapter):  # type: ignore[misc]
+    def is_open_for_signup(self, request: HttpRequest) -> bool:
+        return False
+
+    def add_message(
+        self, request: HttpRequest, level: int, message_template: str | None = None, *args: Any, **kwargs: Any
+    ) -> None:
+        if message_template not in _GREETINGS:
+            super().add_message(request, level, message_template, *args, **kwargs)

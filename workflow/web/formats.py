@@ -1,0 +1,34 @@
+"""Names, money and durations as people read them."""
+
+from datetime import timedelta
+from decimal import Decimal
+
+_ACRONYMS = {"usd": "USD", "id": "ID", "url": "URL", "api": "API", "iban": "IBAN"}
+
+
+def label(name: object) -> str:
+    """`refund_usd` becomes "Refund USD"."""
+    words = " ".join(_ACRONYMS.get(word, word) for word in str(name).split("_") if word)
+    return words[:1].upper() + words[1:]
+
+
+def dollars(amount: Decimal | None) -> str:
+    """Every digit that the amount has, and at least the cents: money is never rounded for show."""
+    if amount is None:
+        return "unknown"
+    whole, _, fraction = f"{amount.copy_abs():,f}".partition(".")
+    return f"{'-' if amount < 0 else ''}${whole}.{fraction.rstrip('0').ljust(2, '0')}"
+
+
+def duration(span: timedelta) -> str:
+    seconds = max(span.total_seconds(), 0)
+    if seconds < 1:
+        return f"{int(seconds * 1000)} ms"
+    if seconds < 60:
+        return f"{seconds:.1f} s"
+    minutes, seconds = divmod(int(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    days, hours = divmod(hours, 24)
+    if days:
+        return f"{days} d {hours} h"
+    return f"{hours} h {minutes} min" if hours else f"{minutes} min {seconds} s"

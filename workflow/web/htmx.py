@@ -1,0 +1,22 @@
+"""One view serves both a whole page and the part of it that htmx asks for. No middleware is needed."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+from django.utils.cache import patch_vary_headers
+from django_htmx.middleware import HtmxDetails
+
+
+def from_htmx(request: HttpRequest) -> bool:
+    return bool(HtmxDetails(request))
+
+
+def page_or_part(
+    request: HttpRequest, page: str, part: str, context: Mapping[str, Any], *, status: int = 200
+) -> HttpResponse:
+    template = "vidima/part.html" if from_htmx(request) else page
+    response = render(request, template, {**context, "part_template": part}, status=status)
+    patch_vary_headers(response, ["HX-Request"])
+    return response

@@ -1,0 +1,58 @@
+"""Starting a thread from a form made from its flow's inputs."""
+
+import uuid
+from typing import Any
+
+from django.http import Http404, HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.views.decorators.http import require_http_methods, require_safe
+
+from workflow.definition.flow import Flow
+from workflow.definition.loading import newest_flows
+from workflow.engine.starting import start_thread
+from workflow.errors import InvalidInput, Refused
+from workflow.rules.actors import Actor
+from workflow.web.formats import label
+from workflow.web.forms import Entry, TypedForm
+from workflow.web.forms.entries import REQUIRED
+from workflow.web.roles import OPERATOR, requires
+
+
+@requires(OPERATOR)
+@require_safe
+def choose_flow(request: HttpRequest) -> HttpResponse:
+    graphs = [flow.graph for flow in newest_flows().values()]
+    if len(graphs) == 1:
+        return redirect("vidima_workflow:start", graphs[0].name)
+    return render(request, "vidima/threads/choose_flow.html", {"graphs": graphs})
+
+
+@requires(OPERATOR)
+@require_http_methods(["GET", "HEAD", "POST"])
+def start(request: HttpRequest, name: str) -> HttpResponse:
+    flow = newest_flows().get(name)
+    if flow is None:
+        raise Http404
+    form = TypedForm(_inputs_of(flow), request.POST if request.method == "POST" else None)
+    if form.is_valid():
+        by = Actor.of(request.user)
+        # Each drawing of the form posts a `_key` of its own, so only a double click sends the same thing twice.
+        key = f"form:{by.id}:{request.POST.urlencode()}" if request.POST.get("_key") else None
+        try:
+            started = start_thread(flow, form.values, by=by, key=key)
+        except InvalidInput as invalid:
+            for field, problem in invalid.problems.items():
+                form.add_error(field if field in form.fields else None, f"{label(field)}: {problem}")
+        except Refused as refusal:
+            form.add_error(None, str(refusal))
+        else:
+            return redirect("vidima_workflow:thread", started.id)
+    context = {"flow": flow, "form": form, "key": uuid.uuid4().hex}
+    return render(request, "vidima/threads/start.html", context, status=422 if form.errors else 200)
+
+
+def _inputs_of(flow: Flow[Any]) -> list[Entry]:
+    inputs = (flow.fields[name] for name in flow.graph.inputs)
+    return [
+        Entry(each.name, each.annotation, each.default if each.has_default else REQUIRED, each.help) for each in inputs
+    ]

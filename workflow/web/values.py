@@ -1,0 +1,87 @@
+"""Draws a stored JSON value. It goes by shape, not by class, so old threads read well without their code."""
+
+import json
+import re
+from decimal import Decimal
+from typing import Any
+
+from django.template.loader import render_to_string
+from django.utils.html import format_html, format_html_join
+from django.utils.safestring import SafeString
+
+from workflow.web import formats
+from workflow.web.text import marked
+
+_AMOUNT = re.compile(r"-?[0-9]{1,30}(\.[0-9]{1,30})?")
+_FIELD_NAME = re.compile(r"[a-z][a-z0-9]*(_[a-z0-9]+)*")
+_MAX_COLUMNS = 8
+_MAX_DEPTH = 8
+
+
+def draw(value: Any, name: str = "", depth: int = 0) -> SafeString:
+    """Every part of `value` is shown, however long: a reviewer approves all of it."""
+    if value is None or value in ("", [], {}):
+        return format_html('<span class="muted">{}</span>', "Not set" if value is None else "Empty")
+    if not isinstance(value, dict | list):
+        return _scalar(value, name)
+    if depth >= _MAX_DEPTH:
+        return raw(value)
+    if is_policy(value):
+        return render_to_string("vidima/values/policy.html", {"policy": value})
+    if is_passage(value):
+        return render_to_string("vidima/values/passage.html", {"passage": value})
+    if isinstance(value, dict):
+        pairs = ((_key(key), draw(item, key, depth + 1)) for key, item in value.items())
+        return format_html('<dl class="pairs">{}</dl>', format_html_join("", "<dt>{}</dt><dd>{}</dd>", pairs))
+    if _is_table(value):
+        return _table(value)
+    items = format_html_join("", "<li>{}</li>", ((draw(item, name, depth + 1),) for item in value))
+    return format_html('<ol class="{}">{}</ol>', "passages" if all(map(is_passage, value)) else "items", items)
+
+
+def raw(value: Any) -> SafeString:
+    return format_html('<pre class="code">{}</pre>', marked(json.dumps(value, indent=2, ensure_ascii=False)))
+
+
+# The keys must match exactly: a value with one more field would otherwise hide it from the reviewer.
+def is_policy(value: Any) -> bool:
+    return _has_shape(value, allowed=bool, reason=str, version=str, flags=list)
+
+
+def is_passage(value: Any) -> bool:
+    return _has_shape(value, source=str, text=str, score=float | int | None, snapshot=str | None)
+
+
+def _has_shape(value: Any, **types: Any) -> bool:
+    if not isinstance(value, dict) or value.keys() != types.keys():
+        return False
+    return all(isinstance(value[key], kind) for key, kind in types.items())
+
+
+def _scalar(value: object, name: str) -> SafeString:
+    if isinstance(value, bool):
+        return format_html("<span>{}</span>", "Yes" if value else "No")
+    if name.split("_")[-1] == "usd" and _AMOUNT.fullmatch(str(value)):
+        return format_html('<span class="money">{}</span>', formats.dollars(Decimal(str(value))))
+    return format_html('<span class="prose" dir="auto">{}</span>', marked(str(value)))
+
+
+def _key(key: str) -> SafeString:
+    return marked(formats.label(key) if _FIELD_NAME.fullmatch(key) else key)
+
+
+def _is_table(rows: list[Any]) -> bool:
+    first = rows[0]
+    if not isinstance(first, dict) or not 0 < len(first) <= _MAX_COLUMNS or is_passage(first):
+        return False
+    alike = all(isinstance(row, dict) and row.keys() == first.keys() for row in rows)
+    return alike and not any(isinstance(cell, dict | list) for row in rows for cell in row.values())
+
+
+def _table(rows: list[dict[str, Any]]) -> SafeString:
+    columns = list(rows[0])
+    head = format_html_join("", '<th scope="col">{}</th>', ((_key(column),) for column in columns))
+    cells = (format_html_join("", "<td>{}</td>", ((draw(row[key], key),) for key in columns)) for row in rows)
+    body = format_html_join("", "<tr>{}</tr>", ((row,) for row in cells))
+    table = format_html('<table class="table inset"><thead><tr>{}</tr></thead><tbody>{}</tbody></table>', head, body)
+    return format_html('<div class="scroll">{}</div>', table)
