@@ -118,6 +118,13 @@ class Installation:
         assert not check or result.returncode == 0, result.stderr
         return result
 
+    def run_python(self, code):
+        """Run `code` with Django set up on this installation, and return what it prints."""
+        command = [sys.executable, CHECKOUT / "manage.py", "shell", "--no-imports", "--command", code]
+        result = subprocess.run(command, capture_output=True, text=True, cwd=self.directory, env=self.environment)
+        assert result.returncode == 0, result.stderr
+        return result.stdout
+
     def spawn(self, *args):
         log = self.directory / f"{args[0]}-{len(self.processes)}"
         process = Process([*self.command, *map(str, args)], log, cwd=self.directory, env=self.environment)
@@ -153,7 +160,8 @@ class Installation:
 
     def wait_until_settled(self):
         """Wait until no thread is running."""
-        wait_until(lambda: not self.query("SELECT 1 FROM vidima_thread WHERE status = 'running'"), "threads to settle")
+        running = "SELECT 1 FROM vidima_workflow_thread WHERE status = 'running'"
+        wait_until(lambda: not self.query(running), "threads to settle")
 
     def close(self):
         for process in self.processes:

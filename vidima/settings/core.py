@@ -3,6 +3,7 @@
 import os
 
 import dj_database_url
+from django.core.exceptions import ImproperlyConfigured
 from django.utils.functional import lazy
 
 from vidima.processes.home import secret_key
@@ -13,7 +14,11 @@ SECRET_KEY = os.environ.get("SECRET_KEY") or lazy(secret_key, str)(HOME)
 
 _database: dj_database_url.DBConfig
 if _url := os.environ.get("DATABASE_URL"):
-    _database = dj_database_url.parse(_url)
+    try:
+        _database = dj_database_url.parse(_url)
+    except ValueError:
+        # Without the cause, which could repeat a password.
+        raise ImproperlyConfigured("DATABASE_URL must look like postgres://user:password@host:5432/name.") from None
 else:
     _database = {"ENGINE": "django.db.backends.sqlite3", "NAME": str(HOME / "vidima.sqlite3")}
 

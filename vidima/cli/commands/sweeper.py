@@ -1,0 +1,20 @@
+import signal
+import threading
+
+import click
+
+
+@click.command("sweeper")
+def command() -> None:
+    """Wake whatever is due: retries, deadlines, lost work."""
+    from vidima.cli.site import join_site
+
+    join_site()
+
+    from workflow.engine.sweeper import Sweeper
+
+    stop = threading.Event()
+    for signum in (signal.SIGINT, signal.SIGTERM):
+        # From another thread, since the signal may interrupt this one while it holds the event's lock.
+        signal.signal(signum, lambda *_: threading.Thread(target=stop.set).start())
+    Sweeper().run(stop)

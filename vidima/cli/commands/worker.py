@@ -1,0 +1,28 @@
+import sys
+
+import click
+
+from vidima.cli import options
+
+
+@click.command("worker")
+@options.workers
+@options.pool
+@click.option("--queue", "queues", multiple=True, help="Take from this queue alone: vidima, or vidima.bulk (batches).")
+def command(workers: int, pool: str, queues: tuple[str, ...]) -> None:
+    """Run the nodes of threads.
+
+    SIGTERM lets the steps in hand finish, and starts no other.
+    """
+    from vidima.cli.site import join_site
+
+    join_site()
+
+    from vidima.celery import QUEUES
+    from vidima.processes.worker import work
+    from workflow.engine.definitions import register_all
+
+    if unknown := set(queues) - set(QUEUES):
+        raise click.UsageError(f"There is no queue {min(unknown)}. The queues are {' and '.join(QUEUES)}.")
+    register_all()
+    sys.exit(work(pool=pool, concurrency=workers, queues=queues or QUEUES))

@@ -1,0 +1,42 @@
+"""The web process: waitress, on a socket that may have been bound by the supervisor."""
+
+import signal
+import socket
+from http.client import HTTPConnection, HTTPException
+
+from workflow.errors import Refused
+
+LOOPBACK = "127.0.0.1"
+
+
+def bind(port: int, host: str = LOOPBACK) -> socket.socket:
+    """Take the port without listening yet, so that nobody is accepted before there is a site to answer."""
+    listener = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET)
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    try:
+        listener.bind((host, port))
+    except OSError as error:
+        listener.close()
+        raise Refused(f"Cannot serve on {host}, port {port}: {error.strerror}. Choose another with --port.") from error
+    return listener
+
+
+def serve(listener: socket.socket, *, threads: int) -> None:
+    import waitress
+
+    from vidima.wsgi import application
+
+    # waitress answers KeyboardInterrupt by letting the requests in hand finish.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    waitress.serve(application, sockets=[listener], threads=threads, ident="vidima", asyncore_use_poll=True)
+
+
+def is_healthy(port: int) -> bool:
+    connection = HTTPConnection(LOOPBACK, port, timeout=2)
+    try:
+        connection.request("GET", "/healthz")
+        return connection.getresponse().status < 500
+    except (OSError, HTTPException):
+        return False
+    finally:
+        connection.close()

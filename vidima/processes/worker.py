@@ -1,0 +1,50 @@
+"""The worker process: Celery, with a pool of processes or of threads."""
+
+import os
+import socket
+import warnings
+from collections.abc import Sequence
+
+from celery import signals
+from celery.exceptions import SecurityWarning
+from django.db import close_old_connections, connections
+
+from vidima.celery import app
+from workflow.engine import shutdown
+
+
+def work(*, pool: str, concurrency: int, queues: Sequence[str]) -> int:
+    """Run until stopped, and return the exit status."""
+    signals.worker_shutting_down.connect(_stop_claiming)
+    signals.task_prerun.connect(_drop_stale_connections)
+    signals.task_postrun.connect(_drop_stale_connections)
+    signals.setup_logging.connect(_keep_django_logging)
+    # Celery's warning against root is about pickled messages, and this app accepts JSON alone.
+    warnings.simplefilter("ignore", SecurityWarning)
+    connections.close_all()  # a connection must not cross the fork
+
+    worker = app.Worker(
+        hostname=f"vidima-{os.getpid()}@{socket.gethostname()}",
+        pool_cls=pool,
+        concurrency=concurrency,
+        queues=list(queues),
+        quiet=True,
+        without_gossip=True,
+        without_mingle=True,
+        without_heartbeat=True,
+    )
+    worker.start()
+    return worker.exitcode or 0
+
+
+def _stop_claiming(**_: object) -> None:
+    shutdown.stopping.set()
+    os.write(2, b"The worker finishes its steps and starts no other.\n")  # logging is not safe in a signal handler
+
+
+def _drop_stale_connections(**_: object) -> None:
+    close_old_connections()
+
+
+def _keep_django_logging(**_: object) -> None:
+    """Celery sets up logging of its own unless this signal has a receiver."""
