@@ -1,0 +1,23 @@
+"""Durable AI workflows that stop for a person and can be explained later.
+
+Names load on first use, so importing this package costs next to nothing and needs no Django settings.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from vidima.public import *  # noqa: F403
+else:
+
+    def __getattr__(name: str) -> object:
+        # `from vidima import cli` asks here first; a submodule's name must fall through without loading anything.
+        if name == "__all__" or name[0].isupper() or name in ("tool", "start", "send"):
+            import_module("vidima.processes.shadows").refuse_shadows()
+            public = import_module("vidima.public")
+            if name == "__all__" or name in public.__all__:
+                return getattr(public, name)
+        raise AttributeError(f"module 'vidima' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return list(__getattr__("__all__"))

@@ -33,7 +33,9 @@ def newest_flows() -> dict[str, Flow[Any]]:
 def flow_named(name: str) -> Flow[Any]:
     newest = newest_flows()
     if name not in newest:
-        known = f"The flows are: {', '.join(newest)}." if newest else "None is loaded; name their files in VIDIMA_FLOWS."
+        known = (
+            f"The flows are: {', '.join(newest)}." if newest else "None is loaded; name their files in VIDIMA_FLOWS."
+        )
         raise Refused(f"There is no flow called {name!r}. {known}")
     return newest[name]
 

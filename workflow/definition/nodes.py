@@ -48,7 +48,9 @@ class Approval(Generic[T]):
         self.alternatives = alternatives
 
     def __and__(self, other: Approval[T]) -> Approval[T]:
-        return self._with(other, frozenset(ours | theirs for ours in self.alternatives for theirs in other.alternatives))
+        return self._with(
+            other, frozenset(ours | theirs for ours in self.alternatives for theirs in other.alternatives)
+        )
 
     def __or__(self, other: Approval[T]) -> Approval[T]:
         return self._with(other, self.alternatives | other.alternatives)

@@ -55,7 +55,9 @@ def fields_of(state: type) -> dict[str, Field[Any]]:
 def _declare(name: str, annotation: Any, assigned: Any) -> Field[Any]:
     rule = typing.get_origin(annotation)
     if not (isinstance(rule, type) and issubclass(rule, Field)) or rule is Field:
-        raise StateError("annotate it with its merge rule and type: Input[T], Replace[T], Local[T], Append[T] or Sum[T]")
+        raise StateError(
+            "annotate it with its merge rule and type: Input[T], Replace[T], Local[T], Append[T] or Sum[T]"
+        )
     if name.startswith("_"):
         raise StateError("a field's name cannot start with an underscore")
     field: Field[Any]

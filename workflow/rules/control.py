@@ -23,7 +23,12 @@ def start(run: Run, inputs: bytes, budget: Budget, *, by: Actor) -> None:
     data = {**identity, "input_ref": thread.input_ref, "budget": _set_budget(thread, budget)}
     run.journal.append(Kind.THREAD_STARTED, by, data)
     root = BranchRecord(
-        thread_id=thread.id, path=places.ROOT, place=places.INPUTS, node=START, bulk=thread.bulk, memory=Memory(format=1)
+        thread_id=thread.id,
+        path=places.ROOT,
+        place=places.INPUTS,
+        node=START,
+        bulk=thread.bulk,
+        memory=Memory(format=1),
     )
     run.save_branch(root)
     go_on(run, root, "", by=by)

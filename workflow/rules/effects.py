@@ -89,7 +89,9 @@ def record_late(run: Run, job: Job, result: Result) -> None:
     }
     run.journal.append(Kind.STEP_LATE, WORKER, data)
     if isinstance(result, Done) and step.settled_as in (Answer.RUN_AGAIN, Answer.GIVE_UP):
-        run.journal.append(Kind.EFFECT_ALARM, WORKER, {"step": step.number, "node": step.node, "after": step.settled_as})
+        run.journal.append(
+            Kind.EFFECT_ALARM, WORKER, {"step": step.number, "node": step.node, "after": step.settled_as}
+        )
     branch = run.branches.get(job.path)
     if branch and step.number in branch.memory.visit.silent:
         branch.memory.visit.silent.remove(step.number)

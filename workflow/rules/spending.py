@@ -57,7 +57,7 @@ def remaining(run: Run) -> Budget:
 
 
 def reserve(run: Run, step: StepRecord, options: Sequence[tuple[Request, int]]) -> tuple[int, int]:
-    """Open a call for the first (request, occurrence) that the budget allows. Returns its index and the call's number."""
+    """Open a call for the first (request, occurrence) that the budget allows. Gives its index and the call's number."""
     refusals: list[str] = []
     for index, (request, occurrence) in enumerate(options):
         if refusal := _refusal(run, request, reserved=False):
@@ -76,7 +76,11 @@ def reserve(run: Run, step: StepRecord, options: Sequence[tuple[Request, int]]) 
 def reuse(run: Run, step: StepRecord, request: Request, original: CallRecord) -> int:
     call = _new_call(run, step, request, original.occurrence, original.request_ref)
     call.reused_from = original.reused_from or original.number
-    call.reply_ref, call.answered_by, call.finish_reason = original.reply_ref, original.answered_by, original.finish_reason
+    call.reply_ref, call.answered_by, call.finish_reason = (
+        original.reply_ref,
+        original.answered_by,
+        original.finish_reason,
+    )
     _close(run, call, CallStatus.REUSED, "an earlier attempt had the reply", by=WORKER)
     return call.number
 

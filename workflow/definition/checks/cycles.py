@@ -22,13 +22,11 @@ def problems(graph: Graph) -> Iterator[str]:
 
 def _endless(node: NodeSpec) -> Iterator[str]:
     """Targets that the node can pass a thread to any number of times, with no person deciding."""
+    by_a_person = {"approved", "rejected", "changes"} if node.gate else set()
+    if node.gate and node.gate.auto_approve_low_risk:
+        by_a_person.remove("approved")
     for label, target in node.ways_out():
-        if node.max_visits:
-            if node.fallbacks.get("visits") == target:
-                yield target
-        elif not node.gate or label not in ("approved", "rejected", "changes"):
-            yield target
-        elif label == "approved" and node.gate.auto_approve_low_risk:
+        if target == node.fallbacks.get("visits") if node.max_visits else label not in by_a_person:
             yield target
 
 

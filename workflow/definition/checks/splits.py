@@ -13,7 +13,9 @@ def regions(graph: Graph, split: SplitSpec) -> list[set[str]]:
     """For each branch, the nodes that it can visit before the join."""
     edges = network(graph)
     edges.remove_node(split.join)
-    return [set() if start == split.join else (nx.descendants(edges, start) | {start}) - {END, FAIL} for start in split.to]
+    return [
+        set() if start == split.join else (nx.descendants(edges, start) | {start}) - {END, FAIL} for start in split.to
+    ]
 
 
 def problems(graph: Graph) -> Iterator[str]:

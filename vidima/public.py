@@ -1,0 +1,23 @@
+"""Every name that `import vidima` offers."""
+
+from vidima.threads import send, start
+from workflow.calls.models import Model, Models, StandIn
+from workflow.calls.prices import Price
+from workflow.calls.prompts import Prompt
+from workflow.calls.tools import Tool, tool
+from workflow.definition.fields import Append, Field, Input, Local, Patch, Replace, Sum
+from workflow.definition.flow import Flow
+from workflow.definition.nodes import END, FAIL, START, Approval, Gate, Node
+from workflow.definition.options import EffectOptions, IdempotentOptions, Options, RetryOptions
+from workflow.definition.state import State
+from workflow.definition.values import Approved, Budget, Choice, Decision, Failure, Passage, PolicyResult, Risk
+from workflow.errors import BadReply, Fatal, FlowError, InvalidInput, NotPerformed, OverBudget, Refused, TryLater
+from workflow.running.context import Context
+
+__all__ = [
+    "END", "FAIL", "START", "Append", "Approval", "Approved", "BadReply", "Budget", "Choice", "Context", "Decision",
+    "EffectOptions", "Failure", "Fatal", "Field", "Flow", "FlowError", "Gate", "IdempotentOptions", "Input",
+    "InvalidInput", "Local", "Model", "Models", "Node", "NotPerformed", "Options", "OverBudget", "Passage", "Patch",
+    "PolicyResult", "Price", "Prompt", "Refused", "Replace", "RetryOptions", "Risk", "StandIn", "State", "Sum", "Tool",
+    "TryLater", "send", "start", "tool",
+]  # fmt: skip

@@ -1,0 +1,55 @@
+"""Starting threads and sending to them from a program. Django is set up on first use, unless it already is."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from workflow.definition.flow import Flow
+from workflow.definition.loading import add_flow, flow_named
+from workflow.errors import Refused
+from workflow.rules.actors import PROGRAM, Actor
+
+
+def start(flow: Flow[Any] | str, values: Mapping[str, object], *, key: str | None = None, by: str | None = None) -> str:
+    """Start a thread and return its id. The same flow and key return the first thread's id. `by` is a username.
+
+    Inside a transaction, the thread runs once that commits, and never if it rolls back.
+    """
+    _set_up_django()
+    from workflow.engine.starting import start_thread
+
+    if isinstance(flow, Flow):
+        add_flow(flow)
+    chosen = flow_named(flow) if isinstance(flow, str) else flow
+    return str(start_thread(chosen, values, by=_actor(by), key=key).id)
+
+
+def send(thread_id: str, wait: str, value: object, *, key: str | None = None) -> None:
+    """A value that comes before the thread waits is kept for it. The same key delivers once."""
+    _set_up_django()
+    from workflow.engine.sending import send_value
+
+    send_value(thread_id, wait, value, by=PROGRAM, key=key)
+
+
+def _set_up_django() -> None:
+    import django
+    from django.apps import apps
+    from django.conf import settings
+
+    if not apps.ready:
+        if not settings.configured:
+            os.environ.setdefault("DJANGO_SETTINGS_MODULE", "vidima.settings")
+        django.setup()
+
+
+def _actor(username: str | None) -> Actor:
+    from django.contrib.auth import get_user_model
+
+    if username is None:
+        return PROGRAM
+    users = get_user_model()
+    try:
+        return Actor.of(users._default_manager.get_by_natural_key(username))
+    except users.DoesNotExist:
+        raise Refused(f"There is no account called {username!r}.") from None

@@ -1,0 +1,25 @@
+from typing import Protocol, TypeVar
+
+from workflow.rules.spending import Reply, Request
+
+T_co = TypeVar("T_co", covariant=True)
+
+
+class Outgoing(Protocol[T_co]):
+    """A call that is ready to be made."""
+
+    @property
+    def request(self) -> Request: ...
+
+    def send(self) -> Reply:
+        """Make the call. A failure that is to be recorded and raised comes as `CallFailed`."""
+
+    def read(self, body: bytes) -> T_co:
+        """The value that the node gets. It comes from the stored reply, so a reuse gives the same."""
+
+
+class CallFailed(Exception):
+    def __init__(self, reply: Reply, error: Exception) -> None:
+        super().__init__(reply.reason)
+        self.reply = reply
+        self.error = error  # what the node is to see

@@ -1,0 +1,79 @@
+"""One transaction on one thread: lock it, apply a rule, write, announce, and wake workers after the commit."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import TypeVar
+from uuid import UUID
+
+from django.db import transaction
+
+from workflow.engine import clock, waking
+from workflow.engine.reading import lock_run, thread_uuid
+from workflow.engine.writing import write_chain, write_run
+from workflow.models import Installation
+from workflow.rules.chain import INSTALLATION, Chain
+from workflow.rules.claiming import claimable
+from workflow.rules.records import ThreadRecord
+from workflow.rules.run import Run
+from workflow.rules.status import conclude
+from workflow.running import faults
+from workflow.signals import announced
+
+T = TypeVar("T")
+
+
+def change(thread_id: UUID | str, rule: Callable[[Run], T]) -> T:
+    """Joins the caller's transaction, if there is one."""
+    return change_run(thread_uuid(thread_id), rule)[1]
+
+
+def change_run(thread_id: UUID, rule: Callable[[Run], T]) -> tuple[Run, T]:
+    with transaction.atomic():
+        run = lock_run(thread_id)
+        outcome = apply(run, rule)
+        if not run.journal.is_empty:
+            commit(run)
+    return run, outcome
+
+
+def apply(run: Run, rule: Callable[[Run], T]) -> T:
+    # Never backwards, though two machines' readings of the clock may differ by a moment.
+    run.begin(max(clock.now(), run.thread.updated_at))
+    outcome = rule(run)
+    conclude(run)
+    return outcome
+
+
+def commit(run: Run, *, is_new: bool = False) -> bool:
+    """Inside a transaction. False if the run was stale."""
+    if not write_run(run, is_new=is_new):
+        return False
+    _announce(run.journal, run.thread)
+    faults.reach(faults.Point.BEFORE_COMMIT, run)
+    transaction.on_commit(partial(after_commit, run))
+    return True
+
+
+def after_commit(run: Run) -> None:
+    faults.reach(faults.Point.AFTER_COMMIT, run)
+    for branch in run.journal.branches.values():
+        if claimable(run, branch):
+            waking.wake(run.thread.id, bulk=branch.bulk)
+
+
+@contextmanager
+def installation_chain() -> Iterator[Chain]:
+    """Record acts that belong to no thread. Take this lock after any thread's, never before."""
+    with transaction.atomic():
+        tip, _ = Installation.objects.select_for_update().get_or_create(id=INSTALLATION)
+        chain = Chain(tip, clock.now())
+        yield chain
+        tip.save()
+        write_chain(chain)
+        _announce(chain, None)
+
+
+def _announce(chain: Chain, thread: ThreadRecord | None) -> None:
+    for event in chain.events:
+        announced.send(sender=event.kind, event=event, thread=thread)

@@ -1,0 +1,48 @@
+"""Reading blobs. Every read checks the digest."""
+
+from collections.abc import Iterable
+from itertools import islice
+from typing import Any
+from uuid import UUID
+
+from pydantic_core import from_json
+
+from workflow.errors import Unverified
+from workflow.models import Blob
+from workflow.rules.chain import checked_body
+
+_DIGESTS_PER_QUERY = 900
+
+
+def read_many(chain: UUID, digests: Iterable[str | None]) -> dict[str, bytes]:
+    """Leaves out what is missing, as erased content is. Raises `Unverified` for what was altered."""
+    wanted, found = iter(set(filter(None, digests))), {}
+    while some := list(islice(wanted, _DIGESTS_PER_QUERY)):
+        rows = Blob.objects.filter(chain=chain, digest__in=some).values_list("digest", "salt", "body")
+        found |= {digest: checked_body(digest, _bytes(salt), _bytes(body)) for digest, salt, body in rows}
+    return found
+
+
+def read_all(chain: UUID, digests: Iterable[str]) -> dict[str, bytes]:
+    wanted = set(digests)
+    found = read_many(chain, wanted)
+    if missing := wanted - found.keys():
+        raise Unverified(f"blob {min(missing)[:12]} is missing")
+    return found
+
+
+def read(chain: UUID, digest: str) -> bytes:
+    return read_all(chain, [digest])[digest]
+
+
+def read_text(chain: UUID, digest: str) -> str:
+    return read(chain, digest).decode()
+
+
+def read_json(chain: UUID, digest: str) -> Any:
+    return from_json(read(chain, digest))
+
+
+def _bytes(stored: bytes | memoryview | str) -> bytes:
+    # SQLite lets an UPDATE leave text in a binary column.
+    return stored.encode() if isinstance(stored, str) else bytes(stored)

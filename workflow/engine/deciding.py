@@ -1,0 +1,53 @@
+"""The way in for a person's answer to a gate. The caller has checked who they are and that they hold its role."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+from uuid import UUID
+
+from workflow.definition.encoding import encode_outside_value
+from workflow.engine.changing import change
+from workflow.engine.code import code_of
+from workflow.errors import Refused
+from workflow.rules import decisions
+from workflow.rules.actors import Actor
+from workflow.rules.records import EventRecord
+from workflow.rules.run import Run
+from workflow.rules.words import Outcome
+
+
+def decide_gate(
+    thread_id: UUID,
+    opened: int,
+    *,
+    by: Actor,
+    outcome: str,
+    manifest_digest: str,
+    authenticated: str,
+    comment: str = "",
+    edit: object = None,
+    claims: Mapping[str, Any] | None = None,
+) -> EventRecord:
+    """Sign the answer and move the thread, in one transaction. `opened` is the seq of the `gate.opened` event.
+
+    Returns the `gate.voted` or `gate.decided` event. Raises `NotOpen` for the loser of a race, and `Refused` otherwise.
+    """
+    if outcome not in decisions.DID:
+        raise Refused("Approve, request changes, edit or reject.")
+    ballot = decisions.Ballot(
+        by=by,
+        authenticated=authenticated,
+        outcome=Outcome(outcome),
+        manifest_digest=manifest_digest,
+        comment=comment,
+        claims=claims or {},
+    )
+
+    def decide(run: Run) -> EventRecord:
+        if outcome != Outcome.EDITED:
+            return decisions.decide(run, opened, ballot)
+        subject = run.graph.gate(decisions.open_branch(run, opened).node).subject
+        stored = encode_outside_value(code_of(run.thread).fields[subject], edit)
+        return decisions.decide(run, opened, replace(ballot, edit=stored))
+
+    return change(thread_id, decide)

@@ -1,0 +1,108 @@
+"""A worker's view of one thread in the database. It remembers the thread between commits, and outlasts outages."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from typing import TypeVar
+from uuid import UUID
+
+from django.db import InterfaceError, OperationalError, connection, transaction
+
+from workflow.engine import content
+from workflow.engine.changing import apply, change_run, commit
+from workflow.engine.heartbeat import beating
+from workflow.engine.history import stored_patches
+from workflow.engine.reading import records
+from workflow.engine.timeouts import time_limit
+from workflow.errors import Fatal, TakenAway
+from workflow.models import Call, Event, Step
+from workflow.rules.jobs import Job
+from workflow.rules.patches import StoredPatch
+from workflow.rules.records import CallRecord, EventRecord
+from workflow.rules.run import Run
+from workflow.rules.spending import Crowded
+from workflow.signing.keys import Keyring, keyring
+
+T = TypeVar("T")
+
+LONGEST_PAUSE_SECONDS = 2
+
+logger = logging.getLogger("vidima.engine")
+
+
+class DatabaseStore:
+    def __init__(self, thread_id: UUID) -> None:
+        self.thread_id = thread_id
+        self._input_ref = ""
+        self._run: Run | None = None
+        self._busy = threading.Lock()  # a node may make calls from several threads
+
+    def change(self, rule: Callable[[Run], T]) -> T:
+        return self._persistently(lambda: self._change(rule))
+
+    @contextmanager
+    def holding(self, job: Job) -> Iterator[None]:
+        with beating(job), time_limit(job.node.limits.timeout_seconds, unless=self._busy.locked):
+            yield
+
+    def patches(self, place: str) -> list[StoredPatch]:
+        return self._persistently(lambda: stored_patches(self.thread_id, self._input_ref, seen_from=place))
+
+    def blob(self, digest: str) -> bytes:
+        return self._persistently(lambda: content.read(self.thread_id, digest))
+
+    def calls_of(self, steps: Collection[int]) -> list[CallRecord]:
+        calls = Call.objects.filter(thread_id=self.thread_id, step__in=steps).order_by("number")
+        return self._persistently(lambda: records(CallRecord, calls))
+
+    def nodes_of(self, steps: Collection[int]) -> dict[int, str]:
+        found = Step.objects.filter(thread_id=self.thread_id, number__in=steps)
+        return self._persistently(lambda: dict(found.values_list("number", "node")))
+
+    def calls_at(self, place: str) -> list[CallRecord]:
+        attempts = Step.objects.filter(thread_id=self.thread_id, place=place)
+        return self.calls_of(self._persistently(lambda: list(attempts.values_list("number", flat=True))))
+
+    def events(self, kinds: Collection[str]) -> list[EventRecord]:
+        events = Event.objects.filter(chain=self.thread_id, kind__in=kinds).order_by("seq")
+        return self._persistently(lambda: records(EventRecord, events))
+
+    def keys(self) -> Keyring:
+        return keyring()
+
+    def _change(self, rule: Callable[[Run], T]) -> T:
+        # Put back only after a commit: a rule that raises leaves its run half changed.
+        run, self._run = self._run, None
+        if run is not None and len(run.branches) == 1:
+            try:
+                outcome = apply(run, rule)
+            except (Fatal, Crowded, TakenAway):
+                pass  # perhaps from stale knowledge, so ask again under the lock
+            else:
+                if not run.journal.is_empty and self._commit_unless_stale(run):
+                    self._run = run
+                    return outcome
+        self._run, outcome = change_run(self.thread_id, rule)
+        self._input_ref = self._run.thread.input_ref
+        return outcome
+
+    def _commit_unless_stale(self, run: Run) -> bool:
+        with transaction.atomic():
+            return commit(run)
+
+    def _persistently(self, work: Callable[[], T]) -> T:
+        """A result in hand is worth more than a quick failure, so wait for the database to come back."""
+        pause = 0.05
+        with self._busy:
+            while True:
+                try:
+                    return work()
+                except (OperationalError, InterfaceError) as error:
+                    if connection.in_atomic_block:
+                        raise
+                    logger.warning("The database is out of reach (%s); trying again.", type(error).__name__)
+                    connection.close()
+                    time.sleep(pause)
+                    pause = min(pause * 2, LONGEST_PAUSE_SECONDS)

@@ -1,0 +1,99 @@
+"""Finds whatever is due in the database: leases and deadlines that ran out, and ready work that no message reached."""
+
+import logging
+import threading
+import time
+from datetime import datetime
+from functools import partial
+from typing import NamedTuple
+from uuid import UUID
+
+from django.db import Error, connection
+from django.db.models import QuerySet
+
+from workflow.config import config
+from workflow.engine import clock, waking
+from workflow.engine.changing import change
+from workflow.engine.chores import start_chores
+from workflow.models import Branch, Pause
+from workflow.rules.lapses import lapse
+from workflow.rules.words import Phase
+
+TICK_SECONDS = 0.25
+LAPSES_PER_TICK = 200
+NUDGES_PER_LANE = 100
+CHORE_GRACE_SECONDS = 2
+
+logger = logging.getLogger("vidima.engine")
+
+Due = tuple[UUID, str, datetime | None]
+
+
+class Nudge(NamedTuple):
+    at: float
+    then_after: float
+
+
+class Sweeper:
+    def __init__(self) -> None:
+        self._nudges: dict[Due, Nudge] = {}
+        self._broken: dict[UUID, float] = {}  # threads that could not be changed, and when to try again
+
+    def run(self, stop: threading.Event) -> None:
+        chores = start_chores(stop)
+        reachable_since = None
+        while not stop.is_set():
+            try:
+                # After an outage, which is what a start may follow, workers get one lease to renew theirs.
+                waited = 0.0 if reachable_since is None else time.monotonic() - reachable_since
+                self.sweep(leases=waited >= config().lease_seconds)
+                reachable_since = reachable_since or time.monotonic()
+            except Error as error:
+                if reachable_since:
+                    logger.warning("The sweeper cannot reach the database (%s).", type(error).__name__)
+                reachable_since = None
+                connection.close()
+            stop.wait(TICK_SECONDS)
+        connection.close()
+        for chore in chores:
+            chore.join(CHORE_GRACE_SECONDS)
+
+    def sweep(self, *, leases: bool = True) -> None:
+        lapsing = [Phase.REVIEW, Phase.WAITING, *([Phase.RUNNING] if leases else [])]
+        # Both lanes are named so that the index, which starts with phase and lane, serves the query.
+        due = Branch.objects.filter(bulk__in=[False, True], due_at__lte=clock.now())
+        if not due.filter(phase__in=[*lapsing, Phase.READY]).exists():
+            self._nudges.clear()
+            return
+        self._lapse(due.filter(phase__in=lapsing), leases)
+        self._nudge(due.filter(phase=Phase.READY))
+
+    def _lapse(self, due: QuerySet[Branch], leases: bool) -> None:
+        self._broken = {thread_id: at for thread_id, at in self._broken.items() if at > time.monotonic()}
+        for thread_id in set(
+            due.exclude(thread_id__in=self._broken).values_list("thread_id", flat=True)[:LAPSES_PER_TICK]
+        ):
+            try:
+                change(thread_id, partial(lapse, leases=leases))
+            except Exception as error:
+                if connection.connection is None or not connection.is_usable():
+                    raise
+                # One damaged thread must not stop the sweeping of the rest.
+                self._broken[thread_id] = time.monotonic() + config().lease_seconds
+                logger.error("Thread %s could not be swept (%s).", thread_id, type(error).__name__)
+
+    def _nudge(self, ready: QuerySet[Branch]) -> None:
+        """Send again for the oldest of each lane, ever more rarely, so that a long queue is not sent twice over."""
+        if paused := list(Pause.objects.values_list("flow", flat=True)):
+            ready = ready.exclude(thread__flow__in=paused)
+        now, nudges = time.monotonic(), {}
+        for bulk in (False, True):
+            oldest = ready.filter(bulk=bulk).order_by("due_at").values_list("thread_id", "path", "due_at", "step")
+            for thread_id, path, due_at, step in oldest[:NUDGES_PER_LANE]:
+                # A first attempt has a message on its way. One that was backing off has none.
+                first = Nudge(now if step else now + 2 * TICK_SECONDS, then_after=1)
+                nudge = self._nudges.get((thread_id, path, due_at), first)
+                if nudge.at <= now and waking.wake(thread_id, bulk=bulk):
+                    nudge = Nudge(now + nudge.then_after, min(nudge.then_after * 2, config().lease_seconds))
+                nudges[thread_id, path, due_at] = nudge
+        self._nudges = nudges

@@ -1,0 +1,115 @@
+"""The calls of one attempt: each is reused, or reserved, made and settled."""
+
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any, TypeVar
+
+from workflow.calls.outgoing import CallFailed, Outgoing
+from workflow.config import config
+from workflow.definition.graph import NodeKind
+from workflow.definition.values import Budget
+from workflow.errors import Fatal, TakenAway
+from workflow.rules import spending
+from workflow.rules.claiming import owner
+from workflow.rules.jobs import Job
+from workflow.rules.records import CallRecord, StepRecord
+from workflow.rules.run import Run
+from workflow.rules.spending import MODEL, Crowded, Reply, Request
+from workflow.rules.words import CallStatus
+from workflow.running import faults
+from workflow.running.store import Store
+
+T = TypeVar("T")
+
+Send = Callable[[Outgoing[Any]], Reply]
+CROWDED_POLL_SECONDS = 0.1
+
+
+class Recorder:
+    def __init__(self, store: Store, job: Job, send: Send) -> None:
+        self.store, self.job, self.send = store, job, send
+        self.remaining: Budget = job.remaining
+        self.last_model_call: int | None = None
+        self._made = 0
+        self._seen: Counter[bytes] = Counter()
+        self._counting = threading.Lock()
+
+    def call(self, options: Sequence[Outgoing[T]]) -> T:
+        """Make the first of `options` that the budget allows, unless an earlier attempt made any of them."""
+        numbered = self._number([option.request for option in options])
+        if reusable := self._reusable(numbered):
+            index, original = reusable
+            request, body = options[index].request, self.store.blob(original.reply_ref or "")
+            number = self._as_owner(lambda run, step: spending.reuse(run, step, request, original))
+        else:
+            index, number = self._reserve(numbered)
+            body = self._make(options[index], number)
+        if options[index].request.kind == MODEL:
+            self.last_model_call = number
+        return options[index].read(body)
+
+    def _number(self, requests: list[Request]) -> list[tuple[Request, int]]:
+        node, size_limit = self.job.node, config().max_value_bytes
+        if node.kind == NodeKind.PURE:
+            raise Fatal(f"{node.name} is pure, so it may make no calls; declare it with `flow.recorded`")
+        if any(len(request.body) > size_limit for request in requests):
+            raise Fatal(f"the request for {requests[0].name} is over the limit of {size_limit:,} bytes")
+        with self._counting:
+            self._made += 1
+            if self._made > node.limits.max_calls:
+                raise Fatal(f"{node.name} reached its cap of {node.limits.max_calls} calls")
+            self._seen.update({request.body for request in requests})
+            return [(request, self._seen[request.body]) for request in requests]
+
+    @cached_property
+    def _earlier(self) -> dict[tuple[bytes, int], CallRecord]:
+        """The newest word on each request of earlier attempts."""
+        calls = self.store.calls_at(self.job.place) if self.job.memory.visit.attempts > 1 else []
+        earlier = (call for call in calls if call.step != self.job.step)
+        return {(self.store.blob(call.request_ref), call.occurrence): call for call in earlier}
+
+    def _reusable(self, numbered: list[tuple[Request, int]]) -> tuple[int, CallRecord] | None:
+        # An admin who says to run an effect again means its calls too.
+        if self.job.node.kind == NodeKind.NON_IDEMPOTENT:
+            return None
+        for index, (request, occurrence) in enumerate(numbered):
+            call = self._earlier.get((request.body, occurrence))
+            if call and call.status in (CallStatus.COMPLETED, CallStatus.REUSED):
+                return index, call
+        return None
+
+    def _reserve(self, numbered: list[tuple[Request, int]]) -> tuple[int, int]:
+        while True:
+            try:
+                return self._as_owner(lambda run, step: spending.reserve(run, step, numbered))
+            except Crowded:
+                time.sleep(CROWDED_POLL_SECONDS)
+
+    def _make(self, outgoing: Outgoing[Any], number: int) -> bytes:
+        error = None
+        try:
+            reply = self.send(outgoing)
+        except CallFailed as failure:
+            reply, error = failure.reply, failure.error
+        faults.reach(faults.Point.AFTER_CALL, self.job)
+
+        def settle(run: Run) -> Budget:
+            spending.settle(run, number, reply)
+            return spending.remaining(run)
+
+        self.remaining = self.store.change(settle)
+        if error:
+            self.last_model_call = None  # this failure is no fault of an earlier reply
+            raise error
+        return reply.body or b""
+
+    def _as_owner(self, rule: Callable[[Run, StepRecord], T]) -> T:
+        def checked(run: Run) -> T:
+            if (branch := owner(run, self.job)) is None:
+                raise TakenAway
+            return rule(run, run.current_step(branch))
+
+        return self.store.change(checked)

@@ -1,0 +1,81 @@
+"""Working out what a gate opens on, from the state."""
+
+import contextlib
+from decimal import Decimal
+from typing import Any
+
+from pydantic_core import to_json
+
+from workflow.definition.flow import Flow
+from workflow.definition.nodes import Gate
+from workflow.definition.values import PolicyResult
+from workflow.errors import Fatal, StateError
+from workflow.rules.jobs import Shown, Terms
+from workflow.rules.manifest import Origin, RiskFigures
+from workflow.rules.patches import Fold
+from workflow.rules.words import CallStatus
+from workflow.running.store import Store
+
+MAX_QUORUM = 100
+
+
+def terms_of(gate: Gate[Any], flow: Flow[Any], fold: Fold, store: Store, facts: dict[str, Any]) -> Terms:
+    spec = flow.graph.gate(gate.name)
+    if spec.subject not in fold.values:
+        raise StateError(f"its subject, the field `{spec.subject}`, was never set")
+    quorum = gate.quorum(flow.state(fold.values)) if callable(gate.quorum) else gate.quorum
+    if type(quorum) is not int or not 1 <= quorum <= MAX_QUORUM:
+        raise Fatal(f"a quorum is a whole number from 1 to {MAX_QUORUM}, not {quorum!r}")
+
+    fields = [spec.subject, *spec.evidence]
+    calls = store.calls_of({step for field in fields for step in fold.writers.get(field, ())})
+    used = [call for call in calls if call.status in (CallStatus.COMPLETED, CallStatus.REUSED)]
+    nodes = store.nodes_of({call.step for call in used})
+
+    def shown(field: str) -> Shown:
+        writers = set(fold.writers.get(field, ()))
+        origins = tuple(
+            Origin(
+                node=nodes[call.step],
+                step=call.step,
+                call=call.number,
+                kind=call.kind,
+                name=call.name,
+                version=call.version,
+                source_digest=call.source_digest,
+                model=call.model,
+                stand_in=call.stand_in,
+            )
+            for call in used
+            if call.step in writers
+        )
+        return Shown(field, to_json(fold.values[field]) if field in fold.values else None, origins)
+
+    state = flow.state(fold.values)
+    return Terms(
+        subject=shown(spec.subject),
+        evidence=tuple(map(shown, spec.evidence)),
+        quorum=quorum,
+        risk=_risk(gate, flow.state(fold.values)),
+        against_policy=any(_fails_policy(getattr(state, field)) for field in fields if field in fold.values),
+        facts=facts,
+    )
+
+
+def _fails_policy(value: object) -> bool:
+    if isinstance(value, list | tuple):
+        return any(map(_fails_policy, value))
+    return isinstance(value, PolicyResult) and not value.allowed
+
+
+def _risk(gate: Gate[Any], state: Any) -> RiskFigures | None:
+    """None where the function fails or gives nonsense, which leaves the request to a person."""
+    if gate.risk:
+        with contextlib.suppress(Exception):
+            risk = gate.risk(state)
+            p_error = Decimal(str(float(risk.p_error)))
+            if 0 <= p_error <= 1 and risk.harm_usd >= 0 and risk.review_usd > 0:
+                return RiskFigures(
+                    p_error=f"{p_error:f}", harm_usd=f"{risk.harm_usd:f}", review_usd=f"{risk.review_usd:f}"
+                )
+    return None
