@@ -36,7 +36,7 @@ if broker_url := os.environ.get("CELERY_BROKER_URL"):
     )
 else:
     app.conf.update(
-        broker_url="filesystem://",
+        broker_url="filesystem://localhost",
         broker_transport="vidima.processes.file_transport:Transport",
         broker_transport_options={"folder": str(config().home / "broker")},
     )

@@ -19,7 +19,7 @@ from kombu.utils.scheduling import FairCycle
 
 logger = logging.getLogger(__name__)
 
-QUICKEST_POLL, SLOWEST_POLL = 0.002, 0.04
+QUICKEST_POLL, SLOWEST_POLL = 0.002, 0.05
 
 
 class Channel(virtual.Channel):
