@@ -6,14 +6,13 @@ import pytest
 
 from review.models import Decision, Request
 from tests.harness import work
-from tests.web.people import person
 from vidima.examples import demo, sampling
 from vidima.examples.services import client
 from workflow.models import Event, Thread
 
 
 @pytest.mark.django_db(transaction=True)
-def test_seeding_shows_every_kind_of_ticket_and_can_be_repeated(service, configure, monkeypatch):
+def test_seeding_shows_every_kind_of_ticket_and_can_be_repeated(service, configure, person, monkeypatch):
     configure(flows=demo.FLOWS)
     # This process is the workers too: they run whenever seeding waits for them.
     monkeypatch.setattr(sampling, "time", SimpleNamespace(monotonic=monotonic, sleep=lambda seconds: work()))

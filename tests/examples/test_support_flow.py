@@ -57,7 +57,7 @@ def test_a_refund_is_changed_approved_and_paid_once():
 
 
 def test_a_draft_that_a_reviewer_asked_for_is_never_sent_unseen():
-    thread = run(flow, text="What is the fee for an international transfer? Mine was wrong: $12.")
+    thread = run(flow, text="The $12 fee on my cash withdrawal is an error.")
     thread.decide("changes", comment="No refund.")
     assert (thread.state["policy"]["flags"], thread.status, mailed()) == ([], WAITING, [])
 
@@ -77,7 +77,7 @@ def test_a_rejected_reply_does_nothing():
 def test_an_edit_is_checked_again_and_is_what_gets_paid():
     thread = run(flow, text="The garage charged me twice, $500 each time.")
     assert not thread.state["policy"]["allowed"]
-    thread.decide("edited", subject={**thread.state["reply"], "text": "We have refunded $50.", "refund_usd": "50"})
+    thread.decide("edited", edit={**thread.state["reply"], "text": "We have refunded $50.", "refund_usd": "50"})
     assert (thread.status, thread.state["policy"]["allowed"]) == (WAITING, True)
     thread.decide("approved")
     assert (paid(), mailed()) == (["50.00"], ["We have refunded $50."])
