@@ -26,7 +26,9 @@ UNFINISHED = {
 
 
 @cache
-def _adapter(output: Any) -> tuple[TypeAdapter[Any], dict[str, Any]]:
+def _adapter(output: Any) -> tuple[TypeAdapter[Any] | None, dict[str, Any] | None]:
+    if output is str:
+        return None, None
     adapter: TypeAdapter[Any] = TypeAdapter(output)
     return adapter, adapter.json_schema()
 
@@ -34,7 +36,7 @@ def _adapter(output: Any) -> tuple[TypeAdapter[Any], dict[str, Any]]:
 class Question:
     def __init__(self, prompt: Prompt, text: str, model: Model, output: Any) -> None:
         self.prompt, self.text, self.model, self.price = prompt, text, model, model.price
-        self.adapter, self.schema = (None, None) if output is str else _adapter(output)
+        self.adapter, self.schema = _adapter(output)
         settings = {"max_tokens": model.max_tokens}
         asked = {"messages": [{"role": "user", "text": text}], "output": self.schema}
         # No tokeniser makes more tokens than there are bytes.

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from decimal import Decimal
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, NamedTuple, Self, TypeVar, overload
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, Self, TypeVar, overload
 
 from workflow.definition.codec import Codec, Json
+from workflow.definition.graph import Rule
 from workflow.errors import StateError
 from workflow.rules.patches import Verb
 
@@ -45,7 +46,7 @@ class Patch:
 
 
 class Field(Generic[T_co]):
-    rule: ClassVar[Literal["input", "replace", "local", "append", "sum"]]
+    rule: ClassVar[Rule]
     default: Any = UNSET
     help = ""
     name: str
@@ -89,7 +90,7 @@ class Input(Field[T]):
 class Replace(Field[T]):
     """The newest value wins. Reading it before it is set, when it has no default, is an error."""
 
-    rule = "replace"
+    rule: ClassVar[Rule] = "replace"
 
     def __init__(self, default: T = UNSET) -> None:
         self.default = default

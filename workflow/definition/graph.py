@@ -12,6 +12,8 @@ from workflow.signing.canonical import digest_of
 START, END, FAIL = "START", "END", "FAIL"
 NEXT = "next"  # the label of a plain edge
 
+Rule = Literal["input", "replace", "local", "append", "sum"]
+
 
 class NodeKind(StrEnum):
     START = "start"
@@ -31,7 +33,7 @@ class Spec(BaseModel):
 
 
 class FieldSpec(Spec):
-    rule: Literal["input", "replace", "local", "append", "sum"]
+    rule: Rule
     type: str  # its structure; for an Append, that of one item
 
 

@@ -12,7 +12,7 @@ from typing_extensions import is_typeddict
 from workflow.definition.values import Passage, PolicyResult
 
 # Pages recognise these by name, even where the flow's code is gone.
-KNOWN = {Passage: "Passage", PolicyResult: "PolicyResult"}
+KNOWN: dict[type, str] = {Passage: "Passage", PolicyResult: "PolicyResult"}
 
 
 def describe(annotation: Any, within: tuple[Any, ...] = ()) -> str:

@@ -16,7 +16,8 @@ _DIGESTS_PER_QUERY = 900
 
 def read_many(chain: UUID, digests: Iterable[str | None]) -> dict[str, bytes]:
     """Leaves out what is missing, as erased content is. Raises `Unverified` for what was altered."""
-    wanted, found = iter(set(filter(None, digests))), {}
+    wanted = iter(set(filter(None, digests)))
+    found: dict[str, bytes] = {}
     while some := list(islice(wanted, _DIGESTS_PER_QUERY)):
         rows = Blob.objects.filter(chain=chain, digest__in=some).values_list("digest", "salt", "body")
         found |= {digest: checked_body(digest, _bytes(salt), _bytes(body)) for digest, salt, body in rows}

@@ -18,7 +18,7 @@ _quiet_until = 0.0
 
 def celery_app() -> Celery:
     path = getattr(settings, "VIDIMA_CELERY_APP", None)
-    return import_string(path) if path else current_app  # type: ignore[no-any-return]
+    return import_string(path) if path else current_app
 
 
 def wake(thread_id: UUID, *, bulk: bool) -> bool:

@@ -6,7 +6,7 @@ from django.db import models
 DIGEST_LENGTH = 64
 
 
-class JSONText(models.Field):  # type: ignore[type-arg]
+class JSONText(models.Field):
     """JSON in a text column. PostgreSQL's own JSON types refuse some strings and respell some numbers."""
 
     def get_internal_type(self) -> str:

@@ -18,9 +18,9 @@ from workflow.rules.words import Cause, Kind, Phase, Task
 
 def claim(run: Run, worker: Worker, *, prefer: str | None = None) -> Job | None:
     # A claim whose commit went through, though the worker never heard so.
-    for branch in run.in_phase(Phase.RUNNING):
-        if branch.worker == worker.name:
-            return _job(run, branch)
+    for running in run.in_phase(Phase.RUNNING):
+        if running.worker == worker.name:
+            return _job(run, running)
 
     while branch := _next_due(run, prefer):
         if branch.task != Task.ATTEMPT or _begin_attempt(run, branch, worker):
