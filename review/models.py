@@ -76,7 +76,7 @@ class Decision(models.Model):
     actor = models.TextField()  # an Actor's id, which outlives the account
     actor_name = models.TextField()
     authenticated = models.TextField()
-    comment_ref = models.CharField(max_length=DIGEST_LENGTH, null=True)  # noqa: DJ001
+    comment_ref = models.CharField(max_length=DIGEST_LENGTH, null=True)
     decided_at = models.DateTimeField()
 
     class Meta:

@@ -26,7 +26,7 @@ def marked(value: object) -> SafeString:
 
 @register.filter
 def short_id(value: object) -> str:
-    return str(value)[-8:]
+    return str(value)[:8]
 
 
 @register.filter

@@ -30,7 +30,10 @@ def _gist(start: bytes, inputs: Collection[str]) -> str:
         given = [change[2] for change in changes if len(change) == 3 and change[1] in inputs]
     except (KeyError, TypeError, ValueError):  # the thread's own page says what is wrong with its content
         return ""
-    return one_line(" · ".join(_words(given)), _LENGTH)
+    words = list(_words(given))
+    # A number or a date says little without its field's name, so these serve only where there is nothing else.
+    texts = [word for word in words if any(map(str.isalpha, word))]
+    return one_line(" · ".join(texts or words), _LENGTH)
 
 
 def _words(value: Any) -> Iterator[str]:

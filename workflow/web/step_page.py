@@ -27,7 +27,7 @@ def step(request: HttpRequest, thread_id: UUID, number: int) -> HttpResponse:
         "thread": step.thread,
         "step": step,
         "error": texts.get(step.error_ref),
-        "calls": [(call, [(name, _parsed(texts[ref])) for name, ref in _refs(call).items() if ref]) for call in calls],
+        "calls": [(call, _sections(call, texts)) for call in calls],
         "panels": slots.step_panels.render(request, step),
     }
     try:
@@ -38,11 +38,14 @@ def step(request: HttpRequest, thread_id: UUID, number: int) -> HttpResponse:
 
 
 def _refs(call: Call) -> dict[str, str | None]:
-    return {"Request": call.request_ref, "Reply": call.reply_ref, "Error": call.error_ref}
+    return {"Raw request": call.request_ref, "Reply": call.reply_ref, "Error": call.error_ref}
 
 
-def _parsed(text: str) -> Any:
+def _sections(call: Call, texts: dict[str | None, str]) -> list[tuple[str, str]]:
+    """A model's prompt as it read it, then everything exactly as it is stored."""
+    stored = [(name, texts[ref]) for name, ref in _refs(call).items() if ref]
     try:
-        return from_json(text)
-    except ValueError:
-        return text
+        messages = from_json(texts[call.request_ref])["messages"] if call.kind == "model" else []
+    except ValueError:  # the request is erased or damaged, as its own section says
+        messages = []
+    return [*((f"Prompt ({message['role']})", message["text"]) for message in messages), *stored]

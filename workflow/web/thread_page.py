@@ -60,6 +60,7 @@ def _state(thread: Thread) -> dict[str, Any]:
     written = [name for name in graph.fields if name in state and name not in graph.inputs and state[name] != []]
     return {
         "inputs": [(name, state[name]) for name in graph.inputs if name in state],
+        "raw_state": state,
         "state": [(name, state[name], _folded_as(state[name])) for name in written],
     }
 

@@ -50,8 +50,8 @@ def entries_of(model: type[BaseModel]) -> list[Entry]:
     ]
 
 
-def item_type(kind: Any) -> Any | None:
-    """`T`, for any collection of `T` alone."""
+def item_type(kind: Any) -> Any:
+    """`T`, for any collection of `T` alone; else None."""
     origin, arguments = get_origin(kind), get_args(kind)
     alike = origin in (list, set, frozenset, abc.Sequence) or (origin is tuple and arguments[1:] == (...,))
     return unwrap(arguments[0])[0] if alike and arguments else None

@@ -55,14 +55,15 @@ class Json(forms.JSONField):
 def field_for(kind: Any, *, optional: bool, initial: Any, **options: Any) -> forms.Field:
     """`initial` is a Python value of `kind`, or None."""
     item = item_type(kind)
+    never_missing: dict[str, Any] = options | {"required": False}  # unticked is False, and no items is a list
     if kind is bool and not optional:
-        return forms.BooleanField(initial=initial, **options | {"required": False})
+        return forms.BooleanField(initial=initial, **never_missing)
     if choices := (True, False) if kind is bool else choices_of(kind):
         return _one_of(choices, initial, options)
     if choices := choices_of(item):
-        return _some_of(choices, initial, options | {"required": False})
+        return _some_of(choices, initial, never_missing)
     if item in _ONE_A_LINE and all(_fits_a_line(value) for value in initial or ()):
-        return Lines(initial=initial, **options | {"required": False})
+        return Lines(initial=initial, **never_missing)
     return _scalar(kind, initial, options) or Json(initial=to_jsonable_python(initial), **options)
 
 

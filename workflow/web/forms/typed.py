@@ -23,9 +23,12 @@ class TypedForm(forms.Form):
     def __init__(
         self, entries: Sequence[Entry], data: QueryDict | None = None, *, initial: Mapping[str, Any] | None = None
     ) -> None:
-        super().__init__(data.copy() if data is not None else None, label_suffix="")
+        posted = None if data is None else data.copy()
+        super().__init__(posted, label_suffix="")
         self.entries = entries
         self.values: dict[str, Any] = {}
+        self._posted = posted or QueryDict(mutable=True)
+        self._fresh: tuple[str, ...] = ()  # how names start in the row that this post adds
         self.reshaping = "_add" in self.data or "_remove" in self.data
         self.root = self._group("", "", "", entries, initial or {}, within=())
 
@@ -104,16 +107,9 @@ class TypedForm(forms.Form):
             self._post_defaults()
         return rows
 
-    _fresh: tuple[str, ...] = ()  # the start of every name in a row that this post adds
-
-    @property
-    def _posted(self) -> QueryDict:
-        assert isinstance(self.data, QueryDict)
-        return self.data
-
     def _post_defaults(self) -> None:
         """A bound form shows only what was posted, so a new row's defaults are put there."""
         for path, field in self.fields.items():
-            if path.startswith(self._fresh) and field.initial not in (None, False):
+            if path.startswith(self._fresh) and field.initial is not None:
                 shown = field.prepare_value(field.initial)
                 self._posted.setlist(path, shown if isinstance(shown, list) else [shown])
