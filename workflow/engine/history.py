@@ -50,7 +50,7 @@ def state_before(thread: Thread, place: str) -> dict[str, Any]:
 
 def moves_of(thread: Thread, *, after: int = 0, limit: int | None = None) -> list[Move]:
     events = list(Event.objects.filter(chain=thread.id, kind=Kind.MOVED, seq__gt=after).order_by("seq")[:limit])
-    reasons = content.read_many(thread.id, (event.data["because"] for event in events))
+    reasons = content.read_many(thread.id, (event.data["because_ref"] for event in events))
     return [
         Move(
             seq=event.seq,
@@ -62,7 +62,7 @@ def moves_of(thread: Thread, *, after: int = 0, limit: int | None = None) -> lis
             label=event.data["label"],
             place=event.data["place"],
             step=event.data["step"],
-            because=reasons[ref].decode() if (ref := event.data["because"]) in reasons else None,
+            because=reasons[ref].decode() if (ref := event.data["because_ref"]) in reasons else None,
         )
         for event in events
     ]

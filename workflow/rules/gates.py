@@ -95,7 +95,7 @@ def expire(run: Run, branch: BranchRecord) -> None:
 
 
 def withdraw(run: Run, branch: BranchRecord, *, by: Actor) -> None:
-    data = {"opened": request_of(branch).seq, "gate": branch.node, "because": run.thread.ending}
+    data = {"opened": request_of(branch).seq, "gate": branch.node, "ending": run.thread.ending}
     run.journal.append(Kind.GATE_WITHDRAWN, by, data)
     branch.memory.visit.request = None
 

@@ -41,7 +41,7 @@ def move(
 ) -> None:
     reason_ref = run.journal.keep(because) if because else None
     edge = {"from": branch.node, "to": target, "label": label, "place": branch.place, "step": branch.step}
-    run.journal.append(Kind.MOVED, by, {**edge, "because": reason_ref})
+    run.journal.append(Kind.MOVED, by, {**edge, "because_ref": reason_ref})
     setback = Setback(node=branch.node, place=branch.place, reason_ref=reason_ref) if failed and reason_ref else None
 
     parent = run.parent(branch)

@@ -106,6 +106,8 @@ class Kind(StrEnum):
     THREAD_CANCELLED = "thread.cancelled"
     THREAD_RETRIED = "thread.retried"
     THREAD_RESTORED = "thread.restored"
+    THREAD_ERASED = "thread.erased"
+    THREAD_EXPIRED = "thread.expired"
     BUDGET_RAISED = "budget.raised"
     MOVED = "moved"
     STEP_STARTED = "step.started"
