@@ -1,5 +1,8 @@
+import json
 import socket
 from decimal import Decimal
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from threading import Thread
 
 import pytest
 
@@ -137,7 +140,33 @@ def test_the_ledger_settles_what_it_can_after_a_worker_dies_in_the_refund(text, 
     assert (thread.status, paid()) == (status, payments)
 
 
+class ChatServer(BaseHTTPRequestHandler):
+    def do_POST(self):
+        prompt = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["messages"][-1]["content"]
+        draft = {"text": "We have refunded $18.40.", "refund_usd": 18.4, "citations": ["help/charged-twice"]}
+        message = {
+            "role": "assistant",
+            "content": json.dumps(draft if "## Article" in prompt else {"intent": "refund"}),
+        }
+        completion = {
+            "id": "1",
+            "object": "chat.completion",
+            "created": 1,
+            "model": "small",
+            "choices": [{"index": 0, "finish_reason": "stop", "message": message}],
+            "usage": {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 15},
+        }
+        self.send_response(200)
+        self.send_header("Content-Type", "application/json")
+        self.end_headers()
+        self.wfile.write(json.dumps(completion).encode())
+
+
 def test_a_configured_model_replaces_the_stand_in(configure):
-    assert graph.model().stand_in
-    configure(model="openai:gpt-4o-mini")
-    assert (graph.model().stand_in, graph.model().name) == (False, "openai:gpt-4o-mini")
+    with HTTPServer(("127.0.0.1", 0), ChatServer) as server:
+        Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        configure(model="small", model_url=f"http://127.0.0.1:{server.server_port}/v1", model_price="1,1")
+        thread = run(flow, text=TWICE)
+        server.shutdown()
+    thread.decide("approved")
+    assert (paid(), mailed()) == (["18.40"], ["We have refunded $18.40."])

@@ -60,7 +60,9 @@ def change_tone(letter: Letter, brief: Brief) -> None:
 
 
 def leave_out(letter: Letter, brief: Brief) -> None:
-    pattern = r"\b(?:remove|drop|delete|leave out|(?:not|don.?t|never) (?:mention|say))\b(?! the (?:refund|apology))([^.;]+)"
+    pattern = (
+        r"\b(?:remove|drop|delete|leave out|(?:not|don.?t|never) (?:mention|say))\b(?! the (?:refund|apology))([^.;]+)"
+    )
     for topic in re.findall(pattern, brief.request, re.IGNORECASE):
         letter.drop({_closest(letter.sentences(), topic)}.__contains__)
 
