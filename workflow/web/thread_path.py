@@ -24,7 +24,7 @@ class Move:
 def path_of(request: HttpRequest, thread: Thread) -> dict[str, Any]:
     page = paginate(request, Event.objects.filter(chain=thread.id, kind=Kind.MOVED), ["seq"], name="path")
     edges = [event.data for event in page.rows]
-    reasons = remarks(thread, [edge["because"] for edge in edges])
+    reasons = remarks(thread, [edge["because_ref"] for edge in edges])
     newest = {} if page.next else {edge["to"]: index for index, edge in enumerate(edges)}
     here = {newest.get(node) for node in (*thread.current_nodes, END, FAIL)}
     moves = [
@@ -32,7 +32,7 @@ def path_of(request: HttpRequest, thread: Thread) -> dict[str, Any]:
             source=edge["from"] if index and edge["from"] != edges[index - 1]["to"] else "",
             to=edge["to"].lower() if edge["to"] in (END, FAIL) else edge["to"],
             label="" if edge["label"] == NEXT else edge["label"],
-            reason=reasons.get(edge["because"], ""),
+            reason=reasons.get(edge["because_ref"], ""),
             here=index in here,
         )
         for index, edge in enumerate(edges)
