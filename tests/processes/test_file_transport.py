@@ -31,7 +31,7 @@ def drain(connect, queues=("q",), on_body=lambda body: None):
         pytest.raises(TimeoutError),
     ):
         while True:
-            connection.drain_events(timeout=3600)  # returns at once, or Celery would not get to acknowledge
+            connection.drain_events(timeout=0)
     return bodies
 
 

@@ -63,3 +63,14 @@ def test_a_thread_started_while_the_broker_is_down_runs_when_it_is_back(installa
     installation.redis.start()
     installation.wait_until_settled()
     assert installation.show(thread)["status"] == "completed"
+
+
+def test_the_worker_goes_on_when_the_processes_of_its_pool_are_killed(installation, journal):
+    up = installation.up()
+    installation.start("payout", {"name": "before"}, "--wait")
+    pool = up.child("worker").children()
+    for process in pool:
+        process.kill()
+    wait_until_gone(pool)
+    installation.start("payout", {"name": "after"})
+    journal.wait_for("after", "notify")

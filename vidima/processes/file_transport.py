@@ -5,6 +5,7 @@ kombu's own file transport shows readers half-written files, and lists every que
 
 import logging
 import os
+import socket
 import time
 import uuid
 from collections import defaultdict, deque
@@ -19,7 +20,7 @@ from kombu.utils.scheduling import FairCycle
 
 logger = logging.getLogger(__name__)
 
-QUICKEST_POLL, SLOWEST_POLL = 0.002, 0.05
+POLL_SECONDS = 0.05
 
 
 class Channel(virtual.Channel):
@@ -76,22 +77,30 @@ class Channel(virtual.Channel):
 
 
 class Transport(virtual.Transport):
+    """Runs on Celery's event loop, as the Redis transport does.
+
+    The blocking loop would not do. It acknowledges finished tasks only every two seconds when its prefetch is full,
+    and its pool's processes share one lock, so that killing the one that holds it stops the rest for good.
+    """
+
     Channel = Channel
     driver_type = driver_name = "filesystem"
-
+    implements = virtual.Transport.implements.extend(asynchronous=True)
+    polling_interval = POLL_SECONDS
     cycle: FairCycle
-    _pause = SLOWEST_POLL
 
-    def drain_events(self, connection: Any, timeout: float | None = None, **options: Any) -> None:
-        """Deliver one message, or pause once: briefly after a message, then longer and longer.
+    def register_with_event_loop(self, connection: Any, loop: Any) -> None:
+        # Each turn of the loop looks for messages, and a task that finishes makes it turn. The timer is for when idle.
+        loop.on_tick.add(self._deliver_waiting)
+        loop.call_repeatedly(POLL_SECONDS, lambda: None)
+        self._ear, self._bell = socket.socketpair()
+        loop.add_reader(self._ear, self._ear.recv, 4096)
 
-        Celery acknowledges finished tasks only between calls. Waiting out its timeout here would leave a worker whose
-        prefetch is full idle for all of it.
-        """
-        try:
-            self.cycle.get(self._deliver)
-        except Empty:
-            time.sleep(self._pause)
-            self._pause = min(self._pause * 1.2, SLOWEST_POLL)
-            raise TimeoutError from None
-        self._pause = QUICKEST_POLL
+    def _deliver_waiting(self) -> None:
+        delivered = False
+        with suppress(Empty):  # also raised when the prefetch is full
+            while True:
+                self.cycle.get(self._deliver)
+                delivered = True
+        if delivered:
+            self._bell.send(b".")  # the pool hands tasks to its processes on the next turn, which must come at once
