@@ -1,5 +1,7 @@
 """Settings of the engine. Each is a `VIDIMA_*` variable, or a Django setting of the same name."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -47,3 +49,15 @@ def configure(**overrides: Any) -> Config:
     global _current
     _current = Config(**overrides)
     return _current
+
+
+@contextmanager
+def overridden(**changes: Any) -> Iterator[None]:
+    """Other settings for a while, in the whole process. For tests."""
+    global _current
+    before = config()
+    _current = before.model_copy(update=changes)
+    try:
+        yield
+    finally:
+        _current = before
