@@ -33,6 +33,7 @@ class Recorder:
         self.store, self.job, self.send = store, job, send
         self.remaining: Budget = job.remaining
         self.last_model_call: int | None = None
+        self.economies: list[str] = []  # why a later choice of model was taken; it goes on the transition
         self._made = 0
         self._seen: Counter[bytes] = Counter()
         self._counting = threading.Lock()

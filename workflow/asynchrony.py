@@ -1,0 +1,55 @@
+"""Where `async def` code meets the engine, which is synchronous, as Django's ORM is."""
+
+import asyncio
+import contextvars
+import functools
+import inspect
+import threading
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+MAX_CALLS_AT_ONCE = 100  # from one node; asyncio's own default depends on the number of cores
+
+
+def synchronous(function: Callable[..., Any]) -> Callable[..., Any]:
+    """An `async def` function as a plain one. Any other is returned as it is."""
+    if not inspect.iscoroutinefunction(function):
+        return function
+    return functools.wraps(function)(lambda *arguments: run_to_end(function(*arguments)))
+
+
+def run_to_end(work: Awaitable[T]) -> T:
+    """Returns only once the calls that `work` began have ended, so that a reply which was paid for is recorded."""
+
+    async def main() -> T:
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(MAX_CALLS_AT_ONCE))
+        return await work
+
+    return off_loop(lambda: asyncio.run(main()))
+
+
+def off_loop(work: Callable[[], T]) -> T:
+    """Do blocking work and wait for it, in another thread if an event loop runs in this one."""
+    if not _in_loop():
+        return work()
+    outcome: Future[T] = Future()
+
+    def do() -> None:
+        try:
+            outcome.set_result(work())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=contextvars.copy_context().run, args=(do,), daemon=True).start()
+    return outcome.result()
+
+
+def _in_loop() -> bool:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True
