@@ -1,4 +1,5 @@
 from django.apps import AppConfig
+from django.db.models.signals import post_migrate
 
 
 class WorkflowConfig(AppConfig):
@@ -6,3 +7,8 @@ class WorkflowConfig(AppConfig):
     label = "vidima_workflow"
     verbose_name = "Vidima workflow"
     default_auto_field = "django.db.models.BigAutoField"
+
+    def ready(self) -> None:
+        from workflow.engine.writing import install_commit_function
+
+        post_migrate.connect(install_commit_function, sender=self)

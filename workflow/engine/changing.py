@@ -1,7 +1,7 @@
 """One transaction on one thread: lock it, apply a rule, write, announce, and wake workers after the commit."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import TypeVar
 from uuid import UUID
@@ -9,8 +9,8 @@ from uuid import UUID
 from django.db import transaction
 
 from workflow.engine import clock, waking
-from workflow.engine.reading import lock_run, thread_uuid
-from workflow.engine.writing import write_chain, write_run
+from workflow.engine.reading import read_run, thread_uuid
+from workflow.engine.writing import is_one_statement, write_chain, write_run
 from workflow.models import Installation
 from workflow.rules.chain import INSTALLATION, Chain
 from workflow.rules.claiming import claimable
@@ -30,7 +30,7 @@ def change(thread_id: UUID | str, rule: Callable[[Run], T]) -> T:
 
 def change_run(thread_id: UUID, rule: Callable[[Run], T]) -> tuple[Run, T]:
     with transaction.atomic():
-        run = lock_run(thread_id)
+        run = read_run(thread_id, lock=True)
         outcome = apply(run, rule)
         if not run.journal.is_empty:
             commit(run)
@@ -46,12 +46,16 @@ def apply(run: Run, rule: Callable[[Run], T]) -> T:
 
 
 def commit(run: Run, *, is_new: bool = False) -> bool:
-    """Inside a transaction. False if the run was stale."""
-    if not write_run(run, is_new=is_new):
-        return False
-    _announce(run.journal, run.thread)
-    faults.reach(faults.Point.BEFORE_COMMIT, run)
-    transaction.on_commit(partial(after_commit, run))
+    """False, with nothing written, if the run was stale."""
+    # One statement is a transaction by itself, and BEGIN and COMMIT would triple the round trips.
+    alone = is_one_statement() and not (faults.hook or any(announced.has_listeners(e.kind) for e in run.journal.events))
+    with nullcontext() if alone else transaction.atomic(savepoint=False):
+        if not write_run(run, is_new=is_new):
+            return False
+        if not alone:
+            _announce(run.journal, run.thread)
+            faults.reach(faults.Point.BEFORE_COMMIT, run)
+        transaction.on_commit(partial(after_commit, run))
     return True
 
 

@@ -7,6 +7,7 @@ from uuid import UUID
 
 from pydantic_core import from_json
 
+from workflow.engine.tables import select
 from workflow.errors import Unverified
 from workflow.models import Blob
 from workflow.rules.chain import checked_body
@@ -19,8 +20,8 @@ def read_many(chain: UUID, digests: Iterable[str | None]) -> dict[str, bytes]:
     wanted = iter(set(filter(None, digests)))
     found: dict[str, bytes] = {}
     while some := list(islice(wanted, _DIGESTS_PER_QUERY)):
-        rows = Blob.objects.filter(chain=chain, digest__in=some).values_list("digest", "salt", "body")
-        found |= {digest: checked_body(digest, _bytes(salt), _bytes(body)) for digest, salt, body in rows}
+        for row in select(Blob, f"chain = %s AND digest IN ({', '.join(['%s'] * len(some))})", chain, *some):
+            found[row["digest"]] = checked_body(row["digest"], _bytes(row["salt"]), _bytes(row["body"]))
     return found
 
 

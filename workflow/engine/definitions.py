@@ -8,12 +8,18 @@ from workflow.definition.differences import differences
 from workflow.definition.flow import Flow
 from workflow.definition.graph import Graph
 from workflow.definition.loading import flow_with, flows
+from workflow.engine.tables import query, table
 from workflow.errors import FlowError
 from workflow.models import Definition
 
 
 def register_all() -> None:
     for flow in flows():
+        register(flow)
+
+
+def ensure_registered(flow: Flow[Any]) -> None:
+    if not query(f"SELECT 1 FROM {table(Definition).name} WHERE fingerprint = %s", flow.graph.fingerprint):
         register(flow)
 
 

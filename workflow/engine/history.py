@@ -5,13 +5,12 @@ from datetime import datetime
 from typing import Any
 from uuid import UUID
 
-from django.db.models import Q
-
 from workflow.engine import content
+from workflow.engine.tables import query, table
 from workflow.models import Event, Step, Thread
 from workflow.rules import places
 from workflow.rules.patches import Fold, StoredPatch, fold_before
-from workflow.rules.words import Kind, StepStatus
+from workflow.rules.words import Kind
 
 
 @dataclass(frozen=True)
@@ -29,13 +28,16 @@ class Move:
 
 
 def stored_patches(thread_id: UUID, input_ref: str, *, seen_from: str = places.INPUTS) -> list[StoredPatch]:
-    steps = Step.objects.filter(thread_id=thread_id, status=StepStatus.COMPLETED, output_ref__isnull=False)
+    sql = f"SELECT place, number, output_ref FROM {table(Step).name} WHERE thread_id = %s AND status = 'completed'"
     if len(slots := seen_from.split(".")) > 1:
         # Spares each item of a large map from reading all the others.
-        steps = steps.filter(~Q(place__startswith=f"{slots[0]}.") | Q(place__startswith=f"{slots[0]}.{slots[1]}."))
-    refs = [(places.INPUTS, 0, input_ref), *steps.values_list("place", "number", "output_ref")]
-    bodies = content.read_all(thread_id, (str(ref) for _, _, ref in refs))
-    return [StoredPatch(place, step, bodies[str(ref)]) for place, step, ref in refs]
+        split, own_branch = f"{slots[0]}.%", f"{slots[0]}.{slots[1]}.%"
+        steps = query(f"{sql} AND (place NOT LIKE %s OR place LIKE %s)", thread_id, split, own_branch)
+    else:
+        steps = query(sql, thread_id)
+    refs = [(places.INPUTS, 0, input_ref), *(step for step in steps if step[2])]
+    bodies = content.read_all(thread_id, (ref for _, _, ref in refs))
+    return [StoredPatch(place, step, bodies[ref]) for place, step, ref in refs]
 
 
 def state_of(thread: Thread) -> dict[str, Any]:

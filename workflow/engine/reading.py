@@ -4,15 +4,16 @@ import dataclasses
 from typing import Any, TypeVar
 from uuid import UUID
 
-from django.db.models import Exists, OuterRef, QuerySet
+from django.db import connection
+from django.db.models import QuerySet
 
 from workflow.engine.definitions import graph_with
+from workflow.engine.tables import select
 from workflow.errors import Refused
 from workflow.models import Branch, Call, Delivery, Pause, Step, Thread
 from workflow.rules.memory import Memory
 from workflow.rules.records import BranchRecord, CallRecord, DeliveryRecord, StepRecord, ThreadRecord
 from workflow.rules.run import Run
-from workflow.rules.words import CallStatus
 from workflow.signing.keys import keyring
 
 R = TypeVar("R")
@@ -38,19 +39,24 @@ def records(record: type[R], rows: QuerySet[Any]) -> list[R]:
     return [record(**row) for row in rows.values(*field_names(record))]
 
 
-def lock_run(thread_id: UUID) -> Run:
-    """Lock a thread until the transaction ends, and read it."""
-    threads = Thread.objects.select_for_update().filter(pk=thread_id)
-    paused = Exists(Pause.objects.filter(flow=OuterRef("flow")))
-    found = list(threads.values(*field_names(ThreadRecord), paused=paused))
+def read_run(thread_id: UUID, *, lock: bool) -> Run:
+    """With `lock`, the thread stays as read until the transaction ends. Without, its revision tells at the write."""
+    # SQLite locks the whole database when a transaction begins.
+    locking = " FOR NO KEY UPDATE" if lock and connection.features.has_select_for_update else ""
+    found = select(Thread, f"id = %s{locking}", thread_id)
     if not found:
         raise NoSuchThread(thread_id)
-    is_paused, thread = found[0].pop("paused"), ThreadRecord(**found[0])
-    branches = records(BranchRecord, Branch.objects.filter(thread_id=thread_id))
-    for branch in branches:
-        branch.memory = Memory.model_validate(branch.memory)
-    by_path = {branch.path: branch for branch in branches}
-    return Run(graph_with(thread.definition_id), thread, by_path, StoredArchive(thread_id), keyring, paused=is_paused)
+    thread = ThreadRecord(**found[0])
+    branches = {
+        row["path"]: BranchRecord(**{**row, "memory": Memory.model_validate(row["memory"])})
+        for row in select(Branch, "thread_id = %s", thread_id)
+    }
+    graph = graph_with(thread.definition_id)
+    return Run(graph, thread, branches, StoredArchive(thread_id), keyring, paused=is_paused(thread.flow))
+
+
+def is_paused(flow: str) -> bool:
+    return bool(select(Pause, "flow = %s", flow))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,13 +64,14 @@ class StoredArchive:
     thread_id: UUID
 
     def step(self, number: int) -> StepRecord:
-        return records(StepRecord, Step.objects.filter(thread_id=self.thread_id, number=number))[0]
+        return StepRecord(**select(Step, "thread_id = %s AND number = %s", self.thread_id, number)[0])
 
     def call(self, number: int) -> CallRecord:
-        return records(CallRecord, Call.objects.filter(thread_id=self.thread_id, number=number))[0]
+        return CallRecord(**select(Call, "thread_id = %s AND number = %s", self.thread_id, number)[0])
 
     def open_calls(self) -> list[CallRecord]:
-        return records(CallRecord, Call.objects.filter(thread_id=self.thread_id, status=CallStatus.RUNNING))
+        return [CallRecord(**row) for row in select(Call, "thread_id = %s AND status = 'running'", self.thread_id)]
 
     def deliveries(self, wait: str) -> list[DeliveryRecord]:
-        return records(DeliveryRecord, Delivery.objects.filter(thread_id=self.thread_id, wait=wait).order_by("seq"))
+        rows = select(Delivery, "thread_id = %s AND wait = %s ORDER BY seq", self.thread_id, wait)
+        return [DeliveryRecord(**row) for row in rows]

@@ -1,16 +1,18 @@
 from collections.abc import Mapping
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 from uuid import UUID, uuid4
 
-from django.db import IntegrityError, transaction
+from django.db import IntegrityError, connection, transaction
 
 from workflow.definition.encoding import encode_inputs
 from workflow.definition.flow import Flow
 from workflow.engine import clock
 from workflow.engine.changing import apply, commit
-from workflow.engine.definitions import register
-from workflow.engine.reading import StoredArchive
-from workflow.models import Pause, Thread
+from workflow.engine.definitions import ensure_registered
+from workflow.engine.reading import StoredArchive, is_paused
+from workflow.engine.tables import select
+from workflow.models import Thread
 from workflow.rules import control
 from workflow.rules.actors import Actor
 from workflow.rules.patches import pack
@@ -35,10 +37,9 @@ def start_thread(
 ) -> Started:
     """Joins the caller's transaction, if there is one. Raises `InvalidInput` for values that do not fit."""
     inputs = encode_inputs(flow.fields, values)
-    with_key = Thread.objects.filter(flow=flow.name, key_digest=key_digest(key)).values_list("id", flat=True)
-    if key is not None and (first := with_key.first()):
+    if first := _thread_with(flow.name, key):
         return Started(first, is_new=False)
-    register(flow)
+    ensure_registered(flow)
     now = clock.now()
     thread = ThreadRecord(
         id=uuid4(),
@@ -54,15 +55,19 @@ def start_thread(
         status_since=now,
         updated_at=now,
     )
-    paused = Pause.objects.filter(flow=flow.name).exists()
-    run = Run(flow.graph, thread, {}, StoredArchive(thread.id), keyring, paused=paused)
+    run = Run(flow.graph, thread, {}, StoredArchive(thread.id), keyring, paused=is_paused(flow.name))
     apply(run, lambda run: control.start(run, pack(inputs), flow.budget, by=by))
     try:
-        with transaction.atomic():
+        with transaction.atomic() if connection.in_atomic_block else nullcontext():
             commit(run, is_new=True)
     except IntegrityError:
         # Another start with this key committed between the look above and the insert.
-        if key is None or not (first := with_key.first()):
+        if not (first := _thread_with(flow.name, key)):
             raise
         return Started(first, is_new=False)
     return Started(thread.id, is_new=True)
+
+
+def _thread_with(flow: str, key: str | None) -> UUID | None:
+    found = [] if key is None else select(Thread, "flow = %s AND key_digest = %s", flow, key_digest(key))
+    return found[0]["id"] if found else None

@@ -8,21 +8,20 @@ from contextlib import contextmanager
 from typing import TypeVar
 from uuid import UUID
 
-from django.db import InterfaceError, OperationalError, connection, transaction
+from django.db import InterfaceError, OperationalError, connection
 
 from workflow.engine import content
 from workflow.engine.changing import apply, change_run, commit
 from workflow.engine.heartbeat import beating
 from workflow.engine.history import stored_patches
-from workflow.engine.reading import records
+from workflow.engine.reading import read_run, records
 from workflow.engine.timeouts import time_limit
-from workflow.errors import Fatal, TakenAway
+from workflow.errors import TakenAway
 from workflow.models import Call, Event, Step
 from workflow.rules.jobs import Job
 from workflow.rules.patches import StoredPatch
 from workflow.rules.records import CallRecord, EventRecord
 from workflow.rules.run import Run
-from workflow.rules.spending import Crowded
 from workflow.signing.keys import Keyring, keyring
 
 T = TypeVar("T")
@@ -75,22 +74,21 @@ class DatabaseStore:
     def _change(self, rule: Callable[[Run], T]) -> T:
         # Put back only after a commit: a rule that raises leaves its run half changed.
         run, self._run = self._run, None
+        if not self._input_ref:
+            run = read_run(self.thread_id, lock=False)
+            self._input_ref = run.thread.input_ref
+        # A thread with one branch has one worker, so what that worker remembers is nearly always still true.
         if run is not None and len(run.branches) == 1:
             try:
                 outcome = apply(run, rule)
-            except (Fatal, Crowded, TakenAway):
-                pass  # perhaps from stale knowledge, so ask again under the lock
+            except (Exception, TakenAway):
+                pass  # perhaps from stale knowledge; if not, it is raised again under the lock
             else:
-                if not run.journal.is_empty and self._commit_unless_stale(run):
+                if not run.journal.is_empty and commit(run):
                     self._run = run
                     return outcome
         self._run, outcome = change_run(self.thread_id, rule)
-        self._input_ref = self._run.thread.input_ref
         return outcome
-
-    def _commit_unless_stale(self, run: Run) -> bool:
-        with transaction.atomic():
-            return commit(run)
 
     def _persistently(self, work: Callable[[], T]) -> T:
         """A result in hand is worth more than a quick failure, so wait for the database to come back."""

@@ -1,82 +1,138 @@
-"""The one module that writes a thread's changes. Plain SQL, since the ORM would cost more than the commit."""
+"""The one module that writes a thread's changes.
 
-import json
-from collections.abc import Iterable
+Round trips decide how fast a thread moves, so on PostgreSQL a whole commit is one call of a stored function. Its plans
+are cached by the server, which works through PgBouncer too. SQLite has no round trips, and takes a statement a table.
+"""
+
+from collections.abc import Collection
 from functools import cache
 from typing import Any
 
-from django.db import connection, models
+from django.db import DEFAULT_DB_ALIAS, connection, connections, models
+from pydantic_core import to_json
 
+from workflow.engine.tables import quoted, table
 from workflow.models import Blob, Branch, Call, Delivery, Event, Step, Thread, Unsealed
 from workflow.rules.chain import Chain
-from workflow.rules.memory import Memory
 from workflow.rules.run import Run
 
+CHANGING = (Branch, Step, Call, Delivery)
 APPEND_ONLY = (Blob, Event, Unsealed)
+
+Records = dict[type[models.Model], Collection[Any]]
+
+
+def is_one_statement() -> bool:
+    return connection.vendor == "postgresql"
 
 
 def write_run(run: Run, *, is_new: bool = False) -> bool:
-    """Write a run's journal, inside a transaction. False, with nothing written, if the thread changed meanwhile."""
-    thread, journal = run.thread, run.journal
-    thread.revision += 1
-    with connection.cursor() as cursor:
-        if is_new:
-            cursor.execute(_insert(Thread), _values(Thread, thread))
-        else:
-            expected = [Thread._meta.pk.get_db_prep_save(thread.id, connection), thread.revision - 1]
-            cursor.execute(_update_thread(), [*_values(Thread, thread)[1:], *expected])
-            if not cursor.rowcount:
-                return False
-    if journal.dropped:
-        Branch.objects.filter(thread_id=thread.id, path__in=journal.dropped).delete()
-    _put(Branch, journal.branches.values())
-    _put(Step, journal.steps.values())
-    _put(Call, journal.calls.values())
-    _put(Delivery, journal.deliveries.values())
-    write_chain(journal)
-    return True
+    """Write a run's journal. False, with nothing written, if the thread has changed since the run was read."""
+    journal = run.journal
+    run.thread.revision += 1
+    records: Records = {
+        Branch: journal.branches.values(),
+        Step: journal.steps.values(),
+        Call: journal.calls.values(),
+        Delivery: journal.deliveries.values(),
+        **_chain_records(journal),
+    }
+    return (_write_at_once if is_one_statement() else _write_in_turn)(run, records, is_new)
 
 
 def write_chain(chain: Chain) -> None:
-    _put(Blob, chain.blobs)
-    _put(Event, chain.events)
-    _put(Unsealed, chain.events[-1:])
+    _insert(_chain_records(chain))
 
 
-def _put(model: type[models.Model], records: Iterable[Any]) -> None:
+def _chain_records(chain: Chain) -> Records:
+    return {Blob: chain.blobs, Event: chain.events, Unsealed: chain.events[-1:]}
+
+
+def _write_at_once(run: Run, records: Records, is_new: bool) -> bool:
+    def as_json(model: type[models.Model], some: Collection[Any]) -> str | None:
+        return to_json(list(map(table(model).row, some)), bytes_mode="hex").decode() if some else None
+
+    tables = [as_json(model, records[model]) for model in (*CHANGING, *APPEND_ONLY)]
+    arguments = [is_new, as_json(Thread, [run.thread]), list(run.journal.dropped) or None, *tables]
     with connection.cursor() as cursor:
-        for record in records:
-            cursor.execute(_insert(model) if model in APPEND_ONLY else _upsert(model), _values(model, record))
+        cursor.execute(f"SELECT vidima_commit({', '.join(['%s'] * len(arguments))})", arguments)
+        return bool(cursor.fetchone()[0])
+
+
+def install_commit_function(*, using: str = DEFAULT_DB_ALIAS, **_: object) -> None:
+    """After every migration, so that the function always has the tables' present columns."""
+    database, thread = connections[using], table(Thread)
+    if database.vendor != "postgresql" or thread.name not in database.introspection.table_names():
+        return
+
+    def rows(model: type[models.Model]) -> str:
+        binary = [field for field in table(model).fields if isinstance(field, models.BinaryField)]
+        types = (f'"{f.column}" {"text" if f in binary else f.db_type(database)}' for f in table(model).fields)
+        values = (f"decode(\"{f.column}\", 'hex')" if f in binary else f'"{f.column}"' for f in table(model).fields)
+        return f"SELECT {', '.join(values)} FROM json_to_recordset({model.__name__}_rows) AS given({', '.join(types)})"
+
+    inserts = "".join(
+        f"IF {model.__name__}_rows IS NOT NULL THEN {_insert_sql(model, rows(model))}; END IF;\n"
+        for model in (*CHANGING, *APPEND_ONLY)
+    )
+    with database.cursor() as cursor:
+        cursor.execute(f"""
+            CREATE OR REPLACE FUNCTION vidima_commit(
+                is_new boolean, thread_rows json, dropped text[],
+                {", ".join(f"{model.__name__}_rows json" for model in (*CHANGING, *APPEND_ONLY))}
+            ) RETURNS boolean LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET enable_seqscan = off AS $$
+            DECLARE latest record;
+            BEGIN
+                {rows(Thread)} INTO latest;
+                IF is_new THEN
+                    INSERT INTO {thread.name} ({quoted(thread.columns)}) VALUES ({quoted(thread.columns, "latest.")});
+                ELSE
+                    UPDATE {thread.name} SET ({quoted(thread.changeable)}) = ({quoted(thread.changeable, "latest.")})
+                    WHERE id = latest.id AND revision = latest.revision - 1;
+                    IF NOT FOUND THEN RETURN false; END IF;
+                END IF;
+                IF dropped IS NOT NULL THEN
+                    DELETE FROM {table(Branch).name} WHERE thread_id = latest.id AND path = ANY(dropped);
+                END IF;
+                {inserts}
+                RETURN true;
+            END $$""")
+
+
+def _write_in_turn(run: Run, records: Records, is_new: bool) -> bool:
+    thread = run.thread
+    if is_new:
+        _insert({Thread: [thread]})
+    else:
+        columns, values = table(Thread).changeable, _values(Thread, thread)
+        with connection.cursor() as cursor:
+            cursor.execute(
+                f"UPDATE {table(Thread).name} SET ({quoted(columns)}) = ({', '.join(['%s'] * len(columns))}) "
+                "WHERE id = %s AND revision = %s",
+                [*(values[column] for column in columns), values["id"], thread.revision - 1],
+            )
+            if not cursor.rowcount:
+                return False
+    if run.journal.dropped:
+        Branch.objects.filter(thread_id=thread.id, path__in=run.journal.dropped).delete()
+    _insert(records)
+    return True
+
+
+def _insert(records: Records) -> None:
+    with connection.cursor() as cursor:
+        for model, some in records.items():
+            sql = _insert_sql(model, f"VALUES ({', '.join(['%s'] * len(table(model).fields))})")
+            for record in some:
+                cursor.execute(sql, list(_values(model, record).values()))
+
+
+def _values(model: type[models.Model], record: Any) -> dict[str, Any]:
+    database = connections[DEFAULT_DB_ALIAS]
+    return {f.column: f.get_db_prep_save(getattr(record, f.attname), database) for f in table(model).fields}
 
 
 @cache
-def _columns(model: type[models.Model]) -> list[Any]:
-    return sorted(model._meta.concrete_fields, key=lambda field: not field.primary_key)
-
-
-def _values(model: type[models.Model], record: Any) -> list[Any]:
-    values = ((field, getattr(record, field.attname)) for field in _columns(model))
-    return [field.get_db_prep_save(_plain(value), connection) for field, value in values]
-
-
-def _plain(value: Any) -> Any:
-    return json.loads(value.model_dump_json(exclude_defaults=True)) if isinstance(value, Memory) else value
-
-
-@cache
-def _insert(model: type[models.Model]) -> str:
-    names = [f'"{field.column}"' for field in _columns(model)]
-    return f"INSERT INTO {model._meta.db_table} ({', '.join(names)}) VALUES ({', '.join(['%s'] * len(names))})"
-
-
-@cache
-def _upsert(model: type[models.Model]) -> str:
-    key = ", ".join(f'"{field.column}"' for field in model._meta.pk_fields)
-    changes = ", ".join(f'"{field.column}" = excluded."{field.column}"' for field in _columns(model))
-    return f"{_insert(model)} ON CONFLICT ({key}) DO UPDATE SET {changes}"
-
-
-@cache
-def _update_thread() -> str:
-    changes = ", ".join(f'"{field.column}" = %s' for field in _columns(Thread)[1:])
-    return f"UPDATE {Thread._meta.db_table} SET {changes} WHERE id = %s AND revision = %s"
+def _insert_sql(model: type[models.Model], source: str) -> str:
+    into = table(model)
+    return f"INSERT INTO {into.name} ({quoted(into.columns)}) {source} {into.on_conflict_update * (model in CHANGING)}"

@@ -2,8 +2,16 @@ import json
 from typing import Any
 
 from django.db import models
+from pydantic import BaseModel
+from pydantic_core import to_json
 
 DIGEST_LENGTH = 64
+
+
+def json_text(value: Any) -> str | None:
+    if isinstance(value, BaseModel):
+        return value.model_dump_json(exclude_defaults=True)
+    return None if value is None else to_json(value).decode()
 
 
 class JSONText(models.Field):
@@ -13,7 +21,7 @@ class JSONText(models.Field):
         return "TextField"
 
     def get_prep_value(self, value: Any) -> str | None:
-        return None if value is None else json.dumps(value, separators=(",", ":"))
+        return json_text(value)
 
     def from_db_value(self, value: str | None, *_: object) -> Any:
         return self.to_python(value)

@@ -9,7 +9,7 @@ from uuid import UUID
 from workflow.errors import Unverified
 from workflow.rules.actors import Actor
 from workflow.rules.records import BlobRecord, EventRecord
-from workflow.signing.canonical import digest_of, sha256, timestamp
+from workflow.signing.canonical import canonical_metadata, sha256, timestamp
 from workflow.signing.envelopes import Statement
 
 INSTALLATION = UUID(int=0)
@@ -26,19 +26,8 @@ class Head(Protocol):
 def event_hash(
     *, chain: UUID, seq: int, kind: str, at: datetime, actor: str, actor_name: str, data: Any, previous: str
 ) -> str:
-    return digest_of(
-        {
-            "format": EVENT_FORMAT,
-            "chain": str(chain),
-            "seq": seq,
-            "kind": kind,
-            "at": timestamp(at),
-            "actor": actor,
-            "actor_name": actor_name,
-            "data": data,
-            "previous": previous,
-        }
-    )
+    link = {"format": EVENT_FORMAT, "chain": str(chain), "seq": seq, "previous": previous, "at": timestamp(at)}
+    return sha256(canonical_metadata({**link, "kind": kind, "actor": actor, "actor_name": actor_name, "data": data}))
 
 
 def new_blob(chain: UUID, body: bytes) -> BlobRecord:

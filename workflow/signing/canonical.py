@@ -1,14 +1,30 @@
 """The one spelling of a value that is hashed or signed: RFC 8785, with times as UTC text."""
 
 import hashlib
+import json
 from datetime import UTC, datetime
 from typing import Any
 
 import rfc8785
 
 
+def _refuse_float(text: str) -> None:
+    raise ValueError(f"{text} is a float, and hashed metadata holds decimal text instead")
+
+
+_METADATA_ENCODER = json.JSONEncoder(sort_keys=True, separators=(",", ":"), ensure_ascii=False, allow_nan=False)
+_FLOAT_REFUSER = json.JSONDecoder(parse_float=_refuse_float)
+
+
 def canonical(value: Any) -> bytes:
     return rfc8785.dumps(value)
+
+
+def canonical_metadata(value: Any) -> bytes:
+    """The same bytes, many times sooner, for what events hold: no floats, and keys that are Vidima's own words."""
+    text = _METADATA_ENCODER.encode(value)
+    _FLOAT_REFUSER.decode(text)
+    return text.encode()
 
 
 def sha256(data: bytes) -> str:
