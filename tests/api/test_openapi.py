@@ -1,0 +1,72 @@
+import subprocess
+import sys
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.api.callers import Caller
+from tests.api.test_access import WHO_MAY
+from workflow.web.roles import ROLES
+
+CHECKS = [
+    "not_a_server_error",
+    "status_code_conformance",
+    "content_type_conformance",
+    "response_headers_conformance",
+    "response_schema_conformance",
+    "negative_data_rejection",
+    "unsupported_method",
+    "ignored_auth",
+]
+# Made-up ids alone would never get past a 404.
+SETTINGS = """
+[dictionaries.threads]
+values = {threads}
+[dictionaries.requests]
+values = {requests}
+[dictionaries.digests]
+values = {digests}
+[dictionaries.flows]
+values = ["refunds"]
+[parameters]
+"path.thread_id" = {{ dictionary = "threads", probability = 0.8 }}
+"path.request_id" = {{ dictionary = "requests", probability = 0.8 }}
+"path.name" = {{ dictionary = "flows", probability = 0.5 }}
+"body.flow" = {{ dictionary = "flows", probability = 0.8 }}
+"body.manifest_digest" = {{ dictionary = "digests", probability = 0.8 }}
+"""
+
+
+def test_schemathesis_finds_no_server_error_and_no_breach_of_the_schema(
+    live_server, person, refunds, configure, tmp_path
+):
+    configure(api_calls_per_minute=1_000_000)
+    requests = [refunds.waiting() for _ in range(4)]
+    (tmp_path / "schemathesis.toml").write_text(
+        SETTINGS.format(
+            threads=[str(request.thread_id) for request in requests[:2]],
+            requests=[str(request.id) for request in requests[2:]],
+            digests=[request.manifest_digest for request in requests[2:]],
+        )
+    )
+    command = [
+        *(sys.executable, "-m", "schemathesis.cli", "run", f"{live_server.url}/api/v1/openapi.json"),
+        *("--header", f"Authorization: Bearer {Caller(person('ada', *ROLES)).secret}"),
+        *("--checks", ",".join(CHECKS), "--phases", "coverage,fuzzing", "--max-examples", "10", "--seed", "1"),
+    ]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=600)
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert f"Tested: {len(WHO_MAY)}" in result.stdout
+
+
+@pytest.mark.browser
+def test_the_reference_page_shows_every_operation_and_loads_nothing_from_elsewhere(live_server, page):
+    loaded = []
+    page.on("response", lambda response: loaded.append((response.url.startswith(live_server.url), response.ok)))
+    page.goto(f"{live_server.url}/api/v1/docs")
+    for name in WHO_MAY:
+        expect(page.locator(f"#{name}")).to_be_visible()
+    expect(page.locator("#start_thread")).to_contain_text("Idempotency-Key")
+    page.locator("#start_thread").get_by_role("link", name="Summary").first.click()
+    expect(page.locator(":target")).to_contain_text("branch_path")
+    assert set(loaded) == {(True, True)}

@@ -1,0 +1,155 @@
+import sys
+from datetime import timedelta
+from functools import partial
+
+import pytest
+from django.db import connection, transaction
+from django.test.utils import CaptureQueriesContext
+from standardwebhooks.webhooks import WebhookVerificationError
+
+from tests.harness import ADA, in_parallel
+from tests.servers import wait_until
+from tests.web.refunds import Refunds, moved_on
+from tests.webhooks.receiver import Receiver
+from vidima.models import Attempt, Message
+from vidima.webhooks import actions, courier, outbox
+from vidima.webhooks.courier import Courier, deliver_due
+from workflow.engine import clock
+from workflow.engine.controls import cancel_thread
+
+EVERYTHING = list(outbox.TYPES.values())
+
+
+@pytest.fixture
+def webhook(transactional_db, receiver):
+    return actions.add_webhook(url=f"{receiver.url}/hooks?a=1", events=EVERYTHING, by=ADA)
+
+
+def test_messages_verify_with_the_standards_library_and_hold_no_content(webhook, receiver, refunds):
+    thread_id = refunds.waiting("my card is 4242").thread_id
+    cancel_thread(thread_id, by=ADA, reason="a private reason")
+    deliver_due(webhook.id)
+    waiting, cancelled = (post.verified(webhook.secret) for post in receiver.posts)
+    assert (waiting["type"], cancelled["type"]) == ("thread.waiting_for_human_review", "thread.cancelled")
+    assert waiting["data"].pop("seq") < cancelled["data"]["seq"]
+    assert waiting["data"] == {
+        "thread_id": str(thread_id),
+        "flow": "refunds",
+        "version": 1,
+        "status": "waiting_for_human_review",
+        "cause": "gate",
+        "current_nodes": ["sign_off"],
+    }
+    assert "private" not in str(cancelled)
+    assert receiver.posts[0].path == "/hooks?a=1"
+    with pytest.raises(WebhookVerificationError):
+        receiver.posts[0]._replace(body=receiver.posts[1].body).verified(webhook.secret)
+
+
+def test_a_webhook_hears_only_of_its_flow_and_events(receiver, refunds):
+    actions.add_webhook(url=receiver.url, events=["thread.completed"], flow="refunds", by=ADA)
+    refunds.waiting()
+    moved_on(Refunds("other").start(amount_usd=0))
+    moved_on(completed := refunds.start(amount_usd=0))
+    assert list(Message.objects.values_list("type", "thread_id")) == [("thread.completed", completed)]
+
+
+def test_a_change_that_is_rolled_back_sends_nothing(webhook, refunds):
+    thread_id = refunds.start()
+    with transaction.atomic():
+        cancel_thread(thread_id, by=ADA, reason="no")
+        assert Message.objects.exists()
+        transaction.set_rollback(True)
+    assert not Message.objects.exists()
+
+
+def test_a_thread_pays_one_query_however_many_webhooks_listen(webhook, refunds):
+    actions.add_webhook(url=webhook.url, events=EVERYTHING, by=ADA)
+    with CaptureQueriesContext(connection) as queries:
+        moved_on(refunds.start(amount_usd=0))
+    assert sum("vidima_webhook" in query["sql"] or "vidima_message" in query["sql"] for query in queries) == 1
+    assert Message.objects.count() == 2
+
+
+def test_a_failure_is_tried_again_under_the_same_id_until_the_tries_run_out(webhook, receiver, refunds):
+    receiver.status = 500
+    refunds.waiting()
+    for tries, pause in enumerate([*courier.PAUSES, timedelta(days=9)], start=1):
+        deliver_due(webhook.id)
+        deliver_due(webhook.id)  # too soon
+        assert len(receiver.posts) == tries
+        clock.shift += pause
+    assert Message.objects.values_list("standing", "due_at").get() == ("failed", None)
+
+    receiver.status = 200
+    actions.send_again(Message.objects.all())
+    deliver_due(webhook.id)
+    assert Message.objects.get().standing == "delivered"
+    assert [attempt.outcome for attempt in Attempt.objects.all()] == ["HTTP 500"] * 11 + ["HTTP 200"]
+    assert len({post.headers["webhook-id"] for post in receiver.posts}) == 1
+
+
+def test_several_sweepers_send_each_message_once(webhook, receiver):
+    for _ in range(10):
+        outbox.add_test_message(webhook)
+    assert in_parallel(*[partial(deliver_due, webhook.id)] * 4) == [None] * 4
+    sent = [post.headers["webhook-id"] for post in receiver.posts]
+    assert sorted(sent) == sorted(Message.objects.values_list("public_id", flat=True))
+
+
+def test_a_message_whose_sweeper_died_goes_out_after_the_lease(webhook, receiver, monkeypatch):
+    outbox.add_test_message(webhook)
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(courier, "post", lambda *_: sys.exit())
+        deliver_due(webhook.id)
+    clock.shift += courier.LEASE
+    deliver_due(webhook.id)
+    assert len(receiver.posts) == 1
+
+
+def test_a_receiver_that_hangs_holds_up_no_other(webhook, receiver):
+    receiver.answering.clear()
+    outbox.add_test_message(webhook)
+    sender = Courier()
+    sender.dispatch()
+    wait_until(lambda: receiver.posts, "the first receiver to be called")
+    with Receiver() as other:
+        outbox.add_test_message(actions.add_webhook(url=other.url, events=EVERYTHING, by=ADA))
+        sender.dispatch()
+        wait_until(Attempt.objects.exists, "the second receiver's answer")
+    assert Attempt.objects.get().message.webhook.url == other.url
+    receiver.answering.set()
+    for thread in sender._rounds.values():
+        thread.join()
+
+
+def test_a_paused_webhook_keeps_its_messages(webhook, receiver, refunds):
+    change = partial(actions.change_webhook, webhook, url=webhook.url, events=EVERYTHING, flow="", by=ADA)
+    change(paused=True)
+    refunds.waiting()
+    deliver_due(webhook.id)
+    assert receiver.posts == []
+    change(paused=False)
+    deliver_due(webhook.id)
+    assert len(receiver.posts) == 1
+
+
+def test_an_old_secret_works_for_a_day_beside_the_new(webhook, receiver):
+    new = actions.rekey_webhook(webhook, by=ADA)
+    for _ in range(2):
+        outbox.add_test_message(webhook)
+        deliver_due(webhook.id)
+        clock.shift += actions.CHANGEOVER
+    during, after = receiver.posts
+    assert during.verified(webhook.secret) and during.verified(new) and after.verified(new)
+    with pytest.raises(WebhookVerificationError):
+        after.verified(webhook.secret)
+
+
+def test_the_log_is_pruned_by_age(webhook):
+    outbox.add_test_message(webhook)
+    deliver_due(webhook.id)
+    clock.shift += outbox.KEPT_FOR
+    outbox.add_test_message(webhook)
+    outbox.prune()
+    assert (Message.objects.get().standing, Attempt.objects.count()) == ("pending", 0)

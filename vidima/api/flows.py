@@ -1,0 +1,83 @@
+"""The flows that can be started."""
+
+from typing import Any
+
+from django.http import HttpRequest
+from ninja import Router
+from pydantic import BaseModel, Field, create_model
+
+from vidima.api.access import Bearer
+from vidima.api.paging import Page
+from vidima.api.problems import Problem
+from vidima.api.shapes import Body
+from workflow.definition.flow import Flow as Code
+from workflow.definition.graph import START, NodeKind
+from workflow.definition.loading import newest_flows
+from workflow.models import Pause
+from workflow.web.roles import THREAD_READERS
+
+router = Router(tags=["Flows"], auth=Bearer(*THREAD_READERS))
+
+
+class Node(BaseModel):
+    name: str
+    kind: NodeKind
+    leads_to: list[str]
+    takes_values: bool = Field(description="Whether it is a wait that a value can be sent to.")
+    allow_api: bool = Field(description="Whether it is a gate that a token may decide.")
+
+
+class Flow(BaseModel):
+    name: str
+    version: int
+    fingerprint: str
+    paused: bool
+    input_schema: dict[str, Any] = Field(description="The JSON Schema of `input`, for starting a thread.")
+    nodes: list[Node]
+
+
+@router.get("/flows", response=Page[Flow], summary="List flows")
+def list_flows(request: HttpRequest) -> object:
+    """The newest version of each, all on one page."""
+    return {"items": [_described(flow) for flow in newest_flows().values()], "next": None}
+
+
+@router.get("/flows/{name}", response=Flow, summary="Read a flow")
+def get_flow(request: HttpRequest, name: str) -> object:
+    if (flow := newest_flows().get(name)) is None:
+        raise Problem(404, f"There is no flow called {name!r}.")
+    return _described(flow)
+
+
+def _described(flow: Code[Any]) -> Flow:
+    nodes = [
+        Node(
+            name=node.name,
+            kind=node.kind,
+            leads_to=list(dict.fromkeys(target for _, target in node.ways_out())),
+            takes_values=node.kind == NodeKind.WAIT and bool(node.writes),
+            allow_api=bool(node.gate and node.gate.allow_api),
+        )
+        for node in flow.graph.nodes.values()
+        if node.name != START
+    ]
+    return Flow(
+        name=flow.name,
+        version=flow.version,
+        fingerprint=flow.graph.fingerprint,
+        paused=Pause.objects.filter(flow=flow.name).exists(),
+        input_schema=_input_schema(flow),
+        nodes=nodes,
+    )
+
+
+def _input_schema(flow: Code[Any]) -> dict[str, Any]:
+    # By alias, since an input may have a name that pydantic keeps for itself, such as `schema`.
+    fields: dict[str, Any] = {
+        f"input_{field.name}": (
+            field.annotation,
+            Field(field.default if field.has_default else ..., alias=field.name, description=field.help or None),
+        )
+        for field in (flow.fields[name] for name in flow.graph.inputs)
+    }
+    return create_model(flow.name, __base__=Body, __doc__="", **fields).model_json_schema()

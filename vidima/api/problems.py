@@ -1,0 +1,99 @@
+"""Every error of the API is a problem document (RFC 9457)."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from http import HTTPStatus
+
+from django.core.exceptions import RequestDataTooBig, SuspiciousOperation
+from django.db import InterfaceError, OperationalError
+from django.http import HttpRequest, HttpResponse
+from ninja.errors import AuthenticationError, HttpError, ValidationError
+from pydantic import BaseModel, Field
+
+from review.decisions import NotAllowed
+from workflow.engine.reading import NoSuchThread
+from workflow.errors import FlowError, InvalidInput, Refused, Unverified
+
+MEDIA_TYPE = "application/problem+json"
+MAX_ERRORS = 20
+
+logger = logging.getLogger("vidima.api")
+
+
+class FieldError(BaseModel):
+    field: str = Field(description="Its path, such as `input.amount`.")
+    message: str
+
+
+class ProblemDocument(BaseModel):
+    type: str
+    title: str
+    status: int
+    detail: str = Field(description="What went wrong, in words fit to show to a person.")
+    errors: list[FieldError] = Field(description="The values at fault, if any.")
+
+
+class Problem(Exception):
+    def __init__(
+        self, status: int, detail: str, *, errors: Sequence[FieldError] = (), headers: Mapping[str, str] | None = None
+    ) -> None:
+        super().__init__(detail)
+        self.status, self.errors, self.headers = status, list(errors), dict(headers or {})
+
+    def response(self) -> HttpResponse:
+        title = HTTPStatus(self.status).phrase
+        document = ProblemDocument(
+            type="about:blank", title=title, status=self.status, detail=str(self), errors=self.errors
+        )
+        return HttpResponse(document.model_dump_json(), MEDIA_TYPE, status=self.status, headers=self.headers)
+
+
+def invalid(problems: Mapping[str, str]) -> Problem:
+    errors = [FieldError(field=field, message=message) for field, message in list(problems.items())[:MAX_ERRORS]]
+    return Problem(422, "; ".join(f"{error.field}: {error.message}" for error in errors), errors=errors)
+
+
+def answer(request: HttpRequest, error: object) -> HttpResponse:
+    if (problem := _from_the_request(error) or _from_the_engine(error)) is None:
+        logger.error("%s %s failed.", request.method, request.path, exc_info=True)
+        problem = Problem(500, "Something went wrong here. The server's log has the cause.")
+    return problem.response()
+
+
+def _from_the_request(error: object) -> Problem | None:
+    match error:
+        case Problem():
+            return error
+        case AuthenticationError():
+            return Problem(401, "Send a token, as `Authorization: Bearer ...`.", headers={"WWW-Authenticate": "Bearer"})
+        case ValidationError():
+            return invalid({_path(found["loc"]): found["msg"] for found in error.errors})
+        case HttpError():  # ninja's own, for a body that it could not parse
+            return Problem(error.status_code, f"The body is not JSON: {error.__cause__}.")
+        case RequestDataTooBig():
+            return Problem(413, "The body is larger than this site's DATA_UPLOAD_MAX_MEMORY_SIZE.")
+        case SuspiciousOperation():
+            return Problem(400, str(error))
+    return None
+
+
+def _from_the_engine(error: object) -> Problem | None:
+    match error:
+        case InvalidInput():
+            return invalid({f"input.{name}": problem for name, problem in error.problems.items()})
+        case NoSuchThread():
+            return Problem(404, str(error))
+        case NotAllowed():
+            return Problem(403, str(error))
+        case Refused() | FlowError():
+            return Problem(409, str(error))
+        case Unverified():
+            return Problem(409, f"This thread's record cannot be trusted: {error}.")
+        case OperationalError() | InterfaceError():
+            return Problem(503, "The database does not answer.", headers={"Retry-After": "5"})
+    return None
+
+
+def _path(location: Sequence[str | int]) -> str:
+    # ninja starts with where the value came from and, for a body, the name of the view's parameter.
+    return ".".join(map(str, location[2 if location[0] == "body" else 1 :])) or "body"

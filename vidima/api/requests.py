@@ -1,0 +1,147 @@
+"""What waits for a reviewer, and deciding it where the gate lets a program do so."""
+
+from typing import Any, Literal
+from uuid import UUID
+
+from django.http import HttpRequest
+from ninja import Query, Router
+from pydantic import BaseModel, Field
+
+from review.access import named_by_a_gate
+from review.comments import with_comments
+from review.decisions import decide
+from review.dossier import dossier_of
+from review.models import OPEN
+from review.models import Request as Row
+from vidima.api.access import Bearer, caller_of
+from vidima.api.paging import PAGE_SIZE, Limit, Name, Page, cut, in_order
+from vidima.api.problems import Problem
+from vidima.api.shapes import Body, Time
+from workflow.rules.manifest import Manifest
+from workflow.rules.remarks import MAX_REMARK_LENGTH
+from workflow.signing.canonical import timestamp
+from workflow.web.roles import REVIEWER
+
+router = Router(tags=["Requests"], auth=Bearer(REVIEWER, also=named_by_a_gate))
+
+
+class Request(BaseModel):
+    """One opening of a gate."""
+
+    id: UUID
+    thread_id: UUID
+    flow: str
+    gate: str
+    role: str
+    status: str = Field(description="`open`, `withdrawn`, or the outcome that closed it.")
+    allow_api: bool = Field(description="Whether a token may decide it.")
+    manifest_digest: str
+    opened_at: Time
+    closed_at: Time | None
+
+
+class Decision(BaseModel):
+    outcome: str
+    final: bool = Field(description="Under a quorum, approvals before the last are not.")
+    by: str
+    authenticated: str = Field(description="`token` for a decision made through the API.")
+    comment: str
+    decided_at: Time
+
+
+class Dossier(Request):
+    manifest: Manifest
+    subject: Any = Field(description="What is up for approval, as it was frozen when the gate opened.")
+    evidence: dict[str, Any]
+    inputs: dict[str, Any]
+    fault: str | None = Field(description="Why the content cannot be shown, if it was erased or altered.")
+    decisions: list[Decision]
+
+
+class Answer(Body):
+    outcome: Literal["approved", "rejected", "changes"]
+    manifest_digest: str = Field(description="That of the request as you read it. Any other is refused.")
+    comment: str = Field(
+        "", max_length=MAX_REMARK_LENGTH, description="Needed to reject, to ask for changes, or to overrule policy."
+    )
+
+
+class RequestFilter(BaseModel):
+    status: Literal["open", "closed", "all"] = "open"
+    flow: Name | None = None
+    thread_id: UUID | None = None
+    after: UUID | None = Field(None, description="The id of the last request of the page before.")
+    limit: Limit = PAGE_SIZE
+
+
+@router.get("/requests", response=Page[Request], summary="List requests")
+def list_requests(request: HttpRequest, query: Query[RequestFilter]) -> object:
+    """Those for the caller's roles, oldest first."""
+    own = Row.objects.filter(role__in=caller_of(request).roles).prefetch_related("thread__definition")
+    rows = own.filter(**query.model_dump(include={"flow", "thread_id"}, exclude_none=True))
+    rows = {"open": rows.filter(status=OPEN), "closed": rows.exclude(status=OPEN), "all": rows}[query.status]
+    found, following = cut(request, in_order(rows, "opened_at", after=query.after, newest_first=False), query.limit)
+    return {"items": [_outline(row) for row in found], "next": following}
+
+
+@router.get("/requests/{uuid:request_id}", response=Dossier, summary="Read a request")
+def get_request(request: HttpRequest, request_id: UUID) -> object:
+    """Everything that a decision on it covers."""
+    return _in_full(_own(request, request_id))
+
+
+@router.post("/requests/{uuid:request_id}/decisions", response=Dossier, summary="Decide a request")
+def decide_request(request: HttpRequest, request_id: UUID, body: Answer) -> object:
+    """Refused with 403 unless the gate has `allow_api=True`. The signed decision says that a token made it."""
+    row = _own(request, request_id)
+    if not _allows_api(row):
+        raise Problem(403, f"{row.gate} is decided by people, on the review page. Its gate lacks allow_api=True.")
+    decide(row, by=caller_of(request).user, authenticated="token", **body.model_dump())
+    return _in_full(row)
+
+
+def _own(request: HttpRequest, request_id: UUID) -> Row:
+    row = Row.objects.select_related("thread__definition").filter(id=request_id).first()
+    if row is None:
+        raise Problem(404, f"There is no request {request_id}.")
+    if row.role not in caller_of(request).roles:
+        raise Problem(403, f"This request is for the role {row.role}.")
+    return row
+
+
+def _allows_api(row: Row) -> bool:
+    return row.thread.definition.graph.gate(row.manifest.gate).allow_api
+
+
+def _outline(row: Row) -> dict[str, Any]:
+    plain = ("id", "thread_id", "flow", "gate", "role", "status", "manifest_digest")
+    return {
+        **{name: getattr(row, name) for name in plain},
+        "allow_api": _allows_api(row),
+        "opened_at": timestamp(row.opened_at),
+        "closed_at": row.closed_at and timestamp(row.closed_at),
+    }
+
+
+def _in_full(row: Row) -> dict[str, Any]:
+    dossier = dossier_of(row)
+    decisions = [
+        Decision(
+            outcome=decision.outcome,
+            final=decision.final,
+            by=decision.actor_name or decision.actor,
+            authenticated=decision.authenticated,
+            comment=comment,
+            decided_at=timestamp(decision.decided_at),
+        )
+        for decision, comment in with_comments(row.thread, row.decisions.all())
+    ]
+    return {
+        **_outline(row),
+        "manifest": row.manifest,
+        "subject": dossier.subject and dossier.subject.value,
+        "evidence": {shown.field: shown.value for shown in dossier.evidence},
+        "inputs": dict(dossier.inputs),
+        "fault": dossier.fault or None,
+        "decisions": decisions,
+    }

@@ -1,0 +1,126 @@
+"""Starting, reading and steering threads."""
+
+from typing import Annotated, Any
+from uuid import UUID
+
+from django.http import HttpRequest, HttpResponse
+from django.urls import reverse
+from ninja import Header, Query, Router
+from ninja.responses import Status as WithStatus
+from pydantic import BaseModel, Field
+
+from vidima.api.access import Bearer, caller_of
+from vidima.api.paging import PAGE_SIZE, Limit, Name, Page, cut, in_order
+from vidima.api.problems import invalid
+from vidima.api.shapes import Body, Details, Step, Summary
+from vidima.api.starting import start_once
+from workflow.engine import controls, summaries
+from workflow.engine.sending import send_value
+from workflow.errors import InvalidInput
+from workflow.models import Thread
+from workflow.rules.remarks import MAX_REMARK_LENGTH
+from workflow.rules.words import Status
+from workflow.web.roles import OPERATOR, THREAD_READERS
+
+router = Router(tags=["Threads"])
+operators, readers = Bearer(OPERATOR), Bearer(*THREAD_READERS)
+
+
+class Once(BaseModel):
+    key: str | None = Field(
+        None,
+        alias="Idempotency-Key",
+        min_length=1,
+        max_length=255,
+        description="Any text that names this act, so that it can be sent again safely.",
+    )
+
+
+class Start(Body):
+    flow: str = Field(description="Its newest version is started.")
+    input: dict[str, Any] = Field({}, description="A value for each input; `GET /flows` has their schema.")
+
+
+class Why(Body):
+    reason: str = Field("Asked for through the API.", pattern=r"\S", max_length=MAX_REMARK_LENGTH)
+
+
+class Value(Body):
+    value: Any = Field(description="One item of the type that the wait's field holds.")
+
+
+class Sent(BaseModel):
+    is_new: bool = Field(description="False if this key had already brought a value, so that this one was left.")
+    thread: Summary
+
+
+class ThreadFilter(BaseModel):
+    flow: Name | None = None
+    status: Status | None = None
+    after: UUID | None = Field(None, description="The id of the last thread of the page before.")
+    limit: Limit = PAGE_SIZE
+
+
+class StepFilter(BaseModel):
+    after: Annotated[int, Field(ge=0, lt=2**31, description="The number of the last step of the page before.")] = 0
+    limit: Limit = PAGE_SIZE
+
+
+@router.post("/threads", auth=operators, response={201: Summary, 200: Summary}, summary="Start a thread")
+def start_thread(request: HttpRequest, response: HttpResponse, body: Start, once: Header[Once]) -> object:
+    """A repeat with the same `Idempotency-Key` gets the first thread, with 200. With a different body it gets 409."""
+    started = start_once(body.flow, body.input, by=caller_of(request).actor, key=once.key)
+    response["Location"] = reverse("vidima_api:get_thread", args=[started.id])
+    return WithStatus(201 if started.is_new else 200, _summary(started.id))
+
+
+@router.get("/threads", auth=readers, response=Page[Summary], summary="List threads")
+def list_threads(request: HttpRequest, query: Query[ThreadFilter]) -> object:
+    """Newest first."""
+    matching = Thread.objects.filter(**query.model_dump(include={"flow", "status"}, exclude_none=True))
+    ordered = in_order(matching, "created_at", after=query.after, newest_first=True)
+    threads, following = cut(request, ordered, query.limit)
+    return {"items": summaries.summaries_of(threads), "next": following}
+
+
+@router.get("/threads/{uuid:thread_id}", auth=readers, response=Details, summary="Read a thread")
+def get_thread(request: HttpRequest, thread_id: UUID) -> object:
+    """Its summary, with its state and steps."""
+    return summaries.details(summaries.get_thread(thread_id))
+
+
+@router.get("/threads/{uuid:thread_id}/steps", auth=readers, response=Page[Step], summary="List a thread's steps")
+def list_steps(request: HttpRequest, thread_id: UUID, query: Query[StepFilter]) -> object:
+    """Oldest first."""
+    thread = summaries.get_thread(thread_id)
+    ordered = thread.steps.filter(number__gt=query.after).order_by("number")
+    steps, following = cut(request, ordered, query.limit, cursor="number")
+    return {"items": summaries.step_summaries(thread, steps), "next": following}
+
+
+@router.post("/threads/{uuid:thread_id}/cancel", auth=operators, response=Summary, summary="Cancel a thread")
+def cancel_thread(request: HttpRequest, thread_id: UUID, body: Why | None = None) -> object:
+    """An effect that is under way is waited for, so the thread may still be running in the answer."""
+    controls.cancel_thread(thread_id, by=caller_of(request).actor, reason=(body or Why()).reason)
+    return _summary(thread_id)
+
+
+@router.post("/threads/{uuid:thread_id}/retry", auth=operators, response=Summary, summary="Retry a failed thread")
+def retry_thread(request: HttpRequest, thread_id: UUID, body: Why | None = None) -> object:
+    """It goes on from the step that failed."""
+    controls.retry_thread(thread_id, by=caller_of(request).actor, reason=(body or Why()).reason)
+    return _summary(thread_id)
+
+
+@router.post("/threads/{uuid:thread_id}/waits/{wait}", auth=operators, response=Sent, summary="Send a value to a wait")
+def send_to_wait(request: HttpRequest, thread_id: UUID, wait: str, body: Value, once: Header[Once]) -> object:
+    """A value that comes before the thread waits is kept for it."""
+    try:
+        is_new = send_value(thread_id, wait, body.value, by=caller_of(request).actor, key=once.key)
+    except InvalidInput as error:
+        raise invalid({"value": "; ".join(error.problems.values())}) from None
+    return {"is_new": is_new, "thread": _summary(thread_id)}
+
+
+def _summary(thread_id: UUID) -> dict[str, Any]:
+    return summaries.summary(summaries.get_thread(thread_id))

@@ -1,0 +1,63 @@
+"""Making, revoking and recognising tokens."""
+
+import secrets
+from datetime import timedelta
+from typing import Any, NamedTuple
+
+from vidima.models import Token
+from workflow.engine import clock
+from workflow.engine.changing import installation_chain
+from workflow.errors import Refused
+from workflow.rules.actors import Actor
+from workflow.signing.canonical import sha256, timestamp
+
+PREFIX = "vidima_"  # so that a secret scanner can tell a leaked one
+TOKEN_MADE, TOKEN_REVOKED = "token.made", "token.revoked"
+MAX_LABEL_LENGTH = 100
+USE_NOTED_EVERY = timedelta(minutes=1)
+
+
+class NewToken(NamedTuple):
+    token: Token
+    secret: str
+
+
+def make_token(user: Any, *, by: Actor, label: str = "", lifetime: timedelta | None = None) -> NewToken:
+    if not user.is_active:
+        raise Refused(f"The account {user.get_username()} is closed.")
+    if len(label) > MAX_LABEL_LENGTH or not label.isprintable():
+        raise Refused(f"A token's label is one line of at most {MAX_LABEL_LENGTH} characters.")
+    secret = PREFIX + secrets.token_hex(32)
+    with installation_chain() as chain:
+        token = Token.objects.create(
+            user=user,
+            label=label,
+            digest=sha256(secret.encode()),  # 256 random bits need no slow hash
+            last_four=secret[-4:],
+            created_at=chain.now,
+            expires_at=None if lifetime is None else chain.now + lifetime,
+        )
+        expires_at = token.expires_at and timestamp(token.expires_at)
+        chain.append(TOKEN_MADE, by, {"token": str(token.id), "account": Actor.of(user).id, "expires_at": expires_at})
+    return NewToken(token, secret)
+
+
+def revoke_token(token: Token, *, by: Actor) -> None:
+    with installation_chain() as chain:
+        if not Token.objects.filter(id=token.id, revoked_at=None).update(revoked_at=chain.now):
+            raise Refused("This token is already revoked.")
+        chain.append(TOKEN_REVOKED, by, {"token": str(token.id), "account": Actor.of(token.user).id})
+
+
+def recognise(secret: str) -> Token:
+    token, now = Token.objects.select_related("user").filter(digest=sha256(secret.encode())).first(), clock.now()
+    if token is None:
+        raise Refused("This token is not known here.")
+    if (standing := token.standing(now)) != "active":
+        raise Refused(f"This token is {standing}.")
+    if not token.user.is_active:
+        raise Refused("This token's account is closed.")
+    # Now and then, so that a program that only reads does not queue for the write lock.
+    if token.last_used_at is None or now - token.last_used_at > USE_NOTED_EVERY:
+        Token.objects.filter(id=token.id).update(last_used_at=now)
+    return token

@@ -1,0 +1,19 @@
+from django.apps import AppConfig
+
+
+class VidimaConfig(AppConfig):
+    name = "vidima"
+    label = "vidima"
+    verbose_name = "Vidima"
+    default_auto_field = "django.db.models.BigAutoField"
+
+    def ready(self) -> None:
+        from vidima.webhooks import courier, outbox
+        from workflow.engine.chores import add_chore
+        from workflow.web import navigation
+
+        outbox.listen()
+        add_chore(courier.Courier().dispatch, every_seconds=0.5)
+        add_chore(outbox.prune, every_seconds=600)
+        navigation.add(navigation.Entry("Webhooks", "vidima:webhooks", "bolt", order=80))
+        navigation.add(navigation.Entry("API tokens", "vidima:tokens", "tool", order=90))

@@ -1,0 +1,39 @@
+import uuid
+from datetime import datetime
+
+from django.conf import settings
+from django.db import models
+
+from workflow.models import Thread
+from workflow.models.fields import DIGEST_LENGTH
+
+
+class Token(models.Model):
+    """Lets a program act as an account, with whatever roles the account has at that moment."""
+
+    id = models.UUIDField(primary_key=True, default=uuid.uuid4)
+    user = models.ForeignKey(settings.AUTH_USER_MODEL, models.CASCADE, related_name="vidima_tokens")
+    label = models.CharField(max_length=100, blank=True)
+    digest = models.CharField(max_length=DIGEST_LENGTH, unique=True)  # the secret itself is kept nowhere
+    last_four = models.CharField(max_length=4)
+    created_at = models.DateTimeField()
+    expires_at = models.DateTimeField(null=True)
+    revoked_at = models.DateTimeField(null=True)
+    last_used_at = models.DateTimeField(null=True)
+
+    def standing(self, now: datetime) -> str:
+        if self.revoked_at:
+            return "revoked"
+        return "expired" if self.expires_at and self.expires_at <= now else "active"
+
+
+class StartKey(models.Model):
+    """An `Idempotency-Key` that has started a thread. Each account has keys of its own."""
+
+    thread = models.OneToOneField(Thread, models.CASCADE, primary_key=True, related_name="+")
+    actor = models.TextField()
+    key_digest = models.CharField(max_length=DIGEST_LENGTH)
+    body_digest = models.CharField(max_length=DIGEST_LENGTH)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["actor", "key_digest"], name="vidima_one_start_per_key")]

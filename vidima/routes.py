@@ -1,0 +1,11 @@
+"""Every page and the API, less signing in. A host site includes this module, under any prefix."""
+
+from django.urls import include, path
+
+urlpatterns = [
+    path("", include("workflow.web.urls")),
+    path("", include("vidima.pages")),
+    path("review/", include("review.urls")),
+    path("audit/", include("audit.urls")),
+    path("api/v1/", include("vidima.api.urls")),
+]

@@ -1,0 +1,1 @@
+"""Telling other systems that a thread waits or has ended, by Standard Webhooks."""

@@ -1,0 +1,59 @@
+"""What admins do to webhooks. Each change goes on the installation's chain."""
+
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import Any
+
+from django.db.models import F, QuerySet
+
+from vidima.models import Message, Webhook
+from vidima.webhooks.posting import parse
+from vidima.webhooks.signatures import new_secret
+from workflow.engine import clock
+from workflow.engine.changing import installation_chain
+from workflow.rules.actors import Actor
+
+ADDED, CHANGED, REKEYED, DELETED = "webhook.added", "webhook.changed", "webhook.rekeyed", "webhook.deleted"
+CHANGEOVER = timedelta(hours=24)
+
+
+def add_webhook(*, url: str, events: Sequence[str], flow: str = "", paused: bool = False, by: Actor) -> Webhook:
+    with installation_chain() as chain:
+        webhook = Webhook.objects.create(
+            url=url, events=list(events), flow=flow, paused=paused, secret=new_secret(), created_at=chain.now
+        )
+        chain.append(ADDED, by, _on_record(webhook))
+    return webhook
+
+
+def change_webhook(webhook: Webhook, *, url: str, events: Sequence[str], flow: str, paused: bool, by: Actor) -> None:
+    webhook.url, webhook.events, webhook.flow, webhook.paused = url, list(events), flow, paused
+    with installation_chain() as chain:
+        if Webhook.objects.filter(id=webhook.id).update(url=url, events=webhook.events, flow=flow, paused=paused):
+            chain.append(CHANGED, by, _on_record(webhook))
+
+
+def rekey_webhook(webhook: Webhook, *, by: Actor) -> str:
+    """Returns the new secret. For a while messages are signed with both, so the receiver can change over."""
+    secret = new_secret()
+    with installation_chain() as chain:
+        row = Webhook.objects.filter(id=webhook.id)
+        if row.update(old_secret=F("secret"), old_secret_until=chain.now + CHANGEOVER, secret=secret):
+            chain.append(REKEYED, by, _on_record(webhook))
+    return secret
+
+
+def delete_webhook(webhook: Webhook, *, by: Actor) -> None:
+    with installation_chain() as chain:
+        if Webhook.objects.filter(id=webhook.id).delete()[0]:
+            chain.append(DELETED, by, _on_record(webhook))
+
+
+def send_again(messages: QuerySet[Message]) -> int:
+    return messages.update(standing=Message.Standing.PENDING, tries=0, due_at=clock.now())
+
+
+def _on_record(webhook: Webhook) -> dict[str, Any]:
+    # The host alone: many services put a secret in the path.
+    shown = {"host": parse(webhook.url).netloc, "events": webhook.events, "flow": webhook.flow}
+    return {"webhook": str(webhook.id), **shown, "paused": webhook.paused}
