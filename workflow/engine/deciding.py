@@ -25,6 +25,7 @@ def decide_gate(
     manifest_digest: str,
     authenticated: str,
     comment: str = "",
+    comment_salt: bytes | None = None,
     edit: object = None,
     claims: Mapping[str, Any] | None = None,
 ) -> EventRecord:
@@ -40,6 +41,7 @@ def decide_gate(
         outcome=Outcome(outcome),
         manifest_digest=manifest_digest,
         comment=comment,
+        comment_salt=comment_salt,
         claims=claims or {},
     )
 

@@ -4,18 +4,20 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from workflow.errors import Refused
+from workflow.errors import Refused, Unverified
 from workflow.rules import approvals
 from workflow.rules.actors import Actor
 from workflow.rules.gates import close_gate, request_of
 from workflow.rules.memory import Vote
 from workflow.rules.movement import move
 from workflow.rules.patches import Change, Verb, pack
-from workflow.rules.records import BranchRecord, EventRecord
+from workflow.rules.records import BlobRecord, BranchRecord, EventRecord
 from workflow.rules.remarks import checked_remark
 from workflow.rules.run import Run
 from workflow.rules.words import Kind, Outcome, Phase
+from workflow.signing.canonical import sha256
 from workflow.signing.envelopes import sign
+from workflow.signing.passkeys import PASSKEY, check_statement
 
 DID = {
     Outcome.APPROVED: "approved",
@@ -36,6 +38,7 @@ class Ballot:
     outcome: Outcome
     manifest_digest: str
     comment: str = ""
+    comment_salt: bytes | None = None  # chosen beforehand where a passkey has signed the comment's digest
     edit: Any = None  # with EDITED: the new subject, as its stored JSON value
     claims: Mapping[str, Any] = field(default_factory=dict)  # further facts to sign
 
@@ -46,7 +49,7 @@ def decide(run: Run, opened: int, ballot: Ballot) -> EventRecord:
     request, gate, journal = request_of(branch), run.graph.gate(branch.node), run.journal
     by, outcome, comment = ballot.by, ballot.outcome, check_ballot(run, branch, ballot)
 
-    comment_ref = journal.keep(comment) if comment else None
+    comment_ref = _keep_comment(run, comment, ballot.comment_salt) if comment else None
     patch = _patch(run, branch, ballot)
     patch_ref = journal.keep(pack([patch])) if patch else None
     statement = journal.statement(
@@ -60,6 +63,10 @@ def decide(run: Run, opened: int, ballot: Ballot) -> EventRecord:
         patch_ref=patch_ref,
         **ballot.claims,
     )
+    try:
+        check_statement(statement)
+    except Unverified as fault:
+        raise Refused(f"Nothing was recorded: {fault}.") from None
     is_final = outcome != Outcome.APPROVED or len(request.votes) + 1 >= request.quorum
     data = {"opened": opened, "gate": branch.node, "outcome": outcome, "comment_ref": comment_ref}
     kind = Kind.GATE_DECIDED if is_final else Kind.GATE_VOTED
@@ -101,7 +108,7 @@ def check_ballot(run: Run, branch: BranchRecord, ballot: Ballot) -> str:
     if not offered:
         raise Refused(f"{branch.node} does not take that answer.")
     if outcome == Outcome.APPROVED:
-        if gate.passkey and ballot.authenticated != "passkey":
+        if gate.passkey and ballot.authenticated != PASSKEY:
             raise Refused(f"Approving at {branch.node} takes a passkey.")
         if why := why_barred(run, branch, ballot.by):
             raise Refused(f"You {why}, so someone else must approve.")
@@ -122,6 +129,14 @@ def why_barred(run: Run, branch: BranchRecord, actor: Actor) -> str | None:
         if vote.actor == actor.id:
             return f"approved this at {gate}"
     return request.barred.get(actor.id)
+
+
+def _keep_comment(run: Run, comment: str, salt: bytes | None) -> str:
+    if salt is None:
+        return run.journal.keep(comment)
+    body = comment.encode()
+    run.journal.blobs.append(BlobRecord(chain=run.thread.id, digest=sha256(salt + body), salt=salt, body=body))
+    return run.journal.blobs[-1].digest
 
 
 def _patch(run: Run, branch: BranchRecord, ballot: Ballot) -> Change | None:

@@ -8,7 +8,7 @@ from pydantic_core import to_json
 
 from workflow.definition.flow import Flow
 from workflow.definition.nodes import Gate
-from workflow.definition.values import PolicyResult
+from workflow.definition.values import PolicyResult, Risk
 from workflow.errors import Fatal, StateError
 from workflow.rules.jobs import Shown, Terms
 from workflow.rules.manifest import Origin, RiskFigures
@@ -72,10 +72,9 @@ def _risk(gate: Gate[Any], state: Any) -> RiskFigures | None:
     """None where the function fails or gives nonsense, which leaves the request to a person."""
     if gate.risk:
         with contextlib.suppress(Exception):
-            risk = gate.risk(state)
-            p_error = Decimal(str(float(risk.p_error)))
-            if 0 <= p_error <= 1 and risk.harm_usd >= 0 and risk.review_usd > 0:
-                return RiskFigures(
-                    p_error=f"{p_error:f}", harm_usd=f"{risk.harm_usd:f}", review_usd=f"{risk.review_usd:f}"
-                )
+            given = gate.risk(state)
+            # Made afresh, which checks the figures of whatever the function gave.
+            risk = Risk(p_error=float(given.p_error), harm_usd=given.harm_usd, review_usd=given.review_usd)
+            p_error = Decimal(str(risk.p_error))
+            return RiskFigures(p_error=f"{p_error:f}", harm_usd=f"{risk.harm_usd:f}", review_usd=f"{risk.review_usd:f}")
     return None

@@ -20,6 +20,7 @@ from workflow.rules.words import Kind, Outcome
 from workflow.running.store import Store
 from workflow.signing.canonical import digest_of
 from workflow.signing.envelopes import Statement, verified_statement
+from workflow.signing.passkeys import check_statement
 
 KINDS = (Kind.GATE_OPENED, Kind.GATE_VOTED, Kind.GATE_DECIDED, Kind.STEP_STARTED)
 
@@ -91,6 +92,8 @@ def _approvals(
             raise Unverified(f"what was signed at {manifest.gate} is not an approval of this subject")
         if statement["actor"] == POLICY.id and not graph.gate(manifest.gate).auto_approve_low_risk:
             raise Unverified(f"{manifest.gate} needs a person's approval")
+        if check_statement(statement) is None and graph.gate(manifest.gate).passkey:
+            raise Unverified(f"an approval at {manifest.gate} was not signed with a passkey")
         statements.append(statement)
     if len({statement["actor"] for statement in statements}) < manifest.quorum:
         raise Unverified(f"{manifest.gate} has fewer than the {manifest.quorum} approvals that it needs")
