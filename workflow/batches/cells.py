@@ -1,7 +1,7 @@
 """From the text of a column's cells to values of its input's type."""
 
 import json
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime
 from decimal import Decimal
@@ -9,7 +9,7 @@ from enum import Enum
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
-from workflow.batches.spellings import COMMA, POINT, date_readings, number_readings
+from workflow.batches.spellings import DATES, NUMBERS, POINT, Spelling
 
 
 class BadCell(ValueError):
@@ -35,7 +35,7 @@ def plain_types(annotation: Any) -> list[Any]:
 
 
 def cell_reader(
-    annotation: Any, column: Iterable[str], conventions: Conventions, *, decimal_comma_likely: bool
+    annotation: Any, column: Sequence[str], conventions: Conventions, *, decimal_comma_likely: bool
 ) -> Callable[[str], object]:
     """How to read a filled cell of `column`. Validation comes later; this only undoes spelling."""
     kinds = [kind for kind in plain_types(annotation) if kind is not NoneType]
@@ -43,47 +43,35 @@ def cell_reader(
         return str
     kind = kinds[0]
     if kind in (int, float, Decimal):
-        spelling = _Spelling(number_readings, "a number", f"--decimal {POINT} or --decimal {COMMA}")
-        spelling.settle(column, conventions.decimal, usual=None if decimal_comma_likely else _point_if_plain)
-        return lambda text: _as_number(spelling.read(text), kinds)
+        # 1.000 is in doubt only where something hints at a decimal comma.
+        presumed = None if decimal_comma_likely or any("," in text for text in column) else POINT
+        read_number = _one_way(NUMBERS, column, named=conventions.decimal, presumed=presumed)
+        return lambda text: _as_number(read_number(text), kinds)
     if kind in (date, datetime):
-        spelling = _Spelling(date_readings, "a whole date", "--dates day-first or --dates month-first")
-        spelling.settle(column, conventions.dates)
-        return spelling.read
+        return _one_way(DATES, column, named=conventions.dates)
     if choices := _choices(kind):
         return lambda text: choices.get(text, choices.get(text.strip().casefold(), text))
     return _as_structure
 
 
-class _Spelling:
-    """A column keeps to one convention: the one the user named, or the one that any of its cells requires."""
+def _one_way(
+    spelling: Spelling, column: Sequence[str], *, named: str | None, presumed: str | None = None
+) -> Callable[[str], Any]:
+    """A column keeps to one convention: the one that the user named, or the one that any of its cells requires."""
+    readings = {text: spelling.readings(text.strip()) for text in set(column)}
+    required = {convention for ways in readings.values() if len(ways) == 1 for convention in ways} or {presumed}
+    chosen = named or (required.pop() if len(required) == 1 else None)
 
-    def __init__(self, readings: Callable[[str], Mapping[str, Any]], noun: str, remedy: str) -> None:
-        self._readings, self._noun, self._remedy = readings, noun, remedy
-
-    def settle(
-        self, column: Iterable[str], named: str | None, usual: Callable[[str], str | None] | None = None
-    ) -> None:
-        self._known = {text: self._readings(text.strip()) for text in column}
-        required = {next(iter(readings)) for readings in self._known.values() if len(readings) == 1}
-        self._convention = named or (next(iter(required)) if len(required) == 1 else None)
-        self._usual = None if required else usual
-
-    def read(self, text: str) -> Any:
-        readings = self._known[text]
-        if convention := self._convention or (self._usual and self._usual(text)):
-            readings = {name: value for name, value in readings.items() if name == convention}
-        values = list(dict.fromkeys(readings.values()))
+    def read(text: str) -> Any:
+        values = list(dict.fromkeys(value for way, value in readings[text].items() if chosen in (None, way)))
         if not values:
-            raise BadCell(f"{text[:70]!r} is not {self._noun}" + (f" ({convention})." if self._known[text] else "."))
+            raise BadCell(f"{text[:70]!r} is not {spelling.noun}" + (f" ({chosen})." if readings[text] else "."))
         if len(values) > 1:
             first, second = (str(value).removesuffix(" 00:00:00") for value in values)
-            raise BadCell(f"{text!r} could mean {first} or {second}. Say which with {self._remedy}.")
+            raise BadCell(f"{text!r} could mean {first} or {second}. Say which with {spelling.remedy}.")
         return values[0]
 
-
-def _point_if_plain(text: str) -> str | None:
-    return None if "," in text else POINT
+    return read
 
 
 def _as_number(number: Decimal, kinds: list[Any]) -> object:

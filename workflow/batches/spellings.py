@@ -1,9 +1,11 @@
 """The ways to read a number or a date that people spell differently from place to place."""
 
 import re
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import datetime
 from decimal import Decimal
+from typing import NamedTuple
 
 from dateutil import parser
 
@@ -64,3 +66,13 @@ def _known_offset(name: str | None, offset: int | None) -> int | None:
     if name and offset is None:
         raise ValueError(f"{name} may stand for several time zones")
     return offset
+
+
+class Spelling(NamedTuple):
+    readings: Callable[[str], Mapping[str, object]]
+    noun: str
+    remedy: str
+
+
+NUMBERS = Spelling(number_readings, "a number", f"--decimal {POINT} or --decimal {COMMA}")
+DATES = Spelling(date_readings, "a whole date", f"--dates {DAY_FIRST} or --dates {MONTH_FIRST}")
