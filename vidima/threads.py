@@ -6,14 +6,23 @@ from typing import Any
 
 from workflow.definition.flow import Flow
 from workflow.definition.loading import add_flow, flow_named
+from workflow.definition.values import Budget
 from workflow.errors import Refused
 from workflow.rules.actors import PROGRAM, Actor
 
 
-def start(flow: Flow[Any] | str, values: Mapping[str, object], *, key: str | None = None, by: str | None = None) -> str:
+def start(
+    flow: Flow[Any] | str,
+    values: Mapping[str, object],
+    *,
+    key: str | None = None,
+    by: str | None = None,
+    budget: Budget | None = None,
+) -> str:
     """Start a thread and return its id. The same flow and key return the first thread's id. `by` is a username.
 
-    Inside a transaction, the thread runs once that commits, and never if it rolls back.
+    `budget` takes the place of the flow's. Inside a transaction, the thread runs once that commits, and never if it
+    rolls back.
     """
     _set_up_django()
     from workflow.engine.starting import start_thread
@@ -21,7 +30,7 @@ def start(flow: Flow[Any] | str, values: Mapping[str, object], *, key: str | Non
     if isinstance(flow, Flow):
         add_flow(flow)
     chosen = flow_named(flow) if isinstance(flow, str) else flow
-    return str(start_thread(chosen, values, by=_actor(by), key=key).id)
+    return str(start_thread(chosen, values, by=_actor(by), key=key, budget=budget).id)
 
 
 def send(thread_id: str, wait: str, value: object, *, key: str | None = None) -> None:

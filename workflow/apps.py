@@ -9,6 +9,8 @@ class WorkflowConfig(AppConfig):
     default_auto_field = "django.db.models.BigAutoField"
 
     def ready(self) -> None:
+        from workflow import tracing
         from workflow.engine.writing import install_commit_function
 
         post_migrate.connect(install_commit_function, sender=self)
+        tracing.set_up()

@@ -21,11 +21,13 @@ class Sample:
     values: Mapping[str, object]
     outcome: Outcome | None = None  # the answer to its first request; without one it is left for the visitor
     comment: str = ""
+    budget: vidima.Budget | None = None
 
 
 def play(flow: str, samples: Sequence[Sample], accounts: Mapping[str, str]) -> None:
     threads = [
-        vidima.start(flow, sample.values, key=f"sample:{sample.key}", by=accounts["operator"]) for sample in samples
+        vidima.start(flow, sample.values, key=f"sample:{sample.key}", by=accounts["operator"], budget=sample.budget)
+        for sample in samples
     ]
     _wait_for(threads)
     reviewer = User.objects.get(username=accounts["reviewer"])

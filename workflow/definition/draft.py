@@ -124,6 +124,6 @@ class Draft:
                 limits[f"{option}_seconds"] = self.seconds(name, option, given[option])
         return Limits(**limits)
 
-    def graph(self) -> Graph:
+    def graph(self, daily_nanos: int | None) -> Graph:
         fields = {name: FieldSpec(rule=each.rule, type=describe(each.annotation)) for name, each in self.fields.items()}
-        return Graph(name=self.name, version=self.version, fields=fields, nodes=self.specs)
+        return Graph(name=self.name, version=self.version, fields=fields, nodes=self.specs, daily_nanos=daily_nanos)

@@ -1,7 +1,8 @@
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from datetime import datetime, timedelta
+from decimal import Decimal
 from functools import cached_property
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, Unpack, overload
@@ -14,6 +15,7 @@ from workflow.definition.options import EffectOptions, IdempotentOptions, RetryO
 from workflow.definition.state import State, fields_of
 from workflow.definition.values import Approved, Budget, Choice, Risk
 from workflow.errors import FlowError
+from workflow.money import dollars, to_nanos
 
 if TYPE_CHECKING:
     from workflow.running.context import Context
@@ -21,8 +23,8 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 S = TypeVar("S", bound=State)
 
-Declare = Callable[[Callable[[S, "Context"], Patch]], Node]
-DeclareGuarded = Callable[[Callable[[S, "Context", Approved[T]], Patch]], Node]
+Declare = Callable[[Callable[[S, "Context"], Patch | Awaitable[Patch]]], Node]
+DeclareGuarded = Callable[[Callable[[S, "Context", Approved[T]], Patch | Awaitable[Patch]]], Node]
 
 
 class Flow(Generic[S]):
@@ -35,12 +37,14 @@ class Flow(Generic[S]):
         *,
         version: int = 1,
         budget: Budget | None = None,
+        daily_usd: Decimal | str | None = None,
         facts: Sequence[Field[Any]] = (),
     ) -> None:
         if not (isinstance(state, type) and issubclass(state, State)):
             raise FlowError(f"Flow {name}: its state must be a subclass of vidima.State.")
         self.name, self.state, self.version = name, state, version
         self.budget = budget or Budget()
+        self.daily_usd = None if daily_usd is None else dollars(daily_usd)
         self.fields = fields_of(state)
         self._draft = Draft(name, version, self.fields)
         self.facts = self._draft.field_names("`facts`", facts)
@@ -54,7 +58,7 @@ class Flow(Generic[S]):
         """The flow as data, checked. Nothing can be added to the flow afterwards."""
         from workflow.definition.checks import check  # networkx is slow to import
 
-        graph = self._draft.graph()
+        graph = self._draft.graph(None if self.daily_usd is None else to_nanos(self.daily_usd))
         check(graph)
         self._draft.is_closed = True
         return graph

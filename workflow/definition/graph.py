@@ -107,11 +107,13 @@ class Graph(Spec):
     version: int
     fields: dict[str, FieldSpec]
     nodes: dict[str, NodeSpec]  # START is one of them; END and FAIL are not
+    daily_nanos: int | None = None  # like the limits, it may be tuned without a new version
 
     @cached_property
     def structure(self) -> dict[str, Any]:
         """Defaults are left out, so that an option added in a later release changes no fingerprint."""
-        return self.model_dump(mode="json", exclude={"nodes": {"__all__": {"limits"}}}, exclude_defaults=True)
+        tunable: dict[str, Any] = {"nodes": {"__all__": {"limits"}}, "daily_nanos": True}
+        return self.model_dump(mode="json", exclude=tunable, exclude_defaults=True)
 
     @cached_property
     def fingerprint(self) -> str:

@@ -8,6 +8,7 @@ from datetime import datetime
 from functools import cache
 from typing import Any, Generic, TypeVar
 
+from workflow.asynchrony import synchronous
 from workflow.definition import graph
 from workflow.definition.fields import Field, Patch
 from workflow.definition.values import Choice, Risk
@@ -31,8 +32,8 @@ class Node:
         self, name: str, body: Callable[..., Any] | None = None, probe: Callable[..., Patch | None] | None = None
     ) -> None:
         self.name = name
-        self.body = body
-        self.probe = probe
+        self.body = synchronous(body) if body else None
+        self.probe: Callable[..., Patch | None] | None = synchronous(probe) if probe else None
         # Taken now: by the time the node runs, a deploy may have replaced the file.
         self.source_digest = source_digest(body) if body else ""
 

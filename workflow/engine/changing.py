@@ -9,13 +9,14 @@ from uuid import UUID
 from django.db import transaction
 
 from workflow.engine import clock, waking
+from workflow.engine.days import add_to_days
 from workflow.engine.reading import read_run, thread_uuid
 from workflow.engine.writing import is_one_statement, write_chain, write_run
 from workflow.models import Installation
 from workflow.rules.chain import INSTALLATION, Chain
 from workflow.rules.claiming import claimable
 from workflow.rules.records import ThreadRecord
-from workflow.rules.run import Run
+from workflow.rules.run import Journal, Run
 from workflow.rules.status import conclude
 from workflow.running import faults
 from workflow.signals import announced
@@ -47,16 +48,22 @@ def apply(run: Run, rule: Callable[[Run], T]) -> T:
 
 def commit(run: Run, *, is_new: bool = False) -> bool:
     """False, with nothing written, if the run was stale."""
-    # One statement is a transaction by itself, and BEGIN and COMMIT would triple the round trips.
-    alone = is_one_statement() and not (faults.hook or any(announced.has_listeners(e.kind) for e in run.journal.events))
+    alone = _needs_no_transaction(run.journal)
     with nullcontext() if alone else transaction.atomic(savepoint=False):
         if not write_run(run, is_new=is_new):
             return False
         if not alone:
+            add_to_days(run.thread.flow, run.journal.day_charges)
             _announce(run.journal, run.thread)
             faults.reach(faults.Point.BEFORE_COMMIT, run)
         transaction.on_commit(partial(after_commit, run))
     return True
+
+
+def _needs_no_transaction(journal: Journal) -> bool:
+    """One statement is a transaction by itself, and BEGIN and COMMIT would triple the round trips."""
+    listened_to = any(announced.has_listeners(event.kind) for event in journal.events)
+    return is_one_statement() and not (listened_to or journal.day_charges or faults.hook)
 
 
 def after_commit(run: Run) -> None:

@@ -7,6 +7,7 @@ from uuid import UUID
 from django.db import connection
 from django.db.models import QuerySet
 
+from workflow.engine.days import StoredDays
 from workflow.engine.definitions import graph_with
 from workflow.engine.tables import select
 from workflow.errors import Refused
@@ -51,8 +52,8 @@ def read_run(thread_id: UUID, *, lock: bool) -> Run:
         row["path"]: BranchRecord(**{**row, "memory": Memory.model_validate(row["memory"])})
         for row in select(Branch, "thread_id = %s", thread_id)
     }
-    graph = graph_with(thread.definition_id)
-    return Run(graph, thread, branches, StoredArchive(thread_id), keyring, paused=is_paused(thread.flow))
+    graph, archive = graph_with(thread.definition_id), StoredArchive(thread_id)
+    return Run(graph, thread, branches, archive, keyring, paused=is_paused(thread.flow), days=StoredDays(thread.flow))
 
 
 def is_paused(flow: str) -> bool:

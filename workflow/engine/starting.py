@@ -7,6 +7,7 @@ from django.db import IntegrityError, connection, transaction
 
 from workflow.definition.encoding import encode_inputs
 from workflow.definition.flow import Flow
+from workflow.definition.values import Budget
 from workflow.engine import clock
 from workflow.engine.changing import apply, commit
 from workflow.engine.definitions import ensure_registered
@@ -33,7 +34,13 @@ def key_digest(key: str | None) -> str | None:
 
 
 def start_thread(
-    flow: Flow[Any], values: Mapping[str, object], *, by: Actor, key: str | None = None, bulk: bool = False
+    flow: Flow[Any],
+    values: Mapping[str, object],
+    *,
+    by: Actor,
+    key: str | None = None,
+    bulk: bool = False,
+    budget: Budget | None = None,
 ) -> Started:
     """Joins the caller's transaction, if there is one. Raises `InvalidInput` for values that do not fit."""
     inputs = encode_inputs(flow.fields, values)
@@ -56,7 +63,7 @@ def start_thread(
         updated_at=now,
     )
     run = Run(flow.graph, thread, {}, StoredArchive(thread.id), keyring, paused=is_paused(flow.name))
-    apply(run, lambda run: control.start(run, pack(inputs), flow.budget, by=by))
+    apply(run, lambda run: control.start(run, pack(inputs), budget or flow.budget, by=by))
     try:
         with transaction.atomic() if connection.in_atomic_block else nullcontext():
             commit(run, is_new=True)

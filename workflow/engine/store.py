@@ -10,6 +10,7 @@ from uuid import UUID
 
 from django.db import InterfaceError, OperationalError, connection
 
+from workflow import tracing
 from workflow.engine import content
 from workflow.engine.changing import apply, change_run, commit
 from workflow.engine.heartbeat import beating
@@ -37,13 +38,18 @@ class DatabaseStore:
         self._input_ref = ""
         self._run: Run | None = None
         self._busy = threading.Lock()  # a node may make calls from several threads
+        self._home = threading.get_ident()
 
     def change(self, rule: Callable[[Run], T]) -> T:
         return self._persistently(lambda: self._change(rule))
 
     @contextmanager
     def holding(self, job: Job) -> Iterator[None]:
-        with beating(job), time_limit(job.node.limits.timeout_seconds, unless=self._busy.locked):
+        with (
+            beating(job),
+            time_limit(job.node.limits.timeout_seconds, unless=self._busy.locked),
+            tracing.within_attempt(job),
+        ):
             yield
 
     def patches(self, place: str) -> list[StoredPatch]:
@@ -104,3 +110,7 @@ class DatabaseStore:
                     connection.close()
                     time.sleep(pause)
                     pause = min(pause * 2, LONGEST_PAUSE_SECONDS)
+                finally:
+                    # Nobody else would close the connection of a thread that a node started.
+                    if threading.get_ident() != self._home and not connection.in_atomic_block:
+                        connection.close()

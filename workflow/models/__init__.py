@@ -1,6 +1,7 @@
 from workflow.models.branch import Branch
 from workflow.models.call import Call
 from workflow.models.chain import Blob, Event, Installation, Unsealed
+from workflow.models.day import Day
 from workflow.models.definition import Definition, Pause
 from workflow.models.delivery import Delivery
 from workflow.models.step import Step
@@ -10,6 +11,7 @@ __all__ = [
     "Blob",
     "Branch",
     "Call",
+    "Day",
     "Definition",
     "Delivery",
     "Event",

@@ -42,6 +42,7 @@ class Call(models.Model):
     reserved_tokens = models.IntegerField(default=0)
     cost_nanos = models.BigIntegerField(null=True)  # null where the price is unknown
     estimated = models.BooleanField(default=False)
+    budget_day = models.TextField(default="")  # the day whose budget it counts against, where its flow has one
 
     started_at = models.DateTimeField()
     finished_at = models.DateTimeField(null=True)

@@ -90,7 +90,7 @@ def _attempt_failed(run: Run, branch: BranchRecord, failed: Failed, *, by: Actor
     if failed.bad_call is not None:
         spending.reject_call(run, failed.bad_call)
     step.error_ref = run.journal.keep(failed.text) if failed.text else None
-    visit.in_doubt |= node.is_effect and failed.fault not in WITHOUT_EFFECT
+    visit.in_doubt |= node.is_effect and failed.fault not in WITHOUT_EFFECT and not failed.before_effect
 
     tries = visit.attempts - visit.forgiven
     again = failed.fault in RETRIED and node.kind != NodeKind.NON_IDEMPOTENT and tries < node.limits.attempts

@@ -71,6 +71,7 @@ class Failed:
     traceback: str = ""
     retry_after: float = 0
     bad_call: int | None = None
+    before_effect: bool = False  # whatever the fault, this attempt certainly had no effect
 
     @property
     def text(self) -> str:

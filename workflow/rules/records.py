@@ -125,6 +125,7 @@ class CallRecord:
     reserved_tokens: int = 0
     cost_nanos: int | None = 0
     estimated: bool = False
+    budget_day: str = ""
     started_at: datetime
     finished_at: datetime | None = None
 

@@ -9,6 +9,7 @@ from typing import Protocol
 from workflow.definition.graph import Graph, NodeSpec
 from workflow.rules import places
 from workflow.rules.chain import Chain
+from workflow.rules.days import DayLedger, DayTotal
 from workflow.rules.records import BranchRecord, CallRecord, DeliveryRecord, StepRecord, ThreadRecord
 from workflow.rules.words import CallStatus, Phase
 from workflow.signing.keys import Keyring
@@ -30,6 +31,7 @@ class Journal(Chain):
     steps: dict[int, StepRecord] = field(default_factory=dict)
     calls: dict[int, CallRecord] = field(default_factory=dict)
     deliveries: dict[int, DeliveryRecord] = field(default_factory=dict)
+    day_charges: list[DayTotal] = field(default_factory=list)
 
     @property
     def is_empty(self) -> bool:
@@ -45,6 +47,7 @@ class Run:
     keys: Callable[[], Keyring]
     paused: bool = False
     lacks_definition: bool = False
+    days: DayLedger | None = None  # without one, no daily budget applies
     journal: Journal = field(init=False)
     _steps: dict[int, StepRecord] = field(default_factory=dict, init=False)
 

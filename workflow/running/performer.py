@@ -121,14 +121,15 @@ class Performer:
             if node.split and node.split.over:
                 return Exit(items=self._count(node.split.over, fold))
             if not node.routed:
-                return Exit()
+                return Exit(because=" ".join(recorder.economies))
             choose = self.flow.routes[node.name]
             choice = choose(self.flow.state(fold.values), Context(recorder, fold.values, may_call=False))
             if not isinstance(choice, Choice):
                 raise Fatal(f"the route returned {type(choice).__name__}, not a Choice")
             if choice.label not in node.edges:
                 raise Fatal(f"the route chose {choice.label!r}, and its labels are {', '.join(node.edges)}")
-            return Exit(choice.label, str(choice.because)[: config().max_value_bytes])
+            because = " ".join([str(choice.because), *recorder.economies])
+            return Exit(choice.label, because[: config().max_value_bytes])
         except (Exception, TimedOut) as error:
             return Exit(error=scrub(f"{type(error).__name__}: {error}"))
 
