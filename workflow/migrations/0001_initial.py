@@ -26,6 +26,21 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name="Day",
+            fields=[
+                (
+                    "pk",
+                    models.CompositePrimaryKey(
+                        "flow", "day", blank=True, editable=False, primary_key=True, serialize=False
+                    ),
+                ),
+                ("flow", models.TextField()),
+                ("day", models.TextField()),
+                ("spent_nanos", models.BigIntegerField(default=0)),
+                ("reserved_nanos", models.BigIntegerField(default=0)),
+            ],
+        ),
+        migrations.CreateModel(
             name="Event",
             fields=[
                 (
@@ -246,6 +261,7 @@ class Migration(migrations.Migration):
                 ("reserved_tokens", models.IntegerField(default=0)),
                 ("cost_nanos", models.BigIntegerField(null=True)),
                 ("estimated", models.BooleanField(default=False)),
+                ("budget_day", models.TextField(default="")),
                 ("started_at", models.DateTimeField()),
                 ("finished_at", models.DateTimeField(null=True)),
                 (
