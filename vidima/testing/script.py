@@ -1,0 +1,133 @@
+"""What a test says that models and tools answer. Each answer is then checked, priced and recorded as a real one is."""
+
+from collections.abc import Callable, Mapping
+from copy import copy
+from enum import Enum
+from typing import Any
+
+from pydantic_core import to_json
+
+from workflow.calls.asking import Question
+from workflow.calls.models import Model, StandIn
+from workflow.calls.outgoing import Outgoing
+from workflow.calls.prices import Price
+from workflow.calls.prompts import Prompt
+from workflow.calls.tools import Tool, ToolUse
+from workflow.definition.fields import Patch
+from workflow.definition.flow import Flow
+from workflow.definition.nodes import Node
+from workflow.rules.jobs import Job
+from workflow.rules.spending import MODEL, TOOL, Reply
+from workflow.rules.words import CallStatus, StepStatus, Task
+from workflow.simulation.models import named
+from workflow.simulation.performer import SimulatedPerformer
+from workflow.simulation.store import MemoryStore
+
+Script = Mapping[Any, object]  # from a Prompt, Tool or Node, or the name of a prompt or tool, to its answer
+
+NODE = "node"
+NOMINAL_PRICE = Price(input="1", output="1")
+UNANSWERED = (CallStatus.LOST, CallStatus.REUSED)
+
+
+class Real(Enum):
+    REAL = "real"
+
+
+REAL = Real.REAL
+"""In a script: make this call for real."""
+
+
+class InTurn:
+    """In a script: one answer for each call, in order."""
+
+    def __init__(self, *answers: object) -> None:
+        self.answers = answers
+
+
+class Unscripted(AssertionError):
+    """A node made a call for which the script has no answer."""
+
+
+class ScriptedPerformer(SimulatedPerformer):
+    def __init__(self, flow: Flow[Any], store: MemoryStore, script: Script) -> None:
+        super().__init__(flow, store)
+        self._script = {entry: answer for key, answer in script.items() for entry in _entries(key)}
+
+    def substitute(self, prompt: Prompt, model: Model) -> tuple[Prompt, Model]:
+        if self._script.get((MODEL, prompt.name)) is REAL:
+            return prompt, model
+        return prompt, named(model, "scripted", NOMINAL_PRICE)
+
+    def invoke(self, job: Job, function: Callable[..., Any], *arguments: Any) -> Any:
+        if job.task == Task.ATTEMPT and (NODE, job.node.name) in self._script:
+            steps = self.store.transcript.steps.values()
+            turn = sum(step.node == job.node.name and step.status != StepStatus.CRASHED for step in steps)
+            if (answer := self._answer(NODE, job.node.name, turn)) is not REAL:
+                function = self._giving(answer)
+        return super().invoke(job, function, *arguments)
+
+    def send(self, outgoing: Outgoing[Any]) -> Reply:
+        kind, name = outgoing.request.kind, outgoing.request.name
+        # Counted from the records, so that a call lost in a crash gets the same answer when it is made again.
+        calls = list(self.store.transcript.calls.values())
+        turn = sum((call.kind, call.name) == (kind, name) and call.status not in UNANSWERED for call in calls)
+        if (kind, name) not in self._script:
+            self.halt(Unscripted(f"{self._call(kind, name)}, which is not in the script:\n{_asked(outgoing)}"))
+        if (answer := self._answer(kind, name, turn)) is REAL:
+            return outgoing.send()
+        give, scripted = self._giving(answer), copy(outgoing)
+        if isinstance(scripted, Question):
+            model = scripted.model
+            respond = lambda _, text: _as_text(give(text))  # noqa: E731
+            scripted.model = StandIn(model.name, respond, price=NOMINAL_PRICE, max_tokens=model.max_tokens)
+        elif isinstance(scripted, ToolUse):
+            tool = scripted.tool
+            scripted.tool = copy(tool)
+            scripted.tool.codec, scripted.tool.function = tool.codec, give
+        return scripted.send()
+
+    def _answer(self, kind: str, name: str, turn: int) -> object:
+        answer = self._script[kind, name]
+        if not isinstance(answer, InTurn):
+            return answer
+        if turn > len(answer.answers):
+            self.halt(Unscripted(f"{self._call(kind, name)}: that is turn {turn}, and the script has {turn - 1}."))
+        return answer.answers[turn - 1]
+
+    def _giving(self, answer: object) -> Callable[..., Any]:
+        def give(*args: Any, **kwargs: Any) -> Any:
+            if isinstance(answer, Exception) or (isinstance(answer, type) and issubclass(answer, Exception)):
+                raise answer
+            try:
+                return answer(*args, **kwargs) if callable(answer) and not isinstance(answer, Patch) else answer
+            except AssertionError as failure:
+                self.halt(failure)
+
+        return give
+
+    def _call(self, kind: str, name: str) -> str:
+        did = {MODEL: f"asked the prompt `{name}`", TOOL: f"called the tool `{name}`", NODE: "was run"}
+        return f"{self.job.node.name} {did[kind]}"
+
+
+def _entries(key: object) -> list[tuple[str, str]]:
+    match key:
+        case str():
+            return [(MODEL, key), (TOOL, key)]
+        case Prompt():
+            return [(MODEL, key.name)]
+        case Tool():
+            return [(TOOL, key.name)]
+        case Node() if key.body:
+            return [(NODE, key.name)]
+    raise TypeError(f"A script's keys are prompts, tools, their names, or nodes that have a function; not {key!r}.")
+
+
+def _as_text(answer: object) -> str:
+    return answer if isinstance(answer, str) else to_json(answer, by_alias=True).decode()
+
+
+def _asked(outgoing: Outgoing[Any]) -> str:
+    asked = outgoing.text if isinstance(outgoing, Question) else outgoing.request.body.decode()
+    return asked if len(asked) <= 1000 else f"{asked[:1000]} ..."

@@ -1,0 +1,66 @@
+"""A performer whose calls are answered from elsewhere, and which can stop the whole simulation."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NoReturn
+
+from workflow.calls.models import Model, Models
+from workflow.calls.prompts import Prompt
+from workflow.definition.fields import Append, Patch, Write
+from workflow.definition.flow import Flow
+from workflow.errors import Interruption, StateError
+from workflow.rules.jobs import Job, Result
+from workflow.rules.patches import Change, Verb
+from workflow.running.performer import Performer
+from workflow.simulation.store import MemoryStore
+
+
+class _Halted(Interruption):
+    pass
+
+
+class SimulatedPerformer(Performer):
+    store: MemoryStore
+    job: Job  # the one in hand
+
+    def __init__(self, flow: Flow[Any], store: MemoryStore) -> None:
+        super().__init__(flow, store)
+        self._halted_by: Exception | None = None
+
+    def perform(self, job: Job) -> Result:
+        self.job, self._halted_by = job, None
+        try:
+            return super().perform(job)
+        finally:
+            if self._halted_by:
+                raise self._halted_by from self._halted_by.__cause__
+
+    def halt(self, error: Exception) -> NoReturn:
+        """Raise `error` out of the simulation. Neither the node's handlers nor the engine's retries get to see it."""
+        self._halted_by = error
+        raise _Halted
+
+    def substitute(self, prompt: Prompt, model: Model) -> tuple[Prompt, Model]:
+        return prompt, model
+
+    def invoke(self, job: Job, function: Callable[..., Any], *arguments: Any) -> Any:
+        context = arguments[1]
+        ask = context.ask
+
+        def substituted(prompt: Prompt, values: Mapping[str, object], *, model: Models = (), **more: Any) -> Any:
+            models: Sequence[Model] = [model] if isinstance(model, Model) else list(model) or [Model()]
+            pairs = [self.substitute(prompt, each) for each in models]
+            return ask(pairs[0][0], values, model=[each for _, each in pairs], **more)
+
+        context.ask = substituted
+        return super().invoke(job, function, *arguments)
+
+
+def typed_patch(flow: Flow[Any], changes: Iterable[Change]) -> Patch:
+    """Stored changes, as the patch that their node returned."""
+    writes = []
+    for verb, name, value in changes:
+        if name not in flow.fields:
+            raise StateError(f"its recorded result writes `{name}`, which is not a field of the flow")
+        field = flow.fields[name]
+        writes.append(Write(field, Verb(verb), field.codec.decode(value if isinstance(field, Append) else [value])))
+    return Patch(*writes)

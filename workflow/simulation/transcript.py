@@ -1,0 +1,71 @@
+"""Every record of one thread, wherever it ran, and what can be read from them."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from workflow.errors import Unverified
+from workflow.rules import places
+from workflow.rules.patches import Change, Fold, StoredPatch, unpack
+from workflow.rules.records import CallRecord, EventRecord, StepRecord, ThreadRecord
+from workflow.rules.words import Kind, StepStatus
+
+TRACEBACK = "\n\nTraceback (most recent call last):"
+
+
+class Edge(NamedTuple):
+    source: str
+    label: str
+    target: str
+    because: str
+    place: str  # of the visit that it left
+
+
+@dataclass
+class Transcript:
+    thread: ThreadRecord
+    steps: dict[int, StepRecord] = field(default_factory=dict)  # by number, oldest first; the calls likewise
+    calls: dict[int, CallRecord] = field(default_factory=dict)
+    events: list[EventRecord] = field(default_factory=list)
+    blobs: dict[str, bytes] = field(default_factory=dict)
+
+    def blob(self, digest: str) -> bytes:
+        if digest not in self.blobs:
+            raise Unverified(f"blob {digest[:12]} is missing")
+        return self.blobs[digest]
+
+    def text(self, digest: str | None) -> str:
+        return self.blob(digest).decode() if digest else ""
+
+    def changes(self, step: StepRecord) -> list[Change]:
+        return unpack(self.blob(step.output_ref)) if step.output_ref and step.status == StepStatus.COMPLETED else []
+
+    def error(self, step: StepRecord) -> str:
+        """Its message, without the traceback."""
+        return f"\n\n{self.text(step.error_ref)}".partition(TRACEBACK)[0].removeprefix("\n\n")
+
+    def patches(self) -> list[StoredPatch]:
+        completed = (step for step in self.steps.values() if step.status == StepStatus.COMPLETED)
+        written = [
+            StoredPatch(step.place, step.number, self.blob(ref)) for step in completed if (ref := step.output_ref)
+        ]
+        return [StoredPatch(places.INPUTS, 0, self.blob(self.thread.input_ref)), *written]
+
+    def values(self) -> dict[str, Any]:
+        """The state, as JSON values."""
+        return Fold(places.ROOT, self.patches()).values
+
+    def visits(self) -> dict[str, StepRecord]:
+        """By place, the newest attempt of each visit, in the order in which the visits began."""
+        return {step.place: step for step in self.steps.values()}
+
+    def path(self) -> list[str]:
+        """The nodes visited. Parallel branches stand in their declared order."""
+        visits = self.visits()
+        return [visits[place].node for place in sorted(visits, key=places.order)]
+
+    def edges(self) -> list[Edge]:
+        moves = (event.data for event in self.events if event.kind == Kind.MOVED)
+        return [
+            Edge(move["from"], move["label"], move["to"], self.text(move["because_ref"]), move["place"])
+            for move in moves
+        ]
