@@ -15,8 +15,6 @@ account_patterns = [
 ]
 
 urlpatterns = [
-    path("", include("workflow.web.urls")),
-    path("review/", include("review.urls")),
-    path("audit/", include("audit.urls")),
+    path("", include("vidima.routes")),
     path("accounts/", include(account_patterns)),
 ]

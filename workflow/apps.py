@@ -1,5 +1,12 @@
+from pathlib import Path
+
 from django.apps import AppConfig
+from django.conf import settings
 from django.db.models.signals import post_migrate
+
+from workflow.config import Config, config, configure
+
+_APP = Path(__file__).resolve().parent
 
 
 class WorkflowConfig(AppConfig):
@@ -7,6 +14,8 @@ class WorkflowConfig(AppConfig):
     label = "vidima_workflow"
     verbose_name = "Vidima workflow"
     default_auto_field = "django.db.models.BigAutoField"
+    # Where Django looks for templates and static files: inside this app in a wheel, at the top in a checkout.
+    path = str(_APP if (_APP / "templates").is_dir() else _APP.parent)
 
     def ready(self) -> None:
         from workflow import tracing
@@ -14,3 +23,6 @@ class WorkflowConfig(AppConfig):
 
         post_migrate.connect(install_commit_function, sender=self)
         tracing.set_up()
+        names = {name: f"VIDIMA_{name.upper()}" for name in Config.model_fields}
+        if given := {name: getattr(settings, setting) for name, setting in names.items() if hasattr(settings, setting)}:
+            configure(**{**dict(config()), **given})

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, PositiveInt
+from pydantic import AfterValidator, BeforeValidator, Field, IPvAnyNetwork, PositiveFloat, PositiveInt
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 
@@ -35,6 +35,11 @@ class Config(BaseSettings):
     max_map_items: PositiveInt = 1_000
     max_batch_bytes: PositiveInt = 50 * 1024 * 1024
     max_batch_rows: PositiveInt = 100_000
+    max_request_bytes: PositiveInt = 8 * 1024 * 1024
+    api_calls_per_minute: PositiveInt = 1_200
+
+    production: bool = False
+    webhook_networks: Annotated[tuple[IPvAnyNetwork, ...], NoDecode, BeforeValidator(_split_commas)] = ()
 
 
 _current: Config | None = None

@@ -13,6 +13,8 @@ from workflow.web.roles import ROLES, access_of
 def discover(patterns, namespaces=(), converters=None):
     for pattern in patterns:
         found = {**(converters or {}), **pattern.pattern.converters}
+        if getattr(pattern, "namespace", None) == "vidima_api":
+            continue  # those take tokens, and are in tests/api/test_access.py
         if isinstance(pattern, URLResolver):
             yield from discover(pattern.url_patterns, (*namespaces, *filter(None, [pattern.namespace])), found)
         elif not pattern.callback.__module__.startswith("allauth."):  # those are in test_accounts.py

@@ -46,7 +46,7 @@ TEMPLATES = [
     {
         "BACKEND": "django.template.backends.django.DjangoTemplates",
         # `site` restyles sign-in and error pages. It is on this path alone, so a host site keeps its own.
-        "DIRS": [_TEMPLATES / "vidima" / "site", *([_TEMPLATES] if _CHECKOUT else [])],
+        "DIRS": [_TEMPLATES / "vidima" / "site"],
         "APP_DIRS": True,
         "OPTIONS": {
             "context_processors": [
@@ -59,7 +59,6 @@ TEMPLATES = [
 ]
 
 STATIC_URL = "/static/"
-STATICFILES_DIRS = [_TOP / "static"] if _CHECKOUT else []
 WHITENOISE_USE_FINDERS = True  # no collectstatic step
 
 CONTENT_SECURITY_POLICY = {

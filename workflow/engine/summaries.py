@@ -38,8 +38,12 @@ def branch_paths(thread_ids: Collection[UUID]) -> dict[UUID, list[str]]:
 def summaries(threads: QuerySet[Thread]) -> Iterator[dict[str, Any]]:
     remaining = threads.iterator(chunk_size=_THREADS_PER_QUERY)
     while some := list(islice(remaining, _THREADS_PER_QUERY)):
-        paths = branch_paths([thread.id for thread in some])
-        yield from (_summary(thread, paths[thread.id]) for thread in some)
+        yield from summaries_of(some)
+
+
+def summaries_of(threads: Collection[Thread]) -> list[dict[str, Any]]:
+    paths = branch_paths([thread.id for thread in threads])
+    return [_summary(thread, paths[thread.id]) for thread in threads]
 
 
 def summary(thread: Thread) -> dict[str, Any]:
