@@ -12,7 +12,7 @@ from django.core.exceptions import ValidationError
 from workflow.engine.changing import installation_chain
 from workflow.errors import Refused
 from workflow.rules.actors import Actor
-from workflow.web.roles import ROLES
+from workflow.web.roles import METADATA_AUDITOR, ROLES
 
 DEMO_DOMAIN = "demo.invalid"
 ACCOUNT_ADDED, PASSWORD_SET = "account.added", "account.password_set"
@@ -47,7 +47,7 @@ def add_account(name: str, password: str, roles: Sequence[str], *, email: str = 
 
 
 def demo_accounts() -> list[DemoAccount]:
-    return [_demo_account(role) for role in ROLES]
+    return [_demo_account(role) for role in ROLES if role != METADATA_AUDITOR]
 
 
 def _demo_account(role: str) -> DemoAccount:

@@ -17,8 +17,10 @@ OPERATOR = "operator"
 REVIEWER = "reviewer"
 AUDITOR = "auditor"
 ADMIN = "admin"
-ROLES = (OPERATOR, REVIEWER, AUDITOR, ADMIN)
-THREAD_READERS = (OPERATOR, AUDITOR, ADMIN)
+METADATA_AUDITOR = "metadata_auditor"  # an auditor without the permission to read content
+ROLES = (OPERATOR, REVIEWER, AUDITOR, ADMIN, METADATA_AUDITOR)
+THREAD_READERS = (OPERATOR, AUDITOR, ADMIN)  # content included
+AUDITORS = (AUDITOR, METADATA_AUDITOR)
 
 View = TypeVar("View", bound=Callable[..., HttpResponseBase])
 

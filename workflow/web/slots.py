@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 from django.http import HttpRequest
 from django.template.loader import render_to_string
 
+from workflow.web.content_access import may_read_content
+
 if TYPE_CHECKING:
     from workflow.models import Step, Thread
 
@@ -17,9 +19,16 @@ class Slot(Generic[T]):
     def __init__(self) -> None:
         self._fillers: dict[str, tuple[int, Filler[T]]] = {}
 
-    def add(self, template: str, context: Filler[T], *, order: int = 50) -> None:
-        """Show `template` here whenever `context` returns one. Checking the visitor's role is up to `context`."""
-        self._fillers[template] = (order, context)
+    def add(self, template: str, context: Filler[T], *, order: int = 50, content_free: bool = False) -> None:
+        """Show `template` here whenever `context` returns one. Checking the visitor's role is up to `context`.
+
+        Someone who may not read content gets it only if it is `content_free` for them.
+        """
+
+        def guarded(request: HttpRequest, subject: T) -> Mapping[str, Any] | None:
+            return context(request, subject) if content_free or may_read_content(request) else None
+
+        self._fillers[template] = (order, guarded)
 
     def render(self, request: HttpRequest, subject: T) -> list[str]:
         ordered = sorted(self._fillers.items(), key=lambda item: item[1][0])
@@ -30,4 +39,5 @@ class Slot(Generic[T]):
 # These are redrawn while a thread moves, so an action that needs typing should link to a page of its own.
 thread_actions: "Slot[Thread]" = Slot()  # buttons beside the title
 thread_panels: "Slot[Thread]" = Slot()  # cards above the steps
+thread_tabs: "Slot[Thread]" = Slot()  # links to other pages about the thread
 step_panels: "Slot[Step]" = Slot()

@@ -15,7 +15,7 @@ def command() -> None:
     "roles",
     multiple=True,
     required=True,
-    help="operator, reviewer, auditor, admin, or a role that a gate names. Repeat it for several.",
+    help="operator, reviewer, auditor, metadata_auditor, admin, or a role that a gate names. Repeat it for several.",
 )
 @click.option("--email", default="", help="The person's address.")
 @click.option("--password-stdin", is_flag=True, help="Read the password from standard input, and do not ask for it.")
