@@ -1,0 +1,1 @@
+"""Effects whose outcome is unknown, and the pages on which admins settle them."""

@@ -1,0 +1,123 @@
+"""All that is known about a doubt: what was about to happen, on whose approval, and what has been heard since."""
+
+import inspect
+from functools import cached_property
+from typing import Any
+
+from pydantic_core import from_json
+
+from review.comments import with_comments
+from review.dossier import Dossier, dossier_of
+from review.models import Decision, Request
+from review.reconcile.models import Alarm, Doubt, LateResult
+from workflow.definition.loading import flow_with
+from workflow.engine import content, history
+from workflow.engine.summaries import error_message
+from workflow.errors import Unverified
+from workflow.models import Call, Step
+from workflow.rules import places
+from workflow.rules.memory import Memory
+from workflow.rules.patches import Change, unpack
+from workflow.rules.words import Answer
+from workflow.web.remarks import remarks
+
+
+class Findings:
+    def __init__(self, doubt: Doubt) -> None:
+        self.doubt, self.thread = doubt, doubt.thread
+        self.node = self.thread.definition.graph.nodes[doubt.node]
+        self.flow = flow_with(self.thread.definition_id)
+        self.steps = list(self.thread.steps.filter(place=doubt.place, number__lte=doubt.step).order_by("number"))
+        self.late = list(LateResult.objects.filter(thread=self.thread, place=doubt.place))
+
+    @property
+    def purpose(self) -> str:
+        """The first paragraph of the node's docstring."""
+        body = self.flow.nodes[self.doubt.node].body if self.flow else None
+        return ((body and inspect.getdoc(body)) or "").partition("\n\n")[0]
+
+    @cached_property
+    def attempts(self) -> list[tuple[Step, str]]:
+        errors = remarks(self.thread, [step.error_ref for step in self.steps])
+        return [(step, error_message(errors.get(step.error_ref, ""))) for step in self.steps]
+
+    @cached_property
+    def calls(self) -> list[tuple[Call, Any]]:
+        """Those of the last attempt, each with a tool's arguments."""
+        calls = self.thread.calls.filter(step=self.doubt.step).order_by("number")
+        return [(call, from_json(self._read(call.request_ref) or b"{}").get("arguments")) for call in calls]
+
+    @cached_property
+    def approvals(self) -> list[tuple[Request, Dossier, list[tuple[Decision, str]]]]:
+        requests = Request.objects.filter(thread=self.thread, seq__in=self.doubt.approvals).order_by("seq")
+        return [(each, dossier_of(each), with_comments(self.thread, each.decisions.all())) for each in requests]
+
+    @cached_property
+    def given(self) -> list[tuple[str, Any]]:
+        """What the node could read, apart from what its approvals show."""
+        try:
+            state = history.state_before(self.thread, self.doubt.place)
+        except Unverified:
+            return []
+        if self.node.approval:
+            names = [*self.thread.definition.graph.inputs, *(self.node.reads or ())]
+        else:
+            names = list(state if self.node.reads is None else self.node.reads)
+        return [(name, state[name]) for name in dict.fromkeys(names) if name in state and state[name] != []]
+
+    @property
+    def item(self) -> int | None:
+        return None if self.steps[-1].item is None else self.steps[-1].item + 1
+
+    @cached_property
+    def late_results(self) -> list[tuple[LateResult, list[Change], str]]:
+        errors = remarks(self.thread, [late.error_ref for late in self.late])
+        return [(late, self._changes(late.output_ref), errors.get(late.error_ref, "")) for late in self.late]
+
+    @property
+    def reported(self) -> list[Change] | None:
+        """The patch of the newest late success, if there is one."""
+        return next((changes for late, changes, _ in reversed(self.late_results) if late.succeeded), None)
+
+    @cached_property
+    def hazard(self) -> str:
+        """Why running it again takes an acknowledgement: "succeeded", "silent", or "" where it takes none."""
+        branch = self.thread.branches.filter(path=places.path_of(self.doubt.place)).first()
+        if branch is None or not self.doubt.is_open:
+            return ""
+        visit = Memory.model_validate(branch.memory).visit
+        return "succeeded" if visit.succeeded_late else "silent" if visit.silent else ""
+
+    @property
+    def probe_error(self) -> str:
+        return self._remark(self.doubt.probe_error_ref)
+
+    @property
+    def reason(self) -> str:
+        return self._remark(self.doubt.reason_ref)
+
+    @cached_property
+    def output(self) -> list[Change]:
+        found = self.doubt.answer in (Answer.HAPPENED, Answer.PROBE)
+        return self._changes(self.steps[-1].output_ref) if found else []
+
+    @cached_property
+    def alarms(self) -> list[tuple[Alarm, str]]:
+        return [(alarm, self._remark(alarm.reason_ref)) for alarm in self.doubt.alarms.all()]
+
+    @property
+    def is_alarmed(self) -> bool:
+        return any(alarm.cleared_at is None for alarm, _ in self.alarms)
+
+    def _remark(self, ref: str | None) -> str:
+        return remarks(self.thread, [ref]).get(ref, "")
+
+    def _changes(self, ref: str | None) -> list[Change]:
+        return unpack(body) if (body := self._read(ref)) else []
+
+    def _read(self, ref: str | None) -> bytes | None:
+        """None where it is erased or damaged. The thread's page says which."""
+        try:
+            return content.read(self.thread.id, ref) if ref else None
+        except Unverified:
+            return None

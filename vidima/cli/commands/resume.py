@@ -1,0 +1,20 @@
+import click
+
+
+@click.command("resume")
+@click.argument("flow")
+@click.option("--reason", required=True, help="Why. It goes on record.")
+def command(flow: str, reason: str) -> None:
+    """Let a paused flow go on.
+
+    Its threads pick up where they stopped.
+    """
+    from vidima.cli.site import join_site
+
+    join_site()
+
+    from workflow.engine.controls import resume_flow
+    from workflow.rules.actors import Actor
+
+    resume_flow(flow, by=Actor.command(), reason=reason)
+    click.echo(f"{flow} is resumed.")

@@ -1,0 +1,1 @@
+"""Files that belong to a thread, kept in git."""
