@@ -59,8 +59,9 @@ def _one_way(
 ) -> Callable[[str], Any]:
     """A column keeps to one convention: the one that the user named, or the one that any of its cells requires."""
     readings = {text: spelling.readings(text.strip()) for text in set(column)}
-    required = {convention for ways in readings.values() if len(ways) == 1 for convention in ways} or {presumed}
-    chosen = named or (required.pop() if len(required) == 1 else None)
+    required = {convention for ways in readings.values() if len(ways) == 1 for convention in ways}
+    shown = min(required) if len(required) == 1 else None
+    chosen = named or (shown if required else presumed)
 
     def read(text: str) -> Any:
         values = list(dict.fromkeys(value for way, value in readings[text].items() if chosen in (None, way)))
