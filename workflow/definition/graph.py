@@ -119,6 +119,17 @@ class Graph(Spec):
     def fingerprint(self) -> str:
         return digest_of(self.structure)
 
+    @cached_property
+    def revisited(self) -> frozenset[str]:
+        """The nodes that one branch can come to twice. Visits to the rest need no counting."""
+        import networkx as nx  # slow to import
+
+        if any(node.gate and node.gate.editable for node in self.nodes.values()):
+            return frozenset(self.nodes)  # an edit sends a thread back along no edge
+        edges = nx.DiGraph((name, target) for name, node in self.nodes.items() for _, target in node.ways_out())
+        loops = (part for part in nx.strongly_connected_components(edges) if len(part) > 1)
+        return frozenset(nx.nodes_with_selfloops(edges)).union(*loops)
+
     @property
     def inputs(self) -> list[str]:
         return [name for name, field in self.fields.items() if field.rule == "input"]

@@ -110,7 +110,7 @@ def _revive(run: Run, branch: BranchRecord, *, by: Actor) -> None:
     visit.stopped_by, visit.forgiven, visit.lost_routes = None, visit.attempts, 0
     branch.memory.counters.person_decided()
     if stopped_by == Cause.VISITS:
-        count_visit(branch)
+        count_visit(run, branch)
     if stopped_by == Cause.GAVE_UP:
         # Giving up did not make the outcome known, and an operator's retry must not repeat the effect.
         effects.hold(run, branch, "was given up before its thread was retried", by=by)

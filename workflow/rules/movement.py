@@ -101,14 +101,16 @@ def _arrive(run: Run, branch: BranchRecord, node: NodeSpec, setback: Setback | N
     if node.max_visits and rounds >= node.max_visits:
         fall_back(run, branch, Cause.VISITS, f"{node.name} reached its cap of {node.max_visits} visits", by=by)
     else:
-        count_visit(branch)
+        count_visit(run, branch)
         run.set_phase(branch, Phase.QUEUED)
 
 
-def count_visit(branch: BranchRecord) -> None:
+def count_visit(run: Run, branch: BranchRecord) -> None:
     counters = branch.memory.counters
-    counters.visits[branch.node] = branch.memory.visit.number
-    counters.rounds[branch.node] = counters.rounds.get(branch.node, 0) + 1
+    if branch.node in run.graph.revisited:
+        counters.visits[branch.node] = branch.memory.visit.number
+        if run.node(branch).max_visits:
+            counters.rounds[branch.node] = counters.rounds.get(branch.node, 0) + 1
 
 
 def _reach_join(run: Run, branch: BranchRecord, parent: BranchRecord) -> None:

@@ -1,0 +1,131 @@
+import argparse
+import os
+import time
+from contextlib import ExitStack
+from pathlib import Path
+from statistics import median
+
+import psutil
+import psycopg
+
+from benchmarks.speed import sides, slow_model
+from tests.installation import CHECKOUT
+from tests.servers import wait_until
+
+# Kind, threads, steps, and whether they start at once.
+REPLACE, APPEND = ("replace", 20, 20), ("append", 3, 200)
+LONG, CROWD = ("append", 1, 2000), ("replace", 200, 10, True)
+WORK = {"20 steps that replace": REPLACE, "200 steps that append": APPEND, "200 threads at once, 10 steps each": CROWD}
+
+
+def rates(contenders, work, rounds):
+    """Steps a second in each round. The contenders take turns, after one round that warms them up."""
+    found = {name: [] for name in contenders}
+    for _ in range(rounds + 1):
+        for name, side in contenders.items():
+            found[name].append(work[1] * work[2] / side.seconds(*work))
+    return {name: each[1:] for name, each in found.items()}
+
+
+def spread(values, form=",.0f"):
+    return f"{median(values):{form}} ({min(values):{form}} to {max(values):{form}})"
+
+
+def report(title, found):
+    print(f"\n{title}, steps a second")
+    for name, values in found.items():
+        print(f"  {name:<26}{spread(values):<28}Vidima is {median(found['Vidima']) / median(values):.2f}x")
+
+
+def against_peers(stack, server, options):
+    python = sides.peers_python(options.peers)
+    ours = sides.vidima(stack, server)
+    contenders = {
+        "Vidima": ours,
+        "LangGraph": sides.peer(stack, server, python, "with_langgraph"),
+        "DBOS": sides.peer(stack, server, python, "with_dbos"),
+        "Floor": sides.peer(stack, server, python, "with_floor"),
+    }
+    for title, work in WORK.items():
+        report(title, rates(contenders, work, options.rounds))
+
+    print("\nStored for each step that appends 1 KiB")
+    for name, side in contenders.items():
+        before = side.stored_bytes()
+        side.seconds("append", 15, 200)
+        if side is ours:
+            wait_until(
+                lambda: not ours.site.query("SELECT 1 FROM vidima_workflow_unsealed"),
+                "the sealer",
+            )
+        print(f"  {name:<26}{(side.stored_bytes() - before) / 3000 / 1024:.2f} KiB")
+
+    pairs = [(ours.seconds(*LONG) / 2000, ours.seconds("append", 10, 200) / 2000) for _ in range(options.rounds)]
+    print(f"\nTime a step, 2,000 steps against 200: {spread([long / short for long, short in pairs], '.2f')}x")
+
+
+def approvals(stack, server, options):
+    for name, url in (("Redis", server), ("embedded", None)):
+        with ExitStack() as inner:
+            side = sides.vidima(inner, url)
+            step = 1 / median(rates({name: side}, REPLACE, options.rounds)[name])
+            delays = [side.ask("approve") * 1000 for _ in range(4 * options.rounds + 2)][2:]
+            print(
+                f"\nApproval to effect, {name}: {spread(delays, '.1f')} ms, or {median(delays) / 1000 / step:.0f} steps"
+            )
+            print(f"  A step takes {step * 1000:.2f} ms. Idle, `vidima up` uses {idle_share(side.up):.1%} of a core.")
+
+
+def idle_share(up, seconds=20):
+    time.sleep(5)
+    family = up.family()
+
+    def used():
+        return sum(sum(process.cpu_times()[:2]) for process in family)
+
+    before = used()
+    time.sleep(seconds)
+    return (used() - before) / seconds
+
+
+def model_calls(stack, server, options):
+    model = {"VIDIMA_MODEL": "slow", "VIDIMA_MODEL_URL": slow_model.start(), "VIDIMA_MODEL_PRICE": "1,1"}
+    threads = ("--pool", "threads", "--workers", str(100 // sides.CORES))
+    side = sides.vidima(stack, server, *threads, **model)
+    workers = [side.up.child("worker")]
+    workers += [side.site.spawn("worker", *threads).popen for _ in range(sides.CORES - 1)]
+    seconds = [side.seconds("ask", 200, 5, True) for _ in range(options.rounds + 2)][2:]
+    memory = sum(psutil.Process(worker.pid).memory_full_info().pss for worker in workers) / 2**20
+    print(
+        f"\n200 threads of 5 model calls, 100 in flight: {spread(seconds, '.2f')} s, {median(seconds) / 5:.2f}x the ideal"
+    )
+    print(f"  The workers hold {memory:.0f} MiB.")
+
+
+def with_many_waiting(stack, server, options):
+    contenders = {"Vidima": sides.vidima(stack, server), "with 100,000 waiting": sides.vidima(stack, server)}
+    empty, crowded = contenders.values()
+    assert crowded.ask("crowd", threads=100_000) > 100_000
+    for title, work in WORK.items():
+        report(title, rates(contenders, work, options.rounds))
+    delays = [(empty.ask("approve"), crowded.ask("approve")) for _ in range(4 * options.rounds)]
+    print(
+        f"\nApproval to effect takes {median(many for _, many in delays) / median(none for none, _ in delays):.2f}x as long"
+    )
+
+
+PARTS = {"peers": against_peers, "approvals": approvals, "calls": model_calls, "waiting": with_many_waiting}
+
+parser = argparse.ArgumentParser(description="DATABASE_URL names a PostgreSQL server that allows 200 connections.")
+parser.add_argument("--only", choices=PARTS, action="append")
+parser.add_argument("--rounds", type=int, default=5)
+parser.add_argument("--peers", type=Path, default=CHECKOUT / ".venv-peers", help="where the peers' environment is made")
+options = parser.parse_args()
+if not (server := os.environ.get("DATABASE_URL")):
+    parser.error("set DATABASE_URL")
+with psycopg.connect(server) as database:
+    if any(database.execute(f"SHOW {name}").fetchone() != ("on",) for name in ("fsync", "synchronous_commit")):
+        parser.error("the server must have fsync and synchronous_commit on")
+for part in options.only or PARTS:
+    with ExitStack() as stack:
+        PARTS[part](stack, server, options)

@@ -1,0 +1,54 @@
+import time
+
+from benchmarks.speed.contender import fresh_text
+from vidima import END, START, Append, Choice, Flow, Input, Prompt, Replace, State
+
+ASK = Prompt("ask", "Say something about {{ number }}.", version="1")
+
+
+class Work(State):
+    steps: Input[int]
+    text: Replace[str]
+    lines: Append[str]
+    began: Replace[float]
+
+
+def looping(name, node_class, body):
+    flow = Flow(name, Work)
+    step = getattr(flow, node_class)(writes=[Work.text, Work.lines], max_visits=10_000)(body)
+
+    @flow.route(step, again=step, done=END)
+    def more(work, ctx):
+        return Choice("again" if ctx.visit < work.steps else "done", because=f"step {ctx.visit} of {work.steps}")
+
+    flow.chain(START, step)
+    return flow
+
+
+def replace(work, ctx):
+    return Work.text.set(fresh_text())
+
+
+def append(work, ctx):
+    return Work.lines.add(fresh_text())
+
+
+def ask(work, ctx):
+    return Work.text.set(ctx.ask(ASK, {"number": ctx.visit}))
+
+
+replacing, appending = looping("replace", "pure", replace), looping("append", "pure", append)
+asking = looping("ask", "recorded", ask)
+
+gated = Flow("gated", Work)
+gate = gated.gate("gate", subject=Work.steps)
+
+
+@gated.non_idempotent(approval=gate, writes=[Work.began])
+def act(work, ctx, approved):
+    return Work.began.set(time.time())
+
+
+gated.chain(START, gate)
+gated.outcomes(gate, approved=act, rejected=END)
+gated.chain(act, END)

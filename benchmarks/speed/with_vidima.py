@@ -1,0 +1,85 @@
+"""A program that starts threads and waits for them. The work is done by a running `vidima up`."""
+
+import time
+import uuid
+
+import django
+from django.db import connection, transaction
+
+import vidima
+from benchmarks.speed.contender import serve
+
+django.setup()
+
+from django.contrib.auth.models import Group, User  # noqa: E402
+
+from review.decisions import decide  # noqa: E402
+from review.models import Request  # noqa: E402
+from workflow.engine.history import state_of  # noqa: E402
+from workflow.engine.tables import query  # noqa: E402
+from workflow.models import Blob, Branch, Event, Step, Thread  # noqa: E402
+
+
+def wait_for(thread_id, status="completed", *, every=0.002):
+    while (
+        found := query("SELECT status FROM vidima_workflow_thread WHERE id = %s", uuid.UUID(thread_id))[0][0]
+    ) != status:
+        assert found == "running", f"Thread {thread_id} is {found}"
+        time.sleep(every)
+
+
+def run(kind, threads, steps, at_once):
+    began = time.perf_counter()
+    if at_once:
+        for thread_id in reversed([vidima.start(kind, {"steps": steps}) for _ in range(threads)]):
+            wait_for(thread_id, every=0.02)
+    else:
+        for _ in range(threads):
+            wait_for(vidima.start(kind, {"steps": steps}), every=0.002 if steps < 100 else 0.01)
+    return time.perf_counter() - began
+
+
+def waiting_request():
+    thread_id = vidima.start("gated", {"steps": 0})
+    wait_for(thread_id, "waiting_for_human_review")
+    return Request.objects.get(thread_id=thread_id)
+
+
+def approve():
+    """Seconds from an approval's commit to the first line of the effect that it unlocks."""
+    reviewer, _ = User.objects.get_or_create(username="reviewer")
+    reviewer.groups.add(Group.objects.get_or_create(name="reviewer")[0])
+    request, committed = waiting_request(), []
+    time.sleep(0.3)  # until every process is idle
+    with transaction.atomic():
+        transaction.on_commit(lambda: committed.append(time.time()))  # ahead of the message
+        decide(
+            request, by=reviewer, outcome="approved", manifest_digest=request.manifest_digest, authenticated="password"
+        )
+    wait_for(str(request.thread_id), every=0.05)
+    return state_of(Thread.objects.get(pk=request.thread_id))["began"] - committed[0]
+
+
+def crowd(threads):
+    """Copy a thread that waits at its gate, with its rows."""
+    original = waiting_request().thread_id
+    with connection.cursor() as cursor:
+        cursor.execute(
+            "CREATE TEMP TABLE copies AS SELECT gen_random_uuid() AS id FROM generate_series(1, %s)", [threads]
+        )
+        for model in (Thread, Branch, Step, Event, Blob, Request):
+            columns = [field.column for field in model._meta.concrete_fields if not field.auto_created]
+            owner = next(name for name in ("thread_id", "chain", "id") if name in columns)
+            fresh = {"id": "gen_random_uuid()", owner: "copies.id"}
+            cursor.execute(
+                f"INSERT INTO {model._meta.db_table} ({', '.join(map(connection.ops.quote_name, columns))}) "
+                f"SELECT {', '.join(fresh.get(name, f'source.{name}') for name in columns)} "
+                f"FROM {model._meta.db_table} source, copies WHERE source.{owner} = %s",
+                [original],
+            )
+        cursor.execute("VACUUM ANALYZE")
+        cursor.execute("CHECKPOINT")
+    return Thread.objects.filter(status="waiting_for_human_review").count()
+
+
+serve(run=run, approve=approve, crowd=crowd)
