@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, Field, IPvAnyNetwork, PositiveFloat, PositiveInt
+from pydantic import AfterValidator, BeforeValidator, Field, IPvAnyNetwork, PositiveFloat, PositiveInt, SecretStr
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 
@@ -28,6 +28,12 @@ class Config(BaseSettings):
     backoff_seconds: PositiveFloat = 1
     max_backoff_seconds: PositiveFloat = 300
     spot_check_share: Annotated[float, Field(ge=0, le=1)] = 0.05
+
+    seal_seconds: PositiveFloat = 5
+    checkpoints: str | None = None  # a folder or URL
+    checkpoints_token: SecretStr | None = None
+    checkpoint_seconds: PositiveFloat = 300
+    retention_seconds: PositiveFloat = 3600
 
     max_value_bytes: PositiveInt = 4 * 1024 * 1024
     max_depth: PositiveInt = 64

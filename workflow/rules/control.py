@@ -18,6 +18,7 @@ from workflow.signing.envelopes import sign
 
 def start(run: Run, inputs: bytes, budget: Budget, *, by: Actor) -> None:
     thread = run.thread
+    thread.created_at = thread.status_since = run.now
     thread.input_ref = run.journal.keep(inputs)
     identity = {"flow": thread.flow, "version": thread.version, "fingerprint": thread.definition_id}
     data = {**identity, "input_ref": thread.input_ref, "budget": _set_budget(thread, budget)}
