@@ -13,11 +13,12 @@ from workflow.definition.state import State
 from workflow.definition.values import Approved, Budget, Choice, Decision, Failure, Passage, PolicyResult, Risk
 from workflow.errors import BadReply, Fatal, FlowError, InvalidInput, NotPerformed, OverBudget, Refused, TryLater
 from workflow.running.context import Context
+from workflow.workspaces.workspace import Workspace
 
 __all__ = [
     "END", "FAIL", "START", "Append", "Approval", "Approved", "BadReply", "Budget", "Choice", "Context", "Decision",
     "EffectOptions", "Failure", "Fatal", "Field", "Flow", "FlowError", "Gate", "IdempotentOptions", "Input",
     "InvalidInput", "Local", "Model", "Models", "Node", "NotPerformed", "Options", "OverBudget", "Passage", "Patch",
     "PolicyResult", "Price", "Prompt", "Refused", "Replace", "RetryOptions", "Risk", "StandIn", "State", "Sum", "Tool",
-    "TryLater", "send", "start", "tool",
+    "TryLater", "Workspace", "send", "start", "tool",
 ]  # fmt: skip

@@ -6,6 +6,7 @@ urlpatterns = [
     path("", include("workflow.web.urls")),
     path("", include("vidima.pages")),
     path("review/", include("review.urls")),
+    path("reconcile/", include("review.reconcile.urls")),
     path("audit/", include("audit.urls")),
     path("api/v1/", include("vidima.api.urls")),
 ]

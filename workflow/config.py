@@ -17,6 +17,7 @@ class Config(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="VIDIMA_", env_ignore_empty=True, frozen=True)
 
     home: Annotated[Path, AfterValidator(lambda path: path.expanduser().resolve())] = Path(".vidima")
+    workspaces: Path | None = None  # default: `workspaces` in the home folder
     flows: Annotated[tuple[str, ...], NoDecode, BeforeValidator(_split_commas)] = ()
 
     model: str | None = None

@@ -2,5 +2,6 @@
 
 from review.models.decision import Decision
 from review.models.request import OPEN, WITHDRAWN, Request, RequestQuerySet
+from review.reconcile.models import Alarm, Doubt, LateResult
 
-__all__ = ["OPEN", "WITHDRAWN", "Decision", "Request", "RequestQuerySet"]
+__all__ = ["OPEN", "WITHDRAWN", "Alarm", "Decision", "Doubt", "LateResult", "Request", "RequestQuerySet"]

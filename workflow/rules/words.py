@@ -123,6 +123,7 @@ class Kind(StrEnum):
     EFFECT_PROBED = "effect.probed"
     EFFECT_SETTLED = "effect.settled"
     EFFECT_ALARM = "effect.alarm"
+    EFFECT_ALARM_CLEARED = "effect.alarm_cleared"
     VALUE_SENT = "value.sent"
     FLOW_PAUSED = "flow.paused"
     FLOW_RESUMED = "flow.resumed"

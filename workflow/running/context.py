@@ -1,4 +1,5 @@
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, ParamSpec, TypeVar, overload
 
@@ -29,6 +30,7 @@ class Context:
     def __init__(self, recorder: Recorder, values: Mapping[str, Json], *, may_call: bool) -> None:
         self._recorder, self._values, self._may_call = recorder, values, may_call
         self._job, self._store = recorder.job, recorder.store
+        self._tool_use: Callable[..., ToolUse[Any]] = ToolUse
         self.thread_id = str(self._job.thread_id)
         self.key = visit_key(self._job.thread_id, self._job.place)
         self.visit = self._job.memory.visit.number
@@ -66,7 +68,8 @@ class Context:
 
     def call(self, tool: Tool[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         self._check_may_call()
-        return self._recorder.call([ToolUse(tool, args, kwargs)])
+        use: ToolUse[T] = self._tool_use(tool, args, kwargs)
+        return self._recorder.call([use])
 
     @overload
     def ask(self, prompt: Prompt, values: Mapping[str, object], *, model: Models = ()) -> str: ...
@@ -77,6 +80,15 @@ class Context:
         text = prompt.render(values)
         models = [model] if isinstance(model, Model) else list(model) or [Model()]
         return self._recorder.call([Question(prompt, text, each, output) for each in models])
+
+    @contextmanager
+    def _using_tools_by(self, tool_use: Callable[..., ToolUse[Any]]) -> Iterator[None]:
+        """An open workspace records its files with each tool call."""
+        before, self._tool_use = self._tool_use, tool_use
+        try:
+            yield
+        finally:
+            self._tool_use = before
 
     @staticmethod
     def _decodes_in_part(over: Field[Any]) -> bool:

@@ -16,6 +16,7 @@ class Entry:
     icon: str
     order: int
     count: Callable[[HttpRequest], int] | None = None  # how many things wait there for this visitor
+    alarms: Callable[[HttpRequest], int] | None = None  # how many things there have gone wrong
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class Link:
     entry: Entry
     url: str
     count: int
+    alarms: int
     is_current: bool
 
 
@@ -44,4 +46,11 @@ def links_for(request: HttpRequest) -> list[Link]:
         if access and access.admits(roles_in(request)):
             urls[entry] = url
     current = max(filter(request.path.startswith, urls.values()), key=len, default=None)
-    return [Link(entry, url, entry.count(request) if entry.count else 0, url == current) for entry, url in urls.items()]
+    return [
+        Link(entry, url, _ask(entry.count, request), _ask(entry.alarms, request), url == current)
+        for entry, url in urls.items()
+    ]
+
+
+def _ask(count: Callable[[HttpRequest], int] | None, request: HttpRequest) -> int:
+    return count(request) if count else 0

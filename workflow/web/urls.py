@@ -1,6 +1,6 @@
 from django.urls import path
 
-from workflow.web import dashboard, health, starting, step_page, thread_page
+from workflow.web import dashboard, health, starting, step_page, thread_controls, thread_page
 
 app_name = "vidima_workflow"
 
@@ -10,5 +10,7 @@ urlpatterns = [
     path("start/<str:name>/", starting.start, name="start"),
     path("threads/<uuid:thread_id>/", thread_page.thread, name="thread"),
     path("threads/<uuid:thread_id>/steps/<int:number>/", step_page.step, name="step"),
+    path("threads/<uuid:thread_id>/cancel/", thread_controls.cancel, name="cancel"),
+    path("threads/<uuid:thread_id>/retry/", thread_controls.retry, name="retry"),
     path("healthz", health.healthz, name="healthz"),
 ]
