@@ -15,6 +15,82 @@ class Migration(migrations.Migration):
 
     operations = [
         migrations.CreateModel(
+            name="Doubt",
+            fields=[
+                ("id", models.UUIDField(default=uuid.uuid4, primary_key=True, serialize=False)),
+                ("seq", models.IntegerField()),
+                ("step", models.IntegerField()),
+                ("node", models.TextField()),
+                ("place", models.TextField()),
+                ("key", models.TextField()),
+                ("approvals", workflow.models.fields.JSONText(default=list)),
+                ("opened_at", models.DateTimeField()),
+                ("probe", models.TextField(default="")),
+                ("probed_at", models.DateTimeField(null=True)),
+                ("probe_error_ref", models.CharField(max_length=64, null=True)),
+                ("answer", models.TextField(default="")),
+                ("actor", models.TextField(default="")),
+                ("actor_name", models.TextField(default="")),
+                ("authenticated", models.TextField(default="")),
+                ("reason_ref", models.CharField(max_length=64, null=True)),
+                ("settled_at", models.DateTimeField(null=True)),
+                (
+                    "thread",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="doubts",
+                        to="vidima_workflow.thread",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Alarm",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("seq", models.IntegerField()),
+                ("raised_at", models.DateTimeField()),
+                ("cleared_by_name", models.TextField(default="")),
+                ("reason_ref", models.CharField(max_length=64, null=True)),
+                ("cleared_at", models.DateTimeField(null=True)),
+                (
+                    "doubt",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="alarms", to="vidima_review.doubt"
+                    ),
+                ),
+            ],
+            options={
+                "ordering": ["raised_at"],
+            },
+        ),
+        migrations.CreateModel(
+            name="LateResult",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("seq", models.IntegerField()),
+                ("step", models.IntegerField()),
+                ("place", models.TextField()),
+                ("succeeded", models.BooleanField()),
+                ("output_ref", models.CharField(max_length=64, null=True)),
+                ("error_ref", models.CharField(max_length=64, null=True)),
+                ("arrived_at", models.DateTimeField()),
+                (
+                    "thread",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="late_results",
+                        to="vidima_workflow.thread",
+                    ),
+                ),
+            ],
+            options={
+                "ordering": ["seq"],
+            },
+        ),
+        migrations.CreateModel(
             name="Request",
             fields=[
                 ("id", models.UUIDField(default=uuid.uuid4, primary_key=True, serialize=False)),
@@ -64,6 +140,26 @@ class Migration(migrations.Migration):
             options={
                 "ordering": ["seq"],
             },
+        ),
+        migrations.AddIndex(
+            model_name="doubt",
+            index=models.Index(fields=["settled_at", "opened_at"], name="vidima_doubt_by_time"),
+        ),
+        migrations.AddConstraint(
+            model_name="doubt",
+            constraint=models.UniqueConstraint(fields=("thread", "seq"), name="vidima_one_doubt_per_event"),
+        ),
+        migrations.AddConstraint(
+            model_name="doubt",
+            constraint=models.UniqueConstraint(
+                condition=models.Q(("settled_at", None)),
+                fields=("thread", "place"),
+                name="vidima_one_open_doubt_per_visit",
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="lateresult",
+            constraint=models.UniqueConstraint(fields=("thread", "seq"), name="vidima_one_late_result_per_event"),
         ),
         migrations.AddIndex(
             model_name="request",
