@@ -4,6 +4,7 @@ from workflow.models.chain import Blob, Event, Installation, Unsealed
 from workflow.models.day import Day
 from workflow.models.definition import Definition, Pause
 from workflow.models.delivery import Delivery
+from workflow.models.pulse import Pulse
 from workflow.models.step import Step
 from workflow.models.thread import Thread
 
@@ -17,6 +18,7 @@ __all__ = [
     "Event",
     "Installation",
     "Pause",
+    "Pulse",
     "Step",
     "Thread",
     "Unsealed",
