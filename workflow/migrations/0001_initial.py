@@ -77,6 +77,22 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name="Pulse",
+            fields=[
+                (
+                    "pk",
+                    models.CompositePrimaryKey(
+                        "role", "process", blank=True, editable=False, primary_key=True, serialize=False
+                    ),
+                ),
+                ("role", models.TextField()),
+                ("process", models.TextField()),
+                ("queues", workflow.models.fields.JSONText(default=list)),
+                ("reaches_broker", models.BooleanField()),
+                ("seen_at", models.DateTimeField()),
+            ],
+        ),
+        migrations.CreateModel(
             name="Unsealed",
             fields=[
                 (
