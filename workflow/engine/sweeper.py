@@ -22,6 +22,7 @@ from workflow.rules.words import Phase
 TICK_SECONDS = 0.25
 LAPSES_PER_TICK = 200
 NUDGES_PER_LANE = 100
+STALLED_SECONDS = 0.5
 CHORE_GRACE_SECONDS = 2
 
 logger = logging.getLogger("vidima.engine")
@@ -37,6 +38,7 @@ class Nudge(NamedTuple):
 class Sweeper:
     def __init__(self) -> None:
         self._nudges: dict[Due, Nudge] = {}
+        self._heads: dict[bool, tuple[Due, float]] = {}  # the oldest of each lane, and since when
         self._broken: dict[UUID, float] = {}  # threads that could not be changed, and when to try again
 
     def run(self, stop: threading.Event) -> None:
@@ -89,11 +91,18 @@ class Sweeper:
         now, nudges = time.monotonic(), {}
         for bulk in (False, True):
             oldest = ready.filter(bulk=bulk).order_by("due_at").values_list("thread_id", "path", "due_at", "step")
+            stalled = None
             for thread_id, path, due_at, step in oldest[:NUDGES_PER_LANE]:
-                # A first attempt has a message on its way. One that was backing off has none.
-                first = Nudge(now if step else now + 2 * TICK_SECONDS, then_after=1)
-                nudge = self._nudges.get((thread_id, path, due_at), first)
-                if nudge.at <= now and waking.wake(thread_id, bulk=bulk):
+                nudge = self._nudges.get((thread_id, path, due_at), Nudge(now, then_after=1))
+                if stalled is None:
+                    stalled = self._is_stalled(bulk, (thread_id, path, due_at), now)
+                # A first attempt has a message on its way, unless its lane has stopped moving. A back-off has none.
+                if (step or stalled) and nudge.at <= now and waking.wake(thread_id, bulk=bulk):
                     nudge = Nudge(now + nudge.then_after, min(nudge.then_after * 2, config().lease_seconds))
                 nudges[thread_id, path, due_at] = nudge
         self._nudges = nudges
+
+    def _is_stalled(self, bulk: bool, oldest: Due, now: float) -> bool:
+        known, since = self._heads.get(bulk, (None, now))
+        self._heads[bulk] = oldest, since if known == oldest else now
+        return now - self._heads[bulk][1] >= STALLED_SECONDS
