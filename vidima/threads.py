@@ -42,14 +42,19 @@ def send(thread_id: str, wait: str, value: object, *, key: str | None = None) ->
 
 
 def _set_up_django() -> None:
-    import django
     from django.apps import apps
     from django.conf import settings
 
-    if not apps.ready:
-        if not settings.configured:
-            os.environ.setdefault("DJANGO_SETTINGS_MODULE", "vidima.settings")
+    if apps.ready:
+        return
+    if settings.configured or "DJANGO_SETTINGS_MODULE" in os.environ:
+        import django
+
         django.setup()
+    else:
+        from vidima.cli.site import join_site
+
+        join_site()
 
 
 def _actor(username: str | None) -> Actor:

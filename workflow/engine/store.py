@@ -23,6 +23,7 @@ from workflow.rules.jobs import Job
 from workflow.rules.patches import StoredPatch
 from workflow.rules.records import CallRecord, EventRecord
 from workflow.rules.run import Run
+from workflow.rules.words import Phase
 from workflow.signing.keys import Keyring, keyring
 
 T = TypeVar("T")
@@ -83,8 +84,8 @@ class DatabaseStore:
         if not self._input_ref:
             run = read_run(self.thread_id, lock=False)
             self._input_ref = run.thread.input_ref
-        # A thread with one branch has one worker, so what that worker remembers is nearly always still true.
-        if run is not None and len(run.branches) == 1:
+        # What a worker remembers is nearly always still true, unless others are at work in the same thread.
+        if run is not None and len(run.in_phase(Phase.RUNNING)) <= 1:
             try:
                 outcome = apply(run, rule)
             except (Exception, TakenAway):

@@ -93,7 +93,8 @@ def record_late(run: Run, job: Job, result: Result) -> None:
             Kind.EFFECT_ALARM, WORKER, {"step": step.number, "node": step.node, "after": step.settled_as}
         )
     branch = run.branches.get(job.path)
-    if branch and step.number in branch.memory.visit.silent:
+    # A running branch is left alone: writing it could undo its heartbeat.
+    if branch and branch.phase != Phase.RUNNING and step.number in branch.memory.visit.silent:
         branch.memory.visit.silent.remove(step.number)
         branch.memory.visit.succeeded_late |= isinstance(result, Done)
         run.save_branch(branch)

@@ -5,12 +5,14 @@ fork or map after it. So a branch's path has an even count of numbers and a plac
 """
 
 import hashlib
+from functools import lru_cache
 from uuid import UUID
 
 ROOT = ""
 INPUTS = "0"
 
 
+@lru_cache(maxsize=4096)
 def order(place: str) -> tuple[int, ...]:
     """The key that sorts patches into the order in which they merge."""
     return tuple(map(int, place.split("."))) if place else ()

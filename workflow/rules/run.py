@@ -67,8 +67,8 @@ class Run:
         return self.branches[places.parent_path(branch.path)] if branch.path else None
 
     def in_phase(self, *phases: Phase) -> list[BranchRecord]:
-        found = (branch for branch in self.branches.values() if branch.phase in phases)
-        return sorted(found, key=lambda branch: places.order(branch.path))
+        found = [branch for branch in self.branches.values() if branch.phase in phases]
+        return sorted(found, key=lambda branch: places.order(branch.path)) if len(found) > 1 else found
 
     def set_phase(self, branch: BranchRecord, phase: Phase, due_at: datetime | None = None) -> None:
         branch.phase, branch.due_at, branch.worker = phase, due_at, ""

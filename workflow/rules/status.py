@@ -8,6 +8,7 @@ from workflow.rules.run import Run
 from workflow.rules.steps import close_step
 from workflow.rules.words import ENDED, Cause, Kind, Phase, Status, StepStatus, Task
 
+AT_A_NODE = tuple(phase for phase in Phase if phase not in (Phase.SPLIT, Phase.HALTED))
 WAITS = (
     (Phase.RECONCILE, Status.RECONCILIATION, Cause.UNKNOWN_OUTCOME),
     (Phase.REVIEW, Status.REVIEW, Cause.GATE),
@@ -36,7 +37,7 @@ def conclude(run: Run) -> None:
     if status in (Status.COMPLETED, Status.CANCELLED):
         for branch in list(run.branches.values()):
             run.drop(branch)
-    current = run.in_phase(*(phase for phase in Phase if phase not in (Phase.SPLIT, Phase.HALTED)))
+    current = run.in_phase(*AT_A_NODE)
     thread.current_nodes = [name for name in _names(current) if name not in (START, END)]
     thread.updated_at = run.now
 
