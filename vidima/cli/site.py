@@ -44,6 +44,12 @@ def join_site() -> None:
     if note and not note.embedded_database and not {"DATABASE_URL", "DJANGO_SETTINGS_MODULE"} & set(os.environ):
         raise Refused(f"The installation in {config().home} was last run with DATABASE_URL. Set it here too.")
     open_site()
+    adopt_flows()
+
+
+def adopt_flows() -> None:
+    """Those that `vidima up` last ran with, unless VIDIMA_FLOWS is set."""
+    note = read_note(_checked_config().home)
     if note and not config().flows:
         sys.path.append(str(note.directory))
         use_flows(
