@@ -7,14 +7,22 @@ from django.http import HttpRequest
 from django.shortcuts import get_object_or_404
 
 from review.models import Request, RequestQuerySet
+from workflow.definition.graph import GateSpec
 from workflow.definition.loading import flows
 from workflow.web.roles import REVIEWER, requires, roles_in
 
 
+def gates_by_name() -> dict[str, GateSpec]:
+    """Those of the loaded flows, as "flow/gate"."""
+    graphs = [flow.graph for flow in flows()]
+    return {f"{graph.name}/{node.name}": node.gate for graph in graphs for node in graph.nodes.values() if node.gate}
+
+
 def named_by_a_gate(roles: frozenset[str]) -> bool:
     """By a flow that is loaded, or by a request, which may outlast its flow's code."""
-    gates = (node.gate for flow in flows() for node in flow.graph.nodes.values() if node.gate)
-    return any(gate.role in roles for gate in gates) or Request.objects.filter(role__in=roles).exists()
+    return (
+        any(gate.role in roles for gate in gates_by_name().values()) or Request.objects.filter(role__in=roles).exists()
+    )
 
 
 requires_reviewer = requires(REVIEWER, also=named_by_a_gate)
@@ -25,7 +33,7 @@ def visible_to(request: HttpRequest) -> RequestQuerySet:
 
 
 def own_request(request: HttpRequest, request_id: UUID) -> Request:
-    found = get_object_or_404(Request.objects.select_related("thread__definition"), id=request_id)
+    found = get_object_or_404(Request.objects.select_related("thread__definition", "claimant"), id=request_id)
     if found.role not in roles_in(request):
         raise PermissionDenied(f"This request is for the role {found.role}.")
     return found

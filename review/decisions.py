@@ -1,23 +1,31 @@
 """Deciding a request. Pages, commands and the API all come through here."""
 
+from typing import Any
+
 from django.contrib.auth.base_user import AbstractBaseUser
 from django.db import transaction
 
 from review.dossier import dossier_of
+from review.locking import lock_thread
 from review.models import WITHDRAWN, Decision, Request
+from review.passkeys import Signature
+from workflow.definition.graph import GateSpec
 from workflow.engine.deciding import decide_gate
+from workflow.engine.definitions import graph_with
 from workflow.errors import Refused
 from workflow.models import Thread
 from workflow.rules.actors import Actor
 from workflow.rules.decisions import DID, NotOpen
 from workflow.rules.words import Outcome
+from workflow.signing.passkeys import PASSKEY
 from workflow.web.roles import roles_of
 
 ANSWERS = (Outcome.APPROVED, Outcome.CHANGES, Outcome.REJECTED)
+TOKEN = "token"
 
 
 class NotAllowed(Refused):
-    """The account is closed, or lacks the gate's role."""
+    """The account is closed or lacks the gate's role, or the gate takes no answer from a program."""
 
 
 def decide(
@@ -28,31 +36,53 @@ def decide(
     manifest_digest: str,
     comment: str = "",
     authenticated: str,
+    passkey: Signature | None = None,
 ) -> Decision:
     """Sign `by`'s answer to the manifest that they saw, and move the thread. Raises `Refused` and changes nothing."""
     if outcome not in ANSWERS:
         raise Refused("Choose one of Approve, Request changes and Reject.")
+    ballot: dict[str, Any] = {"authenticated": authenticated}
+    if passkey:
+        claims = {PASSKEY: passkey.assertion.model_dump(), "signed_in": authenticated}
+        ballot = {"authenticated": PASSKEY, "claims": claims, "comment_salt": passkey.comment_salt}
+    return _answer(request, by, outcome=outcome, manifest_digest=manifest_digest, comment=comment, **ballot)
+
+
+def edit(
+    request: Request,
+    *,
+    by: AbstractBaseUser,
+    subject: object,
+    manifest_digest: str,
+    comment: str = "",
+    authenticated: str,
+) -> Decision:
+    """Put a new version in the subject's place. That closes this request; another opens once it has been checked."""
+    ballot = {"manifest_digest": manifest_digest, "comment": comment, "authenticated": authenticated}
+    return _answer(request, by, outcome=Outcome.EDITED, edit=subject, **ballot)
+
+
+def gate_of(request: Request) -> GateSpec:
+    return graph_with(request.thread.definition_id).gate(request.gate)
+
+
+def _answer(request: Request, by: AbstractBaseUser, **ballot: Any) -> Decision:
     actor = Actor.of(by)
     with transaction.atomic():
         # Roles are read under the thread's lock, so that one taken away during the wait for it counts.
-        Thread.objects.select_for_update().values("id").get(id=request.thread_id)
-        if request.manifest.role not in roles_of(by):
-            raise NotAllowed(f"Deciding this takes an active account with the role {request.manifest.role}.")
+        lock_thread(request)
+        gate = gate_of(request)
+        if gate.role not in roles_of(by):
+            raise NotAllowed(f"Deciding this takes an active account with the role {gate.role}.")
+        if ballot["authenticated"] == TOKEN and not gate.allow_api:
+            raise NotAllowed(f"{request.gate} is decided on the review page: its gate lacks allow_api=True.")
         request.refresh_from_db(fields=["status", "closed_at"])
         if not request.is_open:
             raise NotOpen(_how_it_closed(request, actor))
-        if outcome == Outcome.APPROVED and (fault := dossier_of(request).fault):
+        if ballot["outcome"] == Outcome.APPROVED and (fault := dossier_of(request).fault):
             raise Refused(f"This cannot be approved: {fault}.")
-        event = decide_gate(
-            request.thread_id,
-            request.seq,
-            by=actor,
-            outcome=outcome,
-            manifest_digest=manifest_digest,
-            authenticated=authenticated,
-            comment=comment,
-        )
-        request.refresh_from_db(fields=["status", "closed_at"])
+        event = decide_gate(request.thread_id, request.seq, by=actor, **ballot)
+        request.refresh_from_db(fields=["status", "closed_at", "claimant", "claimed_until"])
         return request.decisions.get(seq=event.seq)
 
 

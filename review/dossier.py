@@ -30,6 +30,7 @@ class Dossier:
     evidence: list[Shown] = field(default_factory=list)
     inputs: list[tuple[str, Any]] = field(default_factory=list)  # an approval covers these too
     fault: str = ""
+    erased: bool = False
 
     @property
     def policies(self) -> list[Shown]:
@@ -46,6 +47,8 @@ class Dossier:
 
 
 def dossier_of(request: Request) -> Dossier:
+    if request.thread.erased_at:
+        return Dossier(fault="its content was erased", erased=True)
     try:
         return _read(request)
     except Unverified as fault:

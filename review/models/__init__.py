@@ -1,7 +1,19 @@
 """What waits for people, and what they answered. These rows follow the event chain, which is the record."""
 
 from review.models.decision import Decision
+from review.models.notice import Mail, Notice
 from review.models.request import OPEN, WITHDRAWN, Request, RequestQuerySet
 from review.reconcile.models import Alarm, Doubt, LateResult
 
-__all__ = ["OPEN", "WITHDRAWN", "Alarm", "Decision", "Doubt", "LateResult", "Request", "RequestQuerySet"]
+__all__ = [
+    "OPEN",
+    "WITHDRAWN",
+    "Alarm",
+    "Decision",
+    "Doubt",
+    "LateResult",
+    "Mail",
+    "Notice",
+    "Request",
+    "RequestQuerySet",
+]

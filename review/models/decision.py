@@ -2,6 +2,7 @@ from django.db import models
 
 from review.models.request import Request
 from workflow.models.fields import DIGEST_LENGTH
+from workflow.web.signing_in import in_words
 
 
 class Decision(models.Model):
@@ -13,7 +14,8 @@ class Decision(models.Model):
     final = models.BooleanField()
     actor = models.TextField()  # an Actor's id, which outlives the account
     actor_name = models.TextField()
-    authenticated = models.TextField()
+    authenticated = models.TextField()  # as signed: "passkey", "policy", "token", or how the person signed in
+    signed_in = models.TextField(default="")  # differs from that only where a passkey signed
     comment_ref = models.CharField(max_length=DIGEST_LENGTH, null=True)
     decided_at = models.DateTimeField()
 
@@ -25,3 +27,7 @@ class Decision(models.Model):
                 fields=["request"], condition=models.Q(final=True), name="vidima_one_final_decision_per_request"
             ),
         ]
+
+    @property
+    def signed_in_words(self) -> str:
+        return in_words(self.signed_in)

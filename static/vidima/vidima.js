@@ -9,7 +9,8 @@ const relative = new Intl.RelativeTimeFormat("en", { style: "short" });
 function age(moment) {
   const seconds = (moment - Date.now()) / 1000;
   const unit = [["day", 86400], ["hour", 3600], ["minute", 60]].find(([, size]) => Math.abs(seconds) >= size);
-  return unit ? relative.format(Math.trunc(seconds / unit[1]), unit[0]) : "just now";
+  if (unit) return relative.format(Math.trunc(seconds / unit[1]), unit[0]);
+  return seconds > 10 ? "within a minute" : "just now";
 }
 
 function showTimes() {

@@ -74,8 +74,9 @@ def test_opening_every_link_decides_nothing(refunds, rita):
     url = f"/review/{request.id}/"
     links = re.findall(r'(?:href|action|hx-get|hx-post)="(/review[^"]*)"', rita.get(url).text)
     for link in (*links, f"{url}?outcome=approved&manifest_digest={request.manifest_digest}"):
-        assert rita.get(link).status_code == 200
+        assert rita.get(link).status_code in (200, 405)
     assert not Decision.objects.exists()
+    assert Request.objects.get().claimant is None
 
     answer(rita, request, "rejected", "No")
     assert moved_on(request.thread_id) is None

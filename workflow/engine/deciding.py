@@ -8,12 +8,16 @@ from uuid import UUID
 from workflow.definition.encoding import encode_outside_value
 from workflow.engine.changing import change
 from workflow.engine.code import code_of
+from workflow.engine.definitions import graph_with
+from workflow.engine.reading import read_run
 from workflow.errors import Refused
-from workflow.rules import decisions
+from workflow.models import Thread
+from workflow.rules import approvals, decisions
 from workflow.rules.actors import Actor
+from workflow.rules.gates import request_of
 from workflow.rules.records import EventRecord
 from workflow.rules.run import Run
-from workflow.rules.words import Outcome
+from workflow.rules.words import Outcome, Phase
 
 
 def decide_gate(
@@ -53,3 +57,13 @@ def decide_gate(
         return decisions.decide(run, opened, replace(ballot, edit=stored))
 
     return change(thread_id, decide)
+
+
+def why_barred(thread: Thread, gate: str, opened: int, actor: Actor) -> str | None:
+    """Why someone who has not yet voted may not approve, as words that follow "You". For telling them beforehand."""
+    graph = graph_with(thread.definition_id)
+    if not graph.gate(gate).independent and not approvals.partners(graph, gate):
+        return None
+    run = read_run(thread.id, lock=False)
+    waiting = (branch for branch in run.in_phase(Phase.REVIEW) if request_of(branch).seq == opened)
+    return next((decisions.why_barred(run, branch, actor) for branch in waiting), None)

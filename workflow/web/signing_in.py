@@ -1,9 +1,19 @@
-"""Sends a visitor to sign in, and afterwards back to the page they were on."""
+"""Sends a visitor to sign in and back to the page they were on, and says afterwards how they did."""
 
 from django.contrib.auth.views import redirect_to_login
 from django.http import HttpRequest, HttpResponse
 from django_htmx.http import HttpResponseClientRedirect
 from django_htmx.middleware import HtmxDetails
+
+_WORDS = {
+    "password": "a password",
+    "sso": "single sign-on",
+    "totp": "an authenticator app",
+    "webauthn": "a passkey",
+    "recovery_codes": "a recovery code",
+    "token": "an API token",
+    "session": "the site's own sign-in",
+}
 
 
 def to_sign_in(request: HttpRequest) -> HttpResponse:
@@ -15,6 +25,13 @@ def to_sign_in(request: HttpRequest) -> HttpResponse:
 
 
 def signed_in_by(request: HttpRequest) -> str:
-    """Such as "password", from allauth's record in the session; plain "session" on a site that signs in otherwise."""
-    methods = (record["method"] for record in request.session.get("account_authentication_methods", []))
+    """Such as "password+totp", from allauth's record in the session; "session" on a site that signs in otherwise."""
+    records = request.session.get("account_authentication_methods", [])
+    methods = (
+        {"socialaccount": "sso", "mfa": each.get("type")}.get(each["method"], each["method"]) for each in records
+    )
     return "+".join(dict.fromkeys(methods)) or "session"
+
+
+def in_words(signed_in: str) -> str:
+    return " and ".join(_WORDS.get(method, method) for method in signed_in.split("+"))

@@ -10,6 +10,7 @@ from django.utils.html import format_html, format_html_join
 from django.utils.safestring import SafeString
 
 from workflow.web import formats
+from workflow.web.diffs import draw_diff, is_diff
 from workflow.web.text import marked
 
 _AMOUNT = re.compile(r"-?[0-9]{1,30}(\.[0-9]{1,30})?")
@@ -30,6 +31,10 @@ def draw(value: Any, name: str = "", depth: int = 0) -> SafeString:
         return render_to_string("vidima/values/policy.html", {"policy": value})
     if is_passage(value):
         return render_to_string("vidima/values/passage.html", {"passage": value})
+    if is_tool_call(value):
+        rest = {key: part for key, part in value.items() if key not in ("tool", "arguments")}
+        parts = {"arguments": draw(value["arguments"], "", depth + 1), "rest": rest and draw(rest, "", depth + 1)}
+        return render_to_string("vidima/values/tool_call.html", {"tool": value["tool"], **parts})
     if isinstance(value, dict):
         pairs = ((_key(key), draw(item, key, depth + 1)) for key, item in value.items())
         return format_html('<dl class="pairs">{}</dl>', format_html_join("", "<dt>{}</dt><dd>{}</dd>", pairs))
@@ -52,6 +57,16 @@ def is_passage(value: Any) -> bool:
     return _has_shape(value, source=str, text=str, score=float | int | None, snapshot=str | None)
 
 
+def is_tool_call(value: Any) -> bool:
+    return isinstance(value, dict) and isinstance(value.get("tool"), str) and isinstance(value.get("arguments"), dict)
+
+
+def amount_in(name: str, value: object) -> Decimal | None:
+    """A field is money if its name ends in `usd`."""
+    is_money = name.split("_")[-1] == "usd" and isinstance(value, str | int | float) and _AMOUNT.fullmatch(str(value))
+    return Decimal(str(value)) if is_money else None
+
+
 def _has_shape(value: Any, **types: Any) -> bool:
     if not isinstance(value, dict) or value.keys() != types.keys():
         return False
@@ -61,8 +76,10 @@ def _has_shape(value: Any, **types: Any) -> bool:
 def _scalar(value: object, name: str) -> SafeString:
     if isinstance(value, bool):
         return format_html("<span>{}</span>", "Yes" if value else "No")
-    if name.split("_")[-1] == "usd" and _AMOUNT.fullmatch(str(value)):
-        return format_html('<span class="money">{}</span>', formats.dollars(Decimal(str(value))))
+    if (amount := amount_in(name, value)) is not None:
+        return format_html('<span class="money">{}</span>', formats.dollars(amount))
+    if isinstance(value, str) and is_diff(value):
+        return draw_diff(value)
     return format_html('<span class="prose" dir="auto">{}</span>', marked(str(value)))
 
 
@@ -78,10 +95,16 @@ def _is_table(rows: list[Any]) -> bool:
     return alike and not any(isinstance(cell, dict | list) for row in rows for cell in row.values())
 
 
+def _is_number(name: str, value: Any) -> bool:
+    return type(value) in (int, float) or amount_in(name, value) is not None
+
+
 def _table(rows: list[dict[str, Any]]) -> SafeString:
     columns = list(rows[0])
-    head = format_html_join("", '<th scope="col">{}</th>', ((_key(column),) for column in columns))
-    cells = (format_html_join("", "<td>{}</td>", ((draw(row[key], key),) for key in columns)) for row in rows)
+    kinds = {key: "number" if all(_is_number(key, row[key]) for row in rows) else "text" for key in columns}
+    head = format_html_join("", '<th scope="col" class="{}">{}</th>', ((kinds[key], _key(key)) for key in columns))
+    cell = '<td class="{}">{}</td>'
+    cells = (format_html_join("", cell, ((kinds[key], draw(row[key], key)) for key in columns)) for row in rows)
     body = format_html_join("", "<tr>{}</tr>", ((row,) for row in cells))
     table = format_html('<table class="table inset"><thead><tr>{}</tr></thead><tbody>{}</tbody></table>', head, body)
-    return format_html('<div class="scroll">{}</div>', table)
+    return format_html('<div class="scroll" tabindex="0">{}</div>', table)

@@ -1,0 +1,1 @@
+"""Mail that says something waits, with a link and no content."""

@@ -1,0 +1,1 @@
+"""The desk: each view parses a request and calls one action."""

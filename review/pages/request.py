@@ -1,0 +1,114 @@
+"""A request's page, and the answer that is posted to it."""
+
+from typing import Any
+from uuid import UUID
+
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.shortcuts import redirect, render
+from django.views.decorators.http import require_http_methods, require_POST, require_safe
+
+from review import claims, passkeys
+from review.access import own_request, requires_reviewer
+from review.comments import typed_comment, with_comments
+from review.decisions import decide, gate_of
+from review.dossier import dossier_of
+from review.models import Request
+from review.pages import filters
+from review.pages.turns import go_to
+from review.people.accounts import holding
+from review.people.factors import passkeys_of
+from review.ranking import Stake
+from review.rounds import next_round, rounds_before
+from workflow.engine.deciding import why_barred
+from workflow.errors import Refused
+from workflow.rules.actors import Actor
+from workflow.rules.decisions import NotOpen
+from workflow.rules.words import Outcome
+from workflow.web.htmx import from_htmx, page_or_part
+from workflow.web.roles import THREAD_READERS, person_in, roles_in
+from workflow.web.signing_in import signed_in_by
+from workflow.web.statuses import look_of
+
+_STAYS = "vidima_stays_after_deciding"
+
+
+@requires_reviewer
+@require_http_methods(["GET", "HEAD", "POST"])
+def request_page(request: HttpRequest, request_id: UUID) -> HttpResponse:
+    review, person = own_request(request, request_id), person_in(request)
+    if request.method != "POST":
+        return _show(request, review)
+    goes_on, signed = "go_on" in request.POST, request.POST.get("passkey")
+    if request.session.get(_STAYS, False) == goes_on:
+        request.session[_STAYS] = not goes_on
+    try:
+        signature = passkeys.read_signature(signed, by=person) if signed else None
+        decision = decide(review, by=person, authenticated=signed_in_by(request), passkey=signature, **_answer(request))
+    except Refused as refusal:
+        status = 409 if isinstance(refusal, NotOpen) else 422
+        return _show(request, review, status=status, refusal=str(refusal), typed=typed_comment(request))
+    if goes_on and (following := claims.take_next(filters.filtered(request), by=person)):
+        messages.success(request, f"{look_of(decision.outcome).word}: {str(review.thread_id)[:8]}. Here is the next.")
+        onward = go_to(request, filters.address(request, "request", following))
+        onward["Vidima-Decided"] = "true"  # the page may now drop its copy of the comment
+        return onward
+    if from_htmx(request):
+        return _show(request, review, answered=True)
+    return redirect(filters.address(request, "request", review) + "#decision")
+
+
+@requires_reviewer
+@require_POST
+def challenge(request: HttpRequest, request_id: UUID) -> HttpResponse:
+    """Takes the answer's form before it is sent, and gives what a passkey is to sign for it."""
+    try:
+        return JsonResponse(
+            passkeys.prepare(own_request(request, request_id), by=person_in(request), **_answer(request))
+        )
+    except Refused as refusal:
+        return JsonResponse({"refusal": str(refusal)}, status=422)
+
+
+@requires_reviewer
+@require_safe
+def standing(request: HttpRequest, request_id: UUID) -> HttpResponse:
+    """Polled by an open page. The form is not part of it, so a comment that is being typed stays as it is."""
+    review = own_request(request, request_id)
+    context = {"review": review, "decisions": with_comments(review.thread, review.decisions.all()), "at_desk": True}
+    return render(request, "vidima/review/standing.html", context)
+
+
+def _answer(request: HttpRequest) -> dict[str, Any]:
+    posted = {name: request.POST.get(name, "") for name in ("outcome", "manifest_digest")}
+    return posted | {"comment": typed_comment(request)}
+
+
+def _show(request: HttpRequest, review: Request, *, status: int = 200, **outcome: Any) -> HttpResponse:
+    person, thread, dossier = person_in(request), review.thread, dossier_of(review)
+    me, decisions = Actor.of(person), with_comments(thread, review.decisions.all())
+    asks = review.is_open and all(decision.actor != me.id for decision, _ in decisions)
+    later = None if review.is_open else next_round(review)
+    context = {
+        "review": review,
+        "gate": gate_of(review),
+        "dossier": dossier,
+        "stake": Stake.of(review.manifest.risk),
+        "decisions": decisions,
+        "rounds": rounds_before(review, dossier),
+        "later": later if later and later.role in roles_in(request) else None,
+        "asks": asks,
+        "barred": why_barred(thread, review.gate, review.seq, me) if asks else None,
+        "lacks_passkey": asks and review.manifest.passkey and not passkeys_of(person),
+        "offers_changes": Outcome.CHANGES in thread.definition.graph.nodes[review.gate].edges,
+        "colleagues": holding(review.role).exclude(pk=person.pk) if review.is_open else [],
+        # htmx redraws the form alone, which must go on answering for the page that is on the screen around it.
+        "shown_digest": request.POST.get("manifest_digest", "") if from_htmx(request) else review.manifest.digest,
+        "draft_key": f"comment:{me.id}:{review.id}",
+        "goes_on": not request.session.get(_STAYS),
+        "carried": filters.carried(request),
+        "may_read_thread": not roles_in(request).isdisjoint(THREAD_READERS),
+        "at_desk": True,
+        **outcome,
+    }
+    return page_or_part(request, "vidima/review/request.html", "vidima/review/decision.html", context, status=status)

@@ -1,0 +1,124 @@
+"""Changes to accounts. Each commits with its event, and the chain's lock makes them happen one at a time."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from django.contrib.auth import get_user_model
+from django.contrib.auth.models import Group
+from django.contrib.auth.password_validation import validate_password
+from django.core.exceptions import ValidationError
+from django.db.models import QuerySet
+
+from workflow.engine.changing import installation_chain
+from workflow.errors import Refused
+from workflow.rules.actors import Actor
+from workflow.web.roles import ADMIN, ROLES
+
+ADDED = "account.added"
+ROLES_CHANGED = "account.roles_changed"
+CLOSED, REOPENED = "account.closed", "account.reopened"
+PASSWORD_SET, EMAIL_SET = "account.password_set", "account.email_set"
+
+
+def everyone() -> QuerySet[Any]:
+    model = get_user_model()
+    return model._default_manager.order_by(model.USERNAME_FIELD)
+
+
+def holding(role: str) -> QuerySet[Any]:
+    return everyone().filter(groups__name=role, is_active=True)
+
+
+def named(name: str) -> Any:
+    # Sign-in ignores case, so two names that differ only in it would be one.
+    return everyone().filter(**{f"{get_user_model().USERNAME_FIELD}__iexact": name}).first()
+
+
+def email_of(user: Any) -> str:
+    return str(getattr(user, user.get_email_field_name(), "") or "")
+
+
+def role_names(typed: Iterable[str]) -> list[str]:
+    names = (name.lower() if name.lower() in ROLES else name for name in map(str.strip, typed))
+    return list(dict.fromkeys(names))
+
+
+def add_account(name: str, password: str | None, roles: Iterable[str], *, email: str = "", by: Actor) -> Any:
+    """With no password, it is for single sign-on."""
+    model, roles = get_user_model(), role_names(roles)
+    user = model(**{model.USERNAME_FIELD: name, model.get_email_field_name(): email})
+    with _refusing(f"{name} was not added."):
+        if password is not None:
+            validate_password(password, user)
+        user.set_password(password)
+        with installation_chain() as chain:
+            if named(name):
+                raise Refused(f"There is already an account named {name}.")
+            user.full_clean()
+            user.save()
+            user.groups.set(_groups(roles))
+            chain.append(ADDED, by, {"account": Actor.of(user).id, "roles": roles})
+    return user
+
+
+def set_roles(user: Any, roles: Iterable[str], *, by: Actor) -> None:
+    wanted = set(role_names(roles))
+    with _refusing("The roles were not changed."), installation_chain() as chain:
+        held = set(user.groups.values_list("name", flat=True))
+        if wanted == held:
+            return
+        with _keeping_an_admin(by):
+            user.groups.set(_groups(wanted))
+        change = {"added": sorted(wanted - held), "removed": sorted(held - wanted), "roles": sorted(wanted)}
+        chain.append(ROLES_CHANGED, by, {"account": Actor.of(user).id, **change})
+
+
+def set_active(user: Any, active: bool, *, by: Actor) -> None:
+    """An account is closed and never deleted, since its decisions name it."""
+    with installation_chain() as chain, _keeping_an_admin(by):
+        if everyone().filter(pk=user.pk).exclude(is_active=active).update(is_active=active):
+            chain.append(REOPENED if active else CLOSED, by, {"account": Actor.of(user).id})
+
+
+def set_password(user: Any, password: str, *, by: Actor) -> None:
+    if not user.has_usable_password():
+        raise Refused(f"{user.get_username()} uses single sign-on, and has no password here.")
+    with _refusing("The password was not changed."):
+        validate_password(password, user)
+    user.set_password(password)
+    with installation_chain() as chain:
+        user.save(update_fields=["password"])
+        chain.append(PASSWORD_SET, by, {"account": Actor.of(user).id})
+
+
+def set_email(user: Any, email: str, *, by: Actor) -> None:
+    if email == email_of(user):
+        return
+    field = user._meta.get_field(user.get_email_field_name())
+    with _refusing("The address was not changed."), installation_chain() as chain:
+        setattr(user, field.name, field.clean(email, user))
+        user.save(update_fields=[field.name])
+        chain.append(EMAIL_SET, by, {"account": Actor.of(user).id})
+
+
+def _groups(roles: Iterable[str]) -> list[Group]:
+    for role in roles:
+        Group(name=role).clean_fields()
+    return [Group.objects.get_or_create(name=role)[0] for role in roles]
+
+
+@contextmanager
+def _refusing(outcome: str) -> Iterator[None]:
+    try:
+        yield
+    except ValidationError as error:
+        raise Refused(f"{outcome} {' '.join(error.messages)}") from error
+
+
+@contextmanager
+def _keeping_an_admin(by: Actor) -> Iterator[None]:
+    """The command line and the identity provider may remove the last admin, as either can make another."""
+    yield
+    if by.is_person and not holding(ADMIN).exists():
+        raise Refused("That would leave no admin. Give someone else the role first.")

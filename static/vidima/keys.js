@@ -1,0 +1,74 @@
+// The desk's keys. A key presses whatever carries it in data-key. An answer takes two steps: a letter
+// chooses it and moves to the comment, where stray typing is harmless, and Ctrl+Enter sends it.
+"use strict";
+{
+  const OFF = "vidima:keys-off";
+  const find = (selector) => document.querySelector(selector);
+  const isTyping = (target) => target.matches("textarea, select, input:not([type=checkbox], [type=radio])");
+
+  function choose(button) {
+    find(".chosen")?.classList.remove("chosen");
+    button?.classList.add("chosen");
+    find("#chosen")?.replaceChildren(button ? `Ctrl+Enter: ${button.querySelector("span").textContent}` : "");
+    if (!button) return;
+    button.scrollIntoView({ block: "nearest" });
+    find("#comment").focus();
+  }
+
+  function send() {
+    const button = find(".chosen, [data-send]");
+    if (!button) return find("#chosen")?.replaceChildren("Choose an answer first: Esc, then a, c or r");
+    button.focus(); // htmx sends the value of the button that has the focus
+    button.click();
+  }
+
+  function step(by) {
+    const rows = [...document.querySelectorAll("[data-row]")];
+    rows[Math.max(rows.indexOf(document.activeElement) + by, 0)]?.focus();
+  }
+
+  function press(key) {
+    const answer = find(`[data-choose="${CSS.escape(key)}"]:enabled`);
+    const control = find(`[data-key="${CSS.escape(key)}"]`);
+    if (answer) choose(answer);
+    else if (control?.matches("input")) control.select();
+    else control?.click();
+    return Boolean(answer ?? control);
+  }
+
+  document.addEventListener("keydown", (event) => {
+    const { key, target } = event;
+    const sheet = find(":popover-open");
+    if (event.isComposing || (sheet && key !== "?")) return;
+    if (key === "Enter" && (event.ctrlKey || event.metaKey) && find("#answer, [data-send]")) {
+      event.preventDefault();
+      if (!event.repeat) send();
+    } else if (key === "Escape") {
+      choose(null);
+      if (isTyping(target)) target.blur();
+    } else if (!(event.ctrlKey || event.metaKey || event.altKey || isTyping(target) || localStorage.getItem(OFF))) {
+      if (key === "j" || key === "k") step(key === "j" ? 1 : -1);
+      else if (!event.repeat && press(key)) event.preventDefault();
+    }
+  });
+
+  // The second half of a double click can land on the next request's button.
+  document.addEventListener("click", (event) => event.detail > 1 && event.target.closest("[data-choose]") && event.preventDefault(), true);
+
+  // A comment that was sent is not to be kept, though the page moves on before it can say data-forget.
+  document.addEventListener("htmx:beforeOnLoad", ({ detail: { elt, xhr } }) => {
+    if (elt.id === "answer" && xhr.getResponseHeader("Vidima-Decided")) sessionStorage.removeItem(elt.comment.dataset.keep);
+  });
+
+  const useKeys = find("#use-keys");
+  function showKeys() {
+    const off = document.documentElement.classList.toggle("keys-off", Boolean(localStorage.getItem(OFF)));
+    if (useKeys) useKeys.checked = !off;
+  }
+  useKeys?.addEventListener("change", () => {
+    localStorage.setItem(OFF, useKeys.checked ? "" : "yes");
+    showKeys();
+  });
+  showKeys();
+  find("[data-edit] :is([aria-invalid=true], textarea, select, input:not([type=hidden]))")?.focus();
+}
