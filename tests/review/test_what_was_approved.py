@@ -62,7 +62,7 @@ def test_of_two_waiting_branches_only_the_answered_one_moves(transactional_db, r
     moved_on(thread_id)
     earlier, later = Request.objects.order_by("seq")
 
-    assertNotContains(rita.get(f"/review/{later.id}/"), "Request changes")
+    assertNotContains(rita.get(f"/review/{later.id}/"), 'value="changes"')
     answer(rita, later, "approved")
     assert moved_on(thread_id) == earlier
     assert Thread.objects.get().current_nodes == [earlier.gate]

@@ -1,6 +1,20 @@
 import sys
+from typing import Any
 
 import click
+
+from workflow.rules.actors import Actor
+
+_roles = click.option(
+    "--role",
+    "roles",
+    multiple=True,
+    required=True,
+    help="operator, reviewer, auditor, metadata_auditor, admin, or a role that a gate names. Repeat it for several.",
+)
+_password_stdin = click.option(
+    "--password-stdin", is_flag=True, help="Read the password from standard input, and do not ask for it."
+)
 
 
 @click.group("user")
@@ -10,15 +24,9 @@ def command() -> None:
 
 @command.command()
 @click.argument("name")
-@click.option(
-    "--role",
-    "roles",
-    multiple=True,
-    required=True,
-    help="operator, reviewer, auditor, metadata_auditor, admin, or a role that a gate names. Repeat it for several.",
-)
+@_roles
 @click.option("--email", default="", help="The person's address.")
-@click.option("--password-stdin", is_flag=True, help="Read the password from standard input, and do not ask for it.")
+@_password_stdin
 def add(name: str, roles: tuple[str, ...], email: str, password_stdin: bool) -> None:
     """Make an account."""
     from vidima.cli.site import join_site
@@ -26,16 +34,98 @@ def add(name: str, roles: tuple[str, ...], email: str, password_stdin: bool) -> 
     join_site()
 
     from vidima.cli.accounts import add_account
+
+    _report(f"Added {name}, as", add_account(name, _password(password_stdin), roles, email=email))
+
+
+@command.command("list")
+def list_accounts() -> None:
+    """Print each account's name, whether it is open, and its roles."""
+    from vidima.cli.site import join_site
+
+    join_site()
+
+    from review.people.accounts import everyone
+
+    for user in everyone().prefetch_related("groups"):
+        held = ",".join(sorted(group.name for group in user.groups.all()))
+        click.echo(f"{user.get_username()}\t{'open' if user.is_active else 'closed'}\t{held}")
+
+
+@command.command("roles")
+@click.argument("name")
+@_roles
+def change_roles(name: str, roles: tuple[str, ...]) -> None:
+    """Give an account these roles, and take away any other."""
+    user = _account(name)
+
+    from review.people.accounts import role_names, set_roles
+
+    set_roles(user, roles, by=Actor.command())
+    _report(f"{name} is now", role_names(roles))
+
+
+@command.command()
+@click.argument("name")
+@_password_stdin
+@click.option("--remove-second-factors", is_flag=True, help="Also remove its passkeys and authenticator app.")
+def password(name: str, password_stdin: bool, remove_second_factors: bool) -> None:
+    """Set a new password, which signs the account out."""
+    user = _account(name)
+
+    from review.people import accounts, factors
+
+    accounts.set_password(user, _password(password_stdin), by=Actor.command())
+    if remove_second_factors:
+        factors.remove_all(user, by=Actor.command())
+    click.echo(f"{name} has a new password.")
+
+
+@command.command()
+@click.argument("name")
+def close(name: str) -> None:
+    """Stop an account from signing in or deciding. Its decisions stand."""
+    _set_active(name, False)
+
+
+@command.command()
+@click.argument("name")
+def reopen(name: str) -> None:
+    """Undo `close`."""
+    _set_active(name, True)
+
+
+def _set_active(name: str, active: bool) -> None:
+    user = _account(name)
+
+    from review.people.accounts import set_active
+
+    set_active(user, active, by=Actor.command())
+    click.echo(f"The account of {name} is {'open' if active else 'closed'}.")
+
+
+def _account(name: str) -> Any:
+    from vidima.cli.site import join_site
+
+    join_site()
+
+    from vidima.cli.accounts import account_named
+
+    return account_named(name)
+
+
+def _password(from_stdin: bool) -> str:
+    if from_stdin:
+        return sys.stdin.readline().rstrip("\r\n")
+    if not sys.stdin.isatty():
+        raise click.UsageError("There is no terminal to ask for the password on. Use --password-stdin.")
+    return str(click.prompt("Password", hide_input=True, confirmation_prompt=True, err=True))
+
+
+def _report(opening: str, roles: list[str]) -> None:
     from workflow.web.roles import ROLES
 
-    if password_stdin:
-        password = sys.stdin.readline().rstrip("\r\n")
-    elif sys.stdin.isatty():
-        password = click.prompt("Password", hide_input=True, confirmation_prompt=True, err=True)
-    else:
-        raise click.UsageError("There is no terminal to ask for the password on. Use --password-stdin.")
-    given = add_account(name, password, roles, email=email)
-    click.echo(f"Added {name}, as {' and '.join(given)}.")
-    for role in given:
+    click.echo(f"{opening} {' and '.join(roles)}.")
+    for role in roles:
         if role not in ROLES:
             click.echo(f"{role} is none of {', '.join(ROLES)}. It opens only the gates that name it.", err=True)
