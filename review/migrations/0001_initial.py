@@ -1,6 +1,7 @@
 import uuid
 
 import django.db.models.deletion
+from django.conf import settings
 from django.db import migrations, models
 
 import workflow.models.fields
@@ -11,9 +12,22 @@ class Migration(migrations.Migration):
 
     dependencies = [
         ("vidima_workflow", "0001_initial"),
+        migrations.swappable_dependency(settings.AUTH_USER_MODEL),
     ]
 
     operations = [
+        migrations.CreateModel(
+            name="Mail",
+            fields=[
+                ("id", models.UUIDField(default=uuid.uuid4, primary_key=True, serialize=False)),
+                ("address", models.TextField()),
+                ("subject", models.TextField()),
+                ("body", models.TextField()),
+                ("attempts", models.IntegerField(default=0)),
+                ("created_at", models.DateTimeField()),
+                ("due_at", models.DateTimeField(db_index=True)),
+            ],
+        ),
         migrations.CreateModel(
             name="Doubt",
             fields=[
@@ -96,14 +110,34 @@ class Migration(migrations.Migration):
                 ("id", models.UUIDField(default=uuid.uuid4, primary_key=True, serialize=False)),
                 ("step", models.IntegerField()),
                 ("seq", models.IntegerField()),
+                ("place", models.TextField(default="")),
+                ("follows", models.IntegerField(null=True)),
                 ("flow", models.TextField()),
                 ("gate", models.TextField()),
                 ("role", models.TextField()),
-                ("manifest_data", workflow.models.fields.JSONText()),
                 ("manifest_digest", models.CharField(max_length=64)),
                 ("status", models.TextField(default="open")),
                 ("opened_at", models.DateTimeField()),
                 ("closed_at", models.DateTimeField(null=True)),
+                ("rank", models.FloatField(default=0)),
+                ("rises_at", models.DateTimeField(null=True)),
+                ("claimed_until", models.DateTimeField(null=True)),
+                ("barred", models.TextField(default="")),
+                ("against_policy", models.BooleanField(default=False)),
+                ("spot_check", models.BooleanField(default=False)),
+                ("p_error", models.FloatField(null=True)),
+                ("manifest_data", workflow.models.fields.JSONText()),
+                ("summary", models.TextField(default="")),
+                ("search_text", models.TextField(default="")),
+                (
+                    "claimant",
+                    models.ForeignKey(
+                        null=True,
+                        on_delete=django.db.models.deletion.SET_NULL,
+                        related_name="+",
+                        to=settings.AUTH_USER_MODEL,
+                    ),
+                ),
                 (
                     "thread",
                     models.ForeignKey(
@@ -111,6 +145,42 @@ class Migration(migrations.Migration):
                         on_delete=django.db.models.deletion.CASCADE,
                         related_name="requests",
                         to="vidima_workflow.thread",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Notice",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("kind", models.TextField()),
+                ("role", models.TextField()),
+                ("bulk", models.BooleanField(default=False)),
+                ("created_at", models.DateTimeField()),
+                ("gathering", models.UUIDField(null=True)),
+                (
+                    "only_for",
+                    models.ForeignKey(
+                        db_index=False,
+                        null=True,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="+",
+                        to=settings.AUTH_USER_MODEL,
+                    ),
+                ),
+                (
+                    "thread",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="+", to="vidima_workflow.thread"
+                    ),
+                ),
+                (
+                    "request",
+                    models.ForeignKey(
+                        null=True,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="+",
+                        to="vidima_review.request",
                     ),
                 ),
             ],
@@ -125,6 +195,7 @@ class Migration(migrations.Migration):
                 ("actor", models.TextField()),
                 ("actor_name", models.TextField()),
                 ("authenticated", models.TextField()),
+                ("signed_in", models.TextField(default="")),
                 ("comment_ref", models.CharField(max_length=64, null=True)),
                 ("decided_at", models.DateTimeField()),
                 (
@@ -164,12 +235,24 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="request",
             index=models.Index(
-                condition=models.Q(("status", "open")), fields=["role", "opened_at"], name="vidima_request_waiting"
+                condition=models.Q(("status", "open")), fields=["role", "rank", "id"], name="vidima_request_waiting"
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="request",
+            index=models.Index(
+                condition=models.Q(("status", "open")), fields=["rank", "id", "role"], name="vidima_request_ranked"
             ),
         ),
         migrations.AddIndex(
             model_name="request",
             index=models.Index(fields=["role", "closed_at"], name="vidima_request_closed"),
+        ),
+        migrations.AddIndex(
+            model_name="request",
+            index=models.Index(
+                condition=models.Q(("rises_at__isnull", False)), fields=["rises_at"], name="vidima_request_rising"
+            ),
         ),
         migrations.AddConstraint(
             model_name="request",
