@@ -20,6 +20,8 @@ class Config(BaseSettings):
     workspaces: Path | None = None  # default: `workspaces` in the home folder
     flows: Annotated[tuple[str, ...], NoDecode, BeforeValidator(_split_commas)] = ()
 
+    url: str = "http://localhost:8000"  # where people reach the site, for links in mail
+
     model: str | None = None
     model_url: str | None = None
     model_price: str | None = None

@@ -1,5 +1,6 @@
 """What `up` and `demo` share: web, worker and sweeper under one supervisor."""
 
+import os
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -34,10 +35,11 @@ def serving(*, port: int, workers: int, pool: str, services: Sequence[Child] = (
             Child("web", [*vidima, "web", "--socket", str(socket)], inherits=[socket]),
         ]
         port = listener.getsockname()[1]
+        url = f"http://localhost:{port}"  # not 127.0.0.1, where browsers refuse passkeys
+        os.environ.setdefault("VIDIMA_URL", url)
         with Supervisor(children) as supervisor:
             supervisor.run_until(lambda: web.is_healthy(port))
-            # Not 127.0.0.1, where browsers refuse passkeys.
-            yield Serving(f"http://localhost:{port}", supervisor)
+            yield Serving(url, supervisor)
 
 
 def _own_command() -> list[str]:

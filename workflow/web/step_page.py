@@ -6,13 +6,13 @@ from uuid import UUID
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, render
 from django.views.decorators.http import require_safe
-from pydantic_core import from_json
 
 from workflow.engine import content
 from workflow.errors import Unverified
-from workflow.models import Call, Step
+from workflow.models import Step
 from workflow.rules.patches import unpack
 from workflow.web import slots
+from workflow.web.call_texts import refs_of, sections_of
 from workflow.web.remarks import remarks
 from workflow.web.roles import THREAD_READERS, requires
 
@@ -22,12 +22,12 @@ from workflow.web.roles import THREAD_READERS, requires
 def step(request: HttpRequest, thread_id: UUID, number: int) -> HttpResponse:
     step = get_object_or_404(Step.objects.select_related("thread"), thread_id=thread_id, number=number)
     calls = list(step.thread.calls.filter(step=number).order_by("number"))
-    texts = remarks(step.thread, [step.error_ref, *(ref for call in calls for ref in _refs(call).values())])
+    texts = remarks(step.thread, [step.error_ref, *(ref for call in calls for ref in refs_of(call).values())])
     context: dict[str, Any] = {
         "thread": step.thread,
         "step": step,
         "error": texts.get(step.error_ref),
-        "calls": [(call, _sections(call, texts)) for call in calls],
+        "calls": [(call, sections_of(call, texts)) for call in calls],
         "panels": slots.step_panels.render(request, step),
     }
     try:
@@ -35,17 +35,3 @@ def step(request: HttpRequest, thread_id: UUID, number: int) -> HttpResponse:
     except Unverified as fault:
         context["fault"] = str(fault)
     return render(request, "vidima/threads/step.html", context)
-
-
-def _refs(call: Call) -> dict[str, str | None]:
-    return {"Raw request": call.request_ref, "Reply": call.reply_ref, "Error": call.error_ref}
-
-
-def _sections(call: Call, texts: dict[str | None, str]) -> list[tuple[str, str]]:
-    """A model's prompt as it read it, then everything exactly as it is stored."""
-    stored = [(name, texts[ref]) for name, ref in _refs(call).items() if ref]
-    try:
-        messages = from_json(texts[call.request_ref])["messages"] if call.kind == "model" else []
-    except ValueError:  # the request is erased or damaged, as its own section says
-        messages = []
-    return [*((f"Prompt ({message['role']})", message["text"]) for message in messages), *stored]
