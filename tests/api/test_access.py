@@ -30,6 +30,7 @@ WHO_MAY = {
     "list_steps": READERS,
     "list_flows": READERS,
     "get_flow": READERS,
+    "get_metrics": READERS | {"metadata_auditor"},
     "list_requests": {"reviewer"},
     "get_request": {"reviewer"},
     "decide_request": {"reviewer"},

@@ -1,0 +1,87 @@
+"""Metrics for Prometheus. All are read from the database, so every web process gives the same figures."""
+
+from collections.abc import Iterator
+from datetime import datetime
+
+from django.db.models import Count, Min, Sum
+from django.http import HttpRequest, HttpResponse
+from ninja import Router
+from prometheus_client import generate_latest
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from review.models import Request
+from vidima.api.access import Bearer
+from vidima.models import Message
+from workflow.engine import clock
+from workflow.models import Branch, Pause, Thread
+from workflow.rules.words import Phase, Status
+from workflow.web.roles import METADATA_AUDITOR, THREAD_READERS
+
+MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
+router = Router(tags=["Monitoring"], auth=Bearer(*THREAD_READERS, METADATA_AUDITOR))
+_AS_TEXT = {"responses": {200: {"content": {"text/plain": {"schema": {"type": "string"}}}}}}
+
+
+@router.get("/metrics", summary="Read metrics", openapi_extra=_AS_TEXT)
+def get_metrics(request: HttpRequest) -> HttpResponse:
+    """In Prometheus's text format."""
+    return HttpResponse(generate_latest(Gauges()), MEDIA_TYPE)
+
+
+class Gauges(Collector):
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        for family in (_threads, _queues, _requests, _webhooks):
+            yield from family()
+
+
+def _threads() -> Iterator[GaugeMetricFamily]:
+    threads = _gauge("threads", "Threads on record.", "flow", "status")
+    cost = _gauge("cost_usd", "What the threads on record have cost, where the price is known.", "flow")
+    rows = Thread.objects.values_list("flow", "status").annotate(Count("id"), Sum("cost_nanos"))
+    found = {(flow, status): (count, nanos) for flow, status, count, nanos in rows}
+    for flow in sorted({flow for flow, _ in found}):
+        # Zeros too, so that an alert on a status has a series to watch before the first such thread.
+        figures = {status: found.get((flow, status), (0, 0)) for status in Status}
+        for status, (count, _) in figures.items():
+            threads.add_metric([flow, status], count)
+        cost.add_metric([flow], sum(int(nanos) for _, nanos in figures.values()) / 1e9)
+    return iter((threads, cost))
+
+
+def _queues() -> Iterator[GaugeMetricFamily]:
+    steps = _gauge("steps_due", "Steps that are due and that no worker has taken.", "lane")
+    wait = _gauge("oldest_step_due_seconds", "How long the first of them has waited.", "lane")
+    due = Branch.objects.filter(phase=Phase.READY, due_at__lte=clock.now())
+    for lane, bulk in (("single", False), ("batch", True)):
+        in_lane = due.filter(bulk=bulk).exclude(thread__flow__in=Pause.objects.values("flow"))
+        found = in_lane.aggregate(count=Count("*"), since=Min("due_at"))
+        steps.add_metric([lane], found["count"])
+        wait.add_metric([lane], _age(found["since"]))
+    return iter((steps, wait))
+
+
+def _requests() -> Iterator[GaugeMetricFamily]:
+    requests = _gauge("open_requests", "Requests that wait for a decision.", "role")
+    wait = _gauge("oldest_open_request_seconds", "How long the first of them has waited.", "role")
+    for role, count, since in Request.objects.waiting().values_list("role").annotate(Count("id"), Min("opened_at")):
+        requests.add_metric([role], count)
+        wait.add_metric([role], _age(since))
+    return iter((requests, wait))
+
+
+def _webhooks() -> Iterator[GaugeMetricFamily]:
+    messages = _gauge("webhook_messages", "Messages in the delivery log.", "standing")
+    counts = dict(Message.objects.values_list("standing").annotate(Count("id")))
+    for standing in Message.Standing.values:
+        messages.add_metric([standing], counts.get(standing, 0))
+    yield messages
+
+
+def _gauge(name: str, meaning: str, *labels: str) -> GaugeMetricFamily:
+    return GaugeMetricFamily(f"vidima_{name}", meaning, labels=labels)
+
+
+def _age(since: datetime | None) -> float:
+    return max((clock.now() - since).total_seconds(), 0) if since else 0

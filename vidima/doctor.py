@@ -1,0 +1,104 @@
+"""What `vidima doctor` examines. It changes nothing."""
+
+import stat
+from collections.abc import Callable, Iterator
+from typing import Literal, NamedTuple
+
+from django.core import checks
+from django.db import Error, connection
+from django.db.models import Count
+
+from review.models import Decision
+from vidima.models import Message
+from vidima.processes.setup import is_behind, require_key
+from workflow.config import config
+from workflow.definition.loading import flow_with, flows
+from workflow.engine.waking import celery_app
+from workflow.errors import FlowError, Refused, Unverified
+from workflow.models import Definition, Event, Thread
+from workflow.rules.words import LIVE
+from workflow.signing.envelopes import verified_statement
+from workflow.signing.keys import SIGNING_KEY, key_folder, keyring
+
+Level = Literal["ok", "warning", "failed"]
+Notes = Iterator[tuple[Level, str]]
+
+
+class Finding(NamedTuple):
+    part: str
+    level: Level
+    text: str
+
+
+def examine() -> Iterator[Finding]:
+    yield from _examine("settings", _settings)
+    yield from (database := _examine("database", _database))
+    if all(finding.level != "failed" for finding in database):  # the rest all read it
+        for part, look in (("key", _key), ("flows", _flows), ("broker", _broker), ("webhooks", _webhooks)):
+            yield from _examine(part, look)
+
+
+def _examine(part: str, look: Callable[[], Notes]) -> list[Finding]:
+    try:
+        return [Finding(part, level, text) for level, text in look()]
+    except (Refused, FlowError, Error) as error:
+        return [Finding(part, "failed", str(error))]
+
+
+def _settings() -> Notes:
+    found = [
+        each for each in checks.run_checks(include_deployment_checks=config().production) if not each.is_silenced()
+    ]
+    for message in found:
+        yield "failed" if message.is_serious() else "warning", f"{message.msg} {message.hint or ''}".strip()
+    if not found:
+        yield "ok", "For production." if config().production else "For this machine alone, not for production."
+
+
+def _database() -> Notes:
+    if is_behind():
+        raise Refused("It is empty, or behind this version of Vidima. Run `vidima migrate`.")
+    yield "ok", f"{connection.display_name} {'.'.join(map(str, connection.get_database_version()))}, up to date."
+    if connection.vendor == "postgresql":
+        with connection.cursor() as cursor:
+            for setting in ("fsync", "synchronous_commit"):
+                cursor.execute("SELECT current_setting(%s)", [setting])
+                if cursor.fetchone()[0] == "off":
+                    yield "warning", f"{setting} is off, so a crash can lose a commit and repeat an effect. Turn it on."
+
+
+def _key() -> Notes:
+    require_key()
+    keys, path = keyring(), key_folder() / SIGNING_KEY
+    if newest := Decision.objects.exclude(authenticated="").select_related("request").order_by("id").last():
+        event = Event.objects.get(chain=newest.request.thread_id, seq=newest.seq)
+        try:
+            verified_statement(event.data["envelope"], keys.trusted)
+        except Unverified as fault:
+            raise Refused(f"The newest decision fails here: {fault}. Are these the database's own keys?") from None
+    yield "ok", f"{keys.key_id[:12]}, in {key_folder()}."
+    if path.stat().st_mode & stat.S_IROTH:
+        yield "warning", f"Anyone on this machine can read {path}. Give it mode 600."
+
+
+def _flows() -> Notes:
+    loaded = ", ".join(f"{flow.name} v{flow.version}" for flow in flows())
+    yield ("ok", f"{loaded}.") if loaded else ("warning", "None is loaded. Name their files in VIDIMA_FLOWS.")
+    for fingerprint, count in Thread.objects.filter(status__in=LIVE).values_list("definition").annotate(Count("id")):
+        if flow_with(fingerprint) is None:
+            old = Definition.objects.get(pk=fingerprint)
+            yield "failed", f"{old.flow} v{old.version} has unfinished threads ({count:,}), and VIDIMA_FLOWS lacks it."
+
+
+def _broker() -> Notes:
+    with celery_app().connection_for_write() as broker:
+        try:
+            broker.ensure_connection(max_retries=0)
+        except Exception as error:  # each transport has errors of its own, whose text may hold the password
+            raise Refused(f"{broker.as_uri()} does not answer ({type(error).__name__}).") from None
+        yield "ok", f"{broker.as_uri()} answers."
+
+
+def _webhooks() -> Notes:
+    if failed := Message.objects.filter(standing=Message.Standing.FAILED).count():
+        yield "warning", f"Messages were given up ({failed:,}). An admin can send them again from the Webhooks page."

@@ -1,0 +1,76 @@
+"""The database's tables and the signing key: when a command may make them, and when it must refuse."""
+
+import fcntl
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import click
+from django.core.management import call_command
+from django.db import connection
+from django.db.migrations.executor import MigrationExecutor
+
+from vidima.processes.home import make_home
+from workflow.config import config
+from workflow.errors import Refused
+from workflow.models import Event
+from workflow.signing.keys import SIGNING_KEY, ensure_keys, key_folder, keyring
+
+
+def prepare(*, migrate: bool) -> None:
+    """Outside production an empty database is always set up. In production it may be the wrong one."""
+    if config().production and not migrate:
+        if is_behind():
+            raise Refused("The database is empty, or behind this version of Vidima. Run `vidima migrate`.")
+    else:
+        with _alone_in_home():
+            _prepare_database(migrate=migrate)
+            if not (key_folder() / SIGNING_KEY).exists() and _may_make_key(migrate=migrate):
+                ensure_keys()
+    if config().production:
+        require_key()
+
+
+def is_behind(executor: MigrationExecutor | None = None) -> bool:
+    """In Vidima's own apps. A host site's migrations are its own affair."""
+    if connection.vendor == "sqlite" and not Path(connection.settings_dict["NAME"]).exists():
+        return True  # and asking would make the file
+    executor = executor or MigrationExecutor(connection)
+    ours = [(app, name) for app, name in executor.loader.graph.leaf_nodes() if app.partition("_")[0] == "vidima"]
+    return bool(executor.migration_plan(ours))
+
+
+def require_key() -> None:
+    if not (path := key_folder() / SIGNING_KEY).exists():
+        remedy = "Restore the folder that signed this history" if Event.objects.exists() else "Run `vidima migrate`"
+        raise Refused(f"There is no signing key at {path}. {remedy}, and give every process the same keys.")
+    keyring()
+
+
+def _may_make_key(*, migrate: bool) -> bool:
+    # A new key would not trust the approvals that the lost one signed.
+    return not Event.objects.exists() or (migrate and not config().production)
+
+
+def _prepare_database(*, migrate: bool) -> None:
+    executor = MigrationExecutor(connection)
+    is_new = not executor.loader.applied_migrations
+    if not (migrate or is_new):
+        if is_behind(executor):
+            raise Refused("The database is behind this version of Vidima. Run `vidima migrate` or `vidima up`.")
+    elif executor.migration_plan(executor.loader.graph.leaf_nodes()):
+        click.echo("Setting up the database ..." if is_new else "Upgrading the database ...", err=True)
+        call_command("migrate", interactive=False, verbosity=0)
+
+
+@contextmanager
+def _alone_in_home() -> Iterator[None]:
+    home = config().home
+    try:
+        make_home(home)
+        lock = (home / "setup.lock").open("a")
+    except OSError as error:
+        raise Refused(f"Cannot write to {home}: {error.strerror}. Set VIDIMA_HOME to another folder.") from error
+    with lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
