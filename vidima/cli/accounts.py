@@ -20,7 +20,6 @@ class DemoAccount(NamedTuple):
 
 def add_account(name: str, password: str, roles: Sequence[str], *, email: str = "") -> list[str]:
     """Returns the roles given."""
-<<<<<<< Updated upstream
     accounts.add_account(name, password, roles, email=email, by=Actor.command())
     return accounts.role_names(roles)
 
@@ -29,26 +28,6 @@ def account_named(name: str) -> Any:
     if user := accounts.named(name):
         return user
     raise Refused(f"There is no account named {name}.")
-=======
-    roles = list(dict.fromkeys(role.lower() if role.lower() in ROLES else role for role in map(str.strip, roles)))
-    if _find(name):
-        raise Refused(f"There is already an account named {name}.")
-    model = get_user_model()
-    user = model(**{model.get_email_field_name(): email, model.USERNAME_FIELD: name})
-    try:
-        validate_password(password, user)
-        user.set_password(password)
-        user.full_clean()
-        for role in roles:
-            Group(name=role).clean_fields()
-    except ValidationError as error:
-        raise Refused(f"{name} was not added. {' '.join(error.messages)}") from error
-    with installation_chain() as chain:
-        user.save()
-        user.groups.set(Group.objects.get_or_create(name=role)[0] for role in roles)
-        chain.append(ACCOUNT_ADDED, Actor.command(), {"account": Actor.of(user).id, "roles": roles})
-    return roles
->>>>>>> Stashed changes
 
 
 def demo_accounts() -> list[DemoAccount]:
