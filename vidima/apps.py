@@ -1,4 +1,5 @@
 from django.apps import AppConfig
+from django.core import checks
 
 
 class VidimaConfig(AppConfig):
@@ -8,10 +9,14 @@ class VidimaConfig(AppConfig):
     default_auto_field = "django.db.models.BigAutoField"
 
     def ready(self) -> None:
+        from vidima.checks import check_host_site
+        from vidima.processes.worker import join_celery
         from vidima.webhooks import courier, outbox
         from workflow.engine.chores import add_chore
         from workflow.web import navigation
 
+        checks.register(check_host_site)
+        join_celery()
         outbox.listen()
         add_chore(courier.Courier().dispatch, every_seconds=0.5)
         add_chore(outbox.prune, every_seconds=600)

@@ -48,6 +48,7 @@ class Config(BaseSettings):
     api_calls_per_minute: PositiveInt = 1_200
 
     production: bool = False
+    pgbouncer: bool = False
     webhook_networks: Annotated[tuple[IPvAnyNetwork, ...], NoDecode, BeforeValidator(_split_commas)] = ()
 
 

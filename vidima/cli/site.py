@@ -1,49 +1,38 @@
 """Sets Django up for a command, and makes the installation if there is none yet."""
 
-import fcntl
 import os
 import sys
 from pathlib import Path
 
-import click
 import django
 from django.apps import apps
-from django.core.management import call_command
-from django.db import connection
-from django.db.migrations.executor import MigrationExecutor
 from pydantic import ValidationError
 
-from vidima.processes.home import make_home
 from vidima.processes.note import Note, read_note
 from workflow.config import Config, config, configure
 from workflow.errors import Refused
-from workflow.signing.keys import ensure_keys
 
 
-def open_site(*, migrate: bool = False) -> None:
-    """An empty database is always set up. One that is behind the code is upgraded only if `migrate` says so."""
-    home = _checked_config().home
+def open_site(*, migrate: bool = False, prepare: bool = True) -> None:
+    """A database that is behind the code is upgraded only if `migrate` says so."""
+    _checked_config()
     os.environ.setdefault("DJANGO_SETTINGS_MODULE", "vidima.settings")
     django.setup()
     if not apps.is_installed("workflow"):
         module = os.environ["DJANGO_SETTINGS_MODULE"]
         raise Refused(f"DJANGO_SETTINGS_MODULE is {module}, which does not install Vidima's apps. Unset it.")
-    try:
-        make_home(home)
-        lock = (home / "setup.lock").open("a")
-    except OSError as error:
-        raise Refused(f"Cannot write to {home}: {error.strerror}. Set VIDIMA_HOME to another folder.") from error
-    with lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        _prepare_database(migrate=migrate)
+    if prepare:
+        from vidima.processes import setup
+
+        setup.prepare(migrate=migrate)
 
 
-def join_site() -> None:
+def join_site(*, prepare: bool = True) -> None:
     """Open the site for a command run beside `vidima up`, with that one's flows unless VIDIMA_FLOWS is set."""
     note = read_note(_checked_config().home)
     if note and not note.embedded_database and not {"DATABASE_URL", "DJANGO_SETTINGS_MODULE"} & set(os.environ):
         raise Refused(f"The installation in {config().home} was last run with DATABASE_URL. Set it here too.")
-    open_site()
+    open_site(prepare=prepare)
     adopt_flows()
 
 
@@ -74,16 +63,3 @@ def _checked_config() -> Config:
     except ValidationError as error:
         problems = (f"VIDIMA_{str(problem['loc'][0]).upper()}: {problem['msg']}" for problem in error.errors())
         raise Refused("; ".join(problems)) from error
-
-
-def _prepare_database(*, migrate: bool) -> None:
-    executor = MigrationExecutor(connection)
-    is_new = not executor.loader.applied_migrations
-    is_behind = bool(executor.migration_plan(executor.loader.graph.leaf_nodes()))
-    if is_behind and not (migrate or is_new):
-        raise Refused("The database is behind this version of Vidima. Run `vidima migrate` or `vidima up`.")
-    if migrate or is_new:
-        ensure_keys()
-    if is_behind:
-        click.echo("Setting up the database ..." if is_new else "Upgrading the database ...", err=True)
-        call_command("migrate", interactive=False, verbosity=0)

@@ -3,10 +3,12 @@
 import signal
 import socket
 from http.client import HTTPConnection, HTTPException
+from typing import Any
 
 from workflow.errors import Refused
 
 LOOPBACK = "127.0.0.1"
+PROXY_HEADERS = "x-forwarded-for x-forwarded-proto"
 
 
 def bind(port: int, host: str = LOOPBACK) -> socket.socket:
@@ -21,14 +23,17 @@ def bind(port: int, host: str = LOOPBACK) -> socket.socket:
     return listener
 
 
-def serve(listener: socket.socket, *, threads: int) -> None:
+def serve(listener: socket.socket, *, threads: int, proxy: str | None) -> None:
     import waitress
+    from django.core.servers.basehttp import get_internal_wsgi_application
 
-    from vidima.wsgi import application
+    application = get_internal_wsgi_application()
 
     # waitress answers KeyboardInterrupt by letting the requests in hand finish.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    waitress.serve(application, sockets=[listener], threads=threads, ident="vidima", asyncore_use_poll=True)
+    # From any other address these headers are dropped, so a visitor cannot claim HTTPS or someone else's address.
+    behind: dict[str, Any] = {"trusted_proxy": proxy, "trusted_proxy_headers": PROXY_HEADERS} if proxy else {}
+    waitress.serve(application, sockets=[listener], threads=threads, ident="vidima", asyncore_use_poll=True, **behind)
 
 
 def is_healthy(port: int) -> bool:

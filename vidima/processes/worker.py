@@ -4,18 +4,24 @@ import os
 import socket
 import warnings
 from collections.abc import Sequence
+from importlib import import_module
 
 from celery import signals
 from celery.exceptions import SecurityWarning
 from django.db import close_old_connections, connections
 
-from vidima.celery import app
 from workflow.engine import shutdown
+from workflow.engine.waking import celery_app
+
+
+def join_celery() -> None:
+    """Let any worker run threads and stop between their steps, a host site's own worker included."""
+    import_module("workflow.tasks")
+    signals.worker_shutting_down.connect(_stop_claiming)
 
 
 def work(*, pool: str, concurrency: int, queues: Sequence[str]) -> int:
     """Run until stopped, and return the exit status."""
-    signals.worker_shutting_down.connect(_stop_claiming)
     signals.task_prerun.connect(_drop_stale_connections)
     signals.task_postrun.connect(_drop_stale_connections)
     signals.setup_logging.connect(_keep_django_logging)
@@ -23,7 +29,7 @@ def work(*, pool: str, concurrency: int, queues: Sequence[str]) -> int:
     warnings.simplefilter("ignore", SecurityWarning)
     connections.close_all()  # a connection must not cross the fork
 
-    worker = app.Worker(
+    worker = celery_app().Worker(
         hostname=f"vidima-{os.getpid()}@{socket.gethostname()}",
         pool_cls=pool,
         concurrency=concurrency,

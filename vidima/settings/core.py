@@ -7,6 +7,7 @@ from django.core.exceptions import ImproperlyConfigured
 from django.utils.functional import lazy
 
 from vidima.processes.home import secret_key
+from vidima.settings.logs import logging_settings
 from workflow.config import config
 
 HOME = config().home
@@ -31,6 +32,8 @@ if _database["ENGINE"] == "django.db.backends.sqlite3":
     }
 else:
     _database["OPTIONS"] = {"connect_timeout": 10, **_database.get("OPTIONS", {})}
+    # Such a cursor outlives its transaction, and PgBouncer may hand the next one another connection.
+    _database["DISABLE_SERVER_SIDE_CURSORS"] = config().pgbouncer
 
 DATABASES = {"default": {**_database, "CONN_MAX_AGE": 600, "CONN_HEALTH_CHECKS": True}}
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
@@ -39,15 +42,4 @@ TIME_ZONE = "UTC"
 
 VIDIMA_CELERY_APP = "vidima.celery.app"
 
-LOGGING = {
-    "version": 1,
-    "disable_existing_loggers": False,
-    "formatters": {"plain": {"format": "{asctime} {levelname} {name}: {message}", "style": "{"}},
-    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
-    "root": {"handlers": ["stderr"], "level": "WARNING"},
-    "loggers": {
-        "django": {"handlers": [], "level": "WARNING"},
-        "django.request": {"level": "ERROR"},
-        "waitress.queue": {"level": "ERROR"},
-    },
-}
+LOGGING = logging_settings(default_format="plain")

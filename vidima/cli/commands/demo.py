@@ -13,14 +13,17 @@ def command(port: int, workers: int, pool: str) -> None:
     This is `up`, plus the examples' outside services. Each start gives the demo's accounts new passwords.
     """
     from vidima.cli.site import open_site, use_flows
+    from workflow.config import config
 
+    open_site(prepare=False)
+    if config().production:
+        raise click.ClickException("The demo makes accounts with every role, so it does not run in production.")
     open_site(migrate=True)
 
     from vidima.cli.accounts import demo_accounts
     from vidima.cli.serving import serving
     from vidima.examples import demo
     from vidima.processes.supervisor import Child
-    from workflow.config import config
 
     use_flows(*dict.fromkeys([*config().flows, *demo.FLOWS]))
     service = Child("example service", demo.service_command(config().home))
