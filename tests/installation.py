@@ -64,6 +64,11 @@ class Process:
                     return child
         return None
 
+    def signal_all(self, signum):
+        for member in self.family():
+            with suppress(psutil.NoSuchProcess):
+                member.send_signal(signum)
+
     def stop(self):
         self.popen.terminate()
         return self.popen.wait(60)
@@ -157,6 +162,12 @@ class Installation:
         url = self.environment.get("DATABASE_URL")
         with closing(psycopg.connect(url) if url else sqlite3.connect(self.home / "vidima.sqlite3", 60)) as database:
             return database.execute(sql).fetchall()
+
+    def empty_broker(self):
+        if self.redis:
+            self.redis.flush()
+        for message in self.home.glob("broker/*/*.json"):
+            message.unlink(missing_ok=True)
 
     def wait_until_settled(self):
         """Wait until no thread is running."""

@@ -1,13 +1,18 @@
 """Servers and databases that belong to one test."""
 
+import os
+import shutil
 import socket
 import subprocess
+import tempfile
 import time
 import uuid
 from contextlib import contextmanager
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import psycopg
+import redis
 
 
 def wait_until(condition, what, *, seconds=90, every=0.05):
@@ -41,6 +46,10 @@ class Redis:
         self._process = subprocess.Popen(command, cwd=self._directory, stdout=subprocess.DEVNULL)
         wait_until(lambda: accepts_connections(self._port), "Redis")
 
+    def flush(self):
+        with redis.Redis.from_url(self.url) as client:
+            client.flushall()
+
     def stop(self):
         self._process.kill()
         self._process.wait()
@@ -51,6 +60,44 @@ class Redis:
 
     def __exit__(self, *_):
         self.stop()
+
+
+class Postgres:
+    """A PostgreSQL server that may be crashed. It refuses to run as root, so root runs it as `postgres`."""
+
+    def __init__(self):
+        self._port, self._user = free_port(), "postgres" if os.geteuid() == 0 else None
+        self.url = f"postgres://postgres@127.0.0.1:{self._port}/postgres"
+
+    def start(self):
+        options = f"-p {self._port} -k {self._folder} -c listen_addresses=127.0.0.1"
+        self._run("pg_ctl", "start", "--wait", "--log", "log", "--options", options)
+
+    def crash(self):
+        self._run("pg_ctl", "stop", "--mode", "immediate")
+
+    def __enter__(self):
+        self._folder = Path(tempfile.mkdtemp(prefix="vidima-postgres-"))
+        if self._user:
+            shutil.chown(self._folder, self._user)
+        self._run("initdb", "--username", "postgres", "--auth", "trust", "--encoding", "UTF8", "--no-locale", "--no-sync")
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        if (self._folder / "data" / "postmaster.pid").exists():
+            self.crash()
+        shutil.rmtree(self._folder)
+
+    def _run(self, program, *arguments):
+        command = [postgres_programs() / program, "--pgdata", "data", *arguments]
+        subprocess.run(command, cwd=self._folder, user=self._user, stdout=subprocess.DEVNULL, check=True)
+
+
+def postgres_programs():
+    """The folder of the server's programs, which Debian keeps off PATH. None if they are not installed."""
+    found = shutil.which("initdb") or max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None)
+    return found and Path(found).resolve().parent
 
 
 @contextmanager

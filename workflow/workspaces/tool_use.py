@@ -29,8 +29,6 @@ class WorkspaceToolUse(ToolUse[T]):
 
     def read(self, body: bytes) -> T:
         reply = from_json(body)
-        if not (isinstance(reply, dict) and "workspace_tree" in reply):
-            return super().read(body)  # a test answered in the tool's place
         if not self._was_sent:
             self._checkout.restore(reply["workspace_tree"])
         return super().read(to_json(reply["result"]))

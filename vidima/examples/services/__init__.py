@@ -1,1 +1,1 @@
-"""A payments and mail service on loopback, which gives the examples an outside world with a ledger of its own."""
+"""Payments, mail and a package registry on loopback, which give the examples an outside world with its own ledger."""

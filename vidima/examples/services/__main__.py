@@ -10,7 +10,7 @@ from .server import listen
 @click.command()
 @click.option("--home", required=True, type=click.Path(file_okay=False, path_type=Path), help="Vidima's home folder.")
 def main(home: Path) -> None:
-    """Run the examples' payments and mail service on loopback."""
+    """Run the examples' payments, mail and package registry on loopback."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt), listen(home) as server:
         server.serve_forever()

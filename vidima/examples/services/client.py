@@ -1,4 +1,4 @@
-"""Calls to the service. They raise `NotPerformed` only where it is certain that nothing was paid or sent."""
+"""Calls to the service. They raise `NotPerformed` only where it is certain that it did nothing."""
 
 import json
 import os
@@ -29,6 +29,21 @@ def send_mail(text: str, *, ticket: str, key: str) -> None:
     _request("POST", "/mail", {"ticket": ticket, "text": text}, {"Idempotency-Key": key})
 
 
+def publish(package: str, version: str, source: str, *, reference: str) -> int:
+    """Returns the release's number."""
+    release = {"reference": reference, "package": package, "version": version, "source": source}
+    return int(_request("POST", "/releases", release)["id"])
+
+
+def release_number(reference: str) -> int | None:
+    releases = _request("GET", f"/releases?{urlencode({'reference': reference})}")
+    return releases[0]["id"] if releases else None
+
+
+def hang_up_on_next_release(package: str) -> None:
+    _request("POST", "/outages", {"package": package})
+
+
 def ledgers() -> dict[str, list[dict[str, Any]]]:
     """Everything under `payments` and `mail`, oldest first."""
     return dict(_request("GET", "/"))
@@ -41,9 +56,9 @@ def _request(method: str, path: str, body: dict[str, str] | None = None, headers
         response = connection.getresponse()
         answer = response.read().decode()
     if 400 <= response.status < 500:
-        raise NotPerformed(f"The payments and mail service refused the request: {answer}")
+        raise NotPerformed(f"The example service refused the request: {answer}")
     if response.status >= 300:
-        raise HTTPException(f"The payments and mail service answered {response.status}.")
+        raise HTTPException(f"The example service answered {response.status}.")
     return json.loads(answer)
 
 
@@ -51,7 +66,7 @@ def _connect() -> HTTPConnection:
     url = os.environ.get("VIDIMA_EXAMPLE_SERVICES_URL") or published_url(config().home)
     if not url:
         raise NotPerformed(
-            "The payments and mail service has not been started. Use `vidima demo`, or run "
+            "The example service has not been started. Use `vidima demo`, or run "
             f"`python -m vidima.examples.services --home {config().home}`."
         )
     # http.client uses no proxy and retries nothing, and connecting is a step of its own, before any byte is sent.
@@ -59,5 +74,5 @@ def _connect() -> HTTPConnection:
     try:
         connection.connect()
     except OSError as error:
-        raise NotPerformed(f"The payments and mail service at {url} cannot be reached: {error}") from error
+        raise NotPerformed(f"The example service at {url} cannot be reached: {error}") from error
     return connection

@@ -1,4 +1,4 @@
-"""What the service has paid and mailed. It is kept apart from Vidima's database, as a real provider's would be."""
+"""What the service has paid, mailed and released. It is apart from Vidima's database, as a provider's would be."""
 
 import sqlite3
 from contextlib import closing
@@ -26,6 +26,14 @@ CREATE TABLE IF NOT EXISTS mail (
     text TEXT NOT NULL,
     at TEXT NOT NULL DEFAULT (strftime('%Y-%m-%dT%H:%M:%fZ'))
 );
+CREATE TABLE IF NOT EXISTS releases (
+    id INTEGER PRIMARY KEY,
+    reference TEXT NOT NULL,
+    package TEXT NOT NULL,
+    version TEXT NOT NULL,
+    sha256 TEXT NOT NULL,
+    at TEXT NOT NULL DEFAULT (strftime('%Y-%m-%dT%H:%M:%fZ'))
+);
 """
 
 
@@ -51,6 +59,11 @@ class Ledger:
             raise KeyReused("This Idempotency-Key was used for a different message.")
         return sent
 
+    def publish(self, reference: str, package: str, version: str, sha256: str) -> Row:
+        """Like a payment, it is never de-duplicated."""
+        insert = "INSERT INTO releases (reference, package, version, sha256) VALUES (?, ?, ?, ?) RETURNING *"
+        return self._run(insert, reference, package, version, sha256)[0]
+
     def payments(self, reference: str | None = None) -> list[Row]:
         if reference is None:
             return self._run("SELECT * FROM payments ORDER BY id")
@@ -58,6 +71,11 @@ class Ledger:
 
     def mail(self) -> list[Row]:
         return self._run("SELECT * FROM mail ORDER BY id")
+
+    def releases(self, reference: str | None = None) -> list[Row]:
+        if reference is None:
+            return self._run("SELECT * FROM releases ORDER BY id")
+        return self._run("SELECT * FROM releases WHERE reference = ? ORDER BY id", reference)
 
     def _run(self, statement: str, *values: str) -> list[Row]:
         with closing(sqlite3.connect(self._path, timeout=30)) as db, db:

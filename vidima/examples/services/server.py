@@ -2,14 +2,18 @@
 
 POST /payments   {reference, ticket, amount_usd}; never de-duplicated
 POST /mail       {ticket, text}; de-duplicated by the Idempotency-Key header
+POST /releases   {reference, package, version, source}; never de-duplicated
+POST /outages    {package}; its next release is hung up on, with nothing published and no answer
+GET  /releases   all of them, or those of ?reference=
 GET  /payments   all of them, or those of ?reference=
 GET  /mail
-GET  /           both ledgers
+GET  /           payments and mail
 """
 
 import json
 from contextlib import suppress
 from decimal import Decimal
+from hashlib import sha256
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -37,6 +41,21 @@ class Mail(BaseModel):
     text: str = Field(min_length=1)
 
 
+class Outage(BaseModel):
+    package: str = Field(min_length=1)
+
+
+class Release(BaseModel):
+    reference: str = Field(min_length=1)
+    package: str = Field(min_length=1)
+    version: str = Field(min_length=1)
+    source: str
+
+
+class HangUp(Exception):
+    pass
+
+
 class Server(ThreadingHTTPServer):
     request_queue_size = 128
     daemon_threads = False  # closing waits for the requests under way
@@ -44,6 +63,7 @@ class Server(ThreadingHTTPServer):
     def __init__(self, port: int, ledger: Ledger) -> None:
         super().__init__((HOST, port), Handler)
         self.ledger = ledger
+        self.outages: set[str] = set()
         self.url = f"http://{HOST}:{self.server_port}"
 
 
@@ -75,18 +95,22 @@ class Handler(BaseHTTPRequestHandler):
             self._answer(HTTPStatus.BAD_REQUEST, {"error": "; ".join(problems)})
         except KeyReused as error:
             self._answer(HTTPStatus.CONFLICT, {"error": str(error)})
+        except HangUp:
+            self.close_connection = True
 
     def log_request(self, code: int | str = "-", size: int | str = "-") -> None:
         """The ledger is the log."""
 
     def _read(self) -> Answer:
         ledger, url = self.server.ledger, urlsplit(self.path)
+        reference = dict(parse_qsl(url.query, keep_blank_values=True)).get("reference")
         match url.path:
             case "/":
                 return HTTPStatus.OK, {"payments": ledger.payments(), "mail": ledger.mail()}
             case "/payments":
-                query = dict(parse_qsl(url.query, keep_blank_values=True))
-                return HTTPStatus.OK, ledger.payments(query.get("reference"))
+                return HTTPStatus.OK, ledger.payments(reference)
+            case "/releases":
+                return HTTPStatus.OK, ledger.releases(reference)
             case "/mail":
                 return HTTPStatus.OK, ledger.mail()
         return HTTPStatus.NOT_FOUND, {"error": "No such resource."}
@@ -103,12 +127,24 @@ class Handler(BaseHTTPRequestHandler):
             case "/payments", _:
                 payment = Payment.model_validate_json(body)
                 return HTTPStatus.CREATED, self.server.ledger.pay(payment.reference, payment.ticket, payment.amount_usd)
+            case "/releases", _:
+                return self._publish(Release.model_validate_json(body))
+            case "/outages", _:
+                self.server.outages.add(Outage.model_validate_json(body).package)
+                return HTTPStatus.CREATED, {}
             case "/mail", str(key) if key:
                 mail = Mail.model_validate_json(body)
                 return HTTPStatus.CREATED, self.server.ledger.send(key, mail.ticket, mail.text)
             case "/mail", _:
                 return HTTPStatus.BAD_REQUEST, {"error": "Give an Idempotency-Key."}
         return HTTPStatus.NOT_FOUND, {"error": "No such resource."}
+
+    def _publish(self, release: Release) -> Answer:
+        if release.package in self.server.outages:
+            self.server.outages.discard(release.package)
+            raise HangUp
+        digest = sha256(release.source.encode()).hexdigest()
+        return HTTPStatus.CREATED, self.server.ledger.publish(release.reference, release.package, release.version, digest)
 
     def _answer(self, status: HTTPStatus, value: object) -> None:
         body = json.dumps(value, indent=2).encode()

@@ -1,0 +1,1 @@
+"""What can be told about a flow from its graph alone."""
