@@ -3,6 +3,7 @@ from itertools import count
 import pytest
 
 from tests.kit.flows import RATE, Order, orders
+from tests.recovery import matrix
 from vidima import END, START, Flow, Patch, tool
 from vidima.testing import REAL, InTurn, RecoveryError, Scenario, check_recovery
 
@@ -107,3 +108,55 @@ def test_a_scenario_must_count_its_effects_and_count_them_rightly():
         check_recovery(world.flow, Scenario({"parts": []}))
     with pytest.raises(RecoveryError, match="With no crash at all, the count of `notices` is 1, and should be 2"):
         check_recovery(world.flow, Scenario({"parts": []}, count=world.count, effects={"notices": 2}))
+
+
+MOMENTS = {
+    "before committing a claim": matrix.BEFORE_CLAIM,
+    "after committing a claim": matrix.AFTER_CLAIM,
+    "before the code": matrix.AFTER_CLAIM,
+    "after a call": matrix.AFTER_CALL,
+    "before committing a result": matrix.BEFORE_RESULT,
+    "before committing an opened request": matrix.BEFORE_RESULT,
+    "after committing a result": matrix.AFTER_RESULT,
+    "after committing an opened request": matrix.AFTER_RESULT,
+}
+
+
+@pytest.mark.parametrize("kind", dict.fromkeys(kind for kind, _ in matrix.MATRIX))
+def test_the_helper_agrees_with_the_crash_matrix_of_real_processes(kind):
+    calls = []
+
+    @tool(version="1")
+    def outside(thread: str) -> None:
+        calls.append(thread)
+
+    def act(o, ctx):
+        if kind != "pure":
+            ctx.call(outside, ctx.thread_id)
+        return Patch()
+
+    if kind == "gate":
+        flow = Flow("planted", Order)
+        flow.chain(START, gate := flow.gate("act", subject=Order.parts))
+        flow.outcomes(gate, approved=END, rejected=END)
+    elif kind == "probed":
+        flow = one_node("non_idempotent", act, probe=lambda o, ctx: Patch() if ctx.thread_id in calls else None)
+    else:
+        flow = one_node(kind, act)
+    is_silent = kind in ("pure", "gate")
+    scenario = Scenario(
+        {"parts": []}, script={outside: REAL}, count=lambda: {"acts": len(set(calls))}, effects={"acts": 1 - is_silent}
+    )
+
+    moments, seen = MOMENTS | ({"after the code": matrix.AFTER_CALL} if is_silent else {}), set()
+    for crash in check_recovery(flow, scenario).crashes:
+        if moment := moments.get(str(crash.spot).removesuffix(" of act")):
+            steps, made = crash.thread.steps, calls.count(crash.thread.id)
+            found = (crash.thread.status, tuple(step.status for step in steps), made)
+            if crash.outcome == "waits for reconciliation":
+                # The helper has since answered as an admin, and any further call was made on that answer.
+                found = (matrix.RECONCILIATION, ("unknown",), made - len(steps[1:]))
+            assert found == matrix.MATRIX[kind, moment], crash.spot
+            assert (crash.outcome == "retried safely") == ("crashed" in found[1])
+            seen.add(moment)
+    assert seen == set(matrix.MOMENTS)

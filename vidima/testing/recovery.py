@@ -8,8 +8,9 @@ from typing import Any
 from pydantic_core import from_json, to_json
 
 from vidima.testing.crashing import Crashing, Spot
-from vidima.testing.script import Script, ScriptedPerformer, Unscripted
+from vidima.testing.script import Script, ScriptedPerformer
 from vidima.testing.thread import Thread
+from vidima.testing.view import View
 from workflow.definition.fields import Field
 from workflow.definition.flow import Flow
 from workflow.errors import Refused
@@ -41,6 +42,7 @@ class Crash:
     outcome: str
     probed: bool  # the node's probe was asked
     faults: list[str]
+    thread: View[Any]  # as it ended
 
     def __str__(self) -> str:
         return f"{self.spot}: {self.outcome}" + "".join(f"\n    {fault}" for fault in self.faults)
@@ -97,7 +99,7 @@ class _Play:
         self.effects = Counter({kind: -count for kind, count in scenario.count().items()})
         try:
             scenario.play(Thread(self.simulation, scenario.inputs, by="operator", spot_check=False))
-        except (AssertionError, Refused, Unscripted) as error:
+        except (AssertionError, Refused) as error:
             if reference is None:
                 raise
             self.stopped = str(error)
@@ -111,7 +113,7 @@ class _Play:
         node = self.flow.graph.nodes.get(spot.node)
         if node and outcome == RETRIED and node.is_effect and any(self.miscounts()):
             faults.insert(0, f"{node.name}, declared {node.kind}, is not safe to repeat")
-        return Crash(spot, outcome, simulation.probed, faults)
+        return Crash(spot, outcome, simulation.probed, faults, View(simulation))
 
     def miscounts(self) -> Iterator[str]:
         for kind in {**self.scenario.effects, **self.effects}:

@@ -5,8 +5,8 @@ from datetime import datetime, timedelta
 from typing import Self
 
 from vidima.testing.script import Script, ScriptedPerformer
+from vidima.testing.settings import kit_settings
 from vidima.testing.view import S, View
-from workflow.config import overridden
 from workflow.definition.encoding import encode_inputs, encode_outside_value, encode_patch
 from workflow.definition.fields import Patch
 from workflow.definition.flow import Flow
@@ -140,7 +140,7 @@ class Thread(View[S]):
         return self._then_run(lambda: self._simulation.act(rule))
 
     def _then_run(self, action: Callable[[], object]) -> Self:
-        with overridden(spot_check_share=float(self._spot_check)):
+        with kit_settings(spot_check=self._spot_check):
             action()
             self._simulation.work()
         self._note(self.edges)

@@ -6,9 +6,9 @@ from itertools import pairwise
 from typing import Any
 
 from vidima.testing.script import Script, ScriptedPerformer
+from vidima.testing.settings import kit_settings
 from vidima.testing.thread import person
 from vidima.testing.view import S, View
-from workflow.config import overridden
 from workflow.definition.encoding import encode_inputs, encode_outside_value
 from workflow.definition.fields import Append, Local, Patch
 from workflow.definition.flow import Flow
@@ -69,7 +69,7 @@ def run_node(
     gates = next(iter(flow.graph.nodes[name].approval), ())
     store = new_store(flow, graph=_leading_to(flow.graph, name, gates))
     simulation = Simulation(ScriptedPerformer(flow, store, script or {}))
-    with overridden(spot_check_share=0.0):
+    with kit_settings():
         simulation.start(_initial(flow, state or {}))
         _approve(simulation, gates)
         place = simulation.act(partial(_stand, visit=visit, item=item))
@@ -87,7 +87,7 @@ def _leading_to(graph: Graph, name: str, gates: tuple[str, ...]) -> Graph:
     for source, target in pairwise([START, *gates, name]):
         label = NEXT if source == START else Outcome.APPROVED
         nodes[source] = nodes[source].model_copy(update={"edges": nodes[source].edges | {label: target}})
-    return Graph(name=graph.name, version=graph.version, fields=graph.fields, nodes=nodes)
+    return graph.model_copy(update={"nodes": nodes})
 
 
 def _initial(flow: Flow[Any], state: Mapping[str, object]) -> Iterator[Change]:

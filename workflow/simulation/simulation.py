@@ -9,6 +9,7 @@ from uuid import UUID, uuid4
 
 from workflow.definition.flow import Flow
 from workflow.definition.graph import Graph
+from workflow.definition.values import Budget
 from workflow.rules import control, decisions, places
 from workflow.rules.actors import PROGRAM, Actor
 from workflow.rules.claiming import claim
@@ -54,7 +55,7 @@ class Simulation:
         """Apply what a person or another program does to the thread."""
         return self.store.change(rule)
 
-    def start(self, inputs: Iterable[Change], *, by: Actor = PROGRAM) -> None:
+    def start(self, inputs: Iterable[Change], *, by: Actor = PROGRAM, budget: Budget | None = None) -> None:
         inputs = list(inputs)
 
         def start(run: Run) -> None:
@@ -62,7 +63,7 @@ class Simulation:
             run.thread.facts = {
                 name: value for _, name, value in inputs if name in self.flow.facts and value is not None
             }
-            control.start(run, pack(inputs), self.flow.budget, by=by)
+            control.start(run, pack(inputs), budget or self.flow.budget, by=by)
 
         self.act(start)
 

@@ -3,7 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from workflow.definition.values import Budget
 from workflow.errors import Unverified
+from workflow.money import from_nanos
 from workflow.rules import places
 from workflow.rules.patches import Change, Fold, StoredPatch, unpack
 from workflow.rules.records import CallRecord, EventRecord, StepRecord, ThreadRecord
@@ -54,6 +56,13 @@ class Transcript:
         """The state, as JSON values."""
         return Fold(places.ROOT, self.patches()).values
 
+    def inputs(self) -> list[Change]:
+        """The patch that the thread started from."""
+        return unpack(self.blob(self.thread.input_ref))
+
+    def starting_budget(self) -> Budget:
+        return budget_of(self.events[0].data["budget"])
+
     def visits(self) -> dict[str, StepRecord]:
         """By place, the newest attempt of each visit, in the order in which the visits began."""
         return {step.place: step for step in self.steps.values()}
@@ -69,3 +78,9 @@ class Transcript:
             Edge(move["from"], move["label"], move["to"], self.text(move["because_ref"]), move["place"])
             for move in moves
         ]
+
+
+def budget_of(ceilings: dict[str, Any]) -> Budget:
+    """From its form in an event."""
+    usd = None if ceilings["nanos"] is None else from_nanos(ceilings["nanos"])
+    return Budget(usd=usd, tokens=ceilings["tokens"], tool_calls=ceilings["tool_calls"])

@@ -1,0 +1,145 @@
+"""Calls as they were answered, to be answered the same way again."""
+
+import builtins
+import re
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from decimal import Decimal
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt
+from pydantic_core import from_json, to_json
+
+from workflow import errors
+from workflow.calls.outgoing import CallFailed
+from workflow.money import MAX_DOLLARS, from_nanos, to_nanos
+from workflow.rules.records import CallRecord
+from workflow.rules.spending import MODEL, TOOL, Reply, Request
+from workflow.rules.words import CallStatus
+from workflow.running.failures import REASONS
+from workflow.simulation.transcript import Transcript
+
+# Who is asked, and how, is not part of the question.
+NOT_ASKED = ("format", "model", "settings", "output", "tool", "version")
+
+
+class Raised(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    type: str
+    message: str = ""
+
+    def rebuilt(self) -> Exception:
+        """An exception that the same handlers catch. Its constructor is never called: only its text was kept."""
+        loaded = (cls for cls in _subclasses(Exception) if cls.__name__ == self.type and cls.__module__ != __name__)
+        base = getattr(errors, self.type, None) or getattr(builtins, self.type, None) or next(loaded, None)
+        parts = {"__init__": Exception.__init__, "__str__": lambda _: self.message, "seconds": 0}
+        likeness: Callable[[str], Exception]
+        with suppress(TypeError):  # a class that cannot be derived from
+            if isinstance(base, type) and issubclass(base, Exception):
+                likeness = type(self.type, (base,), parts)
+                return likeness(self.message)
+        likeness = type(self.type, (Exception,), parts)
+        return likeness(self.message)
+
+
+class RecordedCall(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    kind: Literal["model", "tool"]
+    name: str  # of the prompt or the tool
+    version: str = ""
+    model: str = ""
+    request: dict[str, Any] | None = None  # without it, the recording answers any request of its name
+    reply: Any = None
+    error: Raised | None = None
+    input_tokens: NonNegativeInt = 0
+    output_tokens: NonNegativeInt = 0
+    usd: Decimal | None = Field(default=Decimal(0), ge=0, le=MAX_DOLLARS)
+
+    def answer(self) -> Reply:
+        spent: dict[str, Any] = {
+            "input_tokens": self.input_tokens,
+            "output_tokens": self.output_tokens,
+            "cost_nanos": None if self.usd is None else to_nanos(self.usd),
+        }
+        if self.error:
+            failed = Reply(
+                status=CallStatus.FAILED, reason=f"raised {self.error.type}", error=self.error.message, **spent
+            )
+            raise CallFailed(failed, self.error.rebuilt())
+        is_text = self.kind == MODEL and isinstance(self.reply, str)
+        return Reply(body=self.reply.encode() if is_text else to_json(self.reply), answered_by=self.model, **spent)
+
+
+class Recordings:
+    """Equal requests get their recordings in turn, and then the last one again."""
+
+    def __init__(self, calls: Iterable[RecordedCall]) -> None:
+        self.calls = list(calls)
+        self._used: set[int] = set()
+        self._taking = threading.Lock()
+
+    def take(self, request: Request, *, whatever_was_asked: bool = False) -> RecordedCall | None:
+        question = asked(request.body)
+        with self._taking:
+            named = [i for i, call in enumerate(self.calls) if (call.kind, call.name) == (request.kind, request.name)]
+            fitting = [i for i in named if self.calls[i].request == question]
+            fitting = fitting or [i for i in named if whatever_was_asked or self.calls[i].request is None]
+            if not fitting:
+                return None
+            chosen = next((i for i in fitting if i not in self._used), fitting[-1])
+            self._used.add(chosen)
+            return self.calls[chosen]
+
+    def why_none(self, request: Request) -> str:
+        verb, noun = ("asks the prompt", "text") if request.kind == MODEL else ("calls the tool", "arguments")
+        versions = [call.version for call in self.calls if (call.kind, call.name) == (request.kind, request.name)]
+        if not versions:
+            return f"it {verb} {request.name}, and there is no recording of that"
+        changed = f" (version {versions[-1]} then, {request.version} now)" if versions[-1] != request.version else ""
+        return f"it {verb} {request.name} with other {noun} than before{changed}, and there is no recording of that"
+
+
+def asked(body: bytes) -> dict[str, Any]:
+    return {key: value for key, value in from_json(body).items() if key not in NOT_ASKED}
+
+
+def recorded(transcript: Transcript, call: CallRecord) -> RecordedCall:
+    answered = call.status in (CallStatus.COMPLETED, CallStatus.REUSED, CallStatus.REJECTED)
+    body = transcript.text(call.reply_ref) if answered else None
+    return RecordedCall(
+        kind="tool" if call.kind == TOOL else "model",
+        name=call.name,
+        version=call.version,
+        model=call.model,
+        request=asked(transcript.blob(call.request_ref)),
+        reply=from_json(body) if body and call.kind == TOOL else body,
+        error=None if answered else _raised(transcript, call),
+        input_tokens=call.input_tokens,
+        output_tokens=call.output_tokens,
+        usd=None if call.cost_nanos is None else from_nanos(call.cost_nanos),
+    )
+
+
+def was_answered(call: CallRecord) -> bool:
+    """Whether its node got a reply or an error from this very call, rather than from a crash or an earlier call."""
+    unheard = call.status == CallStatus.LOST and not call.error_ref
+    return not unheard and call.status not in (CallStatus.RUNNING, CallStatus.REUSED)
+
+
+def _raised(transcript: Transcript, call: CallRecord) -> Raised:
+    """A tool's error is on record by its class. A model's is known by what it did to its attempt."""
+    step = transcript.steps[call.step]
+    by_call, by_step = (re.search(r"raised (\w+)$", reason) for reason in (call.reason, step.reason))
+    is_last = not any(each.step == call.step and each.number > call.number for each in transcript.calls.values())
+    if call.kind == MODEL and is_last and (by_step or step.reason == dict(REASONS)[errors.BadReply]):
+        return Raised(type=by_step[1] if by_step else "BadReply", message=transcript.error(step))
+    return Raised(type=by_call[1] if by_call else "BadReply", message=transcript.text(call.error_ref) or call.reason)
+
+
+def _subclasses(cls: type[Exception]) -> Iterator[type[Exception]]:
+    for subclass in cls.__subclasses__():
+        yield subclass
+        yield from _subclasses(subclass)
