@@ -21,6 +21,7 @@ from workflow.rules.records import BranchRecord, ThreadRecord
 from workflow.rules.run import Run
 from workflow.rules.words import Outcome, Phase
 from workflow.running.driver import drive, worker_for
+from workflow.simulation.passkey import with_passkey
 from workflow.simulation.performer import SimulatedPerformer
 from workflow.simulation.store import MemoryStore
 
@@ -103,10 +104,12 @@ class Simulation:
         request = request_of(branch)
         ballot = decisions.Ballot(
             by=by,
-            authenticated="passkey" if self.flow.graph.gate(branch.node).passkey else "simulation",
+            authenticated="simulation",
             outcome=outcome,
             manifest_digest=request.digest,
             comment=comment,
             edit=edit,
         )
+        if self.flow.graph.gate(branch.node).passkey:
+            ballot = with_passkey(ballot, self.transcript.thread.id)
         self.act(partial(decisions.decide, opened=request.seq, ballot=ballot))
