@@ -1,4 +1,5 @@
 import json
+import re
 import socket
 from decimal import Decimal
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -6,12 +7,14 @@ from threading import Thread
 
 import pytest
 
-from tests.harness import pass_time, run, work
-from vidima import Price, StandIn
+import vidima
+from tests.harness import Handle, pass_time, run, work
+from vidima import Budget, Price, StandIn
 from vidima.examples.services import client
 from vidima.examples.support import flow, graph
 from vidima.examples.support.stand_in import respond
 from vidima.examples.support.state import Reply
+from workflow.money import from_nanos
 
 pytestmark = [pytest.mark.django_db(transaction=True), pytest.mark.usefixtures("service")]
 
@@ -170,3 +173,24 @@ def test_a_configured_model_replaces_the_stand_in(configure):
         server.shutdown()
     thread.decide("approved")
     assert (paid(), mailed()) == (["18.40"], ["We have refunded $18.40."])
+
+
+def test_a_low_budget_takes_the_cheap_path_and_the_page_says_why(person, client_of):
+    thread = Handle(vidima.start(flow, {"text": EXPIRY}, budget=Budget(usd="0.007")))
+    work()
+    assert thread.path == ["classify_intent", "retrieve_context", "draft_answer", "quote_article", "human_review"]
+    assert [call.name for call in thread.calls() if call.kind == "model"] == ["classify"]
+    page = client_of(person("oli", "operator")).get(f"/threads/{thread.id}/").text
+    assert re.search(r"over budget: support-responder may cost \$0\.\d+, and the budget has \$0\.\d+ left", page)
+    thread.decide("approved")
+    assert [thread.state["passages"][0]["text"] in text for text in mailed()] == [True]
+
+
+def test_a_budget_that_runs_out_on_a_redraft_keeps_the_draft():
+    first = run(flow, text=TWICE).calls()
+    just_enough = from_nanos(first[0].cost_nanos + first[-1].reserved_nanos)
+    thread = Handle(vidima.start(flow, {"text": TWICE}, budget=Budget(usd=just_enough)))
+    work()
+    draft = thread.state["reply"]
+    thread.decide("changes", comment="Refund $20.")
+    assert (thread.path[-2:], thread.state["reply"]) == (["quote_article", "human_review"], draft)

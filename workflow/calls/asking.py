@@ -1,16 +1,23 @@
 """A question for one model: its worst case, and what counts as an answer."""
 
-from dataclasses import replace
+import re
+from collections.abc import Sequence
+from dataclasses import asdict, replace
 from functools import cache
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import to_json
 
-from workflow.calls.models import Completion, Model
-from workflow.calls.outgoing import CallFailed
+from workflow.calls.messages import Completion, Conversation, Message, Offer
+from workflow.calls.models import Model
+from workflow.calls.outgoing import CallFailed, raised
+from workflow.calls.prices import worst_cost
 from workflow.calls.prompts import Prompt
 from workflow.calls.secrets import scrub
+from workflow.calls.settings import for_the_log
+from workflow.calls.usage import Usage
+from workflow.config import config
 from workflow.definition.codec import problems_in
 from workflow.errors import BadReply
 from workflow.rules.spending import MODEL, Reply, Request
@@ -18,11 +25,14 @@ from workflow.rules.words import CallStatus
 
 REQUEST_FORMAT = 1
 FRAMING_TOKENS = 64  # what a chat template adds around the text
+STRUCTURE_TOKENS = 600  # what a provider adds to explain tools or a schema
 UNFINISHED = {
     "length": "was cut off at the token limit",
     "content_filter": "was filtered",
+    "refusal": "was a refusal",
     "error": "ended in an error",
 }
+_FENCED = re.compile(rb"```(?:json)?(.*)```", re.DOTALL)
 
 
 @cache
@@ -34,59 +44,94 @@ def _adapter(output: Any) -> tuple[TypeAdapter[Any] | None, dict[str, Any] | Non
 
 
 class Question:
-    def __init__(self, prompt: Prompt, text: str, model: Model, output: Any) -> None:
-        self.prompt, self.text, self.model, self.price = prompt, text, model, model.price
+    def __init__(
+        self, prompt: Prompt, messages: Sequence[Message], model: Model, output: Any, tools: Sequence[Offer] = ()
+    ) -> None:
+        self.prompt, self.model, self.price = prompt, model, model.price
         self.adapter, self.schema = _adapter(output)
-        settings = {"max_tokens": model.max_tokens}
-        asked = {"messages": [{"role": "user", "text": text}], "output": self.schema}
-        # No tokeniser makes more tokens than there are bytes.
-        most_input = len(to_json(asked)) + FRAMING_TOKENS
+        self.conversation = Conversation(prompt.name, tuple(messages), self.schema, tuple(tools))
+        asked = {"messages": messages, "output": self.schema, **({"tools": list(map(asdict, tools))} if tools else {})}
+        self.worst = Usage(self._most_input(asked), model.max_tokens)
         self.request = Request(
             kind=MODEL,
             name=prompt.name,
             version=prompt.version,
             source_digest=prompt.digest,
-            body=to_json({"format": REQUEST_FORMAT, "model": model.name, "settings": settings, **asked}),
+            body=to_json({"format": REQUEST_FORMAT, "model": model.name, "settings": model.settings, **asked}),
             model=model.name,
             stand_in=model.stand_in,
-            settings=settings,
+            settings=for_the_log(model.settings),
             price=self.price.as_data() if self.price else None,
-            worst_nanos=self.price.nanos(most_input, model.max_tokens) if self.price else None,
-            worst_tokens=most_input + model.max_tokens,
+            worst_nanos=worst_cost(self.price, self.worst.input_tokens, model.max_tokens) if self.price else None,
+            worst_tokens=self.worst.input_tokens + model.max_tokens,
         )
+
+    @property
+    def text(self) -> str:
+        return self.conversation.text
 
     def send(self) -> Reply:
         try:
-            answer = self.model.complete(self.prompt.name, self.text, self.schema)
+            answer = self.model.complete(self.conversation)
+        except CallFailed:
+            raise
         except Exception as error:
-            failed = Reply(status=CallStatus.FAILED, reason=f"raised {type(error).__name__}", error=scrub(str(error)))
-            raise CallFailed(failed, error) from None
-        tokens = (answer.input_tokens, answer.output_tokens, answer.cached_tokens)
+            raise raised(error) from None
+        return self.receive(answer)
+
+    def receive(self, answer: Completion) -> Reply:
+        """An answer, priced and judged. Raises `CallFailed` for one that is of no use."""
+        body, limit = self.stored(answer.message), config().max_value_bytes
+        usage = answer.usage or self.worst
         reply = Reply(
-            body=answer.text.encode(errors="replace"),
-            answered_by=answer.answered_by,
-            finish_reason=answer.finish_reason,
-            input_tokens=answer.input_tokens,
-            output_tokens=answer.output_tokens,
-            usage={"cached_tokens": answer.cached_tokens} if answer.cached_tokens else {},
-            cost_nanos=self.price.nanos(*tokens) if self.price else None,
+            reason="" if answer.usage else "its server gave no usable token counts",
+            body=body if len(body) <= limit else None,
+            answered_by=_label(answer.answered_by),
+            finish_reason=_label(answer.finish_reason),
+            input_tokens=usage.input_tokens,
+            output_tokens=usage.output_tokens,
+            usage=usage.parts,
+            cost_nanos=self.price.cost(usage) if self.price and answer.usage else self.request.worst_nanos,
+            estimated=answer.usage is None,
         )
-        if flaw := self._flaw(answer):
+        if flaw := self._flaw(answer) if reply.body is not None else f"was over the limit of {limit:,} bytes":
             reason, _, details = f"the reply {flaw}".partition(": ")
             failed = replace(reply, status=CallStatus.FAILED, reason=reason, error=details)
             raise CallFailed(failed, BadReply(f"the reply {flaw}"))
         return reply
 
+    def stored(self, message: Message) -> bytes:
+        return message.text.encode()
+
     def read(self, body: bytes) -> Any:
-        return self.adapter.validate_json(body) if self.adapter else body.decode()
+        return self.value_of(body)
+
+    def value_of(self, text: bytes) -> Any:
+        if self.adapter is None:
+            return text.decode()
+        fenced = _FENCED.fullmatch(text.strip())
+        return self.adapter.validate_json(fenced[1] if fenced else text)
+
+    def _most_input(self, asked: dict[str, Any]) -> int:
+        """No tokeniser makes more tokens of a text than it has bytes."""
+        files = [file for message in self.conversation.messages for file in message.attachments]
+        framing = FRAMING_TOKENS + (STRUCTURE_TOKENS if self.schema or self.conversation.tools else 0)
+        return len(to_json(asked)) + framing + sum(file.most_tokens - len(file.base64) for file in files)
 
     def _flaw(self, answer: Completion) -> str | None:
         if answer.finish_reason in UNFINISHED:
             return UNFINISHED[answer.finish_reason]
-        if not answer.text.strip():
+        if answer.message.tool_calls:
+            return None if self.conversation.tools else "asked for a tool, and none was offered"
+        if not answer.message.text.strip():
             return "was empty"
         try:
-            self.read(answer.text.encode(errors="replace"))
+            self.value_of(answer.message.text.encode())
         except ValidationError as error:
             return f"had the wrong shape: {problems_in(error)}"
         return None
+
+
+def _label(said: str) -> str:
+    """A server's word, fit for a column and an event."""
+    return "".join(filter(str.isprintable, scrub(said)))[:200]

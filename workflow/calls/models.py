@@ -1,24 +1,23 @@
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from datetime import timedelta
+from typing import Unpack
 
-from workflow.calls.prices import Price
+from workflow.calls.messages import Completion, Conversation, Message
+from workflow.calls.prices import Price, Tariff
+from workflow.calls.settings import Settings, checked
+from workflow.calls.usage import MOST_TOKENS, Usage
 from workflow.config import config
-from workflow.errors import Fatal
+from workflow.errors import Fatal, FlowError
 
-
-@dataclass(frozen=True)
-class Completion:
-    text: str
-    answered_by: str
-    finish_reason: str
-    input_tokens: int
-    output_tokens: int
-    cached_tokens: int = 0
+PROVIDERS = ("openai", "anthropic", "google")
+DEFAULT_SERVER_KEY = "VIDIMA_MODEL_KEY"
 
 
 class Model:
-    """`name` is "provider:model"; with `base_url`, a model on a chat-completions server. Default: VIDIMA_MODEL."""
+    """`name` is "provider:model"; with `base_url`, a model on a chat-completions server. Default: VIDIMA_MODEL.
+
+    `key_variable` names the environment variable that holds the API key, where it is not the provider's usual one.
+    """
 
     stand_in = False
 
@@ -29,9 +28,18 @@ class Model:
         base_url: str | None = None,
         max_tokens: int = 1024,
         price: Price | None = None,
+        key_variable: str | None = None,
+        timeout: timedelta = timedelta(minutes=5),
+        **settings: Unpack[Settings],
     ) -> None:
-        self._name, self._base_url, self._price = name, base_url, price
-        self.max_tokens = max_tokens
+        if type(max_tokens) is not int or not 1 <= max_tokens <= MOST_TOKENS:
+            raise FlowError(f"`max_tokens` must be a whole number from 1 to {MOST_TOKENS:,}, not {max_tokens!r}.")
+        self._name, self._base_url, self._price, self._key_variable = name, base_url, price, key_variable
+        self.max_tokens, self.timeout = max_tokens, timeout
+        self.settings = {"max_tokens": max_tokens, **checked(settings)}
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self._name or 'named by VIDIMA_MODEL'}>"
 
     @staticmethod
     def configured() -> bool:
@@ -45,23 +53,40 @@ class Model:
         raise Fatal("no model is named; set VIDIMA_MODEL, or pass `model=`")
 
     @property
+    def provider(self) -> str | None:
+        prefix, colon, _ = self.name.partition(":")
+        return prefix if colon and prefix in PROVIDERS else None
+
+    @property
+    def bare_name(self) -> str:
+        """As its server knows it."""
+        return self.name.removeprefix(f"{self.provider}:")
+
+    @property
     def base_url(self) -> str | None:
         return self._base_url or (None if self._name else config().model_url)
 
     @property
-    def price(self) -> Price | None:
-        if self._price or self._name or not (rates := config().model_price):
+    def key_variable(self) -> str | None:
+        return self._key_variable or (DEFAULT_SERVER_KEY if self.base_url and not self._base_url else None)
+
+    @property
+    def price(self) -> Tariff | None:
+        if self._price:
             return self._price
-        try:
-            input, output = rates.split(",")
-            return Price(input=input, output=output)
-        except ValueError:
-            raise Fatal("VIDIMA_MODEL_PRICE must be `input,output`, in dollars for a million tokens") from None
+        if not self._name and (rates := config().model_price):
+            return _parsed(rates)
+        if not (self._name or self.configured()) or self.provider is None:
+            return None
+        from workflow.calls.price_table import list_price  # the table is slow to import
 
-    def complete(self, prompt_name: str, text: str, schema: dict[str, Any] | None) -> Completion:
-        from workflow.calls.providers import complete  # the SDKs are slow to import
+        return list_price(self.provider, self.bare_name)
 
-        return complete(self, text, schema)
+    def complete(self, conversation: Conversation) -> Completion:
+        """Raises `CallFailed` where no answer came."""
+        from workflow.calls.providers.requesting import complete  # so are the SDKs
+
+        return complete(self, conversation)
 
 
 class StandIn(Model):
@@ -70,16 +95,44 @@ class StandIn(Model):
     stand_in = True
     CHARACTERS_PER_TOKEN = 4
 
-    def __init__(self, name: str, respond: Callable[[str, str], str], *, price: Price, max_tokens: int = 1024) -> None:
-        """`respond` takes the prompt's name and its rendered text."""
+    def __init__(
+        self,
+        name: str,
+        respond: Callable[[str, str], str | Message] | None = None,
+        *,
+        price: Price,
+        max_tokens: int = 1024,
+    ) -> None:
+        """`respond` takes the prompt's name and its rendered text. To see each message, override `answer`."""
         super().__init__(name, max_tokens=max_tokens, price=price)
         self._respond = respond
 
-    def complete(self, prompt_name: str, text: str, schema: dict[str, Any] | None) -> Completion:
-        whole = self._respond(prompt_name, text)
-        reply = whole[: self.max_tokens * self.CHARACTERS_PER_TOKEN]
-        tokens_in, tokens_out = (-(-len(part) // self.CHARACTERS_PER_TOKEN) for part in (text, reply))
-        return Completion(reply, self.name, "stop" if reply == whole else "length", tokens_in, tokens_out)
+    def answer(self, conversation: Conversation) -> Message:
+        said = self._respond(conversation.prompt_name, conversation.text) if self._respond else ""
+        return said if isinstance(said, Message) else Message(role="assistant", text=said)
+
+    def complete(self, conversation: Conversation) -> Completion:
+        whole = self.answer(conversation)
+        reply = whole.model_copy(update={"text": whole.text[: self.max_tokens * self.CHARACTERS_PER_TOKEN]})
+        written = reply.text + "".join(call.model_dump_json() for call in reply.tool_calls)
+        tokens_in, tokens_out = (-(-len(part) // self.CHARACTERS_PER_TOKEN) for part in (conversation.text, written))
+        finish_reason = "length" if reply != whole else "tool_call" if reply.tool_calls else "stop"
+        return Completion(reply, self.name, finish_reason, Usage(tokens_in, min(tokens_out, self.max_tokens)))
 
 
 Models = Model | Sequence[Model]  # of several, the first that fits the budget; the choice is recorded
+
+
+def candidates(models: Models) -> list[Model]:
+    found = [models] if isinstance(models, Model | str) else list(models)
+    if not all(isinstance(model, Model) for model in found):
+        raise Fatal('`model` takes a Model, such as Model("openai:gpt-4o-mini"), or a list of them')
+    return found or [Model()]
+
+
+def _parsed(rates: str) -> Price:
+    try:
+        input, output = rates.split(",")
+        return Price(input=input, output=output)
+    except ValueError:
+        raise Fatal("VIDIMA_MODEL_PRICE must be `input,output`, in dollars for a million tokens") from None

@@ -1,6 +1,9 @@
+from dataclasses import replace
 from typing import Protocol, TypeVar
 
+from workflow.calls.secrets import scrub
 from workflow.rules.spending import Reply, Request
+from workflow.rules.words import CallStatus
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -23,3 +26,10 @@ class CallFailed(Exception):
         super().__init__(reply.reason)
         self.reply = reply
         self.error = error  # what the node is to see
+
+
+def raised(error: Exception, *, cost_nanos: int = 0) -> CallFailed:
+    """For an exception from the code that a call ran."""
+    reason = f"raised {type(error).__name__}"
+    reply = Reply(status=CallStatus.FAILED, reason=reason, error=scrub(str(error)), cost_nanos=cost_nanos)
+    return CallFailed(replace(reply, estimated=cost_nanos > 0), error)

@@ -1,18 +1,20 @@
+import asyncio
 import inspect
 import typing
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Mapping
+from decimal import Decimal
 from functools import cached_property
-from typing import Any, Generic, ParamSpec, TypeVar
+from typing import Any, Generic, ParamSpec, Protocol, TypeVar, overload
 
-from pydantic_core import from_json, to_json
+from pydantic_core import PydanticSerializationError, from_json, to_json
 
-from workflow.calls.outgoing import CallFailed
-from workflow.calls.secrets import scrub
+from workflow.asynchrony import run_to_end
+from workflow.calls.outgoing import raised
 from workflow.definition.codec import Codec, Unstorable
 from workflow.definition.nodes import source_digest
-from workflow.errors import Fatal
+from workflow.errors import Fatal, NotPerformed
+from workflow.money import dollars, to_nanos
 from workflow.rules.spending import TOOL, Reply, Request
-from workflow.rules.words import CallStatus
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -21,45 +23,91 @@ REQUEST_FORMAT = 1
 
 
 class Tool(Generic[P, T]):
-    """A function whose calls, made with `ctx.call`, are recorded."""
+    """A function whose calls, made with `ctx.call`, are recorded. `price` is dollars for one call."""
 
-    def __init__(self, function: Callable[P, T], *, version: str) -> None:
+    def __init__(self, function: Callable[P, T | Awaitable[T]], *, version: str, price: Decimal | str = "0") -> None:
         self.function, self.name, self.version = function, function.__name__, str(version)
+        self.price = dollars(price)
         self.source_digest = source_digest(function)
+
+    def __repr__(self) -> str:
+        return f"<Tool {self.name} {self.version}>"
 
     @cached_property
     def codec(self) -> Codec:
         return Codec(typing.get_type_hints(self.function).get("return", Any))
 
 
-def tool(*, version: str) -> Callable[[Callable[P, T]], Tool[P, T]]:
-    return lambda function: Tool(function, version=version)
+class _Declare(Protocol):
+    @overload
+    def __call__(self, function: Callable[P, Awaitable[T]], /) -> Tool[P, T]: ...
+    @overload
+    def __call__(self, function: Callable[P, T], /) -> Tool[P, T]: ...
+
+
+def tool(*, version: str, price: Decimal | str = "0") -> _Declare:
+    def declare(function: Callable[..., Any], /) -> Tool[..., Any]:
+        return Tool(function, version=version, price=price)
+
+    return declare
 
 
 class ToolUse(Generic[T]):
-    def __init__(self, tool: Tool[..., T], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        self.tool, self.bound = tool, inspect.signature(tool.function).bind(*args, **kwargs)
-        body = {"format": REQUEST_FORMAT, "tool": tool.name, "version": tool.version, "arguments": self.bound.arguments}
+    loop: asyncio.AbstractEventLoop | None = None  # where an `async def` tool runs; without one it gets its own
+
+    def __init__(
+        self,
+        tool: Tool[..., T],
+        args: tuple[Any, ...],
+        kwargs: Mapping[str, Any],
+        *,
+        unrecorded: Mapping[str, Any] | None = None,
+    ) -> None:
+        """`unrecorded` are arguments that the engine itself supplies."""
+        if not isinstance(tool, Tool):
+            raise Fatal(f"{getattr(tool, '__name__', tool)} is not a tool; declare it with `vidima.tool`")
+        self.tool, supplied = tool, unrecorded or {}
+        self.bound = inspect.signature(tool.function).bind(*args, **kwargs, **supplied)
+        arguments = {name: value for name, value in self.bound.arguments.items() if name not in supplied}
         self.request = Request(
             kind=TOOL,
             name=tool.name,
             version=tool.version,
             source_digest=tool.source_digest,
-            body=to_json(body, serialize_unknown=True, bytes_mode="base64"),
+            body=self._body(arguments),
+            price={"call": f"{tool.price:f}"} if tool.price else None,
+            worst_nanos=to_nanos(tool.price),
         )
 
     def send(self) -> Reply:
+        price = to_nanos(self.tool.price)
         try:
-            return Reply(body=self._stored(self.tool.function(*self.bound.args, **self.bound.kwargs)))
+            result = self.tool.function(*self.bound.args, **self.bound.kwargs)
+            value = self._awaited(result) if inspect.isawaitable(result) else result
+            return Reply(body=self._stored(value), cost_nanos=price)
         except Exception as error:
-            failed = Reply(status=CallStatus.FAILED, reason=f"raised {type(error).__name__}", error=scrub(str(error)))
-            raise CallFailed(failed, error) from None
+            raise raised(error, cost_nanos=0 if isinstance(error, NotPerformed) else price) from None
 
     def read(self, body: bytes) -> T:
         value: T = self.tool.codec.decode([from_json(body)])[0]
         return value
 
-    def _stored(self, value: T) -> bytes:
+    def _awaited(self, result: Any) -> Any:
+        return asyncio.run_coroutine_threadsafe(result, self.loop).result() if self.loop else run_to_end(result)
+
+    def _body(self, arguments: dict[str, Any]) -> bytes:
+        # A set's order differs from one process to the next, and the same request must give the same bytes.
+        ordered = {
+            name: sorted(value, key=repr) if isinstance(value, set | frozenset) else value
+            for name, value in arguments.items()
+        }
+        body = {"format": REQUEST_FORMAT, "tool": self.tool.name, "version": self.tool.version, "arguments": ordered}
+        try:
+            return to_json(body, bytes_mode="base64")
+        except PydanticSerializationError as error:
+            raise Fatal(f"the arguments of the tool {self.tool.name} cannot be recorded: {error}") from None
+
+    def _stored(self, value: object) -> bytes:
         try:
             return to_json(self.tool.codec.encode([value])[0])
         except Unstorable as error:

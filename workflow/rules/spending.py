@@ -1,19 +1,22 @@
-"""Calls and budgets. A call reserves its worst case before it goes out, and settles afterwards."""
+"""A call reserves its worst case before it goes out, and settles afterwards."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
-from workflow.definition.values import Budget
 from workflow.errors import OverBudget
-from workflow.money import from_nanos, usd_text
+from workflow.money import usd_text
 from workflow.rules.actors import WORKER, Actor
+from workflow.rules.budgets import TOOL as TOOL
+from workflow.rules.budgets import Left, left, today
+from workflow.rules.budgets import remaining as remaining
+from workflow.rules.days import DayTotal
 from workflow.rules.records import CallRecord, StepRecord
 from workflow.rules.run import Run
 from workflow.rules.steps import audited, restate_step
 from workflow.rules.words import CallStatus, Kind
 
-MODEL, TOOL = "model", "tool"
+MODEL = "model"
 
 
 class Crowded(Exception):
@@ -50,26 +53,29 @@ class Reply:
     estimated: bool = False
 
 
-def remaining(run: Run) -> Budget:
-    """What is left once every call in flight has cost its worst."""
-    nanos, tokens, tool_calls = (None if left is None else max(left, 0) for left in _left(run, reserved=True))
-    return Budget(usd=None if nanos is None else from_nanos(nanos), tokens=tokens, tool_calls=tool_calls)
+class Reserved(NamedTuple):
+    option: int
+    number: int  # of the call
+    passed_over: str  # why the options before it did not fit
 
 
-def reserve(run: Run, step: StepRecord, options: Sequence[tuple[Request, int]]) -> tuple[int, int]:
-    """Open a call for the first (request, occurrence) that the budget allows. Gives its index and the call's number."""
+def reserve(run: Run, step: StepRecord, options: Sequence[tuple[Request, int]], *, because: str = "") -> Reserved:
+    """Open a call for the first (request, occurrence) that the budget allows."""
+    may_cost = any(request.worst_nanos != 0 for request, _ in options)
+    day = today(run, lock=True) if may_cost else None
     refusals: list[str] = []
     for index, (request, occurrence) in enumerate(options):
-        if refusal := _refusal(run, request, reserved=False):
+        if refusal := _refusal(request, left(run, day, reserved=False)):
             refusals.append(refusal)
-        elif _refusal(run, request, reserved=True):
+        elif _refusal(request, left(run, day, reserved=True)):
             raise Crowded
         else:
             call = _new_call(run, step, request, occurrence, run.journal.keep(request.body))
             call.reserved_nanos, call.reserved_tokens = request.worst_nanos, request.worst_tokens
-            call.reason = "; ".join(refusals)
+            call.reason, call.budget_day = "; ".join(filter(None, [*refusals, because])), day.day if day else ""
+            _hold_for_the_day(run, call, +1)
             run.save_call(call)
-            return index, call.number
+            return Reserved(index, call.number, "; ".join(refusals))
     raise OverBudget("; ".join(refusals))
 
 
@@ -91,13 +97,15 @@ def settle(run: Run, number: int, reply: Reply) -> None:
         return
     if call.status == CallStatus.LOST:
         _charge(run, call, -1)  # the real figures replace the estimate
+    else:
+        _hold_for_the_day(run, call, -1)
     call.reply_ref = None if reply.body is None else run.journal.keep(reply.body)
     call.error_ref = run.journal.keep(reply.error) if reply.error else None
     call.answered_by, call.finish_reason, call.usage = reply.answered_by, reply.finish_reason, reply.usage
     call.input_tokens, call.output_tokens = reply.input_tokens, reply.output_tokens
     call.cost_nanos, call.estimated = reply.cost_nanos, reply.estimated
     if reply.status == CallStatus.LOST:
-        call.cost_nanos, call.estimated = call.reserved_nanos, True
+        _charge_reservation(call)
     _charge(run, call, +1)
     _close(run, call, reply.status, reply.reason, by=WORKER)
     if (step := run.step(call.step)).finished_at:
@@ -106,7 +114,8 @@ def settle(run: Run, number: int, reply: Reply) -> None:
 
 def lose_open_calls(run: Run, step: StepRecord, *, by: Actor) -> None:
     for call in [call for call in run.open_calls.values() if call.step == step.number]:
-        call.cost_nanos, call.estimated = call.reserved_nanos, True
+        _hold_for_the_day(run, call, -1)
+        _charge_reservation(call)
         _charge(run, call, +1)
         _close(run, call, CallStatus.LOST, "its attempt ended before a reply was recorded", by=by)
 
@@ -158,30 +167,30 @@ def _charge(run: Run, call: CallRecord, sign: int) -> None:
         spend.output_tokens += sign * call.output_tokens
         spend.tool_calls += sign * (call.kind == TOOL)
     run.save_step(step)
+    if call.budget_day:
+        run.journal.day_charges.append(DayTotal(call.budget_day, spent_nanos=sign * (call.cost_nanos or 0)))
 
 
-def _left(run: Run, *, reserved: bool) -> tuple[int | None, int | None, int | None]:
-    thread = run.thread
-    ceilings = (thread.budget_nanos, thread.budget_tokens, thread.budget_tool_calls)
-    calls = run.open_calls.values() if reserved and ceilings != (None, None, None) else ()
-    used = (
-        thread.cost_nanos + sum(call.reserved_nanos or 0 for call in calls),
-        thread.input_tokens + thread.output_tokens + sum(call.reserved_tokens for call in calls),
-        thread.tool_calls + sum(call.kind == TOOL for call in calls),
-    )
-    nanos, tokens, tools = (None if top is None else top - spent for top, spent in zip(ceilings, used, strict=True))
-    return nanos, tokens, tools
+def _charge_reservation(call: CallRecord) -> None:
+    call.cost_nanos, call.estimated = call.reserved_nanos, True
+    call.output_tokens = min(call.settings.get("max_tokens", 0), call.reserved_tokens)
+    call.input_tokens = call.reserved_tokens - call.output_tokens
 
 
-def _refusal(run: Run, request: Request, *, reserved: bool) -> str | None:
-    nanos, tokens, tool_calls = _left(run, reserved=reserved)
-    name = request.model or request.name
-    if nanos is not None and request.worst_nanos is None:
-        return f"{name} has no known price, which a dollar budget needs; give it `price=` or set VIDIMA_MODEL_PRICE"
-    if nanos is not None and request.worst_nanos and request.worst_nanos > nanos:
-        return f"{name} may cost ${usd_text(request.worst_nanos)}, and the budget has ${usd_text(max(nanos, 0))} left"
-    if tokens is not None and request.worst_tokens > max(tokens, 0):
-        return f"{name} may use {request.worst_tokens:,} tokens, and the budget has {max(tokens, 0):,} left"
-    if tool_calls is not None and request.kind == TOOL and tool_calls < 1:
+def _hold_for_the_day(run: Run, call: CallRecord, sign: int) -> None:
+    if call.budget_day:
+        run.journal.day_charges.append(DayTotal(call.budget_day, reserved_nanos=sign * (call.reserved_nanos or 0)))
+
+
+def _refusal(request: Request, left: Left) -> str | None:
+    name, worst = request.model or request.name, request.worst_nanos
+    for nanos, budget in ((left.nanos, "the budget"), (left.nanos_today, "the flow's budget for today")):
+        if nanos is not None and worst is None:
+            return f"{name} has no known price, which a dollar budget needs; give it `price=` or set VIDIMA_MODEL_PRICE"
+        if nanos is not None and worst is not None and worst > nanos:
+            return f"{name} may cost ${usd_text(worst)}, and {budget} has ${usd_text(nanos)} left"
+    if left.tokens is not None and request.worst_tokens > left.tokens:
+        return f"{name} may use {request.worst_tokens:,} tokens, and the budget has {left.tokens:,} left"
+    if left.tool_calls == 0 and request.kind == TOOL:
         return f"the budget has no tool call left for {name}"
     return None

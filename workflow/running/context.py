@@ -1,10 +1,14 @@
+import asyncio
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
-from typing import Any, ParamSpec, TypeVar, overload
+from typing import Any, ParamSpec, TypedDict, TypeVar, Unpack, overload
 
+from workflow.asynchrony import off_loop
 from workflow.calls.asking import Question
-from workflow.calls.models import Model, Models
+from workflow.calls.messages import Attachment, Message
+from workflow.calls.models import Model, Models, candidates
+from workflow.calls.outgoing import Outgoing
 from workflow.calls.prompts import Prompt
 from workflow.calls.tools import Tool, ToolUse
 from workflow.definition.codec import Json
@@ -17,6 +21,14 @@ from workflow.running.recorder import Recorder
 
 T = TypeVar("T")
 P = ParamSpec("P")
+
+Values = Mapping[str, object]
+
+
+class AskOptions(TypedDict, total=False):
+    model: Models  # default: VIDIMA_MODEL
+    history: Sequence[Message]  # these come between the system instructions and the prompt
+    attachments: Sequence[Attachment]
 
 
 class Context:
@@ -46,13 +58,13 @@ class Context:
         if (setback := self._job.memory.visit.setback) is None:
             return None
         key = visit_key(self._job.thread_id, setback.place)
-        return Failure(node=setback.node, key=key, reason=self._store.blob(setback.reason_ref).decode())
+        return Failure(node=setback.node, key=key, reason=self._text(setback.reason_ref))
 
     def decision(self, gate: Gate[Any]) -> Decision | None:
         """How `gate` was last decided, as this branch knows it."""
         if (verdict := self._job.memory.counters.verdicts.get(gate.name)) is None:
             return None
-        comment = self._store.blob(verdict.comment_ref).decode() if verdict.comment_ref else ""
+        comment = self._text(verdict.comment_ref) if verdict.comment_ref else ""
         return Decision(outcome=str(verdict.outcome), by=[vote.name for vote in verdict.votes], comment=comment)
 
     def item(self, over: Field[Sequence[T]]) -> T:
@@ -67,19 +79,61 @@ class Context:
         return value
 
     def call(self, tool: Tool[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        self._check_may_call()
         use: ToolUse[T] = self._tool_use(tool, args, kwargs)
-        return self._recorder.call([use])
+        return self.record([use])
+
+    async def call_async(self, tool: Tool[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """`call`, while the node's other tasks go on. An `async def` tool runs on the node's own event loop."""
+        use: ToolUse[T] = self._tool_use(tool, args, kwargs)
+        use.loop = asyncio.get_running_loop()
+        return await asyncio.to_thread(self.record, [use])
 
     @overload
-    def ask(self, prompt: Prompt, values: Mapping[str, object], *, model: Models = ()) -> str: ...
+    def ask(self, prompt: Prompt, values: Values, **options: Unpack[AskOptions]) -> str: ...
     @overload
-    def ask(self, prompt: Prompt, values: Mapping[str, object], *, output: type[T], model: Models = ()) -> T: ...
-    def ask(self, prompt: Prompt, values: Mapping[str, object], *, output: Any = str, model: Models = ()) -> Any:
-        self._check_may_call()
-        text = prompt.render(values)
-        models = [model] if isinstance(model, Model) else list(model) or [Model()]
-        return self._recorder.call([Question(prompt, text, each, output) for each in models])
+    def ask(self, prompt: Prompt, values: Values, *, output: type[T], **options: Unpack[AskOptions]) -> T: ...
+    def ask(self, prompt: Prompt, values: Values, *, output: Any = str, **options: Any) -> Any:
+        """The model's answer, as text or as `output`. Raises `BadReply` for one that is of no use."""
+        return self.record(self._questions(prompt, values, output, **options))
+
+    @overload
+    async def ask_async(self, prompt: Prompt, values: Values, **options: Unpack[AskOptions]) -> str: ...
+    @overload
+    async def ask_async(
+        self, prompt: Prompt, values: Values, *, output: type[T], **options: Unpack[AskOptions]
+    ) -> T: ...
+    async def ask_async(self, prompt: Prompt, values: Values, *, output: Any = str, **options: Any) -> Any:
+        """`ask`, while the node's other tasks go on."""
+        return await asyncio.to_thread(self.record, self._questions(prompt, values, output, **options))
+
+    def record(self, options: Sequence[Outgoing[T]]) -> T:
+        """Make the first of these calls that the budget allows. `ask`, `call` and agents are built on it."""
+        if not self._may_call:
+            raise Fatal("routes and probes record no calls; make the call in a recorded node, and read its result")
+        return off_loop(lambda: self._recorder.call(options))
+
+    def choices(self, prompt: Prompt, models: Models) -> list[tuple[Prompt, Model]]:
+        """The prompt with each model that may answer it. A test or an eval may put others in their place."""
+        return [self._recorder.substitute(prompt, model) for model in candidates(models)]
+
+    def _questions(
+        self,
+        prompt: Prompt,
+        values: Values,
+        output: Any,
+        *,
+        model: Models = (),
+        history: Sequence[Message] = (),
+        attachments: Sequence[Attachment] = (),
+    ) -> list[Question]:
+        def messages(prompt: Prompt) -> list[Message]:
+            question = Message(role="user", text=prompt.render(values), attachments=tuple(attachments))
+            return [*prompt.instructions(values), *history, question]
+
+        return [Question(asked, messages(asked), each, output) for asked, each in self.choices(prompt, model)]
+
+    def _text(self, digest: str) -> str:
+        return off_loop(lambda: self._store.blob(digest)).decode()
 
     @contextmanager
     def _using_tools_by(self, tool_use: Callable[..., ToolUse[Any]]) -> Iterator[None]:
@@ -93,7 +147,3 @@ class Context:
     @staticmethod
     def _decodes_in_part(over: Field[Any]) -> bool:
         return isinstance(over, Append) or getattr(over.annotation, "__origin__", None) is list
-
-    def _check_may_call(self) -> None:
-        if not self._may_call:
-            raise Fatal("routes and probes record no calls; make the call in a recorded node, and read its result")

@@ -2,13 +2,20 @@
 
 import traceback
 
+from workflow.calls.errors import ModelRefused, ModelUnavailable
 from workflow.calls.secrets import scrub
 from workflow.errors import BadReply, Fatal, NotPerformed, OverBudget, StateError, TryLater
 from workflow.rules.jobs import Failed, Fault
 
 MAX_ERROR_LENGTH = 20_000
 FAULTS = ((OverBudget, Fault.BUDGET), (Fatal, Fault.FATAL), (NotPerformed, Fault.NOT_PERFORMED))
-REASONS = ((OverBudget, "was over budget"), (StateError, "misused the state"), (BadReply, "got an unusable reply"))
+REASONS = (
+    (OverBudget, "was over budget"),
+    (StateError, "misused the state"),
+    (BadReply, "got an unusable reply"),
+    (ModelUnavailable, "got no answer from its model"),
+    (ModelRefused, "could not use its model"),
+)
 
 
 def failure_from(error: BaseException, *, last_model_call: int | None = None) -> Failed:
@@ -19,4 +26,5 @@ def failure_from(error: BaseException, *, last_model_call: int | None = None) ->
         traceback=scrub("".join(traceback.format_exception(error)))[:MAX_ERROR_LENGTH],
         retry_after=error.seconds if isinstance(error, TryLater) else 0,
         bad_call=last_model_call if isinstance(error, BadReply) else None,
+        before_effect=isinstance(error, NotPerformed),
     )

@@ -1,5 +1,6 @@
 """The calls of one attempt: each is reused, or reserved, made and settled."""
 
+import random
 import threading
 import time
 from collections import Counter
@@ -7,7 +8,9 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, TypeVar
 
+from workflow.calls.models import Model
 from workflow.calls.outgoing import CallFailed, Outgoing
+from workflow.calls.prompts import Prompt
 from workflow.config import config
 from workflow.definition.graph import NodeKind
 from workflow.definition.values import Budget
@@ -17,20 +20,28 @@ from workflow.rules.claiming import owner
 from workflow.rules.jobs import Job
 from workflow.rules.records import CallRecord, StepRecord
 from workflow.rules.run import Run
-from workflow.rules.spending import MODEL, Crowded, Reply, Request
+from workflow.rules.spending import MODEL, Crowded, Reply, Request, Reserved
 from workflow.rules.words import CallStatus
 from workflow.running import faults
 from workflow.running.store import Store
 
 T = TypeVar("T")
 
+Substitute = Callable[[Prompt, Model], tuple[Prompt, Model]]
 Send = Callable[[Outgoing[Any]], Reply]
-CROWDED_POLL_SECONDS = 0.1
+FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 0.05, 1.0
+EARLIER: dict[str, str] = {
+    CallStatus.FAILED: "failed",
+    CallStatus.LOST: "was lost",
+    CallStatus.REJECTED: "had a reply that its node could not use",
+}
 
 
 class Recorder:
-    def __init__(self, store: Store, job: Job, send: Send) -> None:
-        self.store, self.job, self.send = store, job, send
+    def __init__(
+        self, store: Store, job: Job, send: Send, substitute: Substitute = lambda prompt, model: (prompt, model)
+    ) -> None:
+        self.store, self.job, self.send, self.substitute = store, job, send, substitute
         self.remaining: Budget = job.remaining
         self.last_model_call: int | None = None
         self.economies: list[str] = []  # why a later choice of model was taken; it goes on the transition
@@ -45,9 +56,12 @@ class Recorder:
             index, original = reusable
             request, body = options[index].request, self.store.blob(original.reply_ref or "")
             number = self._as_owner(lambda run, step: spending.reuse(run, step, request, original))
+            passed_over = "an earlier attempt chose it, for the budget's sake" if index else ""
         else:
-            index, number = self._reserve(numbered)
+            index, number, passed_over = self._reserve(numbered)
             body = self._make(options[index], number)
+        if passed_over:
+            self.economies.append(f"Asked {options[index].request.model}: {passed_over}.")
         if options[index].request.kind == MODEL:
             self.last_model_call = number
         return options[index].read(body)
@@ -82,12 +96,24 @@ class Recorder:
                 return index, call
         return None
 
-    def _reserve(self, numbered: list[tuple[Request, int]]) -> tuple[int, int]:
+    def _reserve(self, numbered: list[tuple[Request, int]]) -> Reserved:
+        because, pause = self._why_afresh(numbered), FIRST_PAUSE_SECONDS
         while True:
             try:
-                return self._as_owner(lambda run, step: spending.reserve(run, step, numbered))
+                return self._as_owner(lambda run, step: spending.reserve(run, step, numbered, because=because))
             except Crowded:
-                time.sleep(CROWDED_POLL_SECONDS)
+                time.sleep(random.uniform(pause / 2, pause))
+                pause = min(pause * 2, LONGEST_PAUSE_SECONDS)
+
+    def _why_afresh(self, numbered: list[tuple[Request, int]]) -> str:
+        """Why a call that an earlier attempt also made is paid for again. Empty for a new one."""
+        for request, occurrence in numbered:
+            if call := self._earlier.get((request.body, occurrence)):
+                return f"repeats call {call.number}, which {EARLIER.get(call.status, 'an admin said to run again')}"
+        names = {request.name for request, _ in numbered}
+        unmatched = (call for (body, n), call in self._earlier.items() if call.name in names and self._seen[body] < n)
+        changed = next(unmatched, None)
+        return f"its request differs from that of call {changed.number}" if changed else ""
 
     def _make(self, outgoing: Outgoing[Any], number: int) -> bytes:
         error = None

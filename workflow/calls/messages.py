@@ -1,0 +1,101 @@
+"""What is said to a model, and by it. Each can be kept in a flow's state."""
+
+import base64
+import mimetypes
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, PositiveInt
+
+from workflow.calls.usage import Usage
+
+MediaType = Literal["image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf"]
+
+# A file's size says little about its tokens, so these are reserved for one unless it says otherwise.
+IMAGE_TOKENS, PDF_TOKENS = 50_000, 200_000
+
+
+def _unless_blank(default: Any) -> Any:
+    return Field(default=default, exclude_if=lambda value: not value)
+
+
+class Attachment(BaseModel):
+    """An image or a PDF. `max_tokens` is what a budget reserves for it."""
+
+    model_config = ConfigDict(frozen=True)
+
+    media_type: MediaType
+    base64: str = Field(repr=False)
+    max_tokens: PositiveInt | None = _unless_blank(None)
+
+    @classmethod
+    def of(cls, data: bytes, media_type: str, *, max_tokens: int | None = None) -> Self:
+        encoded = base64.b64encode(data).decode()
+        return cls.model_validate({"media_type": media_type, "base64": encoded, "max_tokens": max_tokens})
+
+    @classmethod
+    def from_file(cls, path: str | PathLike[str], *, max_tokens: int | None = None) -> Self:
+        return cls.of(Path(path).read_bytes(), mimetypes.guess_type(path)[0] or "", max_tokens=max_tokens)
+
+    @property
+    def data(self) -> bytes:
+        return base64.b64decode(self.base64)
+
+    @property
+    def most_tokens(self) -> int:
+        return self.max_tokens or (PDF_TOKENS if self.media_type == "application/pdf" else IMAGE_TOKENS)
+
+
+class ToolCall(BaseModel):
+    """A model's request to run a tool."""
+
+    model_config = ConfigDict(frozen=True)
+
+    tool: str
+    arguments: dict[str, JsonValue]
+    id: str = _unless_blank("")
+
+
+class Message(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    role: Literal["system", "user", "assistant", "tool"]
+    text: str = ""
+    attachments: tuple[Attachment, ...] = _unless_blank(())  # of a user's message
+    tool_calls: tuple[ToolCall, ...] = _unless_blank(())  # of an assistant's; `tool` messages answer them in order
+    signed_reasoning: str = _unless_blank("")  # opaque; some providers want it back with the tools' results
+
+
+@dataclass(frozen=True)
+class Offer:
+    """A tool as a model is told of it."""
+
+    name: str
+    description: str
+    parameters: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Conversation:
+    """Everything that a model is given."""
+
+    prompt_name: str
+    messages: tuple[Message, ...]
+    schema: dict[str, Any] | None = None
+    tools: tuple[Offer, ...] = ()
+
+    @property
+    def text(self) -> str:
+        return "\n\n".join(message.text for message in self.messages)
+
+
+@dataclass(frozen=True)
+class Completion:
+    """A model's answer, good or bad. `usage` is None where the server's counts are missing or make no sense."""
+
+    message: Message
+    answered_by: str
+    finish_reason: str
+    usage: Usage | None = None

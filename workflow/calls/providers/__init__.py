@@ -1,0 +1,1 @@
+"""Requests to OpenAI, Anthropic, Google and chat-completions servers, through pydantic-ai. Slow to import."""

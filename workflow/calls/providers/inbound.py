@@ -1,0 +1,71 @@
+"""pydantic-ai's response in the engine's terms."""
+
+import json
+from typing import Any
+
+from pydantic_ai import messages as ai
+from pydantic_core import from_json, to_json
+
+from workflow.calls.messages import Completion, Conversation, Message, ToolCall
+from workflow.calls.providers.outbound import RESPONSE_PARTS, WRAPPER, is_wrapped
+from workflow.calls.usage import Usage
+
+# Providers' words for an answer that they did not finish, which pydantic-ai leaves untranslated.
+BROKEN_OFF = ("abort", "error", "OTHER", "pause_turn")
+
+
+def completion_of(response: ai.ModelResponse, conversation: Conversation) -> Completion:
+    details = response.provider_details or {}
+    text = _whole(response.text or str(details.get("refusal") or ""))
+    calls = tuple(_tool_call(part) for part in response.tool_calls)
+    message = Message(
+        role="assistant",
+        text=_unwrapped(text) if is_wrapped(conversation.schema) else text,
+        tool_calls=calls,
+        signed_reasoning=_signed(response) if calls else "",
+    )
+    return Completion(message, response.model_name or "", _finish_reason(response, details), _usage(response))
+
+
+def _finish_reason(response: ai.ModelResponse, details: dict[str, Any]) -> str:
+    said = str(details.get("finish_reason") or "")
+    if details.get("refusal") or said == "refusal":
+        return "refusal"
+    return "error" if said in BROKEN_OFF else response.finish_reason or said
+
+
+def _usage(response: ai.ModelResponse) -> Usage | None:
+    counted = response.usage
+    usage = Usage(
+        counted.input_tokens,
+        counted.output_tokens,
+        cached_tokens=counted.cache_read_tokens,
+        cache_write_tokens=counted.cache_write_tokens,
+        reasoning_tokens=counted.output_reasoning_tokens,
+    )
+    wrote_for_nothing = bool(response.text or response.tool_calls) and not usage.output_tokens
+    return usage if usage.is_credible and not wrote_for_nothing else None
+
+
+def _tool_call(part: ai.ToolCallPart) -> ToolCall:
+    # Arguments that are not a JSON object come as one marked member, which no tool accepts.
+    arguments = json.loads(_whole(json.dumps(part.args_as_dict(), ensure_ascii=False)), parse_constant=str)
+    return ToolCall(tool=_whole(part.tool_name), arguments=arguments, id=_whole(part.tool_call_id))
+
+
+def _signed(response: ai.ModelResponse) -> str:
+    is_signed = any(getattr(part, "signature", None) or part.provider_details for part in response.parts)
+    return RESPONSE_PARTS.dump_json(list(response.parts), exclude_none=True).decode() if is_signed else ""
+
+
+def _unwrapped(text: str) -> str:
+    """The text itself where it is not the wrapper, to be judged as it is."""
+    try:
+        return to_json(from_json(text.strip().removeprefix("```json").strip("`"))[WRAPPER]).decode()
+    except (ValueError, LookupError, TypeError):
+        return text
+
+
+def _whole(text: str) -> str:
+    """JSON can carry half of a surrogate pair, which UTF-8 cannot."""
+    return text.encode(errors="replace").decode()
