@@ -1,0 +1,1 @@
+"""An agent: a model that picks tools, spelt out as ordinary nodes, routes and gates."""
