@@ -29,7 +29,7 @@ def retrieve_context(t: Ticket, ctx: Context) -> Patch:
     return Ticket.passages.add(*ctx.call(knowledge_search, t.text))
 
 
-@flow.recorded(writes=[Ticket.reply], max_visits=3)
+@flow.recorded(writes=[Ticket.reply, Ticket.drafts], max_visits=3)
 def draft_answer(t: Ticket, ctx: Context) -> Patch:
     previous, verdict = (t.reply, t.policy) if ctx.visit > 1 else (None, None)
     values = {
@@ -42,7 +42,18 @@ def draft_answer(t: Ticket, ctx: Context) -> Patch:
     reply = ctx.ask(DRAFT, values, output=Reply, model=model())
     if not reply.text.strip():
         raise BadReply("The draft is blank.")
-    return Ticket.reply.set(reply)
+    return Ticket.reply.set(reply) | Ticket.drafts.add(1)
+
+
+@flow.pure(writes=[Ticket.reply, Ticket.policy])
+def quote_article(t: Ticket, ctx: Context) -> Patch:
+    """The cheap way to a reply: the help centre's own words, with no model. A draft that was paid for is kept."""
+    if t.drafts:
+        return Patch()
+    best = t.passages[:1]
+    body = f"This is what our help centre says:\n\n{best[0].text}" if best else "Could you tell us a little more?"
+    reply = Reply(text=f"Hello,\n\n{body}\n\nFernhollow Support", citations=tuple(each.source for each in best))
+    return Ticket.reply.set(reply) | Ticket.policy.set(policy.check(policy.Case(t.text, t.intent, t.passages, reply)))
 
 
 @flow.pure(writes=[Ticket.policy], reads=[Ticket.text, Ticket.intent, Ticket.passages, Ticket.reply])
@@ -116,3 +127,6 @@ flow.chain(refund, send_approved, END)
 flow.chain(send_reply, END)
 # After three drafts in a row that break the rules, a person gets the last one, and can edit it.
 flow.fallback(draft_answer, visits=human_review)
+# With too little left for a draft, the reply quotes an article, and a person checks that it fits.
+flow.fallback(draft_answer, budget=quote_article)
+flow.chain(quote_article, human_review)

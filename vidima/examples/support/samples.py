@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from vidima import Budget
 from vidima.examples.sampling import Sample, play
 from workflow.rules.words import Outcome
 
@@ -33,6 +34,7 @@ SAMPLES = (
     Sample("contactless", {"text": "I tried to tap my card on the bus this morning, but contactless did nothing."}),
     Sample("stolen", {"text": "My wallet was stolen on the train an hour ago, and my card was in it."}),
     Sample("vague", {"text": "It happened again. Same as last time. Can somebody sort it out?"}),
+    Sample("thrifty", {"text": "How long does a new card take to arrive?"}, budget=Budget(usd="0.007")),
     Sample("hold", {"text": "There is an extra $1 on my statement from a parking app. What is it for?"}),
     Sample("flights", {"text": "The airline's page froze and I was charged twice for my ticket: $219.99, two times."}),
     Sample("short-cash", {"text": "I asked the ATM at the station for $100 and it only gave me $60."}),

@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from vidima import Append, Input, Passage, PolicyResult, Replace, State
+from vidima import Append, Input, Passage, PolicyResult, Replace, State, Sum
 
 Intent = Literal[
     "fraud", "lost_or_stolen", "refund", "fees", "top_up", "cash", "exchange", "transfer", "identity", "card_payment",
@@ -29,5 +29,6 @@ class Ticket(State):
     passages: Append[Passage]
     feedback: Append[str]
     reply: Replace[Reply]
+    drafts: Sum[int]
     policy: Replace[PolicyResult]
     refunded_usd: Replace[Decimal]
