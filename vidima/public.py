@@ -1,6 +1,9 @@
 """Every name that `import vidima` offers."""
 
 from vidima.threads import send, start
+from workflow.agents.agent import Agent
+from workflow.agents.state import AgentState
+from workflow.calls.messages import Attachment, Conversation, Message, ToolCall
 from workflow.calls.models import Model, Models, StandIn
 from workflow.calls.prices import Price
 from workflow.calls.prompts import Prompt
@@ -16,9 +19,10 @@ from workflow.running.context import Context
 from workflow.workspaces.workspace import Workspace
 
 __all__ = [
-    "END", "FAIL", "START", "Append", "Approval", "Approved", "BadReply", "Budget", "Choice", "Context", "Decision",
-    "EffectOptions", "Failure", "Fatal", "Field", "Flow", "FlowError", "Gate", "IdempotentOptions", "Input",
-    "InvalidInput", "Local", "Model", "Models", "Node", "NotPerformed", "Options", "OverBudget", "Passage", "Patch",
-    "PolicyResult", "Price", "Prompt", "Refused", "Replace", "RetryOptions", "Risk", "StandIn", "State", "Sum", "Tool",
-    "TryLater", "Workspace", "send", "start", "tool",
+    "END", "FAIL", "START", "Agent", "AgentState", "Append", "Approval", "Approved", "Attachment", "BadReply", "Budget",
+    "Choice", "Context", "Conversation", "Decision", "EffectOptions", "Failure", "Fatal", "Field", "Flow", "FlowError",
+    "Gate", "IdempotentOptions", "Input", "InvalidInput", "Local", "Message", "Model", "Models", "Node", "NotPerformed",
+    "Options", "OverBudget", "Passage", "Patch", "PolicyResult", "Price", "Prompt", "Refused", "Replace",
+    "RetryOptions", "Risk", "StandIn", "State", "Sum", "Tool", "ToolCall", "TryLater", "Workspace", "send", "start",
+    "tool",
 ]  # fmt: skip

@@ -6,7 +6,10 @@ from importlib import import_module
 from pathlib import Path
 
 # Each is a package with a flow at its top level, and a `samples` module that has a `seed` like the one below.
-FLOWS = ("vidima.examples.support",)
+FLOWS = (
+    "vidima.examples.support",
+    "vidima.examples.agent",
+)
 
 
 def service_command(home: Path) -> list[str]:

@@ -8,6 +8,7 @@ from typing import Any
 from pydantic_core import to_json
 
 from workflow.calls.asking import Question
+from workflow.calls.messages import Message
 from workflow.calls.models import Model, StandIn
 from workflow.calls.outgoing import Outgoing
 from workflow.calls.prices import Price
@@ -124,8 +125,9 @@ def _entries(key: object) -> list[tuple[str, str]]:
     raise TypeError(f"A script's keys are prompts, tools, their names, or nodes that have a function; not {key!r}.")
 
 
-def _as_text(answer: object) -> str:
-    return answer if isinstance(answer, str) else to_json(answer, by_alias=True).decode()
+def _as_text(answer: object) -> str | Message:
+    """A Message is how a script gives an agent's tool calls."""
+    return answer if isinstance(answer, str | Message) else to_json(answer, by_alias=True).decode()
 
 
 def _asked(outgoing: Outgoing[Any]) -> str:

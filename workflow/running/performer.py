@@ -4,7 +4,9 @@ from collections.abc import Callable, Collection
 from datetime import datetime
 from typing import Any
 
+from workflow.calls.models import Model
 from workflow.calls.outgoing import Outgoing
+from workflow.calls.prompts import Prompt
 from workflow.calls.secrets import scrub
 from workflow.config import config
 from workflow.definition.encoding import encode_patch
@@ -39,8 +41,11 @@ class Performer:
     def send(self, outgoing: Outgoing[Any]) -> Reply:
         return outgoing.send()
 
+    def substitute(self, prompt: Prompt, model: Model) -> tuple[Prompt, Model]:
+        return prompt, model
+
     def perform(self, job: Job) -> Result:
-        recorder = Recorder(self.store, job, self.send)
+        recorder = Recorder(self.store, job, self.send, self.substitute)
         try:
             with self.store.holding(job):
                 return self._perform(job, recorder)

@@ -1,10 +1,8 @@
 """A performer whose calls are answered from elsewhere, and which can stop the whole simulation."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable
 from typing import Any, NoReturn
 
-from workflow.calls.models import Model, Models
-from workflow.calls.prompts import Prompt
 from workflow.definition.fields import Append, Patch, Write
 from workflow.definition.flow import Flow
 from workflow.errors import Interruption, StateError
@@ -38,21 +36,6 @@ class SimulatedPerformer(Performer):
         """Raise `error` out of the simulation. Neither the node's handlers nor the engine's retries get to see it."""
         self._halted_by = error
         raise _Halted
-
-    def substitute(self, prompt: Prompt, model: Model) -> tuple[Prompt, Model]:
-        return prompt, model
-
-    def invoke(self, job: Job, function: Callable[..., Any], *arguments: Any) -> Any:
-        context = arguments[1]
-        ask = context.ask
-
-        def substituted(prompt: Prompt, values: Mapping[str, object], *, model: Models = (), **more: Any) -> Any:
-            models: Sequence[Model] = [model] if isinstance(model, Model) else list(model) or [Model()]
-            pairs = [self.substitute(prompt, each) for each in models]
-            return ask(pairs[0][0], values, model=[each for _, each in pairs], **more)
-
-        context.ask = substituted
-        return super().invoke(job, function, *arguments)
 
 
 def typed_patch(flow: Flow[Any], changes: Iterable[Change]) -> Patch:
