@@ -2,19 +2,26 @@
 
 import contextlib
 import os
+import re
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
 from workflow.config import config
 from workflow.errors import Refused
 from workflow.signing.canonical import sha256
+from workflow.whole_files import write_whole
 
 SIGNING_KEY = "signing.pem"
 TRUSTED_KEYS = "*.pub.pem"
+MAX_KEY_FILE_BYTES = 1024 * 1024
+_PEM_BLOCK = re.compile(rb"-----BEGIN PUBLIC KEY-----[^-]*-----END PUBLIC KEY-----")
+
+Trusted = Mapping[str, Ed25519PublicKey]  # by key id
 
 
 def key_id(key: Ed25519PublicKey) -> str:
@@ -30,6 +37,23 @@ def load_public_key(pem: bytes) -> Ed25519PublicKey:
     if not isinstance(key, Ed25519PublicKey):
         raise ValueError("not an Ed25519 public key")
     return key
+
+
+def read_public_keys(paths: Iterable[Path]) -> Trusted:
+    """Each file holds one or more public keys, as PEM."""
+    keys: list[Ed25519PublicKey] = []
+    for path in paths:
+        try:
+            with path.open("rb") as file:
+                text = file.read(MAX_KEY_FILE_BYTES)
+            keys += map(load_public_key, _PEM_BLOCK.findall(text) or [text])
+        except OSError as error:
+            raise Refused(f"Cannot read {path}: {error.strerror}.") from error
+        except (ValueError, UnsupportedAlgorithm):
+            raise Refused(
+                f"{path} does not hold Ed25519 public keys as PEM, such as `vidima key show` prints."
+            ) from None
+    return {key_id(key): key for key in keys}
 
 
 class Keyring:
@@ -80,3 +104,10 @@ def ensure_keys() -> None:
         # A link appears whole or not at all, and never replaces the key of a process that won the race.
         with contextlib.suppress(FileExistsError):
             os.link(draft.name, folder / SIGNING_KEY)
+
+
+def replace_signing_key(new: Ed25519PrivateKey) -> None:
+    """The old key stays trusted, by its public half. Its private half is gone."""
+    for key in (keyring().private.public_key(), new.public_key()):
+        write_whole(key_folder() / TRUSTED_KEYS.replace("*", key_id(key)[:16]), public_pem(key).encode())
+    write_whole(key_folder() / SIGNING_KEY, private_pem(new))

@@ -3,14 +3,31 @@ import click
 
 @click.group("key")
 def command() -> None:
-    """The key that signs decisions."""
+    """The key that signs decisions, checkpoints and bundles."""
 
 
 @command.command()
 def show() -> None:
-    """Print the public key, as PEM."""
+    """Print the public key, as PEM. After a rotation, the earlier keys follow it."""
     from vidima.cli.site import join_site
-    from workflow.signing.keys import keyring
+    from workflow.signing.keys import keyring, public_pem
 
     join_site()
-    click.echo(keyring().public_pem().strip())
+    keys = keyring()
+    earlier = [public_pem(key) for key_id, key in sorted(keys.trusted.items()) if key_id != keys.key_id]
+    click.echo("".join([keys.public_pem(), *earlier]), nl=False)
+
+
+@command.command()
+def rotate() -> None:
+    """Sign with a new key from now on. What the old key signed still verifies."""
+    from vidima.cli.site import join_site
+
+    join_site()
+
+    from audit.log.rotation import rotate_key
+    from audit.signed_events import Signer
+    from workflow.signing.keys import key_folder
+
+    click.echo(rotate_key(Signer.command()))
+    click.echo(f"Copy {key_folder()} to every other machine, and give auditors `vidima key show` again.", err=True)

@@ -1,0 +1,1 @@
+"""The sealed log: a Merkle tree over the heads of chains, and its signed checkpoints."""

@@ -1,0 +1,71 @@
+"""Checkpoints in the C2SP format: a log's name, size and root, as a signed note."""
+
+import re
+from base64 import b64decode, b64encode
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from hashlib import sha256
+from pathlib import Path
+from typing import NamedTuple
+
+from cryptography.exceptions import InvalidSignature
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+
+from workflow.errors import Refused, Unverified
+from workflow.signing.keys import Trusted
+
+SUFFIX = ".checkpoint"
+MAX_NOTE_BYTES = 64 * 1024
+
+_NOTE = re.compile(
+    r"(?P<text>(?P<origin>[!-~]+)\n(?P<size>0|[1-9][0-9]{0,17})\n(?P<root>[A-Za-z0-9+/]{43}=)\n)"
+    r"\n(?P<signatures>(?:— \S+ \S+\n)+)"
+)
+
+
+class Checkpoint(NamedTuple):
+    origin: str
+    size: int
+    root: bytes
+
+
+def sign_checkpoint(checkpoint: Checkpoint, key: Ed25519PrivateKey) -> str:
+    origin = checkpoint.origin
+    text = f"{origin}\n{checkpoint.size}\n{b64encode(checkpoint.root).decode()}\n"
+    signature = _key_hint(origin, key.public_key()) + key.sign(text.encode())
+    return f"{text}\n— {origin} {b64encode(signature).decode()}\n"
+
+
+def verified_checkpoint(note: str, trusted: Trusted, *, name: str = "the log's checkpoint") -> Checkpoint:
+    """Signatures by others, such as witnesses, are passed over."""
+    parts = _NOTE.fullmatch(note)
+    if parts is None:
+        raise Unverified(f"{name} is not in the form of a checkpoint")
+    origin = parts["origin"]
+    keys = {_key_hint(origin, key): key for key in trusted.values()}
+    for _, signer, encoded in map(str.split, parts["signatures"].splitlines()):
+        with suppress(InvalidSignature, KeyError, ValueError):
+            signature = b64decode(encoded, validate=True)
+            if signer == origin:
+                keys[signature[:4]].verify(signature[4:], parts["text"].encode())
+                return Checkpoint(origin, int(parts["size"]), b64decode(parts["root"]))
+    raise Unverified(f"{name} has no valid signature by a trusted key")
+
+
+def read_checkpoint(path: Path, trusted: Trusted) -> Checkpoint:
+    try:
+        with path.open(encoding="utf-8-sig", errors="replace") as file:
+            note = file.read(MAX_NOTE_BYTES)
+    except OSError as error:
+        raise Refused(f"Cannot read {path}: {error.strerror}.") from error
+    # Mail and editors add and drop blank lines at the ends.
+    return verified_checkpoint(note.strip() + "\n", trusted, name=str(path))
+
+
+def checkpoint_files(paths: Iterable[Path]) -> Iterator[Path]:
+    for path in paths:
+        yield from path.glob(f"*{SUFFIX}") if path.is_dir() else [path]
+
+
+def _key_hint(origin: str, key: Ed25519PublicKey) -> bytes:
+    return sha256(origin.encode() + b"\n\1" + key.public_bytes_raw()).digest()[:4]

@@ -1,0 +1,14 @@
+from audit.models.hold import Hold
+from audit.models.log import Leaf, Log
+from audit.models.tombstone import Tombstone
+from audit.models.unscrubbed import Unscrubbed
+from audit.models.verification import Verification
+
+__all__ = [
+    "Hold",
+    "Leaf",
+    "Log",
+    "Tombstone",
+    "Unscrubbed",
+    "Verification",
+]

@@ -1,0 +1,1 @@
+"""How long threads are kept: legal holds, erasure of content, and expiry of metadata."""

@@ -1,0 +1,27 @@
+from typing import Any, NamedTuple, Self
+
+from workflow.rules.actors import SWEEPER, Actor
+from workflow.rules.chain import Chain
+from workflow.rules.records import EventRecord
+from workflow.signing.envelopes import sign
+from workflow.signing.keys import keyring
+
+
+class Signer(NamedTuple):
+    """Who acts, in which role, and how they were known. The caller has checked that they hold it."""
+
+    by: Actor
+    role: str
+    authenticated: str
+
+    @classmethod
+    def command(cls) -> Self:
+        return cls(Actor.command(), "admin", "command")
+
+
+SCHEDULE = Signer(SWEEPER, "policy", "policy")
+
+
+def append_signed(chain: Chain, kind: str, type: str, signer: Signer, **claims: Any) -> EventRecord:
+    statement = chain.statement(type, signer.by, role=signer.role, authenticated=signer.authenticated, **claims)
+    return chain.append(kind, signer.by, {**claims, "envelope": sign(statement, keyring())})

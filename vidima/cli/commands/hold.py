@@ -1,0 +1,52 @@
+import click
+
+
+@click.group("hold")
+def command() -> None:
+    """Legal holds, which keep a thread from being erased or expiring."""
+
+
+@command.command()
+@click.argument("thread")
+@click.option("--reason", required=True)
+def place(thread: str, reason: str) -> None:
+    """Put a thread on hold."""
+    from vidima.cli.site import join_site
+
+    join_site()
+
+    from audit.retention.holds import place_hold
+    from audit.signed_events import Signer
+
+    place_hold(thread, Signer.command(), reason=reason)
+    click.echo(f"Thread {thread} is on hold.")
+
+
+@command.command()
+@click.argument("thread")
+@click.option("--reason", required=True)
+def release(thread: str, reason: str) -> None:
+    """Release a thread's hold."""
+    from vidima.cli.site import join_site
+
+    join_site()
+
+    from audit.retention.holds import release_hold
+    from audit.signed_events import Signer
+
+    release_hold(thread, Signer.command(), reason=reason)
+    click.echo(f"Thread {thread} is no longer on hold.")
+
+
+@command.command("list")
+def list_holds() -> None:
+    """Print each held thread, with its flow, since when it is held, and by whom."""
+    from vidima.cli.site import join_site
+
+    join_site()
+
+    from audit.models import Hold
+    from vidima.cli.terminal import print_table
+
+    holds = Hold.objects.order_by("since").values_list("thread_id", "thread__flow", "since", "by_name")
+    print_table([thread, flow, f"{since:%Y-%m-%d}", by] for thread, flow, since, by in holds)
