@@ -8,4 +8,4 @@ class AuditKind(StrEnum):
     HOLD_RELEASED = "hold.released"
     RETENTION_SET = "retention.set"
     KEY_ROTATED = "key.rotated"
-    BUNDLE_EXPORTED = "bundle.exported"
+    METADATA_EXPORTED = "metadata.exported"

@@ -2,6 +2,9 @@ from contextlib import contextmanager
 
 from django.db import transaction
 
+from workflow.models import Event, Thread
+from workflow.rules.chain import event_hash
+
 
 @contextmanager
 def tampering(connection):
@@ -18,3 +21,13 @@ def tampering(connection):
         yield
         for _, sql in triggers:
             cursor.execute(sql)
+
+
+def rehash(chain):
+    """Make a thread's hashes, and the head on its row, fit its events as they now are. It needs no key."""
+    head = ""
+    for event in Event.objects.filter(chain=chain).order_by("seq").values():
+        del event["hash"]
+        head = event_hash(**event, previous=head)
+        Event.objects.filter(chain=chain, seq=event["seq"]).update(hash=head)
+        Thread.objects.filter(id=chain).update(seq=event["seq"], head=head)

@@ -16,6 +16,7 @@ from audit.verifier.naming import within
 from workflow.engine.changing import installation_chain
 from workflow.errors import Refused, Unverified
 from workflow.signing.keys import keyring
+from workflow.web.content_access import CONTENT_EXPORTED
 from workflow.whole_files import whole_file
 
 
@@ -39,8 +40,8 @@ def export_bundle(
             draft.flush()
             verify_bundle(Path(draft.name), keyring().trusted, name=f"thread {thread.id}")
             with installation_chain() as chain:
-                exported = {"thread": str(thread.id), "thread_seq": leaf.seq, "content": content}
-                chain.append(AuditKind.BUNDLE_EXPORTED, signer.by, exported)
+                kind = CONTENT_EXPORTED if content else AuditKind.METADATA_EXPORTED
+                chain.append(kind, signer.by, {"page": "bundle", "thread": str(thread.id)})
     except Unverified as fault:
         raise Refused(f"No bundle was made, because the history does not verify: {fault}.") from fault
     except OSError as error:

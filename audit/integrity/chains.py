@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from uuid import UUID
 
+from audit.integrity.enrolments import check_enrolments
 from audit.integrity.rows import check_rows
 from audit.integrity.tables import Row, Tables
 from audit.integrity.tombstones import check_expired, check_tombstone_kept
@@ -61,6 +62,7 @@ class ChainChecks:
         history = ThreadHistory(tables.chain, self.trusted, self._graph(thread["definition_id"]))
         if not sum(1 for _ in self._events(history, thread, tables)):
             raise Unverified("it has no events")
+        check_enrolments(history.gates)
         running = check_rows(thread, history, tables)
         history.check_content(self._blobs(tables), not_yet_named=running)
         self.counts.update(threads=1, erased=int(history.ledger.erasure is not None))

@@ -17,7 +17,7 @@ from audit.retention.periods import periods_by_flow
 from audit.retention.scrubbing import scrub
 from audit.signed_events import SCHEDULE, Signer
 from workflow.engine import clock
-from workflow.engine.reading import lock_run
+from workflow.engine.reading import read_run
 from workflow.errors import Refused, Unverified
 from workflow.models import Thread
 
@@ -75,7 +75,7 @@ def _apply(due: Due, signer: Signer) -> None:
     # A signed deletion would cover the traces of tampering, such as an end that was moved into the past.
     verify_thread(due.thread_id)
     with transaction.atomic():
-        thread = lock_run(due.thread_id).thread
+        thread = read_run(due.thread_id, lock=True).thread
         if thread.finished_at != due.finished_at:
             raise Refused("It was retried meanwhile.")
         if not thread.erased_at:

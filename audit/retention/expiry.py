@@ -11,7 +11,7 @@ from audit.retention.scrubbing import owe_scrub
 from audit.signed_events import Signer, append_signed
 from review.models import Decision
 from workflow.engine.changing import installation_chain
-from workflow.engine.reading import lock_run
+from workflow.engine.reading import read_run
 from workflow.errors import Refused
 from workflow.models import Blob, Event, Thread
 from workflow.rules.words import Kind
@@ -21,7 +21,7 @@ def expire_thread(thread_id: UUID, signer: Signer, *, days: int) -> None:
     """Its content must have been erased, so that every copy of it has gone too."""
     seal(thread_id)
     with transaction.atomic():
-        thread = lock_run(thread_id).thread
+        thread = read_run(thread_id, lock=True).thread
         if not thread.erased_at or is_held(thread_id):
             raise Refused("This thread is on hold, or has not been erased.")
         if not Leaf.objects.filter(chain=thread_id, seq=thread.seq, head=thread.head).exists():

@@ -6,7 +6,7 @@ from uuid import UUID
 
 from workflow.rules.chain import EVENT_FORMAT
 from workflow.rules.records import EventRecord
-from workflow.signing.canonical import canonical, timestamp
+from workflow.signing.canonical import canonical_metadata, timestamp
 
 BUNDLE_FORMAT = 1
 
@@ -26,7 +26,7 @@ def content_name(digest: str) -> str:
 
 
 def line_of(value: object) -> bytes:
-    return canonical(value) + b"\n"
+    return canonical_metadata(value) + b"\n"
 
 
 def event_line(event: EventRecord, previous: str) -> bytes:

@@ -12,6 +12,7 @@ from workflow.rules.records import EventRecord
 from workflow.rules.words import Kind, Outcome, StepStatus
 from workflow.signing.canonical import digest_of
 from workflow.signing.envelopes import Statement
+from workflow.signing.passkeys import PASSKEY
 
 STOPPED_BY_THE_ENGINE = "did not run"
 
@@ -79,7 +80,7 @@ class Gates:
             raise Unverified(f"{manifest.gate} needs a person's approval")
         if people and len({each["actor"] for each in people}) < manifest.quorum:
             raise Unverified(f"{manifest.gate} has fewer than the {manifest.quorum} approvals that it needs")
-        if manifest.passkey and any(each["authenticated"] != "passkey" for each in people):
+        if manifest.passkey and any(each["authenticated"] != PASSKEY for each in people):
             raise Unverified(f"{manifest.gate} needs a passkey")
 
     def _is_guarded(self, step: dict[str, Any]) -> bool:

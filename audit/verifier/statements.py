@@ -7,6 +7,7 @@ from workflow.rules.words import Answer, Kind, Outcome
 from workflow.signing.canonical import timestamp
 from workflow.signing.envelopes import Statement, verified_statement
 from workflow.signing.keys import Trusted
+from workflow.signing.passkeys import check_statement
 
 STATEMENT_TYPES: dict[str, str] = {
     Kind.GATE_VOTED: "decision",
@@ -42,6 +43,7 @@ def statement_in(event: EventRecord, previous: str, trusted: Trusted) -> Stateme
     for name, value in expected.items():
         if statement[name] != value:
             raise Unverified(f"its statement was signed for another `{name}`")
+    check_statement(statement)
     return statement
 
 

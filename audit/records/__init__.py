@@ -1,0 +1,1 @@
+"""Pages about the record itself: whether it verifies, and what is held, erased or expired."""

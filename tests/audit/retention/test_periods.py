@@ -1,0 +1,94 @@
+import pytest
+from django.db import connection
+
+from audit.integrity.database import verify_database
+from audit.kinds import AuditKind
+from audit.log.sealing import sealed_note
+from audit.models import Leaf, Tombstone
+from audit.retention import enforcing
+from audit.retention.enforcing import due_threads, enforce, enforce_on_schedule
+from audit.retention.holds import place_hold, release_hold
+from audit.retention.periods import set_periods
+from review.models import Decision, Request
+from tests.audit.histories import ADMIN, finished, waiting
+from tests.engine.refunds import refunds
+from tests.harness import ADA, in_parallel, pass_time, run
+from tests.tampering import tampering
+from workflow.engine.changing import installation_chain
+from workflow.errors import Refused
+from workflow.models import Blob, Call, Event, Step, Thread
+from workflow.rules.chain import INSTALLATION
+
+
+def due():
+    return [(each.thread_id, each.action) for each in due_threads()]
+
+
+def test_content_goes_first_and_then_the_rest(db, tmp_path):
+    thread = finished()
+    (kept := tmp_path / "kept.checkpoint").write_text(sealed_note())
+    set_periods("tickets", ADMIN, content_days=30, metadata_days=365)
+    pass_time(days=29)
+    assert due() == []
+
+    pass_time(days=2)
+    assert (due(), thread.erased_at) == ([(thread.id, "erase")], None)
+    enforce_on_schedule()
+    assert (due(), thread.events()[-1].actor, thread.state) == ([], "sweeper", {})
+    assert thread.steps()
+
+    pass_time(days=335)
+    assert due() == [(thread.id, "expire")]
+    enforce_on_schedule()
+    assert not any(model.objects.exists() for model in (Thread, Step, Call, Blob, Request, Decision))
+    assert (thread.events(), Leaf.objects.filter(chain=thread.id).count()) == ([], 2)
+    assert verify_database(kept=[kept])["expired"] == 1
+
+
+def test_live_and_held_threads_and_other_flows_are_left(db, monkeypatch):
+    monkeypatch.setattr(enforcing, "THREADS_PER_QUERY", 2)
+    live, held, other = waiting(), finished(), run(refunds(first_amount=0).flow, text="nothing to pay")
+    for _ in range(3):
+        waiting().decide("rejected", comment="no")
+    place_hold(held.id, ADMIN, reason="a claim in court")
+    set_periods("tickets", ADMIN, content_days=None, metadata_days=1)
+    pass_time(days=2)
+
+    assert [refusal for _, refusal in enforce(ADMIN)] == [None] * 3
+    assert set(Thread.objects.filter(erased_at=None).values_list("id", flat=True)) == {live.id, held.id, other.id}
+    release_hold(held.id, ADMIN, reason="settled")
+    assert due() == [(held.id, "expire")]
+
+
+def test_two_sweepers_leave_one_tombstone(transactional_db):
+    finished(), finished()
+    set_periods("tickets", ADMIN, content_days=0, metadata_days=0)
+    assert in_parallel(enforce_on_schedule, enforce_on_schedule) == [None, None]
+    assert Tombstone.objects.count() == Event.objects.filter(chain=INSTALLATION, kind="thread.expired").count() == 2
+    assert verify_database()["expired"] == 2
+
+
+def test_sql_cannot_get_the_server_to_sign_a_deletion(db):
+    thread = finished()
+    long_ago = thread.created_at.replace(year=2000)
+    set_periods("tickets", ADMIN, content_days=30, metadata_days=30)
+    with tampering(connection):
+        Thread.objects.update(created_at=long_ago, finished_at=long_ago)
+    ((_, refusal),) = enforce(ADMIN)
+    assert "differs from the events" in refusal
+
+    with installation_chain() as chain:
+        chain.append(AuditKind.RETENTION_SET, ADA, {"flow": "tickets", "content_days": 0, "metadata_days": 0})
+    with pytest.raises(Refused, match="cannot be trusted: it has no signature"):
+        enforce_on_schedule()
+    assert thread.state["text"]
+
+
+@pytest.mark.parametrize(
+    ("flow", "content", "metadata", "words"),
+    [("tikets", 1, 2, "no flow called"), ("tickets", 3, 2, "longer than metadata"), ("tickets", 10**9, None, "0 to")],
+)
+def test_periods_that_make_no_sense_are_refused(db, flow, content, metadata, words):
+    waiting()
+    with pytest.raises(Refused, match=words):
+        set_periods(flow, ADMIN, content_days=content, metadata_days=metadata)
