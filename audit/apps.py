@@ -11,9 +11,13 @@ class AuditConfig(AppConfig):
     def ready(self) -> None:
         from audit.chores import add_chores
         from audit.log import guards
-        from workflow.web import navigation
+        from audit.records import panels
+        from workflow.web import navigation, slots
 
         pre_migrate.connect(guards.lift_guards_to_migrate, sender=self)
         post_migrate.connect(guards.install_guards, sender=self)
         add_chores()
         navigation.add(navigation.Entry("Audit", "vidima_audit:threads", "shield", order=40))
+        navigation.add(navigation.Entry("Retention", "vidima_audit:retention", "clock", order=45))
+        slots.thread_actions.add("vidima/audit/records/button.html", panels.button, order=80, content_free=True)
+        slots.thread_panels.add("vidima/audit/records/notices.html", panels.notices, order=1, content_free=True)

@@ -15,6 +15,7 @@ from workflow.rules.steps import audited
 from workflow.rules.words import CallStatus, Kind, StepStatus
 
 _FIXED_AT_THE_START = ("node", "kind", "place", "visit", "item", "attempt", "source_digest", "worker", "started_at")
+_FROM_THE_MANIFEST = ("step", "place", "flow", "gate", "role", "against_policy", "spot_check")
 
 
 def check_rows(thread: Row, history: ThreadHistory, tables: Tables) -> list[str]:
@@ -106,7 +107,7 @@ def _check_reviews(tables: Tables, gates: Gates) -> None:
     requests = list(tables.take(Request))
     expected_requests = {
         seq: {
-            **{name: getattr(opening.manifest, name) for name in ("step", "flow", "gate", "role")},
+            **{name: getattr(opening.manifest, name) for name in _FROM_THE_MANIFEST},
             "manifest_data": opening.event.data["manifest"],
             "manifest_digest": opening.event.data["digest"],
             "status": (opening.outcome or WITHDRAWN) if opening.closing else OPEN,
@@ -125,6 +126,7 @@ def _check_reviews(tables: Tables, gates: Gates) -> None:
             "actor": event.actor,
             "actor_name": event.actor_name,
             "authenticated": statement["authenticated"] if statement else "",
+            "signed_in": statement.get("signed_in", statement["authenticated"]) if statement else "",
             "comment_ref": event.data["comment_ref"],
             "decided_at": event.at,
         }

@@ -42,7 +42,7 @@ def test_the_stored_tree_is_the_tree_of_its_leaves(db, monkeypatch):
     for leaf in Leaf.objects.order_by("index"):
         theirs.append_entry(data := merkle.leaf_data(leaf.chain, leaf.seq, leaf.head))
         assert merkle.is_included(data, leaf.index, 13, tree.inclusion_proof(leaf.index, 13), newest.root)
-    assert [each.root for each in checkpoints] == [theirs.get_state(size) for size in (1, 3, 4, 13)]
+    assert [each.root for each in checkpoints] == [theirs.get_root(size) for size in (1, 3, 4, 13)]
     assert [len(tree.consistency_proof(each, newest, name="")) for each in checkpoints] == [4, 5, 2, 0]
 
 

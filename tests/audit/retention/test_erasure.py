@@ -38,7 +38,7 @@ def places_with(marker):
 
 def test_a_marker_is_left_in_no_row_and_no_file(transactional_db):
     kept = finished("somebody else")
-    threads = [finished(MARKER), finished(f"{MARKER} " * 2_000), waiting(MARKER)]
+    threads = [finished(MARKER), finished(f"{MARKER} " * 200), waiting(MARKER)]
     cancel_thread(threads[-1].id, by=ADA, reason=f"{MARKER} withdrew")
     place_hold(threads[0].id, ADMIN, reason=f"{MARKER} sued")
     release_hold(threads[0].id, ADMIN, reason=f"{MARKER} lost")

@@ -34,7 +34,7 @@ UNCOVERED = {
 COVERED = {
     Request: {
         *("id", "thread_id", "step", "seq", "flow", "gate", "role", "manifest_data", "manifest_digest"),
-        *("status", "opened_at", "closed_at"),
+        *("status", "opened_at", "closed_at", "place", "against_policy", "spot_check"),
     },
 }
 TABLES = [
@@ -138,7 +138,7 @@ def test_an_inserted_row_is_caught(history):
         (Event, {"seq": 0}, "event 0 stands in its place"),
         (Event, {"chain": uuid4()}, "never started"),
         (Blob, {"digest": blob.digest, "salt": blob.salt, "body": blob.body}, "is named by no event"),
-        (Thread, {"id": uuid4()}, "it has no events"),
+        (Thread, {"id": uuid4()}, "event 1 is missing"),
         (Step, {"number": 999, "place": "99"}, "step 999 has a row, but no event"),
         (Step, {"number": 999, "place": "99", "status": "running"}, "step 999 has a row, but no event"),
         (Call, {"number": 999}, "call 999 has a row, but no event"),
