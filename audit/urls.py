@@ -1,4 +1,4 @@
-from django.urls import path
+from django.urls import include, path
 
 from audit import views
 
@@ -6,4 +6,5 @@ app_name = "vidima_audit"
 
 urlpatterns = [
     path("", views.threads, name="threads"),
+    path("", include("audit.records.urls")),
 ]
