@@ -1,4 +1,4 @@
-"""What `vidima doctor` examines. It changes nothing."""
+"""What `vidima doctor` examines. It mends nothing itself."""
 
 import stat
 from collections.abc import Callable, Iterator
@@ -15,6 +15,8 @@ from workflow.config import config
 from workflow.definition.loading import flow_with, flows
 from workflow.engine.waking import celery_app
 from workflow.errors import FlowError, Refused, Unverified
+from workflow.health import State, check_health
+from workflow.health.pulses import broker_answers
 from workflow.models import Definition, Event, Thread
 from workflow.rules.words import LIVE
 from workflow.signing.envelopes import verified_statement
@@ -34,7 +36,8 @@ def examine() -> Iterator[Finding]:
     yield from _examine("settings", _settings)
     yield from (database := _examine("database", _database))
     if all(finding.level != "failed" for finding in database):  # the rest all read it
-        for part, look in (("key", _key), ("flows", _flows), ("broker", _broker), ("webhooks", _webhooks)):
+        parts = {"key": _key, "flows": _flows, "broker": _broker, "processes": _processes, "webhooks": _webhooks}
+        for part, look in parts.items():
             yield from _examine(part, look)
 
 
@@ -91,12 +94,15 @@ def _flows() -> Notes:
 
 
 def _broker() -> Notes:
-    with celery_app().connection_for_write() as broker:
-        try:
-            broker.ensure_connection(max_retries=0)
-        except Exception as error:  # each transport has errors of its own, whose text may hold the password
-            raise Refused(f"{broker.as_uri()} does not answer ({type(error).__name__}).") from None
-        yield "ok", f"{broker.as_uri()} answers."
+    address = celery_app().connection_for_write().as_uri()  # without its password
+    yield ("ok", f"{address} answers.") if broker_answers() else ("failed", f"{address} does not answer this machine.")
+
+
+def _processes() -> Notes:
+    for check in check_health():
+        # The broker was just asked. What the processes say of it is news only if they cannot reach it.
+        if check.state == State.DOWN or check.name != "broker":
+            yield "ok" if check.is_up else "failed", f"{check.finding}. {check.advice}".strip()
 
 
 def _webhooks() -> Notes:

@@ -8,7 +8,7 @@ from tests.api.callers import problem
 from tests.web.refunds import Refunds, moved_on
 from vidima import END, START, Append, Fatal, Flow, Patch, State
 from workflow.engine import summaries
-from workflow.models import Blob, Thread
+from workflow.models import Blob, Event, Thread
 
 CLAIM = {"flow": "refunds", "input": {"text": "charged twice", "amount_usd": 19.99}}
 
@@ -150,3 +150,11 @@ def test_a_flow_describes_its_inputs_and_nodes(operator, refunds):
     assert "What the customer wrote." in json.dumps(schema)
     assert [node["name"] for node in flow["nodes"] if node["allow_api"]] == ["sign_off"]
     problem(operator.get("flows/nothing"), 404)
+
+
+def test_what_an_auditor_reads_goes_on_record(operator, caller, refunds):
+    thread_id = refunds.start()
+    for reader in (operator, caller("audrey", "auditor")):
+        assert reader.get(f"threads/{thread_id}").status_code == 200
+    reading = Event.objects.get(kind="content.read")
+    assert (reading.actor_name, reading.data["thread"]) == ("audrey", str(thread_id))

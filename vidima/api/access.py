@@ -13,7 +13,7 @@ from vidima.api.tokens import recognise
 from workflow.config import config
 from workflow.errors import Refused
 from workflow.rules.actors import Actor
-from workflow.web.roles import Access, roles_of
+from workflow.web.roles import Access, roles_in
 
 rate_limit = RateLimit()
 
@@ -40,7 +40,8 @@ class Bearer(HttpBearer):
         if seconds := rate_limit.wait_for(actor.id, per_minute=limits.api_calls_per_minute):
             detail = f"An account may make {limits.api_calls_per_minute:,} calls a minute."
             raise Problem(429, detail, headers={"Retry-After": str(math.ceil(seconds))})
-        if not self.access.admits(roles := roles_of(user)):
+        request.user = user
+        if not self.access.admits(roles := roles_in(request)):
             raise Problem(403, f"This needs the role {' or '.join(self.roles)}.")
         if int(request.META.get("CONTENT_LENGTH") or 0) > limits.max_request_bytes:
             raise Problem(413, f"A request's body can have at most {limits.max_request_bytes:,} bytes.")

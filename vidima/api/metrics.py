@@ -14,6 +14,7 @@ from review.models import Request
 from vidima.api.access import Bearer
 from vidima.models import Message
 from workflow.engine import clock
+from workflow.health import check_health
 from workflow.models import Branch, Pause, Thread
 from workflow.rules.words import Phase, Status
 from workflow.web.roles import METADATA_AUDITOR, THREAD_READERS
@@ -32,8 +33,18 @@ def get_metrics(request: HttpRequest) -> HttpResponse:
 
 class Gauges(Collector):
     def collect(self) -> Iterator[GaugeMetricFamily]:
-        for family in (_threads, _queues, _requests, _webhooks):
+        for family in (_health, _threads, _queues, _requests, _webhooks):
             yield from family()
+
+
+def _health() -> Iterator[GaugeMetricFamily]:
+    up = _gauge("up", "1 if that part is known to work.", "part")
+    processes = _gauge("processes", "Processes that are alive.", "part")
+    for check in check_health():
+        up.add_metric([check.name], check.is_up)
+        if check.name != "broker":
+            processes.add_metric([check.name], check.alive)
+    return iter((up, processes))
 
 
 def _threads() -> Iterator[GaugeMetricFamily]:

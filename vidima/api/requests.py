@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 
 from review.access import named_by_a_gate
 from review.comments import with_comments
-from review.decisions import decide
+from review.decisions import TOKEN, decide
 from review.dossier import dossier_of
 from review.models import OPEN
 from review.models import Request as Row
@@ -94,9 +94,7 @@ def get_request(request: HttpRequest, request_id: UUID) -> object:
 def decide_request(request: HttpRequest, request_id: UUID, body: Answer) -> object:
     """Refused with 403 unless the gate has `allow_api=True`. The signed decision says that a token made it."""
     row = _own(request, request_id)
-    if not _allows_api(row):
-        raise Problem(403, f"{row.gate} is decided by people, on the review page. Its gate lacks allow_api=True.")
-    decide(row, by=caller_of(request).user, authenticated="token", **body.model_dump())
+    decide(row, by=caller_of(request).user, authenticated=TOKEN, **body.model_dump())
     return _in_full(row)
 
 
@@ -109,15 +107,11 @@ def _own(request: HttpRequest, request_id: UUID) -> Row:
     return row
 
 
-def _allows_api(row: Row) -> bool:
-    return row.thread.definition.graph.gate(row.manifest.gate).allow_api
-
-
 def _outline(row: Row) -> dict[str, Any]:
     plain = ("id", "thread_id", "flow", "gate", "role", "status", "manifest_digest")
     return {
         **{name: getattr(row, name) for name in plain},
-        "allow_api": _allows_api(row),
+        "allow_api": row.thread.definition.graph.gate(row.gate).allow_api,
         "opened_at": timestamp(row.opened_at),
         "closed_at": row.closed_at and timestamp(row.closed_at),
     }

@@ -20,6 +20,7 @@ from workflow.errors import InvalidInput
 from workflow.models import Thread
 from workflow.rules.remarks import MAX_REMARK_LENGTH
 from workflow.rules.words import Status
+from workflow.web.content_access import open_content
 from workflow.web.roles import OPERATOR, THREAD_READERS
 
 router = Router(tags=["Threads"])
@@ -80,19 +81,21 @@ def list_threads(request: HttpRequest, query: Query[ThreadFilter]) -> object:
     matching = Thread.objects.filter(**query.model_dump(include={"flow", "status"}, exclude_none=True))
     ordered = in_order(matching, "created_at", after=query.after, newest_first=True)
     threads, following = cut(request, ordered, query.limit)
+    if threads:
+        open_content(request, "list", threads=[str(thread.id) for thread in threads])
     return {"items": summaries.summaries_of(threads), "next": following}
 
 
 @router.get("/threads/{uuid:thread_id}", auth=readers, response=Details, summary="Read a thread")
 def get_thread(request: HttpRequest, thread_id: UUID) -> object:
     """Its summary, with its state and steps."""
-    return summaries.details(summaries.get_thread(thread_id))
+    return summaries.details(_opened(request, thread_id))
 
 
 @router.get("/threads/{uuid:thread_id}/steps", auth=readers, response=Page[Step], summary="List a thread's steps")
 def list_steps(request: HttpRequest, thread_id: UUID, query: Query[StepFilter]) -> object:
     """Oldest first."""
-    thread = summaries.get_thread(thread_id)
+    thread = _opened(request, thread_id)
     ordered = thread.steps.filter(number__gt=query.after).order_by("number")
     steps, following = cut(request, ordered, query.limit, cursor="number")
     return {"items": summaries.step_summaries(thread, steps), "next": following}
@@ -120,6 +123,13 @@ def send_to_wait(request: HttpRequest, thread_id: UUID, wait: str, body: Value, 
     except InvalidInput as error:
         raise invalid({"value": "; ".join(error.problems.values())}) from None
     return {"is_new": is_new, "thread": _summary(thread_id)}
+
+
+def _opened(request: HttpRequest, thread_id: UUID) -> Thread:
+    """As on the pages, what an auditor reads goes on record."""
+    thread = summaries.get_thread(thread_id)
+    open_content(request, "api", thread=str(thread_id))
+    return thread
 
 
 def _summary(thread_id: UUID) -> dict[str, Any]:

@@ -5,18 +5,21 @@ import socket
 import warnings
 from collections.abc import Sequence
 from importlib import import_module
+from typing import Any
 
 from celery import signals
 from celery.exceptions import SecurityWarning
 from django.db import close_old_connections, connections
 
 from workflow.engine import shutdown
-from workflow.engine.waking import celery_app
+from workflow.engine.waking import BULK_QUEUE, QUEUE, celery_app
+from workflow.health import WORKER, start_pulse
 
 
 def join_celery() -> None:
     """Let any worker run threads and stop between their steps, a host site's own worker included."""
     import_module("workflow.tasks")
+    signals.worker_ready.connect(_report_alive)
     signals.worker_shutting_down.connect(_stop_claiming)
 
 
@@ -41,6 +44,13 @@ def work(*, pool: str, concurrency: int, queues: Sequence[str]) -> int:
     )
     worker.start()
     return worker.exitcode or 0
+
+
+def _report_alive(sender: Any, **_: object) -> None:
+    # A host site's worker may take none of Vidima's queues.
+    if queues := [name for name in (QUEUE, BULK_QUEUE) if name in sender.app.amqp.queues.consume_from]:
+        leave = start_pulse(WORKER, queues=queues)
+        signals.worker_shutdown.connect(lambda **_: leave(), weak=False)
 
 
 def _stop_claiming(**_: object) -> None:

@@ -10,7 +10,7 @@ from vidima.cli import options
 def command(as_json: bool) -> None:
     """Check settings, database, key, flows, broker and processes.
 
-    Changes nothing, and exits with 1 if any check fails.
+    Says how to mend what it finds, and exits with 1 if any check fails.
     """
     from vidima.cli.site import join_site
     from vidima.cli.terminal import print_json_array, print_table

@@ -12,9 +12,12 @@ def command() -> None:
     join_site()
 
     from workflow.engine.sweeper import Sweeper
+    from workflow.health import SWEEPER, start_pulse
 
     stop = threading.Event()
     for signum in (signal.SIGINT, signal.SIGTERM):
         # From another thread, since the signal may interrupt this one while it holds the event's lock.
         signal.signal(signum, lambda *_: threading.Thread(target=stop.set).start())
+    leave = start_pulse(SWEEPER)
     Sweeper().run(stop)
+    leave()

@@ -21,17 +21,12 @@ def add(name: str, label: str, days: float | None) -> None:
 
     join_site()
 
-    from django.contrib.auth import get_user_model
-
     from vidima.api.tokens import make_token
+    from vidima.cli.accounts import account_named
     from workflow.rules.actors import Actor
 
-    users = get_user_model()
-    user = users._default_manager.filter(**{f"{users.USERNAME_FIELD}__iexact": name}).first()
-    if user is None:
-        raise click.ClickException(f"There is no account named {name}. Make one with `vidima user add`.")
     lifetime = timedelta(days=days) if days else None
-    click.echo(make_token(user, by=Actor.command(), label=label, lifetime=lifetime).secret)
+    click.echo(make_token(account_named(name), by=Actor.command(), label=label, lifetime=lifetime).secret)
 
 
 @command.command("list")
