@@ -1,6 +1,7 @@
 """Chromium, for the tests that use pages as people do. Mark such a test `browser`, and take `page` or `new_page`."""
 
 import shutil
+from types import SimpleNamespace
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -64,3 +65,14 @@ def fill_in_sign_in(page, username, password):
     page.get_by_label("Password").fill(password)
     page.get_by_role("button", name="Sign in").click()
     expect(page.get_by_role("button", name="Sign out")).to_be_visible()
+
+
+def add_authenticator(page):
+    """Give the page a virtual authenticator, whose user is always there and passes its check until told not to."""
+    session = page.context.new_cdp_session(page)
+    session.send("WebAuthn.enable")
+    kind = {"protocol": "ctap2", "transport": "internal", "hasResidentKey": True, "hasUserVerification": True}
+    added = session.send("WebAuthn.addVirtualAuthenticator", {"options": {**kind, "isUserVerified": True}})
+    return SimpleNamespace(
+        verifies=lambda passes: session.send("WebAuthn.setUserVerified", {**added, "isUserVerified": passes})
+    )

@@ -75,3 +75,23 @@ def test_an_answer_past_the_deadline_loses_though_nothing_has_swept_yet(transact
     pass_time(seconds=1)
     assertContains(answer(rita, request, "approved"), "has expired", status_code=409)
     assert (request.decisions.get().outcome, expiring.paid) == ("expired", [])
+
+
+def test_approve_against_expiry(transactional_db, rita):
+    expiring = Refunds(expires_after=timedelta(hours=1))
+    for _ in range(ROUNDS):
+        request, paid_before = expiring.waiting(), len(expiring.paid)
+        response, _ = in_parallel(partial(answer, rita, request, "approved"), partial(pass_time, hours=2))
+        outcome = request.decisions.get().outcome
+        assert (response.status_code, outcome) in [(302, "approved"), (409, "expired")]
+        moved_on(request.thread_id)
+        assert len(expiring.paid) - paid_before == (outcome == "approved")
+
+
+def test_the_last_two_votes_of_a_quorum_make_one_transition(transactional_db, rita, rob):
+    two = Refunds(quorum=2)
+    request = two.waiting()
+    in_parallel(partial(answer, rita, request, "approved"), partial(answer, rob, request, "approved"))
+    assert [decision.final for decision in request.decisions.all()] == [False, True]
+    moved_on(request.thread_id)
+    assert len(two.paid) == 1
