@@ -6,8 +6,9 @@ from functools import partial
 from typing import TypeVar
 from uuid import UUID
 
-from django.db import transaction
+from django.db import connection, transaction
 
+from workflow.config import config
 from workflow.engine import clock, waking
 from workflow.engine.days import add_to_days
 from workflow.engine.reading import read_run, thread_uuid
@@ -30,7 +31,7 @@ def change(thread_id: UUID | str, rule: Callable[[Run], T]) -> T:
 
 
 def change_run(thread_id: UUID, rule: Callable[[Run], T]) -> tuple[Run, T]:
-    with transaction.atomic():
+    with _brief_transaction():
         run = read_run(thread_id, lock=True)
         outcome = apply(run, rule)
         if not run.journal.is_empty:
@@ -49,7 +50,7 @@ def apply(run: Run, rule: Callable[[Run], T]) -> T:
 def commit(run: Run, *, is_new: bool = False) -> bool:
     """False, with nothing written, if the run was stale."""
     alone = _needs_no_transaction(run.journal)
-    with nullcontext() if alone else transaction.atomic(savepoint=False):
+    with nullcontext() if alone else _brief_transaction(savepoint=False):
         if not write_run(run, is_new=is_new):
             return False
         if not alone:
@@ -58,6 +59,17 @@ def commit(run: Run, *, is_new: bool = False) -> bool:
             faults.reach(faults.Point.BEFORE_COMMIT, run)
         transaction.on_commit(partial(after_commit, run))
     return True
+
+
+@contextmanager
+def _brief_transaction(*, savepoint: bool = True) -> Iterator[None]:
+    """PostgreSQL ends it after a lease of silence, or a frozen worker's lock would hold up the sweeper for ever."""
+    is_ours = not connection.in_atomic_block
+    with transaction.atomic(savepoint=savepoint):
+        if is_ours and connection.vendor == "postgresql":
+            with connection.cursor() as cursor:
+                cursor.execute(f"SET LOCAL idle_in_transaction_session_timeout = {config().lease_seconds * 1000:.0f}")
+        yield
 
 
 def _needs_no_transaction(journal: Journal) -> bool:

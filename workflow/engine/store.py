@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import TypeVar
 from uuid import UUID
 
-from django.db import InterfaceError, OperationalError, connection
+from django.db import Error, InterfaceError, OperationalError, connection
 
 from workflow import tracing
 from workflow.engine import content
@@ -29,6 +29,7 @@ from workflow.signing.keys import Keyring, keyring
 T = TypeVar("T")
 
 LONGEST_PAUSE_SECONDS = 2
+IDLE_IN_TRANSACTION = "25P03"  # how PostgreSQL says that it ended the session of a worker that had frozen
 
 logger = logging.getLogger("vidima.engine")
 
@@ -104,8 +105,8 @@ class DatabaseStore:
             while True:
                 try:
                     return work()
-                except (OperationalError, InterfaceError) as error:
-                    if connection.in_atomic_block:
+                except Error as error:
+                    if connection.in_atomic_block or not _is_lost_connection(error):
                         raise
                     logger.warning("The database is out of reach (%s); trying again.", type(error).__name__)
                     connection.close()
@@ -115,3 +116,8 @@ class DatabaseStore:
                     # Nobody else would close the connection of a thread that a node started.
                     if threading.get_ident() != self._home and not connection.in_atomic_block:
                         connection.close()
+
+
+def _is_lost_connection(error: Error) -> bool:
+    state = getattr(error.__cause__, "sqlstate", None)
+    return isinstance(error, OperationalError | InterfaceError) or state == IDLE_IN_TRANSACTION
