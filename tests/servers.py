@@ -80,7 +80,9 @@ class Postgres:
         self._folder = Path(tempfile.mkdtemp(prefix="vidima-postgres-"))
         if self._user:
             shutil.chown(self._folder, self._user)
-        self._run("initdb", "--username", "postgres", "--auth", "trust", "--encoding", "UTF8", "--no-locale", "--no-sync")
+        self._run(
+            "initdb", "--username", "postgres", "--auth", "trust", "--encoding", "UTF8", "--no-locale", "--no-sync"
+        )
         self.start()
         return self
 

@@ -76,7 +76,11 @@ def test_a_registry_that_hangs_up_leaves_the_release_to_an_admin(service):
     client.hang_up_on_next_release("slugify")
     thread = run(flow)
     thread.decide()
-    assert (thread.status, Doubt.objects.get().probe, releases(service)) == ("waiting_for_reconciliation", "nothing", [])
+    assert (thread.status, Doubt.objects.get().probe, releases(service)) == (
+        "waiting_for_reconciliation",
+        "nothing",
+        [],
+    )
 
     thread.settle("run_again")
     assert (thread.status, len(releases(service))) == ("completed", 1)

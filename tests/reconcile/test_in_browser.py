@@ -107,7 +107,10 @@ def test_an_operator_retries_a_thread_and_then_cancels_it(live_server, transacti
     thread = run(around("pure", Fatal("no stock"), fallback=False).flow)
     sign_in(page, f"{live_server}/threads/{thread.id}/", "otto", PASSWORD)
 
-    for link, button, reason in [("Retry", "Retry thread", "Restocked"), ("Cancel thread", "Cancel thread", "Too late")]:
+    for link, button, reason in [
+        ("Retry", "Retry thread", "Restocked"),
+        ("Cancel thread", "Cancel thread", "Too late"),
+    ]:
         page.get_by_role("link", name=link, exact=True).click()
         page.get_by_label("Reason").fill(reason)
         page.get_by_role("button", name=button).click()

@@ -53,7 +53,9 @@ def _ask_and_act(request: HttpRequest, thread_id: UUID, verb: str, act: Callable
         else:
             return redirect("vidima_workflow:thread", thread.id)
     context = {"thread": thread, "verb": verb, "possible": verb in _possible(thread), "reason": reason}
-    return render(request, "vidima/threads/control.html", {**context, "refusal": refusal}, status=422 if refusal else 200)
+    return render(
+        request, "vidima/threads/control.html", {**context, "refusal": refusal}, status=422 if refusal else 200
+    )
 
 
 def _possible(thread: Thread) -> list[str]:

@@ -20,7 +20,9 @@ class Operation(NamedTuple):
 
 
 def _joined(mark: str, name: str) -> Operation:
-    return Operation(f"join its words with {name}", f'"{mark}".join(text.split())', lambda text: mark.join(text.split()))
+    return Operation(
+        f"join its words with {name}", f'"{mark}".join(text.split())', lambda text: mark.join(text.split())
+    )
 
 
 # A chain takes at most one from each stage.

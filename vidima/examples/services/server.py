@@ -144,7 +144,9 @@ class Handler(BaseHTTPRequestHandler):
             self.server.outages.discard(release.package)
             raise HangUp
         digest = sha256(release.source.encode()).hexdigest()
-        return HTTPStatus.CREATED, self.server.ledger.publish(release.reference, release.package, release.version, digest)
+        return HTTPStatus.CREATED, self.server.ledger.publish(
+            release.reference, release.package, release.version, digest
+        )
 
     def _answer(self, status: HTTPStatus, value: object) -> None:
         body = json.dumps(value, indent=2).encode()

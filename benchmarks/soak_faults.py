@@ -1,0 +1,79 @@
+"""The soak's processes, and the faults that it can do to them."""
+
+import signal
+import threading
+from contextlib import suppress
+
+import psutil
+
+from tests.servers import wait_until
+
+WORKERS = (("prefork", 3), ("threads", 4))
+
+
+class Saboteur:
+    def __init__(self, installation, database, chance):
+        self.installation, self.database, self.chance = installation, database, chance
+        self.lease = float(installation.environment["VIDIMA_LEASE_SECONDS"])
+        self.workers = [self._start_worker(index) for index in range(len(WORKERS))]
+        self.sweeper = installation.spawn("sweeper")
+        self._waking = None
+
+    def plan(self, count):
+        shares = {self.kill_worker: 5, self.kill_pool_process: 3, self.pause_worker: 4, self.kill_sweeper: 1}
+        shares[self.empty_broker] = 3
+        shares |= {self.crash_database: 3, self.crash_broker: 1} if self.database else {self.kill_everything: 4}
+        twenty = [fault for fault, share in shares.items() for _ in range(share)]
+        rounds = (self.chance.sample(twenty, len(twenty)) for _ in range(count // len(twenty) + 1))
+        return [fault for each in rounds for fault in each][:count]
+
+    def kill_worker(self, index=None):
+        index = self.chance.randrange(len(WORKERS)) if index is None else index
+        self.workers[index].kill()
+        self.workers[index] = self._start_worker(index)
+
+    def kill_pool_process(self):
+        with suppress(psutil.NoSuchProcess):
+            self.chance.choice(wait_until(lambda: self.workers[0].family()[1:], "the pool")).kill()
+
+    def pause_worker(self):
+        """For two leases, while the soak goes on."""
+        self.wait_until_all_are_awake()
+        worker = self.chance.choice(self.workers)
+        worker.signal_all(signal.SIGSTOP)
+        self._waking = threading.Timer(2 * self.lease, worker.signal_all, [signal.SIGCONT])
+        self._waking.start()
+
+    def kill_sweeper(self):
+        self.sweeper.kill()
+        self.sweeper = self.installation.spawn("sweeper")
+
+    def kill_everything(self):
+        for index in range(len(WORKERS)):
+            self.kill_worker(index)
+        self.kill_sweeper()
+
+    def empty_broker(self):
+        self.installation.empty_broker()
+
+    def crash_broker(self):
+        self.installation.redis.stop()
+        self.installation.redis.start()
+
+    def crash_database(self):
+        self.database.crash()
+        self.database.start()
+
+    def wait_until_all_are_awake(self):
+        if self._waking:
+            self._waking.join()
+
+    def replace_workers(self):
+        """Afterwards no attempt that was taken away can still act."""
+        for index, worker in enumerate(self.workers):
+            worker.stop()
+            self.workers[index] = self._start_worker(index)
+
+    def _start_worker(self, index):
+        pool, size = WORKERS[index]
+        return self.installation.spawn("worker", "--pool", pool, "--workers", size)
