@@ -20,8 +20,13 @@ def test_seeding_shows_every_kind_of_ticket_and_can_be_repeated(service, configu
 
     demo.seed(accounts)
 
-    assert Counter(Thread.objects.values_list("status", flat=True)) == {"completed": 8, "waiting_for_human_review": 5}
-    assert sorted(Decision.objects.values_list("outcome", flat=True)) == ["approved", "changes", "rejected"]
+    assert Counter(Thread.objects.values_list("flow", "status")) == {
+        ("support", "completed"): 8,
+        ("support", "waiting_for_human_review"): 5,
+        ("release", "waiting_for_human_review"): 1,
+        ("release", "waiting_for_reconciliation"): 1,
+    }
+    assert sorted(Decision.objects.values_list("outcome", flat=True)) == ["approved", "approved", "changes", "rejected"]
     assert Request.objects.waiting().filter(thread=Decision.objects.get(outcome="changes").request.thread).exists()
     ledgers, events = client.ledgers(), Event.objects.count()
     assert [payment["amount_usd"] for payment in ledgers["payments"]] == ["18.40"]

@@ -9,6 +9,7 @@ from pathlib import Path
 FLOWS = (
     "vidima.examples.support",
     "vidima.examples.agent",
+    "vidima.examples.release",
 )
 
 
