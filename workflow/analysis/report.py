@@ -34,7 +34,8 @@ def _stretch(survey: Survey, origin: Origin) -> Iterator[str]:
         yield f"    {' > '.join(_hop(node, label) for node, label in path)}"
     visits, steps, calls = stretch.worst
     if visits:
-        worst = f"At worst {_count(visits, 'visit')}; with every retry, {_count(steps, 'step')} and {_count(calls, 'call')}."
+        retried = f"{_count(steps, 'step')} and {_count(calls, 'call')}"
+        worst = f"At worst {_count(visits, 'visit')}; with every retry, {retried}."
         yield f"    {worst} {limit}" if steps > config().max_steps else f"    {worst}"
 
 

@@ -1,4 +1,4 @@
-"""Answers in place of a model. It writes the shortest chain of a few text operations that fits the prompt's examples."""
+"""Answers in place of a model. It writes the shortest chain of text operations that fits the prompt's examples."""
 
 import re
 import unicodedata
