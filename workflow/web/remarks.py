@@ -9,9 +9,12 @@ from workflow.models import Thread
 
 def remarks(thread: Thread, refs: Collection[str | None]) -> dict[str | None, str]:
     """The text of each blob, or in its place what is wrong."""
-    lacking = "[erased]" if thread.erased_at else "[missing from the record]"
+    wanted = set(filter(None, refs))
     try:
-        found = content.read_many(thread.id, refs)
+        found = content.read_many(thread.id, wanted)
     except Unverified as fault:
-        found, lacking = {}, f"[not shown: {fault}]"
-    return {ref: found[ref].decode() if ref in found else lacking for ref in refs if ref}
+        if len(wanted) == 1:
+            return {wanted.pop(): f"[not shown: {fault}]"}
+        return {ref: remarks(thread, [ref])[ref] for ref in wanted}  # one bad blob must not hide the sound ones
+    lacking = "[erased]" if thread.erased_at else "[missing from the record]"
+    return {ref: found[ref].decode() if ref in found else lacking for ref in wanted}

@@ -1,54 +1,50 @@
 """A thread's page: its status and why, its path, its steps and its state."""
 
-from collections import defaultdict
 from typing import Any
 from uuid import UUID
 
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import get_object_or_404
 from django.views.decorators.http import require_safe
 
 from workflow.engine import history
 from workflow.errors import Unverified
-from workflow.models import Call, Step, Thread
+from workflow.models import Thread
 from workflow.money import from_nanos
 from workflow.web import slots
 from workflow.web.htmx import page_or_part
 from workflow.web.paging import paginate
-from workflow.web.roles import THREAD_READERS, requires
+from workflow.web.roles import METADATA_AUDITOR, THREAD_READERS, requires
+from workflow.web.thread_head import open_thread
 from workflow.web.thread_path import path_of
+from workflow.web.thread_picture import picture_of
+from workflow.web.thread_state import state_card
+from workflow.web.thread_steps import with_calls
 
-_FOLDED_ABOVE = 700  # characters
 
-
-@requires(*THREAD_READERS)
+@requires(*THREAD_READERS, METADATA_AUDITOR)
 @require_safe
 def thread(request: HttpRequest, thread_id: UUID) -> HttpResponse:
-    thread = get_object_or_404(Thread.objects.select_related("definition"), id=thread_id)
-    revision = f"{thread.seq}.{thread.revision}"
-    if request.headers.get("Vidima-Seen") == revision:
+    seen = request.headers.get("Vidima-Seen")
+    if seen and seen in map(_revision, Thread.objects.filter(id=thread_id).only("seq", "revision")):
         return HttpResponse(status=204)
+    thread, head = open_thread(request, thread_id, "summary")
     page = paginate(request, thread.steps.all(), ["number"])
     context = {
-        "thread": thread,
-        "revision": revision,
+        **head,
+        "revision": _revision(thread),
         "budget": None if thread.budget_nanos is None else from_nanos(thread.budget_nanos),
-        "stand_in": thread.calls.filter(stand_in=True).exists(),
         "page": page,
-        "steps": _with_calls(thread, page.rows),
-        "actions": slots.thread_actions.render(request, thread),
+        "steps": with_calls(thread, page.rows),
         "panels": slots.thread_panels.render(request, thread),
-        **path_of(request, thread),
-        **_state(thread),
+        "picture": picture_of(thread),
+        **path_of(request, thread, with_reasons=head["readable"]),
+        **(_state(thread) if head["readable"] else {}),
     }
     return page_or_part(request, "vidima/threads/thread.html", "vidima/threads/thread_live.html", context)
 
 
-def _with_calls(thread: Thread, steps: list[Step]) -> list[tuple[Step, list[Call]]]:
-    calls = defaultdict(list)
-    for call in thread.calls.filter(step__in=[step.number for step in steps]).order_by("number"):
-        calls[call.step].append(call)
-    return [(step, calls[step.number]) for step in steps]
+def _revision(thread: Thread) -> str:
+    return f"{thread.seq}.{thread.revision}"
 
 
 def _state(thread: Thread) -> dict[str, Any]:
@@ -57,16 +53,7 @@ def _state(thread: Thread) -> dict[str, Any]:
     except Unverified as fault:
         return {"fault": str(fault)}
     graph = thread.definition.graph
-    written = [name for name in graph.fields if name in state and name not in graph.inputs and state[name] != []]
     return {
         "inputs": [(name, state[name]) for name in graph.inputs if name in state],
-        "raw_state": state,
-        "state": [(name, state[name], _folded_as(state[name])) for name in written],
+        "state": state_card(graph, state, with_inputs=False),
     }
-
-
-def _folded_as(value: Any) -> str:
-    """What a long value is called until it is opened. Empty for a short one."""
-    if len(str(value)) <= _FOLDED_ABOVE:
-        return ""
-    return f"{len(value):,} items" if isinstance(value, list) and len(value) > 1 else "Show"

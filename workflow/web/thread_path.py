@@ -21,10 +21,10 @@ class Move:
     here: bool
 
 
-def path_of(request: HttpRequest, thread: Thread) -> dict[str, Any]:
+def path_of(request: HttpRequest, thread: Thread, *, with_reasons: bool) -> dict[str, Any]:
     page = paginate(request, Event.objects.filter(chain=thread.id, kind=Kind.MOVED), ["seq"], name="path")
     edges = [event.data for event in page.rows]
-    reasons = remarks(thread, [edge["because_ref"] for edge in edges])
+    reasons = remarks(thread, [edge["because_ref"] for edge in edges]) if with_reasons else {}
     newest = {} if page.next else {edge["to"]: index for index, edge in enumerate(edges)}
     here = {newest.get(node) for node in (*thread.current_nodes, END, FAIL)}
     moves = [
