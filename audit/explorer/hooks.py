@@ -1,0 +1,22 @@
+"""What the explorer adds to the engine and to other apps' pages."""
+
+from typing import Any
+
+from django.http import HttpRequest
+
+from audit.explorer.index import announcements
+from audit.explorer.index.updating import keep_up
+from workflow.engine.chores import add_chore
+from workflow.models import Thread
+from workflow.web import slots
+from workflow.web.roles import AUDITORS, roles_in
+
+
+def install() -> None:
+    announcements.listen()
+    add_chore(keep_up, every_seconds=5)
+    slots.thread_tabs.add("vidima/audit/thread_tabs.html", _for_auditors, order=10, content_free=True)
+
+
+def _for_auditors(request: HttpRequest, thread: Thread) -> dict[str, Any] | None:
+    return None if roles_in(request).isdisjoint(AUDITORS) else {"thread": thread}
