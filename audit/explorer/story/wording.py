@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from audit.kinds import AuditKind
 from workflow.models import Event
 from workflow.rules.words import Answer, Kind
 from workflow.web.formats import label
@@ -19,6 +20,8 @@ _PLAIN: dict[str, Wording] = {
     Kind.THREAD_RETRIED: Wording(Look("Retried", "again", "info")),
     Kind.THREAD_RESTORED: Wording(Look("Restored from a backup", "again", "alarm")),
     Kind.THREAD_ERASED: Wording(Look("Content erased", "stopped", "plain")),
+    AuditKind.HOLD_PLACED: Wording(Look("Put on legal hold", "shield", "warn")),
+    AuditKind.HOLD_RELEASED: Wording(Look("Released from legal hold", "shield", "plain")),
     Kind.BUDGET_RAISED: Wording(Look("Budget raised", "plus", "info")),
     Kind.VALUE_SENT: Wording(Look("A value was sent", "inbox", "info")),
     Kind.GATE_WITHDRAWN: Wording(Look("The request was withdrawn", "stopped", "plain"), False),

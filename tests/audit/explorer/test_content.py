@@ -1,0 +1,101 @@
+"""Content is a permission of its own, and reading it is on the record."""
+
+from datetime import timedelta
+
+import pytest
+from django.db.models import Q
+from pytest_django.asserts import assertContains, assertNotContains
+
+from audit.models.index import DailyCost, ThreadEntry, ThreadTag
+from audit.retention.erasing import erase_thread
+from audit.retention.expiry import expire_thread
+from audit.signed_events import Signer
+from workflow.engine import clock
+from workflow.models import Event
+from workflow.rules.actors import Actor
+from workflow.rules.chain import INSTALLATION
+
+MARKER = "zebrafish"
+ADMIN = Signer(Actor("user:9", "root"), "admin", "password")
+
+
+@pytest.fixture
+def thread(letters):
+    """The marker goes through its input, prompt, reply, error, reason, fact and comment."""
+    thread = letters.run(text=MARKER, rounds=2, bad_replies=1, needs_signing=True)
+    thread.decide("rejected", comment=f"No {MARKER}")
+    return thread
+
+
+def pages_with_content(thread):
+    story = f"/audit/threads/{thread.id}/"
+    return [
+        *("/audit/", "/audit/costs/", story, f"{story}cost/", f"/audit/compare/?thread={thread.id}&thread={thread.id}"),
+        *(f"{story}branches/{event.seq}/" for event in thread.events("moved")),
+        f"/threads/{thread.id}/",
+        *(f"/threads/{thread.id}/steps/{step.number}/" for step in thread.steps()),
+    ]
+
+
+def readings():
+    events = Event.objects.filter(Q(kind="content.read") | Q(kind="content.exported"), chain=INSTALLATION)
+    return [(event.kind, event.actor_name, event.data) for event in events.order_by("seq")]
+
+
+def test_a_metadata_auditor_gets_every_page_and_no_content(thread, auditor, metadata_auditor):
+    for url in pages_with_content(thread):
+        assertContains(auditor.get(url), MARKER)
+        assertNotContains(metadata_auditor.get(url), MARKER)
+    assertContains(metadata_auditor.get(f"/audit/threads/{thread.id}/"), "Holds")
+    for url in ("/audit/paths/", "/audit/readings/"):
+        assertNotContains(metadata_auditor.get(url), MARKER)
+    assert metadata_auditor.get("/").url == "/audit/"
+    assert {name for _, name, _ in readings()} == {"aud"}
+
+
+def test_a_metadata_auditor_can_neither_export_content_nor_guess_at_it(thread, metadata_auditor):
+    for rows in ("threads", "calls"):
+        body = b"".join(metadata_auditor.get("/audit/export/", {"rows": rows, "format": "csv"}).streaming_content)
+        assert (str(thread.id).encode() in body, MARKER.encode() in body) == (True, False)
+    assert metadata_auditor.get("/audit/export/", {"rows": "threads-with-content", "format": "csv"}).status_code == 403
+    for page in ("", "paths/", "costs/", "export/"):
+        guess = metadata_auditor.get(
+            f"/audit/{page}", {"fact": "text", "value": MARKER, "rows": "calls", "format": "csv"}
+        )
+        assertNotContains(guess, str(thread.id), status_code=400)
+
+
+def test_each_page_of_content_is_on_the_record_and_the_thread_is_left_as_it_was(thread, auditor):
+    before = vars(thread.row) | {"_state": None}
+    for count, url in enumerate(pages_with_content(thread)):
+        clock.shift += timedelta(hours=1)
+        auditor.get(url), auditor.get(url)
+        assert len(readings()) == count + 1, url
+        assert str(thread.id) in str(readings()[-1])
+    assert vars(thread.row) | {"_state": None} == before
+
+
+def test_an_export_of_content_is_on_the_record_without_the_fact_that_it_asked_for(thread, auditor):
+    auditor.get("/audit/export/", {"rows": "calls", "format": "csv"})
+    auditor.get("/audit/export/", {"rows": "threads-with-content", "format": "csv", "fact": "text", "value": MARKER})
+    assert readings() == [("content.exported", "aud", {"page": "export", "filters": {"fact": "text"}})]
+    assertContains(auditor.get("/audit/readings/"), "Exported")
+
+
+def test_an_erased_thread_keeps_its_pages_and_costs_and_an_expired_one_leaves_the_sums(thread, auditor):
+    by_fact = {"fact": "text", "value": MARKER}
+    assert len(auditor.get("/audit/", by_fact).context["rows"]) == 1
+
+    erase_thread(thread.id, ADMIN, reason="Asked for")
+    assert not ThreadTag.objects.filter(tag__startswith="fact:").exists()
+    for url in pages_with_content(thread):
+        assertContains(auditor.get(url), "erased")
+        assertNotContains(auditor.get(url), MARKER)
+    assertNotContains(auditor.get(f"/audit/threads/{thread.id}/"), "Does not hold")
+    assert auditor.get("/audit/", by_fact).context["rows"] == []
+    assert auditor.get("/audit/costs/").context["total"].total == thread.cost_nanos
+
+    expire_thread(thread.id, ADMIN, days=1)
+    assertContains(auditor.get("/audit/costs/"), "No calls yet")
+    assertContains(auditor.get(f"/audit/threads/{thread.id}/", follow=True), "xpired")
+    assert not any(table.objects.exists() for table in (DailyCost, ThreadEntry, ThreadTag))
