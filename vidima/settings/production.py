@@ -6,6 +6,7 @@ from django.core.exceptions import ImproperlyConfigured
 
 from vidima.settings import web
 from vidima.settings.logs import logging_settings
+from vidima.settings.mode import LOOPBACK_NAMES
 
 _LEAST_KEY_LENGTH = 50
 
@@ -24,6 +25,9 @@ if _missing:
     )
 
 VIDIMA_PRODUCTION = True
+_names = [host for host in web.ALLOWED_HOSTS if host not in LOOPBACK_NAMES and not host.startswith(("*", "."))]
+if _names and not os.environ.get("VIDIMA_URL"):
+    VIDIMA_URL = f"https://{_names[0]}"
 
 SECURE_SSL_REDIRECT = SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = True
 SECURE_HSTS_SECONDS = 365 * 24 * 60 * 60

@@ -13,13 +13,13 @@ class WebhookForm(forms.Form):
     url = forms.CharField(label="URL", max_length=2000, widget=forms.URLInput(attrs={"placeholder": "https://"}))
     events = forms.MultipleChoiceField(
         choices=[(type, look_of(status).word) for status, type in TYPES.items()],
-        label="Send when a thread becomes",
+        label="Send when a thread takes this status",
         initial=list(TYPES.values()),
         widget=forms.CheckboxSelectMultiple,
         error_messages={"required": "Choose at least one."},
     )
     flow = forms.ChoiceField(required=False)
-    paused = forms.BooleanField(label="Paused: keep its messages, and send none", required=False)
+    paused = forms.BooleanField(required=False, help_text="Its messages are kept, and none is sent.")
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
