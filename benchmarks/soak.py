@@ -61,6 +61,9 @@ def main(embedded, threads, faults, seed):
         figures |= office.reconcile()
         come_to_rest()
         checks |= office.final_checks()
+        verified = installation.run("verify", check=False)
+        click.echo(verified.stderr, err=True, nl=False)
+        checks["exit status of `vidima verify`"] = verified.returncode
         connection.close()
 
     done = Counter(fault.__name__.replace("_", " ") for fault in plan)
