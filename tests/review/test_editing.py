@@ -29,7 +29,13 @@ def test_an_edit_from_500_to_50_is_checked_again_shown_and_paid_once(rita):
     second = moved_on(first.thread_id)
     assert case.paid == []
     page = rita.get(waiting, follow=True)
-    for shown in ("50 checked", "edited by a person", "<b><bdi>rita</bdi></b>", "A typo", "<del>500</del><ins>50</ins>"):
+    for shown in (
+        "50 checked",
+        "edited by a person",
+        "<b><bdi>rita</bdi></b>",
+        "A typo",
+        "<del>500</del><ins>50</ins>",
+    ):
         assertContains(page, shown)
     answer(rita, second, "approved")
     moved_on(first.thread_id)

@@ -1,0 +1,100 @@
+"""Every page that a link leads to, for each role, in light and dark. So a new page needs no line here."""
+
+import re
+from html import unescape
+from urllib.parse import parse_qs, urljoin, urlsplit
+
+import pytest
+from axe_playwright_python.sync_playwright import Axe
+from django.conf import settings
+from django.urls import Resolver404, resolve
+
+from tests.browser import sign_in
+from tests.review.busy_desk import fill_the_desk
+from tests.web.people import PASSWORD
+from workflow.web.roles import ROLES
+
+pytestmark = pytest.mark.browser
+
+UNLINKED = ["/accounts/login/", "/accounts/signup/", "/accounts/oidc/cancelled/", "/nowhere/"]
+INLINE = """[...document.querySelectorAll("*")].filter((element) =>
+  element.matches("script:not([src], [type='application/json']), style") ||
+  element.getAttributeNames().some((name) => /^(on|hx-on)/.test(name))).map((element) => element.outerHTML)"""
+
+
+def kind_of(url):
+    """Two addresses of one route count as one page, unless they choose different tabs."""
+    parts = urlsplit(url)
+    try:
+        return resolve(parts.path).view_name, *parse_qs(parts.query).get("show", ())
+    except Resolver404:
+        return None
+
+
+def pages_within_reach(client):
+    found, tried, ahead = {}, set(), ["/"]
+    while ahead:
+        url = ahead.pop(0)
+        if (kind := kind_of(url)) is None or kind in tried:
+            continue
+        tried.add(kind)
+        response = client.get(url, follow=True)
+        assert response.status_code == 200, url
+        if response["Content-Type"].startswith("text/html"):
+            found[kind] = url
+            ahead += [
+                urljoin(url, unescape(link)) for link in re.findall(r'<a [^>]*?href="([/?][^"]*)"', response.text)
+            ]
+    return found
+
+
+def faults_on(page, url, *, sheet=None):
+    page.emulate_media(color_scheme="light")
+    response = page.goto(url)
+    assert "script-src 'self'" in response.headers["content-security-policy"]
+    faults = [f"inline: {element[:80]}" for element in page.evaluate(INLINE)]
+    page.evaluate("for (const details of document.querySelectorAll('details')) details.open = true")
+    page.evaluate("(id) => document.getElementById(id)?.showPopover()", sheet)
+    page.evaluate(Axe().axe_script)
+    # Only colours differ in the dark.
+    for scheme, options in [("light", {}), ("dark", {"runOnly": ["color-contrast", "link-in-text-block"]})]:
+        page.emulate_media(color_scheme=scheme)
+        found = page.evaluate("(options) => axe.run(options)", {"resultTypes": ["violations"], **options})
+        faults += [
+            f"{scheme}: {violation['id']} at {[node['target'][0] for node in violation['nodes'][:3]]}"
+            for violation in found["violations"]
+            if violation["impact"] in ("serious", "critical")
+        ]
+    return faults
+
+
+def test_no_page_has_a_serious_fault_or_inline_script(live_server, transactional_db, person, client_of, new_page):
+    clients = {role: client_of(person(role, role)) for role in ROLES}
+    requests = fill_the_desk(client_of(person("rita", "reviewer")))
+    visits, seen = {None: UNLINKED}, set()
+    for role, client in clients.items():
+        client.post("/accounts/reauthenticate/", {"password": PASSWORD})
+        found = pages_within_reach(client)
+        visits[role] = [url for kind, url in found.items() if kind not in seen]
+        seen |= found.keys()
+    visits["reviewer"] += [f"/review/{request.id}/" for request in requests]
+    visits["reviewer"] += [f"/review/{requests[3].id}/edit/", f"/review/{requests[1].id}/checking/", "/audit/"]
+    assert {("vidima_review:queue", "closed"), ("vidima_people:person",), ("mfa_activate_totp",)} <= seen
+
+    faults = {}
+    for role, urls in visits.items():
+        page = new_page()
+        if role:
+            session = clients[role].cookies[settings.SESSION_COOKIE_NAME]
+            page.context.add_cookies([{"name": session.key, "value": session.value, "url": live_server.url}])
+        faults |= {url: found for url in urls if (found := faults_on(page, f"{live_server}{url}"))}
+        page.close()
+    assert not faults, "\n".join(f"{url}: {found}" for url, found in faults.items())
+
+
+@pytest.mark.parametrize("sheet", ["keys", "hand-over"])
+def test_a_sheet_has_no_serious_fault(live_server, refunds, person, rob, page, sheet):
+    person("ada", "reviewer")
+    url = f"{live_server}/review/{refunds.waiting().id}/"
+    sign_in(page, url, "ada", PASSWORD)
+    assert faults_on(page, url, sheet=sheet) == []
