@@ -6,8 +6,9 @@ from typing import Annotated, Literal
 import pytest
 from pydantic import Field
 
-from workflow.batches.cells import Conventions
 from workflow.batches.checking import check_file
+from workflow.batches.conventions import Conventions
+from workflow.batches.files import read_within_limit
 from workflow.config import config
 from workflow.definition.fields import Input
 from workflow.definition.flow import Flow
@@ -29,7 +30,7 @@ class Claim(State):
 
 def read(content, **conventions):
     content = content.encode() if isinstance(content, str) else content
-    checked = check_file(Flow("claim", Claim), io.BytesIO(content), Conventions(**conventions))
+    checked = check_file(Flow("claim", Claim), read_within_limit(io.BytesIO(content)), Conventions(**conventions))
     checked.refuse_if_bad()
     return [row.values for row in checked.rows]
 

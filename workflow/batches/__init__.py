@@ -1,1 +1,1 @@
-"""Many threads from one file: a format's module reads a `Table`, `checking` makes inputs, `starting` threads."""
+"""Many threads from one file: `files` reads a `Table`, `checking` makes inputs of it, and `starting` threads."""

@@ -1,28 +1,33 @@
-"""From the text of a column's cells to values of its input's type."""
+"""From a column's cells to values of its input's type."""
 
 import json
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from datetime import date, datetime
 from decimal import Decimal
 from enum import Enum
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
+from pydantic import AwareDatetime, FutureDate, FutureDatetime, NaiveDatetime, PastDate, PastDatetime
+
+from workflow.batches.conventions import Conventions
+from workflow.batches.currencies import currency_clash, split_currency
 from workflow.batches.spellings import DATES, NUMBERS, POINT, Spelling
+from workflow.batches.table import Typed
+from workflow.definition.fields import Field
+
+Reader = Callable[[str], object]
+
+_DATE_TYPES = (date, datetime, AwareDatetime, NaiveDatetime, PastDate, FutureDate, PastDatetime, FutureDatetime)
+_LONGEST_INTEGER = 1_000  # digits
 
 
 class BadCell(ValueError):
-    """A cell that cannot be read as its input's type."""
+    """A cell that cannot be read as its input's type, or not until `convention` is named."""
 
-
-@dataclass(frozen=True)
-class Conventions:
-    """What the user says of a file that does not show it."""
-
-    encoding: str = "utf-8"
-    decimal: str | None = None
-    dates: str | None = None
+    def __init__(self, message: str, convention: str = "") -> None:
+        super().__init__(message)
+        self.convention = convention
 
 
 def plain_types(annotation: Any) -> list[Any]:
@@ -34,49 +39,79 @@ def plain_types(annotation: Any) -> list[Any]:
     return [annotation]
 
 
-def cell_reader(
-    annotation: Any, column: Sequence[str], conventions: Conventions, *, decimal_comma_likely: bool
-) -> Callable[[str], object]:
+def cell_reader(field: Field[Any], column: Sequence[str], conventions: Conventions, *, separator: str) -> Reader:
     """How to read a filled cell of `column`. Validation comes later; this only undoes spelling."""
-    kinds = [kind for kind in plain_types(annotation) if kind is not NoneType]
+    kinds = [kind for kind in plain_types(field.annotation) if kind is not NoneType]
+    spelled = {cell.strip() for cell in column if not isinstance(cell, Typed)}
+    if kinds == [str]:
+        return _as_text
     if not kinds or str in kinds or Any in kinds:
-        return str
-    kind = kinds[0]
-    if kind in (int, float, Decimal):
-        # 1.000 is in doubt only where something hints at a decimal comma.
-        presumed = None if decimal_comma_likely or any("," in text for text in column) else POINT
-        read_number = _one_way(NUMBERS, column, named=conventions.decimal, presumed=presumed)
-        return lambda text: _as_number(read_number(text), kinds)
-    if kind in (date, datetime):
-        return _one_way(DATES, column, named=conventions.dates)
-    if choices := _choices(kind):
-        return lambda text: choices.get(text, choices.get(text.strip().casefold(), text))
-    return _as_structure
+        return lambda cell: _as_in_json(cell.value) if isinstance(cell, Typed) else cell
+    if kinds[0] in (int, float, Decimal):
+        return _number_reader(field.name, kinds, spelled, conventions.decimal, separator)
+    if kinds[0] in _DATE_TYPES:
+        read = _one_way(DATES, spelled, named=conventions.dates)
+        return lambda cell: cell.value if isinstance(cell, Typed) and isinstance(cell.value, date) else read(cell)
+    if choices := _choices(kinds[0]):
+        return lambda cell: choices.get(cell, choices.get(cell.strip().casefold(), cell))
+    return lambda cell: _as_in_json(cell.value) if isinstance(cell, Typed) else _as_structure(cell)
+
+
+def _number_reader(name: str, kinds: list[Any], spelled: set[str], named: str | None, separator: str) -> Reader:
+    amounts = {text: split_currency(text) for text in spelled}
+    currencies = {currency for _, currency in amounts.values() if currency}
+    # 1.000 is in doubt only where something hints at a decimal comma.
+    hinted = separator == ";" or "€" in currencies or any("," in text for text in spelled)
+    read = _one_way(
+        NUMBERS, {number for number, _ in amounts.values()}, named=named, presumed=None if hinted else POINT
+    )
+
+    def read_number(cell: str) -> object:
+        if isinstance(cell, Typed) and isinstance(cell.value, int | Decimal) and not isinstance(cell.value, bool):
+            return _as_number(Decimal(cell.value), kinds)
+        number, currency = split_currency(cell.strip())
+        if currency and (clash := currency_clash(currency, name, currencies)):
+            raise BadCell(f"{cell[:70]!r} {clash}.")
+        return _as_number(read(number), kinds)
+
+    return read_number
 
 
 def _one_way(
-    spelling: Spelling, column: Sequence[str], *, named: str | None, presumed: str | None = None
+    spelling: Spelling, column: set[str], *, named: str | None, presumed: str | None = None
 ) -> Callable[[str], Any]:
     """A column keeps to one convention: the one that the user named, or the one that any of its cells requires."""
-    readings = {text: spelling.readings(text.strip()) for text in set(column)}
+    readings = {text: spelling.readings(text) for text in column}
     required = {convention for ways in readings.values() if len(ways) == 1 for convention in ways}
     shown = min(required) if len(required) == 1 else None
     chosen = named or (shown if required else presumed)
 
-    def read(text: str) -> Any:
-        values = list(dict.fromkeys(value for way, value in readings[text].items() if chosen in (None, way)))
+    def read(cell: str) -> Any:
+        ways = readings.get(text := cell.strip(), {})
+        values = list(dict.fromkeys(value for way, value in ways.items() if chosen in (None, way)))
         if not values:
-            raise BadCell(f"{text[:70]!r} is not {spelling.noun}" + (f" ({chosen})." if readings[text] else "."))
+            why = f" ({chosen})." if ways else f". {spelling.hint(text)}".rstrip()
+            raise BadCell(f"{text[:70]!r} is not {spelling.noun}{why}")
         if len(values) > 1:
             first, second = (str(value).removesuffix(" 00:00:00") for value in values)
-            raise BadCell(f"{text!r} could mean {first} or {second}. Say which with {spelling.remedy}.")
+            raise BadCell(f"{text!r} could mean {first} or {second}.", spelling.convention)
         return values[0]
 
     return read
 
 
+def _as_text(cell: str) -> str:
+    if isinstance(cell, Typed) and isinstance(cell.value, dict | list):
+        raise BadCell("this is a list or an object, and the input is text.")
+    return str(cell)
+
+
+def _as_in_json(value: object) -> object:
+    return _as_number(value, [int, float]) if isinstance(value, Decimal) else value
+
+
 def _as_number(number: Decimal, kinds: list[Any]) -> object:
-    if int in kinds and number == number.to_integral_value():
+    if int in kinds and number.adjusted() < _LONGEST_INTEGER and number == number.to_integral_value():
         return int(number)
     return number if Decimal in kinds else float(number)
 

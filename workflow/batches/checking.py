@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass
 from types import NoneType
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, NamedTuple
 
-from workflow.batches.cells import BadCell, Conventions, cell_reader, plain_types
-from workflow.batches.csv_file import read_csv
-from workflow.batches.table import Problem, Table
-from workflow.config import config
+from workflow.batches.cells import BadCell, Reader, cell_reader, plain_types
+from workflow.batches.conventions import Conventions
+from workflow.batches.files import read_table
+from workflow.batches.headers import Wanted
+from workflow.batches.table import Broken, Problem, Table, Typed
 from workflow.definition.codec import Unstorable
 from workflow.definition.fields import Field
 from workflow.definition.flow import Flow
@@ -24,26 +25,33 @@ class Inputs(NamedTuple):
 @dataclass(frozen=True)
 class CheckedFile:
     table: Table
-    rows: list[Inputs]
+    rows: list[Inputs]  # the good ones
     problems: list[Problem]
 
-    def refuse_if_bad(self) -> None:
-        if self.problems:
-            lines = [f"  Line {line}: {text}" for line, text in self.problems[:PROBLEMS_SHOWN]]
-            more = len(self.problems) - len(lines)
-            raise Refused("\n".join(["Nothing was started.", *lines, *([f"  ... and {more:,} more."] if more else [])]))
+    @property
+    def bad_lines(self) -> set[int]:
+        return {problem.line for problem in self.problems}
+
+    @property
+    def doubts(self) -> set[str]:
+        """The conventions that must be named. A row that reads two ways is not bad, and is never skipped."""
+        return {problem.convention for problem in self.problems if problem.convention}
+
+    def listed_problems(self) -> list[str]:
+        shown = sorted(sorted(self.problems, key=lambda problem: not problem.convention)[:PROBLEMS_SHOWN])
+        more = len(self.problems) - len(shown)
+        return [*(f"  {problem}" for problem in shown), *([f"  ... and {more:,} more."] if more else [])]
+
+    def refuse_if_bad(self, *, skip_bad_rows: bool = False) -> None:
+        if self.problems and (self.doubts or not skip_bad_rows or not self.rows):
+            raise Refused("\n".join(["Nothing was started.", *self.listed_problems()]))
         if not self.rows:
-            raise Refused(f"The file has no rows below its header on line {self.table.header_line}.")
+            raise Refused(f"The file has no rows below its header on line {self.table.header.line}.")
 
 
-def check_file(flow: Flow[Any], file: BinaryIO, conventions: Conventions) -> CheckedFile:
-    limit = config().max_batch_bytes
-    content = file.read(limit + 1)
-    if len(content) > limit:
-        raise Refused(f"The file is larger than {limit:,} bytes (VIDIMA_MAX_BATCH_BYTES). Split it.")
+def check_file(flow: Flow[Any], content: bytes, conventions: Conventions) -> CheckedFile:
     inputs = {name: field for name, field in flow.fields.items() if field.rule == "input"}
-    table = read_csv(content, inputs, encoding=conventions.encoding)
-
+    table = read_table(content, Wanted(inputs, conventions.columns), conventions)
     rows, problems = [Inputs(row.line, {}) for row in table.rows], list(table.problems)
     for name in table.columns:
         problems += _fill_in(rows, table, inputs[name], conventions)
@@ -52,22 +60,27 @@ def check_file(flow: Flow[Any], file: BinaryIO, conventions: Conventions) -> Che
 
 
 def _fill_in(rows: list[Inputs], table: Table, field: Field[Any], conventions: Conventions) -> list[Problem]:
-    column = [row.cells[field.name] for row in table.rows]
-    read = cell_reader(field.annotation, column, conventions, decimal_comma_likely=table.decimal_comma_likely)
-    problems = []
-    for row, text in zip(rows, column, strict=True):
+    column = [row.cells.get(field.name, "") for row in table.rows]
+    read = cell_reader(field, column, conventions, separator=table.header.separator)
+    kinds, problems = plain_types(field.annotation), []
+    for row, cell in zip(rows, column, strict=True):
         try:
-            if text.strip():
-                row.values[field.name] = field.codec.parse(read(text))
-                field.codec.encode([row.values[field.name]])
+            if cell.strip():
+                row.values[field.name] = _value(cell, read, field)
+            elif isinstance(cell, Typed) and type(cell.value) in kinds:  # JSON's "" or null, which is said outright
+                row.values[field.name] = field.codec.parse(cell.value)
             elif not field.has_default:
-                row.values[field.name] = _nothing(field)
+                if NoneType not in kinds:
+                    raise BadCell("the cell is empty.")
+                row.values[field.name] = None
         except (BadCell, Unstorable) as error:
-            problems.append(Problem(row.line, f"{field.name}: {error}"))
+            problems.append(Problem(row.line, str(error), field.name, getattr(error, "convention", "")))
     return problems
 
 
-def _nothing(field: Field[Any]) -> object:
-    if NoneType not in plain_types(field.annotation):
-        raise BadCell("the cell is empty.")
-    return None
+def _value(cell: str, read: Reader, field: Field[Any]) -> object:
+    if isinstance(cell, Broken):
+        raise BadCell(str(cell))
+    value = field.codec.parse(read(cell))
+    field.codec.encode([value])
+    return value

@@ -68,11 +68,22 @@ def _known_offset(name: str | None, offset: int | None) -> int | None:
     return offset
 
 
+def _number_hint(text: str) -> str:
+    return "Write the number that is meant, without the percent sign." if text.endswith("%") else ""
+
+
+def _date_hint(text: str) -> str:
+    # Spreadsheets count days from 1900 or from 1904, and the number does not say which.
+    is_serial = re.fullmatch(r"\d{5}([.,]\d+)?", text)
+    return "If it is a spreadsheet's count of days, format the column as dates and save again." if is_serial else ""
+
+
 class Spelling(NamedTuple):
     readings: Callable[[str], Mapping[str, object]]
     noun: str
-    remedy: str
+    convention: str
+    hint: Callable[[str], str]  # for text that has no reading
 
 
-NUMBERS = Spelling(number_readings, "a number", f"--decimal {POINT} or --decimal {COMMA}")
-DATES = Spelling(date_readings, "a whole date", f"--dates {DAY_FIRST} or --dates {MONTH_FIRST}")
+NUMBERS = Spelling(number_readings, "a number", "decimal", _number_hint)
+DATES = Spelling(date_readings, "a whole date", "dates", _date_hint)

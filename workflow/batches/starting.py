@@ -1,49 +1,104 @@
-"""Starts a thread for each checked row."""
+"""Recording a batch, and starting a thread for each of its rows."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from decimal import Decimal
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+from uuid import UUID, uuid4
 
 from django.db import transaction
-from pydantic_core import to_json
 
-from workflow.batches.checking import Inputs
+from workflow.batches.checking import CheckedFile
+from workflow.batches.keys import file_digest, row_keys
 from workflow.definition.flow import Flow
-from workflow.engine.starting import key_digest, start_thread
+from workflow.engine import clock
+from workflow.engine.definitions import ensure_registered
+from workflow.engine.starting import start_thread
+from workflow.errors import InvalidInput
+from workflow.models.batch import Batch, BatchRow, RowState
 from workflow.rules.actors import Actor
-from workflow.signing.canonical import sha256
+from workflow.rules.movement import one_line
 
 ROWS_A_COMMIT = 25  # few enough that SQLite's one write lock soon passes to the workers
 
 
-def start_rows(flow: Flow[Any], rows: Sequence[Inputs], *, by: Actor, key: str | None = None) -> Iterator[str]:
-    """Yields each thread's id, in row order, once it is committed."""
-    keys = row_keys(rows, key) if key is not None else [None] * len(rows)
-    for first in range(0, len(rows), ROWS_A_COMMIT):
-        part = slice(first, first + ROWS_A_COMMIT)
-        with transaction.atomic():
-            started = [
-                start_thread(flow, row.values, by=by, key=row_key, bulk=True)
-                for row, row_key in zip(rows[part], keys[part], strict=True)
-            ]
-        yield from (str(thread.id) for thread in started)
+class Start(NamedTuple):
+    values: dict[str, Any]
+    key: str | None
 
 
-def row_keys(rows: Sequence[Inputs], key: str) -> Sequence[str | None]:
-    """A row is known by its values and not its place, so a file that was sorted or added to repeats none."""
-    seen: Counter[str] = Counter()
-    keys = []
+def starts_of(checked: CheckedFile, key: str | None) -> dict[int, Start]:
+    keys = [None] * len(checked.rows) if key is None else row_keys(checked.rows, key)
+    return {row.line: Start(row.values, row_key) for row, row_key in zip(checked.rows, keys, strict=True)}
+
+
+@transaction.atomic
+def record_batch(
+    flow: Flow[Any], checked: CheckedFile, starts: dict[int, Start], *, name: str, by: Actor, id: UUID | None = None
+) -> Batch:
+    """A batch with no row started yet or, for the same rows under the same key, the one that there is."""
+    ensure_registered(flow)
+    keys = [start.key for start in starts.values()]
+    bad = {problem.line: problem.input for problem in checked.problems}
+    fields = {
+        "id": id or uuid4(),
+        "flow": flow.name,
+        "version": flow.version,
+        "fingerprint": flow.graph.fingerprint,
+        "name": one_line(name, 200),
+        "size": len(starts) + len(bad),
+        "started_by": by.id,
+        "started_by_name": by.name,
+        "created_at": clock.now(),
+        "fed_at": clock.now(),
+    }
+    if any(keys):
+        digest = file_digest(flow.graph.fingerprint, checked, keys)
+        batch, is_new = Batch.objects.get_or_create(digest=digest, defaults=fields)
+    else:
+        batch, is_new = Batch.objects.create(**fields), True
+    if is_new:
+        rows = [BatchRow(batch=batch, line=line, state=RowState.PENDING) for line in starts]
+        rows += [BatchRow(batch=batch, line=line, state=RowState.BAD, note=_why([each])) for line, each in bad.items()]
+        BatchRow.objects.bulk_create(rows, batch_size=2_000)
+    return batch
+
+
+def start_all(batch: Batch, flow: Flow[Any], starts: dict[int, Start]) -> Iterator[int]:
+    """Starts the pending rows from this process, which alone has their values. Yields how many each commit took."""
+    while count := start_next(batch, flow, lambda row: starts[row.line]):
+        yield count
+
+
+@transaction.atomic
+def start_next(batch: Batch, flow: Flow[Any], start_of: Callable[[BatchRow], Start]) -> int:
+    """A row and its thread commit together, so each row starts once, whoever is killed and however many try."""
+    if not Batch.objects.filter(id=batch.id).update(fed_at=clock.now(), trouble=""):  # which takes its lock
+        return 0
+    rows = list(batch.rows.filter(state=RowState.PENDING).order_by("line")[:ROWS_A_COMMIT])
+    by = Actor(batch.started_by, batch.started_by_name)
     for row in rows:
-        values = [(name, _without_spelling(row.values[name])) for name in sorted(row.values)]
-        digest = sha256(to_json(values, bytes_mode="hex"))
-        seen[digest] += 1
-        keys.append(f"row/1/{key_digest(key)}/{digest}/{seen[digest]}")
-    return keys
+        try:
+            values, key = start_of(row)
+            row.thread_id, row.state = start_thread(flow, values, by=by, key=key, bulk=True).id, RowState.STARTED
+        except InvalidInput as invalid:  # as when a date had to be in the future
+            row.state, row.note = RowState.BAD, _why(list(invalid.problems))
+        row.held = None
+    save_rows(rows, ["thread", "state", "note", "held"])
+    if not rows:
+        Batch.objects.filter(id=batch.id).update(feeding=False)
+    return len(rows)
 
 
-def _without_spelling(value: object) -> object:
-    """A spreadsheet saves 18.40 as 18.4, and a set has no order."""
-    if isinstance(value, set | frozenset):
-        return sorted(to_json(member).decode() for member in value)
-    return value.as_integer_ratio() if isinstance(value, Decimal) else value
+def save_rows(rows: Sequence[BatchRow], fields: list[str]) -> None:
+    # An upsert, since bulk_update spells out a CASE for every row and column.
+    BatchRow.objects.bulk_create(
+        rows, batch_size=2_000, update_conflicts=True, unique_fields=["batch", "line"], update_fields=fields
+    )
+
+
+def thread_ids(batch: Batch) -> list[UUID]:
+    """In row order."""
+    return list(batch.rows.exclude(thread=None).order_by("line").values_list("thread_id", flat=True))
+
+
+def _why(inputs: list[str]) -> str:
+    return f"Its {', '.join(inputs)} is not valid." if any(inputs) else "The line could not be read as a row."

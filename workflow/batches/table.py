@@ -1,12 +1,31 @@
 """A file's cells under the inputs they belong to, whatever the file's format."""
 
-import re
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
+from workflow.batches.conventions import FLAGS
+from workflow.batches.headers import Header
 from workflow.config import config
 from workflow.errors import Refused
+
+SHEET_LINES = 1_048_576  # a spreadsheet may save all of its rows, though they are empty
+
+
+class Typed(str):
+    """A cell whose format tells its value, so that no convention applies. As text, it is what a person would see."""
+
+    value: object
+
+    @classmethod
+    def of(cls, value: object, text: str) -> Self:
+        cell = cls(text)
+        cell.value = value
+        return cell
+
+
+class Broken(str):
+    """A cell that has no value. Its text says why."""
 
 
 class Record(NamedTuple):
@@ -22,50 +41,55 @@ class Row(NamedTuple):
 class Problem(NamedTuple):
     line: int
     text: str
+    input: str = ""
+    convention: str = ""  # the one that would settle it
+
+    def __str__(self) -> str:
+        where = f"Line {self.line}: {self.input}:" if self.input else f"Line {self.line}:"
+        return f"{where} {self.text} {FLAGS.get(self.convention, '')}".rstrip()
 
 
 @dataclass
 class Table:
-    header_line: int
-    columns: Sequence[str]
-    ignored_columns: Sequence[str]
+    header: Header
     rows: list[Row] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
-    decimal_comma_likely: bool = False
+    sheet: str = ""  # where the workbook has several
+    sheets: tuple[str, ...] = ()
 
+    @property
+    def columns(self) -> dict[str, str]:
+        """Each input that the file has, with its heading."""
+        pairs = zip(self.header.names, self.header.headings, strict=True)
+        return {name: heading.strip() for name, heading in pairs if name}
 
-def match_columns(headings: Sequence[str], inputs: Collection[str]) -> list[str | None]:
-    """The input that each heading names, if any: `Order ID` names `order_id`."""
-    by_spelling = {_plain(name): name for name in inputs}
-    return [heading if heading in inputs else by_spelling.get(_plain(heading)) for heading in headings]
-
-
-def _plain(heading: str) -> str:
-    return re.sub(r"[\W_]+", "", heading).casefold()
+    @property
+    def ignored_columns(self) -> list[str]:
+        pairs = zip(self.header.names, self.header.headings, strict=True)
+        return [heading.strip() for name, heading in pairs if not name and heading.strip()]
 
 
 def filled(records: Iterable[Record]) -> Iterator[Record]:
-    return (record for record in records if any(map(str.strip, record.cells)))
+    """The records that are not empty, as far as the limits allow."""
+    most, count = config().max_batch_rows, 0
+    for seen, record in enumerate(records, 1):
+        if any(map(str.strip, record.cells)):
+            count += 1
+            yield record
+        if count > most or seen - count > SHEET_LINES:
+            raise Refused(f"The file has more than {most:,} rows (VIDIMA_MAX_BATCH_ROWS). Split it.")
 
 
-def make_table(header: Record, records: Iterable[Record], inputs: Collection[str]) -> Table:
-    names = match_columns(header.cells, inputs)
-    positions = {name: position for position, name in enumerate(names) if name}
-    for name in positions:
-        if names.count(name) > 1:
-            raise Refused(f"Line {header.line}: two columns are named {name}. Rename or delete one.")
-    ignored = [heading.strip() for heading, name in zip(header.cells, names, strict=True) if not name]
-    table = Table(header.line, list(positions), [heading for heading in ignored if heading])
-
-    width = max(position for position, heading in enumerate(header.cells, 1) if heading.strip())
-    for count, (line, cells) in enumerate(filled(records), 1):
-        if count > config().max_batch_rows:
-            raise Refused(f"The file has more than {config().max_batch_rows:,} rows (VIDIMA_MAX_BATCH_ROWS). Split it.")
-        if width > 1 and cells == header.cells:
+def make_table(header: Header, records: Iterable[Record]) -> Table:
+    table, headings = Table(header), list(header.headings)
+    positions = {name: position for position, name in enumerate(header.names) if name}
+    width = max(position for position, heading in enumerate(headings, 1) if heading.strip())
+    for line, cells in filled(records):
+        if width > 1 and cells == headings:
             continue  # exports joined end to end repeat their header
-        if any(map(str.strip, cells[len(header.cells) :])):
+        if any(map(str.strip, cells[len(headings) :])):
             hint = "Put quotes around a cell that holds the separator."
-            table.problems.append(Problem(line, f"{len(cells)} cells under {len(header.cells)} headings. {hint}"))
+            table.problems.append(Problem(line, f"{len(cells)} cells under {len(headings)} headings. {hint}"))
         elif len(cells) < width:
             hint = "Give an empty cell its separator, and delete a line that is not data."
             table.problems.append(Problem(line, f"only {len(cells)} of {width} cells. {hint}"))

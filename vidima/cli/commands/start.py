@@ -1,24 +1,53 @@
 import json
+from collections.abc import Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 import click
 
 if TYPE_CHECKING:
-    from workflow.batches.cells import Conventions
+    from workflow.batches.checking import CheckedFile
+    from workflow.batches.conventions import Conventions
     from workflow.definition.flow import Flow
+
+
+def _pairs(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
+    if not all("=" in each for each in given):
+        raise click.BadParameter("write it as INPUT=HEADING")
+    return dict(each.split("=", 1) for each in given)
 
 
 @click.command("start")
 @click.argument("flow_name", metavar="FLOW")
 @click.option("--input", "values", metavar="JSON", help="The inputs of one thread, as a JSON object.")
-@click.option("--file", type=click.File("rb"), help="A CSV file with a column for each input; - is standard input.")
+@click.option(
+    "--file",
+    type=click.File("rb"),
+    help="CSV, TSV, xlsx or JSON Lines, with a column for each input; - is standard input.",
+)
 @click.option("--key", help="With the same key again, the same threads come back and none starts twice.")
 @click.option("--wait", is_flag=True, help="Return once none of the threads is running.")
 @click.option("--encoding", default="utf-8", help="The file's text encoding.")
 @click.option("--decimal", type=click.Choice(["point", "comma"]), help="The file's decimal mark, if it is in doubt.")
 @click.option("--dates", type=click.Choice(["day-first", "month-first"]), help="The order in dates such as 03/04/2026.")
+@click.option("--sheet", help="The workbook's sheet, if several have the columns.")
+@click.option(
+    "--column",
+    "columns",
+    multiple=True,
+    callback=_pairs,
+    metavar="INPUT=HEADING",
+    help="Take an input from a column of another name.",
+)
+@click.option("--skip-bad-rows", is_flag=True, help="Start the good rows of a file that has bad ones.")
 def command(
-    flow_name: str, values: str | None, file: BinaryIO | None, key: str | None, wait: bool, **conventions: Any
+    flow_name: str,
+    values: str | None,
+    file: BinaryIO | None,
+    key: str | None,
+    wait: bool,
+    skip_bad_rows: bool,
+    **conventions: Any,
 ) -> None:
     """Start threads, and print their ids.
 
@@ -34,11 +63,14 @@ def command(
     join_site()
 
     from vidima.cli.waiting import wait_for
-    from workflow.batches.cells import Conventions
+    from workflow.batches.conventions import Conventions
     from workflow.definition.loading import flow_named
 
     flow = flow_named(flow_name)
-    ids = _start_file(flow, file, key, Conventions(**conventions)) if file else _start_one(flow, values or "", key)
+    if file:
+        ids = _start_file(flow, file, key, Conventions(**conventions), skip_bad_rows=skip_bad_rows)
+    else:
+        ids = _start_one(flow, values or "", key)
     if wait:
         click.echo(", ".join(f"{count:,} {status}" for status, count in wait_for(ids).most_common()), err=True)
 
@@ -58,26 +90,50 @@ def _start_one(flow: "Flow[Any]", text: str, key: str | None) -> list[str]:
     return [id]
 
 
-def _start_file(flow: "Flow[Any]", file: BinaryIO, key: str | None, conventions: "Conventions") -> list[str]:
+def _start_file(
+    flow: "Flow[Any]", file: BinaryIO, key: str | None, conventions: "Conventions", *, skip_bad_rows: bool
+) -> list[str]:
     from vidima.cli.terminal import printable
     from vidima.cli.waiting import progress_bar
     from workflow.batches.checking import check_file
-    from workflow.batches.starting import start_rows
+    from workflow.batches.files import read_within_limit
+    from workflow.batches.starting import record_batch, start_all, starts_of, thread_ids
+    from workflow.errors import Refused
     from workflow.rules.actors import Actor
 
-    checked = check_file(flow, file, conventions)
-    checked.refuse_if_bad()
-    if checked.table.header_line > 1:
-        click.echo(f"The header is on line {checked.table.header_line}. What is above it is ignored.", err=True)
-    if ignored := printable(", ".join(checked.table.ignored_columns)):
-        click.echo(f"Ignored the columns that are not inputs of {flow.name}: {ignored}", err=True)
-    ids = []
+    try:
+        checked = check_file(flow, read_within_limit(file), conventions)
+        checked.refuse_if_bad(skip_bad_rows=skip_bad_rows)
+    except Refused as refusal:  # it may quote the file
+        raise Refused("\n  ".join(map(printable, str(refusal).split("\n")))) from refusal
+    for note in _notes(checked, flow.name):
+        click.echo(printable(note), err=True)
+    starts = starts_of(checked, key)
+    name = Path(str(getattr(file, "name", "<stdin>"))).name.replace("<stdin>", "standard input")
+    batch = record_batch(flow, checked, starts, name=name, by=Actor.command())
+    click.echo(f"Batch {batch.id}", err=True)
     try:
         with progress_bar() as progress:
-            started = start_rows(flow, checked.rows, by=Actor.command(), key=key)
-            for id in progress.track(started, len(checked.rows), description="Starting"):
-                ids.append(id)
+            bar = progress.add_task("Starting", total=len(starts), completed=len(thread_ids(batch)))
+            for count in start_all(batch, flow, starts):
+                progress.advance(bar, count)
     finally:
         # After the bar, which they would tear on a terminal; and even when interrupted, since those threads run.
+        ids = list(map(str, thread_ids(batch)))
         click.echo("".join(f"{id}\n" for id in ids), nl=False)
+    if len(ids) < len(starts):
+        raise Refused(f"{len(starts) - len(ids):,} rows have no thread. `vidima batch results {batch.id}` says why.")
     return ids
+
+
+def _notes(checked: "CheckedFile", flow_name: str) -> Iterator[str]:
+    table = checked.table
+    if table.sheet:
+        yield f"Read the sheet {table.sheet}."
+    if table.header.line > 1:
+        yield f"The header is on line {table.header.line}. What is above it is ignored."
+    if table.ignored_columns:
+        yield f"Ignored the columns that are not inputs of {flow_name}: {', '.join(table.ignored_columns)}"
+    if checked.problems:
+        yield f"Bad rows skipped: {len(checked.bad_lines):,}"
+        yield from checked.listed_problems()
