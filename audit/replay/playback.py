@@ -77,8 +77,8 @@ class Playback(SimulatedPerformer):
 
     def substitute(self, prompt: Prompt, model: Model) -> tuple[Prompt, Model]:
         call = self._asked.get(prompt.name)
-        rates = call.price if call else {"input": "0", "output": "0"}
-        price = Price(input=rates["input"], output=rates["output"]) if rates else None
+        rates = (call.price or {}) if call else {"input": "0", "output": "0"}
+        price = Price(input=rates["input"], output=rates["output"]) if rates.keys() >= {"input", "output"} else None
         return prompt, named(model, call.model if call else "unrecorded", price)
 
     def send(self, outgoing: Outgoing[Any]) -> Reply:

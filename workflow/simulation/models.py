@@ -1,5 +1,7 @@
 """Models that need no settings, for calls that no provider is going to answer."""
 
+from typing import Any
+
 from workflow.calls.models import Model
 from workflow.calls.prices import Price
 from workflow.errors import Fatal
@@ -10,5 +12,6 @@ def named(model: Model, name: str, price: Price | None) -> Model:
     try:
         _ = model.name
     except Fatal:
-        return Model(name, max_tokens=model.max_tokens, price=model.price or price)
+        settings: dict[str, Any] = model.settings
+        return Model(name, price=price, **settings)
     return model

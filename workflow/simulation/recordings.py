@@ -12,6 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt
 from pydantic_core import from_json, to_json
 
 from workflow import errors
+from workflow.calls.errors import ModelRefused, ModelUnavailable
 from workflow.calls.outgoing import CallFailed
 from workflow.money import MAX_DOLLARS, from_nanos, to_nanos
 from workflow.rules.records import CallRecord
@@ -22,6 +23,12 @@ from workflow.simulation.transcript import Transcript
 
 # Who is asked, and how, is not part of the question.
 NOT_ASKED = ("format", "model", "settings", "output", "tool", "version")
+# What a node that went on after a model's failure must have caught, by the reason on the call's record.
+MODEL_ERRORS = (
+    (errors.BadReply, "the reply "),
+    (ModelRefused, "could not be made|HTTP (?!408|409|425|429|5)"),
+    (ModelUnavailable, ""),
+)
 
 
 class Raised(BaseModel):
@@ -136,7 +143,8 @@ def _raised(transcript: Transcript, call: CallRecord) -> Raised:
     is_last = not any(each.step == call.step and each.number > call.number for each in transcript.calls.values())
     if call.kind == MODEL and is_last and (by_step or step.reason == dict(REASONS)[errors.BadReply]):
         return Raised(type=by_step[1] if by_step else "BadReply", message=transcript.error(step))
-    return Raised(type=by_call[1] if by_call else "BadReply", message=transcript.text(call.error_ref) or call.reason)
+    name = by_call[1] if by_call else next(cls.__name__ for cls, sign in MODEL_ERRORS if re.search(sign, call.reason))
+    return Raised(type=name, message=transcript.text(call.error_ref) or call.reason)
 
 
 def _subclasses(cls: type[Exception]) -> Iterator[type[Exception]]:

@@ -3,10 +3,13 @@
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from pydantic_core import from_json
+
 from workflow.definition.values import Budget
 from workflow.errors import Unverified
 from workflow.money import from_nanos
 from workflow.rules import places
+from workflow.rules.manifest import Manifest
 from workflow.rules.patches import Change, Fold, StoredPatch, unpack
 from workflow.rules.records import CallRecord, EventRecord, StepRecord, ThreadRecord
 from workflow.rules.words import Kind, StepStatus
@@ -37,6 +40,13 @@ class Transcript:
 
     def text(self, digest: str | None) -> str:
         return self.blob(digest).decode() if digest else ""
+
+    def json(self, digest: str | None) -> Any:
+        return from_json(self.blob(digest)) if digest else None
+
+    def manifest(self, opened: int) -> Manifest:
+        """Of the `gate.opened` event with this seq."""
+        return Manifest.model_validate(self.events[opened - 1].data["manifest"])
 
     def changes(self, step: StepRecord) -> list[Change]:
         return unpack(self.blob(step.output_ref)) if step.output_ref and step.status == StepStatus.COMPLETED else []

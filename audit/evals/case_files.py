@@ -1,0 +1,45 @@
+"""Cases in a JSON Lines file, one a line."""
+
+from typing import BinaryIO
+
+from pydantic import ValidationError
+
+from audit.evals.case import Case
+from workflow.config import config
+from workflow.definition.codec import problems_in
+from workflow.errors import Refused
+
+PROBLEMS_SHOWN = 20
+
+
+def read_cases(file: BinaryIO, flow: str) -> list[Case]:
+    """All of them, or a refusal that names the lines at fault."""
+    limit = config().max_batch_bytes
+    if len(content := file.read(limit + 1)) > limit:
+        raise Refused(f"The file of cases is over the limit of {limit:,} bytes.")
+    try:
+        text = content.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise Refused("The file of cases is not UTF-8 text.") from None
+    cases: dict[str, Case] = {}
+    problems = []
+    for number, line in enumerate(text.split("\n"), 1):
+        if line.strip() and (problem := _add(line, flow, cases)):
+            problems.append(f"line {number}: {problem}")
+        if len(problems) == PROBLEMS_SHOWN:
+            break
+    if problems:
+        raise Refused("\n  ".join(["No case was read. Each line must hold one case, as a JSON object.", *problems]))
+    return list(cases.values())
+
+
+def _add(line: str, flow: str, cases: dict[str, Case]) -> str | None:
+    try:
+        case = Case.model_validate_json(line)
+    except ValidationError as error:
+        return problems_in(error)
+    if case.flow not in (None, flow):
+        return f"this is a case of {case.flow!r}, not of {flow}"
+    if cases.setdefault(case.name, case) is not case:
+        return f"an earlier case is also called {case.name!r}"
+    return None

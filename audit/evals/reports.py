@@ -1,0 +1,132 @@
+"""A run's results by case, and two runs side by side."""
+
+from collections import Counter
+from dataclasses import dataclass
+from decimal import Decimal
+from functools import cached_property
+
+from audit.evals.judging import STAND_IN, Details, Finding, Verdict
+from audit.evals.rates import PassRate
+from audit.models import EvalResult, EvalRun
+from workflow.money import from_nanos
+
+BROKE, FIXED, CHANGED, UNPAIRED, SAME = CHANGES = ("broke", "fixed", "changed", "unpaired", "same")
+
+
+@dataclass(frozen=True)
+class CaseReport:
+    """One case in one run, over its repeats."""
+
+    name: str
+    results: list[EvalResult]
+
+    @cached_property
+    def rate(self) -> PassRate:
+        return PassRate(sum(result.verdict == Verdict.PASSED for result in self.results), len(self.results))
+
+    @cached_property
+    def worst(self) -> EvalResult:
+        """The repeat that stands for the case."""
+        return max(self.results, key=lambda result: list(Verdict).index(Verdict(result.verdict)))
+
+    @cached_property
+    def details(self) -> Details | None:
+        """None once erased."""
+        return None if self.worst.details is None else Details.model_validate(self.worst.details)
+
+    @property
+    def faults(self) -> list[Finding]:
+        return [each for each in self.details.findings if each.verdict != Verdict.PASSED] if self.details else []
+
+    @cached_property
+    def usd(self) -> Decimal | None:
+        """The mean of its repeats."""
+        costs = [result.cost_nanos for result in self.results if result.cost_nanos is not None]
+        return from_nanos(sum(costs) // len(costs)) if costs else None
+
+
+@dataclass(frozen=True)
+class Pair:
+    name: str
+    before: CaseReport | None
+    after: CaseReport | None
+
+    @cached_property
+    def change(self) -> str:
+        if self.before is None or self.after is None:
+            return UNPAIRED
+        if self.before.rate.share != self.after.rate.share:
+            return BROKE if self.after.rate.share < self.before.rate.share else FIXED
+        was, now = self.before.worst, self.after.worst
+        return SAME if (was.path, was.verdict) == (now.path, now.verdict) else CHANGED
+
+    @property
+    def path_differs(self) -> bool:
+        paths = [side.worst.path for side in (self.before, self.after) if side and side.worst.path]
+        return len(paths) == 2 and paths[0] != paths[1]
+
+    @property
+    def faulty(self) -> CaseReport | None:
+        """The side whose findings tell what changed."""
+        return self.before if self.change == FIXED else self.after or self.before
+
+    @property
+    def may_be_chance(self) -> bool:
+        """Where a case both passes and fails within a run, overlapping intervals are no sign of a change."""
+        if self.before is None or self.after is None or self.change not in (BROKE, FIXED):
+            return False
+        low, high = sorted((self.before.rate, self.after.rate), key=lambda rate: rate.share)
+        return (low.share, high.share) != (0, 1) and low.interval[1] >= high.interval[0]
+
+    @property
+    def case_differs(self) -> bool:
+        digests = {side.details.case_digest for side in (self.before, self.after) if side and side.details}
+        return len(digests - {""}) > 1
+
+
+def by_case(run: EvalRun, *, with_details: bool = True) -> dict[str, CaseReport]:
+    """Without them, details are read when they are first asked for."""
+    reports: dict[str, CaseReport] = {}
+    results = run.results.order_by("id")
+    for result in results if with_details else results.defer("details"):
+        reports.setdefault(result.name, CaseReport(result.name, [])).results.append(result)
+    return reports
+
+
+@dataclass(frozen=True)
+class Comparison:
+    before: EvalRun
+    after: EvalRun
+
+    @cached_property
+    def pairs(self) -> list[Pair]:
+        before, after = (by_case(run, with_details=False) for run in (self.before, self.after))
+        pairs = (Pair(name, before.get(name), after.get(name)) for name in before | after)
+        return sorted(pairs, key=lambda pair: CHANGES.index(pair.change))
+
+    @property
+    def counts(self) -> dict[str, int]:
+        counted = Counter(pair.change for pair in self.pairs)
+        return {change: counted[change] for change in CHANGES}
+
+    @property
+    def versions(self) -> list[tuple[str, str | None, str | None]]:
+        """Those that differ."""
+        was, now = self.before.versions, self.after.versions
+        return [(name, was.get(name), now.get(name)) for name in sorted(was | now) if was.get(name) != now.get(name)]
+
+    @property
+    def has_stand_in(self) -> bool:
+        return any(STAND_IN in version for run in (self.before, self.after) for version in run.versions.values())
+
+    @property
+    def cost_change(self) -> str:
+        was, now = self.costs
+        return f"{now / was - 1:+.0%}" if was and now != was else ""
+
+    @cached_property
+    def costs(self) -> tuple[Decimal, Decimal]:
+        """Over the cases whose cost both runs know, so that a case that did not run does not pass for a saving."""
+        sides = ((pair.before.usd, pair.after.usd) for pair in self.pairs if pair.before and pair.after)
+        known = [(was, now) for was, now in sides if was is not None and now is not None]
+        return sum((was for was, _ in known), Decimal(0)), sum((now for _, now in known), Decimal(0))

@@ -1,0 +1,140 @@
+"""One run of one case."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from decimal import Decimal
+from functools import cached_property, partial
+from typing import Any
+from uuid import NAMESPACE_OID, uuid5
+
+from audit.evals.case import Case, Decision
+from audit.evals.live import DidNotRun, LiveSimulation, Purse
+from audit.evals.performer import CasePerformer
+from workflow.calls.prompts import Prompt
+from workflow.definition.encoding import encode_inputs, encode_outside_value
+from workflow.definition.flow import Flow
+from workflow.definition.values import Budget
+from workflow.errors import Refused
+from workflow.money import from_nanos
+from workflow.rules import gates, waits
+from workflow.rules.actors import PROGRAM, Actor
+from workflow.rules.patches import Change, Verb, pack
+from workflow.rules.records import BranchRecord
+from workflow.rules.run import Run
+from workflow.rules.words import Outcome, Phase
+from workflow.simulation.simulation import new_store
+from workflow.simulation.transcript import Transcript
+from workflow.simulation.workspaces import scratch_workspace
+
+
+@dataclass(frozen=True)
+class Stop:
+    """A gate at which the case has a decision, but for another draft."""
+
+    gate: str
+    subject: Any
+    decision: Decision
+
+
+@dataclass(frozen=True)
+class Trial:
+    """What a check is given."""
+
+    case: Case
+    flow: Flow[Any]
+    transcript: Transcript
+    stop: Stop | None
+
+    @property
+    def status(self) -> str:
+        return str(self.transcript.thread.status)
+
+    @cached_property
+    def path(self) -> list[str]:
+        return self.transcript.path()
+
+    @cached_property
+    def values(self) -> dict[str, Any]:
+        """The state, as JSON values."""
+        return self.transcript.values()
+
+    @property
+    def state(self) -> Any:
+        """The state, with the flow's own types."""
+        return self.flow.state(self.values)
+
+    @property
+    def usd(self) -> Decimal | None:
+        thread = self.transcript.thread
+        return None if thread.unpriced_calls else from_nanos(thread.cost_nanos)
+
+
+def try_case(flow: Flow[Any], case: Case, purse: Purse, *, live: bool, prompts: Mapping[str, Prompt]) -> Trial:
+    """Raises `DidNotRun`. The id is the same each time, and so is whatever nodes and spot checks draw from it."""
+    id = case.thread or uuid5(NAMESPACE_OID, case.name)
+    player = _Player(CasePerformer(flow, new_store(flow, id=id), case, purse, prompts, live=live), case)
+    try:
+        with scratch_workspace(id):
+            player.play()
+    except Refused as refusal:
+        raise DidNotRun(f"the case does not fit the flow: {refusal}") from None
+    return Trial(case, flow, player.transcript, player.stop())
+
+
+class _Player(LiveSimulation):
+    def __init__(self, performer: CasePerformer, case: Case) -> None:
+        super().__init__(performer)
+        self.case, self._decisions, self._arrivals = case, list(case.decisions), list(case.arrivals)
+
+    def play(self) -> None:
+        budget = Budget(**self.case.budget.model_dump()) if self.case.budget else None
+        self.start(encode_inputs(self.flow.fields, self.case.input), budget=budget)
+        self.work()
+        while any(map(self._answer, self.branches(Phase.REVIEW))) or any(
+            map(self._arrive, self.branches(Phase.WAITING))
+        ):
+            self.work()
+
+    def stop(self) -> Stop | None:
+        for branch in self.branches(Phase.REVIEW):
+            if decision := next((each for each in self._decisions if each.gate == branch.node), None):
+                return Stop(branch.node, self._shown(branch)[0], decision)
+        return None
+
+    def _shown(self, branch: BranchRecord) -> tuple[Any, bool]:
+        manifest = self.transcript.manifest(gates.request_of(branch).seq)
+        return self.transcript.json(manifest.subject.ref), manifest.against_policy
+
+    def _answer(self, branch: BranchRecord) -> bool:
+        subject, against_policy = self._shown(branch)
+        for_it = (each for each in self._decisions if each.is_for(subject, against_policy=against_policy))
+        if (decision := next((each for each in for_it if each.gate == branch.node), None)) is None:
+            return False
+        self._decisions.remove(decision)
+        if decision.outcome == Outcome.EXPIRED:
+            self.act(partial(_at_branch, gates.expire, branch.path))
+            return True
+        field, quorum = self.flow.fields[self.flow.graph.gate(branch.node).subject], gates.request_of(branch).quorum
+        edit = encode_outside_value(field, decision.edit) if decision.outcome == Outcome.EDITED else None
+        for name in decision.by[: quorum if decision.outcome == Outcome.APPROVED else 1]:
+            by = Actor(f"user:{len(self.transcript.events)}", name)
+            self.decide(branch, decision.outcome, by=by, comment=decision.comment, edit=edit)
+        return True
+
+    def _arrive(self, branch: BranchRecord) -> bool:
+        if (arrival := next((each for each in self._arrivals if each.wait == branch.node), None)) is None:
+            return False
+        self._arrivals.remove(arrival)
+        into = self.flow.graph.nodes[branch.node].writes
+        if arrival.timed_out or not into:
+            self.act(partial(_at_branch, waits.reach_deadline, branch.path))
+        else:
+            patch = pack(
+                [Change(Verb.APPEND, into[0], [encode_outside_value(self.flow.fields[into[0]], arrival.value)])]
+            )
+            self.act(lambda run: waits.deliver(run, branch.node, patch, None, by=PROGRAM))
+        return True
+
+
+def _at_branch(rule: Callable[[Run, BranchRecord], None], path: str, run: Run) -> None:
+    rule(run, run.branches[path])

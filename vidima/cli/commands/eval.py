@@ -1,0 +1,145 @@
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, BinaryIO
+
+import click
+
+from vidima.cli import options
+
+if TYPE_CHECKING:
+    from audit.evals.checks import Check
+    from audit.evals.grading import Grader
+    from audit.models import EvalRun
+    from workflow.calls.prompts import Prompt
+
+
+@click.command("eval")
+@click.argument("flow_name", metavar="FLOW")
+@click.option("--file", type=click.File("rb"), help="Run the cases of this JSON Lines file, not the stored ones.")
+@click.option("--case", "names", multiple=True, metavar="NAME", help="Run just this case. May be repeated.")
+@click.option("--live", is_flag=True, help="Ask the real models. Tool results still come from the cases.")
+@click.option("--prompt", "prompts", multiple=True, metavar="NAME=FILE", help="With --live, try another template.")
+@click.option("--checks", multiple=True, metavar="MODULE", help="A module or .py file of your checks and graders.")
+@click.option("--repeat", type=click.IntRange(1, 1000), default=1, help="How many times to run each case.")
+@click.option("--max-usd", default="1.00", metavar="USD", help="The most that live models and graders may cost.")
+@click.option("--min-pass-rate", type=click.FloatRange(0, 1), default=1.0, help="Below this share, the run fails.")
+@click.option("--label", default="", help="A few words by which to know the run.")
+@click.option("--junit", type=click.File("wb", lazy=False), help="Write JUnit XML to this file.")
+@options.as_json
+def command(flow_name: str, junit: BinaryIO | None, min_pass_rate: float, as_json: bool, **how: Any) -> None:
+    """Run a flow's eval cases. No effect is ever performed.
+
+    Exits 1 if too few pass, if any could not be run or judged, or if there are none.
+    """
+    if how["prompts"] and not how["live"]:
+        raise click.UsageError("--prompt needs --live: no recording answers a new prompt.")
+
+    from vidima.cli.site import join_site
+
+    join_site()
+
+    from audit.evals.junit import junit_of, junit_of_refusal
+    from workflow.errors import FlowError, Refused
+
+    try:
+        run = _run(flow_name, **how)
+    except (Refused, FlowError) as refusal:
+        if junit:
+            junit.write(junit_of_refusal(flow_name, str(refusal)))
+        raise
+    if junit:
+        junit.write(junit_of(run))
+    (_print_json if as_json else _describe)(run)
+    if run.problem:
+        raise click.ClickException(run.problem)
+    if run.errors or not run.rate.share >= min_pass_rate:
+        raise click.exceptions.Exit(1)
+
+
+def _run(
+    flow_name: str,
+    *,
+    file: BinaryIO | None,
+    names: tuple[str, ...],
+    live: bool,
+    prompts: tuple[str, ...],
+    checks: tuple[str, ...],
+    repeat: int,
+    max_usd: str,
+    label: str,
+) -> "EvalRun":
+    from audit.evals.case_files import read_cases
+    from audit.evals.judging import Judge
+    from audit.evals.library import cases_of
+    from audit.evals.live import Purse
+    from audit.evals.running import run_cases
+    from vidima.cli.waiting import progress_bar
+    from workflow.definition.loading import flow_named
+    from workflow.errors import Refused
+    from workflow.money import dollars, to_nanos
+    from workflow.rules.actors import Actor
+
+    try:
+        purse = Purse(to_nanos(dollars(max_usd.removeprefix("$"))))
+    except ValueError as error:
+        raise Refused(f"--max-usd: {error}.") from None
+    flow = flow_named(flow_name)
+    cases = read_cases(file, flow.name) if file else cases_of(flow.name)
+    if unknown := set(names) - {case.name for case in cases}:
+        raise Refused(f"There is no case called {min(unknown)!r}.")
+    cases = [case for case in cases if case.name in names or not names]
+    theirs = [each for source in checks for each in _checks_in(source)]
+    judge = Judge(flow, purse, live, {prompt.name: prompt for prompt in map(_prompt, prompts)}, theirs)
+    with progress_bar() as progress:
+        bar = progress.add_task("Evaluating", total=len(cases) * repeat)
+        return run_cases(
+            judge, cases, by=Actor.command(), label=label, repeats=repeat, on_result=lambda _: progress.advance(bar)
+        )
+
+
+def _checks_in(source: str) -> list["Check | Grader"]:
+    from vidima.evals import Check, Grader
+    from workflow.definition.loading import import_source
+    from workflow.errors import Refused
+
+    if found := [each for each in vars(import_source(source)).values() if isinstance(each, Check | Grader)]:
+        return found
+    raise Refused(f"{source} has no check or grader at its top level.")
+
+
+def _prompt(option: str) -> "Prompt":
+    from workflow.calls.prompts import Prompt
+    from workflow.errors import Refused
+
+    name, _, path = option.partition("=")
+    try:
+        return Prompt(name, Path(path).read_text(encoding="utf-8-sig"), version=Path(path).name)
+    except (OSError, UnicodeDecodeError) as error:
+        raise Refused(f"--prompt takes a prompt's name, `=` and a UTF-8 file, and {option!r} gave: {error}") from None
+
+
+def _describe(run: "EvalRun") -> None:
+    from audit.evals.reports import by_case
+    from vidima.cli.terminal import printable
+
+    for report in by_case(run).values():
+        rate, worst = report.rate, report.worst
+        repeats = f"  {rate.passed} of {rate.total} ({rate.range})" if run.repeats > 1 else ""
+        stop = f"  judged at {worst.stopped_at}, since its draft changed" if worst.stopped_at else ""
+        click.echo(f"{worst.verdict:6}  {report.name}{repeats}{stop}")
+        for finding in report.faults:
+            click.echo(f"          {printable(finding)}")
+    click.echo(
+        f"\nRun {run.id}: {run.passed:,} passed, {run.failed:,} failed, {run.errors:,} with errors. "
+        f"Pass rate {run.rate.percent} (95% interval {run.rate.range}). Spent ${run.spent_usd:f} of ${run.cap_usd:f}."
+    )
+
+
+def _print_json(run: "EvalRun") -> None:
+    results = run.results.order_by("id").values("name", "repeat", "verdict", "status", "stopped_at", "path", "details")
+    summary = {name: getattr(run, name) for name in ("id", "flow", "passed", "failed", "errors", "versions")}
+    summary |= {"pass_rate": run.rate.share, "interval": run.rate.interval, "spent_usd": f"{run.spent_usd:f}"}
+    rows = [{**row, "findings": (row["details"] or {}).get("findings", [])} for row in results]
+    click.echo(
+        json.dumps(summary | {"results": [{k: v for k, v in row.items() if k != "details"} for row in rows]}, indent=2)
+    )
