@@ -49,11 +49,11 @@ class Filters(forms.Form):
     model = forms.CharField(widget=forms.Select)
     prompt = forms.CharField(label="Prompt version", widget=forms.Select)
     reviewer = forms.CharField(widget=forms.Select)
+    had = forms.CharField(label="That had", widget=forms.Select)
     fact = forms.CharField(widget=forms.Select)
     value = forms.CharField(label="Fact's value")
     min_cost = DollarsField("Cost from")
     max_cost = DollarsField("Cost up to")
-    had = forms.CharField(widget=forms.Select)
     edge = forms.CharField(widget=forms.HiddenInput)  # source, label and target, with spaces between
     path = forms.CharField(widget=forms.HiddenInput)
 

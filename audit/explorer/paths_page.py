@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from decimal import Context
 from typing import Any
 
 from django.core.paginator import Paginator
@@ -37,7 +38,8 @@ class Way:
 
     @property
     def mean(self) -> int:
-        return self.nanos // self.threads
+        """To three figures: unlike a total, it is no sum of calls."""
+        return int(Context(prec=3).divide(self.nanos, self.threads))
 
     @property
     def endings(self) -> list[tuple[str, int]]:

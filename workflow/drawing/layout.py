@@ -31,6 +31,7 @@ class Line(NamedTuple):
     target: int
     label: Size | None
     backward: bool = False  # it closes a loop, so it runs upwards
+    weight: int = 1  # how much it matters that it is short and straight
 
 
 class Layout(NamedTuple):
@@ -48,14 +49,11 @@ def lay_out(boxes: tuple[Box, ...], lines: tuple[Line, ...]) -> Layout:
     for box in boxes:
         graph.node(width=box.size.width, height=box.size.height, rank=box.rank)
     for line in lines:
-        width, height = line.label or (16, 2)
+        width, height = line.label or (8, 10)
         label = graph.node(width=width, height=height)
         upper, lower = (line.target, line.source) if line.backward else (line.source, line.target)
-        graph.edge(upper, label)
-        if upper == lower:
-            graph.edge(upper, label)
-        else:
-            graph.edge(label, lower)
+        graph.edge(upper, label, weight=line.weight)
+        graph.edge(*((upper, label) if upper == lower else (label, lower)), weight=line.weight)
     placed = graphlay.layout(graph, preset="process_map", options=_OPTIONS)
 
     centres = [_point(node["center"]) for node in placed.nodes]

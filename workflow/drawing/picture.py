@@ -13,6 +13,7 @@ from workflow.drawing.nodes import NodeFigure
 from workflow.drawing.svg import add, apply_colours, number
 
 _MARGIN = 14
+_BROAD = 800  # a page scrolls a picture that is wider than this, rather than shrink it
 
 
 def draw(graph: Graph, marks: Marks | None = None, *, standalone: bool = False) -> str:
@@ -85,7 +86,9 @@ def _lines(nodes: list[NodeFigure], edges: list[EdgeFigure]) -> Iterator[Line]:
         else:
             downward.add_edge(source, target)
     for figure in edges:
-        yield Line(index[figure.edge.source], index[figure.edge.target], figure.label_size, figure.edge in backward)
+        source, _, target = figure.edge
+        is_loop = figure.edge in backward
+        yield Line(index[source], index[target], figure.label_size, is_loop, 1 if is_loop or figure.dashed else 8)
 
 
 def _canvas(title: str, layout: Layout, *, standalone: bool) -> Element:
@@ -95,7 +98,7 @@ def _canvas(title: str, layout: Layout, *, standalone: bool) -> Element:
         "svg",
         {
             "xmlns": "http://www.w3.org/2000/svg",
-            "class": "flow",
+            "class": "flow broad" if width > _BROAD else "flow",
             "role": "group",
             "aria-label": title,
             "viewBox": " ".join(map(number, (x, y, width, height))),
