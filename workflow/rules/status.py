@@ -1,5 +1,7 @@
 """What follows from any change: winding an ending thread down, and the summary on the thread's row."""
 
+from pydantic_core import to_json
+
 from workflow.definition.graph import END, START
 from workflow.rules import effects, gates, splits
 from workflow.rules.actors import WORKER, Actor
@@ -33,7 +35,11 @@ def conclude(run: Run) -> None:
     if status != thread.status:
         thread.status, thread.status_since = status, run.now
         thread.finished_at = run.now if status in ENDED else None
-        run.journal.append(Kind.THREAD_STATUS, _last_actor(run), {"status": status, "cause": thread.cause})
+        data = {"status": status, "cause": thread.cause}
+        if status in ENDED:
+            # Or why it ended, and its facts, would rest on the row alone.
+            data["summary_ref"] = run.journal.keep(to_json({"reason": thread.reason, "facts": thread.facts}))
+        run.journal.append(Kind.THREAD_STATUS, _last_actor(run), data)
     if status in (Status.COMPLETED, Status.CANCELLED):
         for branch in list(run.branches.values()):
             run.drop(branch)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from uuid import UUID
 
 from django.http import HttpRequest
 from django.template.loader import render_to_string
@@ -40,4 +41,5 @@ class Slot(Generic[T]):
 thread_actions: "Slot[Thread]" = Slot()  # buttons beside the title
 thread_panels: "Slot[Thread]" = Slot()  # cards above the steps
 thread_tabs: "Slot[Thread]" = Slot()  # links to other pages about the thread
+gone_threads: "Slot[UUID]" = Slot()  # a whole page, in place of a 404
 step_panels: "Slot[Step]" = Slot()

@@ -24,6 +24,8 @@ from workflow.web.thread_steps import with_calls
 @requires(*THREAD_READERS, METADATA_AUDITOR)
 @require_safe
 def thread(request: HttpRequest, thread_id: UUID) -> HttpResponse:
+    if gone := slots.gone_threads.render(request, thread_id):
+        return HttpResponse(gone[0], status=410)
     seen = request.headers.get("Vidima-Seen")
     if seen and seen in map(_revision, Thread.objects.filter(id=thread_id).only("seq", "revision")):
         return HttpResponse(status=204)
