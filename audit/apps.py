@@ -10,6 +10,7 @@ class AuditConfig(AppConfig):
 
     def ready(self) -> None:
         from audit.chores import add_chores
+        from audit.explorer import hooks
         from audit.log import guards
         from audit.records import panels
         from workflow.web import navigation, slots
@@ -17,6 +18,7 @@ class AuditConfig(AppConfig):
         pre_migrate.connect(guards.lift_guards_to_migrate, sender=self)
         post_migrate.connect(guards.install_guards, sender=self)
         add_chores()
+        hooks.install()
         navigation.add(navigation.Entry("Audit", "vidima_audit:threads", "shield", order=40))
         navigation.add(navigation.Entry("Retention", "vidima_audit:retention", "clock", order=45))
         slots.thread_actions.add("vidima/audit/records/button.html", panels.button, order=80, content_free=True)

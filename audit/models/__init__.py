@@ -1,3 +1,4 @@
+from audit.models import index
 from audit.models.hold import Hold
 from audit.models.log import Leaf, Log
 from audit.models.tombstone import Tombstone
@@ -11,4 +12,5 @@ __all__ = [
     "Tombstone",
     "Unscrubbed",
     "Verification",
+    "index",
 ]
