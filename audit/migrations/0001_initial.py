@@ -13,6 +13,19 @@ class Migration(migrations.Migration):
 
     operations = [
         migrations.CreateModel(
+            name="FilterChoice",
+            fields=[
+                (
+                    "pk",
+                    models.CompositePrimaryKey(
+                        "kind", "value", blank=True, editable=False, primary_key=True, serialize=False
+                    ),
+                ),
+                ("kind", models.TextField()),
+                ("value", models.TextField()),
+            ],
+        ),
+        migrations.CreateModel(
             name="Hold",
             fields=[
                 (
@@ -41,6 +54,39 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name="Path",
+            fields=[
+                ("id", models.CharField(max_length=64, primary_key=True, serialize=False)),
+                ("flow", models.TextField()),
+                ("version", models.IntegerField()),
+                ("edges", workflow.models.fields.JSONText()),
+            ],
+        ),
+        migrations.CreateModel(
+            name="ThreadCost",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("day", models.DateField()),
+                ("flow", models.TextField()),
+                ("version", models.IntegerField()),
+                ("status", models.TextField()),
+                ("node", models.TextField()),
+                ("model", models.TextField()),
+                ("prompt", models.TextField()),
+                ("stand_in", models.BooleanField()),
+                ("purpose", models.TextField()),
+                ("calls", models.BigIntegerField()),
+                ("cost_nanos", models.BigIntegerField()),
+                ("unpriced_calls", models.BigIntegerField()),
+                ("input_tokens", models.BigIntegerField()),
+                ("output_tokens", models.BigIntegerField()),
+                ("thread_id", models.UUIDField(db_index=True)),
+            ],
+            options={
+                "abstract": False,
+            },
+        ),
+        migrations.CreateModel(
             name="Tombstone",
             fields=[
                 ("chain", models.UUIDField(primary_key=True, serialize=False)),
@@ -48,10 +94,57 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name="Unindexed",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("thread_id", models.UUIDField(db_index=True)),
+            ],
+        ),
+        migrations.CreateModel(
             name="Unscrubbed",
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
             ],
+        ),
+        migrations.CreateModel(
+            name="DailyCost",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("day", models.DateField()),
+                ("flow", models.TextField()),
+                ("version", models.IntegerField()),
+                ("status", models.TextField()),
+                ("node", models.TextField()),
+                ("model", models.TextField()),
+                ("prompt", models.TextField()),
+                ("stand_in", models.BooleanField()),
+                ("purpose", models.TextField()),
+                ("calls", models.BigIntegerField()),
+                ("cost_nanos", models.BigIntegerField()),
+                ("unpriced_calls", models.BigIntegerField()),
+                ("input_tokens", models.BigIntegerField()),
+                ("output_tokens", models.BigIntegerField()),
+            ],
+            options={
+                "indexes": [models.Index(fields=["day", "flow"], name="vidima_cost_by_day")],
+            },
+        ),
+        migrations.CreateModel(
+            name="DailyPath",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("day", models.DateField()),
+                ("flow", models.TextField()),
+                ("version", models.IntegerField()),
+                ("status", models.TextField()),
+                ("path", models.CharField(max_length=64)),
+                ("threads", models.BigIntegerField()),
+                ("cost_nanos", models.BigIntegerField()),
+                ("unpriced_calls", models.BigIntegerField()),
+            ],
+            options={
+                "indexes": [models.Index(fields=["day", "flow"], name="vidima_path_by_day")],
+            },
         ),
         migrations.CreateModel(
             name="Leaf",
@@ -64,6 +157,48 @@ class Migration(migrations.Migration):
             ],
             options={
                 "indexes": [models.Index(fields=["chain", "seq"], name="vidima_leaf_by_chain")],
+            },
+        ),
+        migrations.CreateModel(
+            name="ThreadEntry",
+            fields=[
+                ("day", models.DateField()),
+                ("flow", models.TextField()),
+                ("version", models.IntegerField()),
+                ("status", models.TextField()),
+                ("id", models.UUIDField(primary_key=True, serialize=False)),
+                ("seq", models.IntegerField()),
+                ("path", models.CharField(max_length=64)),
+                ("created_at", models.DateTimeField()),
+                ("cost_nanos", models.BigIntegerField()),
+                ("unpriced_calls", models.IntegerField()),
+                ("unsettled", models.BooleanField()),
+            ],
+            options={
+                "indexes": [
+                    models.Index(fields=["created_at", "id"], name="vidima_entry_newest"),
+                    models.Index(fields=["cost_nanos", "id"], name="vidima_entry_dearest"),
+                    models.Index(fields=["flow", "created_at"], name="vidima_entry_by_flow"),
+                    models.Index(fields=["status", "created_at"], name="vidima_entry_by_status"),
+                    models.Index(fields=["path", "created_at"], name="vidima_entry_by_path"),
+                    models.Index(condition=models.Q(("unsettled", True)), fields=["id"], name="vidima_entry_unsettled"),
+                ],
+            },
+        ),
+        migrations.CreateModel(
+            name="ThreadTag",
+            fields=[
+                (
+                    "pk",
+                    models.CompositePrimaryKey(
+                        "thread_id", "tag", blank=True, editable=False, primary_key=True, serialize=False
+                    ),
+                ),
+                ("thread_id", models.UUIDField()),
+                ("tag", models.TextField()),
+            ],
+            options={
+                "indexes": [models.Index(fields=["tag", "thread_id"], name="vidima_threads_by_tag")],
             },
         ),
         migrations.CreateModel(
