@@ -1,14 +1,18 @@
+from workflow.models.batch import Batch, BatchRow, Upload
 from workflow.models.branch import Branch
 from workflow.models.call import Call
 from workflow.models.chain import Blob, Event, Installation, Unsealed
 from workflow.models.day import Day
 from workflow.models.definition import Definition, Pause
 from workflow.models.delivery import Delivery
+from workflow.models.order import Order, OrderItem
 from workflow.models.pulse import Pulse
 from workflow.models.step import Step
 from workflow.models.thread import Thread
 
 __all__ = [
+    "Batch",
+    "BatchRow",
     "Blob",
     "Branch",
     "Call",
@@ -17,9 +21,12 @@ __all__ = [
     "Delivery",
     "Event",
     "Installation",
+    "Order",
+    "OrderItem",
     "Pause",
     "Pulse",
     "Step",
     "Thread",
     "Unsealed",
+    "Upload",
 ]
