@@ -11,6 +11,26 @@ class Migration(migrations.Migration):
 
     operations = [
         migrations.CreateModel(
+            name="Batch",
+            fields=[
+                ("id", models.UUIDField(primary_key=True, serialize=False)),
+                ("flow", models.TextField()),
+                ("version", models.IntegerField()),
+                ("fingerprint", models.CharField(max_length=64)),
+                ("name", models.TextField()),
+                ("digest", models.CharField(max_length=64, null=True, unique=True)),
+                ("size", models.IntegerField()),
+                ("feeding", models.BooleanField(db_index=True, default=False)),
+                ("trouble", models.TextField(default="")),
+                ("started_by", models.TextField()),
+                ("started_by_name", models.TextField()),
+                ("cancelled_by_name", models.TextField(default="")),
+                ("created_at", models.DateTimeField(db_index=True)),
+                ("fed_at", models.DateTimeField()),
+                ("cancelled_at", models.DateTimeField(null=True)),
+            ],
+        ),
+        migrations.CreateModel(
             name="Blob",
             fields=[
                 (
@@ -68,6 +88,16 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name="Order",
+            fields=[
+                ("id", models.BigAutoField(primary_key=True, serialize=False)),
+                ("verb", models.TextField()),
+                ("reason", models.TextField()),
+                ("by", models.TextField()),
+                ("by_name", models.TextField()),
+            ],
+        ),
+        migrations.CreateModel(
             name="Pause",
             fields=[
                 ("flow", models.TextField(primary_key=True, serialize=False)),
@@ -103,6 +133,17 @@ class Migration(migrations.Migration):
                 ),
                 ("chain", models.UUIDField()),
                 ("seq", models.IntegerField()),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Upload",
+            fields=[
+                ("id", models.UUIDField(primary_key=True, serialize=False)),
+                ("flow", models.TextField()),
+                ("name", models.TextField()),
+                ("body", models.BinaryField()),
+                ("by", models.TextField()),
+                ("created_at", models.DateTimeField()),
             ],
         ),
         migrations.CreateModel(
@@ -165,54 +206,6 @@ class Migration(migrations.Migration):
                         on_delete=django.db.models.deletion.PROTECT,
                         related_name="threads",
                         to="vidima_workflow.definition",
-                    ),
-                ),
-            ],
-        ),
-        migrations.CreateModel(
-            name="Step",
-            fields=[
-                ("cost_nanos", models.BigIntegerField(default=0)),
-                ("unpriced_calls", models.IntegerField(default=0)),
-                ("input_tokens", models.BigIntegerField(default=0)),
-                ("output_tokens", models.BigIntegerField(default=0)),
-                ("tool_calls", models.IntegerField(default=0)),
-                (
-                    "pk",
-                    models.CompositePrimaryKey(
-                        "thread", "number", blank=True, editable=False, primary_key=True, serialize=False
-                    ),
-                ),
-                ("number", models.IntegerField()),
-                ("node", models.TextField()),
-                ("kind", models.TextField()),
-                ("place", models.TextField()),
-                ("visit", models.IntegerField()),
-                ("item", models.IntegerField(null=True)),
-                ("attempt", models.IntegerField()),
-                ("status", models.TextField()),
-                ("reason", models.TextField()),
-                ("trigger", models.TextField()),
-                ("policy", models.TextField()),
-                ("source_digest", models.TextField()),
-                ("worker", models.TextField()),
-                ("taken_away", models.BooleanField(default=False)),
-                ("settled_as", models.TextField(default="")),
-                ("output_ref", models.CharField(max_length=64, null=True)),
-                ("error_ref", models.CharField(max_length=64, null=True)),
-                ("prompt_version", models.TextField(null=True)),
-                ("model", models.TextField(null=True)),
-                ("tool_name", models.TextField(null=True)),
-                ("tool_version", models.TextField(null=True)),
-                ("started_at", models.DateTimeField()),
-                ("finished_at", models.DateTimeField(null=True)),
-                (
-                    "thread",
-                    models.ForeignKey(
-                        db_index=False,
-                        on_delete=django.db.models.deletion.CASCADE,
-                        related_name="steps",
-                        to="vidima_workflow.thread",
                     ),
                 ),
             ],
@@ -321,6 +314,108 @@ class Migration(migrations.Migration):
                 ),
             ],
         ),
+        migrations.CreateModel(
+            name="BatchRow",
+            fields=[
+                (
+                    "pk",
+                    models.CompositePrimaryKey(
+                        "batch", "line", blank=True, editable=False, primary_key=True, serialize=False
+                    ),
+                ),
+                ("line", models.IntegerField()),
+                ("state", models.TextField()),
+                ("note", models.TextField(default="")),
+                ("held", workflow.models.fields.JSONText(null=True)),
+                (
+                    "batch",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="rows",
+                        to="vidima_workflow.batch",
+                    ),
+                ),
+                (
+                    "thread",
+                    models.ForeignKey(
+                        null=True,
+                        on_delete=django.db.models.deletion.SET_NULL,
+                        related_name="batch_rows",
+                        to="vidima_workflow.thread",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Step",
+            fields=[
+                ("cost_nanos", models.BigIntegerField(default=0)),
+                ("unpriced_calls", models.IntegerField(default=0)),
+                ("input_tokens", models.BigIntegerField(default=0)),
+                ("output_tokens", models.BigIntegerField(default=0)),
+                ("tool_calls", models.IntegerField(default=0)),
+                (
+                    "pk",
+                    models.CompositePrimaryKey(
+                        "thread", "number", blank=True, editable=False, primary_key=True, serialize=False
+                    ),
+                ),
+                ("number", models.IntegerField()),
+                ("node", models.TextField()),
+                ("kind", models.TextField()),
+                ("place", models.TextField()),
+                ("visit", models.IntegerField()),
+                ("item", models.IntegerField(null=True)),
+                ("attempt", models.IntegerField()),
+                ("status", models.TextField()),
+                ("reason", models.TextField()),
+                ("trigger", models.TextField()),
+                ("policy", models.TextField()),
+                ("source_digest", models.TextField()),
+                ("worker", models.TextField()),
+                ("taken_away", models.BooleanField(default=False)),
+                ("settled_as", models.TextField(default="")),
+                ("output_ref", models.CharField(max_length=64, null=True)),
+                ("error_ref", models.CharField(max_length=64, null=True)),
+                ("prompt_version", models.TextField(null=True)),
+                ("model", models.TextField(null=True)),
+                ("tool_name", models.TextField(null=True)),
+                ("tool_version", models.TextField(null=True)),
+                ("started_at", models.DateTimeField()),
+                ("finished_at", models.DateTimeField(null=True)),
+                (
+                    "thread",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="steps",
+                        to="vidima_workflow.thread",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
+            name="OrderItem",
+            fields=[
+                (
+                    "thread",
+                    models.OneToOneField(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        primary_key=True,
+                        related_name="+",
+                        serialize=False,
+                        to="vidima_workflow.thread",
+                    ),
+                ),
+                (
+                    "order",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="items", to="vidima_workflow.order"
+                    ),
+                ),
+            ],
+        ),
         migrations.AddIndex(
             model_name="thread",
             index=models.Index(fields=["created_at", "id"], name="vidima_thread_newest"),
@@ -346,14 +441,6 @@ class Migration(migrations.Migration):
             ),
         ),
         migrations.AddConstraint(
-            model_name="step",
-            constraint=models.UniqueConstraint(
-                condition=models.Q(("status__in", ["running", "waiting", "completed"])),
-                fields=("thread", "place"),
-                name="vidima_one_live_attempt_per_visit",
-            ),
-        ),
-        migrations.AddConstraint(
             model_name="delivery",
             constraint=models.UniqueConstraint(
                 fields=("thread", "wait", "key_digest"), name="vidima_one_delivery_per_key"
@@ -365,6 +452,20 @@ class Migration(migrations.Migration):
                 condition=models.Q(("due_at__isnull", False)),
                 fields=["phase", "bulk", "due_at"],
                 name="vidima_branch_due",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="batchrow",
+            index=models.Index(
+                condition=models.Q(("state", "not_started")), fields=["batch", "line"], name="vidima_row_pending"
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="step",
+            constraint=models.UniqueConstraint(
+                condition=models.Q(("status__in", ["running", "waiting", "completed"])),
+                fields=("thread", "place"),
+                name="vidima_one_live_attempt_per_visit",
             ),
         ),
     ]
