@@ -37,7 +37,9 @@ def start(run: Run, inputs: bytes, budget: Budget, *, by: Actor) -> None:
 
 def cancel(run: Run, reason: str, *, by: Actor) -> None:
     thread, reason = run.thread, checked_remark(reason, needed_for="Cancelling")
-    if thread.status in ENDED or thread.ending == Status.CANCELLED:
+    # A failed thread could yet be retried. Cancelling it says that it will not be.
+    could_go_on = thread.status not in ENDED or (thread.status == Status.FAILED and not thread.erased_at)
+    if not could_go_on or thread.ending == Status.CANCELLED:
         raise Refused(f"This thread is already {thread.ending}. {thread.ending_reason}".strip())
     run.journal.append(Kind.THREAD_CANCELLED, by, {"reason_ref": run.journal.keep(reason)})
     thread.ending, thread.ending_cause = Status.CANCELLED, Cause.CANCEL
