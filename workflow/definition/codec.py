@@ -2,12 +2,14 @@
 
 from typing import Any
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import ConfigDict, TypeAdapter, ValidationError
 from pydantic_core import PydanticSerializationError, from_json, to_json
 
 from workflow.config import config
 
 Json = Any
+
+_BYTES_AS_BASE64 = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")  # or only UTF-8 could be stored
 
 
 class Unstorable(ValueError):
@@ -33,7 +35,7 @@ def deeper_than(value: Any, limit: int) -> bool:
 class Codec:
     def __init__(self, annotation: Any) -> None:
         # Inside a list, one adapter serves a field's single values and an Append's items alike.
-        self._adapter: TypeAdapter[list[Any]] = TypeAdapter(list[annotation])
+        self._adapter: TypeAdapter[list[Any]] = TypeAdapter(list[annotation], config=_BYTES_AS_BASE64)
         self._is_plain = annotation in (str, int, bool)
 
     def encode(self, values: list[Any]) -> list[Json]:
