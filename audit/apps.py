@@ -10,6 +10,7 @@ class AuditConfig(AppConfig):
 
     def ready(self) -> None:
         from audit.chores import add_chores
+        from audit.evals import wiring as evals
         from audit.explorer import hooks
         from audit.log import guards
         from audit.records import panels
@@ -19,6 +20,7 @@ class AuditConfig(AppConfig):
         post_migrate.connect(guards.install_guards, sender=self)
         add_chores()
         hooks.install()
+        evals.connect()
         navigation.add(navigation.Entry("Audit", "vidima_audit:threads", "shield", order=40))
         navigation.add(navigation.Entry("Retention", "vidima_audit:retention", "clock", order=45))
         slots.thread_actions.add("vidima/audit/records/button.html", panels.button, order=80, content_free=True)

@@ -8,5 +8,6 @@ urlpatterns = [
     path("review/", include("review.urls")),
     path("reconcile/", include("review.reconcile.urls")),
     path("audit/", include("audit.urls")),
+    path("evals/", include("audit.evals.urls")),
     path("api/v1/", include("vidima.api.urls")),
 ]

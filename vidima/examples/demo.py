@@ -24,3 +24,4 @@ def seed(accounts: Mapping[str, str]) -> None:
     """
     for example in FLOWS:
         import_module(f"{example}.samples").seed(accounts)
+    import_module("vidima.examples.sample_evals").seed()

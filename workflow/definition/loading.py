@@ -57,7 +57,7 @@ def forget_added_flows() -> None:
 def _configured(sources: tuple[str, ...]) -> dict[tuple[str, int], Flow[Any]]:
     found: dict[tuple[str, int], Flow[Any]] = {}
     for source in sources:
-        declared = [value for value in vars(_import(source)).values() if isinstance(value, Flow)]
+        declared = [value for value in vars(import_source(source)).values() if isinstance(value, Flow)]
         if not declared:
             raise FlowError(f"{source} has no Flow at its top level.")
         for flow in declared:
@@ -67,7 +67,8 @@ def _configured(sources: tuple[str, ...]) -> dict[tuple[str, int], Flow[Any]]:
     return found
 
 
-def _import(source: str) -> ModuleType:
+def import_source(source: str) -> ModuleType:
+    """A module by its name, or a .py file by its path."""
     try:
         return _import_file(Path(source).expanduser().resolve()) if source.endswith(".py") else _import_module(source)
     except FlowError:
