@@ -13,6 +13,27 @@ class Migration(migrations.Migration):
 
     operations = [
         migrations.CreateModel(
+            name="EvalRun",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("flow", models.TextField()),
+                ("label", models.TextField()),
+                ("live", models.BooleanField()),
+                ("repeats", models.IntegerField()),
+                ("trials", models.IntegerField()),
+                ("passed", models.IntegerField(default=0)),
+                ("failed", models.IntegerField(default=0)),
+                ("errors", models.IntegerField(default=0)),
+                ("problem", models.TextField(default="")),
+                ("versions", workflow.models.fields.JSONText(default=dict)),
+                ("cap_nanos", models.BigIntegerField()),
+                ("spent_nanos", models.BigIntegerField(default=0)),
+                ("by_name", models.TextField()),
+                ("started_at", models.DateTimeField()),
+                ("finished_at", models.DateTimeField(null=True)),
+            ],
+        ),
+        migrations.CreateModel(
             name="FilterChoice",
             fields=[
                 (
@@ -145,6 +166,43 @@ class Migration(migrations.Migration):
             options={
                 "indexes": [models.Index(fields=["day", "flow"], name="vidima_path_by_day")],
             },
+        ),
+        migrations.CreateModel(
+            name="EvalCase",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("flow", models.TextField()),
+                ("name", models.TextField()),
+                ("thread_id", models.UUIDField(db_index=True, null=True)),
+                ("is_correction", models.BooleanField(default=False)),
+                ("line", models.TextField()),
+                ("by_name", models.TextField()),
+                ("added_at", models.DateTimeField()),
+            ],
+            options={
+                "constraints": [models.UniqueConstraint(fields=("flow", "name"), name="vidima_one_case_per_name")],
+            },
+        ),
+        migrations.CreateModel(
+            name="EvalResult",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("name", models.TextField()),
+                ("thread_id", models.UUIDField(db_index=True, null=True)),
+                ("repeat", models.IntegerField()),
+                ("verdict", models.TextField()),
+                ("status", models.TextField()),
+                ("stopped_at", models.TextField()),
+                ("path", workflow.models.fields.JSONText()),
+                ("cost_nanos", models.BigIntegerField(null=True)),
+                ("details", workflow.models.fields.JSONText(null=True)),
+                (
+                    "run",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="results", to="vidima_audit.evalrun"
+                    ),
+                ),
+            ],
         ),
         migrations.CreateModel(
             name="Leaf",
