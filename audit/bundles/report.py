@@ -62,7 +62,7 @@ def _shown(history: ThreadHistory, digest: str, key: str = "", *, included: bool
     with suppress(ValueError, LookupError, TypeError, RecursionError):
         if key in ("input_ref", "output_ref", "patch_ref"):
             return Shown({name if verb == "set" else f"{name} ({verb})": value for verb, name, value in unpack(body)})
-        if key in ("ref", "request_ref", "reply_ref"):
+        if key in ("ref", "request_ref", "reply_ref", "summary_ref"):
             return Shown(json.loads(whole))
     return Shown(whole)
 

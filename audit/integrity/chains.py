@@ -6,7 +6,7 @@ from functools import cached_property
 from uuid import UUID
 
 from audit.integrity.enrolments import check_enrolments
-from audit.integrity.rows import check_rows
+from audit.integrity.rows import check_rows, check_summary
 from audit.integrity.tables import Row, Tables
 from audit.integrity.tombstones import check_expired, check_tombstone_kept
 from audit.models import Leaf, Tombstone
@@ -54,7 +54,7 @@ class ChainChecks:
         for event in self._events(history, tip or {"seq": 0, "head": ""}, tables):
             if event.kind == Kind.THREAD_EXPIRED:
                 check_tombstone_kept(event)
-        history.check_content(self._blobs(tables))
+        history.check_content(digest for digest, _ in self._blobs(tables))
 
     def _thread(self, thread: Row, tables: Tables) -> None:
         if tables.has(Tombstone):
@@ -64,7 +64,7 @@ class ChainChecks:
             raise Unverified("it has no events")
         check_enrolments(history.gates)
         running = check_rows(thread, history, tables)
-        history.check_content(self._blobs(tables), not_yet_named=running)
+        history.check_content(self._content(thread, history.ledger.summary_ref, tables), not_yet_named=running)
         self.counts.update(threads=1, erased=int(history.ledger.erasure is not None))
 
     def _events(self, history: History, tip: Row, tables: Tables) -> Iterator[EventRecord]:
@@ -89,13 +89,18 @@ class ChainChecks:
             raise Unverified(f"event {max(sealed, marked) + 1} is neither sealed nor waiting to be")
         self.counts.update(events=history.seq, unsealed=history.seq - sealed, signatures=history.signatures)
 
-    def _blobs(self, tables: Tables) -> Iterator[str]:
+    def _content(self, thread: Row, summary_ref: str | None, tables: Tables) -> Iterator[str]:
+        for digest, body in self._blobs(tables):
+            yield digest
+            if digest == summary_ref:
+                check_summary(thread, body)
+
+    def _blobs(self, tables: Tables) -> Iterator[tuple[str, bytes]]:
         for blob in tables.take(Blob):
             # SQLite lets an UPDATE leave text in a binary column.
             salt, body = (part.encode() if isinstance(part, str) else part for part in (blob["salt"], blob["body"]))
-            checked_body(blob["digest"], salt, body)
             self.counts["blobs"] += 1
-            yield blob["digest"]
+            yield blob["digest"], checked_body(blob["digest"], salt, body)
 
     def _graph(self, fingerprint: str) -> Graph:
         if fingerprint not in self._graphs:

@@ -10,7 +10,7 @@ from django.db.models import Exists, OuterRef
 from audit.integrity.chains import ChainChecks
 from audit.integrity.log import check_log
 from audit.snapshot import snapshot
-from review.models import Decision, Request
+from review.models import Alarm, Decision, Doubt, Request
 from workflow.errors import Unverified
 from workflow.models import Event, Installation, Thread
 from workflow.rules.chain import INSTALLATION
@@ -46,5 +46,7 @@ def _check_strays() -> None:
     """Rows that no walk from a chain would come to."""
     if stray := Decision.objects.exclude(Exists(Request.objects.filter(id=OuterRef("request_id")))).first():
         raise Unverified(f"decision {stray.pk} belongs to no request")
+    if alarm := Alarm.objects.exclude(Exists(Doubt.objects.filter(id=OuterRef("doubt_id")))).first():
+        raise Unverified(f"alarm {alarm.pk} belongs to no reconciliation")
     if Installation.objects.filter(seq__gt=0).exclude(Exists(Event.objects.filter(chain=INSTALLATION))).exists():
         raise Unverified("the installation's chain: its events are missing")

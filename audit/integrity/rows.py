@@ -1,33 +1,36 @@
 """The rows that pages show must say what the events say."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
+from pydantic_core import from_json
+
+from audit.integrity.agreement import agree, agree_all
+from audit.integrity.reconciliation_rows import check_reconciliations
+from audit.integrity.review_rows import check_reviews
 from audit.integrity.tables import Row, Tables
 from audit.models import Hold
-from audit.verifier.gates import Gates
 from audit.verifier.threads import Ledger, ThreadHistory
-from review.models import OPEN, WITHDRAWN, Decision, Request
 from workflow.errors import Unverified
 from workflow.models import Branch, Call, Delivery, Step
 from workflow.rules.records import CallRecord, StepRecord
 from workflow.rules.steps import audited
-from workflow.rules.words import CallStatus, Kind, StepStatus
+from workflow.rules.words import CallStatus, StepStatus
 
 _FIXED_AT_THE_START = ("node", "kind", "place", "visit", "item", "attempt", "source_digest", "worker", "started_at")
-_FROM_THE_MANIFEST = ("step", "place", "flow", "gate", "role", "against_policy", "spot_check")
 
 
 def check_rows(thread: Row, history: ThreadHistory, tables: Tables) -> list[str]:
     """Gives the blobs of running calls, which no event names yet."""
     ledger = history.ledger
-    _agree("the thread's row", thread, _thread_row(history))
+    agree("the thread's row", thread, _thread_row(history))
     busy = {branch["step"] for branch in tables.take(Branch) if not ledger.has_ended}
     unfinished = _check_steps(tables.take(Step), ledger, busy, count=thread["step_count"])
     requests = _check_calls(tables.take(Call), ledger, unfinished, count=thread["call_count"])
-    _check_reviews(tables, history.gates)
+    check_reviews(tables, history.gates)
+    check_reconciliations(tables, ledger.about_effects, history.gates.graph)
     sent = {seq: {"wait": data["wait"], "patch_ref": data["patch_ref"]} for seq, data in ledger.deliveries.items()}
-    _agree_all("the delivery of event", tables.take(Delivery), sent)
+    agree_all("the delivery of event", tables.take(Delivery), sent)
 
     hold = ledger.hold
     held = (
@@ -38,8 +41,13 @@ def check_rows(thread: Row, history: ThreadHistory, tables: Tables) -> list[str]
     holds = list(tables.take(Hold))
     if holds and not hold:
         raise Unverified("it has a row of a legal hold, which no event placed")
-    _agree_all("the legal hold of event", ({**row, "seq": seq} for row in holds for seq in held), held)
+    agree_all("the legal hold of event", ({**row, "seq": seq} for row in holds for seq in held), held)
     return requests
+
+
+def check_summary(thread: Row, summary: bytes) -> None:
+    stated = from_json(summary)
+    agree("the thread's row", thread, {**stated, "ending_reason": stated["reason"]})
 
 
 def _thread_row(history: ThreadHistory) -> Row:
@@ -68,14 +76,14 @@ def _check_steps(rows: Iterable[Row], ledger: Ledger, busy: set[int], *, count: 
         number, stated = row["number"], audited(_record(StepRecord, row))
         numbers.add(number)
         if number in ledger.steps:
-            _agree(f"step {number}", stated, dict.fromkeys(stated) | ledger.steps[number])
+            agree(f"step {number}", stated, dict.fromkeys(stated) | ledger.steps[number])
             continue
         if number not in busy or row["status"] not in (StepStatus.RUNNING, StepStatus.WAITING):
             raise Unverified(f"step {number} has a row, but no event")
         unfinished.add(number)
-        _agree(f"step {number}", row, {**ledger.spend(number), "output_ref": None, "error_ref": None})
+        agree(f"step {number}", row, {**ledger.spend(number), "output_ref": None, "error_ref": None})
         if start := ledger.started_steps.get(number):
-            _agree(f"step {number}", stated, {name: start.get(name) for name in _FIXED_AT_THE_START})
+            agree(f"step {number}", stated, {name: start.get(name) for name in _FIXED_AT_THE_START})
     _check_numbers("step", numbers, {*ledger.steps, *ledger.started_steps}, count)
     return unfinished
 
@@ -86,9 +94,9 @@ def _check_calls(rows: Iterable[Row], ledger: Ledger, unfinished: set[int], *, c
         number, stated = row["number"], audited(_record(CallRecord, row))
         numbers.add(number)
         if number in ledger.calls:
-            _agree(f"call {number}", stated, dict.fromkeys(stated) | ledger.calls[number])
+            agree(f"call {number}", stated, dict.fromkeys(stated) | ledger.calls[number])
         elif row["status"] == CallStatus.RUNNING and row["step"] in unfinished:
-            _agree(f"call {number}", row, {"cost_nanos": 0, "input_tokens": 0, "output_tokens": 0, "reply_ref": None})
+            agree(f"call {number}", row, {"cost_nanos": 0, "input_tokens": 0, "output_tokens": 0, "reply_ref": None})
             requests.append(row["request_ref"])
         else:
             raise Unverified(f"call {number} has a row, but no event")
@@ -103,55 +111,5 @@ def _check_numbers(noun: str, with_rows: set[int], with_events: set[int], count:
         raise Unverified(f"the thread's row has `{noun}_count` {count}, but there are {len(with_rows)} such rows")
 
 
-def _check_reviews(tables: Tables, gates: Gates) -> None:
-    requests = list(tables.take(Request))
-    expected_requests = {
-        seq: {
-            **{name: getattr(opening.manifest, name) for name in _FROM_THE_MANIFEST},
-            "manifest_data": opening.event.data["manifest"],
-            "manifest_digest": opening.event.data["digest"],
-            "status": (opening.outcome or WITHDRAWN) if opening.closing else OPEN,
-            "opened_at": opening.event.at,
-            "closed_at": opening.closing.at if opening.closing else None,
-        }
-        for seq, opening in gates.openings.items()
-    }
-    _agree_all("the request of event", requests, expected_requests)
-    ids = {row["seq"]: row["id"] for row in requests}
-    expected_decisions = {
-        event.seq: {
-            "request_id": ids[opened],
-            "outcome": event.data["outcome"],
-            "final": event.kind == Kind.GATE_DECIDED,
-            "actor": event.actor,
-            "actor_name": event.actor_name,
-            "authenticated": statement["authenticated"] if statement else "",
-            "signed_in": statement.get("signed_in", statement["authenticated"]) if statement else "",
-            "comment_ref": event.data["comment_ref"],
-            "decided_at": event.at,
-        }
-        for opened, opening in gates.openings.items()
-        for event, statement in opening.answers
-    }
-    _agree_all("the decision of event", tables.take(Decision), expected_decisions)
-
-
 def _record(record: Any, row: Row) -> Any:
     return record(**{name: row[name] for name in record.__dataclass_fields__})
-
-
-def _agree_all(noun: str, rows: Iterable[Row], by_seq: Mapping[int, Row]) -> None:
-    expected = dict(by_seq)
-    for row in rows:
-        if row["seq"] not in expected:
-            raise Unverified(f"{noun} {row['seq']} has a row, but no such event")
-        _agree(f"{noun} {row['seq']}", row, expected.pop(row["seq"]))
-    if expected:
-        raise Unverified(f"the row for {noun} {min(expected)} is missing")
-
-
-def _agree(name: str, row: Row, expected: Row) -> None:
-    """The message holds no value, which could be content."""
-    for column, value in expected.items():
-        if row.get(column) != value:
-            raise Unverified(f"{name} differs from the events in `{column}`")

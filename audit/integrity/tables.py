@@ -9,7 +9,7 @@ from django.db.models import F, Model
 
 from audit.models import Hold, Leaf, Tombstone
 from audit.verifier.naming import within
-from review.models import Decision, Request
+from review.models import Alarm, Decision, Doubt, LateResult, Request
 from workflow.models import Blob, Branch, Call, Delivery, Event, Step, Thread, Unsealed
 
 Row = dict[str, Any]
@@ -34,6 +34,9 @@ TABLES = (
     Table(Delivery, "thread_id", ("seq",)),
     Table(Request, "thread_id", ("seq",)),
     Table(Decision, "request__thread_id", ("seq",)),
+    Table(Doubt, "thread_id", ("seq",)),
+    Table(LateResult, "thread_id", ("seq",)),
+    Table(Alarm, "doubt__thread_id", ("seq",)),
     Table(Hold, "thread_id"),
     Table(Tombstone, "chain"),
 )

@@ -7,11 +7,11 @@ from django.shortcuts import get_object_or_404, render
 from django.views.decorators.http import require_safe
 
 from audit.kinds import AuditKind
-from audit.models import Leaf, Tombstone
+from audit.models import Leaf
+from audit.records.panels import tombstone
 from audit.retention.erasing import content_of, why_not_erasable
 from audit.retention.holds import is_held
 from workflow.models import Event, Thread
-from workflow.rules.chain import INSTALLATION
 from workflow.rules.words import Kind
 from workflow.web.content_access import may_read_content, open_content
 from workflow.web.remarks import remarks
@@ -27,18 +27,15 @@ DID: dict[str, str] = {
 @requires(*AUDITORS, ADMIN)
 @require_safe
 def record(request: HttpRequest, thread_id: UUID) -> HttpResponse:
-    leaf = Leaf.objects.filter(chain=thread_id).order_by("seq").last()
-    if tombstone := Tombstone.objects.filter(chain=thread_id).first():
-        expiry = get_object_or_404(Event, chain=INSTALLATION, seq=tombstone.seq)
-        return render(request, "vidima/audit/records/expired.html", {"expiry": expiry, "leaf": leaf})
-
+    if expired := tombstone(request, thread_id):
+        return render(request, "vidima/audit/records/expired.html", expired)
     thread = get_object_or_404(Thread, id=thread_id)
     events = list(Event.objects.filter(chain=thread_id, kind__in=DID).order_by("seq"))
     readable = events and open_content(request, "record", thread=str(thread_id))
     reasons = remarks(thread, [event.data["reason_ref"] for event in events]) if readable else {}
     context = {
         "thread": thread,
-        "leaf": leaf,
+        "leaf": Leaf.objects.filter(chain=thread_id).order_by("seq").last(),
         "content": content_of(thread_id),
         "acts": [(DID[event.kind], event, reasons.get(event.data["reason_ref"])) for event in events],
         "held": is_held(thread_id),

@@ -1,4 +1,4 @@
-"""Which blobs an event commits to: digests under `because`, `ref`, or a key that ends in `_ref` or `_refs`."""
+"""Which blobs an event commits to: digests under `ref`, or a key that ends in `_ref` or `_refs`."""
 
 import re
 from collections.abc import Iterator
@@ -22,4 +22,4 @@ def references(value: Any, key: str = "") -> Iterator[tuple[str, str]]:
 
 
 def _names_blobs(key: str) -> bool:
-    return key in ("because", "ref") or key.endswith(("_ref", "_refs"))
+    return key == "ref" or key.endswith(("_ref", "_refs"))

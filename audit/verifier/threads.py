@@ -28,6 +28,7 @@ class Ledger:
     status_since: datetime
     status: str = Status.RUNNING
     cause: str = ""
+    summary_ref: str | None = None  # why it ended, and its facts
     restored: bool = False
     hold: EventRecord | None = None
     erasure: EventRecord | None = None
@@ -35,20 +36,22 @@ class Ledger:
     steps: dict[int, Data] = field(default_factory=dict)
     calls: dict[int, Data] = field(default_factory=dict)
     deliveries: dict[int, Data] = field(default_factory=dict)
+    about_effects: list[EventRecord] = field(default_factory=list)
 
     def follow(self, event: EventRecord) -> None:
         data = event.data
         match event.kind:
-            case Kind.STEP_STARTED:
-                self.started_steps[data["number"]] = data
-            case Kind.STEP_FINISHED:
-                self.steps[data["number"]] = data
+            case Kind.STEP_STARTED | Kind.STEP_FINISHED:
+                (self.started_steps if event.kind == Kind.STEP_STARTED else self.steps)[data["number"]] = data
             case Kind.CALL_FINISHED:
                 self.calls[data["number"]] = data
+            case kind if kind == Kind.STEP_LATE or kind.startswith("effect."):
+                self.about_effects.append(event)
             case Kind.VALUE_SENT:
                 self.deliveries[event.seq] = data
             case Kind.THREAD_STATUS:
                 self.status, self.cause, self.status_since = data["status"], data["cause"], event.at
+                self.summary_ref = data.get("summary_ref")
             case Kind.BUDGET_RAISED:
                 self.budget = data["budget"]
             case Kind.THREAD_RESTORED:

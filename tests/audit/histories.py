@@ -4,7 +4,7 @@ from decimal import Decimal
 
 import vidima
 from audit.signed_events import Signer
-from tests.harness import ADA, BEN, run, work
+from tests.harness import ADA, BEN, pass_time, run, work
 from vidima import END, START, Append, Choice, Flow, Input, Patch, Price, Prompt, Replace, StandIn, State
 
 ADMIN = Signer(ADA, "admin", "password")
@@ -55,10 +55,30 @@ def waiting(text="my card is lost"):
 
 
 def finished(text="my card is lost"):
+    thread = _approved(text)
+    work()
+    return _acknowledged(thread, text)
+
+
+def reconciled(text="my card is lost"):
+    """Its worker goes silent while sending, and reports success after an admin has had it sent again."""
+    thread = _approved(text)
+    stalled = thread.claim(tickets).perform()
+    pass_time(minutes=5)
+    thread.settle("run_again", reason=f"nothing sent for {text}", acknowledged=True)
+    stalled.commit()
+    return _acknowledged(thread, text)
+
+
+def _approved(text):
     thread = waiting(text)
     thread.decide("changes", comment=f"say more of {text}")
     thread.decide(by=ADA, comment=f"fine for {text}")
-    thread.decide(by=BEN)
+    thread.answer("approved", by=BEN)
+    return thread
+
+
+def _acknowledged(thread, text):
     vidima.send(str(thread.id), "receipt", f"receipt for {text}")
     work()
     assert thread.status == "completed"

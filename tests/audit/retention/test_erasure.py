@@ -11,7 +11,7 @@ from audit.retention import scrubbing
 from audit.retention.erasing import erase_thread
 from audit.retention.holds import place_hold, release_hold
 from audit.retention.scrubbing import scrub
-from tests.audit.histories import ADMIN, finished, tickets, waiting
+from tests.audit.histories import ADMIN, finished, reconciled, tickets, waiting
 from tests.harness import ADA, in_parallel, start
 from tests.tampering import tampering
 from workflow.config import config
@@ -38,7 +38,7 @@ def places_with(marker):
 
 def test_a_marker_is_left_in_no_row_and_no_file(transactional_db):
     kept = finished("somebody else")
-    threads = [finished(MARKER), finished(f"{MARKER} " * 200), waiting(MARKER)]
+    threads = [reconciled(MARKER), finished(f"{MARKER} " * 60), waiting(MARKER)]
     cancel_thread(threads[-1].id, by=ADA, reason=f"{MARKER} withdrew")
     place_hold(threads[0].id, ADMIN, reason=f"{MARKER} sued")
     release_hold(threads[0].id, ADMIN, reason=f"{MARKER} lost")

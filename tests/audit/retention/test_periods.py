@@ -10,7 +10,7 @@ from audit.retention.enforcing import due_threads, enforce, enforce_on_schedule
 from audit.retention.holds import place_hold, release_hold
 from audit.retention.periods import set_periods
 from review.models import Decision, Request
-from tests.audit.histories import ADMIN, finished, waiting
+from tests.audit.histories import ADMIN, finished, reconciled, waiting
 from tests.engine.refunds import refunds
 from tests.harness import ADA, in_parallel, pass_time, run
 from tests.tampering import tampering
@@ -25,7 +25,7 @@ def due():
 
 
 def test_content_goes_first_and_then_the_rest(db, tmp_path):
-    thread = finished()
+    thread = reconciled()
     (kept := tmp_path / "kept.checkpoint").write_text(sealed_note())
     set_periods("tickets", ADMIN, content_days=30, metadata_days=365)
     pass_time(days=29)

@@ -17,8 +17,8 @@ from audit.integrity.database import verify_database
 from audit.log.rotation import rotate_key
 from audit.log.sealing import seal, sealed_note
 from audit.models import Leaf
-from tests.audit.histories import ADMIN, finished, tickets, waiting
-from tests.harness import ADA, BEN, in_parallel, pass_time, start
+from tests.audit.histories import ADMIN, finished, reconciled, tickets, waiting
+from tests.harness import ADA, BEN, in_parallel, start
 from tests.servers import wait_until
 from tests.services import POSTGRES_URL
 from workflow.engine.changing import installation_chain
@@ -44,15 +44,7 @@ def test_after_every_commit_of_a_thread(transactional_db):
 
 
 def test_crashes_late_results_reconciliation_and_cancelling(db):
-    thread = waiting()
-    thread.decide(by=ADA)
-    thread.answer("approved", by=BEN)
-    stalled = thread.claim(tickets).perform()
-    verify_database()
-    pass_time(minutes=5)
-    assert thread.status == "waiting_for_reconciliation"
-    stalled.commit()
-    thread.settle("happened")
+    reconciled()
     pause_flow("tickets", by=ADA, reason="a deploy")
     cancel_thread(waiting().id, by=ADA, reason="a duplicate")
     resume_flow("tickets", by=ADA, reason="done")

@@ -12,8 +12,8 @@ from audit.models import Hold, Leaf, Log, Tombstone
 from audit.retention.enforcing import enforce
 from audit.retention.holds import place_hold
 from audit.retention.periods import set_periods
-from review.models import Decision, Request
-from tests.audit.histories import ADMIN, finished, waiting
+from review.models import Alarm, Decision, Doubt, LateResult, Request
+from tests.audit.histories import ADMIN, finished, reconciled, waiting
 from tests.tampering import rehash, tampering
 from workflow.errors import Unverified
 from workflow.models import Blob, Call, Definition, Delivery, Event, Installation, Step, Thread, Unsealed
@@ -24,9 +24,12 @@ pytestmark = pytest.mark.django_db
 
 # Columns that no event states. docs/evidence.md lists them.
 UNCOVERED = {
-    Thread: {"key_digest", "bulk", "reason", "ending_reason", "current_nodes", "facts", "revision", "updated_at"},
+    Thread: {"key_digest", "bulk", "current_nodes", "revision", "updated_at"},
     Delivery: {"key_digest", "step"},
     Decision: {"id"},
+    Doubt: {"probe", "probed_at", "probe_error_ref"},
+    LateResult: {"id"},
+    Alarm: {"id"},
     Definition: {"created_at"},
     Log: {"sealed_at", "published_size", "published_at"},
 }
@@ -38,7 +41,7 @@ COVERED = {
     },
 }
 TABLES = [
-    *(Event, Blob, Thread, Step, Call, Delivery, Request, Decision),
+    *(Event, Blob, Thread, Step, Call, Delivery, Request, Decision, Doubt, LateResult, Alarm),
     *(Definition, Installation, Hold, Leaf, Log, Tombstone),
 ]
 
@@ -51,7 +54,7 @@ def history(tmp_path):
         expired = finished()
         set_periods("tickets", ADMIN, content_days=0, metadata_days=0)
         assert [refusal for _, refusal in enforce(ADMIN)] == [None]
-        thread, other = finished(), waiting()
+        thread, other = reconciled(), waiting()
         place_hold(thread.id, ADMIN, reason="a claim in court")
         kept = tmp_path / "kept.checkpoint"
         kept.write_text(sealed_note())
@@ -59,7 +62,7 @@ def history(tmp_path):
 
         def rows(self, model):
             path = {Decision: "request__thread_id", Thread: "id", Event: "chain", Blob: "chain"}.get(model, "thread_id")
-            of_all = model in (Definition, Installation, Leaf, Log, Tombstone)
+            of_all = model in (Alarm, Definition, Installation, Leaf, Log, Tombstone)
             return model.objects.filter(**{} if of_all else {path: self.thread.id}).order_by("pk")
 
         def fault_after(self, tamper):
@@ -105,7 +108,13 @@ def delete(rows):
 
 def assert_named(fault, model):
     assert fault is not None
-    names = {Leaf: ["leaf", "leaves"], Log: ["checkpoint"], Installation: ["installation"], Decision: ["decision"]}
+    names = {
+        Leaf: ["leaf", "leaves"],
+        Log: ["checkpoint"],
+        Installation: ["installation"],
+        Decision: ["decision"],
+        Alarm: ["alarm"],
+    }
     assert any(name in fault for name in names.get(model, ["thread "])), fault
 
 
@@ -146,6 +155,9 @@ def test_an_inserted_row_is_caught(history):
         (Delivery, {"seq": 999}, "the delivery of event 999 has a row, but no such event"),
         (Request, {"id": uuid4(), "seq": 999}, "the request of event 999 has a row, but no such event"),
         (Decision, {"id": None, "request_id": open_request.id}, "has a row, but no such event"),
+        (Doubt, {"id": uuid4(), "seq": 999}, "the reconciliation of event 999 has a row"),
+        (LateResult, {"id": None, "seq": 999}, "the late result of event 999 has a row"),
+        (Alarm, {"id": None, "seq": 999}, "the alarm of event 999 has a row"),
         (Hold, {"thread_id": history.other.id}, "which no event placed"),
         (Leaf, {"index": Leaf.objects.count()}, "a leaf outside"),
         (Leaf, {"index": -1}, "a leaf outside"),
