@@ -31,6 +31,7 @@ WHO_MAY = {
     "list_flows": READERS,
     "get_flow": READERS,
     "get_metrics": READERS | {"metadata_auditor"},
+    "get_bundle": {"auditor", "metadata_auditor"},
     "list_requests": {"reviewer"},
     "get_request": {"reviewer"},
     "decide_request": {"reviewer"},
@@ -52,7 +53,7 @@ def test_each_operation_admits_its_roles_and_no_other(caller):
     callers += [(set(), caller("roleless")), (set(), caller("root", is_superuser=True, is_staff=True))]
     for name, (method, url) in OPERATIONS.items():
         for held, program in callers:
-            status = program.call(method, url).status_code
+            status = program.call(method, f"{url}?content=false").status_code
             assert status in ((200, 404, 422) if held & WHO_MAY[name] else (403,)), (name, held)
 
 

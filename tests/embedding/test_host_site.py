@@ -66,11 +66,13 @@ def test_a_thread_is_started_approved_and_paid_inside_a_host_site(shop, page):
     page.locator("a.cover").click()
     page.get_by_role("button", name="Approve").click()
     wait_until(lambda: read(thread_id).json()["status"] == "completed", "the refund", every=0.3)
+    assert read(f"{thread_id}/bundle").headers["content-type"] == "application/zip"
     _walk_every_page(page, site)
 
     shop.command = [sys.executable, "manage.py"]
     orders = shop.run("shell", "-v0", "-c", "print(list(Order.objects.values_list('total', 'refunded')))").stdout
     assert orders.strip() == "[(35, 35)]"
+    shop.run("vidima", "verify")
 
 
 def _walk_every_page(page, site):

@@ -3,6 +3,7 @@ from functools import wraps
 from typing import Any
 
 from django.contrib.auth.decorators import login_not_required
+from django.db.transaction import non_atomic_requests
 from django.http import HttpRequest, HttpResponse
 from django.urls import URLPattern, path, re_path
 from django.views.decorators.cache import never_cache
@@ -22,8 +23,8 @@ def _as_api(view: Callable[..., HttpResponse]) -> Callable[..., HttpResponse]:
             return Problem(405, f"This address takes {allowed}.", headers={"Allow": allowed}).response()
         return response
 
-    # A host site may send everyone without a session to sign in.
-    return login_not_required(csrf_exempt(never_cache(answer)))
+    # A host site may send everyone without a session to sign in, and wrap each request in a transaction.
+    return login_not_required(non_atomic_requests(csrf_exempt(never_cache(answer))))
 
 
 def _unknown(request: HttpRequest) -> HttpResponse:

@@ -10,7 +10,7 @@ from ninja.operation import Operation
 from ninja.parser import Parser
 from pydantic_core import from_json
 
-from vidima.api import flows, metrics, problems, requests, threads
+from vidima.api import bundles, flows, metrics, problems, requests, threads
 from vidima.api.access import Bearer
 
 ERRORS = {
@@ -55,7 +55,7 @@ class API(NinjaAPI):
 
 api = API(title="Vidima", version="1", urls_namespace="vidima_api", docs_url=None, parser=StrictJSON())
 
-for module in (threads, requests, flows, metrics):
+for module in (threads, requests, flows, bundles, metrics):
     api.add_router("", module.router)
 for kind in (Exception, Http404, HttpError, AuthenticationError, ValidationError):
     api.add_exception_handler(kind, problems.answer)
