@@ -27,7 +27,10 @@ def everyone() -> QuerySet[Any]:
 
 
 def holding(role: str) -> QuerySet[Any]:
-    return everyone().filter(groups__name=role, is_active=True)
+    members = everyone().filter(groups__name=role)
+    # A host site's user model need not have that column.
+    can_be_closed = any(field.name == "is_active" for field in members.model._meta.fields)
+    return members.filter(is_active=True) if can_be_closed else members
 
 
 def named(name: str) -> Any:

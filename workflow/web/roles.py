@@ -8,6 +8,7 @@ from typing import Any, TypeVar, cast
 from django.contrib.auth.base_user import AbstractBaseUser
 from django.contrib.auth.models import AnonymousUser
 from django.core.exceptions import PermissionDenied
+from django.db.transaction import non_atomic_requests
 from django.http import HttpRequest, HttpResponseBase
 from django.utils.cache import add_never_cache_headers
 
@@ -86,7 +87,8 @@ def requires(
             return response
 
         vars(checked)["vidima_access"] = access
-        return cast(View, checked)
+        # Actions make their own transactions. One around the whole request would hold a thread's lock while it renders.
+        return cast(View, non_atomic_requests(checked))
 
     return decorate
 
