@@ -7,6 +7,7 @@ from django.db import models
 
 from workflow.models import Thread
 from workflow.models.fields import DIGEST_LENGTH, JSONText
+from workflow.web.signing_in import in_words
 
 
 class DoubtQuerySet(models.QuerySet["Doubt"]):
@@ -52,6 +53,10 @@ class Doubt(models.Model):
     @property
     def is_open(self) -> bool:
         return self.settled_at is None
+
+    @property
+    def signed_in_words(self) -> str:
+        return in_words(self.authenticated)
 
 
 class LateResult(models.Model):

@@ -72,7 +72,7 @@ def test_run_again_takes_an_acknowledgement_and_a_late_success_sounds_the_alarm(
     assert (lost.thread.status, shop.paid) == ("completed", [lost.doubt.key])
 
     page.get_by_role("link", name="Back to the queue").click()
-    expect(page.get_by_text("Every outcome is known")).to_be_visible()
+    expect(page.get_by_text("Nothing waits to be settled")).to_be_visible()
     lost.worker.perform().commit()
     expect(page.get_by_role("alert")).to_contain_text("Pay may have happened twice")  # with no reload
     expect(page.get_by_role("navigation", name="Main")).to_contain_text("1 alarm")
