@@ -1,9 +1,23 @@
 """The parts of django-allauth that the standalone site uses. The rest would let people make or recover accounts."""
 
+from functools import wraps
+
 from allauth.account import views as accounts
 from allauth.socialaccount import views as social
 from allauth.socialaccount.providers.openid_connect import views as oidc
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
 from django.urls import include, path
+
+
+@wraps(oidc.login)
+def to_provider(request: HttpRequest, provider_id: str) -> HttpResponse:
+    try:
+        response: HttpResponse = oidc.login(request, provider_id)
+    except OSError:  # which is what the errors of `requests` are
+        return render(request, "socialaccount/authentication_error.html", status=502)
+    return response
+
 
 urlpatterns = [
     path("login/", accounts.login, name="account_login"),
@@ -15,6 +29,6 @@ urlpatterns = [
     path("password/set/", accounts.password_set, name="account_set_password"),
     path("security/", include("allauth.mfa.urls")),
     path("oidc/cancelled/", social.login_cancelled, name="socialaccount_login_cancelled"),
-    path("oidc/<slug:provider_id>/login/", oidc.login, name="openid_connect_login"),
+    path("oidc/<slug:provider_id>/login/", to_provider, name="openid_connect_login"),
     path("oidc/<slug:provider_id>/login/callback/", oidc.callback, name="openid_connect_callback"),
 ]

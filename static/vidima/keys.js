@@ -11,8 +11,8 @@
     button?.classList.add("chosen");
     find("#chosen")?.replaceChildren(button ? `Ctrl+Enter: ${button.querySelector("span").textContent}` : "");
     if (!button) return;
-    button.scrollIntoView({ block: "nearest" });
     find("#comment").focus();
+    find("#chosen").scrollIntoView({ block: "nearest" });
   }
 
   function send() {

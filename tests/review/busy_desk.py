@@ -24,7 +24,7 @@ def risk(claim):
 
 def fill_the_desk(client):
     """`client` is a reviewer's. Returns the requests that look unlike any other."""
-    refunds = Refunds(editable=True, risk=risk, auto_approve_low_risk=True)
+    refunds = Refunds("claims", editable=True, risk=risk, auto_approve_low_risk=True)
     refunds.waiting("a trifle", amount_usd=1)
     answer(client, refunds.waiting("a wrong fee"), "rejected", "The fee is in our terms")
     sent_back = refunds.waiting("a double charge\u200b", amount_usd=500)

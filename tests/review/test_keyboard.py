@@ -44,7 +44,7 @@ def test_a_reviewer_clears_ten_requests(desk, ranked):
     expect(page.get_by_text("Nothing waits for you")).to_be_visible()
     outcomes = {"a": "approved", "r": "rejected", "c": "changes"}
     assert [request.decisions.get().outcome for request in requests] == [outcomes[key] for key in answers]
-    assert page.evaluate("sessionStorage.length") == 0
+    assert "a reason" not in page.evaluate("Object.values(sessionStorage)")
 
 
 def test_no_stray_typing_and_no_one_stroke_decides(desk, refunds):

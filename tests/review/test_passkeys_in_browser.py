@@ -36,6 +36,8 @@ def enrolled(live_server, person, new_page):
         sign_in(page, address, name, PASSWORD)
         expect(approve_button(page)).to_be_disabled()
         page.get_by_role("link", name="Add a passkey").click()
+        page.get_by_label("Password").fill(PASSWORD)
+        page.get_by_role("button", name="Confirm").click()
         page.get_by_role("button", name="Add the passkey").click()
         expect(page.get_by_role("heading", name="Recovery Codes")).to_be_visible()
         page.goto(address)

@@ -74,6 +74,7 @@ def test_a_refused_change_changes_nothing(admin, person):
 def test_an_authenticator_app_is_a_second_step_and_is_named_in_the_decision(admin, refunds, person):
     ben = person("ben", "reviewer")
     client, _ = sign_in("ben")
+    client.post("/accounts/reauthenticate/", {"password": PASSWORD})
     secret = re.search('id="secret">(.*?)<', client.get("/accounts/security/totp/activate/").text)[1]
     app = TOTP(b32decode(secret), 6, SHA1(), 30)
     client.post("/accounts/security/totp/activate/", {"code": app.generate(time.time()).decode()})

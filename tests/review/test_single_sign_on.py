@@ -78,6 +78,17 @@ def test_such_an_account_cannot_be_given_a_password(provider, client):
     assert not named("sam").has_usable_password()
 
 
+def test_adding_a_passkey_takes_a_fresh_sign_in(provider, client):
+    provider.knows(groups=["leads"])
+    provider.sign_in(client)
+    add = "/accounts/security/webauthn/add/"
+    assert client.get(add).status_code == 200
+    session = client.session
+    session["account_authentication_methods"][0]["at"] -= 3600
+    session.save()
+    assert client.get(add).url.startswith("/accounts/oidc/sso/login/?next=")
+
+
 def test_a_provider_that_is_down_is_reported_in_words(provider, settings, client):
     settings.SOCIALACCOUNT_PROVIDERS["openid_connect"]["APPS"][0]["settings"]["server_url"] += "/nowhere"
     assert "could not be reached" in client.get("/accounts/oidc/sso/login/").text

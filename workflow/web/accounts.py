@@ -1,12 +1,17 @@
 """How the standalone site uses django-allauth."""
 
+import time
 from typing import Any
 
 from allauth.account.adapter import DefaultAccountAdapter
 from django.core.exceptions import ValidationError
 from django.http import HttpRequest
+from django.urls import reverse
+
+from workflow.web.signing_in import sign_in_records
 
 _GREETINGS = {"account/messages/logged_in.txt"}
+_FRESH_SECONDS = 300
 
 
 class ClosedSignUp(DefaultAccountAdapter):  # type: ignore[misc]
@@ -18,6 +23,21 @@ class ClosedSignUp(DefaultAccountAdapter):  # type: ignore[misc]
         if user is not None and user.pk and not user.has_usable_password():
             raise ValidationError("This account uses single sign-on, and has no password here.")
         return super().clean_password(password, user)
+
+    def is_reauthentication_required(self, *, app: str) -> bool:
+        """Someone from single sign-on has no password to confirm, so a fresh sign-in does instead."""
+        fresh = any(time.time() - record["at"] < _FRESH_SECONDS for record in self._single_sign_ons())
+        return not fresh and bool(super().is_reauthentication_required(app=app))
+
+    def get_reauthentication_methods(self, user: Any) -> list[dict[str, str]]:
+        methods: list[dict[str, str]] = super().get_reauthentication_methods(user)
+        for record in self._single_sign_ons()[:1]:
+            url = reverse("openid_connect_login", args=[record["provider"]])
+            methods.append({"id": "sso", "description": "Sign in again", "url": url})
+        return methods
+
+    def _single_sign_ons(self) -> list[dict[str, Any]]:
+        return [record for record in sign_in_records(self.request) if record["method"] == "socialaccount"]
 
     def add_message(
         self, request: HttpRequest, level: int, message_template: str | None = None, *args: Any, **kwargs: Any

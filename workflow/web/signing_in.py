@@ -1,5 +1,7 @@
 """Sends a visitor to sign in and back to the page they were on, and says afterwards how they did."""
 
+from typing import Any
+
 from django.contrib.auth.views import redirect_to_login
 from django.http import HttpRequest, HttpResponse
 from django_htmx.http import HttpResponseClientRedirect
@@ -24,9 +26,14 @@ def to_sign_in(request: HttpRequest) -> HttpResponse:
     return HttpResponseClientRedirect(redirect_to_login(htmx.current_url_abs_path or request.get_full_path()).url)
 
 
+def sign_in_records(request: HttpRequest) -> list[dict[str, Any]]:
+    """What allauth has noted in the session of each step of signing in."""
+    return list(request.session.get("account_authentication_methods", []))
+
+
 def signed_in_by(request: HttpRequest) -> str:
-    """Such as "password+totp", from allauth's record in the session; "session" on a site that signs in otherwise."""
-    records = request.session.get("account_authentication_methods", [])
+    """Such as "password+totp"; "session" on a site that signs in otherwise."""
+    records = sign_in_records(request)
     methods = (
         {"socialaccount": "sso", "mfa": each.get("type")}.get(each["method"], each["method"]) for each in records
     )
