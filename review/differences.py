@@ -14,7 +14,7 @@ from workflow.web.values import amount_in, draw
 
 # Matching takes up to the square of this many pieces, so a longer text is compared by lines, or not at all.
 _MAX_PIECES = 600
-_WORDS, _LINES = re.compile(r"\S+\s*|\s+"), re.compile(r"[^\n]+\n?|\n")
+_WORDS, _LINES = re.compile(r"\S+ *|\s+"), re.compile(r"[^\n]+\n?|\n")
 _ABSENT: Any = object()
 
 

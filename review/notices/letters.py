@@ -52,5 +52,5 @@ def _path(line: Line) -> str:
             return reverse("vidima_review:request", args=[line.request])
         if line.gate:
             return f"{reverse('vidima_review:queue')}?{urlencode({'gate': f'{line.flow}/{line.gate}'})}"
-        return reverse("vidima_reconcile:list")
+        return reverse("vidima_reconcile:queue")
     return ""
