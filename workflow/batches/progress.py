@@ -3,10 +3,11 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from datetime import datetime, timedelta
+from datetime import timedelta
 from decimal import Decimal
+from itertools import accumulate
 
-from django.db.models import Count, Max, Sum
+from django.db.models import Count, Sum
 
 from workflow.engine import clock
 from workflow.models.batch import Batch, BatchRow, RowState
@@ -32,7 +33,6 @@ class Progress:
     counts: Counter[str] = field(default_factory=Counter)  # of rows, by standing
     cost_nanos: int = 0
     unpriced_calls: int = 0
-    moved_at: datetime | None = None
 
     @property
     def cost_usd(self) -> Decimal | None:
@@ -41,6 +41,12 @@ class Progress:
     @property
     def parts(self) -> list[tuple[str, int]]:
         return [(str(each), self.counts[each]) for each in STANDINGS if self.counts[each]]
+
+    @property
+    def spans(self) -> list[tuple[str, int, int]]:
+        """The parts laid end to end: each with where it starts."""
+        starts = accumulate((count for _, count in self.parts), initial=0)
+        return [(each, start, count) for (each, count), start in zip(self.parts, starts, strict=False)]
 
     @property
     def through(self) -> int:
@@ -65,12 +71,10 @@ class Progress:
 def progress_of(batches: Sequence[Batch]) -> list[Progress]:
     found = {batch.id: Progress(batch) for batch in batches}
     groups = BatchRow.objects.filter(batch__in=found).values_list("batch", "state", "thread__status")
-    totals = Count("*"), Sum("thread__cost_nanos"), Sum("thread__unpriced_calls"), Max("thread__status_since")
-    named = dict(zip(("count", "nanos", "unpriced", "moved_at"), totals, strict=True))
-    for batch_id, state, status, count, nanos, unpriced, moved_at in groups.annotate(**named):
+    totals = groups.annotate(count=Count("*"), nanos=Sum("thread__cost_nanos"), unpriced=Sum("thread__unpriced_calls"))
+    for batch_id, state, status, count, nanos, unpriced in totals:
         progress = found[batch_id]
         progress.counts[standing(state, status)] += count
         progress.cost_nanos += int(nanos or 0)
         progress.unpriced_calls += unpriced or 0
-        progress.moved_at = max(filter(None, (progress.moved_at, moved_at)), default=None)
     return list(found.values())

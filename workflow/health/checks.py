@@ -33,6 +33,11 @@ class Check:
     def is_up(self) -> bool:
         return self.state is State.UP
 
+    @property
+    def advice_parts(self) -> list[tuple[str, bool]]:
+        """Its words in turn, each with whether it is code."""
+        return [(words, bool(index % 2)) for index, words in enumerate(self.advice.split("`"))]
+
 
 def check_health() -> list[Check]:
     """Workers, sweeper and broker, from one query. It never waits for the broker."""

@@ -5,8 +5,11 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.views.decorators.http import require_safe
 
+from workflow.health import check_health
 from workflow.web import navigation
+from workflow.web.content_access import open_content
 from workflow.web.htmx import page_or_part
+from workflow.web.overview import overview
 from workflow.web.roles import OPERATOR, THREAD_READERS, requires, roles_in
 from workflow.web.thread_lists import thread_list
 
@@ -22,5 +25,7 @@ def to_own_pages(request: HttpRequest) -> HttpResponse:
 @requires(*THREAD_READERS, otherwise=to_own_pages)
 @require_safe
 def dashboard(request: HttpRequest) -> HttpResponse:
-    context = thread_list(request) | {"may_start": OPERATOR in roles_in(request)}
+    open_content(request, "threads")
+    listed = thread_list(request)
+    context = listed | overview(listed) | {"health": check_health(), "may_start": OPERATOR in roles_in(request)}
     return page_or_part(request, "vidima/threads/dashboard.html", "vidima/threads/dashboard_live.html", context)

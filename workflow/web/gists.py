@@ -37,7 +37,9 @@ def _gist(start: bytes, inputs: Collection[str]) -> str:
 
 
 def _words(value: Any) -> Iterator[str]:
-    if isinstance(value, dict | list):
+    if isinstance(value, dict) and "base64" in value:  # an attachment
+        yield str(value.get("media_type", ""))
+    elif isinstance(value, dict | list):
         for part in value.values() if isinstance(value, dict) else value:
             yield from _words(part)
     elif value not in (None, "") and not isinstance(value, bool):

@@ -1,6 +1,7 @@
 """Starting a thread from a form made from its flow's inputs."""
 
 import uuid
+from contextlib import suppress
 from typing import Any
 
 from django.http import Http404, HttpRequest, HttpResponse
@@ -9,13 +10,15 @@ from django.views.decorators.http import require_http_methods, require_safe
 
 from workflow.definition.flow import Flow
 from workflow.definition.loading import newest_flows
+from workflow.engine.history import state_of
 from workflow.engine.starting import start_thread
-from workflow.errors import InvalidInput, Refused
+from workflow.errors import FlowError, InvalidInput, Refused, Unverified
+from workflow.models import Thread
 from workflow.rules.actors import Actor
 from workflow.web.formats import label
 from workflow.web.forms import Entry, TypedForm
 from workflow.web.forms.entries import REQUIRED
-from workflow.web.roles import OPERATOR, requires
+from workflow.web.roles import OPERATOR, requires, roles_in
 
 
 @requires(OPERATOR)
@@ -33,7 +36,10 @@ def start(request: HttpRequest, name: str) -> HttpResponse:
     flow = newest_flows().get(name)
     if flow is None:
         raise Http404
-    form = TypedForm(_inputs_of(flow), request.POST if request.method == "POST" else None)
+    earlier = _earlier(request, name)
+    posted = request.POST if request.method == "POST" else None
+    initial = _inputs_like(earlier, flow) if earlier else {}
+    form = TypedForm(_inputs_of(flow), posted, files=request.FILES, initial=initial)
     if form.is_valid():
         by = Actor.of(request.user)
         # Each drawing of the form posts a `_key` of its own, so only a double click sends the same thing twice.
@@ -43,12 +49,36 @@ def start(request: HttpRequest, name: str) -> HttpResponse:
         except InvalidInput as invalid:
             for field, problem in invalid.problems.items():
                 form.add_error(field if field in form.fields else None, f"{label(field)}: {problem}")
-        except Refused as refusal:
+        except (Refused, FlowError) as refusal:
             form.add_error(None, str(refusal))
         else:
             return redirect("vidima_workflow:thread", started.id)
-    context = {"flow": flow, "form": form, "key": uuid.uuid4().hex}
+    context = {"flow": flow, "form": form, "key": uuid.uuid4().hex, "earlier": earlier}
     return render(request, "vidima/threads/start.html", context, status=422 if form.errors else 200)
+
+
+def run_again_button(request: HttpRequest, thread: Thread) -> dict[str, Any] | None:
+    possible = OPERATOR in roles_in(request) and not thread.erased_at and thread.flow in newest_flows()
+    return {"thread": thread} if possible else None
+
+
+def _earlier(request: HttpRequest, name: str) -> Thread | None:
+    """The thread whose inputs `?like=` asks for."""
+    try:
+        return Thread.objects.filter(id=uuid.UUID(request.GET.get("like", "")), flow=name, erased_at=None).first()
+    except ValueError:
+        return None
+
+
+def _inputs_like(thread: Thread, flow: Flow[Any]) -> dict[str, Any]:
+    """Those that the flow's newest version still takes."""
+    values = {}
+    with suppress(Unverified):
+        for name, stored in state_of(thread).items():
+            if name in flow.graph.inputs:
+                with suppress(ValueError):
+                    values[name] = flow.fields[name].decode(stored)
+    return values
 
 
 def _inputs_of(flow: Flow[Any]) -> list[Entry]:

@@ -19,6 +19,13 @@ _LOOKS = {
     "completed": Look("Completed", "done", "good"),
     "failed": Look("Failed", "failed", "bad"),
     "cancelled": Look("Cancelled", "stopped", "plain"),
+    # Batches and their rows.
+    "finished": Look("Finished", "done", "good"),
+    "cancelling": Look("Cancelling", "running", "plain"),
+    "interrupted": Look("Interrupted", "alert", "warn"),
+    "not_started": Look("Not started", "clock", "plain"),
+    "skipped": Look("Skipped", "alert", "warn"),
+    "paused": Look("Paused", "stopped", "warn"),
     # Steps and calls.
     "waiting": Look("Waiting", "clock", "warn"),
     "crashed": Look("Crashed", "failed", "bad"),

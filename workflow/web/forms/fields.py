@@ -14,6 +14,7 @@ from pydantic_core import to_jsonable_python
 
 from workflow.web.formats import label
 from workflow.web.forms.entries import choices_of, item_type
+from workflow.web.forms.files import FILE_TYPES, Files
 
 _ONE_A_LINE = (str, int, float, Decimal, date, UUID)
 
@@ -56,6 +57,10 @@ def field_for(kind: Any, *, optional: bool, initial: Any, **options: Any) -> for
     """`initial` is a Python value of `kind`, or None."""
     item = item_type(kind)
     never_missing: dict[str, Any] = options | {"required": False}  # unticked is False, and no items is a list
+    if kind in FILE_TYPES:
+        return Files(kind, many=False, initial=initial, **options)
+    if item in FILE_TYPES:
+        return Files(item, many=True, initial=initial, **never_missing)
     if kind is bool and not optional:
         return forms.BooleanField(initial=initial, **never_missing)
     if choices := (True, False) if kind is bool else choices_of(kind):

@@ -5,11 +5,13 @@ from typing import Any
 
 from django import forms
 from django.http import QueryDict
+from django.utils.datastructures import MultiValueDict
 from pydantic import TypeAdapter, ValidationError
 
 from workflow.web.formats import label
 from workflow.web.forms.entries import REQUIRED, Entry, entries_of, is_model, item_type, unwrap
 from workflow.web.forms.fields import field_for
+from workflow.web.forms.files import FILE_TYPES
 from workflow.web.forms.parts import LEFT_OUT, Control, Group, Part, Rows
 
 
@@ -17,14 +19,20 @@ class TypedForm(forms.Form):
     """Draw it with `vidima/parts/typed_form.html`. Once it is valid, `values` holds one typed value for each entry.
 
     Controls are named by path, such as `lines.0.sku`. A post made by a row's add or remove button is not an
-    answer: the form is then not valid, has no errors, and is to be shown again.
+    answer: the form is then not valid, has no errors, and is to be shown again. Where an entry may be a file, post
+    the form as `multipart/form-data` and give it `files`.
     """
 
     def __init__(
-        self, entries: Sequence[Entry], data: QueryDict | None = None, *, initial: Mapping[str, Any] | None = None
+        self,
+        entries: Sequence[Entry],
+        data: QueryDict | None = None,
+        *,
+        files: MultiValueDict[str, Any] | None = None,
+        initial: Mapping[str, Any] | None = None,
     ) -> None:
         posted = None if data is None else data.copy()
-        super().__init__(posted, label_suffix="")
+        super().__init__(posted, None if data is None else files, label_suffix="")
         self.entries = entries
         self.values: dict[str, Any] = {}
         self._posted = posted or QueryDict(mutable=True)
@@ -78,7 +86,7 @@ class TypedForm(forms.Form):
         initial = None if initial is REQUIRED else initial
         title = entry.title or label(entry.name)
         model = kind if is_model(kind) else item_type(kind)
-        if is_model(model) and model not in within:  # a model that contains itself is asked for as JSON
+        if is_model(model) and model not in (*within, *FILE_TYPES):  # one that contains itself is asked for as JSON
             if model is kind and not optional:
                 return self._group(f"{path}.", title, entry.help, entries_of(kind), initial, (*within, kind))
             given = ([initial] if initial else []) if model is kind else list(initial or ())
@@ -110,6 +118,6 @@ class TypedForm(forms.Form):
     def _post_defaults(self) -> None:
         """A bound form shows only what was posted, so a new row's defaults are put there."""
         for path, field in self.fields.items():
-            if path.startswith(self._fresh) and field.initial is not None:
+            if path.startswith(self._fresh) and field.initial is not None and not field.widget.needs_multipart_form:
                 shown = field.prepare_value(field.initial)
                 self._posted.setlist(path, shown if isinstance(shown, list) else [shown])
