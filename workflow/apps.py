@@ -19,16 +19,19 @@ class WorkflowConfig(AppConfig):
 
     def ready(self) -> None:
         from workflow import tracing
+        from workflow.batches import upkeep
         from workflow.engine.writing import install_commit_function
         from workflow.rules.words import Kind
         from workflow.signals import announced
-        from workflow.web import budget_page, thread_controls
+        from workflow.web import budget_page, operating, thread_controls
         from workflow.workspaces.erasing import remove_workspace
 
         post_migrate.connect(install_commit_function, sender=self)
         tracing.set_up()
         announced.connect(remove_workspace, sender=Kind.THREAD_ERASED)
         thread_controls.add_to_thread_page()
+        operating.set_up()
+        upkeep.set_up()
         budget_page.add_to_thread_page()
         names = {name: f"VIDIMA_{name.upper()}" for name in Config.model_fields}
         if given := {name: getattr(settings, setting) for name, setting in names.items() if hasattr(settings, setting)}:
