@@ -77,6 +77,7 @@ def test_losing_one_web_process_one_worker_and_one_sweeper_loses_and_repeats_not
         wait_until(lambda: len(receiver.posts) >= 21, "every webhook")
 
     assert ids[:10] == first
+    cluster.run("verify")
     assert {"ok", "warning"} >= {finding["level"] for finding in json.loads(cluster.run("doctor", "--json").stdout)}
     statuses = Counter(thread["status"] for thread in cluster.threads())
     assert statuses == {"completed": 21, "waiting_for_reconciliation": 1}
