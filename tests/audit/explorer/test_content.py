@@ -1,11 +1,13 @@
 """Content is a permission of its own, and reading it is on the record."""
 
+import re
 from datetime import timedelta
 
 import pytest
 from django.db.models import Q
 from pytest_django.asserts import assertContains, assertNotContains
 
+from audit.explorer.index.checking import check_index
 from audit.models.index import DailyCost, ThreadEntry, ThreadTag
 from audit.retention.erasing import erase_thread
 from audit.retention.expiry import expire_thread
@@ -95,7 +97,22 @@ def test_an_erased_thread_keeps_its_pages_and_costs_and_an_expired_one_leaves_th
     assert auditor.get("/audit/", by_fact).context["rows"] == []
     assert auditor.get("/audit/costs/").context["total"].total == thread.cost_nanos
 
+    check_index()
     expire_thread(thread.id, ADMIN, days=1)
+    check_index()
     assertContains(auditor.get("/audit/costs/"), "No calls yet")
     assertContains(auditor.get(f"/audit/threads/{thread.id}/", follow=True), "xpired")
     assert not any(table.objects.exists() for table in (DailyCost, ThreadEntry, ThreadTag))
+
+
+def test_no_link_leads_a_metadata_auditor_to_content_or_to_a_refusal(thread, metadata_auditor):
+    waiting, seen = ["/audit/"], set()
+    while waiting:
+        response = metadata_auditor.get(waiting.pop(), follow=True)
+        here = response.request["PATH_INFO"]
+        assert response.status_code == 200, here
+        assert MARKER.encode() not in response.getvalue(), here
+        links = re.findall(r'<a [^>]*href="(/[^"?#]*)', response.content.decode()) if not response.streaming else []
+        waiting += set(links) - seen
+        seen |= set(links)
+    assert {f"/audit/records/{thread.id}/", f"/threads/{thread.id}/steps/5/"} <= seen

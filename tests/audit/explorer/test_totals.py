@@ -9,6 +9,7 @@ from pytest_django.asserts import assertContains
 
 from audit.explorer import selection
 from audit.explorer.index import updating
+from audit.explorer.index.checking import check_index
 from audit.models.index import DailyCost, Unindexed
 from tests.audit.explorer.letters import Letters
 from tests.harness import in_parallel, pass_time, start, work
@@ -21,6 +22,7 @@ def spent(calls=Call.objects):
 
 
 def assert_pages_add_up(client):
+    check_index()
     costs = client.get("/audit/costs/").context
     assert costs["total"].total == spent()
     assert costs["total"].lost == spent(Call.objects.filter(status="lost"))
