@@ -66,8 +66,8 @@ class Ledger:
         return self.status in ENDED
 
     def spend(self, step: int | None = None) -> dict[str, int]:
-        """The sum of the finished calls, of one step or of all."""
-        calls = [call for call in self.calls.values() if step in (None, call["step"])]
+        """The sum of the finished calls, of one step or of all. One that was reused counts for nothing."""
+        calls = [call for call in self.calls.values() if step in (None, call["step"]) and "reused_from" not in call]
         return {
             **{
                 name: sum(call.get(name, 0) for call in calls)

@@ -20,15 +20,21 @@ class Ticket(State):
     receipts: Append[str]
 
 
+@vidima.tool(version="1")
+def owed(text: str) -> Decimal:
+    return Decimal(40)
+
+
 tickets = Flow("tickets", Ticket, facts=[Ticket.reply])
 
 
 @tickets.recorded(writes=[Ticket.reply, Ticket.amount], max_visits=3)
 def draft(ticket, ctx):
     reply = ctx.ask(DRAFT, {"text": ticket.text, "feedback": ticket.feedback}, model=ECHO)
+    amount = ctx.call(owed, ticket.text)
     if ctx.attempt == ctx.visit == 1:
         raise ValueError(f"cannot read {ticket.text}")
-    return Ticket.reply.set(reply) | Ticket.amount.set(Decimal(40))
+    return Ticket.reply.set(reply) | Ticket.amount.set(amount)
 
 
 review = tickets.gate("review", subject=Ticket.reply, evidence=[Ticket.amount], feedback=Ticket.feedback, quorum=2)
