@@ -14,8 +14,9 @@ from audit.verifier.bundle_format import content_name
 from audit.verifier.references import references
 from audit.verifier.threads import ThreadHistory
 from workflow.engine import content
+from workflow.engine.summaries import error_message
 from workflow.money import usd_text
-from workflow.rules.patches import unpack
+from workflow.rules.patches import Verb, unpack
 from workflow.rules.records import EventRecord
 from workflow.signing.envelopes import Statement
 from workflow.web import formats, text
@@ -57,11 +58,17 @@ def _shown(history: ThreadHistory, digest: str, key: str = "", *, included: bool
         return Shown(note="Left out of this bundle")
     body = content.read(history.chain, digest)
     whole = body.decode(errors="replace")
+    if key == "error_ref" and (message := error_message(whole)) != whole.strip():
+        return Shown(message[:MAX_SHOWN_CHARACTERS], f"The traceback is in {content_name(digest)}")
     if len(whole) > MAX_SHOWN_CHARACTERS:
         return Shown(whole[:MAX_SHOWN_CHARACTERS], f"Cut short here. All of it is in {content_name(digest)}")
     with suppress(ValueError, LookupError, TypeError, RecursionError):
-        if key in ("input_ref", "output_ref", "patch_ref"):
-            return Shown({name if verb == "set" else f"{name} ({verb})": value for verb, name, value in unpack(body)})
+        if key == "input_ref":
+            return Shown({name: value for verb, name, value in unpack(body) if verb != Verb.CLEAR})
+        if key in ("output_ref", "patch_ref"):
+            return Shown(
+                {name if verb == Verb.SET else f"{name} ({verb})": value for verb, name, value in unpack(body)}
+            )
         if key in ("ref", "request_ref", "reply_ref", "summary_ref"):
             return Shown(json.loads(whole))
     return Shown(whole)
