@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from audit.explorer.index.checking import check_index
 from audit.integrity.database import verify_database
 from audit.log.publishing import checkpoint_folder
 from audit.models import Verification
@@ -58,6 +59,7 @@ def _run(verification: Verification, kept: Sequence[Path], keys: Trusted | None)
         kept = [folder]
     try:
         verification.counts = dict(verify_database(kept=kept, keys=keys))
+        check_index()
     except Unverified as fault:
         verification.fault = one_line(str(fault), 1_000)
     verification.finished_at = clock.now()
