@@ -3,11 +3,12 @@
 import os
 import threading
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, cast
 from urllib.parse import urlsplit
 
 import httpx2
 from pydantic_ai.models import Model as Client
+from pydantic_ai.settings import ModelSettings
 
 from workflow.calls.errors import ModelRefused
 from workflow.calls.models import DEFAULT_SERVER_KEY, PROVIDERS, Model
@@ -34,6 +35,14 @@ def client_for(model: Model, http: httpx2.AsyncClient) -> Client:
     address = _address(model)
     with _building:  # or a hundred threads would each build the first
         return _client(address, model.bare_name, http)
+
+
+def settings_for(model: Model) -> ModelSettings:
+    settings = cast(ModelSettings, dict(model.settings))
+    if model.provider == "anthropic" and not model.base_url and settings.keys() & {"temperature", "top_p", "top_k"}:
+        # The SDK's own version of the API has no sampling settings, so they would be dropped.
+        settings["extra_headers"] = {"anthropic-version": "2023-06-01"}
+    return settings
 
 
 def key_source(model: Model) -> str:

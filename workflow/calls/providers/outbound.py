@@ -27,6 +27,8 @@ def parameters_for(conversation: Conversation, client: Client) -> ModelRequestPa
         return ModelRequestParameters(function_tools=tools)
     # Many servers that hold a reply to a schema then cannot call a tool.
     enforced = client.profile.get("supports_json_schema_output", False) and not tools
+    # Anthropic would hold a dict to no members at all.
+    enforced = enforced and not (client.system == "anthropic" and _has_dict(conversation.schema))
     return ModelRequestParameters(
         function_tools=tools,
         output_mode="native" if enforced else "prompted",
@@ -58,6 +60,12 @@ def _as_object(schema: dict[str, Any]) -> dict[str, Any]:
     inner = {name: part for name, part in schema.items() if name != "$defs"}
     definitions = {"$defs": schema["$defs"]} if "$defs" in schema else {}
     return {"type": "object", "properties": {WRAPPER: inner}, "required": [WRAPPER], **definitions}
+
+
+def _has_dict(schema: object) -> bool:
+    if isinstance(schema, dict):
+        return schema.get("additionalProperties", False) is not False or any(map(_has_dict, schema.values()))
+    return isinstance(schema, list) and any(map(_has_dict, schema))
 
 
 def _said(message: Message) -> Iterator[ai.ModelResponsePart]:

@@ -1,14 +1,12 @@
 import asyncio
-from typing import cast
 
 from pydantic_ai.direct import model_request
 from pydantic_ai.messages import ModelResponse
-from pydantic_ai.settings import ModelSettings
 
 from workflow.calls.errors import ModelRefused
 from workflow.calls.messages import Completion, Conversation
 from workflow.calls.models import Model
-from workflow.calls.providers.clients import client_for
+from workflow.calls.providers.clients import client_for, settings_for
 from workflow.calls.providers.connections import connections
 from workflow.calls.providers.failures import failure_of
 from workflow.calls.providers.inbound import completion_of
@@ -25,10 +23,13 @@ def complete(model: Model, conversation: Conversation) -> Completion:
         raise failure_of(ModelRefused(str(error)), model) from None
 
     async def request() -> ModelResponse:
-        settings = cast(ModelSettings, dict(model.settings))
         async with asyncio.timeout(model.timeout.total_seconds()):
             return await model_request(
-                client, history, model_settings=settings, model_request_parameters=parameters, instrument=False
+                client,
+                history,
+                model_settings=settings_for(model),
+                model_request_parameters=parameters,
+                instrument=False,
             )
 
     try:

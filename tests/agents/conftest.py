@@ -1,0 +1,1 @@
+from tests.calls.server import model, provider, server  # noqa: F401
