@@ -27,7 +27,7 @@ from vidima import (
 from vidima.testing import InTurn, run_flow
 from workflow.engine.controls import raise_budget
 
-pytestmark = pytest.mark.django_db(transaction=True)
+pytestmark = pytest.mark.django_db
 
 TASK = Prompt("task", "Help with this.", system="You serve {{ user }}.", version="1")
 WAITING = "waiting_for_human_review"

@@ -14,7 +14,7 @@ from workflow.calls.prices import worst_cost
 from workflow.calls.usage import Usage
 from workflow.money import to_nanos
 
-pytestmark = pytest.mark.django_db(transaction=True)
+pytestmark = pytest.mark.django_db
 
 
 def test_cached_and_reasoning_tokens_are_each_priced_once(server, provider):

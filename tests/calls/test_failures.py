@@ -15,7 +15,7 @@ from vidima.examples.support import flow as support
 from workflow.engine import clock
 from workflow.models import Blob, Branch, Call, Event, Step, Thread
 
-pytestmark = pytest.mark.django_db(transaction=True)
+pytestmark = pytest.mark.django_db
 
 BAD_REPLIES = {
     "cut off": (Say("[1, 2]", ending="length"), "cut off at the token limit"),
@@ -99,7 +99,9 @@ def test_a_missing_key_or_provider_is_named_and_nothing_is_sent(server, monkeypa
     assert "set ANTHROPIC_API_KEY" in ask(Model(MODELS["anthropic"])).reason
     assert "names no provider" in ask(Model("gpt-4o-mini")).reason
     assert "needs a URL" in ask(Model("small", base_url="localhost:11434")).reason
-    assert (server.seen, Call.objects.count()) == ([], 3)
+    monkeypatch.setenv("OPENAI_API_KEY", f"\N{LEFT DOUBLE QUOTATION MARK}{KEY}")
+    assert "paste it again" in ask(Model(MODELS["openai"])).reason
+    assert (server.seen, Call.objects.count()) == ([], 4)
 
 
 @pytest.mark.parametrize("reply", [HANG_UP, b"<html>", Refuse(504)], ids=["hung up", "garbled", "gateway"])

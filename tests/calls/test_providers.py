@@ -11,7 +11,7 @@ from tests.harness import run
 from vidima import Attachment, FlowError, Message, Model, Prompt
 from workflow.engine import content
 
-pytestmark = pytest.mark.django_db(transaction=True)
+pytestmark = pytest.mark.django_db
 
 
 class City(BaseModel):

@@ -10,7 +10,7 @@ from vidima.cli import main
 from workflow.signing.envelopes import verified_statement
 from workflow.signing.keys import keyring
 
-pytestmark = pytest.mark.django_db(transaction=True)
+pytestmark = pytest.mark.django_db
 
 
 @pytest.fixture

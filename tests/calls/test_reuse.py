@@ -5,7 +5,7 @@ from tests.calls.server import Refuse
 from tests.harness import run
 from vidima import BadReply, tool
 
-pytestmark = pytest.mark.django_db(transaction=True)
+pytestmark = pytest.mark.django_db
 
 
 def test_calls_that_completed_are_reused_even_where_two_are_equal(server, model):

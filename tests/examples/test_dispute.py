@@ -5,7 +5,7 @@ from vidima.examples.agent import flow
 from vidima.examples.agent.samples import SAMPLES
 from vidima.examples.services import client
 
-pytestmark = [pytest.mark.django_db(transaction=True), pytest.mark.usefixtures("service")]
+pytestmark = [pytest.mark.django_db, pytest.mark.usefixtures("service")]
 
 CINEMA, TRAM, GARAGE = (sample.values for sample in SAMPLES)
 

@@ -33,6 +33,8 @@ class Address(NamedTuple):
 
 def client_for(model: Model, http: httpx2.AsyncClient) -> Client:
     address = _address(model)
+    if not (address.key.isascii() and address.key.isprintable()):
+        raise ModelRefused(f"the API key in {key_source(model)} has a character that no key has; paste it again")
     with _building:  # or a hundred threads would each build the first
         return _client(address, model.bare_name, http)
 

@@ -11,6 +11,7 @@ import httpx2
 T = TypeVar("T")
 
 CONNECT_SECONDS = 10
+LONGEST_SECONDS = 3600  # each model has a shorter timeout of its own
 IDLE_CONNECTIONS = 10
 
 
@@ -18,7 +19,7 @@ class Connections:
     def __init__(self) -> None:
         # Workers bound the calls in flight, so the pool need not.
         limits = httpx2.Limits(max_connections=None, max_keepalive_connections=IDLE_CONNECTIONS)
-        self.http = httpx2.AsyncClient(limits=limits, timeout=httpx2.Timeout(600, connect=CONNECT_SECONDS))
+        self.http = httpx2.AsyncClient(limits=limits, timeout=httpx2.Timeout(LONGEST_SECONDS, connect=CONNECT_SECONDS))
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=self._loop.run_forever, name="vidima-models", daemon=True).start()
 
