@@ -121,6 +121,23 @@ def test_reused_calls_keep_their_edits(killed_after):
     assert finally_there["cache"] == "two"
 
 
+def test_a_late_call_whose_folder_was_cleared_is_not_recorded_as_complete():
+    @tool(version="1")
+    def slow(path: Path) -> None:
+        if not replaced:
+            replaced.append(True)
+            pass_time(minutes=1)
+            work()
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text("2")
+
+    replaced = []
+    thread = run(flow_of(write(a="1"), lambda workspace, ctx: ctx.call(slow, workspace.path / "b")))
+
+    assert [call.status for call in thread.calls()] == ["lost", "completed"]
+    assert committed(thread) == {"a": "1", "b": "2"}
+
+
 def test_a_call_is_not_reused_on_other_files():
     @tool(version="1")
     def read(path: Path) -> str:

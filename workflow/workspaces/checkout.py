@@ -5,8 +5,10 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
-from workflow.errors import Fatal
+from workflow.errors import Fatal, TakenAway
 from workflow.workspaces.repository import Repository, remove_folder
+
+IN_USE = "in-use"
 
 
 class Checkout:
@@ -16,10 +18,12 @@ class Checkout:
         for other in checkouts.glob(f"{key}-*"):
             if int(other.name.split("-")[1]) < attempt:
                 with suppress(OSError):  # its worker may still be writing there
+                    (other / IN_USE).unlink(missing_ok=True)
                     remove_folder(other)
         self.folder = Path(tempfile.mkdtemp(prefix=f"{key}-{attempt}-", dir=checkouts))
         self.files = self.folder / "files"
         self.files.mkdir()
+        (self.folder / IN_USE).touch()
         self._repository = repository
         self._lock = threading.RLock()  # a node may make calls from several threads
 
@@ -51,6 +55,9 @@ class Checkout:
         if nested := next(self.files.rglob(".git"), None):
             raise Fatal(f"a workspace cannot hold another repository; remove {nested.relative_to(self.files)}")
         self._git(index, "add", "--all", *options)
+        # A late call is still recorded and may be reused, so what is left of a cleared folder must not count as files.
+        if not (self.folder / IN_USE).exists():
+            raise TakenAway
 
     def _git(self, index: str, *arguments: str) -> str:
         return self._repository.git(*arguments, files=self.files, index=self.folder / f"{index}.index").strip()
