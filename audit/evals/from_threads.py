@@ -12,7 +12,6 @@ from workflow.definition.values import Budget
 from workflow.errors import Refused
 from workflow.money import from_nanos
 from workflow.rules.actors import Actor
-from workflow.rules.records import ThreadRecord
 from workflow.rules.words import CallStatus, Kind, Outcome, Status, StepStatus
 from workflow.simulation.recordings import Raised, RecordedCall, recorded, was_answered
 from workflow.simulation.transcript import Transcript, budget_of
@@ -25,12 +24,12 @@ HEADROOM = Decimal("1.5")  # of the cost envelope, over what the thread spent
 def case_from(
     transcript: Transcript, graph: Graph, *, name: str, usual_budget: Budget | None, correction: bool
 ) -> Case:
-    """As it ran; or as a `correction`, which ends where a reviewer first rejected or edited, and wants a better draft."""
+    """A `correction` ends where a reviewer first rejected or edited, and wants a better draft."""
     thread, decisions = transcript.thread, list(_decisions(transcript))
     if not correction and thread.status not in AT_REST:
         raise Refused(f"This thread is {thread.status.replace('_', ' ')}, so it has no outcome for a case to expect.")
     effects = unreviewed_effects(transcript)
-    expected = _envelope(thread) | {"unreviewed": sorted({each.node for each in effects if each.objection is None})}
+    expected = _envelope(transcript) | {"unreviewed": sorted({each.node for each in effects if each.objection is None})}
     more: dict[str, Any] = {}
     if correction:
         at = next((index for index, each in enumerate(decisions) if each.outcome in CORRECTIONS), None)
@@ -67,8 +66,10 @@ def case_from(
     )
 
 
-def _envelope(thread: ThreadRecord) -> dict[str, Any]:
-    tool_calls: dict[str, Any] = {"max_tool_calls": thread.tool_calls}
+def _envelope(transcript: Transcript) -> dict[str, Any]:
+    thread, steps = transcript.thread, transcript.steps.values()
+    # A run makes none of the calls that effects made.
+    tool_calls: dict[str, Any] = {"max_tool_calls": sum(step.tool_calls for step in steps if step.kind not in EFFECTS)}
     if thread.unpriced_calls:
         return tool_calls | {"max_tokens": int((thread.input_tokens + thread.output_tokens) * HEADROOM)}
     return tool_calls | {"max_usd": (from_nanos(thread.cost_nanos) * HEADROOM).quantize(Decimal("1e-6"), ROUND_UP)}

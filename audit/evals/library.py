@@ -30,7 +30,7 @@ def add_thread(thread_id: UUID | str, *, by: Actor, correction: bool = False, na
     transcript = transcript_of(thread_id)
     thread = transcript.thread
     code = flow_with(thread.definition_id)
-    name = name if name is not None else f"{'correction' if correction else 'thread'}-{str(thread.id)[-8:]}"
+    name = name if name is not None else f"{'correction' if correction else 'thread'}-{str(thread.id)[:8]}"
     graph, budget = graph_with(thread.definition_id), code.budget if code else None
     try:
         case = case_from(transcript, graph, name=name, usual_budget=budget, correction=correction)

@@ -10,16 +10,18 @@ from workflow.calls.models import Model
 from workflow.calls.outgoing import CallFailed, Outgoing
 from workflow.calls.prompts import Prompt
 from workflow.definition.flow import Flow
-from workflow.errors import BadReply, Fatal
+from workflow.errors import BadReply
 from workflow.money import usd_text
 from workflow.rules.records import BranchRecord
 from workflow.rules.spending import Reply, Request
 from workflow.rules.words import CallStatus
+from workflow.simulation.models import FREE, named
 from workflow.simulation.performer import SimulatedPerformer
 from workflow.simulation.simulation import Simulation
 from workflow.simulation.store import MemoryStore
 
 LONGEST_PAUSE_SECONDS = 60
+UNNAMED = "(unnamed)"
 
 
 class DidNotRun(Exception):
@@ -61,10 +63,7 @@ class LivePerformer(SimulatedPerformer):
         self.unanswered: dict[tuple[str, str], str] = {}  # by place and prompt, an error that no retry got past
 
     def substitute(self, prompt: Prompt, model: Model) -> tuple[Prompt, Model]:
-        try:
-            _ = model.name
-        except Fatal as error:
-            self.halt(DidNotRun(str(error)))
+        model = named(model, UNNAMED, FREE)  # so that `send` is reached, and the lack is an error and no outcome
         if other := self.prompts.get(prompt.name):
             return Prompt(
                 prompt.name, other.template, version=other.version, system=other.system or prompt.system
@@ -73,6 +72,8 @@ class LivePerformer(SimulatedPerformer):
 
     def send(self, outgoing: Outgoing[Any]) -> Reply:
         request = outgoing.request
+        if request.model == UNNAMED:
+            self.halt(DidNotRun("no model is named; set VIDIMA_MODEL, or pass `model=`"))
         if not self.purse.reserve(request):
             self.halt(DidNotRun(self.purse.closed_because))
         self.unanswered.pop((self.job.place, request.name), None)

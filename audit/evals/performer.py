@@ -7,19 +7,16 @@ from audit.evals.case import Case, Effect
 from audit.evals.live import DidNotRun, LivePerformer, Purse
 from workflow.calls.models import Model
 from workflow.calls.outgoing import Outgoing
-from workflow.calls.prices import Price
 from workflow.calls.prompts import Prompt
 from workflow.definition.flow import Flow
 from workflow.rules.jobs import Job
 from workflow.rules.patches import Change
 from workflow.rules.spending import MODEL, Reply
 from workflow.rules.words import Task
-from workflow.simulation.models import named
+from workflow.simulation.models import FREE, named
 from workflow.simulation.performer import typed_patch
 from workflow.simulation.recordings import Recordings
 from workflow.simulation.store import MemoryStore
-
-FREE = Price(input="0", output="0")
 
 
 class CasePerformer(LivePerformer):

@@ -111,6 +111,6 @@ class Playback(SimulatedPerformer):
 
 def _book(job: Job, call: CallRecord, run: Run) -> None:
     request = Request(kind=call.kind, name=call.name, version=call.version, source_digest="", body=b"")
-    _, number = spending.reserve(run, run.step(job.step or 0), [(request, 1)])
+    number = spending.reserve(run, run.step(job.step or 0), [(request, 1)]).number
     spent = Reply(cost_nanos=call.cost_nanos, input_tokens=call.input_tokens, output_tokens=call.output_tokens)
     spending.settle(run, number, spent)

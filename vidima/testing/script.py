@@ -62,20 +62,15 @@ class ScriptedPerformer(SimulatedPerformer):
 
     def invoke(self, job: Job, function: Callable[..., Any], *arguments: Any) -> Any:
         if job.task == Task.ATTEMPT and (NODE, job.node.name) in self._script:
-            steps = self.store.transcript.steps.values()
-            turn = sum(step.node == job.node.name and step.status != StepStatus.CRASHED for step in steps)
-            if (answer := self._answer(NODE, job.node.name, turn)) is not REAL:
-                function = self._giving(answer)
+            answer = self._answer(NODE, job.node.name)
+            function = function if answer is REAL else self._giving(answer)
         return super().invoke(job, function, *arguments)
 
     def send(self, outgoing: Outgoing[Any]) -> Reply:
         kind, name = outgoing.request.kind, outgoing.request.name
-        # Counted from the records, so that a call lost in a crash gets the same answer when it is made again.
-        calls = list(self.store.transcript.calls.values())
-        turn = sum((call.kind, call.name) == (kind, name) and call.status not in UNANSWERED for call in calls)
         if (kind, name) not in self._script:
             self.halt(Unscripted(f"{self._call(kind, name)}, which is not in the script:\n{_asked(outgoing)}"))
-        if (answer := self._answer(kind, name, turn)) is REAL:
+        if (answer := self._answer(kind, name)) is REAL:
             return outgoing.send()
         give, scripted = self._giving(answer), copy(outgoing)
         if isinstance(scripted, Question):
@@ -88,13 +83,20 @@ class ScriptedPerformer(SimulatedPerformer):
             scripted.tool.codec, scripted.tool.function = tool.codec, give
         return scripted.send()
 
-    def _answer(self, kind: str, name: str, turn: int) -> object:
+    def _answer(self, kind: str, name: str) -> object:
         answer = self._script[kind, name]
         if not isinstance(answer, InTurn):
             return answer
-        if turn > len(answer.answers):
+        if (turn := self._turn(kind, name)) > len(answer.answers):
             self.halt(Unscripted(f"{self._call(kind, name)}: that is turn {turn}, and the script has {turn - 1}."))
         return answer.answers[turn - 1]
+
+    def _turn(self, kind: str, name: str) -> int:
+        """Counted from the records, so that what was lost in a crash gets the same answer when it is tried again."""
+        steps, calls = list(self.store.transcript.steps.values()), list(self.store.transcript.calls.values())
+        if kind == NODE:
+            return sum(step.node == name and step.status != StepStatus.CRASHED for step in steps)
+        return sum((call.kind, call.name) == (kind, name) and call.status not in UNANSWERED for call in calls)
 
     def _giving(self, answer: object) -> Callable[..., Any]:
         def give(*args: Any, **kwargs: Any) -> Any:

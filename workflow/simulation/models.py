@@ -6,6 +6,8 @@ from workflow.calls.models import Model
 from workflow.calls.prices import Price
 from workflow.errors import Fatal
 
+FREE = Price(input="0", output="0")
+
 
 def named(model: Model, name: str, price: Price | None) -> Model:
     """`model`, or if it is the default and VIDIMA_MODEL is not set, one like it with this name and price."""

@@ -38,12 +38,14 @@ class MemoryStore:
         self.now: datetime = thread.created_at
         self.transcript = Transcript(thread)
         self.branches: dict[str, BranchRecord] = {}
+        self._working: dict[str, BranchRecord] | None = None  # the copies, kept for as long as changes commit
         self._deliveries: dict[int, DeliveryRecord] = {}
         self._changing = threading.RLock()  # a node may make calls from several threads
 
     def change(self, rule: Callable[[Run], T]) -> T:
         with self._changing:
-            branches = {path: _copied(branch) for path, branch in self.branches.items()}
+            branches, self._working = self._working, None
+            branches = branches or {path: _copied(branch) for path, branch in self.branches.items()}
             run = Run(self.graph, deepcopy(self.transcript.thread), branches, self, self.keys)
             run.begin(self.now)
             outcome = rule(run)
@@ -52,6 +54,7 @@ class MemoryStore:
                 faults.reach(faults.Point.BEFORE_COMMIT, run)
                 self._write(run)
                 faults.reach(faults.Point.AFTER_COMMIT, run)
+            self._working = run.branches
             return outcome
 
     def holding(self, job: Job) -> AbstractContextManager[None]:
@@ -59,7 +62,7 @@ class MemoryStore:
 
     def patches(self, place: str) -> list[StoredPatch]:
         with self._changing:
-            return self.transcript.patches()
+            return self.transcript.patches(seen_from=place)
 
     def blob(self, digest: str) -> bytes:
         return self.transcript.blob(digest)
@@ -98,7 +101,7 @@ class MemoryStore:
         transcript.thread = run.thread
         for path in journal.dropped:
             self.branches.pop(path, None)
-        self.branches |= journal.branches
+        self.branches |= {path: _copied(branch) for path, branch in journal.branches.items()}
         transcript.steps |= journal.steps
         transcript.calls |= journal.calls
         transcript.events += journal.events

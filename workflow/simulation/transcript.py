@@ -55,8 +55,12 @@ class Transcript:
         """Its message, without the traceback."""
         return f"\n\n{self.text(step.error_ref)}".partition(TRACEBACK)[0].removeprefix("\n\n")
 
-    def patches(self) -> list[StoredPatch]:
-        completed = (step for step in self.steps.values() if step.status == StepStatus.COMPLETED)
+    def patches(self, *, seen_from: str = places.INPUTS) -> list[StoredPatch]:
+        completed = [step for step in self.steps.values() if step.output_ref and step.status == StepStatus.COMPLETED]
+        if len(slots := seen_from.split(".")) > 1:
+            # Spares each item of a large map from folding all the others.
+            split, own = f"{slots[0]}.", f"{slots[0]}.{slots[1]}."
+            completed = [step for step in completed if step.place.startswith(own) or not step.place.startswith(split)]
         written = [
             StoredPatch(step.place, step.number, self.blob(ref)) for step in completed if (ref := step.output_ref)
         ]
