@@ -20,6 +20,7 @@ class Claim(State):
     text: Input[str]
     order_id: Input[str] = Input("none")
     amount: Input[Annotated[Decimal, Field(ge=0)]] = Input(Decimal(0))
+    refund_usd: Input[Decimal] = Input(Decimal(0))
     count: Input[int] = Input(1)
     day: Input[date | None] = Input(None)
     at: Input[datetime | None] = Input(None)
@@ -86,6 +87,9 @@ def test_another_encoding_is_refused_until_it_is_named(encoding):
         ("amount", ["1.234", " 5 ", "1e3", ""], [Decimal("1.234"), 5, 1000, None]),
         ("amount", ["1,234", "1,234.50"], [1234, Decimal("1234.5")]),
         ("amount", ["1.234", "12,5", "1 234,50"], [1234, Decimal("12.5"), Decimal("1234.5")]),
+        ("amount", ["$0.75", "$ 3", "$1,234.50", "\uff11\uff12"], [Decimal("0.75"), 3, Decimal("1234.5"), 12]),
+        ("amount", ["12,50 €", "€1.234"], [Decimal("12.5"), 1234]),
+        ("count", ["(3)", "4-", "\N{MINUS SIGN}5"], [-3, -4, -5]),
         ("count", ["3.0", "1,234,567"], [3, 1234567]),
         ("day", ["03/04/2026", "25/04/2026"], [date(2026, 4, 3), date(2026, 4, 25)]),
         ("day", ["03/04/2026", "4/25/26"], [date(2026, 3, 4), date(2026, 4, 25)]),
@@ -127,7 +131,11 @@ def test_a_cell_that_reads_two_ways_is_refused_until_the_way_is_named(name, cell
         ("text,note\n,b", "Line 2: text: the cell is empty"),
         ("text,amount\na,-1\nb,lots", "Line 2: amount: .* greater than .*\n  Line 3: amount: 'lots' is not a number"),
         ("text,count\na,1.5", "Line 2: count: .*integer"),
-        ("text,day\na,46115", "not a whole date"),
+        ("text,day\na,46115", "not a whole date.*format the column as dates"),
+        ("text,amount\na,$1\nb,£2", "Line 2: amount: .* mixes"),
+        ("text,refund_usd\na,£2", "Line 2: refund_usd: '£2' is not in USD"),
+        ("text,amount\na,15%", "percent sign"),
+        ("text,count\na,10²", "not a number"),
         ("text,day\na,April 2026", "not a whole date"),
         ("text,at\na,3 April 2026 12:00 CST", "not a whole date"),
         ("text,tags\na," + "[" * 100_000, "not valid JSON"),
@@ -145,3 +153,16 @@ def test_a_file_past_a_limit_is_refused(monkeypatch, limit):
     monkeypatch.setattr("workflow.config._current", config().model_copy(update={limit: 10}))
     with pytest.raises(Refused, match=f"VIDIMA_{limit.upper()}"):
         read("text\n" + "a\n" * 11)
+
+
+def test_a_column_of_another_name_can_be_chosen():
+    assert read("text,Message\nsubject,body", columns={"text": "message"}) == [{"text": "body"}]
+    with pytest.raises(Refused, match="no column named Ref"):
+        read("text\na", columns={"order_id": "Ref"})
+
+
+@pytest.mark.parametrize("row", ["," * 300, '"a\n",' * 60], ids=["on one line", "on many"])
+def test_a_row_past_the_limit_is_refused_before_it_is_split(configure, row):
+    configure(max_value_bytes=100)
+    with pytest.raises(Refused, match="Line 2 starts a row of over 200"):
+        read(f"text,note\n{row}")

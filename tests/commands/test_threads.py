@@ -1,12 +1,17 @@
 import getpass
 import json
+import re
+from datetime import timedelta
 from decimal import Decimal
+from itertools import count
 
 import pytest
 
 from tests.harness import work
 from vidima import END, START, Flow, Input, Replace, State
 from workflow.definition.loading import add_flow
+from workflow.engine import clock
+from workflow.engine.starting import start_thread
 from workflow.models import Thread
 
 
@@ -107,3 +112,38 @@ def test_a_refusal_is_a_message_and_starts_nothing(vidima, args, message):
     assert result.exit_code != 0
     assert message in result.stderr
     assert (result.stdout, Thread.objects.count()) == ("", 0)
+
+
+def test_a_batch_that_is_interrupted_and_sent_again_starts_each_row_once(vidima, monkeypatch):
+    content, calls = "text\n" + "same\n" * 30, count(1)
+
+    def until_interrupted(*args, **options):
+        if next(calls) == 28:
+            raise KeyboardInterrupt
+        return start_thread(*args, **options)
+
+    monkeypatch.setattr("workflow.batches.starting.start_thread", until_interrupted)
+    first = start_file(vidima, content, "--key", "may")
+    assert (first.exit_code, len(first.stdout.split()), Thread.objects.count()) == (1, 25, 25)
+    clock.shift += timedelta(minutes=2)
+    assert "interrupted" in vidima("batch", "list").stdout
+
+    again = start_file(vidima, content, "--key", "may").stdout.split()
+    assert (again[:25], len(set(again)), Thread.objects.count()) == (first.stdout.split(), 30, 30)
+    (batch,) = json.loads(vidima("batch", "list", "--json").stdout)
+    assert (batch["status"], batch["counts"]) == ("running", {"running": 30})
+
+
+def test_a_batch_is_shown_exported_and_cancelled(vidima, tmp_path):
+    result = start_file(vidima, "Message,amount\na,1\nb,much\n", "--skip-bad-rows", "--column", "text=Message")
+    assert "Line 3: amount" in result.stderr
+    batch = re.search(r"Batch (\S+)", result.stderr)[1]
+    assert vidima("batch", "cancel", batch, "--reason", "wrong file").stdout == "cancelled\n"
+    assert "already cancelled" in vidima("batch", "cancel", batch, "--reason", "again").stderr
+    assert json.loads(vidima("batch", "show", batch, "--json").stdout)["counts"] == {"cancelled": 1, "skipped": 1}
+    assert "skipped" in vidima("batch", "show", batch).stdout
+
+    vidima("batch", "results", batch, "--out", tmp_path / "results.jsonl")
+    first, second = map(json.loads, (tmp_path / "results.jsonl").read_text().splitlines())
+    assert (first["thread"], first["state"]["text"], second["thread"]) == (result.stdout.strip(), "a", None)
+    assert "There is no batch" in vidima("batch", "show", "nonsense").stderr

@@ -1,6 +1,7 @@
 """From a column's cells to values of its input's type."""
 
 import json
+import unicodedata
 from collections.abc import Callable, Sequence
 from datetime import date, datetime
 from decimal import Decimal
@@ -53,7 +54,7 @@ def cell_reader(field: Field[Any], column: Sequence[str], conventions: Conventio
         read = _one_way(DATES, spelled, named=conventions.dates)
         return lambda cell: cell.value if isinstance(cell, Typed) and isinstance(cell.value, date) else read(cell)
     if choices := _choices(kinds[0]):
-        return lambda cell: choices.get(cell, choices.get(cell.strip().casefold(), cell))
+        return lambda cell: choices.get(cell, choices.get(_folded(cell), cell))
     return lambda cell: _as_in_json(cell.value) if isinstance(cell, Typed) else _as_structure(cell)
 
 
@@ -123,7 +124,11 @@ def _choices(kind: Any) -> dict[str, object]:
         values = tuple(member.value for member in kind)
     else:
         return {}
-    return {str(value).casefold(): value for value in values} | {str(value): value for value in values}
+    return {_folded(str(value)): value for value in values} | {str(value): value for value in values}
+
+
+def _folded(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).strip().casefold()
 
 
 def _as_structure(text: str) -> object:

@@ -14,6 +14,8 @@ def split_currency(text: str) -> tuple[str, str]:
     number = _AT_EITHER_END.sub(r"\1\4", text, count=1)
     if number.startswith("(") and number.endswith(")"):
         number = f"-{number[1:-1]}"
+    if not any(map(str.isdigit, number)):
+        return text, ""
     return number, (found[2] or found[3]) if found else ""
 
 

@@ -14,6 +14,7 @@ from workflow.config import config
 from workflow.errors import Refused
 
 ZIP, OLD_OFFICE = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+NOT_DATA = ("#", "//", "```")  # what may stand above JSON, and says nothing of the format
 
 
 def read_within_limit(file: IO[bytes]) -> bytes:
@@ -32,7 +33,7 @@ def read_table(content: bytes, wanted: Wanted, conventions: Conventions) -> Tabl
     if content.startswith(OLD_OFFICE):
         raise Refused("The file is an old xls workbook, or has a password. Save it as xlsx without one, or as CSV.")
     text = Text(content, conventions.encoding)
-    start = "".join(line[:200] for line in islice(text, LINES_SEARCHED))
+    start = "".join(line[:200] for line in islice(text, LINES_SEARCHED) if not line.startswith(NOT_DATA))
     if re.match(r"\s*\[\s*\{", start):
         raise Refused("The file is a JSON array. Write one object on each line, as `jq -c '.[]'` does.")
     return (read_json_lines if re.match(r"\s*\{\s*[\"'}]", start) else read_csv)(text, wanted)

@@ -1,6 +1,7 @@
 """Which line is the header, and which input each heading names."""
 
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -70,4 +71,4 @@ def _without_twins(header: Header) -> Header:
 
 
 def _plain(heading: str) -> str:
-    return re.sub(r"[\W_]+", "", heading).casefold()
+    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", heading)).casefold()

@@ -21,11 +21,15 @@ def _number_pattern(mark: str, group: str) -> re.Pattern[str]:
 
 _NUMBERS = {POINT: (_number_pattern(".", ","), "."), COMMA: (_number_pattern(",", "."), ",")}
 LONGEST = 64
+# The minus sign and full-width forms. NFKC would go further, and make 102 of ten squared.
+_AS_ASCII = {0x2212: "-", **{code: chr(code - 0xFEE0) for code in range(0xFF01, 0xFF5F)}}
 
 
 def number_readings(text: str) -> dict[str, Decimal]:
     """What `text` means under each decimal mark that it fits."""
-    text = text.replace("\N{MINUS SIGN}", "-")
+    text = text.translate(_AS_ASCII)
+    if text.endswith("-"):  # as ledgers print a debit
+        text = f"-{text[:-1]}"
     readings = {}
     for convention, (pattern, mark) in _NUMBERS.items():
         if len(text) <= LONGEST and pattern.fullmatch(text):
@@ -36,6 +40,7 @@ def number_readings(text: str) -> dict[str, Decimal]:
 
 def date_readings(text: str) -> dict[str, datetime]:
     """What `text` means under each order of day and month that it fits."""
+    text = text.translate(_AS_ASCII)
     with suppress(ValueError):
         return dict.fromkeys((DAY_FIRST, MONTH_FIRST), datetime.fromisoformat(text))
     if len(text) > LONGEST or text.isdigit():

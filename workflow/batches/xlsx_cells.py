@@ -16,7 +16,7 @@ def cell_text(cell: Any, *, is_formula: bool) -> str:
         never_run = is_formula and cell.data_type == "n"
         return Broken("its formula has no saved result. Open the workbook and save it again.") if never_run else ""
     if cell.data_type == "e":
-        return Broken(f"the cell shows the error {value}.")
+        return Broken(f"the cell shows the error {value!r}.")
     if isinstance(value, str):
         return unescape(value).replace("\r\n", "\n")
     if isinstance(value, bool):

@@ -13,6 +13,7 @@ from workflow.batches.conventions import Unclear
 from workflow.batches.headers import LINES_SEARCHED, Header, Wanted
 from workflow.batches.table import Record, Table, filled, make_table
 from workflow.batches.xlsx_cells import cell_text
+from workflow.batches.xlsx_merges import filled_down
 from workflow.config import config
 from workflow.errors import Refused
 
@@ -61,7 +62,8 @@ def _read(content: bytes, wanted: Wanted, named: str | None) -> Table:
     ((title, header),) = headers.items()
     width = max(position for position, heading in enumerate(header.headings, 1) if heading.strip())
     header = wanted.header(header.line, header.headings[:width])
-    table = make_table(header, islice(_records(content, sheets[title], width), header.line, None))
+    below = islice(_records(content, sheets[title], width), header.line, None)
+    table = make_table(header, filled_down(sheets[title], below))
     if len(sheets) > 1:
         table.sheet, table.sheets = title, tuple(sheets)
     return table
