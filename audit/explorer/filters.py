@@ -94,7 +94,7 @@ class Filters(forms.Form):
         shown = {name: str(value) for name, value in given.items() if name not in (*_IN_SIGHT, "fact")}
         chips = []
         for name, value in shown.items():
-            label = (name == "value" and given.get("fact")) or self[name].label
+            label = (name == "value" and given.get("fact")) or str(self[name].label)
             text = _HAD.get(value, value) if name == "had" else value
             chips.append(Chip(label, text, self.request.path + self.query(order=order, **{name: None})))
         return chips

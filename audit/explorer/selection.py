@@ -21,7 +21,7 @@ class Selection:
     def __init__(self, filters: Filters, *, patient: bool = False) -> None:
         self.given, self.patient = filters.given, patient
         # A filter that cannot be read must not pass for one that was applied.
-        self._filed = {"pk__in": []} if filters.errors else {}
+        self._filed: dict[str, Any] = {"pk__in": []} if filters.errors else {}
         self._filed |= {lookup: self.given[name] for name, lookup in _FILED.items() if name in self.given}
 
     def entries(self) -> QuerySet[ThreadEntry]:

@@ -96,12 +96,14 @@ def _moves(thread: Thread, readable: bool) -> list[Move]:
 
 def _aligned(left: list[Move], right: list[Move]) -> list[tuple[bool, tuple[Move | None, ...]]]:
     """Rows of whether the two agree, and the move of each."""
-    edges = [
-        [tuple(move.event.data[key] for key in ("from", "label", "to")) for move in side] for side in (left, right)
-    ]
+    ours, theirs = (
+        [(move.event.data["from"], move.event.data["label"], move.event.data["to"]) for move in side]
+        for side in (left, right)
+    )
+    changes = SequenceMatcher(a=ours, b=theirs, autojunk=False).get_opcodes()
     return [
         (verb == "equal", row)
-        for verb, start, end, other_start, other_end in SequenceMatcher(None, *edges, autojunk=False).get_opcodes()
+        for verb, start, end, other_start, other_end in changes
         for row in zip_longest(left[start:end], right[other_start:other_end])
     ]
 
