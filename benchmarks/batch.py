@@ -128,9 +128,7 @@ def main(small, large):
         bench = set_up(stack)
         before, during, after = bench.run(small), bench.run(large, single_midway=True), bench.run(small)
     for index, measure in enumerate(("time", "CPU")):
-        print(
-            f"A large file's row takes {2 * during[index] / (before[index] + after[index]):.2f} times the {measure}."
-        )
+        print(f"A large file's row takes {2 * during[index] / (before[index] + after[index]):.2f} times the {measure}.")
 
 
 if __name__ == "__main__":

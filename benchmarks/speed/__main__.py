@@ -96,9 +96,8 @@ def model_calls(stack, server, options):
     workers += [side.site.spawn("worker", *threads).popen for _ in range(sides.CORES - 1)]
     seconds = [side.seconds("ask", 200, 5, True) for _ in range(options.rounds + 2)][2:]
     memory = sum(psutil.Process(worker.pid).memory_full_info().pss for worker in workers) / 2**20
-    print(
-        f"\n200 threads of 5 model calls, 100 in flight: {spread(seconds, '.2f')} s, {median(seconds) / 5:.2f}x the ideal"
-    )
+    print("\n200 threads of 5 model calls, 100 in flight")
+    print(f"  {spread(seconds, '.2f')} s, {median(seconds) / 5:.2f}x the ideal")
     print(f"  The workers hold {memory:.0f} MiB.")
 
 
@@ -109,9 +108,8 @@ def with_many_waiting(stack, server, options):
     for title, work in WORK.items():
         report(title, rates(contenders, work, options.rounds))
     delays = [(empty.ask("approve"), crowded.ask("approve")) for _ in range(4 * options.rounds)]
-    print(
-        f"\nApproval to effect takes {median(many for _, many in delays) / median(none for none, _ in delays):.2f}x as long"
-    )
+    ratio = median(many for _, many in delays) / median(none for none, _ in delays)
+    print(f"\nApproval to effect takes {ratio:.2f}x as long")
 
 
 PARTS = {"peers": against_peers, "approvals": approvals, "calls": model_calls, "waiting": with_many_waiting}

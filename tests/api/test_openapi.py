@@ -3,9 +3,12 @@ import sys
 
 import pytest
 from playwright.sync_api import expect
+from pydantic import JsonValue
 
+from tests import harness
 from tests.api.callers import Caller
 from tests.api.test_access import WHO_MAY
+from vidima import END, START, Append, Flow, State
 from workflow.web.roles import ROLES
 
 CHECKS = [
@@ -18,37 +21,40 @@ CHECKS = [
     "unsupported_method",
     "ignored_auth",
 ]
-# Made-up ids alone would never get past a 404.
+# Made-up names and ids would never get past a 404.
 SETTINGS = """
-[dictionaries.threads]
-values = {threads}
-[dictionaries.requests]
-values = {requests}
-[dictionaries.digests]
-values = {digests}
 [dictionaries.flows]
-values = ["refunds"]
+values = ["inbox"]
+[dictionaries.digests]
+values = ["{request.manifest_digest}"]
+
 [parameters]
-"path.thread_id" = {{ dictionary = "threads", probability = 0.8 }}
-"path.request_id" = {{ dictionary = "requests", probability = 0.8 }}
-"path.name" = {{ dictionary = "flows", probability = 0.5 }}
+"path.thread_id" = "{waiting.id}"
+"path.request_id" = "{request.id}"
+"path.name" = "refunds"
+"path.wait" = "arrival"
 "body.flow" = {{ dictionary = "flows", probability = 0.8 }}
 "body.manifest_digest" = {{ dictionary = "digests", probability = 0.8 }}
+
+[[operations]]
+include-operation-id = "cancel_thread"
+parameters = {{ "path.thread_id" = "{spare.id}" }}
 """
+
+
+class Inbox(State):
+    anything: Append[JsonValue]
 
 
 def test_schemathesis_finds_no_server_error_and_no_breach_of_the_schema(
     live_server, person, refunds, configure, tmp_path
 ):
     configure(api_calls_per_minute=1_000_000)
-    requests = [refunds.waiting() for _ in range(4)]
-    (tmp_path / "schemathesis.toml").write_text(
-        SETTINGS.format(
-            threads=[str(request.thread_id) for request in requests[:2]],
-            requests=[str(request.id) for request in requests[2:]],
-            digests=[request.manifest_digest for request in requests[2:]],
-        )
-    )
+    flow = Flow("inbox", Inbox)
+    flow.chain(START, flow.wait("arrival", into=Inbox.anything), END)
+    waiting, spare = harness.start(flow), harness.start(flow)
+    settings = SETTINGS.format(request=refunds.waiting(), waiting=waiting, spare=spare)
+    (tmp_path / "schemathesis.toml").write_text(settings)
     command = [
         *(sys.executable, "-m", "schemathesis.cli", "run", f"{live_server.url}/api/v1/openapi.json"),
         *("--header", f"Authorization: Bearer {Caller(person('ada', *ROLES)).secret}"),
@@ -57,6 +63,7 @@ def test_schemathesis_finds_no_server_error_and_no_breach_of_the_schema(
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=600)
     assert result.returncode == 0, result.stdout + result.stderr
     assert f"Tested: {len(WHO_MAY)}" in result.stdout
+    assert waiting.events("value.sent") and spare.status == "cancelled"
 
 
 @pytest.mark.browser
