@@ -64,7 +64,7 @@ def _answered(event: EventRecord, **_: Any) -> None:
         actor=event.actor,
         actor_name=event.actor_name,
         authenticated=statement["authenticated"],
-        signed_in=statement.get("signed_in", statement["authenticated"]),
+        signed_in=statement.get("signed_in") or statement["authenticated"],
         comment_ref=event.data["comment_ref"],
         decided_at=event.at,
     )

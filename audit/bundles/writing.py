@@ -79,7 +79,7 @@ class _Bundle:
 
 def _events(leaf: Leaf) -> Iterator[EventRecord]:
     rows = Event.objects.filter(chain=leaf.chain, seq__lte=leaf.seq).order_by("seq")
-    return (EventRecord(**row) for row in rows.values().iterator(500))
+    return (row.record() for row in rows.iterator(500))
 
 
 def _event_lines(leaf: Leaf, history: ThreadHistory) -> Iterator[bytes]:
@@ -94,7 +94,7 @@ def _add_content(bundle: _Bundle, history: ThreadHistory) -> list[bytes]:
     blobs = Blob.objects.filter(chain=history.chain).order_by("digest").values_list("digest", "salt", "body")
     for digest, salt, body in blobs.iterator(16):
         if digest in history.blobs:
-            bundle.put(files.content_name(digest), body)
+            bundle.put(files.content_name(digest), bytes(body))
             index.append(files.line_of({"digest": digest, "salt": salt.hex(), "size": len(body)}))
     return index
 

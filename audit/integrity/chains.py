@@ -51,7 +51,7 @@ class ChainChecks:
     def _installation(self, tables: Tables) -> None:
         history = History(INSTALLATION, self.trusted)
         tip = Installation.objects.filter(id=INSTALLATION).values("seq", "head").first()
-        for event in self._events(history, tip or {"seq": 0, "head": ""}, tables):
+        for event in self._events(history, dict(tip or {"seq": 0, "head": ""}), tables):
             if event.kind == Kind.THREAD_EXPIRED:
                 check_tombstone_kept(event)
         history.check_content(digest for digest, _ in self._blobs(tables))

@@ -48,7 +48,7 @@ def publish() -> None:
 class _NoRedirects(urllib.request.HTTPRedirectHandler):
     """A followed redirect would drop the checkpoint, keep the token, and look like success."""
 
-    def redirect_request(self, *_: Any) -> None:  # type: ignore[override]
+    def redirect_request(self, *_: Any) -> None:
         return None
 
 

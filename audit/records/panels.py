@@ -26,4 +26,6 @@ def notices(request: HttpRequest, thread: Thread) -> dict[str, Any] | None:
 def tombstone(request: HttpRequest, thread_id: UUID) -> dict[str, Any] | None:
     seq = Tombstone.objects.filter(chain=thread_id).values("seq")
     expiry = Event.objects.filter(chain=INSTALLATION, seq__in=seq).first()
-    return expiry and {"expiry": expiry, "leaf": Leaf.objects.filter(chain=thread_id).order_by("seq").last()}
+    if expiry is None:
+        return None
+    return {"expiry": expiry, "leaf": Leaf.objects.filter(chain=thread_id).order_by("seq").last()}

@@ -10,7 +10,6 @@ from workflow.engine.changing import installation_chain
 from workflow.errors import Refused, Unverified
 from workflow.models import Definition, Event
 from workflow.rules.chain import INSTALLATION
-from workflow.rules.records import EventRecord
 from workflow.signing.keys import keyring
 
 MAX_DAYS = 36_500
@@ -39,10 +38,9 @@ def set_periods(flow: str, signer: Signer, *, content_days: int | None, metadata
 
 def periods_by_flow() -> dict[str, Periods]:
     events = Event.objects.filter(chain=INSTALLATION)
-    newest = {row["data"]["flow"]: row for row in events.filter(kind=AuditKind.RETENTION_SET).order_by("seq").values()}
+    newest = {row.data["flow"]: row.record() for row in events.filter(kind=AuditKind.RETENTION_SET).order_by("seq")}
     periods = {}
-    for flow, row in sorted(newest.items()):
-        event = EventRecord(**row)
+    for flow, event in sorted(newest.items()):
         previous = events.filter(seq=event.seq - 1).values_list("hash", flat=True).first() or ""
         try:
             statement_in(event, previous, keyring().trusted)

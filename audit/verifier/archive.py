@@ -36,7 +36,7 @@ class Archive:
 
     def check(self, name: str, size: int, digest: str, *, salt: bytes = b"") -> None:
         with self._open(name, at_most=size) as file:
-            if hashlib.file_digest(file, lambda: hashlib.sha256(salt)).hexdigest() != digest:  # type: ignore[arg-type]
+            if hashlib.file_digest(file, lambda: hashlib.sha256(salt)).hexdigest() != digest:  # type: ignore[call-overload]
                 raise Unverified(f"{name} was changed")
 
     def read(self, name: str, *, at_most: int = MAX_PIECE_BYTES) -> bytes:

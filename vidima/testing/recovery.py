@@ -89,6 +89,8 @@ def check_recovery(flow: Flow[Any], scenario: Scenario) -> Recovery:
 
 
 class _Play:
+    transcript: Transcript
+
     def __init__(self, flow: Flow[Any], scenario: Scenario, *, at: int | None, reference: "_Play | None") -> None:
         self.flow, self.scenario, self.reference, self.stopped = flow, scenario, reference or self, ""
         store = new_store(flow, now=reference.transcript.thread.created_at if reference else None)

@@ -1,5 +1,6 @@
 from collections.abc import Callable, Mapping
 from datetime import timedelta
+from functools import partial
 from typing import Any, Generic, TypedDict, TypeVar, Unpack
 
 from workflow.agents.loop import MAX_CALLS_IN_A_TURN, OWN_LABELS, Loop
@@ -61,9 +62,8 @@ class Agent(Generic[S]):
         declare_turn = flow.recorded(writes=[*fields, answer], max_visits=max_turns, attempts=attempts)
         self._turn = declare_turn(named(f"{name}.turn", turn))
         # Never reached before the cap on turns. It tells the load check that a turn's tool calls end.
-        self._declare_report = lambda: flow.pure(writes=fields, max_visits=(max_turns + 1) * MAX_CALLS_IN_A_TURN)(
-            named(f"{name}.report", report)
-        )
+        declare_report = flow.pure(writes=fields, max_visits=(max_turns + 1) * MAX_CALLS_IN_A_TURN)
+        self._declare_report = partial(declare_report, named(f"{name}.report", report))
 
     def recorded(self, tool: Tool[..., Any], **options: Unpack[ToolOptions]) -> Node:
         """A tool that is safe to repeat."""

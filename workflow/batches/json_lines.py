@@ -26,7 +26,7 @@ def read_json_lines(text: Text, wanted: Wanted) -> Table:
             name = wanted.name_for(key)
             if name or len(keys) < KEYS_LISTED:
                 keys.setdefault(name or f" {key}", key)
-            if name in cells:
+            if name and name in cells:
                 problems.append(Problem(line, "two keys name this input.", name))
             if name:
                 cells[name] = cell

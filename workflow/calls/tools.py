@@ -4,7 +4,7 @@ import typing
 from collections.abc import Awaitable, Callable, Mapping
 from decimal import Decimal
 from functools import cached_property
-from typing import Any, Generic, ParamSpec, Protocol, TypeVar, overload
+from typing import Any, Generic, ParamSpec, Protocol, TypeVar, cast, overload
 
 from pydantic_core import PydanticSerializationError, from_json, to_json
 
@@ -49,7 +49,7 @@ def tool(*, version: str, price: Decimal | str = "0") -> _Declare:
     def declare(function: Callable[..., Any], /) -> Tool[..., Any]:
         return Tool(function, version=version, price=price)
 
-    return declare
+    return cast(_Declare, declare)
 
 
 class ToolUse(Generic[T]):

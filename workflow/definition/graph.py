@@ -126,7 +126,8 @@ class Graph(Spec):
 
         if any(node.gate and node.gate.editable for node in self.nodes.values()):
             return frozenset(self.nodes)  # an edit sends a thread back along no edge
-        edges = nx.DiGraph((name, target) for name, node in self.nodes.items() for _, target in node.ways_out())
+        pairs = ((name, target) for name, node in self.nodes.items() for _, target in node.ways_out())
+        edges: nx.DiGraph[str] = nx.DiGraph(pairs)
         loops = (part for part in nx.strongly_connected_components(edges) if len(part) > 1)
         return frozenset(nx.nodes_with_selfloops(edges)).union(*loops)
 

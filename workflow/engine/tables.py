@@ -64,7 +64,8 @@ def select(model: type[models.Model], where: str, *arguments: Any) -> list[Row]:
 def query(sql: str, *arguments: Any) -> Sequence[tuple[Any, ...]]:
     with connections[DEFAULT_DB_ALIAS].cursor() as cursor:
         cursor.execute(sql, [value.hex if isinstance(value, UUID) else value for value in arguments])
-        return cursor.fetchall()
+        rows: Sequence[tuple[Any, ...]] = cursor.fetchall()
+    return rows
 
 
 @cache

@@ -1,8 +1,11 @@
 """A chain is a thread's history, under the thread's id, or the installation's, under the nil UUID."""
 
+from dataclasses import fields
+
 from django.db import models
 
 from workflow.models.fields import DIGEST_LENGTH, JSONText
+from workflow.rules.records import EventRecord
 
 
 class Event(models.Model):
@@ -17,6 +20,9 @@ class Event(models.Model):
     actor_name = models.TextField()
     data = JSONText()
     hash = models.CharField(max_length=DIGEST_LENGTH)
+
+    def record(self) -> EventRecord:
+        return EventRecord(**{field.name: getattr(self, field.name) for field in fields(EventRecord)})
 
 
 class Blob(models.Model):

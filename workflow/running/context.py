@@ -4,6 +4,8 @@ from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, ParamSpec, TypedDict, TypeVar, Unpack, overload
 
+from typing_extensions import TypeForm
+
 from workflow.asynchrony import off_loop
 from workflow.calls.asking import Question
 from workflow.calls.messages import Attachment, Message
@@ -91,7 +93,7 @@ class Context:
     @overload
     def ask(self, prompt: Prompt, values: Values, **options: Unpack[AskOptions]) -> str: ...
     @overload
-    def ask(self, prompt: Prompt, values: Values, *, output: type[T], **options: Unpack[AskOptions]) -> T: ...
+    def ask(self, prompt: Prompt, values: Values, *, output: TypeForm[T], **options: Unpack[AskOptions]) -> T: ...
     def ask(self, prompt: Prompt, values: Values, *, output: Any = str, **options: Any) -> Any:
         """The model's answer, as text or as `output`. Raises `BadReply` for one that is of no use."""
         return self.record(self._questions(prompt, values, output, **options))
@@ -100,7 +102,7 @@ class Context:
     async def ask_async(self, prompt: Prompt, values: Values, **options: Unpack[AskOptions]) -> str: ...
     @overload
     async def ask_async(
-        self, prompt: Prompt, values: Values, *, output: type[T], **options: Unpack[AskOptions]
+        self, prompt: Prompt, values: Values, *, output: TypeForm[T], **options: Unpack[AskOptions]
     ) -> T: ...
     async def ask_async(self, prompt: Prompt, values: Values, *, output: Any = str, **options: Any) -> Any:
         """`ask`, while the node's other tasks go on."""

@@ -28,12 +28,13 @@ def with_passkey(ballot: Ballot, thread_id: UUID) -> Ballot:
     }
     client = CollectedClientData.create(CollectedClientData.TYPE.GET, challenge_for(intent, ""), f"https://{SITE}")
     device = AuthenticatorData.create(sha256(SITE.encode()), AuthenticatorData.FLAG.UP | AuthenticatorData.FLAG.UV, 0)
+    public_key = EdDSA.from_cryptography_key(key.public_key())  # type: ignore[no-untyped-call]
     assertion = Assertion(
         prepared_at="",
         enrolled=0,
         rp_id=SITE,
         credential_id="",
-        public_key=websafe_encode(cbor.encode(EdDSA.from_cryptography_key(key.public_key()))),
+        public_key=websafe_encode(cbor.encode(public_key)),
         authenticator_data=websafe_encode(device),
         client_data=websafe_encode(client),
         signature=websafe_encode(key.sign(device + client.hash)),

@@ -3,10 +3,10 @@
 import builtins
 import re
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from decimal import Decimal
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt
 from pydantic_core import from_json, to_json
@@ -42,13 +42,11 @@ class Raised(BaseModel):
         loaded = (cls for cls in _subclasses(Exception) if cls.__name__ == self.type and cls.__module__ != __name__)
         base = getattr(errors, self.type, None) or getattr(builtins, self.type, None) or next(loaded, None)
         parts = {"__init__": Exception.__init__, "__str__": lambda _: self.message, "seconds": 0}
-        likeness: Callable[[str], Exception]
+        likeness = type(self.type, (Exception,), parts)
         with suppress(TypeError):  # a class that cannot be derived from
             if isinstance(base, type) and issubclass(base, Exception):
                 likeness = type(self.type, (base,), parts)
-                return likeness(self.message)
-        likeness = type(self.type, (Exception,), parts)
-        return likeness(self.message)
+        return cast(Exception, likeness(self.message))
 
 
 class RecordedCall(BaseModel):

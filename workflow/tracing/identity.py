@@ -5,7 +5,7 @@ from functools import cache
 from uuid import UUID
 
 from opentelemetry.sdk.trace import TracerProvider
-from opentelemetry.sdk.trace.sampling import Sampler
+from opentelemetry.sdk.trace.sampling import Decision, Sampler
 from opentelemetry.trace import SpanContext, TraceFlags
 
 
@@ -29,8 +29,8 @@ def sampler() -> Sampler:
 
 def _context(thread_id: UUID, name: str) -> SpanContext:
     # A ratio is taken from the id's low half, which in a UUID begins with two fixed bits.
-    sampled = sampler().should_sample(None, _hashed(thread_id, "sample"), "thread").decision.is_sampled()
-    flags = TraceFlags(TraceFlags.SAMPLED if sampled else TraceFlags.DEFAULT)
+    decision = sampler().should_sample(None, _hashed(thread_id, "sample"), "thread").decision
+    flags = TraceFlags(TraceFlags.SAMPLED if decision is Decision.RECORD_AND_SAMPLE else TraceFlags.DEFAULT)
     return SpanContext(thread_id.int, _hashed(thread_id, name), is_remote=False, trace_flags=flags)
 
 

@@ -60,7 +60,8 @@ def batch_page(request: HttpRequest, batch_id: UUID) -> HttpResponse:
         "progress": progress,
         "page": page,
         "rows": [
-            (row, standing(row.state, row.thread and row.thread.status), about.get(row.thread_id)) for row in page.rows
+            (row, row.thread.status, about.get(row.thread.id)) if row.thread else (row, standing(row.state, None), None)
+            for row in page.rows
         ],
         "stand_in": with_stand_in(threads),
         "status": status,

@@ -33,11 +33,13 @@ def sign_in_records(request: HttpRequest) -> list[dict[str, Any]]:
 
 def signed_in_by(request: HttpRequest) -> str:
     """Such as "password+totp"; "session" on a site that signs in otherwise."""
-    records = sign_in_records(request)
-    methods = (
-        {"socialaccount": "sso", "mfa": each.get("type")}.get(each["method"], each["method"]) for each in records
-    )
-    return "+".join(dict.fromkeys(methods)) or "session"
+    return "+".join(dict.fromkeys(map(_method, sign_in_records(request)))) or "session"
+
+
+def _method(record: dict[str, Any]) -> str:
+    if record["method"] == "mfa":
+        return str(record.get("type", "mfa"))
+    return "sso" if record["method"] == "socialaccount" else str(record["method"])
 
 
 def in_words(signed_in: str) -> str:

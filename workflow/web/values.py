@@ -3,7 +3,7 @@
 import json
 import re
 from decimal import Decimal
-from typing import Any
+from typing import Any, TypeGuard
 
 from django.template.loader import render_to_string
 from django.utils.html import format_html, format_html_join
@@ -57,7 +57,7 @@ def is_passage(value: Any) -> bool:
     return _has_shape(value, source=str, text=str, score=float | int | None, snapshot=str | None)
 
 
-def is_tool_call(value: Any) -> bool:
+def is_tool_call(value: Any) -> TypeGuard[dict[str, Any]]:
     return isinstance(value, dict) and isinstance(value.get("tool"), str) and isinstance(value.get("arguments"), dict)
 
 

@@ -1,13 +1,12 @@
 """Whether a signed event holds now, under the keys that this server trusts now."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 
 from audit.verifier.statements import statement_in
 from workflow.errors import Refused, Unverified
 from workflow.models import Event
 from workflow.rules.chain import INSTALLATION
-from workflow.rules.records import EventRecord
 from workflow.signing import passkeys
 from workflow.signing.canonical import digest_of
 from workflow.signing.envelopes import Statement
@@ -35,7 +34,7 @@ def signatures_of(events: Sequence[Event]) -> dict[int, Signature | None]:
 
 
 def _signature(event: Event, near: dict[int, Event], trusted: Trusted) -> Signature | None:
-    record = EventRecord(**{field.name: getattr(event, field.name) for field in fields(EventRecord)})
+    record = event.record()
     previous = near.get(event.seq - 1)
     try:
         statement = statement_in(record, previous.hash if previous else "", trusted)

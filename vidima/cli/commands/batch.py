@@ -61,13 +61,15 @@ def show(batch: str, as_json: bool) -> None:
     if as_json:
         click.echo(json.dumps(shown, indent=2))
         return
-    rows = [["Batch", found.id], ["File", found.name], ["Flow", f"{found.flow}, version {found.version}"]]
-    rows += [
-        ["Status", f"{shown['status']} {found.trouble}"],
-        ["Cost", dollars(shown["cost_usd"])],
-        ["Rows", found.size],
-    ]
-    print_table(rows)
+    facts = {
+        "Batch": found.id,
+        "File": found.name,
+        "Flow": f"{found.flow}, version {found.version}",
+        "Status": f"{shown['status']} {found.trouble}",
+        "Cost": dollars(shown["cost_usd"]),
+        "Rows": found.size,
+    }
+    print_table(facts.items())
     print_table(shown["counts"].items(), indent="  ")
 
 

@@ -60,7 +60,7 @@ def _replayed(id: str, pinned: bool) -> dict[str, Any]:
     from workflow.engine.code import code_of
     from workflow.errors import Refused
 
-    blank = {"thread": id, "result": SAME, "at": None, "step": None, "how": []}
+    blank: dict[str, Any] = {"thread": id, "result": SAME, "at": None, "step": None, "how": []}
     try:
         original = transcript_of(id)
         outcome = replay(original, code_of(original.thread) if pinned else flow_named(original.thread.flow))

@@ -5,7 +5,7 @@ import click
 FOR_EVER = "forever"
 
 
-class Days(click.ParamType):
+class Days(click.ParamType[int | str]):
     name = f"days|{FOR_EVER}"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
