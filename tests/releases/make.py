@@ -1,0 +1,70 @@
+"""Write this release's folder: `python -m tests.releases.make`. A folder whose release is out is never made again."""
+
+import json
+import os
+import shutil
+import sqlite3
+import tempfile
+import tomllib
+from contextlib import closing
+from pathlib import Path
+from unittest.mock import patch
+
+from tests.releases import surface
+from tests.releases.acts import approve, command
+
+HERE = Path(__file__).resolve().parent
+WARNING = "A TEST KEY. It is public, and signs nothing but the test data beside it. Never trust it.\n"
+
+
+def make(folder, home):
+    shutil.copy(HERE / "flow.py", folder)
+    command("migrate")
+
+    from tests.harness import work
+    from vidima.cli.accounts import add_account
+
+    for role in ("reviewer", "admin"):
+        add_account(role, "not-a-secret-password", [role])
+    threads = {
+        status: command("start", "claims", "--input", json.dumps({"text": "Charged twice: 45,50 €", **more})).strip()
+        for status, more in (
+            ("completed", {}),
+            ("waiting_for_human_review", {}),
+            ("waiting_for_reconciliation", {"bank_hangs_up": True}),
+        )
+    }
+    work()
+    approve(threads["completed"])
+    approve(threads["waiting_for_reconciliation"])
+
+    command("export", threads["completed"], "--out", folder / "bundle.zip")
+    (folder / "log.checkpoint").write_text(command("checkpoint"))
+    (folder / "public.pem").write_text(command("key", "show"))
+    (folder / "test-only-signing-key.pem").write_text(WARNING + (home / "keys" / "signing.pem").read_text())
+    (folder / "surface.txt").write_text("".join(f"{line}\n" for line in surface.lines()))
+    shown = {status: json.loads(command("show", thread, "--json")) for status, thread in threads.items()}
+    (folder / "threads.json").write_text(json.dumps(shown, indent=1) + "\n")
+    with closing(sqlite3.connect(home / "vidima.sqlite3")) as database:
+        (folder / "database.sql").write_text("".join(f"{statement}\n" for statement in database.iterdump()))
+
+
+def main():
+    version = tomllib.loads((HERE.parents[1] / "pyproject.toml").read_text())["project"]["version"]
+    folder = HERE / version.rpartition(".")[0]
+    folder.mkdir(exist_ok=True)
+    for name in [name for name in os.environ if name.startswith(("VIDIMA_", "CELERY_", "DATABASE_URL", "DJANGO_"))]:
+        del os.environ[name]
+    # Records name the machine and its user, which do not belong in a repository.
+    with (
+        tempfile.TemporaryDirectory() as home,
+        patch("socket.gethostname", return_value="example"),
+        patch("getpass.getuser", return_value="example"),
+    ):
+        os.environ |= {"VIDIMA_HOME": home, "VIDIMA_FLOWS": str(folder / "flow.py")}
+        make(folder, Path(home))
+    print(folder)
+
+
+if __name__ == "__main__":
+    main()
