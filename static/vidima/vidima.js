@@ -6,17 +6,29 @@ const inFull = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeSty
 const withZone = new Intl.DateTimeFormat(undefined, { dateStyle: "full", timeStyle: "long" });
 const relative = new Intl.RelativeTimeFormat("en", { style: "short" });
 
-function age(moment) {
+function fromNow(moment) {
   const seconds = (moment - Date.now()) / 1000;
-  const unit = [["day", 86400], ["hour", 3600], ["minute", 60]].find(([, size]) => Math.abs(seconds) >= size);
-  if (unit) return relative.format(Math.trunc(seconds / unit[1]), unit[0]);
+  const [unit, size] = [["day", 86400], ["hour", 3600], ["minute", 60]].find(([, size]) => Math.abs(seconds) >= size) ?? [];
+  return { seconds, unit, count: Math.trunc(seconds / size) };
+}
+
+function ago(moment) {
+  const { seconds, unit, count } = fromNow(moment);
+  if (unit) return relative.format(count, unit);
   return seconds > 10 ? "within a minute" : "just now";
 }
+
+function age(moment) {
+  const { unit, count } = fromNow(moment);
+  return unit ? Math.abs(count).toLocaleString("en", { style: "unit", unit }) : "under 1 min";
+}
+
+const timeStyles = { local: inFull.format, ago, age, for: (moment) => `for ${age(moment)}` };
 
 function showTimes() {
   for (const time of document.querySelectorAll("time[data-style]")) {
     const moment = new Date(time.dateTime);
-    const text = time.dataset.style === "ago" ? age(moment) : inFull.format(moment);
+    const text = timeStyles[time.dataset.style](moment);
     if (time.textContent !== text) time.textContent = text;
     time.title = withZone.format(moment);
   }
