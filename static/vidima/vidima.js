@@ -20,7 +20,7 @@ function ago(moment) {
 
 function age(moment) {
   const { unit, count } = fromNow(moment);
-  return unit ? Math.abs(count).toLocaleString("en", { style: "unit", unit }) : "under 1 min";
+  return unit ? Math.abs(count).toLocaleString("en", { style: "unit", unit }) : "<1 min";
 }
 
 const timeStyles = { local: inFull.format, ago, age, for: (moment) => `for ${age(moment)}` };

@@ -67,7 +67,7 @@ def test_a_branch_shows_the_state_it_was_chosen_from_and_the_model_behind_it(let
 
     page = auditor.get(f"/audit/threads/{thread.id}/branches/{first.seq}/")
     assert page.context["state"].raw["drafts"] == 1
-    for text in (first.because, "small", "draft, version 3", "max_tokens"):
+    for text in (first.because, "small", "draft v3", "max_tokens"):
         assertContains(page, text)
     later = auditor.get(f"/audit/threads/{thread.id}/branches/{approved.seq}/")
     assert [(call.step, fields) for call, _, fields in later.context["behind"]] == [(3, ["body", "drafts"])]
