@@ -102,4 +102,4 @@ def test_a_stand_in_is_named_with_its_price_wherever_its_work_shows(transactiona
         assertContains(client.get(page), "not a real model. Its price is nominal")
     draft = Call.objects.filter(kind="model").order_by("number").last()
     assertContains(client.get(f"{url}steps/{draft.step}/"), "Prompt (user)")
-    assertContains(client.get(f"/review/{request.id}/"), f"version {draft.version}, on <b>{draft.model}</b>")
+    assertContains(client.get(f"/review/{request.id}/"), f"v{draft.version} on <b>{draft.model}</b>")
