@@ -41,16 +41,32 @@ def test_readme(code, capsys):
 
 
 def test_flows(code):
-    for words in ("class Letter", "def draft", "flow.wait", "flow.route", "flow.fallback"):
+    for words in ("class Letter", "def draft", "flow.route", "flow.fallback"):
         code.run(words)
-    inputs = {"question": "Why?", "answer_by": datetime.now(UTC) + timedelta(days=1), "max_words": 2}
+    inputs = {"question": "Why?", "max_words": 2}
 
     thread = run_flow(code.flow, inputs, script={code.DRAFT: InTurn("Far too many words.", "Because.")})
-    assert (thread.status, thread.facts) == ("waiting_for_event", {"drafts": 2})
-    assert (thread.send(code.receipt, "read").status, thread.state.receipts) == ("completed", ["read"])
+    assert (thread.status, thread.state.answer, thread.facts) == ("completed", "Because.", {"drafts": 2})
 
-    thread = run_flow(code.flow, inputs, script={code.DRAFT: "Far too many words."}).advance(timedelta(days=2))
-    assert (thread.status, thread.state.drafts, thread.path[-2:]) == ("completed", 3, ["apologise", "receipt"])
+    thread = run_flow(code.flow, inputs, script={code.DRAFT: "Far too many words."})
+    assert (thread.status, thread.state.drafts, thread.path[-1]) == ("completed", 3, "apologise")
+
+
+def test_gates(code, capsys):
+    code.run("class Claim")
+    thread = run_flow(code.flow, {"asked_usd": 800}).request_changes("Half of that.").edit(Decimal(600))
+    assert thread.approve(by="ada").status == "waiting_for_human_review"
+    assert thread.approve(by="ben").status == "completed"
+    assert capsys.readouterr().out == "Paying $600, approved by ada and ben\n"
+
+    code.run("large_claims")
+    thread = run_flow(code.flow, {"asked_usd": 800}).advance(timedelta(days=2)).approve(by="ada").approve(by="ben")
+    assert (thread.status, thread.path) == ("completed", ["manager", "deputy", "finance", "pay"])
+
+    code.run("class Invoice")
+    inputs = {"due": datetime.now(UTC) + timedelta(days=1)}
+    assert run_flow(code.flow, inputs).send(code.payment, Decimal(120)).status == "completed"
+    assert run_flow(code.flow, inputs).advance(timedelta(days=2)).status == "failed"
 
 
 def idle(flow, *names):
