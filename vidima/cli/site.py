@@ -1,7 +1,10 @@
 """Sets Django up for a command, and makes the installation if there is none yet."""
 
+import gc
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import django
@@ -17,7 +20,8 @@ def open_site(*, migrate: bool = False, prepare: bool = True) -> None:
     """A database that is behind the code is upgraded only if `migrate` says so."""
     _checked_config()
     os.environ.setdefault("DJANGO_SETTINGS_MODULE", "vidima.settings")
-    django.setup()
+    with _uncollected():
+        django.setup()
     if not apps.is_installed("workflow"):
         module = os.environ["DJANGO_SETTINGS_MODULE"]
         raise Refused(f"DJANGO_SETTINGS_MODULE is {module}, which does not install Vidima's apps. Unset it.")
@@ -55,6 +59,17 @@ def use_flows(*flows: str) -> None:
 def leave_note() -> None:
     note = Note(flows=config().flows, directory=Path.cwd(), embedded_database=not os.environ.get("DATABASE_URL"))
     note.write(config().home)
+
+
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """What imports make lives for ever. Collecting it would slow every start and exit, and unshare a fork's memory."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _checked_config() -> Config:
