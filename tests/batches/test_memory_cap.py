@@ -1,0 +1,50 @@
+"""Files far past the default limits, read by a process that has little memory to spare."""
+
+import subprocess
+import sys
+import zipfile
+
+import pytest
+
+from tests.installation import CHECKOUT
+
+MIB = 2**20
+READ_EACH = """
+import resource, sys
+import psutil
+import workflow.batches.xlsx_file
+from vidima import Flow, Input, Refused, State
+from workflow.batches.checking import check_file
+from workflow.batches.conventions import Conventions
+from workflow.batches.files import read_within_limit
+
+class Letter(State):
+    text: Input[str]
+
+cap = psutil.Process().memory_info().vms + 300 * 2**20
+resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
+for path in sys.argv[1:]:
+    try:
+        with open(path, "rb") as file:
+            check_file(Flow("letters", Letter), read_within_limit(file), Conventions())
+    except Refused as refusal:
+        print(refusal)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces a limit on address space")
+def test_files_past_the_limits_are_refused_under_a_memory_cap(tmp_path):
+    large, tall, wide, packed = paths = [tmp_path / name for name in ("large", "tall", "wide", "packed")]
+    with large.open("wb") as file:
+        file.truncate(4096 * MIB)
+    tall.write_bytes(b"text\n" + b"a\n" * (20 * MIB))
+    wide.write_bytes(b"text\n" + b"," * (40 * MIB))
+    with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        archive.writestr("xl/worksheets/sheet1.xml", b" " * (101 * MIB))
+
+    result = subprocess.run([sys.executable, "-c", READ_EACH, *paths], capture_output=True, text=True, cwd=CHECKOUT)
+
+    assert result.returncode == 0, result.stderr
+    causes = ["larger than 52,428,800 bytes", "more than 100,000 rows", "starts a row of over", "unpacks to over"]
+    for cause, refusal in zip(causes, result.stdout.splitlines(), strict=True):
+        assert cause in refusal
