@@ -15,7 +15,7 @@ from review.decisions import decide, gate_of
 from review.dossier import dossier_of
 from review.models import Request
 from review.pages import filters
-from review.pages.turns import go_to
+from review.pages.turns import GOES_ON, go_to
 from review.people.accounts import holding
 from review.people.factors import passkeys_of
 from review.ranking import Stake
@@ -30,8 +30,6 @@ from workflow.web.roles import THREAD_READERS, person_in, roles_in
 from workflow.web.signing_in import signed_in_by
 from workflow.web.statuses import look_of
 
-_STAYS = "vidima_stays_after_deciding"
-
 
 @requires_reviewer
 @require_http_methods(["GET", "HEAD", "POST"])
@@ -40,8 +38,8 @@ def request_page(request: HttpRequest, request_id: UUID) -> HttpResponse:
     if request.method != "POST":
         return _show(request, review)
     goes_on, signed = "go_on" in request.POST, request.POST.get("passkey")
-    if request.session.get(_STAYS, False) == goes_on:
-        request.session[_STAYS] = not goes_on
+    if request.session.get(GOES_ON, False) != goes_on:
+        request.session[GOES_ON] = goes_on
     try:
         signature = passkeys.read_signature(signed, by=person) if signed else None
         decision = decide(review, by=person, authenticated=signed_in_by(request), passkey=signature, **_answer(request))
@@ -105,7 +103,7 @@ def _show(request: HttpRequest, review: Request, *, status: int = 200, **outcome
         # htmx redraws the form alone, which must go on answering for the page that is on the screen around it.
         "shown_digest": request.POST.get("manifest_digest", "") if from_htmx(request) else review.manifest.digest,
         "draft_key": f"comment:{me.id}:{review.id}",
-        "goes_on": not request.session.get(_STAYS),
+        "goes_on": request.session.get(GOES_ON, False),
         "carried": filters.carried(request),
         "may_read_thread": not roles_in(request).isdisjoint(THREAD_READERS),
         "at_desk": True,

@@ -18,6 +18,8 @@ from workflow.errors import Refused
 from workflow.web.htmx import from_htmx
 from workflow.web.roles import person_in
 
+GOES_ON = "vidima_goes_on_after_deciding"  # in the session: whether deciding opens the next request
+
 
 def go_to(request: HttpRequest, url: str) -> HttpResponse:
     return HttpResponseClientRedirect(url) if from_htmx(request) else redirect(url)
@@ -29,6 +31,7 @@ def take_next(request: HttpRequest, request_id: UUID | None = None) -> HttpRespo
     past = own_request(request, request_id) if request_id else None
     skipping = past if past and past.is_open else None
     if following := claims.take_next(filters.filtered(request), by=person_in(request), past=skipping):
+        request.session.setdefault(GOES_ON, True)  # this person is working through the queue
         return redirect(filters.address(request, "request", following))
     messages.info(request, "No other request here is free for you to approve.")
     return redirect(filters.address(request, "queue"))

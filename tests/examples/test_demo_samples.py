@@ -22,7 +22,9 @@ def test_seeding_shows_every_kind_of_ticket_and_can_be_repeated(service, configu
 
     assert Counter(Thread.objects.values_list("flow", "status")) == {
         ("support", "completed"): 8,
-        ("support", "waiting_for_human_review"): 5,
+        ("support", "waiting_for_human_review"): 6,
+        ("dispute", "completed"): 2,
+        ("dispute", "waiting_for_human_review"): 1,
         ("release", "waiting_for_human_review"): 1,
         ("release", "waiting_for_reconciliation"): 1,
     }

@@ -1,11 +1,13 @@
 """A passkey's assertion holds for one decision, and can be checked from the signed statement alone."""
 
 import pytest
+from django.db import connection
 from fido2.utils import websafe_encode
 
 from tests.engine.refunds import refunds
 from tests.harness import ADA, BEN, run, work
 from tests.review.software_passkey import PRESENT, SoftwarePasskey
+from tests.tampering import tampering
 from workflow.errors import Refused, Unverified
 from workflow.models import Event
 from workflow.signing.envelopes import sign, verified_statement
@@ -69,7 +71,8 @@ def test_the_servers_key_alone_does_not_unlock_the_effect(case):
         check_statement(statement | {"actor": BEN.id})
     del statement["passkey"]
     unsigned = sign(statement | {"authenticated": "password"}, keyring())
-    Event.objects.filter(chain=event.chain, seq=event.seq).update(data=event.data | {"envelope": unsigned})
+    with tampering(connection):
+        Event.objects.filter(chain=event.chain, seq=event.seq).update(data=event.data | {"envelope": unsigned})
     work()
     assert case.paid == []
     assert "not signed with a passkey" in case.thread.reason

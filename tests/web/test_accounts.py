@@ -40,7 +40,12 @@ def test_a_password_is_changed_only_by_its_owner(client, person, client_of):
 
 
 @pytest.mark.parametrize(
-    ("role", "shown"), [("operator", {"/"}), ("reviewer", {"/review/"}), ("auditor", {"/", "/audit/"})]
+    ("role", "shown"),
+    [
+        ("operator", {"/", "/flows/", "/batches/", "/evals/", "/tokens/"}),
+        ("reviewer", {"/review/", "/tokens/"}),
+        ("auditor", {"/", "/flows/", "/batches/", "/audit/", "/audit/retention/", "/evals/", "/tokens/"}),
+    ],
 )
 def test_navigation_shows_what_the_roles_allow(person, client_of, role, shown):
     response = client_of(person("ada", role)).get("/", follow=True)

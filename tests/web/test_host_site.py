@@ -7,7 +7,7 @@ from django.urls import include, path
 
 from tests.web.refunds import moved_on
 
-urlpatterns = [path("ai/", include("workflow.web.urls")), path("ai/desk/", include("review.urls"))]
+urlpatterns = [path("ai/", include("vidima.routes"))]
 
 
 @pytest.mark.urls(__name__)
@@ -19,8 +19,8 @@ def test_every_link_stays_under_the_prefix_and_an_approval_works(refunds, person
         page = client.get(url, follow=True)
         assert page.status_code == 200, url
         unseen |= set(re.findall(r'(?:href|hx-get|hx-post)="(/(?!static/)[^"#]*)', page.text)) - seen
-    assert {f"/ai/desk/{request.id}/", f"/ai/threads/{request.thread_id}/steps/2/"} <= seen
+    assert {f"/ai/review/{request.id}/", f"/ai/threads/{request.thread_id}/steps/2/"} <= seen
 
-    client.post(f"/ai/desk/{request.id}/", {"outcome": "approved", "manifest_digest": request.manifest_digest})
+    client.post(f"/ai/review/{request.id}/", {"outcome": "approved", "manifest_digest": request.manifest_digest})
     moved_on(request.thread_id)
     assert len(refunds.paid) == 1

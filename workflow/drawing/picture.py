@@ -3,8 +3,6 @@
 from collections.abc import Iterator
 from xml.etree.ElementTree import Element, tostring
 
-import networkx as nx
-
 from workflow.definition.graph import END, FAIL, START, Graph
 from workflow.drawing.edges import EdgeFigure
 from workflow.drawing.layout import Layout, Line, lay_out
@@ -75,6 +73,8 @@ def _nodes(graph: Graph, edges: list[EdgeFigure], marks: Marks | None) -> list[N
 
 def _lines(nodes: list[NodeFigure], edges: list[EdgeFigure]) -> Iterator[Line]:
     """The usual ways are placed first, nearest to START first. An edge that would then close a loop runs upwards."""
+    import networkx as nx  # slow to import
+
     index = {node.name: position for position, node in enumerate(nodes)}
     downward: nx.DiGraph[str] = nx.DiGraph()
     downward.add_nodes_from(index)
