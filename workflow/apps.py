@@ -1,4 +1,5 @@
 from pathlib import Path
+from typing import Any
 
 from django.apps import AppConfig
 from django.conf import settings
@@ -17,6 +18,11 @@ class WorkflowConfig(AppConfig):
     # Where Django looks for templates and static files: inside this app in a wheel, at the top in a checkout.
     path = str(_APP if (_APP / "templates").is_dir() else _APP.parent)
 
+    def __init__(self, app_name: str, app_module: Any) -> None:
+        super().__init__(app_name, app_module)
+        # Not in `ready`: an app that is listed earlier reads these settings in its own.
+        _adopt_django_settings()
+
     def ready(self) -> None:
         from workflow import tracing
         from workflow.batches import upkeep
@@ -33,6 +39,9 @@ class WorkflowConfig(AppConfig):
         operating.set_up()
         upkeep.set_up()
         budget_page.add_to_thread_page()
-        names = {name: f"VIDIMA_{name.upper()}" for name in Config.model_fields}
-        if given := {name: getattr(settings, setting) for name, setting in names.items() if hasattr(settings, setting)}:
-            configure(**{**dict(config()), **given})
+
+
+def _adopt_django_settings() -> None:
+    names = {name: f"VIDIMA_{name.upper()}" for name in Config.model_fields}
+    if given := {name: getattr(settings, setting) for name, setting in names.items() if hasattr(settings, setting)}:
+        configure(**{**dict(config()), **given})
