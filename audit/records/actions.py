@@ -21,6 +21,7 @@ from workflow.rules.actors import Actor
 from workflow.web.content_access import may_read_content
 from workflow.web.roles import ADMIN, AUDITOR, AUDITORS, METADATA_AUDITOR, requires, roles_in
 from workflow.web.signing_in import signed_in_by
+from workflow.web.typed_text import typed_text
 
 ACTS: dict[str, Callable[..., object]] = {"erase": erase_thread, "hold": place_hold, "release": release_hold}
 
@@ -28,7 +29,7 @@ ACTS: dict[str, Callable[..., object]] = {"erase": erase_thread, "hold": place_h
 @requires(ADMIN)
 @require_http_methods(["GET", "HEAD", "POST"])
 def act(request: HttpRequest, thread_id: UUID, verb: str) -> HttpResponse:
-    thread, reason = get_object_or_404(Thread, id=thread_id), request.POST.get("reason", "")
+    thread, reason = get_object_or_404(Thread, id=thread_id), typed_text(request, "reason")
     impossible = refusal = why_not_erasable(thread) if verb == "erase" else None
     if request.method == "POST":
         try:

@@ -10,7 +10,6 @@ from django.views.decorators.http import require_http_methods, require_safe
 
 from review import decisions
 from review.access import own_request, requires_reviewer
-from review.comments import typed_comment
 from review.dossier import Dossier, dossier_of
 from review.models import Request
 from review.pages import filters
@@ -23,6 +22,7 @@ from workflow.web.forms import Entry, TypedForm
 from workflow.web.htmx import page_or_part
 from workflow.web.roles import person_in, roles_in
 from workflow.web.signing_in import signed_in_by
+from workflow.web.typed_text import typed_text
 
 
 @requires_reviewer
@@ -40,7 +40,7 @@ def edit(request: HttpRequest, request_id: UUID) -> HttpResponse:
 
     form = TypedForm([entry], request.POST if posted else None, initial={entry.name: current})
     digest = request.POST.get("_digest", "") if posted else review.manifest.digest
-    comment, status = typed_comment(request, "_comment"), 422
+    comment, status = typed_text(request, "_comment"), 422
     if form.is_valid():
         subject, how = form.values[entry.name], signed_in_by(request)
         try:

@@ -10,7 +10,7 @@ from django.views.decorators.http import require_http_methods, require_POST, req
 
 from review import claims, passkeys
 from review.access import own_request, requires_reviewer
-from review.comments import typed_comment, with_comments
+from review.comments import with_comments
 from review.decisions import decide, gate_of
 from review.dossier import dossier_of
 from review.models import Request
@@ -29,6 +29,7 @@ from workflow.web.htmx import from_htmx, page_or_part
 from workflow.web.roles import THREAD_READERS, person_in, roles_in
 from workflow.web.signing_in import signed_in_by
 from workflow.web.statuses import look_of
+from workflow.web.typed_text import typed_text
 
 
 @requires_reviewer
@@ -45,7 +46,7 @@ def request_page(request: HttpRequest, request_id: UUID) -> HttpResponse:
         decision = decide(review, by=person, authenticated=signed_in_by(request), passkey=signature, **_answer(request))
     except Refused as refusal:
         status = 409 if isinstance(refusal, NotOpen) else 422
-        return _show(request, review, status=status, refusal=str(refusal), typed=typed_comment(request))
+        return _show(request, review, status=status, refusal=str(refusal), typed=typed_text(request, "comment"))
     if goes_on and (following := claims.take_next(filters.filtered(request), by=person)):
         messages.success(request, f"{look_of(decision.outcome).word}: {str(review.thread_id)[:8]}. Here is the next.")
         onward = go_to(request, filters.address(request, "request", following))
@@ -79,7 +80,7 @@ def standing(request: HttpRequest, request_id: UUID) -> HttpResponse:
 
 def _answer(request: HttpRequest) -> dict[str, Any]:
     posted = {name: request.POST.get(name, "") for name in ("outcome", "manifest_digest")}
-    return posted | {"comment": typed_comment(request)}
+    return posted | {"comment": typed_text(request, "comment")}
 
 
 def _show(request: HttpRequest, review: Request, *, status: int = 200, **outcome: Any) -> HttpResponse:

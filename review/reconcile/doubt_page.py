@@ -18,6 +18,7 @@ from workflow.rules.words import Answer
 from workflow.web.htmx import from_htmx
 from workflow.web.roles import ADMIN, person_in, requires
 from workflow.web.signing_in import signed_in_by
+from workflow.web.typed_text import typed_text
 
 # The names of this page's own controls start with an underscore, as no field's can.
 
@@ -36,7 +37,7 @@ def doubt_page(request: HttpRequest, doubt_id: UUID) -> HttpResponse:
             by=person_in(request),
             authenticated=signed_in_by(request),
             answer=request.POST.get("_answer", ""),
-            reason=_reason(request),
+            reason=typed_text(request, "_reason"),
             output=_output(request, doubt),
             acknowledged="_acknowledged" in request.POST,
             late_results_seen=int(seen) if seen.isdecimal() and len(seen) < 10 else 0,
@@ -71,7 +72,7 @@ def probe(request: HttpRequest, doubt_id: UUID) -> HttpResponse:
 def clear_alarm(request: HttpRequest, doubt_id: UUID) -> HttpResponse:
     doubt = _doubt(doubt_id)
     try:
-        actions.clear_alarms(doubt, by=person_in(request), reason=_reason(request))
+        actions.clear_alarms(doubt, by=person_in(request), reason=typed_text(request, "_reason"))
     except Refused as refusal:
         return _show(request, doubt, refusal)
     return redirect("vidima_reconcile:doubt", doubt.id)
@@ -79,10 +80,6 @@ def clear_alarm(request: HttpRequest, doubt_id: UUID) -> HttpResponse:
 
 def _doubt(doubt_id: UUID) -> Doubt:
     return get_object_or_404(Doubt.objects.select_related("thread__definition"), id=doubt_id)
-
-
-def _reason(request: HttpRequest) -> str:
-    return request.POST.get("_reason", "").replace("\r\n", "\n")
 
 
 def _adds_or_removes_a_row(request: HttpRequest) -> bool:
@@ -112,7 +109,7 @@ def _show(request: HttpRequest, doubt: Doubt, refusal: Refused | None = None) ->
         "findings": findings,
         "form": form,
         "answer": answer,
-        "typed": _reason(request),
+        "typed": typed_text(request, "_reason"),
         "refusal": refusal,
         "draft_key": f"reason:{Actor.of(request.user).id}:{doubt.id}",
         "next_doubt": None if doubt.is_open else Doubt.objects.waiting().order_by("opened_at", "id").first(),

@@ -27,6 +27,7 @@ from workflow.web.overview import progress_shown
 from workflow.web.paging import paginate
 from workflow.web.roles import OPERATOR, THREAD_READERS, requires, roles_in
 from workflow.web.thread_lists import with_stand_in
+from workflow.web.typed_text import typed_text
 
 MEDIA_TYPES = {
     "xlsx": "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet",
@@ -87,7 +88,7 @@ def batch_results(request: HttpRequest, batch_id: UUID, kind: str) -> StreamingH
 @require_http_methods(["GET", "HEAD", "POST"])
 def batch_cancel(request: HttpRequest, batch_id: UUID) -> HttpResponse:
     batch, refusal = get_object_or_404(Batch, id=batch_id), ""
-    reason = request.POST.get("reason", "").replace("\r\n", "\n")
+    reason = typed_text(request, "reason")
     if request.method == "POST" and not batch.cancelled_at:
         try:
             carry_out(cancel_batch(batch, by=Actor.of(request.user), reason=reason), seconds=SECONDS_IN_REQUEST)

@@ -19,6 +19,7 @@ from workflow.web import slots
 from workflow.web.remarks import remarks
 from workflow.web.roles import ADMIN, requires, roles_in
 from workflow.web.signing_in import signed_in_by
+from workflow.web.typed_text import as_typed
 
 _MOST = 2**31 - 1
 _RAISES_SHOWN = 20
@@ -57,11 +58,11 @@ def budget(request: HttpRequest, thread_id: UUID) -> HttpResponse:
     thread = get_object_or_404(Thread, id=thread_id)
     form = BudgetForm(thread, request.POST if request.method == "POST" else None)
     if form.is_valid():
-        reason, ceilings = form.cleaned_data.pop("reason").replace("\r\n", "\n"), form.cleaned_data
+        reason = as_typed(form.cleaned_data.pop("reason"))
         try:
             raise_budget(
                 thread.id,
-                Budget(**ceilings),
+                Budget(**form.cleaned_data),
                 by=Actor.of(request.user),
                 authenticated=signed_in_by(request),
                 reason=reason,

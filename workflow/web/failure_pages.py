@@ -17,6 +17,7 @@ from workflow.web.content_access import open_content
 from workflow.web.failure_groups import FailureGroup, failure_groups
 from workflow.web.roles import OPERATOR, THREAD_READERS, requires, roles_in
 from workflow.web.thread_lists import of_flow, rows_of
+from workflow.web.typed_text import typed_text
 
 SECONDS_IN_REQUEST = 2  # the sweeper does the rest
 
@@ -40,7 +41,7 @@ def failure(request: HttpRequest, group_id: str) -> HttpResponse:
 def settle_failure(request: HttpRequest, group_id: str) -> HttpResponse:
     if (group := _group(group_id)) is None:
         return _gone(request)
-    verb, reason = request.POST.get("verb", ""), request.POST.get("reason", "").replace("\r\n", "\n")
+    verb, reason = request.POST.get("verb", ""), typed_text(request, "reason")
     try:
         if verb not in ((RETRY, CANCEL) if group.can_retry else (CANCEL,)):
             raise Refused("These threads cannot be retried, since the flow itself chose to fail them.")

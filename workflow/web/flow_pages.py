@@ -30,6 +30,7 @@ from workflow.web.htmx import from_htmx, page_or_part
 from workflow.web.overview import overview
 from workflow.web.roles import OPERATOR, THREAD_READERS, requires, roles_in
 from workflow.web.thread_lists import counts_by_version, flow_names, thread_list
+from workflow.web.typed_text import typed_text
 
 _DOING = {
     Phase.READY: "queued",
@@ -132,7 +133,7 @@ def _reason_for(pause: Pause | None) -> str:
 def switch_flow(request: HttpRequest, name: str, verb: str) -> HttpResponse:
     if name not in flow_names() and name not in newest_flows():
         raise Http404
-    reason, refusal = request.POST.get("reason", "").replace("\r\n", "\n"), ""
+    reason, refusal = typed_text(request, "reason"), ""
     if request.method == "POST":
         try:
             (pause_flow if verb == "pause" else resume_flow)(name, by=Actor.of(request.user), reason=reason)

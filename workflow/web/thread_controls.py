@@ -19,6 +19,7 @@ from workflow.rules.words import Kind, Status
 from workflow.web import slots
 from workflow.web.remarks import remarks
 from workflow.web.roles import OPERATOR, requires, roles_in
+from workflow.web.typed_text import typed_text
 
 _DID = {Kind.THREAD_CANCELLED: "Cancelled", Kind.THREAD_RETRIED: "Retried"}
 _ACTS_SHOWN = 20
@@ -43,7 +44,7 @@ def retry(request: HttpRequest, thread_id: UUID) -> HttpResponse:
 
 def _ask_and_act(request: HttpRequest, thread_id: UUID, verb: str, act: Callable[..., None]) -> HttpResponse:
     thread, refusal = get_object_or_404(Thread, id=thread_id), ""
-    reason = request.POST.get("reason", "").replace("\r\n", "\n")
+    reason = typed_text(request, "reason")
     if request.method == "POST":
         try:
             act(thread.id, by=Actor.of(request.user), reason=reason)

@@ -6,6 +6,7 @@ from django.urls import reverse
 from playwright.sync_api import expect
 
 from audit.integrity.runs import verify_if_asked
+from audit.models import Hold
 from audit.retention.enforcing import enforce_on_schedule
 from audit.retention.holds import place_hold
 from audit.retention.periods import set_periods
@@ -13,6 +14,7 @@ from audit.verifier.bundles import verify_bundle
 from tests.audit.histories import ADMIN, finished, waiting
 from tests.browser import sign_in
 from tests.web.people import PASSWORD
+from workflow.engine.content import read_text
 from workflow.models import Call, Event
 from workflow.rules.chain import INSTALLATION
 from workflow.signing.keys import keyring
@@ -93,3 +95,9 @@ def test_a_dry_run_changes_nothing_and_an_expired_thread_shows_its_tombstone(per
     assert (gone.status_code, "This tickets thread has expired" in gone.text) == (410, True)
     assert url("record", thread.id) in admin.get(url("retention")).text
     assert "under a period of 0 days" in admin.get(url("record", thread.id)).text
+
+
+def test_a_reason_is_kept_as_it_was_typed(person, client_of):
+    thread, admin = finished(), client_of(person("max", "admin"))
+    admin.post(url("hold", thread.id), {"reason": "sued\r\ntwice"})
+    assert read_text(thread.id, Hold.objects.get().reason_ref) == "sued\ntwice"

@@ -15,17 +15,18 @@ from pydantic_core import to_jsonable_python
 from workflow.web.formats import label
 from workflow.web.forms.entries import choices_of, item_type
 from workflow.web.forms.files import FILE_TYPES, Files
+from workflow.web.typed_text import as_typed
 
 _ONE_A_LINE = (str, int, float, Decimal, date, UUID)
 
 
 class Text(forms.CharField):
-    """Keeps text as typed, but for the CRLF that browsers make of every line break."""
+    """Unlike Django's own, it keeps the spaces around the text."""
 
     widget = forms.Textarea(attrs={"rows": 2, "dir": "auto"})
 
     def to_python(self, value: Any) -> str:
-        text = str(value or "").replace("\r\n", "\n")
+        text = as_typed(str(value or ""))
         return "" if self.required and text.isspace() else text
 
 
