@@ -18,14 +18,13 @@ from audit.explorer import export_rows
 from audit.explorer.filters import Filters
 from audit.explorer.index.updating import catch_up
 from audit.explorer.selection import Selection
-from workflow.engine.changing import installation_chain
 from workflow.rules.actors import Actor
-from workflow.web.content_access import CONTENT_EXPORTED, may_read_content
+from workflow.spreadsheets import defused
+from workflow.web.content_access import may_read_content, record_export
 from workflow.web.roles import AUDITORS, requires
 
 _THREADS_AT_ONCE = 200
 _TYPES = {"csv": "text/csv; charset=utf-8", "jsonl": "application/jsonl"}
-_STARTS_A_FORMULA = ("=", "+", "-", "@")
 
 
 class Export(forms.Form):
@@ -56,8 +55,7 @@ def _record(request: HttpRequest, filters: Filters) -> None:
         raise PermissionDenied("Reasons and facts are content, which your role may not read.")
     # A fact's value is content, which no event may hold.
     applied = {name: str(value) for name, value in filters.given.items() if name != "value"}
-    with installation_chain() as chain:
-        chain.append(CONTENT_EXPORTED, Actor.of(request.user), {"page": "export", "filters": applied})
+    record_export(Actor.of(request.user), "export", filters=applied)
 
 
 def _thread_ids(selection: Selection) -> Iterator[list[UUID]]:
@@ -85,6 +83,4 @@ def _as_csv(columns: tuple[str, ...], batches: Iterable[Iterable[dict[str, Any]]
 def _cell(value: Any) -> Any:
     if isinstance(value, bool | list | dict):
         return json.dumps(value, ensure_ascii=False)
-    if isinstance(value, str) and value.lstrip().startswith(_STARTS_A_FORMULA):
-        return f"'{value}"
-    return value
+    return defused(value) if isinstance(value, str) else value

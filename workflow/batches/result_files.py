@@ -10,16 +10,14 @@ from functools import reduce
 from typing import Any
 
 from workflow.batches.results import OWN_COLUMNS, results, state_columns
-from workflow.engine.changing import installation_chain
 from workflow.models.batch import Batch
 from workflow.rules.actors import Actor
-from workflow.web.content_access import CONTENT_EXPORTED
+from workflow.spreadsheets import defused
+from workflow.web.content_access import record_export
 
 LONGEST_CELL = 32_767  # Excel's limit
 CUT = "… (cut; the JSON Lines results have all of it)"
 
-_NUMBER = re.compile(r"-\d+(\.\d+)?")
-_FORMULA = re.compile(r"[\t\r]|\s*[-=+@\uff1d\uff0b\uff0d\uff20]")
 _NOT_XML = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
 
 
@@ -31,7 +29,7 @@ def as_csv(batch: Batch) -> Iterator[bytes]:
     yield "\ufeff".encode()  # or Excel reads it in the local code page
     for cells in _table(batch):
         line = io.StringIO()
-        csv.writer(line, quoting=csv.QUOTE_ALL).writerow(map(_defused, cells))
+        csv.writer(line, quoting=csv.QUOTE_ALL).writerow(map(defused, cells))
         yield line.getvalue().encode()
 
 
@@ -66,8 +64,7 @@ FORMATS: dict[str, Callable[[Batch], Iterator[bytes]]] = {"xlsx": as_xlsx, "csv"
 
 def export_results(batch: Batch, kind: str, *, by: Actor) -> Iterator[bytes]:
     """The export is on record before its first byte is made."""
-    with installation_chain() as chain:
-        chain.append(CONTENT_EXPORTED, by, {"page": "batch results", "batch": str(batch.id)})
+    record_export(by, "batch results", batch=str(batch.id))
     return FORMATS[kind](batch)
 
 
@@ -88,7 +85,3 @@ def _text(value: object) -> str:
     if value is None:
         return ""
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-
-
-def _defused(text: str) -> str:
-    return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text

@@ -33,6 +33,12 @@ def open_content(request: HttpRequest, page: str, **where: Any) -> bool:
     return True
 
 
+def record_export(by: Actor, page: str, **where: Any) -> None:
+    """Whatever the role: a file is out of erasure's reach."""
+    with installation_chain() as chain:
+        chain.append(CONTENT_EXPORTED, by, {"page": page, **where})
+
+
 def _record_reading(reader: Actor, data: dict[str, Any]) -> None:
     newest = Subquery(Installation.objects.values("seq")[:1])
     recent = Event.objects.filter(chain=INSTALLATION, seq__gt=newest - _EVENTS_SEARCHED)
