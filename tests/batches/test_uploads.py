@@ -7,6 +7,7 @@ from functools import partial
 import pytest
 from django.contrib.auth import get_user_model
 from django.core.files.uploadedfile import SimpleUploadedFile
+from django.urls import reverse
 from openpyxl import load_workbook
 from openpyxl.utils.escape import unescape
 from pytest_django.asserts import assertContains, assertNotContains
@@ -205,3 +206,9 @@ def test_a_file_past_the_limit_is_not_kept(operator, configure):
     response = operator.post("/batches/new/", {"flow": "letters", "file": SimpleUploadedFile("a.csv", b"x" * 11)})
     assertContains(response, "VIDIMA_MAX_BATCH_BYTES", status_code=422)
     assert not Upload.objects.exists()
+
+
+def test_an_auditors_look_at_the_names_of_files_is_on_record(person, client_of):
+    client_of(person("iris", "auditor")).get(reverse("vidima_workflow:batches"))
+    reading = Event.objects.get(kind="content.read")
+    assert (reading.actor_name, reading.data) == ("iris", {"page": "batches"})

@@ -39,6 +39,7 @@ MEDIA_TYPES = {
 @requires(*THREAD_READERS)
 @require_safe
 def batch_list(request: HttpRequest) -> HttpResponse:
+    open_content(request, "batches")  # a file's name is content
     page = paginate(request, Batch.objects.all(), ["-created_at", "-id"], size=20)
     context = {"page": page, "batches": progress_shown(page.rows), "may_start": OPERATOR in roles_in(request)}
     return page_or_part(request, "vidima/batches/list.html", "vidima/batches/list_live.html", context)
