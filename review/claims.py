@@ -34,7 +34,7 @@ def hand_over(request: Request, *, by: AbstractBaseUser, to: AbstractBaseUser) -
     if request.role not in roles_of(to):
         raise Refused(f"{to.get_username()} does not have the role {request.role}.")
     with transaction.atomic():
-        lock_thread(request)
+        lock_thread(request.thread_id)
         if not _set_holder(request, to, CLAIM, relieving=[by.pk]):
             raise _too_late(request)
         post(Notice.Kind.HANDED_OVER, request, only_for=to)

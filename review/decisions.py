@@ -1,6 +1,7 @@
 """Deciding a request. Pages, commands and the API all come through here."""
 
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from django.contrib.auth.base_user import AbstractBaseUser
 from django.db import transaction
@@ -41,11 +42,21 @@ def decide(
     """Sign `by`'s answer to the manifest that they saw, and move the thread. Raises `Refused` and changes nothing."""
     if outcome not in ANSWERS:
         raise Refused("Choose one of Approve, Request changes and Reject.")
-    ballot: dict[str, Any] = {"authenticated": authenticated}
-    if passkey:
-        claims = {PASSKEY: passkey.assertion.model_dump(), "signed_in": authenticated}
-        ballot = {"authenticated": PASSKEY, "claims": claims, "comment_salt": passkey.comment_salt}
-    return _answer(request, by, outcome=outcome, manifest_digest=manifest_digest, comment=comment, **ballot)
+    with _as_reviewer(request, by, authenticated) as actor:
+        if outcome == Outcome.APPROVED and (fault := dossier_of(request).fault):
+            raise Refused(f"This cannot be approved: {fault}.")
+        event = decide_gate(
+            request.thread_id,
+            request.seq,
+            by=actor,
+            outcome=outcome,
+            manifest_digest=manifest_digest,
+            comment=comment,
+            authenticated=PASSKEY if passkey else authenticated,
+            comment_salt=passkey.comment_salt if passkey else None,
+            claims={PASSKEY: passkey.assertion.model_dump(), "signed_in": authenticated} if passkey else None,
+        )
+        return request.decisions.get(seq=event.seq)
 
 
 def edit(
@@ -58,32 +69,41 @@ def edit(
     authenticated: str,
 ) -> Decision:
     """Put a new version in the subject's place. That closes this request; another opens once it has been checked."""
-    ballot = {"manifest_digest": manifest_digest, "comment": comment, "authenticated": authenticated}
-    return _answer(request, by, outcome=Outcome.EDITED, edit=subject, **ballot)
+    with _as_reviewer(request, by, authenticated) as actor:
+        event = decide_gate(
+            request.thread_id,
+            request.seq,
+            by=actor,
+            outcome=Outcome.EDITED,
+            manifest_digest=manifest_digest,
+            comment=comment,
+            authenticated=authenticated,
+            edit=subject,
+        )
+        return request.decisions.get(seq=event.seq)
 
 
 def gate_of(request: Request) -> GateSpec:
     return graph_with(request.thread.definition_id).gate(request.gate)
 
 
-def _answer(request: Request, by: AbstractBaseUser, **ballot: Any) -> Decision:
+@contextmanager
+def _as_reviewer(request: Request, by: AbstractBaseUser, authenticated: str) -> Iterator[Actor]:
+    """One transaction, in which `by` may answer and the request is open. `review.announcements` writes the rows."""
     actor = Actor.of(by)
     with transaction.atomic():
         # Roles are read under the thread's lock, so that one taken away during the wait for it counts.
-        lock_thread(request)
+        lock_thread(request.thread_id)
         gate = gate_of(request)
         if gate.role not in roles_of(by):
             raise NotAllowed(f"Deciding this takes an active account with the role {gate.role}.")
-        if ballot["authenticated"] == TOKEN and not gate.allow_api:
+        if authenticated == TOKEN and not gate.allow_api:
             raise NotAllowed(f"{request.gate} is decided on the review page: its gate lacks allow_api=True.")
         request.refresh_from_db(fields=["status", "closed_at"])
         if not request.is_open:
             raise NotOpen(_how_it_closed(request, actor))
-        if ballot["outcome"] == Outcome.APPROVED and (fault := dossier_of(request).fault):
-            raise Refused(f"This cannot be approved: {fault}.")
-        event = decide_gate(request.thread_id, request.seq, by=actor, **ballot)
+        yield actor
         request.refresh_from_db(fields=["status", "closed_at", "claimant", "claimed_until"])
-        return request.decisions.get(seq=event.seq)
 
 
 def _how_it_closed(request: Request, asker: Actor) -> str:

@@ -17,6 +17,6 @@ def raise_expiring() -> None:
         # Another sweeper may have raised it, and closing a request clears the time too.
         still_due = Request.objects.filter(id=request.id, rises_at__isnull=False)
         with transaction.atomic():
-            lock_thread(request)
+            lock_thread(request.thread_id)
             if still_due.update(rises_at=None, rank=rank_near_expiry(request.expires_at)):
                 post(Notice.Kind.EXPIRING, request)

@@ -1,7 +1,8 @@
-from review.models import Request
+from uuid import UUID
+
 from workflow.models import Thread
 
 
-def lock_thread(request: Request) -> None:
-    """Inside a transaction, before anything else: a decision locks the thread and then its request."""
-    Thread.objects.select_for_update().values("id").get(id=request.thread_id)
+def lock_thread(thread_id: UUID) -> None:
+    """Inside a transaction, before anything else: the engine locks a thread and then its requests and doubts."""
+    Thread.objects.select_for_update().values("id").get(id=thread_id)

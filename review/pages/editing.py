@@ -13,13 +13,12 @@ from review.access import own_request, requires_reviewer
 from review.dossier import Dossier, dossier_of
 from review.models import Request
 from review.pages import filters
-from review.pages.turns import go_to
 from review.rounds import next_round
 from workflow.engine.code import code_of
 from workflow.errors import Refused
 from workflow.rules.decisions import NotOpen
 from workflow.web.forms import Entry, TypedForm
-from workflow.web.htmx import page_or_part
+from workflow.web.htmx import go_to, page_or_part
 from workflow.web.roles import person_in, roles_in
 from workflow.web.signing_in import signed_in_by
 from workflow.web.typed_text import typed_text

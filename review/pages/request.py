@@ -15,7 +15,7 @@ from review.decisions import decide, gate_of
 from review.dossier import dossier_of
 from review.models import Request
 from review.pages import filters
-from review.pages.turns import GOES_ON, go_to
+from review.pages.turns import GOES_ON
 from review.people.accounts import holding
 from review.people.factors import passkeys_of
 from review.ranking import Stake
@@ -25,8 +25,9 @@ from workflow.errors import Refused
 from workflow.rules.actors import Actor
 from workflow.rules.decisions import NotOpen
 from workflow.rules.words import Outcome
-from workflow.web.htmx import from_htmx, page_or_part
-from workflow.web.roles import THREAD_READERS, person_in, roles_in
+from workflow.web.content_access import may_read_content
+from workflow.web.htmx import from_htmx, go_to, page_or_part
+from workflow.web.roles import person_in, roles_in
 from workflow.web.signing_in import signed_in_by
 from workflow.web.statuses import look_of
 from workflow.web.typed_text import typed_text
@@ -39,11 +40,13 @@ def request_page(request: HttpRequest, request_id: UUID) -> HttpResponse:
     if request.method != "POST":
         return _show(request, review)
     goes_on, signed = "go_on" in request.POST, request.POST.get("passkey")
-    if request.session.get(GOES_ON, False) != goes_on:
+    if request.session.get(GOES_ON, False) != goes_on:  # or every decision would write the session
         request.session[GOES_ON] = goes_on
     try:
         signature = passkeys.read_signature(signed, by=person) if signed else None
-        decision = decide(review, by=person, authenticated=signed_in_by(request), passkey=signature, **_answer(request))
+        decision = decide(
+            review, by=person, authenticated=signed_in_by(request), passkey=signature, **_posted_answer(request)
+        )
     except Refused as refusal:
         status = 409 if isinstance(refusal, NotOpen) else 422
         return _show(request, review, status=status, refusal=str(refusal), typed=typed_text(request, "comment"))
@@ -61,10 +64,9 @@ def request_page(request: HttpRequest, request_id: UUID) -> HttpResponse:
 @require_POST
 def challenge(request: HttpRequest, request_id: UUID) -> HttpResponse:
     """Takes the answer's form before it is sent, and gives what a passkey is to sign for it."""
+    review = own_request(request, request_id)
     try:
-        return JsonResponse(
-            passkeys.prepare(own_request(request, request_id), by=person_in(request), **_answer(request))
-        )
+        return JsonResponse(passkeys.prepare(review, by=person_in(request), **_posted_answer(request)))
     except Refused as refusal:
         return JsonResponse({"refusal": str(refusal)}, status=422)
 
@@ -78,7 +80,7 @@ def standing(request: HttpRequest, request_id: UUID) -> HttpResponse:
     return render(request, "vidima/review/standing.html", context)
 
 
-def _answer(request: HttpRequest) -> dict[str, Any]:
+def _posted_answer(request: HttpRequest) -> dict[str, Any]:
     posted = {name: request.POST.get(name, "") for name in ("outcome", "manifest_digest")}
     return posted | {"comment": typed_text(request, "comment")}
 
@@ -106,7 +108,7 @@ def _show(request: HttpRequest, review: Request, *, status: int = 200, **outcome
         "draft_key": f"comment:{me.id}:{review.id}",
         "goes_on": request.session.get(GOES_ON, False),
         "carried": filters.carried(request),
-        "may_read_thread": not roles_in(request).isdisjoint(THREAD_READERS),
+        "may_read_thread": may_read_content(request),
         "at_desk": True,
         **outcome,
     }

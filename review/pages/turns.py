@@ -7,7 +7,6 @@ from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.views.decorators.http import require_POST
-from django_htmx.http import HttpResponseClientRedirect
 
 from review import claims
 from review.access import own_request, requires_reviewer
@@ -15,14 +14,9 @@ from review.models import Request
 from review.pages import filters
 from review.people.accounts import holding
 from workflow.errors import Refused
-from workflow.web.htmx import from_htmx
 from workflow.web.roles import person_in
 
 GOES_ON = "vidima_goes_on_after_deciding"  # in the session: whether deciding opens the next request
-
-
-def go_to(request: HttpRequest, url: str) -> HttpResponse:
-    return HttpResponseClientRedirect(url) if from_htmx(request) else redirect(url)
 
 
 @requires_reviewer

@@ -8,11 +8,11 @@ from django.contrib.auth.base_user import AbstractBaseUser
 from django.db import transaction
 
 from review.decisions import NotAllowed
+from review.locking import lock_thread
 from review.reconcile.models import Alarm, Doubt, LateResult
 from workflow.engine import reconciling
 from workflow.engine.changing import change
 from workflow.errors import Refused
-from workflow.models import Thread
 from workflow.rules.actors import Actor
 from workflow.rules.remarks import checked_remark
 from workflow.rules.run import Run
@@ -95,7 +95,7 @@ def refuse_if_settled(doubt: Doubt) -> None:
 def _as_admin(doubt: Doubt, user: AbstractBaseUser) -> Iterator[Actor]:
     """Under the thread's lock, where the role and the doubt are read afresh."""
     with transaction.atomic():
-        Thread.objects.select_for_update().values("id").get(id=doubt.thread_id)
+        lock_thread(doubt.thread_id)
         if ADMIN not in roles_of(user):
             raise NotAllowed(f"Reconciling takes an active account with the role {ADMIN}.")
         doubt.refresh_from_db()

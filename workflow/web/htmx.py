@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import render
+from django.shortcuts import redirect, render
 from django.utils.cache import patch_vary_headers
+from django_htmx.http import HttpResponseClientRedirect
 from django_htmx.middleware import HtmxDetails
 
 
@@ -20,3 +21,8 @@ def page_or_part(
     response = render(request, template, {**context, "part_template": part}, status=status)
     patch_vary_headers(response, ["HX-Request"])
     return response
+
+
+def go_to(request: HttpRequest, url: str) -> HttpResponse:
+    """A redirect of the whole page. htmx would follow a plain one, and put its answer inside the part."""
+    return HttpResponseClientRedirect(url) if from_htmx(request) else redirect(url)
