@@ -28,7 +28,6 @@ def listen() -> None:
 
 def _opened(event: EventRecord, thread: ThreadRecord, **_: Any) -> None:
     manifest = Manifest.model_validate(event.data["manifest"])
-    independent = graph_with(thread.definition_id).gate(manifest.gate).independent
     request = Request(
         thread_id=event.chain,
         seq=event.seq,
@@ -42,11 +41,12 @@ def _opened(event: EventRecord, thread: ThreadRecord, **_: Any) -> None:
         manifest_digest=event.data["digest"],
         opened_at=event.at,
         rank=ranking.rank_of(manifest.risk, event.at),
-        barred="".join(f"<{actor}>" for actor in (thread.started_by, *manifest.edited_by) if independent),
         against_policy=manifest.against_policy,
         spot_check=manifest.spot_check,
         p_error=float(manifest.risk.p_error) if manifest.risk and not manifest.edited_by else None,
     )
+    if graph_with(thread.definition_id).gate(manifest.gate).independent:
+        request.bar(thread.started_by, *manifest.edited_by)
     request.rises_at = ranking.rises_at(event.at, request.expires_at)
     request.summary, request.search_text = summary_and_search_text(manifest)
     request.save(force_insert=True)
@@ -71,7 +71,8 @@ def _answered(event: EventRecord, **_: Any) -> None:
     if decision.final:
         _close(event, decision.outcome)
     else:  # it now needs someone else
-        _request_of(event).update(barred=f"{decision.request.barred}<{event.actor}>", **UNCLAIMED)
+        decision.request.bar(event.actor)
+        _request_of(event).update(barred=decision.request.barred, **UNCLAIMED)
 
 
 def _withdrawn(event: EventRecord, **_: Any) -> None:

@@ -46,7 +46,7 @@ def take_next(among: RequestQuerySet, *, by: AbstractBaseUser, past: Request | N
     `past` is one that they are skipping: the search starts behind it, and then from the top.
     """
     now = clock.now()
-    free = among.waiting().filter(_free_for([by.pk])).exclude(barred__contains=f"<{Actor.of(by).id}>")
+    free = among.waiting().filter(_free_for([by.pk])).approvable_by(Actor.of(by))
     searches = [free]
     if past:
         Request.objects.filter(id=past.id, claimant=by.pk, claimed_until__lte=now + TURN).update(**UNCLAIMED)

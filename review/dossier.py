@@ -60,7 +60,7 @@ def _read(request: Request) -> Dossier:
     if manifest.digest != request.manifest_digest:
         raise Unverified("its manifest has been altered")
     exhibits = (manifest.subject, *manifest.evidence)
-    calls = list(thread.calls.filter(number__in=[origin.call for each in exhibits for origin in each.origins]))
+    calls = list(thread.calls.filter(number__in=[origin.call for origin in request.origins]))
 
     def show(exhibit: Exhibit) -> Shown:
         numbers = {origin.call for origin in exhibit.origins}

@@ -10,7 +10,8 @@ from django.db import models
 from workflow.engine import clock
 from workflow.models import Thread
 from workflow.models.fields import DIGEST_LENGTH, JSONText
-from workflow.rules.manifest import Manifest
+from workflow.rules.actors import Actor
+from workflow.rules.manifest import Manifest, Origin
 
 OPEN = "open"
 WITHDRAWN = "withdrawn"
@@ -30,6 +31,9 @@ class RequestQuerySet(models.QuerySet["Request"]):
 
     def claimed_by(self, user: AbstractBaseUser) -> Self:
         return self.filter(_IS_OPEN, claimant=user.pk, claimed_until__gt=clock.now())
+
+    def approvable_by(self, actor: Actor) -> Self:
+        return self.exclude(barred__contains=_entry(actor.id))
 
     def unclaimed(self) -> Self:
         return self.exclude(claimed_until__gt=clock.now())
@@ -57,7 +61,7 @@ class Request(models.Model):
     rises_at = models.DateTimeField(null=True)  # when it will be near expiry, until that has been acted on
     claimant = models.ForeignKey(settings.AUTH_USER_MODEL, models.SET_NULL, null=True, related_name="+")
     claimed_until = models.DateTimeField(null=True)
-    barred = models.TextField(default="")  # ids of actors who may not approve, each in angle brackets
+    barred = models.TextField(default="")  # ids of actors who may not approve
 
     # From the manifest, for filters and sums.
     against_policy = models.BooleanField(default=False)
@@ -110,5 +114,20 @@ class Request(models.Model):
 
     @property
     def stand_in(self) -> bool:
-        exhibits = (self.manifest.subject, *self.manifest.evidence)
-        return any(origin.stand_in for exhibit in exhibits for origin in exhibit.origins)
+        return any(origin.stand_in for origin in self.origins)
+
+    @property
+    def origins(self) -> list[Origin]:
+        """The calls behind its subject and evidence."""
+        return [origin for exhibit in (self.manifest.subject, *self.manifest.evidence) for origin in exhibit.origins]
+
+    def bar(self, *actor_ids: str) -> None:
+        self.barred += "".join(map(_entry, actor_ids))
+
+    def bars(self, actor: Actor) -> bool:
+        return _entry(actor.id) in self.barred
+
+
+def _entry(actor_id: str) -> str:
+    """In brackets, so that no id is found inside a longer one."""
+    return f"<{actor_id}>"

@@ -16,9 +16,8 @@ from workflow.web.remarks import remarks
 @require_safe
 def call(request: HttpRequest, request_id: UUID, number: int) -> HttpResponse:
     review = own_request(request, request_id)
-    exhibits = (review.manifest.subject, *review.manifest.evidence)
     # A reviewer may not read threads, so only the calls that this request names are theirs to see.
-    if all(origin.call != number for exhibit in exhibits for origin in exhibit.origins):
+    if all(origin.call != number for origin in review.origins):
         raise Http404
     made = get_object_or_404(review.thread.calls, number=number)
     context = {

@@ -33,7 +33,7 @@ class Row:
 
     @property
     def needs_another(self) -> bool:
-        return f"<{self.me.id}>" in self.request.barred
+        return self.request.bars(self.me)
 
 
 def count_waiting(request: HttpRequest) -> int:
