@@ -1,16 +1,15 @@
 """Each gate's predicted error rate beside the share of its requests that reviewers did not approve as they stood."""
 
 from dataclasses import dataclass, field
-from math import sqrt
 
 from django.db.models import Avg, Count, Exists, OuterRef, Q
 
+from review.intervals import wilson_interval
 from review.models import Decision, RequestQuerySet
 from workflow.rules.actors import POLICY
 from workflow.rules.words import Outcome
 
 FOUND_WRONG = (Outcome.REJECTED, Outcome.CHANGES, Outcome.EDITED)
-_Z = 1.96  # for 95%
 
 
 @dataclass(frozen=True)
@@ -26,11 +25,7 @@ class Sample:
 
     @property
     def interval(self) -> tuple[float, float]:
-        """Wilson's, which stays sound for small samples and for rates near zero."""
-        centre = self.wrong + _Z**2 / 2
-        reach = _Z * sqrt(self.wrong * (1 - self.found) + _Z**2 / 4)
-        low, high = ((centre + side * reach) / (self.size + _Z**2) for side in (-1, 1))
-        return low if self.wrong else 0.0, high if self.wrong < self.size else 1.0
+        return wilson_interval(self.wrong, self.size)
 
     @property
     def verdict(self) -> str:

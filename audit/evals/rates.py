@@ -1,8 +1,6 @@
 from dataclasses import dataclass
-from math import sqrt
-from statistics import NormalDist
 
-Z = NormalDist().inv_cdf(0.975)
+from review.intervals import wilson_interval
 
 
 @dataclass(frozen=True)
@@ -16,13 +14,7 @@ class PassRate:
 
     @property
     def interval(self) -> tuple[float, float]:
-        """Wilson's, at 95%. Unlike the normal one, it has a width when every trial passes."""
-        if not self.total:
-            return 0.0, 1.0
-        centre = self.passed + Z**2 / 2
-        reach = Z * sqrt(self.passed * (1 - self.share) + Z**2 / 4)
-        low, high = ((centre + sign * reach) / (self.total + Z**2) for sign in (-1, 1))
-        return max(low, 0.0), min(high, 1.0)
+        return wilson_interval(self.passed, self.total)
 
     @property
     def percent(self) -> str:
