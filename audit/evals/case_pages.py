@@ -20,7 +20,7 @@ from workflow.models import Thread
 from workflow.rules.actors import Actor
 from workflow.web.content_access import open_content
 from workflow.web.paging import paginate
-from workflow.web.roles import ADMIN, OPERATOR, THREAD_READERS, requires, roles_in
+from workflow.web.roles import ADMIN, OPERATOR, THREAD_READERS, has_role, requires
 
 KEEPERS = (OPERATOR, ADMIN)
 
@@ -92,4 +92,4 @@ def thread_action(request: HttpRequest, thread: Thread) -> dict[str, Any] | None
 
 
 def _may_keep(request: HttpRequest) -> bool:
-    return not roles_in(request).isdisjoint(KEEPERS)
+    return has_role(request, *KEEPERS)

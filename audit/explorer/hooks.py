@@ -9,7 +9,7 @@ from audit.explorer.index.updating import keep_up
 from workflow.engine.chores import add_chore
 from workflow.models import Thread
 from workflow.web import slots
-from workflow.web.roles import AUDITORS, roles_in
+from workflow.web.roles import AUDITORS, has_role
 
 
 def install() -> None:
@@ -19,4 +19,4 @@ def install() -> None:
 
 
 def _for_auditors(request: HttpRequest, thread: Thread) -> dict[str, Any] | None:
-    return None if roles_in(request).isdisjoint(AUDITORS) else {"thread": thread}
+    return {"thread": thread} if has_role(request, *AUDITORS) else None

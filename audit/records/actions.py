@@ -1,16 +1,14 @@
 """The buttons on a thread's record."""
 
 from collections.abc import Callable
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from uuid import UUID
 
 from django.contrib import messages
-from django.http import FileResponse, HttpRequest, HttpResponse, HttpResponseBase
+from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_http_methods, require_POST
 
-from audit.bundles.exporting import export_bundle
+from audit.bundles.downloading import download_bundle
 from audit.retention.erasing import content_of, erase_thread, why_not_erasable
 from audit.retention.holds import place_hold, release_hold
 from audit.retention.scrubbing import scrub
@@ -19,7 +17,7 @@ from workflow.errors import Refused
 from workflow.models import Thread
 from workflow.rules.actors import Actor
 from workflow.web.content_access import may_read_content
-from workflow.web.roles import ADMIN, AUDITOR, AUDITORS, METADATA_AUDITOR, requires, roles_in
+from workflow.web.roles import ADMIN, AUDITORS, requires
 from workflow.web.signing_in import signed_in_by
 from workflow.web.typed_text import typed_text
 
@@ -32,8 +30,9 @@ def act(request: HttpRequest, thread_id: UUID, verb: str) -> HttpResponse:
     thread, reason = get_object_or_404(Thread, id=thread_id), typed_text(request, "reason")
     impossible = refusal = why_not_erasable(thread) if verb == "erase" else None
     if request.method == "POST":
+        signer = Signer(Actor.of(request.user), ADMIN, signed_in_by(request))
         try:
-            ACTS[verb](thread_id, _signer(request, ADMIN), reason=reason)
+            ACTS[verb](thread_id, signer, reason=reason)
         except Refused as error:
             refusal = str(error)
         else:
@@ -54,18 +53,9 @@ def act(request: HttpRequest, thread_id: UUID, verb: str) -> HttpResponse:
 @require_POST
 def bundle(request: HttpRequest, thread_id: UUID) -> HttpResponseBase:
     get_object_or_404(Thread, id=thread_id)
-    signer = _signer(request, AUDITOR if AUDITOR in roles_in(request) else METADATA_AUDITOR)
     content = may_read_content(request) and "without_content" not in request.POST
-    # The file is unlinked before it is sent, so that no copy of the content stays behind.
-    with TemporaryDirectory() as folder:
-        path = Path(folder) / f"vidima-{thread_id}.zip"
-        try:
-            export_bundle(thread_id, path, signer, content=content)
-        except Refused as refusal:
-            messages.error(request, str(refusal))
-            return redirect("vidima_audit:record", thread_id)
-        return FileResponse(path.open("rb"), as_attachment=True)
-
-
-def _signer(request: HttpRequest, role: str) -> Signer:
-    return Signer(Actor.of(request.user), role, signed_in_by(request))
+    try:
+        return download_bundle(request, thread_id, authenticated=signed_in_by(request), content=content)
+    except Refused as refusal:
+        messages.error(request, str(refusal))
+        return redirect("vidima_audit:record", thread_id)

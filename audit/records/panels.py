@@ -9,11 +9,11 @@ from audit.models import Hold, Leaf, Tombstone
 from workflow.models import Event, Thread
 from workflow.rules.chain import INSTALLATION
 from workflow.rules.words import Kind
-from workflow.web.roles import ADMIN, AUDITORS, roles_in
+from workflow.web.roles import ADMIN, AUDITORS, has_role
 
 
 def button(request: HttpRequest, thread: Thread) -> dict[str, Any] | None:
-    is_auditor, is_admin = not roles_in(request).isdisjoint(AUDITORS), ADMIN in roles_in(request)
+    is_auditor, is_admin = has_role(request, *AUDITORS), has_role(request, ADMIN)
     return {"thread": thread, "is_auditor": is_auditor} if is_auditor or is_admin else None
 
 

@@ -15,7 +15,7 @@ from workflow.models import Event, Thread
 from workflow.rules.words import Kind
 from workflow.web.content_access import may_read_content, open_content
 from workflow.web.remarks import remarks
-from workflow.web.roles import ADMIN, AUDITORS, requires, roles_in
+from workflow.web.roles import ADMIN, AUDITORS, has_role, requires
 
 DID: dict[str, str] = {
     AuditKind.HOLD_PLACED: "Put on legal hold",
@@ -40,8 +40,8 @@ def record(request: HttpRequest, thread_id: UUID) -> HttpResponse:
         "acts": [(DID[event.kind], event, reasons.get(event.data["reason_ref"])) for event in events],
         "held": is_held(thread_id),
         "not_erasable": why_not_erasable(thread),
-        "is_admin": ADMIN in roles_in(request),
-        "is_auditor": not roles_in(request).isdisjoint(AUDITORS),
+        "is_admin": has_role(request, ADMIN),
+        "is_auditor": has_role(request, *AUDITORS),
         "may_read_content": may_read_content(request),
     }
     return render(request, "vidima/audit/records/record.html", context)

@@ -11,7 +11,7 @@ from review.calibration import gate_records
 from review.models import Request
 from workflow.config import config
 from workflow.engine import clock
-from workflow.web.roles import ADMIN, AUDITORS, REVIEWER, requires, roles_in
+from workflow.web.roles import ADMIN, AUDITORS, REVIEWER, has_role, requires
 
 _SPANS = ("7", "30", "90", "365")
 
@@ -20,7 +20,7 @@ _SPANS = ("7", "30", "90", "365")
 @require_safe
 def calibration(request: HttpRequest) -> HttpResponse:
     days = request.GET["days"] if request.GET.get("days") in _SPANS else "30"
-    requests = Request.objects.all() if roles_in(request) & {ADMIN, *AUDITORS} else visible_to(request)
+    requests = Request.objects.all() if has_role(request, ADMIN, *AUDITORS) else visible_to(request)
     context = {
         "gates": gate_records(requests.filter(closed_at__gte=clock.now() - timedelta(days=int(days)))),
         "days": days,

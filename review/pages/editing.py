@@ -19,7 +19,7 @@ from workflow.errors import Refused
 from workflow.rules.decisions import NotOpen
 from workflow.web.forms import Entry, TypedForm
 from workflow.web.htmx import go_to, page_or_part
-from workflow.web.roles import person_in, roles_in
+from workflow.web.roles import has_role, person_in
 from workflow.web.signing_in import signed_in_by
 from workflow.web.typed_text import typed_text
 
@@ -75,7 +75,7 @@ def checking(request: HttpRequest, request_id: UUID) -> HttpResponse:
     """Leads on to the request for the edited version, as soon as there is one."""
     review = own_request(request, request_id)
     later = review if review.is_open else next_round(review)
-    if later and later.role in roles_in(request):
+    if later and has_role(request, later.role):
         return go_to(request, filters.address(request, "request", later))
     stopped = bool(review.thread.ending) or review.thread.has_ended
     context = {"review": review, "later": later, "stopped": stopped, "carried": filters.carried(request)}

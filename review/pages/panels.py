@@ -8,7 +8,7 @@ from review.comments import with_comments
 from review.dossier import dossier_of
 from review.models import Decision, Request
 from workflow.models import Step, Thread
-from workflow.web.roles import roles_in
+from workflow.web.roles import has_role
 
 _ROUNDS_SHOWN = 20
 
@@ -20,7 +20,7 @@ def of_thread(request: HttpRequest, thread: Thread) -> dict[str, Any] | None:
     shown = newest[:_ROUNDS_SHOWN][::-1]
     decisions = with_comments(thread, Decision.objects.filter(request__in=shown))
     rounds = [
-        (each, [pair for pair in decisions if pair[0].request_id == each.id], each.role in roles_in(request))
+        (each, [pair for pair in decisions if pair[0].request_id == each.id], has_role(request, each.role))
         for each in shown
     ]
     return {"rounds": rounds, "left_out": len(newest) > len(shown)}

@@ -13,7 +13,7 @@ from workflow.rules.actors import Actor
 from workflow.web.gists import gists
 from workflow.web.htmx import page_or_part
 from workflow.web.paging import paginate
-from workflow.web.roles import person_in, roles_in
+from workflow.web.roles import has_role, person_in
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ def queue(request: HttpRequest) -> HttpResponse:
             ("closed", "Closed", None),
         ],
         "matches": matching.count() if filters.is_narrowed(request) else None,
-        "gates": [name for name, gate in gates_by_name().items() if gate.role in roles_in(request)],
+        "gates": [name for name, gate in gates_by_name().items() if has_role(request, gate.role)],
         "only": filters.ONLY,
         "carried": filters.carried(request),
     }

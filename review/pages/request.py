@@ -27,7 +27,7 @@ from workflow.rules.decisions import NotOpen
 from workflow.rules.words import Outcome
 from workflow.web.content_access import may_read_content
 from workflow.web.htmx import from_htmx, go_to, page_or_part
-from workflow.web.roles import person_in, roles_in
+from workflow.web.roles import has_role, person_in
 from workflow.web.signing_in import signed_in_by
 from workflow.web.statuses import look_of
 from workflow.web.typed_text import typed_text
@@ -97,7 +97,7 @@ def _show(request: HttpRequest, review: Request, *, status: int = 200, **outcome
         "stake": Stake.of(review.manifest.risk),
         "decisions": decisions,
         "rounds": rounds_before(review, dossier),
-        "later": later if later and later.role in roles_in(request) else None,
+        "later": later if later and has_role(request, later.role) else None,
         "asks": asks,
         "barred": why_barred(thread, review.gate, review.seq, me) if asks else None,
         "lacks_passkey": asks and review.manifest.passkey and not passkeys_of(person),

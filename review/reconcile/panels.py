@@ -10,7 +10,7 @@ from review.reconcile.models import Alarm, Doubt
 from workflow.models import Step, Thread
 from workflow.web import navigation, slots
 from workflow.web.remarks import remarks
-from workflow.web.roles import ADMIN, roles_in
+from workflow.web.roles import ADMIN, has_role
 
 _SHOWN = 20
 
@@ -41,5 +41,5 @@ def _panel(request: HttpRequest, thread: Thread, doubts: QuerySet[Doubt]) -> dic
     return {
         "doubts": [(doubt, reasons.get(doubt.reason_ref, "")) for doubt in newest],
         "alarms": Alarm.objects.sounding().filter(doubt__in=doubts).select_related("doubt__thread"),
-        "is_admin": ADMIN in roles_in(request),
+        "is_admin": has_role(request, ADMIN),
     }

@@ -17,7 +17,7 @@ from workflow.engine import clock
 from workflow.errors import Refused
 from workflow.rules.actors import Actor
 from workflow.web.paging import paginate
-from workflow.web.roles import ADMIN, ROLES, person_in, requires, roles_in
+from workflow.web.roles import ADMIN, ROLES, has_role, person_in, requires
 
 requires_any_role = requires(*ROLES, also=named_by_a_gate)
 
@@ -65,4 +65,4 @@ def revoke(request: HttpRequest, token_id: UUID) -> HttpResponse:
 
 def _visible_to(request: HttpRequest) -> QuerySet[Token]:
     everyones = Token.objects.select_related("user")
-    return everyones if ADMIN in roles_in(request) else everyones.filter(user__pk=person_in(request).pk)
+    return everyones if has_role(request, ADMIN) else everyones.filter(user__pk=person_in(request).pk)

@@ -25,7 +25,7 @@ from workflow.web.gists import gists
 from workflow.web.htmx import page_or_part
 from workflow.web.overview import progress_shown
 from workflow.web.paging import paginate
-from workflow.web.roles import OPERATOR, THREAD_READERS, requires, roles_in
+from workflow.web.roles import OPERATOR, THREAD_READERS, has_role, requires
 from workflow.web.thread_lists import with_stand_in
 from workflow.web.typed_text import typed_text
 
@@ -41,7 +41,7 @@ MEDIA_TYPES = {
 def batch_list(request: HttpRequest) -> HttpResponse:
     open_content(request, "batches")  # a file's name is content
     page = paginate(request, Batch.objects.all(), ["-created_at", "-id"], size=20)
-    context = {"page": page, "batches": progress_shown(page.rows), "may_start": OPERATOR in roles_in(request)}
+    context = {"page": page, "batches": progress_shown(page.rows), "may_start": has_role(request, OPERATOR)}
     return page_or_part(request, "vidima/batches/list.html", "vidima/batches/list_live.html", context)
 
 
@@ -69,7 +69,7 @@ def batch_page(request: HttpRequest, batch_id: UUID) -> HttpResponse:
         "status": status,
         "health": check_health() if progress.status in ("running", "cancelling") else [],
         "pauses": Pause.objects.filter(flow=batch.flow) if progress.is_open else [],
-        "may_cancel": OPERATOR in roles_in(request) and progress.is_open and not batch.cancelled_at,
+        "may_cancel": has_role(request, OPERATOR) and progress.is_open and not batch.cancelled_at,
     }
     return page_or_part(request, "vidima/batches/batch.html", "vidima/batches/batch_live.html", context)
 

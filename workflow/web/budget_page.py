@@ -17,7 +17,7 @@ from workflow.rules.actors import Actor
 from workflow.rules.words import Cause, Kind, Status
 from workflow.web import slots
 from workflow.web.remarks import remarks
-from workflow.web.roles import ADMIN, requires, roles_in
+from workflow.web.roles import ADMIN, has_role, requires
 from workflow.web.signing_in import signed_in_by
 from workflow.web.typed_text import as_typed
 
@@ -85,7 +85,7 @@ def _can_be_raised(thread: Thread) -> bool:
 
 
 def _button(request: HttpRequest, thread: Thread) -> dict[str, Any] | None:
-    offered = ADMIN in roles_in(request) and _can_be_raised(thread)
+    offered = has_role(request, ADMIN) and _can_be_raised(thread)
     return {"thread": thread, "stopped": _is_stopped(thread)} if offered else None
 
 

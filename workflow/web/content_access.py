@@ -11,7 +11,7 @@ from workflow.engine.changing import installation_chain
 from workflow.models import Event, Installation
 from workflow.rules.actors import Actor
 from workflow.rules.chain import INSTALLATION
-from workflow.web.roles import AUDITOR, THREAD_READERS, roles_in
+from workflow.web.roles import AUDITOR, THREAD_READERS, has_role
 
 CONTENT_READ, CONTENT_EXPORTED = "content.read", "content.exported"
 
@@ -21,14 +21,14 @@ _EVENTS_SEARCHED = 200
 
 
 def may_read_content(request: HttpRequest) -> bool:
-    return not roles_in(request).isdisjoint(THREAD_READERS)
+    return has_role(request, *THREAD_READERS)
 
 
 def open_content(request: HttpRequest, page: str, **where: Any) -> bool:
     """Whether the page may show content. If so, and the visitor is an auditor, the reading is on the record first."""
     if not may_read_content(request):
         return False
-    if AUDITOR in roles_in(request):
+    if has_role(request, AUDITOR):
         _record_reading(Actor.of(request.user), {"page": page, **where})
     return True
 

@@ -10,7 +10,7 @@ from workflow.web import navigation
 from workflow.web.content_access import open_content
 from workflow.web.htmx import page_or_part
 from workflow.web.overview import overview
-from workflow.web.roles import OPERATOR, THREAD_READERS, requires, roles_in
+from workflow.web.roles import OPERATOR, THREAD_READERS, has_role, requires
 from workflow.web.thread_lists import thread_list
 
 
@@ -27,5 +27,5 @@ def to_own_pages(request: HttpRequest) -> HttpResponse:
 def dashboard(request: HttpRequest) -> HttpResponse:
     open_content(request, "threads")
     listed = thread_list(request)
-    context = listed | overview(listed) | {"health": check_health(), "may_start": OPERATOR in roles_in(request)}
+    context = listed | overview(listed) | {"health": check_health(), "may_start": has_role(request, OPERATOR)}
     return page_or_part(request, "vidima/threads/dashboard.html", "vidima/threads/dashboard_live.html", context)

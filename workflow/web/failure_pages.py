@@ -15,7 +15,7 @@ from workflow.rules.actors import Actor
 from workflow.web import reuse
 from workflow.web.content_access import open_content
 from workflow.web.failure_groups import FailureGroup, failure_groups
-from workflow.web.roles import OPERATOR, THREAD_READERS, requires, roles_in
+from workflow.web.roles import OPERATOR, THREAD_READERS, has_role, requires
 from workflow.web.thread_lists import of_flow, rows_of
 from workflow.web.typed_text import typed_text
 
@@ -76,5 +76,5 @@ def _gone(request: HttpRequest) -> HttpResponse:
 def _page(request: HttpRequest, group: FailureGroup, *, reason: str = "", refusal: str = "") -> HttpResponse:
     open_content(request, "threads")
     context = rows_of(request, group.threads()) | {"group": group, "reason": reason, "refusal": refusal}
-    context |= {"may_act": OPERATOR in roles_in(request), "seen": group.last_at.isoformat(timespec="microseconds")}
+    context |= {"may_act": has_role(request, OPERATOR), "seen": group.last_at.isoformat(timespec="microseconds")}
     return render(request, "vidima/operations/failure.html", context, status=422 if refusal else 200)

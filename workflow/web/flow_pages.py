@@ -28,7 +28,7 @@ from workflow.web import reuse
 from workflow.web.content_access import open_content
 from workflow.web.htmx import from_htmx, page_or_part
 from workflow.web.overview import overview
-from workflow.web.roles import OPERATOR, THREAD_READERS, requires, roles_in
+from workflow.web.roles import OPERATOR, THREAD_READERS, has_role, requires
 from workflow.web.thread_lists import counts_by_version, flow_names, thread_list
 from workflow.web.typed_text import typed_text
 
@@ -98,7 +98,7 @@ def flow_page(request: HttpRequest, name: str) -> HttpResponse:
     shown = next((each for each in versions if str(each.number) == listed["version"]), versions[0])
     graph, pause = graph_with(shown.fingerprint), Pause.objects.filter(flow=name).first()
     context = listed | overview(listed) | _budgets(graph) | {"flow_versions": versions, "shown": shown}
-    context |= {"pause": pause, "pause_reason": _reason_for(pause), "is_operator": OPERATOR in roles_in(request)}
+    context |= {"pause": pause, "pause_reason": _reason_for(pause), "is_operator": has_role(request, OPERATOR)}
     context |= {"may_start": context["is_operator"] and name in newest_flows(), "one_flow": True}
     context["whereabouts"] = reuse.reused(("where", shown.fingerprint), lambda: _whereabouts(shown), rows=shown.live)
     if not from_htmx(request):

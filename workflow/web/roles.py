@@ -55,6 +55,10 @@ def roles_in(request: HttpRequest) -> frozenset[str]:
     return cast(frozenset[str], vars(request)["vidima_roles"])
 
 
+def has_role(request: HttpRequest, *any_of: str) -> bool:
+    return not roles_in(request).isdisjoint(any_of)
+
+
 def person_in(request: HttpRequest) -> AbstractBaseUser:
     """The signed-in user, inside a view that `requires` a role."""
     return cast(AbstractBaseUser, request.user)

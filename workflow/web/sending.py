@@ -17,11 +17,11 @@ from workflow.models import Thread
 from workflow.rules.actors import Actor
 from workflow.rules.words import Phase
 from workflow.web.forms import Entry, TypedForm
-from workflow.web.roles import OPERATOR, requires, roles_in
+from workflow.web.roles import OPERATOR, has_role, requires
 
 
 def send_buttons(request: HttpRequest, thread: Thread) -> dict[str, Any] | None:
-    if OPERATOR not in roles_in(request) or thread.has_ended or thread.ending or not (waits := _takers(thread)):
+    if not has_role(request, OPERATOR) or thread.has_ended or thread.ending or not (waits := _takers(thread)):
         return None
     # It may be sent early to any, but where the thread already waits, that is the one to offer.
     reached = [wait for wait in waits if wait in thread.current_nodes]

@@ -18,7 +18,7 @@ from workflow.rules.actors import Actor
 from workflow.web.formats import label
 from workflow.web.forms import Entry, TypedForm
 from workflow.web.forms.entries import REQUIRED
-from workflow.web.roles import OPERATOR, requires, roles_in
+from workflow.web.roles import OPERATOR, has_role, requires
 
 
 @requires(OPERATOR)
@@ -58,7 +58,7 @@ def start(request: HttpRequest, name: str) -> HttpResponse:
 
 
 def run_again_button(request: HttpRequest, thread: Thread) -> dict[str, Any] | None:
-    possible = OPERATOR in roles_in(request) and not thread.erased_at and thread.flow in newest_flows()
+    possible = has_role(request, OPERATOR) and not thread.erased_at and thread.flow in newest_flows()
     return {"thread": thread} if possible else None
 
 

@@ -18,7 +18,7 @@ from workflow.rules.records import ThreadRecord
 from workflow.rules.words import Kind, Status
 from workflow.web import slots
 from workflow.web.remarks import remarks
-from workflow.web.roles import OPERATOR, requires, roles_in
+from workflow.web.roles import OPERATOR, has_role, requires
 from workflow.web.typed_text import typed_text
 
 _DID = {Kind.THREAD_CANCELLED: "Cancelled", Kind.THREAD_RETRIED: "Retried"}
@@ -67,7 +67,7 @@ def _possible(thread: Thread) -> list[str]:
 
 
 def _buttons(request: HttpRequest, thread: Thread) -> dict[str, Any] | None:
-    return {"thread": thread, "possible": _possible(thread)} if OPERATOR in roles_in(request) else None
+    return {"thread": thread, "possible": _possible(thread)} if has_role(request, OPERATOR) else None
 
 
 def _acts(request: HttpRequest, thread: Thread) -> dict[str, Any] | None:

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from audit.integrity.enrolments import was_enrolled
 from audit.verifier.statements import statement_in
 from workflow.errors import Refused, Unverified
 from workflow.models import Event
-from workflow.rules.chain import INSTALLATION
 from workflow.signing import passkeys
 from workflow.signing.canonical import digest_of
 from workflow.signing.envelopes import Statement
@@ -53,7 +53,6 @@ def _has_passkey(statement: Statement) -> bool:
     assertion = passkeys.check_statement(statement)
     if assertion is None:
         return False
-    enrolled = Event.objects.filter(chain=INSTALLATION, seq=assertion.enrolled, kind=passkeys.ENROLLED)
-    if (statement["actor"], assertion.key) not in ((each.data["account"], each.data["key"]) for each in enrolled):
+    if not was_enrolled(assertion, statement["actor"]):
         raise Unverified("the passkey is not one that this person enrolled")
     return True
