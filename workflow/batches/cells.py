@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from datetime import date, datetime
 from decimal import Decimal
 from enum import Enum
-from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, Union, get_args, get_origin
+from types import NoneType
+from typing import Any
 
 from pydantic import AwareDatetime, FutureDate, FutureDatetime, NaiveDatetime, PastDate, PastDatetime
 
@@ -15,6 +15,7 @@ from workflow.batches.conventions import Conventions
 from workflow.batches.currencies import currency_clash, split_currency
 from workflow.batches.spellings import DATES, NUMBERS, POINT, Spelling
 from workflow.batches.table import Typed
+from workflow.definition.annotations import choices_of, plain_types
 from workflow.definition.fields import Field
 
 Reader = Callable[[str], object]
@@ -29,15 +30,6 @@ class BadCell(ValueError):
     def __init__(self, message: str, convention: str = "") -> None:
         super().__init__(message)
         self.convention = convention
-
-
-def plain_types(annotation: Any) -> list[Any]:
-    """The alternatives that `annotation` allows, without their constraints."""
-    if get_origin(annotation) is Annotated:
-        return plain_types(get_args(annotation)[0])
-    if get_origin(annotation) in (Union, UnionType):
-        return [plain for member in get_args(annotation) for plain in plain_types(member)]
-    return [annotation]
 
 
 def cell_reader(field: Field[Any], column: Sequence[str], conventions: Conventions, *, separator: str) -> Reader:
@@ -118,12 +110,7 @@ def _as_number(number: Decimal, kinds: list[Any]) -> object:
 
 
 def _choices(kind: Any) -> dict[str, object]:
-    if get_origin(kind) is Literal:
-        values = get_args(kind)
-    elif isinstance(kind, type) and issubclass(kind, Enum):
-        values = tuple(member.value for member in kind)
-    else:
-        return {}
+    values = [choice.value if isinstance(choice, Enum) else choice for choice in choices_of(kind) or ()]
     return {_folded(str(value)): value for value in values} | {str(value): value for value in values}
 
 

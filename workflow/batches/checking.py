@@ -4,11 +4,12 @@ from dataclasses import dataclass
 from types import NoneType
 from typing import Any, NamedTuple
 
-from workflow.batches.cells import BadCell, Reader, cell_reader, plain_types
+from workflow.batches.cells import BadCell, Reader, cell_reader
 from workflow.batches.conventions import Conventions
 from workflow.batches.files import read_table
 from workflow.batches.headers import Wanted
 from workflow.batches.table import Broken, Problem, Table, Typed
+from workflow.definition.annotations import plain_types
 from workflow.definition.codec import Unstorable
 from workflow.definition.fields import Field
 from workflow.definition.flow import Flow

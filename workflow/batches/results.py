@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from pydantic import BaseModel, RootModel
-
 from workflow.batches.progress import standing
+from workflow.definition.annotations import is_model
 from workflow.definition.loading import flow_with
 from workflow.engine.history import state_of
 from workflow.errors import Unverified
@@ -50,8 +49,8 @@ def state_columns(batch: Batch) -> list[tuple[str, ...]]:
     stored = Definition.objects.filter(pk=batch.fingerprint).first()
     paths: list[tuple[str, ...]] = []
     for name, field in (stored.graph.fields if stored else {}).items():
-        kind = flow.fields[name].annotation if flow and field.rule != "append" else None
-        if isinstance(kind, type) and issubclass(kind, BaseModel) and not issubclass(kind, RootModel):
+        kind: Any = flow.fields[name].annotation if flow and field.rule != "append" else None
+        if is_model(kind):
             paths += [(name, member.serialization_alias or key) for key, member in kind.model_fields.items()]
         elif field.rule != "local":
             paths.append((name,))

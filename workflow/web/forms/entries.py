@@ -1,12 +1,9 @@
-"""What a form asks for, and the questions about a type that decide how it is asked."""
+"""What a form asks for."""
 
-from collections import abc
 from dataclasses import dataclass
-from enum import Enum
-from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, Union, get_args, get_origin
+from typing import Any
 
-from pydantic import BaseModel, RootModel
+from pydantic import BaseModel
 from pydantic_core import PydanticUndefined
 
 REQUIRED: Any = PydanticUndefined
@@ -21,21 +18,6 @@ class Entry:
     title: str = ""
 
 
-def unwrap(annotation: Any) -> tuple[Any, bool]:
-    """The type without its constraints and without `| None`, and whether None was allowed."""
-    origin, arguments = get_origin(annotation), get_args(annotation)
-    if origin is Annotated:
-        return unwrap(arguments[0])
-    if origin in (Union, UnionType) and NoneType in arguments:
-        others = [argument for argument in arguments if argument is not NoneType]
-        return (unwrap(others[0])[0] if len(others) == 1 else annotation), True
-    return annotation, False
-
-
-def is_model(kind: Any) -> bool:
-    return isinstance(kind, type) and issubclass(kind, BaseModel) and not issubclass(kind, RootModel)
-
-
 def entries_of(model: type[BaseModel]) -> list[Entry]:
     return [
         Entry(
@@ -48,16 +30,3 @@ def entries_of(model: type[BaseModel]) -> list[Entry]:
         )
         for name, field in model.model_fields.items()
     ]
-
-
-def item_type(kind: Any) -> Any:
-    """`T`, for any collection of `T` alone; else None."""
-    origin, arguments = get_origin(kind), get_args(kind)
-    alike = origin in (list, set, frozenset, abc.Sequence) or (origin is tuple and arguments[1:] == (...,))
-    return unwrap(arguments[0])[0] if alike and arguments else None
-
-
-def choices_of(kind: Any) -> tuple[Any, ...] | None:
-    if get_origin(kind) is Literal:
-        return get_args(kind)
-    return tuple(kind) if isinstance(kind, type) and issubclass(kind, Enum) else None

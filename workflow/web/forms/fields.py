@@ -12,8 +12,8 @@ from django.utils import timezone
 from pydantic import AnyUrl, AwareDatetime
 from pydantic_core import to_jsonable_python
 
+from workflow.definition.annotations import choices_of, item_type
 from workflow.web.formats import label
-from workflow.web.forms.entries import choices_of, item_type
 from workflow.web.forms.files import FILE_TYPES, Files
 from workflow.web.typed_text import as_typed
 

@@ -8,8 +8,9 @@ from django.http import QueryDict
 from django.utils.datastructures import MultiValueDict
 from pydantic import TypeAdapter, ValidationError
 
+from workflow.definition.annotations import is_model, item_type, unwrap
 from workflow.web.formats import label
-from workflow.web.forms.entries import REQUIRED, Entry, entries_of, is_model, item_type, unwrap
+from workflow.web.forms.entries import REQUIRED, Entry, entries_of
 from workflow.web.forms.fields import field_for
 from workflow.web.forms.files import FILE_TYPES
 from workflow.web.forms.parts import LEFT_OUT, Control, Group, Part, Rows
