@@ -1,9 +1,9 @@
 """One run of one case."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from decimal import Decimal
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 from uuid import NAMESPACE_OID, uuid5
 
@@ -17,10 +17,8 @@ from workflow.definition.values import Budget
 from workflow.errors import Refused
 from workflow.money import from_nanos
 from workflow.rules import gates, waits
-from workflow.rules.actors import PROGRAM, Actor
-from workflow.rules.patches import Change, Verb, pack
+from workflow.rules.actors import Actor
 from workflow.rules.records import BranchRecord
-from workflow.rules.run import Run
 from workflow.rules.words import Outcome, Phase
 from workflow.simulation.simulation import new_store
 from workflow.simulation.transcript import Transcript
@@ -90,9 +88,7 @@ class _Player(LiveSimulation):
         budget = Budget(**self.case.budget.model_dump()) if self.case.budget else None
         self.start(encode_inputs(self.flow.fields, self.case.input), budget=budget)
         self.work()
-        while any(map(self._answer, self.branches(Phase.REVIEW))) or any(
-            map(self._arrive, self.branches(Phase.WAITING))
-        ):
+        while self._move_one_branch():
             self.work()
 
     def stop(self) -> Stop | None:
@@ -100,6 +96,11 @@ class _Player(LiveSimulation):
             if decision := next((each for each in self._decisions if each.gate == branch.node), None):
                 return Stop(branch.node, self._shown(branch)[0], decision)
         return None
+
+    def _move_one_branch(self) -> bool:
+        """False once the case has nothing for any branch that waits."""
+        answered = any(map(self._answer, self.branches(Phase.REVIEW)))
+        return answered or any(map(self._arrive, self.branches(Phase.WAITING)))
 
     def _shown(self, branch: BranchRecord) -> tuple[Any, bool]:
         manifest = self.transcript.manifest(gates.request_of(branch).seq)
@@ -112,7 +113,7 @@ class _Player(LiveSimulation):
             return False
         self._decisions.remove(decision)
         if decision.outcome == Outcome.EXPIRED:
-            self.act(partial(_at_branch, gates.expire, branch.path))
+            self.act_on(branch, gates.expire)
             return True
         field, quorum = self.flow.fields[self.flow.graph.gate(branch.node).subject], gates.request_of(branch).quorum
         edit = encode_outside_value(field, decision.edit) if decision.outcome == Outcome.EDITED else None
@@ -125,16 +126,8 @@ class _Player(LiveSimulation):
         if (arrival := next((each for each in self._arrivals if each.wait == branch.node), None)) is None:
             return False
         self._arrivals.remove(arrival)
-        into = self.flow.graph.nodes[branch.node].writes
-        if arrival.timed_out or not into:
-            self.act(partial(_at_branch, waits.reach_deadline, branch.path))
+        if arrival.timed_out or not self.flow.graph.nodes[branch.node].takes_values:
+            self.act_on(branch, waits.reach_deadline)
         else:
-            patch = pack(
-                [Change(Verb.APPEND, into[0], [encode_outside_value(self.flow.fields[into[0]], arrival.value)])]
-            )
-            self.act(lambda run: waits.deliver(run, branch.node, patch, None, by=PROGRAM))
+            self.send(branch.node, arrival.value)
         return True
-
-
-def _at_branch(rule: Callable[[Run, BranchRecord], None], path: str, run: Run) -> None:
-    rule(run, run.branches[path])

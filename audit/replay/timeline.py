@@ -172,7 +172,7 @@ class Timeline(Simulation):
 
     def _on(self, branch: BranchRecord | None, rule: Callable[[Run, BranchRecord], None]) -> bool:
         if branch:
-            self.act(lambda run: rule(run, run.branches[branch.path]))
+            self.act_on(branch, rule)
         return branch is not None
 
     def _unless_refused(self, rule: Callable[[Run], object]) -> bool:

@@ -55,7 +55,7 @@ def _described(flow: Code[Any]) -> Flow:
             name=node.name,
             kind=node.kind,
             leads_to=list(dict.fromkeys(target for _, target in node.ways_out())),
-            takes_values=node.kind == NodeKind.WAIT and bool(node.writes),
+            takes_values=node.takes_values,
             allow_api=bool(node.gate and node.gate.allow_api),
         )
         for node in flow.graph.nodes.values()

@@ -13,9 +13,9 @@ from workflow.definition.flow import Flow
 from workflow.definition.nodes import Node
 from workflow.definition.values import Budget
 from workflow.errors import Refused
-from workflow.rules import control, effects, places, waits
-from workflow.rules.actors import PROGRAM, Actor
-from workflow.rules.patches import Change, Verb, pack
+from workflow.rules import control, effects, places
+from workflow.rules.actors import Actor
+from workflow.rules.patches import Change, pack
 from workflow.rules.records import BranchRecord
 from workflow.rules.run import Run
 from workflow.rules.words import Answer, Outcome, Phase
@@ -95,12 +95,10 @@ class Thread(View[S]):
 
     def send(self, wait: Node | str, value: object, *, key: str | None = None) -> Self:
         node = self._flow.graph.nodes.get(_name(wait))
-        if node is None or node.kind != "wait" or not node.writes:
+        if node is None or not node.takes_values:
             raise Refused(f"{self._flow.name} has no wait called {_name(wait)!r} that takes a value.")
-        (into,) = node.writes
-        patch = pack([Change(Verb.APPEND, into, [encode_outside_value(self._flow.fields[into], value)])])
         digest = None if key is None else sha256(key.encode())
-        return self._act(lambda run: waits.deliver(run, node.name, patch, digest, by=PROGRAM))
+        return self._then_run(lambda: self._simulation.send(node.name, value, key_digest=digest))
 
     def advance(self, time: timedelta) -> Self:
         """Move the engine's clock. A node that reads the machine's own clock does not see it."""

@@ -88,6 +88,11 @@ class NodeSpec(Spec):
         return self.kind in EFFECTS
 
     @property
+    def takes_values(self) -> bool:
+        """Whether it is a wait that a value can be sent to. That goes into the one field that it writes."""
+        return self.kind == NodeKind.WAIT and bool(self.writes)
+
+    @property
     def guards(self) -> set[str]:
         return {gate for gates in self.approval for gate in gates}
 

@@ -7,16 +7,17 @@ from itertools import count
 from typing import Any, TypeVar
 from uuid import UUID, uuid4
 
+from workflow.definition.encoding import encode_outside_value
 from workflow.definition.flow import Flow
 from workflow.definition.graph import Graph
 from workflow.definition.values import Budget
-from workflow.rules import control, decisions, places
+from workflow.rules import control, decisions, places, waits
 from workflow.rules.actors import PROGRAM, Actor
 from workflow.rules.claiming import claim
 from workflow.rules.gates import request_of
 from workflow.rules.jobs import Job, Worker
 from workflow.rules.lapses import lapse
-from workflow.rules.patches import Change, pack
+from workflow.rules.patches import Change, Verb, pack
 from workflow.rules.records import BranchRecord, ThreadRecord
 from workflow.rules.run import Run
 from workflow.rules.words import Outcome, Phase
@@ -55,6 +56,10 @@ class Simulation:
     def act(self, rule: Callable[[Run], T]) -> T:
         """Apply what a person or another program does to the thread."""
         return self.store.change(rule)
+
+    def act_on(self, branch: BranchRecord, rule: Callable[[Run, BranchRecord], None]) -> None:
+        """The rule gets the run's own copy of the branch."""
+        self.act(lambda run: rule(run, run.branches[branch.path]))
 
     def start(self, inputs: Iterable[Change], *, by: Actor = PROGRAM, budget: Budget | None = None) -> None:
         inputs = list(inputs)
@@ -113,3 +118,8 @@ class Simulation:
         if self.flow.graph.gate(branch.node).passkey:
             ballot = with_passkey(ballot, self.transcript.thread.id)
         self.act(partial(decisions.decide, opened=request.seq, ballot=ballot))
+
+    def send(self, wait: str, value: object, *, key_digest: str | None = None) -> None:
+        (into,) = self.flow.graph.nodes[wait].writes
+        patch = pack([Change(Verb.APPEND, into, [encode_outside_value(self.flow.fields[into], value)])])
+        self.act(lambda run: waits.deliver(run, wait, patch, key_digest, by=PROGRAM))

@@ -9,7 +9,6 @@ from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_http_methods
 
-from workflow.definition.graph import NodeKind
 from workflow.engine.code import code_of
 from workflow.engine.sending import send_value
 from workflow.errors import Refused
@@ -59,4 +58,4 @@ def send(request: HttpRequest, thread_id: UUID, wait: str) -> HttpResponse:
 def _takers(thread: Thread) -> dict[str, str]:
     """Each wait that takes a value, with the field that the value goes into."""
     nodes = thread.definition.graph.nodes.values()
-    return {node.name: node.writes[0] for node in nodes if node.kind == NodeKind.WAIT and node.writes}
+    return {node.name: node.writes[0] for node in nodes if node.takes_values}
