@@ -16,7 +16,7 @@ from workflow.errors import Refused, Unverified
 logger = logging.getLogger("vidima.audit")
 
 
-def add_chores() -> None:
+def install() -> None:
     add_chore(_saying_why(seal), every_seconds=config().seal_seconds)
     if config().checkpoints:
         add_chore(_saying_why(publish), every_seconds=config().checkpoint_seconds)

@@ -29,16 +29,14 @@ class WorkflowConfig(AppConfig):
         from workflow.engine.writing import install_commit_function
         from workflow.rules.words import Kind
         from workflow.signals import announced
-        from workflow.web import budget_page, operating, thread_controls
+        from workflow.web import hooks
         from workflow.workspaces.erasing import remove_workspace
 
         post_migrate.connect(install_commit_function, sender=self)
         tracing.set_up()
         announced.connect(remove_workspace, sender=Kind.THREAD_ERASED)
-        thread_controls.add_to_thread_page()
-        operating.set_up()
-        upkeep.set_up()
-        budget_page.add_to_thread_page()
+        hooks.install()
+        upkeep.install()
 
 
 def _adopt_django_settings() -> None:

@@ -18,6 +18,7 @@ from workflow.rules.remarks import checked_remark
 RETRY, CANCEL = "retry", "cancel"
 _ACTS = {RETRY: (retry_thread, "Retrying"), CANCEL: (cancel_thread, "Cancelling")}
 _READ_AT_ONCE = 100
+SECONDS_IN_REQUEST = 2  # how long a page works on an order; the sweeper does the rest
 
 logger = logging.getLogger("vidima.batches")
 

@@ -10,7 +10,7 @@ from workflow.engine.chores import add_chore
 from workflow.models.batch import Batch, BatchRow, Upload
 
 
-def set_up() -> None:
+def install() -> None:
     add_chore(feed_batches, every_seconds=1)
     add_chore(carry_out_orders, every_seconds=2)
     add_chore(forget_content, every_seconds=60)

@@ -10,7 +10,7 @@ from django.utils.http import content_disposition_header
 from django.views.decorators.http import require_GET, require_http_methods, require_safe
 
 from workflow.batches.cancelling import cancel_batch
-from workflow.batches.orders import carry_out
+from workflow.batches.orders import SECONDS_IN_REQUEST, carry_out
 from workflow.batches.progress import EXPIRED, STANDINGS, standing
 from workflow.batches.result_files import export_results
 from workflow.errors import Refused
@@ -20,7 +20,6 @@ from workflow.models.batch import RowState
 from workflow.rules.actors import Actor
 from workflow.web import reuse
 from workflow.web.content_access import open_content
-from workflow.web.failure_pages import SECONDS_IN_REQUEST
 from workflow.web.gists import gists
 from workflow.web.htmx import page_or_part
 from workflow.web.overview import progress_shown

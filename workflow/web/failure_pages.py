@@ -8,7 +8,7 @@ from django.shortcuts import redirect, render
 from django.template.defaultfilters import pluralize
 from django.views.decorators.http import require_http_methods, require_safe
 
-from workflow.batches.orders import CANCEL, RETRY, carry_out, place_order
+from workflow.batches.orders import CANCEL, RETRY, SECONDS_IN_REQUEST, carry_out, place_order
 from workflow.errors import Refused
 from workflow.models import Thread
 from workflow.rules.actors import Actor
@@ -18,8 +18,6 @@ from workflow.web.failure_groups import FailureGroup, failure_groups
 from workflow.web.roles import OPERATOR, THREAD_READERS, has_role, requires
 from workflow.web.thread_lists import of_flow, rows_of
 from workflow.web.typed_text import typed_text
-
-SECONDS_IN_REQUEST = 2  # the sweeper does the rest
 
 
 @requires(*THREAD_READERS)
