@@ -65,9 +65,7 @@ class LivePerformer(SimulatedPerformer):
     def substitute(self, prompt: Prompt, model: Model) -> tuple[Prompt, Model]:
         model = named(model, UNNAMED, FREE)  # so that `send` is reached, and the lack is an error and no outcome
         if other := self.prompts.get(prompt.name):
-            return Prompt(
-                prompt.name, other.template, version=other.version, system=other.system or prompt.system
-            ), model
+            prompt = Prompt(prompt.name, other.template, version=other.version, system=other.system or prompt.system)
         return prompt, model
 
     def send(self, outgoing: Outgoing[Any]) -> Reply:

@@ -7,25 +7,25 @@ from typing import Any
 CITATIONS = "citations"
 
 
-def objects_in(value: Any) -> Iterator[dict[str, Any]]:
+def _objects_in(value: Any) -> Iterator[dict[str, Any]]:
     if isinstance(value, dict):
         yield value
     for part in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
-        yield from objects_in(part)
+        yield from _objects_in(part)
 
 
 def policies_in(value: Any) -> list[dict[str, Any]]:
-    return [each for each in objects_in(value) if each.keys() >= {"allowed", "reason", "version", "flags"}]
+    return [each for each in _objects_in(value) if each.keys() >= {"allowed", "reason", "version", "flags"}]
 
 
 def sources_in(value: Any) -> set[str]:
     """Those of its passages."""
-    return {str(each["source"]) for each in objects_in(value) if each.keys() >= {"source", "text", "snapshot"}}
+    return {str(each["source"]) for each in _objects_in(value) if each.keys() >= {"source", "text", "snapshot"}}
 
 
 def citations_in(value: Any) -> list[str]:
     """What stands under a key called `citations`: sources, or objects that have one."""
-    cited = (item for each in objects_in(value) if isinstance(each.get(CITATIONS), list) for item in each[CITATIONS])
+    cited = (item for each in _objects_in(value) if isinstance(each.get(CITATIONS), list) for item in each[CITATIONS])
     return list(dict.fromkeys(str(item.get("source") if isinstance(item, dict) else item) for item in cited))
 
 

@@ -18,6 +18,7 @@ from workflow.definition.graph import END, FAIL, NEXT, START
 from workflow.drawing import Edge, EdgeMark, Marks, NodeMark, draw
 from workflow.drawing.edges import percent
 from workflow.models import Definition
+from workflow.web.formats import count_of
 from workflow.web.roles import AUDITORS, requires
 
 _PATHS_SHOWN = 25
@@ -106,7 +107,7 @@ def _marks(ways: list[Way], threads: int, filters: Filters, scope: dict[str, Any
         nodes.update({target: way.threads for _, _, target, _ in way.path.edges})
 
     def counted(count: int) -> str:
-        return f"{count:,} thread{'' if count == 1 else 's'}"
+        return count_of(count, "thread")
 
     def link(**narrowed: str | None) -> str:
         return filters.link("threads", **scope, **narrowed)

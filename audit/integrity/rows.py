@@ -13,7 +13,7 @@ from audit.models import Hold
 from audit.verifier.threads import Ledger, ThreadHistory
 from workflow.errors import Unverified
 from workflow.models import Branch, Call, Delivery, Step
-from workflow.rules.records import CallRecord, StepRecord
+from workflow.rules.records import CallRecord, EventRecord, StepRecord
 from workflow.rules.steps import audited
 from workflow.rules.words import CallStatus, StepStatus
 
@@ -32,16 +32,7 @@ def check_rows(thread: Row, history: ThreadHistory, tables: Tables) -> list[str]
     sent = {seq: {"wait": data["wait"], "patch_ref": data["patch_ref"]} for seq, data in ledger.deliveries.items()}
     agree_all("the delivery of event", tables.take(Delivery), sent)
 
-    hold = ledger.hold
-    held = (
-        {hold.seq: {"by_name": hold.actor_name, "reason_ref": hold.data["reason_ref"], "since": hold.at}}
-        if hold
-        else {}
-    )
-    holds = list(tables.take(Hold))
-    if holds and not hold:
-        raise Unverified("it has a row of a legal hold, which no event placed")
-    agree_all("the legal hold of event", ({**row, "seq": seq} for row in holds for seq in held), held)
+    _check_hold(list(tables.take(Hold)), ledger.hold)
     return requests
 
 
@@ -68,6 +59,14 @@ def _thread_row(history: ThreadHistory) -> Row:
         **(ended if ledger.has_ended else {}),
         **({"reason": "", "ending_reason": "", "facts": {}} if ledger.erasure else {}),
     }
+
+
+def _check_hold(rows: list[Row], placed: EventRecord | None) -> None:
+    if placed:
+        stated = {"by_name": placed.actor_name, "reason_ref": placed.data["reason_ref"], "since": placed.at}
+        agree_all("the legal hold of event", ({**row, "seq": placed.seq} for row in rows), {placed.seq: stated})
+    elif rows:
+        raise Unverified("it has a row of a legal hold, which no event placed")
 
 
 def _check_steps(rows: Iterable[Row], ledger: Ledger, busy: set[int], *, count: int) -> set[int]:

@@ -51,14 +51,14 @@ def first_difference(then: Transcript, now: Transcript, notes: Mapping[str, str]
     return unfinished or _ending(then, now)
 
 
-def changed_values(then: Any, now: Any, name: str) -> Iterator[str]:
+def _changed_values(then: Any, now: Any, name: str) -> Iterator[str]:
     if isinstance(then, dict) and isinstance(now, dict):
         for key in then | now:
-            yield from changed_values(then.get(key, ABSENT), now.get(key, ABSENT), f"{name}.{key}" if name else key)
+            yield from _changed_values(then.get(key, ABSENT), now.get(key, ABSENT), f"{name}.{key}" if name else key)
     elif then != now:
         if isinstance(then, list) and isinstance(now, list) and len(then) == len(now):
             for index, pair in enumerate(zip(then, now, strict=True)):
-                yield from changed_values(*pair, f"{name}[{index}]")
+                yield from _changed_values(*pair, f"{name}[{index}]")
         else:
             yield f"{name} was {shown(then)}, and is now {shown(now)}"
 
@@ -81,7 +81,7 @@ def _outcome(then: Transcript, step: StepRecord, now: Transcript, again: StepRec
     if (step.status == StepStatus.COMPLETED) != (again.status == StepStatus.COMPLETED):
         yield f"it {_fate(then, step)}, and now it {_fate(now, again)}"
     else:
-        yield from changed_values(_written(then.changes(step)), _written(now.changes(again)), "")
+        yield from _changed_values(_written(then.changes(step)), _written(now.changes(again)), "")
 
 
 def _fate(transcript: Transcript, step: StepRecord) -> str:
@@ -107,7 +107,7 @@ def _way(then: Edge | None, now: Edge | None) -> Iterator[str]:
 
 def _ending(then: Transcript, now: Transcript) -> Difference | None:
     was = then.values()
-    how = list(changed_values(was, {name: value for name, value in now.values().items() if name in was}, ""))
+    how = list(_changed_values(was, {name: value for name, value in now.values().items() if name in was}, ""))
     if then.thread.status != now.thread.status:
         how.append(f"it was {then.thread.status}, and is now {now.thread.status}: {now.thread.reason}")
     return Difference(None, "the end of the thread", 1, how) if how else None

@@ -17,6 +17,7 @@ from workflow.rules.records import ThreadRecord
 from workflow.rules.remarks import checked_remark
 from workflow.rules.run import Run
 from workflow.rules.words import ENDED, Kind
+from workflow.web.formats import count_of
 
 
 class Amount(NamedTuple):
@@ -24,7 +25,7 @@ class Amount(NamedTuple):
     size: int  # in bytes
 
     def __str__(self) -> str:
-        return f"{self.blobs:,} {'piece' if self.blobs == 1 else 'pieces'} of content ({self.size:,} bytes)"
+        return f"{count_of(self.blobs, 'piece')} of content ({self.size:,} bytes)"
 
 
 def content_of(thread_id: UUID) -> Amount:

@@ -11,7 +11,7 @@ from django.urls import include, path
 
 
 @wraps(oidc.login)
-def to_provider(request: HttpRequest, provider_id: str) -> HttpResponse:
+def _to_provider(request: HttpRequest, provider_id: str) -> HttpResponse:
     try:
         response: HttpResponse = oidc.login(request, provider_id)
     except OSError:  # which is what the errors of `requests` are
@@ -29,6 +29,6 @@ urlpatterns = [
     path("password/set/", accounts.password_set, name="account_set_password"),
     path("security/", include("allauth.mfa.urls")),
     path("oidc/cancelled/", social.login_cancelled, name="socialaccount_login_cancelled"),
-    path("oidc/<slug:provider_id>/login/", to_provider, name="openid_connect_login"),
+    path("oidc/<slug:provider_id>/login/", _to_provider, name="openid_connect_login"),
     path("oidc/<slug:provider_id>/login/callback/", oidc.callback, name="openid_connect_callback"),
 ]

@@ -26,7 +26,7 @@ class GroupsAsRoles(DefaultSocialAccountAdapter):  # type: ignore[misc]
             raise ImmediateHttpResponse(page) from None
 
 
-def roles_from(claims: Mapping[str, Any], settings: Mapping[str, Any]) -> list[str]:
+def _roles_from(claims: Mapping[str, Any], settings: Mapping[str, Any]) -> list[str]:
     groups = claims.get(settings["groups_claim"])
     held = groups if isinstance(groups, list) else [groups]
     return [role for group, role in settings["roles"] if group in held]
@@ -38,7 +38,7 @@ def _admit(request: HttpRequest, sociallogin: Any) -> None:
         raise Refused("Single sign-on makes an account of its own. It cannot be joined to another.")
     told = sociallogin.account.extra_data
     claims = {**told.get("id_token", {}), **told.get("userinfo", {})}
-    roles, email = roles_from(claims, sociallogin.provider.app.settings), str(claims.get("email") or "")
+    roles, email = _roles_from(claims, sociallogin.provider.app.settings), str(claims.get("email") or "")
     if sociallogin.is_existing:
         accounts.set_roles(sociallogin.user, roles, by=PROVIDER)
         accounts.set_email(sociallogin.user, email, by=PROVIDER)

@@ -5,6 +5,7 @@ from django.views.decorators.http import require_safe
 
 from review.reconcile.models import Alarm, Doubt
 from workflow.models import Step
+from workflow.rules.words import StepStatus
 from workflow.web.gists import gists
 from workflow.web.htmx import page_or_part
 from workflow.web.paging import PAGE_SIZE, paginate
@@ -29,7 +30,7 @@ def queue(request: HttpRequest) -> HttpResponse:
     else:
         page = paginate(request, doubts.waiting(), ["opened_at", "id"])
     about = gists([doubt.thread for doubt in page.rows])
-    steps = Step.objects.filter(thread_id__in=[doubt.thread_id for doubt in page.rows], status="unknown")
+    steps = Step.objects.filter(thread_id__in=[doubt.thread_id for doubt in page.rows], status=StepStatus.UNKNOWN)
     causes = {(thread, number): reason for thread, number, reason in steps.values_list("thread", "number", "reason")}
     context = {
         "page": page,

@@ -40,10 +40,8 @@ def tokens(request: HttpRequest) -> HttpResponse:
         label, lifetime = form.cleaned_data["label"], form.cleaned_data["lifetime"] or None
         try:
             # Shown in this answer and not after a redirect, which would put the secret in a session or a cookie.
-            made, form = (
-                make_token(request.user, by=Actor.of(request.user), label=label, lifetime=lifetime),
-                TokenForm(),
-            )
+            made = make_token(request.user, by=Actor.of(request.user), label=label, lifetime=lifetime)
+            form = TokenForm()
         except Refused as refusal:
             form.add_error("label", str(refusal))
     page, now = paginate(request, _visible_to(request), ["-created_at", "-id"]), clock.now()

@@ -16,6 +16,7 @@ from workflow.definition.flow import Flow
 from workflow.errors import Refused
 from workflow.rules.patches import Change
 from workflow.rules.places import visit_key
+from workflow.rules.words import StepStatus
 from workflow.simulation.simulation import new_store
 from workflow.simulation.transcript import Transcript
 
@@ -131,7 +132,7 @@ class _Play:
                 [each for each in changes if each.field not in ignored]
                 for changes in (ours.changes(step), expected.get(place, []))
             )
-            if step.status == "completed" and place in expected and now != was:
+            if step.status == StepStatus.COMPLETED and place in expected and now != was:
                 yield f"{step.node}, declared {step.kind}, wrote {_shown(now)}; undisturbed, it wrote {_shown(was)}"
                 break
         if self.stopped:
@@ -141,15 +142,14 @@ class _Play:
         elif ours.path() != theirs.path():
             yield f"the path is {' > '.join(ours.path())} instead of {' > '.join(theirs.path())}"
         state, undisturbed = ours.values(), _translated(theirs.values(), theirs, ours)
-        if names := [
-            name for name in self.flow.fields if name not in ignored and state.get(name) != undisturbed.get(name)
-        ]:
+        compared = (name for name in self.flow.fields if name not in ignored)
+        if names := [name for name in compared if state.get(name) != undisturbed.get(name)]:
             yield f"the final state differs in {', '.join(names)}"
 
 
 def _results(transcript: Transcript, *, as_in: Transcript) -> dict[str, list[Change]]:
     visits = transcript.visits().items()
-    results = {place: transcript.changes(step) for place, step in visits if step.status == "completed"}
+    results = {place: transcript.changes(step) for place, step in visits if step.status == StepStatus.COMPLETED}
     return {
         place: [Change(*each) for each in changes] for place, changes in _translated(results, transcript, as_in).items()
     }

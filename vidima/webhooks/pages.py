@@ -13,6 +13,7 @@ from vidima.models import Message, Webhook
 from vidima.webhooks import actions, outbox
 from vidima.webhooks.forms import WebhookForm
 from workflow.rules.actors import Actor
+from workflow.web.formats import count_of
 from workflow.web.htmx import page_or_part
 from workflow.web.paging import paginate
 from workflow.web.roles import ADMIN, requires
@@ -75,7 +76,7 @@ def resend(request: HttpRequest, webhook_id: UUID, message_id: int | None = None
     webhook = get_object_or_404(Webhook, id=webhook_id)
     chosen = ~Q(standing=Message.Standing.DELIVERED) if message_id is None else Q(id=message_id)
     count = actions.send_again(webhook.messages.filter(chosen))
-    return _back(request, webhook, f"{count:,} message{'s' * (count != 1)} will be sent again.")
+    return _back(request, webhook, f"{count_of(count, 'message')} will be sent again.")
 
 
 @requires(ADMIN)

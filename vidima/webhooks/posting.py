@@ -46,9 +46,9 @@ def post(url: str, body: bytes, headers: Mapping[str, str]) -> Outcome:
         return Outcome(False, f"No answer in {TIMEOUT_SECONDS} seconds.")
     except (HTTPError, OSError):
         return Outcome(False, "The connection broke.")
-    return Outcome(
-        200 <= status < 300, f"HTTP {status}" + (", a redirect, which is not followed" * (status // 100 == 3))
-    )
+    if 300 <= status < 400:
+        return Outcome(False, f"HTTP {status}, a redirect, which is not followed")
+    return Outcome(200 <= status < 300, f"HTTP {status}")
 
 
 def _post(url: Url, body: bytes, headers: Mapping[str, str]) -> int:

@@ -42,11 +42,10 @@ class Loop:
     def take_turn(self, state: AgentState, ctx: Context) -> Patch:
         values, so_far = self.values(state), current_run(state.transcript)
         offers = [tool.parameters.offer for tool in self.tools.values()]
+        models = self.model(state, ctx) if callable(self.model) else self.model
         turns = [
             Turn(prompt, [*prompt.instructions(values), *so_far], model, self.answer.annotation, offers)
-            for prompt, model in ctx.choices(
-                self.prompt, self.model(state, ctx) if callable(self.model) else self.model
-            )
+            for prompt, model in ctx.choices(self.prompt, models)
         ]
         said: Message = ctx.record(turns)
         if said.tool_calls:

@@ -24,10 +24,8 @@ class Parameters:
             each for name, each in inspect.signature(tool.function).parameters.items() if name not in self._supplied
         ]
         for parameter in asked:
-            if parameter.name not in hints or parameter.kind not in (
-                parameter.POSITIONAL_OR_KEYWORD,
-                parameter.KEYWORD_ONLY,
-            ):
+            is_by_name = parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY)
+            if parameter.name not in hints or not is_by_name:
                 raise FlowError(f"The tool {tool.name}: give `{parameter.name}` a type, and let it be passed by name.")
         # Aliases, since a parameter may be called `json` or `model_id`, and a pydantic field may not.
         self._names = {f"field_{index}": parameter.name for index, parameter in enumerate(asked)}

@@ -51,7 +51,7 @@ class CheckedFile:
 
 
 def check_file(flow: Flow[Any], content: bytes, conventions: Conventions) -> CheckedFile:
-    inputs = {name: field for name, field in flow.fields.items() if field.rule == "input"}
+    inputs = {name: flow.fields[name] for name in flow.graph.inputs}
     table = read_table(content, Wanted(inputs, conventions.columns), conventions)
     rows, problems = [Inputs(row.line, {}) for row in table.rows], list(table.problems)
     for name in table.columns:

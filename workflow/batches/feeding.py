@@ -15,6 +15,7 @@ from workflow.rules.words import Phase
 
 # So the broker's queue stays short, two batches take turns, and a cancel finds most rows not started.
 QUEUED_AT_MOST = 300
+HELD_FORMAT = 1
 
 
 @transaction.atomic
@@ -25,7 +26,7 @@ def hand_over(batch: Batch, flow: Flow[Any], starts: dict[int, Start]) -> None:
     for row in rows:
         values, key = starts[row.line]
         stored = {name: flow.fields[name].codec.encode([value])[0] for name, value in values.items()}
-        row.held = {"format": 1, "key": key, "values": stored}
+        row.held = {"format": HELD_FORMAT, "key": key, "values": stored}
     save_rows(rows, ["held"])
 
 

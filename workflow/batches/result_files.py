@@ -21,11 +21,11 @@ CUT = "… (cut; the JSON Lines results have all of it)"
 _NOT_XML = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
 
 
-def as_json_lines(batch: Batch) -> Iterator[bytes]:
+def _as_json_lines(batch: Batch) -> Iterator[bytes]:
     return (f"{json.dumps(result)}\n".encode() for result in results(batch))
 
 
-def as_csv(batch: Batch) -> Iterator[bytes]:
+def _as_csv(batch: Batch) -> Iterator[bytes]:
     yield "\ufeff".encode()  # or Excel reads it in the local code page
     for cells in _table(batch):
         line = io.StringIO()
@@ -33,7 +33,7 @@ def as_csv(batch: Batch) -> Iterator[bytes]:
         yield line.getvalue().encode()
 
 
-def as_xlsx(batch: Batch) -> Iterator[bytes]:
+def _as_xlsx(batch: Batch) -> Iterator[bytes]:
     from openpyxl import Workbook  # slow to import
     from openpyxl.cell import WriteOnlyCell
 
@@ -59,7 +59,7 @@ def as_xlsx(batch: Batch) -> Iterator[bytes]:
         yield from iter(lambda: file.read(1 << 16), b"")
 
 
-FORMATS: dict[str, Callable[[Batch], Iterator[bytes]]] = {"xlsx": as_xlsx, "csv": as_csv, "jsonl": as_json_lines}
+FORMATS: dict[str, Callable[[Batch], Iterator[bytes]]] = {"xlsx": _as_xlsx, "csv": _as_csv, "jsonl": _as_json_lines}
 
 
 def export_results(batch: Batch, kind: str, *, by: Actor) -> Iterator[bytes]:

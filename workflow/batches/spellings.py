@@ -25,7 +25,7 @@ LONGEST = 64
 _AS_ASCII = {0x2212: "-", **{code: chr(code - 0xFEE0) for code in range(0xFF01, 0xFF5F)}}
 
 
-def number_readings(text: str) -> dict[str, Decimal]:
+def _number_readings(text: str) -> dict[str, Decimal]:
     """What `text` means under each decimal mark that it fits."""
     text = text.translate(_AS_ASCII)
     if text.endswith("-"):  # as ledgers print a debit
@@ -38,7 +38,7 @@ def number_readings(text: str) -> dict[str, Decimal]:
     return readings
 
 
-def date_readings(text: str) -> dict[str, datetime]:
+def _date_readings(text: str) -> dict[str, datetime]:
     """What `text` means under each order of day and month that it fits."""
     text = text.translate(_AS_ASCII)
     with suppress(ValueError):
@@ -90,5 +90,5 @@ class Spelling(NamedTuple):
     hint: Callable[[str], str]  # for text that has no reading
 
 
-NUMBERS = Spelling(number_readings, "a number", "decimal", _number_hint)
-DATES = Spelling(date_readings, "a whole date", "dates", _date_hint)
+NUMBERS = Spelling(_number_readings, "a number", "decimal", _number_hint)
+DATES = Spelling(_date_readings, "a whole date", "dates", _date_hint)

@@ -42,4 +42,5 @@ class Text:
     def _where(self, error: UnicodeError) -> str:
         if not isinstance(error, UnicodeDecodeError):
             return str(error)
-        return f"at {error.object[max(error.start - 20, 0) : error.end + 10]!r}".replace("at b", "at ", 1)
+        around = error.object[max(error.start - 20, 0) : error.end + 10]
+        return f"at {repr(around).removeprefix('b')}"

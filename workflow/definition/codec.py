@@ -22,7 +22,7 @@ def problems_in(error: ValidationError, *, skip: int = 0) -> str:
     return "; ".join(f"{where}: {message}" if where else message for where, message in problems)
 
 
-def deeper_than(value: Any, limit: int) -> bool:
+def _deeper_than(value: Any, limit: int) -> bool:
     level = [value]
     for _ in range(limit + 1):
         containers = [each for each in level if isinstance(each, dict | list | tuple)]
@@ -46,7 +46,7 @@ class Codec:
             if len(text) > limits.max_value_bytes + len("[]"):
                 raise Unstorable(f"it takes {len(text):,} bytes, and the limit is {limits.max_value_bytes:,}")
             stored: list[Json] = from_json(text)
-            if deeper_than(stored, limits.max_depth + 1):
+            if _deeper_than(stored, limits.max_depth + 1):
                 raise Unstorable(f"it is nested more than {limits.max_depth} deep")
             comes_back = self._is_plain or self._adapter.validate_json(text) == checked
         except ValidationError as error:

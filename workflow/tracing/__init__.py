@@ -11,7 +11,7 @@ from workflow.rules.jobs import Job
 _listening = False
 
 
-def is_asked_for() -> bool:
+def _is_asked_for() -> bool:
     exporters = {name.strip() for name in os.environ.get("OTEL_TRACES_EXPORTER", "").lower().split(",")} - {""}
     if os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() == "true":
         return False
@@ -23,10 +23,10 @@ def is_asked_for() -> bool:
 def set_up() -> None:
     """Start or stop tracing, as the environment now says."""
     global _listening
-    if is_asked_for() or _listening:
+    if _is_asked_for() or _listening:
         from workflow.tracing.listening import listen
 
-        _listening = is_asked_for()
+        _listening = _is_asked_for()
         listen(_listening)
 
 

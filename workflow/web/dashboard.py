@@ -14,7 +14,7 @@ from workflow.web.roles import OPERATOR, THREAD_READERS, has_role, requires
 from workflow.web.thread_lists import thread_list
 
 
-def to_own_pages(request: HttpRequest) -> HttpResponse:
+def _to_own_pages(request: HttpRequest) -> HttpResponse:
     """Everyone lands here after signing in, so those who may not read threads go on to where they work."""
     links = navigation.links_for(request)
     if not links:
@@ -22,7 +22,7 @@ def to_own_pages(request: HttpRequest) -> HttpResponse:
     return redirect(links[0].url)
 
 
-@requires(*THREAD_READERS, otherwise=to_own_pages)
+@requires(*THREAD_READERS, otherwise=_to_own_pages)
 @require_safe
 def dashboard(request: HttpRequest) -> HttpResponse:
     open_content(request, "threads")

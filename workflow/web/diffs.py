@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from django.utils.html import format_html, format_html_join
 from django.utils.safestring import SafeString
 
+from workflow.web.formats import count_of
 from workflow.web.text import marked
 
 _DIFF = re.compile(r"^--- .*\n\+\+\+ .*\n@@ -[0-9]", re.MULTILINE)
@@ -22,7 +23,7 @@ def draw_diff(text: str) -> SafeString:
     lines = list(_classed(text))
     added, removed = (sum(kind == wanted for kind, _ in lines) for wanted in ("added", "removed"))
     drawn = format_html_join("", '<span class="{}">{}</span>', ((kind, marked(line)) for kind, line in lines))
-    count = f"{added:,} line{'' if added == 1 else 's'} added, {removed:,} removed"
+    count = f"{count_of(added, 'line')} added, {removed:,} removed"
     return format_html('<p class="muted small">{}</p><pre class="code diff">{}</pre>', count, drawn)
 
 

@@ -5,7 +5,6 @@ from datetime import datetime
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
-from django.template.defaultfilters import pluralize
 from django.views.decorators.http import require_http_methods, require_safe
 
 from workflow.batches.orders import CANCEL, RETRY, SECONDS_IN_REQUEST, carry_out, place_order
@@ -15,6 +14,7 @@ from workflow.rules.actors import Actor
 from workflow.web import reuse
 from workflow.web.content_access import open_content
 from workflow.web.failure_groups import FailureGroup, failure_groups
+from workflow.web.formats import count_of
 from workflow.web.roles import OPERATOR, THREAD_READERS, has_role, requires
 from workflow.web.thread_lists import of_flow, rows_of
 from workflow.web.typed_text import typed_text
@@ -51,7 +51,7 @@ def settle_failure(request: HttpRequest, group_id: str) -> HttpResponse:
     words = ("Retried", "Retrying") if verb == RETRY else ("Cancelled", "Cancelling")
     did = words[0] if carry_out(order, seconds=SECONDS_IN_REQUEST) else words[1]
     reuse.forget()
-    messages.success(request, f"{did} {len(ids):,} thread{pluralize(len(ids))}.")
+    messages.success(request, f"{did} {count_of(len(ids), 'thread')}.")
     return redirect("vidima_workflow:dashboard")
 
 

@@ -12,6 +12,10 @@ def label(name: object) -> str:
     return words[:1].upper() + words[1:]
 
 
+def count_of(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
 def dollars(amount: Decimal | None) -> str:
     """Every digit that the amount has, and at least the cents: money is never rounded for show."""
     if amount is None:

@@ -63,11 +63,12 @@ def preview(request: HttpRequest, upload_id: UUID) -> HttpResponse:
             checked.refuse_if_bad(skip_bad_rows="skip_bad_rows" in request.POST)
             batch = start_upload(kept, flow, checked, by=by, key=context["key"].strip() or None)
             return redirect("vidima_workflow:batch", batch.id) if batch else _gone(request, upload_id)
-    except Unclear as doubt:
-        unclear, context["refusal"] = doubt, doubt.finding
+    except Unclear as error:
+        unclear = error
+        context["refusal"] = error.finding
     except (Refused, FlowError) as refusal:
         context["refusal"] = str(refusal).partition("\n")[0] if checked and checked.problems else str(refusal)
-    context |= _as_read(flow, form, checked) if checked else _as_doubted(flow, form, unclear)
+    context |= _as_read(flow, form, checked) if checked else _as_unclear(flow, form, unclear)
     return render(request, "vidima/batches/preview.html", context, status=422 if request.method == "POST" else 200)
 
 
@@ -90,7 +91,7 @@ def _as_read(flow: Flow[Any], form: ReadingForm, checked: CheckedFile) -> dict[s
     }
 
 
-def _as_doubted(flow: Flow[Any], form: ReadingForm, unclear: Unclear | None) -> dict[str, Any]:
+def _as_unclear(flow: Flow[Any], form: ReadingForm, unclear: Unclear | None) -> dict[str, Any]:
     choices = {unclear.convention: unclear.choices} if unclear else {}
     form.offer(sheets=choices.get("sheet", ()), headings=choices.get("columns", ()), found={})
     has_columns = "columns" in choices or form.conventions().columns

@@ -29,9 +29,9 @@ def draw(value: Any, name: str = "", depth: int = 0) -> SafeString:
         return raw(value)
     if is_policy(value):
         return render_to_string("vidima/values/policy.html", {"policy": value})
-    if is_passage(value):
+    if _is_passage(value):
         return render_to_string("vidima/values/passage.html", {"passage": value})
-    if is_tool_call(value):
+    if _is_tool_call(value):
         rest = {key: part for key, part in value.items() if key not in ("tool", "arguments")}
         parts = {"arguments": draw(value["arguments"], "", depth + 1), "rest": rest and draw(rest, "", depth + 1)}
         return render_to_string("vidima/values/tool_call.html", {"tool": value["tool"], **parts})
@@ -41,7 +41,7 @@ def draw(value: Any, name: str = "", depth: int = 0) -> SafeString:
     if _is_table(value):
         return _table(value)
     items = format_html_join("", "<li>{}</li>", ((draw(item, name, depth + 1),) for item in value))
-    return format_html('<ol class="{}">{}</ol>', "passages" if all(map(is_passage, value)) else "items", items)
+    return format_html('<ol class="{}">{}</ol>', "passages" if all(map(_is_passage, value)) else "items", items)
 
 
 def raw(value: Any) -> SafeString:
@@ -53,11 +53,11 @@ def is_policy(value: Any) -> bool:
     return _has_shape(value, allowed=bool, reason=str, version=str, flags=list)
 
 
-def is_passage(value: Any) -> bool:
+def _is_passage(value: Any) -> bool:
     return _has_shape(value, source=str, text=str, score=float | int | None, snapshot=str | None)
 
 
-def is_tool_call(value: Any) -> TypeGuard[dict[str, Any]]:
+def _is_tool_call(value: Any) -> TypeGuard[dict[str, Any]]:
     return isinstance(value, dict) and isinstance(value.get("tool"), str) and isinstance(value.get("arguments"), dict)
 
 
@@ -89,7 +89,7 @@ def _key(key: str) -> SafeString:
 
 def _is_table(rows: list[Any]) -> bool:
     first = rows[0]
-    if not isinstance(first, dict) or not 0 < len(first) <= _MAX_COLUMNS or is_passage(first):
+    if not isinstance(first, dict) or not 0 < len(first) <= _MAX_COLUMNS or _is_passage(first):
         return False
     alike = all(isinstance(row, dict) and row.keys() == first.keys() for row in rows)
     return alike and not any(isinstance(cell, dict | list) for row in rows for cell in row.values())

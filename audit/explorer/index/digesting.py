@@ -14,6 +14,7 @@ from audit.explorer.index.paths import path_of
 from audit.explorer.index.sums import COSTS
 from audit.models.index import Path, ThreadCost, ThreadEntry, ThreadTag
 from workflow.models import Event, Thread
+from workflow.rules.actors import SWEEPER
 from workflow.rules.words import Kind
 
 
@@ -36,7 +37,7 @@ def digest(thread_ids: Collection[UUID]) -> Digest:
     events = Event.objects.filter(chain__in=thread_ids)
     for chain, data in events.filter(kind=Kind.MOVED).values_list("chain", "data"):
         moves[chain].append(data)
-    answers = events.filter(kind__in=[Kind.GATE_VOTED, Kind.GATE_DECIDED]).exclude(actor="sweeper")
+    answers = events.filter(kind__in=[Kind.GATE_VOTED, Kind.GATE_DECIDED]).exclude(actor=SWEEPER.id)
     for chain, actor, name in answers.values_list("chain", "actor", "actor_name"):
         reviewers[chain].add(name or actor)
 

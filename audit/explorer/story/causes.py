@@ -9,6 +9,7 @@ from audit.explorer.charges import charges_of
 from audit.explorer.index import tags
 from workflow.models import Call, Thread
 from workflow.rules.spending import MODEL
+from workflow.web.formats import count_of
 
 _NOTICEABLE = 0.05  # a change in length, as a share of it
 
@@ -118,4 +119,4 @@ def _cost(calls: list[Call]) -> int:
 
 
 def _against(mine: int, usual: int, noun: str) -> str:
-    return f"{mine:,} {noun}{'' if mine == 1 else 's'} against {usual:,}"
+    return f"{count_of(mine, noun)} against {usual:,}"

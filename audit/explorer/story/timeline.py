@@ -13,6 +13,7 @@ from audit.explorer.story.wording import Wording, wording_of
 from workflow.definition.graph import NEXT, Graph
 from workflow.engine.summaries import error_message
 from workflow.models import Call, Event, Step, Thread
+from workflow.rules.actors import Actor
 from workflow.rules.words import ENDED, Kind
 from workflow.web.paging import Page, paginate
 from workflow.web.remarks import remarks
@@ -108,6 +109,6 @@ def _manifests(thread: Thread, events: Sequence[Event]) -> dict[int | None, dict
 
 def _branching(graph: Graph, event: Event, reason: str) -> Branching:
     source, label = graph.nodes[event.data["from"]], event.data["label"]
-    is_told_above = source.gate is not None and event.actor.startswith("user:")  # by the decision and its comment
+    is_told_above = source.gate is not None and Actor(event.actor).is_person  # by the decision and its comment
     passed_over = [other for other in source.edges if other != label] if label in source.edges else []
     return Branching(event.at, event, "" if is_told_above else reason, passed_over)

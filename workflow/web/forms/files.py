@@ -17,7 +17,7 @@ FILE_TYPES = (bytes, Attachment)
 _KEEP = '<label class="check"><input type="checkbox" name="{}:kept" value="{},{}" checked>Keep the {} of {}</label>'
 
 
-def most_bytes() -> int:
+def _most_bytes() -> int:
     return (config().max_value_bytes - 200) * 3 // 4  # they are stored as base64, with a few words around them
 
 
@@ -37,14 +37,14 @@ class FilesInput(forms.FileInput):
         for upload in files.getlist(name):
             upload.seek(0)
             media_type = mimetypes.guess_type(upload.name)[0] or upload.content_type
-            chosen.append(File(media_type, upload.read(most_bytes() + 1)))
+            chosen.append(File(media_type, upload.read(_most_bytes() + 1)))
         return kept + chosen if self.attrs["multiple"] else (chosen or kept)[:1]
 
     def use_required_attribute(self, initial: Any) -> bool:
         return False  # a kept file may answer for it
 
     def render(self, name: str, value: Any, attrs: Any = None, renderer: Any = None) -> SafeString:
-        files = value if value and _size(value) <= most_bytes() else []
+        files = value if value and _size(value) <= _most_bytes() else []
         kept = (
             (name, media_type, base64.b64encode(data).decode(), f"{media_type} file".strip(), filesizeformat(len(data)))
             for media_type, data in files
@@ -63,8 +63,8 @@ class Files(forms.Field):
         super().__init__(widget=widget, initial=files or None, **options)
 
     def to_python(self, value: Any) -> Any:
-        if _size(value) > most_bytes():
-            raise forms.ValidationError(f"This takes at most {filesizeformat(most_bytes())}.")
+        if _size(value) > _most_bytes():
+            raise forms.ValidationError(f"This takes at most {filesizeformat(_most_bytes())}.")
         values = [self._value(file) for file in value]
         return values if self._many else next(iter(values), None)
 
