@@ -65,7 +65,8 @@ def test_a_bad_setting_is_a_plain_message(embedded, name, value, message):
     assert "secret" not in said
 
 
-def test_a_command_does_not_fall_back_to_sqlite_beside_an_installation_on_postgres(embedded):
+@pytest.mark.parametrize("command", ["list", "reindex"])
+def test_a_command_does_not_fall_back_to_sqlite_beside_an_installation_on_postgres(embedded, command):
     embedded.home.mkdir()
     Note(flows=(), directory=embedded.directory, embedded_database=False).write(embedded.home)
-    assert "was last run with DATABASE_URL" in refusal(embedded, "list")
+    assert "was last run with DATABASE_URL" in refusal(embedded, command)

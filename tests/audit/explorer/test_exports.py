@@ -3,6 +3,8 @@ import io
 import json
 from decimal import Decimal
 
+import pytest
+
 from audit.explorer import exports
 from workflow.models import Thread
 from workflow.money import from_nanos
@@ -38,6 +40,13 @@ def test_text_stays_text_in_a_spreadsheet_and_is_exact_in_json_lines(letters, au
     (cells,), (line,) = (download(auditor, "threads-with-content", format) for format in ("csv", "jsonl"))
     assert (cells["reason"], line["reason"]) == ("' =SUM(A1)", " =SUM(A1)")
     assert json.loads(cells["facts"])["text"] == line["facts"]["text"] == text
+
+
+@pytest.mark.parametrize("reason", ["\tA1", "\uff1dSUM(A1)"])
+def test_every_start_of_a_formula_is_defused(letters, auditor, reason):
+    letters.run()
+    Thread.objects.update(reason=reason)
+    assert download(auditor, "threads-with-content", "csv")[0]["reason"] == f"'{reason}"
 
 
 def test_an_unknown_kind_of_export_is_refused(db, auditor):

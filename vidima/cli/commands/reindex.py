@@ -4,9 +4,9 @@ import click
 @click.command("reindex")
 def command() -> None:
     """Build the audit pages' index again, from the threads' own rows."""
-    from vidima.cli.site import open_site
+    from vidima.cli.site import join_site
 
-    open_site()
+    join_site()
 
     from audit.explorer.index.updating import rebuild
 
