@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from vidima.cli import options
+from vidima.cli.joining import on_site
 
 if TYPE_CHECKING:
     from workflow.batches.progress import Progress
@@ -24,12 +25,9 @@ def command() -> None:
 @command.command("list")
 @click.option("--limit", type=click.IntRange(1, 500), default=20, help="Only this many.")
 @options.as_json
+@on_site
 def list_batches(limit: int, as_json: bool) -> None:
     """List batches, newest first."""
-    from vidima.cli.site import join_site
-
-    join_site()
-
     from vidima.cli.terminal import dollars, print_json_array, print_table
     from workflow.batches.progress import progress_of
     from workflow.models.batch import Batch
@@ -50,6 +48,7 @@ def list_batches(limit: int, as_json: bool) -> None:
 @command.command()
 @click.argument("batch")
 @options.as_json
+@on_site
 def show(batch: str, as_json: bool) -> None:
     """Show a batch's progress and cost."""
     found = _batch(batch)
@@ -76,6 +75,7 @@ def show(batch: str, as_json: bool) -> None:
 @command.command()
 @click.argument("batch")
 @click.option("--reason", required=True, help="Why. It goes on record.")
+@on_site
 def cancel(batch: str, reason: str) -> None:
     """Start no more of a batch's rows, and cancel its threads that have not ended."""
     found = _batch(batch)
@@ -94,6 +94,7 @@ def cancel(batch: str, reason: str) -> None:
 @click.argument("batch")
 @click.option("--out", type=click.File("wb"), default="-", help="The file to write; standard output without it.")
 @click.option("--format", "kind", type=click.Choice(FORMATS), help="By default the extension of --out, or else csv.")
+@on_site
 def results(batch: str, out: Any, kind: str | None) -> None:
     """Write each row's status, cost and state, in the file's order."""
     found = _batch(batch)
@@ -107,10 +108,6 @@ def results(batch: str, out: Any, kind: str | None) -> None:
 
 
 def _batch(id: str) -> "Batch":
-    from vidima.cli.site import join_site
-
-    join_site()
-
     from django.core.exceptions import ValidationError
 
     from workflow.models.batch import Batch

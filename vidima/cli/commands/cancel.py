@@ -1,18 +1,17 @@
 import click
 
+from vidima.cli.joining import on_site
+
 
 @click.command("cancel")
 @click.argument("thread")
 @click.option("--reason", required=True, help="Why. It goes on record.")
+@on_site
 def command(thread: str, reason: str) -> None:
     """Cancel a thread, and print its status.
 
     Nothing new starts. The thread ends once the outcome of each effect that it began is known.
     """
-    from vidima.cli.site import join_site
-
-    join_site()
-
     from workflow.engine.controls import cancel_thread
     from workflow.engine.summaries import get_thread
     from workflow.rules.actors import Actor

@@ -2,16 +2,12 @@ from typing import BinaryIO
 
 import click
 
+from vidima.cli.joining import on_site
+
 
 @click.group("case")
 def command() -> None:
     """Keep the cases that `vidima eval` runs."""
-
-
-def _join() -> None:
-    from vidima.cli.site import join_site
-
-    join_site()
 
 
 @command.command()
@@ -22,7 +18,9 @@ def add(threads: tuple[str, ...], name: str | None, correction: bool) -> None:
     """Make a case of each thread, and print its name."""
     if name is not None and len(threads) > 1:
         raise click.UsageError("--name is for one thread.")
-    _join()
+    from vidima.cli.site import join_site
+
+    join_site()
 
     from audit.evals.library import add_thread
     from workflow.errors import Refused
@@ -41,10 +39,9 @@ def add(threads: tuple[str, ...], name: str | None, correction: bool) -> None:
 
 @command.command("list")
 @click.option("--offered", "show_offered", is_flag=True, help="List the rejections and edits that could be cases.")
+@on_site
 def list_cases(show_offered: bool) -> None:
     """List the stored cases."""
-    _join()
-
     from audit.evals.library import offered
     from audit.models import EvalCase
     from vidima.cli.terminal import print_table
@@ -59,10 +56,9 @@ def list_cases(show_offered: bool) -> None:
 
 @command.command()
 @click.argument("flow")
+@on_site
 def export(flow: str) -> None:
     """Print a flow's cases as JSON Lines. They hold their threads' content, and erasure cannot reach a file."""
-    _join()
-
     from audit.evals.library import export_cases
     from workflow.rules.actors import Actor
 
@@ -73,10 +69,9 @@ def export(flow: str) -> None:
 @command.command("import")
 @click.argument("flow")
 @click.argument("file", type=click.File("rb"))
+@on_site
 def import_cases(flow: str, file: BinaryIO) -> None:
     """Store the cases of a JSON Lines file, in place of any with the same names."""
-    _join()
-
     from audit.evals.case_files import read_cases
     from audit.evals.library import add_cases
     from workflow.definition.loading import flow_named
@@ -91,10 +86,9 @@ def import_cases(flow: str, file: BinaryIO) -> None:
 @command.command()
 @click.argument("flow")
 @click.argument("name")
+@on_site
 def remove(flow: str, name: str) -> None:
     """Remove a stored case. Its results stay with their runs."""
-    _join()
-
     from audit.evals.library import remove_case
     from audit.models import EvalCase
     from workflow.rules.actors import Actor

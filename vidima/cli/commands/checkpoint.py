@@ -1,16 +1,15 @@
 import click
 
+from vidima.cli.joining import on_site
+
 
 @click.command("checkpoint")
+@on_site
 def command() -> None:
     """Seal the log and print its signed checkpoint. Keep that elsewhere, for `vidima verify --checkpoint`.
 
     It also goes to VIDIMA_CHECKPOINTS, if that is set.
     """
-    from vidima.cli.site import join_site
-
-    join_site()
-
     from audit.log.publishing import publish
     from audit.log.sealing import sealed_note
     from workflow.errors import Unverified

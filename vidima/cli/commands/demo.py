@@ -20,7 +20,7 @@ def command(port: int, workers: int, pool: str) -> None:
         raise click.ClickException("The demo makes accounts with every role, so it does not run in production.")
     open_site(migrate=True)
 
-    from vidima.cli.accounts import demo_accounts
+    from vidima.cli.demo_accounts import demo_accounts
     from vidima.cli.serving import serving
     from vidima.examples import demo
     from vidima.processes.supervisor import Child

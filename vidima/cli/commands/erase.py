@@ -1,16 +1,15 @@
 import click
 
+from vidima.cli.joining import on_site
+
 
 @click.command("erase")
 @click.argument("thread")
 @click.option("--reason", required=True, help="It stays on the record, so leave personal data out of it.")
 @click.option("--dry-run", is_flag=True, help="Say what would be erased, and change nothing.")
+@on_site
 def command(thread: str, reason: str, dry_run: bool) -> None:
     """Erase the content of a thread that has ended, for good. Its history still verifies."""
-    from vidima.cli.site import join_site
-
-    join_site()
-
     from audit.retention.erasing import content_of, erase_thread, why_not_erasable
     from audit.retention.scrubbing import STILL_IN_FILES, scrub
     from audit.signed_events import Signer

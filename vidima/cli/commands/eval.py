@@ -139,7 +139,7 @@ def _print_json(run: "EvalRun") -> None:
     results = run.results.order_by("id").values("name", "repeat", "verdict", "status", "stopped_at", "path", "details")
     summary = {name: getattr(run, name) for name in ("id", "flow", "passed", "failed", "errors", "versions")}
     summary |= {"pass_rate": run.rate.share, "interval": run.rate.interval, "spent_usd": f"{run.spent_usd:f}"}
-    rows = [{**row, "findings": (row["details"] or {}).get("findings", [])} for row in results]
-    click.echo(
-        json.dumps(summary | {"results": [{k: v for k, v in row.items() if k != "details"} for row in rows]}, indent=2)
-    )
+    rows: list[dict[str, Any]] = [dict(result) for result in results]
+    for row in rows:
+        row["findings"] = (row.pop("details") or {}).get("findings", [])
+    click.echo(json.dumps(summary | {"results": rows}, indent=2))

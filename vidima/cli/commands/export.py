@@ -2,6 +2,8 @@ from pathlib import Path
 
 import click
 
+from vidima.cli.joining import on_site
+
 
 @click.command("export")
 @click.argument("thread")
@@ -14,12 +16,9 @@ import click
     type=click.Path(exists=True, path_type=Path),
     help="A checkpoint that the bundle's reader has. The bundle then proves that the log continues it.",
 )
+@on_site
 def command(thread: str, out: Path, content: bool, kept: tuple[Path, ...]) -> None:
     """Write a thread's evidence bundle: events, content, signed decisions, proofs and a report."""
-    from vidima.cli.site import join_site
-
-    join_site()
-
     from audit.bundles.exporting import export_bundle
     from audit.signed_events import Signer
 

@@ -1,5 +1,7 @@
 import click
 
+from vidima.cli.joining import on_site
+
 
 @click.group("hold")
 def command() -> None:
@@ -9,12 +11,9 @@ def command() -> None:
 @command.command()
 @click.argument("thread")
 @click.option("--reason", required=True)
+@on_site
 def place(thread: str, reason: str) -> None:
     """Put a thread on hold."""
-    from vidima.cli.site import join_site
-
-    join_site()
-
     from audit.retention.holds import place_hold
     from audit.signed_events import Signer
 
@@ -25,12 +24,9 @@ def place(thread: str, reason: str) -> None:
 @command.command()
 @click.argument("thread")
 @click.option("--reason", required=True)
+@on_site
 def release(thread: str, reason: str) -> None:
     """Release a thread's hold."""
-    from vidima.cli.site import join_site
-
-    join_site()
-
     from audit.retention.holds import release_hold
     from audit.signed_events import Signer
 
@@ -39,12 +35,9 @@ def release(thread: str, reason: str) -> None:
 
 
 @command.command("list")
+@on_site
 def list_holds() -> None:
     """Print each held thread, with its flow, since when it is held, and by whom."""
-    from vidima.cli.site import join_site
-
-    join_site()
-
     from audit.models import Hold
     from vidima.cli.terminal import print_table
 

@@ -1,5 +1,7 @@
 import click
 
+from vidima.cli.joining import on_site
+
 
 @click.group("key")
 def command() -> None:
@@ -7,24 +9,20 @@ def command() -> None:
 
 
 @command.command()
+@on_site
 def show() -> None:
     """Print the public key, as PEM. After a rotation, the earlier keys follow it."""
-    from vidima.cli.site import join_site
     from workflow.signing.keys import keyring, public_pem
 
-    join_site()
     keys = keyring()
     earlier = [public_pem(key) for key_id, key in sorted(keys.trusted.items()) if key_id != keys.key_id]
     click.echo("".join([keys.public_pem(), *earlier]), nl=False)
 
 
 @command.command()
+@on_site
 def rotate() -> None:
     """Sign with a new key from now on. What the old key signed still verifies."""
-    from vidima.cli.site import join_site
-
-    join_site()
-
     from audit.log.rotation import rotate_key
     from audit.signed_events import Signer
     from workflow.signing.keys import key_folder

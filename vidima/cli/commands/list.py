@@ -1,6 +1,7 @@
 import click
 
 from vidima.cli import options
+from vidima.cli.joining import on_site
 from workflow.rules.words import Status
 
 
@@ -9,12 +10,9 @@ from workflow.rules.words import Status
 @click.option("--status", type=click.Choice([status.value for status in Status]), help="Only threads in this status.")
 @click.option("--limit", type=click.IntRange(1), help="Only this many.")
 @options.as_json
+@on_site
 def command(flow: str | None, status: str | None, limit: int | None, as_json: bool) -> None:
     """List threads, newest first."""
-    from vidima.cli.site import join_site
-
-    join_site()
-
     from vidima.cli.terminal import dollars, print_json_array, print_table, printable
     from workflow.engine.summaries import summaries
     from workflow.models import Thread

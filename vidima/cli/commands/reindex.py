@@ -1,13 +1,12 @@
 import click
 
+from vidima.cli.joining import on_site
+
 
 @click.command("reindex")
+@on_site
 def command() -> None:
     """Build the audit pages' index again, from the threads' own rows."""
-    from vidima.cli.site import join_site
-
-    join_site()
-
     from audit.explorer.index.updating import rebuild
 
     rebuild()

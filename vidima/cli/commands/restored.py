@@ -1,17 +1,16 @@
 import click
 
+from vidima.cli.joining import on_site
+
 
 @click.command("restored")
+@on_site
 def command() -> None:
     """Run this after restoring a backup, before any worker starts.
 
     Each effect of a thread that was unfinished in the backup may have taken place since. From here on it waits at
     /reconcile/ before it runs. Everything else goes on as usual.
     """
-    from vidima.cli.site import join_site
-
-    join_site()
-
     from vidima.restoring import hold_effects
     from workflow.rules.actors import Actor
 

@@ -2,6 +2,8 @@ from typing import Any
 
 import click
 
+from vidima.cli.joining import on_site
+
 FOR_EVER = "forever"
 
 
@@ -45,12 +47,9 @@ def set_(flow: str, content: int | str | None, metadata: int | str | None) -> No
 
 
 @command.command()
+@on_site
 def show() -> None:
     """Print each flow's periods."""
-    from vidima.cli.site import join_site
-
-    join_site()
-
     from audit.retention.periods import periods_of_all_flows
     from vidima.cli.terminal import print_table
 
@@ -65,12 +64,9 @@ def show() -> None:
 
 @command.command()
 @click.option("--dry-run", is_flag=True, help="List what is due, and change nothing.")
+@on_site
 def run(dry_run: bool) -> None:
     """Erase and expire what is due, as the sweeper does from time to time. Prints a line for each thread."""
-    from vidima.cli.site import join_site
-
-    join_site()
-
     from audit.retention.enforcing import due_threads, enforce
     from audit.retention.scrubbing import STILL_IN_FILES, scrub
     from audit.signed_events import Signer

@@ -4,17 +4,15 @@ from typing import Any
 import click
 
 from vidima.cli import options
+from vidima.cli.joining import on_site
 
 
 @click.command("show")
 @click.argument("thread")
 @options.as_json
+@on_site
 def command(thread: str, as_json: bool) -> None:
     """Show a thread's status, state and steps."""
-    from vidima.cli.site import join_site
-
-    join_site()
-
     from workflow.engine.summaries import details, get_thread
 
     shown = details(get_thread(thread))

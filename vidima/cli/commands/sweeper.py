@@ -3,14 +3,13 @@ import threading
 
 import click
 
+from vidima.cli.joining import on_site
+
 
 @click.command("sweeper")
+@on_site
 def command() -> None:
     """Wake whatever is due: retries, deadlines, lost work."""
-    from vidima.cli.site import join_site
-
-    join_site()
-
     from workflow.engine.sweeper import Sweeper
     from workflow.health import SWEEPER, start_pulse
 

@@ -4,6 +4,7 @@ from uuid import UUID
 import click
 
 from vidima.cli import options
+from vidima.cli.joining import on_site
 
 
 @click.group("token")
@@ -15,12 +16,9 @@ def command() -> None:
 @click.argument("name")
 @click.option("--label", default="", help="What will use it.")
 @click.option("--days", type=click.FloatRange(0, 36_500, min_open=True), help="Let it expire after so many days.")
+@on_site
 def add(name: str, label: str, days: float | None) -> None:
     """Print a new token for the account NAME. It is not kept, so it cannot be shown again."""
-    from vidima.cli.site import join_site
-
-    join_site()
-
     from vidima.api.tokens import make_token
     from vidima.cli.accounts import account_named
     from workflow.rules.actors import Actor
@@ -31,12 +29,9 @@ def add(name: str, label: str, days: float | None) -> None:
 
 @command.command("list")
 @options.as_json
+@on_site
 def list_tokens(as_json: bool) -> None:
     """List every token, oldest first."""
-    from vidima.cli.site import join_site
-
-    join_site()
-
     from vidima.cli.terminal import print_json_array, print_table
     from vidima.models import Token
     from workflow.engine import clock
@@ -64,12 +59,9 @@ def list_tokens(as_json: bool) -> None:
 
 @command.command()
 @click.argument("token_id", metavar="ID", type=click.UUID)
+@on_site
 def revoke(token_id: UUID) -> None:
     """Stop a token from working. `vidima token list` gives its ID."""
-    from vidima.cli.site import join_site
-
-    join_site()
-
     from vidima.api.tokens import revoke_token
     from vidima.models import Token
     from workflow.rules.actors import Actor

@@ -3,6 +3,7 @@ from typing import Any
 
 import click
 
+from vidima.cli.joining import on_site
 from workflow.rules.actors import Actor
 
 _roles = click.option(
@@ -27,24 +28,18 @@ def command() -> None:
 @_roles
 @click.option("--email", default="", help="The person's address.")
 @_password_stdin
+@on_site
 def add(name: str, roles: tuple[str, ...], email: str, password_stdin: bool) -> None:
     """Make an account."""
-    from vidima.cli.site import join_site
-
-    join_site()
-
     from vidima.cli.accounts import add_account
 
     _report(f"Added {name}, as", add_account(name, _password(password_stdin), roles, email=email))
 
 
 @command.command("list")
+@on_site
 def list_accounts() -> None:
     """Print each account's name, whether it is open, and its roles."""
-    from vidima.cli.site import join_site
-
-    join_site()
-
     from review.people.accounts import everyone
 
     for user in everyone().prefetch_related("groups"):
@@ -55,6 +50,7 @@ def list_accounts() -> None:
 @command.command("roles")
 @click.argument("name")
 @_roles
+@on_site
 def change_roles(name: str, roles: tuple[str, ...]) -> None:
     """Give an account these roles, and take away any other."""
     user = _account(name)
@@ -69,6 +65,7 @@ def change_roles(name: str, roles: tuple[str, ...]) -> None:
 @click.argument("name")
 @_password_stdin
 @click.option("--remove-second-factors", is_flag=True, help="Also remove its passkeys and authenticator app.")
+@on_site
 def password(name: str, password_stdin: bool, remove_second_factors: bool) -> None:
     """Set a new password, which signs the account out."""
     user = _account(name)
@@ -83,6 +80,7 @@ def password(name: str, password_stdin: bool, remove_second_factors: bool) -> No
 
 @command.command()
 @click.argument("name")
+@on_site
 def close(name: str) -> None:
     """Stop an account from signing in or deciding. Its decisions stand."""
     _set_active(name, False)
@@ -90,6 +88,7 @@ def close(name: str) -> None:
 
 @command.command()
 @click.argument("name")
+@on_site
 def reopen(name: str) -> None:
     """Undo `close`."""
     _set_active(name, True)
@@ -105,10 +104,6 @@ def _set_active(name: str, active: bool) -> None:
 
 
 def _account(name: str) -> Any:
-    from vidima.cli.site import join_site
-
-    join_site()
-
     from vidima.cli.accounts import account_named
 
     return account_named(name)

@@ -3,6 +3,7 @@ import socket
 import click
 
 from vidima.cli import options
+from vidima.cli.joining import on_site
 
 
 @click.command("web")
@@ -16,13 +17,12 @@ from vidima.cli import options
     "In production the default is 127.0.0.1.",
 )
 @click.option("--socket", "inherited", type=int, hidden=True, help="A socket that the supervisor has bound.")
+@on_site
 def command(host: str, port: int, threads: int, proxy: str | None, inherited: int | None) -> None:
     """Serve the site, and nothing else."""
-    from vidima.cli.site import join_site
     from vidima.processes import web
     from workflow.config import config
 
-    join_site()
     if inherited is None:
         listener = web.bind(port, host)
         click.echo(f"Serving on {host}, port {listener.getsockname()[1]}")

@@ -3,21 +3,19 @@ import sys
 import click
 
 from vidima.cli import options
+from vidima.cli.joining import on_site
 
 
 @click.command("worker")
 @options.workers
 @options.pool
 @click.option("--queue", "queues", multiple=True, help="Take from this queue alone: vidima, or vidima.bulk (batches).")
+@on_site
 def command(workers: int, pool: str, queues: tuple[str, ...]) -> None:
     """Run the nodes of threads.
 
     SIGTERM lets the steps in hand finish, and starts no other.
     """
-    from vidima.cli.site import join_site
-
-    join_site()
-
     from vidima.celery import QUEUES
     from vidima.processes.worker import work
     from workflow.engine.definitions import register_all
