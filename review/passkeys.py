@@ -37,7 +37,8 @@ def prepare(
 ) -> dict[str, Any]:
     """What the browser asks of the authenticator. It sends `prepared` back beside the answer."""
     comment = checked_remark(comment, noun="comment")
-    salt, at = os.urandom(SALT_BYTES), timestamp(clock.now())
+    salt = os.urandom(SALT_BYTES)
+    at = timestamp(clock.now())
     intent = {
         "chain": str(request.thread_id),
         "manifest": manifest_digest,

@@ -31,7 +31,9 @@ def folded(text: str) -> str:
 
 
 def summary_and_search_text(manifest: Manifest) -> tuple[str, str]:
-    thread, subject, inputs = UUID(manifest.thread), [], []
+    thread = UUID(manifest.thread)
+    subject = []
+    inputs = []
     with contextlib.suppress(Unverified):  # the request's own page says what is wrong
         value = content.read_json(thread, manifest.subject.ref) if manifest.subject.ref else None
         subject = list(islice(_leaves(manifest.subject.field, value), _VALUES_READ))

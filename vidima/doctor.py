@@ -72,7 +72,8 @@ def _database() -> Notes:
 
 def _key() -> Notes:
     require_key()
-    keys, path = keyring(), key_folder() / SIGNING_KEY
+    keys = keyring()
+    path = key_folder() / SIGNING_KEY
     if newest := Decision.objects.exclude(authenticated="").select_related("request").order_by("id").last():
         event = Event.objects.get(chain=newest.request.thread_id, seq=newest.seq)
         try:

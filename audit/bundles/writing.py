@@ -26,7 +26,8 @@ def write_bundle(
     out: IO[bytes], thread: Thread, leaf: Leaf, signer: Signer, *, content: bool, kept: Sequence[Path]
 ) -> None:
     """The thread as far as `leaf` seals it. Call inside a snapshot."""
-    keys, note = keyring(), tree.newest_note() or ""
+    keys = keyring()
+    note = tree.newest_note() or ""
     checkpoint = verified_checkpoint(note, keys.trusted)
     history = ThreadHistory(thread.id, keys.trusted, thread.definition.graph)
     with ZipFile(out, "w") as zip_file:
@@ -56,12 +57,14 @@ def write_bundle(
 
 class _Bundle:
     def __init__(self, zip_file: ZipFile) -> None:
-        self._zip, self._date = zip_file, clock.now().timetuple()[:6]
+        self._zip = zip_file
+        self._date = clock.now().timetuple()[:6]
         self.listing: dict[str, dict[str, Any]] = {}
 
     def add(self, name: str, pieces: Iterable[bytes]) -> None:
         """A file that the manifest lists."""
-        digest, entry = hashlib.sha256(), self._entry(name)
+        digest = hashlib.sha256()
+        entry = self._entry(name)
         with self._zip.open(entry, "w", force_zip64=True) as file:
             for piece in pieces:
                 digest.update(piece)

@@ -25,7 +25,8 @@ def case_from(
     transcript: Transcript, graph: Graph, *, name: str, usual_budget: Budget | None, correction: bool
 ) -> Case:
     """A `correction` ends where a reviewer first rejected or edited, and wants a better draft."""
-    thread, decisions = transcript.thread, list(_decisions(transcript))
+    thread = transcript.thread
+    decisions = list(_decisions(transcript))
     if not correction and thread.status not in AT_REST:
         raise Refused(f"This thread is {thread.status.replace('_', ' ')}, so it has no outcome for a case to expect.")
     effects = unreviewed_effects(transcript)
@@ -67,7 +68,8 @@ def case_from(
 
 
 def _envelope(transcript: Transcript) -> dict[str, Any]:
-    thread, steps = transcript.thread, transcript.steps.values()
+    thread = transcript.thread
+    steps = transcript.steps.values()
     # A run makes none of the calls that effects made.
     tool_calls: dict[str, Any] = {"max_tool_calls": sum(step.tool_calls for step in steps if step.kind not in EFFECTS)}
     if thread.unpriced_calls:
@@ -88,14 +90,13 @@ def _calls(transcript: Transcript) -> Iterator[RecordedCall]:
 def _decisions(transcript: Transcript) -> Iterator[Decision]:
     voters: dict[int, list[str]] = {}
     for event in (event for event in transcript.events if event.kind in (Kind.GATE_VOTED, Kind.GATE_DECIDED)):
-        opened, outcome = event.data["opened"], Outcome(event.data["outcome"])
+        opened = event.data["opened"]
+        outcome = Outcome(event.data["outcome"])
         voters.setdefault(opened, []).append(event.actor_name)
         if event.kind == Kind.GATE_DECIDED and (Actor(event.actor).is_person or outcome == Outcome.EXPIRED):
             manifest = transcript.manifest(opened)
-            subject, written = (
-                transcript.json(manifest.subject.ref),
-                transcript.changes(transcript.steps[manifest.step]),
-            )
+            subject = transcript.json(manifest.subject.ref)
+            written = transcript.changes(transcript.steps[manifest.step])
             yield Decision(
                 gate=manifest.gate,
                 outcome=outcome,

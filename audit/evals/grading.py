@@ -54,7 +54,9 @@ class Grader:
     """Asks `model` whether a trial's state meets `criterion`. Its calls count against the run's spending cap."""
 
     def __init__(self, name: str, criterion: str, *, model: Model | None = None) -> None:
-        self.name, self.criterion, self.model = checked_name(name), criterion, model or Model()
+        self.name = checked_name(name)
+        self.criterion = criterion
+        self.model = model or Model()
 
     def grade(self, trial: Trial, purse: Purse) -> Grade:
         simulation = LiveSimulation(LivePerformer(self._flow, new_store(self._flow), purse, {}))

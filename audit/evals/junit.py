@@ -17,7 +17,8 @@ def junit_of(run: EvalRun) -> bytes:
         ElementTree.SubElement(properties, "property", name=name, value=version)
     for report in by_case(run).values():
         test = ElementTree.SubElement(suite, "testcase", classname=run.flow, name=report.name)
-        rate, faults = report.rate, list(map(str, report.faults)) or ["its content was erased"]
+        rate = report.rate
+        faults = list(map(str, report.faults)) or ["its content was erased"]
         if report.worst.verdict != Verdict.PASSED:
             tag = "error" if report.worst.verdict == Verdict.ERROR else "failure"
             ElementTree.SubElement(test, tag, message=faults[0]).text = "\n".join(faults)

@@ -31,7 +31,8 @@ def add_thread(thread_id: UUID | str, *, by: Actor, correction: bool = False, na
     thread = transcript.thread
     code = flow_with(thread.definition_id)
     name = name if name is not None else f"{'correction' if correction else 'thread'}-{str(thread.id)[:8]}"
-    graph, budget = graph_with(thread.definition_id), code.budget if code else None
+    graph = graph_with(thread.definition_id)
+    budget = code.budget if code else None
     try:
         case = case_from(transcript, graph, name=name, usual_budget=budget, correction=correction)
     except Unverified as fault:
@@ -51,7 +52,8 @@ def add_cases(flow: str, cases: Sequence[Case], *, by: Actor, replace: bool = Fa
         if replace:
             EvalCase.objects.filter(flow=flow, name=case.name).delete()
         row = EvalCase(flow=flow, name=case.name, thread_id=case.thread, line=case.as_line(), by_name=str(by))
-        row.is_correction, row.added_at = bool(case.expect.not_state), clock.now()
+        row.is_correction = bool(case.expect.not_state)
+        row.added_at = clock.now()
         try:
             row.save()
         except IntegrityError:

@@ -18,7 +18,8 @@ class Unreviewed(NamedTuple):
 
 
 def unreviewed_effects(transcript: Transcript) -> Iterator[Unreviewed]:
-    visits, decided = transcript.visits(), _decided_by_people(transcript)
+    visits = transcript.visits()
+    decided = _decided_by_people(transcript)
     in_order = [visits[place] for place in sorted(visits, key=places.order)]
     written = {step.place: transcript.changes(step) for step in in_order}
     for effect in (step for step in in_order if step.kind in EFFECTS):

@@ -31,8 +31,10 @@ class CasePerformer(LivePerformer):
         live: bool,
     ) -> None:
         super().__init__(flow, store, purse, prompts)
-        self._live, self._recordings = live, Recordings(case.calls)
-        self._effects_left, self._effect_at = list(case.effects), dict[str, Effect]()
+        self._live = live
+        self._recordings = Recordings(case.calls)
+        self._effects_left = list(case.effects)
+        self._effect_at = dict[str, Effect]()
 
     def invoke(self, job: Job, function: Callable[..., Any], *arguments: Any) -> Any:
         if not job.node.is_effect:

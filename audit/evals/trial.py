@@ -82,7 +82,9 @@ def try_case(flow: Flow[Any], case: Case, purse: Purse, *, live: bool, prompts: 
 class _Player(LiveSimulation):
     def __init__(self, performer: CasePerformer, case: Case) -> None:
         super().__init__(performer)
-        self.case, self._decisions, self._arrivals = case, list(case.decisions), list(case.arrivals)
+        self.case = case
+        self._decisions = list(case.decisions)
+        self._arrivals = list(case.arrivals)
 
     def play(self) -> None:
         budget = Budget(**self.case.budget.model_dump()) if self.case.budget else None
@@ -115,7 +117,8 @@ class _Player(LiveSimulation):
         if decision.outcome == Outcome.EXPIRED:
             self.act_on(branch, gates.expire)
             return True
-        field, quorum = self.flow.fields[self.flow.graph.gate(branch.node).subject], gates.request_of(branch).quorum
+        field = self.flow.fields[self.flow.graph.gate(branch.node).subject]
+        quorum = gates.request_of(branch).quorum
         edit = encode_outside_value(field, decision.edit) if decision.outcome == Outcome.EDITED else None
         for name in decision.by[: quorum if decision.outcome == Outcome.APPROVED else 1]:
             by = Actor(f"user:{len(self.transcript.events)}", name)

@@ -50,7 +50,8 @@ class Across:
         readable = bool(threads) and open_content(self.request, "list", threads=[str(each.id) for each in threads])
         about = gists(threads) if readable else {}
         lines = set(ThreadCost.objects.filter(thread_id__in=found).values_list("thread_id", "purpose", "stand_in"))
-        purposes, nominal = {line[:2] for line in lines}, {line[0] for line in lines if line[2]}
+        purposes = {line[:2] for line in lines}
+        nominal = {line[0] for line in lines if line[2]}
         rows = [
             Listed(
                 thread,

@@ -40,7 +40,8 @@ def columns(amounts: Sequence[Amount]) -> tuple[list[Column], list[Tick]]:
     highest = max(amount.total for amount in amounts)
     step = _tick_step(highest)
     top = max(1, math.ceil(highest / step)) * step
-    width, every = 1 / len(amounts), math.ceil(len(amounts) / _MOST_LABELS)
+    width = 1 / len(amounts)
+    every = math.ceil(len(amounts) / _MOST_LABELS)
     drawn = [
         Column(
             left=_percent(index * width),

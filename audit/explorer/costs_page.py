@@ -43,7 +43,8 @@ _BREAKDOWNS = (
 @require_safe
 def costs(request: HttpRequest) -> HttpResponse:
     across = Across(request)
-    filters, lines = across.filters, across.selection.cost_lines()
+    filters = across.filters
+    lines = across.selection.cost_lines()
     context: dict[str, Any] = {"too_many": lines is None}
     if lines is not None and (by_day := grouped(lines, "day")):
         rows = grouped(lines, "flow", "version", "node", "model", "prompt")
@@ -73,14 +74,16 @@ def _lines(breakdown: Breakdown, rows: list[Row], filters: Filters) -> list[Line
 
 
 def _over_time(by_day: list[Row], filters: Filters) -> dict[str, Any]:
-    days, given = [row["day"] for row in by_day], filters.given
+    days = [row["day"] for row in by_day]
+    given = filters.given
     unit, spans = periods(min(days), max(days))
     found = amounts(by_day, lambda row: next(span for span in spans if row["day"] <= span.last))
     longest = max(amount.total for amount in found.values())
     lines = []
     for span in spans:
         # A week or a month can reach past the dates that were asked for.
-        since, until = max(span.first, given.get("since", span.first)), min(span.last, given.get("until", span.last))
+        since = max(span.first, given.get("since", span.first))
+        until = min(span.last, given.get("until", span.last))
         href = filters.link("threads", since=since, until=until, order="cost") if found[span].calls else ""
         lines.append(Line(span.name, "", href, found[span], charts.bar(found[span], longest)))
     columns, ticks = charts.columns([line.amount for line in lines])

@@ -35,7 +35,8 @@ class Export(forms.Form):
 @requires(*AUDITORS)
 @require_safe
 def export(request: HttpRequest) -> HttpResponseBase:
-    asked, filters = Export(request.GET), Filters(request)
+    asked = Export(request.GET)
+    filters = Filters(request)
     if faults := {**asked.errors, **filters.errors}:
         said = "".join(f"{name}: {messages[0]}\n" for name, messages in faults.items())
         return HttpResponseBadRequest(said, content_type="text/plain; charset=utf-8")
@@ -60,7 +61,8 @@ def _record(request: HttpRequest, filters: Filters) -> None:
 
 def _thread_ids(selection: Selection) -> Iterator[list[UUID]]:
     """Oldest first, a query at a time: a slow download holds no cursor or transaction open."""
-    entries, beyond = selection.entries().order_by("created_at", "id").values_list("created_at", "id"), Q()
+    entries = selection.entries().order_by("created_at", "id").values_list("created_at", "id")
+    beyond = Q()
     while batch := list(entries.filter(beyond)[:_THREADS_AT_ONCE]):
         yield [thread_id for _, thread_id in batch]
         at, last = batch[-1]

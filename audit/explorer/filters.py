@@ -90,7 +90,8 @@ class Filters(forms.Form):
 
     def chips(self) -> list[Chip]:
         """The filters that are set, but folded out of sight."""
-        given, order = self.given, self.request.GET.get("order")
+        given = self.given
+        order = self.request.GET.get("order")
         shown = {name: str(value) for name, value in given.items() if name not in (*_IN_SIGHT, "fact")}
         chips = []
         for name, value in shown.items():

@@ -79,7 +79,8 @@ def _busiest(sums: list[Any], filters: Filters) -> dict[str, Any]:
     (flow, version), threads = max(sizes.items(), key=lambda pair: (pair[1], pair[0]))
     scope = {"flow": flow, "version": version}
 
-    stored, found = Path.objects.filter(**scope).in_bulk(), dict[str, Way]()
+    stored = Path.objects.filter(**scope).in_bulk()
+    found = dict[str, Way]()
     for _, _, path, status, count, nanos, unpriced in sums:
         if path in stored:
             way = found.setdefault(path, Way(stored[path]))
@@ -88,7 +89,8 @@ def _busiest(sums: list[Any], filters: Filters) -> dict[str, Any]:
     ways = sorted(found.values(), key=lambda way: (-way.threads, -way.nanos, way.path.id))
     page = Paginator(ways, _PATHS_SHOWN).get_page(filters.request.GET.get("page"))
     for way in page:
-        way.share, way.href = percent(way.threads / threads), filters.link("threads", path=way.path.id, **scope)
+        way.share = percent(way.threads / threads)
+        way.href = filters.link("threads", path=way.path.id, **scope)
 
     graph = Definition.objects.get(**scope).graph
     return {
@@ -101,7 +103,8 @@ def _busiest(sums: list[Any], filters: Filters) -> dict[str, Any]:
 
 
 def _marks(ways: list[Way], threads: int, filters: Filters, scope: dict[str, Any]) -> Marks:
-    edges, nodes = Counter[Edge](), Counter({START: threads})
+    edges = Counter[Edge]()
+    nodes = Counter({START: threads})
     for way in ways:
         edges.update({Edge(*edge[:3]): way.threads for edge in way.path.edges})
         nodes.update({target: way.threads for _, _, target, _ in way.path.edges})

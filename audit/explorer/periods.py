@@ -20,14 +20,28 @@ def periods(first: date, last: date) -> tuple[str, list[Period]]:
     days = (last - first).days + 1
     if days <= 62:
         start = min(first, last - timedelta(days=_FEWEST_DAYS - 1))
-        unit, step, short, name = "day", relativedelta(days=1), "{0.day} {0:%b}", "{0:%a} {0.day} {0:%b %Y}"
+        unit = "day"
+        step = relativedelta(days=1)
+        short = "{0.day} {0:%b}"
+        name = "{0:%a} {0.day} {0:%b %Y}"
     elif days <= 366:
         start = first - timedelta(days=first.weekday())
-        unit, step, short, name = "week", relativedelta(weeks=1), "{0.day} {0:%b}", "Week of {0.day} {0:%b %Y}"
+        unit = "week"
+        step = relativedelta(weeks=1)
+        short = "{0.day} {0:%b}"
+        name = "Week of {0.day} {0:%b %Y}"
     elif days <= 5 * 366:
-        start, unit, step, short, name = first.replace(day=1), "month", relativedelta(months=1), "{:%b %Y}", "{:%B %Y}"
+        start = first.replace(day=1)
+        unit = "month"
+        step = relativedelta(months=1)
+        short = "{:%b %Y}"
+        name = "{:%B %Y}"
     else:
-        start, unit, step, short, name = date(first.year, 1, 1), "year", relativedelta(years=1), "{:%Y}", "{:%Y}"
+        start = date(first.year, 1, 1)
+        unit = "year"
+        step = relativedelta(years=1)
+        short = "{:%Y}"
+        name = "{:%Y}"
     found = []
     while start <= last:
         found.append(Period(start, start + step - timedelta(days=1), short.format(start), name.format(start)))

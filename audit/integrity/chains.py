@@ -68,14 +68,16 @@ class ChainChecks:
         self.counts.update(threads=1, erased=int(history.ledger.erasure is not None))
 
     def _events(self, history: History, tip: Row, tables: Tables) -> Iterator[EventRecord]:
-        leaves, sealed = tables.take(Leaf), 0
+        leaves = tables.take(Leaf)
+        sealed = 0
         leaf = next(leaves, None)
         for row in tables.take(Event):
             history.add(event := EventRecord(**row))
             while leaf and leaf["seq"] == event.seq:
                 if leaf["head"] != event.hash:
                     raise Unverified(f"events {sealed + 1} to {event.seq} are not those sealed in leaf {leaf['index']}")
-                sealed, leaf = event.seq, next(leaves, None)
+                sealed = event.seq
+                leaf = next(leaves, None)
             yield event
 
         marked = max((mark["seq"] for mark in tables.take(Unsealed)), default=0)

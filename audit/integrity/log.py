@@ -17,7 +17,8 @@ LEAVES_PER_QUERY = 2_000
 
 def check_log(kept: Iterable[Path], counts: Counter[str], keys: Trusted | None) -> None:
     with snapshot():
-        note, last = tree.newest_note(), Leaf.objects.order_by("index").values_list("index", flat=True).last()
+        note = tree.newest_note()
+        last = Leaf.objects.order_by("index").values_list("index", flat=True).last()
     if note is not None:
         checkpoint = verified_checkpoint(note, keys or keyring().trusted)
         if (last is not None and last >= checkpoint.size) or Leaf.objects.filter(index__lt=0).exists():
@@ -50,7 +51,8 @@ def _rebuilt_root(size: int) -> bytes:
 
 def _check_kept(path: Path, trusted: Trusted) -> None:
     # In this order, since one that was published a moment ago may be newer than the log as first read.
-    kept, note = read_checkpoint(path, trusted), tree.newest_note()
+    kept = read_checkpoint(path, trusted)
+    note = tree.newest_note()
     if note is None:
         raise Unverified(f"the log was rolled back: it is empty, and had {kept.size:,} leaves in {path}")
     tree.consistency_proof(kept, verified_checkpoint(note, trusted), name=str(path))

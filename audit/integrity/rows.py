@@ -72,7 +72,8 @@ def _check_hold(rows: list[Row], placed: EventRecord | None) -> None:
 def _check_steps(rows: Iterable[Row], ledger: Ledger, busy: set[int], *, count: int) -> set[int]:
     numbers, unfinished = set(), set()
     for row in rows:
-        number, stated = row["number"], audited(_record(StepRecord, row))
+        number = row["number"]
+        stated = audited(_record(StepRecord, row))
         numbers.add(number)
         if number in ledger.steps:
             agree(f"step {number}", stated, dict.fromkeys(stated) | ledger.steps[number])
@@ -88,9 +89,11 @@ def _check_steps(rows: Iterable[Row], ledger: Ledger, busy: set[int], *, count: 
 
 
 def _check_calls(rows: Iterable[Row], ledger: Ledger, unfinished: set[int], *, count: int) -> list[str]:
-    numbers, requests = set(), []
+    numbers = set()
+    requests = []
     for row in rows:
-        number, stated = row["number"], audited(_record(CallRecord, row))
+        number = row["number"]
+        stated = audited(_record(CallRecord, row))
         numbers.add(number)
         if number in ledger.calls:
             agree(f"call {number}", stated, dict.fromkeys(stated) | ledger.calls[number])

@@ -50,7 +50,8 @@ def verify_if_asked() -> None:
         try:
             _run(asked, (), None)
         except Refused as refusal:
-            asked.fault, asked.finished_at = f"it could not be run: {refusal}", clock.now()
+            asked.fault = f"it could not be run: {refusal}"
+            asked.finished_at = clock.now()
         asked.save()
 
 

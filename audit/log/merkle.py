@@ -49,7 +49,8 @@ class Frontier:
 
     def append(self, data: bytes) -> bytes:
         """Add a leaf. Gives the hashes of the subtrees that it completes, smallest first."""
-        top, completed = leaf_hash(data), b""
+        top = leaf_hash(data)
+        completed = b""
         self.size += 1
         while len(self.parts) >= self.size.bit_count():
             top = node_hash(self.parts.pop(), top)

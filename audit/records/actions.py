@@ -27,7 +27,8 @@ ACTS: dict[str, Callable[..., object]] = {"erase": erase_thread, "hold": place_h
 @requires(ADMIN)
 @require_http_methods(["GET", "HEAD", "POST"])
 def act(request: HttpRequest, thread_id: UUID, verb: str) -> HttpResponse:
-    thread, reason = get_object_or_404(Thread, id=thread_id), typed_text(request, "reason")
+    thread = get_object_or_404(Thread, id=thread_id)
+    reason = typed_text(request, "reason")
     impossible = refusal = why_not_erasable(thread) if verb == "erase" else None
     if request.method == "POST":
         signer = Signer(Actor.of(request.user), ADMIN, signed_in_by(request))

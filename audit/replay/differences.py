@@ -29,7 +29,9 @@ class Difference:
 
 def first_difference(then: Transcript, now: Transcript, notes: Mapping[str, str]) -> Difference | None:
     """`notes` says, by place, why the replay could not go on there."""
-    replayed, ways_then, ways_now = now.visits(), _ways_out(then), _ways_out(now)
+    replayed = now.visits()
+    ways_then = _ways_out(then)
+    ways_now = _ways_out(now)
     unfinished = None
     for place, step in then.visits().items():
         again = replayed.get(place)

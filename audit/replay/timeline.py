@@ -119,7 +119,8 @@ class Timeline(Simulation):
 
     def _decide(self, event: EventRecord) -> bool:
         branch = self._at(self._events[event.data["opened"]].data["manifest"]["place"], Phase.REVIEW)
-        outcome, by = Outcome(event.data["outcome"]), _actor(event)
+        outcome = Outcome(event.data["outcome"])
+        by = _actor(event)
         if outcome == Outcome.EXPIRED:
             return self._on(branch, gates.expire)
         if branch is None or not by.is_person:
@@ -136,7 +137,8 @@ class Timeline(Simulation):
         attempt = self.original.steps[self._events[event.data["held"]].data["step"]]
         if (branch := self._at(attempt.place, Phase.RECONCILE)) is None:
             return False
-        held, answer = branch.memory.visit.held or 0, Answer(event.data["answer"])
+        held = branch.memory.visit.held or 0
+        answer = Answer(event.data["answer"])
         if answer == Answer.PROBE and self.flow.nodes[branch.node].probe:
             self.act(lambda run: effects.ask_probe(run, held, by=_actor(event)))
             self._perform(*self.claim(self.store.branches[branch.path]), attempt)
@@ -164,7 +166,8 @@ class Timeline(Simulation):
         return self._unless_refused(lambda run: control.retry(run, REASON, by=_actor(event)))
 
     def _raise_budget(self, event: EventRecord) -> bool:
-        budget, by = budget_of(event.data["budget"]), _actor(event)
+        budget = budget_of(event.data["budget"])
+        by = _actor(event)
         return self._unless_refused(lambda run: control.raise_budget(run, budget, REASON, by=by, authenticated=REASON))
 
     def _at(self, place: str, phase: Phase) -> BranchRecord | None:

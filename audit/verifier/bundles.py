@@ -40,7 +40,8 @@ def verify_bundle(path: Path, trusted: Trusted, *, kept: Iterable[Path] = (), na
         archive.check_nothing_else()
         checkpoint = verified_checkpoint(archive.read(files.CHECKPOINT).decode(), trusted, name=files.CHECKPOINT)
         proofs = json.loads(archive.read(files.PROOFS))
-        leaf, inclusion = merkle.leaf_data(history.chain, history.seq, history.head), proofs["inclusion"]
+        leaf = merkle.leaf_data(history.chain, history.seq, history.head)
+        inclusion = proofs["inclusion"]
         if not merkle.is_included(leaf, inclusion["index"], checkpoint.size, _hashes(inclusion), checkpoint.root):
             raise Unverified(f"{files.PROOFS} does not show that the thread is in the log")
         for kept_path in checkpoint_files(kept):
@@ -74,7 +75,8 @@ def _history(archive: Archive, manifest: Statement, trusted: Trusted) -> ThreadH
     decisions = archive.lines(files.DECISIONS)
     with within(files.EVENTS):
         for line in archive.lines(files.EVENTS):
-            event, previous = files.event_from(line), history.head
+            event = files.event_from(line)
+            previous = history.head
             history.add(event)
             if event.chain != history.chain or line != files.event_line(event, previous):
                 raise Unverified(f"event {event.seq} is not written as it was hashed")

@@ -32,7 +32,8 @@ def gather() -> None:
 
 
 def _is_time(notices: QuerySet[Notice], bulk: bool) -> bool:
-    span, now = notices.aggregate(first=Min("created_at"), last=Max("created_at")), clock.now()
+    span = notices.aggregate(first=Min("created_at"), last=Max("created_at"))
+    now = clock.now()
     if span["first"] is None:
         return False
     if now - span["first"] >= (LONGEST_WAIT_FOR_A_BATCH if bulk else LONGEST_WAIT):
@@ -55,7 +56,8 @@ def _mails(notices: QuerySet[Notice]) -> list[Mail]:
         people = holding(role).filter(pk=only_for) if only_for else holding(role)
         for address in set(filter(None, map(email_of, people))):
             lines[address].append(line)
-    now, letters = clock.now(), {address: letter(theirs) for address, theirs in lines.items()}
+    now = clock.now()
+    letters = {address: letter(theirs) for address, theirs in lines.items()}
     return [
         Mail(address=address, subject=subject, body=body, created_at=now, due_at=now)
         for address, (subject, body) in letters.items()

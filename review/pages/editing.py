@@ -27,7 +27,8 @@ from workflow.web.typed_text import typed_text
 @requires_reviewer
 @require_http_methods(["GET", "HEAD", "POST"])
 def edit(request: HttpRequest, request_id: UUID) -> HttpResponse:
-    review, posted = own_request(request, request_id), request.method == "POST"
+    review = own_request(request, request_id)
+    posted = request.method == "POST"
     if not review.is_open and not posted:
         return redirect(filters.address(request, "request", review))
     dossier = dossier_of(review)
@@ -39,9 +40,11 @@ def edit(request: HttpRequest, request_id: UUID) -> HttpResponse:
 
     form = TypedForm([entry], request.POST if posted else None, initial={entry.name: current})
     digest = request.POST.get("_digest", "") if posted else review.manifest.digest
-    comment, status = typed_text(request, "_comment"), 422
+    comment = typed_text(request, "_comment")
+    status = 422
     if form.is_valid():
-        subject, how = form.values[entry.name], signed_in_by(request)
+        subject = form.values[entry.name]
+        how = signed_in_by(request)
         try:
             if subject == current:
                 raise Refused("Nothing is changed yet.")

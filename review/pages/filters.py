@@ -18,7 +18,8 @@ _MAX_WORDS = 8
 
 
 def filtered(request: HttpRequest) -> RequestQuerySet:
-    rows, only = _tab(request), request.GET.get("only")
+    rows = _tab(request)
+    only = request.GET.get("only")
     if gate := one_line(request.GET.get("gate", "")):
         flow, _, name = gate.rpartition("/")
         rows = rows.filter(flow=flow, gate=name)

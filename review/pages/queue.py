@@ -46,7 +46,9 @@ def count_waiting(request: HttpRequest) -> int:
 @requires_reviewer
 @require_safe
 def queue(request: HttpRequest) -> HttpResponse:
-    show, matching, me = request.GET.get("show", ""), filters.filtered(request), Actor.of(request.user)
+    show = request.GET.get("show", "")
+    matching = filters.filtered(request)
+    me = Actor.of(request.user)
     order = ["-closed_at", "-id"] if show == "closed" else ["rank", "id"]
     page = paginate(request, matching.defer("search_text").prefetch_related("thread", "claimant", "decisions"), order)
     about = gists([each.thread for each in page.rows])

@@ -36,10 +36,12 @@ from workflow.web.typed_text import typed_text
 @requires_reviewer
 @require_http_methods(["GET", "HEAD", "POST"])
 def request_page(request: HttpRequest, request_id: UUID) -> HttpResponse:
-    review, person = own_request(request, request_id), person_in(request)
+    review = own_request(request, request_id)
+    person = person_in(request)
     if request.method != "POST":
         return _show(request, review)
-    goes_on, signed = "go_on" in request.POST, request.POST.get("passkey")
+    goes_on = "go_on" in request.POST
+    signed = request.POST.get("passkey")
     if request.session.get(GOES_ON, False) != goes_on:  # or every decision would write the session
         request.session[GOES_ON] = goes_on
     try:
@@ -86,8 +88,11 @@ def _posted_answer(request: HttpRequest) -> dict[str, Any]:
 
 
 def _show(request: HttpRequest, review: Request, *, status: int = 200, **outcome: Any) -> HttpResponse:
-    person, thread, dossier = person_in(request), review.thread, dossier_of(review)
-    me, decisions = Actor.of(person), with_comments(thread, review.decisions.all())
+    person = person_in(request)
+    thread = review.thread
+    dossier = dossier_of(review)
+    me = Actor.of(person)
+    decisions = with_comments(thread, review.decisions.all())
     asks = review.is_open and all(decision.actor != me.id for decision, _ in decisions)
     later = None if review.is_open else next_round(review)
     context = {

@@ -34,7 +34,8 @@ def take_next(request: HttpRequest, request_id: UUID | None = None) -> HttpRespo
 @requires_reviewer
 @require_POST
 def claim(request: HttpRequest, request_id: UUID) -> HttpResponse:
-    review, person = own_request(request, request_id), person_in(request)
+    review = own_request(request, request_id)
+    person = person_in(request)
     try:
         if "release" in request.POST:
             claims.release(review, by=person)

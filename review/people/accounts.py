@@ -49,7 +49,8 @@ def role_names(typed: Iterable[str]) -> list[str]:
 
 def add_account(name: str, password: str | None, roles: Iterable[str], *, email: str = "", by: Actor) -> Any:
     """With no password, it is for single sign-on."""
-    model, roles = get_user_model(), role_names(roles)
+    model = get_user_model()
+    roles = role_names(roles)
     user = model(**{model.get_email_field_name(): email, model.USERNAME_FIELD: name})
     with _refusing(f"{name} was not added."):
         if password is not None:

@@ -66,7 +66,8 @@ def people(request: HttpRequest) -> HttpResponse:
 def add(request: HttpRequest) -> HttpResponse:
     form = PersonForm(request)
     if form.is_valid():
-        given, by = form.cleaned_data, Actor.of(request.user)
+        given = form.cleaned_data
+        by = Actor.of(request.user)
         try:
             accounts.add_account(given["username"], given["password"], given["roles"], email=given["email"], by=by)
         except Refused as refusal:
@@ -80,7 +81,8 @@ def add(request: HttpRequest) -> HttpResponse:
 @requires(ADMIN)
 @require_http_methods(["GET", "HEAD", "POST"])
 def person(request: HttpRequest, key: int) -> HttpResponse:
-    user, refusal = get_object_or_404(accounts.everyone(), pk=key), ""
+    user = get_object_or_404(accounts.everyone(), pk=key)
+    refusal = ""
     form = PersonForm(request, user)
     if request.method == "POST" and not form.errors:
         try:
@@ -100,7 +102,8 @@ def person(request: HttpRequest, key: int) -> HttpResponse:
 
 
 def _change(request: HttpRequest, user: Any, form: PersonForm) -> str:
-    by, name = Actor.of(request.user), user.get_username()
+    by = Actor.of(request.user)
+    name = user.get_username()
     if "reset" in request.POST:
         factors.remove_all(user, by=by)
         return f"{name} now has no passkey and no authenticator app."

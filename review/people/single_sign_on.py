@@ -38,7 +38,8 @@ def _admit(request: HttpRequest, sociallogin: Any) -> None:
         raise Refused("Single sign-on makes an account of its own. It cannot be joined to another.")
     told = sociallogin.account.extra_data
     claims = {**told.get("id_token", {}), **told.get("userinfo", {})}
-    roles, email = _roles_from(claims, sociallogin.provider.app.settings), str(claims.get("email") or "")
+    roles = _roles_from(claims, sociallogin.provider.app.settings)
+    email = str(claims.get("email") or "")
     if sociallogin.is_existing:
         accounts.set_roles(sociallogin.user, roles, by=PROVIDER)
         accounts.set_email(sociallogin.user, email, by=PROVIDER)

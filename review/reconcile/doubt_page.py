@@ -98,7 +98,8 @@ def _output(request: HttpRequest, doubt: Doubt) -> dict[str, Any] | None:
 
 
 def _show(request: HttpRequest, doubt: Doubt, refusal: Refused | None = None) -> HttpResponse:
-    findings, answer = Findings(doubt), request.POST.get("_answer", "")
+    findings = Findings(doubt)
+    answer = request.POST.get("_answer", "")
     overtaken = isinstance(refusal, actions.Overtaken)
     form = None
     if findings.flow and doubt.is_open:

@@ -29,14 +29,16 @@ class Bearer(HttpBearer):
 
     def __init__(self, *roles: str, also: Callable[[frozenset[str]], bool] | None = None) -> None:
         super().__init__()
-        self.roles, self.access = roles, Access(frozenset(roles), also)
+        self.roles = roles
+        self.access = Access(frozenset(roles), also)
 
     def authenticate(self, request: HttpRequest, token: str) -> Caller:
         try:
             user = recognise(token.strip()).user
         except Refused as refusal:
             raise Problem(401, str(refusal), headers={"WWW-Authenticate": 'Bearer error="invalid_token"'}) from None
-        actor, limits = Actor.of(user), config()
+        actor = Actor.of(user)
+        limits = config()
         if seconds := rate_limit.wait_for(actor.id, per_minute=limits.api_calls_per_minute):
             detail = f"An account may make {limits.api_calls_per_minute:,} calls a minute."
             raise Problem(429, detail, headers={"Retry-After": str(math.ceil(seconds))})

@@ -38,7 +38,9 @@ class Problem(Exception):
         self, status: int, detail: str, *, errors: Sequence[FieldError] = (), headers: Mapping[str, str] | None = None
     ) -> None:
         super().__init__(detail)
-        self.status, self.errors, self.headers = status, list(errors), dict(headers or {})
+        self.status = status
+        self.errors = list(errors)
+        self.headers = dict(headers or {})
 
     def response(self) -> HttpResponse:
         title = HTTPStatus(self.status).phrase

@@ -35,16 +35,19 @@ class TokenForm(forms.Form):
 @requires_any_role
 @require_http_methods(["GET", "HEAD", "POST"])
 def tokens(request: HttpRequest) -> HttpResponse:
-    form, made = TokenForm(request.POST if request.method == "POST" else None), None
+    form = TokenForm(request.POST if request.method == "POST" else None)
+    made = None
     if form.is_valid():
-        label, lifetime = form.cleaned_data["label"], form.cleaned_data["lifetime"] or None
+        label = form.cleaned_data["label"]
+        lifetime = form.cleaned_data["lifetime"] or None
         try:
             # Shown in this answer and not after a redirect, which would put the secret in a session or a cookie.
             made = make_token(request.user, by=Actor.of(request.user), label=label, lifetime=lifetime)
             form = TokenForm()
         except Refused as refusal:
             form.add_error("label", str(refusal))
-    page, now = paginate(request, _visible_to(request), ["-created_at", "-id"]), clock.now()
+    page = paginate(request, _visible_to(request), ["-created_at", "-id"])
+    now = clock.now()
     context = {"form": form, "made": made, "page": page, "rows": [(row, row.standing(now)) for row in page.rows]}
     return render(request, "vidima/api/tokens.html", context, status=422 if form.errors else 200)
 

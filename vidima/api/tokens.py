@@ -50,7 +50,8 @@ def revoke_token(token: Token, *, by: Actor) -> None:
 
 
 def recognise(secret: str) -> Token:
-    token, now = Token.objects.select_related("user").filter(digest=sha256(secret.encode())).first(), clock.now()
+    token = Token.objects.select_related("user").filter(digest=sha256(secret.encode())).first()
+    now = clock.now()
     if token is None:
         raise Refused("This token is not known here.")
     if (standing := token.standing(now)) != "active":

@@ -27,7 +27,8 @@ def serving(*, port: int, workers: int, pool: str, services: Sequence[Child] = (
     connections.close_all()
     with web.bind(port) as listener:
         leave_note()
-        vidima, socket = _own_command(), listener.fileno()
+        vidima = _own_command()
+        socket = listener.fileno()
         children = [
             *services,
             Child("worker", [*vidima, "worker", "--workers", str(workers), "--pool", pool]),

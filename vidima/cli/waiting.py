@@ -22,8 +22,10 @@ def progress_bar() -> Progress:
 
 def wait_for(ids: Sequence[str]) -> Counter[str]:
     """Returns how many stopped at each status."""
-    left, tally = list(dict.fromkeys(ids)), Counter[str]()
-    moved_at, has_warned = time.monotonic(), False
+    left = list(dict.fromkeys(ids))
+    tally = Counter[str]()
+    moved_at = time.monotonic()
+    has_warned = False
     with progress_bar() as progress:
         bar = progress.add_task("Running ", total=len(left))
         while left:

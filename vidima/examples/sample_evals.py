@@ -27,7 +27,8 @@ def seed() -> None:
     """With a real model the cases are made and no run is, since nobody has agreed to pay for one."""
     if EvalCase.objects.exists() or EvalRun.objects.exists():
         return
-    by, corrected = Actor.command(), set(library.offered().values_list("thread_id", flat=True))
+    by = Actor.command()
+    corrected = set(library.offered().values_list("thread_id", flat=True))
     for thread in Thread.objects.filter(flow=flow.name, status__in=AT_REST, erased_at=None).order_by("created_at")[:50]:
         library.add_thread(thread.id, by=by, correction=thread.id in corrected)
     if (cases := library.cases_of(flow.name)) and not Model.configured():

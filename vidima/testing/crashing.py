@@ -66,7 +66,8 @@ class Crashing(Simulation):
         self.spots: list[Spot] = []
         self.lost_attempt = self.needed_admin = self.probed = False
         self._at, self._count_effects, self._results = at, count_effects, results
-        self._dead, self._before_code = False, count_effects()
+        self._dead = False
+        self._before_code = count_effects()
         self._returned: set[str] = set()  # places whose code ran to its end
 
     def act(self, rule: Callable[[Run], T]) -> T:

@@ -93,7 +93,10 @@ class _Play:
     transcript: Transcript
 
     def __init__(self, flow: Flow[Any], scenario: Scenario, *, at: int | None, reference: "_Play | None") -> None:
-        self.flow, self.scenario, self.reference, self.stopped = flow, scenario, reference or self, ""
+        self.flow = flow
+        self.scenario = scenario
+        self.reference = reference or self
+        self.stopped = ""
         store = new_store(flow, now=reference.transcript.thread.created_at if reference else None)
         self.transcript = store.transcript
         results = _results(reference.transcript, as_in=self.transcript) if reference else {}
@@ -141,7 +144,8 @@ class _Play:
             yield f"the thread is {ours.thread.status} instead of {theirs.thread.status}: {ours.thread.reason}"
         elif ours.path() != theirs.path():
             yield f"the path is {' > '.join(ours.path())} instead of {' > '.join(theirs.path())}"
-        state, undisturbed = ours.values(), _translated(theirs.values(), theirs, ours)
+        state = ours.values()
+        undisturbed = _translated(theirs.values(), theirs, ours)
         compared = (name for name in self.flow.fields if name not in ignored)
         if names := [name for name in compared if state.get(name) != undisturbed.get(name)]:
             yield f"the final state differs in {', '.join(names)}"

@@ -72,7 +72,8 @@ class ScriptedPerformer(SimulatedPerformer):
             self.halt(Unscripted(f"{self._call(kind, name)}, which is not in the script:\n{_asked(outgoing)}"))
         if (answer := self._answer(kind, name)) is REAL:
             return outgoing.send()
-        give, scripted = self._giving(answer), copy(outgoing)
+        give = self._giving(answer)
+        scripted = copy(outgoing)
         if isinstance(scripted, Question):
             model = scripted.model
             respond = lambda _, text: _as_text(give(text))  # noqa: E731

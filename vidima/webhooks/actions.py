@@ -27,7 +27,10 @@ def add_webhook(*, url: str, events: Sequence[str], flow: str = "", paused: bool
 
 
 def change_webhook(webhook: Webhook, *, url: str, events: Sequence[str], flow: str, paused: bool, by: Actor) -> None:
-    webhook.url, webhook.events, webhook.flow, webhook.paused = url, list(events), flow, paused
+    webhook.url = url
+    webhook.events = list(events)
+    webhook.flow = flow
+    webhook.paused = paused
     with installation_chain() as chain:
         if Webhook.objects.filter(id=webhook.id).update(url=url, events=webhook.events, flow=flow, paused=paused):
             chain.append(CHANGED, by, _on_record(webhook))

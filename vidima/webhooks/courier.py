@@ -60,7 +60,9 @@ def _due() -> QuerySet[Message]:
 
 
 def _try(message: Message) -> bool:
-    webhook, started_at, stopwatch = message.webhook, clock.now(), time.monotonic()
+    webhook = message.webhook
+    started_at = clock.now()
+    stopwatch = time.monotonic()
     in_changeover = webhook.old_secret_until is not None and started_at < webhook.old_secret_until
     keys = [webhook.secret, *([webhook.old_secret] if in_changeover else [])]
     delivered, outcome = post(webhook.url, message.body.encode(), signed_headers(message.public_id, message.body, keys))

@@ -36,7 +36,8 @@ def webhooks(request: HttpRequest) -> HttpResponse:
 @requires(ADMIN)
 @require_safe
 def log(request: HttpRequest, webhook_id: UUID) -> HttpResponse:
-    webhook, show = get_object_or_404(Webhook, id=webhook_id), request.GET.get("show")
+    webhook = get_object_or_404(Webhook, id=webhook_id)
+    show = request.GET.get("show")
     rows = webhook.messages.prefetch_related("attempts")
     show = show if show in Message.Standing.values else None
     context = {

@@ -52,7 +52,8 @@ def post(url: str, body: bytes, headers: Mapping[str, str]) -> Outcome:
 
 
 def _post(url: Url, body: bytes, headers: Mapping[str, str]) -> int:
-    host, is_secure = str(url.host).strip("[]"), url.scheme == "https"
+    host = str(url.host).strip("[]")
+    is_secure = url.scheme == "https"
     port = url.port or (443 if is_secure else 80)
     tls: dict[str, Any] = {"server_hostname": host, "assert_hostname": host} if is_secure else {}
     pool_type = urllib3.HTTPSConnectionPool if is_secure else urllib3.HTTPConnectionPool

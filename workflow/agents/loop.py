@@ -40,7 +40,8 @@ class Loop:
         return AgentState.transcript.add(Message(role="user", text=prompt.render(self.values(state))))
 
     def take_turn(self, state: AgentState, ctx: Context) -> Patch:
-        values, so_far = self.values(state), current_run(state.transcript)
+        values = self.values(state)
+        so_far = current_run(state.transcript)
         offers = [tool.parameters.offer for tool in self.tools.values()]
         models = self.model(state, ctx) if callable(self.model) else self.model
         turns = [
@@ -79,7 +80,8 @@ class Loop:
 
     def _take_up(self, calls: Sequence[ToolCall], first: int) -> Patch:
         """Make ready the next call that can run, and answer those before it that cannot."""
-        refusals, ready = [], Patch()
+        refusals = []
+        ready = Patch()
         for index in range(first, len(calls)):
             try:
                 ready = AgentState.tool_call.set(self._checked(calls[index], index)) | AgentState.tool_result.set("")

@@ -75,7 +75,9 @@ def declare(
 ) -> ToolNode:
     if not (isinstance(tool, Tool) and _TOOL_NAME.fullmatch(tool.name)):
         raise FlowError(f"{agent} needs a `vidima.tool` whose name is up to 64 ASCII letters, digits and `_`.")
-    name, parameters, options = f"{agent}.{tool.name}", Parameters(tool), dict(given)
+    name = f"{agent}.{tool.name}"
+    parameters = Parameters(tool)
+    options = dict(given)
 
     def body(state: AgentState, ctx: Context, approved: Approved[ToolCall] | None = None) -> Patch:
         arguments = parameters.values(approved.value if approved else state.tool_call)

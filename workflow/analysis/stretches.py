@@ -42,7 +42,8 @@ class Stretch:
 
 class Survey:
     def __init__(self, graph: Graph) -> None:
-        self.graph, self._unrolling = graph, Unrolling(graph)
+        self.graph = graph
+        self._unrolling = Unrolling(graph)
         self._branches: dict[tuple[str, str], Work] = {}
 
     def origins(self) -> Iterator[Origin]:

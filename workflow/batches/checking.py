@@ -53,7 +53,8 @@ class CheckedFile:
 def check_file(flow: Flow[Any], content: bytes, conventions: Conventions) -> CheckedFile:
     inputs = {name: flow.fields[name] for name in flow.graph.inputs}
     table = read_table(content, Wanted(inputs, conventions.columns), conventions)
-    rows, problems = [Inputs(row.line, {}) for row in table.rows], list(table.problems)
+    rows = [Inputs(row.line, {}) for row in table.rows]
+    problems = list(table.problems)
     for name in table.columns:
         problems += _fill_in(rows, table, inputs[name], conventions)
     bad_lines = {problem.line for problem in problems}
@@ -63,7 +64,8 @@ def check_file(flow: Flow[Any], content: bytes, conventions: Conventions) -> Che
 def _fill_in(rows: list[Inputs], table: Table, field: Field[Any], conventions: Conventions) -> list[Problem]:
     column = [row.cells.get(field.name, "") for row in table.rows]
     read = cell_reader(field, column, conventions, separator=table.header.separator)
-    kinds, problems = plain_types(field.annotation), []
+    kinds = plain_types(field.annotation)
+    problems = []
     for row, cell in zip(rows, column, strict=True):
         try:
             if cell.strip():

@@ -32,7 +32,9 @@ def _as_header(line: Record, wanted: Wanted) -> Header:
 
 
 def _records(text: Text, first: int, separator: str, *, padded: bool) -> Iterator[Record]:
-    line, length, longest = first, 0, longest_row()
+    line = first
+    length = 0
+    longest = longest_row()
 
     def lines() -> Iterator[str]:
         nonlocal length

@@ -19,7 +19,8 @@ Result = dict[str, Any]
 
 
 def results(batch: Batch) -> Iterator[Result]:
-    rows, line = batch.rows.select_related("thread").defer("held").order_by("line"), 0
+    rows = batch.rows.select_related("thread").defer("held").order_by("line")
+    line = 0
     while some := list(rows.filter(line__gt=line)[:ROWS_A_QUERY]):
         yield from map(_result, some)
         line = some[-1].line
@@ -30,7 +31,8 @@ def _result(row: BatchRow) -> Result:
     if (thread := row.thread) is None:
         return result | {"cost_usd": None, "state": {}}
     try:
-        reason, state = "Its content was erased." if thread.erased_at else thread.reason, state_of(thread)
+        reason = "Its content was erased." if thread.erased_at else thread.reason
+        state = state_of(thread)
     except Unverified as fault:
         reason, state = f"Its content cannot be read: {fault}.", {}
     cost = None if thread.unpriced_calls else usd_text(thread.cost_nanos)

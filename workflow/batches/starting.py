@@ -54,7 +54,8 @@ def record_batch(
         digest = file_digest(flow.graph.fingerprint, checked, keys)
         batch, is_new = Batch.objects.get_or_create(digest=digest, defaults=fields)
     else:
-        batch, is_new = Batch.objects.create(**fields), True
+        batch = Batch.objects.create(**fields)
+        is_new = True
     if is_new:
         rows = [BatchRow(batch=batch, line=line, state=RowState.PENDING) for line in starts]
         rows += [BatchRow(batch=batch, line=line, state=RowState.BAD, note=_why([each])) for line, each in bad.items()]
@@ -78,9 +79,11 @@ def start_next(batch: Batch, flow: Flow[Any], start_of: Callable[[BatchRow], Sta
     for row in rows:
         try:
             values, key = start_of(row)
-            row.thread_id, row.state = start_thread(flow, values, by=by, key=key, bulk=True).id, RowState.STARTED
+            row.thread_id = start_thread(flow, values, by=by, key=key, bulk=True).id
+            row.state = RowState.STARTED
         except InvalidInput as invalid:  # as when a date had to be in the future
-            row.state, row.note = RowState.BAD, _why(list(invalid.problems))
+            row.state = RowState.BAD
+            row.note = _why(list(invalid.problems))
         row.held = None
     save_rows(rows, ["thread", "state", "note", "held"])
     if not rows:

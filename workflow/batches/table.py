@@ -71,7 +71,8 @@ class Table:
 
 def filled(records: Iterable[Record]) -> Iterator[Record]:
     """The records that are not empty, as far as the limits allow."""
-    most, count = config().max_batch_rows, 0
+    most = config().max_batch_rows
+    count = 0
     for seen, record in enumerate(records, 1):
         if any(map(str.strip, record.cells)):
             count += 1
@@ -81,7 +82,8 @@ def filled(records: Iterable[Record]) -> Iterator[Record]:
 
 
 def make_table(header: Header, records: Iterable[Record]) -> Table:
-    table, headings = Table(header), list(header.headings)
+    table = Table(header)
+    headings = list(header.headings)
     positions = {name: position for position, name in enumerate(header.names) if name}
     width = max(position for position, heading in enumerate(headings, 1) if heading.strip())
     for line, cells in filled(records):

@@ -20,7 +20,8 @@ KEPT_FOR = timedelta(hours=1)
 
 
 def keep_upload(flow: Flow[Any], file: IO[bytes], *, name: str, by: Actor) -> Upload:
-    body, name = read_within_limit(file), one_line(name, 200)
+    body = read_within_limit(file)
+    name = one_line(name, 200)
     return Upload.objects.create(id=uuid4(), flow=flow.name, name=name, body=body, by=by.id, created_at=clock.now())
 
 

@@ -65,7 +65,8 @@ def _read(content: bytes, wanted: Wanted, named: str | None) -> Table:
     below = islice(_records(content, sheets[title], width), header.line, None)
     table = make_table(header, filled_down(sheets[title], below))
     if len(sheets) > 1:
-        table.sheet, table.sheets = title, tuple(sheets)
+        table.sheet = title
+        table.sheets = tuple(sheets)
     return table
 
 
@@ -80,13 +81,16 @@ def _rows(sheet: Any, width: int) -> Iterator[Any]:
 
 def _records(content: bytes, sheet: Any, width: int) -> Iterator[Record]:
     """Formulas are read beside their results, since one that was never worked out would pass for an empty cell."""
-    results, results_at, room = None, 0, config().max_batch_bytes
+    results = None
+    results_at = 0
+    room = config().max_batch_bytes
     for line, cells in enumerate(_rows(sheet, width), 1):
         if formulas := [cell.data_type == "f" for cell in cells if cell.value is not None]:
             shown = cells
             if any(formulas):
                 results = results or _rows(_open(content, results=True)[sheet.title], width)
-                shown, results_at = next(islice(results, line - results_at - 1, None)), line
+                shown = next(islice(results, line - results_at - 1, None))
+                results_at = line
             texts = [cell_text(each, is_formula=cell.data_type == "f") for cell, each in zip(cells, shown, strict=True)]
             # A workbook stores a repeated text once, so its size does not bound that of its rows.
             if (room := room - sum(map(len, texts))) < 0:

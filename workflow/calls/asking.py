@@ -81,7 +81,8 @@ class Question:
 
     def receive(self, answer: Completion) -> Reply:
         """An answer, priced and judged. Raises `CallFailed` for one that is of no use."""
-        body, limit = self.stored(answer.message), config().max_value_bytes
+        body = self.stored(answer.message)
+        limit = config().max_value_bytes
         usage = answer.usage or self.worst
         reply = Reply(
             reason="" if answer.usage else "its server gave no usable token counts",

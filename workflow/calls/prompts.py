@@ -18,7 +18,10 @@ class Prompt:
     """
 
     def __init__(self, name: str, template: str, *, version: str, system: str | None = None) -> None:
-        self.name, self.template, self.system, self.version = name, template, system, str(version)
+        self.name = name
+        self.template = template
+        self.system = system
+        self.version = str(version)
         self.digest = sha256(template.encode() if system is None else to_json([system, template]))[:32]
         try:
             self._compiled = _JINJA.from_string(template)

@@ -26,7 +26,9 @@ class Tool(Generic[P, T]):
     """A function whose calls, made with `ctx.call`, are recorded. `price` is dollars for one call."""
 
     def __init__(self, function: Callable[P, T | Awaitable[T]], *, version: str, price: Decimal | str = "0") -> None:
-        self.function, self.name, self.version = function, function.__name__, str(version)
+        self.function = function
+        self.name = function.__name__
+        self.version = str(version)
         self.price = dollars(price)
         self.source_digest = source_digest(function)
 
@@ -66,7 +68,8 @@ class ToolUse(Generic[T]):
         """`unrecorded` are arguments that the engine itself supplies."""
         if not isinstance(tool, Tool):
             raise Fatal(f"{getattr(tool, '__name__', tool)} is not a tool; declare it with `vidima.tool`")
-        self.tool, supplied = tool, unrecorded or {}
+        self.tool = tool
+        supplied = unrecorded or {}
         self.bound = inspect.signature(tool.function).bind(*args, **kwargs, **supplied)
         arguments = {name: value for name, value in self.bound.arguments.items() if name not in supplied}
         self.request = Request(

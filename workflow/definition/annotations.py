@@ -19,7 +19,8 @@ def plain_types(annotation: Any) -> list[Any]:
 
 def unwrap(annotation: Any) -> tuple[Any, bool]:
     """The type without its constraints and without `| None`, and whether None was allowed."""
-    origin, arguments = get_origin(annotation), get_args(annotation)
+    origin = get_origin(annotation)
+    arguments = get_args(annotation)
     if origin is Annotated:
         return unwrap(arguments[0])
     if origin in (Union, UnionType) and NoneType in arguments:
@@ -34,7 +35,8 @@ def is_model(kind: Any) -> bool:
 
 def item_type(kind: Any) -> Any:
     """`T`, for any collection of `T` alone; else None."""
-    origin, arguments = get_origin(kind), get_args(kind)
+    origin = get_origin(kind)
+    arguments = get_args(kind)
     alike = origin in (list, set, frozenset, abc.Sequence) or (origin is tuple and arguments[1:] == (...,))
     return unwrap(arguments[0])[0] if alike and arguments else None
 

@@ -12,6 +12,7 @@ def differences(old: Graph, new: Graph) -> Iterator[str]:
         yield from (f"the {noun} {name} was added" for name in after if name not in before)
         for name in sorted(before.keys() & after.keys()):
             for part in sorted(before[name].keys() | after[name].keys()):
-                was, now = before[name].get(part, "unset"), after[name].get(part, "unset")
+                was = before[name].get(part, "unset")
+                now = after[name].get(part, "unset")
                 if was != now:
                     yield f"`{part}` of the {noun} {name} was {was} and is now {now}"

@@ -54,7 +54,9 @@ class Field(Generic[T_co]):
     codec: Codec
 
     def bind(self, name: str, annotation: Any) -> None:
-        self.name, self.annotation, self.codec = name, annotation, Codec(annotation)
+        self.name = name
+        self.annotation = annotation
+        self.codec = Codec(annotation)
 
     @property
     def has_default(self) -> bool:

@@ -125,7 +125,8 @@ class Flow(Generic[S]):
         )
         writes = tuple(filter(None, [terms.feedback, terms.subject if editable else None]))
         expiry = None if expires_after is None else draft.seconds(name, "expires_after", expires_after)
-        gate, limits = Gate(name, subject, quorum, risk), Limits(expires_after_seconds=expiry)
+        gate = Gate(name, subject, quorum, risk)
+        limits = Limits(expires_after_seconds=expiry)
         draft.add(gate, NodeSpec(name=name, kind=NodeKind.GATE, writes=writes, gate=terms, limits=limits))
         return gate
 
@@ -133,7 +134,8 @@ class Flow(Generic[S]):
         """Holds no worker. Goes on at `until`, or once `send` brings a value for `into`, whichever is first."""
         if not (isinstance(into, Append) or (into is None and until)):
             raise self._draft.error(f"{name} needs `until`, or an Append field as `into`, or both.")
-        wait, writes = Wait(name, until), self._draft.field_names(name, [into] if into else [])
+        wait = Wait(name, until)
+        writes = self._draft.field_names(name, [into] if into else [])
         self._draft.add(wait, NodeSpec(name=name, kind=NodeKind.WAIT, writes=writes))
         return wait
 
@@ -167,7 +169,8 @@ class Flow(Generic[S]):
         self, node: Node, *, error: Node | None = None, visits: Node | None = None, budget: Node | None = None
     ) -> None:
         """Where to go when `node` is out of attempts, visits or budget. Without one the thread fails."""
-        spec, added = self._draft.spec(node), self._edges(error=error, visits=visits, budget=budget)
+        spec = self._draft.spec(node)
+        added = self._edges(error=error, visits=visits, budget=budget)
         if repeated := sorted(added.keys() & spec.fallbacks.keys()):
             raise self._draft.error(f"{spec.name} already has a fallback for `{repeated[0]}`.")
         self._draft.amend(spec, fallbacks=spec.fallbacks | added)
@@ -178,7 +181,8 @@ class Flow(Generic[S]):
 
     def map(self, after: Node, *, over: Field[Sequence[Any]], to: Node, join: Node, at_once: int = 8) -> None:
         """One branch for each item, wired like a fork's."""
-        draft, spec = self._draft, self._draft.spec(after)
+        draft = self._draft
+        spec = self._draft.spec(after)
         split = SplitSpec(to=(draft.target(to),), join=draft.target(join), over=draft.field_names(spec.name, [over])[0])
         limits = spec.limits.model_copy(update={"at_once": draft.count(spec.name, "at_once", at_once)})
         draft.wire(after, split=split, limits=limits)

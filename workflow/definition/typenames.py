@@ -16,7 +16,8 @@ KNOWN: dict[type, str] = {Passage: "Passage", PolicyResult: "PolicyResult"}
 
 
 def describe(annotation: Any, within: tuple[Any, ...] = ()) -> str:
-    origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
+    origin = typing.get_origin(annotation)
+    arguments = typing.get_args(annotation)
     if origin is Annotated:
         return describe(arguments[0], within)
     if origin is Literal:

@@ -48,7 +48,8 @@ class NodeFigure:
         return Box(Size(max(140, _INDENT + words + _PADDING), 44))
 
     def draw(self, parent: Element, centre: Point) -> None:
-        mark, size = self.mark or NodeMark(), self.box.size
+        mark = self.mark or NodeMark()
+        size = self.box.size
         tone = "muted" if mark.tone == "plain" else mark.tone
         colour = tone or ("accent" if self.mark else "muted")
         node = group(

@@ -41,7 +41,8 @@ class Check:
 
 def check_health() -> list[Check]:
     """Workers, sweeper and broker, from one query. It never waits for the broker."""
-    pulses, since = list(Pulse.objects.order_by("-seen_at")), clock.now() - SILENT_AFTER
+    pulses = list(Pulse.objects.order_by("-seen_at"))
+    since = clock.now() - SILENT_AFTER
     alive = [pulse for pulse in pulses if pulse.seen_at >= since]
     seen = {pulse.role: pulse.seen_at for pulse in reversed(pulses)}
     return [

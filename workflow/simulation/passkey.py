@@ -18,7 +18,8 @@ SITE = "simulation.invalid"
 
 
 def with_passkey(ballot: Ballot, thread_id: UUID) -> Ballot:
-    salt, key = os.urandom(SALT_BYTES), Ed25519PrivateKey.generate()
+    salt = os.urandom(SALT_BYTES)
+    key = Ed25519PrivateKey.generate()
     intent = {
         "chain": str(thread_id),
         "manifest": ballot.manifest_digest,

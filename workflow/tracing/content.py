@@ -17,7 +17,8 @@ def content_of(thread_id: UUID, call: Mapping[str, Any]) -> dict[str, Any]:
     if os.environ.get(OPT_IN, "").strip().lower() not in ("true", "span_only", "span_and_event"):
         return {}
     blobs = content.read_many(thread_id, [call["request_ref"], call.get("reply_ref")])
-    request, reply = from_json(blobs[call["request_ref"]]), blobs.get(call.get("reply_ref", ""), b"").decode()
+    request = from_json(blobs[call["request_ref"]])
+    reply = blobs.get(call.get("reply_ref", ""), b"").decode()
     if call["kind"] != MODEL:
         return {"gen_ai.tool.call.arguments": to_json(request["arguments"]).decode(), "gen_ai.tool.call.result": reply}
     asked = [_message(message["role"], message["text"]) for message in request["messages"]]

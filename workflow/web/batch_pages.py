@@ -47,7 +47,8 @@ def batch_list(request: HttpRequest) -> HttpResponse:
 @requires(*THREAD_READERS)
 @require_safe
 def batch_page(request: HttpRequest, batch_id: UUID) -> HttpResponse:
-    batch, status = get_object_or_404(Batch, id=batch_id), request.GET.get("status", "")
+    batch = get_object_or_404(Batch, id=batch_id)
+    status = request.GET.get("status", "")
     open_content(request, "batch", batch=str(batch.id))
     rows = batch.rows.select_related("thread").defer("held")
     if status in STANDINGS:
@@ -55,7 +56,8 @@ def batch_page(request: HttpRequest, batch_id: UUID) -> HttpResponse:
         rows = rows.filter(Q(thread__status=status) | Q(thread=None, state=state))
     page = paginate(request, rows, ["line"])
     threads = [row.thread for row in page.rows if row.thread]
-    about, (progress,) = gists(threads), progress_shown([batch])
+    about = gists(threads)
+    (progress,) = progress_shown([batch])
     context: dict[str, Any] = {
         "batch": batch,
         "progress": progress,
@@ -87,7 +89,8 @@ def batch_results(request: HttpRequest, batch_id: UUID, kind: str) -> StreamingH
 @requires(OPERATOR)
 @require_http_methods(["GET", "HEAD", "POST"])
 def batch_cancel(request: HttpRequest, batch_id: UUID) -> HttpResponse:
-    batch, refusal = get_object_or_404(Batch, id=batch_id), ""
+    batch = get_object_or_404(Batch, id=batch_id)
+    refusal = ""
     reason = typed_text(request, "reason")
     if request.method == "POST" and not batch.cancelled_at:
         try:

@@ -39,7 +39,8 @@ def failure(request: HttpRequest, group_id: str) -> HttpResponse:
 def settle_failure(request: HttpRequest, group_id: str) -> HttpResponse:
     if (group := _group(group_id)) is None:
         return _gone(request)
-    verb, reason = request.POST.get("verb", ""), typed_text(request, "reason")
+    verb = request.POST.get("verb", "")
+    reason = typed_text(request, "reason")
     try:
         if verb not in ((RETRY, CANCEL) if group.can_retry else (CANCEL,)):
             raise Refused("These threads cannot be retried, since the flow itself chose to fail them.")

@@ -96,7 +96,8 @@ def flow_page(request: HttpRequest, name: str) -> HttpResponse:
         raise Http404
     open_content(request, "threads")
     shown = next((each for each in versions if str(each.number) == listed["version"]), versions[0])
-    graph, pause = graph_with(shown.fingerprint), Pause.objects.filter(flow=name).first()
+    graph = graph_with(shown.fingerprint)
+    pause = Pause.objects.filter(flow=name).first()
     context = listed | overview(listed) | _budgets(graph) | {"flow_versions": versions, "shown": shown}
     context |= {"pause": pause, "pause_reason": _reason_for(pause), "is_operator": has_role(request, OPERATOR)}
     context |= {"may_start": context["is_operator"] and name in newest_flows(), "one_flow": True}
@@ -133,7 +134,8 @@ def _reason_for(pause: Pause | None) -> str:
 def switch_flow(request: HttpRequest, name: str, verb: str) -> HttpResponse:
     if name not in flow_names() and name not in newest_flows():
         raise Http404
-    reason, refusal = typed_text(request, "reason"), ""
+    reason = typed_text(request, "reason")
+    refusal = ""
     if request.method == "POST":
         try:
             (pause_flow if verb == "pause" else resume_flow)(name, by=Actor.of(request.user), reason=reason)

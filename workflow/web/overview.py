@@ -24,7 +24,8 @@ def overview(listed: dict[str, Any]) -> dict[str, Any]:
     flow = listed["flow"]
     if flow and flow not in listed["flow_names"]:
         return {"tiles": [(status, 0, None) for status, _ in listed["counts"]]}
-    threads, same_flow = of_flow(flow), {"flow": flow} if flow else {}
+    threads = of_flow(flow)
+    same_flow = {"flow": flow} if flow else {}
     rows = sum(counts.total() for counts in listed["versions"].values())
 
     def oldest() -> dict[str, Any]:

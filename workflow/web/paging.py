@@ -50,9 +50,13 @@ def paginate(
     if anchor or cursor == END:
         found = list(rows.filter(_beyond(walk, anchor) if anchor else Q()).order_by(*walk)[: size + 1])
     if not found:
-        found, backwards, anchor = list(rows.order_by(*order)[: size + 1]), False, None
+        found = list(rows.order_by(*order)[: size + 1])
+        backwards = False
+        anchor = None
 
-    page, has_more, key = found[:size], len(found) > size, order[-1].lstrip("-")
+    page = found[:size]
+    has_more = len(found) > size
+    key = order[-1].lstrip("-")
     if backwards:
         page.reverse()
     has_previous, has_next = (has_more, bool(anchor)) if backwards else (bool(anchor), has_more)
@@ -80,7 +84,8 @@ def _anchor(rows: QuerySet[Row], order: Sequence[str], cursor: str) -> Sequence[
 
 
 def _beyond(order: Sequence[str], anchor: Sequence[Any]) -> Q:
-    name, past = order[0].lstrip("-"), "lt" if order[0].startswith("-") else "gt"
+    name = order[0].lstrip("-")
+    past = "lt" if order[0].startswith("-") else "gt"
     strictly = Q(**{f"{name}__{past}": anchor[0]})
     if len(order) == 1:
         return strictly

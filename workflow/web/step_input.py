@@ -11,7 +11,8 @@ from workflow.rules.words import Kind
 def input_of(thread: Thread, step: Step) -> tuple[dict[str, Any], str]:
     """The values, and a note on which they are. Raises `Unverified`."""
     graph = thread.definition.graph
-    node, state = graph.nodes[step.node], history.state_before(thread, step.place)
+    node = graph.nodes[step.node]
+    state = history.state_before(thread, step.place)
     if not node.approval and node.reads is None:
         return state, "The whole state before this visit"
     visible = {*(node.reads or ()), *(graph.inputs if node.approval else ())}

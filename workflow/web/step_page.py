@@ -24,7 +24,8 @@ from workflow.web.thread_state import state_card
 @require_safe
 def step(request: HttpRequest, thread_id: UUID, number: int) -> HttpResponse:
     step = get_object_or_404(Step.objects.select_related("thread__definition"), thread_id=thread_id, number=number)
-    thread, readable = step.thread, open_content(request, "step", thread=str(thread_id), step=number)
+    thread = step.thread
+    readable = open_content(request, "step", thread=str(thread_id), step=number)
     calls = list(thread.calls.filter(step=number).order_by("number"))
     context = {
         "thread": thread,

@@ -43,7 +43,8 @@ def retry(request: HttpRequest, thread_id: UUID) -> HttpResponse:
 
 
 def _ask_and_act(request: HttpRequest, thread_id: UUID, verb: str, act: Callable[..., None]) -> HttpResponse:
-    thread, refusal = get_object_or_404(Thread, id=thread_id), ""
+    thread = get_object_or_404(Thread, id=thread_id)
+    refusal = ""
     reason = typed_text(request, "reason")
     if request.method == "POST":
         try:

@@ -64,7 +64,8 @@ def thread_list(request: HttpRequest, *, flow: str | None = None) -> dict[str, A
 
 def rows_of(request: HttpRequest, threads: QuerySet[Thread]) -> dict[str, Any]:
     page = paginate(request, threads, ["-created_at", "-id"])
-    about, nominal = gists(page.rows), with_stand_in(page.rows)
+    about = gists(page.rows)
+    nominal = with_stand_in(page.rows)
     return {"page": page, "rows": [(thread, about.get(thread.id, "")) for thread in page.rows], "stand_in": nominal}
 
 

@@ -36,10 +36,12 @@ def node_totals(thread: Thread) -> dict[str, NodeTotal]:
 def picture_of(thread: Thread, href: Callable[[str], str] = lambda node: "") -> SafeString:
     moves = Event.objects.filter(chain=thread.id, kind=Kind.MOVED).values_list("data", flat=True)
     taken = Counter(Edge(move["from"], move["label"], move["to"]) for move in moves)
-    totals, tone = node_totals(thread), look_of(thread.status).tone
+    totals = node_totals(thread)
+    tone = look_of(thread.status).tone
     nodes = {START: NodeMark()}
     for name in {edge.target for edge in taken}:
-        total, is_end = totals.get(name, NodeTotal()), name in (END, FAIL)
+        total = totals.get(name, NodeTotal())
+        is_end = name in (END, FAIL)
         is_here = is_end or name in thread.current_nodes
         nodes[name] = NodeMark(total.visits, _note(total), tone if is_here else "", "" if is_end else href(name))
     marks = Marks(nodes, {edge: EdgeMark(count) for edge, count in taken.items()})

@@ -28,7 +28,8 @@ PROBLEMS_SHOWN = 50
 @requires(OPERATOR)
 @require_http_methods(["GET", "HEAD", "POST"])
 def upload(request: HttpRequest) -> HttpResponse:
-    name, refusal = request.POST.get("flow") or request.GET.get("flow", ""), ""
+    name = request.POST.get("flow") or request.GET.get("flow", "")
+    refusal = ""
     if request.method == "POST":
         try:
             if not (file := request.FILES.get("file")):

@@ -23,8 +23,10 @@ class WorkspaceToolUse(ToolUse[T]):
         self.request = replace(self.request, body=to_json({**asked, "workspace_tree": checkout.everything()}))
 
     def send(self) -> Reply:
-        reply, self._was_sent = super().send(), True
-        result, tree = from_json(reply.body or b"null"), self._checkout.everything()
+        reply = super().send()
+        self._was_sent = True
+        result = from_json(reply.body or b"null")
+        tree = self._checkout.everything()
         return replace(reply, body=to_json({"format": REPLY_FORMAT, "result": result, "workspace_tree": tree}))
 
     def read(self, body: bytes) -> T:

@@ -42,7 +42,8 @@ class Workspace:
 
     def commit(self, message: str) -> str:
         """Commit the files as they are, and return the commit. Where nothing has changed, it is the last one."""
-        git, tree = self._repository.git, self._checkout.tracked(self._head)
+        git = self._repository.git
+        tree = self._checkout.tracked(self._head)
         if not self._head or tree != self._repository.tree_of(self._head):
             parent = ("-p", self._head) if self._head else ()
             self._head = git("commit-tree", *parent, tree, input=f"{message}\n").strip()
@@ -52,5 +53,6 @@ class Workspace:
 
     def diff(self, *, since: str = "") -> str:
         """From the commit `since`, or from no files at all, to the files as they are, as a unified diff."""
-        before, after = self._repository.tree_of(since), self._checkout.tracked(self._head)
+        before = self._repository.tree_of(since)
+        after = self._checkout.tracked(self._head)
         return self._repository.git("diff-tree", "-r", "--patch", "--no-ext-diff", "--no-textconv", before, after)

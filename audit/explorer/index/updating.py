@@ -86,7 +86,8 @@ def _reindex_in_batches(thread_ids: Iterator[UUID]) -> None:
 
 def _replace(thread_ids: Collection[UUID]) -> None:
     new = digest(thread_ids)
-    entries, costs = ThreadEntry.objects.filter(id__in=thread_ids), ThreadCost.objects.filter(thread_id__in=thread_ids)
+    entries = ThreadEntry.objects.filter(id__in=thread_ids)
+    costs = ThreadCost.objects.filter(thread_id__in=thread_ids)
     PATHS.shift(_counted(new.entries), _counted(entries))
     COSTS.shift(new.costs, list(costs))
     for old in (entries, costs, ThreadTag.objects.filter(thread_id__in=thread_ids)):

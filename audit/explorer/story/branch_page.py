@@ -32,7 +32,8 @@ def branch(request: HttpRequest, thread_id: UUID, seq: int) -> HttpResponse:
     try:
         fold = _state_after(thread, move)
     except Unverified as fault:
-        fold, context["fault"] = Fold(places.ROOT), str(fault)
+        fold = Fold(places.ROOT)
+        context["fault"] = str(fault)
     if head["readable"]:
         context["reason"] = remarks(thread, [move["because_ref"]]).get(move["because_ref"])
         context["state"] = state_card(graph, fold.values)
@@ -60,7 +61,8 @@ def _behind(thread: Thread, move: dict[str, Any], fold: Fold) -> dict[str, Any]:
     for field, writers in fold.writers.items():
         for number in writers:
             wrote.setdefault(number, []).append(field)
-    calls, last = thread.calls.filter(kind=MODEL), move["step"] or 0
+    calls = thread.calls.filter(kind=MODEL)
+    last = move["step"] or 0
     calls = calls.filter(step__in=sorted({*wrote, last})[-_STEPS_BEHIND:]) if wrote else calls.filter(step__lte=last)
     newest = list(calls.order_by("-number")[:_STEPS_BEHIND])
     nodes = dict(thread.steps.filter(number__in={call.step for call in newest}).values_list("number", "node"))

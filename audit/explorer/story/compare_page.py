@@ -61,7 +61,8 @@ def _find(text: str) -> Thread:
 
 
 def _side_by_side(pair: list[Thread], readable: bool) -> dict[str, Any]:
-    totals, moves = [node_totals(thread) for thread in pair], [_moves(thread, readable) for thread in pair]
+    totals = [node_totals(thread) for thread in pair]
+    moves = [_moves(thread, readable) for thread in pair]
     visited = dict.fromkeys(move.event.data["to"] for side in moves for move in side)
     nodes = [name for name in {**visited, **totals[0], **totals[1]} if name in totals[0] or name in totals[1]]
     return {

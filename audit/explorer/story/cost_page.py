@@ -22,7 +22,8 @@ def cost(request: HttpRequest, thread_id: UUID) -> HttpResponse:
     steps = {step.number: step for step in thread.steps.filter(number__in={call.step for call in page.rows})}
     context: dict[str, Any] = {"page": page, "calls": [(call, steps.get(call.step)) for call in page.rows]}
     if median := median_of(thread.flow):
-        found, usual = causes(thread, median.thread), median.thread.cost_nanos
+        found = causes(thread, median.thread)
+        usual = median.thread.cost_nanos
         largest = max((abs(cause.nanos) for cause in found), default=1)
         context |= {
             "median": median,

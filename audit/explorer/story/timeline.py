@@ -59,10 +59,8 @@ def timeline_of(request: HttpRequest, thread: Thread, *, node: str | None, reada
     events = [event for event in _events_among(thread, page, steps) if _is_told(event, node)]
     refs = [*map(_remark_ref, events), *(step.error_ref for step in page.rows)]
     texts = remarks(thread, refs) if readable else {}
-    signatures, manifests = (
-        signatures_of([each for each in events if each.kind != Kind.MOVED]),
-        _manifests(thread, events),
-    )
+    signatures = signatures_of([each for each in events if each.kind != Kind.MOVED])
+    manifests = _manifests(thread, events)
 
     entries: list[Attempt | Branching | Act] = []
     for event in events:

@@ -102,7 +102,8 @@ class Handler(BaseHTTPRequestHandler):
         """The ledger is the log."""
 
     def _read(self) -> Answer:
-        ledger, url = self.server.ledger, urlsplit(self.path)
+        ledger = self.server.ledger
+        url = urlsplit(self.path)
         reference = dict(parse_qsl(url.query, keep_blank_values=True)).get("reference")
         match url.path:
             case "/":

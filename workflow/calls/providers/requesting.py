@@ -18,7 +18,8 @@ def complete(model: Model, conversation: Conversation) -> Completion:
     shared = connections()
     try:
         client = client_for(model, shared.http)
-        history, parameters = history_of(conversation.messages), parameters_for(conversation, client)
+        history = history_of(conversation.messages)
+        parameters = parameters_for(conversation, client)
     except Exception as error:
         raise failure_of(ModelRefused(str(error)), model) from None
 

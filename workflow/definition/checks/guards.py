@@ -26,7 +26,8 @@ class _Search:
     def walk(self, start: str, held: Held, *, join: str | None, source: str = START) -> set[Held]:
         """Follow every way from `start`, and return what can be held on reaching `join`."""
         at_join: set[Held] = set()
-        todo, seen = [(source, start, held)], set()
+        todo = [(source, start, held)]
+        seen = set()
         while todo:
             source, name, held = arrival = todo.pop()
             if name == join:

@@ -56,7 +56,8 @@ class Files(forms.Field):
     """One value of `kind` or, with `many`, a list."""
 
     def __init__(self, kind: type, *, many: bool, initial: Any, **options: Any) -> None:
-        self._media_types, self._many = get_args(MediaType) if kind is Attachment else (), many
+        self._media_types = get_args(MediaType) if kind is Attachment else ()
+        self._many = many
         given = [] if initial is None else initial if many else [initial]
         files = [File("", each) if isinstance(each, bytes) else File(each.media_type, each.data) for each in given]
         widget = FilesInput({"multiple": many, "accept": ",".join(self._media_types) or False})

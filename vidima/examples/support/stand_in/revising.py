@@ -35,7 +35,8 @@ def switch_article(letter: Letter, brief: Brief) -> None:
     others = {source: " ".join(text) for source, text in brief.articles.items() if source not in letter.citations}
     if others and _asks(brief, r"\b(wrong|other|another|different) (article|topic|answer)|(not|n.t) answer"):
         source = max(others, key=lambda source: _overlap(f"{source} {others[source]}", brief.request))
-        letter.paragraphs, letter.citations = list(brief.articles[source]), [source]
+        letter.paragraphs = list(brief.articles[source])
+        letter.citations = [source]
 
 
 def change_refund(letter: Letter, brief: Brief) -> None:
