@@ -36,7 +36,8 @@ def case_from(
         at = next((index for index, each in enumerate(decisions) if each.outcome in CORRECTIONS), None)
         if at is None:
             raise Refused("No reviewer has rejected or edited anything in this thread.")
-        decisions, fix, field = decisions[:at], decisions[at], graph.gate(decisions[at].gate).subject
+        decisions, fix = decisions[:at], decisions[at]
+        field = graph.gate(fix.gate).subject
         wanted = essentials_of(fix.edit)
         expected |= {"not_state": {field: fix.subject}, "state": {} if wanted is None else {field: wanted}}
         more["reference"] = {"outcome": fix.outcome, "draft": fix.subject, "edit": fix.edit, "comment": fix.comment}

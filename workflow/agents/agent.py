@@ -88,7 +88,8 @@ class Agent(Generic[S]):
         flow, tools = self.flow, self._loop.tools
         if not tools:
             raise FlowError(f"Flow {flow.name}: give {self.name} a tool before `then`.")
-        self._is_wired, report = True, self._declare_report()
+        self._is_wired = True
+        report = self._declare_report()
         onward = {"next_turn": self._turn, **{name: tool.gate or tool.node for name, tool in tools.items()}}
         flow.chain(self.start, self._turn)
         flow.route(self._turn, done=done, **onward)(self._loop.choose)

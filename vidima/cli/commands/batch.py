@@ -51,11 +51,10 @@ def list_batches(limit: int, as_json: bool) -> None:
 @on_site
 def show(batch: str, as_json: bool) -> None:
     """Show a batch's progress and cost."""
-    found = _batch(batch)
-
     from vidima.cli.terminal import dollars, print_table
     from workflow.batches.progress import progress_of
 
+    found = _batch(batch)
     shown = _summary(progress_of([found])[0])
     if as_json:
         click.echo(json.dumps(shown, indent=2))
@@ -78,13 +77,12 @@ def show(batch: str, as_json: bool) -> None:
 @on_site
 def cancel(batch: str, reason: str) -> None:
     """Start no more of a batch's rows, and cancel its threads that have not ended."""
-    found = _batch(batch)
-
     from workflow.batches.cancelling import cancel_batch
     from workflow.batches.orders import carry_out
     from workflow.batches.progress import progress_of
     from workflow.rules.actors import Actor
 
+    found = _batch(batch)
     carry_out(cancel_batch(found, by=Actor.command(), reason=reason))
     found.refresh_from_db()
     click.echo(progress_of([found])[0].status)
@@ -97,11 +95,10 @@ def cancel(batch: str, reason: str) -> None:
 @on_site
 def results(batch: str, out: Any, kind: str | None) -> None:
     """Write each row's status, cost and state, in the file's order."""
-    found = _batch(batch)
-
     from workflow.batches.result_files import export_results
     from workflow.rules.actors import Actor
 
+    found = _batch(batch)
     extension = Path(str(getattr(out, "name", ""))).suffix.removeprefix(".").lower()
     for part in export_results(found, kind or (extension if extension in FORMATS else "csv"), by=Actor.command()):
         out.write(part)

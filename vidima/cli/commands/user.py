@@ -53,10 +53,9 @@ def list_accounts() -> None:
 @on_site
 def change_roles(name: str, roles: tuple[str, ...]) -> None:
     """Give an account these roles, and take away any other."""
-    user = _account(name)
-
     from review.people.accounts import role_names, set_roles
 
+    user = _account(name)
     set_roles(user, roles, by=Actor.command())
     _report(f"{name} is now", role_names(roles))
 
@@ -68,10 +67,9 @@ def change_roles(name: str, roles: tuple[str, ...]) -> None:
 @on_site
 def password(name: str, password_stdin: bool, remove_second_factors: bool) -> None:
     """Set a new password, which signs the account out."""
-    user = _account(name)
-
     from review.people import accounts, factors
 
+    user = _account(name)
     accounts.set_password(user, _password(password_stdin), by=Actor.command())
     if remove_second_factors:
         factors.remove_all(user, by=Actor.command())
@@ -95,10 +93,9 @@ def reopen(name: str) -> None:
 
 
 def _set_active(name: str, active: bool) -> None:
-    user = _account(name)
-
     from review.people.accounts import set_active
 
+    user = _account(name)
     set_active(user, active, by=Actor.command())
     click.echo(f"The account of {name} is {'open' if active else 'closed'}.")
 
