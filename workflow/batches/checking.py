@@ -51,7 +51,7 @@ class CheckedFile:
 
 
 def check_file(flow: Flow[Any], content: bytes, conventions: Conventions) -> CheckedFile:
-    inputs = {name: flow.fields[name] for name in flow.graph.inputs}
+    inputs = {name: field for name, field in flow.fields.items() if field.rule == "input"}
     table = read_table(content, Wanted(inputs, conventions.columns), conventions)
     rows = [Inputs(row.line, {}) for row in table.rows]
     problems = list(table.problems)
