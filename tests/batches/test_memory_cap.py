@@ -1,9 +1,11 @@
 """Files far past the default limits, read by a process that has little memory to spare."""
 
+import io
 import subprocess
 import sys
 import zipfile
 
+import openpyxl
 import pytest
 
 from tests.installation import CHECKOUT
@@ -32,6 +34,17 @@ for path in sys.argv[1:]:
 """
 
 
+def stuffed(path, before, stuffing):
+    """A sound workbook, with `stuffing` put into the part that has the tag `before`."""
+    book, saved = openpyxl.Workbook(), io.BytesIO()
+    book.active.append(["text"])
+    book.save(saved)
+    with zipfile.ZipFile(saved) as sound, zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        for name in sound.namelist():
+            archive.writestr(name, sound.read(name).replace(before, stuffing + before))
+    return path
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces a limit on address space")
 def test_files_past_the_limits_are_refused_under_a_memory_cap(tmp_path):
     large, tall, wide, packed = paths = [tmp_path / name for name in ("large", "tall", "wide", "packed")]
@@ -41,10 +54,13 @@ def test_files_past_the_limits_are_refused_under_a_memory_cap(tmp_path):
     wide.write_bytes(b"text\n" + b"," * (40 * MIB))
     with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
         archive.writestr("xl/worksheets/sheet1.xml", b" " * (101 * MIB))
+    paths.append(stuffed(tmp_path / "cells", b"</sheetData>", b"<row>" + b"<c/>" * (10 * MIB) + b"</row>"))
+    paths.append(stuffed(tmp_path / "styles", b"</cellXfs>", b"<xf/>" * (4 * MIB)))
 
     result = subprocess.run([sys.executable, "-c", READ_EACH, *paths], capture_output=True, text=True, cwd=CHECKOUT)
 
     assert result.returncode == 0, result.stderr
     causes = ["larger than 52,428,800 bytes", "more than 100,000 rows", "starts a row of over", "unpacks to over"]
+    causes += ["one row or list, in xl/worksheets/sheet1.xml", "one row or list, in xl/styles.xml"]
     for cause, refusal in zip(causes, result.stdout.splitlines(), strict=True):
         assert cause in refusal

@@ -213,12 +213,12 @@ def test_retention(code, db):
     flow = Flow("empty", State)
     flow.chain(START, END)
     thread, copies = harness.run(flow), Mock()
-    code.run("announced.connect", MyCopy=copies)
+    code.run("@receiver", MyCopy=copies)
     try:
         erase_thread(thread.id, Signer.command(), reason="Asked for")
     finally:
-        code.announced.disconnect(code.forget, sender=code.Kind.THREAD_ERASED)
-    copies.objects.filter.assert_called_once_with(thread_id=thread.id)
+        code.thread_erased.disconnect(code.forget)
+    copies.objects.filter.assert_called_once_with(thread_id=str(thread.id))
 
 
 def test_evals(code):

@@ -4,7 +4,7 @@ import pytest
 
 from tests.engine.effects import around
 from tests.harness import ADA, BEN, in_parallel, pass_time, run, start, work
-from vidima import InvalidInput, Refused
+from vidima import END, FAIL, START, Flow, InvalidInput, NotPerformed, Patch, Refused, State
 from workflow.engine.changing import change
 from workflow.engine.controls import cancel_thread, pause_flow, resume_flow, retry_thread
 from workflow.engine.driving import drive_thread
@@ -47,6 +47,23 @@ def test_giving_up_leads_to_compensation():
     thread.settle("give_up", reason="the bank cannot say")
     assert (thread.path, case.failure.node, case.failure.key) == (["act", "compensate"], "act", case.keys[0])
     assert "the bank cannot say" in case.failure.reason
+
+
+def test_a_thread_that_compensates_and_then_fails_names_the_node_that_failed():
+    flow = Flow("undone", State)
+
+    @flow.non_idempotent()
+    def pay(state, ctx):
+        raise NotPerformed("declined")
+
+    @flow.pure()
+    def undo(state, ctx):
+        return Patch()
+
+    flow.chain(START, pay, END)
+    flow.fallback(pay, error=undo)
+    flow.chain(undo, FAIL)
+    assert run(flow).reason == "The flow leads from undo, the fallback of pay, to FAIL."
 
 
 def test_retrying_a_thread_does_not_repeat_an_effect_that_was_given_up():
@@ -115,6 +132,7 @@ def test_a_cancel_hides_no_unknown_outcome(kind, answer):
     cancel_thread(thread.id, by=BEN, reason="duplicate")
     work()
     assert thread.status == HELD
+    assert thread.reason.endswith(f"The thread then ends as cancelled. Cancelled by {BEN}: duplicate")
     thread.settle(answer)
     assert (thread.status, len(case.keys), thread.path) == ("cancelled", 1, ["act"])
 

@@ -28,7 +28,7 @@ def test_seeding_shows_every_kind_of_ticket_and_can_be_repeated(service, configu
         ("release", "waiting_for_human_review"): 1,
         ("release", "waiting_for_reconciliation"): 1,
     }
-    assert sorted(Decision.objects.values_list("outcome", flat=True)) == ["approved", "approved", "changes", "rejected"]
+    assert Counter(Decision.objects.values_list("outcome", flat=True)) == {"approved": 2, "changes": 1, "rejected": 2}
     assert Request.objects.waiting().filter(thread=Decision.objects.get(outcome="changes").request.thread).exists()
     ledgers, events = client.ledgers(), Event.objects.count()
     assert [payment["amount_usd"] for payment in ledgers["payments"]] == ["18.40"]

@@ -1,4 +1,4 @@
-from tests.servers import wait_until
+from pathlib import Path
 
 ONCE_EACH = {"price": 1, "look_up": 1, "pay": 1, "notify": 1}
 
@@ -15,7 +15,9 @@ decide(request, by=User.objects.get(), outcome=Outcome.APPROVED, manifest_digest
 
 
 def test_everything_is_killed_mid_run_and_while_a_gate_waits(installation, journal):
+    installation.use_flows(*Path(__file__).with_name("flows").glob("*.py"))
     up = installation.up("--workers", 4)
+    at_wait = installation.start("parcel", {}, "--wait")
     installation.run("user", "add", "rita", "--role", "reviewer", "--password-stdin", input="a long passphrase\n")
     at_gate = installation.start("payout", {"name": "at_gate", "needs_review": True}, "--wait")
     for node in ONCE_EACH:
@@ -43,6 +45,10 @@ def test_everything_is_killed_mid_run_and_while_a_gate_waits(installation, journ
     assert before["status"] == "waiting_for_human_review"
     assert installation.show(at_gate) == before
 
-    installation.run_python(APPROVE)
-    wait_until(lambda: installation.show(at_gate)["status"] == "completed", "the approved thread")
+    assert status[at_wait] == "waiting_for_event"
+
+    installation.run_python(APPROVE + f"import vidima; vidima.send({at_wait!r}, 'delivery', 'Ada')")
+    installation.wait_until_settled()
+    assert installation.show(at_gate)["status"] == "completed"
+    assert installation.show(at_wait)["state"] == {"signed_by": "Ada"}
     assert journal.runs("at_gate") == ONCE_EACH

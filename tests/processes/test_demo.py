@@ -53,5 +53,5 @@ def test_a_ticket_goes_from_operator_to_reviewer_to_one_refund_and_an_auditor_re
     auditor = visit("auditor", "/audit/")
     auditor.locator(f'a[href*="{thread}"]').first.click()
     visited = ["Draft answer", "Policy check", "Human review"] * 2 + ["Refund", "Send approved"]
-    expect(auditor.get_by_role("region", name="Path").locator("li b")).to_contain_text(visited)
+    expect(auditor.get_by_role("region", name="Timeline").locator("a[id^=step-]")).to_contain_text(visited)
     assert installation.show(thread)["status"] == "completed"

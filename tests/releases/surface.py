@@ -11,7 +11,7 @@ from vidima.cli import main
 from workflow.calls.providers.clients import KEY_VARIABLES, URL_VARIABLES
 from workflow.config import Config
 
-MODULES = ("vidima", "vidima.testing", "vidima.evals")
+MODULES = ("vidima", "vidima.testing", "vidima.evals", "vidima.signals")
 APPS = ("vidima", "audit", "review", "workflow")
 
 

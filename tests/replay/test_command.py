@@ -4,7 +4,7 @@ from decimal import Decimal
 import pytest
 from django.db import connection
 
-from tests.harness import run
+from tests.harness import run, work
 from tests.kit import flows
 from tests.kit.flows import orders, rater
 from tests.tampering import tampering
@@ -14,6 +14,20 @@ from vidima.examples.support import flow as support
 from vidima.examples.support import policy
 from workflow.definition.loading import add_flow
 from workflow.models import Blob, Event, Thread
+
+CHATTY = """
+from vidima import END, START, Flow, Patch, State
+
+print("loading")
+flow = Flow("chatty", State)
+
+@flow.pure()
+def talk(state, ctx):
+    print("running")
+    return Patch()
+
+flow.chain(START, talk, END)
+"""
 
 
 @pytest.fixture
@@ -26,6 +40,16 @@ def test_a_thread_that_replays_alike_exits_zero_and_nothing_is_written(vidima, t
     result = vidima("replay", thread.id)
     assert (result.exit_code, result.stdout) == (0, f"{thread.id} replays alike: path and state agree.\n")
     assert (Event.objects.count(), Blob.objects.count(), list(Thread.objects.values())) == before
+
+
+def test_what_a_flow_prints_stays_out_of_the_results(vidima, transactional_db, configure, tmp_path):
+    (file := tmp_path / "chatty.py").write_text(CHATTY)
+    configure(flows=[str(file)])
+    started = vidima("start", "chatty", "--input", "{}")
+    work()
+    replayed = vidima("replay", started.stdout.strip(), "--json")
+    assert [each["result"] for each in json.loads(replayed.stdout)] == ["same"]
+    assert ("loading" in started.stderr, "running" in replayed.stderr) == (True, True)
 
 
 def test_the_first_step_that_differs_is_named_with_its_value_and_its_edge(vidima, thread):

@@ -2,12 +2,21 @@
 
 from datetime import timedelta
 
+from audit.evals import library
+from audit.evals.judging import Judge
+from audit.evals.live import Purse
+from audit.evals.running import run_cases
 from review.expiry import raise_expiring
 from review.models import Request
+from tests.batches.test_uploads import upload
 from tests.engine.refunds import refunds as modelled_refunds
-from tests.harness import pass_time, run, work
+from tests.harness import ADA, pass_time, run, work
 from tests.web.refunds import Refunds, answer, moved_on
-from vidima import END, START, Flow, Input, Risk, State
+from vidima import END, START, Fatal, Flow, Input, Patch, Risk, State
+from vidima.webhooks.actions import add_webhook
+from workflow.batches.feeding import feed_batches
+from workflow.definition.loading import add_flow
+from workflow.models import Thread
 
 DIFF = "--- a/fees.py\n+++ b/fees.py\n@@ -1,3 +1,3 @@\n def fee(amount):\n-    return 3\n+    return amount / 100\n \n"
 
@@ -16,6 +25,10 @@ class Change(State):
     patch: Input[str]
     call: Input[dict[str, object]]
     lines: Input[list[dict[str, str]]]
+
+
+class Letter(State):
+    pages: Input[int]
 
 
 def risk(claim):
@@ -41,6 +54,28 @@ def fill_the_desk(client):
     pass_time(minutes=50)
     raise_expiring()
     return list(Request.objects.order_by("opened_at"))
+
+
+def fill_the_office(client):
+    """`client` is an operator's. Returns the address of an upload's preview, to which no link leads."""
+    flow = Flow("letters", Letter)
+
+    @flow.pure()
+    def read(letter, ctx):
+        if not letter.pages:
+            raise Fatal("it is blank")
+        return Patch()
+
+    flow.chain(START, read, END)
+    add_flow(flow)
+    add_webhook(url="http://localhost/never-called", events=["thread.failed"], by=ADA)
+    client.post(upload(client, "pages\n0\n1\n"))
+    feed_batches()
+    work()
+    library.add_thread(Thread.objects.get(flow="letters", status="completed").id, by=ADA)
+    for _ in range(2):
+        run_cases(Judge(flow, Purse(0)), library.cases_of("letters"), by=ADA)
+    return upload(client, "pages\n2\nmany\n")
 
 
 def _release():

@@ -10,7 +10,7 @@ from django.conf import settings
 from django.urls import Resolver404, resolve
 
 from tests.browser import sign_in
-from tests.review.busy_desk import fill_the_desk
+from tests.review.busy_desk import fill_the_desk, fill_the_office
 from tests.web.people import PASSWORD
 from workflow.web.roles import ROLES
 
@@ -71,6 +71,7 @@ def faults_on(page, url, *, sheet=None):
 def test_no_page_has_a_serious_fault_or_inline_script(live_server, transactional_db, person, client_of, new_page):
     clients = {role: client_of(person(role, role)) for role in ROLES}
     requests = fill_the_desk(client_of(person("rita", "reviewer")))
+    preview = fill_the_office(clients["operator"])
     visits, seen = {None: UNLINKED}, set()
     for role, client in clients.items():
         client.post("/accounts/reauthenticate/", {"password": PASSWORD})
@@ -79,6 +80,8 @@ def test_no_page_has_a_serious_fault_or_inline_script(live_server, transactional
         seen |= found.keys()
     visits["reviewer"] += [f"/review/{request.id}/" for request in requests]
     visits["reviewer"] += [f"/review/{requests[3].id}/edit/", f"/review/{requests[1].id}/checking/", "/audit/"]
+    visits["operator"].append(preview)
+    assert {("vidima_workflow:failure",), ("vidima_workflow:batch",), ("vidima_evals:compare",)} <= seen
     assert {("vidima_review:queue", "closed"), ("vidima_people:person",), ("mfa_activate_totp",)} <= seen
 
     faults = {}

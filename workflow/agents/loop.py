@@ -36,7 +36,7 @@ class Loop:
     tools: dict[str, ToolNode] = field(default_factory=dict)
 
     def begin(self, state: AgentState, ctx: Context) -> Patch:
-        prompt, _ = ctx.choices(self.prompt, ())[0]
+        prompt, _ = ctx._choices(self.prompt, ())[0]
         return AgentState.transcript.add(Message(role="user", text=prompt.render(self.values(state))))
 
     def take_turn(self, state: AgentState, ctx: Context) -> Patch:
@@ -46,9 +46,9 @@ class Loop:
         models = self.model(state, ctx) if callable(self.model) else self.model
         turns = [
             Turn(prompt, [*prompt.instructions(values), *so_far], model, self.answer.annotation, offers)
-            for prompt, model in ctx.choices(self.prompt, models)
+            for prompt, model in ctx._choices(self.prompt, models)
         ]
-        said: Message = ctx.record(turns)
+        said: Message = ctx._record(turns)
         if said.tool_calls:
             return AgentState.transcript.add(said) | self._take_up(said.tool_calls, 0)
         return AgentState.transcript.add(said) | self.answer.set(turns[0].value_of(said.text.encode()))

@@ -83,7 +83,7 @@ def declare(
         arguments = parameters.values(approved.value if approved else state.tool_call)
         use = _WatchedUse(tool, (), arguments, unrecorded=parameters.supplied(state, ctx))
         try:
-            return _result(ctx.record([use]))
+            return _result(ctx._record([use]))
         except OverBudget as refusal:
             if use.has_begun:
                 raise

@@ -1,24 +1,20 @@
 """An Excel workbook, read as a stream: the one visible sheet that has the inputs' columns."""
 
-import io
 import warnings
-import zipfile
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any
-
-from openpyxl import load_workbook
 
 from workflow.batches.conventions import Unclear
 from workflow.batches.headers import LINES_SEARCHED, Header, Wanted
 from workflow.batches.table import Record, Table, filled, make_table
 from workflow.batches.xlsx_cells import cell_text
 from workflow.batches.xlsx_merges import filled_down
+from workflow.batches.xlsx_opening import open_workbook
 from workflow.config import config
 from workflow.errors import Refused
 
 COLUMNS_READ = 256
-UNPACKED_TIMES = 2  # the limit on a file's bytes, for the XML inside it
 
 # It warns of each feature that it would lose on saving.
 warnings.filterwarnings("ignore", category=UserWarning, module=r"openpyxl\.(reader|styles|worksheet\._reader)")
@@ -26,7 +22,6 @@ warnings.filterwarnings("ignore", category=UserWarning, module=r"openpyxl\.(read
 
 def read_xlsx(content: bytes, wanted: Wanted, *, sheet: str | None) -> Table:
     try:
-        _refuse_if_large(content)
         return _read(content, wanted, sheet)
     except (Refused, MemoryError):
         raise
@@ -35,15 +30,10 @@ def read_xlsx(content: bytes, wanted: Wanted, *, sheet: str | None) -> Table:
         raise Refused(f"{finding} Save it again as xlsx, or as CSV UTF-8.") from error
 
 
-def _refuse_if_large(content: bytes) -> None:
-    limit = UNPACKED_TIMES * config().max_batch_bytes
-    with zipfile.ZipFile(io.BytesIO(content)) as archive:
-        if sum(member.file_size for member in archive.infolist()) > limit:
-            raise Refused(f"The workbook unpacks to over {limit:,} bytes, twice VIDIMA_MAX_BATCH_BYTES. Split it.")
-
-
 def _read(content: bytes, wanted: Wanted, named: str | None) -> Table:
-    sheets = {each.title: each for each in _open(content, results=False).worksheets if each.sheet_state == "visible"}
+    sheets = {
+        each.title: each for each in open_workbook(content, results=False).worksheets if each.sheet_state == "visible"
+    }
     if named and named not in sheets:
         raise Unclear(f"The sheets are {', '.join(sheets)}, and none is {named!r}.", "sheet", tuple(sheets))
     headers: dict[str, Header] = {}
@@ -70,10 +60,6 @@ def _read(content: bytes, wanted: Wanted, named: str | None) -> Table:
     return table
 
 
-def _open(content: bytes, *, results: bool) -> Any:
-    return load_workbook(io.BytesIO(content), read_only=True, data_only=results, keep_links=False)
-
-
 def _rows(sheet: Any, width: int) -> Iterator[Any]:
     sheet.reset_dimensions()  # some programs write a size that leaves rows out
     yield from sheet.iter_rows(max_col=width)
@@ -88,7 +74,7 @@ def _records(content: bytes, sheet: Any, width: int) -> Iterator[Record]:
         if formulas := [cell.data_type == "f" for cell in cells if cell.value is not None]:
             shown = cells
             if any(formulas):
-                results = results or _rows(_open(content, results=True)[sheet.title], width)
+                results = results or _rows(open_workbook(content, results=True)[sheet.title], width)
                 shown = next(islice(results, line - results_at - 1, None))
                 results_at = line
             texts = [cell_text(each, is_formula=cell.data_type == "f") for cell, each in zip(cells, shown, strict=True)]

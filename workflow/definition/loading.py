@@ -4,6 +4,7 @@ import importlib
 import importlib.util
 import sys
 import threading
+from contextlib import redirect_stdout
 from functools import cache
 from pathlib import Path
 from types import ModuleType
@@ -68,9 +69,10 @@ def _configured(sources: tuple[str, ...]) -> dict[tuple[str, int], Flow[Any]]:
 
 
 def import_source(source: str) -> ModuleType:
-    """A module by its name, or a .py file by its path."""
+    """A module by its name, or a .py file by its path. What it prints stays out of a command's results."""
     try:
-        return _import_file(Path(source).expanduser().resolve()) if source.endswith(".py") else _import_module(source)
+        with redirect_stdout(sys.stderr):
+            return _import_file(Path(source)) if source.endswith(".py") else _import_module(source)
     except FlowError:
         raise
     except Exception as error:
@@ -83,6 +85,7 @@ def _import_module(name: str) -> ModuleType:
 
 
 def _import_file(path: Path) -> ModuleType:
+    path = path.expanduser().resolve()
     # Under a private name, since the file may be called workflow.py.
     name = f"_vidima_flow_{sha256(bytes(path))[:12]}"
     if name not in sys.modules:

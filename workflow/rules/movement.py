@@ -53,7 +53,9 @@ def move(
         run.set_phase(branch, Phase.HALTED)
         end(run, Status.COMPLETED, Cause.END, reason)
     elif target == FAIL:
-        fail(run, branch, Cause.FAIL, because or f"The flow leads from {branch.node} to FAIL.")
+        came_by = branch.memory.visit.setback
+        source = f"{branch.node}, the fallback of {came_by.node}," if came_by else branch.node
+        fail(run, branch, Cause.FAIL, because or f"The flow leads from {source} to FAIL.")
     else:
         _arrive(run, branch, run.graph.nodes[target], setback, by=by)
 

@@ -75,7 +75,8 @@ def _standing(run: Run) -> tuple[str, str, str]:
         return Status.RUNNING, *_activity(run, active)
     for phase, status, cause in WAITS:
         if waiting := run.in_phase(phase):
-            return status, cause, _why_waiting(run, waiting)
+            then = f" The thread then ends as {thread.ending}. {thread.ending_reason}" if thread.ending else ""
+            return status, cause, _why_waiting(run, waiting) + then
     return thread.ending, thread.ending_cause, thread.ending_reason
 
 

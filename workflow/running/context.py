@@ -82,13 +82,13 @@ class Context:
 
     def call(self, tool: Tool[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         use: ToolUse[T] = self._tool_use(tool, args, kwargs)
-        return self.record([use])
+        return self._record([use])
 
     async def call_async(self, tool: Tool[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """`call`, while the node's other tasks go on. An `async def` tool runs on the node's own event loop."""
         use: ToolUse[T] = self._tool_use(tool, args, kwargs)
         use.loop = asyncio.get_running_loop()
-        return await asyncio.to_thread(self.record, [use])
+        return await asyncio.to_thread(self._record, [use])
 
     @overload
     def ask(self, prompt: Prompt, values: Values, **options: Unpack[AskOptions]) -> str: ...
@@ -96,7 +96,7 @@ class Context:
     def ask(self, prompt: Prompt, values: Values, *, output: TypeForm[T], **options: Unpack[AskOptions]) -> T: ...
     def ask(self, prompt: Prompt, values: Values, *, output: Any = str, **options: Any) -> Any:
         """The model's answer, as text or as `output`. Raises `BadReply` for one that is of no use."""
-        return self.record(self._questions(prompt, values, output, **options))
+        return self._record(self._questions(prompt, values, output, **options))
 
     @overload
     async def ask_async(self, prompt: Prompt, values: Values, **options: Unpack[AskOptions]) -> str: ...
@@ -106,15 +106,15 @@ class Context:
     ) -> T: ...
     async def ask_async(self, prompt: Prompt, values: Values, *, output: Any = str, **options: Any) -> Any:
         """`ask`, while the node's other tasks go on."""
-        return await asyncio.to_thread(self.record, self._questions(prompt, values, output, **options))
+        return await asyncio.to_thread(self._record, self._questions(prompt, values, output, **options))
 
-    def record(self, options: Sequence[Outgoing[T]]) -> T:
+    def _record(self, options: Sequence[Outgoing[T]]) -> T:
         """Make the first of these calls that the budget allows. `ask`, `call` and agents are built on it."""
         if not self._may_call:
             raise Fatal("routes and probes record no calls; make the call in a recorded node, and read its result")
         return off_loop(lambda: self._recorder.call(options))
 
-    def choices(self, prompt: Prompt, models: Models) -> list[tuple[Prompt, Model]]:
+    def _choices(self, prompt: Prompt, models: Models) -> list[tuple[Prompt, Model]]:
         """The prompt with each model that may answer it. A test or an eval may put others in their place."""
         return [self._recorder.substitute(prompt, model) for model in candidates(models)]
 
@@ -132,7 +132,7 @@ class Context:
             question = Message(role="user", text=prompt.render(values), attachments=tuple(attachments))
             return [*prompt.instructions(values), *history, question]
 
-        return [Question(asked, messages(asked), each, output) for asked, each in self.choices(prompt, model)]
+        return [Question(asked, messages(asked), each, output) for asked, each in self._choices(prompt, model)]
 
     def _text(self, digest: str) -> str:
         return off_loop(lambda: self._store.blob(digest)).decode()

@@ -1,4 +1,6 @@
 import json
+import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
@@ -90,7 +92,7 @@ def _run(
     cases = [case for case in cases if case.name in names or not names]
     theirs = [each for source in checks for each in _checks_in(source)]
     judge = Judge(flow, purse, live, {prompt.name: prompt for prompt in map(_prompt, prompts)}, theirs)
-    with progress_bar() as progress:
+    with progress_bar() as progress, redirect_stdout(sys.stderr):  # nodes and checks may print
         bar = progress.add_task("Evaluating", total=len(cases) * repeat)
         return run_cases(
             judge, cases, by=Actor.command(), label=label, repeats=repeat, on_result=lambda _: progress.advance(bar)

@@ -1,5 +1,7 @@
 import json
+import sys
 from collections import Counter
+from contextlib import redirect_stdout
 from typing import Any
 
 import click
@@ -63,7 +65,8 @@ def _replayed(id: str, pinned: bool) -> dict[str, Any]:
     blank: dict[str, Any] = {"thread": id, "result": SAME, "at": None, "step": None, "how": []}
     try:
         original = transcript_of(id)
-        outcome = replay(original, code_of(original.thread) if pinned else flow_named(original.thread.flow))
+        with redirect_stdout(sys.stderr):  # nodes may print
+            outcome = replay(original, code_of(original.thread) if pinned else flow_named(original.thread.flow))
     except Refused as refusal:
         return blank | {"result": UNREADABLE, "how": [str(refusal)]}
     if (difference := outcome.difference) is None:
