@@ -16,7 +16,7 @@ from workflow.engine.definitions import graph_with
 from workflow.errors import Refused
 from workflow.models import Thread
 from workflow.rules.actors import Actor
-from workflow.rules.decisions import DID, NotOpen
+from workflow.rules.decisions import DID, Ballot, NotOpen
 from workflow.rules.words import Outcome
 from workflow.signing.passkeys import PASSKEY
 from workflow.web.roles import roles_of
@@ -45,18 +45,16 @@ def decide(
     with _as_reviewer(request, by, authenticated) as actor:
         if outcome == Outcome.APPROVED and (fault := dossier_of(request).fault):
             raise Refused(f"This cannot be approved: {fault}.")
-        event = decide_gate(
-            request.thread_id,
-            request.seq,
+        ballot = Ballot(
             by=actor,
-            outcome=outcome,
+            outcome=Outcome(outcome),
             manifest_digest=manifest_digest,
             comment=comment,
             authenticated=PASSKEY if passkey else authenticated,
             comment_salt=passkey.comment_salt if passkey else None,
-            claims={PASSKEY: passkey.assertion.model_dump(), "signed_in": authenticated} if passkey else None,
+            claims={PASSKEY: passkey.assertion.model_dump(), "signed_in": authenticated} if passkey else {},
         )
-        return request.decisions.get(seq=event.seq)
+        return request.decisions.get(seq=decide_gate(request.thread_id, request.seq, ballot).seq)
 
 
 def edit(
@@ -70,9 +68,7 @@ def edit(
 ) -> Decision:
     """Put a new version in the subject's place. That closes this request; another opens once it has been checked."""
     with _as_reviewer(request, by, authenticated) as actor:
-        event = decide_gate(
-            request.thread_id,
-            request.seq,
+        ballot = Ballot(
             by=actor,
             outcome=Outcome.EDITED,
             manifest_digest=manifest_digest,
@@ -80,7 +76,7 @@ def edit(
             authenticated=authenticated,
             edit=subject,
         )
-        return request.decisions.get(seq=event.seq)
+        return request.decisions.get(seq=decide_gate(request.thread_id, request.seq, ballot).seq)
 
 
 def gate_of(request: Request) -> GateSpec:

@@ -11,8 +11,8 @@ from uuid import UUID
 from workflow.engine import content
 from workflow.errors import Unverified
 from workflow.rules.manifest import Manifest
-from workflow.rules.movement import one_line
 from workflow.rules.patches import unpack
+from workflow.rules.remarks import one_line
 from workflow.web import formats
 from workflow.web.diffs import is_diff
 from workflow.web.values import amount_in

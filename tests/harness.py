@@ -1,12 +1,13 @@
 """Runs threads in the test's own process, through the real engine and database, with no broker."""
 
 from datetime import timedelta
+from types import SimpleNamespace
 
 from django.db import connection
 
 import vidima
 from workflow.definition.loading import add_flow
-from workflow.engine import clock, history, summaries
+from workflow.engine import clock, content, history, summaries
 from workflow.engine.changing import change
 from workflow.engine.deciding import decide_gate
 from workflow.engine.driving import drive_thread
@@ -15,9 +16,10 @@ from workflow.engine.store import DatabaseStore
 from workflow.models import Branch, Event, Pause, Thread
 from workflow.rules.actors import Actor
 from workflow.rules.claiming import claim
+from workflow.rules.decisions import Ballot
 from workflow.rules.finishing import finish
 from workflow.rules.lapses import lapse
-from workflow.rules.words import Kind, Phase
+from workflow.rules.words import Kind, Outcome, Phase
 from workflow.running.driver import worker_for
 from workflow.running.performer import Performer
 
@@ -103,7 +105,12 @@ class Handle:
 
     @property
     def moves(self):
-        return history.moves_of(self.row)
+        def move(event):
+            ref, names = event.data["because_ref"], {"source": event.data["from"], "target": event.data["to"]}
+            because = ref and content.read(self.id, ref).decode()
+            return SimpleNamespace(**event.data, **names, because=because, actor=event.actor)
+
+        return [move(event) for event in self.events(Kind.MOVED)]
 
     def steps(self, node=None):
         return [step for step in self.row.steps.order_by("number") if node in (None, step.node)]
@@ -126,9 +133,8 @@ class Handle:
         """Answer a gate, and run nothing."""
         request = request or self.requests(gate)[0]
         digest = request.data["digest"]
-        return decide_gate(
-            self.id, request.seq, by=by, outcome=outcome, manifest_digest=digest, authenticated=authenticated, **more
-        )
+        ballot = Ballot(by=by, outcome=Outcome(outcome), manifest_digest=digest, authenticated=authenticated, **more)
+        return decide_gate(self.id, request.seq, ballot)
 
     def decide(self, outcome="approved", **more):
         self.answer(outcome, **more)

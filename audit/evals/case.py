@@ -7,8 +7,8 @@ from uuid import UUID
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, NonNegativeInt
 
 from workflow.money import MAX_DOLLARS
-from workflow.rules.movement import one_line
 from workflow.rules.patches import Verb
+from workflow.rules.remarks import one_line
 from workflow.rules.words import Outcome, Status
 from workflow.simulation.recordings import Raised, RecordedCall
 

@@ -38,7 +38,8 @@ def check_rows(thread: Row, history: ThreadHistory, tables: Tables) -> list[str]
 
 def check_summary(thread: Row, summary: bytes) -> None:
     stated = from_json(summary)
-    agree("the thread's row", thread, {**stated, "ending_reason": stated["reason"]})
+    reason = stated["reason"]
+    agree("the thread's row", thread, {"facts": stated["facts"], "reason": reason, "ending_reason": reason})
 
 
 def _thread_row(history: ThreadHistory) -> Row:

@@ -10,7 +10,7 @@ from audit.models import Verification
 from workflow.engine import clock
 from workflow.errors import Refused, Unverified
 from workflow.rules.actors import Actor
-from workflow.rules.movement import one_line
+from workflow.rules.remarks import one_line
 from workflow.signing.keys import Trusted
 
 COUNTED = {

@@ -9,7 +9,7 @@ from django.urls import reverse
 from review.access import visible_to
 from review.models import Request, RequestQuerySet
 from review.wording import folded
-from workflow.rules.movement import one_line
+from workflow.rules.remarks import one_line
 from workflow.web.roles import person_in
 
 ONLY = {"unclaimed": "Unclaimed", "against_policy": "Against policy", "later_round": "Later rounds"}

@@ -16,7 +16,7 @@ from review.access import gates_by_name
 from review.people import accounts, factors
 from workflow.errors import Refused
 from workflow.rules.actors import Actor
-from workflow.rules.movement import one_line
+from workflow.rules.remarks import one_line
 from workflow.web.paging import paginate
 from workflow.web.roles import ADMIN, ROLES, requires
 

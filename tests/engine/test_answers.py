@@ -9,7 +9,7 @@ from tests.harness import ADA, BEN, CY, in_parallel, pass_time, run, work
 from vidima import END, START, Append, Flow, Input, Patch, Refused, Risk, State
 from workflow.engine import clock
 from workflow.engine.controls import cancel_thread
-from workflow.engine.deciding import decide_gate
+from workflow.models import Event
 from workflow.rules.decisions import NotOpen
 from workflow.signing.envelopes import verified_statement
 from workflow.signing.keys import keyring
@@ -51,9 +51,7 @@ def test_the_form_of_an_earlier_visit_is_refused():
     with pytest.raises(NotOpen):
         thread.answer("approved", request=first)
     with pytest.raises(Refused, match="something other than"):
-        decide_gate(
-            thread.id, second.seq, by=ADA, outcome="approved", manifest_digest=first.data["digest"], authenticated="x"
-        )
+        thread.answer("approved", request=Event(seq=second.seq, data=first.data))
 
     assert [request.seq for request in thread.requests()] == [second.seq]
     assert (thread.state["feedback"], case.paid) == (["less"], [])

@@ -50,5 +50,5 @@ def test_everything_is_killed_mid_run_and_while_a_gate_waits(installation, journ
     installation.run_python(APPROVE + f"import vidima; vidima.send({at_wait!r}, 'delivery', 'Ada')")
     installation.wait_until_settled()
     assert installation.show(at_gate)["status"] == "completed"
-    assert installation.show(at_wait)["state"] == {"signed_by": "Ada"}
+    assert installation.show(at_wait)["state"] == {"signed_by": ["Ada"]}
     assert journal.runs("at_gate") == ONCE_EACH

@@ -1,6 +1,7 @@
 """Every page that a link leads to, for each role, in light and dark. So a new page needs no line here."""
 
 import re
+from collections import Counter
 from html import unescape
 from urllib.parse import parse_qs, urljoin, urlsplit
 
@@ -53,6 +54,8 @@ def faults_on(page, url, *, sheet=None):
     response = page.goto(url)
     assert "script-src 'self'" in response.headers["content-security-policy"]
     faults = [f"inline: {element[:80]}" for element in page.evaluate(INLINE)]
+    ids = Counter(page.evaluate("[...document.querySelectorAll('[id]')].map((element) => element.id)"))
+    faults += [f"drawn twice: #{id}" for id, count in ids.items() if count > 1]
     page.evaluate("for (const details of document.querySelectorAll('details')) details.open = true")
     page.evaluate("(id) => document.getElementById(id)?.showPopover()", sheet)
     page.evaluate(Axe().axe_script)

@@ -22,6 +22,10 @@ class Page(BaseModel, Generic[T]):
     items: list[T]
     next: str | None = Field(description="The URL of the next page, or null on the last.")
 
+    @classmethod
+    def model_parametrized_name(cls, params: tuple[type[Any], ...]) -> str:
+        return f"{params[0].__name__}Page"
+
 
 def in_order(rows: QuerySet[Row], time: str, *, after: UUID | None, newest_first: bool) -> QuerySet[Row]:
     sign, past = ("-", "lt") if newest_first else ("", "gt")

@@ -2,6 +2,8 @@
 
 import logging
 import os
+import traceback
+from functools import partial
 from typing import Any
 
 from django.core.exceptions import ImproperlyConfigured
@@ -28,8 +30,8 @@ def logging_settings(*, default_format: str) -> dict[str, Any]:
         "version": 1,
         "disable_existing_loggers": False,
         "formatters": {"line": dict(FORMATTERS[format])},
-        "filters": {"no_request": {"()": lambda: _drop_request}},
-        "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "line", "filters": ["no_request"]}},
+        "filters": {"content": {"()": lambda: partial(_drop_content, keep_errors=level == "DEBUG")}},
+        "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "line", "filters": ["content"]}},
         # Lower levels stay with Vidima and Celery: at those, HTTP clients and model SDKs log URLs and prompts.
         "root": {"handlers": ["stderr"], "level": "WARNING"},
         "loggers": {
@@ -42,7 +44,14 @@ def logging_settings(*, default_format: str) -> dict[str, Any]:
     }
 
 
-def _drop_request(record: logging.LogRecord) -> bool:
-    """Django attaches the request, which as JSON would show its query, and so what someone searched for."""
+def _drop_content(record: logging.LogRecord, *, keep_errors: bool) -> bool:
+    # Django attaches the request, which as JSON would show its query, and so what someone searched for.
     vars(record).pop("request", None)
+    if not keep_errors and record.exc_info and (error := record.exc_info[1]):
+        # An unforeseen error's message can quote anything. Its class and its frames cannot.
+        name = type(error).__name__
+        record.exc_text = "".join(["Traceback:\n", *traceback.format_tb(error.__traceback__), name])
+        record.exc_info = None
+        if isinstance(record.args, dict) and vars(record).pop("data", None):  # Celery repeats the message in both
+            record.args = {**record.args, "exc": name}
     return True

@@ -15,7 +15,7 @@ from workflow.engine.starting import start_thread
 from workflow.errors import InvalidInput
 from workflow.models.batch import Batch, BatchRow, RowState
 from workflow.rules.actors import Actor
-from workflow.rules.movement import one_line
+from workflow.rules.remarks import one_line
 
 ROWS_A_COMMIT = 25  # few enough that SQLite's one write lock soon passes to the workers
 

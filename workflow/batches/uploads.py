@@ -14,7 +14,7 @@ from workflow.definition.flow import Flow
 from workflow.engine import clock
 from workflow.models.batch import Batch, Upload
 from workflow.rules.actors import Actor
-from workflow.rules.movement import one_line
+from workflow.rules.remarks import one_line
 
 KEPT_FOR = timedelta(hours=1)
 

@@ -31,9 +31,8 @@ def read_xlsx(content: bytes, wanted: Wanted, *, sheet: str | None) -> Table:
 
 
 def _read(content: bytes, wanted: Wanted, named: str | None) -> Table:
-    sheets = {
-        each.title: each for each in open_workbook(content, results=False).worksheets if each.sheet_state == "visible"
-    }
+    workbook = open_workbook(content, results=False)
+    sheets = {each.title: each for each in workbook.worksheets if each.sheet_state == "visible"}
     if named and named not in sheets:
         raise Unclear(f"The sheets are {', '.join(sheets)}, and none is {named!r}.", "sheet", tuple(sheets))
     headers: dict[str, Header] = {}

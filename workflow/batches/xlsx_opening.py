@@ -28,7 +28,7 @@ def open_workbook(content: bytes, *, results: bool) -> Any:
 
 
 class _BoundedZip(zipfile.ZipFile):
-    """Checks a part when openpyxl asks for it, so that pictures and pivot tables, which it never reads, may be large."""
+    """Checks a part when openpyxl asks for it, so pictures and pivot tables, which it skips, may be large."""
 
     def open(self, name: Any, *args: Any, **options: Any) -> IO[bytes]:
         with super().open(name) as part:

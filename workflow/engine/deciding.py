@@ -1,8 +1,6 @@
 """The way in for a person's answer to a gate. The caller has checked who they are and that they hold its role."""
 
-from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 from uuid import UUID
 
 from workflow.definition.encoding import encode_outside_value
@@ -10,7 +8,6 @@ from workflow.engine.changing import change
 from workflow.engine.code import code_of
 from workflow.engine.definitions import graph_with
 from workflow.engine.reading import read_run
-from workflow.errors import Refused
 from workflow.models import Thread
 from workflow.rules import approvals, decisions
 from workflow.rules.actors import Actor
@@ -20,40 +17,17 @@ from workflow.rules.run import Run
 from workflow.rules.words import Outcome, Phase
 
 
-def decide_gate(
-    thread_id: UUID,
-    opened: int,
-    *,
-    by: Actor,
-    outcome: str,
-    manifest_digest: str,
-    authenticated: str,
-    comment: str = "",
-    comment_salt: bytes | None = None,
-    edit: object = None,
-    claims: Mapping[str, Any] | None = None,
-) -> EventRecord:
+def decide_gate(thread_id: UUID, opened: int, ballot: decisions.Ballot) -> EventRecord:
     """Sign the answer and move the thread, in one transaction. `opened` is the seq of the `gate.opened` event.
 
     Returns the `gate.voted` or `gate.decided` event. Raises `NotOpen` for the loser of a race, and `Refused` otherwise.
     """
-    if outcome not in decisions.DID:
-        raise Refused("Approve, request changes, edit or reject.")
-    ballot = decisions.Ballot(
-        by=by,
-        authenticated=authenticated,
-        outcome=Outcome(outcome),
-        manifest_digest=manifest_digest,
-        comment=comment,
-        comment_salt=comment_salt,
-        claims=claims or {},
-    )
 
     def decide(run: Run) -> EventRecord:
-        if outcome != Outcome.EDITED:
+        if ballot.outcome != Outcome.EDITED:
             return decisions.decide(run, opened, ballot)
         subject = run.graph.gate(decisions.open_branch(run, opened).node).subject
-        stored = encode_outside_value(code_of(run.thread).fields[subject], edit)
+        stored = encode_outside_value(code_of(run.thread).fields[subject], ballot.edit)
         return decisions.decide(run, opened, replace(ballot, edit=stored))
 
     return change(thread_id, decide)

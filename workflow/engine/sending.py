@@ -1,7 +1,6 @@
 from uuid import UUID
 
 from workflow.definition.encoding import encode_outside_value
-from workflow.definition.graph import NodeKind
 from workflow.engine.changing import change
 from workflow.engine.code import code_of
 from workflow.engine.starting import key_digest
@@ -16,7 +15,7 @@ def send_value(thread_id: UUID | str, wait: str, value: object, *, by: Actor, ke
     """Bring a value to a thread's wait. False if this key has already brought one."""
 
     def send(run: Run) -> bool:
-        takers = [node.name for node in run.graph.nodes.values() if node.kind == NodeKind.WAIT and node.writes]
+        takers = [node.name for node in run.graph.nodes.values() if node.takes_values]
         if wait not in takers:
             known = f"Those that do: {', '.join(takers)}." if takers else "It has none that does."
             raise Refused(f"{run.thread.flow} has no wait called {wait!r} that takes a value. {known}")

@@ -30,6 +30,7 @@ T = TypeVar("T")
 
 LONGEST_PAUSE_SECONDS = 2
 IDLE_IN_TRANSACTION = "25P03"  # how PostgreSQL says that it ended the session of a worker that had frozen
+PAST_A_LIMIT = "54"  # a class of its errors that no waiting mends
 
 logger = logging.getLogger("vidima.engine")
 
@@ -119,5 +120,7 @@ class DatabaseStore:
 
 
 def _is_lost_connection(error: Error) -> bool:
-    state = getattr(error.__cause__, "sqlstate", None)
+    state = getattr(error.__cause__, "sqlstate", None) or ""
+    if state.startswith(PAST_A_LIMIT):
+        return False
     return isinstance(error, OperationalError | InterfaceError) or state == IDLE_IN_TRANSACTION

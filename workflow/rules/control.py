@@ -7,9 +7,9 @@ from workflow.money import to_nanos
 from workflow.rules import effects, places, spending
 from workflow.rules.actors import Actor
 from workflow.rules.memory import Memory
-from workflow.rules.movement import count_visit, end, go_on, one_line
+from workflow.rules.movement import count_visit, end, go_on
 from workflow.rules.records import BranchRecord, ThreadRecord
-from workflow.rules.remarks import checked_remark
+from workflow.rules.remarks import checked_remark, one_line
 from workflow.rules.run import Run
 from workflow.rules.steps import close_step
 from workflow.rules.words import ENDED, Cause, Kind, Phase, Status, StepStatus, Task

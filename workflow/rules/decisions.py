@@ -39,7 +39,7 @@ class Ballot:
     manifest_digest: str
     comment: str = ""
     comment_salt: bytes | None = None  # chosen beforehand where a passkey has signed the comment's digest
-    edit: Any = None  # with EDITED: the new subject, as its stored JSON value
+    edit: Any = None  # with EDITED: the new subject, which must be a stored JSON value by the time of `decide`
     claims: Mapping[str, Any] = field(default_factory=dict)  # further facts to sign
 
 
@@ -47,7 +47,7 @@ def decide(run: Run, opened: int, ballot: Ballot) -> EventRecord:
     """Answer the request that the `gate.opened` event with seq `opened` made."""
     branch = open_branch(run, opened)
     request, gate, journal = request_of(branch), run.graph.gate(branch.node), run.journal
-    by, outcome, comment = ballot.by, ballot.outcome, check_ballot(run, branch, ballot)
+    by, outcome, comment = ballot.by, ballot.outcome, _check_ballot(run, branch, ballot)
 
     comment_ref = _keep_comment(run, comment, ballot.comment_salt) if comment else None
     patch = _patch(run, branch, ballot)
@@ -99,7 +99,7 @@ def open_branch(run: Run, opened: int) -> BranchRecord:
     raise NotOpen("This request is no longer open.")
 
 
-def check_ballot(run: Run, branch: BranchRecord, ballot: Ballot) -> str:
+def _check_ballot(run: Run, branch: BranchRecord, ballot: Ballot) -> str:
     """Refuse an answer that the gate cannot take, or return its comment."""
     request, gate, outcome = request_of(branch), run.graph.gate(branch.node), ballot.outcome
     if ballot.manifest_digest != request.digest:

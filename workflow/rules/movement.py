@@ -6,6 +6,7 @@ from workflow.rules.actors import Actor
 from workflow.rules.jobs import Exit
 from workflow.rules.memory import Counters, Setback, Split, Visit
 from workflow.rules.records import BranchRecord
+from workflow.rules.remarks import one_line
 from workflow.rules.run import Run
 from workflow.rules.words import Cause, Kind, Phase, Status, Task
 
@@ -86,12 +87,6 @@ def end(run: Run, status: Status, cause: Cause, reason: str) -> None:
 def queue(run: Run, branch: BranchRecord, task: Task) -> None:
     branch.task = task
     run.set_phase(branch, Phase.QUEUED)
-
-
-def one_line(text: str, limit: int = 500) -> str:
-    """A summary that any database stores. The full text stays in its blob."""
-    line = " ".join(text[: limit * 2].replace("\0", "\N{SYMBOL FOR NULL}").split())
-    return (line if len(line) <= limit else line[: limit - 1] + "…").encode(errors="replace").decode()
 
 
 def _arrive(run: Run, branch: BranchRecord, node: NodeSpec, setback: Setback | None, *, by: Actor) -> None:

@@ -1,4 +1,4 @@
-"""The comments and reasons that people give."""
+"""Comments and reasons: checking those that people give, and shortening any to one line."""
 
 from workflow.errors import Refused
 
@@ -16,3 +16,9 @@ def checked_remark(text: str, *, needed_for: str | None = None, noun: str = "rea
     if needed_for and not text.strip():
         raise Refused(f"{needed_for} needs a {noun}.")
     return text if text.strip() else ""
+
+
+def one_line(text: str, limit: int = 500) -> str:
+    """A summary that any database stores. The full text stays in its blob."""
+    line = " ".join(text[: limit * 2].replace("\0", "\N{SYMBOL FOR NULL}").split())
+    return (line if len(line) <= limit else line[: limit - 1] + "…").encode(errors="replace").decode()

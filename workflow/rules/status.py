@@ -10,6 +10,7 @@ from workflow.rules.run import Run
 from workflow.rules.steps import close_step
 from workflow.rules.words import ENDED, Cause, Kind, Phase, Status, StepStatus, Task
 
+SUMMARY_FORMAT = 1
 AT_A_NODE = tuple(phase for phase in Phase if phase not in (Phase.SPLIT, Phase.HALTED))
 WAITS = (
     (Phase.RECONCILE, Status.RECONCILIATION, Cause.UNKNOWN_OUTCOME),
@@ -38,7 +39,8 @@ def conclude(run: Run) -> None:
         data = {"status": status, "cause": thread.cause}
         if status in ENDED:
             # Or why it ended, and its facts, would rest on the row alone.
-            data["summary_ref"] = run.journal.keep(to_json({"reason": thread.reason, "facts": thread.facts}))
+            summary = {"format": SUMMARY_FORMAT, "reason": thread.reason, "facts": thread.facts}
+            data["summary_ref"] = run.journal.keep(to_json(summary))
         run.journal.append(Kind.THREAD_STATUS, _last_actor(run), data)
     if status in (Status.COMPLETED, Status.CANCELLED):
         for branch in list(run.branches.values()):

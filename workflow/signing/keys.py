@@ -32,7 +32,7 @@ def public_pem(key: Ed25519PublicKey) -> str:
     return key.public_bytes(serialization.Encoding.PEM, serialization.PublicFormat.SubjectPublicKeyInfo).decode()
 
 
-def load_public_key(pem: bytes) -> Ed25519PublicKey:
+def _load_public_key(pem: bytes) -> Ed25519PublicKey:
     key = serialization.load_pem_public_key(pem)
     if not isinstance(key, Ed25519PublicKey):
         raise ValueError("not an Ed25519 public key")
@@ -46,7 +46,7 @@ def read_public_keys(paths: Iterable[Path]) -> Trusted:
         try:
             with path.open("rb") as file:
                 text = file.read(MAX_KEY_FILE_BYTES)
-            keys += map(load_public_key, _PEM_BLOCK.findall(text) or [text])
+            keys += map(_load_public_key, _PEM_BLOCK.findall(text) or [text])
         except OSError as error:
             raise Refused(f"Cannot read {path}: {error.strerror}.") from error
         except (ValueError, UnsupportedAlgorithm):
@@ -75,7 +75,7 @@ def keyring() -> Keyring:
     path = key_folder() / SIGNING_KEY
     try:
         private = serialization.load_pem_private_key(path.read_bytes(), password=None)
-        retired = [load_public_key(file.read_bytes()) for file in key_folder().glob(TRUSTED_KEYS)]
+        retired = [_load_public_key(file.read_bytes()) for file in key_folder().glob(TRUSTED_KEYS)]
     except FileNotFoundError:
         raise Refused(f"There is no signing key at {path}. Restore it, or let `vidima up` make one.") from None
     except (OSError, TypeError, ValueError) as error:

@@ -52,7 +52,7 @@ def badge(status: str) -> SafeString:
 
 @register.simple_tag
 def when(moment: datetime | None, style: str = "local") -> str:
-    """A time in UTC, which the browser rewrites in its own zone: in full, or with `style="ago"` as an age."""
+    """A time in UTC, which the browser rewrites in its own zone: in full, or as an age ("ago", "age", "for")."""
     if moment is None:
         return ""
     utc = moment.astimezone(UTC)

@@ -1,14 +1,17 @@
 """Names, money and durations as people read them."""
 
+import re
 from datetime import timedelta
 from decimal import Decimal
 
 _ACRONYMS = {"usd": "USD", "id": "ID", "url": "URL", "api": "API", "iban": "IBAN"}
+_DOT_IN_A_NAME = re.compile(r"(?<=[a-z])\.(?=[a-z])")
 
 
 def label(name: object) -> str:
-    """`refund_usd` becomes "Refund USD"."""
-    words = " ".join(_ACRONYMS.get(word, word) for word in str(name).split("_") if word)
+    """`refund_usd` becomes "Refund USD", and an agent's `clerk.turn` "Clerk · turn"."""
+    parts = _DOT_IN_A_NAME.sub(" · ", str(name)).split("_")
+    words = " ".join(_ACRONYMS.get(word, word) for word in parts if word)
     return words[:1].upper() + words[1:]
 
 

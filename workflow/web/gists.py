@@ -10,7 +10,7 @@ from django.utils.encoding import force_bytes
 from pydantic_core import from_json
 
 from workflow.models import Blob, Thread
-from workflow.rules.movement import one_line
+from workflow.rules.remarks import one_line
 
 _BYTES_READ = 2048
 _LENGTH = 160

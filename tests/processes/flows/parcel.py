@@ -1,8 +1,8 @@
-from vidima import END, START, Flow, Replace, State
+from vidima import END, START, Append, Flow, State
 
 
 class Parcel(State):
-    signed_by: Replace[str]
+    signed_by: Append[str]
 
 
 flow = Flow("parcel", Parcel)
