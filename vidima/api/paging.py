@@ -23,7 +23,7 @@ class Page(BaseModel, Generic[T]):
     next: str | None = Field(description="The URL of the next page, or null on the last.")
 
     @classmethod
-    def model_parametrized_name(cls, params: tuple[type[Any], ...]) -> str:
+    def model_parametrized_name(cls, params: tuple[Any, ...]) -> str:
         return f"{params[0].__name__}Page"
 
 
