@@ -49,19 +49,24 @@ def against_peers(stack, server, options):
     for title, work in WORK.items():
         report(title, rates(contenders, work, options.rounds))
 
-    print("\nStored for each step that appends 1 KiB")
+    print("\nEach step that appends 1 KiB")
     for name, side in contenders.items():
-        before = side.stored_bytes()
-        side.seconds("append", 15, 200)
-        if side is ours:
-            wait_until(
-                lambda: not ours.site.query("SELECT 1 FROM vidima_workflow_unsealed"),
-                "the sealer",
-            )
-        print(f"  {name:<26}{(side.stored_bytes() - before) / 3000 / 1024:.2f} KiB")
+        account_for(name, side, "append")
+    account_for("Vidima, giving a reason", ours, "explain")
 
     pairs = [(ours.seconds(*LONG) / 2000, ours.seconds("append", 10, 200) / 2000) for _ in range(options.rounds)]
     print(f"\nTime a step, 2,000 steps against 200: {spread([long / short for long, short in pairs], '.2f')}x")
+
+
+def account_for(name, side, kind, threads=30, steps=200):
+    stored, cpu = side.stored_bytes(), side.cpu_seconds()
+    seconds = side.seconds(kind, threads, steps)
+    spent = [seconds, *(after - before for after, before in zip(side.cpu_seconds(), cpu, strict=True))]
+    if side.site:
+        wait_until(lambda: not side.site.query("SELECT 1 FROM vidima_workflow_unsealed"), "the sealer")
+    wall, python, postgres = (1000 * each / (threads * steps) for each in spent)
+    kib = (side.stored_bytes() - stored) / (threads * steps) / 1024
+    print(f"  {name:<26}{kib:.2f} KiB; {wall:.2f} ms, with {python:.2f} of CPU in Python, {postgres:.2f} in PostgreSQL")
 
 
 def approvals(stack, server, options):

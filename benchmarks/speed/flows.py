@@ -13,13 +13,13 @@ class Work(State):
     began: Replace[float]
 
 
-def looping(name, node_class, body):
+def looping(name, node_class, body, because=""):
     flow = Flow(name, Work)
     step = getattr(flow, node_class)(writes=[Work.text, Work.lines], max_visits=10_000)(body)
 
     @flow.route(step, again=step, done=END)
     def more(work, ctx):
-        return Choice("again" if ctx.visit < work.steps else "done", because=f"step {ctx.visit} of {work.steps}")
+        return Choice("again" if ctx.visit < work.steps else "done", because=because)
 
     flow.chain(START, step)
     return flow
@@ -38,6 +38,7 @@ def ask(work, ctx):
 
 
 replacing, appending = looping("replace", "pure", replace), looping("append", "pure", append)
+explaining = looping("explain", "pure", append, because="There is more to append.")
 asking = looping("ask", "recorded", ask)
 
 gated = Flow("gated", Work)

@@ -8,6 +8,7 @@ import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
+import psutil
 import psycopg
 
 from tests.installation import CHECKOUT, Installation
@@ -15,6 +16,8 @@ from tests.servers import Redis, postgres_database
 
 PEERS = ["langgraph", "langgraph-checkpoint-postgres", "dbos", "psycopg[binary,pool]"]
 CORES = 2
+BACKENDS = """SELECT pid FROM pg_stat_activity
+              WHERE datname = current_database() AND backend_type = 'client backend' AND pid <> pg_backend_pid()"""
 
 
 def peers_python(folder: Path) -> Path:
@@ -29,6 +32,7 @@ def peers_python(folder: Path) -> Path:
 class Side:
     def __init__(self, stack: ExitStack, python, module: str, environment, processes: int = 1) -> None:
         self.database_url = environment.get("DATABASE_URL")
+        self.site = self.up = None
         self._processes = []
         for _ in range(processes):
             command = [python, "-m", f"benchmarks.speed.{module}"]
@@ -47,6 +51,13 @@ class Side:
     def seconds(self, kind: str, threads: int, steps: int, at_once: bool = False) -> float:
         shares = len(self._processes) if at_once else 1
         return self.ask("run", shares, kind=kind, threads=threads // shares, steps=steps, at_once=at_once)
+
+    def cpu_seconds(self) -> tuple[float, float]:
+        """So far, of this contender's processes and of its connections to a PostgreSQL on this machine."""
+        with psycopg.connect(self.database_url) as database:
+            backends = [psutil.Process(pid) for (pid,) in database.execute(BACKENDS)]
+        own = [psutil.Process(process.pid) for process in self._processes] + (self.up.family() if self.up else [])
+        return tuple(sum(sum(process.cpu_times()[:2]) for process in group) for group in (own, backends))
 
     def stored_bytes(self) -> int:
         """Tables, indexes and all, without the dead rows that updates leave until a vacuum."""

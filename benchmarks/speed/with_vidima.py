@@ -1,9 +1,12 @@
 """A program that starts threads and waits for them. The work is done by a running `vidima up`."""
 
+import os
 import time
 import uuid
+from functools import cache
 
 import django
+import psycopg
 from django.db import connection, transaction
 
 import vidima
@@ -19,6 +22,15 @@ from workflow.engine.history import state_of  # noqa: E402
 from workflow.engine.tables import query  # noqa: E402
 from workflow.models import Blob, Branch, Event, Step, Thread  # noqa: E402
 
+ANNOUNCE_COMPLETIONS = """
+CREATE FUNCTION announce() RETURNS trigger LANGUAGE plpgsql AS
+$$ BEGIN PERFORM pg_notify('completed', NEW.id::text); RETURN NULL; END $$;
+CREATE TRIGGER announce AFTER UPDATE ON vidima_workflow_thread
+FOR EACH ROW WHEN (NEW.status = 'completed') EXECUTE FUNCTION announce();
+LISTEN completed
+"""
+PATIENCE_SECONDS = 300
+
 
 def wait_for(thread_id, status="completed", *, every=0.002):
     while (
@@ -28,14 +40,28 @@ def wait_for(thread_id, status="completed", *, every=0.002):
         time.sleep(every)
 
 
+@cache
+def listener():
+    """Polling would take from the worker's cores, so PostgreSQL says when a thread's last commit is through."""
+    listening = psycopg.connect(os.environ["DATABASE_URL"], autocommit=True)
+    listening.execute(ANNOUNCE_COMPLETIONS)
+    return listening
+
+
+def complete(kind, threads, steps):
+    completions = listener().notifies(timeout=PATIENCE_SECONDS) if connection.vendor == "postgresql" else None
+    left = {vidima.start(kind, {"steps": steps}) for _ in range(threads)}
+    while left:
+        if completions:
+            left.discard(next(completions).payload)
+        else:
+            wait_for(left.pop())
+
+
 def run(kind, threads, steps, at_once):
     began = time.perf_counter()
-    if at_once:
-        for thread_id in reversed([vidima.start(kind, {"steps": steps}) for _ in range(threads)]):
-            wait_for(thread_id, every=0.02)
-    else:
-        for _ in range(threads):
-            wait_for(vidima.start(kind, {"steps": steps}), every=0.002 if steps < 100 else 0.01)
+    for count in [threads] if at_once else [1] * threads:
+        complete(kind, count, steps)
     return time.perf_counter() - began
 
 

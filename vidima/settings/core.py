@@ -31,7 +31,9 @@ if _database["ENGINE"] == "django.db.backends.sqlite3":
         "timeout": 60,
     }
 else:
-    _database["OPTIONS"] = {"connect_timeout": 10, **_database.get("OPTIONS", {})}
+    # The engine prepares its commit, which the ORM's cursors never do. PgBouncer would lose track of it.
+    _prepared = {} if config().pgbouncer else {"prepare_threshold": 5}
+    _database["OPTIONS"] = {"connect_timeout": 10, **_prepared, **_database.get("OPTIONS", {})}
     # Such a cursor outlives its transaction, and PgBouncer may hand the next one another connection.
     _database["DISABLE_SERVER_SIDE_CURSORS"] = config().pgbouncer
 

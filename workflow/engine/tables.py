@@ -1,8 +1,9 @@
 """Plain SQL over the models' tables, for a worker's path, where building an ORM query costs more than running it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
+from operator import attrgetter
 from typing import Any
 from uuid import UUID
 
@@ -18,11 +19,15 @@ class Table:
     name: str
     fields: tuple[Any, ...]
     key: tuple[str, ...]
-    encoders: tuple[tuple[str, Callable[[Any], Any] | None], ...]
+    json_columns: tuple[str, ...]
 
-    @property
+    @cached_property
     def columns(self) -> list[str]:
         return [field.column for field in self.fields]
+
+    @cached_property
+    def select_all(self) -> str:
+        return f"SELECT {quoted(self.columns)} FROM {self.name}"
 
     @property
     def changeable(self) -> list[str]:
@@ -33,10 +38,16 @@ class Table:
         changes = ", ".join(f'"{column}" = excluded."{column}"' for column in self.changeable)
         return f"ON CONFLICT ({quoted(self.key)}) DO UPDATE SET {changes}"
 
-    def row(self, record: Any) -> Row:
-        return {
-            name: encode(getattr(record, name)) if encode else getattr(record, name) for name, encode in self.encoders
-        }
+    @cached_property
+    def _values_of(self) -> Callable[[Any], tuple[Any, ...]]:
+        return attrgetter(*self.columns)
+
+    def rows(self, records: Iterable[Any]) -> list[Row]:
+        rows = [dict(zip(self.columns, self._values_of(record), strict=True)) for record in records]
+        for column in self.json_columns:
+            for row in rows:
+                row[column] = json_text(row[column])
+        return rows
 
 
 def quoted(columns: list[str] | tuple[str, ...], prefix: str = "") -> str:
@@ -46,14 +57,14 @@ def quoted(columns: list[str] | tuple[str, ...], prefix: str = "") -> str:
 @cache
 def table(model: type[models.Model]) -> Table:
     meta, fields = model._meta, tuple(model._meta.concrete_fields)
-    encoders = tuple((field.attname, json_text if isinstance(field, JSONText) else None) for field in fields)
-    return Table(meta.db_table, fields, tuple(str(field.column) for field in meta.pk_fields), encoders)
+    json_columns = tuple(field.column for field in fields if isinstance(field, JSONText))
+    return Table(meta.db_table, fields, tuple(str(field.column) for field in meta.pk_fields), json_columns)
 
 
 def select(model: type[models.Model], where: str, *arguments: Any) -> list[Row]:
     """Whole rows, with their values as the ORM would give them."""
     source, database = table(model), connections[DEFAULT_DB_ALIAS]
-    found = query(f"SELECT {quoted(source.columns)} FROM {source.name} WHERE {where}", *arguments)
+    found = query(f"{source.select_all} WHERE {where}", *arguments)
     rows = [dict(zip(source.columns, values, strict=True)) for values in found]
     for column, convert, expression in _converters(model):
         for row in rows:

@@ -8,6 +8,7 @@ from collections.abc import Collection
 from functools import cache
 from typing import Any
 
+import psycopg
 from django.db import DEFAULT_DB_ALIAS, connection, connections, models
 from pydantic_core import to_json
 
@@ -18,6 +19,7 @@ from workflow.rules.run import Run
 
 CHANGING = (Branch, Step, Call, Delivery)
 APPEND_ONLY = (Blob, Event, Unsealed)
+_CALL = f"SELECT vidima_commit({', '.join(['%s'] * (3 + len(CHANGING) + len(APPEND_ONLY)))})"
 
 Records = dict[type[models.Model], Collection[Any]]
 
@@ -50,13 +52,15 @@ def _chain_records(chain: Chain) -> Records:
 
 def _write_at_once(run: Run, records: Records, is_new: bool) -> bool:
     def as_json(model: type[models.Model], some: Collection[Any]) -> str | None:
-        return to_json(list(map(table(model).row, some)), bytes_mode="hex").decode() if some else None
+        return to_json(table(model).rows(some), bytes_mode="hex").decode() if some else None
 
     tables = [as_json(model, records[model]) for model in (*CHANGING, *APPEND_ONLY)]
     arguments = [is_new, as_json(Thread, [run.thread]), list(run.journal.dropped) or None, *tables]
-    with connection.cursor() as cursor:
-        cursor.execute(f"SELECT vidima_commit({', '.join(['%s'] * len(arguments))})", arguments)
-        return bool(cursor.fetchone()[0])
+    database = connections[DEFAULT_DB_ALIAS]
+    database.ensure_connection()
+    # Django's own cursor would quote every value into the SQL, for the server to parse anew each time.
+    with database.wrap_database_errors, psycopg.Cursor(database.connection) as cursor:
+        return cursor.execute(_CALL, arguments, prepare=True).fetchone() == (True,)
 
 
 def install_commit_function(*, using: str = DEFAULT_DB_ALIAS, **_: object) -> None:

@@ -9,6 +9,7 @@ from workflow.rules.days import DayTotal
 from workflow.rules.run import Run
 
 TOOL = "tool"
+_UNLIMITED = Budget()
 
 
 class Left(NamedTuple):
@@ -22,6 +23,9 @@ class Left(NamedTuple):
 
 def remaining(run: Run) -> Budget:
     """What is left once every call in flight has cost its worst."""
+    thread = run.thread
+    if {thread.budget_nanos, thread.budget_tokens, thread.budget_tool_calls, run.graph.daily_nanos} == {None}:
+        return _UNLIMITED
     after = left(run, today(run), reserved=True)
     nanos = min((amount for amount in (after.nanos, after.nanos_today) if amount is not None), default=None)
     return Budget(usd=None if nanos is None else from_nanos(nanos), tokens=after.tokens, tool_calls=after.tool_calls)

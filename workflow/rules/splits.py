@@ -14,7 +14,7 @@ from workflow.rules.words import Phase
 
 def advance(run: Run) -> None:
     """Make ready whatever can be. A map's items get their rows one by one, as places fall free."""
-    while not run.thread.ending:
+    while not run.thread.ending and run.in_phase(Phase.QUEUED, Phase.SPLIT):
         seats = _Seats(run)
         for branch in run.in_phase(Phase.QUEUED):
             if seats.take(branch.path):

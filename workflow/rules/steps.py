@@ -13,19 +13,19 @@ from workflow.rules.run import Run
 from workflow.rules.words import Answer, Kind, StepStatus
 from workflow.signing.canonical import timestamp
 
-_NAMES = {cls: [each.name for each in dataclasses.fields(cls)] for cls in (StepRecord, CallRecord)}
+# Zero is a blank count, but it is a real index and a known cost.
+_REAL_ZEROS = {StepRecord: {"item"}, CallRecord: {"reserved_nanos", "cost_nanos"}}
+_NAMES = {cls: [each.name for each in dataclasses.fields(cls) if each.name != "thread_id"] for cls in _REAL_ZEROS}
 
 
 def audited(record: StepRecord | CallRecord) -> dict[str, Any]:
     """A row as its event states it. Whatever is at its blank value is left out."""
-    data: dict[str, Any] = {}
-    for name in _NAMES[type(record)]:
-        value = getattr(record, name)
-        # Zero is a blank count, but it is a real index and a known cost.
-        is_real_zero = value == 0 and (name == "item" or (name.endswith("_nanos") and isinstance(record, CallRecord)))
-        if name != "thread_id" and (value or is_real_zero):
-            data[name] = timestamp(value) if isinstance(value, datetime) else value
-    return data
+    real_zeros = _REAL_ZEROS[type(record)]
+    return {
+        name: timestamp(value) if isinstance(value, datetime) else value
+        for name in _NAMES[type(record)]
+        if (value := getattr(record, name)) or (name in real_zeros and value == 0)
+    }
 
 
 def open_step(run: Run, branch: BranchRecord, worker: Worker) -> StepRecord:

@@ -37,7 +37,6 @@ class Context:
     """What a node or a route is handed beside the state."""
 
     thread_id: str
-    key: str  # same for every attempt of this visit, different for any other
     visit: int  # from 1
     attempt: int  # from 1
 
@@ -46,9 +45,13 @@ class Context:
         self._job, self._store = recorder.job, recorder.store
         self._tool_use: Callable[..., ToolUse[Any]] = ToolUse
         self.thread_id = str(self._job.thread_id)
-        self.key = visit_key(self._job.thread_id, self._job.place)
         self.visit = self._job.memory.visit.number
         self.attempt = self._job.memory.visit.attempts
+
+    @cached_property
+    def key(self) -> str:
+        """The same for every attempt of this visit, and different for any other."""
+        return visit_key(self._job.thread_id, self._job.place)
 
     @property
     def remaining(self) -> Budget:
