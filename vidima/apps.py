@@ -25,7 +25,7 @@ class VidimaConfig(AppConfig):
         join_celery()
         outbox.listen()
         announced.connect(_pass_on_erasure, sender=Kind.THREAD_ERASED)
-        add_chore(courier.Courier().dispatch, every_seconds=0.5)
+        add_chore(courier.Courier().dispatch, every_seconds=1)
         add_chore(outbox.prune, every_seconds=600)
         navigation.add(navigation.Entry("Webhooks", "vidima:webhooks", "bolt", order=80))
         navigation.add(navigation.Entry("API tokens", "vidima:tokens", "tool", order=90))

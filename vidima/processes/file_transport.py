@@ -29,6 +29,9 @@ class Channel(virtual.Channel):
         self._folder = Path(connection.client.transport_options["folder"])
         self._listed: defaultdict[str, deque[str]] = defaultdict(deque)
 
+    def has_messages(self) -> bool:
+        return any(self._listed[queue] or self._names(queue) for queue in self._active_queues)
+
     def _put(self, queue: str, message: dict[str, Any], **options: Any) -> None:
         folder = self._folder / queue
         folder.mkdir(parents=True, exist_ok=True)
@@ -62,7 +65,7 @@ class Channel(virtual.Channel):
 
     def _names(self, queue: str) -> list[str]:
         try:
-            return [name for name in os.listdir(self._folder / queue) if name.endswith(".json")]  # noqa: PTH208
+            return [name for name in os.listdir(f"{self._folder}/{queue}") if name.endswith(".json")]  # noqa: PTH208
         except FileNotFoundError:
             return []
 
@@ -88,6 +91,7 @@ class Transport(virtual.Transport):
     implements = virtual.Transport.implements.extend(asynchronous=True)
     polling_interval = POLL_SECONDS
     cycle: FairCycle
+    channels: list[Any]
 
     def register_with_event_loop(self, connection: Any, loop: Any) -> None:
         # Each turn of the loop looks for messages, and a task that finishes makes it turn. The timer is for when idle.
@@ -97,6 +101,9 @@ class Transport(virtual.Transport):
         loop.add_reader(self._ear, self._ear.recv, 4096)
 
     def _deliver_waiting(self) -> None:
+        # An idle worker comes here twenty times a second, and kombu's round of the queues costs more than a look.
+        if not any(channel.has_messages() for channel in self.channels):
+            return
         delivered = False
         with suppress(Empty):  # also raised when the prefetch is full
             while True:

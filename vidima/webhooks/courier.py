@@ -29,6 +29,8 @@ class Courier:
 
     def dispatch(self) -> None:
         self._rounds = {webhook_id: thread for webhook_id, thread in self._rounds.items() if thread.is_alive()}
+        if not _due().exists():  # far cheaper than the query below, and nearly always the end of it
+            return
         has_work = Webhook.objects.filter(Exists(_due().filter(webhook=OuterRef("id"))), paused=False)
         for webhook_id in has_work.exclude(id__in=self._rounds).values_list("id", flat=True):
             self._rounds[webhook_id] = threading.Thread(target=_round, args=[webhook_id], daemon=True)

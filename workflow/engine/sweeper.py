@@ -15,6 +15,7 @@ from workflow.config import config
 from workflow.engine import clock, waking
 from workflow.engine.changing import change
 from workflow.engine.chores import start_chores
+from workflow.engine.tables import query, table
 from workflow.models import Branch, Pause
 from workflow.rules.lapses import lapse
 from workflow.rules.words import Phase
@@ -24,6 +25,7 @@ LAPSES_PER_TICK = 200
 NUDGES_PER_LANE = 100
 STALLED_SECONDS = 0.5
 CHORE_GRACE_SECONDS = 2
+LANES = (False, True)  # a query names both, so that the index, which starts with phase and lane, serves it
 
 logger = logging.getLogger("vidima.engine")
 
@@ -62,11 +64,10 @@ class Sweeper:
 
     def sweep(self, *, leases: bool = True) -> None:
         lapsing = [Phase.REVIEW, Phase.WAITING, *([Phase.RUNNING] if leases else [])]
-        # Both lanes are named so that the index, which starts with phase and lane, serves the query.
-        due = Branch.objects.filter(bulk__in=[False, True], due_at__lte=clock.now())
-        if not due.filter(phase__in=[*lapsing, Phase.READY]).exists():
+        if not _is_any_due([*lapsing, Phase.READY]):
             self._nudges.clear()
             return
+        due = Branch.objects.filter(bulk__in=LANES, due_at__lte=clock.now())
         self._lapse(due.filter(phase__in=lapsing), leases)
         self._nudge(due.filter(phase=Phase.READY))
 
@@ -89,7 +90,7 @@ class Sweeper:
         if paused := list(Pause.objects.values_list("flow", flat=True)):
             ready = ready.exclude(thread__flow__in=paused)
         now, nudges = time.monotonic(), {}
-        for bulk in (False, True):
+        for bulk in LANES:
             oldest = ready.filter(bulk=bulk).order_by("due_at").values_list("thread_id", "path", "due_at", "step")
             stalled = None
             for thread_id, path, due_at, step in oldest[:NUDGES_PER_LANE]:
@@ -106,3 +107,10 @@ class Sweeper:
         known, since = self._heads.get(bulk, (None, now))
         self._heads[bulk] = oldest, since if known == oldest else now
         return now - self._heads[bulk][1] >= STALLED_SECONDS
+
+
+def _is_any_due(phases: list[Phase]) -> bool:
+    """In plain SQL, since it is all that an idle sweeper does."""
+    where = f"phase IN ({', '.join(['%s'] * len(phases))}) AND bulk IN (%s, %s) AND due_at <= %s"
+    now = connection.ops.adapt_datetimefield_value(clock.now())
+    return bool(query(f"SELECT 1 FROM {table(Branch).name} WHERE {where} LIMIT 1", *map(str, phases), *LANES, now))

@@ -57,7 +57,7 @@ def quoted(columns: list[str] | tuple[str, ...], prefix: str = "") -> str:
 @cache
 def table(model: type[models.Model]) -> Table:
     meta, fields = model._meta, tuple(model._meta.concrete_fields)
-    json_columns = tuple(field.column for field in fields if isinstance(field, JSONText))
+    json_columns = tuple(field.attname for field in fields if isinstance(field, JSONText))
     return Table(meta.db_table, fields, tuple(str(field.column) for field in meta.pk_fields), json_columns)
 
 

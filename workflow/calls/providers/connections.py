@@ -12,7 +12,7 @@ T = TypeVar("T")
 
 CONNECT_SECONDS = 10
 LONGEST_SECONDS = 3600  # each model has a shorter timeout of its own
-IDLE_CONNECTIONS = 10
+IDLE_CONNECTIONS = 100
 
 
 class Connections:
