@@ -108,7 +108,7 @@ class Handle:
         def move(event):
             ref, names = event.data["because_ref"], {"source": event.data["from"], "target": event.data["to"]}
             because = ref and content.read(self.id, ref).decode()
-            return SimpleNamespace(**event.data, **names, because=because, actor=event.actor)
+            return SimpleNamespace(**event.data, **names, because=because, seq=event.seq, actor=event.actor)
 
         return [move(event) for event in self.events(Kind.MOVED)]
 
