@@ -27,7 +27,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "postgres: needs DATABASE_URL to name a PostgreSQL server")
-    config.addinivalue_line("markers", "sqlite: is left out of a run on PostgreSQL")
+    config.addinivalue_line("markers", "sqlite: needs SQLite, or is slow and would show nothing more on PostgreSQL")
     config.addinivalue_line("markers", "redis: needs redis-server on PATH")
     config.addinivalue_line("markers", "browser: needs chromium on PATH")
 

@@ -1,5 +1,7 @@
 from pathlib import Path
 
+import pytest
+
 from tests.calls.server import MODELS
 from tests.calls.wire import Say
 from tests.servers import wait_until
@@ -29,6 +31,7 @@ def test_killed_between_its_second_and_third_call_a_node_sends_each_once(install
     assert thread["cost"]["model_input_tokens"] == 30
 
 
+@pytest.mark.sqlite
 def test_killed_in_the_middle_of_its_loop_an_agent_sends_each_once(installation, server):
     server.will(*(Say("", calls=[("note", {"number": n})]) for n in (1, 2, 3)), "Done.")
     seen_before, thread = kill_and_finish(installation, server, "looping")

@@ -7,6 +7,7 @@ from tests.installation import wait_until_gone
 from tests.servers import wait_until
 
 
+@pytest.mark.sqlite
 def test_it_restarts_each_process_that_dies_and_none_outlives_it(installation, journal):
     up = installation.up()
     installation.start("payout", {"name": "before"}, "--wait")
@@ -28,6 +29,7 @@ def test_it_restarts_each_process_that_dies_and_none_outlives_it(installation, j
 
 
 @pytest.mark.parametrize("pool", ["prefork", "threads"])
+@pytest.mark.sqlite
 def test_a_stopped_worker_finishes_its_step_and_starts_no_other(installation, journal, pool):
     journal.hold("a", "pay")
     up = installation.up("--pool", pool)
@@ -47,6 +49,7 @@ def test_a_stopped_worker_finishes_its_step_and_starts_no_other(installation, jo
     ]
 
 
+@pytest.mark.sqlite
 def test_a_port_in_use_is_refused(installation):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         result = installation.run("up", "--port", taken.getsockname()[1], check=False)

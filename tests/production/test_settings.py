@@ -34,16 +34,19 @@ def test_a_real_name_means_production_unless_a_setting_says_otherwise(hosts, sai
     assert is_production(hosts) is expected
 
 
+@pytest.mark.sqlite
 def test_djangos_deployment_checks_pass(production):
     production.command = [sys.executable, CHECKOUT / "manage.py"]
     assert "no issues (0 silenced)" in production.run("check", "--deploy", "--fail-level", "WARNING").stdout
 
 
+@pytest.mark.sqlite
 def test_links_in_mail_lead_to_the_sites_own_name(production):
     production.environment["ALLOWED_HOSTS"] = f"localhost,{HOST}"
     assert production.run_python("from workflow.config import config; print(config().url)") == f"https://{HOST}\n"
 
 
+@pytest.mark.sqlite
 def test_nothing_that_is_missing_is_made_up(production):
     secret = production.environment.pop("SECRET_KEY")
     assert "Production needs SECRET_KEY" in refusal(production, "web")

@@ -71,7 +71,9 @@ def faults_on(page, url, *, sheet=None):
     return faults
 
 
-def test_no_page_has_a_serious_fault_or_inline_script(live_server, transactional_db, person, client_of, new_page):
+@pytest.fixture
+def site(transactional_db, person, client_of):
+    """Each role's client, the addresses to visit as that role, and the kinds of page that links led to."""
     clients = {role: client_of(person(role, role)) for role in ROLES}
     requests = fill_the_desk(client_of(person("rita", "reviewer")))
     preview = fill_the_office(clients["operator"])
@@ -84,9 +86,18 @@ def test_no_page_has_a_serious_fault_or_inline_script(live_server, transactional
     visits["reviewer"] += [f"/review/{request.id}/" for request in requests]
     visits["reviewer"] += [f"/review/{requests[3].id}/edit/", f"/review/{requests[1].id}/checking/", "/audit/"]
     visits["operator"].append(preview)
+    return clients, visits, seen
+
+
+def test_every_page_that_a_link_leads_to_opens(site):
+    *_, seen = site
     assert {("vidima_workflow:failure",), ("vidima_workflow:batch",), ("vidima_evals:compare",)} <= seen
     assert {("vidima_review:queue", "closed"), ("vidima_people:person",), ("mfa_activate_totp",)} <= seen
 
+
+@pytest.mark.sqlite
+def test_no_page_has_a_serious_fault_or_inline_script(live_server, site, new_page):
+    clients, visits, _ = site
     faults = {}
     for role, urls in visits.items():
         page = new_page()
@@ -99,6 +110,7 @@ def test_no_page_has_a_serious_fault_or_inline_script(live_server, transactional
 
 
 @pytest.mark.parametrize("sheet", ["keys", "hand-over"])
+@pytest.mark.sqlite
 def test_a_sheet_has_no_serious_fault(live_server, refunds, person, rob, page, sheet):
     person("ada", "reviewer")
     url = f"{live_server}/review/{refunds.waiting().id}/"

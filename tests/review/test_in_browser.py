@@ -10,7 +10,7 @@ from tests.web.people import PASSWORD
 from tests.web.refunds import answer, moved_on
 from workflow.models import Thread
 
-pytestmark = pytest.mark.browser
+pytestmark = [pytest.mark.browser, pytest.mark.sqlite]
 
 
 @pytest.fixture

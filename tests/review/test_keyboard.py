@@ -9,7 +9,7 @@ from tests.servers import wait_until
 from tests.web.people import PASSWORD
 from tests.web.refunds import Refunds, moved_on
 
-pytestmark = pytest.mark.browser
+pytestmark = [pytest.mark.browser, pytest.mark.sqlite]
 
 
 @pytest.fixture

@@ -17,7 +17,7 @@ from workflow.signing.envelopes import verified_statement
 from workflow.signing.keys import keyring
 from workflow.signing.passkeys import check_statement
 
-pytestmark = pytest.mark.browser
+pytestmark = [pytest.mark.browser, pytest.mark.sqlite]
 
 
 @pytest.fixture

@@ -146,6 +146,7 @@ def test_a_dead_collector_changes_nothing(server, trace_with):
     outbox().flush()
 
 
+@pytest.mark.sqlite
 def test_a_trace_outlives_a_killed_worker(installation, server, collector):
     installation.use_flows(Path(__file__).parents[1] / "calls" / "killed.py")
     installation.environment |= server.environment
