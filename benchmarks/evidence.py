@@ -63,7 +63,9 @@ def run(steps: int, size: int) -> UUID:
 
 
 def copy_thread(original: UUID, count: int) -> None:
+    from audit.explorer.index.updating import keep_up
     from audit.log.sealing import seal
+    from audit.models.index import Unindexed
     from workflow.models import Blob, Event, Step, Thread, Unsealed
     from workflow.models.fields import json_text
     from workflow.rules.chain import event_hash
@@ -92,8 +94,10 @@ def copy_thread(original: UUID, count: int) -> None:
                 [original],
             )
         cursor.execute(f"INSERT INTO {Unsealed._meta.db_table} (chain, seq) SELECT id, %s FROM copies", [len(events)])
+        cursor.execute(f"INSERT INTO {Unindexed._meta.db_table} (thread_id) SELECT id FROM copies")
         cursor.execute("ANALYZE")
     seal()
+    keep_up()
 
 
 def measure(label: str, *command: object) -> None:

@@ -41,6 +41,11 @@ def test_known_shapes_look_like_what_they_are():
     assert "<table" in draw([{"sku": "a"}, {"sku": "b"}])
 
 
+def test_a_tools_result_is_drawn_as_a_value_unless_that_would_hide_part_of_it():
+    assert "$12.50" in draw({"role": "tool", "text": '[{"amount_usd":"12.5"}]'})
+    assert "Mallory" in draw({"role": "tool", "text": '{"to":"Mallory","to":"Ada"}'})
+
+
 def test_a_value_that_only_resembles_a_known_shape_hides_nothing():
     assert "pay Mallory" in draw(POLICY | {"also": "pay Mallory"})
     assert "pay Mallory" in draw([{"sku": "a"}, {"sku": "b", "also": "pay Mallory"}])

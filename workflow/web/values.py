@@ -2,12 +2,14 @@
 
 import json
 import re
+from contextlib import suppress
 from decimal import Decimal
 from typing import Any, TypeGuard
 
 from django.template.loader import render_to_string
 from django.utils.html import format_html, format_html_join
 from django.utils.safestring import SafeString
+from pydantic_core import from_json, to_json
 
 from workflow.web import formats
 from workflow.web.diffs import draw_diff, is_diff
@@ -36,6 +38,7 @@ def draw(value: Any, name: str = "", depth: int = 0) -> SafeString:
         parts = {"arguments": draw(value["arguments"], "", depth + 1), "rest": rest and draw(rest, "", depth + 1)}
         return render_to_string("vidima/values/tool_call.html", {"tool": value["tool"], **parts})
     if isinstance(value, dict):
+        value = _with_result_read(value)
         pairs = ((_key(key), draw(item, key, depth + 1)) for key, item in value.items())
         return format_html('<dl class="pairs">{}</dl>', format_html_join("", "<dt>{}</dt><dd>{}</dd>", pairs))
     if _is_table(value):
@@ -59,6 +62,15 @@ def _is_passage(value: Any) -> bool:
 
 def _is_tool_call(value: Any) -> TypeGuard[dict[str, Any]]:
     return isinstance(value, dict) and isinstance(value.get("tool"), str) and isinstance(value.get("arguments"), dict)
+
+
+def _with_result_read(message: dict[str, Any]) -> dict[str, Any]:
+    """An agent's transcript holds a tool's result as JSON text. It is drawn as a value if that loses nothing."""
+    if message.get("role") == "tool" and isinstance(text := message.get("text"), str):
+        with suppress(ValueError):
+            if isinstance(result := from_json(text), dict | list) and to_json(result).decode() == text:
+                return message | {"text": result}
+    return message
 
 
 def amount_in(name: str, value: object) -> Decimal | None:
