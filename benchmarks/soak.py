@@ -41,10 +41,18 @@ def main(embedded, threads, faults, seed):
 
         office, saboteur = Office(ledger), Saboteur(installation, database, random.Random(seed))
         plan = saboteur.plan(faults)
+
+        def wait_for(condition, every):
+            def holds():
+                saboteur.restart_what_ended()
+                return condition()
+
+            wait_until(holds, condition.__name__, seconds=STUCK_AFTER_SECONDS, every=every)
+
         for number, fault in enumerate(plan, 1):
             office.start_up_to(threads * number // faults)
             office.approve()
-            wait_until(office.is_at_work_or_done, "a step to run", seconds=STUCK_AFTER_SECONDS)
+            wait_for(office.is_at_work_or_done, every=0.05)
             time.sleep(saboteur.chance.uniform(0, 0.4))
             click.echo(f"{number} {fault.__name__}", err=True)
             fault()
@@ -52,7 +60,7 @@ def main(embedded, threads, faults, seed):
 
         def come_to_rest():
             with suppress(AssertionError):  # the checks count what is stuck
-                wait_until(office.has_come_to_rest, "rest", seconds=STUCK_AFTER_SECONDS, every=0.5)
+                wait_for(office.has_come_to_rest, every=0.5)
 
         saboteur.wait_until_all_are_awake()
         come_to_rest()

@@ -32,9 +32,21 @@ class Saboteur:
         self.workers[index].kill()
         self.workers[index] = self._start_worker(index)
 
+    def restart_what_ended(self):
+        """As any supervisor would. A process exits if it loses its pool, or finds no database, while it starts."""
+        for index, worker in enumerate(self.workers):
+            if not worker.is_alive():
+                self.kill_worker(index)
+        if not self.sweeper.is_alive():
+            self.kill_sweeper()
+
     def kill_pool_process(self):
+        def pool():
+            self.restart_what_ended()
+            return self.workers[0].family()[1:]
+
         with suppress(psutil.NoSuchProcess):
-            self.chance.choice(wait_until(lambda: self.workers[0].family()[1:], "the pool")).kill()
+            self.chance.choice(wait_until(pool, "the pool")).kill()
 
     def pause_worker(self):
         """For two leases, while the soak goes on."""
