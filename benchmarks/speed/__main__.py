@@ -34,7 +34,9 @@ def spread(values, form=",.0f"):
 def report(title, found):
     print(f"\n{title}, steps a second")
     for name, values in found.items():
-        print(f"  {name:<26}{spread(values):<28}Vidima is {median(found['Vidima']) / median(values):.2f}x")
+        # Round by round, since a shared machine's speed drifts.
+        ratios = [ours / theirs for ours, theirs in zip(found["Vidima"], values, strict=True)]
+        print(f"  {name:<26}{spread(values):<28}Vidima is {spread(ratios, '.2f')}x")
 
 
 def against_peers(stack, server, options):
@@ -121,7 +123,7 @@ PARTS = {"peers": against_peers, "approvals": approvals, "calls": model_calls, "
 
 parser = argparse.ArgumentParser(description="DATABASE_URL names a PostgreSQL server that allows 200 connections.")
 parser.add_argument("--only", choices=PARTS, action="append")
-parser.add_argument("--rounds", type=int, default=5)
+parser.add_argument("--rounds", type=int, default=9)
 parser.add_argument("--peers", type=Path, default=CHECKOUT / ".venv-peers", help="where the peers' environment is made")
 options = parser.parse_args()
 if not (server := os.environ.get("DATABASE_URL")):
