@@ -20,7 +20,7 @@ from kombu.utils.scheduling import FairCycle
 
 logger = logging.getLogger(__name__)
 
-POLL_SECONDS = 0.05
+POLL_SECONDS = 0.1  # at half this, an idle installation takes a fiftieth of a core
 
 
 class Channel(virtual.Channel):
@@ -101,7 +101,7 @@ class Transport(virtual.Transport):
         loop.add_reader(self._ear, self._ear.recv, 4096)
 
     def _deliver_waiting(self) -> None:
-        # An idle worker comes here twenty times a second, and kombu's round of the queues costs more than a look.
+        # An idle worker comes here ten times a second, and kombu's round of the queues costs more than a look.
         if not any(channel.has_messages() for channel in self.channels):
             return
         delivered = False
