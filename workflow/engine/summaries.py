@@ -14,6 +14,7 @@ from workflow.models import Step, Thread
 from workflow.models.spend import Spend
 from workflow.money import usd_text
 from workflow.rules import places
+from workflow.rules.jobs import Failed
 from workflow.signing.canonical import timestamp
 
 _THREADS_PER_QUERY = 500
@@ -61,8 +62,7 @@ def step_summaries(thread: Thread, steps: list[Step]) -> list[dict[str, Any]]:
 
 
 def error_message(error_text: str) -> str:
-    """A step's error is its message and then its traceback."""
-    return f"\n\n{error_text}".partition("\n\nTraceback (most recent call last):")[0].strip()
+    return Failed.message_in(error_text).strip()
 
 
 def cost(spend: Spend) -> dict[str, Any]:

@@ -77,6 +77,11 @@ class Failed:
     def text(self) -> str:
         return "\n\n".join(filter(None, [self.message, self.traceback]))
 
+    @staticmethod
+    def message_in(text: str) -> str:
+        """The message that a stored `text` began with, exactly."""
+        return f"\n\n{text}".partition("\n\nTraceback (most recent call last):")[0].removeprefix("\n\n")
+
     def __str__(self) -> str:
         return f"{self.reason}: {self.message}" if self.message else self.reason
 

@@ -9,12 +9,11 @@ from workflow.definition.values import Budget
 from workflow.errors import Unverified
 from workflow.money import from_nanos
 from workflow.rules import places
+from workflow.rules.jobs import Failed
 from workflow.rules.manifest import Manifest
 from workflow.rules.patches import Change, Fold, StoredPatch, unpack
 from workflow.rules.records import CallRecord, EventRecord, StepRecord, ThreadRecord
 from workflow.rules.words import Kind, StepStatus
-
-TRACEBACK = "\n\nTraceback (most recent call last):"
 
 
 class Edge(NamedTuple):
@@ -53,7 +52,7 @@ class Transcript:
 
     def error(self, step: StepRecord) -> str:
         """Its message, without the traceback."""
-        return f"\n\n{self.text(step.error_ref)}".partition(TRACEBACK)[0].removeprefix("\n\n")
+        return Failed.message_in(self.text(step.error_ref))
 
     def patches(self, *, seen_from: str = places.INPUTS) -> list[StoredPatch]:
         completed = [step for step in self.steps.values() if step.output_ref and step.status == StepStatus.COMPLETED]
