@@ -53,6 +53,7 @@ def _feed(batch: Batch) -> int:
 
 
 def _held(flow: Flow[Any], row: BatchRow) -> Start:
+    assert row.held is not None
     values = {}
     for name, stored in row.held["values"].items():
         try:

@@ -1,5 +1,7 @@
 """Typed values to JSON and back. A value is stored only if it will come back equal."""
 
+import json
+from decimal import Decimal
 from typing import Any
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
@@ -22,6 +24,22 @@ def problems_in(error: ValidationError, *, skip: int = 0) -> str:
     return "; ".join(f"{where}: {message}" if where else message for where, message in problems)
 
 
+def read_json(text: str | bytes) -> Json:
+    """JSON from outside. A number with more digits than a float holds becomes a Decimal. Raises `ValueError`."""
+    from_json(text, allow_inf_nan=False)  # unlike json.loads, this bounds nesting and refuses half a surrogate pair
+    return json.loads(text, parse_float=_number)
+
+
+def _number(text: str) -> float | Decimal:
+    rounded, exact = float(text), Decimal(text)
+    return rounded if Decimal(repr(rounded)) == exact else exact
+
+
+def plain(stored: Json) -> Json:
+    """A stored value as people and other programs are given it."""
+    return stored
+
+
 def _deeper_than(value: Any, limit: int) -> bool:
     level = [value]
     for _ in range(limit + 1):
@@ -34,6 +52,7 @@ def _deeper_than(value: Any, limit: int) -> bool:
 
 class Codec:
     def __init__(self, annotation: Any) -> None:
+        self.annotation = annotation
         # Inside a list, one adapter serves a field's single values and an Append's items alike.
         self._adapter: TypeAdapter[list[Any]] = TypeAdapter(list[annotation], config=_BYTES_AS_BASE64)
         self._is_plain = annotation in (str, int, bool)
@@ -68,3 +87,11 @@ class Codec:
             return self._adapter.validate_python([value])[0]
         except ValidationError as error:
             raise Unstorable(problems_in(error, skip=1)) from None
+
+    def revise(self, stored: Json, edited: Json) -> Json:
+        """What to store after an edit of `plain(stored)`. The type checks the edit. Raises `Unstorable`."""
+        return self.encode([self.parse(edited)])[0]
+
+    def stored_path(self, path: str) -> tuple[str, ...]:
+        """The keys in stored JSON of a member such as `lines.*.amount_usd`. Raises `Unstorable` if there is none."""
+        return tuple(path.split("."))

@@ -6,10 +6,11 @@ import inspect
 from collections.abc import Callable
 from datetime import datetime
 from functools import cache
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from workflow.asynchrony import synchronous
 from workflow.definition import graph
+from workflow.definition.codec import Codec
 from workflow.definition.fields import Field, Patch
 from workflow.definition.values import Choice, Risk
 from workflow.errors import FlowError
@@ -63,6 +64,13 @@ class Approval(Generic[T]):
         return Approval(self.subject_name, alternatives)
 
 
+class EditedPart(NamedTuple):
+    """The part of a gate's subject that reviewers edit, and the type that checks an edit."""
+
+    path: tuple[str, ...]  # keys in the stored subject; empty for all of it
+    codec: Codec
+
+
 class Gate(Node, Approval[T]):
     def __init__(
         self, name: str, subject: Field[T], quorum: int | Callable[[Any], int], risk: Callable[[Any], Risk] | None
@@ -71,6 +79,7 @@ class Gate(Node, Approval[T]):
         Approval.__init__(self, subject.name, frozenset([frozenset([self])]))
         self.quorum = quorum
         self.risk = risk
+        self.edited_part = EditedPart((), subject.codec)
 
 
 class Wait(Node):

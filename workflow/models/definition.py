@@ -13,6 +13,7 @@ class Definition(models.Model):
     flow = models.TextField()
     version = models.IntegerField()
     description = JSONText()
+    layouts = JSONText(null=True)  # by field, what else decides how its stored values read; null until its code loads
     created_at = models.DateTimeField(auto_now_add=True)
 
     class Meta:
