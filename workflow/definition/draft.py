@@ -2,14 +2,15 @@
 
 import inspect
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import timedelta
 from typing import Any
 
 from workflow.definition import options
+from workflow.definition.codec import Unstorable
 from workflow.definition.fields import Field, Input
 from workflow.definition.graph import FieldSpec, Graph, Limits, NodeKind, NodeSpec
-from workflow.definition.nodes import END, FAIL, START, Approval, Node, Route
+from workflow.definition.nodes import END, FAIL, START, Approval, Gate, Node, Route
 from workflow.definition.typenames import describe
 from workflow.errors import FlowError
 
@@ -22,6 +23,7 @@ class Draft:
         self.nodes: dict[str, Node] = {START.name: START}
         self.specs = {START.name: NodeSpec(name=START.name, kind=NodeKind.START)}
         self.routes: dict[str, Route] = {}
+        self._editable: dict[str, tuple[str, ...]] = {}  # by gate, the members as they were named
         self.is_closed = False
         self.check_name(name)
         self.count("the flow", "version", version)
@@ -87,6 +89,12 @@ class Draft:
             raise self.error(f"{spec.name} already has a way out; choose with `route`, or go several ways with `fork`.")
         self.amend(spec, **way_out)
 
+    def limit_edits(self, gate: str, members: Sequence[str]) -> None:
+        is_list = isinstance(members, list | tuple) and all(isinstance(member, str) for member in members)
+        if not (is_list and members):
+            raise self.error(f'`editable` of {gate} must be True, False or a list of members, such as ["amount_usd"].')
+        self._editable[gate] = tuple(members)
+
     def add_function(
         self, kind: NodeKind, body: Callable[..., Any], approval: Approval[Any] | None, given: Mapping[str, Any]
     ) -> Node:
@@ -126,4 +134,16 @@ class Draft:
 
     def graph(self, daily_nanos: int | None) -> Graph:
         fields = {name: FieldSpec(rule=each.rule, type=describe(each.annotation)) for name, each in self.fields.items()}
-        return Graph(name=self.name, version=self.version, fields=fields, nodes=self.specs, daily_nanos=daily_nanos)
+        nodes = self.specs | {name: self._with_editable_paths(name) for name in self._editable}
+        return Graph(name=self.name, version=self.version, fields=fields, nodes=nodes, daily_nanos=daily_nanos)
+
+    def _with_editable_paths(self, name: str) -> NodeSpec:
+        """Members are looked up last, since an agent sets `edited_part` after it has declared the gate."""
+        gate, spec, paths = self.nodes[name], self.specs[name], set()
+        assert isinstance(gate, Gate) and spec.gate
+        for member in self._editable[name]:
+            try:
+                paths.add(gate.edited_part.path + gate.edited_part.codec.stored_path(member))
+            except Unstorable as error:
+                raise self.error(f"`editable` of {name} names `{member}`: {error}.") from None
+        return spec.model_copy(update={"gate": spec.gate.model_copy(update={"editable_paths": tuple(sorted(paths))})})

@@ -95,7 +95,7 @@ class Flow(Generic[S]):
         evidence: Sequence[Field[Any]] = (),
         role: str = "reviewer",
         feedback: Append[str] | None = None,
-        editable: bool = False,
+        editable: bool | Sequence[str] = False,
         recheck: Node | None = None,
         quorum: int | Callable[[S], int] = 1,
         independent: bool = False,
@@ -115,7 +115,7 @@ class Flow(Generic[S]):
             evidence=draft.field_names(name, [field for field in evidence if field is not subject]),
             role=role,
             feedback=draft.field_names(name, [feedback])[0] if feedback else None,
-            editable=editable,
+            editable=bool(editable),
             recheck=draft.spec(recheck).name if recheck else None,
             quorum=None if callable(quorum) else draft.count(name, "quorum", quorum),
             independent=independent,
@@ -128,6 +128,8 @@ class Flow(Generic[S]):
         gate = Gate(name, subject, quorum, risk)
         limits = Limits(expires_after_seconds=expiry)
         draft.add(gate, NodeSpec(name=name, kind=NodeKind.GATE, writes=writes, gate=terms, limits=limits))
+        if not isinstance(editable, bool):
+            draft.limit_edits(name, editable)
         return gate
 
     def wait(self, name: str, *, until: Callable[[S], datetime] | None = None, into: Append[Any] | None = None) -> Node:

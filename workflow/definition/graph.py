@@ -12,6 +12,7 @@ from workflow.signing.canonical import digest_of
 START, END, FAIL = "START", "END", "FAIL"
 NEXT = "next"  # the label of a plain edge
 
+Path = tuple[str, ...]  # keys in stored JSON; `*` stands for every item
 Rule = Literal["input", "replace", "local", "append", "sum"]
 
 
@@ -55,6 +56,7 @@ class GateSpec(Spec):
     role: str = "reviewer"
     feedback: str | None = None
     editable: bool = False
+    editable_paths: tuple[Path, ...] = ()  # the members that an edit may change; empty where it names none
     recheck: str | None = None
     quorum: int | None = 1  # None where it is worked out from the state
     independent: bool = False
