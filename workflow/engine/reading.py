@@ -67,6 +67,10 @@ class StoredArchive:
     def step(self, number: int) -> StepRecord:
         return StepRecord(**select(Step, "thread_id = %s AND number = %s", self.thread_id, number)[0])
 
+    def given_up(self) -> list[StepRecord]:
+        rows = select(Step, "thread_id = %s AND settled_as = 'give_up' ORDER BY number", self.thread_id)
+        return [StepRecord(**row) for row in rows]
+
     def call(self, number: int) -> CallRecord:
         return CallRecord(**select(Call, "thread_id = %s AND number = %s", self.thread_id, number)[0])
 
