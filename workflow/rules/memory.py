@@ -19,6 +19,7 @@ class OpenRequest(BaseModel):
     digest: str
     quorum: int
     against_policy: bool
+    passkey: bool = False  # also where only an edit at another gate asks for one
     barred: dict[str, str]  # actor id to why they may not approve
     votes: list[Vote] = Field(default_factory=list)
 
@@ -41,6 +42,19 @@ class Setback(BaseModel):
     reason_ref: str
 
 
+class Edit(BaseModel):
+    """The rules of a request that was closed by an edit. Later requests on that subject keep to them."""
+
+    gate: str
+    place: str
+    quorums: dict[str, int]  # by gate: its own, and those of the partners whose approvals it lapsed
+    passkey: bool
+    independent: bool
+    against_policy: bool
+    expires_at: datetime | None  # None once the gate has been answered in another way, or has expired
+    is_away: bool = True  # the subject has not come back to the gate, nor been approved in its place
+
+
 class Counters(BaseModel):
     """The part of a branch's memory that its children inherit and its join merges."""
 
@@ -49,16 +63,35 @@ class Counters(BaseModel):
     decisions: int = 0
     verdicts: dict[str, Verdict] = Field(default_factory=dict)
     editors: dict[str, list[str]] = Field(default_factory=dict)  # subject field to the actors who edited it
+    edits: dict[str, dict[int, Edit]] = Field(default_factory=dict)  # by subject field and the request's seq
 
     def person_decided(self) -> None:
         self.decisions += 1
         self.rounds = {}
+
+    def edits_of(self, subject: str) -> list[Edit]:
+        return list(self.edits.get(subject, {}).values())
+
+    def forget_edits(self, subject: str) -> None:
+        """A node has written the subject anew."""
+        self.editors.pop(subject, None)
+        self.edits.pop(subject, None)
+
+    def gather_edits(self, branch: "Counters") -> None:
+        for subject, editors in branch.editors.items():
+            self.editors[subject] = sorted({*editors, *self.editors.get(subject, ())})
+        for subject, edits in branch.edits.items():
+            for seq, edit in edits.items():
+                known = self.edits.setdefault(subject, {}).setdefault(seq, edit)
+                known.is_away &= edit.is_away
+                known.expires_at = edit.expires_at and known.expires_at
 
 
 class Split(BaseModel):
     total: int
     started: int = 0
     joined: int = 0
+    ended: int = 0  # of those joined, the ones that reached END instead
     gathered: Counters
 
 

@@ -12,6 +12,7 @@ from workflow.definition.values import PolicyResult, Risk
 from workflow.errors import Fatal, StateError
 from workflow.rules.jobs import Shown, Terms
 from workflow.rules.manifest import Origin, RiskFigures
+from workflow.rules.memory import Counters
 from workflow.rules.patches import Fold
 from workflow.rules.words import CallStatus
 from workflow.running.store import Store
@@ -19,7 +20,9 @@ from workflow.running.store import Store
 MAX_QUORUM = 100
 
 
-def terms_of(gate: Gate[Any], flow: Flow[Any], fold: Fold, store: Store, facts: dict[str, Any]) -> Terms:
+def terms_of(
+    gate: Gate[Any], flow: Flow[Any], fold: Fold, store: Store, facts: dict[str, Any], counters: Counters | None = None
+) -> Terms:
     spec = flow.graph.gate(gate.name)
     if spec.subject not in fold.values:
         raise StateError(f"its subject, the field `{spec.subject}`, was never set")
