@@ -35,10 +35,13 @@ class Opening:
 class Gates:
     graph: Graph
     openings: dict[int, Opening] = field(default_factory=dict)
+    _given_up: dict[int, str] = field(default_factory=dict)  # step to its tool, where later calls need a person
+    _repeats: dict[int, set[int]] = field(default_factory=dict)  # each such later call's step, to the steps before it
     _lacking: dict[int, str | None] = field(default_factory=dict)  # for each guarded step, what it started without
 
     def follow(self, event: EventRecord, statement: Statement | None) -> None:
         data = event.data
+        self._follow_repeats(event, statement)
         if event.kind == Kind.GATE_OPENED:
             self._open(event)
         elif event.kind in (Kind.GATE_VOTED, Kind.GATE_DECIDED, Kind.GATE_WITHDRAWN):
@@ -50,6 +53,15 @@ class Gates:
             was_stopped = data["status"] == StepStatus.FAILED and data["reason"].startswith(STOPPED_BY_THE_ENGINE)
             if lack and not was_stopped:
                 raise Unverified(f"{data['node']} ran without its approvals: {lack}")
+
+    def _follow_repeats(self, event: EventRecord, statement: Statement | None) -> None:
+        data = event.data
+        if event.kind == Kind.EFFECT_SETTLED and statement and "tool" in statement:
+            self._given_up[statement["step"]] = statement["tool"]
+        elif event.kind == Kind.STEP_STARTED and data["attempt"] == 1:
+            tool = self.graph.agent_effects.get(data["node"])
+            if earlier := {step for step, its_tool in self._given_up.items() if its_tool == tool}:
+                self._repeats[data["number"]] = earlier
 
     def _open(self, event: EventRecord) -> None:
         manifest = Manifest.model_validate(event.data["manifest"])
@@ -78,21 +90,29 @@ class Gates:
         people = [each for each in approvals if each["actor"] != POLICY.id]
         if len(people) < len(approvals) and not self.graph.gate(manifest.gate).auto_approve_low_risk:
             raise Unverified(f"{manifest.gate} needs a person's approval")
+        if len(people) < len(approvals) and manifest.given_up:
+            raise Unverified(f"{manifest.gate} needs a person's approval, since an earlier call was given up on")
         if people and len({each["actor"] for each in people}) < manifest.quorum:
             raise Unverified(f"{manifest.gate} has fewer than the {manifest.quorum} approvals that it needs")
         if manifest.passkey and any(each["authenticated"] != PASSKEY for each in people):
             raise Unverified(f"{manifest.gate} needs a passkey")
 
     def _is_guarded(self, step: dict[str, Any]) -> bool:
+        if step["number"] in self._repeats:
+            return True
         return step["node"] in self.graph.nodes and bool(self.graph.nodes[step["node"]].approval)
 
     def _lack_of_approval(self, step: dict[str, Any]) -> str | None:
         node, place = self.graph.nodes[step["node"]], step["place"]
+        if given_up := self._repeats.get(step["number"], set()):
+            node = self.graph.guarded(node)
         cited = [self.openings[seq] for seq in step["approvals"] if seq in self.openings]
         approved = {each.manifest.gate: each for each in cited if each.outcome == Outcome.APPROVED}
         if not any(approved.keys() >= set(gates) for gates in node.approval):
             return "it needs " + ", or ".join(" and ".join(gates) for gates in node.approval)
         for gate, opening in approved.items():
+            if not given_up.issubset(opening.manifest.given_up):
+                return f"the request at {gate} did not say that an earlier call was given up on"
             if not places.precedes(opening.manifest.place, place):
                 return f"the approval at {gate} was given in another branch"
             if opening.used.setdefault(node.name, place) != place:

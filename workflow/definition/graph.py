@@ -5,7 +5,7 @@ from enum import StrEnum
 from functools import cached_property
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, field_validator
 
 from workflow.signing.canonical import digest_of
 
@@ -84,6 +84,7 @@ class NodeSpec(Spec):
     split: SplitSpec | None = None
     fallbacks: dict[str, str] = {}
     limits: Limits = Limits()
+    implied: bool = False  # worked out from the declared nodes, so the fingerprint leaves it out
 
     @property
     def is_effect(self) -> bool:
@@ -108,6 +109,14 @@ class NodeSpec(Spec):
         yield from self.fallbacks.items()
 
 
+def _agent_effects(nodes: dict[str, NodeSpec]) -> Iterator[tuple[NodeSpec, str]]:
+    """Each effect that is an agent's tool, with the tool's name. It is known by how `Agent` names and wires it."""
+    for node in nodes.values():
+        agent, _, tool = node.name.rpartition(".")
+        if node.is_effect and node.writes == ("tool_result",) and node.edges == {NEXT: f"{agent}.report"}:
+            yield node, tool
+
+
 class Graph(Spec):
     format: Literal[1] = 1
     name: str
@@ -116,11 +125,48 @@ class Graph(Spec):
     nodes: dict[str, NodeSpec]  # START is one of them; END and FAIL are not
     daily_nanos: int | None = None  # like the limits, it may be tuned without a new version
 
+    @field_validator("nodes")
+    @classmethod
+    def _with_implied_gates(cls, given: dict[str, NodeSpec]) -> dict[str, NodeSpec]:
+        """An agent's effect without `approval` has a gate all the same, for calls after one that was given up on."""
+        declared = {name: node for name, node in given.items() if not node.implied}
+        gates = [
+            NodeSpec(
+                name=cls.tool_gate(node.name),
+                kind=NodeKind.GATE,
+                gate=GateSpec(subject="tool_call", evidence=("transcript",)),
+                edges={"approved": node.name, "rejected": node.edges[NEXT]},
+                implied=True,
+            )
+            for node, _ in _agent_effects(declared)
+        ]
+        return declared | {gate.name: gate for gate in gates if gate.name not in declared}
+
+    @cached_property
+    def declared(self) -> dict[str, NodeSpec]:
+        return {name: node for name, node in self.nodes.items() if not node.implied}
+
+    @cached_property
+    def agent_effects(self) -> dict[str, str]:
+        """Node to the name of its tool."""
+        return {node.name: tool for node, tool in _agent_effects(self.nodes)}
+
+    @staticmethod
+    def tool_gate(node: str) -> str:
+        return f"{node}.approval"
+
+    def guarded(self, tool: NodeSpec) -> NodeSpec:
+        """An agent's effect as it is behind its gate. An implied gate hides none of the state from it."""
+        if tool.approval:
+            return tool
+        return tool.model_copy(update={"approval": ((self.tool_gate(tool.name),),), "reads": tuple(self.fields)})
+
     @cached_property
     def structure(self) -> dict[str, Any]:
         """Defaults are left out, so that an option added in a later release changes no fingerprint."""
-        tunable: dict[str, Any] = {"nodes": {"__all__": {"limits"}}, "daily_nanos": True}
-        return self.model_dump(mode="json", exclude=tunable, exclude_defaults=True)
+        nodes = {name: True if node.implied else {"limits"} for name, node in self.nodes.items()}
+        left_out: dict[str, Any] = {"nodes": nodes, "daily_nanos": True}
+        return self.model_dump(mode="json", exclude=left_out, exclude_defaults=True)
 
     @cached_property
     def fingerprint(self) -> str:
@@ -136,7 +182,7 @@ class Graph(Spec):
         pairs = ((name, target) for name, node in self.nodes.items() for _, target in node.ways_out())
         edges: nx.DiGraph[str] = nx.DiGraph(pairs)
         loops = (part for part in nx.strongly_connected_components(edges) if len(part) > 1)
-        return frozenset(nx.nodes_with_selfloops(edges)).union(*loops)
+        return frozenset(nx.nodes_with_selfloops(edges)).union(*loops, self.nodes.keys() - self.declared.keys())
 
     @property
     def inputs(self) -> list[str]:
@@ -152,4 +198,6 @@ class Graph(Spec):
         return gate
 
     def unlocked_by(self, gate: str) -> list[NodeSpec]:
+        if self.nodes[gate].implied:
+            return [self.guarded(self.nodes[self.nodes[gate].edges["approved"]])]
         return [node for node in self.nodes.values() if gate in node.guards]

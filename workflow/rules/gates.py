@@ -5,7 +5,7 @@ from decimal import Decimal
 
 from workflow.config import config
 from workflow.definition.graph import GateSpec
-from workflow.rules import places
+from workflow.rules import places, repeats
 from workflow.rules.actors import POLICY, SWEEPER, WORKER, Actor
 from workflow.rules.jobs import Shown, Terms
 from workflow.rules.manifest import Exhibit, Manifest, RiskFigures, Unlock
@@ -24,7 +24,8 @@ def open_gate(run: Run, branch: BranchRecord, terms: Terms) -> None:
     counters, lifetime = branch.memory.counters, run.node(branch).limits.expires_after_seconds
     expires_at = run.now + timedelta(seconds=lifetime) if lifetime else None
     editors = counters.editors.get(gate.subject, [])
-    low_risk = _may_pass_alone(run, branch, terms)
+    given_up = repeats.given_up(run, branch.node)
+    low_risk = not given_up and _may_pass_alone(run, branch, terms)
     spot_check = low_risk and _drawn_for_spot_check(run, branch)
     manifest = Manifest(
         thread=str(thread.id),
@@ -46,6 +47,7 @@ def open_gate(run: Run, branch: BranchRecord, terms: Terms) -> None:
         edited_by=tuple(editors),
         risk=terms.risk,
         spot_check=spot_check,
+        given_up=given_up,
         expires_at=timestamp(expires_at) if expires_at else None,
     )
     digest = manifest.digest
@@ -54,6 +56,7 @@ def open_gate(run: Run, branch: BranchRecord, terms: Terms) -> None:
     branch.memory.visit.request = OpenRequest(
         seq=event.seq,
         digest=digest,
+        given_up=given_up,
         quorum=terms.quorum,
         against_policy=terms.against_policy,
         barred=barred if gate.independent else {},
@@ -77,6 +80,7 @@ def close_gate(
     run: Run, branch: BranchRecord, outcome: Outcome, votes: list[Vote], comment_ref: str | None, *, by: Actor
 ) -> None:
     verdict = Verdict(outcome=outcome, opened=request_of(branch).seq, votes=votes, comment_ref=comment_ref)
+    verdict.given_up = request_of(branch).given_up
     branch.memory.counters.verdicts[branch.node] = verdict
     branch.memory.visit.request = None
     reason = "changes were requested" if outcome == Outcome.CHANGES else str(outcome)

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from workflow.signing.canonical import digest_of
 
@@ -68,6 +68,8 @@ class Manifest(Frozen):
     risk: RiskFigures | None
     spot_check: bool  # low in risk, and drawn to go to a person all the same
     expires_at: str | None
+    # Steps that called the same tool and were given up on. Left out when empty, which keeps other digests as they are.
+    given_up: tuple[int, ...] = Field(default=(), exclude_if=lambda steps: not steps)
 
     def as_data(self) -> dict[str, Any]:
         return self.model_dump(mode="json")

@@ -22,6 +22,7 @@ class OpenRequest(BaseModel):
     passkey: bool = False  # also where only an edit at another gate asks for one
     barred: dict[str, str]  # actor id to why they may not approve
     votes: list[Vote] = Field(default_factory=list)
+    given_up: tuple[int, ...] = ()  # as in its manifest
 
 
 class Verdict(BaseModel):
@@ -31,6 +32,7 @@ class Verdict(BaseModel):
     opened: int
     votes: list[Vote]
     comment_ref: str | None = None
+    given_up: tuple[int, ...] = ()  # as in the request's manifest
     used: dict[str, str] = Field(default_factory=dict)  # effect to the place of the one visit that this unlocked
 
 

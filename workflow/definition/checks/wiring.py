@@ -15,7 +15,7 @@ def network(graph: Graph) -> "nx.DiGraph[str]":
 def problems(graph: Graph) -> Iterator[str]:
     reached = nx.descendants(network(graph), START) | {START}
     rechecks = {node.gate.recheck for node in graph.nodes.values() if node.gate}
-    for name, node in graph.nodes.items():
+    for name, node in graph.declared.items():
         if name not in reached and name not in rechecks:
             yield f"{name} cannot be reached from START."
         if name in reached and not node.edges and not node.split:
