@@ -1,19 +1,21 @@
 """Rows into the records that the rules work on."""
 
 import dataclasses
+from collections.abc import Collection
 from typing import Any, TypeVar
 from uuid import UUID
 
 from django.db import connection
 from django.db.models import QuerySet
 
+from workflow.engine import content
 from workflow.engine.days import StoredDays
 from workflow.engine.definitions import graph_with
 from workflow.engine.tables import select
 from workflow.errors import Refused
-from workflow.models import Branch, Call, Delivery, Pause, Step, Thread
+from workflow.models import Branch, Call, Delivery, Event, Pause, Step, Thread
 from workflow.rules.memory import Memory
-from workflow.rules.records import BranchRecord, CallRecord, DeliveryRecord, StepRecord, ThreadRecord
+from workflow.rules.records import BranchRecord, CallRecord, DeliveryRecord, EventRecord, StepRecord, ThreadRecord
 from workflow.rules.run import Run
 from workflow.signing.keys import keyring
 
@@ -80,3 +82,9 @@ class StoredArchive:
     def deliveries(self, wait: str) -> list[DeliveryRecord]:
         rows = select(Delivery, "thread_id = %s AND wait = %s ORDER BY seq", self.thread_id, wait)
         return [DeliveryRecord(**row) for row in rows]
+
+    def events(self, kinds: Collection[str]) -> list[EventRecord]:
+        return records(EventRecord, Event.objects.filter(chain=self.thread_id, kind__in=kinds).order_by("seq"))
+
+    def blob(self, digest: str) -> bytes:
+        return content.read(self.thread_id, digest)

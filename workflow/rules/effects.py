@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from workflow.errors import Refused
-from workflow.rules import approvals, places
+from workflow.rules import approvals, places, repeats
 from workflow.rules.actors import WORKER, Actor
 from workflow.rules.jobs import Done, Failed, Job, Result
 from workflow.rules.movement import fall_back, leave, queue
@@ -23,10 +23,11 @@ class Settlement:
     reason: str
     patch: bytes | None = None  # the node's output, where it happened
     acknowledged: bool = False  # that the first worker may yet act
+    discrepancies: bytes | None = None  # how the output differs from what was approved, as the admin confirmed
 
 
 def hold(run: Run, branch: BranchRecord, reason: str, *, by: Actor) -> None:
-    node, step = run.node(branch), run.current_step(branch)
+    node, step = repeats.as_guarded(run, branch), run.current_step(branch)
     branch.memory.visit.in_doubt = True
     step.settled_as = ""
     close_step(run, step, StepStatus.UNKNOWN, reason, by=by)
@@ -114,7 +115,16 @@ def settle(run: Run, held: int, settlement: Settlement) -> EventRecord:
 
     if answer == Answer.HAPPENED and settlement.patch:
         step.output_ref = journal.keep(settlement.patch)
-    claims = {"held": held, "answer": answer, "reason_ref": journal.keep(reason), "output_ref": step.output_ref}
+    claims: dict[str, object] = {
+        "held": held,
+        "answer": answer,
+        "reason_ref": journal.keep(reason),
+        "output_ref": step.output_ref,
+    }
+    if settlement.discrepancies:
+        claims |= {"differs": True, "discrepancies_ref": journal.keep(settlement.discrepancies)}
+    if answer == Answer.GIVE_UP and step.node in run.graph.agent_effects:
+        claims["tool"] = run.graph.agent_effects[step.node]  # a verifier then holds its later calls to a person
     statement = journal.statement(
         "reconciliation",
         by,

@@ -1,6 +1,6 @@
 """A thread in memory, and the journal of what one transaction changes in it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
@@ -10,7 +10,7 @@ from workflow.definition.graph import Graph, NodeSpec
 from workflow.rules import places
 from workflow.rules.chain import Chain
 from workflow.rules.days import DayLedger, DayTotal
-from workflow.rules.records import BranchRecord, CallRecord, DeliveryRecord, StepRecord, ThreadRecord
+from workflow.rules.records import BranchRecord, CallRecord, DeliveryRecord, EventRecord, StepRecord, ThreadRecord
 from workflow.rules.words import CallStatus, Phase
 from workflow.signing.keys import Keyring
 
@@ -23,6 +23,8 @@ class Archive(Protocol):
     def call(self, number: int) -> CallRecord: ...
     def open_calls(self) -> list[CallRecord]: ...
     def deliveries(self, wait: str) -> list[DeliveryRecord]: ...
+    def events(self, kinds: Collection[str]) -> list[EventRecord]: ...
+    def blob(self, digest: str) -> bytes: ...
 
 
 @dataclass
