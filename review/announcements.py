@@ -45,7 +45,7 @@ def _opened(event: EventRecord, thread: ThreadRecord, **_: Any) -> None:
         spot_check=manifest.spot_check,
         p_error=float(manifest.risk.p_error) if manifest.risk and not manifest.edited_by else None,
     )
-    if graph_with(thread.definition_id).gate(manifest.gate).independent:
+    if manifest.independent or graph_with(thread.definition_id).gate(manifest.gate).independent:
         request.bar(thread.started_by, *manifest.edited_by)
     request.rises_at = ranking.rises_at(event.at, request.expires_at)
     request.summary, request.search_text = summary_and_search_text(manifest)

@@ -11,7 +11,9 @@ from audit.evals.case import Case, Decision
 from audit.evals.live import DidNotRun, LiveSimulation, Purse
 from audit.evals.performer import CasePerformer
 from workflow.calls.prompts import Prompt
-from workflow.definition.encoding import encode_inputs, encode_outside_value
+from workflow.definition.codec import plain
+from workflow.definition.editing import edited_subject
+from workflow.definition.encoding import encode_inputs
 from workflow.definition.flow import Flow
 from workflow.definition.values import Budget
 from workflow.errors import Refused
@@ -117,9 +119,9 @@ class _Player(LiveSimulation):
         if decision.outcome == Outcome.EXPIRED:
             self.act_on(branch, gates.expire)
             return True
-        field = self.flow.fields[self.flow.graph.gate(branch.node).subject]
         quorum = gates.request_of(branch).quorum
-        edit = encode_outside_value(field, decision.edit) if decision.outcome == Outcome.EDITED else None
+        is_edit = decision.outcome == Outcome.EDITED
+        edit = edited_subject(self.flow, branch.node, subject, plain(decision.edit)) if is_edit else None
         for name in decision.by[: quorum if decision.outcome == Outcome.APPROVED else 1]:
             by = Actor(f"user:{len(self.transcript.events)}", name)
             self.decide(branch, decision.outcome, by=by, comment=decision.comment, edit=edit)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from uuid import UUID
 
 from audit.integrity.enrolments import check_enrolments
@@ -10,10 +10,12 @@ from audit.integrity.rows import check_rows, check_summary
 from audit.integrity.tables import Row, Tables
 from audit.integrity.tombstones import check_expired, check_tombstone_kept
 from audit.models import Leaf, Tombstone
+from audit.verifier.edits import check_edits
 from audit.verifier.history import History
 from audit.verifier.naming import chain_name, within
 from audit.verifier.threads import ThreadHistory
 from workflow.definition.graph import Graph
+from workflow.engine import content
 from workflow.errors import Unverified
 from workflow.models import Blob, Definition, Event, Installation, Thread, Unsealed
 from workflow.rules.chain import INSTALLATION, checked_body
@@ -65,6 +67,7 @@ class ChainChecks:
         check_enrolments(history.gates)
         running = check_rows(thread, history, tables)
         history.check_content(self._content(thread, history.ledger.summary_ref, tables), not_yet_named=running)
+        check_edits(history, partial(content.read, tables.chain))
         self.counts.update(threads=1, erased=int(history.ledger.erasure is not None))
 
     def _events(self, history: History, tip: Row, tables: Tables) -> Iterator[EventRecord]:

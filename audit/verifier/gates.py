@@ -5,7 +5,7 @@ from typing import Any
 
 from workflow.definition.graph import Graph
 from workflow.errors import Unverified
-from workflow.rules import places
+from workflow.rules import edits, places
 from workflow.rules.actors import POLICY
 from workflow.rules.manifest import Manifest
 from workflow.rules.records import EventRecord
@@ -30,11 +30,18 @@ class Opening:
         """None while it is open, and once it is withdrawn."""
         return self.closing.data.get("outcome") if self.closing else None
 
+    @property
+    def quorums(self) -> dict[str, int]:
+        """By gate, the least that later requests may ask, as an edit of this one signed it. Else empty."""
+        statement = self.answers[-1][1] if self.outcome == Outcome.EDITED else None
+        return dict(statement.get("quorums", {})) if statement else {}
+
 
 @dataclass
 class Gates:
     graph: Graph
     openings: dict[int, Opening] = field(default_factory=dict)
+    _has_edits: bool = False
     _given_up: dict[int, str] = field(default_factory=dict)  # step to its tool, where later calls need a person
     _repeats: dict[int, set[int]] = field(default_factory=dict)  # each such later call's step, to the steps before it
     _lacking: dict[int, str | None] = field(default_factory=dict)  # for each guarded step, what it started without
@@ -69,7 +76,54 @@ class Gates:
             raise Unverified("its manifest does not match its digest")
         if (manifest.thread, manifest.fingerprint) != (str(event.chain), self.graph.fingerprint):
             raise Unverified("its manifest is of another thread or flow")
+        self._check_kept_rules(manifest)
         self.openings[event.seq] = Opening(event, manifest)
+
+    def _check_kept_rules(self, new: Manifest) -> None:
+        """Against the edited requests that led to it, in its own branch and those that it split from."""
+        earlier = (
+            each
+            for each in reversed(self.openings.values())
+            if places.within(new.place, places.path_of(each.manifest.place))
+            and places.precedes(each.manifest.place, new.place)
+        )
+        is_direct = True  # nothing but edits lies between the two
+        for opening in earlier if self._has_edits else ():
+            is_same_subject = opening.manifest.subject.field == new.subject.field
+            is_direct &= is_same_subject and opening.outcome == Outcome.EDITED
+            if not (is_direct or new.edited_by):
+                break
+            if not is_same_subject:
+                continue
+            if opening.quorums and (weakened := self._weakened(opening, new, is_direct=is_direct)):
+                raise Unverified(f"it {weakened} the request at {opening.manifest.gate} that was edited")
+            if not opening.manifest.edited_by:
+                break
+
+    def _weakened(self, edited: Opening, new: Manifest, *, is_direct: bool) -> str | None:
+        old = edited.manifest
+        is_same = old.gate == new.gate
+        is_bound = is_same or (is_direct and edits.stands_in(self.graph, new.gate, edited=old.gate))
+        if new.quorum < (old.quorum if is_bound else edited.quorums.get(new.gate, 1)):
+            return "needs fewer approvals than"
+        if is_bound and old.passkey and not new.passkey:
+            return "drops the passkey of"
+        if is_bound and self._is_independent(old) and not self._is_independent(new):
+            return "drops the independence of"
+        if is_same and is_direct and old.expires_at and new.expires_at and new.expires_at > old.expires_at:
+            return "expires later than"
+        if (
+            is_bound
+            and is_direct
+            and old.against_policy
+            and not new.against_policy
+            and not self.graph.gate(old.gate).recheck
+        ):
+            return "drops, with no recheck, the policy's refusal of"
+        return None
+
+    def _is_independent(self, manifest: Manifest) -> bool:
+        return manifest.independent or self.graph.gate(manifest.gate).independent
 
     def _answer(self, event: EventRecord, statement: Statement | None) -> None:
         opening = self.openings.get(event.data["opened"])
@@ -81,6 +135,10 @@ class Gates:
             opening.answers.append((event, statement))
         if event.kind != Kind.GATE_VOTED:
             opening.closing = event
+        if opening.outcome == Outcome.EDITED:
+            self._has_edits = True
+            if not self.graph.gate(opening.manifest.gate).editable:
+                raise Unverified(f"{opening.manifest.gate} takes no edits")
         if opening.outcome == Outcome.APPROVED:
             self._check_quorum(opening)
 
@@ -92,6 +150,8 @@ class Gates:
             raise Unverified(f"{manifest.gate} needs a person's approval")
         if len(people) < len(approvals) and manifest.given_up:
             raise Unverified(f"{manifest.gate} needs a person's approval, since an earlier call was given up on")
+        if len(people) < len(approvals) and manifest.edited_by:
+            raise Unverified(f"{manifest.gate} needs a person's approval, since its subject was edited")
         if people and len({each["actor"] for each in people}) < manifest.quorum:
             raise Unverified(f"{manifest.gate} has fewer than the {manifest.quorum} approvals that it needs")
         if manifest.passkey and any(each["authenticated"] != PASSKEY for each in people):

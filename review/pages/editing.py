@@ -1,12 +1,12 @@
 """Editing a subject in a form made from its type, and then waiting to see the new version checked."""
 
-from typing import Any
 from uuid import UUID
 
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_http_methods, require_safe
+from pydantic_core import to_json
 
 from review import decisions
 from review.access import own_request, requires_reviewer
@@ -14,10 +14,13 @@ from review.dossier import Dossier, dossier_of
 from review.models import Request
 from review.pages import filters
 from review.rounds import next_round
+from workflow.definition.codec import Json
+from workflow.definition.editing import Revised, edited_part, part_of
+from workflow.engine import content
 from workflow.engine.code import code_of
 from workflow.errors import Refused
 from workflow.rules.decisions import NotOpen
-from workflow.web.forms import Entry, TypedForm
+from workflow.web.forms import RevisingForm
 from workflow.web.htmx import go_to, page_or_part
 from workflow.web.roles import has_role, person_in
 from workflow.web.signing_in import signed_in_by
@@ -33,25 +36,23 @@ def edit(request: HttpRequest, request_id: UUID) -> HttpResponse:
         return redirect(filters.address(request, "request", review))
     dossier = dossier_of(review)
     try:
-        entry, current = _subject(review, dossier)
+        form, current = _form(request, review, dossier)
     except Refused as refusal:
         messages.warning(request, str(refusal))
         return redirect(filters.address(request, "request", review))
 
-    form = TypedForm([entry], request.POST if posted else None, initial={entry.name: current})
     digest = request.POST.get("_digest", "") if posted else review.manifest.digest
     comment = typed_text(request, "_comment")
     status = 422
     if form.is_valid():
-        subject = form.values[entry.name]
         how = signed_in_by(request)
         try:
-            if subject == current:
+            if to_json(form.revised) == to_json(current):
                 raise Refused("Nothing is changed yet.")
             decisions.edit(
                 review,
                 by=person_in(request),
-                subject=subject,
+                subject=Revised(form.revised),
                 manifest_digest=digest,
                 comment=comment,
                 authenticated=how,
@@ -85,10 +86,17 @@ def checking(request: HttpRequest, request_id: UUID) -> HttpResponse:
     return page_or_part(request, "vidima/review/checking.html", "vidima/review/checking_live.html", context)
 
 
-def _subject(review: Request, dossier: Dossier) -> tuple[Entry, Any]:
+def _form(request: HttpRequest, review: Request, dossier: Dossier) -> tuple[RevisingForm, Json]:
+    """The form, and the stored value that it edits."""
     if not decisions.gate_of(review).editable:
         raise Refused(f"{review.gate} does not take edits.")
-    if dossier.subject is None:
+    subject = review.manifest.subject
+    if dossier.subject is None or subject.ref is None:
         raise Refused(f"This cannot be edited: {dossier.fault}.")
-    field = code_of(review.thread).fields[dossier.subject.field]
-    return Entry(field.name, field.annotation), field.codec.decode([dossier.subject.value])[0]
+    flow = code_of(review.thread)
+    path, codec = edited_part(flow, review.gate)
+    stored = part_of(content.read_json(review.thread_id, subject.ref), path)
+    editable = [each[len(path) :] for each in flow.graph.editable_paths(review.gate)]
+    posted = request.POST if request.method == "POST" else None
+    name = path[-1] if path else subject.field
+    return RevisingForm(name, codec, stored, posted, files=request.FILES, editable=editable), stored

@@ -6,17 +6,28 @@
   const find = (selector) => document.querySelector(selector);
   const isTyping = (target) => target.matches("textarea, select, input:not([type=checkbox], [type=radio])");
 
-  function choose(button) {
+  function mark(button) {
     find(".chosen")?.classList.remove("chosen");
     button?.classList.add("chosen");
     find("#chosen")?.replaceChildren(button ? `Ctrl+Enter: ${button.querySelector("span").textContent}` : "");
-    if (!button) return;
+  }
+
+  function choose(button) {
+    mark(button);
     find("#comment").focus();
     find("#chosen").scrollIntoView({ block: "nearest" });
   }
 
-  function send() {
-    const button = find(".chosen, [data-send]");
+  // Ctrl+Enter sends the answer that has the focus. From a field, it sends the answer chosen for that
+  // field's form, or saves the edit. On any other button or link, such as Cancel or Skip, it sends nothing.
+  function meant(focused) {
+    if (focused.matches("[data-choose], [data-send]")) return focused;
+    if (focused.matches("textarea, select, input")) return focused.form?.querySelector(".chosen, [data-send]");
+    return focused === document.body ? find(".chosen, [data-send]") : null;
+  }
+
+  function send(focused) {
+    const button = meant(focused);
     if (!button) return find("#chosen")?.replaceChildren("Choose an answer first: Esc, then a, c or r");
     button.focus(); // htmx sends the value of the button that has the focus
     button.click();
@@ -28,9 +39,10 @@
   }
 
   function press(key) {
-    const answer = find(`[data-choose="${CSS.escape(key)}"]:enabled`);
+    const answer = find(`[data-choose="${CSS.escape(key)}"]`);
     const control = find(`[data-key="${CSS.escape(key)}"]`);
-    if (answer) choose(answer);
+    if (answer?.disabled) mark(null); // or the answer chosen before would be sent in its place
+    else if (answer) choose(answer);
     else if (control?.matches("input")) control.select();
     else control?.click();
     return Boolean(answer ?? control);
@@ -42,15 +54,24 @@
     if (event.isComposing || (sheet && key !== "?")) return;
     if (key === "Enter" && (event.ctrlKey || event.metaKey) && find("#answer, [data-send]")) {
       event.preventDefault();
-      if (!event.repeat) send();
+      if (!event.repeat) send(target);
     } else if (key === "Escape") {
-      choose(null);
+      mark(null);
       if (isTyping(target)) target.blur();
     } else if (!(event.ctrlKey || event.metaKey || event.altKey || isTyping(target) || localStorage.getItem(OFF))) {
       if (key === "j" || key === "k") step(key === "j" ? 1 : -1);
       else if (!event.repeat && press(key)) event.preventDefault();
     }
   });
+
+  // Going to another answer, or out of the form, takes the choice back. So does a press on another
+  // answer, since Safari gives a button no focus.
+  for (const name of ["focusin", "pointerdown"]) {
+    document.addEventListener(name, ({ target }) => {
+      const isElsewhere = name === "focusin" && !target.closest("#answer");
+      if (find(".chosen") && (isElsewhere || target.closest("[data-choose]:not(.chosen)"))) mark(null);
+    });
+  }
 
   // The second half of a double click can land on the next request's button.
   document.addEventListener("click", (event) => event.detail > 1 && event.target.closest("[data-choose]") && event.preventDefault(), true);
@@ -70,5 +91,5 @@
     showKeys();
   });
   showKeys();
-  find("[data-edit] :is([aria-invalid=true], textarea, select, input:not([type=hidden]))")?.focus();
+  find("[data-edit] :is([aria-invalid=true], textarea, select, input:not([type=hidden])):not([readonly])")?.focus();
 }

@@ -7,7 +7,8 @@ from typing import Self
 from vidima.testing.script import Script, ScriptedPerformer
 from vidima.testing.settings import kit_settings
 from vidima.testing.view import S, View
-from workflow.definition.encoding import encode_inputs, encode_outside_value, encode_patch
+from workflow.definition.editing import edited_subject
+from workflow.definition.encoding import encode_inputs, encode_patch
 from workflow.definition.fields import Patch
 from workflow.definition.flow import Flow
 from workflow.definition.nodes import Node
@@ -15,6 +16,7 @@ from workflow.definition.values import Budget
 from workflow.errors import Refused
 from workflow.rules import control, effects, places
 from workflow.rules.actors import Actor
+from workflow.rules.gates import request_of
 from workflow.rules.patches import Change, pack
 from workflow.rules.records import BranchRecord
 from workflow.rules.run import Run
@@ -80,9 +82,10 @@ class Thread(View[S]):
         return self._decide(self._waiting(Phase.REVIEW, at, item), Outcome.CHANGES, by, comment)
 
     def edit(self, subject: object, *, by: str = "reviewer", at: Node | str = "", item: int | None = None) -> Self:
+        """At a tool's gate, `subject` is the new arguments or the whole `ToolCall`."""
         branch = self._waiting(Phase.REVIEW, at, item)
-        field = self._flow.fields[self._flow.graph.gate(branch.node).subject]
-        return self._decide(branch, Outcome.EDITED, by, "", encode_outside_value(field, subject))
+        shown = self._transcript.json(self._transcript.manifest(request_of(branch).seq).subject.ref)
+        return self._decide(branch, Outcome.EDITED, by, "", edited_subject(self._flow, branch.node, shown, subject))
 
     def reconcile(
         self, answer: str, patch: Patch | None = None, *, at: Node | str = "", item: int | None = None

@@ -197,6 +197,13 @@ class Graph(Spec):
             raise KeyError(name)
         return gate
 
+    def is_tool_gate(self, name: str) -> bool:
+        return name in map(self.tool_gate, self.agent_effects)
+
+    def editable_paths(self, gate: str) -> tuple[Path, ...]:
+        """What an edit at the gate is limited to. Empty where all of the subject may change."""
+        return self.gate(gate).editable_paths or ((("arguments",),) if self.is_tool_gate(gate) else ())
+
     def unlocked_by(self, gate: str) -> list[NodeSpec]:
         if self.nodes[gate].implied:
             return [self.guarded(self.nodes[self.nodes[gate].edges["approved"]])]

@@ -3,13 +3,13 @@
 from dataclasses import replace
 from uuid import UUID
 
-from workflow.definition.encoding import encode_outside_value
+from workflow.definition.editing import edited_subject
 from workflow.engine.changing import change
 from workflow.engine.code import code_of
 from workflow.engine.definitions import graph_with
 from workflow.engine.reading import read_run
 from workflow.models import Thread
-from workflow.rules import approvals, decisions
+from workflow.rules import approvals, decisions, edits
 from workflow.rules.actors import Actor
 from workflow.rules.gates import request_of
 from workflow.rules.records import EventRecord
@@ -26,8 +26,8 @@ def decide_gate(thread_id: UUID, opened: int, ballot: decisions.Ballot) -> Event
     def decide(run: Run) -> EventRecord:
         if ballot.outcome != Outcome.EDITED:
             return decisions.decide(run, opened, ballot)
-        subject = run.graph.gate(decisions.open_branch(run, opened).node).subject
-        stored = encode_outside_value(code_of(run.thread).fields[subject], ballot.edit)
+        gate = decisions.open_branch(run, opened).node
+        stored = edited_subject(code_of(run.thread), gate, edits.subject_of(run, opened), ballot.edit)
         return decisions.decide(run, opened, replace(ballot, edit=stored))
 
     return change(thread_id, decide)
@@ -36,7 +36,10 @@ def decide_gate(thread_id: UUID, opened: int, ballot: decisions.Ballot) -> Event
 def why_barred(thread: Thread, gate: str, opened: int, actor: Actor) -> str | None:
     """Why someone who has not yet voted may not approve, as words that follow "You". For telling them beforehand."""
     graph = graph_with(thread.definition_id)
-    if not graph.gate(gate).independent and not approvals.partners(graph, gate):
+    # A request may keep the rule of an independent gate at which its subject was edited.
+    if not any(node.gate and node.gate.independent for node in graph.nodes.values()) and not approvals.partners(
+        graph, gate
+    ):
         return None
     run = read_run(thread.id, lock=False)
     waiting = (branch for branch in run.in_phase(Phase.REVIEW) if request_of(branch).seq == opened)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from workflow.errors import Refused, Unverified
-from workflow.rules import approvals
+from workflow.rules import approvals, edits
 from workflow.rules.actors import Actor
 from workflow.rules.gates import close_gate, request_of
 from workflow.rules.memory import Vote
@@ -52,6 +52,7 @@ def decide(run: Run, opened: int, ballot: Ballot) -> EventRecord:
     comment_ref = _keep_comment(run, comment, ballot.comment_salt) if comment else None
     patch = _patch(run, branch, ballot)
     patch_ref = journal.keep(pack([patch])) if patch else None
+    kept = edits.rules_of(run, branch, _lapsing(run, branch)) if outcome == Outcome.EDITED else None
     statement = journal.statement(
         "decision",
         by,
@@ -61,6 +62,7 @@ def decide(run: Run, opened: int, ballot: Ballot) -> EventRecord:
         outcome=outcome,
         comment_ref=comment_ref,
         patch_ref=patch_ref,
+        **({"quorums": kept.quorums} if kept else {}),
         **ballot.claims,
     )
     try:
@@ -83,7 +85,8 @@ def decide(run: Run, opened: int, ballot: Ballot) -> EventRecord:
     branch.memory.counters.person_decided()
     branch.bulk = False  # what a person set off does not queue behind a batch
     because = f"{' and '.join(each.name for each in votes)} {DID[outcome]}" + (f": {comment}" if comment else "")
-    if outcome == Outcome.EDITED:
+    if kept:
+        branch.memory.counters.edits.setdefault(gate.subject, {})[opened] = kept
         _after_edit(run, branch, because, by=by)
     else:
         move(run, branch, outcome, run.node(branch).edges[outcome], because, by=by)
@@ -107,8 +110,10 @@ def _check_ballot(run: Run, branch: BranchRecord, ballot: Ballot) -> str:
     offered = gate.editable if outcome == Outcome.EDITED else outcome in DID and outcome in run.node(branch).edges
     if not offered:
         raise Refused(f"{branch.node} does not take that answer.")
+    if outcome == Outcome.EDITED:
+        edits.check_members(run, branch.node, request.seq, ballot.edit)
     if outcome == Outcome.APPROVED:
-        if gate.passkey and ballot.authenticated != PASSKEY:
+        if (gate.passkey or request.passkey) and ballot.authenticated != PASSKEY:
             raise Refused(f"Approving at {branch.node} takes a passkey.")
         if why := why_barred(run, branch, ballot.by):
             raise Refused(f"You {why}, so someone else must approve.")
@@ -149,20 +154,27 @@ def _patch(run: Run, branch: BranchRecord, ballot: Ballot) -> Change | None:
     return None
 
 
+def _lapsing(run: Run, branch: BranchRecord) -> list[str]:
+    """The partner gates whose approvals an edit here would lapse, earliest first."""
+    verdicts = branch.memory.counters.verdicts
+    standing = (
+        name
+        for name in approvals.partners(run.graph, branch.node) & verdicts.keys()
+        if verdicts[name].outcome == Outcome.APPROVED and not verdicts[name].used
+    )
+    return sorted(standing, key=lambda name: verdicts[name].opened)
+
+
 def _after_edit(run: Run, branch: BranchRecord, because: str, *, by: Actor) -> None:
     gate, counters = run.graph.gate(branch.node), branch.memory.counters
     counters.editors[gate.subject] = sorted({by.id, *counters.editors.get(gate.subject, ())})
     del counters.verdicts[branch.node]
 
     # A partner gate approved the old subject, so the round starts again at the earliest of them.
-    lapsed = {
-        name: verdict.opened
-        for name in approvals.partners(run.graph, branch.node)
-        if (verdict := counters.verdicts.get(name)) and verdict.outcome == Outcome.APPROVED and not verdict.used
-    }
+    lapsed = _lapsing(run, branch)
     for name in lapsed:
         del counters.verdicts[name]
-    back_to = min(lapsed, key=lapsed.__getitem__, default=branch.node)
+    back_to = lapsed[0] if lapsed else branch.node
     move(run, branch, Outcome.EDITED, gate.recheck or back_to, because, by=by)
     if gate.recheck:
         branch.memory.visit.rechecking_for = back_to

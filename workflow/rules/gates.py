@@ -5,7 +5,7 @@ from decimal import Decimal
 
 from workflow.config import config
 from workflow.definition.graph import GateSpec
-from workflow.rules import places, repeats
+from workflow.rules import edits, places, repeats
 from workflow.rules.actors import POLICY, SWEEPER, WORKER, Actor
 from workflow.rules.jobs import Shown, Terms
 from workflow.rules.manifest import Exhibit, Manifest, RiskFigures, Unlock
@@ -22,7 +22,11 @@ from workflow.signing.envelopes import sign
 def open_gate(run: Run, branch: BranchRecord, terms: Terms) -> None:
     gate, step, thread = run.graph.gate(branch.node), run.current_step(branch), run.thread
     counters, lifetime = branch.memory.counters, run.node(branch).limits.expires_after_seconds
-    expires_at = run.now + timedelta(seconds=lifetime) if lifetime else None
+    afresh = run.now + timedelta(seconds=lifetime) if lifetime else None
+    expires_at = edits.deadline(run.graph, counters, branch.node, afresh)
+    kept = edits.binding(run.graph, counters, branch.node)
+    quorum = max(terms.quorum, edits.least_quorum(run.graph, counters, branch.node))
+    independent = gate.independent or any(edit.independent for edit in kept)
     editors = counters.editors.get(gate.subject, [])
     given_up = repeats.given_up(run, branch.node)
     low_risk = not given_up and _may_pass_alone(run, branch, terms)
@@ -41,8 +45,9 @@ def open_gate(run: Run, branch: BranchRecord, terms: Terms) -> None:
         evidence=tuple(_exhibit(run, shown) for shown in terms.evidence),
         unlocks=_unlocks(run, branch.node, gate),
         role=gate.role,
-        quorum=terms.quorum,
-        passkey=gate.passkey,
+        quorum=quorum,
+        passkey=gate.passkey or any(edit.passkey for edit in kept),
+        independent=independent and not gate.independent,
         against_policy=terms.against_policy,
         edited_by=tuple(editors),
         risk=terms.risk,
@@ -57,9 +62,10 @@ def open_gate(run: Run, branch: BranchRecord, terms: Terms) -> None:
         seq=event.seq,
         digest=digest,
         given_up=given_up,
-        quorum=terms.quorum,
+        quorum=quorum,
+        passkey=manifest.passkey,
         against_policy=terms.against_policy,
-        barred=barred if gate.independent else {},
+        barred=barred if independent else {},
     )
     counters.verdicts.pop(branch.node, None)
     thread.facts |= terms.facts
@@ -83,6 +89,8 @@ def close_gate(
     verdict.given_up = request_of(branch).given_up
     branch.memory.counters.verdicts[branch.node] = verdict
     branch.memory.visit.request = None
+    if outcome != Outcome.EDITED:
+        edits.note_closing(run.graph, branch.memory.counters, branch.node, outcome)
     reason = "changes were requested" if outcome == Outcome.CHANGES else str(outcome)
     ran_out = outcome == Outcome.EXPIRED and outcome not in run.node(branch).edges
     close_step(run, run.current_step(branch), StepStatus.FAILED if ran_out else StepStatus.COMPLETED, reason, by=by)

@@ -70,6 +70,8 @@ class Manifest(Frozen):
     expires_at: str | None
     # Steps that called the same tool and were given up on. Left out when empty, which keeps other digests as they are.
     given_up: tuple[int, ...] = Field(default=(), exclude_if=lambda steps: not steps)
+    # True where the gate is not independent, and keeps that rule for an edited request at another. Else left out.
+    independent: bool = Field(default=False, exclude_if=lambda kept: not kept)
 
     def as_data(self) -> dict[str, Any]:
         return self.model_dump(mode="json")

@@ -92,7 +92,7 @@ def _approvals(
             raise Unverified(f"what was signed at {manifest.gate} is not an approval of this subject")
         if statement["actor"] == POLICY.id and not graph.gate(manifest.gate).auto_approve_low_risk:
             raise Unverified(f"{manifest.gate} needs a person's approval")
-        if check_statement(statement) is None and graph.gate(manifest.gate).passkey:
+        if check_statement(statement) is None and (manifest.passkey or graph.gate(manifest.gate).passkey):
             raise Unverified(f"an approval at {manifest.gate} was not signed with a passkey")
         statements.append(statement)
     if len({statement["actor"] for statement in statements}) < manifest.quorum:

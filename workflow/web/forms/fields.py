@@ -1,18 +1,21 @@
 """The form field for each type that fits in one control. They only parse: pydantic has the last word."""
 
-from collections.abc import Sequence
-from datetime import date, datetime, time
+from collections.abc import Sequence, Set
+from datetime import date, datetime, time, timedelta, tzinfo
 from decimal import Decimal
 from enum import Enum
+from functools import partial
+from types import GenericAlias
 from typing import Any
 from uuid import UUID
 
 from django import forms
 from django.utils import timezone
-from pydantic import AnyUrl, AwareDatetime
+from pydantic import AnyUrl, AwareDatetime, TypeAdapter, ValidationError
 from pydantic_core import to_jsonable_python
 
 from workflow.definition.annotations import choices_of, item_type
+from workflow.definition.codec import read_json
 from workflow.web.formats import label
 from workflow.web.forms.files import FILE_TYPES, Files
 from workflow.web.typed_text import as_typed
@@ -27,17 +30,115 @@ class Text(forms.CharField):
 
     def to_python(self, value: Any) -> str:
         text = as_typed(str(value or ""))
-        return "" if self.required and text.isspace() else text
+        if self.required and text.isspace():
+            return ""
+        before = self.initial or ""
+        has_crlf_only = 0 < before.count("\r\n") == before.count("\n")
+        return text.replace("\n", "\r\n") if has_crlf_only else text
+
+    def has_changed(self, initial: Any, data: Any) -> bool:
+        return _through_a_browser(initial or "") != _through_a_browser(data or "")
+
+
+def _through_a_browser(text: str) -> str:
+    return as_typed(text).replace("\r", "\n").replace("\0", "\N{REPLACEMENT CHARACTER}")
+
+
+class Moment(forms.DateTimeField):
+    """It shows a time on the clock that it was given in, and a changed time stays on that clock."""
+
+    widget = forms.DateTimeInput({"type": "datetime-local", "step": 1}, "%Y-%m-%dT%H:%M:%S")
+
+    def __init__(self, *, initial: datetime | None, help_text: str, **options: Any) -> None:
+        self._given = initial
+        self._zone = initial.tzinfo if initial else timezone.get_current_timezone()
+        shown = initial and initial.replace(tzinfo=None, microsecond=0)
+        super().__init__(initial=shown, help_text=_with_zone(help_text, self._zone), input_formats=[], **options)
+
+    def prepare_value(self, value: Any) -> Any:
+        return value
+
+    def to_python(self, value: Any) -> datetime | None:
+        typed = self._parse(value)
+        if typed is None or typed.tzinfo or self._zone is None:
+            return typed
+        first, second = (typed.replace(tzinfo=self._zone, fold=fold) for fold in (0, 1))
+        if first.utcoffset() == second.utcoffset():
+            return first
+        if (first.utcoffset() or timedelta()) < (second.utcoffset() or timedelta()):
+            raise forms.ValidationError(f"The clocks skip this time in {self._zone}.")
+        if self._given is None:
+            raise forms.ValidationError(f"This time comes twice in {self._zone}, as the clocks go back.")
+        return second if second.utcoffset() == self._given.utcoffset() else first
+
+    def has_changed(self, initial: Any, data: Any) -> bool:
+        try:
+            return bool(self._parse(data) != initial)
+        except forms.ValidationError:
+            return True
+
+    def _parse(self, value: Any) -> datetime | None:
+        try:
+            return datetime.fromisoformat(value.strip()) if value else None
+        except ValueError:
+            raise forms.ValidationError(self.error_messages["invalid"]) from None
+
+
+class TimeOfDay(forms.TimeField):
+    """A changed time keeps its offset."""
+
+    widget = forms.TimeInput({"type": "time", "step": 1}, "%H:%M:%S")
+
+    def __init__(self, *, initial: time | None, help_text: str, **options: Any) -> None:
+        self._zone = initial.tzinfo if initial else None
+        shown = initial and initial.replace(tzinfo=None, microsecond=0)
+        super().__init__(initial=shown, help_text=_with_zone(help_text, self._zone), **options)
+
+    def clean(self, value: Any) -> Any:
+        typed = super().clean(value)
+        return typed and typed.replace(tzinfo=self._zone)
+
+
+def _with_zone(help_text: str, zone: tzinfo | None) -> str:
+    return (
+        f"{help_text} Time in {getattr(zone, 'key', None) or time(tzinfo=zone).tzname() or zone}.".strip()
+        if zone
+        else help_text
+    )
+
+
+class Several(forms.TypedMultipleChoiceField):
+    """Ticked boxes. Those that were ticked before keep their order."""
+
+    def to_python(self, value: Any) -> list[str]:
+        ticked = super().to_python(value) or []
+        return [key for key in self.initial if key in ticked] + [key for key in ticked if key not in self.initial]
+
+    def has_changed(self, initial: Any, data: Any) -> bool:
+        return set(initial) != set(data)
 
 
 class Lines(forms.CharField):
     widget = forms.Textarea(attrs={"rows": 3, "placeholder": "One on each line"})
 
-    def prepare_value(self, value: Any) -> Any:
-        return value if value is None or isinstance(value, str) else "\n".join(map(str, value))
+    def __init__(self, item: type, *, initial: Any, **options: Any) -> None:
+        self._items: TypeAdapter[list[Any]] = TypeAdapter(GenericAlias(list, item))
+        lines = [str(each) for each in initial or ()]
+        super().__init__(initial="\n".join(sorted(lines) if isinstance(initial, Set) else lines), **options)
 
-    def clean(self, value: Any) -> list[str]:
-        return [line.strip() for line in super().clean(value).split("\n") if line.strip()]
+    def clean(self, value: Any) -> list[Any]:
+        try:
+            return self._items.validate_python(_lines(super().clean(value)))
+        except ValidationError as invalid:
+            problems = [f"Item {int(error['loc'][0]) + 1}: {error['msg']}" for error in invalid.errors()]
+            raise forms.ValidationError(problems) from None
+
+    def has_changed(self, initial: Any, data: Any) -> bool:
+        return _lines(initial) != _lines(data or "")
+
+
+def _lines(text: str) -> list[str]:
+    return [line.strip() for line in text.split("\n") if line.strip()]
 
 
 class Json(forms.JSONField):
@@ -46,9 +147,21 @@ class Json(forms.JSONField):
 
     def to_python(self, value: Any) -> Any:
         try:
-            return super().to_python(value)
-        except (RecursionError, ValueError):
-            raise forms.ValidationError("This JSON is nested too deeply, or a number in it is too long.") from None
+            return read_json(value) if value and value.strip() else None
+        except ValueError as error:
+            is_deep = "recursion" in str(error)
+            raise forms.ValidationError("This JSON is nested too deeply." if is_deep else "Enter valid JSON.") from None
+
+    def prepare_value(self, value: Any) -> Any:
+        return "" if value is None else super().prepare_value(value)
+
+    def has_changed(self, initial: Any, data: Any) -> bool:
+        if (data or "").strip() == self.prepare_value(initial):
+            return False
+        try:
+            return repr(self.to_python(data)) != repr(initial)  # to Python, 1 equals both 1.0 and True
+        except forms.ValidationError:
+            return True
 
     def bound_data(self, data: Any, initial: Any) -> Any:
         return forms.fields.InvalidJSONInput(data or "")  # shown again exactly as it was typed
@@ -69,32 +182,31 @@ def field_for(kind: Any, *, optional: bool, initial: Any, **options: Any) -> for
     if choices := choices_of(item):
         return _some_of(choices, initial, never_missing)
     if item in _ONE_A_LINE and all(_fits_a_line(value) for value in initial or ()):
-        return Lines(initial=initial, **never_missing)
-    return _scalar(kind, initial, options) or Json(initial=to_jsonable_python(initial), **options)
+        return Lines(item, initial=initial, **never_missing)
+    return _scalar(kind, initial, options) or Json(initial=to_jsonable_python(initial, bytes_mode="base64"), **options)
 
 
 def _scalar(kind: Any, initial: Any, options: dict[str, Any]) -> forms.Field | None:
     options = options | {"initial": initial}
     if kind in (datetime, AwareDatetime):
-        options["help_text"] = f"{options['help_text']} Time in {timezone.get_current_timezone_name()}.".strip()
-        widget = forms.DateTimeInput({"type": "datetime-local", "step": 1}, "%Y-%m-%dT%H:%M:%S")
-        return forms.DateTimeField(widget=widget, input_formats=[], **options)
+        return Moment(**options)
     if kind is date:
         day = forms.DateInput({"type": "date"}, "%Y-%m-%d")
         return forms.DateField(widget=day, input_formats=["%Y-%m-%d"], **options)
     if kind is time:
-        return forms.TimeField(widget=forms.TimeInput({"type": "time", "step": 1}, "%H:%M:%S"), **options)
+        return TimeOfDay(**options)
     if isinstance(kind, type) and issubclass(kind, UUID | AnyUrl):
-        return forms.CharField(empty_value=None, **options)
+        return forms.CharField(empty_value=None, **options | {"initial": initial and str(initial)})
+    if kind in (float, Decimal) and initial is not None and not Decimal(initial).is_finite():
+        options["initial"] = None  # a number's control cannot hold it
     plain = {str: Text, int: forms.IntegerField, float: forms.FloatField, Decimal: forms.DecimalField}
     return plain[kind](**options) if isinstance(kind, type) and kind in plain else None
 
 
 def _one_of(choices: Sequence[Any], initial: Any, options: dict[str, Any]) -> forms.Field:
-    by_key = {_key(choice): choice for choice in choices}
     return forms.TypedChoiceField(
         choices=[("", "Choose…" if options["required"] else "Not set"), *_labelled(choices)],
-        coerce=by_key.__getitem__,
+        coerce=partial(_chosen, choices),
         empty_value=None,
         initial=None if initial is None else _key(initial),
         **options,
@@ -102,14 +214,17 @@ def _one_of(choices: Sequence[Any], initial: Any, options: dict[str, Any]) -> fo
 
 
 def _some_of(choices: Sequence[Any], initial: Any, options: dict[str, Any]) -> forms.Field:
-    by_key = {_key(choice): choice for choice in choices}
-    return forms.TypedMultipleChoiceField(
+    return Several(
         choices=_labelled(choices),
-        coerce=by_key.__getitem__,
+        coerce=partial(_chosen, choices),
         widget=forms.CheckboxSelectMultiple,
         initial=[_key(choice) for choice in initial or ()],
         **options,
     )
+
+
+def _chosen(choices: Sequence[Any], key: str) -> Any:
+    return choices[[_key(choice) for choice in choices].index(key)]
 
 
 def _key(choice: Any) -> str:
@@ -127,4 +242,4 @@ def _labelled(choices: Sequence[Any]) -> list[tuple[str, str]]:
 
 def _fits_a_line(value: object) -> bool:
     """Whether it would come back unchanged from a list written one item a line."""
-    return str(value).strip().splitlines() == [str(value)]
+    return _through_a_browser(str(value)).strip().splitlines() == [str(value)]

@@ -14,7 +14,7 @@ from workflow.calls.messages import Attachment, MediaType
 from workflow.config import config
 
 FILE_TYPES = (bytes, Attachment)
-_KEEP = '<label class="check"><input type="checkbox" name="{}:kept" value="{},{}" checked>Keep the {} of {}</label>'
+_KEEP = '<label class="check"><input type="checkbox" name="{}:kept" value="{},{}" checked{}>Keep the {} of {}</label>'
 
 
 def _most_bytes() -> int:
@@ -40,14 +40,18 @@ class FilesInput(forms.FileInput):
             chosen.append(File(media_type, upload.read(_most_bytes() + 1)))
         return kept + chosen if self.attrs["multiple"] else (chosen or kept)[:1]
 
+    def value_omitted_from_data(self, data: Any, files: Any, name: str) -> bool:
+        return False  # no kept file and no new one means no file
+
     def use_required_attribute(self, initial: Any) -> bool:
         return False  # a kept file may answer for it
 
     def render(self, name: str, value: Any, attrs: Any = None, renderer: Any = None) -> SafeString:
         files = value if value and _size(value) <= _most_bytes() else []
+        state = " disabled" if attrs and attrs.get("disabled") else ""
         kept = (
-            (name, media_type, base64.b64encode(data).decode(), f"{media_type} file".strip(), filesizeformat(len(data)))
-            for media_type, data in files
+            (name, kind, base64.b64encode(data).decode(), state, f"{kind} file".strip(), filesizeformat(len(data)))
+            for kind, data in files
         )
         return format_html_join("", _KEEP, kept) + super().render(name, None, attrs, renderer)
 
@@ -68,6 +72,9 @@ class Files(forms.Field):
             raise forms.ValidationError(f"This takes at most {filesizeformat(_most_bytes())}.")
         values = [self._value(file) for file in value]
         return values if self._many else next(iter(values), None)
+
+    def has_changed(self, initial: Any, data: Any) -> bool:
+        return bool(data != (initial or []))
 
     def _value(self, file: File) -> bytes | Attachment:
         if not self._media_types:
