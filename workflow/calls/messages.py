@@ -3,11 +3,12 @@
 import base64
 import mimetypes
 from dataclasses import dataclass
+from decimal import Decimal
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, JsonValue, PositiveInt
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, PositiveInt, field_validator
 
 from workflow.calls.usage import Usage
 
@@ -56,6 +57,16 @@ class ToolCall(BaseModel):
     tool: str
     arguments: dict[str, JsonValue]
     id: str = _unless_blank("")
+
+    @field_validator("arguments", mode="before")
+    @classmethod
+    def _decimals_as_text(cls, value: Any) -> Any:
+        """As a JSON number, a long decimal would lose digits in the next reader, or in a provider's SDK."""
+        if isinstance(value, dict):
+            return {name: cls._decimals_as_text(member) for name, member in value.items()}
+        if isinstance(value, list):
+            return [cls._decimals_as_text(item) for item in value]
+        return str(value) if isinstance(value, Decimal) else value
 
 
 class Message(BaseModel):

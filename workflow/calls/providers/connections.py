@@ -4,6 +4,7 @@ import asyncio
 import os
 import threading
 from collections.abc import Coroutine
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 import httpx2
@@ -14,12 +15,21 @@ CONNECT_SECONDS = 10
 LONGEST_SECONDS = 3600  # each model has a shorter timeout of its own
 IDLE_CONNECTIONS = 100
 
+# The body of the newest JSON response in this task, for what an SDK's own parsing would round.
+received: ContextVar[list[bytes]] = ContextVar("received")
+
+
+async def _keep_body(response: httpx2.Response) -> None:
+    if response.is_success and "json" in response.headers.get("content-type", ""):
+        received.get([])[:] = [await response.aread()]
+
 
 class Connections:
     def __init__(self) -> None:
         # Workers bound the calls in flight, so the pool need not.
         limits = httpx2.Limits(max_connections=None, max_keepalive_connections=IDLE_CONNECTIONS)
-        self.http = httpx2.AsyncClient(limits=limits, timeout=httpx2.Timeout(LONGEST_SECONDS, connect=CONNECT_SECONDS))
+        timeout = httpx2.Timeout(LONGEST_SECONDS, connect=CONNECT_SECONDS)
+        self.http = httpx2.AsyncClient(limits=limits, timeout=timeout, event_hooks={"response": [_keep_body]})
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=self._loop.run_forever, name="vidima-models", daemon=True).start()
 

@@ -1,23 +1,27 @@
 """pydantic-ai's response in the engine's terms."""
 
 import json
+from collections.abc import Iterator
 from typing import Any
 
 from pydantic_ai import messages as ai
-from pydantic_core import from_json, to_json
+from pydantic_core import to_json
 
 from workflow.calls.messages import Completion, Conversation, Message, ToolCall
 from workflow.calls.providers.outbound import RESPONSE_PARTS, WRAPPER, is_wrapped
 from workflow.calls.usage import Usage
+from workflow.definition.codec import read_json
 
 # Providers' words for an answer that they did not finish, which pydantic-ai leaves untranslated.
 BROKEN_OFF = ("abort", "error", "OTHER", "pause_turn")
 
 
-def completion_of(response: ai.ModelResponse, conversation: Conversation) -> Completion:
+def completion_of(response: ai.ModelResponse, conversation: Conversation, body: bytes) -> Completion:
+    """`body` is the JSON that the response was parsed from."""
     details = response.provider_details or {}
     text = _whole(response.text or str(details.get("refusal") or ""))
-    calls = tuple(_tool_call(part) for part in response.tool_calls)
+    as_sent = _argument_objects(body) if response.tool_calls else iter(())
+    calls = tuple(_tool_call(part, next(as_sent, None)) for part in response.tool_calls)
     message = Message(
         role="assistant",
         text=_unwrapped(text) if is_wrapped(conversation.schema) else text,
@@ -47,9 +51,28 @@ def _usage(response: ai.ModelResponse) -> Usage | None:
     return usage if usage.is_credible and not wrote_for_nothing else None
 
 
-def _tool_call(part: ai.ToolCallPart) -> ToolCall:
-    # Arguments that are not a JSON object come as one marked member, which no tool accepts.
-    arguments = json.loads(_whole(json.dumps(part.args_as_dict(), ensure_ascii=False)), parse_constant=str)
+def _argument_objects(body: bytes) -> Iterator[Any]:
+    """Anthropic and Google send each call's arguments as an object, whose numbers their SDKs turn into floats."""
+    reply = _exact_object(body) or {}
+    yield from (block.get("input") for block in reply.get("content") or () if block.get("type") == "tool_use")
+    for candidate in (reply.get("candidates") or ())[:1]:
+        parts = candidate["content"]["parts"]
+        yield from (part["functionCall"].get("args") for part in parts if part.get("functionCall"))
+
+
+def _exact_object(text: str | bytes) -> dict[str, Any] | None:
+    try:
+        value = read_json(text)
+    except ValueError:
+        return None
+    return value if isinstance(value, dict) else None
+
+
+def _tool_call(part: ai.ToolCallPart, as_sent: object) -> ToolCall:
+    arguments = _exact_object(_whole(part.args)) if isinstance(part.args, str) else as_sent
+    if not isinstance(arguments, dict):
+        # Arguments that are not a JSON object come as one marked member, which no tool accepts.
+        arguments = json.loads(_whole(json.dumps(part.args_as_dict(), ensure_ascii=False)), parse_constant=str)
     return ToolCall(tool=_whole(part.tool_name), arguments=arguments, id=_whole(part.tool_call_id))
 
 
@@ -60,10 +83,8 @@ def _signed(response: ai.ModelResponse) -> str:
 
 def _unwrapped(text: str) -> str:
     """The text itself where it is not the wrapper, to be judged as it is."""
-    try:
-        return to_json(from_json(text.strip().removeprefix("```json").strip("`"))[WRAPPER]).decode()
-    except (ValueError, LookupError, TypeError):
-        return text
+    wrapper = _exact_object(text.strip().removeprefix("```json").strip("`")) or {}
+    return to_json(wrapper[WRAPPER]).decode() if WRAPPER in wrapper else text  # a long decimal is written as a string
 
 
 def _whole(text: str) -> str:

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from pydantic import TypeAdapter
@@ -70,7 +71,10 @@ def _has_dict(schema: object) -> bool:
 
 def _said(message: Message) -> Iterator[ai.ModelResponsePart]:
     if message.signed_reasoning:
-        yield from RESPONSE_PARTS.validate_json(message.signed_reasoning)
+        calls = iter(message.tool_calls)  # these have every digit, which the SDK's own parts may not
+        for part in RESPONSE_PARTS.validate_json(message.signed_reasoning):
+            call = next(calls, None) if isinstance(part, ai.ToolCallPart) else None
+            yield replace(part, args=dict(call.arguments)) if call and isinstance(part, ai.ToolCallPart) else part
         return
     if message.text:
         yield ai.TextPart(message.text)

@@ -7,7 +7,7 @@ from workflow.calls.errors import ModelRefused
 from workflow.calls.messages import Completion, Conversation
 from workflow.calls.models import Model
 from workflow.calls.providers.clients import client_for, settings_for
-from workflow.calls.providers.connections import connections
+from workflow.calls.providers.connections import connections, received
 from workflow.calls.providers.failures import failure_of
 from workflow.calls.providers.inbound import completion_of
 from workflow.calls.providers.outbound import history_of, parameters_for
@@ -23,7 +23,10 @@ def complete(model: Model, conversation: Conversation) -> Completion:
     except Exception as error:
         raise failure_of(ModelRefused(str(error)), model) from None
 
+    body: list[bytes] = []
+
     async def request() -> ModelResponse:
+        received.set(body)
         async with asyncio.timeout(model.timeout.total_seconds()):
             return await model_request(
                 client,
@@ -34,6 +37,6 @@ def complete(model: Model, conversation: Conversation) -> Completion:
             )
 
     try:
-        return completion_of(shared.wait_for(request()), conversation)
+        return completion_of(shared.wait_for(request()), conversation, b"".join(body))
     except Exception as error:
         raise failure_of(error, model) from None
