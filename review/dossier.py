@@ -3,12 +3,13 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from review.models import Request
-from workflow.engine import content
+from review.models import Doubt, Request
+from workflow.engine import content, history
 from workflow.errors import Unverified
 from workflow.models import Call
 from workflow.rules.manifest import Exhibit
 from workflow.rules.patches import unpack
+from workflow.rules.words import Answer
 from workflow.web.text import count_hidden
 from workflow.web.values import is_policy
 
@@ -25,12 +26,32 @@ class Shown:
 
 
 @dataclass(frozen=True)
+class GivenUp:
+    """An earlier call of the same tool, whose outcome is unknown."""
+
+    step: int
+    call: Any
+    by: str
+    reason: str
+
+
+@dataclass(frozen=True)
 class Dossier:
     subject: Shown | None = None
     evidence: list[Shown] = field(default_factory=list)
     inputs: list[tuple[str, Any]] = field(default_factory=list)  # an approval covers these too
+    given_up: list[GivenUp] = field(default_factory=list)
     fault: str = ""
     erased: bool = False
+
+    @property
+    def warning(self) -> str | None:
+        if not self.given_up:
+            return None
+        return (
+            "An earlier call of this tool may have happened: its outcome is unknown, and an admin gave up on it. "
+            "Approving this call could repeat its effect."
+        )
 
     @property
     def policies(self) -> list[Shown]:
@@ -73,4 +94,22 @@ def _read(request: Request) -> Dossier:
         subject=show(manifest.subject),
         evidence=[show(exhibit) for exhibit in manifest.evidence],
         inputs=[(change.field, change.value) for change in given if change.field in unshown],
+        given_up=_given_up(request),
     )
+
+
+def _given_up(request: Request) -> list[GivenUp]:
+    thread = request.thread
+    doubts = Doubt.objects.filter(thread=thread, step__in=request.manifest.given_up, answer=Answer.GIVE_UP)
+    found = [
+        GivenUp(
+            step=doubt.step,
+            call=history.state_before(thread, doubt.place).get(request.manifest.subject.field),
+            by=doubt.actor_name or doubt.actor,
+            reason=content.read(thread.id, doubt.reason_ref or "").decode(),
+        )
+        for doubt in doubts.order_by("step")
+    ]
+    if {each.step for each in found} != set(request.manifest.given_up):
+        raise Unverified("the record of an earlier call that was given up on is missing")
+    return found

@@ -9,7 +9,7 @@ from functools import partial
 from audit.replay.playback import Playback
 from workflow.definition.graph import NodeKind
 from workflow.errors import Refused
-from workflow.rules import control, effects, gates, waits
+from workflow.rules import control, effects, gates, repeats, waits
 from workflow.rules.actors import Actor
 from workflow.rules.claiming import owner
 from workflow.rules.jobs import Job, Worker
@@ -68,7 +68,7 @@ class Timeline(Simulation):
         self._let_in = last
 
     def _claim_what_was_claimed(self) -> None:
-        while branch := next(filter(self._was_claimed, self.branches(Phase.READY)), None):
+        while branch := self._next_claimed():
             worker, job = self.claim(branch)
             attempt = self._unclaimed[branch.place, branch.node].popleft() if branch.task == Task.ATTEMPT else None
             # No event marks the moment at which a wait begins.
@@ -76,6 +76,13 @@ class Timeline(Simulation):
                 self._claimed[job.place] = worker, job
             else:
                 self._perform(worker, job, None)
+
+    def _next_claimed(self) -> BranchRecord | None:
+        for branch in self.branches(Phase.READY):
+            # A call that is sent to its gate instead has no step to be claimed.
+            if branch.task == Task.ATTEMPT and branch.node in self.flow.graph.agent_effects:
+                self.act_on(branch, repeats.divert)
+        return next(filter(self._was_claimed, self.branches(Phase.READY)), None)
 
     def _was_claimed(self, branch: BranchRecord) -> bool:
         return branch.task != Task.ATTEMPT or bool(self._unclaimed[branch.place, branch.node])

@@ -58,7 +58,7 @@ def _described(flow: Code[Any]) -> Flow:
             takes_values=node.takes_values,
             allow_api=bool(node.gate and node.gate.allow_api),
         )
-        for node in flow.graph.nodes.values()
+        for node in flow.graph.declared.values()
         if node.name != START
     ]
     return Flow(

@@ -1,5 +1,6 @@
 """What waits for a reviewer, and deciding it where the gate lets a program do so."""
 
+from dataclasses import asdict
 from typing import Any, Literal
 from uuid import UUID
 
@@ -49,11 +50,20 @@ class Decision(BaseModel):
     decided_at: Time
 
 
+class GivenUp(BaseModel):
+    step: int
+    call: Any
+    by: str
+    reason: str
+
+
 class Dossier(Request):
     manifest: Manifest
     subject: Any = Field(description="What is up for approval, as it was frozen when the gate opened.")
     evidence: dict[str, Any]
     inputs: dict[str, Any]
+    warning: str | None = Field(description="Set where approving could repeat an effect whose outcome is unknown.")
+    given_up: list[GivenUp] = Field(description="The earlier calls of the same tool that `warning` is about.")
     fault: str | None = Field(description="Why the content cannot be shown, if it was erased or altered.")
     decisions: list[Decision]
 
@@ -136,6 +146,8 @@ def _in_full(row: Row) -> dict[str, Any]:
         "subject": dossier.subject and dossier.subject.value,
         "evidence": {shown.field: shown.value for shown in dossier.evidence},
         "inputs": dict(dossier.inputs),
+        "warning": dossier.warning,
+        "given_up": [asdict(earlier) for earlier in dossier.given_up],
         "fault": dossier.fault or None,
         "decisions": decisions,
     }

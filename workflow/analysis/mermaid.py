@@ -14,8 +14,8 @@ SHAPES = {
 
 
 def mermaid(graph: Graph) -> str:
-    edges = [(node, label, target) for node in graph.nodes.values() for label, target in node.ways_out()]
-    shapes = {name: SHAPES[node.kind] for name, node in graph.nodes.items()}
+    edges = [(node, label, target) for node in graph.declared.values() for label, target in node.ways_out()]
+    shapes = {name: SHAPES[node.kind] for name, node in graph.declared.items()}
     shapes |= {target: SHAPES[NodeKind.START] for _, _, target in edges if target in (END, FAIL)}
     # Numbered, since a name such as `end` or `graph` is a keyword there.
     ids = {name: f"n{number}" for number, name in enumerate(shapes)}

@@ -48,7 +48,7 @@ class Survey:
 
     def origins(self) -> Iterator[Origin]:
         yield Origin(START, NEXT, Position(START))
-        for name, node in self.graph.nodes.items():
+        for name, node in self.graph.declared.items():
             if node.gate:
                 decisions = (label for label in BY_A_PERSON if label in node.edges)
                 yield from (Origin(name, label, self._unrolling.arrive(node.edges[label])) for label in decisions)

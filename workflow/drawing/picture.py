@@ -36,7 +36,9 @@ def draw(graph: Graph, marks: Marks | None = None, *, standalone: bool = False) 
 
 def _edges(graph: Graph, marks: Marks | None) -> list[EdgeFigure]:
     """In the order of a walk from START, so that the picture does not depend on how the graph was stored."""
-    names, edges = [START], []
+    # An implied gate is drawn only for a thread that came to it.
+    implied = [name for name in graph.nodes if name not in graph.declared and marks and name in marks.nodes]
+    names, edges = [START, *sorted(implied)], []
     for name in names:
         for label, target in sorted(graph.nodes[name].ways_out()):
             edges.append(Edge(name, label, target))

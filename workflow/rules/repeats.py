@@ -1,6 +1,7 @@
 """An agent's effect that an admin gave up on may have happened, so each later call of its tool waits for a person."""
 
 from workflow.definition.graph import NodeSpec
+from workflow.rules import approvals
 from workflow.rules.actors import WORKER
 from workflow.rules.movement import move
 from workflow.rules.records import BranchRecord
@@ -24,7 +25,7 @@ def divert(run: Run, branch: BranchRecord) -> bool:
     if branch.node not in run.graph.agent_effects or visit.in_doubt or visit.cleared:
         return False  # the last two are further attempts at a call that has already gone out
     gate = run.graph.tool_gate(branch.node)
-    verdict = branch.memory.counters.verdicts.get(gate)
+    verdict = approvals.held(branch.memory, run.graph.guarded(run.node(branch)), branch.place).get(gate)
     if set(given_up(run, branch.node)) <= set(verdict.given_up if verdict else ()):
         return False
     because = f"An earlier call of {run.graph.agent_effects[branch.node]} was given up on, and may have happened."
