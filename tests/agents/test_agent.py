@@ -149,7 +149,7 @@ def test_an_approval_that_expires_goes_back_to_the_model(server):
     assert (desk.paid, results(thread)) == ([], ["Nobody approved this call in time, so it did not run."])
 
 
-@pytest.mark.parametrize(("answer", "told"), [("happened", "The tool ran"), ("give_up", "The call failed")])
+@pytest.mark.parametrize(("answer", "told"), [("happened", "The tool ran"), ("give_up", "The outcome of")])
 def test_an_unsafe_tool_goes_to_reconciliation_and_is_not_run_again(server, answer, told):
     server.will(uses("pay", usd=5), "Done.")
     thread = run((desk := Desk(approval=False, trouble=TimeoutError())).flow)

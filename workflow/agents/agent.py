@@ -90,18 +90,19 @@ class Agent(Generic[S]):
             raise FlowError(f"Flow {flow.name}: give {self.name} a tool before `then`.")
         self._is_wired = True
         report = self._declare_report()
-        onward = {"next_turn": self._turn, **{name: tool.gate or tool.node for name, tool in tools.items()}}
+        gates = {name: tool.gate for name, tool in tools.items() if tool.gate and tool.needs_approval}
+        onward = {"next_turn": self._turn, **{name: gates.get(name, tool.node) for name, tool in tools.items()}}
         flow.chain(self.start, self._turn)
         flow.route(self._turn, done=done, **onward)(self._loop.choose)
         flow.route(report, **onward)(self._loop.choose)
         flow.fallback(self._turn, visits=visits, budget=budget, error=error)
         flow.fallback(report, visits=visits)
-        for tool in tools.values():
+        for name, tool in tools.items():
             flow.chain(tool.node, report)
             flow.fallback(tool.node, error=report, budget=budget)
-            if tool.gate:
+            if name in gates:
                 expired = report if tool.may_expire else None
-                flow.outcomes(tool.gate, approved=tool.node, rejected=report, expired=expired)
+                flow.outcomes(gates[name], approved=tool.node, rejected=report, expired=expired)
 
     def _add(self, kind: str, tool: Tool[..., Any], approval: bool | ApprovalOptions, options: ToolOptions) -> Node:
         if self._is_wired:

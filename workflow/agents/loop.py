@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from pydantic import ValidationError
+from pydantic_core import to_json
 
 from workflow.agents.state import AgentState
 from workflow.agents.tool_nodes import ToolNode
@@ -13,7 +14,7 @@ from workflow.agents.turns import Turn
 from workflow.calls.messages import Message, ToolCall
 from workflow.calls.models import Models
 from workflow.calls.prompts import Prompt
-from workflow.definition.codec import problems_in
+from workflow.definition.codec import Unstorable, problems_in
 from workflow.definition.fields import Patch, Replace
 from workflow.definition.values import Choice
 from workflow.rules.words import Outcome
@@ -56,7 +57,7 @@ class Loop:
     def report(self, state: AgentState, ctx: Context) -> Patch:
         """Answer the call, however it ended. The tool's own node cannot: an admin may settle it with no patch."""
         calls, answered = last_turn(state.transcript)
-        outcome = Message(role="tool", text=self._outcome(state, ctx))
+        outcome = Message(role="tool", text=self._edit(state, ctx) + self._outcome(state, ctx))
         return AgentState.transcript.add(outcome) | self._take_up(calls, answered + 1)
 
     def choose(self, state: AgentState, ctx: Context) -> Choice:
@@ -67,6 +68,13 @@ class Loop:
             return Choice(state.tool_call.tool, because=f"The model asked for {state.tool_call.tool}.")
         return Choice("next_turn", because="Each of the model's tool calls has its answer.")
 
+    def _edit(self, state: AgentState, ctx: Context) -> str:
+        """The model's own message keeps the arguments that it asked for, so the answer says what they became."""
+        if not ctx._was_edited(AgentState.tool_call):
+            return ""
+        arguments = self.tools[state.tool_call.tool].parameters.for_the_model(state.tool_call)
+        return f"A reviewer changed the arguments of this call to {to_json(arguments).decode()}.\n"
+
     def _outcome(self, state: AgentState, ctx: Context) -> str:
         gate = self.tools[state.tool_call.tool].gate
         decision = ctx.decision(gate) if gate else None
@@ -74,6 +82,11 @@ class Loop:
             return f"A reviewer rejected this call, so it did not run. Their comment: {decision.comment}"
         if decision and decision.outcome == Outcome.EXPIRED:
             return "Nobody approved this call in time, so it did not run."
+        if ctx.failure and ctx._follows_giving_up():
+            return (
+                f"The outcome of this call is unknown: it may have happened. {ctx.failure.reason}\n"
+                f"Any further call of {state.tool_call.tool} will wait for a person's approval."
+            )
         if ctx.failure:
             return f"The call failed: {ctx.failure.reason}"
         return state.tool_result or "The tool ran, and gave no result."
@@ -96,6 +109,8 @@ class Loop:
         if call.tool not in self.tools:
             raise _Unusable(f"there is no such tool. There are: {', '.join(self.tools)}.")
         try:
-            return self.tools[call.tool].parameters.spelt_out(call).model_copy(update={"id": ""})
+            return self.tools[call.tool].parameters.checked(call)
         except ValidationError as error:
             raise _Unusable(f"its arguments do not fit. {problems_in(error)}") from None
+        except Unstorable as error:
+            raise _Unusable(f"its arguments cannot be stored: {error}") from None

@@ -19,6 +19,7 @@ from workflow.definition.nodes import Gate
 from workflow.definition.values import Budget, Decision, Failure
 from workflow.errors import Fatal, StateError
 from workflow.rules.places import visit_key
+from workflow.rules.words import Answer, Kind
 from workflow.running.recorder import Recorder
 
 T = TypeVar("T")
@@ -136,6 +137,17 @@ class Context:
             return [*prompt.instructions(values), *history, question]
 
         return [Question(asked, messages(asked), each, output) for asked, each in self._choices(prompt, model)]
+
+    def _was_edited(self, field: Field[Any]) -> bool:
+        """By a reviewer, since a node last wrote it."""
+        return field.name in self._job.memory.counters.editors
+
+    def _follows_giving_up(self) -> bool:
+        """Whether the fallback that led here was taken because an admin gave up on an effect."""
+        setback = self._job.memory.visit.setback
+        events = off_loop(lambda: self._store.events([Kind.EFFECT_UNKNOWN, Kind.EFFECT_SETTLED]))
+        held = {event.seq for event in events if setback and event.data.get("place") == setback.place}
+        return any(event.data.get("answer") == Answer.GIVE_UP and event.data["held"] in held for event in events)
 
     def _text(self, digest: str) -> str:
         return off_loop(lambda: self._store.blob(digest)).decode()
