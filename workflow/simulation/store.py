@@ -18,7 +18,7 @@ from workflow.rules.patches import StoredPatch
 from workflow.rules.records import BranchRecord, CallRecord, DeliveryRecord, EventRecord, StepRecord, ThreadRecord
 from workflow.rules.run import Run
 from workflow.rules.status import conclude
-from workflow.rules.words import CallStatus
+from workflow.rules.words import Answer, CallStatus
 from workflow.running import faults
 from workflow.signing.keys import Keyring
 from workflow.simulation.transcript import Transcript
@@ -86,6 +86,9 @@ class MemoryStore:
 
     def step(self, number: int) -> StepRecord:
         return copy(self.transcript.steps[number])
+
+    def given_up(self) -> list[StepRecord]:
+        return [copy(step) for step in self.transcript.steps.values() if step.settled_as == Answer.GIVE_UP]
 
     def call(self, number: int) -> CallRecord:
         return copy(self.transcript.calls[number])
