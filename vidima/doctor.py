@@ -13,6 +13,7 @@ from vidima.models import Message
 from vidima.processes.setup import is_behind, require_key
 from workflow.config import config
 from workflow.definition.loading import flow_with, flows
+from workflow.engine.keys import refuse_wrong_secret
 from workflow.engine.waking import celery_app
 from workflow.errors import FlowError, Refused, Unverified
 from workflow.health import State, check_health
@@ -80,6 +81,7 @@ def _key() -> Notes:
             verified_statement(event.data["envelope"], keys.trusted)
         except Unverified as fault:
             raise Refused(f"The newest decision fails here: {fault}. Are these the database's own keys?") from None
+    refuse_wrong_secret()
     yield "ok", f"{keys.key_id[:12]}, in {key_folder()}."
     if path.stat().st_mode & stat.S_IROTH:
         yield "warning", f"Anyone on this machine can read {path}. Give it mode 600."

@@ -19,10 +19,10 @@ def start(
     by: str | None = None,
     budget: Budget | None = None,
 ) -> str:
-    """Start a thread and return its id. The same flow and key return the first thread's id. `by` is a username.
+    """Start a thread and return its id. `by` is a username, and `budget` takes the place of the flow's.
 
-    `budget` takes the place of the flow's. Inside a transaction, the thread runs once that commits, and never if it
-    rolls back.
+    With a key that the flow has seen, equal values return the first thread's id and other values raise `Refused`.
+    Inside a transaction, the thread runs once that commits, and never if it rolls back.
     """
     _set_up_django()
     from workflow.engine.starting import start_thread
@@ -34,7 +34,7 @@ def start(
 
 
 def send(thread_id: str, wait: str, value: object, *, key: str | None = None) -> None:
-    """A value that comes before the thread waits is kept for it. The same key delivers once."""
+    """A value that comes before the thread waits is kept for it. A key delivers once, and refuses another value."""
     _set_up_django()
     from workflow.engine.sending import send_value
 

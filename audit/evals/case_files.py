@@ -6,7 +6,7 @@ from pydantic import ValidationError
 
 from audit.evals.case import Case
 from workflow.config import config
-from workflow.definition.codec import problems_in
+from workflow.definition.codec import problems_in, read_json
 from workflow.errors import Refused
 
 PROBLEMS_SHOWN = 20
@@ -35,9 +35,11 @@ def read_cases(file: BinaryIO, flow: str) -> list[Case]:
 
 def _add(line: str, flow: str, cases: dict[str, Case]) -> str | None:
     try:
-        case = Case.model_validate_json(line)
+        case = Case.model_validate(read_json(line))
     except ValidationError as error:
         return problems_in(error)
+    except ValueError as error:
+        return f"Invalid JSON: {error}"
     if case.flow not in (None, flow):
         return f"this is a case of {case.flow!r}, not of {flow}"
     if cases.setdefault(case.name, case) is not case:

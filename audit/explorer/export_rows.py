@@ -54,7 +54,7 @@ def _calls(thread_ids: list[UUID]) -> Iterator[dict[str, Any]]:
 _OF_THREAD = (
     *("id", "flow", "version", "status", "cause", "started_by", "created_at", "finished_at", "erased_at"),
     *("branch_path", "steps", "cost_usd", "known_cost_usd", "unpriced_calls"),
-    *("input_tokens", "output_tokens", "tool_calls"),
+    *("input_tokens", "output_tokens", "tool_calls", "outcome"),
 )
 _OF_CALL = (
     *("thread", "flow", "flow_version", "call", "step", "node", "attempt", "purpose", "kind", "name", "version"),

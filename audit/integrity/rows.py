@@ -29,7 +29,11 @@ def check_rows(thread: Row, history: ThreadHistory, tables: Tables) -> list[str]
     requests = _check_calls(tables.take(Call), ledger, unfinished, count=thread["call_count"])
     check_reviews(tables, history.gates)
     check_reconciliations(tables, ledger.about_effects, history.gates.graph)
-    sent = {seq: {"wait": data["wait"], "patch_ref": data["patch_ref"]} for seq, data in ledger.deliveries.items()}
+    takers = {step.get("output_ref"): number for number, step in ledger.steps.items()}
+    sent = {
+        seq: {"wait": data["wait"], "patch_ref": data["patch_ref"], "step": takers.get(data["patch_ref"])}
+        for seq, data in ledger.deliveries.items()
+    }
     agree_all("the delivery of event", tables.take(Delivery), sent)
 
     _check_hold(list(tables.take(Hold)), ledger.hold)
@@ -51,6 +55,7 @@ def _thread_row(history: ThreadHistory) -> Row:
         "started_by_name": started.actor_name,
         "created_at": started.at,
         "status": ledger.status,
+        "outcome": ledger.outcome,
         "status_since": ledger.status_since,
         "finished_at": ledger.status_since if ledger.has_ended else None,
         "restored": ledger.restored,

@@ -12,6 +12,7 @@ from workflow.definition.graph import Graph
 from workflow.errors import Unverified
 from workflow.rules.records import EventRecord
 from workflow.rules.spending import TOOL
+from workflow.rules.status import outcome_after
 from workflow.rules.words import ENDED, Kind, Status
 from workflow.signing.envelopes import Statement
 from workflow.signing.keys import Trusted
@@ -29,6 +30,7 @@ class Ledger:
     status: str = Status.RUNNING
     cause: str = ""
     summary_ref: str | None = None  # why it ended, and its facts
+    outcome: str | None = None
     restored: bool = False
     hold: EventRecord | None = None
     erasure: EventRecord | None = None
@@ -40,6 +42,7 @@ class Ledger:
 
     def follow(self, event: EventRecord) -> None:
         data = event.data
+        self.outcome = outcome_after(self.outcome, event)
         match event.kind:
             case Kind.STEP_STARTED | Kind.STEP_FINISHED:
                 (self.started_steps if event.kind == Kind.STEP_STARTED else self.steps)[data["number"]] = data

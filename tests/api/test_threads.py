@@ -32,18 +32,18 @@ def test_a_repeated_key_returns_the_first_thread_however_the_json_is_laid_out(op
     assert Thread.objects.count() == 1
 
 
-@pytest.mark.parametrize("change", [{"input": {"text": "something else"}}, {"flow": "other"}])
-def test_a_key_with_a_different_body_is_refused(operator, refunds, change):
+def test_a_key_with_other_inputs_is_refused_within_its_flow(operator, refunds):
     Refunds("other")
     first = operator.post("threads", CLAIM, key="order-7").json()["id"]
-    assert first in problem(operator.post("threads", CLAIM | change, key="order-7"), 409)
+    assert first in problem(operator.post("threads", CLAIM | {"input": {"text": "something else"}}, key="order-7"), 409)
     assert Thread.objects.count() == 1
+    assert operator.post("threads", CLAIM | {"flow": "other"}, key="order-7").status_code == 201
 
 
-def test_a_key_belongs_to_one_account_and_is_not_spent_by_a_refusal(operator, caller, refunds):
+def test_a_key_holds_for_every_account_and_is_not_spent_by_a_refusal(operator, caller, refunds):
     problem(operator.post("threads", {"flow": "refunds"}, key="7"), 422)
     statuses = [each.post("threads", CLAIM, key="7").status_code for each in (operator, caller("olga", "operator"))]
-    assert statuses == [201, 201]
+    assert statuses == [201, 200]
 
 
 def test_a_key_still_holds_once_its_threads_content_is_gone(operator, refunds):

@@ -11,7 +11,7 @@ from tests.harness import work
 from vidima import END, START, Flow, Input, Replace, State
 from workflow.definition.loading import add_flow
 from workflow.engine import clock
-from workflow.engine.starting import start_thread
+from workflow.engine.starting import start_row
 from workflow.models import Thread
 
 
@@ -120,9 +120,9 @@ def test_a_batch_that_is_interrupted_and_sent_again_starts_each_row_once(vidima,
     def until_interrupted(*args, **options):
         if next(calls) == 28:
             raise KeyboardInterrupt
-        return start_thread(*args, **options)
+        return start_row(*args, **options)
 
-    monkeypatch.setattr("workflow.batches.starting.start_thread", until_interrupted)
+    monkeypatch.setattr("workflow.batches.starting.start_row", until_interrupted)
     first = start_file(vidima, content, "--key", "may")
     assert (first.exit_code, len(first.stdout.split()), Thread.objects.count()) == (1, 25, 25)
     clock.shift += timedelta(minutes=2)

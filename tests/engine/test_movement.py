@@ -165,7 +165,7 @@ def test_a_node_that_raises_gets_its_attempts_unless_it_is_fatal(error, attempts
 def test_a_key_starts_one_thread():
     flow = looping()
     first = vidima.start(flow, {}, key="order 1")
-    assert vidima.start(flow, {"goal": 9}, key="order 1") == first != vidima.start(flow, {}, key="order 2")
+    assert vidima.start(flow, {}, key="order 1") == first != vidima.start(flow, {}, key="order 2")
 
 
 def test_bad_inputs_are_all_named_and_start_nothing():

@@ -47,7 +47,7 @@ def test_a_wait_sleeps_until_its_time():
 
 def test_early_values_are_kept_in_order_and_a_key_delivers_once():
     thread = start(collecting(needed=3))
-    for amount, key in [(1, "a"), (9, "a"), (2, None)]:
+    for amount, key in [(1, "a"), (1, "a"), (2, None)]:
         vidima.send(thread.id, "payment", amount, key=key)
     work()
     assert (thread.status, thread.state["payments"]) == ("waiting_for_event", [1, 2])

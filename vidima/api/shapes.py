@@ -1,6 +1,6 @@
 """What several operations take or give."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 from uuid import UUID
 
 from pydantic import BaseModel, ConfigDict, Field, WithJsonSchema
@@ -30,6 +30,9 @@ class Summary(BaseModel):
     version: int
     status: Status
     reason: str = Field(description="Why it has that status, in a sentence.")
+    outcome: Literal["approved", "rejected", "expired"] | None = Field(
+        description="How its last gate ended. Null if it met none, or if that gate has not ended in one of these ways."
+    )
     current_nodes: list[str]
     branch_path: list[str] = Field(description="The nodes visited so far.")
     facts: dict[str, Any]
@@ -63,6 +66,16 @@ class Step(BaseModel):
     cost: Cost
 
 
+class Unread(BaseModel):
+    """A value that was sent, and that no wait has taken."""
+
+    wait: str
+    value: Any = Field(description="Null once erased.")
+    sent_by: str
+    sent_at: Time
+
+
 class Details(Summary):
     state: dict[str, Any] = Field(description="Every field that is set, inputs included. Empty once erased.")
     steps: list[Step] = Field(description="Oldest first.")
+    unread: list[Unread] = Field(description="Oldest first.")

@@ -13,10 +13,10 @@ from vidima.api.access import Bearer, caller_of
 from vidima.api.paging import PAGE_SIZE, Limit, Name, Page, cut, in_order
 from vidima.api.problems import invalid
 from vidima.api.shapes import Body, Details, Step, Summary
-from vidima.api.starting import start_once
-from workflow.engine import controls, summaries
+from workflow.definition.loading import flow_named
+from workflow.engine import controls, starting, summaries
 from workflow.engine.sending import send_value
-from workflow.errors import InvalidInput
+from workflow.errors import InvalidInput, Refused
 from workflow.models import Thread
 from workflow.rules.remarks import MAX_REMARK_LENGTH
 from workflow.rules.words import Status
@@ -51,7 +51,7 @@ class Value(Body):
 
 
 class Sent(BaseModel):
-    is_new: bool = Field(description="False if this key had already brought a value, so that this one was left.")
+    is_new: bool = Field(description="False if this key had already brought this value.")
     thread: Summary
 
 
@@ -69,8 +69,12 @@ class StepFilter(BaseModel):
 
 @router.post("/threads", auth=operators, response={201: Summary, 200: Summary}, summary="Start a thread")
 def start_thread(request: HttpRequest, response: HttpResponse, body: Start, once: Header[Once]) -> object:
-    """A repeat with the same `Idempotency-Key` gets the first thread, with 200. With a different body it gets 409."""
-    started = start_once(body.flow, body.input, by=caller_of(request).actor, key=once.key)
+    """A repeat with the same `Idempotency-Key` gets the first thread, with 200. With other inputs it gets 409."""
+    try:
+        flow = flow_named(body.flow)
+    except Refused as refusal:
+        raise invalid({"flow": str(refusal)}) from None
+    started = starting.start_thread(flow, body.input, by=caller_of(request).actor, key=once.key)
     response["Location"] = reverse("vidima_api:get_thread", args=[started.id])
     return WithStatus(201 if started.is_new else 200, _summary(started.id))
 
@@ -88,7 +92,7 @@ def list_threads(request: HttpRequest, query: Query[ThreadFilter]) -> object:
 
 @router.get("/threads/{uuid:thread_id}", auth=readers, response=Details, summary="Read a thread")
 def get_thread(request: HttpRequest, thread_id: UUID) -> object:
-    """Its summary, with its state and steps."""
+    """Its summary, with its state, its steps and its unread values."""
     return summaries.details(_opened(request, thread_id))
 
 
@@ -117,7 +121,7 @@ def retry_thread(request: HttpRequest, thread_id: UUID, body: Why | None = None)
 
 @router.post("/threads/{uuid:thread_id}/waits/{wait}", auth=operators, response=Sent, summary="Send a value to a wait")
 def send_to_wait(request: HttpRequest, thread_id: UUID, wait: str, body: Value, once: Header[Once]) -> object:
-    """A value that comes before the thread waits is kept for it."""
+    """A value that comes before the thread waits is kept for it. A key that brought another value gets 409."""
     try:
         is_new = send_value(thread_id, wait, body.value, by=caller_of(request).actor, key=once.key)
     except InvalidInput as error:

@@ -8,10 +8,10 @@ from ninja.errors import AuthenticationError, HttpError, ValidationError
 from ninja.openapi.schema import OpenAPISchema
 from ninja.operation import Operation
 from ninja.parser import Parser
-from pydantic_core import from_json
 
 from vidima.api import bundles, flows, metrics, problems, requests, threads
 from vidima.api.access import Bearer
+from workflow.definition.codec import read_json
 
 ERRORS = {
     401: "The token is missing, unknown, expired or revoked.",
@@ -27,8 +27,7 @@ BODY_ERRORS = {400: "The body is not JSON.", 413: "The body is too large."}
 
 class StrictJSON(Parser):
     def parse_body(self, request: HttpRequest) -> Any:
-        # Unlike json.loads, this bounds nesting and refuses half a surrogate pair.
-        return from_json(request.body, allow_inf_nan=False)
+        return read_json(request.body)
 
 
 class Document(OpenAPISchema):

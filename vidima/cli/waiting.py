@@ -21,7 +21,7 @@ def progress_bar() -> Progress:
 
 
 def wait_for(ids: Sequence[str]) -> Counter[str]:
-    """Returns how many stopped at each status."""
+    """Returns how many stopped at each status, which is followed by any outcome: `completed (rejected)`."""
     left = list(dict.fromkeys(ids))
     tally = Counter[str]()
     moved_at = time.monotonic()
@@ -29,8 +29,12 @@ def wait_for(ids: Sequence[str]) -> Counter[str]:
     with progress_bar() as progress:
         bar = progress.add_task("Running ", total=len(left))
         while left:
-            watched = Thread.objects.filter(id__in=left[:WATCHED_AT_ONCE]).values_list("id", "status")
-            stopped = {str(id): status for id, status in watched if status != Status.RUNNING}
+            watched = Thread.objects.filter(id__in=left[:WATCHED_AT_ONCE]).values_list("id", "status", "outcome")
+            stopped = {
+                str(id): f"{status} ({outcome})" if outcome else status
+                for id, status, outcome in watched
+                if status != Status.RUNNING
+            }
             if stopped:
                 left[:WATCHED_AT_ONCE] = [id for id in left[:WATCHED_AT_ONCE] if id not in stopped]
                 tally.update(stopped.values())

@@ -1,5 +1,5 @@
 from vidima.models.cache import CacheEntry
-from vidima.models.token import StartKey, Token
+from vidima.models.token import Token
 from vidima.models.webhook import Attempt, Message, Webhook
 
-__all__ = ["Attempt", "CacheEntry", "Message", "StartKey", "Token", "Webhook"]
+__all__ = ["Attempt", "CacheEntry", "Message", "Token", "Webhook"]

@@ -4,7 +4,6 @@ from datetime import datetime
 from django.conf import settings
 from django.db import models
 
-from workflow.models import Thread
 from workflow.models.fields import DIGEST_LENGTH
 
 
@@ -25,15 +24,3 @@ class Token(models.Model):
         if self.revoked_at:
             return "revoked"
         return "expired" if self.expires_at and self.expires_at <= now else "active"
-
-
-class StartKey(models.Model):
-    """An `Idempotency-Key` that has started a thread. Each account has keys of its own."""
-
-    thread = models.OneToOneField(Thread, models.CASCADE, primary_key=True, related_name="+")
-    actor = models.TextField()
-    key_digest = models.CharField(max_length=DIGEST_LENGTH)
-    body_digest = models.CharField(max_length=DIGEST_LENGTH)
-
-    class Meta:
-        constraints = [models.UniqueConstraint(fields=["actor", "key_digest"], name="vidima_one_start_per_key")]

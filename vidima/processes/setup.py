@@ -24,8 +24,11 @@ def prepare(*, migrate: bool) -> None:
             raise Refused("The database is empty, or behind this version of Vidima. Run `vidima migrate`.")
     else:
         with _alone_in_home():
+            if migrate and not config().production:
+                ensure_keys()  # first, since a migration may need it
             _prepare_database(migrate=migrate)
-            if not (key_folder() / SIGNING_KEY).exists() and _may_make_key(migrate=migrate):
+            # A new key would not trust the approvals that a lost one signed.
+            if not (key_folder() / SIGNING_KEY).exists() and not Event.objects.exists():
                 ensure_keys()
     if config().production:
         require_key()
@@ -45,11 +48,6 @@ def require_key() -> None:
         remedy = "Restore the folder that signed this history" if Event.objects.exists() else "Run `vidima migrate`"
         raise Refused(f"There is no signing key at {path}. {remedy}, and give every process the same keys.")
     keyring()
-
-
-def _may_make_key(*, migrate: bool) -> bool:
-    # A new key would not trust the approvals that the lost one signed.
-    return not Event.objects.exists() or (migrate and not config().production)
 
 
 def _prepare_database(*, migrate: bool) -> None:

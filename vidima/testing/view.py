@@ -7,6 +7,7 @@ from typing import Any, Generic, TypeVar
 from vidima.testing import edges
 from workflow.definition.state import State
 from workflow.money import from_nanos
+from workflow.rules.patches import unpack
 from workflow.rules.records import CallRecord, EventRecord, StepRecord
 from workflow.simulation.simulation import Simulation
 from workflow.simulation.transcript import Edge
@@ -40,6 +41,19 @@ class View(Generic[S]):
     @property
     def reason(self) -> str:
         return self._transcript.thread.reason
+
+    @property
+    def outcome(self) -> str | None:
+        """How its last gate ended: "approved", "rejected" or "expired"."""
+        return self._transcript.thread.outcome
+
+    @property
+    def unread(self) -> list[tuple[str, Any]]:
+        """Each value that was sent and that no wait has taken, after the name of its wait. Oldest first."""
+        flow, store = self._simulation.flow, self._simulation.store
+        kept = [each for wait in flow.graph.nodes for each in store.deliveries(wait) if each.step is None]
+        patches = [(each.wait, *unpack(store.blob(each.patch_ref))) for each in sorted(kept, key=lambda each: each.seq)]
+        return [(wait, flow.fields[change.field].decode(change.value)[0]) for wait, change in patches]
 
     @property
     def state(self) -> S:

@@ -43,6 +43,7 @@ def _status_changed(event: EventRecord, thread: ThreadRecord, **_: Any) -> None:
         "version": thread.version,
         "status": event.data["status"],
         "cause": event.data["cause"],
+        "outcome": thread.outcome,
         "current_nodes": thread.current_nodes,
         "seq": event.seq,
     }

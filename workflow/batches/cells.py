@@ -1,6 +1,5 @@
 """From a column's cells to values of its input's type."""
 
-import json
 import unicodedata
 from collections.abc import Callable, Sequence
 from datetime import date, datetime
@@ -16,6 +15,7 @@ from workflow.batches.currencies import currency_clash, split_currency
 from workflow.batches.spellings import DATES, NUMBERS, POINT, Spelling
 from workflow.batches.table import Typed
 from workflow.definition.annotations import choices_of, plain_types
+from workflow.definition.codec import read_json
 from workflow.definition.fields import Field
 
 Reader = Callable[[str], object]
@@ -100,7 +100,10 @@ def _as_text(cell: str) -> str:
 
 
 def _as_in_json(value: object) -> object:
-    return _as_number(value, [int, float]) if isinstance(value, Decimal) else value
+    if not isinstance(value, Decimal):
+        return value
+    number = _as_number(value, [int, float])
+    return number if Decimal(repr(number)) == value else value
 
 
 def _as_number(number: Decimal, kinds: list[Any]) -> object:
@@ -122,6 +125,6 @@ def _as_structure(text: str) -> object:
     if not (text := text.strip()).startswith(("[", "{")):
         return text
     try:
-        return json.loads(text)
-    except (ValueError, RecursionError) as error:
+        return read_json(text)
+    except ValueError as error:
         raise BadCell(f"the cell is not valid JSON: {error}.") from error

@@ -10,7 +10,7 @@ from workflow.batches.files import read_table
 from workflow.batches.headers import Wanted
 from workflow.batches.table import Broken, Problem, Table, Typed
 from workflow.definition.annotations import plain_types
-from workflow.definition.codec import Unstorable
+from workflow.definition.codec import Json, Unstorable
 from workflow.definition.fields import Field
 from workflow.definition.flow import Flow
 from workflow.errors import Refused
@@ -21,6 +21,7 @@ PROBLEMS_SHOWN = 20
 class Inputs(NamedTuple):
     line: int
     values: dict[str, Any]
+    stored: dict[str, Json]  # the same values, as the thread will start from them
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ class CheckedFile:
 def check_file(flow: Flow[Any], content: bytes, conventions: Conventions) -> CheckedFile:
     inputs = {name: field for name, field in flow.fields.items() if field.rule == "input"}
     table = read_table(content, Wanted(inputs, conventions.columns), conventions)
-    rows = [Inputs(row.line, {}) for row in table.rows]
+    rows = [Inputs(row.line, {}, {}) for row in table.rows]
     problems = list(table.problems)
     for name in table.columns:
         problems += _fill_in(rows, table, inputs[name], conventions)
@@ -69,21 +70,23 @@ def _fill_in(rows: list[Inputs], table: Table, field: Field[Any], conventions: C
     for row, cell in zip(rows, column, strict=True):
         try:
             if cell.strip():
-                row.values[field.name] = _value(cell, read, field)
+                value = _read(cell, read)
             elif isinstance(cell, Typed) and type(cell.value) in kinds:  # JSON's "" or null, which is said outright
-                row.values[field.name] = field.codec.parse(cell.value)
-            elif not field.has_default:
-                if NoneType not in kinds:
-                    raise BadCell("the cell is empty.")
-                row.values[field.name] = None
+                value = cell.value
+            elif field.has_default:
+                continue
+            elif NoneType in kinds:
+                value = None
+            else:
+                raise BadCell("the cell is empty.")
+            row.values[field.name] = typed = field.codec.parse(value)
+            row.stored[field.name] = field.codec.encode([typed])[0]
         except (BadCell, Unstorable) as error:
             problems.append(Problem(row.line, str(error), field.name, getattr(error, "convention", "")))
     return problems
 
 
-def _value(cell: str, read: Reader, field: Field[Any]) -> object:
+def _read(cell: str, read: Reader) -> object:
     if isinstance(cell, Broken):
         raise BadCell(str(cell))
-    value = field.codec.parse(read(cell))
-    field.codec.encode([value])
-    return value
+    return read(cell)

@@ -7,6 +7,7 @@ from typing import Any
 from workflow.batches.headers import Wanted
 from workflow.batches.table import Problem, Record, Row, Table, Typed, filled
 from workflow.batches.text import Text
+from workflow.definition.codec import read_json
 from workflow.errors import Refused
 
 KEYS_LISTED = 200
@@ -40,9 +41,9 @@ def _members(source: str) -> dict[str, str]:
     exact = json.loads(source, parse_float=Decimal, parse_constant=_no_constant, object_pairs_hook=_each_once)
     if not isinstance(exact, dict):
         raise ValueError("it does not start with {")
-    # Within a structure, numbers are as any JSON reader gives them.
-    plain = json.loads(source) if any(isinstance(value, dict | list) for value in exact.values()) else exact
-    return {key: _cell(plain[key] if isinstance(value, dict | list) else value) for key, value in exact.items()}
+    # Within a structure, a number is a Decimal only if a float would lose some of it.
+    nested = read_json(source) if any(isinstance(value, dict | list) for value in exact.values()) else exact
+    return {key: _cell(nested[key] if isinstance(value, dict | list) else value) for key, value in exact.items()}
 
 
 def _cell(value: Any) -> str:
@@ -50,7 +51,9 @@ def _cell(value: Any) -> str:
         return value if value.strip() else Typed.of(value, value)
     if value is None:
         return Typed.of(None, "")
-    return Typed.of(value, str(value) if isinstance(value, Decimal) else json.dumps(value, ensure_ascii=False))
+    return Typed.of(
+        value, str(value) if isinstance(value, Decimal) else json.dumps(value, ensure_ascii=False, default=str)
+    )
 
 
 def _each_once(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from workflow.models.batch import Batch, BatchRow
 from workflow.money import usd_text
 
 ROWS_A_QUERY = 500
-OWN_COLUMNS = ("line", "thread", "status", "reason", "cost_usd")
+OWN_COLUMNS = ("line", "thread", "status", "reason", "cost_usd", "outcome")
 
 Result = dict[str, Any]
 
@@ -29,7 +29,7 @@ def results(batch: Batch) -> Iterator[Result]:
 def _result(row: BatchRow) -> Result:
     result = {"line": row.line, "thread": None, "status": standing(row.state, None), "reason": row.note}
     if (thread := row.thread) is None:
-        return result | {"cost_usd": None, "state": {}}
+        return result | {"cost_usd": None, "outcome": None, "state": {}}
     try:
         reason = "Its content was erased." if thread.erased_at else thread.reason
         state = state_of(thread)
@@ -41,6 +41,7 @@ def _result(row: BatchRow) -> Result:
         "status": thread.status,
         "reason": reason,
         "cost_usd": cost,
+        "outcome": thread.outcome,
         "state": state,
     }
 

@@ -7,11 +7,12 @@ from uuid import UUID, uuid4
 from django.db import transaction
 
 from workflow.batches.checking import CheckedFile
-from workflow.batches.keys import file_digest, row_keys
+from workflow.batches.keys import batch_keys
+from workflow.definition.codec import Json
 from workflow.definition.flow import Flow
 from workflow.engine import clock
 from workflow.engine.definitions import ensure_registered
-from workflow.engine.starting import start_thread
+from workflow.engine.starting import start_row
 from workflow.errors import InvalidInput
 from workflow.models.batch import Batch, BatchRow, RowState
 from workflow.rules.actors import Actor
@@ -21,22 +22,26 @@ ROWS_A_COMMIT = 25  # few enough that SQLite's one write lock soon passes to the
 
 
 class Start(NamedTuple):
-    values: dict[str, Any]
-    key: str | None
+    stored: dict[str, Json]
+    keys: list[str]
 
 
-def starts_of(checked: CheckedFile, key: str | None) -> dict[int, Start]:
-    keys = [None] * len(checked.rows) if key is None else row_keys(checked.rows, key)
-    return {row.line: Start(row.values, row_key) for row, row_key in zip(checked.rows, keys, strict=True)}
+class Starts(NamedTuple):
+    rows: dict[int, Start]  # by line
+    file_keys: list[str]
+
+
+def starts_of(flow: Flow[Any], checked: CheckedFile, key: str | None) -> Starts:
+    keys = batch_keys(flow.graph.fingerprint, checked, key)
+    return Starts({row.line: Start(row.stored, keys.rows[row.line]) for row in checked.rows}, keys.file)
 
 
 @transaction.atomic
 def record_batch(
-    flow: Flow[Any], checked: CheckedFile, starts: dict[int, Start], *, name: str, by: Actor, id: UUID | None = None
+    flow: Flow[Any], checked: CheckedFile, starts: Starts, *, name: str, by: Actor, id: UUID | None = None
 ) -> Batch:
     """A batch with no row started yet or, for the same rows under the same key, the one that there is."""
     ensure_registered(flow)
-    keys = [start.key for start in starts.values()]
     bad = {problem.line: problem.input for problem in checked.problems}
     fields = {
         "id": id or uuid4(),
@@ -44,28 +49,28 @@ def record_batch(
         "version": flow.version,
         "fingerprint": flow.graph.fingerprint,
         "name": one_line(name, 200),
-        "size": len(starts) + len(bad),
+        "size": len(starts.rows) + len(bad),
         "started_by": by.id,
         "started_by_name": by.name,
         "created_at": clock.now(),
         "fed_at": clock.now(),
     }
-    if any(keys):
-        digest = file_digest(flow.graph.fingerprint, checked, keys)
-        batch, is_new = Batch.objects.get_or_create(digest=digest, defaults=fields)
+    if starts.file_keys:
+        same = Batch.objects.filter(digest__in=starts.file_keys)
+        batch, is_new = same.get_or_create(defaults={**fields, "digest": starts.file_keys[0]})
     else:
         batch = Batch.objects.create(**fields)
         is_new = True
     if is_new:
-        rows = [BatchRow(batch=batch, line=line, state=RowState.PENDING) for line in starts]
+        rows = [BatchRow(batch=batch, line=line, state=RowState.PENDING) for line in starts.rows]
         rows += [BatchRow(batch=batch, line=line, state=RowState.BAD, note=_why([each])) for line, each in bad.items()]
         BatchRow.objects.bulk_create(rows, batch_size=2_000)
     return batch
 
 
-def start_all(batch: Batch, flow: Flow[Any], starts: dict[int, Start]) -> Iterator[int]:
+def start_all(batch: Batch, flow: Flow[Any], starts: Starts) -> Iterator[int]:
     """Starts the pending rows from this process, which alone has their values. Yields how many each commit took."""
-    while count := start_next(batch, flow, lambda row: starts[row.line]):
+    while count := start_next(batch, flow, lambda row: starts.rows[row.line]):
         yield count
 
 
@@ -78,10 +83,9 @@ def start_next(batch: Batch, flow: Flow[Any], start_of: Callable[[BatchRow], Sta
     by = Actor(batch.started_by, batch.started_by_name)
     for row in rows:
         try:
-            values, key = start_of(row)
-            row.thread_id = start_thread(flow, values, by=by, key=key, bulk=True).id
+            row.thread_id = start_row(flow, *start_of(row), by=by).id
             row.state = RowState.STARTED
-        except InvalidInput as invalid:  # as when a date had to be in the future
+        except InvalidInput as invalid:  # a deploy since the upload took an input's default away
             row.state = RowState.BAD
             row.note = _why(list(invalid.problems))
         row.held = None

@@ -27,10 +27,10 @@ def keep_upload(flow: Flow[Any], file: IO[bytes], *, name: str, by: Actor) -> Up
 
 def start_upload(upload: Upload, flow: Flow[Any], checked: CheckedFile, *, by: Actor, key: str | None) -> Batch | None:
     """None if the upload has gone, as it has for the second click of two."""
-    starts = starts_of(checked, key)
+    starts = starts_of(flow, checked, key)
     with transaction.atomic():
         if not Upload.objects.filter(id=upload.id).delete()[0]:
             return None
         batch = record_batch(flow, checked, starts, name=upload.name, by=by, id=upload.id)
-        hand_over(batch, flow, starts)
+        hand_over(batch, starts)
     return batch

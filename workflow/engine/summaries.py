@@ -10,6 +10,7 @@ from django.db.models import QuerySet
 
 from workflow.engine import content, history
 from workflow.engine.reading import NoSuchThread, thread_uuid
+from workflow.engine.sending import unread_values
 from workflow.models import Step, Thread
 from workflow.models.spend import Spend
 from workflow.money import usd_text
@@ -53,7 +54,8 @@ def summary(thread: Thread) -> dict[str, Any]:
 
 def details(thread: Thread) -> dict[str, Any]:
     steps = step_summaries(thread, list(thread.steps.order_by("number")))
-    return {**summary(thread), "state": history.state_of(thread), "steps": steps}
+    unread = [each._asdict() | {"sent_at": timestamp(each.sent_at)} for each in unread_values(thread)]
+    return {**summary(thread), "state": history.state_of(thread), "steps": steps, "unread": unread}
 
 
 def step_summaries(thread: Thread, steps: list[Step]) -> list[dict[str, Any]]:
@@ -81,6 +83,7 @@ def _summary(thread: Thread, branch_path: list[str]) -> dict[str, Any]:
         "version": thread.version,
         "status": thread.status,
         "reason": thread.reason,
+        "outcome": thread.outcome,
         "current_nodes": thread.current_nodes,
         "branch_path": branch_path,
         "facts": thread.facts,

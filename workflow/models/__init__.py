@@ -5,6 +5,7 @@ from workflow.models.chain import Blob, Event, Installation, Unsealed
 from workflow.models.day import Day
 from workflow.models.definition import Definition, Pause
 from workflow.models.delivery import Delivery
+from workflow.models.key_check import KeyCheck
 from workflow.models.order import Order, OrderItem
 from workflow.models.pulse import Pulse
 from workflow.models.step import Step
@@ -21,6 +22,7 @@ __all__ = [
     "Delivery",
     "Event",
     "Installation",
+    "KeyCheck",
     "Order",
     "OrderItem",
     "Pause",

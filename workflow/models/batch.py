@@ -26,7 +26,7 @@ class Batch(models.Model):
     fingerprint = models.CharField(max_length=DIGEST_LENGTH)
     # These two come from content, and are cleared once all its threads are erased.
     name = models.TextField()  # of the file
-    digest = models.CharField(max_length=DIGEST_LENGTH, null=True, unique=True)  # of its key and rows
+    digest = models.CharField(max_length=DIGEST_LENGTH, null=True, unique=True)  # keyed, of its key and rows
     size = models.IntegerField()  # in rows, bad ones too
 
     feeding = models.BooleanField(default=False, db_index=True)  # the sweeper has rows of it to start
@@ -54,7 +54,7 @@ class BatchRow(models.Model):
     state = models.TextField()
     thread = models.ForeignKey(Thread, models.SET_NULL, null=True, related_name="batch_rows")
     note = models.TextField(default="")  # why it was skipped, free of content
-    # Content, kept only while an uploaded row is pending: {"format": 1, "key": ..., "values": ...}.
+    # Content, kept only while an uploaded row is pending: {"format": 2, "keys": ..., "values": ...}.
     held = JSONText(null=True)
 
     class Meta:

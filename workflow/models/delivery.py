@@ -1,6 +1,6 @@
 from django.db import models
 
-from workflow.models.fields import DIGEST_LENGTH
+from workflow.models.fields import DIGEST_LENGTH, JSONText
 from workflow.models.thread import Thread
 
 
@@ -11,7 +11,8 @@ class Delivery(models.Model):
     thread = models.ForeignKey(Thread, models.CASCADE, related_name="deliveries", db_index=False)
     seq = models.IntegerField()  # of the event that recorded it
     wait = models.TextField()
-    key_digest = models.CharField(max_length=DIGEST_LENGTH, null=True)
+    key_digest = models.CharField(max_length=DIGEST_LENGTH, null=True)  # a keyed hash
+    value_digests = JSONText(null=True)  # tell whether a send with the same key has the same value
     patch_ref = models.CharField(max_length=DIGEST_LENGTH)
     step = models.IntegerField(null=True)  # the step that took it; null while it is kept
 

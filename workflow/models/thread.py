@@ -16,7 +16,10 @@ class Thread(Spend):
     definition = models.ForeignKey(Definition, models.PROTECT, related_name="threads", db_index=False)
     flow = models.TextField()
     version = models.IntegerField()
-    key_digest = models.CharField(max_length=DIGEST_LENGTH, null=True)
+    key_digest = models.CharField(max_length=DIGEST_LENGTH, null=True)  # a keyed hash of its start key
+    # Release 0.1 let several threads of a flow have one key. This tells those apart, and is 0 for any other.
+    key_rank = models.IntegerField(default=0)
+    input_digests = JSONText(null=True)  # tell whether a start with the same key has the same inputs
     bulk = models.BooleanField(default=False)
     started_by = models.TextField()  # an Actor's id
     started_by_name = models.TextField()
@@ -25,6 +28,7 @@ class Thread(Spend):
     status = models.TextField()
     cause = models.TextField()
     reason = models.TextField()
+    outcome = models.TextField(null=True)  # how its last gate ended
     # The status that the thread will take once its running steps and unknown effects are settled.
     ending = models.TextField(default="")
     ending_cause = models.TextField(default="")
@@ -59,7 +63,7 @@ class Thread(Spend):
         ]
         constraints = [
             models.UniqueConstraint(
-                fields=["flow", "key_digest"],
+                fields=["flow", "key_digest", "key_rank"],
                 condition=models.Q(key_digest__isnull=False),
                 name="vidima_one_thread_per_key",
             )

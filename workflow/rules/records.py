@@ -25,6 +25,8 @@ class ThreadRecord(Spend):
     flow: str
     version: int
     key_digest: str | None = None
+    key_rank: int = 0
+    input_digests: list[str] | None = None
     bulk: bool = False
     started_by: str
     started_by_name: str = ""
@@ -32,6 +34,7 @@ class ThreadRecord(Spend):
     status: str = Status.RUNNING
     cause: str = ""
     reason: str = ""
+    outcome: str | None = None
     ending: str = ""
     ending_cause: str = ""
     ending_reason: str = ""
@@ -136,6 +139,7 @@ class DeliveryRecord:
     seq: int
     wait: str
     key_digest: str | None
+    value_digests: list[str] | None = None
     patch_ref: str
     step: int | None = None
 

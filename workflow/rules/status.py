@@ -1,16 +1,19 @@
 """What follows from any change: winding an ending thread down, and the summary on the thread's row."""
 
+from functools import reduce
+
 from pydantic_core import to_json
 
 from workflow.definition.graph import END, START
 from workflow.rules import effects, gates, splits
 from workflow.rules.actors import WORKER, Actor
-from workflow.rules.records import BranchRecord
+from workflow.rules.records import BranchRecord, EventRecord
 from workflow.rules.run import Run
 from workflow.rules.steps import close_step
-from workflow.rules.words import ENDED, Cause, Kind, Phase, Status, StepStatus, Task
+from workflow.rules.words import ENDED, Cause, Kind, Outcome, Phase, Status, StepStatus, Task
 
 SUMMARY_FORMAT = 1
+THREAD_OUTCOMES = (Outcome.APPROVED, Outcome.REJECTED, Outcome.EXPIRED)
 AT_A_NODE = tuple(phase for phase in Phase if phase not in (Phase.SPLIT, Phase.HALTED))
 WAITS = (
     (Phase.RECONCILE, Status.RECONCILIATION, Cause.UNKNOWN_OUTCOME),
@@ -31,6 +34,7 @@ def conclude(run: Run) -> None:
         return
     advance(run)
     thread = run.thread
+    thread.outcome = reduce(outcome_after, run.journal.events, thread.outcome)
     status, thread.cause, reason = _standing(run)
     thread.reason = "" if thread.erased_at else reason
     if status != thread.status:
@@ -48,6 +52,13 @@ def conclude(run: Run) -> None:
     current = run.in_phase(*AT_A_NODE)
     thread.current_nodes = [name for name in _names(current) if name not in (START, END)]
     thread.updated_at = run.now
+
+
+def outcome_after(before: str | None, event: EventRecord) -> str | None:
+    """How the thread's last gate ended. A new request clears it, so that no earlier approval seems to cover it."""
+    if event.kind == Kind.GATE_DECIDED and event.data["outcome"] in THREAD_OUTCOMES:
+        return str(event.data["outcome"])
+    return None if event.kind in (Kind.GATE_OPENED, Kind.GATE_DECIDED) else before
 
 
 def _last_actor(run: Run) -> Actor:

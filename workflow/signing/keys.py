@@ -1,6 +1,7 @@
 """The installation's Ed25519 key, and the public keys that it trusts. Both come from files, never from the database."""
 
 import contextlib
+import hmac
 import os
 import re
 import tempfile
@@ -18,6 +19,7 @@ from workflow.whole_files import write_whole
 
 SIGNING_KEY = "signing.pem"
 TRUSTED_KEYS = "*.pub.pem"
+HASHING_SECRET = "hashing.secret"
 MAX_KEY_FILE_BYTES = 1024 * 1024
 _PEM_BLOCK = re.compile(rb"-----BEGIN PUBLIC KEY-----[^-]*-----END PUBLIC KEY-----")
 
@@ -85,6 +87,24 @@ def keyring() -> Keyring:
     return Keyring(private, retired)
 
 
+def hashing_secret() -> bytes:
+    """What start and send keys are hashed with. It never changes.
+
+    It is derived from the first signing key, so every machine and every backup that has that key has it too. A
+    rotation saves it in a file of its own.
+    """
+    derived = hmac.digest(keyring().private.private_bytes_raw(), b"vidima-hashing-secret-1", "sha256")
+    path = key_folder() / HASHING_SECRET
+    try:
+        return bytes.fromhex(path.read_text()) if path.exists() else derived
+    except (OSError, ValueError) as error:
+        raise Refused(f"{path} cannot be read: {error}") from None
+
+
+def keyed_hash(secret: bytes, text: str) -> str:
+    return hmac.digest(secret, text.encode(), "sha256").hex()
+
+
 def private_pem(key: Ed25519PrivateKey) -> bytes:
     return key.private_bytes(
         serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
@@ -108,6 +128,7 @@ def ensure_keys() -> None:
 
 def replace_signing_key(new: Ed25519PrivateKey) -> None:
     """The old key stays trusted, by its public half. Its private half is gone."""
+    write_whole(key_folder() / HASHING_SECRET, f"{hashing_secret().hex()}\n".encode())
     for key in (keyring().private.public_key(), new.public_key()):
         write_whole(key_folder() / TRUSTED_KEYS.replace("*", key_id(key)[:16]), public_pem(key).encode())
     write_whole(key_folder() / SIGNING_KEY, private_pem(new))

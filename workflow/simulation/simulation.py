@@ -7,21 +7,22 @@ from itertools import count
 from typing import Any, TypeVar
 from uuid import UUID, uuid4
 
-from workflow.definition.encoding import encode_outside_value
+from workflow.definition.codec import plain
 from workflow.definition.flow import Flow
 from workflow.definition.graph import Graph
 from workflow.definition.values import Budget
-from workflow.rules import control, decisions, places, waits
+from workflow.rules import control, decisions, places
 from workflow.rules.actors import PROGRAM, Actor
 from workflow.rules.claiming import claim
 from workflow.rules.gates import request_of
 from workflow.rules.jobs import Job, Worker
 from workflow.rules.lapses import lapse
-from workflow.rules.patches import Change, Verb, pack
+from workflow.rules.patches import Change, pack
 from workflow.rules.records import BranchRecord, ThreadRecord
 from workflow.rules.run import Run
 from workflow.rules.words import Outcome, Phase
 from workflow.running.driver import drive, worker_for
+from workflow.running.idempotency import Given, Key, deliver_once
 from workflow.simulation.passkey import with_passkey
 from workflow.simulation.performer import SimulatedPerformer
 from workflow.simulation.store import MemoryStore
@@ -67,7 +68,7 @@ class Simulation:
         def start(run: Run) -> None:
             run.thread.started_by, run.thread.started_by_name = by.id, by.name
             run.thread.facts = {
-                name: value for _, name, value in inputs if name in self.flow.facts and value is not None
+                name: plain(value) for _, name, value in inputs if name in self.flow.facts and value is not None
             }
             control.start(run, pack(inputs), budget or self.flow.budget, by=by)
 
@@ -115,11 +116,12 @@ class Simulation:
             comment=comment,
             edit=edit,
         )
-        if self.flow.graph.gate(branch.node).passkey:
+        if request.passkey or self.flow.graph.gate(branch.node).passkey:
             ballot = with_passkey(ballot, self.transcript.thread.id)
         self.act(partial(decisions.decide, opened=request.seq, ballot=ballot))
 
     def send(self, wait: str, value: object, *, key_digest: str | None = None) -> None:
         (into,) = self.flow.graph.nodes[wait].writes
-        patch = pack([Change(Verb.APPEND, into, [encode_outside_value(self.flow.fields[into], value)])])
-        self.act(lambda run: waits.deliver(run, wait, patch, key_digest, by=PROGRAM))
+        given = Given({into: self.flow.fields[into]}, {into: value})
+        key = None if key_digest is None else Key(key_digest, secret=b"")  # nothing of a simulation is stored
+        self.act(lambda run: deliver_once(run, wait, given, key, self.store.blob, by=PROGRAM))

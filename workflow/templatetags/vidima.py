@@ -6,6 +6,7 @@ from django import template
 from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
+from workflow.models import Thread
 from workflow.web import formats, navigation, statuses, text, values
 from workflow.web.roles import roles_in
 
@@ -46,7 +47,19 @@ def icon(name: str) -> SafeString:
 
 @register.simple_tag
 def badge(status: str) -> SafeString:
-    look = statuses.look_of(status)
+    return _badge(statuses.look_of(status))
+
+
+@register.simple_tag
+def thread_badge(thread: Thread) -> SafeString:
+    """Its status, and its outcome if it has ended with one."""
+    look = statuses.look_of_thread(thread.status, thread.outcome)
+    if not (thread.has_ended and thread.outcome) or look == statuses.look_of(thread.outcome):
+        return _badge(look)
+    return format_html('{} <span class="muted small">{}</span>', _badge(look), thread.outcome)
+
+
+def _badge(look: statuses.Look) -> SafeString:
     return format_html('<span class="badge {}">{}{}</span>', look.tone, icon(look.icon), look.word)
 
 

@@ -15,6 +15,7 @@ from workflow.errors import Refused
 from workflow.models import Thread
 from workflow.rules.actors import Actor
 from workflow.rules.words import Phase
+from workflow.running.idempotency import KeyReused
 from workflow.web.forms import Entry, TypedForm
 from workflow.web.roles import OPERATOR, has_role, requires
 
@@ -40,13 +41,15 @@ def send(request: HttpRequest, thread_id: UUID, wait: str) -> HttpResponse:
         if form.is_valid():
             # As on the start form, only a double click sends the same thing twice.
             key = f"form:{request.POST.urlencode()}" if request.POST.get("_key") else None
-            send_value(thread.id, wait, form.values[into], by=Actor.of(request.user), key=key)
+            send_value(thread.id, wait, form.values[into], by=Actor.of(request.user), key=key, validated=True)
             kept = thread.deliveries.filter(wait=wait, step=None).exists()
             messages.success(
                 request,
                 f"The value is kept until the thread next waits at {wait}." if kept else f"{wait} has the value.",
             )
             return redirect("vidima_workflow:thread", thread.id)
+    except KeyReused:
+        refusal = "This form has already been sent, with another file. Send it again to bring one more value."
     except Refused as refused:
         refusal = str(refused)
     branch = thread.branches.filter(node=wait, phase=Phase.WAITING).first()

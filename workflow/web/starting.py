@@ -15,6 +15,7 @@ from workflow.engine.starting import start_thread
 from workflow.errors import FlowError, InvalidInput, Refused, Unverified
 from workflow.models import Thread
 from workflow.rules.actors import Actor
+from workflow.running.idempotency import KeyReused
 from workflow.web.formats import label
 from workflow.web.forms import Entry, TypedForm
 from workflow.web.forms.entries import REQUIRED
@@ -45,7 +46,9 @@ def start(request: HttpRequest, name: str) -> HttpResponse:
         # Each drawing of the form posts a `_key` of its own, so only a double click sends the same thing twice.
         key = f"form:{by.id}:{request.POST.urlencode()}" if request.POST.get("_key") else None
         try:
-            started = start_thread(flow, form.values, by=by, key=key)
+            started = start_thread(flow, form.values, by=by, key=key, validated=True)
+        except KeyReused:
+            form.add_error(None, "This form was already sent, with another file. Send it again for a new thread.")
         except InvalidInput as invalid:
             for field, problem in invalid.problems.items():
                 form.add_error(field if field in form.fields else None, f"{label(field)}: {problem}")

@@ -44,5 +44,10 @@ _LOOKS = {
 }
 
 
+def look_of_thread(status: str, outcome: str | None) -> Look:
+    """A thread that ran to its end without approval must not look like one that did its work."""
+    return look_of(outcome if status == "completed" and outcome in ("rejected", "expired") else status)
+
+
 def look_of(status: str) -> Look:
     return _LOOKS.get(status) or Look(label(status), "stopped", "plain")

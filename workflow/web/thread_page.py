@@ -7,9 +7,11 @@ from django.http import HttpRequest, HttpResponse
 from django.views.decorators.http import require_safe
 
 from workflow.engine import history
+from workflow.engine.sending import unread_values
 from workflow.errors import Unverified
-from workflow.models import Thread
+from workflow.models import Event, Thread
 from workflow.money import from_nanos
+from workflow.rules.words import Kind, Outcome
 from workflow.web import slots
 from workflow.web.htmx import page_or_part
 from workflow.web.paging import paginate
@@ -40,7 +42,7 @@ def thread(request: HttpRequest, thread_id: UUID) -> HttpResponse:
         "panels": slots.thread_panels.render(request, thread),
         "picture": picture_of(thread),
         **path_of(request, thread, with_reasons=head["readable"]),
-        **(_state(thread) if head["readable"] else {}),
+        **(_state(thread) if head["readable"] else {"unread": unread_values(thread, with_content=False)}),
     }
     return page_or_part(request, "vidima/threads/thread.html", "vidima/threads/thread_live.html", context)
 
@@ -51,11 +53,25 @@ def _revision(thread: Thread) -> str:
 
 def _state(thread: Thread) -> dict[str, Any]:
     try:
-        state = history.state_of(thread)
+        state, unread = history.state_of(thread), unread_values(thread)
     except Unverified as fault:
         return {"fault": str(fault)}
     graph = thread.definition.graph
     return {
         "inputs": [(name, state[name]) for name in graph.inputs if name in state],
         "state": state_card(graph, state, with_inputs=False),
+        "unread": unread,
+        "unapproved": _unapproved(thread),
     }
+
+
+def _unapproved(thread: Thread) -> str | None:
+    """The subject that the last gate turned down, unless a step has written it since."""
+    events, graph = Event.objects.filter(chain=thread.id).order_by("seq"), thread.definition.graph
+    turned_down = thread.outcome in (Outcome.REJECTED, Outcome.EXPIRED)
+    if not (turned_down and (decided := events.filter(kind=Kind.GATE_DECIDED).last())):
+        return None
+    subject = graph.gate(decided.data["gate"]).subject
+    later = events.filter(kind=Kind.STEP_FINISHED, seq__gt=decided.seq)
+    nodes = {data["node"] for data in later.values_list("data", flat=True)} - {decided.data["gate"]}
+    return None if any(subject in graph.nodes[node].writes for node in nodes) else subject

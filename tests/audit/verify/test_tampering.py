@@ -24,8 +24,8 @@ pytestmark = pytest.mark.django_db
 
 # Columns that no event states. docs/evidence.md lists them.
 UNCOVERED = {
-    Thread: {"key_digest", "bulk", "current_nodes", "revision", "updated_at"},
-    Delivery: {"key_digest", "step"},
+    Thread: {"key_digest", "key_rank", "input_digests", "bulk", "current_nodes", "revision", "updated_at"},
+    Delivery: {"key_digest", "value_digests"},
     Decision: {"id"},
     Doubt: {"probe", "probed_at", "probe_error_ref"},
     LateResult: {"id"},

@@ -29,3 +29,15 @@ def rotate() -> None:
 
     click.echo(rotate_key(Signer.command()))
     click.echo(f"Copy {key_folder()} to every other machine, and give auditors `vidima key show` again.", err=True)
+
+
+@command.command()
+@click.confirmation_option(prompt="Every start and send key that was used will count as new. Go on?")
+@on_site
+def forget() -> None:
+    """Go on after the secret for start and send keys was lost. A repeated call then acts again."""
+    from workflow.engine.keys import forget_keys
+    from workflow.rules.actors import Actor
+
+    forget_keys(by=Actor.command())
+    click.echo("Keys that were used before now count as new.", err=True)

@@ -23,10 +23,17 @@ def command(flow: str | None, status: str | None, limit: int | None, as_json: bo
         print_json_array(threads)
         return
     rows = [
-        [each["id"], each["flow"], each["status"], dollars(each["cost"]["usd"]), printable(each["reason"], width=60)]
+        [
+            each["id"],
+            each["flow"],
+            each["status"],
+            each["outcome"] or "-",
+            dollars(each["cost"]["usd"]),
+            printable(each["reason"], width=60),
+        ]
         for each in threads
     ]
     if rows:
-        print_table([["THREAD", "FLOW", "STATUS", "COST", "REASON"], *rows])
+        print_table([["THREAD", "FLOW", "STATUS", "OUTCOME", "COST", "REASON"], *rows])
     else:
         click.echo("No thread matches." if filters else "No threads yet. Start one with `vidima start`.", err=True)

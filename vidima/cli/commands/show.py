@@ -29,7 +29,7 @@ def _describe(thread: dict[str, Any]) -> None:
         [
             ["Thread", thread["id"]],
             ["Flow", f"{thread['flow']}, version {thread['version']}"],
-            ["Status", thread["status"]],
+            ["Status", f"{thread['status']} ({thread['outcome']})" if thread["outcome"] else thread["status"]],
             ["Reason", thread["reason"]],
             ["Path", " > ".join(thread["branch_path"])],
             ["Cost", dollars(thread["cost"]["usd"])],
@@ -38,6 +38,18 @@ def _describe(thread: dict[str, Any]) -> None:
     click.echo("\nState (in full with --json)")
     state = {name: json.dumps(value, ensure_ascii=False) for name, value in thread["state"].items()}
     print_table([[name, printable(text, width=100)] for name, text in state.items()], indent="  ")
+    if thread["unread"]:
+        click.echo("\nUnread (sent, and taken by no wait)")
+        unread = [
+            [
+                each["wait"],
+                each["sent_at"],
+                each["sent_by"],
+                printable(json.dumps(each["value"], ensure_ascii=False), width=100),
+            ]
+            for each in thread["unread"]
+        ]
+        print_table([["WAIT", "SENT", "BY", "VALUE"], *unread], indent="  ")
     click.echo("\nSteps")
     steps = [
         [*(step[name] for name in ("node", "visit", "attempt", "status")), dollars(step["cost"]["usd"]), step["reason"]]

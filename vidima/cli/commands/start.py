@@ -1,4 +1,3 @@
-import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
@@ -25,7 +24,7 @@ def _pairs(context: click.Context, option: click.Parameter, given: tuple[str, ..
     type=click.File("rb"),
     help="CSV, TSV, xlsx or JSON Lines, with a column for each input; - is standard input.",
 )
-@click.option("--key", help="With the same key again, the same threads come back and none starts twice.")
+@click.option("--key", help="With the same key and inputs again, the same threads come back and none starts twice.")
 @click.option("--wait", is_flag=True, help="Return once none of the threads is running.")
 @click.option("--encoding", default="utf-8", help="The file's text encoding.")
 @click.option("--decimal", type=click.Choice(["point", "comma"]), help="The file's decimal mark, if it is in doubt.")
@@ -76,12 +75,13 @@ def command(
 
 
 def _start_one(flow: "Flow[Any]", text: str, key: str | None) -> list[str]:
+    from workflow.definition.codec import read_json
     from workflow.engine.starting import start_thread
     from workflow.rules.actors import Actor
 
     try:
-        values = json.loads(text)
-    except (ValueError, RecursionError) as error:
+        values = read_json(text.encode(errors="surrogateescape"))
+    except ValueError as error:
         raise click.BadParameter(f"it is not JSON: {error}", param_hint="--input") from error
     if not isinstance(values, dict):
         raise click.BadParameter('it must be a JSON object, such as {"text": "Hello"}', param_hint="--input")
@@ -108,21 +108,21 @@ def _start_file(
         raise Refused("\n  ".join(map(printable, str(refusal).split("\n")))) from refusal
     for note in _notes(checked, flow.name):
         click.echo(printable(note), err=True)
-    starts = starts_of(checked, key)
+    starts = starts_of(flow, checked, key)
     name = Path(str(getattr(file, "name", "<stdin>"))).name.replace("<stdin>", "standard input")
     batch = record_batch(flow, checked, starts, name=name, by=Actor.command())
     click.echo(f"Batch {batch.id}", err=True)
     try:
         with progress_bar() as progress:
-            bar = progress.add_task("Starting", total=len(starts), completed=len(thread_ids(batch)))
+            bar = progress.add_task("Starting", total=len(starts.rows), completed=len(thread_ids(batch)))
             for count in start_all(batch, flow, starts):
                 progress.advance(bar, count)
     finally:
         # After the bar, which they would tear on a terminal; and even when interrupted, since those threads run.
         ids = list(map(str, thread_ids(batch)))
         click.echo("".join(f"{id}\n" for id in ids), nl=False)
-    if len(ids) < len(starts):
-        raise Refused(f"{len(starts) - len(ids):,} rows have no thread. `vidima batch results {batch.id}` says why.")
+    if (missing := len(starts.rows) - len(ids)) > 0:
+        raise Refused(f"{missing:,} rows have no thread. `vidima batch results {batch.id}` says why.")
     return ids
 
 
