@@ -1,4 +1,4 @@
-"""The Merkle tree of RFC 6962. A proof is the hashes of certain spans of leaves, which the sizes alone determine."""
+"""The Merkle tree of RFC 9162. A proof is the hashes of certain spans of leaves, which the sizes alone determine."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -74,8 +74,10 @@ def consistency_spans(old_size: int, size: int) -> list[Span]:
 
 
 def is_included(data: bytes, index: int, size: int, proof: Sequence[bytes], root: bytes) -> bool:
+    if not _well_formed((index, size), (root, *proof)) or index >= size:
+        return False
     spans = inclusion_spans(index, size)
-    if not 0 <= index < size or len(proof) != len(spans):
+    if len(proof) != len(spans):
         return False
     top = leaf_hash(data)
     for (start, _), sibling in zip(spans, proof, strict=True):
@@ -85,10 +87,14 @@ def is_included(data: bytes, index: int, size: int, proof: Sequence[bytes], root
 
 def is_consistent(old_size: int, old_root: bytes, size: int, root: bytes, proof: Sequence[bytes]) -> bool:
     """Whether the old tree is the beginning of the new one."""
-    if not 0 <= old_size <= size or len(proof) != len(consistency_spans(old_size, size)):
+    if not _well_formed((old_size, size), (old_root, root, *proof)) or old_size > size:
+        return False
+    if (old_root == EMPTY_ROOT) != (old_size == 0) or (root == EMPTY_ROOT) != (size == 0):
+        return False
+    if len(proof) != len(consistency_spans(old_size, size)):
         return False
     if not old_size:
-        return old_root == EMPTY_ROOT
+        return True  # the RFC defines no proof here: every tree begins with the empty one
     shared, spans = _shared_subtree(old_size, size)
     old, *siblings = proof if shared[0] else [old_root, *proof]
     new = old
@@ -98,6 +104,12 @@ def is_consistent(old_size: int, old_root: bytes, size: int, root: bytes, proof:
         else:
             old, new = node_hash(sibling, old), node_hash(sibling, new)
     return (old, new) == (old_root, root)
+
+
+def _well_formed(numbers: Sequence[int], hashes: Sequence[bytes]) -> bool:
+    """A proof is read from JSON, in which a number may be `true` or `0.5`. The RFC's numbers have 64 bits."""
+    whole = all(type(number) is int and 0 <= number < 2**64 for number in numbers)
+    return whole and all(len(each) == HASH_BYTES for each in hashes)
 
 
 def _descent(index: int, size: int) -> Iterator[tuple[Span, Span]]:
