@@ -16,6 +16,8 @@ from audit.evals.trial import Trial, try_case
 from workflow.calls.prompts import Prompt
 from workflow.calls.secrets import scrub
 from workflow.definition.flow import Flow
+from workflow.rules import places
+from workflow.rules.patches import Verb
 from workflow.rules.spending import MODEL
 from workflow.signing.canonical import sha256
 
@@ -47,6 +49,7 @@ class Details(BaseModel):
     gist: str = ""
     findings: list[Finding] = []
     drafts: dict[str, Any] = {}  # the subjects of the flow's gates, and its facts
+    outputs: dict[str, Any] | None = None  # by field, all that the thread wrote; None where that was not recorded
 
 
 @dataclass(frozen=True)
@@ -81,6 +84,7 @@ class Judge:
         details.findings = [found for each in (*BUILT_IN, *self.checks) if (found := self._apply(each, trial))]
         shown = (*(node.gate.subject for node in self.flow.graph.nodes.values() if node.gate), *self.flow.facts)
         details.drafts = {name: trial.values[name] for name in shown if name in trial.values}
+        details.outputs = _outputs(trial)
         return Judgement(details, trial, frozenset(self._versions(trial, details.findings)))
 
     def _apply(self, check: Check | Grader, trial: Trial) -> Finding | None:
@@ -111,6 +115,17 @@ class Judge:
         models = {finding.check: finding.labelled_by for finding in findings if finding.labelled_by}
         for grader in (each for each in self.checks if isinstance(each, Grader) and each.name in models):
             yield f"grader {grader.name}", f"{models[grader.name]} ({sha256(grader.criterion.encode())[:8]})"
+
+
+def _outputs(trial: Trial) -> dict[str, Any]:
+    """The final state, but for the inputs. Branches take their `Local` values with them, so those are listed too."""
+    outputs = {name: value for name, value in trial.values.items() if name not in trial.flow.graph.inputs}
+    visits = trial.transcript.visits()
+    for place in sorted(visits, key=places.order):
+        for verb, name, value in trial.transcript.changes(visits[place]):
+            if verb == Verb.SET_LOCAL and places.path_of(place) != places.ROOT:
+                outputs.setdefault(f"{name} in branches", []).append(value)
+    return outputs
 
 
 def not_run(why: str) -> Finding:

@@ -4,13 +4,33 @@ from collections import Counter
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import cached_property
+from typing import Any, NamedTuple
+
+from django.utils.safestring import SafeString
 
 from audit.evals.judging import STAND_IN, Details, Finding, Verdict
 from audit.evals.rates import PassRate
 from audit.models import EvalResult, EvalRun
+from audit.replay.differences import exactly
+from review.differences import differences
+from workflow.definition.codec import plain
 from workflow.money import from_nanos
 
-BROKE, FIXED, CHANGED, UNPAIRED, SAME = CHANGES = ("broke", "fixed", "changed", "unpaired", "same")
+CHANGES = ("broke", "fixed", "changed", "unpaired", "unknown", "same")
+BROKE, FIXED, CHANGED, UNPAIRED, UNKNOWN, SAME = CHANGES
+
+
+class Outcome(NamedTuple):
+    """What one repeat came to."""
+
+    course: dict[str, Any]  # its verdict, status and path, which erasure leaves
+    details: Details | None
+
+    def content(self, *, whole: bool) -> dict[str, Any]:
+        if self.details is None:
+            return {}
+        faults = {each.check: each.verdict for each in self.details.findings if each.verdict != Verdict.PASSED}
+        return {**((self.details.outputs or {}) if whole else self.details.drafts), "failed checks": faults}
 
 
 @dataclass(frozen=True)
@@ -33,6 +53,16 @@ class CaseReport:
     def details(self) -> Details | None:
         """None once erased."""
         return None if self.worst.details is None else Details.model_validate(self.worst.details)
+
+    @cached_property
+    def outcomes(self) -> list[Outcome]:
+        return [
+            Outcome(
+                {name: getattr(result, name) for name in ("verdict", "status", "stopped_at", "path")},
+                None if result.details is None else Details.model_validate(result.details),
+            )
+            for result in self.results
+        ]
 
     @property
     def faults(self) -> list[Finding]:
@@ -57,8 +87,44 @@ class Pair:
             return UNPAIRED
         if self.before.rate.share != self.after.rate.share:
             return BROKE if self.after.rate.share < self.before.rate.share else FIXED
-        was, now = self.before.worst, self.after.worst
-        return SAME if (was.path, was.verdict) == (now.path, now.verdict) else CHANGED
+        return CHANGED if self._unlike else SAME if self.is_complete else UNKNOWN
+
+    @property
+    def is_complete(self) -> bool:
+        """False where a result was erased, did not run, or was stored without its outputs."""
+        return all(each.details and each.details.outputs is not None for each in self._outcomes)
+
+    @cached_property
+    def differences(self) -> list[tuple[str, SafeString]]:
+        """Between two repeats that are unlike: where each difference is, and its drawing."""
+        if self._unlike is None:
+            return []
+        was, now = ({name: plain(value) for name, value in content.items()} for _, content in self._unlike)
+        return list(differences(was, now, ""))
+
+    @property
+    def _outcomes(self) -> list[Outcome]:
+        return [each for side in (self.before, self.after) if side for each in side.outcomes]
+
+    @cached_property
+    def _unlike(self) -> tuple[tuple[dict[str, Any], dict[str, Any]], ...] | None:
+        """The course and content of a repeat from each run, one of which has no match in the other run."""
+        if self.before is None or self.after is None:
+            return None
+        whole, has_content = self.is_complete, all(each.details for each in self._outcomes)
+        was, now = (
+            {
+                exactly(seen): seen
+                for seen in ((each.course, each.content(whole=whole) if has_content else {}) for each in side.outcomes)
+            }
+            for side in (self.before, self.after)
+        )
+        if was.keys() == now.keys():
+            return None
+        return tuple(
+            next((ours[key] for key in ours if key not in theirs), next(iter(ours.values())))
+            for ours, theirs in ((was, now), (now, was))
+        )
 
     @property
     def path_differs(self) -> bool:
@@ -100,7 +166,7 @@ class Comparison:
 
     @cached_property
     def pairs(self) -> list[Pair]:
-        before, after = (by_case(run, with_details=False) for run in (self.before, self.after))
+        before, after = (by_case(run) for run in (self.before, self.after))
         pairs = (Pair(name, before.get(name), after.get(name)) for name in before | after)
         return sorted(pairs, key=lambda pair: CHANGES.index(pair.change))
 

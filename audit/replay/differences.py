@@ -1,5 +1,6 @@
 """The first step at which a replay parts from its thread."""
 
+import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -57,12 +58,17 @@ def _changed_values(then: Any, now: Any, name: str) -> Iterator[str]:
     if isinstance(then, dict) and isinstance(now, dict):
         for key in then | now:
             yield from _changed_values(then.get(key, ABSENT), now.get(key, ABSENT), f"{name}.{key}" if name else key)
-    elif then != now:
+    elif ABSENT in (then, now) or exactly(then) != exactly(now):
         if isinstance(then, list) and isinstance(now, list) and len(then) == len(now):
             for index, pair in enumerate(zip(then, now, strict=True)):
                 yield from _changed_values(*pair, f"{name}[{index}]")
         else:
             yield f"{name} was {shown(then)}, and is now {shown(now)}"
+
+
+def exactly(value: Any) -> str:
+    """A text that two JSON values share only if they are the same. With `==`, true is 1 and 1 is 1.0."""
+    return json.dumps(value, sort_keys=True)
 
 
 def shown(value: Any) -> str:

@@ -12,6 +12,7 @@ from django.urls import reverse
 from django.views.decorators.http import require_safe
 
 from audit.explorer.index.paths import order_of
+from audit.replay.differences import exactly
 from workflow.engine import history
 from workflow.errors import Refused, Unverified
 from workflow.models import Event, Thread
@@ -115,11 +116,18 @@ def _states(pair: list[Thread]) -> dict[str, Any]:
     except Unverified as fault:
         return {"fault": str(fault)}
     values = {name: (left.get(name), right.get(name)) for name in left | right}
+    same = [name for name in left if name in right and exactly(left[name]) == exactly(right[name])]
     return {
         "differing": [
-            (name, [(value, folded_as(value), thread) for value, thread in zip(both, pair, strict=True)])
+            (
+                name,
+                [
+                    (value, folded_as(value), thread, name in state)
+                    for value, thread, state in zip(both, pair, (left, right), strict=True)
+                ],
+            )
             for name, both in values.items()
-            if both[0] != both[1]
+            if name not in same
         ],
-        "same": [name for name, both in values.items() if both[0] == both[1]],
+        "same": same,
     }
