@@ -69,7 +69,7 @@ def _shown(history: ThreadHistory, digest: str, key: str = "", *, included: bool
             return Shown(
                 {name if verb == Verb.SET else f"{name} ({verb})": value for verb, name, value in unpack(body)}
             )
-        if key in ("ref", "request_ref", "reply_ref", "summary_ref"):
+        if key in ("ref", "request_ref", "reply_ref", "summary_ref", "discrepancies_ref"):
             return Shown(json.loads(whole))
     return Shown(whole)
 

@@ -40,8 +40,11 @@ def statement_in(event: EventRecord, previous: str, trusted: Trusted) -> Stateme
         "actor_name": event.actor_name,
         **{name: value for name, value in event.data.items() if name in statement.keys() - _ABOUT_THE_SIGNING},
     }
+    if event.kind == Kind.EFFECT_SETTLED:
+        # Most settlements have neither, so leaving them out of the event must not pass either.
+        expected |= {name: event.data.get(name) for name in ("differs", "discrepancies_ref")}
     for name, value in expected.items():
-        if statement[name] != value:
+        if statement.get(name) != value:
             raise Unverified(f"its statement was signed for another `{name}`")
     check_statement(statement)
     return statement

@@ -41,6 +41,7 @@ def settle(
     reason: str,
     output: Mapping[str, Any] | None = None,
     acknowledged: bool = False,
+    differs: bool | str = False,
     late_results_seen: int = 0,
 ) -> None:
     """Sign `by`'s answer, and move the thread."""
@@ -60,6 +61,7 @@ def settle(
             reason=reason,
             output=output,
             acknowledged=acknowledged,
+            differs=differs,
         )
     doubt.refresh_from_db()
 

@@ -8,13 +8,14 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_http_methods, require_POST, require_safe
 
 from review.reconcile import actions
-from review.reconcile.findings import Findings
+from review.reconcile.findings import Findings, side_by_side
 from review.reconcile.models import Doubt
 from review.reconcile.output import OutputForm
 from workflow.engine.code import code_of
 from workflow.errors import Refused
 from workflow.rules.actors import Actor
 from workflow.rules.words import Answer
+from workflow.running.discrepancies import DiffersFromApproval
 from workflow.web.htmx import from_htmx
 from workflow.web.roles import ADMIN, person_in, requires
 from workflow.web.signing_in import signed_in_by
@@ -40,6 +41,7 @@ def doubt_page(request: HttpRequest, doubt_id: UUID) -> HttpResponse:
             reason=typed_text(request, "_reason"),
             output=_output(request, doubt),
             acknowledged="_acknowledged" in request.POST,
+            differs=request.POST.get("_differs", ""),
             late_results_seen=int(seen) if seen.isdecimal() and len(seen) < 10 else 0,
         )
     except Refused as refusal:
@@ -115,4 +117,6 @@ def _show(request: HttpRequest, doubt: Doubt, refusal: Refused | None = None) ->
         "draft_key": f"reason:{Actor.of(request.user).id}:{doubt.id}",
         "next_doubt": None if doubt.is_open else Doubt.objects.waiting().order_by("opened_at", "id").first(),
     }
+    if isinstance(refusal, DiffersFromApproval):
+        context |= {"discrepancies": side_by_side(refusal.discrepancies), "confirmation": refusal.digest}
     return render(request, "vidima/reconcile/doubt.html", context, status=409 if overtaken else 422 if refusal else 200)

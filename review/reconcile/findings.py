@@ -1,6 +1,7 @@
 """All that is known about a doubt: what was about to happen, on whose approval, and what has been heard since."""
 
 import inspect
+from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
 
@@ -14,12 +15,39 @@ from workflow.definition.loading import flow_with
 from workflow.engine import content, history
 from workflow.engine.summaries import error_message
 from workflow.errors import Unverified
-from workflow.models import Call, Step
+from workflow.models import Call, Event, Step, Thread
 from workflow.rules import places
 from workflow.rules.memory import Memory
 from workflow.rules.patches import Change, unpack
-from workflow.rules.words import Answer
+from workflow.rules.words import Answer, Kind
+from workflow.running.discrepancies import Discrepancy, unpack_discrepancies
+from workflow.web.formats import label
 from workflow.web.remarks import remarks
+
+Sides = list[tuple[str, str, Any]]  # the approved value and the given one, each with its place in words and its name
+
+
+def side_by_side(discrepancies: Iterable[Discrepancy]) -> list[Sides]:
+    def side(path: str, value: Any) -> tuple[str, str, Any]:
+        names = path.split(".")
+        return ", ".join(map(label, names)), names[-1], value
+
+    return [[side(each.approved_as, each.approved), side(each.given_as, each.given)] for each in discrepancies]
+
+
+def discrepancies_in(event: Event) -> list[Sides]:
+    """Those that a settlement records. Empty once they are erased or damaged; the event still says that it differs."""
+    ref = event.data.get("discrepancies_ref")
+    try:
+        return side_by_side(unpack_discrepancies(content.read(event.chain, ref))) if ref else []
+    except Unverified:
+        return []
+
+
+def differing_settlements(thread: Thread) -> dict[int, list[Sides]]:
+    """By the seq of the doubt."""
+    settlements = Event.objects.filter(chain=thread.id, kind=Kind.EFFECT_SETTLED)
+    return {event.data["held"]: discrepancies_in(event) for event in settlements if event.data.get("differs")}
 
 
 class Findings:
@@ -100,6 +128,11 @@ class Findings:
     def output(self) -> list[Change]:
         found = self.doubt.answer in (Answer.HAPPENED, Answer.PROBE)
         return self._changes(self.steps[-1].output_ref) if found else []
+
+    @cached_property
+    def discrepancies(self) -> list[Sides] | None:
+        """None unless it was settled as differing from what was approved."""
+        return differing_settlements(self.thread).get(self.doubt.seq)
 
     @cached_property
     def alarms(self) -> list[tuple[Alarm, str]]:

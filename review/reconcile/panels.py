@@ -6,6 +6,7 @@ from django.db.models import QuerySet
 from django.http import HttpRequest
 
 from review.reconcile import queue
+from review.reconcile.findings import differing_settlements
 from review.reconcile.models import Alarm, Doubt
 from workflow.models import Step, Thread
 from workflow.web import navigation, slots
@@ -38,8 +39,9 @@ def _panel(request: HttpRequest, thread: Thread, doubts: QuerySet[Doubt]) -> dic
     if not newest:
         return None
     reasons = remarks(thread, [doubt.reason_ref for doubt in newest])
+    differing = differing_settlements(thread)
     return {
-        "doubts": [(doubt, reasons.get(doubt.reason_ref, "")) for doubt in newest],
+        "doubts": [(doubt, reasons.get(doubt.reason_ref, ""), differing.get(doubt.seq)) for doubt in newest],
         "alarms": Alarm.objects.sounding().filter(doubt__in=doubts).select_related("doubt__thread"),
         "is_admin": has_role(request, ADMIN),
     }

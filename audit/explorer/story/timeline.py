@@ -10,6 +10,7 @@ from django.http import HttpRequest
 
 from audit.explorer.story.signatures import Signature, signatures_of
 from audit.explorer.story.wording import Wording, wording_of
+from review.reconcile.findings import Sides, discrepancies_in
 from workflow.definition.graph import NEXT, Graph
 from workflow.engine.summaries import error_message
 from workflow.models import Call, Event, Step, Thread
@@ -51,6 +52,7 @@ class Act:
     remark: str
     signature: Signature | None
     manifest: dict[str, Any] | None  # of the request that it answers
+    discrepancies: list[Sides]
 
 
 def timeline_of(request: HttpRequest, thread: Thread, *, node: str | None, readable: bool) -> dict[str, Any]:
@@ -69,7 +71,8 @@ def timeline_of(request: HttpRequest, thread: Thread, *, node: str | None, reada
             entries.append(_branching(thread.definition.graph, event, remark))
         else:
             manifest = manifests.get(event.data.get("opened"))
-            entries.append(Act(event.at, event, wording_of(event), remark, signatures.get(event.seq), manifest))
+            signature, discrepancies = signatures.get(event.seq), discrepancies_in(event) if readable else []
+            entries.append(Act(event.at, event, wording_of(event), remark, signature, manifest, discrepancies))
     for step, calls in with_calls(thread, page.rows):
         entries.append(Attempt(step.started_at, step, calls, error_message(texts.get(step.error_ref, ""))))
     # The sort is stable, so a move stays ahead of the step that the same commit began.

@@ -51,6 +51,8 @@ def wording_of(event: Event) -> Wording:
             return Wording(look_of(data["status"]), False)
         case Kind.EFFECT_PROBED:
             return Wording(Look(_PROBES[data["found"]], "info", "plain"), False)
+        case Kind.EFFECT_SETTLED if data.get("differs"):
+            return Wording(Look("Settled as having happened, but not as approved,", "alert", "warn"))
         case Kind.EFFECT_SETTLED:
             return Wording(Look(_SETTLED[data["answer"]], "shield", "info"), data["answer"] != Answer.PROBE)
     return _PLAIN.get(event.kind) or Wording(Look(label(event.kind.replace(".", "_")), "info", "plain"))
