@@ -13,6 +13,7 @@ class VidimaConfig(AppConfig):
     default_auto_field = "django.db.models.BigAutoField"
 
     def ready(self) -> None:
+        from vidima.api import tokens
         from vidima.checks import check_host_site
         from vidima.processes.worker import join_celery
         from vidima.webhooks import courier, outbox
@@ -24,6 +25,7 @@ class VidimaConfig(AppConfig):
         checks.register(check_host_site)
         join_celery()
         outbox.listen()
+        tokens.listen()
         announced.connect(_pass_on_erasure, sender=Kind.THREAD_ERASED)
         add_chore(courier.Courier().dispatch, every_seconds=1)
         add_chore(outbox.prune, every_seconds=600)

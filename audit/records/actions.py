@@ -10,7 +10,7 @@ from django.views.decorators.http import require_http_methods, require_POST
 
 from audit.bundles.downloading import download_bundle
 from audit.retention.erasing import content_of, erase_thread, why_not_erasable
-from audit.retention.holds import place_hold, release_hold
+from audit.retention.holds import place_hold, placing_of, release_hold
 from audit.retention.scrubbing import scrub
 from audit.signed_events import Signer
 from workflow.errors import Refused
@@ -32,8 +32,9 @@ def act(request: HttpRequest, thread_id: UUID, verb: str) -> HttpResponse:
     impossible = refusal = why_not_erasable(thread) if verb == "erase" else None
     if request.method == "POST":
         signer = Signer(Actor.of(request.user), ADMIN, signed_in_by(request))
+        seen = {"seen": request.POST.get("hold", "")} if verb == "release" else {}
         try:
-            ACTS[verb](thread_id, signer, reason=reason)
+            ACTS[verb](thread_id, signer, reason=reason, **seen)
         except Refused as error:
             refusal = str(error)
         else:
@@ -46,6 +47,7 @@ def act(request: HttpRequest, thread_id: UUID, verb: str) -> HttpResponse:
         "refusal": refusal,
         "possible": not impossible,
         "content": content_of(thread_id),
+        "hold": placing_of(thread_id) or 0,
     }
     return render(request, "vidima/audit/records/act.html", context, status=409 if request.method == "POST" else 200)
 

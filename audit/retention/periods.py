@@ -1,6 +1,7 @@
 """How long each flow's threads are kept. Periods are signed events and no row, so that SQL cannot shorten one."""
 
 from datetime import datetime
+from types import EllipsisType
 from typing import NamedTuple
 
 from audit.kinds import AuditKind
@@ -24,16 +25,29 @@ class Periods(NamedTuple):
     set_at: datetime
 
 
-def set_periods(flow: str, signer: Signer, *, content_days: int | None, metadata_days: int | None) -> None:
+def set_periods(
+    flow: str,
+    signer: Signer,
+    *,
+    content_days: int | EllipsisType | None = ...,
+    metadata_days: int | EllipsisType | None = ...,
+) -> Periods:
+    """A period that is not given stays as it is now."""
     if not Definition.objects.filter(flow=flow).exists():
         raise Refused(f"There is no flow called {flow!r}.")
-    if any(days is not None and not 0 <= days <= MAX_DAYS for days in (content_days, metadata_days)):
-        raise Refused(f"A period is from 0 to {MAX_DAYS:,} days.")
-    if content_days is not None and metadata_days is not None and metadata_days < content_days:
-        raise Refused("Content cannot be kept for longer than metadata.")
     with installation_chain() as chain:
+        was = periods_by_flow().get(flow) if ... in (content_days, metadata_days) else None
+        if isinstance(content_days, EllipsisType):
+            content_days = was.content_days if was else None
+        if isinstance(metadata_days, EllipsisType):
+            metadata_days = was.metadata_days if was else None
+        if any(days is not None and not 0 <= days <= MAX_DAYS for days in (content_days, metadata_days)):
+            raise Refused(f"A period is from 0 to {MAX_DAYS:,} days.")
+        if content_days is not None and metadata_days is not None and metadata_days < content_days:
+            raise Refused("Content cannot be kept for longer than metadata.")
         claims = {"flow": flow, "content_days": content_days, "metadata_days": metadata_days}
         append_signed(chain, AuditKind.RETENTION_SET, "retention", signer, **claims)
+    return Periods(content_days, metadata_days, signer.by.name, chain.now)
 
 
 def periods_by_flow() -> dict[str, Periods]:

@@ -1,5 +1,6 @@
 """What waits for people, and what they answered. These rows follow the event chain, which is the record."""
 
+from review.models.closure import Closure
 from review.models.decision import Decision
 from review.models.notice import Mail, Notice
 from review.models.request import OPEN, WITHDRAWN, Request, RequestQuerySet
@@ -9,6 +10,7 @@ __all__ = [
     "OPEN",
     "WITHDRAWN",
     "Alarm",
+    "Closure",
     "Decision",
     "Doubt",
     "LateResult",

@@ -1,6 +1,6 @@
 """Changes to accounts. Each commits with its event, and the chain's lock makes them happen one at a time."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -10,6 +10,7 @@ from django.contrib.auth.password_validation import validate_password
 from django.core.exceptions import ValidationError
 from django.db.models import QuerySet
 
+from review.people import closing
 from workflow.engine.changing import installation_chain
 from workflow.errors import Refused
 from workflow.rules.actors import Actor
@@ -17,7 +18,6 @@ from workflow.web.roles import ADMIN, ROLES
 
 ADDED = "account.added"
 ROLES_CHANGED = "account.roles_changed"
-CLOSED, REOPENED = "account.closed", "account.reopened"
 PASSWORD_SET, EMAIL_SET = "account.password_set", "account.email_set"
 
 
@@ -28,9 +28,7 @@ def everyone() -> QuerySet[Any]:
 
 def holding(role: str) -> QuerySet[Any]:
     members = everyone().filter(groups__name=role)
-    # A host site's user model need not have that column.
-    can_be_closed = any(field.name == "is_active" for field in members.model._meta.fields)
-    return members.filter(is_active=True) if can_be_closed else members
+    return members.filter(is_active=True) if closing.can_be_closed() else members
 
 
 def named(name: str) -> Any:
@@ -67,9 +65,18 @@ def add_account(name: str, password: str | None, roles: Iterable[str], *, email:
 
 
 def set_roles(user: Any, roles: Iterable[str], *, by: Actor) -> None:
-    wanted = set(role_names(roles))
+    _update_roles(user, lambda held: set(role_names(roles)), by)
+
+
+def change_roles(user: Any, *, give: Iterable[str], take: Iterable[str], by: Actor) -> None:
+    """Every other role stays as it is now."""
+    _update_roles(user, lambda held: held.union(role_names(give)).difference(take), by)
+
+
+def _update_roles(user: Any, update: Callable[[set[str]], set[str]], by: Actor) -> None:
     with _refusing("The roles were not changed."), installation_chain() as chain:
         held = set(user.groups.values_list("name", flat=True))
+        wanted = update(held)
         if wanted == held:
             return
         with _keeping_an_admin(by):
@@ -82,7 +89,8 @@ def set_active(user: Any, active: bool, *, by: Actor) -> None:
     """An account is closed and never deleted, since its decisions name it."""
     with installation_chain() as chain, _keeping_an_admin(by):
         if everyone().filter(pk=user.pk).exclude(is_active=active).update(is_active=active):
-            chain.append(REOPENED if active else CLOSED, by, {"account": Actor.of(user).id})
+            closing.record(chain, user, active=active, by=by)
+            closing.delete_sessions(user)
 
 
 def set_password(user: Any, password: str, *, by: Actor) -> None:

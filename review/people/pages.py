@@ -17,6 +17,7 @@ from review.people import accounts, factors
 from workflow.errors import Refused
 from workflow.rules.actors import Actor
 from workflow.rules.remarks import one_line
+from workflow.web.forms.settings import SettingsForm
 from workflow.web.paging import paginate
 from workflow.web.roles import ADMIN, ROLES, requires
 
@@ -29,7 +30,7 @@ _WHAT_ROLES_DO = {
 }
 
 
-class PersonForm(forms.Form):
+class PersonForm(SettingsForm):
     username = forms.CharField(max_length=150, widget=forms.TextInput({"autocomplete": "off"}))
     email = forms.EmailField(required=False, help_text="Where notices go. Without it they get none.")
     password = forms.CharField(strip=False, widget=forms.PasswordInput({"autocomplete": "new-password"}))
@@ -114,8 +115,9 @@ def _change(request: HttpRequest, user: Any, form: PersonForm) -> str:
     if not form.is_bound or not user.has_usable_password():
         raise Refused("Nothing was changed. With single sign-on, roles and address come from the provider.")
     with transaction.atomic():
-        accounts.set_roles(user, form.cleaned_data["roles"], by=by)
-        accounts.set_email(user, form.cleaned_data["email"], by=by)
+        accounts.change_roles(user, give=form.ticked("roles"), take=form.unticked("roles"), by=by)
+        if "email" in form.changes:
+            accounts.set_email(user, form.changes["email"], by=by)
         if password := form.cleaned_data["password"]:
             accounts.set_password(user, password, by=by)
     if password and user == request.user:

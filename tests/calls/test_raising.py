@@ -22,7 +22,7 @@ def test_an_admin_raises_it_on_the_page(stopped, person, client_of):
     page, admin = f"/threads/{stopped.id}/", client_of(person("ada", "admin"))
     assert "Raise budget" not in client_of(person("oli", "operator")).get(page).text
     assert "Raise budget" in admin.get(page).text
-    assert list(admin.get(f"{page}budget/").context["form"].fields) == ["usd", "reason"]
+    assert [each.name for each in admin.get(f"{page}budget/").context["form"].visible_fields()] == ["usd", "reason"]
     assert admin.post(f"{page}budget/", {"usd": "0.50", "reason": "A <b>big</b> customer."}).url == page
     work()
     statement = verified_statement(stopped.events("budget.raised")[0].data["envelope"], keyring().trusted)

@@ -124,7 +124,7 @@ def test_a_receiver_that_hangs_holds_up_no_other(webhook, receiver):
 
 
 def test_a_paused_webhook_keeps_its_messages(webhook, receiver, refunds):
-    change = partial(actions.change_webhook, webhook, url=webhook.url, events=EVERYTHING, flow="", by=ADA)
+    change = partial(actions.change_webhook, webhook, by=ADA)
     change(paused=True)
     refunds.waiting()
     deliver_due(webhook.id)

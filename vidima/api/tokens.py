@@ -4,11 +4,14 @@ import secrets
 from datetime import timedelta
 from typing import Any, NamedTuple
 
+from review.people.closing import CLOSED, REOPENED
 from vidima.models import Token
 from workflow.engine import clock
 from workflow.engine.changing import installation_chain
 from workflow.errors import Refused
 from workflow.rules.actors import Actor
+from workflow.rules.records import EventRecord
+from workflow.signals import announced
 from workflow.signing.canonical import sha256, timestamp
 
 PREFIX = "vidima_"  # so that a secret scanner can tell a leaked one
@@ -49,15 +52,26 @@ def revoke_token(token: Token, *, by: Actor) -> None:
         chain.append(TOKEN_REVOKED, by, {"token": str(token.id), "account": Actor.of(token.user).id})
 
 
+def listen() -> None:
+    for kind in (CLOSED, REOPENED):
+        announced.connect(_revoke_all, sender=kind)
+
+
+def _revoke_all(event: EventRecord, **_: Any) -> None:
+    """Inside the transaction that closes or reopens the account."""
+    for token in Token.objects.filter(user_id=event.data["account"].removeprefix("user:"), revoked_at=None):
+        revoke_token(token, by=Actor(event.actor, event.actor_name))
+
+
 def recognise(secret: str) -> Token:
     token = Token.objects.select_related("user").filter(digest=sha256(secret.encode())).first()
     now = clock.now()
     if token is None:
         raise Refused("This token is not known here.")
-    if (standing := token.standing(now)) != "active":
-        raise Refused(f"This token is {standing}.")
     if not token.user.is_active:
         raise Refused("This token's account is closed.")
+    if (standing := token.standing(now)) != "active":
+        raise Refused(f"This token is {standing}.")
     # Now and then, so that a program that only reads does not queue for the write lock.
     if token.last_used_at is None or now - token.last_used_at > USE_NOTED_EVERY:
         Token.objects.filter(id=token.id).update(last_used_at=now)

@@ -11,6 +11,7 @@ from vidima.webhooks.posting import parse
 from vidima.webhooks.signatures import new_secret
 from workflow.engine import clock
 from workflow.engine.changing import installation_chain
+from workflow.errors import Refused
 from workflow.rules.actors import Actor
 
 ADDED, CHANGED, REKEYED, DELETED = "webhook.added", "webhook.changed", "webhook.rekeyed", "webhook.deleted"
@@ -26,13 +27,20 @@ def add_webhook(*, url: str, events: Sequence[str], flow: str = "", paused: bool
     return webhook
 
 
-def change_webhook(webhook: Webhook, *, url: str, events: Sequence[str], flow: str, paused: bool, by: Actor) -> None:
-    webhook.url = url
-    webhook.events = list(events)
-    webhook.flow = flow
-    webhook.paused = paused
+def change_webhook(
+    webhook: Webhook, *, add: Sequence[str] = (), drop: Sequence[str] = (), by: Actor, **settings: str | bool
+) -> None:
+    """`add` and `drop` are event types, and `settings` any of `url`, `flow` and `paused`. The rest stays."""
     with installation_chain() as chain:
-        if Webhook.objects.filter(id=webhook.id).update(url=url, events=webhook.events, flow=flow, paused=paused):
+        row = Webhook.objects.filter(id=webhook.id)
+        if (present := row.values("url", "events", "flow", "paused").first()) is None:
+            raise Refused("This webhook has been deleted.")
+        events = [type for type in dict.fromkeys([*present["events"], *add]) if type not in drop]
+        if not events:
+            raise Refused("Someone else has changed this webhook, and with your change it would send nothing.")
+        if (wanted := {**present, **settings, "events": events}) != present:
+            row.update(**wanted)
+            webhook.refresh_from_db()
             chain.append(CHANGED, by, _on_record(webhook))
 
 

@@ -6,10 +6,11 @@ from vidima.webhooks.outbox import TYPES
 from vidima.webhooks.posting import parse
 from workflow.definition.loading import newest_flows
 from workflow.errors import Refused
+from workflow.web.forms.settings import SettingsForm
 from workflow.web.statuses import look_of
 
 
-class WebhookForm(forms.Form):
+class WebhookForm(SettingsForm):
     url = forms.CharField(label="URL", max_length=2000, widget=forms.URLInput(attrs={"placeholder": "https://"}))
     events = forms.MultipleChoiceField(
         choices=[(type, look_of(status).word) for status, type in TYPES.items()],

@@ -12,6 +12,7 @@ from django.views.decorators.http import require_http_methods, require_POST, req
 from vidima.models import Message, Webhook
 from vidima.webhooks import actions, outbox
 from vidima.webhooks.forms import WebhookForm
+from workflow.errors import Refused
 from workflow.rules.actors import Actor
 from workflow.web.formats import count_of
 from workflow.web.htmx import page_or_part
@@ -54,11 +55,18 @@ def log(request: HttpRequest, webhook_id: UUID) -> HttpResponse:
 @shows_a_form
 def settings(request: HttpRequest, webhook_id: UUID) -> HttpResponse:
     webhook = get_object_or_404(Webhook, id=webhook_id)
-    initial = {name: getattr(webhook, name) for name in WebhookForm.base_fields}
+    initial = {name: getattr(webhook, name) for name in ("url", "events", "flow", "paused")}
     form = WebhookForm(request.POST if request.method == "POST" else None, initial=initial)
     if form.is_valid():
-        actions.change_webhook(webhook, **form.cleaned_data, by=Actor.of(request.user))
-        return _back(request, webhook, "Saved.")
+        changes = {name: value for name, value in form.changes.items() if name != "events"}
+        try:
+            actions.change_webhook(
+                webhook, add=form.ticked("events"), drop=form.unticked("events"), by=Actor.of(request.user), **changes
+            )
+        except Refused as refusal:
+            form.add_error(None, str(refusal))
+        else:
+            return _back(request, webhook, "Saved.")
     context = {"webhook": webhook, "form": form}
     return render(request, "vidima/webhooks/settings.html", context, status=422 if form.errors else 200)
 

@@ -16,6 +16,7 @@ from workflow.money import MAX_DOLLARS, from_nanos, usd_text
 from workflow.rules.actors import Actor
 from workflow.rules.words import Cause, Kind, Status
 from workflow.web import slots
+from workflow.web.forms.settings import SettingsForm
 from workflow.web.remarks import remarks
 from workflow.web.roles import ADMIN, has_role, requires
 from workflow.web.signing_in import signed_in_by
@@ -25,7 +26,7 @@ _MOST = 2**31 - 1
 _RAISES_SHOWN = 20
 
 
-class BudgetForm(forms.Form):
+class BudgetForm(SettingsForm):
     """It has a field for each ceiling that the thread has."""
 
     usd = forms.DecimalField(label="Dollars", min_value=0, max_value=MAX_DOLLARS, decimal_places=9, required=False)
@@ -39,12 +40,12 @@ class BudgetForm(forms.Form):
             "tokens": (thread.budget_tokens, thread.budget_tokens, f"{thread.input_tokens + thread.output_tokens:,}"),
             "tool_calls": (thread.budget_tool_calls, thread.budget_tool_calls, f"{thread.tool_calls:,}"),
         }
-        super().__init__(data, label_suffix="")
-        for name, (ceiling, shown, used) in ceilings.items():
+        super().__init__(data, initial={name: shown for name, (_, shown, _) in ceilings.items()}, label_suffix="")
+        for name, (ceiling, _, used) in ceilings.items():
             if ceiling is None:
                 del self.fields[name]
             else:
-                self.fields[name].initial, self.fields[name].help_text = shown, f"The new total. Used so far: {used}."
+                self.fields[name].help_text = f"The new total. Used so far: {used}."
 
 
 def add_to_thread_page() -> None:
@@ -62,7 +63,7 @@ def budget(request: HttpRequest, thread_id: UUID) -> HttpResponse:
         try:
             raise_budget(
                 thread.id,
-                Budget(**form.cleaned_data),
+                Budget(**form.changes),
                 by=Actor.of(request.user),
                 authenticated=signed_in_by(request),
                 reason=reason,

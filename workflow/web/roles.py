@@ -12,7 +12,7 @@ from django.db.transaction import non_atomic_requests
 from django.http import HttpRequest, HttpResponseBase
 from django.utils.cache import add_never_cache_headers
 
-from workflow.web.signing_in import to_sign_in
+from workflow.web.signing_in import is_signed_in, to_sign_in
 
 OPERATOR = "operator"
 REVIEWER = "reviewer"
@@ -78,7 +78,7 @@ def requires(
         @wraps(view)
         def checked(request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponseBase:
             response: HttpResponseBase
-            if not request.user.is_authenticated:
+            if not is_signed_in(request):
                 response = to_sign_in(request)
             elif access.admits(roles_in(request)):
                 response = view(request, *args, **kwargs)

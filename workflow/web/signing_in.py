@@ -1,7 +1,9 @@
 """Sends a visitor to sign in and back to the page they were on, and says afterwards how they did."""
 
+from collections.abc import Callable
 from typing import Any
 
+from django.contrib.auth import logout
 from django.contrib.auth.views import redirect_to_login
 from django.http import HttpRequest, HttpResponse
 from django_htmx.http import HttpResponseClientRedirect
@@ -16,6 +18,14 @@ _WORDS = {
     "token": "an API token",
     "session": "the site's own sign-in",
 }
+
+session_checks: list[Callable[[HttpRequest], bool]] = []  # apps add these; a session that fails one is ended
+
+
+def is_signed_in(request: HttpRequest) -> bool:
+    if request.user.is_authenticated and not all(check(request) for check in session_checks):
+        logout(request)
+    return request.user.is_authenticated
 
 
 def to_sign_in(request: HttpRequest) -> HttpResponse:

@@ -32,16 +32,12 @@ def set_(flow: str, content: int | str | None, metadata: int | str | None) -> No
 
     join_site()
 
-    from audit.retention.periods import periods_by_flow, set_periods
+    from audit.retention.periods import set_periods
     from audit.signed_events import Signer
 
-    def days(given: int | str | None, present: int | None) -> int | None:
-        return present if given is None else None if given == FOR_EVER else int(given)
-
-    was = None if content is not None and metadata is not None else periods_by_flow().get(flow)
-    content_days = days(content, was.content_days if was else None)
-    metadata_days = days(metadata, was.metadata_days if was else None)
-    set_periods(flow, Signer.command(), content_days=content_days, metadata_days=metadata_days)
+    given = {"content_days": content, "metadata_days": metadata}
+    changes = {name: None if days == FOR_EVER else int(days) for name, days in given.items() if days is not None}
+    content_days, metadata_days, *_ = set_periods(flow, Signer.command(), **changes)
     click.echo(f"{flow}: content {_kept(content_days, metadata_days)}, metadata {_kept(metadata_days)}.")
     click.echo("`vidima retention run --dry-run` lists what the sweeper will now delete.", err=True)
 

@@ -80,7 +80,7 @@ def password(name: str, password_stdin: bool, remove_second_factors: bool) -> No
 @click.argument("name")
 @on_site
 def close(name: str) -> None:
-    """Stop an account from signing in or deciding. Its decisions stand."""
+    """Stop an account from signing in, and end its sessions and tokens. Its decisions stand."""
     _set_active(name, False)
 
 
@@ -88,7 +88,7 @@ def close(name: str) -> None:
 @click.argument("name")
 @on_site
 def reopen(name: str) -> None:
-    """Undo `close`."""
+    """Let a closed account sign in again. It needs new tokens."""
     _set_active(name, True)
 
 
