@@ -10,7 +10,8 @@ from uuid import UUID
 from audit.log import merkle
 from audit.log.checkpoints import Checkpoint, checkpoint_files, read_checkpoint, verified_checkpoint
 from audit.verifier import bundle_format as files
-from audit.verifier.archive import Archive, open_archive
+from audit.verifier.archive import MAX_UNPACKED_BYTES, Archive, open_archive
+from audit.verifier.edits import check_edits
 from audit.verifier.naming import within
 from audit.verifier.threads import ThreadHistory
 from workflow.definition.graph import Graph
@@ -37,6 +38,7 @@ def verify_bundle(path: Path, trusted: Trusted, *, kept: Iterable[Path] = (), na
         history = _history(archive, manifest, trusted)
         if manifest["content"]:
             history.check_content(_content(archive))
+            check_edits(history, lambda digest: archive.read(files.content_name(digest), at_most=MAX_UNPACKED_BYTES))
         archive.check_nothing_else()
         checkpoint = verified_checkpoint(archive.read(files.CHECKPOINT).decode(), trusted, name=files.CHECKPOINT)
         proofs = json.loads(archive.read(files.PROOFS))
