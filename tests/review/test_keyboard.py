@@ -112,3 +112,44 @@ def test_the_help_sheet_can_turn_single_keys_off(desk, refunds):
     page.reload()
     page.keyboard.press("j")
     expect(page.locator("body")).to_be_focused()
+
+
+def test_ctrl_enter_sends_the_answer_that_has_the_focus(desk, refunds):
+    request, page = refunds.waiting(), desk()
+    page.keyboard.press("n")
+    reach(page, "Draft 1")
+    page.keyboard.type("aNo, after all")
+    for _ in range(3):
+        page.keyboard.press("Tab")
+    expect(page.get_by_role("button", name="Reject")).to_be_focused()
+    expect(page.locator("#chosen")).to_be_empty()
+    page.keyboard.press("Control+Enter")
+    expect(page.get_by_role("region", name="Decision")).to_contain_text("Rejected")
+    assert request.decisions.get().outcome == "rejected"
+
+
+def test_no_key_sends_an_answer_or_an_edit_from_a_control_that_means_something_else(desk):
+    Refunds(editable=True).waiting()
+    page, sent = desk(), []
+    page.keyboard.press("n")
+    reach(page, "Draft 1")
+    page.get_by_role("button", name="Approve").focus()
+    page.get_by_label("Then open the next request").press("Enter")
+    expect(page.get_by_role("alert")).to_contain_text("Choose one of")
+    expect(page.get_by_label("Comment")).to_be_focused()
+
+    page.on("request", lambda request: request.method == "POST" and sent.append(request.url))
+    for other in ("Skip", "Reject"):
+        page.keyboard.press("Escape")
+        page.keyboard.press("a")
+        page.get_by_role("button", name=other).focus()
+        page.get_by_label("Comment").press("Control+Enter")
+        expect(page.locator("#chosen")).to_contain_text("Choose an answer first")
+    page.get_by_role("button", name="Skip").press("Control+Enter")
+
+    page.keyboard.press("e")
+    page.get_by_label("Text").fill("Mine")
+    page.get_by_role("link", name="Cancel").press("Control+Enter")
+    page.keyboard.press("Enter")
+    reach(page, "Draft 1")
+    assert sent == []
