@@ -21,6 +21,7 @@ from workflow.rules.patches import Change, pack
 from workflow.rules.records import BranchRecord
 from workflow.rules.run import Run
 from workflow.rules.words import Answer, Outcome, Phase
+from workflow.running.discrepancies import check_output
 from workflow.signing.canonical import sha256
 from workflow.simulation.simulation import Simulation, new_store
 from workflow.simulation.transcript import Edge
@@ -88,13 +89,25 @@ class Thread(View[S]):
         return self._decide(branch, Outcome.EDITED, by, "", edited_subject(self._flow, branch.node, shown, subject))
 
     def reconcile(
-        self, answer: str, patch: Patch | None = None, *, at: Node | str = "", item: int | None = None
+        self,
+        answer: str,
+        patch: Patch | None = None,
+        *,
+        differs: bool = False,
+        at: Node | str = "",
+        item: int | None = None,
     ) -> Self:
-        """`answer` is "happened", with the node's `patch`, or "run_again", or "give_up"."""
+        """`answer` is "happened", with the node's `patch`, or "run_again", or "give_up".
+
+        A patch that differs from what was approved is refused, unless `differs` confirms it.
+        """
         branch = self._waiting(Phase.RECONCILE, at, item)
         writes, in_branch = self._flow.graph.nodes[branch.node].writes, branch.path != places.ROOT
         changes = encode_patch(patch or Patch(), self._flow.fields, writes=writes, in_branch=in_branch)
-        return self._then_run(lambda: settle(self._simulation, branch, Answer(answer), changes))
+        manifest, blob = self._transcript.manifest, self._transcript.blob
+        given = changes if answer == Answer.HAPPENED else []
+        found = check_output(self._flow, branch, given, manifest=manifest, blob=blob, confirmed=differs)
+        return self._then_run(lambda: settle(self._simulation, branch, Answer(answer), changes, found))
 
     def send(self, wait: Node | str, value: object, *, key: str | None = None) -> Self:
         node = self._flow.graph.nodes.get(_name(wait))
@@ -148,7 +161,13 @@ class Thread(View[S]):
         return self
 
 
-def settle(simulation: Simulation, branch: BranchRecord, answer: Answer, changes: list[Change]) -> None:
+def settle(
+    simulation: Simulation,
+    branch: BranchRecord,
+    answer: Answer,
+    changes: list[Change],
+    discrepancies: bytes | None = None,
+) -> None:
     settlement = effects.Settlement(
         by=person("admin"),
         authenticated="test",
@@ -156,6 +175,7 @@ def settle(simulation: Simulation, branch: BranchRecord, answer: Answer, changes
         reason=REASON,
         patch=pack(changes) if changes else None,
         acknowledged=True,
+        discrepancies=discrepancies,
     )
     simulation.act(lambda run: effects.settle(run, branch.memory.visit.held or 0, settlement))
 
