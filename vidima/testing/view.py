@@ -52,7 +52,9 @@ class View(Generic[S]):
         """Each value that was sent and that no wait has taken, after the name of its wait. Oldest first."""
         flow, store = self._simulation.flow, self._simulation.store
         kept = [each for wait in flow.graph.nodes for each in store.deliveries(wait) if each.step is None]
-        patches = [(each.wait, *unpack(store.blob(each.patch_ref))) for each in sorted(kept, key=lambda each: each.seq)]
+        patches = [
+            (each.wait, unpack(store.blob(each.patch_ref))[0]) for each in sorted(kept, key=lambda each: each.seq)
+        ]
         return [(wait, flow.fields[change.field].decode(change.value)[0]) for wait, change in patches]
 
     @property

@@ -107,7 +107,7 @@ class Given:
         if digests:
             # One call may have spelled out a default that the other left out.
             defaults = {name: field.default for name, field in self._fields.items() if field.has_default}
-            return _canonical(defaults | self.typed(), with_defaults=True) == self._decoded(first)
+            return bool(_canonical(defaults | self.typed(), with_defaults=True) == self._decoded(first))
         # Nothing says which of the stored values were defaults, so only what is given now is compared.
         as_stored = all(
             name in first and _canonical(value) == _canonical(first[name]) for name, value in self._values.items()

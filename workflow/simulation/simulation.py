@@ -58,7 +58,7 @@ class Simulation:
         """Apply what a person or another program does to the thread."""
         return self.store.change(rule)
 
-    def act_on(self, branch: BranchRecord, rule: Callable[[Run, BranchRecord], None]) -> None:
+    def act_on(self, branch: BranchRecord, rule: Callable[[Run, BranchRecord], object]) -> None:
         """The rule gets the run's own copy of the branch."""
         self.act(lambda run: rule(run, run.branches[branch.path]))
 
