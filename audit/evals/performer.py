@@ -14,7 +14,7 @@ from workflow.rules.patches import Change
 from workflow.rules.spending import MODEL, Reply
 from workflow.rules.words import Task
 from workflow.simulation.models import FREE, named
-from workflow.simulation.performer import typed_patch
+from workflow.simulation.performer import recorded_patch
 from workflow.simulation.recordings import Recordings
 from workflow.simulation.store import MemoryStore
 
@@ -44,7 +44,7 @@ class CasePerformer(LivePerformer):
         effect = self._effect_at.get(job.place) or self._next_effect(job)
         if effect.error:
             raise effect.error.rebuilt()
-        return typed_patch(self.flow, (Change(*change) for change in effect.changes))
+        return recorded_patch(self.flow, (Change(*change) for change in effect.changes))
 
     def substitute(self, prompt: Prompt, model: Model) -> tuple[Prompt, Model]:
         if self._live:

@@ -1,8 +1,13 @@
 """A deploy strands nothing silently."""
 
 from datetime import timedelta
+from decimal import Decimal
+from enum import Enum
+from typing import Annotated, NamedTuple, NewType
 
 import pytest
+from pydantic import ConfigDict, Field, PlainSerializer, create_model
+from pydantic.alias_generators import to_camel
 
 import vidima
 from tests.harness import Handle, pass_time, run, work
@@ -67,3 +72,90 @@ def test_a_thread_whose_code_is_gone_says_which_it_needs_and_goes_on_when_it_is_
     pass_time(seconds=31)
     work()
     assert thread.status == "completed"
+
+
+def paying(annotation, paid):
+    class Order(State):
+        transfer: Input[annotation]
+
+    flow = Flow("paying", Order)
+    review = flow.gate("review", subject=Order.transfer)
+
+    @flow.non_idempotent(approval=review)
+    def pay(order, ctx, transfer):
+        paid.append(transfer.value)
+        return Patch()
+
+    flow.chain(START, review)
+    flow.outcomes(review, approved=pay, rejected=END)
+    flow.chain(pay, END)
+    return flow
+
+
+def with_fee(*, config=None, annotation=Decimal, **field):
+    return create_model("Transfer", __config__=config, fee_usd=(annotation, Field(Decimal(25), **field)))
+
+
+def accounts(*names):
+    return NamedTuple("Accounts", [(name, str) for name in names])
+
+
+Refund, Charge = (create_model(name, usd=(int, ...)) for name in ("Refund", "Charge"))
+FEE = {"fee_usd": 0}
+
+
+@pytest.mark.parametrize(
+    ("old", "value", "new", "named"),
+    [
+        (with_fee(), FEE, with_fee(alias="feeUsd"), r"transfer.fee_usd \(stored as\)` was fee_usd and is now feeUsd"),
+        (with_fee(), FEE, with_fee(config=ConfigDict(alias_generator=to_camel)), "feeUsd"),
+        (with_fee(), FEE, with_fee(annotation=Annotated[Decimal, PlainSerializer(str)]), "has a serializer"),
+        (
+            accounts("payer", "payee"),
+            ["shop", "ana"],
+            accounts("payee", "payer"),
+            "transfer.payer .* was 0 and is now 1",
+        ),
+        (Enum("Way", {"IN": 1, "OUT": 2}), 1, Enum("Way", {"IN": 2, "OUT": 1}), "IN=1, OUT=2"),
+        (NewType("Amount", int), 1, NewType("Amount", Decimal), "was int and is now Decimal"),
+        (Refund | Charge, {"usd": 1}, Charge | Refund, "Refund"),
+    ],
+)
+def test_a_deploy_that_would_read_an_approved_value_otherwise_is_refused(old, value, new, named):
+    paid = []
+    before, after = paying(old, paid), paying(new, paid)
+    thread = run(before, transfer=value)
+    with pytest.raises(FlowError, match=named):
+        register(after)
+    with pytest.raises(FlowError, match=named):
+        vidima.start(after, {"transfer": value})
+
+    add_flow(after)  # as in a worker that started before the first thread did
+    thread.decide()
+    assert (thread.cause, paid) == ("no_definition", [])
+
+    add_flow(before)
+    pass_time(seconds=31)
+    work()
+    assert paid == [before.fields["transfer"].codec.parse(value)]
+
+
+def test_a_deploy_may_change_a_default_a_bound_or_an_input_alias():
+    paid = []
+    thread = run(paying(with_fee(), paid), transfer=FEE)
+    after = paying(create_model("Renamed", fee_usd=(Decimal, Field(9, gt=5, validation_alias="fee"))), paid)
+    register(after)
+    add_flow(after)
+    thread.decide()
+    assert [each.fee_usd for each in paid] == [0]
+
+
+def test_a_definition_of_format_1_takes_its_layout_from_the_code_that_is_loaded_next():
+    paid = []
+    thread = run(paying(with_fee(), paid), transfer=FEE)
+    Definition.objects.update(layouts=None)
+    register(paying(with_fee(), paid))
+    with pytest.raises(FlowError, match="feeUsd"):
+        register(paying(with_fee(alias="feeUsd"), paid))
+    thread.decide()
+    assert [each.fee_usd for each in paid] == [0]

@@ -3,16 +3,17 @@
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from enum import Enum
-from typing import Any
+from typing import Annotated, Any
 
 import pytest
 from django.db.models import Sum as Total
 from django.db.models.functions import Length
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from pydantic import BaseModel
+from pydantic import AfterValidator, BaseModel
 
 import vidima
+from tests.definition.generated import LISBON, REPEATED_HOUR
 from tests.harness import run
 from vidima import END, START, Append, Choice, Fatal, Flow, Input, InvalidInput, Patch, Replace, State, Sum
 from workflow.engine import history, summaries
@@ -76,6 +77,36 @@ def test_any_text_comes_back_unchanged(text):
     assert (thread.state["text"], thread.state["copy"], thread.facts) == (text, text, {"copy": text})
 
 
+@pytest.mark.parametrize("moment", [*REPEATED_HOUR, datetime(2026, 3, 28, 9, tzinfo=LISBON)])
+def test_a_time_keeps_its_zone_and_programs_get_plain_text(moment):
+    seen = []
+    thread = run(one_step(lambda box: Box.anything.set(moment), lambda box: seen.append(box.anything)))
+    assert [(each.tzinfo, each.isoformat()) for each in seen] == [(LISBON, moment.isoformat())]
+    assert thread.state["anything"] == moment.isoformat()
+
+
+def test_an_input_is_validated_once_and_stays_readable_when_it_is_no_longer_valid():
+    checks, seen = [], []
+
+    def in_cents_the_first_time(dollars):
+        checks.append(dollars)
+        assert len(checks) == 1
+        return dollars * 100
+
+    class Refund(State):
+        cents: Input[Annotated[int, AfterValidator(in_cents_the_first_time)]]
+
+    flow = Flow("refund", Refund)
+
+    @flow.pure()
+    def read(refund, ctx):
+        seen.append(refund.cents)
+        return Patch()
+
+    flow.chain(START, read, END)
+    assert (run(flow, cents=5).status, checks, seen) == ("completed", [5], [500])
+
+
 def test_any_text_can_be_an_error():
     def fail(box):
         raise Fatal("nul \0, half a pair \ud800")
@@ -109,8 +140,6 @@ def spoiled():
         ("copy", lambda: "x" * (4 * 1024 * 1024)),
         ("rich", spoiled),
         ("anything", object),
-        ("anything", lambda: float("nan")),
-        ("anything", lambda: {1: date.today()}),
         ("anything", lambda: nested(65)),
         ("anything", lambda: nested(400)),
     ],

@@ -19,6 +19,7 @@ from workflow.calls.settings import for_the_log
 from workflow.calls.usage import Usage
 from workflow.config import config
 from workflow.definition.codec import problems_in
+from workflow.definition.stored_json import read_json
 from workflow.errors import BadReply
 from workflow.rules.spending import MODEL, Reply, Request
 from workflow.rules.words import CallStatus
@@ -111,7 +112,7 @@ class Question:
         if self.adapter is None:
             return text.decode()
         fenced = _FENCED.fullmatch(text.strip())
-        return self.adapter.validate_json(fenced[1] if fenced else text)
+        return self.adapter.validate_json(_with_exact_numbers(fenced[1] if fenced else text))
 
     def _most_input(self, asked: dict[str, Any]) -> int:
         """No tokeniser makes more tokens of a text than it has bytes."""
@@ -131,6 +132,14 @@ class Question:
         except ValidationError as error:
             return f"had the wrong shape: {problems_in(error)}"
         return None
+
+
+def _with_exact_numbers(text: bytes) -> bytes:
+    """Pydantic reads a JSON number as a float. One with more digits than that holds is given to it as text."""
+    try:
+        return to_json(read_json(text))
+    except ValueError:
+        return text  # for pydantic to say what is wrong with it
 
 
 def _label(said: str) -> str:

@@ -1,97 +1,156 @@
-"""Typed values to JSON and back. A value is stored only if it will come back equal."""
+"""Typed values to JSON and back. A value is validated on its way in, and comes back the same at any later time."""
 
-import json
-from decimal import Decimal
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
-from pydantic import ConfigDict, TypeAdapter, ValidationError
-from pydantic_core import PydanticSerializationError, from_json, to_json
+from pydantic import PydanticUserError, ValidationError
+from pydantic_core import PydanticSerializationError, to_json
 
 from workflow.config import config
+from workflow.definition.converters import BYTES_AS_BASE64, converter_for, list_adapter, match_rows
+from workflow.definition.converters import Unstorable as Unstorable
+from workflow.definition.converters import same as same
+from workflow.definition.stored_json import Json as Json
+from workflow.definition.stored_json import plain as plain
+from workflow.definition.stored_json import read_json as read_json
 
-Json = Any
+_WRONG_TYPE = re.compile(r"\w+_type|is_instance_of")
+_JSON_TYPES = (str, int, float, list, dict)
 
-_BYTES_AS_BASE64 = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")  # or only UTF-8 could be stored
 
+@dataclass(frozen=True)
+class Stored:
+    """In place of a value: the JSON that it was stored as. It was validated then, and is not validated again."""
 
-class Unstorable(ValueError):
-    pass
+    json: Json
 
 
 def problems_in(error: ValidationError, *, skip: int = 0) -> str:
     """Pydantic's complaints, without the offending values."""
-    problems = [(".".join(map(str, found["loc"][skip:])), found["msg"]) for found in error.errors()[:5]]
-    return "; ".join(f"{where}: {message}" if where else message for where, message in problems)
+    return str(Unstorable.of(error, skip=skip))
 
 
-def read_json(text: str | bytes) -> Json:
-    """JSON from outside. A number with more digits than a float holds becomes a Decimal. Raises `ValueError`."""
-    from_json(text, allow_inf_nan=False)  # unlike json.loads, this bounds nesting and refuses half a surrogate pair
-    return json.loads(text, parse_float=_number)
+class Codec:
+    def __init__(self, annotation: Any) -> None:
+        """Raises `Unstorable` for a type whose values would not come back."""
+        self.annotation = annotation
+        try:
+            self._adapter = list_adapter(annotation, BYTES_AS_BASE64)
+            self._converter = converter_for(annotation)
+        except (PydanticUserError, NameError) as error:
+            raise Unstorable(str(error)) from None
+
+    def encode(self, values: list[Any]) -> list[Json]:
+        """Values from a flow's code, which must be of the declared type already."""
+        if values and all(isinstance(value, Stored) for value in values):
+            return [value.json for value in values]
+        try:
+            checked = self._adapter.validate_python(values, strict=True, by_name=True)
+        except ValidationError as error:
+            raise Unstorable.of(error, skip=1) from None
+        return self.store(checked)
+
+    def parse(self, value: Any) -> Any:
+        """A value from outside, such as JSON or a cell of a file, as the declared type."""
+        return self._parse(value, by_name=None)
+
+    def store(self, validated: list[Any]) -> list[Json]:
+        """Values that `parse` or `decode` gave."""
+        limits = config()
+        too_deep = Unstorable(f"it is nested more than {limits.max_depth} deep")
+        try:
+            stored = [self._converter.write(value) for value in validated]
+            if _deeper_than(stored, limits.max_depth + 1):
+                raise too_deep
+            size = len(to_json(stored)) - len("[]")
+        except RecursionError:
+            raise too_deep from None
+        except PydanticSerializationError as error:
+            raise Unstorable(f"it cannot be stored as JSON ({error})") from None
+        if size > limits.max_value_bytes:
+            raise Unstorable(f"it takes {size:,} bytes, and the limit is {limits.max_value_bytes:,}")
+        return stored
+
+    def decode(self, stored: list[Json]) -> list[Any]:
+        return [self._converter.read(value) for value in stored]
+
+    def revise(self, stored: Json, edited: Any) -> Json:
+        """What to store after an edit of `plain(stored)`. The type checks the edit. Raises `Unstorable`."""
+        after = self._validated_again(stored, edited)
+        try:
+            before = self._validated_again(stored, _marked(plain(stored), edited))
+        except Unstorable:
+            return after  # the edit corrects a value that is no longer valid
+        return _merge(stored, before, after)
+
+    def stored_path(self, path: str) -> tuple[str, ...]:
+        """The keys in stored JSON of a member such as `lines.*.amount_usd`. Raises `Unstorable` if there is none."""
+        keys, converter = [], self._converter
+        for name in path.split("."):
+            if not name or (found := converter.member(name)) is None:
+                raise Unstorable(f"it has no member `{path}`")
+            key, converter = found
+            keys.append(key)
+        return tuple(keys)
+
+    @cached_property
+    def layout(self) -> dict[str, str]:
+        """By member, all that decides how a stored value reads: types, aliases, positions and enums' names."""
+        return dict(self._converter.layout("", ()))
+
+    def _validated_again(self, stored: Json, edited: Any) -> Json:
+        try:
+            return self.store([self._parse(self._converter.edited(stored, edited), by_name=True)])[0]
+        except (AttributeError, LookupError, TypeError) as error:
+            raise Unstorable(f"a validator of its type raised {type(error).__name__}") from None
+
+    def _parse(self, value: Any, *, by_name: bool | None) -> Any:
+        try:
+            return self._adapter.validate_python([value], by_name=by_name)[0]
+        except ValidationError as error:
+            refusal, problems = Unstorable.of(error, skip=1), error.errors()
+        # A strict type takes text for a date, or a list for a tuple, from JSON alone.
+        if all(_WRONG_TYPE.fullmatch(each["type"]) and type(each["input"]) in _JSON_TYPES for each in problems):
+            with suppress(ValueError):
+                return self._adapter.validate_json(to_json([value]), by_name=by_name)[0]
+        raise refusal
 
 
-def _number(text: str) -> float | Decimal:
-    rounded, exact = float(text), Decimal(text)
-    return rounded if Decimal(repr(rounded)) == exact else exact
+class _Edited(dict[str, Any]):
+    """Equal to a stored object and not the same as it, so it is validated again."""
 
 
-def plain(stored: Json) -> Json:
-    """A stored value as people and other programs are given it."""
-    return stored
+def _marked(old: Json, new: Any) -> Json:
+    """`old`, to be validated in just the places where `new` is."""
+    if isinstance(old, dict) and isinstance(new, dict) and not same(old, new):
+        return _Edited({key: _marked(member, new.get(key)) for key, member in old.items()})
+    if isinstance(old, list) and isinstance(new, list):
+        became = dict(zip(match_rows(old, new), new, strict=True))
+        return [_marked(row, became.get(index)) for index, row in enumerate(old)]
+    return old
+
+
+def _merge(stored: Json, before: Json, after: Json) -> Json:
+    """A validator may change a valid value each time it runs. Keep what changed between `before` and `after` alone."""
+    if same(before, after):
+        return stored
+    if all(isinstance(each, dict) for each in (stored, before, after)):
+        both = stored.keys() & before.keys()
+        return {key: _merge(stored[key], before[key], new) if key in both else new for key, new in after.items()}
+    if all(isinstance(each, list) for each in (stored, before, after)) and len(stored) == len(before):
+        rows = zip(match_rows(before, after), after, strict=True)
+        return [new if index is None else _merge(stored[index], before[index], new) for index, new in rows]
+    return after
 
 
 def _deeper_than(value: Any, limit: int) -> bool:
     level = [value]
     for _ in range(limit + 1):
-        containers = [each for each in level if isinstance(each, dict | list | tuple)]
+        containers = [each for each in level if isinstance(each, dict | list)]
         if not containers:
             return False
         level = [part for each in containers for part in (each.values() if isinstance(each, dict) else each)]
     return True
-
-
-class Codec:
-    def __init__(self, annotation: Any) -> None:
-        self.annotation = annotation
-        # Inside a list, one adapter serves a field's single values and an Append's items alike.
-        self._adapter: TypeAdapter[list[Any]] = TypeAdapter(list[annotation], config=_BYTES_AS_BASE64)
-        self._is_plain = annotation in (str, int, bool)
-
-    def encode(self, values: list[Any]) -> list[Json]:
-        limits = config()
-        try:
-            checked = self._adapter.validate_python(values, strict=True)
-            text = self._adapter.dump_json(checked, by_alias=True, round_trip=True, warnings="error")
-            if len(text) > limits.max_value_bytes + len("[]"):
-                raise Unstorable(f"it takes {len(text):,} bytes, and the limit is {limits.max_value_bytes:,}")
-            stored: list[Json] = from_json(text)
-            if _deeper_than(stored, limits.max_depth + 1):
-                raise Unstorable(f"it is nested more than {limits.max_depth} deep")
-            comes_back = self._is_plain or self._adapter.validate_json(text) == checked
-        except ValidationError as error:
-            raise Unstorable(problems_in(error, skip=1)) from None
-        except Unstorable:
-            raise
-        except (PydanticSerializationError, ValueError) as error:
-            raise Unstorable(f"it cannot be stored as JSON ({error})") from None
-        if not comes_back:
-            raise Unstorable("it would not come back from JSON as it is; give it a more exact type")
-        return stored
-
-    def decode(self, stored: list[Json]) -> list[Any]:
-        return list(stored) if self._is_plain else self._adapter.validate_json(to_json(stored))
-
-    def parse(self, value: Any) -> Any:
-        """A value from outside, such as JSON or a cell of a file, as the declared type."""
-        try:
-            return self._adapter.validate_python([value])[0]
-        except ValidationError as error:
-            raise Unstorable(problems_in(error, skip=1)) from None
-
-    def revise(self, stored: Json, edited: Json) -> Json:
-        """What to store after an edit of `plain(stored)`. The type checks the edit. Raises `Unstorable`."""
-        return self.encode([self.parse(edited)])[0]
-
-    def stored_path(self, path: str) -> tuple[str, ...]:
-        """The keys in stored JSON of a member such as `lines.*.amount_usd`. Raises `Unstorable` if there is none."""
-        return tuple(path.split("."))

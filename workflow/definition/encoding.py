@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from workflow.definition.codec import Unstorable
+from workflow.definition.codec import Stored, Unstorable
 from workflow.definition.fields import Append, Field, Input, Local, Patch
 from workflow.errors import InvalidInput, StateError
 from workflow.rules.patches import Change, Verb
@@ -30,8 +30,10 @@ def encode_patch(patch: object, fields: Fields, *, writes: Collection[str], in_b
 
 def encode_outside_value(field: Field[Any], value: object) -> Any:
     """A value that a person or another program gave for a field; for an Append, one item."""
+    if isinstance(value, Stored):
+        return value.json
     try:
-        return field.codec.encode([field.codec.parse(value)])[0]
+        return field.codec.store([field.codec.parse(value)])[0]
     except Unstorable as error:
         raise InvalidInput({field.name: str(error)}) from None
 

@@ -11,6 +11,7 @@ from types import ModuleType
 from typing import Any
 
 from workflow.config import config
+from workflow.definition.differences import layouts_of
 from workflow.definition.flow import Flow
 from workflow.errors import FlowError, Refused
 from workflow.signing.canonical import sha256
@@ -63,7 +64,7 @@ def _configured(sources: tuple[str, ...]) -> dict[tuple[str, int], Flow[Any]]:
             raise FlowError(f"{source} has no Flow at its top level.")
         for flow in declared:
             first = found.setdefault((flow.name, flow.version), flow)
-            if first.graph.fingerprint != flow.graph.fingerprint:
+            if (first.graph.fingerprint, layouts_of(first)) != (flow.graph.fingerprint, layouts_of(flow)):
                 raise FlowError(f"Two different flows are both {flow.name} version {flow.version}; one is in {source}.")
     return found
 

@@ -8,7 +8,7 @@ import time
 from uuid import UUID
 
 from workflow.config import config
-from workflow.definition.loading import flow_with
+from workflow.engine.definitions import code_for
 from workflow.engine.reading import NoSuchThread
 from workflow.engine.shutdown import stopping
 from workflow.engine.store import DatabaseStore
@@ -27,7 +27,7 @@ def drive_thread(thread_id: UUID) -> None:
     slice_ends = time.monotonic() + config().slice_seconds
 
     def begin(run: Run) -> tuple[Performer, Worker, Job | None] | None:
-        if (flow := flow_with(run.thread.definition_id)) is None:
+        if (flow := code_for(run.thread.definition_id)) is None:
             postpone(run)
             return None
         performer = Performer(flow, store)

@@ -3,6 +3,7 @@
 from typing import Any
 from uuid import UUID
 
+from workflow.definition.stored_json import plain
 from workflow.engine import content
 from workflow.engine.tables import query, table
 from workflow.models import Step, Thread
@@ -24,10 +25,14 @@ def stored_patches(thread_id: UUID, input_ref: str, *, seen_from: str = places.I
 
 
 def state_of(thread: Thread) -> dict[str, Any]:
-    """As JSON values, with what its unfinished branches have written so far. Empty once erased."""
-    return {} if thread.erased_at else Fold(places.ROOT, stored_patches(thread.id, thread.input_ref)).values
+    """As plain JSON, with what its unfinished branches have written so far. Empty once erased."""
+    return _plain({} if thread.erased_at else Fold(places.ROOT, stored_patches(thread.id, thread.input_ref)).values)
 
 
 def state_before(thread: Thread, place: str) -> dict[str, Any]:
     """The exact state that the visit at `place` was given."""
-    return {} if thread.erased_at else fold_before(place, stored_patches(thread.id, thread.input_ref)).values
+    return _plain({} if thread.erased_at else fold_before(place, stored_patches(thread.id, thread.input_ref)).values)
+
+
+def _plain(state: dict[str, Any]) -> dict[str, Any]:
+    return {name: plain(value) for name, value in state.items()}

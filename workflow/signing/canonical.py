@@ -1,8 +1,11 @@
 """The one spelling of a value that is hashed or signed: RFC 8785, with times as UTC text."""
 
 import hashlib
+import inspect
 import json
+from collections.abc import Callable
 from datetime import UTC, datetime
+from functools import cache
 from typing import Any
 
 import rfc8785
@@ -33,6 +36,15 @@ def sha256(data: bytes) -> str:
 
 def digest_of(value: Any) -> str:
     return sha256(canonical(value))
+
+
+@cache
+def source_digest(function: Callable[..., Any]) -> str:
+    """Empty where Python keeps no source, as for code typed at a prompt."""
+    try:
+        return sha256(inspect.getsource(function).encode())[:32]
+    except (OSError, TypeError):
+        return ""
 
 
 def timestamp(moment: datetime) -> str:

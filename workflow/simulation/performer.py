@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any, NoReturn
 
+from workflow.definition.codec import Stored
 from workflow.definition.fields import Append, Patch, Write
 from workflow.definition.flow import Flow
 from workflow.errors import Interruption, StateError
@@ -47,3 +48,9 @@ def typed_patch(flow: Flow[Any], changes: Iterable[Change]) -> Patch:
         field = flow.fields[name]
         writes.append(Write(field, Verb(verb), field.codec.decode(value if isinstance(field, Append) else [value])))
     return Patch(*writes)
+
+
+def recorded_patch(flow: Flow[Any], changes: Iterable[Change]) -> Patch:
+    """Stored changes, for a node to return in place of running. Their values are not validated again."""
+    writes = typed_patch(flow, changes)._writes
+    return Patch(*(Write(field, verb, list(map(Stored, field.codec.store(values)))) for field, verb, values in writes))

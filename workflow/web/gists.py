@@ -9,6 +9,7 @@ from django.db.models.functions import Substr
 from django.utils.encoding import force_bytes
 from pydantic_core import from_json
 
+from workflow.definition.stored_json import TAG
 from workflow.models import Blob, Thread
 from workflow.rules.remarks import one_line
 
@@ -37,7 +38,9 @@ def _gist(start: bytes, inputs: Collection[str]) -> str:
 
 
 def _words(value: Any) -> Iterator[str]:
-    if isinstance(value, dict) and "base64" in value:  # an attachment
+    if isinstance(value, dict) and TAG in value:
+        yield from _words(value.get("value"))
+    elif isinstance(value, dict) and "base64" in value:  # an attachment
         yield str(value.get("media_type", ""))
     elif isinstance(value, dict | list):
         for part in value.values() if isinstance(value, dict) else value:

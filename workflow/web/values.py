@@ -11,6 +11,7 @@ from django.utils.html import format_html, format_html_join
 from django.utils.safestring import SafeString
 from pydantic_core import from_json, to_json
 
+from workflow.definition.stored_json import labelled
 from workflow.web import formats
 from workflow.web.diffs import draw_diff, is_diff
 from workflow.web.text import marked
@@ -23,6 +24,7 @@ _MAX_DEPTH = 8
 
 def draw(value: Any, name: str = "", depth: int = 0) -> SafeString:
     """Every part of `value` is shown, however long: a reviewer approves all of it."""
+    value = value if depth else labelled(value)
     if value is None or value in ("", [], {}):
         return format_html('<span class="muted">{}</span>', "Not set" if value is None else "Empty")
     if not isinstance(value, dict | list):
@@ -116,7 +118,7 @@ def _table(rows: list[dict[str, Any]]) -> SafeString:
     kinds = {key: "number" if all(_is_number(key, row[key]) for row in rows) else "text" for key in columns}
     head = format_html_join("", '<th scope="col" class="{}">{}</th>', ((kinds[key], _key(key)) for key in columns))
     cell = '<td class="{}">{}</td>'
-    cells = (format_html_join("", cell, ((kinds[key], draw(row[key], key)) for key in columns)) for row in rows)
+    cells = (format_html_join("", cell, ((kinds[key], draw(row[key], key, 1)) for key in columns)) for row in rows)
     body = format_html_join("", "<tr>{}</tr>", ((row,) for row in cells))
     table = format_html('<table class="table inset"><thead><tr>{}</tr></thead><tbody>{}</tbody></table>', head, body)
     return format_html('<div class="scroll" tabindex="0">{}</div>', table)

@@ -1,0 +1,58 @@
+"""Stored JSON without its declared type.
+
+A value is stored as pydantic would write it. Where that loses something, such as a time's zone or which member of a
+union it is, a tag wraps it: `{"$vidima": KIND, "value": JSON, ...}`.
+"""
+
+import json
+from decimal import Decimal
+from typing import Any
+
+from pydantic_core import from_json
+
+Json = Any
+
+TAG = "$vidima"
+
+
+def tagged(kind: str, value: Json, **details: Json) -> Json:
+    return {TAG: kind, "value": value, **{name: detail for name, detail in details.items() if detail}}
+
+
+def tag_of(stored: Json) -> str | None:
+    return stored.get(TAG) if isinstance(stored, dict) and "value" in stored else None
+
+
+def plain(stored: Json) -> Json:
+    """A stored value without its tags, as other programs are given it."""
+    if tag_of(stored):
+        return plain(stored["value"])
+    if isinstance(stored, dict):
+        return {key: plain(member) for key, member in stored.items()}
+    return [plain(item) for item in stored] if isinstance(stored, list) else stored
+
+
+def labelled(stored: Json) -> Json:
+    """As `plain`, but a time keeps its zone and an object its class: a reviewer approves these too."""
+    if tag_of(stored):
+        value = labelled(stored["value"])
+        if "zone" in stored:
+            return f"{value} ({stored['zone']})"
+        return {"(type)": stored["name"], **value} if "name" in stored and isinstance(value, dict) else value
+    if isinstance(stored, dict):
+        return {key: labelled(member) for key, member in stored.items()}
+    return [labelled(item) for item in stored] if isinstance(stored, list) else stored
+
+
+def read_json(text: str | bytes) -> Json:
+    """JSON from outside. A number with more digits than a float holds becomes a Decimal. Raises `ValueError`."""
+    from_json(text, allow_inf_nan=False)  # unlike json.loads, this bounds nesting and refuses half a surrogate pair
+    return json.loads(text, parse_float=_number)
+
+
+def _number(text: str) -> float | Decimal:
+    try:
+        rounded, exact = float(text), Decimal(text)
+    except ArithmeticError:
+        raise ValueError("a number's exponent is too large") from None
+    return rounded if Decimal(repr(rounded)) == exact else exact
