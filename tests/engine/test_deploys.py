@@ -100,7 +100,7 @@ def accounts(*names):
     return NamedTuple("Accounts", [(name, str) for name in names])
 
 
-Refund, Charge = (create_model(name, usd=(int, ...)) for name in ("Refund", "Charge"))
+Refund, Charge, Credit = (create_model(name, usd=(int, ...)) for name in ("Refund", "Charge", "Credit"))
 FEE = {"fee_usd": 0}
 
 
@@ -118,7 +118,7 @@ FEE = {"fee_usd": 0}
         ),
         (Enum("Way", {"IN": 1, "OUT": 2}), 1, Enum("Way", {"IN": 2, "OUT": 1}), "IN=1, OUT=2"),
         (NewType("Amount", int), 1, NewType("Amount", Decimal), "was int and is now Decimal"),
-        (Refund | Charge, {"usd": 1}, Charge | Refund, "Refund"),
+        (Refund | Charge, {"usd": 1}, Credit | Charge, "Refund"),
     ],
 )
 def test_a_deploy_that_would_read_an_approved_value_otherwise_is_refused(old, value, new, named):

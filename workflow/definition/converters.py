@@ -699,10 +699,8 @@ class Union(Converter):
         for option in self.options:
             alike[sha256(describe(option.annotation).encode())[:8]].append(option)
         for digest, options in alike.items():
-            # Only their names and their order tell members of one structure apart.
-            for index, option in enumerate(options):
-                name = f"{index + 1}. {_class_name(option)}" if len(options) > 1 else digest
-                yield from option.layout(f"{path}({name})", within)
+            for option in options:  # just their names tell members of one structure apart
+                yield from option.layout(f"{path}({_class_name(option) if len(options) > 1 else digest})", within)
 
     def member(self, name: str) -> tuple[str, Converter] | None:
         return next(filter(None, (option.member(name) for option in self.options)), None)
