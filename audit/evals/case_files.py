@@ -6,7 +6,8 @@ from pydantic import ValidationError
 
 from audit.evals.case import Case
 from workflow.config import config
-from workflow.definition.codec import problems_in, read_json
+from workflow.definition.codec import problems_in
+from workflow.definition.stored_json import read_json
 from workflow.errors import Refused
 
 PROBLEMS_SHOWN = 20

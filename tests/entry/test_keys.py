@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 
 import pytest
 from django.core import serializers
+from django.core.files.uploadedfile import SimpleUploadedFile
 from pydantic import AfterValidator, BaseModel, SecretStr
 
 import vidima as python
@@ -17,6 +18,7 @@ from tests.entry.conftest import WAYS, Line, waiting_flow
 from tests.harness import Handle, in_parallel, work
 from vidima import Append, Input, Refused, State
 from vidima.testing import run_flow
+from workflow.batches.feeding import feed_batches
 from workflow.definition.loading import forget_added_flows
 from workflow.models import Batch, Delivery, Event, Thread
 from workflow.running.idempotency import text_digest, value_digest
@@ -75,6 +77,16 @@ def test_a_repeat_matches_after_a_deploy_that_changes_defaults_and_inputs():
     assert python.start("orders", {"text": "a"}, key="k") == first
     with pytest.raises(Refused, match="other inputs"):
         python.start("orders", {"text": "a", "region": "north"}, key="k")
+
+
+@pytest.mark.parametrize("kind", [int, list[int], datetime, Line])
+def test_other_inputs_are_refused_where_only_a_version_with_other_types_is_loaded(kind):
+    changed = type("Changed", (State,), {"__annotations__": {"text": Input[kind], "payments": Append[Decimal]}})
+    python.start("orders", {"text": "a"}, key="k")
+    forget_added_flows()
+    value = {int: 1, list[int]: [1], datetime: "2026-01-01T00:00", Line: {"usd": 1}}[kind]
+    with pytest.raises(Refused, match="other inputs"):
+        python.start(waiting_flow(changed, version=2), {"text": value}, key="k")
 
 
 def test_a_repeat_matches_though_its_value_is_no_longer_valid():
@@ -158,6 +170,18 @@ def test_a_row_is_the_same_whatever_its_defaults_and_the_order_of_its_members(vi
     (first,) = start_lines(vidima, VALUES)
     assert start_lines(vidima, RESPELLED) == [first]
     assert (Thread.objects.count(), Batch.objects.count()) == (1, 1)
+
+
+def test_a_validator_runs_once_by_every_way(ways, vidima, client_of):
+    values, page = {"text": "a", "marked": "hi"}, client_of(ways.callers["otto"].user)
+    for way in WAYS[:3]:
+        ways.start(way, values, way)
+    start_lines(vidima, values)
+    page.post("/start/orders/", values | {"usd": "1", "_key": "k"})
+    file = SimpleUploadedFile("a.csv", b"text,marked\na,hi\n")
+    page.post(page.post("/batches/new/", {"flow": "orders", "file": file}).url)
+    feed_batches()
+    assert [Handle(thread.id).state["marked"] for thread in Thread.objects.all()] == ["hi!"] * 6
 
 
 @pytest.fixture

@@ -1,12 +1,15 @@
 import io
 from decimal import Decimal
+from typing import Any
 
 import pytest
 
 import vidima as python
 from audit.evals.case_files import read_cases
 from audit.evals.library import add_cases, cases_of
+from tests.entry.conftest import waiting_flow
 from tests.harness import Handle, work
+from vidima import Append, Input, State
 from vidima.testing import run_flow
 from workflow.rules.actors import PROGRAM
 
@@ -31,6 +34,19 @@ def test_a_long_number_starts_a_thread_whole(vidima, caller):
         vidima("start", "orders", "--file", "-", input=csv).stdout,
     ]
     assert list(map(amounts, threads)) == [[LONG, LONG]] * 4
+
+
+def test_a_long_number_stays_whole_where_no_type_is_declared(vidima):
+    class Loose(State):
+        anything: Input[Any]
+        members: Input[dict[str, Any]]
+        payments: Append[Decimal]
+
+    waiting_flow(Loose, version=2)
+    line = f'{{"anything": {LONG}, "members": {{"usd": [{LONG}, 0.5]}}}}'
+    for way in (["--input", line], ["--file", "-"]):
+        state = Handle(vidima("start", "orders", *way, input=line).stdout.strip()).state
+        assert (state["anything"], state["members"]) == (LONG, {"usd": [LONG, 0.5]})
 
 
 def test_a_long_number_reaches_a_wait_whole(vidima, caller):

@@ -11,7 +11,7 @@ from ninja.parser import Parser
 
 from vidima.api import bundles, flows, metrics, problems, requests, threads
 from vidima.api.access import Bearer
-from workflow.definition.codec import read_json
+from workflow.definition.stored_json import read_json
 
 ERRORS = {
     401: "The token is missing, unknown, expired or revoked.",

@@ -15,8 +15,8 @@ from workflow.batches.currencies import currency_clash, split_currency
 from workflow.batches.spellings import DATES, NUMBERS, POINT, Spelling
 from workflow.batches.table import Typed
 from workflow.definition.annotations import choices_of, plain_types
-from workflow.definition.codec import read_json
 from workflow.definition.fields import Field
+from workflow.definition.stored_json import read_json
 
 Reader = Callable[[str], object]
 

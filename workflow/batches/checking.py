@@ -10,9 +10,10 @@ from workflow.batches.files import read_table
 from workflow.batches.headers import Wanted
 from workflow.batches.table import Broken, Problem, Table, Typed
 from workflow.definition.annotations import plain_types
-from workflow.definition.codec import Json, Unstorable
+from workflow.definition.converters import Unstorable
 from workflow.definition.fields import Field
 from workflow.definition.flow import Flow
+from workflow.definition.stored_json import Json
 from workflow.errors import Refused
 
 PROBLEMS_SHOWN = 20
@@ -80,7 +81,7 @@ def _fill_in(rows: list[Inputs], table: Table, field: Field[Any], conventions: C
             else:
                 raise BadCell("the cell is empty.")
             row.values[field.name] = typed = field.codec.parse(value)
-            row.stored[field.name] = field.codec.encode([typed])[0]
+            row.stored[field.name] = field.codec.store([typed])[0]
         except (BadCell, Unstorable) as error:
             problems.append(Problem(row.line, str(error), field.name, getattr(error, "convention", "")))
     return problems

@@ -3,7 +3,7 @@
 from django.db import transaction
 
 from workflow.batches.starting import Start, Starts, save_rows, start_next
-from workflow.definition.loading import flow_with
+from workflow.engine.definitions import code_for
 from workflow.errors import FlowError
 from workflow.models import Branch
 from workflow.models.batch import Batch, BatchRow, RowState
@@ -38,7 +38,7 @@ def _feed(batch: Batch) -> int:
     if queued[:QUEUED_AT_MOST].count() >= QUEUED_AT_MOST:
         return 0
     try:
-        if flow := flow_with(batch.fingerprint):
+        if flow := code_for(batch.fingerprint):
             return start_next(batch, flow, _held)
         trouble = f"The sweeper lacks the code of {batch.flow} version {batch.version}. Add it to VIDIMA_FLOWS."
     except FlowError as error:

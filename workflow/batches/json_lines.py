@@ -7,7 +7,7 @@ from typing import Any
 from workflow.batches.headers import Wanted
 from workflow.batches.table import Problem, Record, Row, Table, Typed, filled
 from workflow.batches.text import Text
-from workflow.definition.codec import read_json
+from workflow.definition.stored_json import read_json
 from workflow.errors import Refused
 
 KEYS_LISTED = 200

@@ -8,8 +8,8 @@ from django.db import transaction
 
 from workflow.batches.checking import CheckedFile
 from workflow.batches.keys import batch_keys
-from workflow.definition.codec import Json
 from workflow.definition.flow import Flow
+from workflow.definition.stored_json import Json
 from workflow.engine import clock
 from workflow.engine.definitions import ensure_registered
 from workflow.engine.starting import start_row

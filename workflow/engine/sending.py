@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any, NamedTuple
 from uuid import UUID
 
-from workflow.definition.codec import plain
+from workflow.definition.stored_json import plain
 from workflow.engine import content
 from workflow.engine.changing import change
 from workflow.engine.code import code_of

@@ -8,14 +8,13 @@ from uuid import UUID, uuid4
 
 from django.db import IntegrityError, connection, transaction
 
-from workflow.definition.codec import Json, plain
 from workflow.definition.encoding import encode_inputs
 from workflow.definition.flow import Flow
-from workflow.definition.loading import flow_with
+from workflow.definition.stored_json import Json, plain
 from workflow.definition.values import Budget
 from workflow.engine import clock, content
 from workflow.engine.changing import apply, commit
-from workflow.engine.definitions import ensure_registered
+from workflow.engine.definitions import code_for, ensure_registered
 from workflow.engine.keys import key_from
 from workflow.engine.reading import StoredArchive, is_paused
 from workflow.engine.tables import select
@@ -57,7 +56,7 @@ def start_thread(
         threads = _threads_with(flow.name, [used.digest])
         # Release 0.1 gave each account of the API its own keys, so there may be several. The caller's comes first.
         for thread in sorted(threads, key=lambda thread: (thread.started_by != by.id, bool(thread.erased_at))):
-            own = flow if thread.definition_id == flow.graph.fingerprint else flow_with(thread.definition_id) or flow
+            own = flow if thread.definition_id == flow.graph.fingerprint else code_for(thread.definition_id) or flow
             if _repeats(given if own is flow else _given_to(own, values, validated), used, thread):
                 return thread.id
         if threads:

@@ -11,6 +11,7 @@ from workflow.signing.canonical import sha256
 from workflow.signing.keys import hashing_secret, keyed_hash
 
 ROWS_AT_ONCE = 500
+HELD_VERSION = 2
 
 
 def hash_keys(apps: Any, schema_editor: Any) -> None:
@@ -31,7 +32,7 @@ def hash_keys(apps: Any, schema_editor: Any) -> None:
 
 def _held(old: dict[str, Any], secret: bytes) -> dict[str, Any]:
     keys = [keyed_hash(secret, sha256(old["key"].encode()))] if old["key"] else []
-    return {"format": 2, "keys": keys, "values": old["values"]}
+    return {"format": HELD_VERSION, "keys": keys, "values": old["values"]}
 
 
 def _each(rows: Any, column: str) -> Iterator[tuple[Any, Any]]:

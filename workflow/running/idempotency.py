@@ -19,8 +19,9 @@ from uuid import uuid4
 from pydantic import BaseModel, RootModel, Secret, SecretBytes, SecretStr
 from pydantic_core import to_jsonable_python
 
-from workflow.definition.codec import Json, Unstorable
+from workflow.definition.converters import Unstorable
 from workflow.definition.encoding import Fields
+from workflow.definition.stored_json import Json
 from workflow.errors import InvalidInput, Refused
 from workflow.rules import waits
 from workflow.rules.actors import Actor
@@ -67,7 +68,7 @@ class Given:
                 continue
             try:
                 typed[name] = value if self._validated else field.codec.parse(value)
-                stored[name] = field.codec.encode([typed[name]])[0]
+                stored[name] = field.codec.store([typed[name]])[0]
             except Unstorable as error:
                 problems[name] = str(error)
         for name, field in self._fields.items():

@@ -7,9 +7,9 @@ from itertools import count
 from typing import Any, TypeVar
 from uuid import UUID, uuid4
 
-from workflow.definition.codec import plain
 from workflow.definition.flow import Flow
 from workflow.definition.graph import Graph
+from workflow.definition.stored_json import plain
 from workflow.definition.values import Budget
 from workflow.rules import control, decisions, places
 from workflow.rules.actors import PROGRAM, Actor

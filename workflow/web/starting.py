@@ -10,11 +10,12 @@ from django.views.decorators.http import require_http_methods, require_safe
 
 from workflow.definition.flow import Flow
 from workflow.definition.loading import newest_flows
-from workflow.engine.history import state_of
+from workflow.engine import content
 from workflow.engine.starting import start_thread
 from workflow.errors import FlowError, InvalidInput, Refused, Unverified
 from workflow.models import Thread
 from workflow.rules.actors import Actor
+from workflow.rules.patches import unpack
 from workflow.running.idempotency import KeyReused
 from workflow.web.formats import label
 from workflow.web.forms import Entry, TypedForm
@@ -77,7 +78,7 @@ def _inputs_like(thread: Thread, flow: Flow[Any]) -> dict[str, Any]:
     """Those that the flow's newest version still takes."""
     values = {}
     with suppress(Unverified):
-        for name, stored in state_of(thread).items():
+        for _, name, stored in unpack(content.read(thread.id, thread.input_ref)):
             if name in flow.graph.inputs:
                 with suppress(ValueError):
                     values[name] = flow.fields[name].decode(stored)

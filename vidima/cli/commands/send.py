@@ -12,7 +12,7 @@ def command(thread: str, wait: str, text: str, key: str | None) -> None:
     A value that comes before the thread waits is kept for it.
     """
     from vidima.cli.site import join_site
-    from workflow.definition.codec import read_json
+    from workflow.definition.stored_json import read_json
 
     if key == "":
         raise click.UsageError("--key is empty.")

@@ -75,7 +75,7 @@ def command(
 
 
 def _start_one(flow: "Flow[Any]", text: str, key: str | None) -> list[str]:
-    from workflow.definition.codec import read_json
+    from workflow.definition.stored_json import read_json
     from workflow.engine.starting import start_thread
     from workflow.rules.actors import Actor
 
