@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from review.models import Doubt, Request
+from workflow.definition.stored_json import plain
 from workflow.engine import content, history
 from workflow.errors import Unverified
 from workflow.models import Call
@@ -55,7 +56,7 @@ class Dossier:
 
     @property
     def policies(self) -> list[Shown]:
-        return [shown for shown in self.evidence if is_policy(shown.value) and not shown.calls]
+        return [shown for shown in self.evidence if is_policy(plain(shown.value)) and not shown.calls]
 
     @property
     def background(self) -> list[Shown]:

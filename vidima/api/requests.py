@@ -18,6 +18,7 @@ from vidima.api.access import Bearer, caller_of
 from vidima.api.paging import PAGE_SIZE, Limit, Name, Page, cut, in_order
 from vidima.api.problems import Problem
 from vidima.api.shapes import Body, Time
+from workflow.definition.stored_json import plain
 from workflow.rules.manifest import Manifest
 from workflow.rules.remarks import MAX_REMARK_LENGTH
 from workflow.signing.canonical import timestamp
@@ -143,11 +144,11 @@ def _in_full(row: Row) -> dict[str, Any]:
     return {
         **_outline(row),
         "manifest": row.manifest,
-        "subject": dossier.subject and dossier.subject.value,
-        "evidence": {shown.field: shown.value for shown in dossier.evidence},
-        "inputs": dict(dossier.inputs),
+        "subject": dossier.subject and plain(dossier.subject.value),
+        "evidence": {shown.field: plain(shown.value) for shown in dossier.evidence},
+        "inputs": {name: plain(value) for name, value in dossier.inputs},
         "warning": dossier.warning,
-        "given_up": [asdict(earlier) for earlier in dossier.given_up],
+        "given_up": [plain(asdict(earlier)) for earlier in dossier.given_up],
         "fault": dossier.fault or None,
         "decisions": decisions,
     }

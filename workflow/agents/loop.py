@@ -14,7 +14,8 @@ from workflow.agents.turns import Turn
 from workflow.calls.messages import Message, ToolCall
 from workflow.calls.models import Models
 from workflow.calls.prompts import Prompt
-from workflow.definition.codec import Unstorable, problems_in
+from workflow.definition.codec import problems_in
+from workflow.definition.converters import Unstorable
 from workflow.definition.fields import Patch, Replace
 from workflow.definition.values import Choice
 from workflow.rules.words import Outcome
@@ -57,7 +58,8 @@ class Loop:
     def report(self, state: AgentState, ctx: Context) -> Patch:
         """Answer the call, however it ended. The tool's own node cannot: an admin may settle it with no patch."""
         calls, answered = last_turn(state.transcript)
-        outcome = Message(role="tool", text=self._edit(state, ctx) + self._outcome(state, ctx))
+        tool = self.tools[calls[answered].tool]
+        outcome = Message(role="tool", text=self._edit(tool, state, ctx) + self._outcome(tool, state, ctx))
         return AgentState.transcript.add(outcome) | self._take_up(calls, answered + 1)
 
     def choose(self, state: AgentState, ctx: Context) -> Choice:
@@ -68,16 +70,15 @@ class Loop:
             return Choice(state.tool_call.tool, because=f"The model asked for {state.tool_call.tool}.")
         return Choice("next_turn", because="Each of the model's tool calls has its answer.")
 
-    def _edit(self, state: AgentState, ctx: Context) -> str:
+    def _edit(self, tool: ToolNode, state: AgentState, ctx: Context) -> str:
         """The model's own message keeps the arguments that it asked for, so the answer says what they became."""
         if not ctx._was_edited(AgentState.tool_call):
             return ""
-        arguments = self.tools[state.tool_call.tool].parameters.for_the_model(state.tool_call)
+        arguments = tool.parameters.for_the_model(state.tool_call)
         return f"A reviewer changed the arguments of this call to {to_json(arguments).decode()}.\n"
 
-    def _outcome(self, state: AgentState, ctx: Context) -> str:
-        gate = self.tools[state.tool_call.tool].gate
-        decision = ctx.decision(gate) if gate else None
+    def _outcome(self, tool: ToolNode, state: AgentState, ctx: Context) -> str:
+        decision = ctx.decision(tool.gate) if tool.gate else None
         if decision and decision.outcome == Outcome.REJECTED:
             return f"A reviewer rejected this call, so it did not run. Their comment: {decision.comment}"
         if decision and decision.outcome == Outcome.EXPIRED:

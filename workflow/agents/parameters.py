@@ -11,8 +11,10 @@ from pydantic_core import to_json
 
 from workflow.calls.messages import Offer, ToolCall
 from workflow.calls.tools import Tool
-from workflow.definition.codec import Codec, Json, Unstorable, plain
+from workflow.definition.codec import Codec
+from workflow.definition.converters import Unstorable
 from workflow.definition.state import State
+from workflow.definition.stored_json import Json, plain
 from workflow.errors import FlowError
 from workflow.running.context import Context
 
@@ -62,14 +64,14 @@ class Parameters:
         """
         given = self._asked.model_validate_json(to_json(call.arguments))
         values = {name: getattr(given, field) for name, field in self._fields.items()}
-        return ToolCall(tool=call.tool, arguments=self.codec.encode([self._stored.model_construct(**values)])[0])
+        return ToolCall(tool=call.tool, arguments=self.codec.store([self._stored.model_construct(**values)])[0])
 
-    def values(self, call: ToolCall) -> dict[str, Any]:
-        (arguments,) = self.codec.decode([call.arguments])
+    def values(self, call: ToolCall, *, validate: bool) -> dict[str, Any]:
+        arguments = self.codec.parse(call.arguments) if validate else self.codec.decode([call.arguments])[0]
         return {name: getattr(arguments, field) for name, field in self._fields.items()}
 
     def for_the_model(self, call: ToolCall) -> dict[str | None, Json]:
-        return {self._aliases[name]: value for name, value in plain(call.arguments).items()}
+        return {self._aliases.get(name, name): value for name, value in plain(call.arguments).items()}
 
     def member(self, path: str) -> str:
         """A path that starts with a parameter's name, as the codec knows it."""

@@ -18,6 +18,7 @@ from workflow.definition.fields import Field, Patch
 from workflow.definition.flow import Flow
 from workflow.definition.graph import Graph
 from workflow.definition.nodes import EditedPart, Gate, Node
+from workflow.definition.stored_json import plain
 from workflow.definition.values import Approved, Risk
 from workflow.errors import Fatal, FlowError, NotPerformed, OverBudget
 from workflow.rules.spending import Reply
@@ -92,19 +93,23 @@ def declare(
     name = f"{agent}.{tool.name}"
     tool = _without_validation(tool)
     parameters = Parameters(tool)
+    tool.check()
     options = dict(given)
 
     def body(state: AgentState, ctx: Context, approved: Approved[ToolCall] | None = None) -> Patch:
         use = None
         try:
-            arguments = parameters.values(approved.value if approved else state.tool_call)
+            call = approved.value if approved else state.tool_call
+            if call.tool != tool.name:
+                raise Fatal(f"the call names the tool {call.tool}, and this is {tool.name}")
+            arguments = parameters.values(call, validate=ctx._has_unchecked_edit(AgentState.tool_call))
             use = _WatchedUse(tool, (), arguments, unrecorded=parameters.supplied(state, ctx))
             result = ctx._record([use])
         except Exception as error:
             if use and use.has_begun:
                 raise
             raise (_NotAfforded if isinstance(error, OverBudget) else _NotBegun)(str(error)) from None
-        return _result(result)
+        return _result(result if isinstance(result, str) else plain(tool.codec.store([result])[0]))
 
     if probe := options.get("probe"):
         look = synchronous(probe)

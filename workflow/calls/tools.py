@@ -10,9 +10,10 @@ from pydantic_core import PydanticSerializationError, from_json, to_json
 
 from workflow.asynchrony import run_to_end
 from workflow.calls.outgoing import raised
-from workflow.definition.codec import Codec, Unstorable
+from workflow.definition.codec import Codec
+from workflow.definition.converters import Unstorable
 from workflow.definition.nodes import source_digest
-from workflow.errors import Fatal, NotPerformed
+from workflow.errors import Fatal, FlowError, NotPerformed
 from workflow.money import dollars, to_nanos
 from workflow.rules.spending import TOOL, Reply, Request
 
@@ -37,7 +38,15 @@ class Tool(Generic[P, T]):
 
     @cached_property
     def codec(self) -> Codec:
-        return Codec(typing.get_type_hints(self.function).get("return", Any))
+        """Of its result. Built late, since the return type may be defined below the tool."""
+        return Codec(typing.get_type_hints(self.function, include_extras=True).get("return", Any))
+
+    def check(self) -> None:
+        """Refuse a return type that cannot be stored, before the function has had any effect."""
+        try:
+            _ = self.codec
+        except (Unstorable, NameError) as error:
+            raise FlowError(f"The result of the tool {self.name} cannot be stored: {error}") from None
 
 
 class _Declare(Protocol):
@@ -68,6 +77,10 @@ class ToolUse(Generic[T]):
         """`unrecorded` are arguments that the engine itself supplies."""
         if not isinstance(tool, Tool):
             raise Fatal(f"{getattr(tool, '__name__', tool)} is not a tool; declare it with `vidima.tool`")
+        try:
+            tool.check()
+        except FlowError as error:
+            raise Fatal(str(error)) from None
         self.tool = tool
         supplied = unrecorded or {}
         self.bound = inspect.signature(tool.function).bind(*args, **kwargs, **supplied)

@@ -36,14 +36,17 @@ def draw(graph: Graph, marks: Marks | None = None, *, standalone: bool = False) 
 
 def _edges(graph: Graph, marks: Marks | None) -> list[EdgeFigure]:
     """In the order of a walk from START, so that the picture does not depend on how the graph was stored."""
-    # An implied gate is drawn only for a thread that came to it.
-    implied = [name for name in graph.nodes if name not in graph.declared and marks and name in marks.nodes]
-    names, edges = [START, *sorted(implied)], []
+    names, edges = [START], []
     for name in names:
         for label, target in sorted(graph.nodes[name].ways_out()):
             edges.append(Edge(name, label, target))
             if target in graph.nodes and target not in names:
                 names.append(target)
+    # An implied gate is drawn only for a thread that came to it.
+    implied = graph.nodes.keys() - graph.declared.keys()
+    for name in sorted(implied.intersection(marks.nodes if marks else ())):
+        names.append(name)
+        edges += [Edge(name, label, target) for label, target in graph.nodes[name].ways_out()]
     # An edit moves a thread along no declared edge. A fork's join is drawn as the edges of its branches.
     taken = marks.edges if marks else {}
     known = {*names, END, FAIL}

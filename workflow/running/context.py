@@ -142,6 +142,10 @@ class Context:
         """By a reviewer, since a node last wrote it."""
         return field.name in self._job.memory.counters.editors
 
+    def _has_unchecked_edit(self, field: Field[Any]) -> bool:
+        """Version 0.1 stored an edit of a tool's arguments without checking it, and kept no record of its rules."""
+        return self._was_edited(field) and not self._job.memory.counters.edits_of(field.name)
+
     def _follows_giving_up(self) -> bool:
         """Whether the fallback that led here was taken because an admin gave up on an effect."""
         setback = self._job.memory.visit.setback

@@ -10,7 +10,7 @@ from pydantic_core import to_json
 from workflow.calls.messages import Completion, Conversation, Message, ToolCall
 from workflow.calls.providers.outbound import RESPONSE_PARTS, WRAPPER, is_wrapped
 from workflow.calls.usage import Usage
-from workflow.definition.codec import read_json
+from workflow.definition.stored_json import read_json
 
 # Providers' words for an answer that they did not finish, which pydantic-ai leaves untranslated.
 BROKEN_OFF = ("abort", "error", "OTHER", "pause_turn")
