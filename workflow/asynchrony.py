@@ -15,10 +15,19 @@ MAX_CALLS_AT_ONCE = 100  # from one node; asyncio's own default depends on the n
 
 
 def synchronous(function: Callable[..., Any]) -> Callable[..., Any]:
-    """An `async def` function as a plain one. Any other is returned as it is."""
-    if not inspect.iscoroutinefunction(function):
-        return function
-    return functools.wraps(function)(lambda *arguments: run_to_end(function(*arguments)))
+    return functools.wraps(function)(lambda *arguments: awaited(function(*arguments)))
+
+
+def awaited(result: Any) -> Any:
+    """What a function gave, once it is awaited. Only the result tells if a decorated function is asynchronous."""
+    return run_to_end(result) if inspect.isawaitable(result) else result
+
+
+async def resolved(result: Any) -> Any:
+    """Awaits more than once where an `async` decorator returns its function's coroutine."""
+    while inspect.isawaitable(result):
+        result = await result
+    return result
 
 
 def run_to_end(work: Awaitable[T]) -> T:
@@ -26,7 +35,8 @@ def run_to_end(work: Awaitable[T]) -> T:
 
     async def main() -> T:
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(MAX_CALLS_AT_ONCE))
-        return await work
+        result: T = await resolved(work)
+        return result
 
     return off_loop(lambda: asyncio.run(main()))
 

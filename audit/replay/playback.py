@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -14,14 +15,15 @@ from workflow.definition.flow import Flow
 from workflow.definition.graph import EFFECTS
 from workflow.errors import OverBudget
 from workflow.rules import spending
-from workflow.rules.jobs import Failed, Fault, Job, Result
+from workflow.rules.finishing import LOST_A_CHANGE
+from workflow.rules.jobs import Done, Failed, Fault, Job, Result
 from workflow.rules.records import CallRecord, StepRecord
 from workflow.rules.run import Run
 from workflow.rules.spending import MODEL, Reply, Request
 from workflow.rules.words import Answer, CallStatus, Kind, StepStatus, Task
 from workflow.running.failures import REASONS
 from workflow.simulation.models import named
-from workflow.simulation.performer import SimulatedPerformer, typed_patch
+from workflow.simulation.performer import SimulatedPerformer, recorded_patch
 from workflow.simulation.recordings import Recordings, recorded, was_answered
 from workflow.simulation.store import MemoryStore
 from workflow.simulation.transcript import Transcript
@@ -65,7 +67,10 @@ class Playback(SimulatedPerformer):
         elif attempt.status in SILENCES:
             self._charge(job, [call for call in calls if not was_answered(call)])
             return Failed(SILENCES[StepStatus(attempt.status)], attempt.reason)
-        return super().perform(job)
+        result = super().perform(job)
+        if isinstance(result, Done) and attempt.reason == LOST_A_CHANGE:
+            return replace(result, lost_change=self.original.error(attempt))
+        return result
 
     def invoke(self, job: Job, function: Callable[..., Any], *arguments: Any) -> Any:
         attempt = self.attempt
@@ -73,7 +78,7 @@ class Playback(SimulatedPerformer):
             return super().invoke(job, function, *arguments)
         if attempt is None or (job.task == Task.PROBE and attempt.settled_as != Answer.PROBE):
             return None
-        return typed_patch(self.flow, self.original.changes(attempt))
+        return recorded_patch(self.flow, self.original.changes(attempt))
 
     def substitute(self, prompt: Prompt, model: Model) -> tuple[Prompt, Model]:
         call = self._asked.get(prompt.name)

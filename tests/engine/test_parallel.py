@@ -2,10 +2,14 @@
 
 import pytest
 
+from audit.integrity.database import verify_database
+from audit.replay.reading import transcript_of
+from audit.replay.replaying import replay
 from tests.harness import ADA, BEN, in_parallel, run, start, work
 from vidima import END, START, Append, Choice, Fatal, Flow, Input, Local, Patch, State, Sum
-from workflow.engine.controls import retry_thread
+from workflow.engine.controls import cancel_thread, retry_thread
 from workflow.engine.driving import drive_thread
+from workflow.models import Branch
 
 pytestmark = pytest.mark.django_db
 
@@ -123,6 +127,86 @@ def test_an_ending_branch_waits_for_a_siblings_unknown_effect():
     assert thread.status == "waiting_for_reconciliation"
     thread.settle("happened", output={"log": ["paid"]})
     assert (thread.status, thread.state["log"]) == ("completed", ["paid", "quit"])
+
+
+def ending_on_rejection(broken=()):
+    flow = Flow("ending", Work, facts=[Work.total])
+
+    @flow.pure(writes=[Work.mine])
+    def pick(w, ctx):
+        return Work.mine.set(ctx.item(Work.items))
+
+    @flow.pure(writes=[Work.log, Work.total])
+    def keep(w, ctx):
+        if w.mine in broken:
+            raise Fatal("down")
+        return Work.log.add(w.mine) | Work.total.add(1)
+
+    gate, join = flow.gate("gate", subject=Work.mine), logging_node(flow, "join")
+    flow.map(START, over=Work.items, to=pick, join=join, at_once=1)
+    flow.chain(pick, gate)
+    flow.outcomes(gate, approved=keep, rejected=END)
+    flow.chain(keep, join, END)
+    return flow
+
+
+@pytest.mark.django_db(transaction=True)
+def test_items_at_a_gate_outlast_one_that_reaches_end():
+    flow = ending_on_rejection()
+    thread = run(flow, items=list("abc"))
+    thread.decide("rejected", comment="no")
+    assert (thread.status, len(thread.requests())) == ("waiting_for_human_review", 2)
+    thread.decide()
+    thread.decide()
+    assert (thread.status, thread.state["log"], thread.facts) == ("completed", ["b", "c"], {"total": 2})
+    assert thread.reason == "Ended after START: 1 of 3 items reached END, so join did not run"
+    assert replay(transcript_of(thread.id), flow).difference is None
+    assert verify_database()["threads"] == 1
+
+
+def test_a_retry_remembers_that_an_item_reached_end():
+    broken = ["b"]
+    thread = run(ending_on_rejection(broken), items=list("abc"))
+    thread.decide("rejected", comment="no")
+    thread.decide()
+    assert thread.status == "failed"
+    broken.clear()
+    retry_thread(thread.id, by=ADA, reason="fixed")
+    work()
+    thread.decide()
+    assert (thread.status, thread.state["log"]) == ("completed", ["b", "c"])
+
+
+def test_a_retry_goes_on_from_a_branch_that_is_stored_halted_at_end():
+    broken = ["b"]
+    thread = run(ending_on_rejection(broken), items=list("ab"))
+    thread.decide(request=thread.requests()[1])
+    assert Branch.objects.filter(phase="halted").update(node="END") == 1
+    broken.clear()
+    retry_thread(thread.id, by=ADA, reason="fixed")
+    work()
+    assert (thread.status, thread.state["log"]) == ("completed", ["b"])
+
+
+def test_a_thread_can_be_cancelled_after_an_item_reached_end():
+    thread = run(ending_on_rejection(), items=list("ab"))
+    thread.decide("rejected", comment="no")
+    cancel_thread(thread.id, by=ADA, reason="not needed")
+    assert (thread.status, thread.requests()) == ("cancelled", [])
+
+
+def test_end_in_an_inner_split_lets_all_else_start_and_finish_and_skips_the_joins_around_it():
+    flow = Flow("nested", Work)
+    item = logging_node(flow, "item", lambda w, ctx: ctx.item(Work.items))
+    left, right, inner, outer = (logging_node(flow, name) for name in ("left", "right", "inner", "outer"))
+    flow.fork(START, to=[left, right], join=outer)
+    flow.map(left, over=Work.items, to=item, join=inner, at_once=1)
+    flow.route(item, a=END, b=inner)(lambda w, ctx: Choice(ctx.item(Work.items), because=""))
+    flow.chain(inner, outer, END)
+    flow.chain(right, outer)
+    thread = run(flow, items=list("abb"))
+    assert (thread.status, thread.state["log"]) == ("completed", ["left", "a", "b", "b", "right"])
+    assert "1 of 2 branches reached END, so outer did not run" in thread.reason
 
 
 def test_a_branch_cannot_clear_a_list():

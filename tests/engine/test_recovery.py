@@ -7,6 +7,7 @@ import pytest
 
 from tests.engine.effects import Order, around
 from tests.harness import in_parallel, pass_time, run, start, work
+from tests.servers import wait_until
 from vidima import Fatal, NotPerformed, TryLater
 from workflow.engine import clock
 from workflow.engine.changing import change
@@ -116,13 +117,39 @@ def test_a_node_that_hangs_times_out_and_follows_its_class(kind, statuses):
     assert thread.steps()[0].reason == "timed out after 1 s"
 
 
-def test_a_timeout_followed_by_not_performed_is_still_unknown():
+@pytest.mark.parametrize(("timeout", "swept_after"), [(5, 31), (600, 3600)])
+def test_a_dead_worker_is_no_timeout_however_short_the_timeout_or_late_the_sweeper(timeout, swept_after):
+    case = around("pure", timeout=timedelta(seconds=timeout))
+    thread = start(case.flow)
+    thread.claim(case.flow)
+    pass_time(seconds=swept_after)
+    assert [(step.status, step.reason) for step in thread.steps()] == [("crashed", "lost its worker")]
+
+
+@pytest.mark.django_db(transaction=True)
+def test_a_node_that_cannot_be_interrupted_is_recorded_as_timed_out_while_it_is_still_blocked():
+    release = threading.Event()
+    case = around("pure", release.wait, attempts=1, fallback=False, timeout=timedelta(seconds=0.1))
+    thread = start(case.flow)
+
+    def watch():
+        try:
+            wait_until(lambda: thread.status == "failed", "the time-out")
+        finally:
+            release.set()
+
+    assert in_parallel(lambda: drive_thread(thread.id), watch) == [None, None]
+    assert [(step.status, step.reason) for step in thread.steps()] == [("timed_out", "timed out after 0.1 s")]
+    assert (len(thread.events("step.late")), "receipt" in thread.state) == (1, False)
+
+
+def test_a_crash_followed_by_not_performed_is_still_unknown():
     case = around("idempotent", DECLINED, attempts=2, timeout=timedelta(seconds=5))
     thread = start(case.flow)
     thread.claim(case.flow)
-    pass_time(seconds=6)
+    pass_time(seconds=31)
     work()
-    assert (thread.status, [step.status for step in thread.steps()]) == (HELD, ["timed_out", "unknown"])
+    assert (thread.status, [step.status for step in thread.steps()]) == (HELD, ["crashed", "unknown"])
 
 
 def test_an_expired_lease_alone_does_not_make_a_result_late():

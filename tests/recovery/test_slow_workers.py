@@ -47,6 +47,15 @@ def test_a_hung_node_times_out_by_its_class_while_a_healthy_one_outlasts_three_l
         assert {kind: (thread.status, thread.attempts("act")) for kind, thread in hung.items()} == AFTER_A_TIMEOUT
 
 
+def test_a_killed_worker_is_a_crash_though_the_timeout_passes_before_the_sweeper_comes(installation, stage):
+    (thread,) = stage.start(("hang.pure", {"name": "killed"})).values()
+    installation.spawn("worker", "--workers", 1)
+    wait_until(lambda: thread.attempts("act"), "the claim")
+    installation.spawn("sweeper")  # which waits one lease before it takes anything away
+    installation.wait_until_settled()
+    assert (thread.status, thread.attempts("act")) == ("completed", ["crashed", "completed"])
+
+
 @contextmanager
 def between_writes(installation):
     """SQLite has one write lock, and a process that is frozen while it holds that stops everyone."""

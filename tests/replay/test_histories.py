@@ -141,7 +141,7 @@ def test_workers_that_finish_in_any_order_die_or_are_cancelled(alike, seed):
     alike(thread)
 
 
-def test_a_branch_that_ended_the_thread_while_its_sibling_ran(difference):
+def test_a_branch_that_reached_end_while_its_sibling_ran(difference):
     flow = Flow("race", Order)
     nodes = {}
     for name in ("begin", "slow", "slower", "quick", "join"):
@@ -160,7 +160,8 @@ def test_a_branch_that_ended_the_thread_while_its_sibling_ran(difference):
     slow, quick = thread.claim(flow), thread.claim(flow)
     quick.perform().commit()
     slow.perform().commit()
-    assert (thread.status, thread.state["ratings"]) == ("completed", ["begin", "slow", "quick"])
+    work()
+    assert (thread.status, thread.state["ratings"]) == ("completed", ["begin", "slow", "slower", "quick"])
     assert difference(thread, flow) is None
 
 

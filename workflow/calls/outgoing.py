@@ -22,13 +22,13 @@ class Outgoing(Protocol[T_co]):
 
 
 class CallFailed(Exception):
-    def __init__(self, reply: Reply, error: Exception) -> None:
+    def __init__(self, reply: Reply, error: BaseException) -> None:
         super().__init__(reply.reason)
         self.reply = reply
         self.error = error  # what the node is to see
 
 
-def raised(error: Exception, *, cost_nanos: int = 0) -> CallFailed:
+def raised(error: BaseException, *, cost_nanos: int = 0) -> CallFailed:
     """For an exception from the code that a call ran."""
     reason = f"raised {type(error).__name__}"
     reply = Reply(status=CallStatus.FAILED, reason=reason, error=scrub(str(error)), cost_nanos=cost_nanos)

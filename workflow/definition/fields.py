@@ -70,11 +70,7 @@ class Field(Generic[T_co]):
     @overload
     def __get__(self, state: State, owner: type) -> T_co: ...
     def __get__(self, state: State | None, owner: type) -> Any:
-        if state is None:
-            return self
-        # Kept on the instance, which lives for one call of one function, so a change in place goes no further.
-        value = state.__dict__[self.name] = self.decode(state._stored(self.name))
-        return value
+        return self if state is None else state._read(self)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {getattr(self, 'name', '?')}>"

@@ -5,36 +5,66 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable
 from datetime import datetime
-from functools import cache
+from functools import partial
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from workflow.asynchrony import synchronous
+from workflow.asynchrony import awaited
 from workflow.definition import graph
 from workflow.definition.codec import Codec
 from workflow.definition.fields import Field, Patch
+from workflow.definition.loans import Loans
+from workflow.definition.state import State
 from workflow.definition.values import Choice, Risk
 from workflow.errors import FlowError
-from workflow.signing.canonical import sha256
+from workflow.signing import canonical
 
 T = TypeVar("T")
 
 
-@cache
+def _code_of(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The function behind a partial or a callable object."""
+    while isinstance(function, partial):
+        function = function.func
+    return function if inspect.isroutine(function) or inspect.isclass(function) else type(function).__call__
+
+
+def function_name(function: Callable[..., Any]) -> str:
+    """A partial has its function's name, and a callable object its class's, unless it was given a `__name__`."""
+    unnamed = function_name(function.func) if isinstance(function, partial) else type(function).__name__
+    return getattr(function, "__name__", unnamed)
+
+
+def refuse_generator(function: Callable[..., Any], what: str) -> None:
+    code = _code_of(function)
+    if inspect.isgeneratorfunction(code) or inspect.isasyncgenfunction(code):
+        raise FlowError(f"Use `return` in place of `yield` in {what}: calling a generator runs none of its code.")
+
+
 def source_digest(function: Callable[..., Any]) -> str:
-    """Empty where Python keeps no source, as for code typed at a prompt."""
-    try:
-        return sha256(inspect.getsource(function).encode())[:32]
-    except (OSError, TypeError):
-        return ""
+    return canonical.source_digest(_code_of(inspect.unwrap(function)))
+
+
+def _reader(function: Callable[[Any], Any], what: str) -> Callable[[State], Any]:
+    """A function of the state alone. It has no patch to keep a change in, so it may make none."""
+    refuse_generator(function, what)
+
+    def read(state: State) -> Any:
+        loans = Loans()
+        result = awaited(function(state._lend_through(loans)))
+        loans.check()
+        return result
+
+    return read
 
 
 class Node:
     def __init__(
         self, name: str, body: Callable[..., Any] | None = None, probe: Callable[..., Patch | None] | None = None
     ) -> None:
-        self.name = name
-        self.body = synchronous(body) if body else None
-        self.probe: Callable[..., Patch | None] | None = synchronous(probe) if probe else None
+        for function, what in ((body, name), (probe, f"the probe of {name}")):
+            if function:
+                refuse_generator(function, what)
+        self.name, self.body, self.probe = name, body, probe
         # Taken now: by the time the node runs, a deploy may have replaced the file.
         self.source_digest = source_digest(body) if body else ""
 
@@ -77,15 +107,15 @@ class Gate(Node, Approval[T]):
     ) -> None:
         Node.__init__(self, name)
         Approval.__init__(self, subject.name, frozenset([frozenset([self])]))
-        self.quorum = quorum
-        self.risk = risk
+        self.quorum = _reader(quorum, f"the quorum of {name}") if callable(quorum) else quorum
+        self.risk = _reader(risk, f"the risk of {name}") if risk else None
         self.edited_part = EditedPart((), subject.codec)
 
 
 class Wait(Node):
     def __init__(self, name: str, until: Callable[[Any], datetime] | None) -> None:
         super().__init__(name)
-        self.until = until
+        self.until = _reader(until, f"`until` of {name}") if until else None
 
 
 Route = Callable[[Any, Any], Choice]

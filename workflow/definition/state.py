@@ -1,12 +1,11 @@
 import inspect
 import typing
 from collections.abc import Collection, Mapping
-from typing import Any, ClassVar
-
-from pydantic import PydanticUserError
+from typing import Any, ClassVar, Self
 
 from workflow.definition.codec import Json, Unstorable
 from workflow.definition.fields import UNSET, Field, Input, Replace
+from workflow.definition.loans import Loans
 from workflow.errors import FlowError, StateError
 
 
@@ -24,20 +23,26 @@ class State:
         for name, annotation in annotations.items():
             try:
                 cls._fields[name] = _declare(name, annotation, cls.__dict__.get(name, UNSET))
-            except (StateError, Unstorable, PydanticUserError) as error:
+            except (StateError, Unstorable) as error:
                 raise FlowError(f"{cls.__name__}.{name}: {error}") from None
             setattr(cls, name, cls._fields[name])
 
     def __init__(self, stored: Mapping[str, Json], *, visible: Collection[str] | None = None) -> None:
-        self.__dict__.update(_values=stored, _visible=visible)
+        self.__dict__.update(_values=stored, _visible=visible, _loans=None)
 
-    def _stored(self, name: str) -> Json:
-        values, visible = self.__dict__["_values"], self.__dict__["_visible"]
+    def _lend_through(self, loans: Loans) -> Self:
+        self.__dict__["_loans"] = loans
+        return self
+
+    def _read(self, field: Field[Any]) -> Any:
+        name, values, visible = field.name, self.__dict__["_values"], self.__dict__["_visible"]
         if visible is not None and name not in visible:
             raise StateError(f"the field `{name}` is not among the node's reads")
         if name not in values:
             raise StateError(f"the field `{name}` was read before it was set")
-        return values[name]
+        # Kept on the instance, so that a function which changes a value in place can return it in a patch.
+        value = self.__dict__[name] = field.decode(values[name])
+        return loans.lend(name, value) if (loans := self.__dict__["_loans"]) else value
 
     def __setattr__(self, name: str, value: object) -> None:
         raise StateError(f"state cannot be assigned to; return a patch for `{name}`")

@@ -12,7 +12,7 @@ REPEAT_SECONDS = 0.25
 def time_limit(seconds: float, *, unless: Callable[[], bool]) -> Iterator[None]:
     """Raise `TimedOut` in the block after `seconds`, and again until it ends, but never while `unless()` holds.
 
-    Signals reach a process's main thread alone. Elsewhere the code runs on, and its lease runs out at the timeout.
+    Signals reach a process's main thread alone. Elsewhere the code runs on, and the heartbeat records the time-out.
     """
     if threading.current_thread() is not threading.main_thread():
         yield

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 from workflow.config import config
 from workflow.definition.graph import NodeKind
-from workflow.rules import approvals, effects
+from workflow.rules import approvals, effects, repeats
 from workflow.rules.actors import WORKER
 from workflow.rules.jobs import Job, Worker
 from workflow.rules.movement import fail
@@ -24,8 +24,7 @@ def claim(run: Run, worker: Worker, *, prefer: str | None = None) -> Job | None:
 
     while branch := _next_due(run, prefer):
         if branch.task != Task.ATTEMPT or _begin_attempt(run, branch, worker):
-            lease = min(config().lease_seconds, run.node(branch).limits.timeout_seconds)
-            run.set_phase(branch, Phase.RUNNING, run.now + timedelta(seconds=lease))
+            run.set_phase(branch, Phase.RUNNING, run.now + timedelta(seconds=config().lease_seconds))
             branch.worker = worker.name
             return _job(run, branch)
     return None
@@ -59,7 +58,9 @@ def _next_due(run: Run, prefer: str | None) -> BranchRecord | None:
 
 
 def _begin_attempt(run: Run, branch: BranchRecord, worker: Worker) -> bool:
-    node, visit, limit = run.node(branch), branch.memory.visit, config().max_steps
+    if repeats.divert(run, branch):
+        return False
+    node, visit, limit = repeats.as_guarded(run, branch), branch.memory.visit, config().max_steps
     out_of_steps = run.thread.step_count >= limit
     if visit.in_doubt and (out_of_steps or _key_is_forgotten(run, branch)):
         why = "the thread is out of steps" if out_of_steps else "its service no longer remembers the key"
@@ -93,7 +94,7 @@ def _job(run: Run, branch: BranchRecord) -> Job:
         thread_id=run.thread.id,
         input_ref=run.thread.input_ref,
         task=branch.task,
-        node=run.node(branch),
+        node=repeats.as_guarded(run, branch),
         path=branch.path,
         place=branch.place,
         step=branch.step,

@@ -7,7 +7,7 @@ from workflow.money import to_nanos
 from workflow.rules import effects, places, spending
 from workflow.rules.actors import Actor
 from workflow.rules.memory import Memory
-from workflow.rules.movement import count_visit, end, go_on
+from workflow.rules.movement import count_visit, end, finish_branch, go_on
 from workflow.rules.records import BranchRecord, ThreadRecord
 from workflow.rules.remarks import checked_remark, one_line
 from workflow.rules.run import Run
@@ -105,7 +105,7 @@ def mark_restored(run: Run, *, by: Actor) -> None:
 def _revive(run: Run, branch: BranchRecord, *, by: Actor) -> None:
     visit, stopped_by = branch.memory.visit, branch.memory.visit.stopped_by
     if branch.node == END:
-        end(run, Status.COMPLETED, Cause.END, "A branch had already reached END.")
+        finish_branch(run, branch, END)  # as version 0.1 stored one that reached END while a sibling failed
         return
     if stopped_by == Cause.FAIL:
         end(run, Status.FAILED, Cause.FAIL, f"The flow leads from {branch.node} to FAIL.")

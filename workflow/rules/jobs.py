@@ -51,6 +51,7 @@ class Done:
     exit: Exit
     written: frozenset[str] = frozenset()
     facts: Mapping[str, Any] = field(default_factory=dict)
+    lost_change: str = ""  # what an effect changed in place and left out of its patch
 
 
 class Fault(Enum):

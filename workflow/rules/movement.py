@@ -46,8 +46,8 @@ def move(
     setback = Setback(node=branch.node, place=branch.place, reason_ref=reason_ref) if failed and reason_ref else None
 
     parent = run.parent(branch)
-    if parent and (split := run.node(parent).split) and target == split.join:
-        _reach_join(run, branch, parent)
+    if parent and (split := run.node(parent).split) and target in (split.join, END):
+        finish_branch(run, branch, target)
     elif target == END:
         reason = f"Ended after {branch.node}" + (f": {because}" if because else ".")
         branch.node = END
@@ -110,10 +110,14 @@ def count_visit(run: Run, branch: BranchRecord) -> None:
             counters.rounds[branch.node] = counters.rounds.get(branch.node, 0) + 1
 
 
-def _reach_join(run: Run, branch: BranchRecord, parent: BranchRecord) -> None:
+def finish_branch(run: Run, branch: BranchRecord, target: str) -> None:
+    """A branch of a split has come to its join, or to END. Either way its siblings go on."""
+    parent = run.parent(branch)
+    assert parent
     progress, split = parent.memory.visit.split, run.node(parent).split
     assert progress and split
     progress.joined += 1
+    progress.ended += target != split.join
     _gather(progress.gathered, branch.memory.counters, per_item=split.over is not None)
     run.save_branch(parent)
     run.drop(branch)
@@ -136,5 +140,4 @@ def _gather(gathered: Counters, counters: Counters, *, per_item: bool) -> None:
             gathered.verdicts[gate] = verdict
         elif verdict.opened == known.opened:
             known.used |= verdict.used
-    for subject, editors in counters.editors.items():
-        gathered.editors[subject] = sorted({*editors, *gathered.editors.get(subject, ())})
+    gathered.gather_edits(counters)

@@ -3,13 +3,14 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
+from workflow.definition.graph import END
 from workflow.rules import places
 from workflow.rules.actors import WORKER
 from workflow.rules.memory import Memory
-from workflow.rules.movement import move
+from workflow.rules.movement import move, queue
 from workflow.rules.records import BranchRecord
 from workflow.rules.run import Run
-from workflow.rules.words import Phase
+from workflow.rules.words import Phase, Task
 
 
 def advance(run: Run) -> None:
@@ -23,13 +24,29 @@ def advance(run: Run) -> None:
             return
 
 
+def join(run: Run, parent: BranchRecord) -> None:
+    """Go on from a split whose branches have all finished. If any reached END, so does the split."""
+    progress, split = parent.memory.visit.split, run.node(parent).split
+    assert progress and split
+    parent.memory.counters = progress.gathered
+    if progress.ended:
+        ended = f"{progress.ended} of {progress.total} {'items' if split.over else 'branches'} reached END"
+        move(run, parent, "join", END, f"{ended}, so {split.join} did not run", by=WORKER)
+    else:
+        because = f"all {progress.total} branches finished" if progress.total else "there were no items"
+        move(run, parent, "join", split.join, because, by=WORKER)
+
+
 def _step_split(run: Run, parent: BranchRecord, seats: "_Seats") -> bool:
     progress, split = parent.memory.visit.split, run.node(parent).split
     assert progress and split
     if progress.joined == progress.total:
-        parent.memory.counters = progress.gathered
-        because = f"all {progress.total} branches finished" if progress.total else "there were no items"
-        move(run, parent, "join", split.join, because, by=WORKER)
+        ends_thread = parent.path == places.ROOT and (progress.ended or split.join == END)
+        if ends_thread and run.thread.facts:
+            # Each branch reported the facts as it alone saw them, and no node follows that would merge them.
+            queue(run, parent, Task.ROUTE)
+        else:
+            join(run, parent)
         return True
 
     index = progress.started

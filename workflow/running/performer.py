@@ -1,27 +1,33 @@
 """Running the code of one job, outside any transaction."""
 
+import inspect
 from collections.abc import Callable, Collection
+from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
+from workflow.asynchrony import awaited
 from workflow.calls.models import Model
 from workflow.calls.outgoing import Outgoing
 from workflow.calls.prompts import Prompt
 from workflow.calls.secrets import scrub
 from workflow.config import config
 from workflow.definition.encoding import encode_patch
+from workflow.definition.fields import Patch
 from workflow.definition.flow import Flow
+from workflow.definition.loans import Loans
 from workflow.definition.nodes import Gate, Node, Wait
+from workflow.definition.stored_json import plain
 from workflow.definition.values import Approved, Choice
 from workflow.errors import Fatal, Refused, StateError, TakenAway, TimedOut, Unverified
 from workflow.rules import places
 from workflow.rules.finishing import timed_out
 from workflow.rules.jobs import Done, Exit, Failed, Fault, Job, NoTrace, Result, Until
-from workflow.rules.patches import Fold, fold_before, pack, unpack
+from workflow.rules.patches import Fold, Verb, fold_before, pack, unpack
 from workflow.rules.spending import Reply
 from workflow.rules.words import Task
 from workflow.running.context import Context
-from workflow.running.failures import failure_from
+from workflow.running.failures import failure_from, holds, stops_the_worker
 from workflow.running.recorder import Recorder
 from workflow.running.store import Store
 from workflow.running.terms import terms_of
@@ -34,9 +40,10 @@ class Performer:
     def __init__(self, flow: Flow[Any], store: Store) -> None:
         self.flow, self.store = flow, store
         self._left: tuple[str, Fold] | None = None  # place and state after its last success
+        self._entered = False  # whether the function of the job in hand has been called
 
     def invoke(self, job: Job, function: Callable[..., Any], *arguments: Any) -> Any:
-        return function(*arguments)
+        return awaited(function(*arguments))
 
     def send(self, outgoing: Outgoing[Any]) -> Reply:
         return outgoing.send()
@@ -46,52 +53,87 @@ class Performer:
 
     def perform(self, job: Job) -> Result:
         recorder = Recorder(self.store, job, self.send, self.substitute)
+        self._entered = False
         try:
             with self.store.holding(job):
                 return self._perform(job, recorder)
-        except TimedOut:
-            return timed_out(job.node.limits.timeout_seconds)
-        except TakenAway:
-            return Failed(Fault.CRASH, "stopped, since its attempt had been taken away")
-        except _NotEntered as refusal:
+        except _NotUnlocked as refusal:
             return Failed(Fault.UNVERIFIED, "did not run", str(refusal))
-        except (Exception, SystemExit) as error:
-            return failure_from(error, last_model_call=recorder.last_model_call)
+        except BaseException as error:
+            if stops_the_worker(error):
+                raise
+            failed = self._failure(error, job, recorder)
+        if job.node.is_effect and not self._entered:
+            fault = failed.fault if failed.fault == Fault.TIMEOUT else Fault.NOT_PERFORMED
+            return replace(failed, fault=fault, before_effect=True)
+        return failed
 
     def forget(self) -> None:
         """The last result was not committed, so the state that it led to is not the thread's."""
         self._left = None
 
+    def _failure(self, error: BaseException, job: Job, recorder: Recorder) -> Failed:
+        if holds(error, TakenAway):
+            return Failed(Fault.CRASH, "stopped, since its attempt had been taken away")
+        if holds(error, TimedOut):
+            return timed_out(job.node.limits.timeout_seconds)
+        return failure_from(error, last_model_call=recorder.last_model_call, used_a_tool=recorder.used_a_tool)
+
     def _perform(self, job: Job, recorder: Recorder) -> Result:
+        if job.memory.visit.split:
+            return self._after_split(job)
         node = self.flow.nodes[job.node.name]
         try:
             fold = self._state_for(job)
             arguments = self._arguments(job, fold, recorder) if node.body and job.task != Task.ROUTE else ()
         except (Unverified, Refused) as error:
-            raise _NotEntered(str(error)) from None
+            raise _NotUnlocked(str(error)) from None
 
         if job.task == Task.ROUTE:
             return Done(None, self._exit(job, fold, recorder), facts=self._facts(job, fold, ()))
         if isinstance(node, Gate):
-            return terms_of(node, self.flow, fold, self.store, self._facts(job, fold, ()))
+            return terms_of(node, self.flow, fold, self.store, self._facts(job, fold, ()), job.memory.counters)
         if isinstance(node, Wait):
             return self._until(node, fold)
         return self._run_function(job, node, arguments, fold, recorder)
+
+    def _after_split(self, job: Job) -> Done:
+        """The facts of a thread that ends with a split, from the merged patches of its branches."""
+        place = places.extend(job.path, places.order(job.place)[-1] + 1)
+        return Done(None, Exit(), facts=self._facts(job, fold_before(place, self.store.patches(place)), ()))
 
     def _run_function(self, job: Job, node: Node, arguments: tuple[Any, ...], fold: Fold, recorder: Recorder) -> Result:
         if job.task == Task.PROBE:
             if node.probe is None or (patch := self.invoke(job, node.probe, *arguments[:2])) is None:
                 return NoTrace()
         else:
-            assert node.body
-            patch = self.invoke(job, node.body, *arguments)
+            patch = self._enter(job, node, arguments)
         changes = encode_patch(patch, self.flow.fields, writes=job.node.writes, in_branch=job.path != places.ROOT)
+        lost_change = ""
+        try:
+            _check_kept(recorder.loans, patch)
+        except StateError as error:
+            if not job.node.is_effect or job.task == Task.PROBE:
+                raise
+            lost_change = str(error)  # the effect has taken place, so its step must complete
         body = pack(changes) if changes else None
         fold.apply(changes, job.place, job.step or 0)
         written = frozenset(change.field for change in changes)
-        done = Done(body, self._exit(job, fold, recorder), written, self._facts(job, fold, written))
+        done = Done(body, self._exit(job, fold, recorder), written, self._facts(job, fold, written), lost_change)
         self._left = None if job.node.split else (job.place, fold)
         return done
+
+    def _enter(self, job: Job, node: Node, arguments: tuple[Any, ...]) -> Any:
+        assert node.body
+        if job.node.is_effect:
+            # The check at load sees through decorators. A TypeError from the call would look like the effect's own.
+            inspect.signature(node.body, follow_wrapped=False).bind(*arguments)
+        self._entered = True
+        result = self.invoke(job, node.body, *arguments)
+        if _is_own_generator(result, node.body):
+            self._entered = False
+            raise Fatal("it is a generator, so none of its code ran; use `return` in place of `yield`")
+        return result
 
     def _state_for(self, job: Job) -> Fold:
         left, self._left = self._left, None
@@ -107,17 +149,22 @@ class Performer:
         return fold
 
     def _arguments(self, job: Job, fold: Fold, recorder: Recorder) -> tuple[Any, ...]:
-        reads, may_call = job.node.reads, job.task == Task.ATTEMPT
-        if not job.node.approval:
-            return self.flow.state(fold.values, visible=reads), Context(recorder, fold.values, may_call=may_call)
-        unlocked = unlock(self.store, self.flow.graph, job, fold.values)
-        extra = {
-            name: fold.values[name] for name in reads or () if name in fold.values and name not in unlocked.covered
-        }
-        values = extra | unlocked.values
-        subject = self.flow.fields[unlocked.subject].decode(values[unlocked.subject])
-        state = self.flow.state(values, visible={*unlocked.covered, *(reads or ())})
-        return state, Context(recorder, values, may_call=may_call), Approved(subject, unlocked.by)
+        reads, values = job.node.reads, fold.values
+        visible: Collection[str] | None = reads
+        approved: tuple[Approved[Any], ...] = ()
+        if job.node.approval:
+            unlocked = unlock(self.store, self.flow.graph, job, values)
+            extra = {name: values[name] for name in reads or () if name in values and name not in unlocked.covered}
+            values, visible = extra | unlocked.values, {*unlocked.covered, *(reads or ())}
+            subject = self.flow.fields[unlocked.subject].decode(values[unlocked.subject])
+            approved = (Approved(recorder.loans.lend(unlocked.subject, subject), unlocked.by),)
+            recorder.approved = unlocked.covered
+        state = self.flow.state(values, visible=visible)._lend_through(recorder.loans)
+        if job.node.is_effect:
+            # Read now, since a value that fails to decode inside the function leaves its outcome unknown.
+            for name in values.keys() & (reads or ()):
+                getattr(state, name)
+        return state, Context(recorder, values, may_call=job.task == Task.ATTEMPT), *approved
 
     def _exit(self, job: Job, fold: Fold, recorder: Recorder) -> Exit:
         """A route's failure is not its node's: the patch stands, whatever happens here."""
@@ -127,21 +174,25 @@ class Performer:
                 return Exit(items=self._count(node.split.over, fold))
             if not node.routed:
                 return Exit(because=" ".join(recorder.economies))
-            choose = self.flow.routes[node.name]
-            choice = choose(self.flow.state(fold.values), Context(recorder, fold.values, may_call=False))
+            recorder.loans = Loans()
+            state = self.flow.state(fold.values)._lend_through(recorder.loans)
+            choice = awaited(self.flow.routes[node.name](state, Context(recorder, fold.values, may_call=False)))
+            recorder.loans.check()
             if not isinstance(choice, Choice):
                 raise Fatal(f"the route returned {type(choice).__name__}, not a Choice")
             if choice.label not in node.edges:
                 raise Fatal(f"the route chose {choice.label!r}, and its labels are {', '.join(node.edges)}")
             because = " ".join([str(choice.because), *recorder.economies])
             return Exit(choice.label, because[: config().max_value_bytes])
-        except (Exception, TimedOut) as error:
+        except BaseException as error:
+            if stops_the_worker(error):
+                raise
             return Exit(error=scrub(f"{type(error).__name__}: {error}"))
 
     def _count(self, over: str, fold: Fold) -> int:
         if over not in fold.values:
             raise StateError(f"the field `{over}` was mapped over before it was set")
-        count, limit = len(fold.values[over]), config().max_map_items
+        count, limit = len(plain(fold.values[over])), config().max_map_items
         if count > limit:
             raise StateError(f"`{over}` has {count:,} items, and a map takes at most {limit:,}")
         return count
@@ -157,8 +208,22 @@ class Performer:
     def _facts(self, job: Job, fold: Fold, written: Collection[str]) -> dict[str, Any]:
         """A branch sees only part of the state, so it reports just the facts that it wrote."""
         known = (name for name in self.flow.facts if name in fold.values)
-        return {name: fold.values[name] for name in known if job.path == places.ROOT or name in written}
+        return {name: plain(fold.values[name]) for name in known if job.path == places.ROOT or name in written}
 
 
-class _NotEntered(Exception):
+def _check_kept(loans: Loans, patch: Patch) -> None:
+    """A change in place is kept if the patch replaces its field, or holds what was changed."""
+    returned: dict[str, list[Any]] = {}
+    for field, _, values in patch._writes:
+        returned.setdefault(field.name, []).extend(values)
+    loans.check(but={field.name for field, verb, _ in patch._writes if verb != Verb.APPEND}, returned=returned)
+
+
+def _is_own_generator(result: object, function: Callable[..., Any]) -> bool:
+    """Whether a decorator hid from the check at load that `function` is a generator."""
+    code = result.gi_code if inspect.isgenerator(result) else result.ag_code if inspect.isasyncgen(result) else None
+    return code is not None and code is getattr(inspect.unwrap(function), "__code__", None)
+
+
+class _NotUnlocked(Exception):
     """What the node was to be given failed its check, so none of its code ran."""

@@ -4,17 +4,18 @@ import random
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import cached_property
 from typing import Any, TypeVar
 
 from workflow.calls.models import Model
-from workflow.calls.outgoing import CallFailed, Outgoing
+from workflow.calls.outgoing import CallFailed, Outgoing, raised
 from workflow.calls.prompts import Prompt
 from workflow.config import config
 from workflow.definition.graph import NodeKind
+from workflow.definition.loans import Loans
 from workflow.definition.values import Budget
-from workflow.errors import Fatal, TakenAway
+from workflow.errors import Fatal, NotPerformed, TakenAway
 from workflow.rules import spending
 from workflow.rules.claiming import owner
 from workflow.rules.jobs import Job
@@ -23,6 +24,7 @@ from workflow.rules.run import Run
 from workflow.rules.spending import MODEL, Crowded, Reply, Request, Reserved
 from workflow.rules.words import CallStatus
 from workflow.running import faults
+from workflow.running.failures import is_failure
 from workflow.running.store import Store
 
 T = TypeVar("T")
@@ -45,12 +47,18 @@ class Recorder:
         self.remaining: Budget = job.remaining
         self.last_model_call: int | None = None
         self.economies: list[str] = []  # why a later choice of model was taken; it goes on the transition
+        self.loans = Loans()  # what the function in hand has read
+        self.approved: Collection[str] = ()  # the fields that the node's approval covers
+        self.used_a_tool = False  # one ran, and did not raise NotPerformed
         self._made = 0
         self._seen: Counter[bytes] = Counter()
         self._counting = threading.Lock()
 
     def call(self, options: Sequence[Outgoing[T]]) -> T:
         """Make the first of `options` that the budget allows, unless an earlier attempt made any of them."""
+        if self.job.node.is_effect:
+            # Any other node can still be failed when it returns. An effect's call cannot be taken back.
+            self.loans.check(but={*self.job.node.writes} - {*self.approved})
         numbered = self._number([option.request for option in options])
         if reusable := self._reusable(numbered):
             index, original = reusable
@@ -116,11 +124,19 @@ class Recorder:
         return f"its request differs from that of call {changed.number}" if changed else ""
 
     def _make(self, outgoing: Outgoing[Any], number: int) -> bytes:
-        error = None
+        error: BaseException | None = None
         try:
             reply = self.send(outgoing)
         except CallFailed as failure:
             reply, error = failure.reply, failure.error
+        except BaseException as other:
+            # Such as CancelledError. An Exception here is no failure of the call, or it would be a CallFailed.
+            if isinstance(other, Exception) or not is_failure(other):
+                raise
+            reply, error = raised(other, cost_nanos=outgoing.request.worst_nanos or 0).reply, other
+        finally:
+            if outgoing.request.kind != MODEL and not isinstance(error, NotPerformed):
+                self.used_a_tool = True
         faults.reach(faults.Point.AFTER_CALL, self.job)
 
         def settle(run: Run) -> Budget:

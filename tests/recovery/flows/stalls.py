@@ -1,4 +1,7 @@
-"""Flows whose first attempt hangs until the file hold-<name>-act is gone, and a worker that freezes holding a lock."""
+"""Flows whose first attempt hangs until the file hold-<name>-act is gone, and a worker that freezes holding a lock.
+
+A thread named `killed` kills its worker instead.
+"""
 
 import os
 import signal
@@ -20,6 +23,8 @@ def hanging(kind):
 
     @getattr(flow, kind)(timeout=timedelta(seconds=2))
     def act(stall, ctx):
+        if stall.name == "killed" and ctx.attempt == 1:
+            os.kill(os.getpid(), signal.SIGKILL)
         while ctx.attempt == 1 and Path(f"hold-{stall.name}-act").exists():
             with suppress(Exception):  # as careless code does, and a timeout must get past it
                 time.sleep(0.05)

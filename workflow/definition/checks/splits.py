@@ -40,8 +40,9 @@ def _shape_problems(graph: Graph, name: str, split: SplitSpec) -> Iterator[str]:
 
 
 def _conflicts(graph: Graph, name: str, split: SplitSpec) -> Iterator[str]:
-    # A node that cannot reach the join ends the whole thread, so nothing merges what it writes.
-    merging = nx.ancestors(network(graph), split.join)
+    # A node that can only lead to FAIL fails the whole thread, so nothing merges what it writes.
+    edges = network(graph)
+    merging = nx.ancestors(edges, split.join) | nx.ancestors(edges, END)
     replaced = [
         {
             field: node
