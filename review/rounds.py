@@ -8,6 +8,7 @@ from review.comments import with_comments
 from review.differences import differences
 from review.dossier import Dossier
 from review.models import Decision, Request
+from workflow.definition.stored_json import labelled
 from workflow.engine import content
 from workflow.errors import Unverified
 from workflow.rules import places
@@ -57,4 +58,4 @@ def rounds_before(request: Request, dossier: Dossier) -> Rounds | None:
         before = content.read_json(request.thread_id, ref)
     except Unverified:
         return Rounds(answers, None)
-    return Rounds(answers, list(differences(before, dossier.subject.value, dossier.subject.field)))
+    return Rounds(answers, list(differences(labelled(before), labelled(dossier.subject.value), dossier.subject.field)))

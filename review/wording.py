@@ -8,6 +8,7 @@ from itertools import islice
 from typing import Any
 from uuid import UUID
 
+from workflow.definition.stored_json import plain
 from workflow.engine import content
 from workflow.errors import Unverified
 from workflow.rules.manifest import Manifest
@@ -36,9 +37,9 @@ def summary_and_search_text(manifest: Manifest) -> tuple[str, str]:
     inputs = []
     with contextlib.suppress(Unverified):  # the request's own page says what is wrong
         value = content.read_json(thread, manifest.subject.ref) if manifest.subject.ref else None
-        subject = list(islice(_leaves(manifest.subject.field, value), _VALUES_READ))
+        subject = list(islice(_leaves(manifest.subject.field, plain(value)), _VALUES_READ))
         given = [change.value for change in unpack(content.read(thread, manifest.inputs_ref))]
-        inputs = list(islice(_leaves("", given), _VALUES_READ))
+        inputs = list(islice(_leaves("", plain(given)), _VALUES_READ))
 
     amounts = [(name, amount_in(name, text)) for name, text in subject]
     money = [f"{formats.label(name[:-4])} {formats.dollars(amount)}".strip() for name, amount in amounts if amount]

@@ -56,12 +56,13 @@ class Trial:
     @cached_property
     def values(self) -> dict[str, Any]:
         """The state, as JSON values."""
-        return self.transcript.values()
+        values: dict[str, Any] = plain(self.transcript.values())
+        return values
 
     @property
     def state(self) -> Any:
         """The state, with the flow's own types."""
-        return self.flow.state(self.values)
+        return self.flow.state(self.transcript.values())
 
     @property
     def usd(self) -> Decimal | None:
@@ -98,7 +99,7 @@ class _Player(LiveSimulation):
     def stop(self) -> Stop | None:
         for branch in self.branches(Phase.REVIEW):
             if decision := next((each for each in self._decisions if each.gate == branch.node), None):
-                return Stop(branch.node, self._shown(branch)[0], decision)
+                return Stop(branch.node, plain(self._shown(branch)[0]), decision)
         return None
 
     def _move_one_branch(self) -> bool:
@@ -112,7 +113,7 @@ class _Player(LiveSimulation):
 
     def _answer(self, branch: BranchRecord) -> bool:
         subject, against_policy = self._shown(branch)
-        for_it = (each for each in self._decisions if each.is_for(subject, against_policy=against_policy))
+        for_it = (each for each in self._decisions if each.is_for(plain(subject), against_policy=against_policy))
         if (decision := next((each for each in for_it if each.gate == branch.node), None)) is None:
             return False
         self._decisions.remove(decision)

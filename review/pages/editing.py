@@ -14,8 +14,8 @@ from review.dossier import Dossier, dossier_of
 from review.models import Request
 from review.pages import filters
 from review.rounds import next_round
-from workflow.definition.codec import Json
-from workflow.definition.editing import Revised, edited_part, part_of
+from workflow.definition.codec import Json, Stored
+from workflow.definition.editing import edited_part, part_of
 from workflow.engine import content
 from workflow.engine.code import code_of
 from workflow.errors import Refused
@@ -52,7 +52,7 @@ def edit(request: HttpRequest, request_id: UUID) -> HttpResponse:
             decisions.edit(
                 review,
                 by=person_in(request),
-                subject=Revised(form.revised),
+                subject=Stored(form.revised),
                 manifest_digest=digest,
                 comment=comment,
                 authenticated=how,

@@ -10,7 +10,7 @@ from workflow.definition import options
 from workflow.definition.codec import Unstorable
 from workflow.definition.fields import Field, Input
 from workflow.definition.graph import FieldSpec, Graph, Limits, NodeKind, NodeSpec
-from workflow.definition.nodes import END, FAIL, START, Approval, Gate, Node, Route
+from workflow.definition.nodes import END, FAIL, START, Approval, Gate, Node, Route, function_name
 from workflow.definition.typenames import describe
 from workflow.errors import FlowError
 
@@ -98,7 +98,7 @@ class Draft:
     def add_function(
         self, kind: NodeKind, body: Callable[..., Any], approval: Approval[Any] | None, given: Mapping[str, Any]
     ) -> Node:
-        name = body.__name__
+        name = function_name(body)
         if unknown := sorted(given.keys() - options.ALLOWED[kind]):
             raise self.error(f"{name} is {kind}, which has no option `{unknown[0]}`.")
         parameters = ("state", "ctx", "approved") if approval else ("state", "ctx")

@@ -1,22 +1,15 @@
 """From what a reviewer gave to the subject that is stored."""
 
-from dataclasses import dataclass
 from functools import reduce
 from operator import getitem
 from typing import Any
 
-from workflow.definition.codec import Json, Unstorable
+from workflow.definition.annotations import unwrap
+from workflow.definition.codec import Json, Stored, Unstorable, plain
 from workflow.definition.flow import Flow
 from workflow.definition.graph import Path
 from workflow.definition.nodes import EditedPart, Gate
 from workflow.errors import InvalidInput, Refused
-
-
-@dataclass(frozen=True)
-class Revised:
-    """The edited part of a subject as stored JSON, which `Codec.revise` has already checked."""
-
-    stored: Json
 
 
 def edited_part(flow: Flow[Any], gate: str) -> EditedPart:
@@ -30,20 +23,23 @@ def part_of(subject: Json, path: Path) -> Json:
 
 
 def edited_subject(flow: Flow[Any], gate: str, stored: Json, given: object) -> Json:
-    """`given` is the new subject, typed or as JSON, or just its edited part. Raises `InvalidInput`."""
+    """`given` is the new subject, typed or as JSON, or just its edited part. Raises `InvalidInput`.
+
+    A `Stored` is the edited part as `Codec.revise` gave it, so it is not checked a second time.
+    """
     spec = flow.graph.gate(gate)
     if not spec.editable:
         raise Refused(f"{gate} does not take that answer.")
     (path, codec), field = edited_part(flow, gate), flow.fields[spec.subject]
-    if isinstance(given, Revised):
-        return _with_part(stored, path, given.stored)
+    if isinstance(given, Stored):
+        return _with_part(stored, path, given.json)
     try:
         subject = stored
-        if path and _is_whole(given, field.annotation, path, stored):
+        if path and _is_whole(given, unwrap(field.annotation)[0], path, stored):
             # A member that is left out or has its default, such as a call's id, stays as it is.
             whole = field.codec.parse(given)
             subject = stored | whole.model_dump(mode="json", exclude_defaults=True, exclude={path[0]})
-            given = reduce(getattr, path, whole)
+            given = plain(reduce(getattr, path, whole))
         return _with_part(subject, path, codec.revise(part_of(stored, path), given))
     except Unstorable as error:
         raise InvalidInput({field.name: str(error)}) from None
@@ -52,7 +48,7 @@ def edited_subject(flow: Flow[Any], gate: str, stored: Json, given: object) -> J
 def _is_whole(given: object, kind: type, path: Path, stored: Json) -> bool:
     """A dict is the whole subject where its keys are those of the whole, and not those of the part."""
     if isinstance(given, dict):
-        is_like_whole = path[0] in given and len(given) > 1 and given.keys() <= stored.keys()
+        is_like_whole = path[0] in given and len(given.keys() & stored.keys()) > 1
         return is_like_whole and not given.keys() <= part_of(stored, path).keys()
     return isinstance(given, kind)
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar, Unpack, overload
 from workflow.definition.draft import Draft
 from workflow.definition.fields import Append, Field, Patch
 from workflow.definition.graph import NEXT, GateSpec, Graph, Limits, NodeKind, NodeSpec, SplitSpec
-from workflow.definition.nodes import Approval, Gate, Node, Wait
+from workflow.definition.nodes import Approval, Gate, Node, Wait, refuse_generator
 from workflow.definition.options import EffectOptions, IdempotentOptions, RetryOptions
 from workflow.definition.state import State, fields_of
 from workflow.definition.values import Approved, Budget, Choice, Risk
@@ -149,6 +149,7 @@ class Flow(Generic[S]):
         """Declares the function that picks one of `targets`, by its label, from the state that `after` leaves."""
 
         def declare(choose: Callable[[S, Context], Choice]) -> object:
+            refuse_generator(choose, f"the route after {after.name}")
             self._draft.wire(after, edges=self._edges(**targets), routed=True)
             self.routes[after.name] = choose
             return choose

@@ -6,8 +6,8 @@ from typing import Any
 
 from pydantic_core import from_json
 
-from workflow.definition.codec import Json, plain
 from workflow.definition.graph import Graph, Path
+from workflow.definition.stored_json import Json, labelled
 from workflow.errors import Refused
 from workflow.rules import approvals
 from workflow.rules.manifest import Manifest
@@ -37,7 +37,7 @@ def check_members(run: Run, gate: str, opened: int, edited: Json) -> None:
 
 def changed_outside(paths: Sequence[Path], before: Json, after: Json) -> list[Path]:
     """The members of two stored values that differ and lie under none of `paths`."""
-    return list(_differences(paths, plain(before), plain(after), ()))
+    return list(_differences(paths, labelled(before), labelled(after), ()))
 
 
 def _differences(paths: Sequence[Path], before: Json, after: Json, at: Path) -> Iterator[Path]:

@@ -24,12 +24,11 @@ MAX_QUORUM = 100
 
 
 def terms_of(
-    gate: Gate[Any], flow: Flow[Any], fold: Fold, store: Store, facts: dict[str, Any], counters: Counters | None = None
+    gate: Gate[Any], flow: Flow[Any], fold: Fold, store: Store, facts: dict[str, Any], counters: Counters
 ) -> Terms:
     spec = flow.graph.gate(gate.name)
     if spec.subject not in fold.values:
         raise StateError(f"its subject, the field `{spec.subject}`, was never set")
-    counters = counters or Counters()
     unedited = [_without(edit, flow.graph, fold, store) for edit in counters.edits_of(spec.subject)]
     quorum = max(_quorum(gate, flow.state(values)) for values in [fold.values, *unedited])
 

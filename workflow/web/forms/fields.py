@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence, Set
 from datetime import date, datetime, time, timedelta, tzinfo
+from datetime import timezone as FixedOffset
 from decimal import Decimal
 from enum import Enum
 from functools import partial
@@ -15,7 +16,7 @@ from pydantic import AnyUrl, AwareDatetime, TypeAdapter, ValidationError
 from pydantic_core import to_jsonable_python
 
 from workflow.definition.annotations import choices_of, item_type
-from workflow.definition.codec import read_json
+from workflow.definition.stored_json import read_json
 from workflow.web.formats import label
 from workflow.web.forms.files import FILE_TYPES, Files
 from workflow.web.typed_text import as_typed
@@ -100,11 +101,10 @@ class TimeOfDay(forms.TimeField):
 
 
 def _with_zone(help_text: str, zone: tzinfo | None) -> str:
-    return (
-        f"{help_text} Time in {getattr(zone, 'key', None) or time(tzinfo=zone).tzname() or zone}.".strip()
-        if zone
-        else help_text
-    )
+    if zone is None:
+        return help_text
+    offset = zone.utcoffset(None)  # None for a zone whose offset varies
+    return f"{help_text} Time in {zone if offset is None else FixedOffset(offset)}.".strip()
 
 
 class Several(forms.TypedMultipleChoiceField):

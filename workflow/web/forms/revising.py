@@ -12,7 +12,7 @@ from workflow.definition.graph import Path
 from workflow.web.formats import label
 from workflow.web.forms import fields
 from workflow.web.forms.entries import Entry
-from workflow.web.forms.parts import LEFT_OUT, Control, Group, Part, Rows
+from workflow.web.forms.parts import LEFT_OUT, Control, Part, Rows
 from workflow.web.forms.typed import TypedForm
 
 
@@ -41,7 +41,7 @@ class RevisingForm(TypedForm):
         try:
             self.revised = self._codec.revise(self._stored, _edited(self._top, plain(self._stored)))
         except Unstorable as refusal:
-            for location, message in (getattr(refusal, "problems", None) or {(): str(refusal)}).items():
+            for location, message in refusal.problems.items():
                 self.place(location, message, self.entries[0], self._top)
 
     def _fit(self, part: Part, member: Path, shown: Json, editable: Sequence[Path]) -> None:

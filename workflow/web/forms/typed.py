@@ -9,6 +9,7 @@ from django.utils.datastructures import MultiValueDict
 from pydantic import BaseModel, JsonValue, TypeAdapter, ValidationError
 
 from workflow.definition.annotations import is_model, item_type, unwrap
+from workflow.definition.codec import Codec, Unstorable, plain
 from workflow.web.formats import label
 from workflow.web.forms.entries import REQUIRED, Entry, entries_of
 from workflow.web.forms.fields import field_for
@@ -41,7 +42,8 @@ class TypedForm(forms.Form):
         self._fresh: tuple[str, ...] = ()  # how names start in the row that this post adds
         self.reshaping = "_add" in self.data or "_remove" in self.data
         self._controls: list[Control] = []
-        self.root = Group("", "", self._parts("", entries, initial or {}, within=()), REQUIRED)
+        self._given = initial or {}
+        self.root = Group("", "", self._parts("", entries, self._given, within=()), REQUIRED)
 
     def is_valid(self) -> bool:
         return not self.reshaping and super().is_valid()
@@ -59,17 +61,23 @@ class TypedForm(forms.Form):
                 continue
             part = self.root.parts[entry.name]
             value = part.value()
-            if not part.is_touched:
-                self.values[entry.name] = value
-                continue
             try:
-                adapter = TypeAdapter(entry.annotation)
-                self.values[entry.name] = adapter.validate_python(
-                    None if value is LEFT_OUT else value, strict=False, by_name=True
-                )
+                if part.is_touched:
+                    adapter = TypeAdapter(entry.annotation)
+                    value = adapter.validate_python(None if value is LEFT_OUT else value, strict=False, by_name=True)
+                self.values[entry.name] = self._checked_again(entry, value) if entry.name in self._given else value
+            except Unstorable as refusal:
+                for location, message in refusal.problems.items():
+                    self.place(location, message, entry, part)
             except ValidationError as invalid:
                 for error in invalid.errors():
                     self.place(error["loc"], error["msg"], entry, part)
+
+    def _checked_again(self, entry: Entry, value: Any) -> Any:
+        """An initial value was read back without its validators, which may refuse it today. Raises `Unstorable`."""
+        codec = Codec(entry.annotation)
+        (stored,) = codec.store([value])
+        return codec.decode([codec.revise(stored, plain(stored))])[0]
 
     def forgive_untouched(self) -> None:
         """A control's own checks, such as that text is not blank, are for what a person typed."""
