@@ -13,6 +13,7 @@ from audit.log.checkpoints import Checkpoint
 from audit.verifier.bundle_format import content_name
 from audit.verifier.references import references
 from audit.verifier.threads import ThreadHistory
+from workflow.definition.stored_json import labelled
 from workflow.engine import content
 from workflow.engine.summaries import error_message
 from workflow.money import usd_text
@@ -64,13 +65,16 @@ def _shown(history: ThreadHistory, digest: str, key: str = "", *, included: bool
         return Shown(whole[:MAX_SHOWN_CHARACTERS], f"Cut short here. All of it is in {content_name(digest)}")
     with suppress(ValueError, LookupError, TypeError, RecursionError):
         if key == "input_ref":
-            return Shown({name: value for verb, name, value in unpack(body) if verb != Verb.CLEAR})
+            return Shown({name: labelled(value) for verb, name, value in unpack(body) if verb != Verb.CLEAR})
         if key in ("output_ref", "patch_ref"):
             return Shown(
-                {name if verb == Verb.SET else f"{name} ({verb})": value for verb, name, value in unpack(body)}
+                {
+                    name if verb == Verb.SET else f"{name} ({verb})": labelled(value)
+                    for verb, name, value in unpack(body)
+                }
             )
         if key in ("ref", "request_ref", "reply_ref", "summary_ref", "discrepancies_ref"):
-            return Shown(json.loads(whole))
+            return Shown(labelled(json.loads(whole)))
     return Shown(whole)
 
 

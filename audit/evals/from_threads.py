@@ -8,6 +8,7 @@ from audit.evals.case import Arrival, Case, Ceilings, Decision, Effect, Expected
 from audit.evals.oversight import unreviewed_effects
 from audit.evals.shapes import citations_in, essentials_of, policies_in
 from workflow.definition.graph import EFFECTS, Graph, NodeKind
+from workflow.definition.stored_json import plain
 from workflow.definition.values import Budget
 from workflow.errors import Refused
 from workflow.money import from_nanos
@@ -42,7 +43,7 @@ def case_from(
         expected |= {"not_state": {field: fix.subject}, "state": {} if wanted is None else {field: wanted}}
         more["reference"] = {"outcome": fix.outcome, "draft": fix.subject, "edit": fix.edit, "comment": fix.comment}
     else:
-        values = transcript.values()
+        values = plain(transcript.values())
         drafts = [graph.gate(node).subject for node in thread.current_nodes if graph.is_gate(node) and not decisions]
         state = {
             name: kept for name in (*thread.facts, *drafts) if (kept := essentials_of(values.get(name))) is not None
@@ -57,7 +58,7 @@ def case_from(
         name=name,
         flow=thread.flow,
         thread=thread.id,
-        input={field: value for _, field, value in transcript.inputs() if field in graph.inputs},
+        input={field: plain(value) for _, field, value in transcript.inputs() if field in graph.inputs},
         calls=list(_calls(transcript)),
         decisions=decisions,
         effects=list(_effects(transcript)),
@@ -96,7 +97,7 @@ def _decisions(transcript: Transcript) -> Iterator[Decision]:
         voters.setdefault(opened, []).append(event.actor_name)
         if event.kind == Kind.GATE_DECIDED and (Actor(event.actor).is_person or outcome == Outcome.EXPIRED):
             manifest = transcript.manifest(opened)
-            subject = transcript.json(manifest.subject.ref)
+            subject = plain(transcript.json(manifest.subject.ref))
             written = transcript.changes(transcript.steps[manifest.step])
             yield Decision(
                 gate=manifest.gate,
@@ -105,7 +106,7 @@ def _decisions(transcript: Transcript) -> Iterator[Decision]:
                 comment=transcript.text(event.data["comment_ref"]),
                 subject=subject,
                 against_policy=manifest.against_policy,
-                edit=written[0].value if outcome == Outcome.EDITED else None,
+                edit=plain(written[0].value) if outcome == Outcome.EDITED else None,
                 essentials=essentials_of(subject) if outcome == Outcome.APPROVED else None,
             )
 
@@ -123,7 +124,7 @@ def _arrivals(transcript: Transcript) -> Iterator[Arrival]:
         if step.kind == NodeKind.WAIT and step.status == StepStatus.COMPLETED:
             brought = transcript.changes(step)
             yield (
-                Arrival(wait=step.node, value=brought[0].value[0])
+                Arrival(wait=step.node, value=plain(brought[0].value[0]))
                 if brought
                 else Arrival(wait=step.node, timed_out=True)
             )

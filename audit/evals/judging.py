@@ -119,7 +119,7 @@ class Judge:
 
 def _outputs(trial: Trial) -> dict[str, Any]:
     """The final state, but for the inputs. Branches take their `Local` values with them, so those are listed too."""
-    outputs = {name: value for name, value in trial.values.items() if name not in trial.flow.graph.inputs}
+    outputs = {name: value for name, value in trial.transcript.values().items() if name not in trial.flow.graph.inputs}
     visits = trial.transcript.visits()
     for place in sorted(visits, key=places.order):
         for verb, name, value in trial.transcript.changes(visits[place]):

@@ -13,7 +13,7 @@ from audit.evals.rates import PassRate
 from audit.models import EvalResult, EvalRun
 from audit.replay.differences import exactly
 from review.differences import differences
-from workflow.definition.codec import plain
+from workflow.definition.stored_json import labelled
 from workflow.money import from_nanos
 
 CHANGES = ("broke", "fixed", "changed", "unpaired", "unknown", "same")
@@ -99,7 +99,7 @@ class Pair:
         """Between two repeats that are unlike: where each difference is, and its drawing."""
         if self._unlike is None:
             return []
-        was, now = ({name: plain(value) for name, value in content.items()} for _, content in self._unlike)
+        was, now = ({name: labelled(value) for name, value in content.items()} for _, content in self._unlike)
         return list(differences(was, now, ""))
 
     @property

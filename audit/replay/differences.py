@@ -7,6 +7,7 @@ from typing import Any
 
 from pydantic_core import to_json
 
+from workflow.definition.stored_json import labelled, tag_of
 from workflow.rules.patches import Change
 from workflow.rules.records import StepRecord
 from workflow.rules.words import StepStatus
@@ -55,7 +56,10 @@ def first_difference(then: Transcript, now: Transcript, notes: Mapping[str, str]
 
 
 def _changed_values(then: Any, now: Any, name: str) -> Iterator[str]:
-    if isinstance(then, dict) and isinstance(now, dict):
+    if tag_of(now) and not tag_of(then) and then is not ABSENT:
+        # What was stored without a tag says nothing of the zone or class, so just the value can be compared.
+        yield from _changed_values(then, now["value"], name)
+    elif isinstance(then, dict) and isinstance(now, dict) and bool(tag_of(then)) == bool(tag_of(now)):
         for key in then | now:
             yield from _changed_values(then.get(key, ABSENT), now.get(key, ABSENT), f"{name}.{key}" if name else key)
     elif ABSENT in (then, now) or exactly(then) != exactly(now):
@@ -72,7 +76,7 @@ def exactly(value: Any) -> str:
 
 
 def shown(value: Any) -> str:
-    text = "not set" if value is ABSENT else to_json(value).decode()
+    text = "not set" if value is ABSENT else to_json(labelled(value)).decode()
     return text if len(text) <= SHOWN else f"{text[:SHOWN]}..."
 
 

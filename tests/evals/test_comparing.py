@@ -1,14 +1,16 @@
 """A comparison says "same" only where it knows that nothing differs."""
 
+from datetime import datetime
 from itertools import cycle
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import pytest
 
 from audit.evals.reports import Comparison
 from audit.models import EvalResult, EvalRun
 from tests.harness import run
-from vidima import END, START, Flow, Replace, State
+from vidima import END, START, Flow, Input, Replace, State
 
 
 @pytest.fixture
@@ -89,3 +91,30 @@ def test_threads_and_replays_tell_true_from_one_and_null_from_unset(transactiona
     page = client_of(person("aud", "auditor")).get("/audit/compare/", {"thread": [first.id, run(flow).id]})
     assert ([name for name, _ in page.context["differing"]], "Not set" in page.text) == (["flag", "note"], True)
     assert "flag[0] was 1, and is now true" in vidima("replay", first.id).stdout
+
+
+class Meeting(State):
+    asked: Input[datetime]
+    booked: Replace[datetime]
+
+
+def test_a_zoned_time_makes_a_case_that_passes_and_another_zone_is_a_change(transactional_db, vidima):
+    flow, zones = Flow("meeting", Meeting, facts=[Meeting.booked]), ["Europe/Berlin"]
+
+    @flow.pure(writes=[Meeting.booked])
+    def book(meeting, ctx):
+        return Meeting.booked.set(meeting.asked.astimezone(ZoneInfo(zones[-1])))
+
+    check = flow.gate("check", subject=Meeting.booked)
+    flow.chain(START, book, check)
+    flow.outcomes(check, approved=END, rejected=END)
+    thread = run(flow, asked=datetime(2026, 3, 1, 9, tzinfo=ZoneInfo("Europe/Berlin")))
+    thread.decide("approved")
+    vidima("case", "add", thread.id)
+    assert vidima("eval", "meeting").exit_code == vidima("replay", thread.id).exit_code == 0
+
+    zones.append("Europe/Paris")
+    vidima("eval", "meeting")
+    pair = Comparison(*EvalRun.objects.order_by("id")).pairs[0]
+    assert (pair.change, "Europe/Paris" in pair.differences[0][1]) == ("changed", True)
+    assert "Europe/Paris" in vidima("replay", thread.id).stdout

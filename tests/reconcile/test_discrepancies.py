@@ -16,8 +16,9 @@ from tests.audit.histories import ADMIN
 from tests.calls.server import model, provider, server  # noqa: F401
 from tests.commands.conftest import vidima  # noqa: F401
 from tests.harness import run, work
-from vidima import END, START, Flow, Input, Replace, State
+from vidima import END, START, Append, Flow, Input, Patch, Replace, State
 from vidima.examples.support.state import Reply
+from vidima.testing import run_flow
 from workflow.calls.messages import ToolCall
 from workflow.errors import Unverified
 from workflow.models import Event
@@ -172,3 +173,39 @@ def test_an_agents_result_is_held_against_the_approved_arguments(transactional_d
     assert refusal.value.discrepancies == [("pay.usd", "5", "tool_result", "Paid $50.")]
     thread.settle("happened", output={"tool_result": "Paid $5, receipt 4471."})
     assert thread.status == "completed"
+
+
+def test_the_test_kit_wants_a_difference_confirmed_too():
+    thread = run_flow(refunds(), INPUTS).approve()
+    more = Claim.refunded_usd.set(D(500))
+    with pytest.raises(DiffersFromApproval):
+        thread.reconcile("happened", more)
+    assert thread.reconcile("happened", more, differs=True).state.refunded_usd == 500
+
+
+class Payroll(State):
+    wages_usd: Input[list[Decimal]]
+    paid_usd: Append[Decimal]
+
+
+def test_inside_a_map_the_output_is_held_against_its_own_item(transactional_db):
+    flow = Flow("payroll", Payroll)
+    check = flow.gate("check", subject=Payroll.wages_usd)
+
+    @flow.non_idempotent(approval=check, writes=[Payroll.paid_usd])
+    def pay(payroll, ctx, wages):
+        raise TimeoutError
+
+    @flow.pure()
+    def done(payroll, ctx):
+        return Patch()
+
+    flow.map(START, over=Payroll.wages_usd, to=check, join=done, at_once=1)
+    flow.outcomes(check, approved=pay, rejected=done)
+    flow.chain(pay, done, END)
+    thread = run(flow, wages_usd=["3", "4"])
+    thread.decide("approved")
+    with pytest.raises(DiffersFromApproval):
+        thread.settle("happened", output={"paid_usd": ["4"]})
+    thread.settle("happened", output={"paid_usd": ["3"]})
+    assert thread.state["paid_usd"] == ["3"]

@@ -38,6 +38,7 @@ def test_messages_verify_with_the_standards_library_and_hold_no_content(webhook,
         "version": 1,
         "status": "waiting_for_human_review",
         "cause": "gate",
+        "outcome": None,
         "current_nodes": ["sign_off"],
     }
     assert "private" not in str(cancelled)

@@ -14,8 +14,8 @@ from pydantic import TypeAdapter
 from pydantic_core import from_json, to_json, to_jsonable_python
 
 from workflow.calls.messages import ToolCall
-from workflow.definition.codec import Json, read_json
 from workflow.definition.flow import Flow
+from workflow.definition.stored_json import Json, read_json
 from workflow.errors import Refused
 from workflow.rules import approvals
 from workflow.rules.manifest import Manifest
