@@ -6,7 +6,6 @@ from datetime import timezone as FixedOffset
 from decimal import Decimal
 from enum import Enum
 from functools import partial
-from types import GenericAlias
 from typing import Any
 from uuid import UUID
 
@@ -121,8 +120,8 @@ class Several(forms.TypedMultipleChoiceField):
 class Lines(forms.CharField):
     widget = forms.Textarea(attrs={"rows": 3, "placeholder": "One on each line"})
 
-    def __init__(self, item: type, *, initial: Any, **options: Any) -> None:
-        self._items: TypeAdapter[list[Any]] = TypeAdapter(GenericAlias(list, item))
+    def __init__(self, item: Any, *, initial: Any, **options: Any) -> None:
+        self._items: TypeAdapter[list[Any]] = TypeAdapter(list[item])
         lines = [str(each) for each in initial or ()]
         super().__init__(initial="\n".join(sorted(lines) if isinstance(initial, Set) else lines), **options)
 
@@ -196,7 +195,8 @@ def _scalar(kind: Any, initial: Any, options: dict[str, Any]) -> forms.Field | N
     if kind is time:
         return TimeOfDay(**options)
     if isinstance(kind, type) and issubclass(kind, UUID | AnyUrl):
-        return forms.CharField(empty_value=None, **options | {"initial": initial and str(initial)})
+        options["initial"] = initial and str(initial)
+        return forms.CharField(empty_value=None, **options)
     if kind in (float, Decimal) and initial is not None and not Decimal(initial).is_finite():
         options["initial"] = None  # a number's control cannot hold it
     plain = {str: Text, int: forms.IntegerField, float: forms.FloatField, Decimal: forms.DecimalField}
