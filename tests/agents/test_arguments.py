@@ -364,3 +364,18 @@ def test_a_deploy_may_not_change_how_the_arguments_of_an_effect_read(db, approva
     start(desk(taking(Line), approval=approval))
     with pytest.raises(FlowError, match="still version 1"):
         register(desk(taking(Credit | None), approval=approval))
+
+
+def test_the_edit_form_takes_the_named_argument_alone(transactional_db, server, person, client_of):
+    server.will(uses("refund", payment="7", amount="500"), "Done.")
+    thread = run(desk(refund, approval={"editable": ["amount_usd"]}))
+    request, client = Request.objects.get(), client_of(person("rhea", "reviewer"))
+
+    def save(payment, usd):
+        posted = {"_digest": request.manifest_digest, "arguments.payment": payment, "arguments.amount_usd": usd}
+        return client.post(f"/review/{request.pk}/edit/", posted).status_code
+
+    assert [save("7", "501"), save("8", "50"), save("7", "50")] == [422, 422, 302]
+    work()
+    thread.decide()
+    assert ran == [("7", 50)]

@@ -23,6 +23,7 @@ from vidima.examples.support import graph as support
 from vidima.examples.support.state import Reply
 from vidima.testing import InTurn, run_flow
 from vidima.webhooks.signatures import new_secret, signed_headers
+from workflow.agents.parameters import Parameters
 from workflow.config import Config
 from workflow.definition.loading import add_flow
 
@@ -178,6 +179,9 @@ def test_agents(code):
     code.run("run_flow(")
     assert (code.thread.status, code.thread.state.answer) == ("completed", "Done.")
     assert "clerk.refund" in code.thread.path
+    code.run("def credit")
+    offered = Parameters(code.credit).offer.parameters["properties"]
+    assert (list(offered), offered["amount_usd"]["anyOf"][0]["maximum"]) == (["iban", "amount_usd"], 500)
 
 
 def test_workspaces(code):

@@ -11,6 +11,7 @@ from workflow.agents.state import AgentState
 from workflow.agents.tool_nodes import ToolNode
 from workflow.agents.transcript import current_run, last_turn
 from workflow.agents.turns import Turn
+from workflow.asynchrony import awaited
 from workflow.calls.messages import Message, ToolCall
 from workflow.calls.models import Models
 from workflow.calls.prompts import Prompt
@@ -39,13 +40,13 @@ class Loop:
 
     def begin(self, state: AgentState, ctx: Context) -> Patch:
         prompt, _ = ctx._choices(self.prompt, ())[0]
-        return AgentState.transcript.add(Message(role="user", text=prompt.render(self.values(state))))
+        return AgentState.transcript.add(Message(role="user", text=prompt.render(awaited(self.values(state)))))
 
     def take_turn(self, state: AgentState, ctx: Context) -> Patch:
-        values = self.values(state)
+        values = awaited(self.values(state))
         so_far = current_run(state.transcript)
         offers = [tool.parameters.offer for tool in self.tools.values()]
-        models = self.model(state, ctx) if callable(self.model) else self.model
+        models = awaited(self.model(state, ctx)) if callable(self.model) else self.model
         turns = [
             Turn(prompt, [*prompt.instructions(values), *so_far], model, self.answer.annotation, offers)
             for prompt, model in ctx._choices(self.prompt, models)

@@ -128,8 +128,8 @@ def declare(
 
 def _without_validation(tool: Tool[..., Any]) -> Tool[..., Any]:
     """`pydantic.validate_call` would run the validators a second time, on what was approved."""
-    inner = getattr(tool.function, "raw_function", None)
-    if inner is None or inner is not getattr(tool.function, "__wrapped__", None):
+    inner = getattr(tool.function, "__wrapped__", tool.function)
+    if inner is not getattr(tool.function, "raw_function", None):
         return tool
     bare = copy(tool)
     bare.function = inner

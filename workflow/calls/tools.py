@@ -8,11 +8,11 @@ from typing import Any, Generic, ParamSpec, Protocol, TypeVar, cast, overload
 
 from pydantic_core import PydanticSerializationError, from_json, to_json
 
-from workflow.asynchrony import run_to_end
+from workflow.asynchrony import resolved, run_to_end
 from workflow.calls.outgoing import raised
 from workflow.definition.codec import Codec
 from workflow.definition.converters import Unstorable
-from workflow.definition.nodes import source_digest
+from workflow.definition.nodes import function_name, refuse_generator, source_digest
 from workflow.errors import Fatal, FlowError, NotPerformed
 from workflow.money import dollars, to_nanos
 from workflow.rules.spending import TOOL, Reply, Request
@@ -28,7 +28,8 @@ class Tool(Generic[P, T]):
 
     def __init__(self, function: Callable[P, T | Awaitable[T]], *, version: str, price: Decimal | str = "0") -> None:
         self.function = function
-        self.name = function.__name__
+        self.name = function_name(function)
+        refuse_generator(function, f"the tool {self.name}")
         self.version = str(version)
         self.price = dollars(price)
         self.source_digest = source_digest(function)
@@ -109,7 +110,9 @@ class ToolUse(Generic[T]):
         return value
 
     def _awaited(self, result: Any) -> Any:
-        return asyncio.run_coroutine_threadsafe(result, self.loop).result() if self.loop else run_to_end(result)
+        if self.loop:
+            return asyncio.run_coroutine_threadsafe(resolved(result), self.loop).result()
+        return run_to_end(result)
 
     def _body(self, arguments: dict[str, Any]) -> bytes:
         # A set's order differs from one process to the next, and the same request must give the same bytes.

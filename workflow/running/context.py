@@ -82,7 +82,7 @@ class Context:
             raise StateError(f"the field `{over.name}` is not among the node's reads")
         stored = self._values[over.name]
         value: T = over.decode([stored[item]])[0] if self._decodes_in_part(over) else over.decode(stored)[item]
-        return value
+        return self._recorder.loans.lend(over.name, value)
 
     def call(self, tool: Tool[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         use: ToolUse[T] = self._tool_use(tool, args, kwargs)

@@ -2,7 +2,6 @@
 
 from collections import deque
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import Any
 
 from pydantic import TypeAdapter
@@ -73,8 +72,9 @@ def _said(message: Message) -> Iterator[ai.ModelResponsePart]:
     if message.signed_reasoning:
         calls = iter(message.tool_calls)  # these have every digit, which the SDK's own parts may not
         for part in RESPONSE_PARTS.validate_json(message.signed_reasoning):
-            call = next(calls, None) if isinstance(part, ai.ToolCallPart) else None
-            yield replace(part, args=dict(call.arguments)) if call and isinstance(part, ai.ToolCallPart) else part
+            if type(part) is ai.ToolCallPart and (call := next(calls, None)):
+                part.args = dict(call.arguments)
+            yield part
         return
     if message.text:
         yield ai.TextPart(message.text)
