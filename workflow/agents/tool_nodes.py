@@ -129,7 +129,7 @@ def declare(
 def _without_validation(tool: Tool[..., Any]) -> Tool[..., Any]:
     """`pydantic.validate_call` would run the validators a second time, on what was approved."""
     inner = getattr(tool.function, "__wrapped__", tool.function)
-    if inner is not getattr(tool.function, "raw_function", None):
+    if not hasattr(tool.function, "raw_function") or inner is not tool.function.raw_function:
         return tool
     bare = copy(tool)
     bare.function = inner
