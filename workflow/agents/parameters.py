@@ -13,6 +13,7 @@ from workflow.calls.messages import Offer, ToolCall
 from workflow.calls.tools import Tool
 from workflow.definition.codec import Codec
 from workflow.definition.converters import Unstorable
+from workflow.definition.nodes import type_hints
 from workflow.definition.state import State
 from workflow.definition.stored_json import Json, plain
 from workflow.errors import FlowError
@@ -27,7 +28,7 @@ class Parameters:
 
     def __init__(self, tool: Tool[..., Any]) -> None:
         try:
-            hints = typing.get_type_hints(tool.function, include_extras=True)
+            hints = type_hints(tool.function)
         except NameError as error:
             raise FlowError(
                 f"The tool {tool.name}: {error}. Define each of its types at the top of a module."

@@ -17,7 +17,7 @@ from workflow.calls.tools import Tool, ToolUse
 from workflow.definition.fields import Field, Patch
 from workflow.definition.flow import Flow
 from workflow.definition.graph import Graph
-from workflow.definition.nodes import EditedPart, Gate, Node
+from workflow.definition.nodes import EditedPart, Gate, Node, refuse_generator
 from workflow.definition.stored_json import plain
 from workflow.definition.values import Approved, Risk
 from workflow.errors import Fatal, FlowError, NotPerformed, OverBudget
@@ -112,6 +112,7 @@ def declare(
         return _result(result if isinstance(result, str) else plain(tool.codec.store([result])[0]))
 
     if probe := options.get("probe"):
+        refuse_generator(probe, f"the probe of {name}")
         look = synchronous(probe)
         options["probe"] = lambda state, ctx: None if (found := look(state, ctx)) is None else _result(found)
     gate, terms = None, _terms(flow, name, approval, parameters)

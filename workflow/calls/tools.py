@@ -1,6 +1,5 @@
 import asyncio
 import inspect
-import typing
 from collections.abc import Awaitable, Callable, Mapping
 from decimal import Decimal
 from functools import cached_property
@@ -12,7 +11,7 @@ from workflow.asynchrony import resolved, run_to_end
 from workflow.calls.outgoing import raised
 from workflow.definition.codec import Codec
 from workflow.definition.converters import Unstorable
-from workflow.definition.nodes import function_name, refuse_generator, source_digest
+from workflow.definition.nodes import function_name, refuse_generator, source_digest, type_hints
 from workflow.errors import Fatal, FlowError, NotPerformed
 from workflow.money import dollars, to_nanos
 from workflow.rules.spending import TOOL, Reply, Request
@@ -40,7 +39,7 @@ class Tool(Generic[P, T]):
     @cached_property
     def codec(self) -> Codec:
         """Of its result. Built late, since the return type may be defined below the tool."""
-        return Codec(typing.get_type_hints(self.function, include_extras=True).get("return", Any))
+        return Codec(type_hints(self.function).get("return", Any))
 
     def check(self) -> None:
         """Refuse a return type that cannot be stored, before the function has had any effect."""

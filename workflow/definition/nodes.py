@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import typing
 from collections.abc import Callable
 from datetime import datetime
 from functools import partial
@@ -32,6 +33,13 @@ def function_name(function: Callable[..., Any]) -> str:
     """A partial has its function's name, and a callable object its class's, unless it was given a `__name__`."""
     unnamed = function_name(function.func) if isinstance(function, partial) else type(function).__name__
     return getattr(function, "__name__", unnamed)
+
+
+def type_hints(function: Callable[..., Any]) -> dict[str, Any]:
+    """Of the parameters that a caller can give, and of the result."""
+    hints = typing.get_type_hints(_code_of(inspect.unwrap(function)), include_extras=True)
+    names = {*inspect.signature(function).parameters, "return"}
+    return {name: hint for name, hint in hints.items() if name in names}
 
 
 def refuse_generator(function: Callable[..., Any], what: str) -> None:
