@@ -11,10 +11,10 @@ from audit.evals.case import Case, Decision
 from audit.evals.live import DidNotRun, LiveSimulation, Purse
 from audit.evals.performer import CasePerformer
 from workflow.calls.prompts import Prompt
-from workflow.definition.codec import plain
 from workflow.definition.editing import edited_subject
 from workflow.definition.encoding import encode_inputs
 from workflow.definition.flow import Flow
+from workflow.definition.stored_json import plain
 from workflow.definition.values import Budget
 from workflow.errors import Refused
 from workflow.money import from_nanos

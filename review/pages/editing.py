@@ -14,8 +14,9 @@ from review.dossier import Dossier, dossier_of
 from review.models import Request
 from review.pages import filters
 from review.rounds import next_round
-from workflow.definition.codec import Json, Stored
+from workflow.definition.codec import Stored
 from workflow.definition.editing import edited_part, part_of
+from workflow.definition.stored_json import Json
 from workflow.engine import content
 from workflow.engine.code import code_of
 from workflow.errors import Refused

@@ -35,7 +35,8 @@ def test_a_call_is_on_record_in_full(server, provider):
         "messages": [{"role": "user", "text": "Say hello."}],
         "output": None,
     }
-    assert all(sent in seen.text for sent in ("Say hello.", "77", "0.25", "THE END"))
+    assert all(sent in seen.text for sent in ("Say hello.", "77", "THE END"))
+    assert "0.25" in seen.text or provider == "google"  # pydantic-ai leaves it out for a Gemini model that ignores it
     assert any(KEY in value for value in seen.headers.values())
 
 

@@ -65,7 +65,7 @@ SCALARS = [
     Kind(HttpUrl, st.just(HttpUrl("https://example.test/a?b=1"))),
 ]
 anything = st.recursive(
-    st.one_of(st.none(), *(kind.values for kind in SCALARS[:-2])),
+    st.one_of(st.none(), *(kind.values for kind in SCALARS)),
     lambda inner: st.lists(inner, max_size=2) | st.tuples(inner) | st.dictionaries(texts, inner, max_size=2),
     max_leaves=3,
 )

@@ -114,15 +114,6 @@ def test_two_branches_cannot_replace_one_field(flow):
     refused(flow, "^Flow f: a and b run side by side and both replace `title`[^`]*$")
 
 
-def test_items_on_their_way_to_end_cannot_replace_a_field_either(flow):
-    a, last, join = node(flow, "a"), node(flow, "last", writes=[Doc.title]), node(flow, "join")
-    flow.map(START, over=Doc.items, to=a, join=join)
-    flow.chain(a, join, END)
-    flow.fallback(a, error=last)
-    flow.chain(last, END)
-    refused(flow, "last would replace `title` for every item")
-
-
 def test_the_items_of_a_map_cannot_replace_a_field(flow):
     a = node(flow, "a", writes=[Doc.title])
     flow.map(START, over=Doc.items, to=a, join=END)

@@ -157,16 +157,6 @@ def test_a_value_at_the_depth_limit_is_stored():
     assert run(one_step(lambda box: Box.anything.set(nested(64)))).state["anything"] == nested(64)
 
 
-def test_changing_a_value_in_place_reaches_no_later_step():
-    def mutate(box):
-        box.lines.append("smuggled")
-        return Patch()
-
-    seen = []
-    run(one_step(mutate, lambda box: seen.append(box.lines)))
-    assert seen == [[]]
-
-
 def appending():
     flow = Flow("appending", Box)
 

@@ -22,7 +22,6 @@ from workflow.rules.records import BranchRecord
 from workflow.rules.run import Run
 from workflow.rules.words import Answer, Outcome, Phase
 from workflow.running.discrepancies import check_output
-from workflow.signing.canonical import sha256
 from workflow.simulation.simulation import Simulation, new_store
 from workflow.simulation.transcript import Edge
 
@@ -113,8 +112,7 @@ class Thread(View[S]):
         node = self._flow.graph.nodes.get(_name(wait))
         if node is None or not node.takes_values:
             raise Refused(f"{self._flow.name} has no wait called {_name(wait)!r} that takes a value.")
-        digest = None if key is None else sha256(key.encode())
-        return self._then_run(lambda: self._simulation.send(node.name, value, key_digest=digest))
+        return self._then_run(lambda: self._simulation.send(node.name, value, key=key))
 
     def advance(self, time: timedelta) -> Self:
         """Move the engine's clock. A node that reads the machine's own clock does not see it."""

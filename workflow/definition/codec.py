@@ -10,12 +10,8 @@ from pydantic import PydanticUserError, ValidationError
 from pydantic_core import PydanticSerializationError, to_json
 
 from workflow.config import config
-from workflow.definition.converters import BYTES_AS_BASE64, converter_for, list_adapter, match_rows
-from workflow.definition.converters import Unstorable as Unstorable
-from workflow.definition.converters import same as same
-from workflow.definition.stored_json import Json as Json
-from workflow.definition.stored_json import plain as plain
-from workflow.definition.stored_json import read_json as read_json
+from workflow.definition.converters import BYTES_AS_BASE64, Unstorable, converter_for, list_adapter, match_rows, same
+from workflow.definition.stored_json import Json, plain
 
 _WRONG_TYPE = re.compile(r"\w+_type|is_instance_of")
 _JSON_TYPES = (str, int, float, list, dict)

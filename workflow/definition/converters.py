@@ -22,6 +22,7 @@ from decimal import Decimal
 from enum import Enum
 from fractions import Fraction
 from functools import cache, cached_property
+from ipaddress import IPv4Address, IPv6Address
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Any, NamedTuple, get_args, get_origin
 from uuid import UUID
@@ -82,6 +83,10 @@ _SCALARS: dict[str, type] = {
     "bytes": bytes,
     "path": Path,
     "posix_path": PurePosixPath,
+    "http_url": pydantic.HttpUrl,
+    "url": pydantic.AnyUrl,
+    "ipv4": IPv4Address,
+    "ipv6": IPv6Address,
 }
 _CONTAINERS: dict[str, type] = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset, "deque": deque}
 
@@ -199,8 +204,9 @@ class Scalar(Converter):
 
     def __init__(self, annotation: Any, config: Config) -> None:
         self.annotation = annotation
-        self.settings: Any = {name: config[name] for name in _JSON_SETTINGS if name in config}
-        self.adapter: TypeAdapter[Any] = TypeAdapter(annotation, config=ConfigDict(allow_inf_nan=True) | self.settings)
+        self.settings = {name: config[name] for name in _JSON_SETTINGS if name in config}
+        settings = typing.cast(ConfigDict, {"allow_inf_nan": True, **self.settings})
+        self.adapter: TypeAdapter[Any] = TypeAdapter(annotation, config=settings)
         self._native = annotation if annotation in (str, int, bool, types.NoneType) else None
 
     def write(self, value: Any) -> Json:

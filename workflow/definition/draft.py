@@ -7,7 +7,7 @@ from datetime import timedelta
 from typing import Any
 
 from workflow.definition import options
-from workflow.definition.codec import Unstorable
+from workflow.definition.converters import Unstorable
 from workflow.definition.fields import Field, Input
 from workflow.definition.graph import FieldSpec, Graph, Limits, NodeKind, NodeSpec
 from workflow.definition.nodes import END, FAIL, START, Approval, Gate, Node, Route, function_name

@@ -5,10 +5,12 @@ from operator import getitem
 from typing import Any
 
 from workflow.definition.annotations import unwrap
-from workflow.definition.codec import Json, Stored, Unstorable, plain
+from workflow.definition.codec import Stored
+from workflow.definition.converters import Unstorable
 from workflow.definition.flow import Flow
 from workflow.definition.graph import Path
 from workflow.definition.nodes import EditedPart, Gate
+from workflow.definition.stored_json import Json, plain
 from workflow.errors import InvalidInput, Refused
 
 

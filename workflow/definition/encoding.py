@@ -3,7 +3,8 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from workflow.definition.codec import Stored, Unstorable
+from workflow.definition.codec import Stored
+from workflow.definition.converters import Unstorable
 from workflow.definition.fields import Append, Field, Input, Local, Patch
 from workflow.errors import InvalidInput, StateError
 from workflow.rules.patches import Change, Verb

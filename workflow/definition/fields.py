@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, Self, TypeVar, overload
 
-from workflow.definition.codec import Codec, Json
+from workflow.definition.codec import Codec
 from workflow.definition.graph import Rule
+from workflow.definition.stored_json import Json
 from workflow.errors import StateError
 from workflow.rules.patches import Verb
 

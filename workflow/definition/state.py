@@ -3,9 +3,10 @@ import typing
 from collections.abc import Collection, Mapping
 from typing import Any, ClassVar, Self
 
-from workflow.definition.codec import Json, Unstorable
+from workflow.definition.converters import Unstorable
 from workflow.definition.fields import UNSET, Field, Input, Replace
 from workflow.definition.loans import Loans
+from workflow.definition.stored_json import Json
 from workflow.errors import FlowError, StateError
 
 

@@ -13,9 +13,9 @@ from workflow.calls.models import Model, Models, candidates
 from workflow.calls.outgoing import Outgoing
 from workflow.calls.prompts import Prompt
 from workflow.calls.tools import Tool, ToolUse
-from workflow.definition.codec import Json
 from workflow.definition.fields import Append, Field
 from workflow.definition.nodes import Gate
+from workflow.definition.stored_json import Json
 from workflow.definition.values import Budget, Decision, Failure
 from workflow.errors import Fatal, StateError
 from workflow.rules.places import visit_key

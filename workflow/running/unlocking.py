@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pydantic import ValidationError
 from pydantic_core import from_json, to_json
 
-from workflow.definition.codec import Json
 from workflow.definition.graph import Graph
+from workflow.definition.stored_json import Json
 from workflow.errors import Unverified
 from workflow.rules import approvals, places
 from workflow.rules.actors import POLICY

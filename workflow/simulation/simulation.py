@@ -120,8 +120,8 @@ class Simulation:
             ballot = with_passkey(ballot, self.transcript.thread.id)
         self.act(partial(decisions.decide, opened=request.seq, ballot=ballot))
 
-    def send(self, wait: str, value: object, *, key_digest: str | None = None) -> None:
+    def send(self, wait: str, value: object, *, key: str | None = None) -> None:
         (into,) = self.flow.graph.nodes[wait].writes
         given = Given({into: self.flow.fields[into]}, {into: value})
-        key = None if key_digest is None else Key(key_digest, secret=b"")  # nothing of a simulation is stored
-        self.act(lambda run: deliver_once(run, wait, given, key, self.store.blob, by=PROGRAM))
+        known = None if key is None else Key(key, secret=b"")  # nothing of a simulation is stored
+        self.act(lambda run: deliver_once(run, wait, given, known, self.store.blob, by=PROGRAM))

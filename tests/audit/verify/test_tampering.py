@@ -30,7 +30,7 @@ UNCOVERED = {
     Doubt: {"probe", "probed_at", "probe_error_ref"},
     LateResult: {"id"},
     Alarm: {"id"},
-    Definition: {"created_at"},
+    Definition: {"created_at", "layouts"},
     Log: {"sealed_at", "published_size", "published_at"},
 }
 # Of the tables that other features add columns to, those that state what happened.

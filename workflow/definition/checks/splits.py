@@ -40,9 +40,8 @@ def _shape_problems(graph: Graph, name: str, split: SplitSpec) -> Iterator[str]:
 
 
 def _conflicts(graph: Graph, name: str, split: SplitSpec) -> Iterator[str]:
-    # A node that can only lead to FAIL fails the whole thread, so nothing merges what it writes.
-    edges = network(graph)
-    merging = nx.ancestors(edges, split.join) | nx.ancestors(edges, END)
+    # What is written on the way to END or FAIL is not merged for any later node to read.
+    merging = nx.ancestors(network(graph), split.join)
     replaced = [
         {
             field: node

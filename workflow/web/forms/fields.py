@@ -12,10 +12,10 @@ from uuid import UUID
 from django import forms
 from django.utils import timezone
 from pydantic import AnyUrl, AwareDatetime, TypeAdapter, ValidationError
-from pydantic_core import to_jsonable_python
 
-from workflow.definition.annotations import choices_of, item_type
-from workflow.definition.stored_json import read_json
+from workflow.definition.annotations import choices_of, item_type, unwrap
+from workflow.definition.converters import ANYTHING, Unstorable, converter_for
+from workflow.definition.stored_json import plain, read_json
 from workflow.web.formats import label
 from workflow.web.forms.files import FILE_TYPES, Files
 from workflow.web.typed_text import as_typed
@@ -166,8 +166,9 @@ class Json(forms.JSONField):
         return forms.fields.InvalidJSONInput(data or "")  # shown again exactly as it was typed
 
 
-def field_for(kind: Any, *, optional: bool, initial: Any, **options: Any) -> forms.Field:
-    """`initial` is a Python value of `kind`, or None."""
+def field_for(annotation: Any, *, initial: Any, **options: Any) -> forms.Field:
+    """`initial` is a Python value of that type, or None."""
+    kind, optional = unwrap(annotation)
     item = item_type(kind)
     never_missing: dict[str, Any] = options | {"required": False}  # unticked is False, and no items is a list
     if kind in FILE_TYPES:
@@ -182,7 +183,14 @@ def field_for(kind: Any, *, optional: bool, initial: Any, **options: Any) -> for
         return _some_of(choices, initial, never_missing)
     if item in _ONE_A_LINE and all(_fits_a_line(value) for value in initial or ()):
         return Lines(item, initial=initial, **never_missing)
-    return _scalar(kind, initial, options) or Json(initial=to_jsonable_python(initial, bytes_mode="base64"), **options)
+    return _scalar(kind, initial, options) or Json(initial=_as_json(annotation, initial), **options)
+
+
+def _as_json(annotation: Any, value: Any) -> Any:
+    try:
+        return None if value is None else plain(converter_for(annotation).write(value))
+    except Unstorable:
+        return plain(ANYTHING.write(value))  # a default or a validator may leave a value of another type
 
 
 def _scalar(kind: Any, initial: Any, options: dict[str, Any]) -> forms.Field | None:
@@ -199,8 +207,8 @@ def _scalar(kind: Any, initial: Any, options: dict[str, Any]) -> forms.Field | N
         return forms.CharField(empty_value=None, **options)
     if kind in (float, Decimal) and initial is not None and not Decimal(initial).is_finite():
         options["initial"] = None  # a number's control cannot hold it
-    plain = {str: Text, int: forms.IntegerField, float: forms.FloatField, Decimal: forms.DecimalField}
-    return plain[kind](**options) if isinstance(kind, type) and kind in plain else None
+    simple = {str: Text, int: forms.IntegerField, float: forms.FloatField, Decimal: forms.DecimalField}
+    return simple[kind](**options) if isinstance(kind, type) and kind in simple else None
 
 
 def _one_of(choices: Sequence[Any], initial: Any, options: dict[str, Any]) -> forms.Field:

@@ -7,8 +7,10 @@ from django import forms
 from django.http import QueryDict
 from django.utils.datastructures import MultiValueDict
 
-from workflow.definition.codec import Codec, Json, Unstorable, plain
+from workflow.definition.codec import Codec
+from workflow.definition.converters import Unstorable
 from workflow.definition.graph import Path
+from workflow.definition.stored_json import Json, plain
 from workflow.web.formats import label
 from workflow.web.forms import fields
 from workflow.web.forms.entries import Entry

@@ -9,7 +9,9 @@ from django.utils.datastructures import MultiValueDict
 from pydantic import BaseModel, JsonValue, TypeAdapter, ValidationError
 
 from workflow.definition.annotations import is_model, item_type, unwrap
-from workflow.definition.codec import Codec, Unstorable, plain
+from workflow.definition.codec import Codec
+from workflow.definition.converters import Unstorable
+from workflow.definition.stored_json import plain
 from workflow.web.formats import label
 from workflow.web.forms.entries import REQUIRED, Entry, entries_of
 from workflow.web.forms.fields import field_for
@@ -120,8 +122,7 @@ class TypedForm(forms.Form):
             rows = self._rows(path, model, [REQUIRED] if needs_one else given, within)
             return Rows(path, title, entry.help, rows, single=model is kind, initial=initial, drawn=len(given))
         field = self.fields[path] = field_for(
-            kind,
-            optional=optional,
+            entry.annotation,
             initial=shown,
             required=entry.default is REQUIRED and not optional,
             label=title,
