@@ -5,6 +5,7 @@ from typing import BinaryIO
 from pydantic import ValidationError
 
 from audit.evals.case import Case
+from workflow.batches.text import decode
 from workflow.config import config
 from workflow.definition.codec import problems_in
 from workflow.definition.stored_json import read_json
@@ -19,7 +20,7 @@ def read_cases(file: BinaryIO, flow: str) -> list[Case]:
     if len(content := file.read(limit + 1)) > limit:
         raise Refused(f"The file of cases is over the limit of {limit:,} bytes.")
     try:
-        text = content.decode("utf-8-sig")
+        text = decode(content)
     except UnicodeDecodeError:
         raise Refused("The file of cases is not UTF-8 text.") from None
     cases: dict[str, Case] = {}

@@ -74,7 +74,39 @@ def test_text_is_kept_as_it_is():
     assert read(f"text,note\n  =1+1 ,a\n{'x' * 200_000},b") == [{"text": "  =1+1 "}, {"text": "x" * 200_000}]
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
+def test_a_byte_order_mark_tells_the_encoding(encoding):
+    content = ("\ufeff" + SAVED["tabs"].replace("\n", "\r\n")).encode(encoding)
+    assert read(content) == read(content, encoding="cp1252") == read(CLEAN)
+
+
+@pytest.mark.parametrize("encoding", ["klingon", "zlib"])
+def test_an_encoding_must_be_one_for_text(encoding):
+    with pytest.raises(Refused, match="not the name of a text encoding"):
+        read(CLEAN, encoding=encoding)
+
+
+@pytest.mark.parametrize("separator", [",", ";", "\t", "|", ", "])
+@pytest.mark.parametrize(
+    ("cell", "text"),
+    [
+        ('"Best" shop', '"Best" shop'),
+        ('"Best, by far" or "worst"?', '"Best, by far" or "worst"?'),
+        ('a 12" pipe', 'a 12" pipe'),
+        ('"Best" ', "Best"),
+        ('"""Best"" shop"', '"Best" shop'),
+        ('="007"', "007"),
+    ],
+)
+def test_a_cell_with_quotes_is_read_as_it_was_typed(cell, text, separator):
+    rows = [("text", "order_id"), (cell, '"two\nlines"'), ('"two\nlines"', cell)]
+    assert read("\n".join(map(separator.join, rows))) == [
+        {"text": text, "order_id": "two\nlines"},
+        {"text": "two\nlines", "order_id": text},
+    ]
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16-le", "cp850"])
 def test_another_encoding_is_refused_until_it_is_named(encoding):
     with pytest.raises(Refused, match=r"not UTF-8.*--encoding"):
         read(CLEAN.encode(encoding))
@@ -90,6 +122,7 @@ def test_another_encoding_is_refused_until_it_is_named(encoding):
         ("amount", ["$0.75", "$ 3", "$1,234.50", "\uff11\uff12"], [Decimal("0.75"), 3, Decimal("1234.5"), 12]),
         ("amount", ["12,50 €", "€1.234"], [Decimal("12.5"), 1234]),
         ("count", ["(3)", "4-", "\N{MINUS SIGN}5"], [-3, -4, -5]),
+        ("count", ["2.5E+03", "1.23456789E+08", "123456789012345678"], [2500, 123456789, 123456789012345678]),
         ("count", ["3.0", "1,234,567"], [3, 1234567]),
         ("day", ["03/04/2026", "25/04/2026"], [date(2026, 4, 3), date(2026, 4, 25)]),
         ("day", ["03/04/2026", "4/25/26"], [date(2026, 3, 4), date(2026, 4, 25)]),
@@ -109,6 +142,13 @@ def test_cells_become_values_of_their_inputs_type(name, cells, values):
     [
         ("amount", "1,234", ",", {"decimal": "point"}, 1234),
         ("amount", "1.234", ";", {"decimal": "comma"}, 1234),
+        ("amount", "1.250", "\t", {"decimal": "comma"}, 1250),
+        ("amount", "1.250", "|", {"decimal": "point"}, Decimal("1.25")),
+        ("count", "1.000", ",", {"decimal": "comma"}, 1000),
+        ("day", "Mon 02/03/20", ",", {"dates": "day-first"}, date(2020, 3, 2)),
+        ("day", "26/04/03", ",", {"dates": "year-first"}, date(2026, 4, 3)),
+        ("day", "26/04/03", ",", {"dates": "day-first"}, date(2003, 4, 26)),
+        ("at", "14:30 05/06/2026", ",", {"dates": "day-first"}, datetime(2026, 6, 5, 14, 30)),
         ("day", "03/04/2026", ",", {"dates": "day-first"}, date(2026, 4, 3)),
     ],
 )
@@ -135,6 +175,13 @@ def test_a_cell_that_reads_two_ways_is_refused_until_the_way_is_named(name, cell
         ("text,amount\na,$1\nb,£2", "Line 2: amount: .* mixes"),
         ("text,refund_usd\na,£2", "Line 2: refund_usd: '£2' is not in USD"),
         ("text,amount\na,15%", "percent sign"),
+        ("text,order_id\na,1.23457E+17", "Line 2: order_id: .* lost its last digits"),
+        ("text;count\na;1,23457E+11", "lost its last digits"),
+        ("text,amount\na,1.23456789012346E+017", "lost its last digits"),
+        ('{"text": 1.2345678901234568e+17}', "lost its last digits"),
+        ('text,note\n"He said "hi" to me",b', "Line 2: a quoted cell"),
+        ('text,note\n"a \\"b\\" c",b', "Line 2: a quoted cell"),
+        ('text,note\n"open,a\n"Best" shop,b', "Line 2: a quoted cell"),
         ("text,count\na,10²", "not a number"),
         ("text,day\na,April 2026", "not a whole date"),
         ("text,at\na,3 April 2026 12:00 CST", "not a whole date"),

@@ -12,7 +12,7 @@ from pydantic import AwareDatetime, FutureDate, FutureDatetime, NaiveDatetime, P
 
 from workflow.batches.conventions import Conventions
 from workflow.batches.currencies import currency_clash, split_currency
-from workflow.batches.spellings import DATES, NUMBERS, POINT, Spelling
+from workflow.batches.spellings import DATES, DIGITS_IN_FLOAT, NUMBERS, POINT, Spelling, has_lost_digits
 from workflow.batches.table import Typed
 from workflow.definition.annotations import choices_of, plain_types
 from workflow.definition.fields import Field
@@ -22,6 +22,7 @@ Reader = Callable[[str], object]
 
 _DATE_TYPES = (date, datetime, AwareDatetime, NaiveDatetime, PastDate, FutureDate, PastDatetime, FutureDatetime)
 _LONGEST_INTEGER = 1_000  # digits
+_SHORTEST_CUT_NUMBER = 8  # as an exponent; 2.5E+03 is taken to be exact
 
 
 class BadCell(ValueError):
@@ -37,9 +38,9 @@ def cell_reader(field: Field[Any], column: Sequence[str], conventions: Conventio
     kinds = [kind for kind in plain_types(field.annotation) if kind is not NoneType]
     spelled = {cell.strip() for cell in column if not isinstance(cell, Typed)}
     if kinds == [str]:
-        return _as_text
+        return lambda cell: _as_text(_with_all_digits(cell))
     if not kinds or str in kinds or Any in kinds:
-        return lambda cell: _as_in_json(cell.value) if isinstance(cell, Typed) else cell
+        return lambda cell: _as_in_json(cell.value) if isinstance(cell, Typed) else _with_all_digits(cell)
     if kinds[0] in (int, float, Decimal):
         return _number_reader(field.name, kinds, spelled, conventions.decimal, separator)
     if kinds[0] in _DATE_TYPES:
@@ -53,13 +54,15 @@ def cell_reader(field: Field[Any], column: Sequence[str], conventions: Conventio
 def _number_reader(name: str, kinds: list[Any], spelled: set[str], named: str | None, separator: str) -> Reader:
     amounts = {text: split_currency(text) for text in spelled}
     currencies = {currency for _, currency in amounts.values() if currency}
-    # 1.000 is in doubt only where something hints at a decimal comma.
-    hinted = separator == ";" or "€" in currencies or any("," in text for text in spelled)
+    # 1.250 has a decimal point in a file separated by commas, unless the column or its type suggests otherwise.
+    hinted = separator != "," or kinds == [int] or "€" in currencies or any("," in text for text in spelled)
     read = _one_way(
         NUMBERS, {number for number, _ in amounts.values()}, named=named, presumed=None if hinted else POINT
     )
 
     def read_number(cell: str) -> object:
+        if float not in kinds:
+            _with_all_digits(cell)
         if isinstance(cell, Typed) and isinstance(cell.value, int | Decimal) and not isinstance(cell.value, bool):
             return _as_number(Decimal(cell.value), kinds)
         number, currency = split_currency(cell.strip())
@@ -73,24 +76,40 @@ def _number_reader(name: str, kinds: list[Any], spelled: set[str], named: str | 
 def _one_way(
     spelling: Spelling, column: set[str], *, named: str | None, presumed: str | None = None
 ) -> Callable[[str], Any]:
-    """A column keeps to one convention: the one that the user named, or the one that any of its cells requires."""
+    """A column keeps to one convention: the one that the user named, or one that fits all of its cells."""
     readings = {text: spelling.readings(text) for text in column}
-    required = {convention for ways in readings.values() if len(ways) == 1 for convention in ways}
-    shown = min(required) if len(required) == 1 else None
-    chosen = named or (shown if required else presumed)
+    fitting = [set(ways) for ways in readings.values() if ways]
+    possible = set.intersection(*fitting) if fitting else set()
+    if named:
+        possible = {named}
+    elif presumed in possible:
+        possible = {presumed}
 
     def read(cell: str) -> Any:
         ways = readings.get(text := cell.strip(), {})
-        values = list(dict.fromkeys(value for way, value in ways.items() if chosen in (None, way)))
+        values = list(dict.fromkeys(value for way, value in ways.items() if way in possible or not possible))
         if not values:
-            why = f" ({chosen})." if ways else f". {spelling.hint(text)}".rstrip()
+            why = f" ({named})." if ways else f". {spelling.hint(text)}".rstrip()
             raise BadCell(f"{text[:70]!r} is not {spelling.noun}{why}")
         if len(values) > 1:
-            first, second = (str(value).removesuffix(" 00:00:00") for value in values)
-            raise BadCell(f"{text!r} could mean {first} or {second}.", spelling.convention)
+            meanings = " or ".join(str(value).removesuffix(" 00:00:00") for value in values)
+            raise BadCell(f"{text!r} could mean {meanings}.", spelling.convention)
         return values[0]
 
     return read
+
+
+def _with_all_digits(cell: str) -> str:
+    if isinstance(cell, Typed):
+        is_cut = has_lost_digits(str(cell.value), least_exponent=DIGITS_IN_FLOAT)
+    else:
+        is_cut = has_lost_digits(cell, least_exponent=_SHORTEST_CUT_NUMBER)
+    if is_cut:
+        raise BadCell(
+            f"{cell[:70]!r} is a long number that has lost its last digits. "
+            "Format the column as text, and fill it in again from its source."
+        )
+    return cell
 
 
 def _as_text(cell: str) -> str:

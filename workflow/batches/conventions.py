@@ -7,9 +7,9 @@ from workflow.errors import Refused
 
 # How to settle each doubt on the command line. The upload page has a field of each name.
 FLAGS = {
-    "encoding": "Save it as UTF-8, or name its encoding, as in --encoding cp1252 or --encoding utf-16.",
+    "encoding": "Save it as UTF-8, or name its encoding, as in --encoding cp1252.",
     "decimal": "Say which with --decimal point or --decimal comma.",
-    "dates": "Say which with --dates day-first or --dates month-first.",
+    "dates": "Say which with --dates day-first, month-first or year-first.",
     "sheet": "Say which with --sheet NAME.",
     "columns": "Rename a column, or say which to use with --column INPUT=HEADING.",
 }

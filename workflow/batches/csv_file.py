@@ -1,6 +1,7 @@
 """Separated text as people save it. The inputs' names show which line is the header, and the header which separator."""
 
 import csv
+import re
 from collections.abc import Iterator
 from itertools import islice
 
@@ -12,6 +13,7 @@ from workflow.errors import Refused
 SEPARATORS = ",;\t|"
 WHOLE_LINE = "\x1f"  # for a file of one column, where a comma is only a comma
 LONGEST_HEADER = 20_000
+_TEXT_FORMULA = re.compile(r'="([^"]*)"')  # how exports keep a spreadsheet from making 7 of 007
 
 
 def read_csv(text: Text, wanted: Wanted) -> Table:
@@ -33,6 +35,7 @@ def _as_header(line: Record, wanted: Wanted) -> Header:
 
 def _records(text: Text, first: int, separator: str, *, padded: bool) -> Iterator[Record]:
     line = first
+    source: list[str] = []  # the lines of one row
     length = 0
     longest = longest_row()
 
@@ -41,14 +44,38 @@ def _records(text: Text, first: int, separator: str, *, padded: bool) -> Iterato
         for each in islice(text, first - 1, None):
             if (length := length + len(each)) > longest:
                 raise too_long(line)
+            source.append(each)
             yield each
 
-    reader = csv.reader(lines(), delimiter=separator, skipinitialspace=padded, strict=True)
+    # This reader finds where each row ends. It would drop a misplaced quote, so rows with quotes are read again.
+    for cells in csv.reader(lines(), delimiter=separator, skipinitialspace=padded):
+        row = "".join(source)
+        exact = _quoted_cells(row, line, separator, padded=padded) if '"' in row else cells
+        yield Record(line, [cell.strip() for cell in exact] if padded else exact)
+        line, length = line + len(source), 0
+        source.clear()
+
+
+def _quoted_cells(row: str, line: int, separator: str, *, padded: bool) -> list[str]:
+    indent, rest = " *" if padded else "", f"[^{separator}\n]*+"
+    row = re.sub(rf'{indent}(?P<quoted>"(?:[^"]++|"")*+")(?P<after>{rest})|{rest}', _well_quoted, row)
     try:
-        for cells in reader:
-            yield Record(line, [cell.strip() for cell in cells] if padded else cells)
-            line, length = first + reader.line_num, 0
+        cells = next(csv.reader([row], delimiter=separator, skipinitialspace=padded, strict=True))
     except csv.Error as error:
         raise Refused(
             f"Line {line}: a quoted cell is not closed properly ({error}). Inside quotes, write a quote twice."
         ) from error
+    return [found[1] if (found := _TEXT_FORMULA.fullmatch(cell)) else cell for cell in cells]
+
+
+def _well_quoted(cell: re.Match[str]) -> str:
+    """Puts quotes around a cell that was typed with a quotation at its start, as in `"Best" shop`."""
+    quoted, after = cell["quoted"], cell["after"]
+    if not after:
+        return cell[0]
+    if after.isspace():
+        return quoted
+    # These are signs of a quoted cell whose inner quotes were not doubled, or of a quote that was left open.
+    if "\n" in quoted or quoted.endswith((' "', '\\"')) or after.count('"') % 2 or after.rstrip().endswith('"'):
+        return cell[0]
+    return '"' + (quoted + after).replace('"', '""') + '"'

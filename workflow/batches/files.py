@@ -9,7 +9,7 @@ from workflow.batches.csv_file import read_csv
 from workflow.batches.headers import LINES_SEARCHED, Wanted
 from workflow.batches.json_lines import read_json_lines
 from workflow.batches.table import Table
-from workflow.batches.text import Text
+from workflow.batches.text import read_text
 from workflow.config import config
 from workflow.errors import Refused
 
@@ -32,7 +32,7 @@ def read_table(content: bytes, wanted: Wanted, conventions: Conventions) -> Tabl
         return read_xlsx(content, wanted, sheet=conventions.sheet)
     if content.startswith(OLD_OFFICE):
         raise Refused("The file is an old xls workbook, or has a password. Save it as xlsx without one, or as CSV.")
-    text = Text(content, conventions.encoding)
+    text = read_text(content, conventions.encoding)
     start = "".join(line[:200] for line in islice(text, LINES_SEARCHED) if not line.startswith(NOT_DATA))
     if re.match(r"\s*\[\s*\{", start):
         raise Refused("The file is a JSON array. Write one object on each line, as `jq -c '.[]'` does.")

@@ -34,7 +34,8 @@ def read_json_lines(text: Text, wanted: Wanted) -> Table:
         rows.append(Row(line, cells))
     if problems and not rows:
         raise Refused(f"{problems[0]} Write each object on one line of its own.")
-    return Table(wanted.choose([wanted.header(rows[0].line, list(keys.values()))]), rows, problems)
+    # As in a file separated by commas, the decimal mark is a point unless a cell shows otherwise.
+    return Table(wanted.choose([wanted.header(rows[0].line, list(keys.values()), ",")]), rows, problems)
 
 
 def _members(source: str) -> dict[str, str]:

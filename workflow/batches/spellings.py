@@ -7,10 +7,9 @@ from datetime import datetime
 from decimal import Decimal
 from typing import NamedTuple
 
-from dateutil import parser
+from workflow.batches.dates import date_readings
 
 POINT, COMMA = "point", "comma"
-DAY_FIRST, MONTH_FIRST = "day-first", "month-first"
 
 
 def _number_pattern(mark: str, group: str) -> re.Pattern[str]:
@@ -20,9 +19,12 @@ def _number_pattern(mark: str, group: str) -> re.Pattern[str]:
 
 
 _NUMBERS = {POINT: (_number_pattern(".", ","), "."), COMMA: (_number_pattern(",", "."), ",")}
+_SCIENTIFIC = re.compile(r"[-+]?\d(?:[.,](\d+))?[eE]\+(\d{1,3})")
+DIGITS_IN_FLOAT = 15
 LONGEST = 64
-# The minus sign and full-width forms. NFKC would go further, and make 102 of ten squared.
-_AS_ASCII = {0x2212: "-", **{code: chr(code - 0xFEE0) for code in range(0xFF01, 0xFF5F)}}
+LONGEST_DATE = 100
+# The minus sign, the en dash and full-width forms. NFKC would go further, and make 102 of ten squared.
+_AS_ASCII = {0x2212: "-", 0x2013: "-", **{code: chr(code - 0xFEE0) for code in range(0xFF01, 0xFF5F)}}
 
 
 def _number_readings(text: str) -> dict[str, Decimal]:
@@ -38,39 +40,23 @@ def _number_readings(text: str) -> dict[str, Decimal]:
     return readings
 
 
+def has_lost_digits(text: str, *, least_exponent: int) -> bool:
+    """Whether `text` is a long number cut short, as a spreadsheet makes 1.23457E+17 of an id."""
+    found = _SCIENTIFIC.fullmatch(text.strip())
+    if not found or (exponent := int(found[2])) < least_exponent:
+        return False
+    return exponent >= min(1 + len(found[1] or ""), DIGITS_IN_FLOAT)
+
+
 def _date_readings(text: str) -> dict[str, datetime]:
-    """What `text` means under each order of day and month that it fits."""
-    text = text.translate(_AS_ASCII)
-    with suppress(ValueError):
-        return dict.fromkeys((DAY_FIRST, MONTH_FIRST), datetime.fromisoformat(text))
-    if len(text) > LONGEST or text.isdigit():
-        return {}
-    numbers = re.match(r"(\d{1,2})[-./ ]+(\d{1,2})[-./ ]+\d", text)
-    readings = {}
-    for convention in (DAY_FIRST, MONTH_FIRST):
-        moment = _parse(text, day_first=bool(numbers) and convention == DAY_FIRST)
-        # dateutil swaps day and month unasked when it must, which here means that the order does not fit.
-        if moment and (not numbers or moment.day == int(numbers[1 if convention == DAY_FIRST else 2])):
-            readings[convention] = moment
-    return readings
-
-
-def _parse(text: str, *, day_first: bool) -> datetime | None:
     try:
-        # dateutil fills in what is missing from its default. Two defaults give two answers when it has.
-        first, second = (
-            parser.parse(text, dayfirst=day_first, default=default, tzinfos=_known_offset)
-            for default in (datetime(2000, 1, 1), datetime(2004, 3, 3))
-        )
-    except (ValueError, OverflowError):
-        return None
-    return first if first == second else None
+        return _dates_in(text)
+    except ValueError:  # _date_hint gives the cause
+        return {}
 
 
-def _known_offset(name: str | None, offset: int | None) -> int | None:
-    if name and offset is None:
-        raise ValueError(f"{name} may stand for several time zones")
-    return offset
+def _dates_in(text: str) -> dict[str, datetime]:
+    return date_readings(text.translate(_AS_ASCII)) if len(text) <= LONGEST_DATE else {}
 
 
 def _number_hint(text: str) -> str:
@@ -78,6 +64,10 @@ def _number_hint(text: str) -> str:
 
 
 def _date_hint(text: str) -> str:
+    try:
+        _dates_in(text)
+    except ValueError as error:
+        return f"{str(error)[0].upper()}{str(error)[1:]}."
     # Spreadsheets count days from 1900 or from 1904, and the number does not say which.
     is_serial = re.fullmatch(r"\d{5}([.,]\d+)?", text)
     return "If it is a spreadsheet's count of days, format the column as dates and save again." if is_serial else ""

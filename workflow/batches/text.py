@@ -1,12 +1,17 @@
-"""The lines of a text file, one at a time."""
+"""The text of a file that a user saved, and its lines."""
 
-import io
+import codecs
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+
+import webencodings
 
 from workflow.batches.conventions import Unclear
 from workflow.config import config
 from workflow.errors import Refused
+
+_LINE = re.compile(r"(?!\Z)([^\r\n]*)(\r\n?|\n)?")
 
 
 def longest_row() -> int:
@@ -17,30 +22,43 @@ def too_long(line: int) -> Refused:
     return Refused(f"Line {line} starts a row of over {longest_row():,} characters, twice VIDIMA_MAX_VALUE_BYTES.")
 
 
+def decode(content: bytes, encoding: str = "utf-8") -> str:
+    """A byte-order mark overrides `encoding`."""
+    text: str = webencodings.decode(content, webencodings.Encoding(encoding, codecs.lookup(encoding)), "strict")[0]
+    return text
+
+
 @dataclass(frozen=True)
 class Text:
-    content: bytes
-    encoding: str
+    """Its lines end in a line feed, whatever the file has."""
+
+    whole: str
 
     def __iter__(self) -> Iterator[str]:
         longest = longest_row()
-        try:
-            file = io.TextIOWrapper(io.BytesIO(self.content), self.encoding)
-            for number, line in enumerate(iter(lambda: file.readline(longest + 1), ""), 1):
-                if len(line) > longest:
-                    raise too_long(number)
-                if "\0" in line:
-                    raise UnicodeError(f"line {number} holds a null character")
-                yield line.removeprefix("\ufeff")  # on any line, since files get joined end to end
-        except LookupError as error:
-            raise Unclear(f"{self.encoding} is not the name of a text encoding.", "encoding") from error
-        except UnicodeError as error:
-            raise Unclear(
-                f"The file is not {self.encoding.upper()} text ({self._where(error)}).", "encoding"
-            ) from error
+        for number, line in enumerate(_LINE.finditer(self.whole), 1):
+            if line.end() - line.start() > longest:
+                raise too_long(number)
+            # A mark may start any line, since files get joined end to end.
+            yield line[1].removeprefix("\ufeff") + ("\n" if line[2] else "")
 
-    def _where(self, error: UnicodeError) -> str:
-        if not isinstance(error, UnicodeDecodeError):
-            return str(error)
-        around = error.object[max(error.start - 20, 0) : error.end + 10]
-        return f"at {repr(around).removeprefix('b')}"
+
+def read_text(content: bytes, encoding: str) -> Text:
+    try:
+        "".encode(encoding)  # refuses codecs such as zlib, which are not for text
+        whole = decode(content, encoding)
+    except LookupError as error:
+        raise Unclear(f"{encoding} is not the name of a text encoding.", "encoding") from error
+    except UnicodeError as error:
+        raise Unclear(f"The file is not {encoding.upper()} text ({_where(error)}).", "encoding") from error
+    if "\0" in whole:
+        line = whole.count("\n", 0, whole.index("\0")) + 1
+        raise Unclear(f"The file is not {encoding.upper()} text (line {line} holds a null character).", "encoding")
+    return Text(whole)
+
+
+def _where(error: UnicodeError) -> str:
+    if not isinstance(error, UnicodeDecodeError):
+        return str(error)
+    around = error.object[max(error.start - 20, 0) : error.end + 10]
+    return f"at {repr(around).removeprefix('b')}"

@@ -110,12 +110,13 @@ def _checks_in(source: str) -> list["Check | Grader"]:
 
 
 def _prompt(option: str) -> "Prompt":
+    from workflow.batches.text import decode
     from workflow.calls.prompts import Prompt
     from workflow.errors import Refused
 
     name, _, path = option.partition("=")
     try:
-        return Prompt(name, Path(path).read_text(encoding="utf-8-sig"), version=Path(path).name)
+        return Prompt(name, decode(Path(path).read_bytes()).replace("\r\n", "\n"), version=Path(path).name)
     except (OSError, UnicodeDecodeError) as error:
         raise Refused(f"--prompt takes a prompt's name, `=` and a UTF-8 file, and {option!r} gave: {error}") from None
 

@@ -7,14 +7,15 @@ from django import forms
 from django.http import QueryDict
 
 from workflow.batches.conventions import Conventions
-from workflow.batches.spellings import COMMA, DAY_FIRST, MONTH_FIRST, POINT
+from workflow.batches.dates import DAY_FIRST, MONTH_FIRST, YEAR_FIRST
+from workflow.batches.spellings import COMMA, POINT
 from workflow.web.formats import label
 
 COLUMN = "column."
 ENCODINGS = [
     ("", "UTF-8"),
     ("cp1252", "Western (Windows-1252)"),
-    ("utf-16", "UTF-16 (Excel's Unicode text)"),
+    ("utf-16", "UTF-16"),
     ("cp1250", "Central European (Windows-1250)"),
     ("cp1251", "Cyrillic (Windows-1251)"),
     ("cp1254", "Turkish (Windows-1254)"),
@@ -33,7 +34,13 @@ class ReadingForm(forms.Form):
     encoding = _choice("Encoding", ENCODINGS)
     decimal = _choice("Numbers", [("", "As the file shows"), (POINT, "1,234.56"), (COMMA, "1.234,56")])
     dates = _choice(
-        "Dates", [("", "As the file shows"), (DAY_FIRST, "Day first: 31/12"), (MONTH_FIRST, "Month first: 12/31")]
+        "Dates",
+        [
+            ("", "As the file shows"),
+            (DAY_FIRST, "Day first: 31/12"),
+            (MONTH_FIRST, "Month first: 12/31"),
+            (YEAR_FIRST, "Year first: 99/12/31"),
+        ],
     )
 
     def __init__(self, inputs: Sequence[str], query: QueryDict) -> None:
