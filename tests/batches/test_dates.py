@@ -78,9 +78,14 @@ def test_cells_that_each_fit_two_orders_settle_a_column_together():
     assert column("day", ["25/04/26", "03/04/2026"]) == [date(2026, 4, 25), date(2026, 4, 3)]
 
 
+def test_a_mistyped_day_does_not_make_a_column_year_first():
+    with pytest.raises(Refused, match=r"Line 2: .* could mean .*\n  Line 3: .* only if it is year-first.* --dates"):
+        column("day", ["25/04/26", "31/04/26"])
+
+
 def test_a_column_that_mixes_orders_settles_nothing():
     cells = ["25/04/2026", "04/25/2026", "03/04/2026"]
-    with pytest.raises(Refused, match="Line 4: .* could mean 2026-04-03 or 2026-03-04"):
+    with pytest.raises(Refused, match=r"Line 4: .* could mean 2026-04-03 or 2026-03-04"):
         column("day", cells)
     with pytest.raises(Refused, match=r"Line 3: .* is not a whole date \(day-first\)"):
         column("day", cells, dates="day-first")

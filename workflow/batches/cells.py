@@ -84,6 +84,8 @@ def _one_way(
         possible = {named}
     elif presumed in possible:
         possible = {presumed}
+    elif possible == {spelling.rare}:
+        possible = set()
 
     def read(cell: str) -> Any:
         ways = readings.get(text := cell.strip(), {})
@@ -91,6 +93,8 @@ def _one_way(
         if not values:
             why = f" ({named})." if ways else f". {spelling.hint(text)}".rstrip()
             raise BadCell(f"{text[:70]!r} is not {spelling.noun}{why}")
+        if not named and set(ways) == {spelling.rare}:
+            raise BadCell(f"{text!r} is {spelling.noun} only if it is {spelling.rare}.", spelling.convention)
         if len(values) > 1:
             meanings = " or ".join(str(value).removesuffix(" 00:00:00") for value in values)
             raise BadCell(f"{text!r} could mean {meanings}.", spelling.convention)

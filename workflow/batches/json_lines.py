@@ -1,6 +1,7 @@
 """One JSON object on each line. Its keys are the headings."""
 
 import json
+from collections.abc import Sequence
 from decimal import Decimal
 from typing import Any
 
@@ -16,17 +17,22 @@ KEYS_LISTED = 200
 def read_json_lines(text: Text, wanted: Wanted) -> Table:
     keys: dict[str, str] = {}  # under the input that each names, or else under itself
     rows, problems = [], []
+    objects: dict[int, dict[str, str]] = {}
+    sent: dict[int, Sequence[str]] = {}
     for line, (source,) in filled(Record(number, [line]) for number, line in enumerate(text, 1)):
         try:
             members = _members(source)
         except (ValueError, ArithmeticError, RecursionError) as error:
             problems.append(Problem(line, f"not one JSON object: {getattr(error, 'msg', error)}."))
+            sent[line] = [source.rstrip("\n")]
             continue
         cells = {}
+        objects[line] = {}
         for key, cell in members.items():
             name = wanted.name_for(key)
             if name or len(keys) < KEYS_LISTED:
                 keys.setdefault(name or f" {key}", key)
+            objects[line][name or f" {key}"] = cell
             if name and name in cells:
                 problems.append(Problem(line, "two keys name this input.", name))
             if name:
@@ -34,8 +40,9 @@ def read_json_lines(text: Text, wanted: Wanted) -> Table:
         rows.append(Row(line, cells))
     if problems and not rows:
         raise Refused(f"{problems[0]} Write each object on one line of its own.")
+    sent |= {line: [members.get(key, "") for key in keys] for line, members in objects.items()}
     # As in a file separated by commas, the decimal mark is a point unless a cell shows otherwise.
-    return Table(wanted.choose([wanted.header(rows[0].line, list(keys.values()), ",")]), rows, problems)
+    return Table(wanted.choose([wanted.header(rows[0].line, list(keys.values()), ",")]), rows, problems, sent=sent)
 
 
 def _members(source: str) -> dict[str, str]:

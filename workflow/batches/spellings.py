@@ -7,7 +7,7 @@ from datetime import datetime
 from decimal import Decimal
 from typing import NamedTuple
 
-from workflow.batches.dates import date_readings
+from workflow.batches.dates import YEAR_FIRST, date_readings
 
 POINT, COMMA = "point", "comma"
 
@@ -78,7 +78,8 @@ class Spelling(NamedTuple):
     noun: str
     convention: str
     hint: Callable[[str], str]  # for text that has no reading
+    rare: str = ""  # a convention that must be named, since a mistyped cell can fit it by chance
 
 
 NUMBERS = Spelling(_number_readings, "a number", "decimal", _number_hint)
-DATES = Spelling(_date_readings, "a whole date", "dates", _date_hint)
+DATES = Spelling(_date_readings, "a whole date", "dates", _date_hint, rare=YEAR_FIRST)

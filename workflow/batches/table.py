@@ -56,6 +56,8 @@ class Table:
     problems: list[Problem] = field(default_factory=list)
     sheet: str = ""  # where the workbook has several
     sheets: tuple[str, ...] = ()
+    sent: dict[int, Sequence[str]] = field(default_factory=dict)  # by line, every row's cells under the headings
+    left_out: dict[int, str] = field(default_factory=dict)  # by line, why a row is not data
 
     @property
     def columns(self) -> dict[str, str]:
@@ -89,6 +91,7 @@ def make_table(header: Header, records: Iterable[Record]) -> Table:
     for line, cells in filled(records):
         if width > 1 and cells == headings:
             continue  # exports joined end to end repeat their header
+        table.sent[line] = cells
         if any(map(str.strip, cells[len(headings) :])):
             hint = "Put quotes around a cell that holds the separator."
             table.problems.append(Problem(line, f"{len(cells)} cells under {len(headings)} headings. {hint}"))

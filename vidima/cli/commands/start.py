@@ -26,9 +26,13 @@ def _pairs(context: click.Context, option: click.Parameter, given: tuple[str, ..
 )
 @click.option("--key", help="With the same key and inputs again, the same threads come back and none starts twice.")
 @click.option("--wait", is_flag=True, help="Return once none of the threads is running.")
-@click.option("--encoding", default="utf-8", help="The file's text encoding.")
+@click.option("--encoding", default="utf-8", help="The text encoding of a file with no byte-order mark.")
 @click.option("--decimal", type=click.Choice(["point", "comma"]), help="The file's decimal mark, if it is in doubt.")
-@click.option("--dates", type=click.Choice(["day-first", "month-first"]), help="The order in dates such as 03/04/2026.")
+@click.option(
+    "--dates",
+    type=click.Choice(["day-first", "month-first", "year-first"]),
+    help="The order in dates such as 03/04/26.",
+)
 @click.option("--sheet", help="The workbook's sheet, if several have the columns.")
 @click.option(
     "--column",
