@@ -1,11 +1,12 @@
 """Cases in a JSON Lines file, one a line."""
 
+import re
 from typing import BinaryIO
 
 from pydantic import ValidationError
 
 from audit.evals.case import Case
-from workflow.batches.text import decode
+from workflow.batches.text import COMMENTS, decode, without_fence
 from workflow.config import config
 from workflow.definition.codec import problems_in
 from workflow.definition.stored_json import read_json
@@ -20,13 +21,13 @@ def read_cases(file: BinaryIO, flow: str) -> list[Case]:
     if len(content := file.read(limit + 1)) > limit:
         raise Refused(f"The file of cases is over the limit of {limit:,} bytes.")
     try:
-        text = decode(content)
+        text = without_fence(decode(content))
     except UnicodeDecodeError:
         raise Refused("The file of cases is not UTF-8 text.") from None
     cases: dict[str, Case] = {}
     problems = []
-    for number, line in enumerate(text.split("\n"), 1):
-        if line.strip() and (problem := _add(line, flow, cases)):
+    for number, line in enumerate(re.split(r"\r\n?|\n", text), 1):
+        if line.strip() and not line.startswith(COMMENTS) and (problem := _add(line, flow, cases)):
             problems.append(f"line {number}: {problem}")
         if len(problems) == PROBLEMS_SHOWN:
             break

@@ -1,8 +1,10 @@
+import io
 from datetime import date
 from decimal import Decimal
 
 import pytest
 
+from audit.evals.case_files import read_cases
 from tests.batches.test_reading import read
 from workflow.errors import Refused
 
@@ -18,6 +20,17 @@ def test_json_values_keep_their_type_and_text_is_read_as_in_a_cell():
         {"text": "", "amount": Decimal("12.5"), "day": date(2026, 4, 25), "tags": None},
         {"text": "c", "amount": Decimal("0.10000000000000000001")},
     ]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_rows_and_eval_cases_read_the_same_however_they_were_saved(encoding, end):
+    def saved(*lines):
+        return end.join(["```jsonl", "# May", *lines, "```", ""]).encode(encoding)
+
+    assert read(saved('{"text": "é"}', '{"text": "b"}')) == [{"text": "é"}, {"text": "b"}]
+    cases = saved('{"name": "a", "input": {"text": "é"}}', '{"name": "b", "input": {}}')
+    assert [case.input for case in read_cases(io.BytesIO(cases), "claim")] == [{"text": "é"}, {}]
 
 
 @pytest.mark.parametrize(

@@ -56,6 +56,7 @@ SAVED = {
     "title that is an input's name": "Text\n" + CLEAN,
     "Excel's separator line": "sep=,\n" + CLEAN,
     "empty last column": 'text,order_id,note,\n"Hello, café",007,a,\n"two\nlines",8,b\n',
+    "copied from Markdown": f"```csv\n{CLEAN}```\n",
     "header repeated": CLEAN.replace(",a\n", ",a\ntext,order_id,note\n"),
 }
 
@@ -68,6 +69,16 @@ def test_a_file_reads_the_same_however_it_was_saved(content):
 def test_in_a_file_of_one_column_a_comma_is_text():
     rows = read('text\nHello, you\n"Yes; no"\ntext\n')
     assert [row["text"] for row in rows] == ["Hello, you", "Yes; no", "text"]
+
+
+def test_spaces_inside_quotes_are_not_layout():
+    assert read('text, order_id\n" a\n",  7 \n') == [{"text": " a\n", "order_id": "7"}]
+
+
+def test_thousands_beside_smaller_whole_numbers_are_not_taken_for_decimals():
+    with pytest.raises(Refused, match=r"Line 3: amount: '1.250' could mean"):
+        column("amount", ["950", "1.250"])
+    assert column("amount", ["950.000", "1.250"]) == [950, Decimal("1.25")]
 
 
 def test_text_is_kept_as_it_is():

@@ -12,7 +12,15 @@ from pydantic import AwareDatetime, FutureDate, FutureDatetime, NaiveDatetime, P
 
 from workflow.batches.conventions import Conventions
 from workflow.batches.currencies import currency_clash, split_currency
-from workflow.batches.spellings import DATES, DIGITS_IN_FLOAT, NUMBERS, POINT, Spelling, has_lost_digits
+from workflow.batches.spellings import (
+    DATES,
+    DIGITS_IN_FLOAT,
+    NUMBERS,
+    POINT,
+    Spelling,
+    has_lost_digits,
+    suggests_decimal_comma,
+)
 from workflow.batches.table import Typed
 from workflow.definition.annotations import choices_of, plain_types
 from workflow.definition.fields import Field
@@ -54,11 +62,10 @@ def cell_reader(field: Field[Any], column: Sequence[str], conventions: Conventio
 def _number_reader(name: str, kinds: list[Any], spelled: set[str], named: str | None, separator: str) -> Reader:
     amounts = {text: split_currency(text) for text in spelled}
     currencies = {currency for _, currency in amounts.values() if currency}
+    numbers = {number for number, _ in amounts.values()}
     # 1.250 has a decimal point in a file separated by commas, unless the column or its type suggests otherwise.
-    hinted = separator != "," or kinds == [int] or "€" in currencies or any("," in text for text in spelled)
-    read = _one_way(
-        NUMBERS, {number for number, _ in amounts.values()}, named=named, presumed=None if hinted else POINT
-    )
+    hinted = separator != "," or kinds == [int] or "€" in currencies or suggests_decimal_comma(numbers)
+    read = _one_way(NUMBERS, numbers, named=named, presumed=None if hinted else POINT)
 
     def read_number(cell: str) -> object:
         if float not in kinds:

@@ -50,22 +50,25 @@ def _records(text: Text, first: int, separator: str, *, padded: bool) -> Iterato
     # This reader finds where each row ends. It would drop a misplaced quote, so rows with quotes are read again.
     for cells in csv.reader(lines(), delimiter=separator, skipinitialspace=padded):
         row = "".join(source)
-        exact = _quoted_cells(row, line, separator, padded=padded) if '"' in row else cells
-        yield Record(line, [cell.strip() for cell in exact] if padded else exact)
+        if '"' in row:
+            yield Record(line, _quoted_cells(row, line, separator, padded=padded))
+        else:
+            yield Record(line, [cell.strip() for cell in cells] if padded else cells)
         line, length = line + len(source), 0
         source.clear()
 
 
 def _quoted_cells(row: str, line: int, separator: str, *, padded: bool) -> list[str]:
     indent, rest = " *" if padded else "", f"[^{separator}\n]*+"
-    row = re.sub(rf'{indent}(?P<quoted>"(?:[^"]++|"")*+")(?P<after>{rest})|{rest}', _well_quoted, row)
+    cell = rf'{indent}(?P<quoted>"(?:[^"]++|"")*+")(?P<after>{rest})|{rest}'
+    row = re.sub(cell, lambda found: _well_quoted(found).strip() if padded else _well_quoted(found), row)
     try:
-        cells = next(csv.reader([row], delimiter=separator, skipinitialspace=padded, strict=True))
+        cells = next(csv.reader([row], delimiter=separator, strict=True))
     except csv.Error as error:
         raise Refused(
             f"Line {line}: a quoted cell is not closed properly ({error}). Inside quotes, write a quote twice."
         ) from error
-    return [found[1] if (found := _TEXT_FORMULA.fullmatch(cell)) else cell for cell in cells]
+    return [found[1] if (found := _TEXT_FORMULA.fullmatch(text)) else text for text in cells]
 
 
 def _well_quoted(cell: re.Match[str]) -> str:

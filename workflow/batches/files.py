@@ -9,12 +9,12 @@ from workflow.batches.csv_file import read_csv
 from workflow.batches.headers import LINES_SEARCHED, Wanted
 from workflow.batches.json_lines import read_json_lines
 from workflow.batches.table import Table
-from workflow.batches.text import read_text
+from workflow.batches.text import COMMENTS, read_text
 from workflow.config import config
 from workflow.errors import Refused
 
 ZIP, OLD_OFFICE = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
-NOT_DATA = ("#", "//", "```")  # what may stand above JSON, and says nothing of the format
+NOT_DATA = (*COMMENTS, "```")  # what may stand above JSON, and says nothing of the format
 
 
 def read_within_limit(file: IO[bytes]) -> bytes:

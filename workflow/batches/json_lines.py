@@ -7,7 +7,7 @@ from typing import Any
 
 from workflow.batches.headers import Wanted
 from workflow.batches.table import Problem, Record, Row, Table, Typed, filled
-from workflow.batches.text import Text
+from workflow.batches.text import COMMENTS, Text
 from workflow.definition.stored_json import read_json
 from workflow.errors import Refused
 
@@ -19,7 +19,8 @@ def read_json_lines(text: Text, wanted: Wanted) -> Table:
     rows, problems = [], []
     objects: dict[int, dict[str, str]] = {}
     sent: dict[int, Sequence[str]] = {}
-    for line, (source,) in filled(Record(number, [line]) for number, line in enumerate(text, 1)):
+    lines = (Record(number, ["" if line.startswith(COMMENTS) else line]) for number, line in enumerate(text, 1))
+    for line, (source,) in filled(lines):
         try:
             members = _members(source)
         except (ValueError, ArithmeticError, RecursionError) as error:

@@ -40,6 +40,12 @@ def _number_readings(text: str) -> dict[str, Decimal]:
     return readings
 
 
+def suggests_decimal_comma(column: set[str]) -> bool:
+    """A comma does. So does 1.250 beside 950, since with a decimal point they would be 1.25, or 950.000."""
+    has_whole = any(re.fullmatch(r"[-+]?\d{1,3}", text) for text in column)
+    return any("," in text or (has_whole and re.search(r"\.\d\d0$", text)) for text in column)
+
+
 def has_lost_digits(text: str, *, least_exponent: int) -> bool:
     """Whether `text` is a long number cut short, as a spreadsheet makes 1.23457E+17 of an id."""
     found = _SCIENTIFIC.fullmatch(text.strip())

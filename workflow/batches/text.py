@@ -12,6 +12,8 @@ from workflow.config import config
 from workflow.errors import Refused
 
 _LINE = re.compile(r"(?!\Z)([^\r\n]*)(\r\n?|\n)?")
+_OPENING_FENCE = re.compile(r"(\s*)```\w*[ \t]*(?=[\r\n])")
+COMMENTS = ("#", "//")  # in JSON Lines, where no object can start so
 
 
 def longest_row() -> int:
@@ -25,6 +27,13 @@ def too_long(line: int) -> Refused:
 def decode(content: bytes, encoding: str = "utf-8") -> str:
     """A byte-order mark overrides `encoding`."""
     text: str = webencodings.decode(content, webencodings.Encoding(encoding, codecs.lookup(encoding)), "strict")[0]
+    return text
+
+
+def without_fence(text: str) -> str:
+    """Text that was copied from Markdown, without the ``` lines around it. Line numbers stay the same."""
+    if (opening := _OPENING_FENCE.match(text)) and text.rstrip().endswith(("\n```", "\r```")):
+        return opening[1] + text[opening.end() : text.rindex("```")]
     return text
 
 
@@ -54,7 +63,7 @@ def read_text(content: bytes, encoding: str) -> Text:
     if "\0" in whole:
         line = whole.count("\n", 0, whole.index("\0")) + 1
         raise Unclear(f"The file is not {encoding.upper()} text (line {line} holds a null character).", "encoding")
-    return Text(whole)
+    return Text(without_fence(whole))
 
 
 def _where(error: UnicodeError) -> str:
