@@ -49,7 +49,8 @@ class CheckedFile:
         if self.problems and (self.doubts or not skip_bad_rows or not self.rows):
             raise Refused("\n".join(["Nothing was started.", *self.listed_problems()]))
         if not self.rows:
-            raise Refused(f"The file has no rows below its header on line {self.table.header.line}.")
+            finding = f"The file has no rows below its header on line {self.table.header.line}."
+            raise Refused(" ".join([finding, *self.table.notes()]))
 
 
 def check_file(flow: Flow[Any], content: bytes, conventions: Conventions) -> CheckedFile:

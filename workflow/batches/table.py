@@ -10,6 +10,8 @@ from workflow.config import config
 from workflow.errors import Refused
 
 SHEET_LINES = 1_048_576  # a spreadsheet may save all of its rows, though they are empty
+HIDDEN, TOTAL = "The row is hidden.", "The row is a total."  # why a row is left out
+LINES_NAMED = 10
 
 
 class Typed(str):
@@ -21,6 +23,25 @@ class Typed(str):
     def of(cls, value: object, text: str) -> Self:
         cell = cls(text)
         cell.value = value
+        return cell
+
+
+class Shown(Typed):
+    """A workbook's number or date, under its number format."""
+
+    unit = ""  # what the format writes before or after a number, such as a currency
+    is_rounded = False
+
+
+class TextOnly(str):
+    """A cell that can be read as text, but whose number is in doubt: a percentage, or an amount that rows share."""
+
+    doubt: str
+
+    @classmethod
+    def of(cls, text: str, doubt: str) -> Self:
+        cell = cls(text)
+        cell.doubt = doubt
         return cell
 
 
@@ -56,6 +77,7 @@ class Table:
     problems: list[Problem] = field(default_factory=list)
     sheet: str = ""  # where the workbook has several
     sheets: tuple[str, ...] = ()
+    hidden_sheets: tuple[str, ...] = ()
     sent: dict[int, Sequence[str]] = field(default_factory=dict)  # by line, every row's cells under the headings
     left_out: dict[int, str] = field(default_factory=dict)  # by line, why a row is not data
 
@@ -69,6 +91,33 @@ class Table:
     def ignored_columns(self) -> list[str]:
         pairs = zip(self.header.names, self.header.headings, strict=True)
         return [heading.strip() for name, heading in pairs if not name and heading.strip()]
+
+    def remove(self, lines: set[int]) -> None:
+        self.rows = [row for row in self.rows if row.line not in lines]
+        self.problems = [problem for problem in self.problems if problem.line not in lines]
+
+    def leave_out(self, lines: set[int], reason: str) -> None:
+        self.remove(lines)
+        self.left_out |= dict.fromkeys(sorted(lines & self.sent.keys()), reason)
+
+    def notes(self) -> list[str]:
+        """What a person must know about how the file was read, before any row starts."""
+        notes = []
+        for reason, kind in ((HIDDEN, "hidden"), (TOTAL, "total")):
+            if lines := sorted(line for line, why in self.left_out.items() if why == reason):
+                notes.append(f"Left out {len(lines):,} {kind} row{'s' * (len(lines) > 1)}: {_listed(lines)}.")
+        for name, heading in self.columns.items():
+            cells = ((row.line, row.cells.get(name)) for row in self.rows)
+            if lines := [line for line, cell in cells if isinstance(cell, Shown) and cell.is_rounded]:
+                notes.append(f"Numbers under {heading} are read as the sheet shows them, rounded: {_listed(lines)}.")
+        if self.hidden_sheets:
+            notes.append(f"Hidden sheets are not read: {', '.join(self.hidden_sheets)}.")
+        return notes
+
+
+def _listed(lines: list[int]) -> str:
+    more = f" and {len(lines) - LINES_NAMED:,} more" if len(lines) > LINES_NAMED else ""
+    return f"line{'s' * (len(lines) > 1)} {', '.join(map(str, lines[:LINES_NAMED]))}{more}"
 
 
 def filled(records: Iterable[Record]) -> Iterator[Record]:
