@@ -13,12 +13,14 @@ from vidima.models import Message
 from vidima.processes.setup import is_behind, require_key
 from workflow.config import config
 from workflow.definition.loading import flow_with, flows
+from workflow.engine import marks, restores
 from workflow.engine.keys import refuse_wrong_secret
 from workflow.engine.waking import celery_app
 from workflow.errors import FlowError, Refused, Unverified
-from workflow.health import State, check_health
+from workflow.health import State, check_health, check_restore
 from workflow.health.pulses import broker_answers
 from workflow.models import Definition, Event, Thread
+from workflow.rules.actors import Actor
 from workflow.rules.words import LIVE
 from workflow.signing.envelopes import verified_statement
 from workflow.signing.keys import SIGNING_KEY, key_folder, keyring
@@ -37,7 +39,14 @@ def examine() -> Iterator[Finding]:
     yield from _examine("settings", _settings)
     yield from (database := _examine("database", _database))
     if all(finding.level != "failed" for finding in database):  # the rest all read it
-        parts = {"key": _key, "flows": _flows, "broker": _broker, "processes": _processes, "webhooks": _webhooks}
+        parts = {
+            "key": _key,
+            "marks": _marks,
+            "flows": _flows,
+            "broker": _broker,
+            "processes": _processes,
+            "webhooks": _webhooks,
+        }
         for part, look in parts.items():
             yield from _examine(part, look)
 
@@ -87,6 +96,14 @@ def _key() -> Notes:
         yield "warning", f"Anyone on this machine can read {path}. Give it mode 600."
 
 
+def _marks() -> Notes:
+    marks.require_writable()
+    restores.detect(by=Actor.command())
+    for check in check_restore():
+        raise Refused(f"{check.finding}. {check.advice}")
+    yield "ok", f"The database has every effect that is marked in {marks.mark_folder()}."
+
+
 def _flows() -> Notes:
     loaded = ", ".join(f"{flow.name} v{flow.version}" for flow in flows())
     yield ("ok", f"{loaded}.") if loaded else ("warning", "None is loaded. Name their files in VIDIMA_FLOWS.")
@@ -103,6 +120,8 @@ def _broker() -> Notes:
 
 def _processes() -> Notes:
     for check in check_health():
+        if check.name == "database":
+            continue  # reported with the marks
         # The broker was just asked. What the processes say of it is news only if they cannot reach it.
         if check.state == State.DOWN or check.name != "broker":
             yield "ok" if check.is_up else "failed", f"{check.finding}. {check.advice}".strip()

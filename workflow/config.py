@@ -18,6 +18,7 @@ class Config(BaseSettings):
 
     home: Annotated[Path, AfterValidator(lambda path: path.expanduser().resolve())] = Path(".vidima")
     workspaces: Path | None = None  # default: `workspaces` in the home folder
+    marks: Path | None = None  # default: `marks` in the home folder
     flows: Annotated[tuple[str, ...], NoDecode, BeforeValidator(_split_commas)] = ()
 
     url: str = "http://localhost:8000"  # where people reach the site, for links in mail

@@ -20,6 +20,15 @@ def whole_file(path: Path) -> Iterator[IO[bytes]]:
             Path(draft.name).unlink(missing_ok=True)
 
 
+def sync(path: Path) -> None:
+    """Put a file on disk or, for a folder, the names in it."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
 def write_whole(path: Path, data: bytes) -> None:
     with whole_file(path) as file:
         file.write(data)

@@ -4,6 +4,7 @@ from django.http import HttpRequest, HttpResponse
 from django.views.decorators.http import require_safe
 
 from review.reconcile.models import Alarm, Doubt
+from workflow.health import check_restore
 from workflow.models import Step
 from workflow.rules.words import StepStatus
 from workflow.web.gists import gists
@@ -36,6 +37,7 @@ def queue(request: HttpRequest) -> HttpResponse:
         "page": page,
         "rows": [(row, about.get(row.thread_id, ""), causes.get((row.thread_id, row.step), "")) for row in page.rows],
         "alarms": Alarm.objects.sounding().select_related("doubt__thread")[:PAGE_SIZE],
+        "health": check_restore(),
         "settled": settled,
         "waiting": count_waiting(request),
     }

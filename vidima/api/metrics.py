@@ -42,7 +42,7 @@ def _health() -> Iterator[GaugeMetricFamily]:
     processes = _gauge("processes", "Processes that are alive.", "part")
     for check in check_health():
         up.add_metric([check.name], check.is_up)
-        if check.name != "broker":
+        if check.name in ("workers", "sweeper"):
             processes.add_metric([check.name], check.alive)
     return iter((up, processes))
 

@@ -6,10 +6,10 @@ from enum import StrEnum
 
 from django.template.defaultfilters import pluralize
 
-from workflow.engine import clock
+from workflow.engine import clock, restores
 from workflow.engine.waking import BULK_QUEUE, QUEUE
 from workflow.health.pulses import EVERY_SECONDS, SWEEPER, WORKER
-from workflow.models.pulse import Pulse
+from workflow.models import LostEffect, Pulse
 
 SILENT_AFTER = timedelta(seconds=3.5 * EVERY_SECONDS)
 
@@ -40,7 +40,7 @@ class Check:
 
 
 def check_health() -> list[Check]:
-    """Workers, sweeper and broker, from one query. It never waits for the broker."""
+    """Workers, sweeper and broker, and the database if it is an earlier copy. It never waits for the broker."""
     pulses = list(Pulse.objects.order_by("-seen_at"))
     since = clock.now() - SILENT_AFTER
     alive = [pulse for pulse in pulses if pulse.seen_at >= since]
@@ -49,7 +49,21 @@ def check_health() -> list[Check]:
         _workers([pulse for pulse in alive if pulse.role == WORKER], seen.get(WORKER)),
         _sweeper(sum(pulse.role == SWEEPER for pulse in alive), seen.get(SWEEPER)),
         _broker(alive),
+        *check_restore(),
     ]
+
+
+def check_restore() -> list[Check]:
+    """Empty unless effects are held."""
+    if not restores.unacknowledged():
+        return []
+    lost = LostEffect.objects.filter(restore__acknowledged=False).count()
+    forgotten = f"It has no record of {lost:,} effect{pluralize(lost)} that started later. " if lost else ""
+    advice = (
+        f"{forgotten}Every effect waits for an admin at Reconcile, so that none is repeated. Find out what ran after "
+        "the copy was made, and then run `vidima restored` to let new threads run."
+    )
+    return [Check("database", State.DOWN, "The database is an earlier copy", advice)]
 
 
 def _workers(alive: list[Pulse], seen_at: datetime | None) -> Check:

@@ -9,7 +9,7 @@ from datetime import timedelta
 
 from django.db import Error, connection
 
-from workflow.engine import clock
+from workflow.engine import clock, restores
 from workflow.engine.waking import celery_app
 from workflow.models.pulse import Pulse
 
@@ -52,6 +52,7 @@ def broker_answers() -> bool:
 def _beat_until(stop: threading.Event, role: str, queues: Sequence[str]) -> None:
     _attempt(lambda: Pulse.objects.filter(seen_at__lt=clock.now() - FORGOTTEN_AFTER).delete())
     while not stop.is_set():
+        _attempt(restores.detect)
         _attempt(lambda: beat(role, queues=queues))
         stop.wait(EVERY_SECONDS)
     _attempt(Pulse.objects.filter(role=role, process=_process()).delete)
@@ -60,8 +61,8 @@ def _beat_until(stop: threading.Event, role: str, queues: Sequence[str]) -> None
 def _attempt(write: Callable[[], object]) -> None:
     try:
         write()
-    except Error as error:
-        logger.warning("This process could not say that it is alive (%s).", type(error).__name__)
+    except (Error, OSError) as error:
+        logger.warning("This process could not check its marks, or say that it is alive (%s).", type(error).__name__)
     finally:
         connection.close()  # a worker's parent forks, and a connection must not cross the fork
 

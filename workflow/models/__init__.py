@@ -8,6 +8,7 @@ from workflow.models.delivery import Delivery
 from workflow.models.key_check import KeyCheck
 from workflow.models.order import Order, OrderItem
 from workflow.models.pulse import Pulse
+from workflow.models.restore import DatabaseOids, LostEffect, Restore
 from workflow.models.step import Step
 from workflow.models.thread import Thread
 
@@ -17,16 +18,19 @@ __all__ = [
     "Blob",
     "Branch",
     "Call",
+    "DatabaseOids",
     "Day",
     "Definition",
     "Delivery",
     "Event",
     "Installation",
     "KeyCheck",
+    "LostEffect",
     "Order",
     "OrderItem",
     "Pause",
     "Pulse",
+    "Restore",
     "Step",
     "Thread",
     "Unsealed",

@@ -98,8 +98,9 @@ def mark_restored(run: Run, *, by: Actor) -> None:
     run.thread.restored = True
     run.journal.append(Kind.THREAD_RESTORED, by, {})
     for branch in run.branches.values():
-        branch.memory.visit.cleared = False
-        run.save_branch(branch)
+        if branch.memory.visit.cleared:  # writing any other could undo its worker's heartbeat
+            branch.memory.visit.cleared = False
+            run.save_branch(branch)
 
 
 def _revive(run: Run, branch: BranchRecord, *, by: Actor) -> None:

@@ -30,9 +30,13 @@ class GitError(Exception):
     pass
 
 
+def workspace_folder() -> Path:
+    return (config().workspaces or config().home / "workspaces").expanduser().resolve()
+
+
 class Repository:
     def __init__(self, thread_id: UUID | str) -> None:
-        self.path = (config().workspaces or config().home / "workspaces").expanduser().resolve() / str(thread_id)
+        self.path = workspace_folder() / str(thread_id)
 
     def create(self) -> None:
         """Made aside and then renamed, since two branches may get here together and either may be killed."""

@@ -1,8 +1,11 @@
 from typing import Any
 
 from django.core.management.commands import flush
+from django.db import DEFAULT_DB_ALIAS
 
 from audit.log.guards import install_guards, lift_guards
+from workflow.engine.marks import mark_file
+from workflow.models import Event
 
 
 class Command(flush.Command):
@@ -12,5 +15,8 @@ class Command(flush.Command):
         lift_guards(options["database"])
         try:
             super().handle(**options)
+            # The marks of a database that was emptied on purpose would hold every new effect.
+            if options["database"] == DEFAULT_DB_ALIAS and not Event.objects.exists():
+                mark_file().unlink(missing_ok=True)
         finally:
             install_guards(options["database"])

@@ -19,8 +19,10 @@ def command(workers: int, pool: str, queues: tuple[str, ...]) -> None:
     from vidima.celery import QUEUES
     from vidima.processes.worker import work
     from workflow.engine.definitions import register_all
+    from workflow.engine.marks import require_writable
 
     if unknown := set(queues) - set(QUEUES):
         raise click.UsageError(f"There is no queue {min(unknown)}. The queues are {' and '.join(QUEUES)}.")
+    require_writable()
     register_all()
     sys.exit(work(pool=pool, concurrency=workers, queues=queues or QUEUES))
