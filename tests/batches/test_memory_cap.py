@@ -14,7 +14,7 @@ MIB = 2**20
 READ_EACH = """
 import resource, sys
 import psutil
-import workflow.batches.xlsx_file
+import workflow.batches.readers.xlsx
 from vidima import Flow, Input, Refused, State
 from workflow.batches.checking import check_file
 from workflow.batches.conventions import Conventions
@@ -52,8 +52,7 @@ def test_files_past_the_limits_are_refused_under_a_memory_cap(tmp_path):
         file.truncate(4096 * MIB)
     tall.write_bytes(b"text\n" + b"a\n" * (20 * MIB))
     wide.write_bytes(b"text\n" + b"," * (40 * MIB))
-    with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-        archive.writestr("xl/worksheets/sheet1.xml", b" " * (101 * MIB))
+    stuffed(packed, b"</sheetData>", b" " * (101 * MIB))
     paths.append(stuffed(tmp_path / "cells", b"</sheetData>", b"<row>" + b"<c/>" * (10 * MIB) + b"</row>"))
     paths.append(stuffed(tmp_path / "styles", b"</cellXfs>", b"<xf/>" * (4 * MIB)))
 

@@ -1,5 +1,6 @@
 """From a column's cells to values of its input's type."""
 
+import re
 import unicodedata
 from collections.abc import Callable, Sequence
 from datetime import date, datetime
@@ -21,7 +22,7 @@ from workflow.batches.spellings import (
     has_lost_digits,
     suggests_decimal_comma,
 )
-from workflow.batches.table import Typed
+from workflow.batches.table import Shown, TextOnly, Typed
 from workflow.definition.annotations import choices_of, plain_types
 from workflow.definition.fields import Field
 from workflow.definition.stored_json import read_json
@@ -29,6 +30,7 @@ from workflow.definition.stored_json import read_json
 Reader = Callable[[str], object]
 
 _DATE_TYPES = (date, datetime, AwareDatetime, NaiveDatetime, PastDate, FutureDate, PastDatetime, FutureDatetime)
+_PLAIN_NUMBER = re.compile(r"-?(0|[1-9][\d,]*)(\.\d+)?")
 _LONGEST_INTEGER = 1_000  # digits
 _SHORTEST_CUT_NUMBER = 8  # as an exponent; 2.5E+03 is taken to be exact
 
@@ -48,20 +50,24 @@ def cell_reader(field: Field[Any], column: Sequence[str], conventions: Conventio
     if kinds == [str]:
         return lambda cell: _as_text(_with_all_digits(cell))
     if not kinds or str in kinds or Any in kinds:
-        return lambda cell: _as_in_json(cell.value) if isinstance(cell, Typed) else _with_all_digits(cell)
+        return _as_any
     if kinds[0] in (int, float, Decimal):
-        return _number_reader(field.name, kinds, spelled, conventions.decimal, separator)
+        units = {cell.unit for cell in column if isinstance(cell, Shown)}
+        return _number_reader(field.name, kinds, spelled, units, conventions.decimal, separator)
     if kinds[0] in _DATE_TYPES:
         read = _one_way(DATES, spelled, named=conventions.dates)
-        return lambda cell: cell.value if isinstance(cell, Typed) and isinstance(cell.value, date) else read(cell)
+        is_day = kinds[0] in (date, PastDate, FutureDate)
+        return lambda cell: _stored_date(cell, is_day=is_day) or read(cell)
     if choices := _choices(kinds[0]):
         return lambda cell: choices.get(cell, choices.get(_folded(cell), cell))
     return lambda cell: _as_in_json(cell.value) if isinstance(cell, Typed) else _as_structure(cell)
 
 
-def _number_reader(name: str, kinds: list[Any], spelled: set[str], named: str | None, separator: str) -> Reader:
+def _number_reader(
+    name: str, kinds: list[Any], spelled: set[str], units: set[str], named: str | None, separator: str
+) -> Reader:
     amounts = {text: split_currency(text) for text in spelled}
-    currencies = {currency for _, currency in amounts.values() if currency}
+    currencies = ({currency for _, currency in amounts.values()} | units) - {""}
     numbers = {number for number, _ in amounts.values()}
     # 1.250 has a decimal point in a file separated by commas, unless the column or its type suggests otherwise.
     hinted = separator != "," or kinds == [int] or "€" in currencies or suggests_decimal_comma(numbers)
@@ -70,11 +76,13 @@ def _number_reader(name: str, kinds: list[Any], spelled: set[str], named: str | 
     def read_number(cell: str) -> object:
         if float not in kinds:
             _with_all_digits(cell)
-        if isinstance(cell, Typed) and isinstance(cell.value, int | Decimal) and not isinstance(cell.value, bool):
-            return _as_number(Decimal(cell.value), kinds)
-        number, currency = split_currency(cell.strip())
+        if isinstance(cell, TextOnly):
+            raise BadCell(cell.doubt)
+        number, currency = (cell, cell.unit) if isinstance(cell, Shown) else split_currency(cell.strip())
         if currency and (clash := currency_clash(currency, name, currencies)):
             raise BadCell(f"{cell[:70]!r} {clash}.")
+        if isinstance(cell, Typed) and isinstance(cell.value, int | Decimal) and not isinstance(cell.value, bool):
+            return _as_number(Decimal(cell.value), kinds)
         return _as_number(read(number), kinds)
 
     return read_number
@@ -121,6 +129,21 @@ def _with_all_digits(cell: str) -> str:
             "Format the column as text, and fill it in again from its source."
         )
     return cell
+
+
+def _stored_date(cell: str, *, is_day: bool) -> date | None:
+    """A workbook's date. An input that is a day drops a time that the cell's format does not show."""
+    if not isinstance(cell, Typed) or not isinstance(cell.value, date):
+        return None
+    return cell.value.date() if is_day and isinstance(cell.value, datetime) and ":" not in cell else cell.value
+
+
+def _as_any(cell: str) -> object:
+    """For an input that takes text among other types. A number with a unit or padding stays as it is shown."""
+    if not isinstance(cell, Typed):
+        return str(_with_all_digits(cell))
+    is_styled = isinstance(cell, Shown) and isinstance(cell.value, Decimal) and not _PLAIN_NUMBER.fullmatch(cell)
+    return str(cell) if is_styled else _as_in_json(cell.value)
 
 
 def _as_text(cell: str) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from itertools import islice
 
 from workflow.batches.headers import LINES_SEARCHED, Header, Wanted
+from workflow.batches.readers.totals import leave_out_totals
 from workflow.batches.table import Record, Table, filled, make_table
 from workflow.batches.text import Text, longest_row, too_long
 from workflow.errors import Refused
@@ -25,7 +26,9 @@ def read_csv(text: Text, wanted: Wanted) -> Table:
     separator = found.separator if len(found.headings) > 1 else WHOLE_LINE
     records = _records(text, found.line, separator, padded=padded)
     # Read again in full, since a heading may hold a line break.
-    return make_table(wanted.choose([wanted.header(*next(records), separator)]), records)
+    table = make_table(wanted.choose([wanted.header(*next(records), separator)]), records)
+    leave_out_totals(table)
+    return table
 
 
 def _as_header(line: Record, wanted: Wanted) -> Header:

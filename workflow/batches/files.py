@@ -27,7 +27,7 @@ def read_within_limit(file: IO[bytes]) -> bytes:
 
 def read_table(content: bytes, wanted: Wanted, conventions: Conventions) -> Table:
     if content.startswith(ZIP):
-        from workflow.batches.xlsx_file import read_xlsx  # slow to import
+        from workflow.batches.readers.xlsx import read_xlsx  # slow to import
 
         return read_xlsx(content, wanted, sheet=conventions.sheet)
     if content.startswith(OLD_OFFICE):

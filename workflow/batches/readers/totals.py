@@ -1,0 +1,114 @@
+"""Total rows, found from their text alone, so that a CSV file saved from a workbook reads as the workbook does."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from decimal import Decimal
+from itertools import zip_longest
+from typing import Literal
+
+from workflow.batches.currencies import split_currency
+from workflow.batches.spellings import COMMA, NUMBERS, POINT
+from workflow.batches.table import HIDDEN, TOTAL, Problem, Table, Typed
+
+_WORD = (
+    r"(?:(?:grand|sub)[- ]?)?totals?|sum|(?:gesamt|zwischen)?summe|gesamt(?:ergebnis|betrag)?|ergebnis|"
+    r"(?:sous-)?total(?: g[eé]n[eé]ral| geral)?|totale|(?:eind|sub)?totaal|totalt|somme|s[ou]ma|summa|razem|celkem|"
+    r"toplam|yhteensä|итого|всего|[合小総][計计]|[总總][计計]|합계"
+)
+_LABEL = re.compile(rf"\W*(?:{_WORD})\W*", re.IGNORECASE)
+_LABEL_WITHIN = re.compile(rf"^\W*(?:{_WORD})\b|\b(?:{_WORD})\W*$", re.IGNORECASE)  # "Total due", "North Total"
+_UNSURE = (
+    "the row looks like a total, but that is not certain. Delete it. "
+    "If it is data, fill in its empty cells and move it above another row."
+)
+
+Verdict = Literal["total", "unsure", "data"]
+Place = tuple[int, str]  # a column, and the decimal mark under which it is read
+
+
+def leave_out_totals(table: Table) -> None:
+    """A labelled row that adds up the rows above it is left out. One that only resembles a total is a bad row."""
+    rows = {line: cells for line, cells in table.sent.items() if table.left_out.get(line) != HIDDEN}
+    last = max(rows, default=0)
+    suspects = {
+        line: cells
+        for line, cells in rows.items()
+        if any(map(_has_label, cells)) or (line == last and not cells[0].strip())
+    }
+    if not suspects:
+        return
+    columns = {column for cells in suspects.values() for column, _ in _numbers(cells, range(len(cells)))}
+    found: dict[Verdict, set[int]] = {"total": set(), "unsure": set(), "data": set()}
+    everything, group = Sums(), Sums()
+    above: Sequence[str] = ()
+    for line, cells in rows.items():
+        numbers = _numbers(cells, columns)
+        verdict: Verdict = "total" if line in table.left_out else "data"
+        if verdict == "data" and line in suspects and above:
+            added = max(everything.rows_adding_to(numbers), group.rows_adding_to(numbers))
+            verdict = _verdict(cells, above, rows_added=added, is_last=line == last)
+        found[verdict].add(line)
+        if verdict == "data":
+            everything.add(numbers)
+            group.add(numbers)
+            above = cells
+        else:
+            group = Sums()
+    table.leave_out(found["total"], TOTAL)
+    table.remove(found["unsure"])
+    table.problems += [Problem(line, _UNSURE) for line in sorted(found["unsure"])]
+
+
+def _verdict(cells: Sequence[str], above: Sequence[str], *, rows_added: int, is_last: bool) -> Verdict:
+    """A customer can be called Total, so a label alone never leaves a row out."""
+    words = [cell for column, cell in enumerate(cells) if cell.strip() and not _numbers(cells, [column])]
+    has_gap = any(theirs.strip() and not ours.strip() for ours, theirs in zip_longest(cells, above, fillvalue=""))
+    if not words:
+        return "unsure" if rows_added > 1 and has_gap else "data"
+    if _LABEL.fullmatch(words[0]):
+        if rows_added > 1 or (rows_added and has_gap):
+            return "total"
+        return "unsure" if len(words) == 1 and (has_gap or is_last) else "data"
+    if len(words) > 1 or not _has_label(words[0]):
+        return "data"
+    if rows_added and has_gap:
+        return "total"
+    return "unsure" if rows_added > 1 else "data"
+
+
+class Sums:
+    """Each column's sum so far."""
+
+    def __init__(self) -> None:
+        self._sums: defaultdict[Place, Decimal] = defaultdict(Decimal)
+        self._counts: Counter[Place] = Counter()
+
+    def add(self, numbers: dict[Place, Decimal]) -> None:
+        for place, number in numbers.items():
+            self._sums[place] += number
+            self._counts[place] += 1
+
+    def rows_adding_to(self, numbers: dict[Place, Decimal]) -> int:
+        """How many rows were added in a column whose sum is among `numbers`, or 0."""
+        return max((self._counts[at] for at, number in numbers.items() if number == self._sums[at] != 0), default=0)
+
+
+def _has_label(cell: str) -> bool:
+    return len(cell) < 80 and bool(_LABEL_WITHIN.search(cell))
+
+
+def _numbers(cells: Sequence[str], columns: Iterable[int]) -> dict[Place, Decimal]:
+    return {
+        (column, mark): number
+        for column in columns
+        if column < len(cells)
+        for mark, number in _readings(cells[column]).items()
+        if isinstance(number, Decimal)
+    }
+
+
+def _readings(cell: str) -> Mapping[str, object]:
+    if isinstance(cell, Typed):
+        return dict.fromkeys((POINT, COMMA), cell.value)
+    return NUMBERS.readings(split_currency(cell.strip().removesuffix("%"))[0])
