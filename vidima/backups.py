@@ -17,6 +17,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal
 
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
 from django.db import connection
 from psycopg.conninfo import make_conninfo
@@ -29,7 +30,7 @@ from workflow.engine import marks, restores
 from workflow.errors import Refused
 from workflow.models import Event
 from workflow.rules.actors import Actor
-from workflow.signing.keys import SIGNING_KEY, TRUSTED_KEYS, key_folder, keyring, read_public_keys
+from workflow.signing.keys import SIGNING_KEY, key_folder, key_id, keyring
 from workflow.whole_files import sync, whole_file, write_whole
 from workflow.workspaces.repository import workspace_folder
 
@@ -109,7 +110,10 @@ def _write_backup(draft: Path) -> None:
     made_at = datetime.now(UTC)
     # The database comes first: the keys and commits that it names exist before it names them.
     _dump_database(draft / DATABASE_FILES[connection.vendor])
+    keys = keyring().key_id
     _copy_missing(key_folder(), draft / "keys")
+    if keyring().key_id != keys:
+        raise Refused("The signing key was rotated during the backup. Run the backup again.")
     if (config().home / SECRET_KEY).exists():
         _copy(config().home / SECRET_KEY, draft / SECRET_KEY)
     # The second pass gets the objects of any ref that moved during the first.
@@ -170,9 +174,8 @@ def _keys_in_the_way(backup: Path) -> list[Path]:
     if not (key_folder() / SIGNING_KEY).exists():
         return []
     theirs = load_pem_private_key((backup / "keys" / SIGNING_KEY).read_bytes(), password=None).public_key()
-    # A rotation leaves the old key's public half in a file.
-    ours = [keyring().private.public_key(), *read_public_keys(key_folder().glob(TRUSTED_KEYS)).values()]
-    return [] if theirs in ours else [key_folder()]
+    # Later keys still list the backup's key.
+    return [] if isinstance(theirs, Ed25519PublicKey) and key_id(theirs) in keyring().trusted else [key_folder()]
 
 
 def _move_aside(paths: list[Path]) -> Path:
