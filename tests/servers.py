@@ -37,12 +37,17 @@ def accepts_connections(port):
 class Redis:
     """A Redis server that keeps nothing, so that stopping it also empties it."""
 
-    def __init__(self, directory):
+    def __init__(self, directory, *, certificate=None):
+        """With `certificate`, a file that also holds its key, the server speaks TLS alone."""
         self._directory, self._port, self._process = directory, free_port(), None
-        self.url = f"redis://127.0.0.1:{self._port}/0"
+        self._listening = ["--port", str(self._port)]
+        if certificate:
+            self._listening = ["--port", "0", "--tls-port", str(self._port), "--tls-auth-clients", "no"]
+            self._listening += ["--tls-cert-file", certificate, "--tls-key-file", certificate]
+        self.url = f"{'rediss' if certificate else 'redis'}://127.0.0.1:{self._port}/0"
 
     def start(self):
-        command = ["redis-server", "--bind", "127.0.0.1", "--port", str(self._port), "--save", ""]
+        command = ["redis-server", "--bind", "127.0.0.1", *self._listening, "--save", ""]
         self._process = subprocess.Popen(command, cwd=self._directory, stdout=subprocess.DEVNULL)
         wait_until(lambda: accepts_connections(self._port), "Redis")
 

@@ -1,12 +1,32 @@
 """The Celery app. Messages only wake workers: what is due is in the database."""
 
 import os
+import ssl
+from typing import Any
+from urllib.parse import parse_qs, urlsplit
 
 from celery import Celery
+from django.core.exceptions import ImproperlyConfigured
 
 from workflow.config import config
 
 QUEUES = ("vidima", "vidima.bulk")
+
+
+def tls_options(url: str) -> dict[str, Any] | None:
+    """Left to itself, Celery checks no certificate for `rediss://`, and no host name for `amqps://`."""
+    first, *fallbacks = map(urlsplit, url.split(";"))
+    if "ssl" in parse_qs(first.query):  # it would replace these options
+        raise ImproperlyConfigured(
+            "CELERY_BROKER_URL cannot take `ssl=`. For TLS, start it with amqps:// or rediss://."
+        )
+    if first.scheme == "rediss":
+        return {"ssl_cert_reqs": ssl.CERT_REQUIRED, "ssl_check_hostname": True}
+    if first.scheme == "amqps":
+        # With None, Celery fills in the name of the server that it tries.
+        return {"cert_reqs": ssl.CERT_REQUIRED, "server_hostname": None if fallbacks else first.hostname}
+    return None
+
 
 # Celery's Django fixup would put the working directory first on the import path and reconnect for every task.
 app = Celery("vidima", set_as_current=False, fixups=[], include=["workflow.tasks"])
@@ -32,6 +52,7 @@ app.conf.update(
 if broker_url := os.environ.get("CELERY_BROKER_URL"):
     app.conf.update(
         broker_url=broker_url,
+        broker_use_ssl=tls_options(broker_url),
         broker_transport_options={"max_retries": 0, "socket_connect_timeout": 1, "socket_timeout": 1},
     )
 else:

@@ -1,17 +1,20 @@
 """The one module that writes a thread's changes.
 
-Round trips decide how fast a thread moves, so on PostgreSQL a whole commit is one call of a stored function. Its plans
-are cached by the server, which works through PgBouncer too. SQLite has no round trips, and takes a statement a table.
+Round trips decide how fast a thread moves, so on PostgreSQL a whole commit is one call of a stored function,
+`workflow/sql/commit.postgresql.sql`. Its plans are cached by the server, which works through PgBouncer too. SQLite has
+no round trips, and takes a statement a table.
 """
 
 from collections.abc import Collection
 from functools import cache
+from types import SimpleNamespace
 from typing import Any
 
 import psycopg
 from django.db import DEFAULT_DB_ALIAS, connection, connections, models
 from pydantic_core import to_json
 
+from workflow import routines
 from workflow.engine.tables import quoted, table
 from workflow.models import Blob, Branch, Call, Delivery, Event, Step, Thread, Unsealed
 from workflow.rules.chain import Chain
@@ -63,44 +66,33 @@ def _write_at_once(run: Run, records: Records, is_new: bool) -> bool:
         return cursor.execute(_CALL, arguments, prepare=True).fetchone() == (True,)
 
 
+def commit_function(using: str = DEFAULT_DB_ALIAS) -> list[routines.Routine]:
+    """With the tables' present columns. The list is empty on SQLite, and until the tables exist."""
+    database = connections[using]
+    if database.vendor != "postgresql" or table(Thread).name not in database.introspection.table_names():
+        return []
+
+    def column_lists(model: type[models.Model]) -> SimpleNamespace:
+        into = table(model)
+        binary = [field for field in into.fields if isinstance(field, models.BinaryField)]
+        values = (f"decode(\"{f.column}\", 'hex')" if f in binary else f'"{f.column}"' for f in into.fields)
+        return SimpleNamespace(
+            columns=quoted(into.columns),
+            types=", ".join(f'"{f.column}" {"text" if f in binary else f.db_type(database)}' for f in into.fields),
+            values=", ".join(values),
+            key=quoted(into.key),
+            changeable=quoted(into.changeable),
+            excluded=quoted(into.changeable, "excluded."),
+            latest=quoted(into.changeable, "latest."),
+            latest_row=quoted(into.columns, "latest."),
+        )
+
+    lists = {model.__name__.lower(): column_lists(model) for model in (Thread, *CHANGING, *APPEND_ONLY)}
+    return routines.routines_in(routines.sql_file("workflow", "commit.postgresql").format(**lists))
+
+
 def install_commit_function(*, using: str = DEFAULT_DB_ALIAS, **_: object) -> None:
-    """After every migration, so that the function always has the tables' present columns."""
-    database, thread = connections[using], table(Thread)
-    if database.vendor != "postgresql" or thread.name not in database.introspection.table_names():
-        return
-
-    def rows(model: type[models.Model]) -> str:
-        binary = [field for field in table(model).fields if isinstance(field, models.BinaryField)]
-        types = (f'"{f.column}" {"text" if f in binary else f.db_type(database)}' for f in table(model).fields)
-        values = (f"decode(\"{f.column}\", 'hex')" if f in binary else f'"{f.column}"' for f in table(model).fields)
-        return f"SELECT {', '.join(values)} FROM json_to_recordset({model.__name__}_rows) AS given({', '.join(types)})"
-
-    inserts = "".join(
-        f"IF {model.__name__}_rows IS NOT NULL THEN {_insert_sql(model, rows(model))}; END IF;\n"
-        for model in (*CHANGING, *APPEND_ONLY)
-    )
-    with database.cursor() as cursor:
-        cursor.execute(f"""
-            CREATE OR REPLACE FUNCTION vidima_commit(
-                is_new boolean, thread_rows json, dropped text[],
-                {", ".join(f"{model.__name__}_rows json" for model in (*CHANGING, *APPEND_ONLY))}
-            ) RETURNS boolean LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET enable_seqscan = off AS $$
-            DECLARE latest record;
-            BEGIN
-                {rows(Thread)} INTO latest;
-                IF is_new THEN
-                    INSERT INTO {thread.name} ({quoted(thread.columns)}) VALUES ({quoted(thread.columns, "latest.")});
-                ELSE
-                    UPDATE {thread.name} SET ({quoted(thread.changeable)}) = ({quoted(thread.changeable, "latest.")})
-                    WHERE id = latest.id AND revision = latest.revision - 1;
-                    IF NOT FOUND THEN RETURN false; END IF;
-                END IF;
-                IF dropped IS NOT NULL THEN
-                    DELETE FROM {table(Branch).name} WHERE thread_id = latest.id AND path = ANY(dropped);
-                END IF;
-                {inserts}
-                RETURN true;
-            END $$""")
+    routines.install(commit_function(using), using)
 
 
 def _write_in_turn(run: Run, records: Records, is_new: bool) -> bool:
@@ -126,9 +118,8 @@ def _write_in_turn(run: Run, records: Records, is_new: bool) -> bool:
 def _insert(records: Records) -> None:
     with connection.cursor() as cursor:
         for model, some in records.items():
-            sql = _insert_sql(model, f"VALUES ({', '.join(['%s'] * len(table(model).fields))})")
             for record in some:
-                cursor.execute(sql, list(_values(model, record).values()))
+                cursor.execute(_insert_sql(model), list(_values(model, record).values()))
 
 
 def _values(model: type[models.Model], record: Any) -> dict[str, Any]:
@@ -137,6 +128,7 @@ def _values(model: type[models.Model], record: Any) -> dict[str, Any]:
 
 
 @cache
-def _insert_sql(model: type[models.Model], source: str) -> str:
+def _insert_sql(model: type[models.Model]) -> str:
     into = table(model)
+    source = f"VALUES ({', '.join(['%s'] * len(into.fields))})"
     return f"INSERT INTO {into.name} ({quoted(into.columns)}) {source} {into.on_conflict_update * (model in CHANGING)}"

@@ -25,7 +25,7 @@ SETTINGS = {
 }
 USAGE = {
     "cached_tokens": "cache_read.input_tokens",
-    "cache_write_tokens": "cache_creation.input_tokens",
+    "cache_write_tokens": "cache_write.input_tokens",
     "reasoning_tokens": "reasoning.output_tokens",
 }
 
