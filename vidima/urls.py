@@ -2,6 +2,8 @@
 
 from django.urls import include, path
 
+handler500 = "workflow.web.errors.server_error"
+
 urlpatterns = [
     path("", include("vidima.routes")),
     path("people/", include("review.people.urls")),

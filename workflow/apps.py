@@ -3,9 +3,11 @@ from typing import Any
 
 from django.apps import AppConfig
 from django.conf import settings
+from django.db.backends.signals import connection_created
 from django.db.models.signals import post_migrate
 
 from workflow.config import Config, config, configure
+from workflow.sqlite import set_up_connection
 
 _APP = Path(__file__).resolve().parent
 
@@ -32,6 +34,7 @@ class WorkflowConfig(AppConfig):
         from workflow.web import hooks
         from workflow.workspaces.erasing import remove_workspace
 
+        connection_created.connect(set_up_connection)
         post_migrate.connect(install_commit_function, sender=self)
         tracing.set_up()
         announced.connect(remove_workspace, sender=Kind.THREAD_ERASED)

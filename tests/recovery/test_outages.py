@@ -46,7 +46,7 @@ def test_a_start_and_an_approval_succeed_while_the_broker_is_down(installation, 
 @pytest.mark.skipif(not postgres_programs(), reason="needs PostgreSQL's initdb and pg_ctl")
 def test_the_database_crashes_during_a_step_and_again_during_recovery(installation):
     def outages_seen():
-        return sweeper.stderr.count("cannot reach the database")
+        return sweeper.stderr.count("cannot use the database")
 
     with Postgres() as database:
         installation.environment["DATABASE_URL"] = database.url
@@ -65,7 +65,7 @@ def test_the_database_crashes_during_a_step_and_again_during_recovery(installati
         database.crash()
         doomed.kill()
         (installation.directory / "hold-paying-pay").unlink()
-        wait_until(lambda: "out of reach" in survivor.stderr and outages_seen() == 1, "the outage to be noticed")
+        wait_until(lambda: "cannot be used" in survivor.stderr and outages_seen() == 1, "the outage to be noticed")
         database.start()
 
         wait_until(lambda: stage.runs("orphan")["look_up"] == 2, "the orphan's second attempt")

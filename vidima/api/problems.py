@@ -11,6 +11,7 @@ from ninja.errors import AuthenticationError, HttpError, ValidationError
 from pydantic import BaseModel, Field
 
 from review.decisions import NotAllowed
+from workflow.disk import DISK_FULL, is_disk_full
 from workflow.engine.reading import NoSuchThread
 from workflow.errors import FlowError, InvalidInput, Refused, Unverified
 
@@ -81,6 +82,9 @@ def _from_the_request(error: object) -> Problem | None:
 
 def _from_the_engine(error: object) -> Problem | None:
     match error:
+        case Exception() if is_disk_full(error):
+            logger.error(DISK_FULL)
+            return Problem(507, DISK_FULL)
         case InvalidInput():
             return invalid({f"input.{name}": problem for name, problem in error.problems.items()})
         case NoSuchThread():

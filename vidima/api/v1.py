@@ -21,6 +21,7 @@ ERRORS = {
     422: "A value does not fit; `errors` names each.",
     429: "Too many calls; `Retry-After` says how many seconds to wait.",
     503: "The database does not answer.",
+    507: "The server's disk is full.",
 }
 BODY_ERRORS = {400: "The body is not JSON.", 413: "The body is too large."}
 

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 import click
 
+from workflow.disk import DISK_FULL, is_disk_full
 from workflow.errors import FlowError, Refused
 
 
@@ -20,6 +21,8 @@ def plain_errors() -> Iterator[None]:
         from django.core.exceptions import ImproperlyConfigured
         from django.db import OperationalError
 
+        if is_disk_full(error):
+            raise click.ClickException(DISK_FULL) from error
         if isinstance(error, OperationalError):
             raise click.ClickException(f"Cannot use the database: {error}") from error
         if isinstance(error, ImproperlyConfigured):

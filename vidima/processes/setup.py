@@ -7,11 +7,14 @@ from pathlib import Path
 
 import click
 from django.core.management import call_command
-from django.db import connection
+from django.db import DEFAULT_DB_ALIAS, connection
 from django.db.migrations.executor import MigrationExecutor
 
+from audit.log.guards import guards
 from vidima.processes.home import make_home
+from workflow import routines
 from workflow.config import config
+from workflow.engine.writing import commit_function
 from workflow.errors import Refused
 from workflow.models import Event
 from workflow.signing.keys import SIGNING_KEY, ensure_keys, key_folder, keyring
@@ -43,6 +46,12 @@ def is_behind(executor: MigrationExecutor | None = None) -> bool:
     return bool(executor.migration_plan(ours))
 
 
+def damaged_routines() -> str:
+    """The names of the functions and triggers that are missing, changed or disabled."""
+    broken = routines.damaged([*commit_function(), *guards()], DEFAULT_DB_ALIAS)
+    return ", ".join(f"the {routine.kind.lower()} {routine.name}" for routine in broken)
+
+
 def require_key() -> None:
     if not (path := key_folder() / SIGNING_KEY).exists():
         remedy = "Restore the folder that signed this history" if Event.objects.exists() else "Run `vidima migrate`"
@@ -59,6 +68,9 @@ def _prepare_database(*, migrate: bool) -> None:
     elif executor.migration_plan(executor.loader.graph.leaf_nodes()):
         click.echo("Setting up the database ..." if is_new else "Upgrading the database ...", err=True)
         call_command("migrate", interactive=False, verbosity=0)
+    elif broken := damaged_routines():
+        routines.install([*commit_function(), *guards()], DEFAULT_DB_ALIAS)
+        click.echo(f"Repaired {broken}.", err=True)
 
 
 @contextmanager

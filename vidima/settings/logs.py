@@ -8,6 +8,8 @@ from typing import Any
 
 from django.core.exceptions import ImproperlyConfigured
 
+from workflow.disk import cause_of
+
 FORMATTERS: dict[str, dict[str, Any]] = {
     "plain": {"format": "{asctime} {levelname} {name}: {message}", "style": "{"},
     "json": {
@@ -49,7 +51,7 @@ def _drop_content(record: logging.LogRecord, *, keep_errors: bool) -> bool:
     vars(record).pop("request", None)
     if not keep_errors and record.exc_info and (error := record.exc_info[1]):
         # An unforeseen error's message can quote anything. Its class and its frames cannot.
-        name = type(error).__name__
+        name = cause_of(error)
         record.exc_text = "".join(["Traceback:\n", *traceback.format_tb(error.__traceback__), name])
         record.exc_info = None
         if isinstance(record.args, dict) and vars(record).pop("data", None):  # Celery repeats the message in both

@@ -9,6 +9,7 @@ from uuid import UUID
 from django.db import Error, transaction
 from django.db.models import Exists, OuterRef
 
+from workflow.disk import cause_of
 from workflow.engine.controls import cancel_thread, retry_thread
 from workflow.errors import Refused
 from workflow.models.order import Order, OrderItem
@@ -64,4 +65,4 @@ def _act(order: Order, thread_id: UUID) -> None:
     except Error:
         raise
     except Exception as error:  # one damaged thread must not hold up the rest
-        logger.error("Thread %s could not be changed (%s).", thread_id, type(error).__name__)
+        logger.error("Thread %s could not be changed (%s).", thread_id, cause_of(error))

@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from django.db import connection
 
+from workflow.disk import cause_of
+
 logger = logging.getLogger("vidima.engine")
 
 
@@ -36,6 +38,6 @@ def _repeat(chore: Chore, stop: threading.Event) -> None:
         try:
             chore.work()
         except Exception as error:
-            logger.error("%s failed with %s, and will run again.", chore.work.__qualname__, type(error).__name__)
+            logger.error("%s failed (%s), and will run again.", chore.work.__qualname__, cause_of(error))
             connection.close()
     connection.close()

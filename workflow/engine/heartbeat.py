@@ -17,6 +17,7 @@ from functools import partial
 from django.db import Error, connection
 
 from workflow.config import config
+from workflow.disk import cause_of
 from workflow.engine import clock
 from workflow.engine.changing import change
 from workflow.errors import Refused
@@ -80,7 +81,7 @@ def _beat_for_ever() -> None:
                 if held.began + interval <= time.monotonic() < held.renew_until:
                     _extend(held.job)
         except Error as error:
-            logger.warning("A lease could not be extended (%s).", type(error).__name__)
+            logger.warning("A lease could not be extended (%s).", cause_of(error))
         finally:
             connection.close()
 
@@ -89,7 +90,7 @@ def _record_time_out(held: _Held) -> None:
     try:
         change(held.job.thread_id, partial(time_out, job=held.job))
     except (Error, Refused) as error:
-        logger.warning("A time-out could not be recorded (%s); trying again.", type(error).__name__)
+        logger.warning("A time-out could not be recorded (%s); trying again.", cause_of(error))
         held.overdue_at = time.monotonic() + config().lease_seconds / BEATS_PER_LEASE
     finally:
         connection.close()

@@ -11,6 +11,7 @@ from uuid import UUID
 from django.db import Error, InterfaceError, OperationalError, connection
 
 from workflow import tracing
+from workflow.disk import cause_of
 from workflow.engine import content
 from workflow.engine.changing import apply, change_run, commit
 from workflow.engine.heartbeat import beating
@@ -109,7 +110,7 @@ class DatabaseStore:
                 except Error as error:
                     if connection.in_atomic_block or not _is_lost_connection(error):
                         raise
-                    logger.warning("The database is out of reach (%s); trying again.", type(error).__name__)
+                    logger.warning("The database cannot be used (%s); trying again.", cause_of(error))
                     connection.close()
                     time.sleep(pause)
                     pause = min(pause * 2, LONGEST_PAUSE_SECONDS)

@@ -12,6 +12,7 @@ from django.db import Error, connection
 from django.db.models import QuerySet
 
 from workflow.config import config
+from workflow.disk import cause_of
 from workflow.engine import clock, waking
 from workflow.engine.changing import change
 from workflow.engine.chores import start_chores
@@ -54,7 +55,7 @@ class Sweeper:
                 reachable_since = reachable_since or time.monotonic()
             except Error as error:
                 if reachable_since:
-                    logger.warning("The sweeper cannot reach the database (%s).", type(error).__name__)
+                    logger.warning("The sweeper cannot use the database (%s).", cause_of(error))
                 reachable_since = None
                 connection.close()
             stop.wait(TICK_SECONDS)
@@ -83,7 +84,7 @@ class Sweeper:
                     raise
                 # One damaged thread must not stop the sweeping of the rest.
                 self._broken[thread_id] = time.monotonic() + config().lease_seconds
-                logger.error("Thread %s could not be swept (%s).", thread_id, type(error).__name__)
+                logger.error("Thread %s could not be swept (%s).", thread_id, cause_of(error))
 
     def _nudge(self, ready: QuerySet[Branch]) -> None:
         """Send again for the oldest of each lane, ever more rarely, so that a long queue is not sent twice over."""

@@ -8,6 +8,8 @@ from celery import Celery, current_app
 from django.conf import settings
 from django.utils.module_loading import import_string
 
+from workflow.disk import cause_of
+
 TASK = "vidima.drive"
 QUEUE, BULK_QUEUE = "vidima", "vidima.bulk"
 QUIET_SECONDS = 2  # after a failure, so that a dead broker does not slow every request
@@ -31,6 +33,6 @@ def wake(thread_id: UUID, *, bulk: bool) -> bool:
         )
     except Exception as error:
         _quiet_until = time.monotonic() + QUIET_SECONDS
-        logger.warning("The broker took no message (%s); the sweeper will send it later.", type(error).__name__)
+        logger.warning("The broker took no message (%s); the sweeper will send it later.", cause_of(error))
         return False
     return True

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from workflow.calls.errors import ModelRefused, ModelUnavailable
 from workflow.calls.secrets import scrub
+from workflow.disk import is_disk_full
 from workflow.errors import (
     BadReply,
     Fatal,
@@ -81,9 +82,10 @@ def _traceback(error: BaseException) -> str:
 
 
 def _failure(error: BaseException) -> Failed:
+    otherwise = "found the disk full" if is_disk_full(error) else f"raised {type(error).__name__}"
     return Failed(
         fault=next((fault for cls, fault in FAULTS if isinstance(error, cls)), Fault.ERROR),
-        reason=next((words for cls, words in REASONS if isinstance(error, cls)), f"raised {type(error).__name__}"),
+        reason=next((words for cls, words in REASONS if isinstance(error, cls)), otherwise),
         message=scrub(str(error))[:MAX_ERROR_LENGTH],
         retry_after=error.seconds if isinstance(error, TryLater) else 0,
         before_effect=isinstance(error, NotPerformed),

@@ -3,11 +3,11 @@ import threading
 
 import click
 
-from vidima.cli.joining import on_site
+from vidima.cli.joining import once_database_answers
 
 
 @click.command("sweeper")
-@on_site
+@once_database_answers
 def command() -> None:
     """Wake whatever is due: retries, deadlines, lost work."""
     from workflow.engine.sweeper import Sweeper

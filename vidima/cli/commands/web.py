@@ -3,7 +3,7 @@ import socket
 import click
 
 from vidima.cli import options
-from vidima.cli.joining import on_site
+from vidima.cli.joining import once_database_answers
 
 
 @click.command("web")
@@ -17,7 +17,7 @@ from vidima.cli.joining import on_site
     "In production the default is 127.0.0.1.",
 )
 @click.option("--socket", "inherited", type=int, hidden=True, help="A socket that the supervisor has bound.")
-@on_site
+@once_database_answers
 def command(host: str, port: int, threads: int, proxy: str | None, inherited: int | None) -> None:
     """Serve the site, and nothing else."""
     from vidima.processes import web

@@ -9,7 +9,7 @@ from typing import Any
 Row = dict[str, Any]
 
 SCHEMA = """
-PRAGMA journal_mode = WAL;
+PRAGMA journal_mode = DELETE; -- with many connections, WAL has a bug in most versions: see workflow/sqlite.py
 PRAGMA user_version = 1;
 CREATE TABLE IF NOT EXISTS payments (
     id INTEGER PRIMARY KEY,
