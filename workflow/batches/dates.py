@@ -20,17 +20,19 @@ _ISO = re.compile(
     re.VERBOSE,
 )
 _TIME = re.compile(
-    r"""(?: (?<=\d)t | (?<![\w:./+-]) ) (?P<hour>\d\d?)
-    (?: (?: [:h] | \.(?=\d\d(?:$|\s*[ap]\.?m)) ) (?P<minute>\d\d) (?: :(?P<second>\d\d) (?:[.,](?P<fraction>\d+))? )?
+    r"""(?: (?<=\d)[t_] | (?<=/\d{4}): | (?<![\w:./+-]) ) (?P<hour>\d\d?)
+    (?: (?: [:h] | \.(?=\d\d(?:$|\s*[ap]\.?m)) | (?: (?<=\d{4}[ ]\d\d) | (?<=\d{4}[ ]\d) ) \. ) (?P<minute>\d\d)
+        (?: [:.](?P<second>\d\d) (?:[.,](?P<fraction>\d+))? )?
       | (?=\s*[ap]\.?m\b) )
     (?: \s* (?P<half>[ap])\.?m\b\.? )?
     (?: \s* \(? (?P<utc>utc|gmt|z)(?![a-z]) \)? )?
-    (?: \s* (?P<sign>[-+]) \s? (?P<hours>\d\d?) (?: (?P<colon>:)? (?P<minutes>[0-5]\d) )? (?![\d./-]) \)?
+    (?: \s* (?P<sign>[-+]) \s? (?P<hours>\d\d?) (?: (?P<colon>:)? (?P<minutes>[0-5]\d) )? \)?
+        (?! [\d./-] | \s*(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec) )  # that number is a day
         (?: \s* (?: \([a-z ]+\) | [a-z]{2,4}[tc] )$ )? )?  # the zone's name adds nothing to its offset
     (?![\w:])""",
     re.VERBOSE,
 )
-_WORD = re.compile(r"(\d+)(?:st|nd|rd|th)?|([a-z]+|[^-\s.,/()])")
+_WORD = re.compile(r"(\d+)(?:st|nd|rd|th)?|([a-z]+|[^-\s.,/()'])")
 
 
 def date_readings(text: str) -> dict[str, datetime]:
