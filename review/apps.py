@@ -11,7 +11,7 @@ class ReviewConfig(AppConfig):
         from review import announcements, expiry
         from review.notices.sending import send_notices
         from review.pages import panels, queue
-        from review.people import closing, factors
+        from review.people import closing, factors, identities, passwords
         from review.reconcile import announcements as effect_announcements
         from review.reconcile import panels as effect_panels
         from workflow.engine.chores import add_chore
@@ -21,7 +21,10 @@ class ReviewConfig(AppConfig):
         effect_announcements.listen()
         effect_panels.add_to_pages()
         factors.listen()
+        identities.listen()
         closing.listen()
+        passwords.listen()
+        add_chore(identities.confirm_idle, every_seconds=60)
         add_chore(closing.record_unseen_closures, every_seconds=30)
         add_chore(expiry.raise_expiring, every_seconds=2)
         add_chore(send_notices, every_seconds=5)

@@ -2,6 +2,7 @@
 
 from review.models.closure import Closure
 from review.models.decision import Decision
+from review.models.identity import Identity
 from review.models.notice import Mail, Notice
 from review.models.request import OPEN, WITHDRAWN, Request, RequestQuerySet
 from review.reconcile.models import Alarm, Doubt, LateResult
@@ -13,6 +14,7 @@ __all__ = [
     "Closure",
     "Decision",
     "Doubt",
+    "Identity",
     "LateResult",
     "Mail",
     "Notice",

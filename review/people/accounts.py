@@ -8,17 +8,18 @@ from django.contrib.auth import get_user_model
 from django.contrib.auth.models import Group
 from django.contrib.auth.password_validation import validate_password
 from django.core.exceptions import ValidationError
+from django.db import transaction
 from django.db.models import QuerySet
 
-from review.people import closing
+from review.people import closing, passwords
 from workflow.engine.changing import installation_chain
 from workflow.errors import Refused
 from workflow.rules.actors import Actor
-from workflow.web.roles import ADMIN, ROLES
+from workflow.web.roles import ADMIN, ROLES, group_prefix, roles_among
 
 ADDED = "account.added"
 ROLES_CHANGED = "account.roles_changed"
-PASSWORD_SET, EMAIL_SET = "account.password_set", "account.email_set"
+EMAIL_SET = "account.email_set"
 
 
 def everyone() -> QuerySet[Any]:
@@ -27,7 +28,7 @@ def everyone() -> QuerySet[Any]:
 
 
 def holding(role: str) -> QuerySet[Any]:
-    members = everyone().filter(groups__name=role)
+    members = everyone().filter(groups__name=group_prefix() + role)
     return members.filter(is_active=True) if closing.can_be_closed() else members
 
 
@@ -59,7 +60,7 @@ def add_account(name: str, password: str | None, roles: Iterable[str], *, email:
                 raise Refused(f"There is already an account named {name}.")
             user.full_clean()
             user.save()
-            user.groups.set(_groups(roles))
+            user.groups.add(*_groups(roles))
             chain.append(ADDED, by, {"account": Actor.of(user).id, "roles": roles})
     return user
 
@@ -73,14 +74,26 @@ def change_roles(user: Any, *, give: Iterable[str], take: Iterable[str], by: Act
     _update_roles(user, lambda held: held.union(role_names(give)).difference(take), by)
 
 
+def adopt_group(name: str, *, by: Actor) -> list[Any]:
+    """Give the role of this name to those who are in a host site's own group of this name now. Returns them."""
+    if not Group.objects.filter(name=name).exists():
+        raise Refused(f"There is no group named {name}.")
+    with transaction.atomic():
+        members = list(everyone().filter(groups__name=name))
+        for user in members:
+            change_roles(user, give=[name], take=[], by=by)
+    return members
+
+
 def _update_roles(user: Any, update: Callable[[set[str]], set[str]], by: Actor) -> None:
     with _refusing("The roles were not changed."), installation_chain() as chain:
-        held = set(user.groups.values_list("name", flat=True))
+        held = set(roles_among(user.groups.all()))
         wanted = update(held)
         if wanted == held:
             return
         with _keeping_an_admin(by):
-            user.groups.set(_groups(wanted))
+            user.groups.remove(*_groups(held - wanted))
+            user.groups.add(*_groups(wanted - held))
         change = {"added": sorted(wanted - held), "removed": sorted(held - wanted), "roles": sorted(wanted)}
         chain.append(ROLES_CHANGED, by, {"account": Actor.of(user).id, **change})
 
@@ -99,9 +112,9 @@ def set_password(user: Any, password: str, *, by: Actor) -> None:
     with _refusing("The password was not changed."):
         validate_password(password, user)
     user.set_password(password)
-    with installation_chain() as chain:
+    with transaction.atomic():
+        passwords.record(user, by=by)
         user.save(update_fields=["password"])
-        chain.append(PASSWORD_SET, by, {"account": Actor.of(user).id})
 
 
 def set_email(user: Any, email: str, *, by: Actor) -> None:
@@ -115,9 +128,10 @@ def set_email(user: Any, email: str, *, by: Actor) -> None:
 
 
 def _groups(roles: Iterable[str]) -> list[Group]:
-    for role in roles:
-        Group(name=role).clean_fields()
-    return [Group.objects.get_or_create(name=role)[0] for role in roles]
+    names = [role and group_prefix() + role for role in roles]
+    for name in names:
+        Group(name=name).clean_fields()
+    return [Group.objects.get_or_create(name=name)[0] for name in names]
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """Closing an account ends its sign-ins for good, whoever closes it: an admin, a command or a host site's own code."""
 
+from collections.abc import Callable
 from typing import Any
 
 from django.apps import apps
@@ -14,9 +15,11 @@ from workflow.engine.changing import installation_chain
 from workflow.rules.actors import Actor
 from workflow.rules.chain import Chain
 from workflow.signing.canonical import timestamp
+from workflow.web.roles import group_prefix
 from workflow.web.signing_in import session_checks
 
 CLOSED, REOPENED = "account.closed", "account.reopened"
+SIGNED_OUT = "account.signed_out"
 SITE = Actor("site")
 _STAMP = "vidima_closure"
 
@@ -41,15 +44,30 @@ def record(chain: Chain, user: Any, *, active: bool, by: Actor) -> None:
     chain.append(REOPENED if active else CLOSED, by, {"account": Actor.of(user).id})
 
 
+def end_sign_ins(chain: Chain, user: Any, *, by: Actor) -> None:
+    """End every session and API token of an account that stays open."""
+    ended = {"ended_at": chain.now}
+    Closure.objects.update_or_create(user_id=user.pk, defaults=ended, create_defaults={**ended, "is_closed": False})
+    chain.append(SIGNED_OUT, by, {"account": Actor.of(user).id})
+    delete_sessions(user)
+
+
 def delete_sessions(user: Any) -> None:
     """Also those that wait for a second factor. Sign-in's own pages do not look at a session's stamp."""
+    _delete_sessions(lambda data: data.get(SESSION_KEY) == str(user.pk) or _waits_for_second_factor(data, user))
+
+
+def delete_pending_sign_ins(user: Any) -> None:
+    _delete_sessions(lambda data: _waits_for_second_factor(data, user))
+
+
+def _delete_sessions(matches: Callable[[dict[str, Any]], bool]) -> None:
     if not apps.is_installed("django.contrib.sessions"):
         return
     from django.contrib.sessions.models import Session
 
     for session in Session.objects.filter(expire_date__gt=timezone.now()).iterator():
-        data = session.get_decoded()
-        if data.get(SESSION_KEY) == str(user.pk) or _waits_for_second_factor(data, user):
+        if matches(session.get_decoded()):
             session.delete()
 
 
@@ -58,7 +76,7 @@ def record_unseen_closures() -> None:
     if not can_be_closed():
         return
     Closure.objects.filter(is_closed=True, user__is_active=True).update(is_closed=False)
-    unseen = get_user_model()._default_manager.filter(is_active=False, groups__isnull=False)
+    unseen = get_user_model()._default_manager.filter(is_active=False, groups__name__startswith=group_prefix())
     unseen = unseen.exclude(pk__in=Closure.objects.filter(is_closed=True).values("user"))
     for user in unseen.distinct():
         with installation_chain() as chain:

@@ -49,7 +49,8 @@ class PersonForm(SettingsForm):
         if person:
             del self.fields["username"]
             password = self.fields["password"]
-            password.label, password.required, password.help_text = "New password", False, "It signs them out."
+            password.label, password.required = "New password", False
+            password.help_text = "It signs them out, and revokes their API tokens."
 
 
 @requires(ADMIN)

@@ -2,13 +2,6 @@ import pytest
 
 from tests.api.callers import Caller
 from tests.web.refunds import Refunds
-from vidima.api import access
-from vidima.api.rate import RateLimit
-
-
-@pytest.fixture(autouse=True)
-def _full_allowance(monkeypatch):
-    monkeypatch.setattr(access, "rate_limit", RateLimit())
 
 
 @pytest.fixture

@@ -1,15 +1,17 @@
 """Every operation in the OpenAPI document, against each role and against nobody; then tokens and limits."""
 
+import multiprocessing
 import re
 import uuid
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 import pytest
+from django.db import connections
 from django.test import Client
 
 from tests.api.callers import Caller, problem
 from vidima.api import urls
-from vidima.api.rate import RateLimit
+from vidima.api.rate import take_call
 from vidima.api.tokens import revoke_token
 from vidima.api.v1 import api
 from vidima.models import Token
@@ -100,12 +102,31 @@ def test_an_account_past_its_rate_is_told_how_long_to_wait(operator, caller, con
     assert caller("olga", "operator").get("flows").status_code == 200
 
 
-def test_the_allowance_comes_back_evenly(monkeypatch):
-    limit, now = RateLimit(), [1000.0]
-    monkeypatch.setattr("vidima.api.rate.time", type("Clock", (), {"monotonic": lambda: now[0]}))
-    assert [limit.wait_for("a", per_minute=3) for _ in range(5)] == [0, 0, 0, 20, 20]
-    now[0] += 20
-    assert [limit.wait_for("a", per_minute=3) for _ in range(2)] == [0, 20]
+def test_the_allowance_comes_back_evenly(person, monkeypatch):
+    otto, now = person("otto"), datetime(2030, 1, 1, tzinfo=UTC)
+    monkeypatch.setattr(clock, "now", lambda: now)
+    assert [take_call(otto, per_minute=3) for _ in range(5)] == [0, 0, 0, 20, 20]
+    now += timedelta(seconds=20)
+    assert [take_call(otto, per_minute=3) for _ in range(2)] == [0, 20]
+
+
+def test_processes_that_call_at_once_share_one_allowance(operator, monkeypatch):
+    now, forking = clock.now(), multiprocessing.get_context("fork")
+    monkeypatch.setattr(clock, "now", lambda: now)
+    together, waits = forking.Barrier(3), forking.SimpleQueue()
+
+    def call():
+        together.wait(60)
+        waits.put([take_call(operator.user, per_minute=20) for _ in range(15)])
+
+    connections.close_all()
+    processes = [forking.Process(target=call) for _ in range(3)]
+    for process in processes:
+        process.start()
+    for process in processes:
+        process.join()
+    assert [process.exitcode for process in processes] == [0] * 3
+    assert sum(waits.get().count(0) for _ in processes) == 20
 
 
 def test_a_body_past_the_limit_is_refused(operator, refunds, configure):

@@ -75,6 +75,37 @@ def test_a_thread_is_started_approved_and_paid_inside_a_host_site(shop, page):
     shop.run("vidima", "verify")
 
 
+BEFORE_THE_UPGRADE = """
+from django.contrib.auth.models import Group
+from workflow.engine.changing import installation_chain
+from workflow.rules.actors import PROGRAM
+
+admin, reviewer = Group.objects.create(name="admin"), Group.objects.create(name="reviewer")
+for name, groups, recorded in [("ada", [admin], ["admin", "reviewer"]), ("hal", [admin], []), ("rita", [reviewer], [])]:
+    member = Member.objects.create(email=f"{name}@shop.example")
+    member.groups.set(groups)
+    if recorded:
+        with installation_chain() as chain:
+            chain.append("account.added", PROGRAM, {"account": f"user:{member.pk}", "roles": recorded})
+"""
+
+
+def test_an_upgrade_keeps_the_roles_on_record_and_says_how_to_keep_the_others(installation):
+    shutil.copytree(Path(__file__).parent / "site", installation.directory, dirs_exist_ok=True)
+    shop = installation
+    shop.command = [sys.executable, "manage.py"]
+    shop.run("makemigrations", "shop")
+    steps = [("auth",), ("shop",), ("vidima_workflow",), ("vidima_review", "0002")]
+    migrate = f"from django.core.management import call_command\nfor step in {steps}: call_command('migrate', *step)"
+    shop.run("shell", "-c", migrate + BEFORE_THE_UPGRADE)
+
+    said = shop.run("migrate").stderr
+    assert re.findall(r"role: (\d+)\. .* user adopt (\w+)", said) == [("1", "admin"), ("1", "reviewer")]
+    assert shop.run("vidima", "user", "adopt", "reviewer").stdout.split() == ["rita@shop.example"]
+    roles = [line.split("\t")[2] for line in shop.run("vidima", "user", "list").stdout.splitlines()]
+    assert roles == ["admin", "", "reviewer"]
+
+
 def _walk_every_page(page, site):
     """One page of each kind that links lead to. None may break, or lead out of the prefix."""
     waiting, seen = [PREFIX], set()

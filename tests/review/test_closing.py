@@ -15,7 +15,7 @@ from django.contrib.auth.models import User
 from django.db import connection
 
 from review.people import closing
-from review.people.accounts import set_active
+from review.people.accounts import set_active, set_password
 from tests.api.callers import Caller, problem
 from tests.review.test_people import _no_earlier_attempts, record, sign_in  # noqa: F401
 from tests.web.people import PASSWORD
@@ -70,7 +70,13 @@ def test_saving_an_open_account_ends_nothing(person, client_of):
     assert (is_in(session), record()) == (True, [])
 
 
-def test_closing_ends_the_accounts_own_pages_and_a_sign_in_that_waits_for_its_code(person):
+def close_and_reopen(user):
+    set_active(user, False, by=PROGRAM)
+    set_active(user, True, by=PROGRAM)
+
+
+@pytest.mark.parametrize("end", [close_and_reopen, lambda user: set_password(user, "another long one", by=PROGRAM)])
+def test_closing_or_a_reset_ends_the_accounts_own_pages_and_a_sign_in_that_waits_for_its_code(person, end):
     ben = person("ben", "operator")
     session, _ = sign_in("ben")
     session.post("/accounts/reauthenticate/", {"password": PASSWORD})
@@ -80,8 +86,7 @@ def test_closing_ends_the_accounts_own_pages_and_a_sign_in_that_waits_for_its_co
     halfway, asked = sign_in("ben")
     assert halfway.get(asked.url).status_code == 200
 
-    set_active(ben, False, by=PROGRAM)
-    set_active(ben, True, by=PROGRAM)
+    end(ben)
 
     assert session.get("/accounts/security/").url.startswith("/accounts/login/")
     halfway.post(asked.url, {"code": app.generate(time.time() + 30).decode()})

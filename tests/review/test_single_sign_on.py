@@ -1,26 +1,57 @@
 """Against an OpenID provider built on Authlib, on loopback."""
 
+import json
+import time
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
+from importlib import import_module
+from types import SimpleNamespace
+
+import jwt
 import pytest
 import requests
+from allauth.socialaccount.models import SocialAccount
+from django.apps import apps
 from django.contrib.auth import get_user_model
 from django.core.exceptions import ImproperlyConfigured
+from django.db import connection
 from django.test import Client
 from oidc_provider_mock import run_server_in_thread
 from playwright.sync_api import expect
 from pytest_django.asserts import assertContains
+from werkzeug import Response
 
+from review.models import Identity
+from review.people import identities
 from review.people.accounts import named
+from tests.api.callers import Caller
 from tests.review.test_people import record
 from tests.web.people import PASSWORD
 from vidima.settings.identity import openid_provider
+from workflow.engine import clock
 from workflow.web.roles import roles_of
 
 pytestmark = [pytest.mark.django_db(transaction=True), pytest.mark.filterwarnings("ignore::DeprecationWarning")]
 
 
 class Provider:
-    def __init__(self, port):
-        self.url = f"http://localhost:{port}"
+    def __init__(self, server):
+        self.url = f"http://localhost:{server.server_port}"
+        self.edits = {}  # by path: what to do to a JSON answer, to stand for providers that differ from this one
+        self.is_down = False
+        self.paths = []
+        self._app, server.app = server.app, self._answer
+
+    def _answer(self, environ, start_response):
+        self.paths.append(path := environ["PATH_INFO"])
+        response = Response("Down", 503) if self.is_down else Response.from_app(self._app, environ, buffered=True)
+        if path in self.edits and response.status_code == 200:
+            response.data = json.dumps(self.edits[path](json.loads(response.data)))
+        return response(environ, start_response)
+
+    def revokes_tokens(self):
+        """As a provider does when a person is removed, or their password is reset."""
+        requests.post(f"{self.url}/users/u-1/revoke-tokens", timeout=60).raise_for_status()
 
     def knows(self, **claims):
         claims = {"preferred_username": "sam", "email": "sam@example.test", **claims}
@@ -36,12 +67,39 @@ class Provider:
 def provider(settings, monkeypatch):
     monkeypatch.setenv("AUTHLIB_INSECURE_TRANSPORT", "1")
     with run_server_in_thread() as server:
-        provider = Provider(server.server_port)
+        provider = Provider(server)
         given = {"URL": provider.url, "CLIENT_ID": "vidima", "CLIENT_SECRET": "secret", "NAME": "Acme"}
         for name, value in (given | {"ROLES": "cn=support,o=acme=reviewer; leads = Reviewer, admin"}).items():
             monkeypatch.setenv(f"VIDIMA_OIDC_{name}", value)
         settings.SOCIALACCOUNT_PROVIDERS = openid_provider()
         yield provider
+
+
+class SignedIn:
+    """Sam's session and an API token of theirs."""
+
+    def __init__(self, provider):
+        self.session = Client()
+        self.user = provider.sign_in(self.session).wsgi_request.user
+        self.token = Caller(self.user)
+
+    def statuses(self, *, after_minutes=0):
+        """Of a call and a page that need the role `admin`."""
+        clock.shift += timedelta(minutes=after_minutes)
+        return self.token.get("threads").status_code, self.session.get("/people/").status_code
+
+
+IN, OUT, FORBIDDEN = (200, 200), (401, 302), (403, 403)
+
+
+@pytest.fixture
+def sam(provider):
+    provider.knows(groups=["leads"])
+    return SignedIn(provider)
+
+
+def without(name):
+    return lambda answer: {key: value for key, value in answer.items() if key != name}
 
 
 def test_roles_follow_the_providers_groups_at_each_sign_in(provider):
@@ -52,7 +110,8 @@ def test_roles_follow_the_providers_groups_at_each_sign_in(provider):
     provider.knows(groups=[])
     assertContains(provider.sign_in(Client()), "None of your groups has a role", status_code=403)
     assert roles_of(named("sam")) == set()
-    assert record() == [("account.added", "sso"), *[("account.roles_changed", "sso")] * 2]
+    kinds = ["account.added", "account.roles_changed", "account.roles_changed", "account.signed_out"]
+    assert record() == [(kind, "sso") for kind in kinds]
 
 
 def test_no_account_is_made_for_a_stranger_or_after_a_denial(provider, client):
@@ -98,6 +157,139 @@ def test_a_mapping_that_makes_no_sense_is_refused(monkeypatch):
     monkeypatch.setenv("VIDIMA_OIDC_ROLES", "reviewer")
     with pytest.raises(ImproperlyConfigured, match="must look like"):
         openid_provider()
+
+
+def move_to_another_issuer(provider, settings):
+    """The same server under another name, which it then gives as its issuer."""
+    app = settings.SOCIALACCOUNT_PROVIDERS["openid_connect"]["APPS"][0]
+    app["settings"]["server_url"] = provider.url.replace("localhost", "127.0.0.1")
+
+
+def test_the_same_subject_at_another_issuer_is_another_person(provider, settings, sam):
+    move_to_another_issuer(provider, settings)
+    assert SignedIn(provider).user.pk != sam.user.pk
+    provider.paths.clear()
+    assert sam.statuses(after_minutes=1) == OUT
+    assert "/oauth2/token" not in provider.paths
+
+
+def test_user_info_about_someone_else_signs_nobody_in(provider, sam, client):
+    provider.edits["/userinfo"] = lambda claims: claims | {"sub": "u-2"}
+    assert "You are not signed in" in provider.sign_in(client).text
+    assert sam.statuses(after_minutes=15) == OUT
+
+
+@pytest.mark.parametrize("moved", [False, True])
+def test_an_account_stored_without_its_issuer_is_upgraded(provider, settings, sam, moved):
+    Identity.objects.all().delete()
+    SocialAccount.objects.update(uid="u-1")
+    if moved:
+        move_to_another_issuer(provider, settings)
+
+    upgrade = import_module("review.migrations.0004_issuers_and_role_groups")
+    upgrade.key_accounts_by_issuer(apps, SimpleNamespace(connection=connection))
+
+    assert sam.statuses() == OUT
+    assert (SignedIn(provider).user == sam.user) is not moved
+    assert sam.token.get("threads").status_code == (401 if moved else 200)
+
+
+def test_a_change_of_groups_reaches_sessions_and_tokens_within_a_minute(provider, sam):
+    provider.knows(groups=["cn=support,o=acme"])
+    provider.paths.clear()
+    assert (sam.statuses(), provider.paths) == (IN, [])
+    assert sam.statuses(after_minutes=1) == FORBIDDEN
+    provider.knows(groups=["leads"])
+    clock.shift += timedelta(minutes=1)
+    assert sam.session.get("/people/").status_code == 200
+
+
+@pytest.mark.parametrize("has_refresh_token", [True, False])
+@pytest.mark.parametrize("remove", [Provider.revokes_tokens, lambda provider: provider.knows(groups=[])])
+def test_removal_ends_sessions_and_tokens_for_good(provider, remove, has_refresh_token):
+    if not has_refresh_token:
+        provider.edits["/oauth2/token"] = without("refresh_token")
+    provider.knows(groups=["leads"])
+    sam, unused = SignedIn(provider), SignedIn(provider)
+    assert sam.statuses(after_minutes=20) == IN
+    remove(provider)
+    assert sam.statuses(after_minutes=1) == OUT
+    provider.knows(groups=["leads"])
+    assert (SignedIn(provider).statuses(), unused.statuses()) == (IN, OUT)
+
+
+def test_signing_in_straight_after_a_reset_at_the_provider_does_not_hide_it(provider, sam):
+    provider.revokes_tokens()
+    assert (SignedIn(provider).statuses(), sam.statuses()) == (IN, OUT)
+
+
+def test_the_sweeper_asks_about_people_who_are_away(provider, sam):
+    provider.knows(groups=[])
+    clock.shift += timedelta(minutes=10)
+    identities.confirm_idle()
+    assert (roles_of(sam.user), Identity.objects.get().grant) == (set(), "")
+
+
+def test_an_outage_shuts_people_out_after_a_while_and_revokes_nothing(provider, sam):
+    provider.is_down = True
+    assert (sam.statuses(after_minutes=13), sam.statuses(after_minutes=2)) == (IN, OUT)
+    provider.is_down = False
+    assert sam.statuses(after_minutes=1) == (200, 302)
+
+
+def test_with_only_an_expired_access_token_the_person_must_sign_in_again(provider):
+    provider.edits["/oauth2/token"] = lambda tokens: without("refresh_token")(tokens) | {"expires_in": 1}
+    provider.knows(groups=["leads"])
+    sam = SignedIn(provider)
+    assert sam.statuses(after_minutes=15) == OUT
+    provider.sign_in(sam.session)
+    assert sam.statuses() == IN
+
+
+@pytest.mark.parametrize(
+    ("groups", "seconds", "statuses"), [(["cn=support,o=acme"], 600, FORBIDDEN), (["leads"], -1, OUT)]
+)
+def test_groups_that_come_only_in_the_id_token_are_followed(provider, groups, seconds, statuses):
+    provider.edits["/userinfo"] = without("groups")
+    provider.knows(groups=["leads"])
+    sam = SignedIn(provider)
+    assert sam.statuses(after_minutes=1) == IN
+    claims = {"iss": provider.url, "aud": "vidima", "sub": "u-1", "exp": time.time() + seconds, "groups": groups}
+    provider.edits["/oauth2/token"] = lambda tokens: tokens | {"id_token": jwt.encode(claims, "k" * 32)}
+    assert sam.statuses(after_minutes=15) == statuses
+
+
+def test_requests_that_come_together_ask_once_and_all_get_the_answer(provider, sam):
+    def call(_):
+        try:
+            return sam.token.get("threads").status_code
+        finally:
+            connection.close()
+
+    clock.shift += timedelta(hours=1)
+    provider.paths.clear()
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(call, range(4))) == [200] * 4
+    assert provider.paths.count("/oauth2/token") == 1
+
+
+def test_the_providers_tokens_are_stored_encrypted_and_survive_a_change_of_secret_key(provider, settings):
+    issued = []
+    provider.edits["/oauth2/token"] = lambda tokens: issued.append(tokens) or tokens
+    provider.knows(groups=["leads"])
+    sam = SignedIn(provider)
+    stored = str([*Identity.objects.values(), *SocialAccount.objects.values(), dict(sam.session.session)])
+    assert [name for name in ("access_token", "refresh_token") if issued[0][name] in stored] == []
+    settings.SECRET_KEY_FALLBACKS, settings.SECRET_KEY = [str(settings.SECRET_KEY)], "a new key"
+    assert sam.statuses(after_minutes=15) == IN
+    settings.SECRET_KEY_FALLBACKS, settings.SECRET_KEY = [], "a third key"
+    assert sam.statuses(after_minutes=15) == OUT
+
+
+def test_offline_access_is_asked_for_where_the_provider_lists_it(provider, client):
+    assert "offline_access" not in client.get("/accounts/oidc/sso/login/").url
+    provider.edits["/.well-known/openid-configuration"] = lambda told: told | {"scopes_supported": ["offline_access"]}
+    assert "offline_access" in client.get("/accounts/oidc/sso/login/").url
 
 
 @pytest.mark.browser

@@ -8,14 +8,12 @@ from django.http import HttpRequest
 from ninja.security import HttpBearer
 
 from vidima.api.problems import Problem
-from vidima.api.rate import RateLimit
+from vidima.api.rate import take_call
 from vidima.api.tokens import recognise
 from workflow.config import config
 from workflow.errors import Refused
 from workflow.rules.actors import Actor
 from workflow.web.roles import Access, roles_in
-
-rate_limit = RateLimit()
 
 
 class Caller(NamedTuple):
@@ -39,7 +37,7 @@ class Bearer(HttpBearer):
             raise Problem(401, str(refusal), headers={"WWW-Authenticate": 'Bearer error="invalid_token"'}) from None
         actor = Actor.of(user)
         limits = config()
-        if seconds := rate_limit.wait_for(actor.id, per_minute=limits.api_calls_per_minute):
+        if seconds := take_call(user, per_minute=limits.api_calls_per_minute):
             detail = f"An account may make {limits.api_calls_per_minute:,} calls a minute."
             raise Problem(429, detail, headers={"Retry-After": str(math.ceil(seconds))})
         request.user = user

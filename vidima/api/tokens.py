@@ -4,7 +4,11 @@ import secrets
 from datetime import timedelta
 from typing import Any, NamedTuple
 
-from review.people.closing import CLOSED, REOPENED
+from django.contrib.auth import get_user_model
+from django.db.models.signals import pre_save
+
+from review.people import identities, passwords
+from review.people.closing import CLOSED, REOPENED, SIGNED_OUT, SITE
 from vidima.models import Token
 from workflow.engine import clock
 from workflow.engine.changing import installation_chain
@@ -36,6 +40,7 @@ def make_token(user: Any, *, by: Actor, label: str = "", lifetime: timedelta | N
             user=user,
             label=label,
             digest=sha256(secret.encode()),  # 256 random bits need no slow hash
+            password_fingerprint=passwords.fingerprint(user.password),
             last_four=secret[-4:],
             created_at=chain.now,
             expires_at=None if lifetime is None else chain.now + lifetime,
@@ -46,21 +51,35 @@ def make_token(user: Any, *, by: Actor, label: str = "", lifetime: timedelta | N
 
 
 def revoke_token(token: Token, *, by: Actor) -> None:
+    if not _revoke(token, by):
+        raise Refused("This token is already revoked.")
+
+
+def _revoke(token: Token, by: Actor) -> bool:
     with installation_chain() as chain:
-        if not Token.objects.filter(id=token.id, revoked_at=None).update(revoked_at=chain.now):
-            raise Refused("This token is already revoked.")
-        chain.append(TOKEN_REVOKED, by, {"token": str(token.id), "account": Actor.of(token.user).id})
+        if revoked := Token.objects.filter(id=token.id, revoked_at=None).update(revoked_at=chain.now):
+            chain.append(TOKEN_REVOKED, by, {"token": str(token.id), "account": Actor.of(token.user).id})
+    return bool(revoked)
 
 
 def listen() -> None:
-    for kind in (CLOSED, REOPENED):
+    for kind in (CLOSED, REOPENED, SIGNED_OUT, passwords.PASSWORD_SET):
         announced.connect(_revoke_all, sender=kind)
+    pre_save.connect(_keep_through_rehash)  # with no sender, since a site may save its users through a proxy model
 
 
 def _revoke_all(event: EventRecord, **_: Any) -> None:
-    """Inside the transaction that closes or reopens the account."""
+    """Inside the transaction that changes the account."""
     for token in Token.objects.filter(user_id=event.data["account"].removeprefix("user:"), revoked_at=None):
         revoke_token(token, by=Actor(event.actor, event.actor_name))
+
+
+def _keep_through_rehash(sender: Any, instance: Any, update_fields: frozenset[str] | None, **_: Any) -> None:
+    if update_fields == {"password"} and isinstance(instance, get_user_model()):
+        before = sender._base_manager.values_list("password", flat=True).get(pk=instance.pk)
+        if passwords.is_rehash(instance, before):
+            tokens = Token.objects.filter(user_id=instance.pk, password_fingerprint=passwords.fingerprint(before))
+            tokens.update(password_fingerprint=passwords.fingerprint(instance.password))
 
 
 def recognise(secret: str) -> Token:
@@ -72,7 +91,11 @@ def recognise(secret: str) -> Token:
         raise Refused("This token's account is closed.")
     if (standing := token.standing(now)) != "active":
         raise Refused(f"This token is {standing}.")
-    # Now and then, so that a program that only reads does not queue for the write lock.
+    if token.password_fingerprint != passwords.fingerprint(token.user.password):
+        _revoke(token, SITE)  # a host site changes passwords by its own means
+        raise Refused("This token is revoked, since its account's password has changed.")
+    if not identities.is_confirmed(token.user):
+        raise Refused("Single sign-on has not confirmed this token's account. Its owner must sign in again.")
     if token.last_used_at is None or now - token.last_used_at > USE_NOTED_EVERY:
         Token.objects.filter(id=token.id).update(last_used_at=now)
     return token

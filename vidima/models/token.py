@@ -14,6 +14,7 @@ class Token(models.Model):
     user = models.ForeignKey(settings.AUTH_USER_MODEL, models.CASCADE, related_name="vidima_tokens")
     label = models.CharField(max_length=100, blank=True)
     digest = models.CharField(max_length=DIGEST_LENGTH, unique=True)  # the secret itself is kept nowhere
+    password_fingerprint = models.CharField(max_length=DIGEST_LENGTH)  # of the account's, which it ends with
     last_four = models.CharField(max_length=4)
     created_at = models.DateTimeField()
     expires_at = models.DateTimeField(null=True)

@@ -1,4 +1,4 @@
-"""Second factors, single sign-on and mail."""
+"""Roles, second factors, single sign-on and mail."""
 
 import os
 from typing import Any
@@ -16,6 +16,8 @@ CACHES = {
         "OPTIONS": {"MAX_ENTRIES": 10_000},
     }
 }
+
+VIDIMA_GROUP_PREFIX = ""  # every group of the standalone site is a role
 
 MFA_SUPPORTED_TYPES = ["webauthn", "totp", "recovery_codes"]
 MFA_WEBAUTHN_USER_VERIFICATION = "required"
@@ -42,11 +44,12 @@ def openid_provider() -> dict[str, Any]:
         raise ImproperlyConfigured("VIDIMA_OIDC_ROLES must look like support=reviewer; leads=reviewer,admin")
     settings = {
         "server_url": _variable("URL").rstrip("/"),
-        "scope": _variable("SCOPES", "openid profile email").replace(",", " ").split(),
         "oauth_pkce_enabled": True,
         "groups_claim": _variable("GROUPS_CLAIM", "groups"),
         "roles": roles,
     }
+    if scopes := _variable("SCOPES", "").replace(",", " ").split():
+        settings["scope"] = list(dict.fromkeys(["openid", *scopes]))
     client = {"client_id": _variable("CLIENT_ID"), "secret": _variable("CLIENT_SECRET", "")}
     app = {"provider_id": "sso", "name": _variable("NAME", "single sign-on"), **client, "settings": settings}
     return {"openid_connect": {"APPS": [app]}}
@@ -76,7 +79,7 @@ def mail_server(url: str) -> dict[str, Any]:
 
 if os.environ.get("VIDIMA_OIDC_URL"):
     SOCIALACCOUNT_PROVIDERS = openid_provider()
-    SESSION_COOKIE_AGE = 12 * 3600  # a change of groups at the provider is seen at the next sign-in
+    SESSION_COOKIE_AGE = 12 * 3600
 
 EMAIL_BACKEND = "review.notices.console.Backend"
 EMAIL_TIMEOUT = 20

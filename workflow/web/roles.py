@@ -1,10 +1,11 @@
 """Who may open what. Roles are Django groups: none implies another, and a superuser has only those given."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import wraps
 from typing import Any, TypeVar, cast
 
+from django.conf import settings
 from django.contrib.auth.base_user import AbstractBaseUser
 from django.contrib.auth.models import AnonymousUser
 from django.core.exceptions import PermissionDenied
@@ -38,6 +39,16 @@ class Access:
         return self.public or bool(held & self.roles) or bool(held and self.also and self.also(held))
 
 
+def group_prefix() -> str:
+    """A role's group is named with this in front, so that a host site's own group `admin` gives no role."""
+    return str(getattr(settings, "VIDIMA_GROUP_PREFIX", "vidima:"))
+
+
+def roles_among(groups: Iterable[Any]) -> frozenset[str]:
+    prefix = group_prefix()
+    return frozenset(group.name.removeprefix(prefix) for group in groups if group.name.startswith(prefix))
+
+
 def roles_of(user: AbstractBaseUser | AnonymousUser) -> frozenset[str]:
     """The roles held now, by the database rather than by the object. A closed account holds none."""
     if not user.is_authenticated:
@@ -45,7 +56,7 @@ def roles_of(user: AbstractBaseUser | AnonymousUser) -> frozenset[str]:
     current: Any = user._meta.model._default_manager.filter(pk=user.pk).first()
     if current is None or not current.is_active:
         return frozenset()
-    return frozenset(current.groups.values_list("name", flat=True))
+    return roles_among(current.groups.all())
 
 
 def roles_in(request: HttpRequest) -> frozenset[str]:

@@ -41,9 +41,10 @@ def add(name: str, roles: tuple[str, ...], email: str, password_stdin: bool) -> 
 def list_accounts() -> None:
     """Print each account's name, whether it is open, and its roles."""
     from review.people.accounts import everyone
+    from workflow.web.roles import roles_among
 
     for user in everyone().prefetch_related("groups"):
-        held = ",".join(sorted(group.name for group in user.groups.all()))
+        held = ",".join(sorted(roles_among(user.groups.all())))
         click.echo(f"{user.get_username()}\t{'open' if user.is_active else 'closed'}\t{held}")
 
 
@@ -61,12 +62,23 @@ def change_roles(name: str, roles: tuple[str, ...]) -> None:
 
 
 @command.command()
+@click.argument("group")
+@on_site
+def adopt(group: str) -> None:
+    """Give the role GROUP to the present members of your own site's group of that name, and print their names."""
+    from review.people.accounts import adopt_group
+
+    for user in adopt_group(group, by=Actor.command()):
+        click.echo(user.get_username())
+
+
+@command.command()
 @click.argument("name")
 @_password_stdin
 @click.option("--remove-second-factors", is_flag=True, help="Also remove its passkeys and authenticator app.")
 @on_site
 def password(name: str, password_stdin: bool, remove_second_factors: bool) -> None:
-    """Set a new password, which signs the account out."""
+    """Set a new password, which ends the account's sessions and tokens."""
     from review.people import accounts, factors
 
     user = _account(name)
