@@ -9,7 +9,7 @@ import pytest
 from pydantic import AfterValidator, BaseModel, Field
 
 import vidima as python
-from tests.api.conftest import _full_allowance, caller  # noqa: F401
+from tests.api.conftest import caller  # noqa: F401
 from tests.commands.conftest import vidima  # noqa: F401
 from vidima import END, START, Append, Flow, Input, Refused, State
 from workflow.definition.loading import add_flow
