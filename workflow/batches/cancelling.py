@@ -21,7 +21,8 @@ def cancel_batch(batch: Batch, *, by: Actor, reason: str) -> Order:
     if not Batch.objects.filter(id=batch.id, cancelled_at=None).update(trouble="", **changes):
         raise Refused("This batch is already cancelled.")
     dropped = batch.rows.filter(state=RowState.PENDING).update(state=RowState.CANCELLED, held=None)
-    live = list(Thread.objects.filter(batch_rows__batch=batch, status__in=LIVE).values_list("id", flat=True))
+    own = Thread.objects.filter(batch_rows__batch=batch, batch_rows__state=RowState.STARTED)
+    live = list(own.filter(status__in=LIVE).values_list("id", flat=True))
     if not dropped and not live:
         raise Refused("Every row of this batch has ended, so there is nothing to cancel.")
     order = place_order(CANCEL, live, by=by, reason=reason)

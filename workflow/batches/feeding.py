@@ -2,11 +2,11 @@
 
 from django.db import transaction
 
-from workflow.batches.starting import Start, Starts, save_rows, start_next
+from workflow.batches.starting import Start, Starts, start_next
 from workflow.engine.definitions import code_for
 from workflow.errors import FlowError
 from workflow.models import Branch
-from workflow.models.batch import Batch, BatchRow, RowState
+from workflow.models.batch import Batch, BatchRow, RowState, save_rows
 from workflow.rules.words import Phase
 
 # So the broker's queue stays short, two batches take turns, and a cancel finds most rows not started.

@@ -16,14 +16,16 @@ from workflow.rules.words import LIVE, Status
 
 EXPIRED = "expired"
 STANDINGS = (
-    *(Status.COMPLETED, Status.FAILED, Status.CANCELLED, RowState.BAD, EXPIRED),
+    *(Status.COMPLETED, Status.FAILED, Status.CANCELLED, RowState.BAD, RowState.REPEATED, EXPIRED),
     *(Status.REVIEW, Status.RECONCILIATION, Status.EVENT, Status.RUNNING, RowState.PENDING),
 )
 INTERRUPTED_AFTER = timedelta(minutes=1)
 
 
 def standing(state: str, thread_status: str | None) -> str:
-    """A row's status is its thread's, once it has one."""
+    """A row's status is its thread's, once it has one of its own."""
+    if state == RowState.REPEATED:
+        return state
     return thread_status or (EXPIRED if state == RowState.STARTED else state)
 
 
@@ -75,6 +77,7 @@ def progress_of(batches: Sequence[Batch]) -> list[Progress]:
     for batch_id, state, status, count, nanos, unpriced in totals:
         progress = found[batch_id]
         progress.counts[standing(state, status)] += count
-        progress.cost_nanos += int(nanos or 0)
-        progress.unpriced_calls += unpriced or 0
+        if state != RowState.REPEATED:
+            progress.cost_nanos += int(nanos or 0)
+            progress.unpriced_calls += unpriced or 0
     return list(found.values())

@@ -1,3 +1,4 @@
+from collections.abc import Sequence
 from enum import StrEnum
 
 from django.db import models
@@ -24,8 +25,9 @@ class Batch(models.Model):
     flow = models.TextField()
     version = models.IntegerField()
     fingerprint = models.CharField(max_length=DIGEST_LENGTH)
-    # These two come from content, and are cleared once all its threads are erased.
+    # These three come from content, and are cleared once all its threads are erased.
     name = models.TextField()  # of the file
+    headings = JSONText(null=True)  # of its columns
     digest = models.CharField(max_length=DIGEST_LENGTH, null=True, unique=True)  # keyed, of its key and rows
     size = models.IntegerField()  # in rows, bad ones too
 
@@ -43,8 +45,16 @@ class Batch(models.Model):
 class RowState(StrEnum):
     PENDING = "not_started"
     STARTED = "started"
+    REPEATED = "already_started"  # its thread is that of an earlier batch
     BAD = "skipped"
     CANCELLED = "cancelled"
+
+
+class RepeatChoice(StrEnum):
+    """What to do with the rows that an earlier batch has started."""
+
+    SKIP = "skip"
+    START = "start"
 
 
 class BatchRow(models.Model):
@@ -56,8 +66,24 @@ class BatchRow(models.Model):
     note = models.TextField(default="")  # why it was skipped, free of content
     # Content, kept only while an uploaded row is pending: {"format": 2, "keys": ..., "values": ...}.
     held = JSONText(null=True)
+    # Content, for the results: {"cells": [text, or [text, number]], "problem": why it could not be read}.
+    sent = JSONText(null=True)
+    # Keyed, of its values. Empty for a bad row and after erasure; null where it has yet to be worked out.
+    digest = models.CharField(max_length=DIGEST_LENGTH, null=True)
+    repeat = models.TextField(default="")  # a RepeatChoice, if the row was a repeat when its file was sent
 
     class Meta:
         indexes = [
-            models.Index(fields=["batch", "line"], condition=models.Q(state="not_started"), name="vidima_row_pending")
+            models.Index(fields=["batch", "line"], condition=models.Q(state="not_started"), name="vidima_row_pending"),
+            models.Index(fields=["digest"], name="vidima_row_digest"),
+            models.Index(
+                fields=["batch"], condition=models.Q(thread=None, sent__isnull=False), name="vidima_row_without_thread"
+            ),
         ]
+
+
+def save_rows(rows: Sequence[BatchRow], fields: list[str]) -> None:
+    # An upsert, since bulk_update spells out a CASE for every row and column.
+    BatchRow.objects.bulk_create(
+        rows, batch_size=2_000, update_conflicts=True, unique_fields=["batch", "line"], update_fields=fields
+    )

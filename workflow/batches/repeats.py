@@ -1,0 +1,238 @@
+"""Recognising the rows of a file that an earlier batch has started, with or without a key.
+
+A row is known by a keyed hash of its flow, its values and the count of equal rows above it in its file.
+"""
+
+import dataclasses
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from datetime import datetime
+from itertools import islice
+from typing import Any, NamedTuple
+from uuid import UUID
+
+from django.db import transaction
+from django.db.models import Q, QuerySet
+from pydantic import BaseModel
+
+from workflow.batches.checking import CheckedFile
+from workflow.batches.erasing import forget_rows
+from workflow.definition.flow import Flow
+from workflow.definition.stored_json import Json, plain
+from workflow.engine import content
+from workflow.engine.definitions import code_for
+from workflow.engine.keys import checked_secret
+from workflow.errors import Refused
+from workflow.models.batch import Batch, BatchRow, RepeatChoice, RowState, save_rows
+from workflow.rules.patches import unpack
+from workflow.running.idempotency import value_digest
+from workflow.signing.keys import keyed_hash
+from workflow.web.formats import count_of
+
+DIGESTS_A_QUERY = 900
+LINES_LISTED = 10
+
+_EMPTY_FACTORIES = (list, dict, set, frozenset, tuple)
+_NUMERAL = re.compile(r"(-?)([0-9]+)(?:[.,]([0-9]+))?")
+
+
+class Earlier(NamedTuple):
+    """A row of another batch that has a thread, or that the sweeper is about to start."""
+
+    batch_id: UUID
+    line: int
+    thread_id: UUID | None
+    has_key: bool
+
+
+@dataclasses.dataclass(frozen=True)
+class Repeats:
+    digests: dict[int, str]  # of every good row, by line
+    earlier: dict[int, Earlier]  # by line
+
+    @property
+    def new_lines(self) -> list[int]:
+        return [line for line in self.digests if line not in self.earlier]
+
+    @property
+    def batches(self) -> list[Batch]:
+        return list(Batch.objects.filter(id__in=self._batch_ids).order_by("-created_at")[:LINES_LISTED])
+
+    @property
+    def _batch_ids(self) -> set[UUID]:
+        return {each.batch_id for each in self.earlier.values()}
+
+    def need_choice(self, *, has_key: bool) -> bool:
+        """Between two batches that both have a key, the keys say whether a row is the same."""
+        return any(not (has_key and each.has_key) for each in self.earlier.values())
+
+    def findings(self) -> list[str]:
+        found = [f"Already started: {_listed(list(self.earlier))}."]
+        if new := self.new_lines:
+            found.append(f"New: {_listed(new)}.")
+            others = BatchRow.objects.filter(batch__in=self._batch_ids, state=RowState.STARTED).count()
+            if (others := others - sum(bool(each.thread_id) for each in self.earlier.values())) > 0:
+                found.append(
+                    f"Started earlier and not found in this file: {count_of(others, 'row')}. A row that was changed "
+                    "or erased since then counts as new, and would start a second time."
+                )
+        return found
+
+
+class ChoiceNeeded(Refused):
+    def __init__(self, repeats: Repeats) -> None:
+        batches = [
+            f"Batch {each.id}: {each.name}, started by {each.started_by_name} on {each.created_at:%Y-%m-%d}"
+            for each in repeats.batches
+        ]
+        lines = [
+            "Nothing was started, because an earlier batch has rows of this file.",
+            *repeats.findings(),
+            *batches,
+            "Give --repeats skip to start just the new rows, or --repeats start to start every row again.",
+        ]
+        super().__init__("\n".join(lines))
+
+
+def find_repeats(flow: Flow[Any], checked: CheckedFile) -> Repeats:
+    secret = checked_secret()
+    _fill_in_digests(flow, secret)
+    values = {row.line: _given(flow, row.values, generated=True) for row in checked.rows}
+    digests = _digests(flow.name, values, secret)
+    # A digest that was worked out from a thread lacks the members whose default is generated.
+    fewer = {row.line: _given(flow, row.values, generated=False) for row in checked.rows}
+    readings = [digests] if fewer == values else [digests, _digests(flow.name, fewer, secret)]
+
+    rows = BatchRow.objects.filter(Q(thread__isnull=False, state=RowState.STARTED) | Q(held__isnull=False))
+    earlier: dict[int, Earlier] = {}
+    for reading in readings:
+        latest = _latest(rows, list(reading.values()))
+        for line, digest in reading.items():
+            if line not in earlier and digest in latest:
+                earlier[line], digests[line] = latest[digest], digest
+    return Repeats(digests, dict(sorted(earlier.items())))
+
+
+def started_before(batch: Batch, rows: Iterable[BatchRow]) -> dict[str, Earlier]:
+    """By digest. A thread that a later batch started as a chosen repeat does not stand for a row of this one."""
+    started = BatchRow.objects.filter(thread__isnull=False, state=RowState.STARTED)
+    others = started.exclude(repeat=RepeatChoice.START, batch__created_at__gt=batch.created_at)
+    return _latest(others, [row.digest for row in rows if row.digest])
+
+
+def forget_digests(**_: object) -> None:
+    """The secret has changed. The next upload works the digests out again, from the threads."""
+    BatchRow.objects.filter(digest__gt="").update(digest=None)
+
+
+def _latest(rows: QuerySet[BatchRow], digests: list[str]) -> dict[str, Earlier]:
+    columns = ("digest", "batch__created_at", "batch", "line", "thread", "thread__key_digest", "batch__digest")
+    found: list[tuple[str, datetime, Earlier]] = []
+    remaining = iter(digests)
+    while some := list(islice(remaining, DIGESTS_A_QUERY)):
+        for digest, at, batch, line, thread, *keys in rows.filter(digest__in=some).values_list(*columns):
+            found.append((digest, at, Earlier(batch, line, thread, has_key=any(keys))))
+    # A row that has its thread says more than one that is waiting to be skipped for it.
+    found.sort(key=lambda each: (each[2].thread_id is not None, each[1]))
+    return {digest: earlier for digest, _, earlier in found}
+
+
+def _digests(flow_name: str, rows: Mapping[int, object], secret: bytes) -> dict[int, str]:
+    seen: Counter[str] = Counter()
+    digests = {}
+    for line, values in rows.items():
+        digest = value_digest(values, with_classes=False)
+        seen[digest] += 1
+        digests[line] = keyed_hash(secret, f"repeat/1/{flow_name}/{digest}/{seen[digest]}")
+    return digests
+
+
+def _given(flow: Flow[Any], values: Mapping[str, Any], *, generated: bool) -> dict[str, object]:
+    """An empty cell, a missing column and a default that is spelled out are all the same."""
+    given = {name: _comparable(value, generated) for name, value in values.items()}
+    defaults = {name: field.default for name, field in flow.fields.items() if field.has_default and name in given}
+    return {
+        name: value
+        for name, value in given.items()
+        if name not in defaults or value != _comparable(defaults[name], generated)
+    }
+
+
+def _comparable(value: Any, generated: bool) -> object:
+    """Without the defaults of nested members, and without what saving a file again may change in a text."""
+    match value:
+        case str():
+            return _comparable_text(value)
+        case BaseModel():
+            return {name: _comparable(member, generated) for name, member in _given_members(value, generated)}
+        case _ if dataclasses.is_dataclass(value) and not isinstance(value, type):
+            # A dataclass does not record which of its members were given.
+            kept = [
+                f for f in dataclasses.fields(value) if f.default_factory in (dataclasses.MISSING, *_EMPTY_FACTORIES)
+            ]
+            return {field.name: _comparable(getattr(value, field.name), generated) for field in kept}
+        case Mapping():
+            return {name: _comparable(member, generated) for name, member in value.items()}
+        case list() | tuple():
+            return [_comparable(member, generated) for member in value]
+    return value
+
+
+def _given_members(model: BaseModel, generated: bool) -> Iterator[tuple[str, object]]:
+    for name, member in model:
+        field = type(model).model_fields.get(name)
+        if field is None or field.is_required():
+            is_given = True
+        elif field.default_factory in (None, *_EMPTY_FACTORIES):
+            is_given = member != field.get_default(call_default_factory=True)
+        else:  # such as a random id, or the time
+            is_given = generated and name in model.model_fields_set
+        if is_given:
+            yield name, member
+
+
+def _comparable_text(text: str) -> str:
+    text = " ".join(unicodedata.normalize("NFC", text).split())
+    if numeral := _NUMERAL.fullmatch(text):  # a spreadsheet saves 01234 as 1234, and 18.40 as 18.4
+        sign, whole, fraction = numeral.groups("")
+        return f"{sign}{whole.lstrip('0')}.{fraction.rstrip('0')}"
+    return text
+
+
+def _fill_in_digests(flow: Flow[Any], secret: bytes) -> None:
+    """For batches whose rows have none, as those of release 0.1. This takes the flow's code, so no migration can."""
+    readable = Q(thread__isnull=False, thread__erased_at=None) | Q(held__isnull=False)
+    lacking = BatchRow.objects.filter(readable, digest=None, batch__flow=flow.name).values("batch")
+    for batch in Batch.objects.filter(id__in=lacking):
+        own = code_for(batch.fingerprint) or flow
+        rows = batch.rows.filter(readable).order_by("line").values_list("line", "held", "thread", "thread__input_ref")
+        values = {}
+        for line, held, thread_id, input_ref in list(rows):
+            stored = held["values"] if held else _stored_inputs(thread_id, input_ref)
+            typed = {name: _decoded(own, name, value) for name, value in stored.items() if name in flow.graph.inputs}
+            values[line] = _given(own, typed, generated=False)
+        digests = _digests(flow.name, values, secret)
+        with transaction.atomic():
+            if Batch.objects.select_for_update().filter(id=batch.id).first():
+                save_rows([BatchRow(batch=batch, line=line, digest=each) for line, each in digests.items()], ["digest"])
+                forget_rows(batch.rows.filter(thread__erased_at__isnull=False))  # erased since they were read
+
+
+def _stored_inputs(thread_id: UUID, input_ref: str) -> dict[str, Json]:
+    patch = content.read_many(thread_id, [input_ref]).get(input_ref)
+    return {change.field: change.value for change in unpack(patch)} if patch else {}
+
+
+def _decoded(flow: Flow[Any], name: str, stored: Json) -> object:
+    try:
+        return flow.fields[name].decode(stored)
+    except ValueError:  # it has the type of another version, whose code is gone
+        return plain(stored)
+
+
+def _listed(lines: list[int]) -> str:
+    more = f" and {len(lines) - LINES_LISTED:,} more" if len(lines) > LINES_LISTED else ""
+    where = "line" if len(lines) == 1 else "lines"
+    return f"{count_of(len(lines), 'row')}, on {where} {', '.join(map(str, lines[:LINES_LISTED]))}{more}"
