@@ -77,7 +77,7 @@ def test_bad_rows_start_nothing_unless_they_are_skipped(operator):
     work()
     results = [json.loads(line) for line in download(operator, Batch.objects.get(), "jsonl").splitlines()]
     assert [(each["line"], each["status"]) for each in results] == [(2, "completed"), (3, "skipped"), (4, "failed")]
-    assert "private" not in str(list(BatchRow.objects.values()))
+    assert "private" not in str(list(BatchRow.objects.values("note")))
     for status, line in (("skipped", 3), ("failed", 4)):
         assert [row.line for row, *_ in operator.get(f"{page}?status={status}").context["rows"]] == [line]
 

@@ -179,7 +179,7 @@ def test_a_validator_runs_once_by_every_way(ways, vidima, client_of):
     start_lines(vidima, values)
     page.post("/start/orders/", values | {"usd": "1", "_key": "k"})
     file = SimpleUploadedFile("a.csv", b"text,marked\na,hi\n")
-    page.post(page.post("/batches/new/", {"flow": "orders", "file": file}).url)
+    page.post(page.post("/batches/new/", {"flow": "orders", "file": file}).url, {"repeats": "start"})
     feed_batches()
     assert [Handle(thread.id).state["marked"] for thread in Thread.objects.all()] == ["hi!"] * 6
 

@@ -31,7 +31,7 @@ def test_a_long_number_starts_a_thread_whole(vidima, caller):
         posted.json()["id"],
         vidima("start", "orders", "--input", INPUT).stdout,
         vidima("start", "orders", "--file", "-", input=INPUT).stdout,
-        vidima("start", "orders", "--file", "-", input=csv).stdout,
+        vidima("start", "orders", "--file", "-", "--repeats", "start", input=csv).stdout,
     ]
     assert list(map(amounts, threads)) == [[LONG, LONG]] * 4
 

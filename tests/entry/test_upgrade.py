@@ -80,6 +80,8 @@ def test_a_batch_that_was_half_started_goes_on_and_its_file_still_matches(vidima
     Thread.objects.filter(id=first).update(key_digest=unsalted(keys[0]))
     held = {"format": 1, "key": keys[1], "values": {"text": "b"}}
     BatchRow.objects.filter(line=3).update(state="not_started", thread=None, held=held)
+    BatchRow.objects.update(digest=None, sent=None)
+    KeyCheck.objects.all().delete()
     hash_keys()
     feed_batches()
 

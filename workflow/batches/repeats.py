@@ -73,7 +73,8 @@ class Repeats:
         if new := self.new_lines:
             found.append(f"New: {_listed(new)}.")
             others = BatchRow.objects.filter(batch__in=self._batch_ids, state=RowState.STARTED).count()
-            if (others := others - sum(bool(each.thread_id) for each in self.earlier.values())) > 0:
+            others -= sum(bool(each.thread_id) for each in self.earlier.values())
+            if others > 0:
                 found.append(
                     f"Started earlier and not found in this file: {count_of(others, 'row')}. A row that was changed "
                     "or erased since then counts as new, and would start a second time."
@@ -94,6 +95,7 @@ class ChoiceNeeded(Refused):
             "Give --repeats skip to start just the new rows, or --repeats start to start every row again.",
         ]
         super().__init__("\n".join(lines))
+        self.repeats = repeats
 
 
 def find_repeats(flow: Flow[Any], checked: CheckedFile) -> Repeats:
@@ -169,9 +171,8 @@ def _comparable(value: Any, generated: bool) -> object:
             return {name: _comparable(member, generated) for name, member in _given_members(value, generated)}
         case _ if dataclasses.is_dataclass(value) and not isinstance(value, type):
             # A dataclass does not record which of its members were given.
-            kept = [
-                f for f in dataclasses.fields(value) if f.default_factory in (dataclasses.MISSING, *_EMPTY_FACTORIES)
-            ]
+            constant = (dataclasses.MISSING, *_EMPTY_FACTORIES)
+            kept = (field for field in dataclasses.fields(value) if field.default_factory in constant)
             return {field.name: _comparable(getattr(value, field.name), generated) for field in kept}
         case Mapping():
             return {name: _comparable(member, generated) for name, member in value.items()}

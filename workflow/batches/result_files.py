@@ -36,7 +36,7 @@ Value = str | _Number
 
 
 def _as_json_lines(batch: Batch) -> Iterator[bytes]:
-    headings = _distinct(batch.headings or [], taken=set())
+    headings = _distinct(batch.headings or [])
     for cells, result in results(batch):
         sent = {heading: cell.text for heading, cell in zip(headings, cells, strict=False)}
         yield f"{json.dumps(result | {'file': sent})}\n".encode()
@@ -103,31 +103,27 @@ def export_results(batch: Batch, kind: str, *, by: Actor) -> Iterator[bytes]:
 def _table(batch: Batch) -> Iterator[list[Value]]:
     """The line, the file's own columns, what became of the row, and its thread's state."""
     line, *outcome = OWN_COLUMNS
-    headings = _distinct(batch.headings or [], taken=set(OWN_COLUMNS))
+    headings = _distinct([f"file.{each}" if each in OWN_COLUMNS else each for each in batch.headings or []])
     columns = state_columns(batch)
     names = [".".join(column.path) for column in columns]
     taken = {*OWN_COLUMNS, *headings}
-    state_names = _distinct([f"state.{name}" if name in taken else name for name in names], taken=taken)
-    yield [line, *headings, *outcome, *state_names]
+    yield [*_distinct([line, *headings, *outcome, *(f"state.{name}" if name in taken else name for name in names)])]
     for cells, result in results(batch):
         sent = [*map(_sent_value, cells), *[""] * len(headings)][: len(headings)]
         own = [_value(result[name], is_decimal=name == "cost_usd") for name in outcome]
         yield [_value(result[line]), *sent, *own, *(_state_value(result["state"], column) for column in columns)]
 
 
-def _distinct(headings: list[str], *, taken: set[str]) -> list[str]:
+def _distinct(headings: list[str]) -> list[str]:
     """No two columns share a name, so a program can read them by name."""
-    used, names = set(taken), []
+    names: dict[str, None] = {}
     repeats = count(2)
     for position, heading in enumerate(headings, 1):
-        name = first = (
-            f"file.{heading}" if heading in OWN_COLUMNS and heading in taken else heading or f"column {position}"
-        )
-        while name in used:
+        name = first = heading or f"column {position}"
+        while name in names:
             name = f"{first} ({next(repeats)})"
-        used.add(name)
-        names.append(name)
-    return names
+        names[name] = None
+    return list(names)
 
 
 def _sent_value(cell: Cell) -> Value:

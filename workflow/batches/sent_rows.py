@@ -21,14 +21,12 @@ def sent_rows(checked: CheckedFile) -> Iterator[tuple[int, dict[str, Json]]]:
     for problem in checked.problems:
         problems[problem.line].append(f"{problem.input}: {problem.text}" if problem.input else problem.text)
     for line, cells in table.sent.items():
-        fitted = _fitted(cells, table.header)
-        pairs = zip(fitted, table.header.names, strict=False)
-        numbers = (_number(cell, values.get(line, {}).get(name or "")) for cell, name in pairs)
-        kept = [
-            str(cell) if number is None else [str(cell), str(number)]
-            for cell, number in zip(fitted, numbers, strict=True)
-        ]
-        yield line, {"cells": kept, **({"problem": " ".join(problems[line])} if line in problems else {})}
+        read = values.get(line, {})
+        pairs = zip(_fitted(cells, table.header), table.header.names, strict=False)
+        sent: dict[str, Json] = {"cells": [_kept(cell, read.get(name or "")) for cell, name in pairs]}
+        if line in problems:
+            sent["problem"] = " ".join(problems[line])
+        yield line, sent
 
 
 def _fitted(cells: Sequence[str], header: Header) -> Sequence[str]:
@@ -39,9 +37,9 @@ def _fitted(cells: Sequence[str], header: Header) -> Sequence[str]:
     return [*cells[: width - 1], (header.separator or ",").join(cells[width - 1 :])]
 
 
-def _number(cell: str, read_as: Any) -> Decimal | None:
+def _kept(cell: str, read_as: Any) -> Json:
     """The input's type says whether a cell is a number. Where no input read it, the file's format says."""
     value = read_as
     if value is None and isinstance(cell, Typed) and not _SHOWN_AS_TEXT.search(cell):
         value = cell.value
-    return Decimal(str(value)) if cell.strip() and type(value) in (int, float, Decimal) else None
+    return [str(cell), str(value)] if cell.strip() and type(value) in (int, float, Decimal) else str(cell)

@@ -24,7 +24,7 @@ def install() -> None:
 
 
 def forget_content() -> None:
-    """Uploads that nobody started, what is left of files whose threads are erased, and batches whose threads expired."""
+    """Uploads that nobody started, the rest of files whose threads are erased, and batches whose threads expired."""
     long_ago = clock.now() - KEPT_FOR
     Upload.objects.filter(created_at__lt=long_ago).delete()
     threads = BatchRow.objects.filter(batch=OuterRef("id"), thread__isnull=False)

@@ -13,6 +13,7 @@ from workflow.batches.cancelling import cancel_batch
 from workflow.batches.orders import SECONDS_IN_REQUEST, carry_out
 from workflow.batches.progress import EXPIRED, STANDINGS, standing
 from workflow.batches.result_files import export_results
+from workflow.batches.results import why_not_started
 from workflow.errors import Refused
 from workflow.health import check_health
 from workflow.models import Batch, Pause
@@ -53,7 +54,8 @@ def batch_page(request: HttpRequest, batch_id: UUID) -> HttpResponse:
     rows = batch.rows.select_related("thread").defer("held")
     if status in STANDINGS:
         state = RowState.STARTED if status == EXPIRED else status
-        rows = rows.filter(Q(thread__status=status) | Q(thread=None, state=state))
+        shown = Q(thread__status=status, state=RowState.STARTED) | Q(thread=None, state=state)
+        rows = rows.filter(Q(state=state) if state == RowState.REPEATED else shown)
     page = paginate(request, rows, ["line"])
     threads = [row.thread for row in page.rows if row.thread]
     about = gists(threads)
@@ -63,7 +65,9 @@ def batch_page(request: HttpRequest, batch_id: UUID) -> HttpResponse:
         "progress": progress,
         "page": page,
         "rows": [
-            (row, row.thread.status, about.get(row.thread.id)) if row.thread else (row, standing(row.state, None), None)
+            (row, standing(row.state, row.thread.status), about.get(row.thread.id))
+            if row.thread
+            else (row, standing(row.state, None), why_not_started(row))
             for row in page.rows
         ],
         "stand_in": with_stand_in(threads),

@@ -25,6 +25,7 @@ _LOOKS = {
     "interrupted": Look("Interrupted", "alert", "warn"),
     "not_started": Look("Not started", "clock", "plain"),
     "skipped": Look("Skipped", "alert", "warn"),
+    "already_started": Look("Already started", "again", "plain"),
     "paused": Look("Paused", "stopped", "warn"),
     # Steps and calls.
     "waiting": Look("Waiting", "clock", "warn"),

@@ -11,12 +11,14 @@ from pydantic_core import to_jsonable_python
 
 from workflow.batches.checking import CheckedFile, check_file
 from workflow.batches.conventions import Unclear
+from workflow.batches.repeats import ChoiceNeeded, find_repeats
 from workflow.batches.uploads import keep_upload, start_upload
 from workflow.config import config
 from workflow.definition.flow import Flow
 from workflow.definition.loading import flow_named, newest_flows
 from workflow.errors import FlowError, Refused
 from workflow.models import Batch, Upload
+from workflow.models.batch import RepeatChoice
 from workflow.rules.actors import Actor
 from workflow.web.forms.reading import ReadingForm
 from workflow.web.roles import OPERATOR, requires
@@ -57,13 +59,19 @@ def preview(request: HttpRequest, upload_id: UUID) -> HttpResponse:
     flow = flow_named(kept.flow)
     form = ReadingForm(flow.graph.inputs, request.GET)
     context: dict[str, Any] = {"upload": kept, "flow": flow, "form": form, "key": request.POST.get("key", "")}
+    choice = next((each for each in RepeatChoice if each == request.POST.get("repeats")), None)
     checked = unclear = None
     try:
         checked = check_file(flow, bytes(kept.body), form.conventions())
+        if (repeats := find_repeats(flow, checked)).earlier:
+            context |= {"repeats": repeats, "choice": choice}
         if request.method == "POST":
             checked.refuse_if_bad(skip_bad_rows="skip_bad_rows" in request.POST)
-            batch = start_upload(kept, flow, checked, by=by, key=context["key"].strip() or None)
+            batch = start_upload(kept, flow, checked, by=by, key=context["key"].strip() or None, choice=choice)
             return redirect("vidima_workflow:batch", batch.id) if batch else _gone(request, upload_id)
+    except ChoiceNeeded as needed:
+        context["repeats"] = needed.repeats
+        context["refusal"] = "Nothing was started. Say what to do with the rows that were already started."
     except Unclear as error:
         unclear = error
         context["refusal"] = error.finding

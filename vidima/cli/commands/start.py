@@ -43,6 +43,11 @@ def _pairs(context: click.Context, option: click.Parameter, given: tuple[str, ..
     help="Take an input from a column of another name.",
 )
 @click.option("--skip-bad-rows", is_flag=True, help="Start the good rows of a file that has bad ones.")
+@click.option(
+    "--repeats",
+    type=click.Choice(["skip", "start"]),
+    help="Skip the rows that an earlier batch has started, or start them again.",
+)
 def command(
     flow_name: str,
     values: str | None,
@@ -50,11 +55,12 @@ def command(
     key: str | None,
     wait: bool,
     skip_bad_rows: bool,
+    repeats: str | None,
     **conventions: Any,
 ) -> None:
     """Start threads, and print their ids.
 
-    A file starts one thread for each row, or none if any row is bad.
+    A file starts one thread for each row, or none if any row is bad or was started before.
     """
     if (values is None) == (file is None):
         raise click.UsageError("Give either --input or --file.")
@@ -71,7 +77,7 @@ def command(
 
     flow = flow_named(flow_name)
     if file:
-        ids = _start_file(flow, file, key, Conventions(**conventions), skip_bad_rows=skip_bad_rows)
+        ids = _start_file(flow, file, key, Conventions(**conventions), skip_bad_rows=skip_bad_rows, repeats=repeats)
     else:
         ids = _start_one(flow, values or "", key)
     if wait:
@@ -95,7 +101,13 @@ def _start_one(flow: "Flow[Any]", text: str, key: str | None) -> list[str]:
 
 
 def _start_file(
-    flow: "Flow[Any]", file: BinaryIO, key: str | None, conventions: "Conventions", *, skip_bad_rows: bool
+    flow: "Flow[Any]",
+    file: BinaryIO,
+    key: str | None,
+    conventions: "Conventions",
+    *,
+    skip_bad_rows: bool,
+    repeats: str | None,
 ) -> list[str]:
     from vidima.cli.terminal import printable
     from vidima.cli.waiting import progress_bar
@@ -103,16 +115,17 @@ def _start_file(
     from workflow.batches.files import read_within_limit
     from workflow.batches.starting import record_batch, start_all, starts_of, thread_ids
     from workflow.errors import Refused
+    from workflow.models.batch import RepeatChoice, RowState
     from workflow.rules.actors import Actor
 
     try:
         checked = check_file(flow, read_within_limit(file), conventions)
         checked.refuse_if_bad(skip_bad_rows=skip_bad_rows)
+        starts = starts_of(flow, checked, key, RepeatChoice(repeats) if repeats else None)
     except Refused as refusal:  # it may quote the file
         raise Refused("\n  ".join(map(printable, str(refusal).split("\n")))) from refusal
     for note in _notes(checked, flow.name):
         click.echo(printable(note), err=True)
-    starts = starts_of(flow, checked, key)
     name = Path(str(getattr(file, "name", "<stdin>"))).name.replace("<stdin>", "standard input")
     batch = record_batch(flow, checked, starts, name=name, by=Actor.command())
     click.echo(f"Batch {batch.id}", err=True)
@@ -125,6 +138,8 @@ def _start_file(
         # After the bar, which they would tear on a terminal; and even when interrupted, since those threads run.
         ids = list(map(str, thread_ids(batch)))
         click.echo("".join(f"{id}\n" for id in ids), nl=False)
+    if repeated := batch.rows.filter(state=RowState.REPEATED).count():
+        click.echo(f"Rows skipped because an earlier batch started them: {repeated:,}", err=True)
     if (missing := len(starts.rows) - len(ids)) > 0:
         raise Refused(f"{missing:,} rows have no thread. `vidima batch results {batch.id}` says why.")
     return ids

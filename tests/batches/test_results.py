@@ -1,0 +1,76 @@
+"""The results can be matched to the file that was sent."""
+
+import csv
+import io
+import json
+
+import pytest
+from openpyxl import load_workbook
+
+from tests.batches.test_repeats import as_released, workbook
+from tests.batches.test_uploads import download, started
+from tests.harness import work
+from workflow.batches.feeding import feed_batches
+
+pytestmark = pytest.mark.usefixtures("letters")
+
+OWN = ["thread", "status", "reason", "cost_usd", "outcome"]
+
+
+def finished(client, content, **form):
+    batch = started(client, content, skip_bad_rows="on", **form)
+    feed_batches()
+    work()
+    return batch
+
+
+def sheet(client, batch):
+    header, *rows = load_workbook(io.BytesIO(download(client, batch, "xlsx"))).active.iter_rows(values_only=True)
+    return [dict(zip(header, row, strict=True)) for row in rows]
+
+
+def test_every_row_has_its_line_its_own_cells_and_why_it_did_not_start(operator):
+    first = finished(operator, "text\nold\n")
+    lines = [
+        "May",
+        "Ref;Text;amount;status;Ref;",
+        "007;12;1.234,50;=A1;r;",
+        "",
+        "8;b;much;;;",
+        "9;old;;;;",
+        "1;c;1;;;;x",
+    ]
+    batch = finished(operator, "\n".join(lines), repeats="skip")
+
+    good, bad, repeated, too_long = rows = sheet(operator, batch)
+    sent = ["Ref", "Text", "amount", "file.status", "Ref (2)", "column 7"]
+    assert list(good) == ["line", *sent, *OWN, "text", "state.amount", "day", "answer.text", "answer.length"]
+    assert [row["line"] for row in rows] == [3, 5, 6, 7]
+    assert [good[name] for name in sent] == ["007", "12", 1234.5, "=A1", "r", None]
+    assert [good[name] for name in ("state.amount", "answer.text", "answer.length", "cost_usd")] == [1234.5, "12", 2, 0]
+    assert (bad["amount"], bad["status"]) == ("much", "skipped")
+    assert bad["reason"].startswith("amount: 'much' is not a number")
+    assert (repeated["status"], repeated["answer.text"]) == ("already_started", "old")
+    assert repeated["reason"] == f"Already started from line 2 of batch {first.id}. Its thread is completed."
+    assert (too_long["column 7"], too_long["reason"][:24]) == (";x", "7 cells under 6 headings")
+
+    text = download(operator, batch, "csv").decode("utf-8-sig")
+    assert text.splitlines()[1].startswith('3,"007","12",1234.50,"\'=A1","r","",')
+    assert [row["reason"] for row in csv.DictReader(io.StringIO(text))] == [row["reason"] or "" for row in rows]
+    as_json = json.loads(download(operator, batch, "jsonl").splitlines()[0])
+    assert as_json["file"].items() >= {"Ref": "007", "amount": "1.234,50", "status": "=A1"}.items()
+
+
+def test_a_workbooks_numbers_stay_numbers_unless_a_spreadsheet_would_lose_digits(operator):
+    long = "12345678901234567.89"
+    batch = finished(operator, workbook(["text", "amount", "Count", "Code"], [7, long, 2.5, "010"], ["b", -3, 4, "5"]))
+    found = [[row[name] for name in ("text", "amount", "Count", "Code")] for row in sheet(operator, batch)]
+    assert found == [["7", long, 2.5, "010"], ["b", -3, 4, "5"]]
+
+
+def test_a_batch_of_the_release_has_results_without_the_files_columns(operator):
+    batch = finished(operator, "text,amount\na,1\nb,much\n")
+    as_released()
+    good, bad = sheet(operator, batch)
+    assert list(good)[:8] == ["line", *OWN, "text", "amount"]
+    assert bad["reason"] == "Its amount is not valid."
