@@ -43,7 +43,7 @@ def test_every_row_has_its_line_its_own_cells_and_why_it_did_not_start(operator)
     batch = finished(operator, "\n".join(lines), repeats="skip")
 
     good, bad, repeated, too_long = rows = sheet(operator, batch)
-    sent = ["Ref", "Text", "amount", "file.status", "Ref (2)", "column 7"]
+    sent = ["Ref", "Text", "amount", "file.status", "Ref (2)", "column 6"]
     assert list(good) == ["line", *sent, *OWN, "text", "state.amount", "day", "answer.text", "answer.length"]
     assert [row["line"] for row in rows] == [3, 5, 6, 7]
     assert [good[name] for name in sent] == ["007", "12", 1234.5, "=A1", "r", None]
@@ -52,7 +52,7 @@ def test_every_row_has_its_line_its_own_cells_and_why_it_did_not_start(operator)
     assert bad["reason"].startswith("amount: 'much' is not a number")
     assert (repeated["status"], repeated["answer.text"]) == ("already_started", "old")
     assert repeated["reason"] == f"Already started from line 2 of batch {first.id}. Its thread is completed."
-    assert (too_long["column 7"], too_long["reason"][:24]) == (";x", "7 cells under 6 headings")
+    assert (too_long["column 6"], too_long["reason"][:24]) == (";x", "7 cells under 6 headings")
 
     text = download(operator, batch, "csv").decode("utf-8-sig")
     assert text.splitlines()[1].startswith('3,"007","12",1234.50,"\'=A1","r","",')

@@ -121,7 +121,7 @@ def test_under_one_key_a_file_is_one_batch_and_a_longer_file_adds_only_its_new_r
 
 def test_rows_start_only_a_little_ahead_of_the_workers_and_batches_take_turns(operator, monkeypatch):
     monkeypatch.setattr(feeding, "QUEUED_AT_MOST", 10)
-    large, small = started(operator, numbered(30)), started(operator, numbered(2))
+    large, small = started(operator, numbered(30)), started(operator, "text\na\nb\n")
     feed_batches()
     assert (len(thread_ids(large)), len(thread_ids(small))) == (25, 2)
     work()
