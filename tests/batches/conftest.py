@@ -4,6 +4,7 @@ from decimal import Decimal
 import pytest
 from pydantic import BaseModel
 
+from tests.commands.conftest import vidima  # noqa: F401
 from vidima import END, START, Fatal, Flow, Input, Replace, State
 from workflow.definition.loading import add_flow
 

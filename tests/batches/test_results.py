@@ -6,9 +6,10 @@ import json
 
 import pytest
 from openpyxl import load_workbook
+from pytest_django.asserts import assertContains
 
 from tests.batches.test_repeats import as_released, workbook
-from tests.batches.test_uploads import download, started
+from tests.batches.test_uploads import download, started, upload
 from tests.harness import work
 from workflow.batches.feeding import feed_batches
 
@@ -66,6 +67,16 @@ def test_a_workbooks_numbers_stay_numbers_unless_a_spreadsheet_would_lose_digits
     batch = finished(operator, workbook(["text", "amount", "Count", "Code"], [7, long, 2.5, "010"], ["b", -3, 4, "5"]))
     found = [[row[name] for name in ("text", "amount", "Count", "Code")] for row in sheet(operator, batch)]
     assert found == [["7", long, 2.5, "010"], ["b", -3, 4, "5"]]
+
+
+def test_a_row_that_was_left_out_is_in_the_preview_and_the_results(operator):
+    book = load_workbook(io.BytesIO(workbook(["text", "amount"], ["a", 1], ["b", 2])))
+    book.active.row_dimensions[3].hidden = True
+    book.save(file := io.BytesIO())
+    assertContains(operator.get(upload(operator, file.getvalue())), "hidden row")
+    _, hidden = sheet(operator, finished(operator, file.getvalue()))
+    found = [hidden[name] for name in ("line", "text", "amount", "status", "reason")]
+    assert found == [3, "b", 2, "skipped", "The row is hidden."]
 
 
 def test_a_batch_of_the_release_has_results_without_the_files_columns(operator):

@@ -153,6 +153,7 @@ def _notes(checked: "CheckedFile", flow_name: str) -> Iterator[str]:
         yield f"The header is on line {table.header.line}. What is above it is ignored."
     if table.ignored_columns:
         yield f"Ignored the columns that are not inputs of {flow_name}: {', '.join(table.ignored_columns)}"
+    yield from table.notes()
     if checked.problems:
         yield f"Bad rows skipped: {len(checked.bad_lines):,}"
         yield from checked.listed_problems()
