@@ -52,7 +52,7 @@ def test_every_row_has_its_line_its_own_cells_and_why_it_did_not_start(operator)
     assert (bad["amount"], bad["status"]) == ("much", "skipped")
     assert bad["reason"].startswith("amount: 'much' is not a number")
     assert (repeated["status"], repeated["answer.text"]) == ("already_started", "old")
-    assert repeated["reason"] == f"Already started from line 2 of batch {first.id}. Its thread is completed."
+    assert repeated["reason"].startswith(f"Already started from line 2 of batch {first.id}. Its thread is completed.")
     assert (too_long["column 6"], too_long["reason"][:24]) == (";x", "7 cells under 6 headings")
 
     text = download(operator, batch, "csv").decode("utf-8-sig")

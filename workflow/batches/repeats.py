@@ -19,6 +19,7 @@ from pydantic import BaseModel
 
 from workflow.batches.checking import CheckedFile
 from workflow.batches.erasing import forget_rows
+from workflow.batches.table import listed_lines
 from workflow.definition.flow import Flow
 from workflow.definition.stored_json import Json, plain
 from workflow.engine import content
@@ -32,7 +33,7 @@ from workflow.signing.keys import keyed_hash
 from workflow.web.formats import count_of
 
 DIGESTS_A_QUERY = 900
-LINES_LISTED = 10
+BATCHES_LISTED = 10
 
 _EMPTY_FACTORIES = (list, dict, set, frozenset, tuple)
 _NUMERAL = re.compile(r"(-?)([0-9]+)(?:[.,]([0-9]+))?")
@@ -58,7 +59,7 @@ class Repeats:
 
     @property
     def batches(self) -> list[Batch]:
-        return list(Batch.objects.filter(id__in=self._batch_ids).order_by("-created_at")[:LINES_LISTED])
+        return list(Batch.objects.filter(id__in=self._batch_ids).order_by("-created_at")[:BATCHES_LISTED])
 
     @property
     def _batch_ids(self) -> set[UUID]:
@@ -234,6 +235,4 @@ def _decoded(flow: Flow[Any], name: str, stored: Json) -> object:
 
 
 def _listed(lines: list[int]) -> str:
-    more = f" and {len(lines) - LINES_LISTED:,} more" if len(lines) > LINES_LISTED else ""
-    where = "line" if len(lines) == 1 else "lines"
-    return f"{count_of(len(lines), 'row')}, on {where} {', '.join(map(str, lines[:LINES_LISTED]))}{more}"
+    return f"{count_of(len(lines), 'row')}, on {listed_lines(lines)}"

@@ -105,17 +105,19 @@ class Table:
         notes = []
         for reason, kind in ((HIDDEN, "hidden"), (TOTAL, "total")):
             if lines := sorted(line for line, why in self.left_out.items() if why == reason):
-                notes.append(f"Left out {len(lines):,} {kind} row{'s' * (len(lines) > 1)}: {_listed(lines)}.")
+                notes.append(f"Left out {len(lines):,} {kind} row{'s' * (len(lines) > 1)}: {listed_lines(lines)}.")
         for name, heading in self.columns.items():
             cells = ((row.line, row.cells.get(name)) for row in self.rows)
             if lines := [line for line, cell in cells if isinstance(cell, Shown) and cell.is_rounded]:
-                notes.append(f"Numbers under {heading} are read as the sheet shows them, rounded: {_listed(lines)}.")
+                notes.append(
+                    f"Numbers under {heading} are read as the sheet shows them, rounded: {listed_lines(lines)}."
+                )
         if self.hidden_sheets:
             notes.append(f"Hidden sheets are not read: {', '.join(self.hidden_sheets)}.")
         return notes
 
 
-def _listed(lines: list[int]) -> str:
+def listed_lines(lines: list[int]) -> str:
     more = f" and {len(lines) - LINES_NAMED:,} more" if len(lines) > LINES_NAMED else ""
     return f"line{'s' * (len(lines) > 1)} {', '.join(map(str, lines[:LINES_NAMED]))}{more}"
 

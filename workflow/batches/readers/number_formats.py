@@ -18,7 +18,13 @@ BUILT_IN = {
     # East Asian and Thai formats, which a file gives by number alone.
     **dict.fromkeys([*range(27, 37), *range(50, 59), *range(71, 75), 77, 81], "yyyy-mm-dd h:mm"),
     **dict.fromkeys([32, 33, 75, 76, 78, 80], "h:mm:ss"),
-    59: "0", 60: "0.00", 61: "#,##0", 62: "#,##0.00", 67: "0%", 68: "0.00%", 79: "[h]:mm:ss",
+    59: "0",
+    60: "0.00",
+    61: "#,##0",
+    62: "#,##0.00",
+    67: "0%",
+    68: "0.00%",
+    79: "[h]:mm:ss",
 }
 DIGITS_KEPT = 15  # by a spreadsheet. Those after them are the noise of binary fractions.
 LONGEST_CODE = 255
