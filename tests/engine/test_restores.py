@@ -4,6 +4,7 @@ from contextlib import contextmanager
 
 import pytest
 from django.apps import apps
+from django.core.files.uploadedfile import SimpleUploadedFile
 from django.db import connection, transaction
 
 import vidima
@@ -12,6 +13,8 @@ from audit.retention.expiry import expire_thread
 from audit.signed_events import Signer
 from tests import harness
 from vidima import END, START, Fatal, Flow, Input, Patch, State
+from workflow.batches.feeding import feed_batches
+from workflow.definition.loading import add_flow
 from workflow.engine import marks, restores
 from workflow.engine.controls import retry_thread
 from workflow.health import check_restore
@@ -133,6 +136,24 @@ def test_a_lost_thread_that_is_started_again_is_held(kind, key):
     assert (again.status, other.status, shop.paid) == (HELD, "completed", ["a", "b"])
     assert f"under the key {first_key}" in again.steps("pay")[0].reason
     assert shop.run("a").status == "completed"  # one lost thread holds one later thread
+
+
+def test_rows_of_a_file_that_is_sent_again_are_held_if_they_were_paid(shop, person, client_of):
+    operator = client_of(person("ada", "operator"))
+    add_flow(shop.flow)
+
+    def send(rows):
+        file = SimpleUploadedFile("may.csv", rows)
+        operator.post(operator.post("/batches/new/", {"flow": "refund", "file": file}).url)
+        feed_batches()
+        harness.work()
+
+    with lost():
+        send(b"order\na\nb\n")
+    acknowledge()
+    send(b"order\nc\nb\na\n")
+    assert sorted(shop.paid) == ["a", "b", "c"]
+    assert Thread.objects.filter(status=HELD).count() == 2
 
 
 def test_an_answer_from_before_the_loss_does_not_let_the_effect_run_again(shop):

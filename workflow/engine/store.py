@@ -12,7 +12,7 @@ from django.db import Error, InterfaceError, OperationalError, connection
 
 from workflow import tracing
 from workflow.disk import cause_of
-from workflow.engine import content
+from workflow.engine import content, restores
 from workflow.engine.changing import apply, change_run, commit
 from workflow.engine.heartbeat import beating
 from workflow.engine.history import stored_patches
@@ -20,11 +20,14 @@ from workflow.engine.reading import read_run, records
 from workflow.engine.timeouts import time_limit
 from workflow.errors import TakenAway
 from workflow.models import Call, Event, Step
+from workflow.rules import effects
+from workflow.rules.actors import WORKER
+from workflow.rules.claiming import owner
 from workflow.rules.jobs import Job
 from workflow.rules.patches import StoredPatch
 from workflow.rules.records import CallRecord, EventRecord
 from workflow.rules.run import Run
-from workflow.rules.words import Phase
+from workflow.rules.words import Phase, Task
 from workflow.signing.keys import Keyring, keyring
 
 T = TypeVar("T")
@@ -49,12 +52,11 @@ class DatabaseStore:
 
     @contextmanager
     def holding(self, job: Job) -> Iterator[None]:
-        with (
-            beating(job),
-            time_limit(job.node.limits.timeout_seconds, unless=self._busy.locked),
-            tracing.within_attempt(job),
-        ):
-            yield
+        with beating(job):
+            if job.node.is_effect and job.task == Task.ATTEMPT:
+                self._admit(job)
+            with time_limit(job.node.limits.timeout_seconds, unless=self._busy.locked), tracing.within_attempt(job):
+                yield
 
     def patches(self, place: str) -> list[StoredPatch]:
         return self._persistently(lambda: stored_patches(self.thread_id, self._input_ref, seen_from=place))
@@ -80,6 +82,13 @@ class DatabaseStore:
 
     def keys(self) -> Keyring:
         return keyring()
+
+    def _admit(self, job: Job) -> None:
+        """Write the effect's mark, or give the effect to an admin if a restored database could repeat it."""
+        if reason := self._persistently(lambda: restores.admit(job)):
+            self._run = None
+            self.change(lambda run: (branch := owner(run, job)) and effects.hold(run, branch, reason, by=WORKER))
+            raise TakenAway
 
     def _change(self, rule: Callable[[Run], T]) -> T:
         # Put back only after a commit: a rule that raises leaves its run half changed.
