@@ -4,8 +4,8 @@ COPY . /source
 RUN python -m venv /opt/vidima && /opt/vidima/bin/pip install --no-cache-dir /source
 
 FROM python:3.12-slim
-# Workspaces are git repositories.
-RUN apt-get update && apt-get install -y --no-install-recommends git && rm -rf /var/lib/apt/lists/*
+# git is for workspaces; pg_dump and pg_restore are for `vidima backup` and `vidima restore`.
+RUN apt-get update && apt-get install -y --no-install-recommends git postgresql-client && rm -rf /var/lib/apt/lists/*
 COPY --from=build /opt/vidima /opt/vidima
 RUN useradd --uid 10001 --create-home vidima && install -d -o vidima -g vidima -m 700 /data
 USER vidima

@@ -1,5 +1,6 @@
 """What `vidima doctor` examines. It mends nothing itself."""
 
+import shutil
 import stat
 from collections.abc import Callable, Iterator
 from typing import Literal, NamedTuple
@@ -10,20 +11,22 @@ from django.db.models import Count
 
 from review.models import Decision
 from vidima.models import Message
-from vidima.processes.setup import is_behind, require_key
+from vidima.processes.setup import damaged_routines, is_behind, require_key
 from workflow.config import config
 from workflow.definition.loading import flow_with, flows
+from workflow.disk import DISK_FULL, is_disk_full
 from workflow.engine import marks, restores
 from workflow.engine.keys import refuse_wrong_secret
 from workflow.engine.waking import celery_app
 from workflow.errors import FlowError, Refused, Unverified
 from workflow.health import State, check_health, check_restore
-from workflow.health.pulses import broker_answers
 from workflow.models import Definition, Event, Thread
 from workflow.rules.actors import Actor
 from workflow.rules.words import LIVE
 from workflow.signing.envelopes import verified_statement
 from workflow.signing.keys import SIGNING_KEY, key_folder, keyring
+
+LEAST_FREE_BYTES = 1024 * 1024
 
 Level = Literal["ok", "warning", "failed"]
 Notes = Iterator[tuple[Level, str]]
@@ -37,6 +40,7 @@ class Finding(NamedTuple):
 
 def examine() -> Iterator[Finding]:
     yield from _examine("settings", _settings)
+    yield from _examine("disk", _disk)
     yield from (database := _examine("database", _database))
     if all(finding.level != "failed" for finding in database):  # the rest all read it
         parts = {
@@ -55,7 +59,7 @@ def _examine(part: str, look: Callable[[], Notes]) -> list[Finding]:
     try:
         return [Finding(part, level, text) for level, text in look()]
     except (Refused, FlowError, Error) as error:
-        return [Finding(part, "failed", str(error))]
+        return [Finding(part, "failed", DISK_FULL if is_disk_full(error) else str(error))]
 
 
 def _settings() -> Notes:
@@ -68,9 +72,18 @@ def _settings() -> Notes:
         yield "ok", "For production." if config().production else "For this machine alone, not for production."
 
 
+def _disk() -> Notes:
+    """A process cannot say that it is alive on a full disk, so this comes before the checks that would blame it."""
+    home = config().home
+    if home.exists() and (free := shutil.disk_usage(home).free) < LEAST_FREE_BYTES:
+        yield "failed", f"The disk of {home} is full: {free // 1024:,} KiB are free. Free some space on it."
+
+
 def _database() -> Notes:
     if is_behind():
         raise Refused("It is empty, or behind this version of Vidima. Run `vidima migrate`.")
+    if broken := damaged_routines():
+        raise Refused(f"Missing, changed or disabled: {broken}. Run `vidima migrate`.")
     yield "ok", f"{connection.display_name} {'.'.join(map(str, connection.get_database_version()))}, up to date."
     if connection.vendor == "postgresql":
         with connection.cursor() as cursor:
@@ -114,8 +127,13 @@ def _flows() -> Notes:
 
 
 def _broker() -> Notes:
-    address = celery_app().connection_for_write().as_uri()  # without its password
-    yield ("ok", f"{address} answers.") if broker_answers() else ("failed", f"{address} does not answer this machine.")
+    with celery_app().connection_for_write() as broker:
+        address = broker.as_uri()  # without its password
+        try:
+            broker.ensure_connection(max_retries=0)
+        except Exception as error:  # each transport has errors of its own
+            raise Refused(f"{address} does not answer this machine: {error}") from error
+    yield "ok", f"{address} answers."
 
 
 def _processes() -> Notes:

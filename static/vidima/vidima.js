@@ -79,8 +79,11 @@ document.addEventListener("htmx:afterSwap", () => {
   restoreTyping();
 });
 
-document.addEventListener("htmx:afterRequest", ({ detail: { xhr } }) => {
-  document.getElementById("offline").hidden = xhr.status > 0 && xhr.status < 500;
+document.addEventListener("htmx:afterRequest", ({ detail: { xhr, requestConfig } }) => {
+  const isDiskFull = xhr.status === 507;
+  document.getElementById("offline").hidden = isDiskFull || (xhr.status > 0 && xhr.status < 500);
+  // A live refresh only reads, so it succeeds on a full disk, and must not hide the notice.
+  if (isDiskFull || requestConfig.verb !== "get") document.getElementById("disk-full").hidden = !isDiskFull;
 });
 
 // A filter applies as soon as it is chosen.

@@ -16,6 +16,7 @@ from vidima.examples.patterns import voting
 from workflow import tracing
 from workflow.tracing.identity import step_context
 from workflow.tracing.listening import outbox
+from workflow.tracing.spans import _of_model_call
 
 with_database = pytest.mark.django_db(transaction=True)
 
@@ -67,6 +68,11 @@ def spans_once_ended(collector):
 
 def attributes(span):
     return {each.key: getattr(each.value, each.value.WhichOneof("value")) for each in span.attributes}
+
+
+def test_tokens_written_to_a_cache_have_their_conventional_name():
+    call = {"model": "anthropic:claude", "name": "ask", "usage": {"cache_write_tokens": 7}}
+    assert _of_model_call(call)["gen_ai.usage.cache_write.input_tokens"] == 7
 
 
 @with_database

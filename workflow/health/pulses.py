@@ -9,6 +9,7 @@ from datetime import timedelta
 
 from django.db import Error, connection
 
+from workflow.disk import cause_of
 from workflow.engine import clock, restores
 from workflow.engine.waking import celery_app
 from workflow.models.pulse import Pulse
@@ -62,7 +63,7 @@ def _attempt(write: Callable[[], object]) -> None:
     try:
         write()
     except (Error, OSError) as error:
-        logger.warning("This process could not check its marks, or say that it is alive (%s).", type(error).__name__)
+        logger.warning("This process could not check its marks, or say that it is alive (%s).", cause_of(error))
     finally:
         connection.close()  # a worker's parent forks, and a connection must not cross the fork
 

@@ -1,5 +1,6 @@
 """A thread's bare git repository, used with none of the machine's or the user's git configuration."""
 
+import errno
 import os
 import re
 import shutil
@@ -98,6 +99,8 @@ def _git(arguments: list[str], folder: Path, variables: dict[str, str], input: s
         input=input.encode(),
         capture_output=True,
     )
+    if done.returncode and os.strerror(errno.ENOSPC).encode() in done.stderr:
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(folder))
     if done.returncode:
         raise GitError(f"git {arguments[0]} failed: {done.stderr.decode(errors='replace').strip()}")
     return done.stdout.decode(errors="replace")
