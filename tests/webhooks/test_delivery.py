@@ -1,8 +1,12 @@
 import sys
 from datetime import timedelta
 from functools import partial
+from importlib import import_module
+from types import SimpleNamespace
+from uuid import uuid4
 
 import pytest
+from django.apps import apps
 from django.db import connection, transaction
 from django.test.utils import CaptureQueriesContext
 from standardwebhooks.webhooks import WebhookVerificationError
@@ -11,11 +15,13 @@ from tests.harness import ADA, in_parallel
 from tests.servers import wait_until
 from tests.web.refunds import Refunds, moved_on
 from tests.webhooks.receiver import Receiver
-from vidima.models import Attempt, Message
+from vidima.models import Attempt, Message, Webhook
 from vidima.webhooks import actions, courier, outbox
 from vidima.webhooks.courier import Courier, deliver_due
+from vidima.webhooks.signatures import decrypted, new_secret
 from workflow.engine import clock
 from workflow.engine.controls import cancel_thread
+from workflow.signing.keys import ensure_keys
 
 EVERYTHING = list(outbox.TYPES.values())
 
@@ -29,7 +35,7 @@ def test_messages_verify_with_the_standards_library_and_hold_no_content(webhook,
     thread_id = refunds.waiting("my card is 4242").thread_id
     cancel_thread(thread_id, by=ADA, reason="a private reason")
     deliver_due(webhook.id)
-    waiting, cancelled = (post.verified(webhook.secret) for post in receiver.posts)
+    waiting, cancelled = (post.verified(decrypted(webhook.secret)) for post in receiver.posts)
     assert (waiting["type"], cancelled["type"]) == ("thread.waiting_for_human_review", "thread.cancelled")
     assert waiting["data"].pop("seq") < cancelled["data"]["seq"]
     assert waiting["data"] == {
@@ -44,7 +50,7 @@ def test_messages_verify_with_the_standards_library_and_hold_no_content(webhook,
     assert "private" not in str(cancelled)
     assert receiver.posts[0].path == "/hooks?a=1"
     with pytest.raises(WebhookVerificationError):
-        receiver.posts[0]._replace(body=receiver.posts[1].body).verified(webhook.secret)
+        receiver.posts[0]._replace(body=receiver.posts[1].body).verified(decrypted(webhook.secret))
 
 
 def test_a_webhook_hears_only_of_its_flow_and_events(receiver, refunds):
@@ -142,9 +148,47 @@ def test_an_old_secret_works_for_a_day_beside_the_new(webhook, receiver):
         deliver_due(webhook.id)
         clock.shift += actions.CHANGEOVER
     during, after = receiver.posts
-    assert during.verified(webhook.secret) and during.verified(new) and after.verified(new)
+    assert during.verified(decrypted(webhook.secret)) and during.verified(new) and after.verified(new)
     with pytest.raises(WebhookVerificationError):
-        after.verified(webhook.secret)
+        after.verified(decrypted(webhook.secret))
+
+
+def test_a_message_outlasts_a_long_pause_unless_its_thread_expires(webhook, receiver, refunds):
+    actions.change_webhook(webhook, paused=True, by=ADA)
+    kept, gone = (refunds.waiting("my card").thread_id for _ in range(2))
+    Message.objects.filter(thread_id=gone).update(thread_id=uuid4())
+    clock.shift += 2 * outbox.KEPT_FOR
+    outbox.prune()
+    actions.change_webhook(webhook, paused=False, by=ADA)
+    deliver_due(webhook.id)
+    assert [post.verified(decrypted(webhook.secret))["data"]["thread_id"] for post in receiver.posts] == [str(kept)]
+
+
+def test_the_database_alone_gives_no_secret(webhook, receiver, configure, tmp_path):
+    secrets = [decrypted(webhook.secret), actions.rekey_webhook(webhook, by=ADA)]
+    assert not any(secret.removeprefix("whsec_") in str(list(Webhook.objects.values())) for secret in secrets)
+
+    configure(home=tmp_path)
+    ensure_keys()
+    outbox.add_test_message(webhook)
+    deliver_due(webhook.id)
+    assert not receiver.posts and "cannot read the signing secret" in Attempt.objects.get().outcome
+
+    new = actions.rekey_webhook(webhook, by=ADA)
+    actions.send_again(Message.objects.all())
+    deliver_due(webhook.id)
+    assert receiver.posts[0].verified(new)
+
+
+def test_a_secret_of_release_0_1_is_encrypted_and_still_signs(webhook, receiver):
+    Webhook.objects.update(secret=(plain := new_secret()))
+    for _ in range(2):
+        import_module("vidima.migrations.0004_encrypt_webhook_secrets").encrypt(
+            apps, SimpleNamespace(connection=connection)
+        )
+    outbox.add_test_message(webhook)
+    deliver_due(webhook.id)
+    assert receiver.posts[0].verified(plain) and Webhook.objects.get().secret != plain
 
 
 def test_the_log_is_pruned_by_age(webhook):

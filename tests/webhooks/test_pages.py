@@ -5,6 +5,7 @@ from tests.browser import sign_in
 from tests.web.people import PASSWORD
 from vidima.models import Message, Webhook
 from vidima.webhooks.courier import deliver_due
+from vidima.webhooks.signatures import decrypted
 from workflow.models import Event
 
 
@@ -28,7 +29,9 @@ def test_each_change_is_on_the_chain_without_its_secrets(admin, receiver):
     webhook = Webhook.objects.get()
     address = f"/webhooks/{webhook.id}/"
     admin.post(f"{address}settings/", {**fields, "paused": "on"})
-    assert all(webhook.secret not in admin.get(url).text for url in ("/webhooks/", address, f"{address}settings/"))
+    assert all(
+        decrypted(webhook.secret) not in admin.get(url).text for url in ("/webhooks/", address, f"{address}settings/")
+    )
     for action in ("rekey", "test", "delete"):
         admin.post(f"{address}{action}/")
     events = Event.objects.order_by("seq")

@@ -13,7 +13,7 @@ class Webhook(models.Model):
     events = JSONText()  # a list of types
     flow = models.TextField(default="")  # empty for every flow
     paused = models.BooleanField(default=False)
-    secret = models.TextField()
+    secret = models.TextField()  # encrypted, as is the old one
     old_secret = models.TextField(default="")
     old_secret_until = models.DateTimeField(null=True)
     created_at = models.DateTimeField()

@@ -8,7 +8,7 @@ from django.db.models import F, QuerySet
 
 from vidima.models import Message, Webhook
 from vidima.webhooks.posting import parse
-from vidima.webhooks.signatures import new_secret
+from vidima.webhooks.signatures import encrypted, new_secret
 from workflow.engine import clock
 from workflow.engine.changing import installation_chain
 from workflow.errors import Refused
@@ -21,7 +21,7 @@ CHANGEOVER = timedelta(hours=24)
 def add_webhook(*, url: str, events: Sequence[str], flow: str = "", paused: bool = False, by: Actor) -> Webhook:
     with installation_chain() as chain:
         webhook = Webhook.objects.create(
-            url=url, events=list(events), flow=flow, paused=paused, secret=new_secret(), created_at=chain.now
+            url=url, events=list(events), flow=flow, paused=paused, secret=encrypted(new_secret()), created_at=chain.now
         )
         chain.append(ADDED, by, _on_record(webhook))
     return webhook
@@ -49,7 +49,7 @@ def rekey_webhook(webhook: Webhook, *, by: Actor) -> str:
     secret = new_secret()
     with installation_chain() as chain:
         row = Webhook.objects.filter(id=webhook.id)
-        if row.update(old_secret=F("secret"), old_secret_until=chain.now + CHANGEOVER, secret=secret):
+        if row.update(old_secret=F("secret"), old_secret_until=chain.now + CHANGEOVER, secret=encrypted(secret)):
             chain.append(REKEYED, by, _on_record(webhook))
     return secret
 

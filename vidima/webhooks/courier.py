@@ -3,7 +3,8 @@
 import logging
 import threading
 import time
-from datetime import timedelta
+from contextlib import suppress
+from datetime import datetime, timedelta
 from uuid import UUID
 
 from django.db import connection, transaction
@@ -11,8 +12,9 @@ from django.db.models import Exists, OuterRef, QuerySet
 
 from vidima.models import Attempt, Message, Webhook
 from vidima.webhooks.posting import post
-from vidima.webhooks.signatures import signed_headers
+from vidima.webhooks.signatures import decrypted, signed_headers
 from workflow.engine import clock
+from workflow.errors import Refused
 
 LEASE = timedelta(minutes=1)
 # Between one try and the next; about three days in all.
@@ -61,13 +63,24 @@ def _due() -> QuerySet[Message]:
     return Message.objects.filter(due_at__lte=clock.now())
 
 
+def _secrets(webhook: Webhook, now: datetime) -> list[str]:
+    secrets = [decrypted(webhook.secret)]
+    if webhook.old_secret_until and now < webhook.old_secret_until:
+        with suppress(Refused):  # it may have been replaced because its keys were lost
+            secrets.append(decrypted(webhook.old_secret))
+    return secrets
+
+
 def _try(message: Message) -> bool:
     webhook = message.webhook
     started_at = clock.now()
     stopwatch = time.monotonic()
-    in_changeover = webhook.old_secret_until is not None and started_at < webhook.old_secret_until
-    keys = [webhook.secret, *([webhook.old_secret] if in_changeover else [])]
-    delivered, outcome = post(webhook.url, message.body.encode(), signed_headers(message.public_id, message.body, keys))
+    try:
+        headers = signed_headers(message.public_id, message.body, _secrets(webhook, started_at))
+    except Refused as refusal:
+        delivered, outcome = False, str(refusal)
+    else:
+        delivered, outcome = post(webhook.url, message.body.encode(), headers)
     took = round((time.monotonic() - stopwatch) * 1000)
 
     with transaction.atomic():

@@ -6,9 +6,11 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from django.db import connection
+from django.db.models import Exists, OuterRef, Q
 
 from vidima.models import Message, Webhook
 from workflow.engine import clock
+from workflow.models import Thread
 from workflow.rules.records import EventRecord, ThreadRecord
 from workflow.rules.words import Kind, Status
 from workflow.signals import announced
@@ -67,7 +69,10 @@ def add_test_message(webhook: Webhook) -> None:
 
 
 def prune() -> None:
-    old = Message.objects.filter(created_at__lt=clock.now() - KEPT_FOR).values_list("id", flat=True)
+    """A message that was not delivered stays as long as its thread, so that it can still be sent."""
+    has_expired = Q(thread_id__isnull=False) & ~Exists(Thread.objects.filter(id=OuterRef("thread_id")))
+    finished = Message.objects.filter(Q(standing=Message.Standing.DELIVERED) | has_expired)
+    old = finished.filter(created_at__lt=clock.now() - KEPT_FOR).values_list("id", flat=True)
     while some := list(old[:_PRUNED_AT_ONCE]):
         Message.objects.filter(id__in=some).delete()
 

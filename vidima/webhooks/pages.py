@@ -12,6 +12,7 @@ from django.views.decorators.http import require_http_methods, require_POST, req
 from vidima.models import Message, Webhook
 from vidima.webhooks import actions, outbox
 from vidima.webhooks.forms import WebhookForm
+from vidima.webhooks.signatures import decrypted
 from workflow.errors import Refused
 from workflow.rules.actors import Actor
 from workflow.web.formats import count_of
@@ -28,7 +29,7 @@ def webhooks(request: HttpRequest) -> HttpResponse:
     form = WebhookForm(request.POST if request.method == "POST" else None)
     if form.is_valid():
         added = actions.add_webhook(**form.cleaned_data, by=Actor.of(request.user))
-        return _show_secret(request, added, added.secret)
+        return _show_secret(request, added, decrypted(added.secret))
     counts = {name: Count("messages", filter=Q(messages__standing=name)) for name in Message.Standing.values}
     context = {"form": form, "webhooks": Webhook.objects.annotate(**counts).order_by("created_at")}
     return render(request, "vidima/webhooks/list.html", context, status=422 if form.errors else 200)
