@@ -1,5 +1,6 @@
 from typing import Any, NamedTuple, Self
 
+from workflow.engine.changing import refuse_retired_keys
 from workflow.rules.actors import SWEEPER, Actor
 from workflow.rules.chain import Chain
 from workflow.rules.records import EventRecord
@@ -24,4 +25,6 @@ SCHEDULE = Signer(SWEEPER, "policy", "policy")
 
 def append_signed(chain: Chain, kind: str, type: str, signer: Signer, **claims: Any) -> EventRecord:
     statement = chain.statement(type, signer.by, role=signer.role, authenticated=signer.authenticated, **claims)
-    return chain.append(kind, signer.by, {**claims, "envelope": sign(statement, keyring())})
+    envelope = sign(statement, keyring())
+    refuse_retired_keys([envelope])
+    return chain.append(kind, signer.by, {**claims, "envelope": envelope})

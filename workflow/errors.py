@@ -10,6 +10,10 @@ class InvalidInput(Refused):
         self.problems = problems
 
 
+class KeyRetired(Refused):
+    """A statement was signed with a key that has been rotated, so it was not stored."""
+
+
 class FlowError(Exception):
     """A flow cannot be loaded as it is written."""
 

@@ -13,9 +13,10 @@ from audit.snapshot import snapshot
 from audit.threads import living_thread
 from audit.verifier.bundles import verify_bundle
 from audit.verifier.naming import within
-from workflow.engine.changing import installation_chain
+from workflow.engine.changing import installation_chain, refuse_retired_keys
 from workflow.errors import Refused, Unverified
-from workflow.signing.keys import keyring
+from workflow.signing.envelopes import payload_of, signer_of
+from workflow.signing.keys import keyring, message_digest
 from workflow.web.content_access import CONTENT_EXPORTED
 from workflow.whole_files import whole_file
 
@@ -38,10 +39,12 @@ def export_bundle(
                     raise Unverified("its newest events are missing, or are neither sealed nor waiting to be")
                 write_bundle(draft, thread, leaf, signer, content=content, kept=kept)
             draft.flush()
-            verify_bundle(Path(draft.name), keyring().trusted, name=f"thread {thread.id}")
+            envelope = verify_bundle(Path(draft.name), keyring().trusted, name=f"thread {thread.id}").envelope
+            signed = {"key": signer_of(envelope), "manifest": message_digest(payload_of(envelope)).hex()}
             with installation_chain() as chain:
+                refuse_retired_keys([envelope])
                 kind = CONTENT_EXPORTED if content else AuditKind.METADATA_EXPORTED
-                chain.append(kind, signer.by, {"page": "bundle", "thread": str(thread.id)})
+                chain.append(kind, signer.by, {"page": "bundle", "thread": str(thread.id), **signed})
     except Unverified as fault:
         raise Refused(f"No bundle was made, because the history does not verify: {fault}.") from fault
     except OSError as error:

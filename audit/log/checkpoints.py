@@ -28,10 +28,14 @@ class Checkpoint(NamedTuple):
     size: int
     root: bytes
 
+    @property
+    def text(self) -> str:
+        """What is signed."""
+        return f"{self.origin}\n{self.size}\n{b64encode(self.root).decode()}\n"
+
 
 def sign_checkpoint(checkpoint: Checkpoint, key: Ed25519PrivateKey) -> str:
-    origin = checkpoint.origin
-    text = f"{origin}\n{checkpoint.size}\n{b64encode(checkpoint.root).decode()}\n"
+    origin, text = checkpoint.origin, checkpoint.text
     signature = _key_hint(origin, key.public_key()) + key.sign(text.encode())
     return f"{text}\n— {origin} {b64encode(signature).decode()}\n"
 
@@ -41,15 +45,19 @@ def verified_checkpoint(note: str, trusted: Trusted, *, name: str = "the log's c
     parts = _NOTE.fullmatch(note)
     if parts is None:
         raise Unverified(f"{name} is not in the form of a checkpoint")
-    origin = parts["origin"]
-    keys = {_key_hint(origin, key): key for key in trusted.values()}
+    origin, text = parts["origin"], parts["text"].encode()
+    keys = {_key_hint(origin, key.public): key for key in trusted.values()}
+    fault = "has no valid signature by a trusted key"
     for _, signer, encoded in map(str.split, parts["signatures"].splitlines()):
         with suppress(InvalidSignature, KeyError, ValueError):
             signature = b64decode(encoded, validate=True)
             if signer == origin:
-                keys[signature[:4]].verify(signature[4:], parts["text"].encode())
-                return Checkpoint(origin, int(parts["size"]), b64decode(parts["root"]))
-    raise Unverified(f"{name} has no valid signature by a trusted key")
+                key = keys[signature[:4]]
+                key.public.verify(signature[4:], text)
+                if key.is_trusted_for(text):
+                    return Checkpoint(origin, int(parts["size"]), b64decode(parts["root"]))
+                fault = "is signed with a retired key, and shows no state that the log had before that was retired"
+    raise Unverified(f"{name} {fault}")
 
 
 def read_checkpoint(path: Path, trusted: Trusted) -> Checkpoint:

@@ -3,6 +3,7 @@
 import secrets
 from uuid import UUID
 
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from django.db import connection, transaction
 from django.db.models import OuterRef, QuerySet, Subquery
 
@@ -30,6 +31,13 @@ def sealed_note() -> str:
     seal()
     with transaction.atomic():
         return _locked_log().note
+
+
+def sign_log_with(key: Ed25519PrivateKey) -> None:
+    """Sign the newest checkpoint again. The log stays locked until the caller's transaction ends."""
+    log = _locked_log()
+    log.note = sign_checkpoint(verified_checkpoint(log.note, keyring().trusted), key)
+    log.save(update_fields=["note"])
 
 
 def _seal_batch(marks: QuerySet[Unsealed]) -> int:

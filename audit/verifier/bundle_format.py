@@ -25,6 +25,11 @@ def content_name(digest: str) -> str:
     return f"content/{digest}"
 
 
+def unlisted_export(thread: str, actor: str, *, content: bool) -> bytes:
+    """Stands in a retired key's list for a manifest whose digest is not on record, as release 0.1 left them."""
+    return canonical_metadata({"type": "export", "chain": thread, "actor": actor, "content": content})
+
+
 def line_of(value: object) -> bytes:
     return canonical_metadata(value) + b"\n"
 

@@ -17,8 +17,8 @@ from audit.verifier.threads import ThreadHistory
 from workflow.definition.graph import Graph
 from workflow.errors import Unverified
 from workflow.rules.chain import SALT_BYTES
-from workflow.signing.envelopes import PAYLOAD_TYPE, Statement, verified_statement
-from workflow.signing.keys import Trusted
+from workflow.signing.envelopes import PAYLOAD_TYPE, Envelope, Statement, payload_of, signer_of, verified_statement
+from workflow.signing.keys import Trusted, TrustedKey
 
 MAX_MANIFEST_BYTES = 64 * 1024
 
@@ -27,20 +27,26 @@ class VerifiedBundle(NamedTuple):
     manifest: Statement
     history: ThreadHistory
     checkpoint: Checkpoint
+    envelope: Envelope  # of the manifest
+    is_report_trusted: bool
 
 
 def verify_bundle(path: Path, trusted: Trusted, *, kept: Iterable[Path] = (), name: str = "") -> VerifiedBundle:
     with within(name or str(path)), open_archive(path) as archive:
-        manifest = _manifest(archive, trusted)
+        envelope, manifest, key = _manifest(archive, trusted)
+        is_listed = key.is_trusted_for(payload_of(envelope))
         # Nothing else is parsed until it is known to be what was signed.
         for listed in files.LISTED:
             archive.check(listed, manifest["files"][listed]["size"], manifest["files"][listed]["sha256"])
-        history = _history(archive, manifest, trusted)
+        # A retired key's list lacks the statements of expired threads. The checkpoint, checked below, covers them.
+        history = _history(archive, manifest, {**trusted, signer_of(envelope): TrustedKey(key.public)})
         if manifest["content"]:
             history.check_content(_content(archive))
             check_edits(history, lambda digest: archive.read(files.content_name(digest), at_most=MAX_UNPACKED_BYTES))
         archive.check_nothing_else()
         checkpoint = verified_checkpoint(archive.read(files.CHECKPOINT).decode(), trusted, name=files.CHECKPOINT)
+        if not key.is_trusted_for(checkpoint.text.encode()):
+            raise Unverified(f"it is signed with a key that was retired before {files.CHECKPOINT} was made")
         proofs = json.loads(archive.read(files.PROOFS))
         leaf = merkle.leaf_data(history.chain, history.seq, history.head)
         inclusion = proofs["inclusion"]
@@ -48,14 +54,14 @@ def verify_bundle(path: Path, trusted: Trusted, *, kept: Iterable[Path] = (), na
             raise Unverified(f"{files.PROOFS} does not show that the thread is in the log")
         for kept_path in checkpoint_files(kept):
             _check_kept(read_checkpoint(kept_path, trusted), kept_path, checkpoint, proofs["consistency"])
-    return VerifiedBundle(manifest, history, checkpoint)
+    return VerifiedBundle(manifest, history, checkpoint, envelope, is_listed)
 
 
-def _manifest(archive: Archive, trusted: Trusted) -> Statement:
+def _manifest(archive: Archive, trusted: Trusted) -> tuple[Envelope, Statement, TrustedKey]:
     text = archive.read(files.MANIFEST, at_most=MAX_MANIFEST_BYTES)
     with within(files.MANIFEST):
         envelope = json.loads(text)
-        manifest = verified_statement(envelope, trusted)
+        manifest = verified_statement(envelope, {name: TrustedKey(key.public) for name, key in trusted.items()})
         # The signature covers the payload alone. Allowing one spelling covers the rest of the file.
         signature = envelope["signatures"][0]
         bare = {
@@ -69,7 +75,11 @@ def _manifest(archive: Archive, trusted: Trusted) -> Statement:
             raise Unverified("what it signs is not a bundle")
         if manifest["format"] != files.BUNDLE_FORMAT:
             raise Unverified(f"it has format {manifest['format']}, which needs a newer Vidima")
-    return manifest
+        key = trusted[signer_of(envelope)]
+        export = files.unlisted_export(manifest["chain"], manifest["actor"], content=manifest["content"])
+        if not (key.is_trusted_for(payload_of(envelope)) or key.is_trusted_for(export)):
+            raise Unverified("it is signed with a retired key, and was not on record when that was retired")
+    return envelope, manifest, key
 
 
 def _history(archive: Archive, manifest: Statement, trusted: Trusted) -> ThreadHistory:

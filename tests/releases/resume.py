@@ -3,6 +3,7 @@
 import json
 import sys
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 
 from tests.releases.acts import approve, command, let_run_again
 
@@ -56,6 +57,13 @@ def resume(folder):
 
     command("checkpoint")
     assert verifies(*checkpoint)
+
+    command("key", "rotate")
+    with NamedTemporaryFile("w") as keys:
+        print(command("key", "show"), file=keys, flush=True)
+        assert "verifies" in command("verify", "--key", keys.name, *checkpoint)
+        bundle = command("verify", folder / "bundle.zip", "--key", keys.name)
+        assert "verifies" in bundle and "not for report.html" in bundle
 
 
 if __name__ == "__main__":

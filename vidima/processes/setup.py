@@ -11,6 +11,7 @@ from django.db import DEFAULT_DB_ALIAS, connection
 from django.db.migrations.executor import MigrationExecutor
 
 from audit.log.guards import guards
+from audit.log.rotation import finish_rotations
 from vidima.processes.home import make_home
 from workflow import routines
 from workflow.config import config
@@ -33,6 +34,8 @@ def prepare(*, migrate: bool) -> None:
             # A new key would not trust the approvals that a lost one signed.
             if not (key_folder() / SIGNING_KEY).exists() and not Event.objects.exists():
                 ensure_keys()
+            if migrate and (key_folder() / SIGNING_KEY).exists():
+                finish_rotations()
     if config().production:
         require_key()
 

@@ -1,6 +1,6 @@
 """One transaction on one thread: lock it, apply a rule, write, announce, and wake workers after the commit."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import TypeVar
@@ -13,6 +13,7 @@ from workflow.engine import clock, waking
 from workflow.engine.days import add_to_days
 from workflow.engine.reading import read_run, thread_uuid
 from workflow.engine.writing import is_one_statement, write_chain, write_run
+from workflow.errors import KeyRetired
 from workflow.models import Installation
 from workflow.rules.chain import INSTALLATION, Chain
 from workflow.rules.claiming import claimable
@@ -21,6 +22,7 @@ from workflow.rules.run import Journal, Run
 from workflow.rules.status import conclude
 from workflow.running import faults
 from workflow.signals import announced
+from workflow.signing.envelopes import Envelope, signer_of
 
 T = TypeVar("T")
 
@@ -49,7 +51,8 @@ def apply(run: Run, rule: Callable[[Run], T]) -> T:
 
 def commit(run: Run, *, is_new: bool = False) -> bool:
     """False, with nothing written, if the run was stale."""
-    alone = _needs_no_transaction(run.journal)
+    envelopes = [event.data["envelope"] for event in run.journal.events if event.data.get("envelope")]
+    alone = not envelopes and _needs_no_transaction(run.journal)
     with nullcontext() if alone else _brief_transaction(savepoint=False):
         if not write_run(run, is_new=is_new):
             return False
@@ -57,8 +60,20 @@ def commit(run: Run, *, is_new: bool = False) -> bool:
             add_to_days(run.thread.flow, run.journal.day_charges)
             _announce(run.journal, run.thread)
             faults.reach(faults.Point.BEFORE_COMMIT, run)
+        if envelopes:
+            refuse_retired_keys(envelopes)
         transaction.on_commit(partial(after_commit, run))
     return True
+
+
+def refuse_retired_keys(envelopes: Iterable[Envelope]) -> None:
+    """Call in the transaction that stores them. A rotation takes this lock too, so it lists all that pass."""
+    row, _ = Installation.objects.select_for_update().get_or_create(id=INSTALLATION)
+    if any(signer_of(envelope) in row.retired_keys.split() for envelope in envelopes):
+        raise KeyRetired(
+            "The signing key has been rotated, so nothing was saved. Try again. If this comes again, copy "
+            "VIDIMA_HOME/keys to this machine from the one that rotated it."
+        )
 
 
 @contextmanager
@@ -92,7 +107,7 @@ def installation_chain() -> Iterator[Chain]:
         tip, _ = Installation.objects.select_for_update().get_or_create(id=INSTALLATION)
         chain = Chain(tip, clock.now())
         yield chain
-        tip.save()
+        tip.save(update_fields=["seq", "head"])
         write_chain(chain)
         _announce(chain, None)
 

@@ -18,7 +18,7 @@ from workflow.engine.heartbeat import beating
 from workflow.engine.history import stored_patches
 from workflow.engine.reading import read_run, records
 from workflow.engine.timeouts import time_limit
-from workflow.errors import TakenAway
+from workflow.errors import KeyRetired, TakenAway
 from workflow.models import Call, Event, Step
 from workflow.rules import effects
 from workflow.rules.actors import WORKER
@@ -48,7 +48,10 @@ class DatabaseStore:
         self._home = threading.get_ident()
 
     def change(self, rule: Callable[[Run], T]) -> T:
-        return self._persistently(lambda: self._change(rule))
+        try:
+            return self._persistently(lambda: self._change(rule))
+        except KeyRetired:  # between signing and committing, so sign again with the new key
+            return self._persistently(lambda: self._change(rule))
 
     @contextmanager
     def holding(self, job: Job) -> Iterator[None]:

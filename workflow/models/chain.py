@@ -49,3 +49,5 @@ class Installation(models.Model):
     id = models.UUIDField(primary_key=True)
     seq = models.IntegerField(default=0)
     head = models.CharField(max_length=DIGEST_LENGTH, default="")
+    # Ids, with spaces between. They stop an honest process from signing; what is trusted is in the key files alone.
+    retired_keys = models.TextField(default="", db_default="")

@@ -2,15 +2,13 @@
 
 import json
 from base64 import b64decode, b64encode
-from collections.abc import Mapping
 from typing import Any
 
 from cryptography.exceptions import InvalidSignature
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
 from workflow.errors import Unverified
 from workflow.signing.canonical import canonical
-from workflow.signing.keys import Keyring
+from workflow.signing.keys import Keyring, Trusted
 
 PAYLOAD_TYPE = "application/vnd.vidima.statement.v1+json"
 
@@ -32,20 +30,31 @@ def sign(statement: Statement, keys: Keyring) -> Envelope:
     }
 
 
+def payload_of(envelope: Envelope) -> bytes:
+    return b64decode(envelope["payload"], validate=True)
+
+
+def signer_of(envelope: Envelope) -> str:
+    """The id of the key that the envelope names."""
+    return str(envelope["signatures"][0]["keyid"])
+
+
 def unverified_statement(envelope: Envelope) -> Statement:
-    statement: Statement = json.loads(b64decode(envelope["payload"], validate=True))
+    statement: Statement = json.loads(payload_of(envelope))
     return statement
 
 
-def verified_statement(envelope: Envelope, trusted: Mapping[str, Ed25519PublicKey]) -> Statement:
+def verified_statement(envelope: Envelope, trusted: Trusted) -> Statement:
     try:
         (signature,) = envelope["signatures"]
         if envelope["payloadType"] != PAYLOAD_TYPE:
             raise Unverified("the envelope does not hold a Vidima statement")
         if signature["keyid"] not in trusted:
             raise Unverified("the statement is signed with a key that is not trusted")
-        payload = b64decode(envelope["payload"], validate=True)
-        trusted[signature["keyid"]].verify(b64decode(signature["sig"], validate=True), _signed_bytes(payload))
+        key, payload = trusted[signature["keyid"]], payload_of(envelope)
+        key.public.verify(b64decode(signature["sig"], validate=True), _signed_bytes(payload))
+        if not key.is_trusted_for(payload):
+            raise Unverified("the statement is signed with a retired key, and was not on record when that was retired")
     except InvalidSignature:
         raise Unverified("the signature does not match its statement") from None
     except (KeyError, TypeError, ValueError):

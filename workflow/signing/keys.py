@@ -1,12 +1,18 @@
 """The installation's Ed25519 key, and the public keys that it trusts. Both come from files, never from the database."""
 
 import contextlib
+import hashlib
 import hmac
 import os
 import re
 import tempfile
+from base64 import b64decode, encodebytes
+from bisect import bisect_left
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
+from typing import Self
 
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
@@ -20,10 +26,51 @@ from workflow.whole_files import write_whole
 SIGNING_KEY = "signing.pem"
 TRUSTED_KEYS = "*.pub.pem"
 HASHING_SECRET = "hashing.secret"
-MAX_KEY_FILE_BYTES = 1024 * 1024
-_PEM_BLOCK = re.compile(rb"-----BEGIN PUBLIC KEY-----[^-]*-----END PUBLIC KEY-----")
+MAX_KEY_FILE_BYTES = 1024**3
+DIGEST_BYTES = 16
+_KEY_BLOCK = re.compile(
+    rb"(?P<pem>-----BEGIN PUBLIC KEY-----[^-]*-----END PUBLIC KEY-----)"
+    rb"(?:\s*-----BEGIN VIDIMA RETIRED KEY-----(?P<signed>[^-]*)-----END VIDIMA RETIRED KEY-----)?"
+)
+_RETIRED = "VIDIMA RETIRED KEY"
 
-Trusted = Mapping[str, Ed25519PublicKey]  # by key id
+
+def message_digest(message: bytes) -> bytes:
+    """How a retired key's list names something that it signed."""
+    return hashlib.sha256(message).digest()[:DIGEST_BYTES]
+
+
+@dataclass(frozen=True)
+class TrustedKey:
+    """A retired key is trusted for a list of messages. A date would not do: whoever has the key can claim any."""
+
+    public: Ed25519PublicKey
+    signed: bytes | None = None  # of a retired key: the digests of those messages, sorted and joined
+
+    @classmethod
+    def retired(cls, public: Ed25519PublicKey, digests: Iterable[bytes]) -> Self:
+        return cls(public, b"".join(sorted(set(digests))))
+
+    @property
+    def is_retired(self) -> bool:
+        return self.signed is not None
+
+    def is_trusted_for(self, message: bytes) -> bool:
+        if (signed := self.signed) is None:
+            return True
+        digest = message_digest(message)
+        starts = range(0, len(signed), DIGEST_BYTES)
+        index = bisect_left(starts, digest, key=lambda start: signed[start : start + DIGEST_BYTES])
+        return signed.startswith(digest, index * DIGEST_BYTES)
+
+    def pem(self) -> str:
+        if self.signed is None:
+            return public_pem(self.public)
+        digests = encodebytes(self.signed).decode()
+        return f"{public_pem(self.public)}-----BEGIN {_RETIRED}-----\n{digests}-----END {_RETIRED}-----\n"
+
+
+Trusted = Mapping[str, TrustedKey]  # by key id
 
 
 def key_id(key: Ed25519PublicKey) -> str:
@@ -41,28 +88,51 @@ def _load_public_key(pem: bytes) -> Ed25519PublicKey:
     return key
 
 
+def _read_keys(path: Path) -> list[TrustedKey]:
+    stat = path.stat()
+    return _parse_keys(path, (stat.st_ino, stat.st_size, stat.st_ctime_ns))
+
+
+@lru_cache(maxsize=64)
+def _parse_keys(path: Path, version: object) -> list[TrustedKey]:
+    """Cached, since a retired key's list can be megabytes long."""
+    with path.open("rb") as file:
+        text = file.read(MAX_KEY_FILE_BYTES)
+    keys = [
+        TrustedKey(_load_public_key(block["pem"]), None if block["signed"] is None else b64decode(block["signed"]))
+        for block in _KEY_BLOCK.finditer(text)
+    ]
+    # A list that was cut short or moved must not leave its key trusted for everything.
+    if not keys or text.count(_RETIRED.encode()) != 2 * sum(key.is_retired for key in keys):
+        raise ValueError(f"{path.name} holds no key, or a damaged one")
+    return keys
+
+
+def _by_id(keys: Iterable[TrustedKey]) -> Trusted:
+    """A key that is given twice is retired if either copy says so."""
+    return {key_id(key.public): key for key in sorted(keys, key=lambda key: key.is_retired)}
+
+
 def read_public_keys(paths: Iterable[Path]) -> Trusted:
     """Each file holds one or more public keys, as PEM."""
-    keys: list[Ed25519PublicKey] = []
+    keys: list[TrustedKey] = []
     for path in paths:
         try:
-            with path.open("rb") as file:
-                text = file.read(MAX_KEY_FILE_BYTES)
-            keys += map(_load_public_key, _PEM_BLOCK.findall(text) or [text])
+            keys += _read_keys(path)
         except OSError as error:
             raise Refused(f"Cannot read {path}: {error.strerror}.") from error
         except (ValueError, UnsupportedAlgorithm):
             raise Refused(
                 f"{path} does not hold Ed25519 public keys as PEM, such as `vidima key show` prints."
             ) from None
-    return {key_id(key): key for key in keys}
+    return _by_id(keys)
 
 
 class Keyring:
-    def __init__(self, private: Ed25519PrivateKey, retired: Iterable[Ed25519PublicKey] = ()) -> None:
+    def __init__(self, private: Ed25519PrivateKey, earlier: Iterable[TrustedKey] = ()) -> None:
         self.private = private
         self.key_id = key_id(private.public_key())
-        self.trusted = {key_id(key): key for key in (*retired, private.public_key())}
+        self.trusted = _by_id([*earlier, TrustedKey(private.public_key())])
 
     def public_pem(self) -> str:
         return public_pem(self.private.public_key())
@@ -77,14 +147,14 @@ def keyring() -> Keyring:
     path = key_folder() / SIGNING_KEY
     try:
         private = serialization.load_pem_private_key(path.read_bytes(), password=None)
-        retired = [_load_public_key(file.read_bytes()) for file in key_folder().glob(TRUSTED_KEYS)]
+        earlier = [key for file in key_folder().glob(TRUSTED_KEYS) for key in _read_keys(file)]
     except FileNotFoundError:
         raise Refused(f"There is no signing key at {path}. Restore it, or let `vidima up` make one.") from None
     except (OSError, TypeError, ValueError) as error:
         raise Refused(f"The keys in {key_folder()} cannot be read: {error}") from None
     if not isinstance(private, Ed25519PrivateKey):
         raise Refused(f"{path} is not an Ed25519 key.")
-    return Keyring(private, retired)
+    return Keyring(private, earlier)
 
 
 def hashing_secret() -> bytes:
@@ -127,8 +197,12 @@ def ensure_keys() -> None:
 
 
 def replace_signing_key(new: Ed25519PrivateKey) -> None:
-    """The old key stays trusted, by its public half. Its private half is gone."""
+    """The old key's public half is kept. Its private half is gone."""
     write_whole(key_folder() / HASHING_SECRET, f"{hashing_secret().hex()}\n".encode())
-    for key in (keyring().private.public_key(), new.public_key()):
-        write_whole(key_folder() / TRUSTED_KEYS.replace("*", key_id(key)[:16]), public_pem(key).encode())
+    keys = keyring()
+    save_trusted_key(keys.trusted[keys.key_id])
     write_whole(key_folder() / SIGNING_KEY, private_pem(new))
+
+
+def save_trusted_key(key: TrustedKey) -> None:
+    write_whole(key_folder() / TRUSTED_KEYS.replace("*", key_id(key.public)[:16]), key.pem().encode())

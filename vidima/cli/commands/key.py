@@ -11,18 +11,18 @@ def command() -> None:
 @command.command()
 @on_site
 def show() -> None:
-    """Print the public key, as PEM. After a rotation, the earlier keys follow it."""
-    from workflow.signing.keys import keyring, public_pem
+    """Print the public key, as PEM. After a rotation, the earlier keys follow it, each with what it signed."""
+    from workflow.signing.keys import keyring
 
     keys = keyring()
-    earlier = [public_pem(key) for key_id, key in sorted(keys.trusted.items()) if key_id != keys.key_id]
+    earlier = [key.pem() for key_id, key in sorted(keys.trusted.items()) if key_id != keys.key_id]
     click.echo("".join([keys.public_pem(), *earlier]), nl=False)
 
 
 @command.command()
 @on_site
 def rotate() -> None:
-    """Sign with a new key from now on. What the old key signed still verifies."""
+    """Sign with a new key from now on. The old key is trusted for what it has signed, and for nothing more."""
     from audit.log.rotation import rotate_key
     from audit.signed_events import Signer
     from workflow.signing.keys import key_folder

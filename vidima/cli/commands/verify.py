@@ -41,7 +41,7 @@ def _verify_bundle(bundle: Path, keys: tuple[Path, ...], kept: tuple[Path, ...])
     from workflow.signing.keys import read_public_keys
 
     try:
-        manifest, history, checkpoint = verify_bundle(bundle, read_public_keys(keys), kept=kept)
+        manifest, history, checkpoint, _, is_report_trusted = verify_bundle(bundle, read_public_keys(keys), kept=kept)
     except Unverified as fault:
         raise _failure(str(fault)) from None
     ledger = history.ledger
@@ -60,6 +60,11 @@ def _verify_bundle(bundle: Path, keys: tuple[Path, ...], kept: tuple[Path, ...])
         ],
         indent="  ",
     )
+    if not is_report_trusted:
+        click.echo(
+            "Release 0.1 exported it, with a key that is now retired. The log vouches for its events and content, "
+            "but not for report.html or the line Exported. Export the thread again for those."
+        )
 
 
 def _verify_database(keys: tuple[Path, ...], kept: tuple[Path, ...]) -> None:
