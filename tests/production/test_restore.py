@@ -10,9 +10,12 @@ from contextlib import ExitStack, closing
 from urllib.parse import urlsplit
 
 import pytest
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from tests.servers import postgres_database, wait_until
 from tests.services import POSTGRES_URL
+from vidima.backups import _keys_in_the_way
+from workflow.signing.keys import ensure_keys, key_folder, replace_signing_key
 
 START = """
 import vidima
@@ -173,6 +176,17 @@ def test_a_restore_replaces_nothing_unasked_and_refuses_a_damaged_backup(install
     os.truncate(tmp_path / "backups" / "backup-000001" / "vidima.sqlite3", 4096)
     assert "has changed" in installation.run("restore", tmp_path / "backups", "--replace", check=False).stderr
     assert list(installation.home.glob("replaced-*")) == [aside]
+
+
+def test_keys_that_were_rotated_after_the_backup_stay_and_older_ones_do_not(configure, tmp_path):
+    configure(home=tmp_path / "home")
+    ensure_keys()
+    shutil.copytree(key_folder(), tmp_path / "before" / "keys")
+    replace_signing_key(Ed25519PrivateKey.generate())
+    shutil.copytree(key_folder(), tmp_path / "after" / "keys")
+    assert _keys_in_the_way(tmp_path / "before") == []
+    configure(home=tmp_path / "before")
+    assert _keys_in_the_way(tmp_path / "after") == [key_folder()]
 
 
 def files_in(folder):
