@@ -105,8 +105,9 @@ def test_a_database_put_back_by_plain_copy_does_not_pay_again(production, journa
     assert marks["level"] == "failed"
     assert "no record of 4 effects" in marks["text"] and "`vidima restored`" in marks["text"]
 
-    said = production.run("restored").stdout
-    assert said.count("payout  pay ") == 2 and "2 unfinished threads" in said
+    assert production.run("restored", "--list").stdout.count("payout  pay ") == 2
+    assert production.query("SELECT 1 FROM vidima_workflow_restore WHERE NOT acknowledged")
+    assert "2 unfinished threads" in production.run("restored").stdout
     assert statuses_after(production, later) == [HELD] * 3  # the last is not in the copy, and its key is sent again
     assert statuses_after(production, SETTLE.format(answers=["happened", "run_again", "happened"])) == ["completed"] * 3
     assert journal.runs("paid") == journal.runs("unpaid") == ONCE

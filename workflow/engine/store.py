@@ -88,10 +88,16 @@ class DatabaseStore:
 
     def _admit(self, job: Job) -> None:
         """Write the effect's mark, or give the effect to an admin if a restored database could repeat it."""
-        if reason := self._persistently(lambda: restores.admit(job)):
-            self._run = None
-            self.change(lambda run: (branch := owner(run, job)) and effects.hold(run, branch, reason, by=WORKER))
-            raise TakenAway
+        if not (reason := self._persistently(lambda: restores.admit(job))):
+            return
+
+        def hold(run: Run) -> None:
+            if branch := owner(run, job):
+                effects.hold(run, branch, reason, by=WORKER)
+
+        self._run = None  # it may remember commits that the database has lost
+        self.change(hold)
+        raise TakenAway
 
     def _change(self, rule: Callable[[Run], T]) -> T:
         # Put back only after a commit: a rule that raises leaves its run half changed.

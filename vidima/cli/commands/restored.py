@@ -4,8 +4,9 @@ from vidima.cli.joining import on_site
 
 
 @click.command("restored")
+@click.option("--list", "only_list", is_flag=True, help="List the lost effects, and acknowledge nothing.")
 @on_site
-def command() -> None:
+def command(only_list: bool) -> None:
     """Acknowledge that the database is an earlier copy, so that new threads can run effects again.
 
     Lists the effects that are known to have started since the copy was made. Each effect of a thread that is
@@ -23,6 +24,10 @@ def command() -> None:
             (f"{each.started_at:%Y-%m-%d %H:%M:%S} UTC", each.flow, each.node, str(each.thread_id), f"key {each.key}")
             for each in lost
         )
+    else:
+        click.echo("No mark shows a lost effect. Effects whose marks are elsewhere, or lost, cannot be listed.")
+    if only_list:
+        return
     count = hold_effects(by=Actor.command())
     click.echo(f"The effects of {count:,} unfinished thread{'s' * (count != 1)} will wait to be reconciled.")
     click.echo("New threads run as usual, unless the marks show that they repeat a lost thread.", err=True)
