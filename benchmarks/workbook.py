@@ -11,7 +11,7 @@ from openpyxl import Workbook
 
 from vidima import Flow, Input, State
 from workflow.batches.checking import check_file
-from workflow.batches.conventions import Conventions
+from workflow.batches.readers.table import Conventions
 
 LAST_LINE = 1_048_576
 EMPTY_ROWS = {

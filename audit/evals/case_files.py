@@ -6,7 +6,7 @@ from typing import BinaryIO
 from pydantic import ValidationError
 
 from audit.evals.case import Case
-from workflow.batches.text import COMMENTS, decode, without_fence
+from workflow.batches.readers.text import COMMENTS, decode, without_fence
 from workflow.config import config
 from workflow.definition.codec import problems_in
 from workflow.definition.stored_json import read_json

@@ -17,8 +17,8 @@ import psutil
 import workflow.batches.readers.xlsx
 from vidima import Flow, Input, Refused, State
 from workflow.batches.checking import check_file
-from workflow.batches.conventions import Conventions
-from workflow.batches.files import read_within_limit
+from workflow.batches.readers.table import Conventions
+from workflow.batches.readers.files import read_within_limit
 
 class Letter(State):
     text: Input[str]

@@ -7,8 +7,8 @@ import pytest
 from pydantic import Field
 
 from workflow.batches.checking import check_file
-from workflow.batches.conventions import Conventions
-from workflow.batches.files import read_within_limit
+from workflow.batches.readers.files import read_within_limit
+from workflow.batches.readers.table import Conventions
 from workflow.config import config
 from workflow.definition.fields import Input
 from workflow.definition.flow import Flow

@@ -16,8 +16,8 @@ from tests.batches.test_uploads import download, numbered, started, upload
 from tests.harness import in_parallel, work
 from vidima import END, START, Flow, Input, Patch, State
 from workflow.batches.checking import check_file
-from workflow.batches.conventions import Conventions
 from workflow.batches.feeding import feed_batches
+from workflow.batches.readers.table import Conventions
 from workflow.batches.starting import record_batch, start_all, start_next, starts_of, thread_ids
 from workflow.batches.upkeep import forget_content
 from workflow.definition.loading import add_flow

@@ -11,8 +11,7 @@ from openpyxl.utils.datetime import CALENDAR_MAC_1904
 
 from tests.batches.test_reading import Claim, read
 from workflow.batches.checking import check_file
-from workflow.batches.conventions import Conventions
-from workflow.batches.table import HIDDEN, TOTAL
+from workflow.batches.readers.table import HIDDEN, TOTAL, Conventions
 from workflow.definition.flow import Flow
 from workflow.errors import Refused
 

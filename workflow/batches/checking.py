@@ -4,11 +4,9 @@ from dataclasses import dataclass
 from types import NoneType
 from typing import Any, NamedTuple
 
-from workflow.batches.cells import BadCell, Reader, cell_reader
-from workflow.batches.conventions import Conventions
-from workflow.batches.files import read_table
-from workflow.batches.headers import Wanted
-from workflow.batches.table import Broken, Problem, Table, Typed
+from workflow.batches.readers.cells import BadCell, Reader, cell_reader
+from workflow.batches.readers.files import read_table
+from workflow.batches.readers.table import Broken, Conventions, Problem, Table, Typed, Wanted
 from workflow.definition.annotations import plain_types
 from workflow.definition.converters import Unstorable
 from workflow.definition.fields import Field

@@ -19,7 +19,7 @@ from pydantic import BaseModel
 
 from workflow.batches.checking import CheckedFile
 from workflow.batches.erasing import forget_rows
-from workflow.batches.table import listed_lines
+from workflow.batches.readers.table import listed_lines
 from workflow.definition.flow import Flow
 from workflow.definition.stored_json import Json, plain
 from workflow.engine import content

@@ -7,7 +7,7 @@ from decimal import Decimal
 from typing import Any
 
 from workflow.batches.checking import CheckedFile
-from workflow.batches.table import Header, Typed
+from workflow.batches.readers.table import Header, Typed
 from workflow.definition.stored_json import Json
 
 _SHOWN_AS_TEXT = re.compile(r"^0\d|%")  # its number alone would look like another value

@@ -8,7 +8,7 @@ from django.db import transaction
 
 from workflow.batches.checking import CheckedFile
 from workflow.batches.feeding import hand_over
-from workflow.batches.files import read_within_limit
+from workflow.batches.readers.files import read_within_limit
 from workflow.batches.repeats import ChoiceNeeded
 from workflow.batches.starting import record_batch, starts_of
 from workflow.definition.flow import Flow

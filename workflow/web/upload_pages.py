@@ -10,7 +10,7 @@ from django.views.decorators.http import require_http_methods
 from pydantic_core import to_jsonable_python
 
 from workflow.batches.checking import CheckedFile, check_file
-from workflow.batches.conventions import Unclear
+from workflow.batches.readers.table import Unclear
 from workflow.batches.repeats import ChoiceNeeded, find_repeats
 from workflow.batches.uploads import keep_upload, start_upload
 from workflow.config import config

@@ -110,7 +110,7 @@ def _checks_in(source: str) -> list["Check | Grader"]:
 
 
 def _prompt(option: str) -> "Prompt":
-    from workflow.batches.text import decode
+    from workflow.batches.readers.text import decode
     from workflow.calls.prompts import Prompt
     from workflow.errors import Refused
 

@@ -6,7 +6,7 @@ import click
 
 if TYPE_CHECKING:
     from workflow.batches.checking import CheckedFile
-    from workflow.batches.conventions import Conventions
+    from workflow.batches.readers.table import Conventions
     from workflow.definition.flow import Flow
 
 
@@ -72,7 +72,7 @@ def command(
     join_site()
 
     from vidima.cli.waiting import wait_for
-    from workflow.batches.conventions import Conventions
+    from workflow.batches.readers.table import Conventions
     from workflow.definition.loading import flow_named
 
     flow = flow_named(flow_name)
@@ -112,7 +112,7 @@ def _start_file(
     from vidima.cli.terminal import printable
     from vidima.cli.waiting import progress_bar
     from workflow.batches.checking import check_file
-    from workflow.batches.files import read_within_limit
+    from workflow.batches.readers.files import read_within_limit
     from workflow.batches.starting import record_batch, start_all, starts_of, thread_ids
     from workflow.errors import Refused
     from workflow.models.batch import RepeatChoice, RowState

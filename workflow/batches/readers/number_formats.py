@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from openpyxl.styles.numbers import BUILTIN_FORMATS
 
-from workflow.batches.table import Broken, Shown, TextOnly
+from workflow.batches.readers.table import Broken, Shown, TextOnly
 
 BUILT_IN = {
     **BUILTIN_FORMATS,

@@ -7,9 +7,8 @@ from decimal import Decimal
 from itertools import zip_longest
 from typing import Literal
 
-from workflow.batches.currencies import split_currency
-from workflow.batches.spellings import COMMA, NUMBERS, POINT
-from workflow.batches.table import HIDDEN, TOTAL, Problem, Table, Typed
+from workflow.batches.readers.spellings import COMMA, NUMBERS, POINT, split_currency
+from workflow.batches.readers.table import HIDDEN, TOTAL, Problem, Table, Typed
 
 _WORD = (
     r"(?:(?:grand|sub)[- ]?)?totals?|sum|(?:gesamt|zwischen)?summe|gesamt(?:ergebnis|betrag)?|ergebnis|"

@@ -24,21 +24,23 @@ from openpyxl.utils import column_index_from_string, get_column_letter, range_bo
 from openpyxl.utils.datetime import MAC_EPOCH, WINDOWS_EPOCH, from_excel, from_ISO8601
 from openpyxl.utils.escape import unescape
 
-from workflow.batches.conventions import Unclear
-from workflow.batches.headers import LINES_SEARCHED, Header, Wanted
 from workflow.batches.readers.number_formats import BUILT_IN, DIGITS_KEPT, NumberFormat
-from workflow.batches.readers.totals import leave_out_totals
-from workflow.batches.table import (
+from workflow.batches.readers.table import (
     HIDDEN,
+    LINES_SEARCHED,
     TOTAL,
     Broken,
+    Header,
     Record,
     Shown,
     Table,
     TextOnly,
     Typed,
+    Unclear,
+    Wanted,
     make_table,
 )
+from workflow.batches.readers.totals import leave_out_totals
 from workflow.config import config
 from workflow.errors import Refused
 

@@ -6,9 +6,9 @@ from typing import Any
 from django import forms
 from django.http import QueryDict
 
-from workflow.batches.conventions import Conventions
-from workflow.batches.dates import DAY_FIRST, MONTH_FIRST, YEAR_FIRST
-from workflow.batches.spellings import COMMA, POINT
+from workflow.batches.readers.dates import DAY_FIRST, MONTH_FIRST, YEAR_FIRST
+from workflow.batches.readers.spellings import COMMA, POINT
+from workflow.batches.readers.table import Conventions
 from workflow.web.formats import label
 
 COLUMN = "column."

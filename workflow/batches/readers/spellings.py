@@ -1,4 +1,4 @@
-"""The ways to read a number or a date that people spell differently from place to place."""
+"""The ways to read a number, an amount or a date that people spell differently from place to place."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -7,7 +7,7 @@ from datetime import datetime
 from decimal import Decimal
 from typing import NamedTuple
 
-from workflow.batches.dates import YEAR_FIRST, date_readings
+from workflow.batches.readers.dates import YEAR_FIRST, date_readings
 
 POINT, COMMA = "point", "comma"
 
@@ -89,3 +89,28 @@ class Spelling(NamedTuple):
 
 NUMBERS = Spelling(_number_readings, "a number", "decimal", _number_hint)
 DATES = Spelling(_date_readings, "a whole date", "dates", _date_hint, rare=YEAR_FIRST)
+
+
+_CODES = ("USD", "EUR", "GBP", "JPY", "INR", "CHF", "CAD", "AUD")
+_SIGNS = {"$": ("USD", "CAD", "AUD"), "€": ("EUR",), "£": ("GBP",), "¥": ("JPY",), "₹": ("INR",)}
+_CURRENCY = "|".join([*_CODES, *map(re.escape, _SIGNS)])
+_AT_EITHER_END = re.compile(rf"^([-+(]?)\s?({_CURRENCY})\s?|\s?({_CURRENCY})(\)?)$")
+
+
+def split_currency(text: str) -> tuple[str, str]:
+    """The number alone, with a minus for an accountant's brackets, and its currency if it shows one."""
+    found = _AT_EITHER_END.search(text)
+    number = _AT_EITHER_END.sub(r"\1\4", text, count=1)
+    if number.startswith("(") and number.endswith(")"):
+        number = f"-{number[1:-1]}"
+    if not any(map(str.isdigit, number)):
+        return text, ""
+    return number, (found[2] or found[3]) if found else ""
+
+
+def currency_clash(currency: str, name: str, column: set[str]) -> str | None:
+    """Why an amount in `currency` cannot stand in this input's column. The sign is dropped, so it must say nothing."""
+    named = name.rpartition("_")[2].upper()
+    if named in _CODES:
+        return None if named in _SIGNS.get(currency, (currency,)) else f"is not in {named}"
+    return f"is in a column that mixes {' and '.join(sorted(column))}" if len(column) > 1 else None

@@ -4,12 +4,10 @@ import re
 from itertools import islice
 from typing import IO
 
-from workflow.batches.conventions import Conventions
-from workflow.batches.csv_file import read_csv
-from workflow.batches.headers import LINES_SEARCHED, Wanted
-from workflow.batches.json_lines import read_json_lines
-from workflow.batches.table import Table
-from workflow.batches.text import COMMENTS, read_text
+from workflow.batches.readers.csv import read_csv
+from workflow.batches.readers.json_lines import read_json_lines
+from workflow.batches.readers.table import LINES_SEARCHED, Conventions, Table, Wanted
+from workflow.batches.readers.text import COMMENTS, read_text
 from workflow.config import config
 from workflow.errors import Refused
 

@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from decimal import Decimal
 from typing import Any
 
-from workflow.batches.headers import Wanted
-from workflow.batches.table import Problem, Record, Row, Table, Typed, filled
-from workflow.batches.text import COMMENTS, Text
+from workflow.batches.readers.table import Problem, Record, Row, Table, Typed, Wanted, filled
+from workflow.batches.readers.text import COMMENTS, Text
 from workflow.definition.stored_json import read_json
 from workflow.errors import Refused
 

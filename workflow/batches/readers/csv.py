@@ -5,10 +5,9 @@ import re
 from collections.abc import Iterator
 from itertools import islice
 
-from workflow.batches.headers import LINES_SEARCHED, Header, Wanted
+from workflow.batches.readers.table import LINES_SEARCHED, Header, Record, Table, Wanted, filled, make_table
+from workflow.batches.readers.text import Text, longest_row, too_long
 from workflow.batches.readers.totals import leave_out_totals
-from workflow.batches.table import Record, Table, filled, make_table
-from workflow.batches.text import Text, longest_row, too_long
 from workflow.errors import Refused
 
 SEPARATORS = ",;\t|"

@@ -11,18 +11,18 @@ from typing import Any
 
 from pydantic import AwareDatetime, FutureDate, FutureDatetime, NaiveDatetime, PastDate, PastDatetime
 
-from workflow.batches.conventions import Conventions
-from workflow.batches.currencies import currency_clash, split_currency
-from workflow.batches.spellings import (
+from workflow.batches.readers.spellings import (
     DATES,
     DIGITS_IN_FLOAT,
     NUMBERS,
     POINT,
     Spelling,
+    currency_clash,
     has_lost_digits,
+    split_currency,
     suggests_decimal_comma,
 )
-from workflow.batches.table import Shown, TextOnly, Typed
+from workflow.batches.readers.table import Conventions, Shown, TextOnly, Typed
 from workflow.definition.annotations import choices_of, plain_types
 from workflow.definition.fields import Field
 from workflow.definition.stored_json import read_json

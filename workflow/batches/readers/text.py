@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import webencodings
 
-from workflow.batches.conventions import Unclear
+from workflow.batches.readers.table import Unclear
 from workflow.config import config
 from workflow.errors import Refused
 

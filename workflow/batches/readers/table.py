@@ -1,13 +1,108 @@
-"""A file's cells under the inputs they belong to, whatever the file's format."""
+"""A file's header and cells, under the inputs they belong to, whatever the file's format."""
 
+import re
+import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
-from workflow.batches.conventions import FLAGS
-from workflow.batches.headers import Header
 from workflow.config import config
+from workflow.definition.fields import Field
 from workflow.errors import Refused
+
+# How to settle each doubt on the command line. The upload page has a field of each name.
+FLAGS = {
+    "encoding": "Save it as UTF-8, or name its encoding, as in --encoding cp1252.",
+    "decimal": "Say which with --decimal point or --decimal comma.",
+    "dates": "Say which with --dates day-first, month-first or year-first.",
+    "sheet": "Say which with --sheet NAME.",
+    "columns": "Rename a column, or say which to use with --column INPUT=HEADING.",
+}
+
+
+@dataclass(frozen=True)
+class Conventions:
+    """What the user says about things that a file may leave in doubt."""
+
+    encoding: str = "utf-8"
+    decimal: str | None = None
+    dates: str | None = None
+    sheet: str | None = None
+    columns: Mapping[str, str] = field(default_factory=dict)  # an input, and the heading of its column
+
+
+class Unclear(Refused):
+    """The file can be read once `convention` is named. `choices` are the file's own sheets or headings."""
+
+    def __init__(self, finding: str, convention: str, choices: tuple[str, ...] = ()) -> None:
+        super().__init__(f"{finding} {FLAGS[convention]}")
+        self.finding, self.convention, self.choices = finding, convention, choices
+
+
+LINES_SEARCHED = 50
+
+
+class Header(NamedTuple):
+    line: int
+    headings: Sequence[str]
+    names: Sequence[str | None]  # of the input under each heading
+    separator: str = ""
+
+    @property
+    def inputs(self) -> frozenset[str]:
+        return frozenset(filter(None, self.names))
+
+    @property
+    def width(self) -> int:
+        return sum(bool(heading.strip()) for heading in self.headings)
+
+
+class Wanted:
+    """A flow's inputs, as columns to look for: `Order ID` names `order_id`, unless the user chose another heading."""
+
+    def __init__(self, inputs: Mapping[str, Field[Any]], chosen: Mapping[str, str]) -> None:
+        if unknown := set(chosen) - set(inputs):
+            raise Refused(f"There is no input called {min(unknown)!r}. The inputs are {', '.join(inputs)}.")
+        self._headings = {name: chosen.get(name, name) for name in inputs}
+        self._required = {name for name, field in inputs.items() if not field.has_default or name in chosen}
+        self._exactly = {self._headings[name]: name for name in [*inputs, *chosen]}
+        self._loosely = {_plain(heading): name for heading, name in self._exactly.items() if _plain(heading)}
+
+    def name_for(self, heading: str) -> str | None:
+        return self._exactly.get(heading) or self._loosely.get(_plain(heading))
+
+    def header(self, line: int, headings: Sequence[str], separator: str = "") -> Header:
+        return Header(line, headings, [self.name_for(heading) for heading in headings], separator)
+
+    def choose(self, candidates: Sequence[Header]) -> Header:
+        """The first that names every required input. What is above it is a title."""
+        if not candidates:
+            raise Refused("The file is empty.")
+        for header, below in zip(candidates, [*candidates[1:], None], strict=True):
+            # A title can be an input's name too. The real header then follows it.
+            is_title = below and below.inputs >= header.inputs and below.width > 1 == header.width
+            if header.inputs and header.inputs >= self._required and not is_title:
+                return _without_twins(header)
+        # Rows of free text split in many ways, so only the first few lines may win by their width.
+        closest = max(candidates, key=lambda each: (len(each.inputs), each in candidates[:5] and min(each.width, 2)))
+        absent = self._required - closest.inputs or self._headings
+        missing = ", ".join(heading for name, heading in self._headings.items() if name in absent)
+        headings = tuple(filter(None, map(str.strip, closest.headings)))
+        found = ", ".join(repr(heading[:40]) for heading in headings[:12])
+        finding = f"The file has no column named {missing or 'after an input'}. Line {closest.line} has {found}."
+        raise Unclear(finding, "columns", headings)
+
+
+def _without_twins(header: Header) -> Header:
+    for name in header.inputs:
+        if header.names.count(name) > 1:
+            raise Refused(f"Line {header.line}: two columns are named {name}. Rename or delete one.")
+    return header
+
+
+def _plain(heading: str) -> str:
+    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", heading)).casefold()
+
 
 SHEET_LINES = 1_048_576  # a spreadsheet may save all of its rows, though they are empty
 HIDDEN, TOTAL = "The row is hidden.", "The row is a total."  # why a row is left out
