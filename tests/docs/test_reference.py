@@ -100,13 +100,22 @@ def test_the_numbers_shown_as_defaults_are_the_engines():
 
 
 def test_the_keys_of_a_thread_are_listed(db):
-    flow = vidima.Flow("idle", vidima.State)
+    class Idle(vidima.State):
+        reply: vidima.Append[str]
+
+    flow = vidima.Flow("idle", Idle)
+    reply = flow.wait("reply", into=Idle.reply)
 
     @flow.pure()
     def idle(state, ctx):
         return vidima.Patch()
 
-    flow.chain(vidima.START, idle, vidima.END)
+    flow.chain(vidima.START, idle, reply, vidima.END)
     row = harness.run(flow).row
     real = {"summary": summary(row), "step": details(row)["steps"][0], "cost": summary(row)["cost"]}
+    second = harness.start(flow)
+    for value in ("taken", "left over"):
+        vidima.send(str(second.id), "reply", value)
+    harness.work()
+    real["unread value"] = details(second.row)["unread"][0]
     assert {name: set(spans(keys)) for name, keys in REFERENCE.rows("Object")} == {n: set(real[n]) for n in real}

@@ -2,7 +2,6 @@ import re
 import shutil
 import subprocess
 import sys
-import sysconfig
 import venv
 from pathlib import Path
 from urllib.request import urlopen
@@ -23,7 +22,7 @@ def installed_command(tmp_path):
     subprocess.run([*install, "--no-deps", "--no-index", *tmp_path.glob("*.whl")], check=True, capture_output=True)
     packages = next(environment.glob("lib/*/site-packages"))
     # Python does not read the .pth files of a folder added this way, so the checkout stays out of reach.
-    (packages / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
+    (packages / "dependencies.pth").write_text(str(Path(pytest.__file__).parents[1]))
     return [environment / "bin" / "vidima"]
 
 

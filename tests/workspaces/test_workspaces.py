@@ -21,7 +21,7 @@ class Job(State):
     seen: Append[str]
 
 
-class Killed(BaseException):
+class Killed(KeyboardInterrupt):
     pass
 
 

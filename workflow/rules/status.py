@@ -7,6 +7,7 @@ from pydantic_core import to_json
 from workflow.definition.graph import END, START
 from workflow.rules import effects, gates, splits
 from workflow.rules.actors import WORKER, Actor
+from workflow.rules.movement import finish_branch
 from workflow.rules.records import BranchRecord, EventRecord
 from workflow.rules.run import Run
 from workflow.rules.steps import close_step
@@ -23,6 +24,7 @@ WAITS = (
 
 
 def advance(run: Run) -> None:
+    _withdraw_moot_requests(run)
     splits.advance(run)
     if run.thread.ending:
         _wind_down(run)
@@ -64,6 +66,21 @@ def outcome_after(before: str | None, event: EventRecord) -> str | None:
 def _last_actor(run: Run) -> Actor:
     events = run.journal.events
     return Actor(events[-1].actor, events[-1].actor_name) if events else WORKER
+
+
+def _withdraw_moot_requests(run: Run) -> None:
+    """Once a branch of a fork has reached END, its join will not run. Ask nobody to approve going there."""
+    for branch in run.in_phase(Phase.REVIEW):
+        parent = run.parent(branch)
+        if parent is None or run.thread.ending:
+            continue
+        progress, split = parent.memory.visit.split, run.node(parent).split
+        assert progress and split
+        if progress.ended and not split.over and run.node(branch).edges[Outcome.APPROVED] == split.join:
+            by = _last_actor(run)
+            gates.withdraw(run, branch, by=by)
+            close_step(run, run.current_step(branch), StepStatus.WITHDRAWN, "another branch reached END", by=by)
+            finish_branch(run, branch, split.join)
 
 
 def _wind_down(run: Run) -> None:

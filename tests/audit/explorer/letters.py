@@ -23,7 +23,7 @@ class Letter(State):
     drafts: Replace[int]
 
 
-class Death(BaseException):
+class Death(KeyboardInterrupt):
     """A worker's, in the middle of a call."""
 
 

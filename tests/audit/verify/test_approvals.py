@@ -22,7 +22,7 @@ pytestmark = pytest.mark.django_db
 
 
 def record_effect(thread, approvals, place="99"):
-    step = {"number": 99, "node": "send", "place": place}
+    step = {"number": 99, "node": "send", "place": place, "attempt": 1}
     change(thread.id, lambda run: run.journal.append(Kind.STEP_STARTED, WORKER, {**step, "approvals": approvals}))
     change(thread.id, lambda run: run.journal.append(Kind.STEP_FINISHED, WORKER, {**step, "status": "completed"}))
 
