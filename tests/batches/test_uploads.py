@@ -86,6 +86,7 @@ def test_bad_rows_start_nothing_unless_they_are_skipped(operator):
     ("content", "finding", "query", "field", "value"),
     [
         ("text,day\na,03/04/2026\nb,2026-01-01", "could mean", "dates=day-first", "day", "2026-04-03"),
+        ("text,day\na,26/04/03", "could mean", "dates=year-first", "day", "2026-04-03"),
         ("text;amount\na;1.234\nb;1", "could mean", "decimal=comma", "amount", "1234"),
         ("text\ncafé".encode("cp1252"), "not UTF-8", "encoding=cp1252", "text", "café"),
         ("id,Message\n1,hello", "no column named text", "column.text=Message", "text", "hello"),
