@@ -13,6 +13,7 @@ from django.db.models import Exists, OuterRef, QuerySet
 from vidima.models import Attempt, Message, Webhook
 from vidima.webhooks.posting import post
 from vidima.webhooks.signatures import decrypted, signed_headers
+from workflow.disk import cause_of
 from workflow.engine import clock
 from workflow.errors import Refused
 
@@ -54,7 +55,7 @@ def _round(webhook_id: UUID) -> None:
     try:
         deliver_due(webhook_id)
     except Exception as error:
-        logger.error("Sending to webhook %s failed with %s, and will be tried again.", webhook_id, type(error).__name__)
+        logger.error("Sending to webhook %s failed (%s), and will be tried again.", webhook_id, cause_of(error))
     finally:
         connection.close()
 
