@@ -31,6 +31,7 @@ UNCOVERED = {
     LateResult: {"id"},
     Alarm: {"id"},
     Definition: {"created_at", "layouts"},
+    Installation: {"retired_keys"},
     Log: {"sealed_at", "published_size", "published_at"},
 }
 # Of the tables that other features add columns to, those that state what happened.
