@@ -174,6 +174,8 @@ def test_the_csv_that_libreoffice_saved_from_it_loses_its_total_too():
         ("amount", 12, '0" kg"', 12),
         ("amount", 123456, "0.00E+00", 123456),
         ("amount", 1.5, "# ?/?", Decimal("1.5")),
+        ("refund_usd", 1.5, "# ?/8", Decimal("1.5")),
+        ("order_id", 46115, '[$-411]ggge"年"m"月"d"日"', "2026-04-03"),
         ("count", 7, "00000", 7),
         ("order_id", 1234, "000/00", "012/34"),
         ("order_id", 123456789012345, "General", "123456789012345"),

@@ -32,10 +32,11 @@ LONGEST_CODE = 255
 _TOKEN = re.compile(
     r"""
       "(?P<quoted>[^"]*)" | \\(?P<escaped>.) | \[\$(?P<currency>[^]-]*)[^]]*]
-    | \[(?P<condition>[<>=]+\s*-?[\d.]+)] | \[(?P<elapsed>h+|m+|s+)] | \[(?P<colour>[^]]*)] | [_*](?P<padding>.)
+    | \[(?P<condition>(?:[<>]=?|=|<>)\s*-?\d*\.?\d+)] | \[(?P<elapsed>h+|m+|s+)] | \[(?P<colour>[^]]*)] | [_*](?P<padding>.)
     | (?P<general>general) | (?P<exponent>e[-+]) | (?P<clock>am/pm|a/p|h+|s+) | (?P<calendar>y+|m+|d+)
-    | (?P<digit>[0#?]) | (?P<point>\.) | (?P<comma>,) | (?P<percent>%) | (?P<slash>/) | (?P<text>@) | (?P<end>;)
-    | (?P<literal>.)
+    | (?P<era>g+|e+|b+)
+    | (?P<digit>[0#?]) | (?P<point>\.) | (?P<comma>,) | (?P<percent>%) | (?P<slash>/(?:[1-9]\d*)?)
+    | (?P<text>@) | (?P<end>;) | (?P<literal>.)
     """,
     re.VERBOSE | re.IGNORECASE | re.DOTALL,
 )
@@ -48,6 +49,7 @@ _COMPARISONS = {
     "<>": operator.ne,
 }
 _ROUNDING = Context(prec=2 * LONGEST_CODE, rounding=ROUND_HALF_UP)
+_NUMERIC = ("digit", "point", "general", "slash")
 _PUNCTUATION = " \xa0\u202f()+-\u2212"
 _INVISIBLE = Broken("its number format hides its value. Give the cell a format that shows it.")
 
@@ -106,7 +108,7 @@ class NumberFormat:
             return Shown.of(value.time(), str(value.time()))
         if "clock" in section.kinds or not parts:
             return Shown.of(value, str(value).removesuffix(" 00:00:00"))
-        if len(parts) == 3:
+        if len(parts) == 3 or "era" in section.kinds:
             return Shown.of(value, str(value.date()))
         return Shown.of(value, "".join(_date_part(token, value) for token in section.tokens))
 
@@ -116,7 +118,7 @@ class Section:
         self.kinds = {token.kind for token in tokens}
         self.condition = next((text for kind, text in tokens if kind == "condition"), "")
         self.tokens = [token for token in tokens if token.kind not in ("condition", "colour")]
-        places = [at for at, token in enumerate(self.tokens) if token.kind in ("digit", "point", "general")]
+        places = [at for at, token in enumerate(self.tokens) if token.kind in _NUMERIC]
         start, end = (places[0], places[-1] + 1) if places else (len(self.tokens),) * 2
         self._body = self.tokens[start:end]
         self._before = "".join(text for kind, text in self.tokens[:start] if kind != "comma")
@@ -161,7 +163,7 @@ class Section:
     @cached_property
     def _is_code(self) -> bool:
         """Whether a slash stands between digits as in 000/00, and not in a fraction."""
-        return "slash" in self.kinds and all(text == "0" for kind, text in self._body if kind == "digit")
+        return {text for kind, text in self._body if kind in ("digit", "slash")} == {"0", "/"}
 
     @cached_property
     def _is_scaled(self) -> bool:

@@ -13,7 +13,7 @@ import zlib
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from datetime import date
+from datetime import datetime, time, timedelta
 from decimal import Decimal
 from itertools import islice
 from urllib.parse import unquote
@@ -281,7 +281,9 @@ class Workbook:
                 return Broken(f"the cell shows the error {saved!r}.")
             case "d":
                 moment = from_ISO8601(saved)
-                return Shown.of(moment, str(moment)) if type(moment) is date else style.moment(moment)
+                if isinstance(moment, datetime | time | timedelta):
+                    return style.moment(moment)
+                return Shown.of(moment, str(moment))
         if not math.isfinite(number := float(saved)):
             return Broken(f"the cell holds {number}, which is not a number.")
         if not style.is_date:
