@@ -32,9 +32,9 @@ LONGEST_CODE = 255
 _TOKEN = re.compile(
     r"""
       "(?P<quoted>[^"]*)" | \\(?P<escaped>.) | \[\$(?P<currency>[^]-]*)[^]]*]
-    | \[(?P<condition>(?:[<>]=?|=|<>)\s*-?\d*\.?\d+)] | \[(?P<elapsed>h+|m+|s+)] | \[(?P<colour>[^]]*)] | [_*](?P<padding>.)
+    | \[(?P<condition>(?:[<>]=?|=|<>)\s*-?\d*\.?\d+)] | \[(?P<elapsed>h+|m+|s+)] | \[(?P<colour>[^]]*)]
     | (?P<general>general) | (?P<exponent>e[-+]) | (?P<clock>am/pm|a/p|h+|s+) | (?P<calendar>y+|m+|d+)
-    | (?P<era>g+|e+|b+)
+    | (?P<era>g+|e+|b+) | [_*](?P<padding>.)
     | (?P<digit>[0#?]) | (?P<point>\.) | (?P<comma>,) | (?P<percent>%) | (?P<slash>/(?:[1-9]\d*)?)
     | (?P<text>@) | (?P<end>;) | (?P<literal>.)
     """,
