@@ -24,6 +24,6 @@ def command(workers: int, pool: str, queues: tuple[str, ...]) -> None:
 
     if unknown := set(queues) - set(QUEUES):
         raise click.UsageError(f"There is no queue {min(unknown)}. The queues are {' and '.join(QUEUES)}.")
-    require_writable()
+    wait_for_database(require_writable)
     wait_for_database(register_all)
     sys.exit(work(pool=pool, concurrency=workers, queues=queues or QUEUES))
