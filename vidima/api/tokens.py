@@ -75,9 +75,9 @@ def _revoke_all(event: EventRecord, **_: Any) -> None:
 
 
 def _keep_through_rehash(sender: Any, instance: Any, update_fields: frozenset[str] | None, **_: Any) -> None:
-    if update_fields == {"password"} and isinstance(instance, get_user_model()):
-        before = sender._base_manager.values_list("password", flat=True).get(pk=instance.pk)
-        if passwords.is_rehash(instance, before):
+    if update_fields == frozenset({"password"}) and isinstance(instance, get_user_model()):
+        before = sender._base_manager.filter(pk=instance.pk).values_list("password", flat=True).first()
+        if before and passwords.is_rehash(instance, before):
             tokens = Token.objects.filter(user_id=instance.pk, password_fingerprint=passwords.fingerprint(before))
             tokens.update(password_fingerprint=passwords.fingerprint(instance.password))
 
