@@ -55,7 +55,11 @@ class Bench:
         self.page.goto(f"{self.installation.url}/batches/new/?flow=support")
         self.page.get_by_label("File").set_input_files(file)
         self.page.get_by_role("button", name="Preview").click()
-        self.page.get_by_role("button", name="Start").click()
+        start = self.page.get_by_role("button", name="Start")
+        start.wait_for()
+        if (again := self.page.get_by_label("Start them again")).count():  # the two files may share rows
+            again.check()
+        start.click()
         self.page.locator("#through").wait_for()
         return self.page.url.split("/")[-2]
 

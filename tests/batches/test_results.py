@@ -79,6 +79,13 @@ def test_a_row_that_was_left_out_is_in_the_preview_and_the_results(operator):
     assert found == [3, "b", 2, "skipped", "The row is hidden."]
 
 
+def test_odd_values_in_other_columns_and_broken_lines_reach_the_results(operator):
+    content = '{"text": "a", "x\\ud800": "\\u0000\\ud800", "n": 1e999999}\n{"text": \n'
+    good, broken = sheet(operator, finished(operator, content))
+    assert (good["x\\ud800"], good["n"], good["status"]) == ("_x0000_\\ud800", "1E+999999", "completed")
+    assert (broken["line"], broken["reason"][:19]) == (2, "not one JSON object")
+
+
 def test_a_batch_of_the_release_has_results_without_the_files_columns(operator):
     batch = finished(operator, "text,amount\na,1\nb,much\n")
     as_released()

@@ -71,7 +71,7 @@ def _as_xlsx(batch: Batch) -> Iterator[bytes]:
         digits = "".join(map(str, number.as_tuple().digits)).rstrip("0")
         if len(digits) > MOST_DIGITS or not -MOST_DIGITS < number.adjusted() < MOST_DIGITS:
             return text_cell(str(number))
-        cell = WriteOnlyCell(sheet, Decimal(number))
+        cell = WriteOnlyCell(sheet, float(number))
         places = min(len(str(number).partition(".")[2]), MOST_PLACES)
         cell.number_format = f"0.{'0' * places}".rstrip(".")
         return cell

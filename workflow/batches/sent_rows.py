@@ -25,8 +25,13 @@ def sent_rows(checked: CheckedFile) -> Iterator[tuple[int, dict[str, Json]]]:
         pairs = zip(_fitted(cells, table.header), table.header.names, strict=False)
         sent: dict[str, Json] = {"cells": [_kept(cell, read.get(name or "")) for cell, name in pairs]}
         if line in problems:
-            sent["problem"] = " ".join(problems[line])
+            sent["problem"] = storable(" ".join(problems[line]))
         yield line, sent
+
+
+def storable(text: str) -> str:
+    """JSON Lines can spell half of a surrogate pair, which UTF-8 cannot hold."""
+    return text.encode(errors="backslashreplace").decode()
 
 
 def _fitted(cells: Sequence[str], header: Header) -> Sequence[str]:
@@ -42,4 +47,4 @@ def _kept(cell: str, read_as: Any) -> Json:
     value = read_as
     if value is None and isinstance(cell, Typed) and not _SHOWN_AS_TEXT.search(cell):
         value = cell.value
-    return [str(cell), str(value)] if cell.strip() and type(value) in (int, float, Decimal) else str(cell)
+    return [storable(cell), str(value)] if cell.strip() and type(value) in (int, float, Decimal) else storable(cell)

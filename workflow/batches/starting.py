@@ -10,7 +10,7 @@ from workflow.batches.checking import CheckedFile
 from workflow.batches.erasing import forget_rows
 from workflow.batches.keys import batch_keys
 from workflow.batches.repeats import ChoiceNeeded, Earlier, Repeats, find_repeats, started_before
-from workflow.batches.sent_rows import sent_rows
+from workflow.batches.sent_rows import sent_rows, storable
 from workflow.definition.flow import Flow
 from workflow.definition.stored_json import Json
 from workflow.engine import clock
@@ -60,7 +60,7 @@ def record_batch(
         "version": flow.version,
         "fingerprint": flow.graph.fingerprint,
         "name": one_line(name, 200),
-        "headings": list(map(str, checked.table.header.headings)),
+        "headings": list(map(storable, checked.table.header.headings)),
         "size": len(starts.rows) + len(skipped),
         "started_by": by.id,
         "started_by_name": by.name,
@@ -110,11 +110,12 @@ def start_next(batch: Batch, flow: Flow[Any], start_of: Callable[[BatchRow], Sta
     by = Actor(batch.started_by, batch.started_by_name)
     _lock_flow(batch.flow)
     earlier = started_before(batch, rows)
-    shared = []
+    shared: list[UUID] = []
     for row in rows:
         start = start_of(row)
         row.held = None
-        if (first := earlier.get(row.digest or "")) and _is_skipped_for(first, row, has_key=bool(start.keys)):
+        first = earlier.get(row.digest or "")
+        if first and first.thread_id and _is_skipped_for(first, row, has_key=bool(start.keys)):
             row.thread_id, row.state = first.thread_id, RowState.REPEATED
             row.note = f"Already started from line {first.line} of batch {first.batch_id}."
             shared.append(first.thread_id)
