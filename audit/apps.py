@@ -9,15 +9,15 @@ class AuditConfig(AppConfig):
     default_auto_field = "django.db.models.BigAutoField"
 
     def ready(self) -> None:
-        from audit import chores
-        from audit.evals import hooks as evals
-        from audit.explorer import hooks as explorer
-        from audit.log import guards
-        from audit.records import hooks as records
+        from audit import tasks
+        from audit.evals import views as evals
+        from audit.log import triggers
+        from audit.views import records
+        from audit.views import search as explorer
 
-        pre_migrate.connect(guards.lift_guards_to_migrate, sender=self)
-        post_migrate.connect(guards.install_guards, sender=self)
-        chores.install()
+        pre_migrate.connect(triggers.lift_guards_to_migrate, sender=self)
+        post_migrate.connect(triggers.install_guards, sender=self)
+        tasks.install()
         explorer.install()
         evals.install()
         records.install()

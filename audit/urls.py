@@ -1,19 +1,18 @@
 from django.urls import include, path
 
-from audit.explorer import costs_page, exports, paths_page, readings_page, threads_page
-from audit.explorer.story import branch_page, compare_page, cost_page, story_page
+from audit.views import compare, costs, exports, paths, search, timeline
 
 app_name = "vidima_audit"
 
 urlpatterns = [
-    path("", threads_page.threads, name="threads"),
-    path("paths/", paths_page.paths, name="paths"),
-    path("costs/", costs_page.costs, name="costs"),
+    path("", search.threads, name="threads"),
+    path("paths/", paths.paths, name="paths"),
+    path("costs/", costs.costs, name="costs"),
     path("export/", exports.export, name="export"),
-    path("readings/", readings_page.readings, name="readings"),
-    path("compare/", compare_page.compare, name="compare"),
-    path("threads/<uuid:thread_id>/", story_page.story, name="story"),
-    path("threads/<uuid:thread_id>/cost/", cost_page.cost, name="thread_cost"),
-    path("threads/<uuid:thread_id>/branches/<int:seq>/", branch_page.branch, name="branch"),
-    path("", include("audit.records.urls")),
+    path("readings/", search.readings, name="readings"),
+    path("compare/", compare.compare, name="compare"),
+    path("threads/<uuid:thread_id>/", timeline.story, name="story"),
+    path("threads/<uuid:thread_id>/cost/", compare.cost, name="thread_cost"),
+    path("threads/<uuid:thread_id>/branches/<int:seq>/", timeline.branch, name="branch"),
+    path("", include("audit.views.records")),
 ]

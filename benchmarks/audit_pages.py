@@ -96,7 +96,7 @@ def sign_in(site):
 
 
 def pages():
-    from audit.models.index import ThreadEntry
+    from audit.models import ThreadEntry
     from workflow.models import Event, Thread
 
     decided = Event.objects.filter(kind="gate.decided").order_by("at")[0].chain  # an original, with all its rows

@@ -5,15 +5,14 @@ import random
 from django.contrib.auth.models import Group, User
 from django.db import connection, transaction
 
-from audit.explorer.index.sums import COSTS, PATHS
-from audit.explorer.index.updating import catch_up
-from audit.models.index import DailyCost, DailyPath, ThreadCost, ThreadEntry, ThreadTag
+from audit.index.update import COSTS, PATHS, catch_up
+from audit.models import DailyCost, DailyPath, ThreadCost, ThreadEntry, ThreadTag
 from tests.audit.explorer.letters import Letters
 from tests.harness import ADA, BEN, CY, run
 from vidima.examples.services import client as services
 from vidima.examples.support import flow as support
 from vidima.examples.support.samples import SAMPLES
-from workflow.engine import waking
+from workflow import broker
 from workflow.models import Blob, Call, Event, Step, Thread
 
 ORIGINALS = 200
@@ -23,7 +22,7 @@ LONG = 10_000
 
 def run_originals():
     """Three in four are support tickets; the rest loop up to 40 times, with retries, lost calls and unknown prices."""
-    waking.wake = services.pay = services.send_mail = lambda *_, **__: None
+    broker.wake = services.pay = services.send_mail = lambda *_, **__: None
     chance, letters = random.Random(1), Letters()
     User.objects.create(username="auditor").groups.add(Group.objects.get_or_create(name="auditor")[0])
     for number in range(ORIGINALS):

@@ -24,7 +24,7 @@ def seconds(work):
 def measure(sizes):
     from django.db import connection, transaction
 
-    from audit.retention.scrubbing import owe_scrub, scrub
+    from audit.retention import owe_scrub, scrub
     from workflow import sqlite
     from workflow.models import Blob
 
@@ -66,7 +66,7 @@ if __name__ == "__main__":
         os.environ.pop("DATABASE_URL", None)
         os.environ["VIDIMA_HOME"] = home
 
-        from vidima.cli.site import open_site
+        from vidima.cli.base import open_site
 
         open_site()
         measure([int(size) for size in sys.argv[1:]] or [20, 200])

@@ -53,8 +53,8 @@ def chain_of(steps: int) -> Flow[Page]:
 
 
 def run(steps: int, size: int) -> UUID:
-    from workflow.engine.driving import drive_thread
-    from workflow.engine.summaries import get_thread
+    from workflow.serializers import get_thread
+    from workflow.worker import drive_thread
 
     thread = get_thread(vidima.start(chain_of(steps), {"size": size})).id
     while not get_thread(thread).has_ended:
@@ -63,12 +63,12 @@ def run(steps: int, size: int) -> UUID:
 
 
 def copy_thread(original: UUID, count: int) -> None:
-    from audit.explorer.index.updating import keep_up
-    from audit.log.sealing import seal
-    from audit.models.index import Unindexed
+    from audit.index.update import keep_up
+    from audit.log.sealer import seal
+    from audit.models import Unindexed
+    from workflow.machine.chain import event_hash
     from workflow.models import Blob, Event, Step, Thread, Unsealed
     from workflow.models.fields import json_text
-    from workflow.rules.chain import event_hash
 
     events = list(Event.objects.filter(chain=original).order_by("seq").values())
     for event in events:

@@ -49,10 +49,10 @@ def fill(name, threads, waiting):
     from django.core.management import call_command
     from django.test import Client
 
-    from review.models import Request
-    from tests.web.refunds import Refunds, answer, moved_on
+    from review.models import ReviewRequest
+    from tests.workflow.web.refunds import Refunds, answer, moved_on
     from vidima import Risk
-    from workflow.definition.loading import forget_added_flows
+    from workflow.definition.registry import forget_added_flows
     from workflow.signing.keys import ensure_keys
 
     connection = use(name)
@@ -72,13 +72,13 @@ def fill(name, threads, waiting):
         copy_thread(connection, decided, threads - waiting - 1)
     if connection.vendor == "postgresql":  # as autovacuum would have by now
         connection.cursor().execute("VACUUM ANALYZE")
-    assert (Request.objects.count(), Request.objects.waiting().count()) == (threads, waiting)
+    assert (ReviewRequest.objects.count(), ReviewRequest.objects.waiting().count()) == (threads, waiting)
     return client, {"queue": "/review/", "request": f"/review/{still_open.id}/", "search": "/review/?q=double"}
 
 
 def copy_thread(connection, request, copies):
     """Everything that these pages read: the thread, its blobs, its request and its decision."""
-    from review.models import Decision, Request
+    from review.models import Decision, ReviewRequest
     from workflow.models import Blob, Thread
 
     new_id = "gen_random_uuid()" if connection.vendor == "postgresql" else "lower(hex(randomblob(16)))"
@@ -99,7 +99,7 @@ def copy_thread(connection, request, copies):
     role = "CASE WHEN n %% 4 = 0 THEN 'finance' ELSE role END"
     copy(Thread, "id", request.thread_id, id="fresh")
     copy(Blob, "chain", request.thread_id, chain="fresh")
-    copy(Request, "id", request.id, id="fresh", thread_id="fresh", rank=scattered, role=role)
+    copy(ReviewRequest, "id", request.id, id="fresh", thread_id="fresh", rank=scattered, role=role)
     copy(Decision, "request_id", request.id, request_id="fresh")
     cursor.execute("DROP TABLE copies")
 

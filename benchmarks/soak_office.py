@@ -5,10 +5,9 @@ from collections import Counter
 from django.contrib.auth.models import Group, User
 
 import vidima
-from review.decisions import decide
-from review.models import Request
+from review.actions import decide
+from review.models import Alarm, LateResult, ReviewRequest, UnknownOutcome
 from review.reconcile.actions import settle
-from review.reconcile.models import Alarm, Doubt, LateResult
 from workflow.models import Branch, Step, Thread
 
 
@@ -22,7 +21,7 @@ class Office:
         self.started |= {vidima.start("soak", {"number": number}) for number in range(len(self.started), total)}
 
     def approve(self):
-        for request in Request.objects.waiting():
+        for request in ReviewRequest.objects.waiting():
             digest = request.manifest_digest
             decide(request, by=self.person, outcome="approved", manifest_digest=digest, authenticated="soak")
 
@@ -40,14 +39,14 @@ class Office:
             "steps": Step.objects.count(),
             "attempts taken from a lost worker": Step.objects.filter(taken_away=True).count(),
             "late results of effects": LateResult.objects.count(),
-            "unknown outcomes settled by a probe": Doubt.objects.filter(answer="probe").count(),
-            "unknown outcomes left for an admin": Doubt.objects.waiting().count(),
+            "unknown outcomes settled by a probe": UnknownOutcome.objects.filter(answer="probe").count(),
+            "unknown outcomes left for an admin": UnknownOutcome.objects.waiting().count(),
         }
 
     def checks(self):
         """Before anyone reconciles. Each must be zero."""
         status = {str(id): status for id, status in Thread.objects.values_list("id", "status")}
-        queued = {str(id) for id in Doubt.objects.waiting().values_list("thread_id", flat=True)}
+        queued = {str(id) for id in UnknownOutcome.objects.waiting().values_list("thread_id", flat=True)}
         unknown = {str(id) for id in Step.objects.filter(status="unknown").values_list("thread_id", flat=True)}
         unfinished = {id for id in status if status[id] != "completed"}
         return {
@@ -60,7 +59,7 @@ class Office:
 
     def reconcile(self):
         answers = Counter()
-        for doubt in Doubt.objects.waiting():
+        for doubt in UnknownOutcome.objects.waiting():
             answer = "happened" if self.ledger.payments(doubt.key) else "run_again"
             answers[f"settled from the ledger as {answer}"] += 1
             seen = LateResult.objects.filter(thread_id=doubt.thread_id, place=doubt.place).count()

@@ -10,8 +10,8 @@ import zipfile
 from openpyxl import Workbook
 
 from vidima import Flow, Input, State
-from workflow.batches.checking import check_file
 from workflow.batches.readers.table import Conventions
+from workflow.batches.rows import check_file
 
 LAST_LINE = 1_048_576
 EMPTY_ROWS = {

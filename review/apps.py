@@ -8,27 +8,28 @@ class ReviewConfig(AppConfig):
     default_auto_field = "django.db.models.BigAutoField"
 
     def ready(self) -> None:
-        from review import announcements, expiry
-        from review.notices.sending import send_notices
-        from review.pages import panels, queue
-        from review.people import closing, factors, identities, passwords
-        from review.reconcile import announcements as effect_announcements
-        from review.reconcile import panels as effect_panels
-        from workflow.engine.chores import add_chore
-        from workflow.web import navigation, slots
+        from review import receivers
+        from review import receivers as effect_announcements
+        from review.accounts import actions, sso
+        from review.actions import raise_expiring
+        from review.notifications import send_notices
+        from review.reconcile import views as effect_panels
+        from review.views import queue, requests
+        from workflow.sweeper import add_periodic_task
+        from workflow.web import registry
 
-        announcements.listen()
-        effect_announcements.listen()
+        receivers.connect_gate_receivers()
+        effect_announcements.connect_effect_receivers()
         effect_panels.add_to_pages()
-        factors.listen()
-        identities.listen()
-        closing.listen()
-        passwords.listen()
-        add_chore(identities.confirm_idle, every_seconds=60)
-        add_chore(closing.record_unseen_closures, every_seconds=30)
-        add_chore(expiry.raise_expiring, every_seconds=2)
-        add_chore(send_notices, every_seconds=5)
-        navigation.add(navigation.Entry("People", "vidima_people:list", "person", order=70))
-        navigation.add(navigation.Entry("Review", "vidima_review:queue", "inbox", order=20, count=queue.count_waiting))
-        slots.thread_panels.add("vidima/review/thread_panel.html", panels.of_thread, order=20)
-        slots.step_panels.add("vidima/review/step_panel.html", panels.of_step, order=20)
+        actions.listen_factors()
+        sso.listen()
+        actions.listen()
+        actions.listen_passwords()
+        add_periodic_task(sso.confirm_idle, every_seconds=60)
+        add_periodic_task(actions.record_unseen_closures, every_seconds=30)
+        add_periodic_task(raise_expiring, every_seconds=2)
+        add_periodic_task(send_notices, every_seconds=5)
+        registry.add(registry.Entry("People", "vidima_people:list", "person", order=70))
+        registry.add(registry.Entry("Review", "vidima_review:queue", "inbox", order=20, count=queue.count_waiting))
+        registry.thread_panels.add("vidima/review/thread_panel.html", requests.of_thread, order=20)
+        registry.step_panels.add("vidima/review/step_panel.html", requests.of_step, order=20)

@@ -10,15 +10,14 @@ from django.contrib.auth.base_user import AbstractBaseUser
 from django.core import signing
 from fido2.utils import websafe_encode
 
-from review.models import Request
-from review.people.factors import enrolment_of, passkeys_of, relying_party
-from workflow.engine import clock
+from review.accounts.actions import enrolment_of, passkeys_of, relying_party
+from review.models import ReviewRequest
 from workflow.errors import Refused
-from workflow.rules.actors import Actor
-from workflow.rules.chain import SALT_BYTES
-from workflow.rules.remarks import checked_remark
+from workflow.machine.chain import SALT_BYTES
+from workflow.machine.enums import Actor, checked_comment
 from workflow.signing.canonical import sha256, timestamp
 from workflow.signing.passkeys import Assertion, challenge_for
+from workflow.store import clock
 
 TIME_TO_SIGN = timedelta(minutes=5)
 _PURPOSE = "vidima.review.passkey"
@@ -33,10 +32,10 @@ class Signature:
 
 
 def prepare(
-    request: Request, *, by: AbstractBaseUser, outcome: str, manifest_digest: str, comment: str
+    request: ReviewRequest, *, by: AbstractBaseUser, outcome: str, manifest_digest: str, comment: str
 ) -> dict[str, Any]:
     """What the browser asks of the authenticator. It sends `prepared` back beside the answer."""
-    comment = checked_remark(comment, noun="comment")
+    comment = checked_comment(comment, noun="comment")
     salt = os.urandom(SALT_BYTES)
     at = timestamp(clock.now())
     intent = {

@@ -1,14 +1,90 @@
-"""The order of the queue.
+"""Each gate's predicted error rate beside the share of its requests that reviewers did not approve as they stood.
+
+How sure a share is that was found in a sample.
+
+The order of the queue.
 
 A request is worth `p_error * harm_usd / review_usd`, and that weight doubles for each day that it waits. As all weights
 grow alike, the order of two requests never changes, so their logarithms at one fixed moment can be stored and indexed.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from decimal import Decimal
+from math import sqrt
+from statistics import NormalDist
 
-from workflow.rules.manifest import RiskFigures
+from django.db.models import Avg, Count, Exists, OuterRef, Q
+
+from review.models import Decision, ReviewRequestQuerySet
+from workflow.machine.enums import POLICY, Outcome
+from workflow.machine.manifest import RiskFigures
+
+_Z = NormalDist().inv_cdf(0.975)
+
+
+def wilson_interval(hits: int, size: int) -> tuple[float, float]:
+    """At 95%. Unlike the normal one, it stays sound for small samples, and has a width at a share of none or all."""
+    if not size:
+        return 0.0, 1.0
+    centre = hits + _Z**2 / 2
+    reach = _Z * sqrt(hits * (1 - hits / size) + _Z**2 / 4)
+    low = (centre - reach) / (size + _Z**2)
+    high = (centre + reach) / (size + _Z**2)
+    # Rounding would otherwise leave a share of none or all just outside its own interval.
+    return low if hits else 0.0, high if hits < size else 1.0
+
+
+FOUND_WRONG = (Outcome.REJECTED, Outcome.CHANGES, Outcome.EDITED)
+
+
+@dataclass(frozen=True)
+class Sample:
+    spot_check: bool
+    size: int
+    wrong: int
+    predicted: float
+
+    @property
+    def found(self) -> float:
+        return self.wrong / self.size
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        return wilson_interval(self.wrong, self.size)
+
+    @property
+    def verdict(self) -> str:
+        low, high = self.interval
+        return "under" if self.predicted < low else "over" if self.predicted > high else "consistent"
+
+
+@dataclass
+class GateRecord:
+    flow: str
+    gate: str
+    passed_by_policy: int = 0
+    samples: list[Sample] = field(default_factory=list)
+
+
+def gate_records(requests: ReviewRequestQuerySet) -> list[GateRecord]:
+    answered = requests.filter(status__in=[Outcome.APPROVED, *FOUND_WRONG], p_error__isnull=False)
+    by_policy = Exists(Decision.objects.filter(request=OuterRef("pk"), actor=POLICY.id))
+    groups = (
+        answered.annotate(by_policy=by_policy)
+        .values_list("flow", "gate", "by_policy", "spot_check")
+        .annotate(size=Count("*"), wrong=Count("status", filter=Q(status__in=FOUND_WRONG)), predicted=Avg("p_error"))
+        .order_by("flow", "gate", "spot_check")
+    )
+    records: dict[tuple[str, str], GateRecord] = {}
+    for flow, gate, alone, spot_check, size, wrong, predicted in groups:
+        record = records.setdefault((flow, gate), GateRecord(flow, gate))
+        if alone:
+            record.passed_by_policy += size
+        else:
+            record.samples.append(Sample(spot_check, size, wrong, predicted))
+    return list(records.values())
+
 
 DOUBLING_SECONDS = 86_400
 WITHOUT_RISK = Decimal(1)  # as if a review just paid for itself

@@ -2,13 +2,13 @@ from datetime import timedelta
 
 import pytest
 
-from workflow import config
-from workflow.definition.loading import forget_added_flows
-from workflow.engine import clock, waking
-from workflow.running import faults
+from workflow import broker, config
+from workflow.definition.registry import forget_added_flows
+from workflow.runtime import failpoints
 from workflow.signing.keys import ensure_keys
+from workflow.store import clock
 
-pytest_plugins = ["tests.browser", "tests.web.people"]
+pytest_plugins = ["tests.browser", "tests.workflow.web.people"]
 
 
 @pytest.fixture(autouse=True)
@@ -16,8 +16,8 @@ def _fresh_engine(monkeypatch):
     """Each test starts with the default settings, the true time and no flows but those it loads."""
     monkeypatch.setattr(config, "_current", config.config())
     monkeypatch.setattr(clock, "shift", timedelta(0))
-    monkeypatch.setattr(waking, "_quiet_until", 0.0)
-    monkeypatch.setattr(faults, "hook", None)
+    monkeypatch.setattr(broker, "_quiet_until", 0.0)
+    monkeypatch.setattr(failpoints, "hook", None)
     ensure_keys()
     yield
     forget_added_flows()

@@ -6,22 +6,17 @@ from types import SimpleNamespace
 from django.db import connection
 
 import vidima
-from workflow.definition.loading import add_flow
-from workflow.engine import clock, content, history, summaries
-from workflow.engine.changing import change
-from workflow.engine.deciding import decide_gate
-from workflow.engine.driving import drive_thread
-from workflow.engine.reconciling import settle_effect
-from workflow.engine.store import DatabaseStore
+from workflow import serializers
+from workflow.actions import decide_gate, settle_effect
+from workflow.definition.registry import add_flow
+from workflow.machine.attempts import claim, expire_due, finish
+from workflow.machine.decisions import DecisionInput
+from workflow.machine.enums import Actor, Kind, Outcome, Phase
 from workflow.models import Branch, Event, Pause, Thread
-from workflow.rules.actors import Actor
-from workflow.rules.claiming import claim
-from workflow.rules.decisions import Ballot
-from workflow.rules.finishing import finish
-from workflow.rules.lapses import lapse
-from workflow.rules.words import Kind, Outcome, Phase
-from workflow.running.driver import worker_for
-from workflow.running.performer import Performer
+from workflow.runtime.executor import Executor, worker_for
+from workflow.store import blobs, clock, queries
+from workflow.store.transaction import change
+from workflow.worker import DatabaseStore, drive_thread
 
 ADA, BEN, CY = Actor("user:901", "ada"), Actor("user:902", "ben"), Actor("user:903", "cy")
 
@@ -30,7 +25,7 @@ def pass_time(**duration):
     """Move the engine's clock, and do what the sweeper would about leases and deadlines."""
     clock.shift += timedelta(**duration)
     for thread_id in set(Branch.objects.filter(due_at__lte=clock.now()).values_list("thread_id", flat=True)):
-        change(thread_id, lapse)
+        change(thread_id, expire_due)
 
 
 def work(*, skip_backoffs=True):
@@ -86,7 +81,7 @@ class Handle:
     """A thread, always read afresh. Any attribute of its row can be read from it."""
 
     def __init__(self, thread_id):
-        self.id = summaries.get_thread(thread_id).id
+        self.id = serializers.get_thread(thread_id).id
 
     def __getattr__(self, name):
         return getattr(self.row, name)
@@ -97,17 +92,17 @@ class Handle:
 
     @property
     def state(self):
-        return history.state_of(self.row)
+        return queries.state_of(self.row)
 
     @property
     def path(self):
-        return summaries.summary(self.row)["branch_path"]
+        return serializers.summary(self.row)["branch_path"]
 
     @property
     def moves(self):
         def move(event):
             ref, names = event.data["because_ref"], {"source": event.data["from"], "target": event.data["to"]}
-            because = ref and content.read(self.id, ref).decode()
+            because = ref and blobs.read(self.id, ref).decode()
             return SimpleNamespace(**event.data, **names, because=because, seq=event.seq, actor=event.actor)
 
         return [move(event) for event in self.events(Kind.MOVED)]
@@ -133,8 +128,10 @@ class Handle:
         """Answer a gate, and run nothing."""
         request = request or self.requests(gate)[0]
         digest = request.data["digest"]
-        ballot = Ballot(by=by, outcome=Outcome(outcome), manifest_digest=digest, authenticated=authenticated, **more)
-        return decide_gate(self.id, request.seq, ballot)
+        decision_input = DecisionInput(
+            by=by, outcome=Outcome(outcome), manifest_digest=digest, authenticated=authenticated, **more
+        )
+        return decide_gate(self.id, request.seq, decision_input)
 
     def decide(self, outcome="approved", **more):
         self.answer(outcome, **more)
@@ -158,12 +155,12 @@ class SlowWorker:
     def __init__(self, flow, thread_id, prefer):
         SlowWorker.count += 1
         self.store = DatabaseStore(thread_id)
-        self.performer = Performer(flow, self.store)
-        worker = worker_for(self.performer, f"slow-{self.count}")
+        self.executor = Executor(flow, self.store)
+        worker = worker_for(self.executor, f"slow-{self.count}")
         self.job = self.store.change(lambda run: claim(run, worker, prefer=prefer))
 
     def perform(self):
-        self.result = self.performer.perform(self.job)
+        self.result = self.executor.perform(self.job)
         return self
 
     def commit(self):

@@ -2,8 +2,8 @@ from contextlib import contextmanager
 
 from django.db import transaction
 
+from workflow.machine.chain import event_hash
 from workflow.models import Event, Thread
-from workflow.rules.chain import event_hash
 
 
 @contextmanager

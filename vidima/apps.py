@@ -13,24 +13,24 @@ class VidimaConfig(AppConfig):
     default_auto_field = "django.db.models.BigAutoField"
 
     def ready(self) -> None:
-        from vidima.api import tokens
+        from vidima.api import auth
         from vidima.checks import check_host_site
         from vidima.processes.worker import join_celery
-        from vidima.webhooks import courier, outbox
-        from workflow.engine.chores import add_chore
-        from workflow.rules.words import Kind
-        from workflow.signals import announced
-        from workflow.web import navigation
+        from vidima.webhooks import delivery
+        from workflow.machine.enums import Kind
+        from workflow.signals import event_recorded
+        from workflow.sweeper import add_periodic_task
+        from workflow.web import registry
 
         checks.register(check_host_site)
         join_celery()
-        outbox.listen()
-        tokens.listen()
-        announced.connect(_pass_on_erasure, sender=Kind.THREAD_ERASED)
-        add_chore(courier.Courier().dispatch, every_seconds=1)
-        add_chore(outbox.prune, every_seconds=600)
-        navigation.add(navigation.Entry("Webhooks", "vidima:webhooks", "bolt", order=80))
-        navigation.add(navigation.Entry("API tokens", "vidima:tokens", "tool", order=90))
+        delivery.listen()
+        auth.listen()
+        event_recorded.connect(_pass_on_erasure, sender=Kind.THREAD_ERASED)
+        add_periodic_task(delivery.Dispatcher().dispatch, every_seconds=1)
+        add_periodic_task(delivery.prune, every_seconds=600)
+        registry.add(registry.Entry("Webhooks", "vidima:webhooks", "bolt", order=80))
+        registry.add(registry.Entry("API tokens", "vidima:tokens", "tool", order=90))
 
 
 def _pass_on_erasure(event: Any, **_: object) -> None:

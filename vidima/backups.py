@@ -26,13 +26,13 @@ from pydantic import BaseModel, ValidationError
 from vidima.processes import setup
 from vidima.processes.home import make_home
 from workflow.config import config
-from workflow.engine import marks, restores
 from workflow.errors import Refused
+from workflow.files import atomic_write, sync, write_atomically
+from workflow.machine.enums import Actor
 from workflow.models import Event
-from workflow.rules.actors import Actor
 from workflow.signing.keys import SIGNING_KEY, key_folder, key_id, keyring
-from workflow.whole_files import sync, whole_file, write_whole
-from workflow.workspaces.repository import workspace_folder
+from workflow.store import restores
+from workflow.workspaces import workspace_folder
 
 MANIFEST = "manifest.json"
 DRAFT = ".vidima-draft"
@@ -65,7 +65,7 @@ def back_up(folder: Path) -> Path:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         with _locked(folder):
             earlier = sorted(folder.glob(NUMBERED))
-            if any(_read_manifest(each).database_id != marks.database_id() for each in earlier):
+            if any(_read_manifest(each).database_id != restores.database_id() for each in earlier):
                 raise Refused(f"{folder} holds the backup of another installation. Choose another folder.")
             number = int(earlier[-1].name.removeprefix("backup-")) + 1 if earlier else 1
             with _draft(folder) as draft:
@@ -92,7 +92,7 @@ def restore(folder: Path, *, replace: bool, by: Actor) -> tuple[Manifest, Path |
             )
         make_home(config().home)
         restores.restore_notice().parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        write_whole(restores.restore_notice(), b"")
+        write_atomically(restores.restore_notice(), b"")
         aside = _move_aside(in_the_way) if in_the_way else None
         # Keys that stay are the backup's or later ones, and those know of every rotation since.
         if not (key_folder() / SIGNING_KEY).exists():
@@ -120,9 +120,9 @@ def _write_backup(draft: Path) -> None:
     for _ in range(2):
         _copy_missing(workspace_folder(), draft / "workspaces")
     files = {path.relative_to(draft).as_posix(): _digest(path) for path in sorted(draft.rglob("*")) if path.is_file()}
-    manifest = Manifest(made_at=made_at, vendor=connection.vendor, database_id=marks.database_id(), files=files)
-    write_whole(draft / MANIFEST, manifest.model_dump_json(indent=2).encode())
-    write_whole(draft / ".gitignore", b"*\n")  # it holds private keys
+    manifest = Manifest(made_at=made_at, vendor=connection.vendor, database_id=restores.database_id(), files=files)
+    write_atomically(draft / MANIFEST, manifest.model_dump_json(indent=2).encode())
+    write_atomically(draft / ".gitignore", b"*\n")  # it holds private keys
     sync(draft)
 
 
@@ -249,7 +249,7 @@ def _raise_unless_gone(error: OSError) -> None:
 
 
 def _copy(source: Path, target: Path) -> None:
-    with source.open("rb") as original, whole_file(target) as copy:
+    with source.open("rb") as original, atomic_write(target) as copy:
         shutil.copyfileobj(original, copy)
 
 

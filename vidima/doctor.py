@@ -12,19 +12,17 @@ from django.db.models import Count
 from review.models import Decision
 from vidima.models import Message
 from vidima.processes.setup import damaged_routines, is_behind, require_key
+from workflow.broker import celery_app
 from workflow.config import config
-from workflow.definition.loading import flow_with, flows
-from workflow.disk import DISK_FULL, is_disk_full
-from workflow.engine import marks, restores
-from workflow.engine.keys import refuse_wrong_secret
-from workflow.engine.waking import celery_app
-from workflow.errors import FlowError, Refused, Unverified
+from workflow.definition.registry import flow_with, flows
+from workflow.errors import DISK_FULL, FlowError, Refused, Unverified, is_disk_full
 from workflow.health import State, check_health, check_restore
+from workflow.machine.enums import LIVE, Actor
 from workflow.models import Definition, Event, Thread
-from workflow.rules.actors import Actor
-from workflow.rules.words import LIVE
 from workflow.signing.envelopes import verified_statement
 from workflow.signing.keys import SIGNING_KEY, key_folder, keyring
+from workflow.store import restores
+from workflow.store.keys import refuse_wrong_secret
 
 LEAST_FREE_BYTES = 1024 * 1024
 
@@ -110,11 +108,11 @@ def _key() -> Notes:
 
 
 def _marks() -> Notes:
-    marks.require_writable()
+    restores.require_writable()
     restores.detect(by=Actor.command())
     for check in check_restore():
         raise Refused(f"{check.finding}. {check.advice}")
-    yield "ok", f"The database has every effect that is marked in {marks.mark_folder()}."
+    yield "ok", f"The database has every effect that is marked in {restores.mark_folder()}."
 
 
 def _flows() -> Notes:

@@ -1,7 +1,6 @@
 """Checks of your own, for `vidima eval --checks`."""
 
-from audit.evals.checks import Check, check
-from audit.evals.grading import Grader
-from audit.evals.trial import Trial
+from audit.evals.checks import Check, Grader, check
+from audit.evals.trials import Trial
 
 __all__ = ["Check", "Grader", "Trial", "check"]

@@ -2,14 +2,14 @@
 
 from django.urls import path
 
-from vidima.api import token_page
-from vidima.webhooks import pages as webhooks
+from vidima.api import auth
+from vidima.webhooks import views as webhooks
 
 app_name = "vidima"
 
 urlpatterns = [
-    path("tokens/", token_page.tokens, name="tokens"),
-    path("tokens/<uuid:token_id>/revoke/", token_page.revoke, name="revoke_token"),
+    path("tokens/", auth.tokens, name="tokens"),
+    path("tokens/<uuid:token_id>/revoke/", auth.revoke, name="revoke_token"),
     path("webhooks/", webhooks.webhooks, name="webhooks"),
     path("webhooks/<uuid:webhook_id>/", webhooks.log, name="webhook"),
     path("webhooks/<uuid:webhook_id>/settings/", webhooks.settings, name="webhook_settings"),

@@ -4,19 +4,17 @@ from vidima.threads import send, start
 from workflow.agents.agent import Agent
 from workflow.agents.state import AgentState
 from workflow.calls.messages import Attachment, Conversation, Message, ToolCall
+from workflow.calls.model_call import Prompt
 from workflow.calls.models import Model, Models, StandIn
 from workflow.calls.prices import Price
-from workflow.calls.prompts import Prompt
 from workflow.calls.tools import Tool, tool
-from workflow.definition.fields import Append, Field, Input, Local, Patch, Replace, Sum
-from workflow.definition.flow import Flow
+from workflow.definition.flow import EffectOptions, Flow, IdempotentOptions, Options, RetryOptions
 from workflow.definition.nodes import END, FAIL, START, Approval, Gate, Node
-from workflow.definition.options import EffectOptions, IdempotentOptions, Options, RetryOptions
-from workflow.definition.state import State
+from workflow.definition.state import Append, Field, Input, Local, Patch, Replace, State, Sum
 from workflow.definition.values import Approved, Budget, Choice, Decision, Failure, Passage, PolicyResult, Risk
 from workflow.errors import BadReply, Fatal, FlowError, InvalidInput, NotPerformed, OverBudget, Refused, TryLater
-from workflow.running.context import Context
-from workflow.workspaces.workspace import Workspace
+from workflow.runtime.context import Context
+from workflow.workspaces import Workspace
 
 __all__ = [
     "END", "FAIL", "START", "Agent", "AgentState", "Append", "Approval", "Approved", "Attachment", "BadReply", "Budget",

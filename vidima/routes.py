@@ -6,8 +6,8 @@ urlpatterns = [
     path("", include("workflow.web.urls")),
     path("", include("vidima.pages")),
     path("review/", include("review.urls")),
-    path("reconcile/", include("review.reconcile.urls")),
+    path("reconcile/", include("review.reconcile.views")),
     path("audit/", include("audit.urls")),
-    path("evals/", include("audit.evals.urls")),
+    path("evals/", include("audit.evals.views")),
     path("api/v1/", include("vidima.api.urls")),
 ]

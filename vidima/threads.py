@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from workflow.definition.flow import Flow
-from workflow.definition.loading import add_flow, flow_named
+from workflow.definition.registry import add_flow, flow_named
 from workflow.definition.values import Budget
 from workflow.errors import Refused
-from workflow.rules.actors import PROGRAM, Actor
+from workflow.machine.enums import PROGRAM, Actor
 
 
 def start(
@@ -25,7 +25,7 @@ def start(
     Inside a transaction, the thread runs once that commits, and never if it rolls back.
     """
     _set_up_django()
-    from workflow.engine.starting import start_thread
+    from workflow.actions import start_thread
 
     if isinstance(flow, Flow):
         add_flow(flow)
@@ -36,7 +36,7 @@ def start(
 def send(thread_id: str, wait: str, value: object, *, key: str | None = None) -> None:
     """A value that comes before the thread waits is kept for it. A key delivers once, and refuses another value."""
     _set_up_django()
-    from workflow.engine.sending import send_value
+    from workflow.actions import send_value
 
     send_value(thread_id, wait, value, by=PROGRAM, key=key)
 
@@ -52,7 +52,7 @@ def _set_up_django() -> None:
 
         django.setup()
     else:
-        from vidima.cli.site import join_site
+        from vidima.cli.base import join_site
 
         join_site()
 

@@ -2,10 +2,10 @@
 
 from django.urls import include, path
 
-handler500 = "workflow.web.errors.server_error"
+handler500 = "workflow.web.http.server_error"
 
 urlpatterns = [
     path("", include("vidima.routes")),
-    path("people/", include("review.people.urls")),
-    path("accounts/", include("review.people.sign_in_urls")),
+    path("people/", include("review.accounts.views")),
+    path("accounts/", include("review.accounts.urls")),
 ]

@@ -27,19 +27,19 @@ class WorkflowConfig(AppConfig):
 
     def ready(self) -> None:
         from workflow import tracing
-        from workflow.batches import upkeep
-        from workflow.engine.writing import install_commit_function
-        from workflow.rules.words import Kind
-        from workflow.signals import announced
-        from workflow.web import hooks
-        from workflow.workspaces.erasing import remove_workspace
+        from workflow.batches import tasks
+        from workflow.machine.enums import Kind
+        from workflow.signals import event_recorded
+        from workflow.store.sql import install_commit_function
+        from workflow.web import urls
+        from workflow.workspaces import remove_workspace
 
         connection_created.connect(set_up_connection)
         post_migrate.connect(install_commit_function, sender=self)
         tracing.set_up()
-        announced.connect(remove_workspace, sender=Kind.THREAD_ERASED)
-        hooks.install()
-        upkeep.install()
+        event_recorded.connect(remove_workspace, sender=Kind.THREAD_ERASED)
+        urls.install()
+        tasks.install()
 
 
 def _adopt_django_settings() -> None:

@@ -1,6 +1,6 @@
 from django.dispatch import Signal
 
-announced = Signal()
+event_recorded = Signal()
 """Sent for each event, inside the transaction that writes it, while its thread is locked.
 
 The sender is the event's `Kind`. Receivers get `event`, an `EventRecord`, and `thread`, a `ThreadRecord` as it stands

@@ -2,8 +2,8 @@ from uuid import UUID
 
 from celery import shared_task
 
-from workflow.engine.driving import drive_thread
-from workflow.engine.waking import TASK
+from workflow.broker import TASK
+from workflow.worker import drive_thread
 
 
 @shared_task(name=TASK, ignore_result=True)

@@ -1,18 +1,22 @@
-"""A run's results by case, and two runs side by side."""
+"""A run as JUnit XML, with a test for each case.
 
+A run's results by case, and two runs side by side.
+"""
+
+import re
 from collections import Counter
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import cached_property
 from typing import Any, NamedTuple
+from xml.etree import ElementTree
 
 from django.utils.safestring import SafeString
 
-from audit.evals.judging import STAND_IN, Details, Finding, Verdict
-from audit.evals.rates import PassRate
-from audit.models import EvalResult, EvalRun
-from audit.replay.differences import exactly
-from review.differences import differences
+from audit.evals.checks import STAND_IN, Details, Finding, Verdict
+from audit.models import EvalResult, EvalRun, PassRate
+from audit.replay import exactly
+from review.evidence import differences
 from workflow.definition.stored_json import labelled
 from workflow.money import from_nanos
 
@@ -196,3 +200,48 @@ class Comparison:
         sides = ((pair.before.usd, pair.after.usd) for pair in self.pairs if pair.before and pair.after)
         known = [(was, now) for was, now in sides if was is not None and now is not None]
         return sum((was for was, _ in known), Decimal(0)), sum((now for _, now in known), Decimal(0))
+
+
+NOT_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
+
+
+def junit_of(run: EvalRun) -> bytes:
+    suite = ElementTree.Element("testsuite", name=f"vidima.{run.flow}", timestamp=f"{run.started_at:%Y-%m-%dT%H:%M:%S}")
+    properties = ElementTree.SubElement(suite, "properties")
+    for name, version in run.versions.items():
+        ElementTree.SubElement(properties, "property", name=name, value=version)
+    for report in by_case(run).values():
+        test = ElementTree.SubElement(suite, "testcase", classname=run.flow, name=report.name)
+        rate = report.rate
+        faults = list(map(str, report.faults)) or ["its content was erased"]
+        if report.worst.verdict != Verdict.PASSED:
+            tag = "error" if report.worst.verdict == Verdict.ERROR else "failure"
+            ElementTree.SubElement(test, tag, message=faults[0]).text = "\n".join(faults)
+        summary = f"{rate.passed} of {rate.total} passed (95% interval {rate.range}). {' > '.join(report.worst.path)}"
+        ElementTree.SubElement(test, "system-out").text = summary
+    if run.problem:
+        _add_error(suite, run.flow, run.problem)
+    return _document(suite)
+
+
+def junit_of_refusal(flow: str, why: str) -> bytes:
+    """For a run that never began, so that no report of an earlier run is read in its place."""
+    suite = ElementTree.Element("testsuite", name=f"vidima.{flow}")
+    _add_error(suite, flow, why)
+    return _document(suite)
+
+
+def _add_error(suite: ElementTree.Element, flow: str, why: str) -> None:
+    ElementTree.SubElement(
+        ElementTree.SubElement(suite, "testcase", classname=flow, name="the run"), "error", message=why
+    )
+
+
+def _document(suite: ElementTree.Element) -> bytes:
+    for count, path in (("tests", "testcase"), ("failures", "testcase/failure"), ("errors", "testcase/error")):
+        suite.set(count, str(len(suite.findall(path))))
+    suites = ElementTree.Element("testsuites")
+    suites.append(suite)
+    ElementTree.indent(suites)
+    text = ElementTree.tostring(suites, encoding="unicode", xml_declaration=True)
+    return NOT_XML.sub(lambda found: ascii(found[0])[1:-1], text).encode()

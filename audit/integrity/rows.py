@@ -1,21 +1,206 @@
-"""The rows that pages show must say what the events say."""
+"""Comparing rows with what the events say that they should hold.
 
-from collections.abc import Iterable
-from typing import Any
+The rows of the reconciliation desk, against the events about effects.
 
+The rows of requests and decisions, against the events of gates.
+
+The rows that pages show must say what the events say.
+
+Reading many tables side by side, chain by chain, with a few rows of each in memory.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing
+from typing import Any, NamedTuple
+from uuid import UUID
+
+from django.db.models import F, Model
 from pydantic_core import from_json
 
-from audit.integrity.agreement import agree, agree_all
-from audit.integrity.reconciliation_rows import check_reconciliations
-from audit.integrity.review_rows import check_reviews
-from audit.integrity.tables import Row, Tables
-from audit.models import Hold
-from audit.verifier.threads import Ledger, ThreadHistory
+from audit.models import Hold, Leaf, Tombstone
+from audit.verifier.history import Gates, Ledger, ThreadHistory, within
+from review.models import OPEN, WITHDRAWN, Alarm, Decision, LateResult, ReviewRequest, UnknownOutcome
+from workflow.definition.graph import Graph
 from workflow.errors import Unverified
-from workflow.models import Branch, Call, Delivery, Step
-from workflow.rules.records import CallRecord, EventRecord, StepRecord
-from workflow.rules.steps import audited
-from workflow.rules.words import CallStatus, StepStatus
+from workflow.machine.chain import EventRecord
+from workflow.machine.enums import CallStatus, Kind, StepStatus
+from workflow.machine.state import CallRecord, StepRecord
+from workflow.machine.steps import audited
+from workflow.models import Blob, Branch, Call, Delivery, Event, Step, Thread, Unsealed
+from workflow.signing.envelopes import unverified_statement
+
+Row = dict[str, Any]
+
+
+class Table(NamedTuple):
+    model: type[Model]
+    chain: str  # the way from a row to its chain
+    order: tuple[str, ...] = ()
+    rows_at_once: int = 500
+
+
+TABLES = (
+    Table(Thread, "id"),
+    Table(Event, "chain", ("seq",)),
+    Table(Leaf, "chain", ("seq",)),
+    Table(Unsealed, "chain", ("seq",)),
+    Table(Blob, "chain", ("digest",), rows_at_once=16),  # each may be megabytes
+    Table(Step, "thread_id", ("number",)),
+    Table(Call, "thread_id", ("number",)),
+    Table(Branch, "thread_id"),
+    Table(Delivery, "thread_id", ("seq",)),
+    Table(ReviewRequest, "thread_id", ("seq",)),
+    Table(Decision, "request__thread_id", ("seq",)),
+    Table(UnknownOutcome, "thread_id", ("seq",)),
+    Table(LateResult, "thread_id", ("seq",)),
+    Table(Alarm, "doubt__thread_id", ("seq",)),
+    Table(Hold, "thread_id"),
+    Table(Tombstone, "chain"),
+)
+
+
+class _Cursor:
+    def __init__(self, table: Table, bounds: dict[str, UUID]) -> None:
+        self._name = table.model._meta.db_table
+        rows = table.model._default_manager.filter(**{f"{table.chain}__{way}": to for way, to in bounds.items()})
+        columns = [field.attname for field in table.model._meta.concrete_fields]
+        ordered = rows.values(*columns, of_chain=F(table.chain)).order_by(table.chain, *table.order)
+        self.rows: Any = ordered.iterator(table.rows_at_once)
+        self.chain: UUID | None = None
+        self.advance()
+
+    def advance(self) -> None:
+        with within(f"a row of {self._name}" + (f" at or after chain {self.chain}" if self.chain else "")):
+            self.row: Row = next(self.rows, {"of_chain": None})
+        self.chain = self.row.pop("of_chain")
+
+
+class Tables:
+    """Every audited row of the chains within `bounds`, such as `gt=` and `lte=`. Use it inside a transaction."""
+
+    def __init__(self, **bounds: UUID) -> None:
+        self._bounds = bounds
+        self._cursors: dict[type[Model], _Cursor] = {}
+
+    @classmethod
+    def opened(cls, **bounds: UUID) -> closing["Tables"]:
+        return closing(cls(**bounds))
+
+    def chains(self) -> Iterator[UUID]:
+        """Each chain that any table has a row of. The caller takes all its rows before the next."""
+        for table in TABLES:
+            self._cursors[table.model] = _Cursor(table, self._bounds)
+        while waiting := [cursor.chain for cursor in self._cursors.values() if cursor.chain is not None]:
+            self.chain = min(waiting)
+            yield self.chain
+
+    def take(self, model: type[Model]) -> Iterator[Row]:
+        cursor = self._cursors[model]
+        while cursor.chain == self.chain:
+            yield cursor.row
+            cursor.advance()
+
+    def has(self, model: type[Model]) -> bool:
+        return self._cursors[model].chain == self.chain
+
+    def left_over(self) -> list[str]:
+        return [model._meta.db_table for model in self._cursors if self.has(model)]
+
+    def close(self) -> None:
+        for cursor in self._cursors.values():
+            cursor.rows.close()
+
+
+def agree_all(noun: str, rows: Iterable[Row], by_seq: Mapping[int, Row]) -> None:
+    expected = dict(by_seq)
+    for row in rows:
+        if row["seq"] not in expected:
+            raise Unverified(f"{noun} {row['seq']} has a row, but no such event")
+        agree(f"{noun} {row['seq']}", row, expected.pop(row["seq"]))
+    if expected:
+        raise Unverified(f"the row for {noun} {min(expected)} is missing")
+
+
+def agree(name: str, row: Row, expected: Row) -> None:
+    """The message holds no value, which could be content."""
+    for column, value in expected.items():
+        if row.get(column) != value:
+            raise Unverified(f"{name} differs from the events in `{column}`")
+
+
+_UNSETTLED = {"answer": "", "actor": "", "actor_name": "", "authenticated": "", "reason_ref": None, "settled_at": None}
+_SOUNDING = {"cleared_by_name": "", "reason_ref": None, "cleared_at": None}
+
+
+def check_reconciliations(tables: Tables, events: Iterable[EventRecord], graph: Graph) -> None:
+    doubts: dict[int, Row] = {}
+    late: dict[int, Row] = {}
+    alarms: dict[int, Row] = {}
+    for event in events:
+        seq, data = event.seq, event.data
+        if event.kind == Kind.EFFECT_UNKNOWN:
+            doubts[seq] = _stated(event, "step", "node", "place", "key", "approvals", opened_at=event.at) | _UNSETTLED
+        elif event.kind == Kind.EFFECT_SETTLED:
+            doubts[data["held"]] |= _settlement(event)
+        elif event.kind == Kind.STEP_LATE and graph.nodes[data["node"]].is_effect:
+            late[seq] = _stated(event, "step", "place", "succeeded", "output_ref", "error_ref", arrived_at=event.at)
+        elif event.kind == Kind.EFFECT_ALARM:
+            alarms[seq] = {"raised_at": event.at, **_SOUNDING}
+        elif event.kind == Kind.EFFECT_ALARM_CLEARED:
+            alarms[data["alarm"]] |= _stated(event, "reason_ref", cleared_by_name=event.actor_name, cleared_at=event.at)
+    agree_all("the reconciliation of event", tables.take(UnknownOutcome), doubts)
+    agree_all("the late result of event", tables.take(LateResult), late)
+    agree_all("the alarm of event", tables.take(Alarm), alarms)
+
+
+def _settlement(event: EventRecord) -> Row:
+    envelope = event.data.get("envelope")  # verified with its event
+    return {
+        **_stated(event, "answer", "reason_ref", actor=event.actor, actor_name=event.actor_name),
+        "authenticated": unverified_statement(envelope)["authenticated"] if envelope else "",
+        "settled_at": event.at,
+    }
+
+
+def _stated(event: EventRecord, *names: str, **more: object) -> Row:
+    return {name: event.data.get(name) for name in names} | more
+
+
+_FROM_THE_MANIFEST = ("step", "place", "flow", "gate", "role", "against_policy", "spot_check")
+
+
+def check_reviews(tables: Tables, gates: Gates) -> None:
+    requests = list(tables.take(ReviewRequest))
+    expected_requests = {
+        seq: {
+            **{name: getattr(opening.manifest, name) for name in _FROM_THE_MANIFEST},
+            "manifest_data": opening.event.data["manifest"],
+            "manifest_digest": opening.event.data["digest"],
+            "status": (opening.outcome or WITHDRAWN) if opening.closing else OPEN,
+            "opened_at": opening.event.at,
+            "closed_at": opening.closing.at if opening.closing else None,
+        }
+        for seq, opening in gates.openings.items()
+    }
+    agree_all("the request of event", requests, expected_requests)
+    ids = {row["seq"]: row["id"] for row in requests}
+    expected_decisions = {
+        event.seq: {
+            "request_id": ids[opened],
+            "outcome": event.data["outcome"],
+            "final": event.kind == Kind.GATE_DECIDED,
+            "actor": event.actor,
+            "actor_name": event.actor_name,
+            "authenticated": statement["authenticated"] if statement else "",
+            "signed_in": statement.get("signed_in", statement["authenticated"]) if statement else "",
+            "comment_ref": event.data["comment_ref"],
+            "decided_at": event.at,
+        }
+        for opened, opening in gates.openings.items()
+        for event, statement in opening.answers
+    }
+    agree_all("the decision of event", tables.take(Decision), expected_decisions)
+
 
 _FIXED_AT_THE_START = ("node", "kind", "place", "visit", "item", "attempt", "source_digest", "worker", "started_at")
 

@@ -19,7 +19,7 @@ CREATE FUNCTION vidima_review_decision_guard() RETURNS trigger LANGUAGE plpgsql 
 BEGIN
     IF TG_OP = 'DELETE' THEN
         IF EXISTS (
-            SELECT 1 FROM vidima_review_request request JOIN vidima_audit_tombstone ON chain = request.thread_id
+            SELECT 1 FROM vidima_review_reviewrequest request JOIN vidima_audit_tombstone ON chain = request.thread_id
             WHERE request.id = OLD.request_id
         ) THEN RETURN OLD; END IF;
     END IF;

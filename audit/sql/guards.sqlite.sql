@@ -12,7 +12,7 @@ BEGIN SELECT RAISE(ABORT, 'vidima_review_decision is append-only'); END;
 
 CREATE TRIGGER vidima_review_decision_delete BEFORE DELETE ON vidima_review_decision
 WHEN NOT EXISTS (
-    SELECT 1 FROM vidima_review_request request JOIN vidima_audit_tombstone ON chain = request.thread_id
+    SELECT 1 FROM vidima_review_reviewrequest request JOIN vidima_audit_tombstone ON chain = request.thread_id
     WHERE request.id = OLD.request_id
 )
 BEGIN SELECT RAISE(ABORT, 'vidima_review_decision is append-only'); END;

@@ -1,18 +1,296 @@
-"""Walking one chain: its links, its signatures, and the content that it commits to."""
+"""Whether each edit changed only what its gate allows. This needs the content.
 
-from collections.abc import Iterable
+Requests and their answers as the events tell them, and whether each guarded effect had its approvals.
+
+Walking one chain: its links, its signatures, and the content that it commits to.
+
+Saying where a fault lies.
+
+Which blobs an event commits to: digests under `ref`, or a key that ends in `_ref` or `_refs`.
+
+A signed statement must fit the one event that holds it.
+
+What a thread's events add up to.
+"""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
 from uuid import UUID
 
-from audit.verifier.naming import within
-from audit.verifier.references import references
-from audit.verifier.statements import statement_in
+from pydantic_core import from_json
+
+from audit.enums import AuditKind
+from workflow.definition.graph import Graph
 from workflow.errors import Unverified
-from workflow.rules.chain import event_hash
-from workflow.rules.records import EventRecord
-from workflow.rules.words import Kind
-from workflow.signing.envelopes import Statement
+from workflow.machine import gates, patches
+from workflow.machine.budgets import TOOL
+from workflow.machine.chain import INSTALLATION, EventRecord, event_hash
+from workflow.machine.enums import ENDED, POLICY, Answer, Kind, Outcome, Status, StepStatus
+from workflow.machine.gates import changed_outside
+from workflow.machine.lifecycle import outcome_after
+from workflow.machine.manifest import Manifest
+from workflow.machine.patches import unpack
+from workflow.signing.canonical import digest_of, timestamp
+from workflow.signing.envelopes import Statement, verified_statement
 from workflow.signing.keys import Trusted
+from workflow.signing.passkeys import PASSKEY, check_statement
+
+STOPPED_BY_THE_ENGINE = "did not run"
+
+
+@dataclass
+class Opening:
+    event: EventRecord
+    manifest: Manifest
+    answers: list[tuple[EventRecord, Statement | None]] = field(default_factory=list)
+    closing: EventRecord | None = None
+    used: dict[str, str] = field(default_factory=dict)  # effect to the place of the one visit that it unlocked
+
+    @property
+    def outcome(self) -> str | None:
+        """None while it is open, and once it is withdrawn."""
+        return self.closing.data.get("outcome") if self.closing else None
+
+    @property
+    def quorums(self) -> dict[str, int]:
+        """By gate, the least that later requests may ask, as an edit of this one signed it. Else empty."""
+        statement = self.answers[-1][1] if self.outcome == Outcome.EDITED else None
+        return dict(statement.get("quorums", {})) if statement else {}
+
+
+@dataclass
+class Gates:
+    graph: Graph
+    openings: dict[int, Opening] = field(default_factory=dict)
+    _has_edits: bool = False
+    _given_up: dict[int, str] = field(default_factory=dict)  # step to its tool, where later calls need a person
+    _repeats: dict[int, set[int]] = field(default_factory=dict)  # each such later call's step, to the steps before it
+    _lacking: dict[int, str | None] = field(default_factory=dict)  # for each guarded step, what it started without
+
+    def follow(self, event: EventRecord, statement: Statement | None) -> None:
+        data = event.data
+        self._follow_repeats(event, statement)
+        if event.kind == Kind.GATE_OPENED:
+            self._open(event)
+        elif event.kind in (Kind.GATE_VOTED, Kind.GATE_DECIDED, Kind.GATE_WITHDRAWN):
+            self._answer(event, statement)
+        elif event.kind == Kind.STEP_STARTED and self._is_guarded(data):
+            self._lacking[data["number"]] = self._lack_of_approval(data)
+        elif event.kind == Kind.STEP_FINISHED and self._is_guarded(data):
+            lack = self._lacking.get(data["number"], "its start is not on record")
+            was_stopped = data["status"] == StepStatus.FAILED and data["reason"].startswith(STOPPED_BY_THE_ENGINE)
+            if lack and not was_stopped:
+                raise Unverified(f"{data['node']} ran without its approvals: {lack}")
+
+    def _follow_repeats(self, event: EventRecord, statement: Statement | None) -> None:
+        data = event.data
+        if event.kind == Kind.EFFECT_SETTLED and statement and "tool" in statement:
+            self._given_up[statement["step"]] = statement["tool"]
+        elif event.kind == Kind.STEP_STARTED and data["attempt"] == 1:
+            tool = self.graph.agent_effects.get(data["node"])
+            if earlier := {step for step, its_tool in self._given_up.items() if its_tool == tool}:
+                self._repeats[data["number"]] = earlier
+
+    def _open(self, event: EventRecord) -> None:
+        manifest = Manifest.model_validate(event.data["manifest"])
+        if digest_of(event.data["manifest"]) != event.data["digest"]:
+            raise Unverified("its manifest does not match its digest")
+        if (manifest.thread, manifest.fingerprint) != (str(event.chain), self.graph.fingerprint):
+            raise Unverified("its manifest is of another thread or flow")
+        self._check_kept_rules(manifest)
+        self.openings[event.seq] = Opening(event, manifest)
+
+    def _check_kept_rules(self, new: Manifest) -> None:
+        """Against the edited requests that led to it, in its own branch and those that it split from."""
+        earlier = (
+            each
+            for each in reversed(self.openings.values())
+            if patches.within(new.place, patches.path_of(each.manifest.place))
+            and patches.precedes(each.manifest.place, new.place)
+        )
+        is_direct = True  # nothing but edits lies between the two
+        for opening in earlier if self._has_edits else ():
+            is_same_subject = opening.manifest.subject.field == new.subject.field
+            is_direct &= is_same_subject and opening.outcome == Outcome.EDITED
+            if not (is_direct or new.edited_by):
+                break
+            if not is_same_subject:
+                continue
+            if opening.quorums and (weakened := self._weakened(opening, new, is_direct=is_direct)):
+                raise Unverified(f"it {weakened} the request at {opening.manifest.gate} that was edited")
+            if not opening.manifest.edited_by:
+                break
+
+    def _weakened(self, edited: Opening, new: Manifest, *, is_direct: bool) -> str | None:
+        old = edited.manifest
+        is_same = old.gate == new.gate
+        is_bound = is_same or (is_direct and gates.stands_in(self.graph, new.gate, edited=old.gate))
+        if new.quorum < (old.quorum if is_bound else edited.quorums.get(new.gate, 1)):
+            return "needs fewer approvals than"
+        if is_bound and old.passkey and not new.passkey:
+            return "drops the passkey of"
+        if is_bound and self._is_independent(old) and not self._is_independent(new):
+            return "drops the independence of"
+        if is_same and is_direct and old.expires_at and new.expires_at and new.expires_at > old.expires_at:
+            return "expires later than"
+        if (
+            is_bound
+            and is_direct
+            and old.against_policy
+            and not new.against_policy
+            and not self.graph.gate(old.gate).recheck
+        ):
+            return "drops, with no recheck, the policy's refusal of"
+        return None
+
+    def _is_independent(self, manifest: Manifest) -> bool:
+        return manifest.independent or self.graph.gate(manifest.gate).independent
+
+    def _answer(self, event: EventRecord, statement: Statement | None) -> None:
+        opening = self.openings.get(event.data["opened"])
+        if opening is None or opening.closing:
+            raise Unverified("it answers no open request")
+        if statement and statement["manifest"] != opening.event.data["digest"]:
+            raise Unverified("its statement was signed for another request")
+        if event.kind != Kind.GATE_WITHDRAWN:
+            opening.answers.append((event, statement))
+        if event.kind != Kind.GATE_VOTED:
+            opening.closing = event
+        if opening.outcome == Outcome.EDITED:
+            self._has_edits = True
+            if not self.graph.gate(opening.manifest.gate).editable:
+                raise Unverified(f"{opening.manifest.gate} takes no edits")
+        if opening.outcome == Outcome.APPROVED:
+            self._check_quorum(opening)
+
+    def _check_quorum(self, opening: Opening) -> None:
+        manifest = opening.manifest
+        approvals = [each for _, each in opening.answers if each and each["outcome"] == Outcome.APPROVED]
+        people = [each for each in approvals if each["actor"] != POLICY.id]
+        if len(people) < len(approvals) and not self.graph.gate(manifest.gate).auto_approve_low_risk:
+            raise Unverified(f"{manifest.gate} needs a person's approval")
+        if len(people) < len(approvals) and manifest.given_up:
+            raise Unverified(f"{manifest.gate} needs a person's approval, since an earlier call was given up on")
+        if len(people) < len(approvals) and manifest.edited_by:
+            raise Unverified(f"{manifest.gate} needs a person's approval, since its subject was edited")
+        if people and len({each["actor"] for each in people}) < manifest.quorum:
+            raise Unverified(f"{manifest.gate} has fewer than the {manifest.quorum} approvals that it needs")
+        if manifest.passkey and any(each["authenticated"] != PASSKEY for each in people):
+            raise Unverified(f"{manifest.gate} needs a passkey")
+
+    def _is_guarded(self, step: dict[str, Any]) -> bool:
+        if step["number"] in self._repeats:
+            return True
+        return step["node"] in self.graph.nodes and bool(self.graph.nodes[step["node"]].approval)
+
+    def _lack_of_approval(self, step: dict[str, Any]) -> str | None:
+        node, place = self.graph.nodes[step["node"]], step["place"]
+        if given_up := self._repeats.get(step["number"], set()):
+            node = self.graph.guarded(node)
+        cited = [self.openings[seq] for seq in step["approvals"] if seq in self.openings]
+        approved = {each.manifest.gate: each for each in cited if each.outcome == Outcome.APPROVED}
+        if not any(approved.keys() >= set(gates) for gates in node.approval):
+            return "it needs " + ", or ".join(" and ".join(gates) for gates in node.approval)
+        for gate, opening in approved.items():
+            if not given_up.issubset(opening.manifest.given_up):
+                return f"the request at {gate} did not say that an earlier call was given up on"
+            if not patches.precedes(opening.manifest.place, place):
+                return f"the approval at {gate} was given in another branch"
+            if opening.used.setdefault(node.name, place) != place:
+                return f"the approval at {gate} was used by an earlier visit"
+        people = [event.actor for each in approved.values() for event, _ in each.answers if event.actor != POLICY.id]
+        return "one person gave two of them" if len(set(people)) < len(people) else None
+
+
+# What reading data of the wrong shape can raise.
+MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
+
+
+def chain_name(chain: UUID) -> str:
+    return "the installation's chain" if chain == INSTALLATION else f"thread {chain}"
+
+
+@contextmanager
+def within(place: str) -> Iterator[None]:
+    """Put `place` before any fault found inside. Data too malformed to check is a fault like any other."""
+    try:
+        yield
+    except Unverified as fault:
+        raise Unverified(f"{place}: {fault}") from fault.__cause__
+    except MALFORMED as error:
+        raise Unverified(f"{place}: malformed data ({type(error).__name__})") from error
+
+
+_DIGEST = re.compile("[0-9a-f]{64}")
+_CHOSEN_BY_USERS = "settings"
+
+
+def references(value: Any, key: str = "") -> Iterator[tuple[str, str]]:
+    """The key and digest of each, at any depth."""
+    if isinstance(value, dict):
+        for name, part in value.items():
+            if name != _CHOSEN_BY_USERS and (isinstance(part, dict | list) or _names_blobs(name)):
+                yield from references(part, name)
+    elif isinstance(value, list):
+        for part in value:
+            yield from references(part, key)
+    elif isinstance(value, str) and _names_blobs(key) and _DIGEST.fullmatch(value):
+        yield key, value
+
+
+def _names_blobs(key: str) -> bool:
+    return key == "ref" or key.endswith(("_ref", "_refs"))
+
+
+STATEMENT_TYPES: dict[str, str] = {
+    Kind.GATE_VOTED: "decision",
+    Kind.GATE_DECIDED: "decision",
+    Kind.EFFECT_SETTLED: "reconciliation",
+    Kind.BUDGET_RAISED: "budget",
+    Kind.THREAD_ERASED: "erasure",
+    Kind.THREAD_EXPIRED: "tombstone",
+    AuditKind.HOLD_PLACED: "hold",
+    AuditKind.HOLD_RELEASED: "release",
+    AuditKind.RETENTION_SET: "retention",
+    AuditKind.KEY_ROTATED: "rotation",
+}
+_ABOUT_THE_SIGNING = {"type", "chain", "head", "at", "actor", "actor_name", "role", "authenticated"}
+
+
+def statement_in(event: EventRecord, previous: str, trusted: Trusted) -> Statement | None:
+    """`previous` is the hash of the event before. None for an event that needs no signature and has none."""
+    if not event.data.get("envelope"):
+        if _needs_signature(event):
+            raise Unverified("it has no signature")
+        return None
+    statement = verified_statement(event.data["envelope"], trusted)
+    expected = {
+        "type": STATEMENT_TYPES.get(event.kind, statement["type"]),
+        "chain": str(event.chain),
+        "head": previous,
+        "at": timestamp(event.at),
+        "actor": event.actor,
+        "actor_name": event.actor_name,
+        **{name: value for name, value in event.data.items() if name in statement.keys() - _ABOUT_THE_SIGNING},
+    }
+    if event.kind == Kind.EFFECT_SETTLED:
+        # Most settlements have neither, so leaving them out of the event must not pass either.
+        expected |= {name: event.data.get(name) for name in ("differs", "discrepancies_ref")}
+    for name, value in expected.items():
+        if statement.get(name) != value:
+            raise Unverified(f"its statement was signed for another `{name}`")
+    check_statement(statement)
+    return statement
+
+
+def _needs_signature(event: EventRecord) -> bool:
+    nobody_decided = event.kind == Kind.GATE_DECIDED and event.data["outcome"] == Outcome.EXPIRED
+    a_probe_found_it = event.kind == Kind.EFFECT_SETTLED and event.data["answer"] == Answer.PROBE
+    return event.kind in STATEMENT_TYPES and not (nobody_decided or a_probe_found_it)
 
 
 @dataclass
@@ -69,3 +347,116 @@ class History:
             data=event.data,
             previous=self.head,
         )
+
+
+Data = dict[str, Any]
+
+
+@dataclass
+class Ledger:
+    """The newest word of the events on each thing that a row or a report shows."""
+
+    started: EventRecord
+    budget: Data
+    status_since: datetime
+    status: str = Status.RUNNING
+    cause: str = ""
+    summary_ref: str | None = None  # why it ended, and its facts
+    outcome: str | None = None
+    restored: bool = False
+    hold: EventRecord | None = None
+    erasure: EventRecord | None = None
+    started_steps: dict[int, Data] = field(default_factory=dict)
+    steps: dict[int, Data] = field(default_factory=dict)
+    calls: dict[int, Data] = field(default_factory=dict)
+    deliveries: dict[int, Data] = field(default_factory=dict)
+    about_effects: list[EventRecord] = field(default_factory=list)
+
+    def follow(self, event: EventRecord) -> None:
+        data = event.data
+        self.outcome = outcome_after(self.outcome, event)
+        match event.kind:
+            case Kind.STEP_STARTED | Kind.STEP_FINISHED:
+                (self.started_steps if event.kind == Kind.STEP_STARTED else self.steps)[data["number"]] = data
+            case Kind.CALL_FINISHED:
+                self.calls[data["number"]] = data
+            case kind if kind == Kind.STEP_LATE or kind.startswith("effect."):
+                self.about_effects.append(event)
+            case Kind.VALUE_SENT:
+                self.deliveries[event.seq] = data
+            case Kind.THREAD_STATUS:
+                self.status, self.cause, self.status_since = data["status"], data["cause"], event.at
+                self.summary_ref = data.get("summary_ref")
+            case Kind.BUDGET_RAISED:
+                self.budget = data["budget"]
+            case Kind.THREAD_RESTORED:
+                self.restored = True
+            case AuditKind.HOLD_PLACED | AuditKind.HOLD_RELEASED:
+                self.hold = event if event.kind == AuditKind.HOLD_PLACED else None
+            case Kind.THREAD_ERASED:
+                self.erasure = event
+
+    @property
+    def has_ended(self) -> bool:
+        return self.status in ENDED
+
+    def spend(self, step: int | None = None) -> dict[str, int]:
+        """The sum of the finished calls, of one step or of all. One that was reused counts for nothing."""
+        calls = [call for call in self.calls.values() if step in (None, call["step"]) and "reused_from" not in call]
+        return {
+            **{
+                name: sum(call.get(name, 0) for call in calls)
+                for name in ("cost_nanos", "input_tokens", "output_tokens")
+            },
+            "unpriced_calls": sum("cost_nanos" not in call for call in calls),
+            "tool_calls": sum(call["kind"] == TOOL for call in calls),
+        }
+
+
+class ThreadHistory(History):
+    ledger: Ledger  # from the first event on
+
+    def __init__(self, chain: UUID, trusted: Trusted, graph: Graph) -> None:
+        super().__init__(chain, trusted)
+        self.gates = Gates(graph)
+
+    def follow(self, event: EventRecord, statement: Statement | None) -> None:
+        if (event.seq == 1) != (event.kind == Kind.THREAD_STARTED):
+            raise Unverified("a thread starts once, with its first event")
+        if event.seq == 1:
+            if event.data["fingerprint"] != self.gates.graph.fingerprint:
+                raise Unverified("the flow's stored graph is not the one that the thread started with")
+            self.ledger = Ledger(event, event.data["budget"], event.at)
+        if event.kind == Kind.THREAD_ERASED and (self.ledger.hold or not self.ledger.has_ended):
+            raise Unverified("the thread was live or on hold")
+        self.ledger.follow(event)
+        self.gates.follow(event, statement)
+
+
+Read = Callable[[str], bytes]
+
+
+def check_edits(history: ThreadHistory, read: Read) -> None:
+    """Call it once the blobs have been checked against their digests."""
+    graph = history.gates.graph
+    for opening in history.gates.openings.values():
+        is_limited = opening.outcome == Outcome.EDITED and graph.editable_paths(opening.manifest.gate)
+        if is_limited and opening.manifest.subject.ref not in history.erased:
+            event, _ = opening.answers[-1]
+            with within(f"event {event.seq} ({event.kind})"):
+                _check_edit(graph, opening, read)
+
+
+def _check_edit(graph: Graph, opening: Opening, read: Read) -> None:
+    gate, subject = opening.manifest.gate, opening.manifest.subject
+    _, statement = opening.answers[-1]
+    assert statement and subject.ref
+    changes = unpack(read(statement["patch_ref"]))
+    if [change.field for change in changes] != [subject.field]:
+        raise Unverified(f"its edit does not write `{subject.field}` alone")
+    outside = changed_outside(graph.editable_paths(gate), from_json(read(subject.ref)), changes[0].value)
+    if graph.is_tool_gate(gate) and ("tool",) in outside:
+        raise Unverified(f"its edit changed the name of the tool at {gate}")
+    # An edit that signed no `quorums` was made when the id of a tool call could be changed.
+    if outside and (graph.gate(gate).editable_paths or "quorums" in statement):
+        raise Unverified(f"its edit changed a member that {gate} does not let people edit")

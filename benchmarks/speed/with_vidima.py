@@ -16,11 +16,11 @@ django.setup()
 
 from django.contrib.auth.models import Group, User  # noqa: E402
 
-from review.decisions import decide  # noqa: E402
-from review.models import Request  # noqa: E402
-from workflow.engine.history import state_of  # noqa: E402
-from workflow.engine.tables import query  # noqa: E402
+from review.actions import decide  # noqa: E402
+from review.models import ReviewRequest  # noqa: E402
 from workflow.models import Blob, Branch, Event, Step, Thread  # noqa: E402
+from workflow.store.queries import state_of  # noqa: E402
+from workflow.store.sql import query  # noqa: E402
 
 ANNOUNCE_COMPLETIONS = """
 CREATE FUNCTION announce() RETURNS trigger LANGUAGE plpgsql AS
@@ -68,7 +68,7 @@ def run(kind, threads, steps, at_once):
 def waiting_request():
     thread_id = vidima.start("gated", {"steps": 0})
     wait_for(thread_id, "waiting_for_human_review")
-    return Request.objects.get(thread_id=thread_id)
+    return ReviewRequest.objects.get(thread_id=thread_id)
 
 
 def approve():
@@ -93,7 +93,7 @@ def crowd(threads):
         cursor.execute(
             "CREATE TEMP TABLE copies AS SELECT gen_random_uuid() AS id FROM generate_series(1, %s)", [threads]
         )
-        for model in (Thread, Branch, Step, Event, Blob, Request):
+        for model in (Thread, Branch, Step, Event, Blob, ReviewRequest):
             columns = [field.column for field in model._meta.concrete_fields if not field.auto_created]
             owner = next(name for name in ("thread_id", "chain", "id") if name in columns)
             fresh = {"id": "gen_random_uuid()", owner: "copies.id"}

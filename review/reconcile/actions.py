@@ -1,23 +1,37 @@
-"""What an admin does about a doubt. Each action raises `Refused` and changes nothing, or goes on record."""
+"""What an admin does about a doubt. Each action raises `Refused` and changes nothing, or goes on record.
 
-from collections.abc import Iterator, Mapping
+All that is known about a doubt: what was about to happen, on whose approval, and what has been heard since.
+"""
+
+import inspect
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
 from django.contrib.auth.base_user import AbstractBaseUser
 from django.db import transaction
+from pydantic_core import from_json
 
-from review.decisions import NotAllowed
-from review.locking import lock_thread
-from review.reconcile.models import Alarm, Doubt, LateResult
-from workflow.engine import reconciling
-from workflow.engine.changing import change
-from workflow.errors import Refused
-from workflow.rules.actors import Actor
-from workflow.rules.remarks import checked_remark
-from workflow.rules.run import Run
-from workflow.rules.words import Answer, Kind
-from workflow.web.roles import ADMIN, roles_of
+from review.actions import NotAllowed, lock_thread
+from review.evidence import ReviewContent, content_of, with_comments
+from review.models import Alarm, Decision, LateResult, ReviewRequest, UnknownOutcome
+from workflow import actions
+from workflow.definition.graph import Change
+from workflow.definition.registry import flow_with
+from workflow.errors import Refused, Unverified
+from workflow.machine import patches
+from workflow.machine.enums import Actor, Answer, Kind, checked_comment
+from workflow.machine.patches import unpack
+from workflow.machine.state import BranchState, ThreadState
+from workflow.models import Call, Event, Step, Thread
+from workflow.runtime.discrepancies import Discrepancy, unpack_discrepancies
+from workflow.serializers import error_message
+from workflow.store import blobs, queries
+from workflow.store.transaction import change
+from workflow.web.formatting import label
+from workflow.web.permissions import ADMIN, roles_of
+from workflow.web.views.threads import remarks
 
 ANSWERS = (Answer.HAPPENED, Answer.RUN_AGAIN, Answer.GIVE_UP)
 DID = {
@@ -33,7 +47,7 @@ class Overtaken(Refused):
 
 
 def settle(
-    doubt: Doubt,
+    doubt: UnknownOutcome,
     *,
     by: AbstractBaseUser,
     authenticated: str,
@@ -52,7 +66,7 @@ def settle(
         # A success that comes just before the answer raises no alarm, so it must not go unseen.
         if LateResult.objects.filter(thread_id=doubt.thread_id, place=doubt.place).count() > late_results_seen:
             raise Overtaken("Its worker has reported since you looked. Read the late result, then answer again.")
-        reconciling.settle_effect(
+        actions.settle_effect(
             doubt.thread_id,
             doubt.seq,
             by=actor,
@@ -66,35 +80,35 @@ def settle(
     doubt.refresh_from_db()
 
 
-def ask_probe(doubt: Doubt, *, by: AbstractBaseUser) -> None:
+def ask_probe(doubt: UnknownOutcome, *, by: AbstractBaseUser) -> None:
     with _as_admin(doubt, by) as actor:
         refuse_if_settled(doubt)
-        reconciling.ask_probe(doubt.thread_id, doubt.seq, by=actor)
+        actions.ask_probe(doubt.thread_id, doubt.seq, by=actor)
 
 
-def clear_alarms(doubt: Doubt, *, by: AbstractBaseUser, reason: str) -> None:
-    reason = checked_remark(reason, needed_for="Clearing an alarm")
+def clear_alarms(doubt: UnknownOutcome, *, by: AbstractBaseUser, reason: str) -> None:
+    reason = checked_comment(reason, needed_for="Clearing an alarm")
     with _as_admin(doubt, by) as actor:
         alarms = list(Alarm.objects.sounding().filter(doubt=doubt))
         if not alarms:
             raise Overtaken("No alarm is sounding here, so your note was not recorded.")
 
-        def clear(run: Run) -> None:
-            reason_ref = None if run.thread.erased_at else run.journal.keep(reason)
+        def clear(state: ThreadState) -> None:
+            reason_ref = None if state.thread.erased_at else state.changeset.put_blob(reason)
             for alarm in alarms:
-                run.journal.append(Kind.EFFECT_ALARM_CLEARED, actor, {"alarm": alarm.seq, "reason_ref": reason_ref})
+                state.changeset.append(Kind.EFFECT_ALARM_CLEARED, actor, {"alarm": alarm.seq, "reason_ref": reason_ref})
 
         change(doubt.thread_id, clear)
 
 
-def refuse_if_settled(doubt: Doubt) -> None:
+def refuse_if_settled(doubt: UnknownOutcome) -> None:
     if not doubt.is_open:
         who = "The probe" if doubt.answer == Answer.PROBE else doubt.actor_name or doubt.actor
         raise Overtaken(f"{who} already {DID[Answer(doubt.answer)]}, and that stands.")
 
 
 @contextmanager
-def _as_admin(doubt: Doubt, user: AbstractBaseUser) -> Iterator[Actor]:
+def _as_admin(doubt: UnknownOutcome, user: AbstractBaseUser) -> Iterator[Actor]:
     """Under the thread's lock, where the role and the doubt are read afresh."""
     with transaction.atomic():
         lock_thread(doubt.thread_id)
@@ -102,3 +116,135 @@ def _as_admin(doubt: Doubt, user: AbstractBaseUser) -> Iterator[Actor]:
             raise NotAllowed(f"Reconciling takes an active account with the role {ADMIN}.")
         doubt.refresh_from_db()
         yield Actor.of(user)
+
+
+Sides = list[tuple[str, str, Any]]  # the approved value and the given one, each with its place in words and its name
+
+
+def side_by_side(discrepancies: Iterable[Discrepancy]) -> list[Sides]:
+    def side(path: str, value: Any) -> tuple[str, str, Any]:
+        names = path.split(".")
+        return ", ".join(map(label, names)), names[-1], value
+
+    return [[side(each.approved_as, each.approved), side(each.given_as, each.given)] for each in discrepancies]
+
+
+def discrepancies_in(event: Event) -> list[Sides]:
+    """Those that a settlement records. Empty once they are erased or damaged; the event still says that it differs."""
+    ref = event.data.get("discrepancies_ref")
+    try:
+        return side_by_side(unpack_discrepancies(blobs.read(event.chain, ref))) if ref else []
+    except Unverified:
+        return []
+
+
+def differing_settlements(thread: Thread) -> dict[int, list[Sides]]:
+    """By the seq of the doubt."""
+    settlements = Event.objects.filter(chain=thread.id, kind=Kind.EFFECT_SETTLED)
+    return {event.data["held"]: discrepancies_in(event) for event in settlements if event.data.get("differs")}
+
+
+class Findings:
+    def __init__(self, doubt: UnknownOutcome) -> None:
+        self.doubt, self.thread = doubt, doubt.thread
+        self.node = self.thread.definition.graph.nodes[doubt.node]
+        self.flow = flow_with(self.thread.definition_id)
+        self.steps = list(self.thread.steps.filter(place=doubt.place, number__lte=doubt.step).order_by("number"))
+        self.late = list(LateResult.objects.filter(thread=self.thread, place=doubt.place))
+
+    @property
+    def purpose(self) -> str:
+        """The first paragraph of the node's docstring."""
+        body = self.flow.nodes[self.doubt.node].body if self.flow else None
+        return ((body and inspect.getdoc(body)) or "").partition("\n\n")[0]
+
+    @cached_property
+    def attempts(self) -> list[tuple[Step, str]]:
+        errors = remarks(self.thread, [step.error_ref for step in self.steps])
+        return [(step, error_message(errors.get(step.error_ref, ""))) for step in self.steps]
+
+    @cached_property
+    def calls(self) -> list[tuple[Call, Any]]:
+        """Those of the last attempt, each with a tool's arguments."""
+        calls = self.thread.calls.filter(step=self.doubt.step).order_by("number")
+        return [(call, from_json(self._read(call.request_ref) or b"{}").get("arguments")) for call in calls]
+
+    @cached_property
+    def approvals(self) -> list[tuple[ReviewRequest, ReviewContent, list[tuple[Decision, str]]]]:
+        requests = ReviewRequest.objects.filter(thread=self.thread, seq__in=self.doubt.approvals).order_by("seq")
+        return [(each, content_of(each), with_comments(self.thread, each.decisions.all())) for each in requests]
+
+    @cached_property
+    def given(self) -> list[tuple[str, Any]]:
+        """What the node could read, apart from what its approvals show."""
+        try:
+            state = queries.state_before(self.thread, self.doubt.place)
+        except Unverified:
+            return []
+        if self.node.approval:
+            names = [*self.thread.definition.graph.inputs, *(self.node.reads or ())]
+        else:
+            names = list(state if self.node.reads is None else self.node.reads)
+        return [(name, state[name]) for name in dict.fromkeys(names) if name in state and state[name] != []]
+
+    @property
+    def item(self) -> int | None:
+        return None if self.steps[-1].item is None else self.steps[-1].item + 1
+
+    @cached_property
+    def late_results(self) -> list[tuple[LateResult, list[Change], str]]:
+        errors = remarks(self.thread, [late.error_ref for late in self.late])
+        return [(late, self._changes(late.output_ref), errors.get(late.error_ref, "")) for late in self.late]
+
+    @property
+    def reported(self) -> list[Change] | None:
+        """The patch of the newest late success, if there is one."""
+        return next((changes for late, changes, _ in reversed(self.late_results) if late.succeeded), None)
+
+    @cached_property
+    def hazard(self) -> str:
+        """Why running it again takes an acknowledgement: "succeeded", "silent", or "" where it takes none."""
+        branch = self.thread.branches.filter(path=patches.path_of(self.doubt.place)).first()
+        if branch is None or not self.doubt.is_open:
+            return ""
+        visit = BranchState.model_validate(branch.memory).visit
+        return "succeeded" if visit.succeeded_late else "silent" if visit.silent else ""
+
+    @property
+    def probe_error(self) -> str:
+        return self._remark(self.doubt.probe_error_ref)
+
+    @property
+    def reason(self) -> str:
+        return self._remark(self.doubt.reason_ref)
+
+    @cached_property
+    def output(self) -> list[Change]:
+        found = self.doubt.answer in (Answer.HAPPENED, Answer.PROBE)
+        return self._changes(self.steps[-1].output_ref) if found else []
+
+    @cached_property
+    def discrepancies(self) -> list[Sides] | None:
+        """None unless it was settled as differing from what was approved."""
+        return differing_settlements(self.thread).get(self.doubt.seq)
+
+    @cached_property
+    def alarms(self) -> list[tuple[Alarm, str]]:
+        return [(alarm, self._remark(alarm.reason_ref)) for alarm in self.doubt.alarms.all()]
+
+    @property
+    def is_alarmed(self) -> bool:
+        return any(alarm.cleared_at is None for alarm, _ in self.alarms)
+
+    def _remark(self, ref: str | None) -> str:
+        return remarks(self.thread, [ref]).get(ref, "")
+
+    def _changes(self, ref: str | None) -> list[Change]:
+        return unpack(body) if (body := self._read(ref)) else []
+
+    def _read(self, ref: str | None) -> bytes | None:
+        """None where it is erased or damaged. The thread's page says which."""
+        try:
+            return blobs.read(self.thread.id, ref) if ref else None
+        except Unverified:
+            return None

@@ -3,7 +3,7 @@
 from decimal import Decimal
 
 import vidima
-from audit.signed_events import Signer
+from audit.events import Signer
 from tests.harness import ADA, BEN, pass_time, run, work
 from vidima import END, START, Append, Choice, Flow, Input, Patch, Price, Prompt, Replace, StandIn, State
 

@@ -11,21 +11,21 @@ from django.test.utils import isolate_apps
 from django.urls import include, path
 from pydantic import BaseModel
 
-from audit.retention.erasing import erase_thread
-from audit.signed_events import Signer
+from audit.events import Signer
+from audit.retention import erase_thread
 from tests import harness
 from tests.docs.pages import NAMES, Page
-from tests.examples.conftest import service  # noqa: F401
+from tests.vidima.examples.conftest import service  # noqa: F401
 from vidima import END, START, Append, Flow, Input, Passage, Patch, Prompt, Replace, State
 from vidima.evals import Check, Grader
 from vidima.examples.services import client
 from vidima.examples.support import graph as support
 from vidima.examples.support.state import Reply
 from vidima.testing import InTurn, run_flow
-from vidima.webhooks.signatures import new_secret, signed_headers
-from workflow.agents.parameters import Parameters
+from vidima.webhooks.delivery import new_secret, signed_headers
+from workflow.agents.tools import Parameters
 from workflow.config import Config
-from workflow.definition.loading import add_flow
+from workflow.definition.registry import add_flow
 
 
 def test_each_page_with_python_has_a_test_here():

@@ -12,8 +12,8 @@ from tests.docs.pages import NAMES, Page
 from tests.installation import CHECKOUT
 from tests.releases import surface
 from workflow.config import Config
-from workflow.engine.summaries import details, summary
-from workflow.rules.words import Status
+from workflow.machine.enums import Status
+from workflow.serializers import details, summary
 
 REFERENCE = Page("reference")
 

@@ -13,23 +13,25 @@ def command(*arguments):
 
 
 def approve(thread_id):
-    from review.decisions import decide
-    from review.models import Request
+    from review.actions import decide
+    from review.models import ReviewRequest
     from tests.harness import work
-    from vidima.cli.accounts import account_named
+    from vidima.cli.demo import account_named
 
-    request = Request.objects.get(thread_id=thread_id)
-    ballot = {"outcome": "approved", "manifest_digest": request.manifest.digest, "comment": "As the help says."}
-    decide(request, by=account_named("reviewer"), authenticated="password", **ballot)
+    request = ReviewRequest.objects.get(thread_id=thread_id)
+    decision_input = {"outcome": "approved", "manifest_digest": request.manifest.digest, "comment": "As the help says."}
+    decide(request, by=account_named("reviewer"), authenticated="password", **decision_input)
     work()
 
 
 def let_run_again(thread_id):
+    from review.models import UnknownOutcome
     from review.reconcile.actions import settle
-    from review.reconcile.models import Doubt
     from tests.harness import work
-    from vidima.cli.accounts import account_named
+    from vidima.cli.demo import account_named
 
     answer = {"answer": "run_again", "reason": "The bank has no trace of it.", "acknowledged": True}
-    settle(Doubt.objects.get(thread_id=thread_id), by=account_named("admin"), authenticated="password", **answer)
+    settle(
+        UnknownOutcome.objects.get(thread_id=thread_id), by=account_named("admin"), authenticated="password", **answer
+    )
     work()

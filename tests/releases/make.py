@@ -22,7 +22,7 @@ def make(folder, home):
     command("migrate")
 
     from tests.harness import work
-    from vidima.cli.accounts import add_account
+    from vidima.cli.demo import add_account
 
     for role in ("reviewer", "admin"):
         add_account(role, "not-a-secret-password", [role])

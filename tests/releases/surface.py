@@ -8,7 +8,7 @@ import click
 
 from tests.installation import CHECKOUT
 from vidima.cli import main
-from workflow.calls.providers.clients import KEY_VARIABLES, URL_VARIABLES
+from workflow.calls.providers import KEY_VARIABLES, URL_VARIABLES
 from workflow.config import Config
 
 MODULES = ("vidima", "vidima.testing", "vidima.evals", "vidima.signals")

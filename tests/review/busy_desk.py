@@ -2,20 +2,20 @@
 
 from datetime import timedelta
 
-from audit.evals import library
-from audit.evals.judging import Judge
-from audit.evals.live import Purse
-from audit.evals.running import run_cases
-from review.expiry import raise_expiring
-from review.models import Request
-from tests.batches.test_uploads import upload
-from tests.engine.refunds import refunds as modelled_refunds
+from audit.evals import cases
+from audit.evals.checks import Judge
+from audit.evals.runner import run_cases
+from audit.evals.trials import Purse
+from review.actions import raise_expiring
+from review.models import ReviewRequest
 from tests.harness import ADA, pass_time, run, work
-from tests.web.refunds import Refunds, answer, moved_on
+from tests.workflow.batches.test_uploads import upload
+from tests.workflow.machine.refunds import refunds as modelled_refunds
+from tests.workflow.web.refunds import Refunds, answer, moved_on
 from vidima import END, START, Fatal, Flow, Input, Patch, Risk, State
-from vidima.webhooks.actions import add_webhook
-from workflow.batches.feeding import feed_batches
-from workflow.definition.loading import add_flow
+from vidima.webhooks.views import add_webhook
+from workflow.batches.actions import feed_batches
+from workflow.definition.registry import add_flow
 from workflow.models import Thread
 
 DIFF = "--- a/fees.py\n+++ b/fees.py\n@@ -1,3 +1,3 @@\n def fee(amount):\n-    return 3\n+    return amount / 100\n \n"
@@ -53,7 +53,7 @@ def fill_the_desk(client):
     work()
     pass_time(minutes=50)
     raise_expiring()
-    return list(Request.objects.order_by("opened_at"))
+    return list(ReviewRequest.objects.order_by("opened_at"))
 
 
 def fill_the_office(client):
@@ -72,9 +72,9 @@ def fill_the_office(client):
     client.post(upload(client, "pages\n0\n1\n"))
     feed_batches()
     work()
-    library.add_thread(Thread.objects.get(flow="letters", status="completed").id, by=ADA)
+    cases.add_thread(Thread.objects.get(flow="letters", status="completed").id, by=ADA)
     for _ in range(2):
-        run_cases(Judge(flow, Purse(0)), library.cases_of("letters"), by=ADA)
+        run_cases(Judge(flow, Purse(0)), cases.cases_of("letters"), by=ADA)
     return upload(client, "pages\n2\nmany\n")
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.web.refunds import Refunds
+from tests.workflow.web.refunds import Refunds
 from vidima import Risk
 
 

@@ -12,8 +12,8 @@ from django.urls import Resolver404, resolve
 
 from tests.browser import sign_in
 from tests.review.busy_desk import fill_the_desk, fill_the_office
-from tests.web.people import PASSWORD
-from workflow.web.roles import ROLES
+from tests.workflow.web.people import PASSWORD
+from workflow.web.permissions import ROLES
 
 pytestmark = pytest.mark.browser
 

@@ -4,10 +4,10 @@ import pytest
 from django.db import connection
 from fido2.utils import websafe_encode
 
-from tests.engine.refunds import refunds
 from tests.harness import ADA, BEN, run, work
 from tests.review.software_passkey import PRESENT, SoftwarePasskey
 from tests.tampering import tampering
+from tests.workflow.machine.refunds import refunds
 from workflow.errors import Refused, Unverified
 from workflow.models import Event
 from workflow.signing.envelopes import sign, verified_statement

@@ -14,14 +14,14 @@ from django.apps import apps
 from django.contrib.auth.models import User
 from django.db import connection
 
-from review.people import closing
-from review.people.accounts import set_active, set_password
-from tests.api.callers import Caller, problem
+from review.accounts import actions
+from review.accounts.actions import set_active, set_password
 from tests.review.test_people import _no_earlier_attempts, record, sign_in  # noqa: F401
-from tests.web.people import PASSWORD
+from tests.vidima.api.callers import Caller, problem
+from tests.workflow.web.people import PASSWORD
 from vidima.cli import main
-from workflow.engine.changing import installation_chain
-from workflow.rules.actors import PROGRAM, Actor
+from workflow.machine.enums import PROGRAM, Actor
+from workflow.store.transaction import installation_chain
 
 
 def by_page(user, active, admin):
@@ -39,7 +39,7 @@ def by_saving(user, active, _):
 
 def by_update(user, active, _):
     User.objects.filter(pk=user.pk).update(is_active=active)
-    closing.record_unseen_closures()
+    actions.record_unseen_closures()
 
 
 def is_in(client):
@@ -66,7 +66,7 @@ def test_reopening_revives_no_session_and_no_token(transactional_db, settings, p
 def test_saving_an_open_account_ends_nothing(person, client_of):
     session = client_of(ben := person("ben", "operator"))
     ben.save()
-    closing.record_unseen_closures()
+    actions.record_unseen_closures()
     assert (is_in(session), record()) == (True, [])
 
 
@@ -98,8 +98,8 @@ def test_the_upgrade_ends_the_sign_ins_of_accounts_that_were_closed_before_it(pe
     ben = person("ben", "operator")
     session, token = client_of(ben), Caller(ben)
     with monkeypatch.context() as patch, installation_chain() as chain:
-        patch.setattr("workflow.engine.changing._announce", lambda *_: None)
-        chain.append(closing.CLOSED, PROGRAM, {"account": Actor.of(ben).id})
+        patch.setattr("workflow.store.transaction._announce", lambda *_: None)
+        chain.append(actions.CLOSED, PROGRAM, {"account": Actor.of(ben).id})
     later = Caller(ben)
     User.objects.update(is_active=reopened)
 

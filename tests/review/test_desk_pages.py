@@ -3,14 +3,14 @@
 import pytest
 from pytest_django.asserts import assertContains, assertNotContains
 
-from review.calibration import Sample
-from review.decisions import NotAllowed, decide
-from review.models import Request
-from tests.engine.refunds import refunds as modelled_refunds
+from review.actions import NotAllowed, decide
+from review.models import ReviewRequest
+from review.ranking import Sample
 from tests.harness import run
-from tests.web.refunds import Refunds, answer, moved_on
+from tests.workflow.machine.refunds import refunds as modelled_refunds
+from tests.workflow.web.refunds import Refunds, answer, moved_on
 from vidima import Risk
-from workflow.web.values import draw
+from workflow.web.formatting import draw
 
 pytestmark = pytest.mark.django_db(transaction=True)
 
@@ -22,7 +22,7 @@ def passing_alone():
 def test_a_policys_approval_is_never_shown_as_a_persons(rita, configure):
     configure(spot_check_share=0)
     assert passing_alone().waiting() is None
-    for url in ("/review/?show=closed", f"/review/{Request.objects.get().id}/"):
+    for url in ("/review/?show=closed", f"/review/{ReviewRequest.objects.get().id}/"):
         assertContains(rita.get(url), "Passed by policy")
         assertNotContains(rita.get(url), "by <b")
 

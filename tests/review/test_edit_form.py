@@ -14,14 +14,14 @@ from playwright.sync_api import expect
 from pydantic import BaseModel, ConfigDict, Field
 
 from tests.browser import sign_in
-from tests.calls.server import server  # noqa: F401
-from tests.calls.wire import Say
 from tests.harness import run
 from tests.review.test_editable_members import ARGUMENTS, clerk, drawn, reviewing
 from tests.review.test_editing import edit
-from tests.web.people import PASSWORD
-from tests.web.refunds import answer, moved_on
-from tests.web.test_typed_forms import Submitted
+from tests.workflow.calls.server import server  # noqa: F401
+from tests.workflow.calls.wire import Say
+from tests.workflow.web.people import PASSWORD
+from tests.workflow.web.refunds import answer, moved_on
+from tests.workflow.web.test_typed_forms import Submitted
 from workflow.definition.codec import Codec
 from workflow.web.forms import Entry, RevisingForm, TypedForm
 

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from audit.integrity.database import verify_database
-from review.models import Request
+from review.models import ReviewRequest
 from tests.harness import ADA, BEN, CY, pass_time, run, work
 from vidima import END, START, Choice, Flow, Input, Patch, PolicyResult, Refused, Replace, State
 from vidima.testing import run_flow
@@ -144,7 +144,7 @@ def test_a_gate_that_the_recheck_leads_to_keeps_the_rules_of_the_edited_request(
     thread.decide("edited", edit=400, by=ADA)
     thread.decide("edited", edit=300, by=BEN)
     assert terms(thread, "gate", "quorum", "independent") == ("junior", 2, True)
-    assert ADA.id in Request.objects.waiting().get().barred
+    assert ADA.id in ReviewRequest.objects.waiting().get().barred
     with pytest.raises(Refused, match="edited this subject"):
         thread.answer("approved", by=ADA)
 

@@ -10,8 +10,8 @@ from pytest_django.asserts import assertContains, assertNotContains
 from review.models import Decision
 from tests.harness import run
 from tests.review.test_editing import edit
-from tests.web.refunds import moved_on
-from tests.web.test_typed_forms import Submitted
+from tests.workflow.web.refunds import moved_on
+from tests.workflow.web.test_typed_forms import Submitted
 from vidima import (
     END,
     START,
@@ -30,7 +30,7 @@ from vidima import (
 )
 from vidima.testing import InTurn, run_flow
 from workflow.definition.stored_json import tagged
-from workflow.rules.edits import changed_outside
+from workflow.machine.gates import changed_outside
 
 
 class Line(BaseModel):

@@ -5,12 +5,12 @@ from functools import partial
 import pytest
 from pytest_django.asserts import assertContains, assertNotContains
 
-from review.differences import differences
-from review.models import Decision, Request
-from tests.engine.refunds import refunds as rechecked_refunds
+from review.evidence import differences
+from review.models import Decision, ReviewRequest
 from tests.harness import in_parallel, run
 from tests.review.test_gate_rules import by_size
-from tests.web.refunds import Refunds, answer, moved_on
+from tests.workflow.machine.refunds import refunds as rechecked_refunds
+from tests.workflow.web.refunds import Refunds, answer, moved_on
 
 pytestmark = pytest.mark.django_db(transaction=True)
 
@@ -98,7 +98,7 @@ def test_a_later_round_shows_the_words_that_changed_and_why(refunds, rita):
     page = rita.get(f"/review/{moved_on(first.thread_id).id}/")
     assertContains(page, "<del>1 </del><ins>2 </ins>")
     assertContains(page, "Be warmer")
-    assert Request.objects.filter(follows=first.seq).count() == 1
+    assert ReviewRequest.objects.filter(follows=first.seq).count() == 1
 
 
 def test_every_difference_is_found_and_stays_text():

@@ -6,8 +6,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.engine.refunds import refunds
 from tests.harness import ADA, BEN, CY, pass_time, run, work
+from tests.workflow.machine.refunds import refunds
 from vidima import END, START, Choice, Flow, Input, Patch, Refused, Replace, Risk, State
 from workflow.errors import FlowError
 from workflow.signing.envelopes import unverified_statement

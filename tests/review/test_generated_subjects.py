@@ -8,15 +8,15 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from pydantic import Field, create_model
 
-from review.models import OPEN, Request
-from tests.definition.generated import kinds, models
+from review.models import OPEN, ReviewRequest
 from tests.harness import ADA, run, work
 from tests.review.test_editable_members import drawn
+from tests.workflow.definition.generated import kinds, models
 from vidima import END, START, Flow, FlowError, Patch, Replace, State
+from workflow.actions import cancel_thread
 from workflow.definition.converters import same
-from workflow.definition.loading import add_flow, forget_added_flows
-from workflow.engine.controls import cancel_thread
-from workflow.engine.definitions import register
+from workflow.definition.registry import add_flow, forget_added_flows
+from workflow.store.queries import register
 
 pytestmark = [pytest.mark.django_db, pytest.mark.filterwarnings("ignore::UserWarning")]
 
@@ -69,13 +69,13 @@ def test_through_display_edit_restart_and_deploy(rita, kind, deploy, data):
     thread = run(paying(name, kind.annotation, DEPLOYS[0][0], proposal, paid))
 
     assert thread.status == "waiting_for_human_review", thread.reason
-    first = Request.objects.get(thread_id=thread.id)
+    first = ReviewRequest.objects.get(thread_id=thread.id)
     assert "Boiler" in rita.get(f"/review/{first.id}/").text
     posted = drawn(rita, first) | {"subject.title": "Boiler repair", "_digest": first.manifest_digest}
     saved = rita.post(f"/review/{first.id}/edit/", posted)
     assert saved.status_code == 302, saved.context["form"].errors
     work()
-    second = Request.objects.get(thread_id=thread.id, status=OPEN)
+    second = ReviewRequest.objects.get(thread_id=thread.id, status=OPEN)
     assert "Boiler repair" in rita.get(f"/review/{second.id}/").text
 
     deployed = paying(name, kind.annotation, fee, proposal, paid)

@@ -4,10 +4,10 @@ import pytest
 from django.contrib.sessions.models import Session
 from playwright.sync_api import expect
 
-from review.models import Decision, Request
+from review.models import Decision, ReviewRequest
 from tests.browser import fill_in_sign_in, sign_in
-from tests.web.people import PASSWORD
-from tests.web.refunds import answer, moved_on
+from tests.workflow.web.people import PASSWORD
+from tests.workflow.web.refunds import answer, moved_on
 from workflow.models import Thread
 
 pytestmark = [pytest.mark.browser, pytest.mark.sqlite]
@@ -111,7 +111,7 @@ def test_the_page_fits_a_phone_and_tells_local_time(open_request):
     assert page.evaluate("document.documentElement.scrollWidth") == 360
     press(page, "Approve")
     expect(decision(page)).to_contain_text("Approved")
-    closed = Request.objects.get().closed_at
+    closed = ReviewRequest.objects.get().closed_at
     expect(decision(page).locator("time")).to_contain_text(f"{(closed.hour + 9) % 24:02}:{closed:%M:%S}")
 
 

@@ -3,11 +3,11 @@
 import pytest
 from playwright.sync_api import expect
 
-from review.models import Decision, Request
+from review.models import Decision, ReviewRequest
 from tests.browser import sign_in
 from tests.servers import wait_until
-from tests.web.people import PASSWORD
-from tests.web.refunds import Refunds, moved_on
+from tests.workflow.web.people import PASSWORD
+from tests.workflow.web.refunds import Refunds, moved_on
 
 pytestmark = [pytest.mark.browser, pytest.mark.sqlite]
 
@@ -100,7 +100,7 @@ def test_search_move_claim_edit_and_hand_over(desk, person):
     page.keyboard.press("Tab")
     page.keyboard.press("Enter")
     expect(page.get_by_text("Handed")).to_be_visible()
-    assert Request.objects.get(id=edited.id).holder == rob
+    assert ReviewRequest.objects.get(id=edited.id).holder == rob
 
 
 def test_the_help_sheet_can_turn_single_keys_off(desk, refunds):

@@ -10,16 +10,16 @@ from aiosmtpd.controller import Controller
 from django.core.exceptions import ImproperlyConfigured
 from django.db import transaction
 
-from review.expiry import raise_expiring
+from review.actions import raise_expiring
 from review.models import Decision, Mail, Notice
-from review.notices.sending import send_notices
+from review.notifications import send_notices
 from tests.harness import in_parallel, pass_time, run
 from tests.servers import free_port
-from tests.web.refunds import Refunds, answer, moved_on
+from tests.workflow.web.refunds import Refunds, answer, moved_on
 from vidima import END, START, Flow, Input, State
 from vidima.settings.identity import mail_server
-from workflow.engine.starting import start_thread
-from workflow.rules.actors import PROGRAM
+from workflow.actions import start_thread
+from workflow.machine.enums import PROGRAM
 
 pytestmark = pytest.mark.django_db(transaction=True)
 

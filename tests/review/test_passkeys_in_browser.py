@@ -5,17 +5,17 @@ from urllib.parse import parse_qs
 import pytest
 from playwright.sync_api import expect
 
+from review.accounts.actions import named
 from review.models import Decision
-from review.people.accounts import named
 from tests.browser import add_authenticator, sign_in
-from tests.web.people import PASSWORD
-from tests.web.refunds import Refunds, moved_on
-from workflow.engine import content
+from tests.workflow.web.people import PASSWORD
+from tests.workflow.web.refunds import Refunds, moved_on
+from workflow.machine.chain import INSTALLATION
 from workflow.models import Event
-from workflow.rules.chain import INSTALLATION
 from workflow.signing.envelopes import verified_statement
 from workflow.signing.keys import keyring
 from workflow.signing.passkeys import check_statement
+from workflow.store import blobs
 
 pytestmark = [pytest.mark.browser, pytest.mark.sqlite]
 
@@ -76,7 +76,7 @@ def test_a_passkey_approves_and_the_record_alone_proves_it(guarded, enrolled, li
     assert (added.kind, removed.kind, added.seq) == ("passkey.enrolled", "passkey.removed", assertion.enrolled)
     assert (added.data["account"], added.data["key"]) == (statement["actor"], assertion.key)
     assert (statement["authenticated"], statement["signed_in"]) == ("passkey", "password")
-    assert content.read_text(request.thread_id, statement["comment_ref"]) == "Checked\nthe ledger ✓"
+    assert blobs.read_text(request.thread_id, statement["comment_ref"]) == "Checked\nthe ledger ✓"
 
 
 def test_an_assertion_is_refused_for_another_request_outcome_comment_or_user(guarded, enrolled, client_of):

@@ -9,14 +9,14 @@ from django.contrib.auth.hashers import make_password
 from django.contrib.auth.models import User
 from django.db import connection
 
-from review.people import passwords
-from review.people.accounts import set_password
-from tests.api.callers import Caller, problem
+from review.accounts import actions
+from review.accounts.actions import set_password
 from tests.review.test_closing import is_in
 from tests.review.test_people import _no_earlier_attempts, record, sign_in  # noqa: F401
-from tests.web.people import PASSWORD
+from tests.vidima.api.callers import Caller, problem
+from tests.workflow.web.people import PASSWORD
 from vidima.models import Token
-from workflow.rules.actors import PROGRAM
+from workflow.machine.enums import PROGRAM
 
 NEW = "another long password"
 pytestmark = pytest.mark.django_db(transaction=True)
@@ -66,8 +66,8 @@ def test_a_stronger_hash_of_the_same_password_keeps_the_tokens(person, settings,
 def test_the_upgrade_keeps_tokens_unless_a_reset_is_on_record_since(person, monkeypatch):
     earlier = Caller(ben := person("ben", "operator"))
     with monkeypatch.context() as patch:
-        patch.setattr("workflow.engine.changing._announce", lambda *_: None)
-        passwords.record(ben, by=PROGRAM)
+        patch.setattr("workflow.store.transaction._announce", lambda *_: None)
+        actions.record_passwords(ben, by=PROGRAM)
     later, never_reset = Caller(ben), Caller(person("ada", "operator"))
     Token.objects.update(password_fingerprint="")
 

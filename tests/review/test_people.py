@@ -11,12 +11,12 @@ from django.core.cache import cache
 from django.test import Client
 from pytest_django.asserts import assertContains
 
-from review.people.accounts import named
-from tests.web.people import PASSWORD
-from tests.web.refunds import answer
+from review.accounts.actions import named
+from tests.workflow.web.people import PASSWORD
+from tests.workflow.web.refunds import answer
+from workflow.machine.chain import INSTALLATION
 from workflow.models import Event
-from workflow.rules.chain import INSTALLATION
-from workflow.web.roles import roles_of
+from workflow.web.permissions import roles_of
 
 
 @pytest.fixture(autouse=True)

@@ -7,12 +7,12 @@ import pytest
 from django.contrib.auth import get_user_model
 from pytest_django.asserts import assertContains, assertNotContains
 
-from review.expiry import raise_expiring
-from review.models import Request
+from review.actions import raise_expiring
+from review.models import ReviewRequest
 from tests.harness import in_parallel, pass_time
-from tests.web.refunds import Refunds, answer
+from tests.workflow.web.refunds import Refunds, answer
 from vidima import Risk
-from workflow.rules.actors import Actor
+from workflow.machine.enums import Actor
 
 
 def listed(client, **query):
@@ -20,7 +20,7 @@ def listed(client, **query):
 
 
 def holder(request):
-    return str(Request.objects.get(id=request.id).holder)
+    return str(ReviewRequest.objects.get(id=request.id).holder)
 
 
 def page_of(request):

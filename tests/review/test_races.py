@@ -8,10 +8,10 @@ from django.utils import timezone
 from pytest_django.asserts import assertContains, assertNotContains
 
 from tests.harness import in_parallel, pass_time
-from tests.web.refunds import Refunds, answer, moved_on
-from workflow.engine.controls import cancel_thread
+from tests.workflow.web.refunds import Refunds, answer, moved_on
+from workflow.actions import cancel_thread
+from workflow.machine.enums import PROGRAM
 from workflow.models import Branch, Event, Thread
-from workflow.rules.actors import PROGRAM
 
 ROUNDS = 5
 

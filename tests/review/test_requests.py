@@ -3,12 +3,12 @@ from django.contrib.auth import get_user_model
 from django.db import IntegrityError, transaction
 from pytest_django.asserts import assertContains, assertNotContains
 
-from review.decisions import NotAllowed, decide
+from review.actions import NotAllowed, decide
 from review.models import Decision
-from tests.web.people import PASSWORD
-from tests.web.refunds import Refunds, answer, moved_on
+from tests.workflow.web.people import PASSWORD
+from tests.workflow.web.refunds import Refunds, answer, moved_on
+from workflow.machine.enums import Actor
 from workflow.models import Event
-from workflow.rules.actors import Actor
 from workflow.signing.envelopes import verified_statement
 from workflow.signing.keys import keyring
 

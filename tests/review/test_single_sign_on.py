@@ -21,15 +21,15 @@ from playwright.sync_api import expect
 from pytest_django.asserts import assertContains
 from werkzeug import Response
 
+from review.accounts import sso
+from review.accounts.actions import named
 from review.models import Identity
-from review.people import identities
-from review.people.accounts import named
-from tests.api.callers import Caller
 from tests.review.test_people import record
-from tests.web.people import PASSWORD
+from tests.vidima.api.callers import Caller
+from tests.workflow.web.people import PASSWORD
 from vidima.settings.identity import openid_provider
-from workflow.engine import clock
-from workflow.web.roles import roles_of
+from workflow.store import clock
+from workflow.web.permissions import roles_of
 
 pytestmark = [pytest.mark.django_db(transaction=True), pytest.mark.filterwarnings("ignore::DeprecationWarning")]
 
@@ -226,7 +226,7 @@ def test_signing_in_straight_after_a_reset_at_the_provider_does_not_hide_it(prov
 def test_the_sweeper_asks_about_people_who_are_away(provider, sam):
     provider.knows(groups=[])
     clock.shift += timedelta(minutes=10)
-    identities.confirm_idle()
+    sso.confirm_idle()
     assert (roles_of(sam.user), Identity.objects.get().grant) == (set(), "")
 
 

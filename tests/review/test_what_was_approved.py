@@ -5,13 +5,13 @@ import re
 from django.utils import timezone
 from pytest_django.asserts import assertContains, assertNotContains
 
-from review.models import Decision, Request
-from tests.web.refunds import answer, moved_on
+from review.models import Decision, ReviewRequest
+from tests.workflow.web.refunds import answer, moved_on
 from vidima import END, START, Flow, Input, Patch, State
-from workflow.definition.loading import add_flow
-from workflow.engine.starting import start_thread
+from workflow.actions import start_thread
+from workflow.definition.registry import add_flow
+from workflow.machine.enums import PROGRAM
 from workflow.models import Blob, Step, Thread
-from workflow.rules.actors import PROGRAM
 
 
 class Contract(State):
@@ -37,7 +37,7 @@ def test_the_form_of_an_earlier_round_decides_nothing(refunds, rita):
 def test_the_digest_of_a_like_request_in_another_thread_is_refused(refunds, rita):
     mine, other = refunds.waiting(), refunds.waiting()
     assert answer(rita, mine, "approved", digest=other.manifest_digest).status_code == 422
-    assert Request.objects.waiting().count() == 2
+    assert ReviewRequest.objects.waiting().count() == 2
 
 
 def test_of_two_waiting_branches_only_the_answered_one_moves(transactional_db, rita):
@@ -60,7 +60,7 @@ def test_of_two_waiting_branches_only_the_answered_one_moves(transactional_db, r
     add_flow(flow)
     thread_id = start_thread(flow, {"text": "terms"}, by=PROGRAM).id
     moved_on(thread_id)
-    earlier, later = Request.objects.order_by("seq")
+    earlier, later = ReviewRequest.objects.order_by("seq")
 
     assertNotContains(rita.get(f"/review/{later.id}/"), 'value="changes"')
     answer(rita, later, "approved")
@@ -76,7 +76,7 @@ def test_opening_every_link_decides_nothing(refunds, rita):
     for link in (*links, f"{url}?outcome=approved&manifest_digest={request.manifest_digest}"):
         assert rita.get(link).status_code in (200, 405)
     assert not Decision.objects.exists()
-    assert Request.objects.get().claimant is None
+    assert ReviewRequest.objects.get().claimant is None
 
     answer(rita, request, "rejected", "No")
     assert moved_on(request.thread_id) is None
@@ -95,10 +95,10 @@ def test_a_draft_altered_in_the_database_is_neither_shown_nor_approved(refunds, 
 
 def test_a_request_row_that_was_made_to_show_something_else_cannot_be_approved(refunds, rita):
     request = refunds.waiting(amount_usd=90)
-    Request.objects.update(manifest_data=request.manifest_data | {"unlocks": []})
+    ReviewRequest.objects.update(manifest_data=request.manifest_data | {"unlocks": []})
     assertContains(rita.get(f"/review/{request.id}/"), "manifest has been altered")
 
-    Request.objects.update(manifest_digest=Request.objects.get().manifest.digest)
+    ReviewRequest.objects.update(manifest_digest=ReviewRequest.objects.get().manifest.digest)
     shown = rita.get(f"/review/{request.id}/").context["shown_digest"]
     assert answer(rita, request, "approved", digest=shown).status_code == 422
 
@@ -115,6 +115,6 @@ def test_a_draft_altered_after_approval_is_not_paid_and_the_thread_says_why(refu
 def test_an_approval_inserted_as_a_row_pays_nothing(refunds):
     request, now = refunds.waiting(), timezone.now()
     request.decisions.create(seq=99, outcome="approved", final=True, actor="user:1", decided_at=now)
-    Request.objects.update(status="approved", closed_at=now)
+    ReviewRequest.objects.update(status="approved", closed_at=now)
     moved_on(request.thread_id)
     assert refunds.paid == []

@@ -6,12 +6,11 @@ from django.http import FileResponse, HttpRequest
 from ninja import Query, Router
 from pydantic import BaseModel, Field
 
-from audit.bundles.downloading import download_bundle
-from review.decisions import TOKEN
-from vidima.api.access import Bearer
-from vidima.api.problems import Problem
-from workflow.web.content_access import may_read_content
-from workflow.web.roles import AUDITOR, AUDITORS
+from audit.bundles import download_bundle
+from review.actions import TOKEN
+from vidima.api.auth import Bearer
+from vidima.api.base import Problem
+from workflow.web.permissions import AUDITOR, AUDITORS, may_read_content
 
 router = Router(tags=["Audit"], auth=Bearer(*AUDITORS))
 _AS_ZIP = {"responses": {200: {"content": {"application/zip": {"schema": {"type": "string", "format": "binary"}}}}}}

@@ -6,15 +6,14 @@ from django.http import HttpRequest
 from ninja import Router
 from pydantic import BaseModel, Field, create_model
 
-from vidima.api.access import Bearer
-from vidima.api.paging import Page
-from vidima.api.problems import Problem
-from vidima.api.shapes import Body
+from vidima.api.auth import Bearer
+from vidima.api.base import Page, Problem
+from vidima.api.threads import Body
 from workflow.definition.flow import Flow as Code
 from workflow.definition.graph import START, NodeKind
-from workflow.definition.loading import newest_flows
+from workflow.definition.registry import newest_flows
 from workflow.models import Pause
-from workflow.web.roles import THREAD_READERS
+from workflow.web.permissions import THREAD_READERS
 
 router = Router(tags=["Flows"], auth=Bearer(*THREAD_READERS))
 

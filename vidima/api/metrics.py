@@ -10,14 +10,14 @@ from prometheus_client import generate_latest
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from review.models import Request
-from vidima.api.access import Bearer
+from review.models import ReviewRequest
+from vidima.api.auth import Bearer
 from vidima.models import Message
-from workflow.engine import clock
 from workflow.health import check_health
+from workflow.machine.enums import Phase, Status
 from workflow.models import Branch, Pause, Thread
-from workflow.rules.words import Phase, Status
-from workflow.web.roles import METADATA_AUDITOR, THREAD_READERS
+from workflow.store import clock
+from workflow.web.permissions import METADATA_AUDITOR, THREAD_READERS
 
 MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -76,7 +76,9 @@ def _queues() -> Iterator[GaugeMetricFamily]:
 def _requests() -> Iterator[GaugeMetricFamily]:
     requests = _gauge("open_requests", "Requests that wait for a decision.", "role")
     wait = _gauge("oldest_open_request_seconds", "How long the first of them has waited.", "role")
-    for role, count, since in Request.objects.waiting().values_list("role").annotate(Count("id"), Min("opened_at")):
+    for role, count, since in (
+        ReviewRequest.objects.waiting().values_list("role").annotate(Count("id"), Min("opened_at"))
+    ):
         requests.add_metric([role], count)
         wait.add_metric([role], _age(since))
     return iter((requests, wait))

@@ -8,21 +8,19 @@ from django.http import HttpRequest
 from ninja import Query, Router
 from pydantic import BaseModel, Field
 
-from review.access import named_by_a_gate
-from review.comments import with_comments
-from review.decisions import TOKEN, decide
-from review.dossier import dossier_of
+from review.actions import TOKEN, decide
+from review.evidence import content_of, with_comments
 from review.models import OPEN
-from review.models import Request as Row
-from vidima.api.access import Bearer, caller_of
-from vidima.api.paging import PAGE_SIZE, Limit, Name, Page, cut, in_order
-from vidima.api.problems import Problem
-from vidima.api.shapes import Body, Time
+from review.models import ReviewRequest as Row
+from review.permissions import named_by_a_gate
+from vidima.api.auth import Bearer, caller_of
+from vidima.api.base import PAGE_SIZE, Limit, Name, Page, Problem, cut, in_order
+from vidima.api.threads import Body, Time
 from workflow.definition.stored_json import plain
-from workflow.rules.manifest import Manifest
-from workflow.rules.remarks import MAX_REMARK_LENGTH
+from workflow.machine.enums import MAX_REMARK_LENGTH
+from workflow.machine.manifest import Manifest
 from workflow.signing.canonical import timestamp
-from workflow.web.roles import REVIEWER
+from workflow.web.permissions import REVIEWER
 
 router = Router(tags=["Requests"], auth=Bearer(REVIEWER, also=named_by_a_gate))
 
@@ -129,7 +127,7 @@ def _outline(row: Row) -> dict[str, Any]:
 
 
 def _in_full(row: Row) -> dict[str, Any]:
-    dossier = dossier_of(row)
+    dossier = content_of(row)
     decisions = [
         Decision(
             outcome=decision.outcome,

@@ -1,27 +1,100 @@
-"""Starting, reading and steering threads."""
+"""What several operations take or give.
 
-from typing import Annotated, Any
+Starting, reading and steering threads.
+"""
+
+from typing import Annotated, Any, Literal
 from uuid import UUID
 
 from django.http import HttpRequest, HttpResponse
 from django.urls import reverse
 from ninja import Header, Query, Router
 from ninja.responses import Status as WithStatus
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, ConfigDict, Field, WithJsonSchema
 
-from vidima.api.access import Bearer, caller_of
-from vidima.api.paging import PAGE_SIZE, Limit, Name, Page, cut, in_order
-from vidima.api.problems import invalid
-from vidima.api.shapes import Body, Details, Step, Summary
-from workflow.definition.loading import flow_named
-from workflow.engine import controls, starting, summaries
-from workflow.engine.sending import send_value
+from vidima.api.auth import Bearer, caller_of
+from vidima.api.base import PAGE_SIZE, Limit, Name, Page, cut, in_order, invalid
+from workflow import actions, serializers
+from workflow.actions import send_value
+from workflow.definition.registry import flow_named
 from workflow.errors import InvalidInput, Refused
+from workflow.machine.enums import MAX_REMARK_LENGTH, Status, StepStatus
 from workflow.models import Thread
-from workflow.rules.remarks import MAX_REMARK_LENGTH
-from workflow.rules.words import Status
-from workflow.web.content_access import open_content
-from workflow.web.roles import OPERATOR, THREAD_READERS
+from workflow.web.permissions import OPERATOR, THREAD_READERS, open_content
+
+# Already text, in the one spelling that commands print too.
+Time = Annotated[str, WithJsonSchema({"type": "string", "format": "date-time"})]
+
+
+class Body(BaseModel):
+    """A misspelt name is refused, not dropped."""
+
+    model_config = ConfigDict(extra="forbid")
+
+
+class Cost(BaseModel):
+    usd: str | None = Field(description="Decimal text, or null if a model's price is unknown.")
+    model_input_tokens: int
+    model_output_tokens: int
+    tool_calls: int
+
+
+class Summary(BaseModel):
+    id: UUID
+    flow: str
+    version: int
+    status: Status
+    reason: str = Field(description="Why it has that status, in a sentence.")
+    outcome: Literal["approved", "rejected", "expired"] | None = Field(
+        description="How its last gate ended. Null if it met none, or if that gate has not ended in one of these ways."
+    )
+    current_nodes: list[str]
+    branch_path: list[str] = Field(description="The nodes visited so far.")
+    facts: dict[str, Any]
+    cost: Cost
+    created_at: Time
+    finished_at: Time | None
+
+
+class Step(BaseModel):
+    """One attempt at one visit of a node."""
+
+    step_id: str
+    node: str
+    visit: int
+    item: int | None = Field(description="Its index, inside a map.")
+    attempt: int
+    status: StepStatus
+    reason: str
+    trigger: str | None
+    policy: str
+    started_at: Time
+    finished_at: Time | None
+    input_ref: str
+    output_ref: str | None
+    error_ref: str | None
+    prompt_version: str | None
+    model: str | None
+    tool_name: str | None
+    tool_version: str | None
+    idempotency_key: str | None
+    cost: Cost
+
+
+class Unread(BaseModel):
+    """A value that was sent, and that no wait has taken."""
+
+    wait: str
+    value: Any = Field(description="Null once erased.")
+    sent_by: str
+    sent_at: Time
+
+
+class Details(Summary):
+    state: dict[str, Any] = Field(description="Every field that is set, inputs included. Empty once erased.")
+    steps: list[Step] = Field(description="Oldest first.")
+    unread: list[Unread] = Field(description="Oldest first.")
+
 
 router = Router(tags=["Threads"])
 operators, readers = Bearer(OPERATOR), Bearer(*THREAD_READERS)
@@ -74,7 +147,7 @@ def start_thread(request: HttpRequest, response: HttpResponse, body: Start, once
         flow = flow_named(body.flow)
     except Refused as refusal:
         raise invalid({"flow": str(refusal)}) from None
-    started = starting.start_thread(flow, body.input, by=caller_of(request).actor, key=once.key)
+    started = actions.start_thread(flow, body.input, by=caller_of(request).actor, key=once.key)
     response["Location"] = reverse("vidima_api:get_thread", args=[started.id])
     return WithStatus(201 if started.is_new else 200, _summary(started.id))
 
@@ -87,13 +160,13 @@ def list_threads(request: HttpRequest, query: Query[ThreadFilter]) -> object:
     threads, following = cut(request, ordered, query.limit)
     if threads:
         open_content(request, "list", threads=[str(thread.id) for thread in threads])
-    return {"items": summaries.summaries_of(threads), "next": following}
+    return {"items": serializers.summaries_of(threads), "next": following}
 
 
 @router.get("/threads/{uuid:thread_id}", auth=readers, response=Details, summary="Read a thread")
 def get_thread(request: HttpRequest, thread_id: UUID) -> object:
     """Its summary, with its state, its steps and its unread values."""
-    return summaries.details(_opened(request, thread_id))
+    return serializers.details(_opened(request, thread_id))
 
 
 @router.get("/threads/{uuid:thread_id}/steps", auth=readers, response=Page[Step], summary="List a thread's steps")
@@ -102,20 +175,20 @@ def list_steps(request: HttpRequest, thread_id: UUID, query: Query[StepFilter]) 
     thread = _opened(request, thread_id)
     ordered = thread.steps.filter(number__gt=query.after).order_by("number")
     steps, following = cut(request, ordered, query.limit, cursor="number")
-    return {"items": summaries.step_summaries(thread, steps), "next": following}
+    return {"items": serializers.step_summaries(thread, steps), "next": following}
 
 
 @router.post("/threads/{uuid:thread_id}/cancel", auth=operators, response=Summary, summary="Cancel a thread")
 def cancel_thread(request: HttpRequest, thread_id: UUID, body: Why | None = None) -> object:
     """An effect that is under way is waited for, so the thread may still be running in the answer."""
-    controls.cancel_thread(thread_id, by=caller_of(request).actor, reason=(body or Why()).reason)
+    actions.cancel_thread(thread_id, by=caller_of(request).actor, reason=(body or Why()).reason)
     return _summary(thread_id)
 
 
 @router.post("/threads/{uuid:thread_id}/retry", auth=operators, response=Summary, summary="Retry a failed thread")
 def retry_thread(request: HttpRequest, thread_id: UUID, body: Why | None = None) -> object:
     """It goes on from the step that failed."""
-    controls.retry_thread(thread_id, by=caller_of(request).actor, reason=(body or Why()).reason)
+    actions.retry_thread(thread_id, by=caller_of(request).actor, reason=(body or Why()).reason)
     return _summary(thread_id)
 
 
@@ -131,10 +204,10 @@ def send_to_wait(request: HttpRequest, thread_id: UUID, wait: str, body: Value, 
 
 def _opened(request: HttpRequest, thread_id: UUID) -> Thread:
     """As on the pages, what an auditor reads goes on record."""
-    thread = summaries.get_thread(thread_id)
+    thread = serializers.get_thread(thread_id)
     open_content(request, "api", thread=str(thread_id))
     return thread
 
 
 def _summary(thread_id: UUID) -> dict[str, Any]:
-    return summaries.summary(summaries.get_thread(thread_id))
+    return serializers.summary(serializers.get_thread(thread_id))

@@ -1,23 +1,33 @@
-"""The `vidima` command. Each module of `commands` holds one subcommand, named `command`."""
+"""The `vidima` command. A subcommand's module is imported when that subcommand runs."""
 
-import pkgutil
 from importlib import import_module
 from typing import Any
 
 import click
 
-from vidima.cli import commands
 from vidima.processes.shadows import refuse_shadows
+
+_BY_MODULE = {
+    "accounts": ("token", "user"),
+    "audit": ("checkpoint", "erase", "export", "hold", "key", "reindex", "retention", "verify"),
+    "batch": ("batch",),
+    "evals": ("case", "eval"),
+    "flows": ("check", "new", "replay"),
+    "servers": ("backup", "demo", "doctor", "migrate", "restore", "restored", "sweeper", "up", "web", "worker"),
+    "serving": ("_own",),
+    "threads": ("budget", "cancel", "list", "pause", "resume", "retry", "send", "show", "start"),
+}
+MODULES = {command: module for module, commands in _BY_MODULE.items() for command in commands}
 
 
 class Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return sorted(module.name for module in pkgutil.iter_modules(commands.__path__))
+        return sorted(MODULES)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in self.list_commands(ctx):
             return None
-        command: click.Command = import_module(f"{commands.__name__}.{cmd_name}").command
+        command: click.Command = getattr(import_module(f"{__name__}.{MODULES[cmd_name]}"), f"{cmd_name}_command")
         return command
 
     def invoke(self, ctx: click.Context) -> Any:
@@ -26,7 +36,7 @@ class Commands(click.Group):
         except ImportError as error:
             raise click.ClickException(str(error)) from error
 
-        from vidima.cli.errors import plain_errors
+        from vidima.cli.base import plain_errors
 
         with plain_errors():
             return super().invoke(ctx)

@@ -1,20 +1,204 @@
-"""Accounts made from the command line."""
-
-from collections.abc import Sequence
+import sys
+from datetime import timedelta
 from typing import Any
+from uuid import UUID
 
-from review.people import accounts
-from workflow.errors import Refused
-from workflow.rules.actors import Actor
+import click
 
-
-def add_account(name: str, password: str, roles: Sequence[str], *, email: str = "") -> list[str]:
-    """Returns the roles given."""
-    accounts.add_account(name, password, roles, email=email, by=Actor.command())
-    return accounts.role_names(roles)
+from vidima.cli import base
+from vidima.cli.base import on_site
+from workflow.machine.enums import Actor
 
 
-def account_named(name: str) -> Any:
-    if user := accounts.named(name):
-        return user
-    raise Refused(f"There is no account named {name}.")
+@click.group("token")
+def token_command() -> None:
+    """Tokens, with which programs call the REST API."""
+
+
+@token_command.command()
+@click.argument("name")
+@click.option("--label", default="", help="What will use it.")
+@click.option("--days", type=click.FloatRange(0, 36_500, min_open=True), help="Let it expire after so many days.")
+@on_site
+def add(name: str, label: str, days: float | None) -> None:
+    """Print a new token for the account NAME. It is not kept, so it cannot be shown again."""
+    from vidima.api.auth import make_token
+    from vidima.cli.demo import account_named
+    from workflow.machine.enums import Actor
+
+    lifetime = timedelta(days=days) if days else None
+    click.echo(make_token(account_named(name), by=Actor.command(), label=label, lifetime=lifetime).secret)
+
+
+@token_command.command("list")
+@base.as_json
+@on_site
+def list_tokens(as_json: bool) -> None:
+    """List every token, oldest first."""
+    from vidima.cli.base import print_json_array, print_table
+    from vidima.models import Token
+    from workflow.signing.canonical import timestamp
+    from workflow.store import clock
+
+    rows = [
+        {
+            "id": str(token.id),
+            "account": token.user.get_username(),
+            "label": token.label,
+            "last_four": token.last_four,
+            "standing": token.standing(clock.now()),
+            "expires_at": token.expires_at and timestamp(token.expires_at),
+            "last_used_at": token.last_used_at and timestamp(token.last_used_at),
+        }
+        for token in Token.objects.select_related("user").order_by("created_at")
+    ]
+    if as_json:
+        print_json_array(rows)
+    elif rows:
+        print_table([[name.upper() for name in rows[0]], *([cell or "-" for cell in row.values()] for row in rows)])
+    else:
+        click.echo("There are no tokens.", err=True)
+
+
+@token_command.command()
+@click.argument("token_id", metavar="ID", type=click.UUID)
+@on_site
+def revoke(token_id: UUID) -> None:
+    """Stop a token from working. `vidima token list` gives its ID."""
+    from vidima.api.auth import revoke_token
+    from vidima.models import Token
+    from workflow.machine.enums import Actor
+
+    if (token := Token.objects.filter(id=token_id).first()) is None:
+        raise click.ClickException(f"There is no token {token_id}.")
+    revoke_token(token, by=Actor.command())
+    click.echo("Revoked.", err=True)
+
+
+_roles = click.option(
+    "--role",
+    "roles",
+    multiple=True,
+    required=True,
+    help="operator, reviewer, auditor, metadata_auditor, admin, or a role that a gate names. Repeat it for several.",
+)
+_password_stdin = click.option(
+    "--password-stdin", is_flag=True, help="Read the password from standard input, and do not ask for it."
+)
+
+
+@click.group("user")
+def user_command() -> None:
+    """People who can sign in."""
+
+
+@user_command.command()
+@click.argument("name")
+@_roles
+@click.option("--email", default="", help="The person's address.")
+@_password_stdin
+@on_site
+def add_user(name: str, roles: tuple[str, ...], email: str, password_stdin: bool) -> None:
+    """Make an account."""
+    from vidima.cli.demo import add_account
+
+    _report(f"Added {name}, as", add_account(name, _password(password_stdin), roles, email=email))
+
+
+@user_command.command("list")
+@on_site
+def list_accounts() -> None:
+    """Print each account's name, whether it is open, and its roles."""
+    from review.accounts.actions import everyone
+    from workflow.web.permissions import roles_among
+
+    for user in everyone().prefetch_related("groups"):
+        held = ",".join(sorted(roles_among(user.groups.all())))
+        click.echo(f"{user.get_username()}\t{'open' if user.is_active else 'closed'}\t{held}")
+
+
+@user_command.command("roles")
+@click.argument("name")
+@_roles
+@on_site
+def change_roles(name: str, roles: tuple[str, ...]) -> None:
+    """Give an account these roles, and take away any other."""
+    from review.accounts.actions import role_names, set_roles
+
+    user = _account(name)
+    set_roles(user, roles, by=Actor.command())
+    _report(f"{name} is now", role_names(roles))
+
+
+@user_command.command()
+@click.argument("group")
+@on_site
+def adopt(group: str) -> None:
+    """Give the role GROUP to the present members of your own site's group of that name, and print their names."""
+    from review.accounts.actions import adopt_group
+
+    for user in adopt_group(group, by=Actor.command()):
+        click.echo(user.get_username())
+
+
+@user_command.command()
+@click.argument("name")
+@_password_stdin
+@click.option("--remove-second-factors", is_flag=True, help="Also remove its passkeys and authenticator app.")
+@on_site
+def password(name: str, password_stdin: bool, remove_second_factors: bool) -> None:
+    """Set a new password, which ends the account's sessions and tokens."""
+    from review.accounts import actions
+
+    user = _account(name)
+    actions.set_password(user, _password(password_stdin), by=Actor.command())
+    if remove_second_factors:
+        actions.remove_all(user, by=Actor.command())
+    click.echo(f"{name} has a new password.")
+
+
+@user_command.command()
+@click.argument("name")
+@on_site
+def close(name: str) -> None:
+    """Stop an account from signing in, and end its sessions and tokens. Its decisions stand."""
+    _set_active(name, False)
+
+
+@user_command.command()
+@click.argument("name")
+@on_site
+def reopen(name: str) -> None:
+    """Let a closed account sign in again. It needs new tokens."""
+    _set_active(name, True)
+
+
+def _set_active(name: str, active: bool) -> None:
+    from review.accounts.actions import set_active
+
+    user = _account(name)
+    set_active(user, active, by=Actor.command())
+    click.echo(f"The account of {name} is {'open' if active else 'closed'}.")
+
+
+def _account(name: str) -> Any:
+    from vidima.cli.demo import account_named
+
+    return account_named(name)
+
+
+def _password(from_stdin: bool) -> str:
+    if from_stdin:
+        return sys.stdin.readline().rstrip("\r\n")
+    if not sys.stdin.isatty():
+        raise click.UsageError("There is no terminal to ask for the password on. Use --password-stdin.")
+    return str(click.prompt("Password", hide_input=True, confirmation_prompt=True, err=True))
+
+
+def _report(opening: str, roles: list[str]) -> None:
+    from workflow.web.permissions import ROLES
+
+    click.echo(f"{opening} {' and '.join(roles)}.")
+    for role in roles:
+        if role not in ROLES:
+            click.echo(f"{role} is none of {', '.join(ROLES)}. It opens only the gates that name it.", err=True)

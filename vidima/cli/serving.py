@@ -9,10 +9,10 @@ from typing import NamedTuple
 import click
 from django.db import connections
 
-from vidima.cli.site import leave_note
+from vidima.cli.base import leave_note
 from vidima.processes import web
 from vidima.processes.supervisor import Child, Supervisor
-from workflow.engine.definitions import register_all
+from workflow.store.queries import register_all
 
 
 class Serving(NamedTuple):

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
+from workflow.machine.enums import Status
 from workflow.models import Thread
-from workflow.rules.words import Status
 
 WATCHED_AT_ONCE = 500  # rows run roughly in order, so the first of those left show the progress of all
 PATIENCE_SECONDS = 15

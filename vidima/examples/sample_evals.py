@@ -1,17 +1,16 @@
 """Two eval runs of the support example, so that the demo has a comparison to show."""
 
-from audit.evals import library
-from audit.evals.from_threads import AT_REST
-from audit.evals.judging import Judge
-from audit.evals.live import Purse
-from audit.evals.running import run_cases
+from audit.evals.cases import AT_REST, add_thread, cases_of, offered
+from audit.evals.checks import Judge
+from audit.evals.runner import run_cases
+from audit.evals.trials import Purse
 from audit.models import EvalCase, EvalRun
 from vidima import Model, Prompt
 from vidima.examples.support import flow
 from vidima.examples.support.prompts import DRAFT
+from workflow.machine.enums import Actor
 from workflow.models import Thread
 from workflow.money import NANOS_PER_DOLLAR
-from workflow.rules.actors import Actor
 
 # It sounds harmless, keeps card numbers from the model, and saves tokens. It also hides the amount of every refund.
 MASKED_DRAFT = Prompt(
@@ -28,9 +27,9 @@ def seed() -> None:
     if EvalCase.objects.exists() or EvalRun.objects.exists():
         return
     by = Actor.command()
-    corrected = set(library.offered().values_list("thread_id", flat=True))
+    corrected = set(offered().values_list("thread_id", flat=True))
     for thread in Thread.objects.filter(flow=flow.name, status__in=AT_REST, erased_at=None).order_by("created_at")[:50]:
-        library.add_thread(thread.id, by=by, correction=thread.id in corrected)
-    if (cases := library.cases_of(flow.name)) and not Model.configured():
+        add_thread(thread.id, by=by, correction=thread.id in corrected)
+    if (cases := cases_of(flow.name)) and not Model.configured():
         for label, prompts in (("Today's prompt", {}), ("Mask digits, send one article", {DRAFT.name: MASKED_DRAFT})):
             run_cases(Judge(flow, Purse(NANOS_PER_DOLLAR), live=True, prompts=prompts), cases, by=by, label=label)

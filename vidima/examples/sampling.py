@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from django.contrib.auth.models import User
 
 import vidima
-from review.decisions import decide
-from review.models import Request
+from review.actions import decide
+from review.models import ReviewRequest
+from workflow.machine.enums import Outcome, Status
 from workflow.models import Thread
-from workflow.rules.words import Outcome, Status
 
 PATIENCE_SECONDS = 60
 
@@ -32,7 +32,7 @@ def play(flow: str, samples: Sequence[Sample], accounts: Mapping[str, str]) -> N
     _wait_for(threads)
     reviewer = User.objects.get(username=accounts["reviewer"])
     for sample, thread in zip(samples, threads, strict=True):
-        request = Request.objects.filter(thread_id=thread).order_by("seq").first()
+        request = ReviewRequest.objects.filter(thread_id=thread).order_by("seq").first()
         if sample.outcome and request and request.is_open:
             decide(
                 request,

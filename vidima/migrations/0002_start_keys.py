@@ -5,7 +5,7 @@ from typing import Any
 from django.db import migrations
 
 from workflow.errors import Refused
-from workflow.models.key_check import check_value
+from workflow.models.operations import check_value
 from workflow.signing.keys import hashing_secret, key_folder, keyed_hash
 
 

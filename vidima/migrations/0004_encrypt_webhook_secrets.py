@@ -2,7 +2,7 @@ from typing import Any
 
 from django.db import migrations
 
-from vidima.webhooks.signatures import PREFIX, encrypted
+from vidima.webhooks.delivery import PREFIX, encrypted
 
 
 def encrypt(apps: Any, schema_editor: Any) -> None:

@@ -1,24 +1,31 @@
-"""The database's tables and the signing key: when a command may make them, and when it must refuse."""
+"""The database's tables and the signing key: when a command may make them, and when it must refuse.
+
+A worker, sweeper or web process may start before its database does.
+"""
 
 import fcntl
-from collections.abc import Iterator
+import logging
+import signal
+import sys
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import click
 from django.core.management import call_command
-from django.db import DEFAULT_DB_ALIAS, connection
+from django.db import DEFAULT_DB_ALIAS, OperationalError, connection
 from django.db.migrations.executor import MigrationExecutor
 
-from audit.log.guards import guards
-from audit.log.rotation import finish_rotations
+from audit.log.sealer import finish_rotations
+from audit.log.triggers import guards
 from vidima.processes.home import make_home
-from workflow import routines
 from workflow.config import config
-from workflow.engine.writing import commit_function
-from workflow.errors import Refused
+from workflow.errors import Refused, is_disk_full
 from workflow.models import Event
 from workflow.signing.keys import SIGNING_KEY, ensure_keys, key_folder, keyring
+from workflow.store import routines
+from workflow.store.sql import commit_function
 
 
 def prepare(*, migrate: bool) -> None:
@@ -87,3 +94,31 @@ def _alone_in_home() -> Iterator[None]:
     with lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         yield
+
+
+FIRST_PAUSE, LONGEST_PAUSE = 0.1, 2.0
+
+logger = logging.getLogger("vidima.processes")
+
+
+def wait_for_database(start: Callable[[], object]) -> None:
+    """Call `start` until the database lets it finish. SIGTERM ends the wait, and the process."""
+    usual = signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    pause, said = FIRST_PAUSE, None
+    try:
+        while True:
+            try:
+                start()
+                return
+            except OperationalError as error:
+                if connection.vendor == "sqlite" and not (is_disk_full(error) or "locked" in str(error)):
+                    raise  # there is no server to wait for
+                # No thread has been read yet, so the message quotes no content.
+                cause = "the disk is full" if is_disk_full(error) else " ".join(str(error).split())
+            if cause != said:
+                logger.warning("Waiting for the database: %s", cause)
+            connection.close()
+            time.sleep(pause)
+            pause, said = min(pause * 2, LONGEST_PAUSE), cause
+    finally:
+        signal.signal(signal.SIGTERM, usual)

@@ -1,11 +1,25 @@
-"""The web process: waitress, on a socket that may have been bound by the supervisor."""
+"""Load balancers ask for `/healthz` by address and over plain HTTP, which the site would otherwise refuse.
+
+The web process: waitress, on a socket that may have been bound by the supervisor.
+"""
 
 import signal
 import socket
+from collections.abc import Callable
 from http.client import HTTPConnection, HTTPException
 from typing import Any
 
+from django.http import HttpRequest, HttpResponse
+
 from workflow.errors import Refused
+from workflow.web.http import healthz
+
+View = Callable[[HttpRequest], HttpResponse]
+
+
+def answer_probes(rest_of_site: View) -> View:
+    return lambda request: healthz(request) if request.path_info == "/healthz" else rest_of_site(request)
+
 
 LOOPBACK = "127.0.0.1"
 PROXY_HEADERS = "x-forwarded-for x-forwarded-proto"

@@ -11,9 +11,9 @@ from celery import signals
 from celery.exceptions import SecurityWarning
 from django.db import close_old_connections, connections
 
-from workflow.engine import shutdown
-from workflow.engine.waking import BULK_QUEUE, QUEUE, celery_app
-from workflow.health import WORKER, start_pulse
+from workflow import worker
+from workflow.broker import BULK_QUEUE, QUEUE, celery_app
+from workflow.health import WORKER, start_heartbeat
 
 
 def join_celery() -> None:
@@ -49,12 +49,12 @@ def work(*, pool: str, concurrency: int, queues: Sequence[str]) -> int:
 def _report_alive(sender: Any, **_: object) -> None:
     # A host site's worker may take none of Vidima's queues.
     if queues := [name for name in (QUEUE, BULK_QUEUE) if name in sender.app.amqp.queues.consume_from]:
-        leave = start_pulse(WORKER, queues=queues)
+        leave = start_heartbeat(WORKER, queues=queues)
         signals.worker_shutdown.connect(lambda **_: leave(), weak=False)
 
 
 def _stop_claiming(**_: object) -> None:
-    shutdown.stopping.set()
+    worker.stopping.set()
     os.write(2, b"The worker finishes its steps and starts no other.\n")  # logging is not safe in a signal handler
 
 

@@ -25,7 +25,7 @@ MFA_ALLOW_UNVERIFIED_EMAIL = True  # an admin or the provider gave the address, 
 MFA_TOTP_ISSUER = "Vidima"
 MFA_TOTP_TOLERANCE = 1
 
-SOCIALACCOUNT_ADAPTER = "review.people.single_sign_on.GroupsAsRoles"
+SOCIALACCOUNT_ADAPTER = "review.accounts.sso.GroupsAsRoles"
 SOCIALACCOUNT_EMAIL_VERIFICATION = "none"
 SOCIALACCOUNT_LOGIN_ON_GET = True  # the content policy lets no form lead to another site
 
@@ -81,7 +81,7 @@ if os.environ.get("VIDIMA_OIDC_URL"):
     SOCIALACCOUNT_PROVIDERS = openid_provider()
     SESSION_COOKIE_AGE = 12 * 3600
 
-EMAIL_BACKEND = "review.notices.console.Backend"
+EMAIL_BACKEND = "review.notifications.Backend"
 EMAIL_TIMEOUT = 20
 DEFAULT_FROM_EMAIL = os.environ.get("VIDIMA_MAIL_FROM") or "Vidima <vidima@localhost>"
 if _url := os.environ.get("VIDIMA_SMTP_URL"):

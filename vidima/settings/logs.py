@@ -8,7 +8,7 @@ from typing import Any
 
 from django.core.exceptions import ImproperlyConfigured
 
-from workflow.disk import cause_of
+from workflow.errors import cause_of
 
 FORMATTERS: dict[str, dict[str, Any]] = {
     "plain": {"format": "{asctime} {levelname} {name}: {message}", "style": "{"},

@@ -33,7 +33,7 @@ SECURE_SSL_REDIRECT = SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = True
 SECURE_HSTS_SECONDS = 365 * 24 * 60 * 60
 SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = True
 CSRF_TRUSTED_ORIGINS = os.environ.get("CSRF_TRUSTED_ORIGINS", "").replace(",", " ").split()
-MIDDLEWARE = ["vidima.processes.probes.answer_probes", *web.MIDDLEWARE]
+MIDDLEWARE = ["vidima.processes.web.answer_probes", *web.MIDDLEWARE]
 
 CACHES: dict[str, dict[str, object]] = {
     "default": {

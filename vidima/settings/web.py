@@ -78,7 +78,7 @@ CONTENT_SECURITY_POLICY = {
         "frame-ancestors": [NONE],
     },
 }
-CSRF_FAILURE_VIEW = "workflow.web.errors.stale_form"
+CSRF_FAILURE_VIEW = "workflow.web.http.stale_form"
 # Browsers share cookies between ports, so the usual names would clash with any other Django site on localhost.
 SESSION_COOKIE_NAME = "vidima_session"
 CSRF_COOKIE_NAME = "vidima_csrf"
@@ -92,6 +92,6 @@ AUTH_PASSWORD_VALIDATORS = [
 LOGIN_URL = "account_login"
 LOGIN_REDIRECT_URL = "vidima_workflow:dashboard"
 ACCOUNT_LOGOUT_REDIRECT_URL = "account_login"
-ACCOUNT_ADAPTER = "workflow.web.accounts.ClosedSignUp"
+ACCOUNT_ADAPTER = "workflow.web.permissions.ClosedSignUp"
 ACCOUNT_EMAIL_VERIFICATION = "none"
 ACCOUNT_SESSION_REMEMBER = True

@@ -1,10 +1,36 @@
-"""The pytest options. Without them the plugin does nothing."""
+"""Which edges the tests of this process have taken.
+
+The pytest options. Without them the plugin does nothing.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from vidima.testing import edges
+Way = tuple[str, str, str]  # source, label, target
+
+taken: dict[str, dict[Way, bool]] = {}  # by the flow's name and version
+
+
+def note(flow: str, ways: Iterable[Way], took: Iterable[Way]) -> None:
+    known = taken.setdefault(flow, {})
+    known |= {way: False for way in ways if way not in known}
+    known |= {way: True for way in took if way in known}
+
+
+def all_taken() -> bool:
+    return bool(taken) and all(all(ways.values()) for ways in taken.values())
+
+
+def report() -> Iterator[str]:
+    if not taken:
+        yield "No test ran a flow with vidima.testing."
+    for flow, ways in sorted(taken.items()):
+        missed = [way for way, was_taken in ways.items() if not was_taken]
+        yield f"{flow}: {len(ways) - len(missed)} of {len(ways)} edges taken" + (". Not taken:" if missed else "")
+        yield from (f"  {source} --{label}--> {target}" for source, label, target in missed)
+
 
 if TYPE_CHECKING:
     import pytest
@@ -26,17 +52,17 @@ def pytest_configure(config: pytest.Config) -> None:
 class EdgeReport:
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         if (output := getattr(session.config, "workeroutput", None)) is not None:
-            output["vidima_edges"] = edges.taken
-        elif session.config.getoption("--vidima-all-edges") and not edges.all_taken():
+            output["vidima_edges"] = taken
+        elif session.config.getoption("--vidima-all-edges") and not all_taken():
             session.exitstatus = session.exitstatus or 1
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         terminalreporter.section("edges")
-        for line in edges.report():
+        for line in report():
             terminalreporter.line(line)
 
 
 class FromWorkers:
     def pytest_testnodedown(self, node: Any) -> None:
         for flow, taken in getattr(node, "workeroutput", {}).get("vidima_edges", {}).items():
-            edges.note(flow, taken, [edge for edge in taken if taken[edge]])
+            note(flow, taken, [edge for edge in taken if taken[edge]])

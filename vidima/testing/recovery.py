@@ -1,24 +1,162 @@
-"""Crash a scenario at every point, and hold each ending against that of an undisturbed run."""
+"""A simulation whose process dies at one chosen point, and the recovery that follows.
+
+Crash a scenario at every point, and hold each ending against that of an undisturbed run.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 from pydantic_core import from_json, to_json
 
-from vidima.testing.crashing import Crashing, Spot
-from vidima.testing.script import Script, ScriptedPerformer
-from vidima.testing.thread import Thread
-from vidima.testing.view import View
-from workflow.definition.fields import Field
+from vidima.testing.script import Script, ScriptedExecutor
+from vidima.testing.thread import Thread, View, settle
 from workflow.definition.flow import Flow
-from workflow.errors import Refused
-from workflow.rules.patches import Change
-from workflow.rules.places import visit_key
-from workflow.rules.words import StepStatus
-from workflow.simulation.simulation import new_store
-from workflow.simulation.transcript import Transcript
+from workflow.definition.graph import Change
+from workflow.definition.state import Field
+from workflow.errors import Interruption, Refused
+from workflow.machine.attempts import revoke_lease
+from workflow.machine.enums import Answer, Kind, Phase, StepStatus
+from workflow.machine.patches import visit_key
+from workflow.machine.state import ThreadState
+from workflow.machine.steps import Job
+from workflow.runtime import failpoints
+from workflow.runtime.failpoints import Point
+from workflow.simulation.simulation import SimulatedExecutor, Simulation, new_store
+from workflow.simulation.store import Transcript
+
+T = TypeVar("T")
+
+# What a commit is known by, where it holds several of these.
+WRITES = {
+    Kind.THREAD_STARTED: "the start",
+    Kind.GATE_DECIDED: "a decision",
+    Kind.GATE_VOTED: "a vote",
+    Kind.GATE_OPENED: "an opened request",
+    Kind.EFFECT_SETTLED: "a reconciliation",
+    Kind.VALUE_SENT: "a value",
+    Kind.STEP_FINISHED: "a result",
+    Kind.CALL_FINISHED: "a reply",
+}
+
+
+class _Died(Interruption):
+    pass
+
+
+@dataclass(frozen=True)
+class Spot:
+    """Where a process can die."""
+
+    point: Point
+    node: str
+    write: str  # what is being committed; empty outside a commit
+
+    def __str__(self) -> str:
+        when, _, what = self.point.partition("_")
+        if self.write:
+            return f"{when} committing {self.write} of {self.node}"
+        return f"{when} {'a call' if what == 'call' else 'the code'} of {self.node}"
+
+
+class Crashing(Simulation):
+    def __init__(
+        self,
+        executor: SimulatedExecutor,
+        *,
+        at: int | None,
+        count_effects: Callable[[], object],
+        results: Mapping[str, list[Change]],
+    ) -> None:
+        """`at` is the index of the spot to die at. `results` holds, by place, the patches of an undisturbed run."""
+        super().__init__(executor)
+        self.spots: list[Spot] = []
+        self.lost_attempt = self.needed_admin = self.probed = False
+        self._at, self._count_effects, self._results = at, count_effects, results
+        self._dead = False
+        self._before_code = count_effects()
+        self._returned: set[str] = set()  # places whose code ran to its end
+
+    def act(self, rule: Callable[[ThreadState], T]) -> T:
+        outcomes: list[T] = []
+        try:
+            with self._watched():
+                super().act(lambda state: outcomes.append(rule(state)))
+        except _Died:
+            if self.spots[-1].point == Point.BEFORE_COMMIT:
+                return self.act(rule)  # as a person who got no answer would
+        return outcomes[-1]
+
+    def work(self) -> None:
+        while True:
+            try:
+                with self._watched():
+                    super().work()
+            except* _Died:
+                self._recover()
+            else:
+                return
+
+    def _recover(self) -> None:
+        self.executor.forget()
+        for lost in self.branches(Phase.RUNNING):
+            acted = lost.place in self._returned or self._count_effects() != self._before_code
+            self.lost_attempt = True
+            self.store.change(partial(_end_lease, path=lost.path))
+            while (branch := self.store.branches.get(lost.path)) and branch.memory.visit.held:
+                if branch.phase == Phase.READY:
+                    self.probed = True
+                    self.step(branch)
+                elif lost.place in self._results or not acted:
+                    # An admin who looks the effect up, and is right.
+                    self.needed_admin = True
+                    answer = Answer.HAPPENED if acted else Answer.RUN_AGAIN
+                    settle(self, branch, answer, self._results.get(lost.place, []))
+                else:
+                    self.needed_admin = True
+                    break
+
+    @contextmanager
+    def _watched(self) -> Iterator[None]:
+        before, failpoints.hook = failpoints.hook, self._reach
+        try:
+            yield
+        finally:
+            failpoints.hook, self._dead = before, False
+
+    def _reach(self, point: Point, subject: ThreadState | Job) -> None:
+        # A dead process commits nothing more, whatever `finally` blocks and other threads of its node go on to try.
+        if self._dead:
+            raise _Died
+        if self._at is not None and len(self.spots) > self._at:
+            return
+        if isinstance(subject, Job):
+            self.spots.append(Spot(point, subject.node.name, ""))
+            if point == Point.BEFORE_CODE:
+                self._before_code = self._count_effects()
+            elif point == Point.AFTER_CODE:
+                self._returned.add(subject.place)
+        else:
+            self.spots.append(Spot(point, *_committing(subject)))
+        if len(self.spots) - 1 == self._at:
+            self._dead = True
+            raise _Died
+
+
+def _end_lease(state: ThreadState, *, path: str) -> None:
+    revoke_lease(state, state.branches[path])
+
+
+def _committing(state: ThreadState) -> tuple[str, str]:
+    changeset = state.changeset
+    kinds = {event.kind for event in changeset.events}
+    write = next((WRITES[kind] for kind in WRITES if kind in kinds), "a reservation" if changeset.calls else "a claim")
+    nodes = [step.node for step in changeset.steps.values()] or [branch.node for branch in changeset.branches.values()]
+    return (nodes[0] if nodes and Kind.THREAD_STARTED not in kinds else "the thread"), write
+
 
 RESUMED, RETRIED, RECONCILIATION = "resumed", "retried safely", "waits for reconciliation"
 FAULTS_SHOWN = 10
@@ -100,8 +238,8 @@ class _Play:
         store = new_store(flow, now=reference.transcript.thread.created_at if reference else None)
         self.transcript = store.transcript
         results = _results(reference.transcript, as_in=self.transcript) if reference else {}
-        performer = ScriptedPerformer(flow, store, scenario.script)
-        self.simulation = Crashing(performer, at=at, count_effects=lambda: dict(scenario.count()), results=results)
+        executor = ScriptedExecutor(flow, store, scenario.script)
+        self.simulation = Crashing(executor, at=at, count_effects=lambda: dict(scenario.count()), results=results)
         self.effects = Counter({kind: -count for kind, count in scenario.count().items()})
         try:
             scenario.play(Thread(self.simulation, scenario.inputs, by="operator", spot_check=False))

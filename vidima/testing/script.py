@@ -7,21 +7,18 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from workflow.calls.asking import Question
 from workflow.calls.messages import Message
+from workflow.calls.model_call import ModelCall, PreparedCall, Prompt
 from workflow.calls.models import Model, StandIn
-from workflow.calls.outgoing import Outgoing
 from workflow.calls.prices import Price
-from workflow.calls.prompts import Prompt
 from workflow.calls.tools import Tool, ToolUse
-from workflow.definition.fields import Patch
 from workflow.definition.flow import Flow
 from workflow.definition.nodes import Node
-from workflow.rules.jobs import Job
-from workflow.rules.spending import MODEL, TOOL, Reply
-from workflow.rules.words import CallStatus, StepStatus, Task
-from workflow.simulation.models import named
-from workflow.simulation.performer import SimulatedPerformer
+from workflow.definition.state import Patch
+from workflow.machine.budgets import MODEL, TOOL, CallResult
+from workflow.machine.enums import CallStatus, JobKind, StepStatus
+from workflow.machine.steps import Job
+from workflow.simulation.simulation import SimulatedExecutor, named
 from workflow.simulation.store import MemoryStore
 
 Script = Mapping[Any, object]  # from a Prompt, Tool or Node, or the name of a prompt or tool, to its answer
@@ -50,7 +47,7 @@ class Unscripted(AssertionError):
     """A node made a call for which the script has no answer."""
 
 
-class ScriptedPerformer(SimulatedPerformer):
+class ScriptedExecutor(SimulatedExecutor):
     def __init__(self, flow: Flow[Any], store: MemoryStore, script: Script) -> None:
         super().__init__(flow, store)
         self._script = {entry: answer for key, answer in script.items() for entry in _entries(key)}
@@ -61,12 +58,12 @@ class ScriptedPerformer(SimulatedPerformer):
         return prompt, named(model, "scripted", NOMINAL_PRICE)
 
     def invoke(self, job: Job, function: Callable[..., Any], *arguments: Any) -> Any:
-        if job.task == Task.ATTEMPT and (NODE, job.node.name) in self._script:
+        if job.task == JobKind.ATTEMPT and (NODE, job.node.name) in self._script:
             answer = self._answer(NODE, job.node.name)
             function = function if answer is REAL else self._giving(answer)
         return super().invoke(job, function, *arguments)
 
-    def send(self, outgoing: Outgoing[Any]) -> Reply:
+    def send(self, outgoing: PreparedCall[Any]) -> CallResult:
         kind, name = outgoing.request.kind, outgoing.request.name
         if (kind, name) not in self._script:
             self.halt(Unscripted(f"{self._call(kind, name)}, which is not in the script:\n{_asked(outgoing)}"))
@@ -74,7 +71,7 @@ class ScriptedPerformer(SimulatedPerformer):
             return outgoing.send()
         give = self._giving(answer)
         scripted = copy(outgoing)
-        if isinstance(scripted, Question):
+        if isinstance(scripted, ModelCall):
             model = scripted.model
             respond = lambda _, text: _as_text(give(text))  # noqa: E731
             scripted.model = StandIn(model.name, respond, price=NOMINAL_PRICE, max_tokens=model.max_tokens)
@@ -133,6 +130,6 @@ def _as_text(answer: object) -> str | Message:
     return answer if isinstance(answer, str | Message) else to_json(answer, by_alias=True).decode()
 
 
-def _asked(outgoing: Outgoing[Any]) -> str:
-    asked = outgoing.text if isinstance(outgoing, Question) else outgoing.request.body.decode()
+def _asked(outgoing: PreparedCall[Any]) -> str:
+    asked = outgoing.text if isinstance(outgoing, ModelCall) else outgoing.request.body.decode()
     return asked if len(asked) <= 1000 else f"{asked[:1000]} ..."

@@ -1,29 +1,137 @@
-"""A whole flow in process. Each thing that a test does to the thread runs it on, until it waits or ends."""
+"""The settings under which the kit runs a flow.
 
+A whole flow in process. Each thing that a test does to the thread runs it on, until it waits or ends.
+
+What a test can read of a thread.
+"""
+
+import atexit
+import shutil
+import tempfile
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import Self
+from decimal import Decimal
+from functools import cache
+from pathlib import Path
+from typing import Any, Generic, Self, TypeVar
 
-from vidima.testing.script import Script, ScriptedPerformer
-from vidima.testing.settings import kit_settings
-from vidima.testing.view import S, View
-from workflow.definition.editing import edited_subject
-from workflow.definition.encoding import encode_inputs, encode_patch
-from workflow.definition.fields import Patch
+from vidima.testing import plugin
+from vidima.testing.script import Script, ScriptedExecutor
+from workflow.config import config, overridden
+from workflow.definition.edits import edited_subject
 from workflow.definition.flow import Flow
+from workflow.definition.graph import Change
 from workflow.definition.nodes import Node
+from workflow.definition.state import Patch, State, encode_inputs, encode_patch
 from workflow.definition.values import Budget
 from workflow.errors import Refused
-from workflow.rules import control, effects, places
-from workflow.rules.actors import Actor
-from workflow.rules.gates import request_of
-from workflow.rules.patches import Change, pack
-from workflow.rules.records import BranchRecord
-from workflow.rules.run import Run
-from workflow.rules.words import Answer, Outcome, Phase
-from workflow.running.discrepancies import check_output
+from workflow.machine import effects, lifecycle, patches
+from workflow.machine.chain import EventRecord
+from workflow.machine.enums import Actor, Answer, Outcome, Phase
+from workflow.machine.gates import request_of
+from workflow.machine.patches import pack, unpack
+from workflow.machine.state import BranchRecord, CallRecord, StepRecord, ThreadState
+from workflow.money import from_nanos
+from workflow.runtime.discrepancies import check_output
 from workflow.simulation.simulation import Simulation, new_store
-from workflow.simulation.transcript import Edge
+from workflow.simulation.store import Edge
+
+
+def kit_settings(*, spot_check: bool = False) -> AbstractContextManager[None]:
+    """Nothing is left to chance, and nothing is written to VIDIMA_HOME."""
+    return overridden(spot_check_share=float(spot_check), workspaces=config().workspaces or _scratch())
+
+
+@cache
+def _scratch() -> Path:
+    folder = tempfile.mkdtemp(prefix="vidima-testing-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return Path(folder)
+
+
+S = TypeVar("S", bound=State)
+
+
+@dataclass(frozen=True)
+class Cost:
+    usd: Decimal | None  # None where a price is unknown
+    model_input_tokens: int
+    model_output_tokens: int
+    tool_calls: int
+
+
+class View(Generic[S]):
+    def __init__(self, simulation: Simulation) -> None:
+        self._simulation, self._transcript = simulation, simulation.transcript
+
+    def __repr__(self) -> str:
+        return f"<{self._transcript.thread.flow} {self.status}: {self.reason}>"
+
+    @property
+    def id(self) -> str:
+        return str(self._transcript.thread.id)
+
+    @property
+    def status(self) -> str:
+        return str(self._transcript.thread.status)
+
+    @property
+    def reason(self) -> str:
+        return self._transcript.thread.reason
+
+    @property
+    def outcome(self) -> str | None:
+        """How its last gate ended: "approved", "rejected" or "expired"."""
+        return self._transcript.thread.outcome
+
+    @property
+    def unread(self) -> list[tuple[str, Any]]:
+        """Each value that was sent and that no wait has taken, after the name of its wait. Oldest first."""
+        flow, store = self._simulation.flow, self._simulation.store
+        kept = [each for wait in flow.graph.nodes for each in store.deliveries(wait) if each.step is None]
+        patches = [
+            (each.wait, unpack(store.blob(each.patch_ref))[0]) for each in sorted(kept, key=lambda each: each.seq)
+        ]
+        return [(wait, flow.fields[change.field].decode(change.value)[0]) for wait, change in patches]
+
+    @property
+    def state(self) -> S:
+        state: S = self._simulation.flow.state(self._transcript.values())
+        return state
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        return dict(self._transcript.thread.facts)
+
+    @property
+    def cost(self) -> Cost:
+        spent = self._transcript.thread
+        usd = None if spent.unpriced_calls else from_nanos(spent.cost_nanos)
+        return Cost(usd, spent.input_tokens, spent.output_tokens, spent.tool_calls)
+
+    @property
+    def steps(self) -> list[StepRecord]:
+        return list(self._transcript.steps.values())
+
+    @property
+    def calls(self) -> list[CallRecord]:
+        return list(self._transcript.calls.values())
+
+    @property
+    def events(self) -> list[EventRecord]:
+        return list(self._transcript.events)
+
+    def content(self, ref: str) -> str:
+        """What a record refers to, such as a call's `request_ref` or a step's `error_ref`."""
+        return self._transcript.text(ref)
+
+    def _note(self, took: list[Edge]) -> None:
+        graph = self._simulation.flow.graph
+        ways = ((node.name, *way) for node in graph.nodes.values() for way in node.ways_out())
+        plugin.note(f"{graph.name} v{graph.version}", ways, (edge[:3] for edge in took))
+
 
 REASON = "in a test"
 
@@ -38,7 +146,7 @@ def run_flow(
     spot_check: bool = False,
 ) -> "Thread[S]":
     """Start a thread and run it until it waits or ends. With `spot_check`, every low risk is drawn for a person."""
-    simulation = Simulation(ScriptedPerformer(flow, new_store(flow, now=now), script or {}))
+    simulation = Simulation(ScriptedExecutor(flow, new_store(flow, now=now), script or {}))
     return Thread(simulation, inputs or {}, by=by, spot_check=spot_check)
 
 
@@ -101,7 +209,7 @@ class Thread(View[S]):
         A patch that differs from what was approved is refused, unless `differs` confirms it.
         """
         branch = self._waiting(Phase.RECONCILE, at, item)
-        writes, in_branch = self._flow.graph.nodes[branch.node].writes, branch.path != places.ROOT
+        writes, in_branch = self._flow.graph.nodes[branch.node].writes, branch.path != patches.ROOT
         changes = encode_patch(patch or Patch(), self._flow.fields, writes=writes, in_branch=in_branch)
         manifest, blob = self._transcript.manifest, self._transcript.blob
         given = changes if answer == Answer.HAPPENED else []
@@ -119,14 +227,14 @@ class Thread(View[S]):
         return self._then_run(lambda: self._simulation.pass_time(self.now + time))
 
     def cancel(self) -> Self:
-        return self._act(lambda run: control.cancel(run, REASON, by=person("operator")))
+        return self._act(lambda state: lifecycle.cancel(state, REASON, by=person("operator")))
 
     def retry(self) -> Self:
-        return self._act(lambda run: control.retry(run, REASON, by=person("operator")))
+        return self._act(lambda state: lifecycle.retry(state, REASON, by=person("operator")))
 
     def raise_budget(self, budget: Budget) -> Self:
         return self._act(
-            lambda run: control.raise_budget(run, budget, REASON, by=person("admin"), authenticated="test")
+            lambda state: lifecycle.raise_budget(state, budget, REASON, by=person("admin"), authenticated="test")
         )
 
     def _decide(self, branch: BranchRecord, outcome: Outcome, by: str, comment: str, edit: object = None) -> Self:
@@ -148,7 +256,7 @@ class Thread(View[S]):
             )
         return waiting[0]
 
-    def _act(self, rule: Callable[[Run], object]) -> Self:
+    def _act(self, rule: Callable[[ThreadState], object]) -> Self:
         return self._then_run(lambda: self._simulation.act(rule))
 
     def _then_run(self, action: Callable[[], object]) -> Self:
@@ -175,7 +283,7 @@ def settle(
         acknowledged=True,
         discrepancies=discrepancies,
     )
-    simulation.act(lambda run: effects.settle(run, branch.memory.visit.held or 0, settlement))
+    simulation.act(lambda state: effects.settle(state, branch.memory.visit.held or 0, settlement))
 
 
 def _name(node: Node | str) -> str:

@@ -5,23 +5,18 @@ from functools import partial
 from itertools import pairwise
 from typing import Any
 
-from vidima.testing.script import Script, ScriptedPerformer
-from vidima.testing.settings import kit_settings
-from vidima.testing.thread import person
-from vidima.testing.view import S, View
-from workflow.definition.encoding import encode_inputs, encode_outside_value
-from workflow.definition.fields import Append, Local, Patch
+from vidima.testing.script import Script, ScriptedExecutor
+from vidima.testing.thread import S, View, kit_settings, person
 from workflow.definition.flow import Flow
-from workflow.definition.graph import NEXT, START, Graph, NodeKind, NodeSpec
+from workflow.definition.graph import NEXT, START, Change, Graph, NodeKind, NodeSpec, Verb
 from workflow.definition.nodes import Node
+from workflow.definition.state import Append, Local, Patch, encode_inputs, encode_outside_value
 from workflow.errors import InvalidInput
-from workflow.rules import places
-from workflow.rules.patches import Change, Verb
-from workflow.rules.run import Run
-from workflow.rules.words import Outcome, Phase
-from workflow.simulation.performer import typed_patch
-from workflow.simulation.simulation import Simulation, new_store
-from workflow.simulation.transcript import Edge
+from workflow.machine import patches
+from workflow.machine.enums import Outcome, Phase
+from workflow.machine.state import ThreadState
+from workflow.simulation.simulation import Simulation, new_store, typed_patch
+from workflow.simulation.store import Edge
 
 
 class Transition(View[S]):
@@ -68,7 +63,7 @@ def run_node(
         raise ValueError(f"{name} is not a function of {flow.name}. Test gates and waits with `run_flow`.")
     gates = next(iter(flow.graph.nodes[name].approval), ())
     store = new_store(flow, graph=_leading_to(flow.graph, name, gates))
-    simulation = Simulation(ScriptedPerformer(flow, store, script or {}))
+    simulation = Simulation(ScriptedExecutor(flow, store, script or {}))
     with kit_settings():
         simulation.start(_initial(flow, state or {}))
         _approve(simulation, gates)
@@ -120,15 +115,15 @@ def _approve(simulation: Simulation, gates: tuple[str, ...]) -> None:
             simulation.decide(open_at[0], Outcome.APPROVED, by=by, comment="in a test")
 
 
-def _stand(run: Run, *, visit: int, item: int) -> str:
-    branch = run.branches[places.ROOT]
+def _stand(state: ThreadState, *, visit: int, item: int) -> str:
+    branch = state.branches[patches.ROOT]
     memory = branch.memory
     memory.visit.number = memory.counters.visits[branch.node] = memory.counters.rounds[branch.node] = visit
-    memory.items = {node.split.over: item for node in run.graph.nodes.values() if node.split and node.split.over}
-    run.save_branch(branch)
+    memory.items = {node.split.over: item for node in state.graph.nodes.values() if node.split and node.split.over}
+    state.save_branch(branch)
     return branch.place
 
 
 def _split_at(edge: Edge) -> str | None:
     """The place of the fork or map whose branch this edge starts."""
-    return places.parent_path(edge.place) if edge.place.endswith(".0") else None
+    return patches.parent_path(edge.place) if edge.place.endswith(".0") else None

@@ -1,9 +1,12 @@
+"""Reading where an agent stands from its transcript."""
+
+from collections.abc import Sequence
 from typing import Annotated
 
 from workflow.calls.messages import Message, ToolCall
+from workflow.calls.model_call import ModelCall
 from workflow.definition.converters import AlreadyStored
-from workflow.definition.fields import Append, Local
-from workflow.definition.state import State
+from workflow.definition.state import Append, Local, State
 
 
 class AgentState(State):
@@ -13,3 +16,24 @@ class AgentState(State):
     # The one that is to run next, and so what a reviewer approves. Its arguments are as its tool's codec stored them.
     tool_call: Local[Annotated[ToolCall, AlreadyStored]]
     tool_result: Local[str]
+
+
+def current_run(transcript: Sequence[Message]) -> Sequence[Message]:
+    """From the newest task on. What came before it belongs to another agent, or to an earlier task."""
+    return transcript[max(index for index, message in enumerate(transcript) if message.role == "user") :]
+
+
+def last_turn(transcript: Sequence[Message]) -> tuple[Sequence[ToolCall], int]:
+    """The tool calls of the model's newest message, and how many of them have been answered."""
+    answered, message = next((n, each) for n, each in enumerate(reversed(transcript)) if each.role != "tool")
+    return message.tool_calls, answered
+
+
+class Turn(ModelCall):
+    """A question whose answer may be tool calls, so its reply is stored as a whole message."""
+
+    def stored(self, message: Message) -> bytes:
+        return message.model_dump_json().encode()
+
+    def read(self, body: bytes) -> Message:
+        return Message.model_validate_json(body)

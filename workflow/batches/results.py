@@ -1,19 +1,108 @@
-"""A batch's results, one for each row of its file and in that order: the row as it was sent, and its thread."""
+"""How far batches have come, and what they have cost.
 
-from collections.abc import Iterator
+Results as files. In those for spreadsheets, nothing that a person or a model wrote can become a formula.
+
+A batch's results, one for each row of its file and in that order: the row as it was sent, and its thread.
+
+Text for a CSV file that a spreadsheet will open.
+"""
+
+import csv
+import io
+import json
+import re
+import tempfile
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from datetime import timedelta
 from decimal import Decimal
+from functools import reduce
+from itertools import accumulate, count
 from types import NoneType
 from typing import Any, NamedTuple
 
-from workflow.batches.progress import standing
-from workflow.definition.annotations import is_model, plain_types
-from workflow.definition.loading import flow_with
-from workflow.definition.typenames import describe
-from workflow.engine.history import state_of
+from django.db.models import Count, Sum
+
+from workflow.definition.registry import flow_with
+from workflow.definition.types import describe, is_model, plain_types
 from workflow.errors import Unverified
+from workflow.machine.enums import LIVE, Actor, Status
 from workflow.models import Definition
-from workflow.models.batch import Batch, BatchRow, RowState
-from workflow.money import usd_text
+from workflow.models.operations import Batch, BatchRow, RowState
+from workflow.money import from_nanos, usd_text
+from workflow.store import clock
+from workflow.store.queries import state_of
+from workflow.web.permissions import record_export
+
+EXPIRED = "expired"
+STANDINGS = (
+    *(Status.COMPLETED, Status.FAILED, Status.CANCELLED, RowState.BAD, RowState.REPEATED, EXPIRED),
+    *(Status.REVIEW, Status.RECONCILIATION, Status.EVENT, Status.RUNNING, RowState.PENDING),
+)
+INTERRUPTED_AFTER = timedelta(minutes=1)
+
+
+def standing(state: str, thread_status: str | None) -> str:
+    """A row's status is its thread's, once it has one of its own."""
+    if state == RowState.REPEATED:
+        return state
+    return thread_status or (EXPIRED if state == RowState.STARTED else state)
+
+
+@dataclass
+class Progress:
+    batch: Batch
+    counts: Counter[str] = field(default_factory=Counter)  # of rows, by standing
+    cost_nanos: int = 0
+    unpriced_calls: int = 0
+
+    @property
+    def cost_usd(self) -> Decimal | None:
+        return None if self.unpriced_calls else from_nanos(self.cost_nanos)
+
+    @property
+    def parts(self) -> list[tuple[str, int]]:
+        return [(str(each), self.counts[each]) for each in STANDINGS if self.counts[each]]
+
+    @property
+    def spans(self) -> list[tuple[str, int, int]]:
+        """The parts laid end to end: each with where it starts."""
+        starts = accumulate((count for _, count in self.parts), initial=0)
+        return [(each, start, count) for (each, count), start in zip(self.parts, starts, strict=False)]
+
+    @property
+    def through(self) -> int:
+        """Rows that need no more of the workers for now: they have ended, or wait."""
+        return self.batch.size - self.counts[Status.RUNNING] - self.counts[RowState.PENDING]
+
+    @property
+    def is_open(self) -> bool:
+        return any(self.counts[each] for each in (*LIVE, RowState.PENDING))
+
+    @property
+    def status(self) -> str:
+        if self.batch.cancelled_at:
+            return "cancelling" if self.is_open else "cancelled"
+        if self.counts[RowState.PENDING] and not self.batch.feeding:
+            return "interrupted" if clock.now() - self.batch.fed_at > INTERRUPTED_AFTER else "running"
+        if self.through < self.batch.size:
+            return "running"
+        return "waiting" if self.is_open else "finished"
+
+
+def progress_of(batches: Sequence[Batch]) -> list[Progress]:
+    found = {batch.id: Progress(batch) for batch in batches}
+    groups = BatchRow.objects.filter(batch__in=found).values_list("batch", "state", "thread__status")
+    totals = groups.annotate(count=Count("*"), nanos=Sum("thread__cost_nanos"), unpriced=Sum("thread__unpriced_calls"))
+    for batch_id, state, status, rows, nanos, unpriced in totals:
+        progress = found[batch_id]
+        progress.counts[standing(state, status)] += rows
+        if state != RowState.REPEATED:
+            progress.cost_nanos += int(nanos or 0)
+            progress.unpriced_calls += unpriced or 0
+    return list(found.values())
+
 
 ROWS_A_QUERY = 500
 OWN_COLUMNS = ("line", "thread", "status", "reason", "cost_usd", "outcome")
@@ -82,16 +171,155 @@ def state_columns(batch: Batch) -> list[StateColumn]:
     flow = flow_with(batch.fingerprint)
     stored = Definition.objects.filter(pk=batch.fingerprint).first()
     columns = []
-    for name, field in (stored.graph.fields if stored else {}).items():
-        kind: Any = flow.fields[name].annotation if flow and field.rule != "append" else None
+    for name, spec in (stored.graph.fields if stored else {}).items():
+        kind: Any = flow.fields[name].annotation if flow and spec.rule != "append" else None
         if is_model(kind):
             for key, member in kind.model_fields.items():
                 is_decimal = _is_decimal({describe(each) for each in plain_types(member.annotation)})
                 columns.append(StateColumn((name, member.serialization_alias or key), is_decimal))
-        elif field.rule != "local":
-            columns.append(StateColumn((name,), _is_decimal(set(field.type.split(" | ")))))
+        elif spec.rule != "local":
+            columns.append(StateColumn((name,), _is_decimal(set(spec.type.split(" | ")))))
     return columns
 
 
 def _is_decimal(alternatives: set[str]) -> bool:
     return alternatives <= set(map(describe, (Decimal, int, float, NoneType)))
+
+
+_NEGATIVE_NUMBER = re.compile(r"-\d+(\.\d+)?")
+_FORMULA = re.compile(r"[\t\r]|\s*[-=+@\uff1d\uff0b\uff0d\uff20]")  # the signs in full width too
+
+
+def escape_formula(text: str) -> str:
+    """With a quote before it, where it would otherwise be taken for a formula."""
+    return f"'{text}" if _FORMULA.match(text) and not _NEGATIVE_NUMBER.fullmatch(text) else text
+
+
+LONGEST_CELL = 32_767  # Excel's limit
+MOST_DIGITS = 15  # that a spreadsheet keeps of a number
+MOST_PLACES = 30  # that it shows
+CUT = "… (cut; the JSON Lines results have all of it)"
+
+_NOT_XML = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
+
+
+class _Number(Decimal):
+    """Written in full, where a Decimal would use an exponent."""
+
+    def __str__(self) -> str:
+        return f"{self:f}" if abs(self.adjusted()) <= MOST_PLACES else super().__str__()
+
+
+Value = str | _Number
+
+
+def _as_json_lines(batch: Batch) -> Iterator[bytes]:
+    headings = _distinct(batch.headings or [])
+    for cells, result in results(batch):
+        sent = {heading: cell.text for heading, cell in zip(headings, cells, strict=False)}
+        yield f"{json.dumps(result | {'file': sent})}\n".encode()
+
+
+def _as_csv(batch: Batch) -> Iterator[bytes]:
+    yield "\ufeff".encode()  # or Excel reads it in the local code page
+    for values in _table(batch):
+        line = io.StringIO()
+        cells = [escape_formula(value) if isinstance(value, str) else value for value in values]
+        csv.writer(line, quoting=csv.QUOTE_NONNUMERIC).writerow(cells)
+        yield line.getvalue().encode()
+
+
+def _as_xlsx(batch: Batch) -> Iterator[bytes]:
+    from openpyxl import Workbook  # slow to import
+    from openpyxl.cell import WriteOnlyCell
+
+    book = Workbook(write_only=True)
+    sheet = book.create_sheet("Results")
+    sheet.freeze_panes = "A2"
+
+    def text_cell(text: str) -> Any:
+        escaped = _NOT_XML.sub(lambda found: f"_x{ord(found[0]):04X}_", text)
+        cell = WriteOnlyCell(
+            sheet, escaped if len(escaped) <= LONGEST_CELL else escaped[: LONGEST_CELL - len(CUT)] + CUT
+        )
+        cell.data_type = "s"
+        return cell
+
+    def number_cell(number: _Number) -> Any:
+        digits = "".join(map(str, number.as_tuple().digits)).rstrip("0")
+        if len(digits) > MOST_DIGITS or not -MOST_DIGITS < number.adjusted() < MOST_DIGITS:
+            return text_cell(str(number))
+        cell = WriteOnlyCell(sheet, float(number))
+        places = min(len(str(number).partition(".")[2]), MOST_PLACES)
+        cell.number_format = f"0.{'0' * places}".rstrip(".")
+        return cell
+
+    def cell_for(value: Value) -> Any:
+        if isinstance(value, _Number):
+            return number_cell(value)
+        return text_cell(value) if value else None
+
+    with tempfile.TemporaryFile() as file:
+        try:
+            for values in _table(batch):
+                sheet.append(list(map(cell_for, values)))
+        finally:
+            book.save(file)  # which also deletes the sheet's own temporary file
+        file.seek(0)
+        yield from iter(lambda: file.read(1 << 16), b"")
+
+
+FORMATS: dict[str, Callable[[Batch], Iterator[bytes]]] = {"xlsx": _as_xlsx, "csv": _as_csv, "jsonl": _as_json_lines}
+
+
+def export_results(batch: Batch, kind: str, *, by: Actor) -> Iterator[bytes]:
+    """The export is on record before its first byte is made."""
+    record_export(by, "batch results", batch=str(batch.id))
+    return FORMATS[kind](batch)
+
+
+def _table(batch: Batch) -> Iterator[list[Value]]:
+    """The line, the file's own columns, what became of the row, and its thread's state."""
+    line, *outcome = OWN_COLUMNS
+    headings = _distinct([f"file.{each}" if each in OWN_COLUMNS else each for each in batch.headings or []])
+    columns = state_columns(batch)
+    names = [".".join(column.path) for column in columns]
+    taken = {*OWN_COLUMNS, *headings}
+    yield [*_distinct([line, *headings, *outcome, *(f"state.{name}" if name in taken else name for name in names)])]
+    for cells, result in results(batch):
+        sent = [*map(_sent_value, cells), *[""] * len(headings)][: len(headings)]
+        own = [_value(result[name], is_decimal=name == "cost_usd") for name in outcome]
+        yield [_value(result[line]), *sent, *own, *(_state_value(result["state"], column) for column in columns)]
+
+
+def _distinct(headings: list[str]) -> list[str]:
+    """No two columns share a name, so a program can read them by name."""
+    names: dict[str, None] = {}
+    repeats = count(2)
+    for position, heading in enumerate(headings, 1):
+        name = first = heading or f"column {position}"
+        while name in names:
+            name = f"{first} ({next(repeats)})"
+        names[name] = None
+    return list(names)
+
+
+def _sent_value(cell: Cell) -> Value:
+    return cell.text if cell.number is None or not cell.number.is_finite() else _Number(cell.number)
+
+
+def _state_value(state: dict[str, Any], column: StateColumn) -> Value:
+    return _value(reduce(_member, column.path, state), is_decimal=column.is_decimal)
+
+
+def _member(value: Any, key: str) -> Any:
+    return value.get(key) if isinstance(value, dict) else value
+
+
+def _value(value: object, *, is_decimal: bool = False) -> Value:
+    if value is None:
+        return ""
+    if type(value) in (int, float) or (is_decimal and isinstance(value, str)):
+        number = _Number(str(value))
+        return number if number.is_finite() else str(value)
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

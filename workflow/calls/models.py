@@ -1,13 +1,82 @@
+"""Why a model gave no answer."""
+
+import os
+import re
 from collections.abc import Callable, Sequence
 from datetime import timedelta
-from typing import Unpack
+from typing import Any, Literal, Unpack
+
+from pydantic import ConfigDict, TypeAdapter, ValidationError, with_config
+from typing_extensions import TypedDict
 
 from workflow.calls.messages import Completion, Conversation, Message
-from workflow.calls.prices import Price, Tariff
-from workflow.calls.settings import Settings, checked
-from workflow.calls.usage import MOST_TOKENS, Usage
+from workflow.calls.prices import MOST_TOKENS, Price, Tariff, Usage
 from workflow.config import config
-from workflow.errors import Fatal, FlowError
+from workflow.definition.codec import problems_in
+from workflow.errors import Fatal, FlowError, TryLater
+
+
+class ModelUnavailable(TryLater):
+    """Its server was busy, broken or out of reach."""
+
+
+class ModelRefused(Fatal):
+    """The request, the key or the model's name is at fault."""
+
+
+_SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASSWORD|CREDENTIAL", re.IGNORECASE)
+_URL_PASSWORD = re.compile(r"(?<=://)([^\s:/@]{0,200}):[^\s/@]{1,200}@")
+_SHORTEST_SECRET = 8
+
+_named_as_keys: set[str] = set()
+
+
+def key_in(variable: str) -> str:
+    """The API key in an environment variable, which is scrubbed from then on whatever it is called."""
+    _named_as_keys.add(variable)
+    return os.environ.get(variable, "").strip()
+
+
+def scrub(text: str) -> str:
+    """Error text without the secrets of this process's environment, which services like to repeat."""
+    for name, value in os.environ.items():
+        if len(secret := value.strip()) >= _SHORTEST_SECRET and (_SECRET_NAME.search(name) or name in _named_as_keys):
+            text = text.replace(secret, f"[{name}]")
+    return _URL_PASSWORD.sub(r"\1:[password]@", text)
+
+
+@with_config(ConfigDict(extra="forbid", allow_inf_nan=False))
+class Settings(TypedDict, total=False):
+    """How a model samples. One that is left out takes the provider's default."""
+
+    temperature: float
+    top_p: float
+    top_k: int
+    seed: int
+    presence_penalty: float
+    frequency_penalty: float
+    stop_sequences: list[str]
+    thinking: bool | Literal["minimal", "low", "medium", "high"]
+
+
+_SETTINGS = TypeAdapter(Settings)
+
+
+def checked(settings: Settings) -> dict[str, Any]:
+    try:
+        return dict(sorted(_SETTINGS.validate_python(settings).items()))
+    except ValidationError as error:
+        raise FlowError(f"A model cannot take these settings: {problems_in(error)}.") from None
+
+
+def for_the_log(settings: dict[str, Any]) -> dict[str, Any]:
+    """An event holds no floats, no integer past 2**53 and no content. The stored request has the settings whole."""
+    return {
+        name: repr(value) if isinstance(value, float) or name == "seed" else value
+        for name, value in settings.items()
+        if name != "stop_sequences"
+    }
+
 
 PROVIDERS = ("openai", "anthropic", "google")
 DEFAULT_SERVER_KEY = "VIDIMA_MODEL_KEY"
@@ -78,13 +147,13 @@ class Model:
             return _parsed(rates)
         if not (self._name or self.configured()) or self.provider is None:
             return None
-        from workflow.calls.price_table import list_price  # the table is slow to import
+        from workflow.calls.prices import list_price  # the table is slow to import
 
         return list_price(self.provider, self.bare_name)
 
     def complete(self, conversation: Conversation) -> Completion:
         """Raises `CallFailed` where no answer came."""
-        from workflow.calls.providers.requesting import complete  # so are the SDKs
+        from workflow.calls.providers import complete  # so are the SDKs
 
         return complete(self, conversation)
 

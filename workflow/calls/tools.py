@@ -7,14 +7,14 @@ from typing import Any, Generic, ParamSpec, Protocol, TypeVar, cast, overload
 
 from pydantic_core import PydanticSerializationError, from_json, to_json
 
-from workflow.asynchrony import resolved, run_to_end
-from workflow.calls.outgoing import raised
+from workflow.calls.model_call import raised
+from workflow.coroutines import resolved, run_to_end
 from workflow.definition.codec import Codec
 from workflow.definition.converters import Unstorable
 from workflow.definition.nodes import function_name, refuse_generator, source_digest, type_hints
 from workflow.errors import Fatal, FlowError, NotPerformed
+from workflow.machine.budgets import TOOL, CallRequest, CallResult
 from workflow.money import dollars, to_nanos
-from workflow.rules.spending import TOOL, Reply, Request
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -85,7 +85,7 @@ class ToolUse(Generic[T]):
         supplied = unrecorded or {}
         self.bound = inspect.signature(tool.function).bind(*args, **kwargs, **supplied)
         arguments = {name: value for name, value in self.bound.arguments.items() if name not in supplied}
-        self.request = Request(
+        self.request = CallRequest(
             kind=TOOL,
             name=tool.name,
             version=tool.version,
@@ -95,12 +95,12 @@ class ToolUse(Generic[T]):
             worst_nanos=to_nanos(tool.price),
         )
 
-    def send(self) -> Reply:
+    def send(self) -> CallResult:
         price = to_nanos(self.tool.price)
         try:
             result = self.tool.function(*self.bound.args, **self.bound.kwargs)
             value = self._awaited(result) if inspect.isawaitable(result) else result
-            return Reply(body=self._stored(value), cost_nanos=price)
+            return CallResult(body=self._stored(value), cost_nanos=price)
         except Exception as error:
             raise raised(error, cost_nanos=0 if isinstance(error, NotPerformed) else price) from None
 

@@ -37,7 +37,7 @@ from typing_extensions import get_type_hints, is_typeddict
 from typing_inspection import typing_objects
 
 from workflow.definition.stored_json import TAG, Json, plain, tag_of, tagged
-from workflow.definition.typenames import describe
+from workflow.definition.types import describe
 from workflow.signing.canonical import digest_of, sha256, source_digest
 
 Location = tuple[str | int, ...]

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from enum import StrEnum
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, field_validator
 
@@ -208,3 +208,17 @@ class Graph(Spec):
         if self.nodes[gate].implied:
             return [self.guarded(self.nodes[self.nodes[gate].edges["approved"]])]
         return [node for node in self.nodes.values() if gate in node.guards]
+
+
+class Verb(StrEnum):
+    SET = "set"
+    SET_LOCAL = "set_local"
+    APPEND = "append"
+    CLEAR = "clear"
+    ADD = "add"
+
+
+class Change(NamedTuple):
+    verb: str
+    field: str
+    value: Any

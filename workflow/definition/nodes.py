@@ -9,12 +9,10 @@ from datetime import datetime
 from functools import partial
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from workflow.asynchrony import awaited
+from workflow.coroutines import awaited
 from workflow.definition import graph
 from workflow.definition.codec import Codec
-from workflow.definition.fields import Field, Patch
-from workflow.definition.loans import Loans
-from workflow.definition.state import State
+from workflow.definition.state import Field, Loans, Patch, State
 from workflow.definition.values import Choice, Risk
 from workflow.errors import FlowError
 from workflow.signing import canonical

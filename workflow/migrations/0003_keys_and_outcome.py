@@ -6,7 +6,7 @@ from typing import Any
 from django.db import migrations, models
 
 import workflow.models.fields
-from workflow.models.key_check import check_value
+from workflow.models.operations import check_value
 from workflow.signing.canonical import sha256
 from workflow.signing.keys import hashing_secret, keyed_hash
 

@@ -1,22 +1,37 @@
-from workflow.models.batch import Batch, BatchRow, Upload
-from workflow.models.branch import Branch
-from workflow.models.call import Call
-from workflow.models.chain import Blob, Event, Installation, Unsealed
-from workflow.models.day import Day
-from workflow.models.definition import Definition, Pause
-from workflow.models.delivery import Delivery
-from workflow.models.key_check import KeyCheck
-from workflow.models.order import Order, OrderItem
-from workflow.models.pulse import Pulse
-from workflow.models.restore import DatabaseOids, LostEffect, Restore
-from workflow.models.step import Step
-from workflow.models.thread import Thread
+from workflow.models.operations import (
+    Batch,
+    BatchRow,
+    BulkAction,
+    BulkActionItem,
+    DatabaseOids,
+    Day,
+    KeyCheck,
+    LostEffect,
+    ProcessHeartbeat,
+    Restore,
+    Upload,
+)
+from workflow.models.threads import (
+    Blob,
+    Branch,
+    Call,
+    Definition,
+    Delivery,
+    Event,
+    Installation,
+    Pause,
+    Step,
+    Thread,
+    Unsealed,
+)
 
 __all__ = [
     "Batch",
     "BatchRow",
     "Blob",
     "Branch",
+    "BulkAction",
+    "BulkActionItem",
     "Call",
     "DatabaseOids",
     "Day",
@@ -26,10 +41,8 @@ __all__ = [
     "Installation",
     "KeyCheck",
     "LostEffect",
-    "Order",
-    "OrderItem",
     "Pause",
-    "Pulse",
+    "ProcessHeartbeat",
     "Restore",
     "Step",
     "Thread",

@@ -20,8 +20,8 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey,
 
 from workflow.config import config
 from workflow.errors import Refused
+from workflow.files import write_atomically
 from workflow.signing.canonical import sha256
-from workflow.whole_files import write_whole
 
 SIGNING_KEY = "signing.pem"
 TRUSTED_KEYS = "*.pub.pem"
@@ -198,11 +198,11 @@ def ensure_keys() -> None:
 
 def replace_signing_key(new: Ed25519PrivateKey) -> None:
     """The old key's public half is kept. Its private half is gone."""
-    write_whole(key_folder() / HASHING_SECRET, f"{hashing_secret().hex()}\n".encode())
+    write_atomically(key_folder() / HASHING_SECRET, f"{hashing_secret().hex()}\n".encode())
     keys = keyring()
     save_trusted_key(keys.trusted[keys.key_id])
-    write_whole(key_folder() / SIGNING_KEY, private_pem(new))
+    write_atomically(key_folder() / SIGNING_KEY, private_pem(new))
 
 
 def save_trusted_key(key: TrustedKey) -> None:
-    write_whole(key_folder() / TRUSTED_KEYS.replace("*", key_id(key.public)[:16]), key.pem().encode())
+    write_atomically(key_folder() / TRUSTED_KEYS.replace("*", key_id(key.public)[:16]), key.pem().encode())

@@ -12,14 +12,14 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt
 from pydantic_core import from_json, to_json
 
 from workflow import errors
-from workflow.calls.errors import ModelRefused, ModelUnavailable
-from workflow.calls.outgoing import CallFailed
+from workflow.calls.model_call import CallFailed
+from workflow.calls.models import ModelRefused, ModelUnavailable
+from workflow.machine.budgets import MODEL, TOOL, CallRequest, CallResult
+from workflow.machine.enums import CallStatus
+from workflow.machine.state import CallRecord
 from workflow.money import MAX_DOLLARS, from_nanos, to_nanos
-from workflow.rules.records import CallRecord
-from workflow.rules.spending import MODEL, TOOL, Reply, Request
-from workflow.rules.words import CallStatus
-from workflow.running.failures import REASONS
-from workflow.simulation.transcript import Transcript
+from workflow.runtime.executor import REASONS
+from workflow.simulation.store import Transcript
 
 # Who is asked, and how, is not part of the question.
 NOT_ASKED = ("format", "model", "settings", "output", "tool", "version")
@@ -63,19 +63,19 @@ class RecordedCall(BaseModel):
     output_tokens: NonNegativeInt = 0
     usd: Decimal | None = Field(default=Decimal(0), ge=0, le=MAX_DOLLARS)
 
-    def answer(self) -> Reply:
+    def answer(self) -> CallResult:
         spent: dict[str, Any] = {
             "input_tokens": self.input_tokens,
             "output_tokens": self.output_tokens,
             "cost_nanos": None if self.usd is None else to_nanos(self.usd),
         }
         if self.error:
-            failed = Reply(
+            failed = CallResult(
                 status=CallStatus.FAILED, reason=f"raised {self.error.type}", error=self.error.message, **spent
             )
             raise CallFailed(failed, self.error.rebuilt())
         is_text = self.kind == MODEL and isinstance(self.reply, str)
-        return Reply(body=self.reply.encode() if is_text else to_json(self.reply), answered_by=self.model, **spent)
+        return CallResult(body=self.reply.encode() if is_text else to_json(self.reply), answered_by=self.model, **spent)
 
 
 class Recordings:
@@ -86,7 +86,7 @@ class Recordings:
         self._used: set[int] = set()
         self._taking = threading.Lock()
 
-    def take(self, request: Request, *, whatever_was_asked: bool = False) -> RecordedCall | None:
+    def take(self, request: CallRequest, *, whatever_was_asked: bool = False) -> RecordedCall | None:
         question = asked(request.body)
         with self._taking:
             named = [i for i, call in enumerate(self.calls) if (call.kind, call.name) == (request.kind, request.name)]
@@ -98,7 +98,7 @@ class Recordings:
             self._used.add(chosen)
             return self.calls[chosen]
 
-    def why_none(self, request: Request) -> str:
+    def why_none(self, request: CallRequest) -> str:
         verb, noun = ("asks the prompt", "text") if request.kind == MODEL else ("calls the tool", "arguments")
         versions = [call.version for call in self.calls if (call.kind, call.name) == (request.kind, request.name)]
         if not versions:

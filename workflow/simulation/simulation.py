@@ -1,31 +1,142 @@
-"""One thread in memory, with this process as its worker and its sweeper."""
+"""Models that need no settings, for calls that no provider is going to answer.
 
-from collections.abc import Callable, Iterable
+A passkey in software, so that a gate which asks for one is passed by its own rules rather than around them.
+
+A performer whose calls are answered from elsewhere, and which can stop the whole simulation.
+
+One thread in memory, with this process as its worker and its sweeper.
+
+Workspaces for simulated threads, apart from the installation's.
+"""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 from itertools import count
-from typing import Any, TypeVar
+from pathlib import Path
+from typing import Any, NoReturn, TypeVar
 from uuid import UUID, uuid4
 
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from fido2 import cbor
+from fido2.cose import EdDSA
+from fido2.utils import sha256, websafe_encode
+from fido2.webauthn import AuthenticatorData, CollectedClientData
+
+from workflow.calls.models import Model
+from workflow.calls.prices import Price
+from workflow.config import overridden
+from workflow.definition.codec import Stored
 from workflow.definition.flow import Flow
-from workflow.definition.graph import Graph
+from workflow.definition.graph import Change, Graph, Verb
+from workflow.definition.state import Append, Patch, Write
 from workflow.definition.stored_json import plain
 from workflow.definition.values import Budget
-from workflow.rules import control, decisions, places
-from workflow.rules.actors import PROGRAM, Actor
-from workflow.rules.claiming import claim
-from workflow.rules.gates import request_of
-from workflow.rules.jobs import Job, Worker
-from workflow.rules.lapses import lapse
-from workflow.rules.patches import Change, pack
-from workflow.rules.records import BranchRecord, ThreadRecord
-from workflow.rules.run import Run
-from workflow.rules.words import Outcome, Phase
-from workflow.running.driver import drive, worker_for
-from workflow.running.idempotency import Given, Key, deliver_once
-from workflow.simulation.passkey import with_passkey
-from workflow.simulation.performer import SimulatedPerformer
+from workflow.errors import Fatal, Interruption, StateError
+from workflow.machine import decisions, lifecycle, patches
+from workflow.machine.attempts import claim, expire_due
+from workflow.machine.chain import SALT_BYTES
+from workflow.machine.decisions import DecisionInput
+from workflow.machine.enums import PROGRAM, Actor, Outcome, Phase
+from workflow.machine.gates import request_of
+from workflow.machine.patches import pack
+from workflow.machine.state import BranchRecord, ThreadRecord, ThreadState
+from workflow.machine.steps import Job, Result, Worker
+from workflow.runtime.executor import Executor, drive, worker_for
+from workflow.runtime.idempotency import Given, Key, deliver_once
+from workflow.signing.passkeys import PASSKEY, Assertion, challenge_for
 from workflow.simulation.store import MemoryStore
+from workflow.workspaces import Repository
+
+FREE = Price(input="0", output="0")
+
+
+def named(model: Model, name: str, price: Price | None) -> Model:
+    """`model`, or if it is the default and VIDIMA_MODEL is not set, one like it with this name and price."""
+    try:
+        _ = model.name
+    except Fatal:
+        settings: dict[str, Any] = model.settings
+        return Model(name, price=price, **settings)
+    return model
+
+
+SITE = "simulation.invalid"
+
+
+def with_passkey(decision_input: DecisionInput, thread_id: UUID) -> DecisionInput:
+    salt = os.urandom(SALT_BYTES)
+    key = Ed25519PrivateKey.generate()
+    intent = {
+        "chain": str(thread_id),
+        "manifest": decision_input.manifest_digest,
+        "outcome": decision_input.outcome,
+        "actor": decision_input.by.id,
+        "comment_ref": sha256(salt + decision_input.comment.encode()).hex() if decision_input.comment.strip() else None,
+    }
+    client = CollectedClientData.create(CollectedClientData.TYPE.GET, challenge_for(intent, ""), f"https://{SITE}")
+    device = AuthenticatorData.create(sha256(SITE.encode()), AuthenticatorData.FLAG.UP | AuthenticatorData.FLAG.UV, 0)
+    public_key = EdDSA.from_cryptography_key(key.public_key())  # type: ignore[no-untyped-call]
+    assertion = Assertion(
+        prepared_at="",
+        enrolled=0,
+        rp_id=SITE,
+        credential_id="",
+        public_key=websafe_encode(cbor.encode(public_key)),
+        authenticator_data=websafe_encode(device),
+        client_data=websafe_encode(client),
+        signature=websafe_encode(key.sign(device + client.hash)),
+    )
+    return replace(decision_input, authenticated=PASSKEY, comment_salt=salt, claims={PASSKEY: assertion.model_dump()})
+
+
+class _Halted(Interruption):
+    pass
+
+
+class SimulatedExecutor(Executor):
+    store: MemoryStore
+    job: Job  # the one in hand
+
+    def __init__(self, flow: Flow[Any], store: MemoryStore) -> None:
+        super().__init__(flow, store)
+        self._halted_by: Exception | None = None
+
+    def perform(self, job: Job) -> Result:
+        self.job, self._halted_by = job, None
+        try:
+            return super().perform(job)
+        finally:
+            if self._halted_by:
+                raise self._halted_by from self._halted_by.__cause__
+
+    def halt(self, error: Exception) -> NoReturn:
+        """Raise `error` out of the simulation. Neither the node's handlers nor the engine's retries get to see it."""
+        self._halted_by = error
+        raise _Halted
+
+
+def typed_patch(flow: Flow[Any], changes: Iterable[Change]) -> Patch:
+    """Stored changes, as the patch that their node returned."""
+    writes = []
+    for verb, name, value in changes:
+        if name not in flow.fields:
+            raise StateError(f"its recorded result writes `{name}`, which is not a field of the flow")
+        field = flow.fields[name]
+        writes.append(Write(field, Verb(verb), field.codec.decode(value if isinstance(field, Append) else [value])))
+    return Patch(*writes)
+
+
+def recorded_patch(flow: Flow[Any], changes: Iterable[Change]) -> Patch:
+    """Stored changes, for a node to return in place of running. Their values are not validated again."""
+    writes = typed_patch(flow, changes)._writes
+    return Patch(*(Write(field, verb, list(map(Stored, field.codec.store(values)))) for field, verb, values in writes))
+
 
 T = TypeVar("T")
 
@@ -49,66 +160,66 @@ def new_store(
 
 
 class Simulation:
-    def __init__(self, performer: SimulatedPerformer) -> None:
-        self.performer, self.flow, self.store = performer, performer.flow, performer.store
+    def __init__(self, executor: SimulatedExecutor) -> None:
+        self.executor, self.flow, self.store = executor, executor.flow, executor.store
         self.transcript = self.store.transcript
         self._workers = count(1)
 
-    def act(self, rule: Callable[[Run], T]) -> T:
+    def act(self, rule: Callable[[ThreadState], T]) -> T:
         """Apply what a person or another program does to the thread."""
         return self.store.change(rule)
 
-    def act_on(self, branch: BranchRecord, rule: Callable[[Run, BranchRecord], object]) -> None:
+    def act_on(self, branch: BranchRecord, rule: Callable[[ThreadState, BranchRecord], object]) -> None:
         """The rule gets the run's own copy of the branch."""
-        self.act(lambda run: rule(run, run.branches[branch.path]))
+        self.act(lambda state: rule(state, state.branches[branch.path]))
 
     def start(self, inputs: Iterable[Change], *, by: Actor = PROGRAM, budget: Budget | None = None) -> None:
         inputs = list(inputs)
 
-        def start(run: Run) -> None:
-            run.thread.started_by, run.thread.started_by_name = by.id, by.name
-            run.thread.facts = {
+        def start(state: ThreadState) -> None:
+            state.thread.started_by, state.thread.started_by_name = by.id, by.name
+            state.thread.facts = {
                 name: plain(value) for _, name, value in inputs if name in self.flow.facts and value is not None
             }
-            control.start(run, pack(inputs), budget or self.flow.budget, by=by)
+            lifecycle.start(state, pack(inputs), budget or self.flow.budget, by=by)
 
         self.act(start)
 
     def branches(self, *phases: Phase) -> list[BranchRecord]:
         found = (branch for branch in self.store.branches.values() if branch.phase in phases)
-        return sorted(found, key=lambda branch: places.order(branch.path))
+        return sorted(found, key=lambda branch: patches.order(branch.path))
 
     def claim(self, branch: BranchRecord) -> tuple[Worker, Job | None]:
         """Take a ready branch as a new worker, once its back-off is over."""
         if branch.due_at and branch.due_at > self.store.now:
             self.back_off(branch, branch.due_at)
-        worker = worker_for(self.performer, f"simulation:{next(self._workers)}")
-        return worker, self.store.change(lambda run: claim(run, worker, prefer=branch.path))
+        worker = worker_for(self.executor, f"simulation:{next(self._workers)}")
+        return worker, self.store.change(lambda state: claim(state, worker, prefer=branch.path))
 
     def back_off(self, branch: BranchRecord, until: datetime) -> None:
         self.store.now = until
 
     def step(self, branch: BranchRecord) -> None:
-        drive(self.performer, *self.claim(branch), may_go_on=lambda: False)
+        drive(self.executor, *self.claim(branch), may_go_on=lambda: False)
 
     def work(self) -> None:
         """Run until the thread waits or ends. Branches take turns in their declared order."""
         while ready := self.branches(Phase.READY):
             first = min(ready, key=lambda branch: max(branch.due_at or self.store.now, self.store.now))
-            drive(self.performer, *self.claim(first), may_go_on=lambda: True)
+            drive(self.executor, *self.claim(first), may_go_on=lambda: True)
 
     def pass_time(self, until: datetime) -> None:
         """Meet each deadline on the way in its turn, and run what it sets off."""
         while due := [at for each in self.branches(Phase.REVIEW, Phase.WAITING) if (at := each.due_at) and at <= until]:
             self.store.now = max(self.store.now, min(due))
-            self.act(lapse)
+            self.act(expire_due)
             self.work()
         self.store.now = max(self.store.now, until)
 
     def decide(self, branch: BranchRecord, outcome: Outcome, *, by: Actor, comment: str = "", edit: Any = None) -> None:
         """`edit` is the new subject as a JSON value."""
         request = request_of(branch)
-        ballot = decisions.Ballot(
+        decision_input = decisions.DecisionInput(
             by=by,
             authenticated="simulation",
             outcome=outcome,
@@ -117,11 +228,23 @@ class Simulation:
             edit=edit,
         )
         if request.passkey or self.flow.graph.gate(branch.node).passkey:
-            ballot = with_passkey(ballot, self.transcript.thread.id)
-        self.act(partial(decisions.decide, opened=request.seq, ballot=ballot))
+            decision_input = with_passkey(decision_input, self.transcript.thread.id)
+        self.act(partial(decisions.decide, opened=request.seq, decision_input=decision_input))
 
     def send(self, wait: str, value: object, *, key: str | None = None) -> None:
         (into,) = self.flow.graph.nodes[wait].writes
         given = Given({into: self.flow.fields[into]}, {into: value})
         known = None if key is None else Key(key, secret=b"")  # nothing of a simulation is stored
-        self.act(lambda run: deliver_once(run, wait, given, known, self.store.blob, by=PROGRAM))
+        self.act(lambda state: deliver_once(state, wait, given, known, self.store.blob, by=PROGRAM))
+
+
+@contextmanager
+def scratch_workspace(thread_id: UUID) -> Iterator[None]:
+    """Lend nodes a copy of the thread's repository. Recorded tool calls name files that only it holds."""
+    real = Repository(thread_id).path
+    with tempfile.TemporaryDirectory(prefix="vidima-") as scratch, overridden(workspaces=Path(scratch)):
+        if real.exists():
+            copy = Repository(thread_id).path
+            shutil.copytree(real, copy, ignore=shutil.ignore_patterns("checkouts"))
+            (copy / "checkouts").mkdir()
+        yield

@@ -1,27 +1,126 @@
-"""A `Store` and `Archive` in memory. Rules work on copies, so a change commits whole or not at all."""
+"""A `Store` and `Archive` in memory. Rules work on copies, so a change commits whole or not at all.
+
+Every record of one thread, wherever it ran, and what can be read from them.
+"""
 
 import threading
 from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager, nullcontext
 from copy import copy, deepcopy
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cache
-from typing import TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from pydantic_core import from_json
 
-from workflow.definition.graph import Graph
-from workflow.rules.jobs import Job
-from workflow.rules.memory import Memory
-from workflow.rules.patches import StoredPatch
-from workflow.rules.records import BranchRecord, CallRecord, DeliveryRecord, EventRecord, StepRecord, ThreadRecord
-from workflow.rules.run import Run
-from workflow.rules.status import conclude
-from workflow.rules.words import Answer, CallStatus
-from workflow.running import faults
+from workflow.definition.graph import Change, Graph
+from workflow.definition.values import Budget
+from workflow.errors import Unverified
+from workflow.machine import patches
+from workflow.machine.chain import EventRecord
+from workflow.machine.enums import Answer, CallStatus, Kind, StepStatus
+from workflow.machine.lifecycle import conclude
+from workflow.machine.manifest import Manifest
+from workflow.machine.patches import Fold, StoredPatch, unpack
+from workflow.machine.state import (
+    BranchRecord,
+    BranchState,
+    CallRecord,
+    DeliveryRecord,
+    StepRecord,
+    ThreadRecord,
+    ThreadState,
+)
+from workflow.machine.steps import Failed, Job
+from workflow.money import from_nanos
+from workflow.runtime import failpoints
 from workflow.signing.keys import Keyring
-from workflow.simulation.transcript import Transcript
+
+
+class Edge(NamedTuple):
+    source: str
+    label: str
+    target: str
+    because: str
+    place: str  # of the visit that it left
+
+
+@dataclass
+class Transcript:
+    thread: ThreadRecord
+    steps: dict[int, StepRecord] = field(default_factory=dict)  # by number, oldest first; the calls likewise
+    calls: dict[int, CallRecord] = field(default_factory=dict)
+    events: list[EventRecord] = field(default_factory=list)
+    blobs: dict[str, bytes] = field(default_factory=dict)
+
+    def blob(self, digest: str) -> bytes:
+        if digest not in self.blobs:
+            raise Unverified(f"blob {digest[:12]} is missing")
+        return self.blobs[digest]
+
+    def text(self, digest: str | None) -> str:
+        return self.blob(digest).decode() if digest else ""
+
+    def json(self, digest: str | None) -> Any:
+        return from_json(self.blob(digest)) if digest else None
+
+    def manifest(self, opened: int) -> Manifest:
+        """Of the `gate.opened` event with this seq."""
+        return Manifest.model_validate(self.events[opened - 1].data["manifest"])
+
+    def changes(self, step: StepRecord) -> list[Change]:
+        return unpack(self.blob(step.output_ref)) if step.output_ref and step.status == StepStatus.COMPLETED else []
+
+    def error(self, step: StepRecord) -> str:
+        """Its message, without the traceback."""
+        return Failed.message_in(self.text(step.error_ref))
+
+    def patches(self, *, seen_from: str = patches.INPUTS) -> list[StoredPatch]:
+        completed = [step for step in self.steps.values() if step.output_ref and step.status == StepStatus.COMPLETED]
+        if len(slots := seen_from.split(".")) > 1:
+            # Spares each item of a large map from folding all the others.
+            split, own = f"{slots[0]}.", f"{slots[0]}.{slots[1]}."
+            completed = [step for step in completed if step.place.startswith(own) or not step.place.startswith(split)]
+        written = [
+            StoredPatch(step.place, step.number, self.blob(ref)) for step in completed if (ref := step.output_ref)
+        ]
+        return [StoredPatch(patches.INPUTS, 0, self.blob(self.thread.input_ref)), *written]
+
+    def values(self) -> dict[str, Any]:
+        """The state, as JSON values."""
+        return Fold(patches.ROOT, self.patches()).values
+
+    def inputs(self) -> list[Change]:
+        """The patch that the thread started from."""
+        return unpack(self.blob(self.thread.input_ref))
+
+    def starting_budget(self) -> Budget:
+        return budget_of(self.events[0].data["budget"])
+
+    def visits(self) -> dict[str, StepRecord]:
+        """By place, the newest attempt of each visit, in the order in which the visits began."""
+        return {step.place: step for step in self.steps.values()}
+
+    def path(self) -> list[str]:
+        """The nodes visited. Parallel branches stand in their declared order."""
+        visits = self.visits()
+        return [visits[place].node for place in sorted(visits, key=patches.order)]
+
+    def edges(self) -> list[Edge]:
+        moves = (event.data for event in self.events if event.kind == Kind.MOVED)
+        return [
+            Edge(move["from"], move["label"], move["to"], self.text(move["because_ref"]), move["place"])
+            for move in moves
+        ]
+
+
+def budget_of(ceilings: dict[str, Any]) -> Budget:
+    """From its form in an event."""
+    usd = None if ceilings["nanos"] is None else from_nanos(ceilings["nanos"])
+    return Budget(usd=usd, tokens=ceilings["tokens"], tool_calls=ceilings["tool_calls"])
+
 
 T = TypeVar("T")
 
@@ -42,19 +141,19 @@ class MemoryStore:
         self._deliveries: dict[int, DeliveryRecord] = {}
         self._changing = threading.RLock()  # a node may make calls from several threads
 
-    def change(self, rule: Callable[[Run], T]) -> T:
+    def change(self, rule: Callable[[ThreadState], T]) -> T:
         with self._changing:
             branches, self._working = self._working, None
             branches = branches or {path: _copied(branch) for path, branch in self.branches.items()}
-            run = Run(self.graph, deepcopy(self.transcript.thread), branches, self, self.keys)
-            run.begin(self.now)
-            outcome = rule(run)
-            conclude(run)
-            if not run.journal.is_empty:
-                faults.reach(faults.Point.BEFORE_COMMIT, run)
-                self._write(run)
-                faults.reach(faults.Point.AFTER_COMMIT, run)
-            self._working = run.branches
+            state = ThreadState(self.graph, deepcopy(self.transcript.thread), branches, self, self.keys)
+            state.begin(self.now)
+            outcome = rule(state)
+            conclude(state)
+            if not state.changeset.is_empty:
+                failpoints.reach(failpoints.Point.BEFORE_COMMIT, state)
+                self._write(state)
+                failpoints.reach(failpoints.Point.AFTER_COMMIT, state)
+            self._working = state.branches
             return outcome
 
     def holding(self, job: Job) -> AbstractContextManager[None]:
@@ -99,18 +198,18 @@ class MemoryStore:
     def deliveries(self, wait: str) -> list[DeliveryRecord]:
         return [copy(delivery) for delivery in self._deliveries.values() if delivery.wait == wait]
 
-    def _write(self, run: Run) -> None:
-        journal, transcript = run.journal, self.transcript
-        transcript.thread = run.thread
-        for path in journal.dropped:
+    def _write(self, state: ThreadState) -> None:
+        changeset, transcript = state.changeset, self.transcript
+        transcript.thread = state.thread
+        for path in changeset.dropped:
             self.branches.pop(path, None)
-        self.branches |= {path: _copied(branch) for path, branch in journal.branches.items()}
-        transcript.steps |= journal.steps
-        transcript.calls |= journal.calls
-        transcript.events += journal.events
-        transcript.blobs |= {blob.digest: blob.body for blob in journal.blobs}
-        self._deliveries |= journal.deliveries
+        self.branches |= {path: _copied(branch) for path, branch in changeset.branches.items()}
+        transcript.steps |= changeset.steps
+        transcript.calls |= changeset.calls
+        transcript.events += changeset.events
+        transcript.blobs |= {blob.digest: blob.body for blob in changeset.blobs}
+        self._deliveries |= changeset.deliveries
 
 
 def _copied(branch: BranchRecord) -> BranchRecord:
-    return replace(branch, memory=Memory.model_validate_json(branch.memory.model_dump_json()))
+    return replace(branch, memory=BranchState.model_validate_json(branch.memory.model_dump_json()))

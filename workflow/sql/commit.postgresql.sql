@@ -1,5 +1,5 @@
 -- One commit of a thread. It returns false, with nothing written, if the thread has changed since it was read.
--- Each `_rows` argument is a JSON array, or null. `workflow/engine/writing.py` fills in the lists of columns.
+-- Each `_rows` argument is a JSON array, or null. `workflow/store/sql.py` fills in the lists of columns.
 
 CREATE FUNCTION vidima_commit(
     is_new boolean, thread_rows json, dropped text[],

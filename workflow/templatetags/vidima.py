@@ -7,22 +7,22 @@ from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
 from workflow.models import Thread
-from workflow.web import formats, navigation, statuses, text, values
-from workflow.web.roles import roles_in
+from workflow.web import formatting, registry
+from workflow.web.permissions import roles_in
 
 register = template.Library()
 
-register.filter("label", formats.label)
-register.filter("dollars", formats.dollars)
-register.filter("look", statuses.look_of)
-register.filter("drawn", values.draw)
-register.filter("raw_json", values.raw)
+register.filter("label", formatting.label)
+register.filter("dollars", formatting.dollars)
+register.filter("look", formatting.look_of)
+register.filter("drawn", formatting.draw)
+register.filter("raw_json", formatting.raw)
 
 
 @register.filter
 def marked(value: object) -> SafeString:
     """For any text that a person or a model may have written."""
-    return format_html("<bdi>{}</bdi>", text.marked(str(value)))
+    return format_html("<bdi>{}</bdi>", formatting.marked(str(value)))
 
 
 @register.filter
@@ -37,7 +37,7 @@ def grouped(number: int) -> str:
 
 @register.filter
 def until(start: datetime | None, end: datetime | None) -> str:
-    return formats.duration(end - start) if start and end else ""
+    return formatting.duration(end - start) if start and end else ""
 
 
 @register.simple_tag
@@ -47,19 +47,19 @@ def icon(name: str) -> SafeString:
 
 @register.simple_tag
 def badge(status: str) -> SafeString:
-    return _badge(statuses.look_of(status))
+    return _badge(formatting.look_of(status))
 
 
 @register.simple_tag
 def thread_badge(thread: Thread) -> SafeString:
     """Its status, and its outcome if it has ended with one."""
-    look = statuses.look_of_thread(thread.status, thread.outcome)
-    if not (thread.has_ended and thread.outcome) or look == statuses.look_of(thread.outcome):
+    look = formatting.look_of_thread(thread.status, thread.outcome)
+    if not (thread.has_ended and thread.outcome) or look == formatting.look_of(thread.outcome):
         return _badge(look)
     return format_html('{} <span class="muted small">{}</span>', _badge(look), thread.outcome)
 
 
-def _badge(look: statuses.Look) -> SafeString:
+def _badge(look: formatting.Look) -> SafeString:
     return format_html('<span class="badge {}">{}{}</span>', look.tone, icon(look.icon), look.word)
 
 
@@ -74,8 +74,8 @@ def when(moment: datetime | None, style: str = "local") -> str:
 
 
 @register.simple_tag(takes_context=True)
-def navigation_links(context: template.RequestContext) -> list[navigation.Link]:
-    return navigation.links_for(context.request)
+def navigation_links(context: template.RequestContext) -> list[registry.Link]:
+    return registry.links_for(context.request)
 
 
 @register.simple_tag(takes_context=True)

@@ -6,7 +6,7 @@ Nothing of OpenTelemetry is imported unless the standard variables ask for trace
 import os
 from contextlib import AbstractContextManager, nullcontext
 
-from workflow.rules.jobs import Job
+from workflow.machine.steps import Job
 
 _listening = False
 
@@ -24,7 +24,7 @@ def set_up() -> None:
     """Start or stop tracing, as the environment now says."""
     global _listening
     if _is_asked_for() or _listening:
-        from workflow.tracing.listening import listen
+        from workflow.tracing.spans import listen
 
         _listening = _is_asked_for()
         listen(_listening)
@@ -36,6 +36,6 @@ def within_attempt(job: Job) -> AbstractContextManager[object]:
         return nullcontext()
     from opentelemetry.trace import NonRecordingSpan, use_span
 
-    from workflow.tracing.identity import step_context
+    from workflow.tracing.spans import step_context
 
     return use_span(NonRecordingSpan(step_context(job.thread_id, job.step)))

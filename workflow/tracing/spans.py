@@ -1,17 +1,96 @@
-"""A thread, an attempt and a call as spans. Their attributes are metadata, as an event's are."""
+"""A call's request and reply as span attributes, for those who ask for them.
 
+Sending spans over OTLP, from a background thread, so that a slow or dead collector holds up nothing.
+
+Ids and sampling follow from the thread's id, so processes agree on them without passing anything along.
+
+From events to spans, once their transaction has committed.
+
+A thread, an attempt and a call as spans. Their attributes are metadata, as an event's are.
+"""
+
+import atexit
+import hashlib
+import logging
+import os
+import threading
 from collections.abc import Mapping
+from copy import copy
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cache, partial
 from typing import Any
+from uuid import UUID
 
-from opentelemetry.trace import SpanContext, SpanKind
+from celery.signals import worker_process_shutdown
+from django.db import transaction
+from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+from opentelemetry.sdk.resources import SERVICE_NAME, Resource
+from opentelemetry.sdk.trace import ReadableSpan, TracerProvider
+from opentelemetry.sdk.trace.export import BatchSpanProcessor
+from opentelemetry.sdk.trace.sampling import Decision, Sampler
+from opentelemetry.sdk.util.instrumentation import InstrumentationScope
+from opentelemetry.trace import SpanContext, SpanKind, Status, StatusCode, TraceFlags
+from pydantic_core import from_json, to_json
 
+from workflow.machine.budgets import MODEL
+from workflow.machine.chain import EventRecord
+from workflow.machine.enums import ENDED, CallStatus, Kind, StepStatus
+from workflow.machine.enums import Status as EnumsStatus
+from workflow.machine.state import ThreadRecord
 from workflow.money import usd_text
-from workflow.rules.records import ThreadRecord
-from workflow.rules.spending import MODEL
-from workflow.rules.words import CallStatus, Status, StepStatus
-from workflow.tracing.identity import call_context, step_context, thread_context
+from workflow.signals import event_recorded
+from workflow.signing.canonical import timestamp
+from workflow.store.blobs import read_many
+
+OPT_IN = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
+
+
+def content_of(thread_id: UUID, call: Mapping[str, Any]) -> dict[str, Any]:
+    if os.environ.get(OPT_IN, "").strip().lower() not in ("true", "span_only", "span_and_event"):
+        return {}
+    blobs = read_many(thread_id, [call["request_ref"], call.get("reply_ref")])
+    request = from_json(blobs[call["request_ref"]])
+    reply = blobs.get(call.get("reply_ref", ""), b"").decode()
+    if call["kind"] != MODEL:
+        return {"gen_ai.tool.call.arguments": to_json(request["arguments"]).decode(), "gen_ai.tool.call.result": reply}
+    asked = [_message(message["role"], message["text"]) for message in request["messages"]]
+    answered = [{**_message("assistant", reply), "finish_reason": call.get("finish_reason", "error")}]
+    return {"gen_ai.input.messages": to_json(asked).decode(), "gen_ai.output.messages": to_json(answered).decode()}
+
+
+def _message(role: str, text: str) -> dict[str, Any]:
+    return {"role": role, "parts": [{"type": "text", "content": text}]}
+
+
+def thread_context(thread_id: UUID) -> SpanContext:
+    return _context(thread_id, "thread")
+
+
+def step_context(thread_id: UUID, number: int) -> SpanContext:
+    return _context(thread_id, f"step {number}")
+
+
+def call_context(thread_id: UUID, number: int) -> SpanContext:
+    return _context(thread_id, f"call {number}")
+
+
+@cache
+def sampler() -> Sampler:
+    """The one that OTEL_TRACES_SAMPLER names."""
+    return TracerProvider(shutdown_on_exit=False).sampler
+
+
+def _context(thread_id: UUID, name: str) -> SpanContext:
+    # A ratio is taken from the id's low half, which in a UUID begins with two fixed bits.
+    decision = sampler().should_sample(None, _hashed(thread_id, "sample"), "thread").decision
+    flags = TraceFlags(TraceFlags.SAMPLED if decision is Decision.RECORD_AND_SAMPLE else TraceFlags.DEFAULT)
+    return SpanContext(thread_id.int, _hashed(thread_id, name), is_remote=False, trace_flags=flags)
+
+
+def _hashed(thread_id: UUID, name: str) -> int:
+    return int.from_bytes(hashlib.sha256(thread_id.bytes + name.encode()).digest()[:8])
+
 
 PROVIDERS = {"openai": "openai", "anthropic": "anthropic", "google": "gcp.gemini"}
 SETTINGS = {
@@ -49,7 +128,7 @@ def thread_span(thread: ThreadRecord, now: datetime) -> Span:
         parent=None,
         began=thread.created_at,
         ended=now,
-        error=thread.cause if thread.status == Status.FAILED else None,
+        error=thread.cause if thread.status == EnumsStatus.FAILED else None,
         attributes={
             **_of_thread(thread),
             "gen_ai.operation.name": "invoke_workflow",
@@ -125,3 +204,92 @@ def _of_model_call(call: Mapping[str, Any]) -> dict[str, Any]:
         "gen_ai.usage.output_tokens": call.get("output_tokens"),
         **{f"gen_ai.usage.{name}": usage.get(part) for part, name in USAGE.items()},
     }
+
+
+LAST_WORDS_SECONDS = 2
+
+logger = logging.getLogger("vidima.tracing")
+
+
+class Outbox:
+    """Apart from the global tracer provider, which belongs to the program that Vidima runs in."""
+
+    def __init__(self) -> None:
+        protocol = os.environ.get("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL") or os.environ.get("OTEL_EXPORTER_OTLP_PROTOCOL")
+        if protocol not in (None, "", "http/protobuf"):
+            logger.warning("Traces are sent as http/protobuf, not %s. Give the collector's HTTP endpoint.", protocol)
+        self._resource = Resource.create()
+        if str(self._resource.attributes[SERVICE_NAME]).startswith("unknown_service"):
+            self._resource = self._resource.merge(Resource({SERVICE_NAME: "vidima"}))
+        self._processor = BatchSpanProcessor(OTLPSpanExporter())  # it restarts its own thread after a fork
+
+    def put(self, span: Span) -> None:
+        attributes = {**span.attributes, "error.type": span.error}
+        finished = ReadableSpan(
+            span.name,
+            context=span.context,
+            parent=span.parent,
+            kind=span.kind,
+            resource=self._resource,
+            instrumentation_scope=InstrumentationScope("vidima"),
+            attributes={name: value for name, value in attributes.items() if value is not None},
+            status=Status(StatusCode.ERROR if span.error else StatusCode.UNSET),
+            start_time=_nanoseconds(span.began),
+            end_time=_nanoseconds(span.ended),
+        )
+        self._processor.on_end(finished)
+
+    def flush(self, **_: object) -> None:
+        """Send what is waiting, but do not keep a process from ending."""
+        sending = threading.Thread(target=self._processor.force_flush, daemon=True)
+        sending.start()
+        sending.join(LAST_WORDS_SECONDS)
+
+
+def _nanoseconds(moment: datetime) -> int:
+    return round(moment.timestamp() * 1_000_000) * 1000
+
+
+KINDS = (Kind.STEP_FINISHED, Kind.CALL_FINISHED, Kind.THREAD_STATUS)
+
+
+def listen(on: bool) -> None:
+    outbox.cache_clear()
+    sampler.cache_clear()
+    for kind in KINDS:
+        if on:
+            event_recorded.connect(_heard, sender=kind)
+        else:
+            event_recorded.disconnect(_heard, sender=kind)
+
+
+@cache
+def outbox() -> Outbox:
+    made = Outbox()
+    atexit.register(made.flush)
+    worker_process_shutdown.connect(made.flush, weak=False)  # a pool's child ends without running `atexit`
+    return made
+
+
+def _heard(event: EventRecord, thread: ThreadRecord, **_: object) -> None:
+    transaction.on_commit(partial(_export, event, copy(thread)))
+
+
+def _export(event: EventRecord, thread: ThreadRecord) -> None:
+    try:
+        if span := _span_for(event, thread):
+            outbox().put(span)
+    except Exception as error:
+        logger.warning("A span was dropped (%s).", type(error).__name__)
+
+
+def _span_for(event: EventRecord, thread: ThreadRecord) -> Span | None:
+    if event.kind == Kind.THREAD_STATUS:
+        return thread_span(thread, event.at) if thread.status in ENDED else None
+    if event.data.get("finished_at") != timestamp(event.at):
+        return None  # the record is being corrected, and its span has gone
+    if event.kind == Kind.STEP_FINISHED:
+        return step_span(thread, event.data)
+    span = call_span(thread, event.data)
+    span.attributes |= content_of(thread.id, event.data)
+    return span

@@ -3,9 +3,9 @@ from typing import Any
 from django.core.management.commands import flush
 from django.db import DEFAULT_DB_ALIAS
 
-from audit.log.guards import install_guards, lift_guards
-from workflow.engine.marks import mark_file
+from audit.log.triggers import install_guards, lift_guards
 from workflow.models import Event
+from workflow.store.restores import mark_file
 
 
 class Command(flush.Command):

@@ -1,6 +1,6 @@
 import pytest
 
-from audit.bundles.exporting import export_bundle
+from audit.bundles import export_bundle
 from tests.audit.histories import ADMIN, finished, waiting
 
 

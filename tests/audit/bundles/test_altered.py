@@ -7,9 +7,8 @@ from zipfile import ZIP_BZIP2, ZipFile
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from audit.verifier import archive
-from audit.verifier.bundle_format import line_of
-from audit.verifier.bundles import verify_bundle
+from audit.verifier import bundle as verifier_bundle
+from audit.verifier.bundle import line_of, verify_bundle
 from tests.audit.bundles.zips import files_of, signed_again, zipped
 from workflow.errors import Unverified
 from workflow.signing.keys import Keyring, keyring
@@ -114,7 +113,7 @@ def test_what_is_too_large_is_refused_before_it_is_unpacked(bundle, monkeypatch)
     files, huge = files_of(bundle), bytes(20 * 2**20)
     assert "it has 20,971,520 bytes" in fault_of(zipped(bundle, {**files, "manifest.json": huge}))
     assert "it has 20,971,520 bytes" in fault_of(zipped(bundle, {**files, "events.jsonl": huge}))
-    monkeypatch.setattr(archive, "MAX_UNPACKED_BYTES", 2**20)
+    monkeypatch.setattr(verifier_bundle, "MAX_UNPACKED_BYTES", 2**20)
     assert "would unpack to more than" in fault_of(bundle)
-    monkeypatch.setattr(archive, "MAX_DIRECTORY_BYTES", 1_000)
+    monkeypatch.setattr(verifier_bundle, "MAX_DIRECTORY_BYTES", 1_000)
     assert "more files than a bundle may have" in fault_of(bundle)

@@ -10,17 +10,17 @@ from django.db import connection, transaction
 from securesystemslib.dsse import Envelope
 from securesystemslib.signer import SSlibKey
 
-from audit.bundles.exporting import export_bundle
-from audit.log.sealing import sealed_note
-from audit.retention.erasing import erase_thread
-from audit.verifier.bundles import verify_bundle
+from audit.bundles import export_bundle
+from audit.log.sealer import sealed_note
+from audit.retention import erase_thread
+from audit.verifier.bundle import verify_bundle
 from tests.audit.bundles.zips import files_of
 from tests.audit.histories import ADMIN, finished, waiting
 from tests.installation import CHECKOUT
 from tests.tampering import tampering
 from workflow.errors import Refused, Unverified
+from workflow.machine.chain import INSTALLATION
 from workflow.models import Blob, Event
-from workflow.rules.chain import INSTALLATION
 from workflow.signing.keys import keyring
 
 

@@ -2,7 +2,7 @@ import hashlib
 import json
 from zipfile import ZIP_DEFLATED, ZipFile
 
-from audit.verifier.bundle_format import LISTED, MANIFEST, line_of
+from audit.verifier.bundle import LISTED, MANIFEST, line_of
 from workflow.signing.envelopes import sign, unverified_statement
 
 

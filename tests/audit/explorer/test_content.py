@@ -7,15 +7,14 @@ import pytest
 from django.db.models import Q
 from pytest_django.asserts import assertContains, assertNotContains
 
-from audit.explorer.index.checking import check_index
-from audit.models.index import DailyCost, ThreadEntry, ThreadTag
-from audit.retention.erasing import erase_thread
-from audit.retention.expiry import expire_thread
-from audit.signed_events import Signer
-from workflow.engine import clock
+from audit.events import Signer
+from audit.index.check import check_index
+from audit.models import DailyCost, ThreadEntry, ThreadTag
+from audit.retention import erase_thread, expire_thread
+from workflow.machine.chain import INSTALLATION
+from workflow.machine.enums import Actor
 from workflow.models import Event
-from workflow.rules.actors import Actor
-from workflow.rules.chain import INSTALLATION
+from workflow.store import clock
 
 MARKER = "zebrafish"
 ADMIN = Signer(Actor("user:9", "root"), "admin", "password")

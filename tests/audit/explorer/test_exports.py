@@ -5,7 +5,7 @@ from decimal import Decimal
 
 import pytest
 
-from audit.explorer import exports
+from audit.views import exports
 from workflow.models import Thread
 from workflow.money import from_nanos
 

@@ -8,7 +8,7 @@ from pytest_django.asserts import assertContains
 from tests.audit.explorer.letters import Letters
 from tests.harness import BEN, run
 from vidima import END, START, Append, Flow, Input, Patch, State
-from workflow.engine import clock
+from workflow.store import clock
 
 
 def found(client, query=None, url="/audit/"):

@@ -2,10 +2,10 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.browser import sign_in
-from tests.web.people import PASSWORD
+from tests.workflow.web.people import PASSWORD
 from workflow.models import Call
 from workflow.money import from_nanos
-from workflow.web.formats import dollars
+from workflow.web.formatting import dollars
 
 pytestmark = pytest.mark.browser
 

@@ -6,9 +6,9 @@ import pytest
 from click.testing import CliRunner
 from django.db.models import F
 
-from audit.explorer.index.checking import check_index
-from audit.explorer.index.updating import catch_up
-from audit.models.index import DailyCost, DailyPath, Path, ThreadCost, ThreadEntry, ThreadTag
+from audit.index.check import check_index
+from audit.index.update import catch_up
+from audit.models import DailyCost, DailyPath, Path, ThreadCost, ThreadEntry, ThreadTag
 from tests.harness import start
 from vidima.cli import main
 from workflow.errors import Unverified

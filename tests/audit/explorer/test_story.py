@@ -2,13 +2,13 @@ import pytest
 from django.db import connection
 from pytest_django.asserts import assertContains, assertNotContains
 
-from audit.explorer.story.timeline import Act, Attempt, Branching
+from audit.views.timeline import Act, Attempt, Branching
 from tests.harness import ADA
 from tests.review.software_passkey import SoftwarePasskey
 from tests.tampering import tampering
-from workflow.engine.changing import installation_chain
 from workflow.models import Blob, Event
 from workflow.signing import passkeys
+from workflow.store.transaction import installation_chain
 
 
 def told(page):

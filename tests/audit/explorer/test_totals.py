@@ -7,14 +7,14 @@ import pytest
 from django.db.models import Sum
 from pytest_django.asserts import assertContains
 
-from audit.explorer import selection
-from audit.explorer.index import updating
-from audit.explorer.index.checking import check_index
-from audit.models.index import DailyCost, Unindexed
+from audit.index import update
+from audit.index.check import check_index
+from audit.models import DailyCost, Unindexed
+from audit.views import search
 from tests.audit.explorer.letters import Letters
 from tests.harness import in_parallel, pass_time, start, work
-from workflow.engine import clock
 from workflow.models import Call, Thread
+from workflow.store import clock
 
 
 def spent(calls=Call.objects):
@@ -94,9 +94,9 @@ def test_a_running_thread_counts_though_it_has_left_no_mark(letters, auditor):
         thread.claim(letters.flow).perform().commit()
         assert not Unindexed.objects.exists()
         assert_pages_add_up(auditor)
-    updating.keep_up()
+    update.keep_up()
     work()
-    updating.keep_up()
+    update.keep_up()
     assert DailyCost.objects.get().cost_nanos == spent()
 
 
@@ -107,26 +107,26 @@ def test_catching_up_in_two_places_while_threads_run_counts_nothing_twice(letter
 
     def read_on():
         for _ in range(8):
-            updating.catch_up()
+            update.catch_up()
 
     assert in_parallel(work, read_on, read_on) == [None] * 3
     assert_pages_add_up(auditor)
 
 
 def test_a_page_says_when_it_is_behind_and_the_index_can_be_built_again(letters, auditor, monkeypatch):
-    monkeypatch.setattr(updating, "_THREADS_AT_ONCE", 1)
+    monkeypatch.setattr(update, "_THREADS_AT_ONCE", 1)
     for _ in range(6):
         letters.run()
     assertContains(auditor.get("/audit/costs/"), "do not have them all yet")
     assert not auditor.get("/audit/costs/").context["is_behind"]
 
     DailyCost.objects.update(cost_nanos=1)
-    updating.rebuild()
+    update.rebuild()
     assert_pages_add_up(auditor)
 
 
 def test_many_threads_that_the_daily_sums_cannot_answer_for_are_added_up_on_request(letters, auditor, monkeypatch):
-    monkeypatch.setattr(selection, "MOST_ADDED_UP", 1)
+    monkeypatch.setattr(search, "MOST_ADDED_UP", 1)
     letters.run(), letters.run(), letters.run(model="large")
     assertContains(auditor.get("/audit/costs/", {"model": "small"}), "Add them all up")
     assert len(auditor.get("/audit/", {"model": "small"}).context["rows"]) == 2

@@ -2,9 +2,9 @@ import pytest
 from django.core.management import call_command
 from django.db import IntegrityError, connection, transaction
 
-from audit.log.sealing import seal
+from audit.log.sealer import seal
 from audit.models import Leaf, Tombstone
-from review.models import Decision, Request
+from review.models import Decision, ReviewRequest
 from tests.audit.histories import finished
 from workflow.models import Event
 
@@ -17,7 +17,7 @@ def assert_refused(sql):
 @pytest.mark.parametrize("model", [Event, Decision, Leaf, Tombstone])
 def test_history_cannot_be_updated_or_deleted(transactional_db, model):
     finished(), seal()
-    Tombstone.objects.create(chain=Request.objects.first().id, seq=1)  # another's tombstone unlocks nothing
+    Tombstone.objects.create(chain=ReviewRequest.objects.first().id, seq=1)  # another's tombstone unlocks nothing
     assert_refused(f"UPDATE {model._meta.db_table} SET seq = seq + 100")
     assert_refused(f"DELETE FROM {model._meta.db_table}")
     if connection.vendor == "postgresql":

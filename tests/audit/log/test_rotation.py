@@ -9,25 +9,21 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from django.db import connection
 
-from audit.bundles.exporting import export_bundle
-from audit.explorer.story.signatures import signatures_of
+from audit.bundles import export_bundle
+from audit.enums import AuditKind
+from audit.events import append_signed
 from audit.integrity.database import verify_database
-from audit.kinds import AuditKind
 from audit.log.checkpoints import sign_checkpoint, verified_checkpoint
-from audit.log.rotation import finish_rotations, rotate_key
-from audit.log.sealing import seal, sealed_note
+from audit.log.sealer import finish_rotations, rotate_key, seal, sealed_note
 from audit.models import Log
-from audit.retention.erasing import erase_thread
-from audit.retention.expiry import expire_thread
-from audit.signed_events import append_signed
-from audit.verifier.bundles import verify_bundle
+from audit.retention import erase_thread, expire_thread
+from audit.verifier.bundle import verify_bundle
+from audit.views.timeline import signatures_of
 from tests.audit.bundles.zips import files_of, signed_again, zipped
 from tests.audit.histories import ADMIN, finished
-from tests.engine.refunds import refunds
 from tests.harness import in_parallel, run, work
 from tests.tampering import tampering
-from workflow.engine import clock
-from workflow.engine.changing import installation_chain
+from tests.workflow.machine.refunds import refunds
 from workflow.errors import KeyRetired, Refused, Unverified
 from workflow.models import Event, Installation
 from workflow.signing.envelopes import sign, verified_statement
@@ -41,6 +37,8 @@ from workflow.signing.keys import (
     read_public_keys,
     replace_signing_key,
 )
+from workflow.store import clock
+from workflow.store.transaction import installation_chain
 
 pytestmark = pytest.mark.django_db
 

@@ -7,10 +7,9 @@ from pydantic import SecretStr
 from pymerkle import InmemoryTree
 
 from audit.integrity.database import verify_database
-from audit.log import merkle, sealing, tree
+from audit.log import merkle, sealer
 from audit.log.checkpoints import verified_checkpoint
-from audit.log.publishing import publish
-from audit.log.sealing import seal, sealed_note
+from audit.log.sealer import publish, seal, sealed_note
 from audit.models import Leaf, Log
 from tests.audit.histories import finished, tickets, waiting
 from tests.harness import in_parallel, start
@@ -31,7 +30,7 @@ def test_an_idle_sealer_makes_one_query(db, django_assert_num_queries):
 
 
 def test_the_stored_tree_is_the_tree_of_its_leaves(db, monkeypatch):
-    monkeypatch.setattr(sealing, "MARKS_PER_BATCH", 4)
+    monkeypatch.setattr(sealer, "MARKS_PER_BATCH", 4)
     checkpoints = []
     for count in (1, 2, 1, 9):
         for _ in range(count):
@@ -41,9 +40,9 @@ def test_the_stored_tree_is_the_tree_of_its_leaves(db, monkeypatch):
     theirs, newest = InmemoryTree(algorithm="sha256"), checkpoints[-1]
     for leaf in Leaf.objects.order_by("index"):
         theirs.append_entry(data := merkle.leaf_data(leaf.chain, leaf.seq, leaf.head))
-        assert merkle.is_included(data, leaf.index, 13, tree.inclusion_proof(leaf.index, 13), newest.root)
+        assert merkle.is_included(data, leaf.index, 13, sealer.inclusion_proof(leaf.index, 13), newest.root)
     assert [each.root for each in checkpoints] == [theirs.get_root(size) for size in (1, 3, 4, 13)]
-    assert [len(tree.consistency_proof(each, newest, name="")) for each in checkpoints] == [4, 5, 2, 0]
+    assert [len(sealer.consistency_proof(each, newest, name="")) for each in checkpoints] == [4, 5, 2, 0]
 
 
 @pytest.mark.postgres

@@ -3,8 +3,8 @@ from zipfile import ZipFile
 import pytest
 
 from tests.audit.histories import finished, waiting
-from tests.commands.conftest import vidima  # noqa: F401
 from tests.servers import wait_until
+from tests.vidima.cli.conftest import vidima  # noqa: F401
 from workflow.models import Step
 from workflow.signing.keys import ensure_keys
 

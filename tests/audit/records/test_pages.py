@@ -5,19 +5,17 @@ import pytest
 from django.urls import reverse
 from playwright.sync_api import expect
 
-from audit.integrity.runs import verify_if_asked
+from audit.integrity.database import verify_if_asked
 from audit.models import Hold
-from audit.retention.enforcing import enforce_on_schedule
-from audit.retention.holds import place_hold
-from audit.retention.periods import set_periods
-from audit.verifier.bundles import verify_bundle
+from audit.retention import enforce_on_schedule, place_hold, set_periods
+from audit.verifier.bundle import verify_bundle
 from tests.audit.histories import ADMIN, finished, waiting
 from tests.browser import sign_in
-from tests.web.people import PASSWORD
-from workflow.engine.content import read_text
+from tests.workflow.web.people import PASSWORD
+from workflow.machine.chain import INSTALLATION
 from workflow.models import Call, Event
-from workflow.rules.chain import INSTALLATION
 from workflow.signing.keys import keyring
+from workflow.store.blobs import read_text
 
 
 def url(name, *args):

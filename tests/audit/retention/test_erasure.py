@@ -4,21 +4,19 @@ from contextlib import closing
 import pytest
 from django.db import connection
 
+from audit import retention
 from audit.integrity.database import verify_database
-from audit.log.sealing import seal
+from audit.log.sealer import seal
 from audit.models import Hold
-from audit.retention import scrubbing
-from audit.retention.erasing import erase_thread
-from audit.retention.holds import place_hold, release_hold
-from audit.retention.scrubbing import scrub
+from audit.retention import erase_thread, place_hold, release_hold, scrub
 from tests.audit.histories import ADMIN, finished, reconciled, tickets, waiting
 from tests.harness import ADA, in_parallel, start
 from tests.tampering import tampering
+from workflow.actions import cancel_thread
 from workflow.config import config
-from workflow.engine.controls import cancel_thread
-from workflow.engine.summaries import details
 from workflow.errors import Refused, Unverified
 from workflow.models import Blob, Thread
+from workflow.serializers import details
 from workflow.signing.envelopes import verified_statement
 from workflow.signing.keys import keyring
 
@@ -56,7 +54,7 @@ def test_a_marker_is_left_in_no_row_and_no_file(transactional_db):
 
 @pytest.mark.sqlite
 def test_a_scrub_that_a_reader_holds_up_is_still_owed(transactional_db, monkeypatch):
-    monkeypatch.setattr(scrubbing, "READERS_WAITED_FOR_MS", 1)
+    monkeypatch.setattr(retention, "READERS_WAITED_FOR_MS", 1)
     thread = finished(MARKER)
     with closing(sqlite3.connect(connection.settings_dict["NAME"])) as reader:
         reader.execute("BEGIN")

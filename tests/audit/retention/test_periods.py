@@ -1,23 +1,21 @@
 import pytest
 from django.db import connection
 
+from audit import retention
+from audit.enums import AuditKind
 from audit.integrity.database import verify_database
-from audit.kinds import AuditKind
-from audit.log.sealing import sealed_note
+from audit.log.sealer import sealed_note
 from audit.models import Leaf, Tombstone
-from audit.retention import enforcing
-from audit.retention.enforcing import due_threads, enforce, enforce_on_schedule
-from audit.retention.holds import place_hold, release_hold
-from audit.retention.periods import set_periods
-from review.models import Decision, Request
+from audit.retention import due_threads, enforce, enforce_on_schedule, place_hold, release_hold, set_periods
+from review.models import Decision, ReviewRequest
 from tests.audit.histories import ADMIN, finished, reconciled, waiting
-from tests.engine.refunds import refunds
 from tests.harness import ADA, in_parallel, pass_time, run
 from tests.tampering import tampering
-from workflow.engine.changing import installation_chain
+from tests.workflow.machine.refunds import refunds
 from workflow.errors import Refused
+from workflow.machine.chain import INSTALLATION
 from workflow.models import Blob, Call, Event, Step, Thread
-from workflow.rules.chain import INSTALLATION
+from workflow.store.transaction import installation_chain
 
 
 def due():
@@ -40,13 +38,13 @@ def test_content_goes_first_and_then_the_rest(db, tmp_path):
     pass_time(days=335)
     assert due() == [(thread.id, "expire")]
     enforce_on_schedule()
-    assert not any(model.objects.exists() for model in (Thread, Step, Call, Blob, Request, Decision))
+    assert not any(model.objects.exists() for model in (Thread, Step, Call, Blob, ReviewRequest, Decision))
     assert (thread.events(), Leaf.objects.filter(chain=thread.id).count()) == ([], 2)
     assert verify_database(kept=[kept])["expired"] == 1
 
 
 def test_live_and_held_threads_and_other_flows_are_left(db, monkeypatch):
-    monkeypatch.setattr(enforcing, "THREADS_PER_QUERY", 2)
+    monkeypatch.setattr(retention, "THREADS_PER_QUERY", 2)
     live, held, other = waiting(), finished(), run(refunds(first_amount=0).flow, text="nothing to pay")
     for _ in range(3):
         waiting().decide("rejected", comment="no")

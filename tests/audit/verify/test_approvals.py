@@ -5,26 +5,25 @@ from django.db import connection
 
 from audit.integrity.database import verify_database
 from tests.audit.histories import finished, waiting
-from tests.engine.refunds import refunds
 from tests.harness import ADA, BEN, run
 from tests.review.software_passkey import SoftwarePasskey
 from tests.tampering import rehash, tampering
-from workflow.engine.changing import change, installation_chain
+from tests.workflow.machine.refunds import refunds
 from workflow.errors import Unverified
+from workflow.machine.enums import POLICY, WORKER, Kind
 from workflow.models import Event
-from workflow.rules.actors import POLICY, WORKER
-from workflow.rules.words import Kind
 from workflow.signing import passkeys
 from workflow.signing.envelopes import sign
 from workflow.signing.keys import keyring
+from workflow.store.transaction import change, installation_chain
 
 pytestmark = pytest.mark.django_db
 
 
 def record_effect(thread, approvals, place="99"):
     step = {"number": 99, "node": "send", "place": place, "attempt": 1}
-    change(thread.id, lambda run: run.journal.append(Kind.STEP_STARTED, WORKER, {**step, "approvals": approvals}))
-    change(thread.id, lambda run: run.journal.append(Kind.STEP_FINISHED, WORKER, {**step, "status": "completed"}))
+    change(thread.id, lambda run: run.changeset.append(Kind.STEP_STARTED, WORKER, {**step, "approvals": approvals}))
+    change(thread.id, lambda run: run.changeset.append(Kind.STEP_FINISHED, WORKER, {**step, "status": "completed"}))
 
 
 def record_approval(thread, by, *, signed=True, **claims):
@@ -32,9 +31,11 @@ def record_approval(thread, by, *, signed=True, **claims):
 
     def approve(run):
         signing = {"manifest": opened.data["digest"], "outcome": "approved", **claims}
-        statement = run.journal.statement("decision", by, role="reviewer", authenticated="password", **signing)
+        statement = run.changeset.statement("decision", by, role="reviewer", authenticated="password", **signing)
         data = {"opened": opened.seq, "gate": "review", "outcome": "approved", "comment_ref": None}
-        run.journal.append(Kind.GATE_DECIDED, by, {**data, "envelope": sign(statement, keyring()) if signed else None})
+        run.changeset.append(
+            Kind.GATE_DECIDED, by, {**data, "envelope": sign(statement, keyring()) if signed else None}
+        )
 
     change(thread.id, approve)
 

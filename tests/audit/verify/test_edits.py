@@ -4,21 +4,21 @@ from datetime import timedelta
 
 import pytest
 
-from audit.bundles.exporting import export_bundle
+from audit.bundles import export_bundle
 from audit.integrity.database import verify_database
-from audit.retention.erasing import erase_thread
-from audit.verifier.bundles import verify_bundle
+from audit.retention import erase_thread
+from audit.verifier.bundle import verify_bundle
 from tests.audit.histories import ADMIN
 from tests.audit.verify.test_approvals import fails
-from tests.calls.server import server  # noqa: F401
-from tests.calls.wire import Say
 from tests.harness import ADA, BEN, CY, pass_time, run
 from tests.review.test_edit_rules import one_gate, routed_by_size, two_above_500, two_gates
 from tests.review.test_editable_members import ARGUMENTS, INVOICE, LESS, MEMBERS, Invoice, clerk, reviewing
+from tests.workflow.calls.server import server  # noqa: F401
+from tests.workflow.calls.wire import Say
 from workflow.errors import Refused
-from workflow.rules import edits
-from workflow.rules.chain import Chain
-from workflow.rules.memory import Counters
+from workflow.machine import gates
+from workflow.machine.chain import ChainWriter
+from workflow.machine.state import Counters
 from workflow.signing.keys import keyring
 
 pytestmark = pytest.mark.django_db
@@ -26,7 +26,7 @@ pytestmark = pytest.mark.django_db
 
 @pytest.fixture
 def unchecked(monkeypatch):
-    monkeypatch.setattr(edits, "check_members", lambda *_: None)
+    monkeypatch.setattr(gates, "check_members", lambda *_: None)
 
 
 @pytest.fixture
@@ -37,8 +37,8 @@ def unkept(monkeypatch):
 @pytest.fixture
 def unsigned_quorums(monkeypatch):
     """Edits as version 0.1 signed them."""
-    statement = Chain.statement
-    monkeypatch.setattr(Chain, "statement", lambda *given, quorums=None, **claims: statement(*given, **claims))
+    statement = ChainWriter.statement
+    monkeypatch.setattr(ChainWriter, "statement", lambda *given, quorums=None, **claims: statement(*given, **claims))
 
 
 @pytest.fixture

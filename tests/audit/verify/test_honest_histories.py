@@ -14,21 +14,20 @@ from django.utils import timezone
 
 from audit.integrity import database
 from audit.integrity.database import verify_database
-from audit.log.rotation import rotate_key
-from audit.log.sealing import seal, sealed_note
+from audit.log.sealer import rotate_key, seal, sealed_note
 from audit.models import Leaf
 from tests.audit.histories import ADMIN, finished, reconciled, tickets, waiting
 from tests.harness import ADA, BEN, in_parallel, start
 from tests.servers import wait_until
 from tests.services import POSTGRES_URL
-from workflow.engine.changing import installation_chain
-from workflow.engine.controls import cancel_thread, pause_flow, resume_flow
-from workflow.engine.driving import drive_thread
+from workflow.actions import cancel_thread, pause_flow, resume_flow
 from workflow.errors import Unverified
+from workflow.machine.chain import INSTALLATION
 from workflow.models import Event, Unsealed
-from workflow.rules.chain import INSTALLATION
-from workflow.running import faults
+from workflow.runtime import failpoints
 from workflow.signing.keys import ensure_keys, key_folder, keyring
+from workflow.store.transaction import installation_chain
+from workflow.worker import drive_thread
 
 
 def test_an_empty_database(db):
@@ -37,7 +36,9 @@ def test_an_empty_database(db):
 
 def test_after_every_commit_of_a_thread(transactional_db):
     seen = []
-    faults.hook = lambda point, *_: point == faults.Point.AFTER_COMMIT and seen.append(verify_database()["events"])
+    failpoints.hook = lambda point, *_: (
+        point == failpoints.Point.AFTER_COMMIT and seen.append(verify_database()["events"])
+    )
     thread = finished()
     assert len(seen) > 10
     assert seen[-1] == thread.seq

@@ -7,18 +7,16 @@ import pytest
 from django.db import connection, models, transaction
 
 from audit.integrity.database import verify_database
-from audit.log.sealing import seal, sealed_note
+from audit.log.sealer import seal, sealed_note
 from audit.models import Hold, Leaf, Log, Tombstone
-from audit.retention.enforcing import enforce
-from audit.retention.holds import place_hold
-from audit.retention.periods import set_periods
-from review.models import Alarm, Decision, Doubt, LateResult, Request
+from audit.retention import enforce, place_hold, set_periods
+from review.models import Alarm, Decision, LateResult, ReviewRequest, UnknownOutcome
 from tests.audit.histories import ADMIN, finished, reconciled, waiting
 from tests.tampering import rehash, tampering
 from workflow.errors import Unverified
+from workflow.machine.chain import INSTALLATION, new_blob
 from workflow.models import Blob, Call, Definition, Delivery, Event, Installation, Step, Thread, Unsealed
 from workflow.models.fields import JSONText
-from workflow.rules.chain import INSTALLATION, new_blob
 
 pytestmark = pytest.mark.django_db
 
@@ -27,7 +25,7 @@ UNCOVERED = {
     Thread: {"key_digest", "key_rank", "input_digests", "bulk", "current_nodes", "revision", "updated_at"},
     Delivery: {"key_digest", "value_digests"},
     Decision: {"id"},
-    Doubt: {"probe", "probed_at", "probe_error_ref"},
+    UnknownOutcome: {"probe", "probed_at", "probe_error_ref"},
     LateResult: {"id"},
     Alarm: {"id"},
     Definition: {"created_at", "layouts"},
@@ -36,13 +34,13 @@ UNCOVERED = {
 }
 # Of the tables that other features add columns to, those that state what happened.
 COVERED = {
-    Request: {
+    ReviewRequest: {
         *("id", "thread_id", "step", "seq", "flow", "gate", "role", "manifest_data", "manifest_digest"),
         *("status", "opened_at", "closed_at", "place", "against_policy", "spot_check"),
     },
 }
 TABLES = [
-    *(Event, Blob, Thread, Step, Call, Delivery, Request, Decision, Doubt, LateResult, Alarm),
+    *(Event, Blob, Thread, Step, Call, Delivery, ReviewRequest, Decision, UnknownOutcome, LateResult, Alarm),
     *(Definition, Installation, Hold, Leaf, Log, Tombstone),
 ]
 
@@ -142,7 +140,7 @@ def test_a_deleted_row_is_caught(history, model):
 
 def test_an_inserted_row_is_caught(history):
     thread, blob = history.thread.id, new_blob(history.thread.id, b"planted")
-    open_request = Request.objects.get(thread_id=history.other.id)
+    open_request = ReviewRequest.objects.get(thread_id=history.other.id)
     cases = [
         (Event, {"seq": history.thread.seq + 1}, "does not match its hash"),
         (Event, {"seq": 0}, "event 0 stands in its place"),
@@ -154,9 +152,9 @@ def test_an_inserted_row_is_caught(history):
         (Call, {"number": 999}, "call 999 has a row, but no event"),
         (Call, {"number": 999, "status": "running"}, "call 999 has a row, but no event"),
         (Delivery, {"seq": 999}, "the delivery of event 999 has a row, but no such event"),
-        (Request, {"id": uuid4(), "seq": 999}, "the request of event 999 has a row, but no such event"),
+        (ReviewRequest, {"id": uuid4(), "seq": 999}, "the request of event 999 has a row, but no such event"),
         (Decision, {"id": None, "request_id": open_request.id}, "has a row, but no such event"),
-        (Doubt, {"id": uuid4(), "seq": 999}, "the reconciliation of event 999 has a row"),
+        (UnknownOutcome, {"id": uuid4(), "seq": 999}, "the reconciliation of event 999 has a row"),
         (LateResult, {"id": None, "seq": 999}, "the late result of event 999 has a row"),
         (Alarm, {"id": None, "seq": 999}, "the alarm of event 999 has a row"),
         (Hold, {"thread_id": history.other.id}, "which no event placed"),
@@ -172,7 +170,7 @@ def test_an_inserted_row_is_caught(history):
 
 @pytest.mark.parametrize(
     ("model", "position"),
-    [(Event, "seq"), (Step, "number"), (Call, "number"), (Request, "seq"), (Decision, "seq"), (Leaf, "index")],
+    [(Event, "seq"), (Step, "number"), (Call, "number"), (ReviewRequest, "seq"), (Decision, "seq"), (Leaf, "index")],
 )
 def test_reordered_rows_are_caught(history, model, position):
     rows = history.rows(model)

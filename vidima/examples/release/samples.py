@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 from vidima.examples.sampling import Sample, play
 from vidima.examples.services import client as services
+from workflow.machine.enums import Outcome
 from workflow.models import Thread
-from workflow.rules.words import Outcome
 
 from .graph import flow
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from vidima import Budget
 from vidima.examples.sampling import Sample, play
-from workflow.rules.words import Outcome
+from workflow.machine.enums import Outcome
 
 from .graph import flow
 

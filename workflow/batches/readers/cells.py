@@ -11,7 +11,7 @@ from typing import Any
 
 from pydantic import AwareDatetime, FutureDate, FutureDatetime, NaiveDatetime, PastDate, PastDatetime
 
-from workflow.batches.readers.spellings import (
+from workflow.batches.readers.locales import (
     DATES,
     DIGITS_IN_FLOAT,
     NUMBERS,
@@ -23,9 +23,9 @@ from workflow.batches.readers.spellings import (
     suggests_decimal_comma,
 )
 from workflow.batches.readers.table import Conventions, Shown, TextOnly, Typed
-from workflow.definition.annotations import choices_of, plain_types
-from workflow.definition.fields import Field
+from workflow.definition.state import Field
 from workflow.definition.stored_json import read_json
+from workflow.definition.types import choices_of, plain_types
 
 Reader = Callable[[str], object]
 

@@ -1,14 +1,103 @@
-"""Separated text as people save it. The inputs' names show which line is the header, and the header which separator."""
+"""Separated text as people save it. The inputs' names show which line is the header, and the header which separator.
 
+One JSON object on each line. Its keys are the headings.
+
+The text of a file that a user saved, and its lines.
+"""
+
+import codecs
 import csv
+import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
 from itertools import islice
+from typing import Any
 
-from workflow.batches.readers.table import LINES_SEARCHED, Header, Record, Table, Wanted, filled, make_table
-from workflow.batches.readers.text import Text, longest_row, too_long
+import webencodings
+
+from workflow.batches.readers.table import (
+    LINES_SEARCHED,
+    AmbiguousFormat,
+    ExpectedColumns,
+    Header,
+    Problem,
+    Record,
+    Row,
+    Table,
+    Typed,
+    filled,
+    make_table,
+)
 from workflow.batches.readers.totals import leave_out_totals
+from workflow.config import config
+from workflow.definition.stored_json import read_json
 from workflow.errors import Refused
+
+_LINE = re.compile(r"(?!\Z)([^\r\n]*)(\r\n?|\n)?")
+_OPENING_FENCE = re.compile(r"(\s*)```\w*[ \t]*(?=[\r\n])")
+COMMENTS = ("#", "//")  # in JSON Lines, where no object can start so
+
+
+def longest_row() -> int:
+    return 2 * config().max_value_bytes  # room for the largest value, with its quotes and escapes
+
+
+def too_long(line: int) -> Refused:
+    return Refused(f"Line {line} starts a row of over {longest_row():,} characters, twice VIDIMA_MAX_VALUE_BYTES.")
+
+
+def decode(content: bytes, encoding: str = "utf-8") -> str:
+    """A byte-order mark overrides `encoding`."""
+    text: str = webencodings.decode(content, webencodings.Encoding(encoding, codecs.lookup(encoding)), "strict")[0]
+    return text
+
+
+def without_fence(text: str) -> str:
+    """Text that was copied from Markdown, without the ``` lines around it. Line numbers stay the same."""
+    if (opening := _OPENING_FENCE.match(text)) and text.rstrip().endswith(("\n```", "\r```")):
+        return opening[1] + text[opening.end() : text.rindex("```")]
+    return text
+
+
+@dataclass(frozen=True)
+class Text:
+    """Its lines end in a line feed, whatever the file has."""
+
+    whole: str
+
+    def __iter__(self) -> Iterator[str]:
+        longest = longest_row()
+        for number, line in enumerate(_LINE.finditer(self.whole), 1):
+            if line.end() - line.start() > longest:
+                raise too_long(number)
+            # A mark may start any line, since files get joined end to end.
+            yield line[1].removeprefix("\ufeff") + ("\n" if line[2] else "")
+
+
+def read_text(content: bytes, encoding: str) -> Text:
+    try:
+        "".encode(encoding)  # refuses codecs such as zlib, which are not for text
+        whole = decode(content, encoding)
+    except LookupError as error:
+        raise AmbiguousFormat(f"{encoding} is not the name of a text encoding.", "encoding") from error
+    except UnicodeError as error:
+        raise AmbiguousFormat(f"The file is not {encoding.upper()} text ({_where(error)}).", "encoding") from error
+    if "\0" in whole:
+        line = whole.count("\n", 0, whole.index("\0")) + 1
+        raise AmbiguousFormat(
+            f"The file is not {encoding.upper()} text (line {line} holds a null character).", "encoding"
+        )
+    return Text(without_fence(whole))
+
+
+def _where(error: UnicodeError) -> str:
+    if not isinstance(error, UnicodeDecodeError):
+        return str(error)
+    around = error.object[max(error.start - 20, 0) : error.end + 10]
+    return f"at {repr(around).removeprefix('b')}"
+
 
 SEPARATORS = ",;\t|"
 WHOLE_LINE = "\x1f"  # for a file of one column, where a comma is only a comma
@@ -16,7 +105,7 @@ LONGEST_HEADER = 20_000
 _TEXT_FORMULA = re.compile(r'="([^"]*)"')  # how exports keep a spreadsheet from making 7 of 007
 
 
-def read_csv(text: Text, wanted: Wanted) -> Table:
+def read_csv(text: Text, wanted: ExpectedColumns) -> Table:
     csv.field_size_limit(max(csv.field_size_limit(), longest_row()))
     lines = (Record(number, [line[:LONGEST_HEADER]]) for number, line in enumerate(text, 1))
     found = wanted.choose([_as_header(line, wanted) for line in islice(filled(lines), LINES_SEARCHED)])
@@ -30,7 +119,7 @@ def read_csv(text: Text, wanted: Wanted) -> Table:
     return table
 
 
-def _as_header(line: Record, wanted: Wanted) -> Header:
+def _as_header(line: Record, wanted: ExpectedColumns) -> Header:
     readings = (wanted.header(line.line, next(csv.reader(line.cells, delimiter=each)), each) for each in SEPARATORS)
     return max(readings, key=lambda header: (len(header.inputs), len(header.headings)))
 
@@ -84,3 +173,67 @@ def _well_quoted(cell: re.Match[str]) -> str:
     if "\n" in quoted or quoted.endswith((' "', '\\"')) or after.count('"') % 2 or after.rstrip().endswith('"'):
         return cell[0]
     return '"' + (quoted + after).replace('"', '""') + '"'
+
+
+KEYS_LISTED = 200
+
+
+def read_json_lines(text: Text, wanted: ExpectedColumns) -> Table:
+    keys: dict[str, str] = {}  # under the input that each names, or else under itself
+    rows, problems = [], []
+    objects: dict[int, dict[str, str]] = {}
+    sent: dict[int, Sequence[str]] = {}
+    lines = (Record(number, ["" if line.startswith(COMMENTS) else line]) for number, line in enumerate(text, 1))
+    for line, (source,) in filled(lines):
+        try:
+            members = _members(source)
+        except (ValueError, ArithmeticError, RecursionError) as error:
+            problems.append(Problem(line, f"not one JSON object: {getattr(error, 'msg', error)}."))
+            sent[line] = [source.rstrip("\n")]
+            continue
+        cells = {}
+        objects[line] = {}
+        for key, cell in members.items():
+            name = wanted.name_for(key)
+            if name or len(keys) < KEYS_LISTED:
+                keys.setdefault(name or f" {key}", key)
+            objects[line][name or f" {key}"] = cell
+            if name and name in cells:
+                problems.append(Problem(line, "two keys name this input.", name))
+            if name:
+                cells[name] = cell
+        rows.append(Row(line, cells))
+    if problems and not rows:
+        raise Refused(f"{problems[0]} Write each object on one line of its own.")
+    sent |= {line: [members.get(key, "") for key in keys] for line, members in objects.items()}
+    # As in a file separated by commas, the decimal mark is a point unless a cell shows otherwise.
+    return Table(wanted.choose([wanted.header(rows[0].line, list(keys.values()), ",")]), rows, problems, sent=sent)
+
+
+def _members(source: str) -> dict[str, str]:
+    exact = json.loads(source, parse_float=Decimal, parse_constant=_no_constant, object_pairs_hook=_each_once)
+    if not isinstance(exact, dict):
+        raise ValueError("it does not start with {")
+    # Within a structure, a number is a Decimal only if a float would lose some of it.
+    nested = read_json(source) if any(isinstance(value, dict | list) for value in exact.values()) else exact
+    return {key: _cell(nested[key] if isinstance(value, dict | list) else value) for key, value in exact.items()}
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, str):
+        return value if value.strip() else Typed.of(value, value)
+    if value is None:
+        return Typed.of(None, "")
+    return Typed.of(
+        value, str(value) if isinstance(value, Decimal) else json.dumps(value, ensure_ascii=False, default=str)
+    )
+
+
+def _each_once(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(members := dict(pairs)) < len(pairs):
+        raise ValueError("a key stands twice")
+    return members
+
+
+def _no_constant(name: str) -> None:
+    raise ValueError(f"{name} is not a JSON value; write null")

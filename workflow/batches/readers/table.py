@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
 from workflow.config import config
-from workflow.definition.fields import Field
+from workflow.definition.state import Field
 from workflow.errors import Refused
 
 # How to settle each doubt on the command line. The upload page has a field of each name.
@@ -31,7 +31,7 @@ class Conventions:
     columns: Mapping[str, str] = field(default_factory=dict)  # an input, and the heading of its column
 
 
-class Unclear(Refused):
+class AmbiguousFormat(Refused):
     """The file can be read once `convention` is named. `choices` are the file's own sheets or headings."""
 
     def __init__(self, finding: str, convention: str, choices: tuple[str, ...] = ()) -> None:
@@ -57,7 +57,7 @@ class Header(NamedTuple):
         return sum(bool(heading.strip()) for heading in self.headings)
 
 
-class Wanted:
+class ExpectedColumns:
     """A flow's inputs, as columns to look for: `Order ID` names `order_id`, unless the user chose another heading."""
 
     def __init__(self, inputs: Mapping[str, Field[Any]], chosen: Mapping[str, str]) -> None:
@@ -90,7 +90,7 @@ class Wanted:
         headings = tuple(filter(None, map(str.strip, closest.headings)))
         found = ", ".join(repr(heading[:40]) for heading in headings[:12])
         finding = f"The file has no column named {missing or 'after an input'}. Line {closest.line} has {found}."
-        raise Unclear(finding, "columns", headings)
+        raise AmbiguousFormat(finding, "columns", headings)
 
 
 def _without_twins(header: Header) -> Header:

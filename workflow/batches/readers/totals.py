@@ -7,7 +7,7 @@ from decimal import Decimal
 from itertools import zip_longest
 from typing import Literal
 
-from workflow.batches.readers.spellings import COMMA, NUMBERS, POINT, split_currency
+from workflow.batches.readers.locales import COMMA, NUMBERS, POINT, split_currency
 from workflow.batches.readers.table import HIDDEN, TOTAL, Problem, Table, Typed
 
 _WORD = (

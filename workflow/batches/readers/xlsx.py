@@ -29,15 +29,15 @@ from workflow.batches.readers.table import (
     HIDDEN,
     LINES_SEARCHED,
     TOTAL,
+    AmbiguousFormat,
     Broken,
+    ExpectedColumns,
     Header,
     Record,
     Shown,
     Table,
     TextOnly,
     Typed,
-    Unclear,
-    Wanted,
     make_table,
 )
 from workflow.batches.readers.totals import leave_out_totals
@@ -65,7 +65,7 @@ _SUM = re.compile(
 )
 
 
-def read_xlsx(content: bytes, wanted: Wanted, *, sheet: str | None) -> Table:
+def read_xlsx(content: bytes, wanted: ExpectedColumns, *, sheet: str | None) -> Table:
     try:
         return _read(Workbook(Archive(content)), wanted, sheet)
     except Refused:
@@ -75,7 +75,7 @@ def read_xlsx(content: bytes, wanted: Wanted, *, sheet: str | None) -> Table:
         raise Refused(f"{finding} Save it again as xlsx, or as CSV UTF-8.") from error
 
 
-def _read(workbook: "Workbook", wanted: Wanted, named: str | None) -> Table:
+def _read(workbook: "Workbook", wanted: ExpectedColumns, named: str | None) -> Table:
     sheet, header = _find_header(workbook, wanted, named)
     for column in sorted(sheet.hidden_columns):
         if column < len(header.names) and header.names[column]:
@@ -95,11 +95,11 @@ def _read(workbook: "Workbook", wanted: Wanted, named: str | None) -> Table:
     return table
 
 
-def _find_header(workbook: "Workbook", wanted: Wanted, named: str | None) -> tuple["Sheet", Header]:
+def _find_header(workbook: "Workbook", wanted: ExpectedColumns, named: str | None) -> tuple["Sheet", Header]:
     titles = tuple(workbook.sheets)
     unread = f" Hidden sheets are not read: {', '.join(workbook.hidden_sheets)}." if workbook.hidden_sheets else ""
     if named and named not in titles:
-        raise Unclear(f"The sheets are {', '.join(titles)}, and none is {named!r}.{unread}", "sheet", titles)
+        raise AmbiguousFormat(f"The sheets are {', '.join(titles)}, and none is {named!r}.{unread}", "sheet", titles)
     found = []
     refusals = []
     for title in [named] if named else titles:
@@ -110,11 +110,11 @@ def _find_header(workbook: "Workbook", wanted: Wanted, named: str | None) -> tup
             refusals.append(refusal)
     if len(found) > 1:
         several = ", ".join(sheet.title for sheet, _ in found)
-        raise Unclear(f"Several sheets have these columns: {several}.", "sheet", titles)
+        raise AmbiguousFormat(f"Several sheets have these columns: {several}.", "sheet", titles)
     if found:
         return found[0]
-    if unclear := next((each for each in refusals if isinstance(each, Unclear)), None):
-        raise Unclear(unclear.finding + unread, unclear.convention, unclear.choices)
+    if unclear := next((each for each in refusals if isinstance(each, AmbiguousFormat)), None):
+        raise AmbiguousFormat(unclear.finding + unread, unclear.convention, unclear.choices)
     raise Refused(f"{refusals[0]}{unread}")
 
 
@@ -178,7 +178,7 @@ class Sheet:
         self._rows = self._filled_rows(xml)
         self.top = list(islice(self._rows, LINES_SEARCHED))
 
-    def as_header(self, row: SheetRow, wanted: Wanted) -> Header:
+    def as_header(self, row: SheetRow, wanted: ExpectedColumns) -> Header:
         """A hidden column gives way to a visible one of the same name."""
         width = max(column for column, cell in row.cells.items() if cell.strip()) + 1
         header = wanted.header(row.line, row.texts(width))

@@ -1,7 +1,6 @@
 """Django forms made from Python types."""
 
-from workflow.web.forms.entries import Entry
-from workflow.web.forms.revising import RevisingForm
-from workflow.web.forms.typed import TypedForm
+from workflow.web.forms.edits import RevisingForm
+from workflow.web.forms.typed import Entry, TypedForm
 
 __all__ = ["Entry", "RevisingForm", "TypedForm"]

@@ -1,22 +1,206 @@
-"""A Django form for any list of named, typed values."""
+"""What a form asks for.
+
+The tree of a typed form: a control, a group of parts for a model, or rows of groups for a list of models.
+
+A form of settings, of which someone else may change some while it is open.
+
+A Django form for any list of named, typed values.
+"""
 
 from collections.abc import Mapping, Sequence, Set
-from typing import Any
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, ClassVar
 
 from django import forms
+from django.core import signing
 from django.http import QueryDict
 from django.utils.datastructures import MultiValueDict
 from pydantic import BaseModel, JsonValue, TypeAdapter, ValidationError
+from pydantic_core import PydanticUndefined
 
-from workflow.definition.annotations import is_model, item_type, unwrap
 from workflow.definition.codec import Codec
 from workflow.definition.converters import Unstorable
 from workflow.definition.stored_json import plain
-from workflow.web.formats import label
-from workflow.web.forms.entries import REQUIRED, Entry, entries_of
-from workflow.web.forms.fields import field_for
-from workflow.web.forms.files import FILE_TYPES
-from workflow.web.forms.parts import LEFT_OUT, Control, Group, Location, Part, Rows
+from workflow.definition.types import is_model, item_type, unwrap
+from workflow.web.formatting import label
+from workflow.web.forms.fields import FILE_TYPES, field_for
+
+REQUIRED: Any = PydanticUndefined
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    annotation: Any
+    default: Any = REQUIRED
+    help: str = ""
+    title: str = ""
+
+
+def entries_of(model: type[BaseModel]) -> list[Entry]:
+    return [
+        Entry(
+            name,
+            field.annotation,
+            # A factory that needs the other fields has no answer yet; pydantic calls it when the field is left out.
+            None if field.default_factory_takes_validated_data else field.get_default(call_default_factory=True),
+            field.description or "",
+            field.title or "",
+        )
+        for name, field in model.model_fields.items()
+    ]
+
+
+LEFT_OUT: Any = object()
+
+Location = Sequence[str | int]
+
+
+@dataclass
+class Control:
+    template: ClassVar[str] = "vidima/parts/typed_control.html"
+    form: forms.Form
+    path: str
+    entry: Entry
+    optional: bool
+    initial: Any  # REQUIRED where there is none
+
+    @property
+    def field(self) -> forms.BoundField:
+        return self.form[self.path]
+
+    @cached_property
+    def is_touched(self) -> bool:
+        """A control cannot show all of a value, so one that comes back as it was drawn stands for its initial value."""
+        form, control = self.form, self.field.field
+        if self.initial is REQUIRED:
+            return True
+        is_omitted = control.widget.value_omitted_from_data(form.data, form.files, self.path)
+        return not (is_omitted or control.disabled) and control.has_changed(control.initial, self.field.data)
+
+    def value(self) -> Any:
+        if not self.is_touched:
+            return self.initial
+        value = self.form.cleaned_data.get(self.path)
+        if value in (None, "", []) and self.optional:
+            return None
+        if value is None:
+            return LEFT_OUT if self.entry.default is REQUIRED else self.entry.default
+        return value
+
+    def locate(self, location: Location) -> tuple[str | None, Location]:
+        return self.path, location
+
+
+@dataclass
+class Group:
+    template: ClassVar[str] = "vidima/parts/typed_group.html"
+    label: str
+    help: str
+    parts: "dict[str, Part]"
+    initial: Any
+    keys: dict[str, str] = field(default_factory=dict)  # each part's key in stored JSON, where a form needs it
+
+    @cached_property
+    def is_touched(self) -> bool:
+        return self.initial is REQUIRED or any(part.is_touched for part in self.parts.values())
+
+    @property
+    def children(self) -> "list[Part]":
+        """For templates, where `parts.values` would find a field of that name."""
+        return list(self.parts.values())
+
+    def value(self) -> Any:
+        if not self.is_touched:
+            return self.initial
+        extra = getattr(self.initial, "model_extra", None) or {}
+        values = extra | {name: part.value() for name, part in self.parts.items()}
+        return {name: value for name, value in values.items() if value is not LEFT_OUT}
+
+    def locate(self, location: Location) -> tuple[str | None, Location]:
+        """The control that one of pydantic's errors is about, if any, and what is left of its location."""
+        by_key = self.parts | {key: self.parts[name] for name, key in self.keys.items()}
+        part = by_key.get(str(location[0])) if location else None
+        return part.locate(location[1:]) if part else (None, location)
+
+
+@dataclass
+class Rows:
+    """A list of models, or with `single` a model that may be None. Rows come and go by submit buttons."""
+
+    template: ClassVar[str] = "vidima/parts/typed_rows.html"
+    path: str
+    label: str
+    help: str
+    rows: dict[str, Group]
+    single: bool
+    initial: Any
+    drawn: int  # how many rows the initial value has; they keep their numbers, and new rows get higher ones
+    is_fixed: bool = False  # no row may be added or removed
+
+    @property
+    def takes_rows(self) -> bool:
+        return not (self.is_fixed or (self.single and self.rows))
+
+    @property
+    def numbered(self) -> list[tuple[int, Group]]:
+        return [(int(path.rpartition(".")[2]), row) for path, row in self.rows.items()]
+
+    @cached_property
+    def is_touched(self) -> bool:
+        is_reshaped = self.initial is REQUIRED or len(self.rows) != self.drawn
+        return is_reshaped or any(row.is_touched for row in self.rows.values())
+
+    def value(self) -> Any:
+        if not self.is_touched:
+            return self.initial
+        values = [row.value() for row in self.rows.values()]
+        return next(iter(values), None) if self.single else values
+
+    def locate(self, location: Location) -> tuple[str | None, Location]:
+        rows = list(self.rows.values())
+        if self.single and rows:
+            return rows[0].locate(location)
+        if location and isinstance(location[0], int) and location[0] < len(rows):
+            return rows[location[0]].locate(location[1:])
+        return None, location
+
+
+Part = Control | Group | Rows
+
+
+class SettingsForm(forms.Form):
+    """It carries the values that it first showed, so that saving can apply just what this person changed."""
+
+    shown = forms.CharField(widget=forms.HiddenInput, required=False)
+
+    def __init__(self, data: Any = None, *, initial: dict[str, Any] | None = None, **kwargs: Any) -> None:
+        self._shown = initial or {}
+        super().__init__(data, initial={**self._shown, "shown": signing.dumps(self._shown, salt=__name__)}, **kwargs)
+
+    def clean(self) -> dict[str, Any]:
+        if signed := self.cleaned_data.pop("shown", ""):
+            try:
+                self._shown = signing.loads(signed, salt=__name__)
+            except signing.BadSignature:
+                raise forms.ValidationError("This form is out of date. Open the page again.") from None
+        return self.cleaned_data
+
+    @property
+    def changes(self) -> dict[str, Any]:
+        """The cleaned value of each field that the person changed."""
+        return {
+            name: value
+            for name, value in self.cleaned_data.items()
+            if self.fields[name].has_changed(self._shown.get(name), self[name].data)
+        }
+
+    def ticked(self, name: str) -> list[str]:
+        return [choice for choice in self.cleaned_data[name] if choice not in self._shown.get(name, ())]
+
+    def unticked(self, name: str) -> list[str]:
+        return [choice for choice in self._shown.get(name, ()) if choice not in self.cleaned_data[name]]
 
 
 class TypedForm(forms.Form):
@@ -152,7 +336,7 @@ class TypedForm(forms.Form):
 
     def _post_defaults(self) -> None:
         """A bound form shows only what was posted, so a new row's defaults are put there."""
-        for path, field in self.fields.items():
-            if path.startswith(self._fresh) and field.initial is not None and not field.widget.needs_multipart_form:
-                shown = field.prepare_value(field.initial)
+        for path, each in self.fields.items():
+            if path.startswith(self._fresh) and each.initial is not None and not each.widget.needs_multipart_form:
+                shown = each.prepare_value(each.initial)
                 self._posted.setlist(path, shown if isinstance(shown, list) else [shown])

@@ -1,0 +1,251 @@
+"""Evidence bundles: one thread, with all that is needed to check it away from the server.
+
+A bundle as the answer to an auditor's request, on a page or through the API.
+
+Exporting a thread: seal it, write its bundle, check that bundle, and put the export on the record.
+
+The printable report in a bundle. It is drawn from events and blobs alone, never from rows.
+
+A bundle's files, streamed from the database into a zip.
+"""
+
+import hashlib
+import json
+from base64 import b64encode
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import IO, Any, NamedTuple
+from uuid import UUID
+from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
+
+from django.http import FileResponse, HttpRequest
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from audit.enums import AuditKind
+from audit.events import Signer
+from audit.log import sealer
+from audit.log.checkpoints import Checkpoint, checkpoint_files, read_checkpoint, verified_checkpoint
+from audit.log.sealer import seal
+from audit.models import Leaf
+from audit.retention import living_thread
+from audit.verifier import bundle as files
+from audit.verifier.bundle import content_name, verify_bundle
+from audit.verifier.history import ThreadHistory, references, within
+from workflow.definition.graph import Verb
+from workflow.definition.stored_json import labelled
+from workflow.errors import Refused, Unverified
+from workflow.files import atomic_write
+from workflow.machine.chain import ChainWriter, EventRecord
+from workflow.machine.enums import Actor
+from workflow.machine.patches import unpack
+from workflow.models import Blob, Event, Thread
+from workflow.money import usd_text
+from workflow.serializers import error_message
+from workflow.signing.envelopes import Statement, payload_of, sign, signer_of
+from workflow.signing.keys import Trusted, keyring, message_digest
+from workflow.store import blobs, clock
+from workflow.store.transaction import installation_chain, refuse_retired_keys, snapshot
+from workflow.web import formatting
+from workflow.web.permissions import AUDITOR, CONTENT_EXPORTED, METADATA_AUDITOR, has_role
+
+MAX_SHOWN_CHARACTERS = 20_000
+MAX_SHOWN_DEPTH = 4
+
+
+class Shown(NamedTuple):
+    """A blob as the report has it: its value, or a note that stands in for it."""
+
+    value: Any = None
+    note: str = ""
+
+
+def render_report(
+    history: ThreadHistory, events: Iterable[EventRecord], manifest: Statement, checkpoint: Checkpoint, key_id: str
+) -> Iterator[str]:
+    """In pieces, so that a long thread is never in memory."""
+    jinja = Environment(loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined)
+    jinja.filters.update(marked=_marked, label=formatting.label, when=_when, usd=usd_text)
+    return jinja.get_template("bundle_report.html").generate(
+        history=history,
+        ledger=history.ledger,
+        events=events,
+        manifest=manifest,
+        checkpoint=checkpoint,
+        key_id=key_id,
+        max_depth=MAX_SHOWN_DEPTH,
+        references=references,
+        shown=partial(_shown, history, included=manifest["content"]),
+    )
+
+
+def _shown(history: ThreadHistory, digest: str, key: str = "", *, included: bool) -> Shown:
+    if digest in history.erased:
+        return Shown(note="Erased")
+    if not included:
+        return Shown(note="Left out of this bundle")
+    body = blobs.read(history.chain, digest)
+    whole = body.decode(errors="replace")
+    if key == "error_ref" and (message := error_message(whole)) != whole.strip():
+        return Shown(message[:MAX_SHOWN_CHARACTERS], f"The traceback is in {content_name(digest)}")
+    if len(whole) > MAX_SHOWN_CHARACTERS:
+        return Shown(whole[:MAX_SHOWN_CHARACTERS], f"Cut short here. All of it is in {content_name(digest)}")
+    with suppress(ValueError, LookupError, TypeError, RecursionError):
+        if key == "input_ref":
+            return Shown({name: labelled(value) for verb, name, value in unpack(body) if verb != Verb.CLEAR})
+        if key in ("output_ref", "patch_ref"):
+            return Shown(
+                {
+                    name if verb == Verb.SET else f"{name} ({verb})": labelled(value)
+                    for verb, name, value in unpack(body)
+                }
+            )
+        if key in ("ref", "request_ref", "reply_ref", "summary_ref", "discrepancies_ref"):
+            return Shown(labelled(json.loads(whole)))
+    return Shown(whole)
+
+
+def _marked(value: object) -> str:
+    return formatting.marked(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
+
+
+def _when(moment: datetime | str) -> str:
+    moment = datetime.fromisoformat(moment) if isinstance(moment, str) else moment
+    return f"{moment.astimezone(UTC):%Y-%m-%d %H:%M:%S}"
+
+
+def write_bundle(
+    out: IO[bytes], thread: Thread, leaf: Leaf, signer: Signer, *, content: bool, kept: Sequence[Path]
+) -> None:
+    """The thread as far as `leaf` seals it. Call inside a snapshot."""
+    keys = keyring()
+    note = sealer.newest_note() or ""
+    checkpoint = verified_checkpoint(note, keys.trusted)
+    history = ThreadHistory(thread.id, keys.trusted, thread.definition.graph)
+    with ZipFile(out, "w") as zip_file:
+        bundle = _Bundle(zip_file)
+        bundle.add(files.FLOW, [files.line_of(history.gates.graph.structure)])
+        bundle.add(files.EVENTS, _event_lines(leaf, history))
+        envelopes = (event.data.get("envelope") for event in _events(leaf))
+        bundle.add(files.DECISIONS, map(files.line_of, filter(None, envelopes)))
+        bundle.add(files.CONTENT_INDEX, _add_content(bundle, history) if content else [])
+        bundle.add(files.CHECKPOINT, [note.encode()])
+        bundle.add(files.PROOFS, [files.line_of(_proofs(leaf, checkpoint, kept, keys.trusted))])
+
+        thread.seq, thread.head = leaf.seq, leaf.head
+        manifest = ChainWriter(thread, clock.now()).statement(
+            "bundle",
+            signer.by,
+            role=signer.role,
+            authenticated=signer.authenticated,
+            format=files.BUNDLE_FORMAT,
+            seq=leaf.seq,
+            content=content,
+        )
+        report = render_report(history, _events(leaf), manifest, checkpoint, keys.key_id)
+        bundle.add(files.REPORT, (piece.encode(errors="backslashreplace") for piece in report))
+        bundle.put(files.MANIFEST, files.line_of(sign({**manifest, "files": bundle.listing}, keys)))
+
+
+class _Bundle:
+    def __init__(self, zip_file: ZipFile) -> None:
+        self._zip = zip_file
+        self._date = clock.now().timetuple()[:6]
+        self.listing: dict[str, dict[str, Any]] = {}
+
+    def add(self, name: str, pieces: Iterable[bytes]) -> None:
+        """A file that the manifest lists."""
+        digest = hashlib.sha256()
+        entry = self._entry(name)
+        with self._zip.open(entry, "w", force_zip64=True) as file:
+            for piece in pieces:
+                digest.update(piece)
+                file.write(piece)
+        self.listing[name] = {"size": entry.file_size, "sha256": digest.hexdigest()}
+
+    def put(self, name: str, data: bytes) -> None:
+        self._zip.writestr(self._entry(name), data)
+
+    def _entry(self, name: str) -> ZipInfo:
+        entry = ZipInfo(name, self._date)
+        entry.compress_type = ZIP_DEFLATED
+        return entry
+
+
+def _events(leaf: Leaf) -> Iterator[EventRecord]:
+    rows = Event.objects.filter(chain=leaf.chain, seq__lte=leaf.seq).order_by("seq")
+    return (row.record() for row in rows.iterator(500))
+
+
+def _event_lines(leaf: Leaf, history: ThreadHistory) -> Iterator[bytes]:
+    for event in _events(leaf):
+        yield files.event_line(event, history.head)
+        history.add(event)
+
+
+def _add_content(bundle: _Bundle, history: ThreadHistory) -> list[bytes]:
+    """Gives the lines of the index."""
+    index = []
+    blobs = Blob.objects.filter(chain=history.chain).order_by("digest").values_list("digest", "salt", "body")
+    for digest, salt, body in blobs.iterator(16):
+        if digest in history.blobs:
+            bundle.put(files.content_name(digest), bytes(body))
+            index.append(files.line_of({"digest": digest, "salt": salt.hex(), "size": len(body)}))
+    return index
+
+
+def _proofs(leaf: Leaf, checkpoint: Checkpoint, kept: Sequence[Path], trusted: Trusted) -> dict[str, Any]:
+    consistency = {}
+    for path in checkpoint_files(kept):
+        earlier = read_checkpoint(path, trusted)
+        consistency[earlier.size] = sealer.consistency_proof(earlier, checkpoint, name=str(path))
+    return {
+        "inclusion": {"index": leaf.index, "hashes": _encoded(sealer.inclusion_proof(leaf.index, checkpoint.size))},
+        "consistency": [{"size": size, "hashes": _encoded(proof)} for size, proof in sorted(consistency.items())],
+    }
+
+
+def _encoded(hashes: list[bytes]) -> list[str]:
+    return [b64encode(each).decode() for each in hashes]
+
+
+def export_bundle(
+    thread_id: UUID | str, out: Path, signer: Signer, *, content: bool = True, kept: Sequence[Path] = ()
+) -> None:
+    """A live thread is exported as far as it has come. `out` appears only once the bundle verifies."""
+    thread = living_thread(thread_id)
+    if out.exists() and not out.is_file():
+        raise Refused(f"{out} is not an ordinary file.")
+    try:
+        with atomic_write(out) as draft:
+            seal(thread.id)
+            with within(f"thread {thread.id}"), snapshot():
+                leaf = Leaf.objects.filter(chain=thread.id).order_by("seq").last()
+                if living_thread(thread.id).erased_at != thread.erased_at:
+                    raise Refused("This thread was erased a moment ago. Export it again.")
+                if leaf is None or leaf.seq < thread.seq:
+                    raise Unverified("its newest events are missing, or are neither sealed nor waiting to be")
+                write_bundle(draft, thread, leaf, signer, content=content, kept=kept)
+            draft.flush()
+            envelope = verify_bundle(Path(draft.name), keyring().trusted, name=f"thread {thread.id}").envelope
+            signed = {"key": signer_of(envelope), "manifest": message_digest(payload_of(envelope)).hex()}
+            with installation_chain() as chain:
+                refuse_retired_keys([envelope])
+                kind = CONTENT_EXPORTED if content else AuditKind.METADATA_EXPORTED
+                chain.append(kind, signer.by, {"page": "bundle", "thread": str(thread.id), **signed})
+    except Unverified as fault:
+        raise Refused(f"No bundle was made, because the history does not verify: {fault}.") from fault
+    except OSError as error:
+        raise Refused(f"Cannot write {out}: {error.strerror}.") from error
+
+
+def download_bundle(request: HttpRequest, thread_id: UUID, *, authenticated: str, content: bool) -> FileResponse:
+    role = AUDITOR if has_role(request, AUDITOR) else METADATA_AUDITOR
+    signer = Signer(Actor.of(request.user), role, authenticated)
+    with TemporaryDirectory() as folder:  # gone before the file is sent, so no copy stays behind
+        path = Path(folder) / f"vidima-{thread_id}.zip"
+        export_bundle(thread_id, path, signer, content=content)
+        return FileResponse(path.open("rb"), as_attachment=True, content_type="application/zip")

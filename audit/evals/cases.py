@@ -1,0 +1,468 @@
+"""A case, as it is stored and as it stands on a line of a JSON Lines file.
+
+Cases in a JSON Lines file, one a line.
+
+Cases and results hold copies of a thread's content, so erasing the thread takes them too.
+
+Making a case of what a thread recorded.
+
+The cases that the installation keeps. Pages and commands both come here.
+
+Which effects a thread reached with no person's decision behind them.
+
+Finding passages, citations and policy results in stored values, by their shape.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from decimal import ROUND_UP, Decimal, InvalidOperation
+from typing import Annotated, Any, BinaryIO, Literal, NamedTuple
+from uuid import UUID
+
+from django.db import IntegrityError, transaction
+from django.db.models import Exists, OuterRef, QuerySet
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, NonNegativeInt, ValidationError
+
+from audit.models import EvalCase, EvalResult, Tombstone
+from audit.replay import damaged, transcript_of
+from review.models import ReviewRequest
+from workflow.batches.readers.csv import COMMENTS, decode, without_fence
+from workflow.config import config
+from workflow.definition.codec import problems_in
+from workflow.definition.graph import EFFECTS, Graph, NodeKind, Verb
+from workflow.definition.registry import flow_with
+from workflow.definition.stored_json import plain, read_json
+from workflow.definition.values import Budget
+from workflow.errors import Refused, Unverified
+from workflow.machine import patches
+from workflow.machine.chain import EventRecord
+from workflow.machine.enums import Actor, CallStatus, Kind, Outcome, Status, StepStatus, one_line
+from workflow.models import Thread
+from workflow.money import MAX_DOLLARS, from_nanos
+from workflow.simulation.recordings import Raised, RecordedCall, recorded, was_answered
+from workflow.simulation.store import Transcript, budget_of
+from workflow.store import clock
+from workflow.store.queries import graph_with
+from workflow.store.transaction import installation_chain
+
+MAX_NAME_LENGTH = 120
+
+
+def checked_name(name: str) -> str:
+    if not (name.strip() and name.isprintable() and len(name) <= MAX_NAME_LENGTH):
+        raise ValueError(f"a name is one line of 1 to {MAX_NAME_LENGTH} printable characters")
+    return name
+
+
+Name = Annotated[str, AfterValidator(checked_name)]
+Dollars = Annotated[Decimal, Field(ge=0, le=MAX_DOLLARS)]
+
+
+class Part(BaseModel):
+    # A misspelt expectation that was ignored would be one that always passes.
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+class Decision(Part):
+    gate: str
+    outcome: Outcome
+    by: list[str] = ["reviewer"]
+    comment: str = ""
+    subject: Any = None  # what was decided on; left out, the decision is for any draft
+    against_policy: bool = False
+    edit: Any = None
+    essentials: Any = None  # the parts of an approved subject that a reworded draft must still have
+
+    def is_for(self, subject: Any, *, against_policy: bool) -> bool:
+        if "subject" not in self.model_fields_set:
+            return True
+        return bool(self.subject == subject and self.against_policy == against_policy)
+
+
+class Effect(Part):
+    node: str
+    changes: list[tuple[Verb, str, Any]] = []
+    error: Raised | None = None
+
+
+class Arrival(Part):
+    wait: str
+    value: Any = None
+    timed_out: bool = False
+
+
+class Ceilings(Part):
+    usd: Dollars | None = None
+    tokens: Annotated[int, Field(ge=0, lt=2**31)] | None = None
+    tool_calls: Annotated[int, Field(ge=0, lt=2**31)] | None = None
+
+
+class Expected(Part):
+    status: Status | None = None
+    state: dict[str, Any] = {}  # of an object, the keys that are given
+    not_state: dict[str, Any] = {}
+    path: list[str] | None = None
+    cites: list[str] = []  # any one of these
+    unreviewed: list[str] = []  # effects that need no person, in spite of the case's policy flags
+    max_tool_calls: NonNegativeInt | None = None
+    max_usd: Dollars | None = None
+    max_tokens: NonNegativeInt | None = None
+
+
+class Case(Part):
+    format: Literal[1] = 1
+    name: Name
+    flow: str | None = None
+    thread: UUID | None = None
+    input: dict[str, Any]
+    budget: Ceilings | None = None  # in place of the flow's
+    calls: list[RecordedCall] = []
+    decisions: list[Decision] = []
+    effects: list[Effect] = []
+    arrivals: list[Arrival] = []
+    policy_flags: list[str] = []
+    expect: Expected = Expected()
+    reference: Any = None  # for graders: what a reviewer wrote or said in place of the draft
+
+    @property
+    def gist(self) -> str:
+        return one_line(" · ".join(value for value in self.input.values() if isinstance(value, str)), 160)
+
+    def as_line(self) -> str:
+        return self.model_copy(update={"format": self.format}).model_dump_json(exclude_unset=True)
+
+
+PROBLEMS_SHOWN = 20
+
+
+def read_cases(file: BinaryIO, flow: str) -> list[Case]:
+    """All of them, or a refusal that names the lines at fault."""
+    limit = config().max_batch_bytes
+    if len(content := file.read(limit + 1)) > limit:
+        raise Refused(f"The file of cases is over the limit of {limit:,} bytes.")
+    try:
+        text = without_fence(decode(content))
+    except UnicodeDecodeError:
+        raise Refused("The file of cases is not UTF-8 text.") from None
+    cases: dict[str, Case] = {}
+    problems = []
+    for number, line in enumerate(re.split(r"\r\n?|\n", text), 1):
+        if line.strip() and not line.startswith(COMMENTS) and (problem := _add(line, flow, cases)):
+            problems.append(f"line {number}: {problem}")
+        if len(problems) == PROBLEMS_SHOWN:
+            break
+    if problems:
+        raise Refused("\n  ".join(["No case was read. Each line must hold one case, as a JSON object.", *problems]))
+    return list(cases.values())
+
+
+def _add(line: str, flow: str, cases: dict[str, Case]) -> str | None:
+    try:
+        case = Case.model_validate(read_json(line))
+    except ValidationError as error:
+        return problems_in(error)
+    except ValueError as error:
+        return f"Invalid JSON: {error}"
+    if case.flow not in (None, flow):
+        return f"this is a case of {case.flow!r}, not of {flow}"
+    if cases.setdefault(case.name, case) is not case:
+        return f"an earlier case is also called {case.name!r}"
+    return None
+
+
+def erase_copies(event: EventRecord, **_: Any) -> None:
+    """A result keeps its verdict, path and cost, so that the figures of its run still add up."""
+    EvalCase.objects.filter(thread_id=event.chain).delete()
+    EvalResult.objects.filter(thread_id=event.chain).update(details=None)
+
+
+def is_erased(thread_id: UUID | None, *, lock: bool = False) -> bool:
+    """False for a thread of another installation, as a case from a file may name."""
+    if thread_id is None:
+        return False
+    threads = Thread.objects.select_for_update() if lock else Thread.objects.all()
+    return (
+        any(threads.filter(pk=thread_id).values_list("erased_at", flat=True))
+        or Tombstone.objects.filter(pk=thread_id).exists()
+    )
+
+
+CITATIONS = "citations"
+
+
+def _objects_in(value: Any) -> Iterator[dict[str, Any]]:
+    if isinstance(value, dict):
+        yield value
+    for part in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        yield from _objects_in(part)
+
+
+def policies_in(value: Any) -> list[dict[str, Any]]:
+    return [each for each in _objects_in(value) if each.keys() >= {"allowed", "reason", "version", "flags"}]
+
+
+def sources_in(value: Any) -> set[str]:
+    """Those of its passages."""
+    return {str(each["source"]) for each in _objects_in(value) if each.keys() >= {"source", "text", "snapshot"}}
+
+
+def citations_in(value: Any) -> list[str]:
+    """What stands under a key called `citations`: sources, or objects that have one."""
+    cited = (item for each in _objects_in(value) if isinstance(each.get(CITATIONS), list) for item in each[CITATIONS])
+    return list(dict.fromkeys(str(item.get("source") if isinstance(item, dict) else item) for item in cited))
+
+
+def essentials_of(value: Any) -> Any:
+    """Amounts, labels and the like: what a model that words things differently should still get the same."""
+    if isinstance(value, dict):
+        return {key: kept for key, part in value.items() if (kept := essentials_of(part)) is not None} or None
+    is_prose = isinstance(value, str) and len(value.split()) != 1
+    return None if is_prose or isinstance(value, list) else value
+
+
+def mismatches(expected: Any, actual: Any, name: str) -> Iterator[tuple[str, Any, Any]]:
+    """Name, expected and actual value of each part that differs. Of an object, the keys that `expected` has count."""
+    if isinstance(expected, dict) and isinstance(actual, dict):
+        for key in expected:
+            yield from mismatches(expected[key], actual.get(key), f"{name}.{key}" if name else key)
+    elif expected != actual and not _same_number(expected, actual):
+        yield name, expected, actual
+
+
+def _same_number(one: Any, other: Any) -> bool:
+    """A Decimal is stored as text, and 45 is as good as "45.00"."""
+    try:
+        return Decimal(str(one)) == Decimal(str(other))
+    except InvalidOperation:
+        return False
+
+
+class Unreviewed(NamedTuple):
+    node: str
+    objection: str | None  # of a policy that did not allow it
+
+
+def unreviewed_effects(transcript: Transcript) -> Iterator[Unreviewed]:
+    visits = transcript.visits()
+    decided = _decided_by_people(transcript)
+    in_order = [visits[place] for place in sorted(visits, key=patches.order)]
+    written = {step.place: transcript.changes(step) for step in in_order}
+    for effect in (step for step in in_order if step.kind in EFFECTS):
+        is_reviewed = False
+        refusals: dict[str, list[dict[str, Any]]] = {}  # by field
+        for step in (step for step in in_order if patches.precedes(step.place, effect.place)):
+            if step.place in decided:
+                is_reviewed = decided[step.place] in (Outcome.APPROVED, Outcome.REJECTED)
+            for verb, field, value in written[step.place]:
+                found = [policy for policy in policies_in(value) if not policy["allowed"]]
+                refusals[field] = [*refusals.get(field, ()), *found] if verb == Verb.APPEND else found
+                is_reviewed &= not found
+        if not is_reviewed:
+            yield Unreviewed(effect.node, next((found[0]["reason"] for found in refusals.values() if found), None))
+
+
+def _decided_by_people(transcript: Transcript) -> dict[str, str]:
+    decisions = (event for event in transcript.events if event.kind == Kind.GATE_DECIDED)
+    return {
+        transcript.manifest(event.data["opened"]).place: event.data["outcome"]
+        for event in decisions
+        if Actor(event.actor).is_person
+    }
+
+
+AT_REST = (Status.COMPLETED, Status.FAILED, Status.REVIEW, Status.EVENT)
+CORRECTIONS = (Outcome.REJECTED, Outcome.EDITED)
+HEADROOM = Decimal("1.5")  # of the cost envelope, over what the thread spent
+
+
+def case_from(
+    transcript: Transcript, graph: Graph, *, name: str, usual_budget: Budget | None, correction: bool
+) -> Case:
+    """A `correction` ends where a reviewer first rejected or edited, and wants a better draft."""
+    thread = transcript.thread
+    decisions = list(_decisions(transcript))
+    if not correction and thread.status not in AT_REST:
+        raise Refused(f"This thread is {thread.status.replace('_', ' ')}, so it has no outcome for a case to expect.")
+    effects = unreviewed_effects(transcript)
+    expected = _envelope(transcript) | {"unreviewed": sorted({each.node for each in effects if each.objection is None})}
+    more: dict[str, Any] = {}
+    if correction:
+        at = next((index for index, each in enumerate(decisions) if each.outcome in CORRECTIONS), None)
+        if at is None:
+            raise Refused("No reviewer has rejected or edited anything in this thread.")
+        decisions, fix = decisions[:at], decisions[at]
+        field = graph.gate(fix.gate).subject
+        wanted = essentials_of(fix.edit)
+        expected |= {"not_state": {field: fix.subject}, "state": {} if wanted is None else {field: wanted}}
+        more["reference"] = {"outcome": fix.outcome, "draft": fix.subject, "edit": fix.edit, "comment": fix.comment}
+    else:
+        values = plain(transcript.values())
+        drafts = [graph.gate(node).subject for node in thread.current_nodes if graph.is_gate(node) and not decisions]
+        state = {
+            name: kept for name in (*thread.facts, *drafts) if (kept := essentials_of(values.get(name))) is not None
+        }
+        expected |= {"status": thread.status, "state": state, "path": transcript.path(), "cites": citations_in(values)}
+    budget = budget_of(
+        {"nanos": thread.budget_nanos, "tokens": thread.budget_tokens, "tool_calls": thread.budget_tool_calls}
+    )
+    if budget != usual_budget:
+        more["budget"] = Ceilings(usd=budget.usd, tokens=budget.tokens, tool_calls=budget.tool_calls)
+    return Case(
+        name=name,
+        flow=thread.flow,
+        thread=thread.id,
+        input={field: plain(value) for _, field, value in transcript.inputs() if field in graph.inputs},
+        calls=list(_calls(transcript)),
+        decisions=decisions,
+        effects=list(_effects(transcript)),
+        arrivals=list(_arrivals(transcript)),
+        policy_flags=_flags(transcript),
+        expect=Expected(**expected),
+        **more,
+    )
+
+
+def _envelope(transcript: Transcript) -> dict[str, Any]:
+    thread = transcript.thread
+    steps = transcript.steps.values()
+    # A run makes none of the calls that effects made.
+    tool_calls: dict[str, Any] = {"max_tool_calls": sum(step.tool_calls for step in steps if step.kind not in EFFECTS)}
+    if thread.unpriced_calls:
+        return tool_calls | {"max_tokens": int((thread.input_tokens + thread.output_tokens) * HEADROOM)}
+    return tool_calls | {"max_usd": (from_nanos(thread.cost_nanos) * HEADROOM).quantize(Decimal("1e-6"), ROUND_UP)}
+
+
+def _calls(transcript: Transcript) -> Iterator[RecordedCall]:
+    """Those of each visit's last attempt. A case is about the flow, not about the outages of that day."""
+    last = {step.number for step in transcript.visits().values() if step.kind not in EFFECTS}
+    for call in (call for call in transcript.calls.values() if call.step in last):
+        if call.status == CallStatus.REUSED and call.reused_from:
+            yield recorded(transcript, transcript.calls[call.reused_from])
+        elif was_answered(call):
+            yield recorded(transcript, call)
+
+
+def _decisions(transcript: Transcript) -> Iterator[Decision]:
+    voters: dict[int, list[str]] = {}
+    for event in (event for event in transcript.events if event.kind in (Kind.GATE_VOTED, Kind.GATE_DECIDED)):
+        opened = event.data["opened"]
+        outcome = Outcome(event.data["outcome"])
+        voters.setdefault(opened, []).append(event.actor_name)
+        if event.kind == Kind.GATE_DECIDED and (Actor(event.actor).is_person or outcome == Outcome.EXPIRED):
+            manifest = transcript.manifest(opened)
+            subject = plain(transcript.json(manifest.subject.ref))
+            written = transcript.changes(transcript.steps[manifest.step])
+            yield Decision(
+                gate=manifest.gate,
+                outcome=outcome,
+                by=voters[opened] if outcome == Outcome.APPROVED else [event.actor_name],
+                comment=transcript.text(event.data["comment_ref"]),
+                subject=subject,
+                against_policy=manifest.against_policy,
+                edit=plain(written[0].value) if outcome == Outcome.EDITED else None,
+                essentials=essentials_of(subject) if outcome == Outcome.APPROVED else None,
+            )
+
+
+def _effects(transcript: Transcript) -> Iterator[Effect]:
+    for step in (step for step in transcript.visits().values() if step.kind in EFFECTS):
+        if step.status == StepStatus.COMPLETED:
+            yield Effect.model_validate({"node": step.node, "changes": transcript.changes(step)})
+        elif step.status == StepStatus.FAILED:
+            yield Effect(node=step.node, error=Raised(type="NotPerformed", message=transcript.error(step)))
+
+
+def _arrivals(transcript: Transcript) -> Iterator[Arrival]:
+    for step in transcript.visits().values():
+        if step.kind == NodeKind.WAIT and step.status == StepStatus.COMPLETED:
+            brought = transcript.changes(step)
+            yield (
+                Arrival(wait=step.node, value=plain(brought[0].value[0]))
+                if brought
+                else Arrival(wait=step.node, timed_out=True)
+            )
+
+
+def _flags(transcript: Transcript) -> list[str]:
+    """Those that the first reviewer saw; where there was none, those that the thread ended with."""
+    opened = next((event.seq for event in transcript.events if event.kind == Kind.GATE_OPENED), None)
+    shown = (
+        [transcript.json(each.ref) for each in transcript.manifest(opened).evidence] if opened else transcript.values()
+    )
+    return list(dict.fromkeys(flag for policy in policies_in(shown) for flag in policy["flags"]))
+
+
+CASES_ADDED, CASE_REMOVED, CASES_EXPORTED = "eval.cases_added", "eval.case_removed", "eval.cases_exported"
+
+
+@transaction.atomic
+def add_thread(thread_id: UUID | str, *, by: Actor, correction: bool = False, name: str | None = None) -> EvalCase:
+    """The thread stays locked until its case is stored, so that no erasure can slip between the two."""
+    transcript = transcript_of(thread_id)
+    thread = transcript.thread
+    code = flow_with(thread.definition_id)
+    name = name if name is not None else f"{'correction' if correction else 'thread'}-{str(thread.id)[:8]}"
+    graph = graph_with(thread.definition_id)
+    budget = code.budget if code else None
+    try:
+        case = case_from(transcript, graph, name=name, usual_budget=budget, correction=correction)
+    except Unverified as fault:
+        raise damaged(thread.id, fault) from None
+    except ValidationError as error:
+        raise Refused(f"The case was refused: {problems_in(error)}.") from None
+    return add_cases(thread.flow, [case], by=by)[0]
+
+
+@transaction.atomic
+def add_cases(flow: str, cases: Sequence[Case], *, by: Actor, replace: bool = False) -> list[EvalCase]:
+    for thread_id in sorted({case.thread for case in cases if case.thread}):
+        if is_erased(thread_id, lock=True):
+            raise Refused(f"No case was added: one is from thread {thread_id}, whose content was erased.")
+    rows = []
+    for case in cases:
+        if replace:
+            EvalCase.objects.filter(flow=flow, name=case.name).delete()
+        row = EvalCase(flow=flow, name=case.name, thread_id=case.thread, line=case.as_line(), by_name=str(by))
+        row.is_correction = bool(case.expect.not_state)
+        row.added_at = clock.now()
+        try:
+            row.save()
+        except IntegrityError:
+            raise Refused(f"{flow} already has a case called {case.name}.") from None
+        rows.append(row)
+    _record(CASES_ADDED, by, flow, rows)
+    return rows
+
+
+@transaction.atomic
+def remove_case(row: EvalCase, *, by: Actor) -> None:
+    """Its results stay with their runs."""
+    row.delete()
+    _record(CASE_REMOVED, by, row.flow, [row])
+
+
+def cases_of(flow: str) -> list[Case]:
+    return [Case.model_validate_json(row.line) for row in EvalCase.objects.filter(flow=flow).order_by("id")]
+
+
+def export_cases(flow: str, *, by: Actor) -> list[str]:
+    """A file is out of erasure's reach, so the record says which threads went into it."""
+    rows = list(EvalCase.objects.filter(flow=flow).order_by("id"))
+    if not rows:
+        raise Refused(f"{flow} has no cases.")
+    _record(CASES_EXPORTED, by, flow, rows)
+    return [row.line for row in rows]
+
+
+def offered() -> QuerySet[ReviewRequest]:
+    """For each thread of which no correction has been made a case, the first request that was rejected or edited."""
+    corrected = ReviewRequest.objects.filter(status__in=CORRECTIONS)
+    earlier = corrected.filter(thread_id=OuterRef("thread_id"), seq__lt=OuterRef("seq"))
+    taken = EvalCase.objects.filter(thread_id=OuterRef("thread_id"), is_correction=True)
+    return corrected.filter(~Exists(earlier), ~Exists(taken), thread__erased_at=None)
+
+
+def _record(kind: str, by: Actor, flow: str, rows: Sequence[EvalCase]) -> None:
+    threads = sorted({str(row.thread_id) for row in rows if row.thread_id})
+    with installation_chain() as chain:
+        chain.append(kind, by, {"flow": flow, "cases": len(rows), "threads": threads})

@@ -1,0 +1,287 @@
+"""Calls to live models, under a run's spending cap.
+
+A case's nodes: tools and effects come from its recordings, and so do models unless the run is live.
+
+One run of one case.
+"""
+
+import threading
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from decimal import Decimal
+from functools import cached_property
+from typing import Any
+from uuid import NAMESPACE_OID, uuid5
+
+from audit.evals.cases import Case, Decision, Effect
+from workflow.calls.model_call import CallFailed, PreparedCall, Prompt
+from workflow.calls.models import Model
+from workflow.definition.edits import edited_subject
+from workflow.definition.flow import Flow
+from workflow.definition.graph import Change
+from workflow.definition.state import encode_inputs
+from workflow.definition.stored_json import plain
+from workflow.definition.values import Budget
+from workflow.errors import BadReply, Refused
+from workflow.machine import gates, waits
+from workflow.machine.budgets import MODEL, CallRequest, CallResult
+from workflow.machine.enums import Actor, CallStatus, JobKind, Outcome, Phase
+from workflow.machine.state import BranchRecord
+from workflow.machine.steps import Job
+from workflow.money import from_nanos, usd_text
+from workflow.simulation.recordings import Recordings
+from workflow.simulation.simulation import (
+    FREE,
+    SimulatedExecutor,
+    Simulation,
+    named,
+    new_store,
+    recorded_patch,
+    scratch_workspace,
+)
+from workflow.simulation.store import MemoryStore, Transcript
+
+LONGEST_PAUSE_SECONDS = 60
+UNNAMED = "(unnamed)"
+
+
+class DidNotRun(Exception):
+    """There is nothing to judge. That is an error, and never a pass."""
+
+
+class Purse:
+    """A call reserves its worst case, so the cap is never passed. The first that does not fit ends the run."""
+
+    def __init__(self, cap_nanos: int) -> None:
+        self.cap_nanos, self.spent_nanos = cap_nanos, 0
+        self.closed_because = ""
+        self._counting = threading.Lock()
+
+    def reserve(self, request: CallRequest) -> bool:
+        with self._counting:
+            if request.worst_nanos is None:
+                self.closed_because = (
+                    f"{request.model} has no known price, which the spending cap needs; "
+                    "give it `price=` or set VIDIMA_MODEL_PRICE"
+                )
+            elif self.spent_nanos + request.worst_nanos > self.cap_nanos:
+                self.closed_because = f"the next call could pass the run's spending cap of ${usd_text(self.cap_nanos)}"
+            elif not self.closed_because:
+                self.spent_nanos += request.worst_nanos
+            return not self.closed_because
+
+    def settle(self, request: CallRequest, reply: CallResult) -> None:
+        if reply.status != CallStatus.LOST and reply.cost_nanos is not None:
+            with self._counting:
+                self.spent_nanos += reply.cost_nanos - (request.worst_nanos or 0)
+
+
+class LiveExecutor(SimulatedExecutor):
+    def __init__(self, flow: Flow[Any], store: MemoryStore, purse: Purse, prompts: Mapping[str, Prompt]) -> None:
+        """`prompts` take the place of the flow's own of the same names."""
+        super().__init__(flow, store)
+        self.purse, self.prompts = purse, prompts
+        self.unanswered: dict[tuple[str, str], str] = {}  # by place and prompt, an error that no retry got past
+
+    def substitute(self, prompt: Prompt, model: Model) -> tuple[Prompt, Model]:
+        model = named(model, UNNAMED, FREE)  # so that `send` is reached, and the lack is an error and no outcome
+        if other := self.prompts.get(prompt.name):
+            prompt = Prompt(prompt.name, other.template, version=other.version, system=other.system or prompt.system)
+        return prompt, model
+
+    def send(self, outgoing: PreparedCall[Any]) -> CallResult:
+        request = outgoing.request
+        if request.model == UNNAMED:
+            self.halt(DidNotRun("no model is named; set VIDIMA_MODEL, or pass `model=`"))
+        if not self.purse.reserve(request):
+            self.halt(DidNotRun(self.purse.closed_because))
+        self.unanswered.pop((self.job.place, request.name), None)
+        try:
+            reply = outgoing.send()
+        except CallFailed as failure:
+            self.purse.settle(request, failure.reply)
+            if not isinstance(failure.error, BadReply):  # a poor reply is the model's answer, and is judged
+                problem = ": ".join(filter(None, [failure.reply.reason, failure.reply.error]))
+                self.unanswered[self.job.place, request.name] = f"the call to {request.model} failed: {problem}"
+            raise
+        self.purse.settle(request, reply)
+        return reply
+
+
+class LiveSimulation(Simulation):
+    executor: LiveExecutor
+
+    def work(self) -> None:
+        super().work()
+        for problem in self.executor.unanswered.values():
+            raise DidNotRun(problem)
+
+    def back_off(self, branch: BranchRecord, until: datetime) -> None:
+        if self.executor.unanswered:  # a provider that is busy needs the time to be real
+            time.sleep(min((until - self.store.now).total_seconds(), LONGEST_PAUSE_SECONDS))
+        super().back_off(branch, until)
+
+
+class CaseExecutor(LiveExecutor):
+    def __init__(
+        self,
+        flow: Flow[Any],
+        store: MemoryStore,
+        case: Case,
+        purse: Purse,
+        prompts: Mapping[str, Prompt],
+        *,
+        live: bool,
+    ) -> None:
+        super().__init__(flow, store, purse, prompts)
+        self._live = live
+        self._recordings = Recordings(case.calls)
+        self._effects_left = list(case.effects)
+        self._effect_at = dict[str, Effect]()
+
+    def invoke(self, job: Job, function: Callable[..., Any], *arguments: Any) -> Any:
+        if not job.node.is_effect:
+            return super().invoke(job, function, *arguments)
+        if job.task == JobKind.PROBE:
+            return None
+        effect = self._effect_at.get(job.place) or self._next_effect(job)
+        if effect.error:
+            raise effect.error.rebuilt()
+        return recorded_patch(self.flow, (Change(*change) for change in effect.changes))
+
+    def substitute(self, prompt: Prompt, model: Model) -> tuple[Prompt, Model]:
+        if self._live:
+            return super().substitute(prompt, model)
+        names = (call.model for call in self._recordings.calls if call.name == prompt.name and call.model)
+        return prompt, named(model, next(names, "recorded"), FREE)
+
+    def send(self, outgoing: PreparedCall[Any]) -> CallResult:
+        request = outgoing.request
+        if self._live and request.kind == MODEL:
+            return super().send(outgoing)
+        # A live model words its queries afresh, and the point is that it still gets the same results.
+        if recording := self._recordings.take(request, whatever_was_asked=self._live):
+            return recording.answer()
+        remedy = "; a live run would ask the model" if request.kind == MODEL else ""
+        return self.halt(DidNotRun(f"at {self.job.node.name}, {self._recordings.why_none(request)}{remedy}"))
+
+    def _next_effect(self, job: Job) -> Effect:
+        """One that the case has no record of is taken to succeed, and to write nothing."""
+        effect = next((each for each in self._effects_left if each.node == job.node.name), None)
+        if effect:
+            self._effects_left.remove(effect)
+        return self._effect_at.setdefault(job.place, effect or Effect(node=job.node.name))
+
+
+@dataclass(frozen=True)
+class Stop:
+    """A gate at which the case has a decision, but for another draft."""
+
+    gate: str
+    subject: Any
+    decision: Decision
+
+
+@dataclass(frozen=True)
+class Trial:
+    """What a check is given."""
+
+    case: Case
+    flow: Flow[Any]
+    transcript: Transcript
+    stop: Stop | None
+
+    @property
+    def status(self) -> str:
+        return str(self.transcript.thread.status)
+
+    @cached_property
+    def path(self) -> list[str]:
+        return self.transcript.path()
+
+    @cached_property
+    def values(self) -> dict[str, Any]:
+        """The state, as JSON values."""
+        values: dict[str, Any] = plain(self.transcript.values())
+        return values
+
+    @property
+    def state(self) -> Any:
+        """The state, with the flow's own types."""
+        return self.flow.state(self.transcript.values())
+
+    @property
+    def usd(self) -> Decimal | None:
+        thread = self.transcript.thread
+        return None if thread.unpriced_calls else from_nanos(thread.cost_nanos)
+
+
+def try_case(flow: Flow[Any], case: Case, purse: Purse, *, live: bool, prompts: Mapping[str, Prompt]) -> Trial:
+    """Raises `DidNotRun`. The id is the same each time, and so is whatever nodes and spot checks draw from it."""
+    id = case.thread or uuid5(NAMESPACE_OID, case.name)
+    player = _Player(CaseExecutor(flow, new_store(flow, id=id), case, purse, prompts, live=live), case)
+    try:
+        with scratch_workspace(id):
+            player.play()
+    except Refused as refusal:
+        raise DidNotRun(f"the case does not fit the flow: {refusal}") from None
+    return Trial(case, flow, player.transcript, player.stop())
+
+
+class _Player(LiveSimulation):
+    def __init__(self, executor: CaseExecutor, case: Case) -> None:
+        super().__init__(executor)
+        self.case = case
+        self._decisions = list(case.decisions)
+        self._arrivals = list(case.arrivals)
+
+    def play(self) -> None:
+        budget = Budget(**self.case.budget.model_dump()) if self.case.budget else None
+        self.start(encode_inputs(self.flow.fields, self.case.input), budget=budget)
+        self.work()
+        while self._move_one_branch():
+            self.work()
+
+    def stop(self) -> Stop | None:
+        for branch in self.branches(Phase.REVIEW):
+            if decision := next((each for each in self._decisions if each.gate == branch.node), None):
+                return Stop(branch.node, plain(self._shown(branch)[0]), decision)
+        return None
+
+    def _move_one_branch(self) -> bool:
+        """False once the case has nothing for any branch that waits."""
+        answered = any(map(self._answer, self.branches(Phase.REVIEW)))
+        return answered or any(map(self._arrive, self.branches(Phase.WAITING)))
+
+    def _shown(self, branch: BranchRecord) -> tuple[Any, bool]:
+        manifest = self.transcript.manifest(gates.request_of(branch).seq)
+        return self.transcript.json(manifest.subject.ref), manifest.against_policy
+
+    def _answer(self, branch: BranchRecord) -> bool:
+        subject, against_policy = self._shown(branch)
+        for_it = (each for each in self._decisions if each.is_for(plain(subject), against_policy=against_policy))
+        if (decision := next((each for each in for_it if each.gate == branch.node), None)) is None:
+            return False
+        self._decisions.remove(decision)
+        if decision.outcome == Outcome.EXPIRED:
+            self.act_on(branch, gates.expire)
+            return True
+        quorum = gates.request_of(branch).quorum
+        is_edit = decision.outcome == Outcome.EDITED
+        edit = edited_subject(self.flow, branch.node, subject, plain(decision.edit)) if is_edit else None
+        for name in decision.by[: quorum if decision.outcome == Outcome.APPROVED else 1]:
+            by = Actor(f"user:{len(self.transcript.events)}", name)
+            self.decide(branch, decision.outcome, by=by, comment=decision.comment, edit=edit)
+        return True
+
+    def _arrive(self, branch: BranchRecord) -> bool:
+        if (arrival := next((each for each in self._arrivals if each.wait == branch.node), None)) is None:
+            return False
+        self._arrivals.remove(arrival)
+        if arrival.timed_out or not self.flow.graph.nodes[branch.node].takes_values:
+            self.act_on(branch, waits.reach_deadline)
+        else:
+            self.send(branch.node, arrival.value)
+        return True

@@ -1,1 +1,0 @@
-"""The audit pages: one thread's story, and paths and costs across threads."""

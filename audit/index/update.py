@@ -1,0 +1,352 @@
+"""Calls as they are charged: each with the step that made it, and what it was for.
+
+What the index does inside the engine's transactions, which is as little as it can.
+
+Reading threads, and working out their rows in the index.
+
+Which way a thread went, whatever its maps' sizes and whichever of its parallel branches was quicker.
+
+Adding to the daily sums, and taking away from them.
+
+How each thing that a thread can be found by is spelled.
+
+Finding the entries that are out of date, and writing them anew.
+"""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from datetime import UTC, timedelta
+from decimal import Decimal, DecimalException
+from itertools import islice
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+from uuid import UUID
+
+from django.db import connection, models, transaction
+from django.db.models import Exists, OuterRef, Subquery, UUIDField
+
+from audit.models import DailyCost, DailyPath, FilterChoice, Path, ThreadCost, ThreadEntry, ThreadTag, Unindexed
+from workflow.drawing import Edge
+from workflow.machine import patches
+from workflow.machine.budgets import MODEL as MODEL_CALL
+from workflow.machine.chain import EventRecord
+from workflow.machine.enums import SWEEPER, CallStatus, Kind, Status
+from workflow.models import Call, Event, Step, Thread
+from workflow.signals import event_recorded
+from workflow.signing.canonical import digest_of, sha256
+from workflow.store import clock
+
+
+def path_of(thread: Thread, moves: Iterable[Mapping[str, Any]]) -> Path:
+    """From the data of its `moved` events. An edge counts as often as any one branch took it."""
+    by_branch = Counter(
+        (Edge(move["from"], move["label"], move["to"]), patches.path_of(move["place"]))
+        for move in sorted(moves, key=order_of)
+    )
+    times: dict[Edge, int] = {}
+    for (edge, _), count in by_branch.items():
+        times[edge] = max(count, times.get(edge, 0))
+    edges = [[*edge, count] for edge, count in times.items()]
+    return Path(digest_of([thread.definition_id, sorted(edges)])[:16], thread.flow, thread.version, edges)
+
+
+def order_of(move: Mapping[str, Any]) -> tuple[float, ...]:
+    # A join leaves from the place of its fork, but after all of that fork's branches.
+    return (*patches.order(move["place"]), float("inf")) if move["label"] == "join" else patches.order(move["place"])
+
+
+FILED_BY = ("day", "flow", "version", "status")
+
+
+@dataclass(frozen=True)
+class Sums:
+    table: type[models.Model]
+    keys: tuple[str, ...]
+    amounts: tuple[str, ...]
+
+    def total(self, plus: Iterable[Any], minus: Iterable[Any] = ()) -> list[dict[str, Any]]:
+        """One row for each key that does not come to nothing."""
+        totals: defaultdict[tuple[Any, ...], Counter[str]] = defaultdict(Counter)
+        for sign, rows in ((1, plus), (-1, minus)):
+            for row in rows:
+                totals[self._key(row)].update({name: sign * getattr(row, name) for name in self.amounts})
+        return [
+            dict(zip(self.keys, key, strict=True), **amounts)
+            for key, amounts in totals.items()
+            if any(amounts.values())
+        ]
+
+    def shift(self, plus: list[Any], minus: list[Any]) -> None:
+        """The caller holds the index's lock."""
+        stored = self.table._default_manager
+        keys = {self._key(row) for row in (*plus, *minus)}
+        nearby = stored.filter(day__in={key[0] for key in keys}, flow__in={key[1] for key in keys})
+        touched = [row for row in nearby if self._key(row) in keys]
+        stored.filter(pk__in=[row.pk for row in touched]).delete()
+        stored.bulk_create(self.table(**row) for row in self.total([*touched, *plus], minus))
+
+    def _key(self, row: Any) -> tuple[Any, ...]:
+        return tuple(getattr(row, name) for name in self.keys)
+
+
+COSTS = Sums(
+    DailyCost,
+    (*FILED_BY, "node", "model", "prompt", "stand_in", "purpose"),
+    ("calls", "cost_nanos", "unpriced_calls", "input_tokens", "output_tokens"),
+)
+PATHS = Sums(DailyPath, (*FILED_BY, "path"), ("threads", "cost_nanos", "unpriced_calls"))
+
+
+MODEL, PROMPT, REVIEWER, FACT, HAD = "model", "prompt", "reviewer", "fact", "had"
+FIRST, RETRY, LOST, UNPRICED = "first", "retry", "lost", "unpriced"
+
+
+def tag(kind: str, value: str) -> str:
+    return f"{kind}:{value}"
+
+
+def prompt_of(call: Call) -> str:
+    return f"{call.name}@{call.version}" if call.kind == MODEL_CALL else ""
+
+
+def fact_tag(name: str, value: str) -> str:
+    """A digest, since a fact can be of any length. Letter case, spacing and a number's trailing zeros do not count."""
+    plain = " ".join(value.casefold().split())
+    try:
+        plain = str(Decimal(plain).normalize())
+    except DecimalException:
+        plain = {"yes": "true", "no": "false"}.get(plain, plain)
+    return tag(FACT, sha256(json.dumps([name, plain]).encode())[:32])
+
+
+def fact_values(facts: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    """Each fact's name and its value as text; for a list, each of its items."""
+    for name, value in facts.items():
+        for item in value if isinstance(value, list) else [value]:
+            yield name, item if isinstance(item, str) else json.dumps(item, ensure_ascii=False)
+
+
+class Charge(NamedTuple):
+    call: Call
+    node: str
+    place: str
+    attempt: int
+
+    @property
+    def purpose(self) -> str:
+        if self.call.status == CallStatus.LOST:
+            return LOST
+        return RETRY if self.attempt > 1 else FIRST
+
+
+def charges_of(thread_ids: Collection[UUID]) -> Iterator[Charge]:
+    """A call in flight has only a reservation, and a reused one never went out, so neither is a charge."""
+    settled = Call.objects.filter(thread_id__in=thread_ids).exclude(status__in=[CallStatus.RUNNING, CallStatus.REUSED])
+    # The calls are read first, so that the step of each is sure to be found.
+    calls = list(settled.defer("settings", "price", "usage").order_by("thread_id", "number"))
+    rows = Step.objects.filter(thread_id__in={call.thread_id for call in calls})
+    steps = {row[:2]: row[2:] for row in rows.values_list("thread_id", "number", "node", "place", "attempt")}
+    for call in calls:
+        yield Charge(call, *steps.get((call.thread_id, call.step), ("", "", 1)))
+
+
+@dataclass
+class Digest:
+    entries: list[ThreadEntry] = field(default_factory=list)
+    costs: list[ThreadCost] = field(default_factory=list)
+    tags: list[ThreadTag] = field(default_factory=list)
+    paths: dict[str, Path] = field(default_factory=dict)
+    choices: set[tuple[str, str]] = field(default_factory=set)
+
+
+def digest(thread_ids: Collection[UUID]) -> Digest:
+    """Of those threads that still exist."""
+    # The threads are read first: one that moves meanwhile is then found to be out of date, and is read again.
+    threads = list(Thread.objects.filter(id__in=thread_ids))
+    charges, moves, reviewers = defaultdict(list), defaultdict(list), defaultdict(set)
+    for charge in charges_of(thread_ids):
+        charges[charge.call.thread_id].append(charge)
+    events = Event.objects.filter(chain__in=thread_ids)
+    for chain, data in events.filter(kind=Kind.MOVED).values_list("chain", "data"):
+        moves[chain].append(data)
+    answers = events.filter(kind__in=[Kind.GATE_VOTED, Kind.GATE_DECIDED]).exclude(actor=SWEEPER.id)
+    for chain, actor, name in answers.values_list("chain", "actor", "actor_name"):
+        reviewers[chain].add(name or actor)
+
+    found = Digest()
+    for thread in threads:
+        _add(found, thread, path_of(thread, moves[thread.id]), charges[thread.id], reviewers[thread.id])
+    return found
+
+
+def _add(found: Digest, thread: Thread, path: Path, charges: list[Charge], reviewers: set[str]) -> None:
+    day = thread.created_at.astimezone(UTC).date()
+    filed = {"day": day, "flow": thread.flow, "version": thread.version, "status": thread.status}
+    costs = [ThreadCost(thread_id=thread.id, **row) for row in COSTS.total(_line(each, filed) for each in charges)]
+    entry = ThreadEntry(
+        id=thread.id,
+        seq=thread.seq,
+        path=path.id,
+        created_at=thread.created_at,
+        cost_nanos=sum(line.cost_nanos for line in costs),
+        unpriced_calls=sum(line.unpriced_calls for line in costs),
+        unsettled=any(line.purpose == LOST for line in costs),
+        **filed,
+    )
+    facts = {} if thread.erased_at else thread.facts
+    named = {(REVIEWER, name) for name in reviewers}
+    named |= {pair for line in costs if line.model for pair in ((MODEL, line.model), (PROMPT, line.prompt))}
+    had = {line.purpose for line in costs if line.purpose != FIRST}
+    if entry.unpriced_calls:
+        had.add(UNPRICED)
+    spelled = {tag(*pair) for pair in named} | {tag(HAD, each) for each in had}
+    spelled |= {fact_tag(*fact) for fact in fact_values(facts)}
+
+    found.entries.append(entry)
+    found.costs += costs
+    found.tags += [ThreadTag(thread_id=thread.id, tag=tag) for tag in spelled]
+    found.paths[path.id] = path
+    found.choices |= named | {(FACT, name) for name in facts}
+
+
+def _line(charge: Charge, filed: dict[str, Any]) -> SimpleNamespace:
+    call = charge.call
+    return SimpleNamespace(
+        **filed,
+        node=charge.node,
+        model=call.model,
+        prompt=prompt_of(call),
+        stand_in=call.stand_in,
+        purpose=charge.purpose,
+        calls=1,
+        cost_nanos=call.cost_nanos or 0,
+        unpriced_calls=int(call.cost_nanos is None),
+        input_tokens=call.input_tokens,
+        output_tokens=call.output_tokens,
+    )
+
+
+_THREADS_AT_ONCE = 100
+_THREADS_IN_MEMORY = 5000
+_LOCK = 0x7669_6469_6D61_01  # any number that no other advisory lock has
+
+
+def catch_up(*, at_most: int | None = None, still_for: timedelta | None = None) -> bool:
+    """Bring the index up to the moment of the call. False if more than `at_most` threads were out of date.
+
+    A thread that comes to rest leaves a mark. One that runs leaves none, to keep its steps quick, and neither does a
+    lost call's late reply, so those two kinds are compared with their entries. `still_for` leaves out running threads
+    that have moved more recently than that.
+    """
+    limit = None if at_most is None else at_most + 1
+    up_to_date = ThreadEntry.objects.filter(id=OuterRef("id"), seq=OuterRef("seq"))
+    running = Thread.objects.filter(~Exists(up_to_date), status=Status.RUNNING)
+    if still_for:
+        running = running.filter(updated_at__lt=clock.now() - still_for)
+    newest_seq = Subquery(Thread.objects.filter(id=OuterRef("id")).values("seq"))
+    settled_late = ThreadEntry.objects.filter(unsettled=True, seq__lt=newest_seq)
+
+    # Running threads come first: one that comes to rest between the queries has left its mark by the last.
+    stale = dict.fromkeys(running.values_list("id", flat=True)[:limit])
+    stale |= dict.fromkeys(settled_late.values_list("id", flat=True)[:limit])
+    stale |= dict.fromkeys(Unindexed.objects.values_list("thread_id", flat=True).distinct()[:limit])
+    _reindex_in_batches(islice(stale, at_most))
+    return at_most is None or len(stale) <= at_most
+
+
+def catch_up_briefly() -> bool:
+    """As much as a page can do while its visitor waits."""
+    return catch_up(at_most=5 * _THREADS_AT_ONCE)
+
+
+def keep_up() -> None:
+    """The chore. It leaves busy threads to the page that asks for them, so that most are read just once."""
+    while not catch_up(at_most=_THREADS_IN_MEMORY, still_for=timedelta(minutes=1)):
+        continue
+
+
+def rebuild() -> None:
+    """Throw the index away, and read every thread again."""
+    with locked():
+        for table in (DailyCost, DailyPath, FilterChoice, Path, ThreadCost, ThreadEntry, ThreadTag):
+            table.objects.all().delete()
+        thread_ids = Thread.objects.values_list("id", flat=True)
+        Unindexed.objects.bulk_create((Unindexed(thread_id=each) for each in thread_ids), batch_size=5000)
+    catch_up()
+
+
+@contextmanager
+def locked() -> Iterator[None]:
+    """One writer at a time. Its holder never waits for a thread's lock, so a thread's holder may wait for this one."""
+    with transaction.atomic():
+        if connection.vendor == "postgresql":  # SQLite has only ever one writer
+            with connection.cursor() as cursor:
+                cursor.execute("SELECT pg_advisory_xact_lock(%s)", [_LOCK])
+        yield
+
+
+def _reindex_in_batches(thread_ids: Iterator[UUID]) -> None:
+    while batch := list(islice(thread_ids, _THREADS_AT_ONCE)):
+        with locked():
+            # Before the threads are read: a mark that is committed after this stays for the next time.
+            Unindexed.objects.filter(thread_id__in=batch).delete()
+            _replace(batch)
+
+
+def _replace(thread_ids: Collection[UUID]) -> None:
+    new = digest(thread_ids)
+    entries = ThreadEntry.objects.filter(id__in=thread_ids)
+    costs = ThreadCost.objects.filter(thread_id__in=thread_ids)
+    PATHS.shift(_counted(new.entries), _counted(entries))
+    COSTS.shift(new.costs, list(costs))
+    for old in (entries, costs, ThreadTag.objects.filter(thread_id__in=thread_ids)):
+        old.delete()
+    ThreadEntry.objects.bulk_create(new.entries)
+    ThreadCost.objects.bulk_create(new.costs)
+    ThreadTag.objects.bulk_create(new.tags)
+    Path.objects.bulk_create(new.paths.values(), ignore_conflicts=True)
+    choices = (FilterChoice(kind=kind, value=value) for kind, value in new.choices)
+    FilterChoice.objects.bulk_create(choices, ignore_conflicts=True)
+
+
+def _counted(entries: Iterable[ThreadEntry]) -> list[SimpleNamespace]:
+    return [SimpleNamespace(**vars(entry), threads=1) for entry in entries]
+
+
+_MARK = f"INSERT INTO {Unindexed._meta.db_table} (thread_id) VALUES (%s)"
+
+
+def listen() -> None:
+    event_recorded.connect(_changed_status, sender=Kind.THREAD_STATUS)
+    # These can move a thread and leave it waiting as it was: for a second vote, or at another node.
+    for kind in (Kind.GATE_VOTED, Kind.GATE_DECIDED, Kind.EFFECT_SETTLED, Kind.VALUE_SENT):
+        event_recorded.connect(_answered, sender=kind)
+    event_recorded.connect(_erased, sender=Kind.THREAD_ERASED)
+    event_recorded.connect(_expired, sender=Kind.THREAD_EXPIRED)
+
+
+def _changed_status(event: EventRecord, **_: Any) -> None:
+    if event.data["status"] != Status.RUNNING:
+        _mark(event.chain)
+
+
+def _answered(event: EventRecord, **_: Any) -> None:
+    _mark(event.chain)
+
+
+def _erased(event: EventRecord, **_: Any) -> None:
+    # Under the lock, or a reading of the thread from before its erasure could be written after it.
+    with locked():
+        ThreadTag.objects.filter(thread_id=event.chain, tag__startswith=tag(FACT, "")).delete()
+
+
+def _expired(event: EventRecord, **_: Any) -> None:
+    _mark(UUID(event.data["thread"]))
+
+
+def _mark(thread_id: UUID) -> None:
+    with connection.cursor() as cursor:
+        cursor.execute(_MARK, [UUIDField().get_db_prep_value(thread_id, connection)])

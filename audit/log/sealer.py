@@ -1,0 +1,290 @@
+"""Sending checkpoints to where the database's owner cannot reach them: a folder or URL, in VIDIMA_CHECKPOINTS.
+
+Replacing the signing key, and listing what the old one signed, so that it is trusted for nothing else.
+
+Turning the marks that commits leave into leaves: one for each chain in each batch, and then a checkpoint.
+
+Roots and proofs from the stored tree, each in one query.
+"""
+
+import logging
+import secrets
+import urllib.request
+from collections.abc import Collection, Iterator, Sequence
+from http.client import HTTPException
+from pathlib import Path
+from typing import Any
+from uuid import UUID
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from django.db import connection, transaction
+from django.db.models import OuterRef, QuerySet, Subquery
+
+from audit.enums import AuditKind
+from audit.events import Signer, append_signed
+from audit.log import merkle
+from audit.log.checkpoints import SUFFIX, Checkpoint, sign_checkpoint, verified_checkpoint
+from audit.log.merkle import HASH_BYTES, Frontier, Span
+from audit.models import Leaf, Log
+from audit.verifier.bundle import unlisted_export
+from audit.verifier.history import STATEMENT_TYPES
+from workflow.config import config
+from workflow.errors import Refused, Unverified
+from workflow.files import write_atomically
+from workflow.machine.chain import INSTALLATION
+from workflow.models import Event, Installation, Unsealed
+from workflow.signing.envelopes import payload_of, signer_of
+from workflow.signing.keys import (
+    TrustedKey,
+    key_id,
+    keyring,
+    message_digest,
+    public_pem,
+    replace_signing_key,
+    save_trusted_key,
+)
+from workflow.store import clock
+from workflow.store.transaction import installation_chain
+from workflow.web.permissions import CONTENT_EXPORTED
+
+TIMEOUT_SECONDS = 30
+
+
+def checkpoint_folder() -> Path | None:
+    place = config().checkpoints
+    return Path(place).expanduser() if place and "://" not in place else None
+
+
+def publish() -> None:
+    """Send the newest checkpoint, unless it has gone already. Sending one twice does no harm."""
+    place = config().checkpoints
+    if not place or not (log := Log.objects.filter(id=Log.ID).first()):
+        return
+    checkpoint = verified_checkpoint(log.note, keyring().trusted)
+    if checkpoint.size == log.published_size:
+        return
+    try:
+        if folder := checkpoint_folder():
+            folder.mkdir(parents=True, exist_ok=True)
+            # With the root in its name, a log that was rolled back cannot overwrite the proof of it.
+            path = folder / f"{checkpoint.size:012}-{checkpoint.root.hex()[:16]}{SUFFIX}"
+            write_atomically(path, log.note.encode())
+            path.chmod(0o644)
+        else:
+            _post(place, log.note)
+    except (OSError, HTTPException) as error:
+        # Without the address, which may hold a secret.
+        why = getattr(error, "strerror", None) or getattr(error, "reason", type(error).__name__)
+        raise Refused(f"The checkpoint could not be sent to VIDIMA_CHECKPOINTS: {why}.") from None
+    Log.objects.filter(id=Log.ID).update(published_size=checkpoint.size, published_at=clock.now())
+
+
+class _NoRedirects(urllib.request.HTTPRedirectHandler):
+    """A followed redirect would drop the checkpoint, keep the token, and look like success."""
+
+    def redirect_request(self, *_: Any) -> None:
+        return None
+
+
+def _post(url: str, note: str) -> None:
+    if not url.startswith(("http://", "https://")):
+        raise Refused("VIDIMA_CHECKPOINTS must be a folder, or a URL that starts with https:// or http://.")
+    headers = {"Content-Type": "text/plain; charset=utf-8"}
+    if token := config().checkpoints_token:
+        headers["Authorization"] = f"Bearer {token.get_secret_value()}"
+    request = urllib.request.Request(url, note.encode(), headers)
+    urllib.request.build_opener(_NoRedirects).open(request, timeout=TIMEOUT_SECONDS).close()
+
+
+def newest_note() -> str | None:
+    return Log.objects.filter(id=Log.ID).values_list("note", flat=True).first()
+
+
+def frontier_at(size: int) -> Frontier:
+    return Frontier(size, _hashes(list(merkle.perfect_parts((0, size)))))
+
+
+def inclusion_proof(index: int, size: int) -> list[bytes]:
+    return _hashes(merkle.inclusion_spans(index, size))
+
+
+def consistency_proof(kept: Checkpoint, newest: Checkpoint, *, name: str) -> list[bytes]:
+    """Proof that the log has only grown since a kept checkpoint. Raises `Unverified` where there can be none."""
+    if kept.origin != newest.origin:
+        raise Unverified(
+            f"{name} is of the log {kept.origin}, and this is {newest.origin}: it is another, or a new one"
+        )
+    if kept.size > newest.size:
+        raise Unverified(f"the log was rolled back: it has {newest.size:,} leaves, and had {kept.size:,} in {name}")
+    proof = _hashes(merkle.consistency_spans(kept.size, newest.size))
+    if not merkle.is_consistent(kept.size, kept.root, newest.size, newest.root, proof):
+        raise Unverified(f"the log was rewritten: its first {kept.size:,} leaves are not those of {name}")
+    return proof
+
+
+def _hashes(spans: Sequence[Span]) -> list[bytes]:
+    parts = [list(merkle.perfect_parts(span)) for span in spans]
+    wanted = {end - 1 for each in parts for _, end in each}
+    leaves = Leaf.objects.in_bulk(wanted)
+    if missing := wanted - leaves.keys():
+        raise Unverified(f"leaf {min(missing)} of the log is missing")
+    return [merkle.root_of([_subtree(leaves[end - 1], end - start) for start, end in each]) for each in parts]
+
+
+def _subtree(last: Leaf, width: int) -> bytes:
+    hashes = merkle.leaf_hash(merkle.leaf_data(last.chain, last.seq, last.head)) + last.subtrees
+    return hashes[(width.bit_length() - 1) * HASH_BYTES :][:HASH_BYTES]
+
+
+MARKS_PER_BATCH = 2_000
+
+
+def seal(chain: UUID | None = None) -> None:
+    """Seal what has been committed, in one chain or in all. Safe to call from several processes at once."""
+    marks = Unsealed.objects.filter(chain=chain) if chain else Unsealed.objects.all()
+    # Looking first keeps an idle sealer from taking any lock.
+    while marks.exists() and _seal_batch(marks) == MARKS_PER_BATCH:
+        pass
+
+
+def sealed_note() -> str:
+    """A checkpoint over everything committed so far."""
+    seal()
+    with transaction.atomic():
+        return _locked_log().note
+
+
+def sign_log_with(key: Ed25519PrivateKey) -> None:
+    """Sign the newest checkpoint again. The log stays locked until the caller's transaction ends."""
+    log = _locked_log()
+    log.note = sign_checkpoint(verified_checkpoint(log.note, keyring().trusted), key)
+    log.save(update_fields=["note"])
+
+
+def _seal_batch(marks: QuerySet[Unsealed]) -> int:
+    with transaction.atomic():
+        log = _locked_log()
+        # Read under the lock, so that what another sealer took is gone, and a key rotated meanwhile is known.
+        keys = keyring()
+        checkpoint = verified_checkpoint(log.note, keys.trusted)
+        frontier = frontier_at(checkpoint.size)
+        if frontier.root != checkpoint.root:
+            # Signing over it would make the change look sealed.
+            raise Unverified("the log's leaves do not match its checkpoint, so nothing more is sealed")
+
+        head = Subquery(Event.objects.filter(chain=OuterRef("chain"), seq=OuterRef("seq")).values("hash"))
+        # A mark whose event is gone stays, for `vidima verify` to find.
+        marked = marks.annotate(head=head).filter(head__isnull=False).order_by("chain", "seq")
+        batch = list(marked.values_list("chain", "seq", "head")[:MARKS_PER_BATCH])
+        newest = {mark[0]: mark for mark in batch}.values()
+        leaves = [_append(frontier, *mark) for mark in newest]
+        Leaf.objects.bulk_create(leaves)
+        _clear_marks(leaves)
+        log.note = sign_checkpoint(Checkpoint(checkpoint.origin, frontier.size, frontier.root), keys.private)
+        log.sealed_at = clock.now()
+        log.save(update_fields=["note", "sealed_at"])
+    return len(batch)
+
+
+def _locked_log() -> Log:
+    def first_note() -> str:
+        if Leaf.objects.exists() and not Log.objects.exists():
+            raise Unverified("the log has leaves but no checkpoint, so nothing more is sealed")
+        return sign_checkpoint(Checkpoint(f"vidima/{secrets.token_hex(16)}", 0, merkle.EMPTY_ROOT), keyring().private)
+
+    first = {"note": first_note, "sealed_at": clock.now}
+    return Log.objects.select_for_update().get_or_create(id=Log.ID, defaults=first)[0]
+
+
+def _append(frontier: merkle.Frontier, chain: UUID, seq: int, head: str) -> Leaf:
+    index = frontier.size
+    subtrees = frontier.append(merkle.leaf_data(chain, seq, head))
+    return Leaf(index=index, chain=chain, seq=seq, head=head, subtrees=subtrees)
+
+
+def _clear_marks(leaves: list[Leaf]) -> None:
+    as_stored = Unsealed._meta.get_field("chain").get_db_prep_value
+    with connection.cursor() as cursor:
+        cursor.executemany(
+            f"DELETE FROM {Unsealed._meta.db_table} WHERE chain = %s AND seq <= %s",
+            [(as_stored(leaf.chain, connection), leaf.seq) for leaf in leaves],
+        )
+
+
+logger = logging.getLogger("vidima.audit")
+
+
+def rotate_key(signer: Signer) -> str:
+    """Make a new signing key and give its id. The old key's last statement names the new one."""
+    new = Ed25519PrivateKey.generate()
+    new_id = key_id(new.public_key())
+    with installation_chain() as chain:
+        old_id = keyring().key_id
+        claims = {"was": old_id, "key": new_id, "public_key": public_pem(new.public_key())}
+        append_signed(chain, AuditKind.KEY_ROTATED, "rotation", signer, **claims)
+        _stop_signing_with([old_id])
+        try:
+            sign_log_with(new)
+        except Unverified as fault:
+            # A stolen key must be replaced even if the thief has damaged the log.
+            logger.error("The log was not signed with the new key: %s.", fault)
+        log_size = Leaf.objects.count()
+        replace_signing_key(new)
+    # Outside the lock, so that decisions go on meanwhile. None signed with the old key can commit any more.
+    _retire(keyring().trusted.keys() - {new_id}, log_size)
+    return new_id
+
+
+def finish_rotations() -> None:
+    """Retire the keys that release 0.1 replaced, or that an interrupted rotation left without their list."""
+    keys = keyring()
+    unlisted = {name for name, key in keys.trusted.items() if not key.is_retired} - {keys.key_id}
+    rotations = Event.objects.filter(chain=INSTALLATION, kind=AuditKind.KEY_ROTATED).values_list("data", flat=True)
+    if unlisted and (replaced := unlisted & {data["was"] for data in rotations}):
+        with installation_chain():
+            _stop_signing_with(replaced)
+        _retire(replaced, Leaf.objects.count())
+
+
+def _stop_signing_with(key_ids: Collection[str]) -> None:
+    """Call with the installation's chain locked."""
+    row = Installation.objects.get(id=INSTALLATION)
+    row.retired_keys = " ".join(sorted({*row.retired_keys.split(), *key_ids}))
+    row.save(update_fields=["retired_keys"])
+
+
+def _retire(key_ids: Collection[str], log_size: int) -> None:
+    for name, key in keyring().trusted.items():
+        if name in key_ids and not key.is_retired:
+            digests = [*_statements(name), *_bundles(name), *_checkpoints(log_size)]
+            save_trusted_key(TrustedKey.retired(key.public, digests))
+
+
+def _statements(signer: str) -> Iterator[bytes]:
+    for data in Event.objects.filter(kind__in=STATEMENT_TYPES).values_list("data", flat=True).iterator():
+        try:
+            if data.get("envelope") and signer_of(data["envelope"]) == signer:
+                yield message_digest(payload_of(data["envelope"]))
+        except (LookupError, TypeError, ValueError):
+            logger.error("A signed envelope is malformed. Run `vidima verify`.")
+
+
+def _bundles(signer: str) -> Iterator[bytes]:
+    exports = Event.objects.filter(chain=INSTALLATION, kind__in=[CONTENT_EXPORTED, AuditKind.METADATA_EXPORTED])
+    for kind, actor, data in exports.values_list("kind", "actor", "data").iterator():
+        if data.get("key") == signer:
+            yield bytes.fromhex(data["manifest"])
+        elif data.get("page") == "bundle" and "key" not in data:
+            yield message_digest(unlisted_export(data["thread"], actor, content=kind == CONTENT_EXPORTED))
+
+
+def _checkpoints(log_size: int) -> Iterator[bytes]:
+    """One for each size that the log has had. Which of them were signed is not recorded."""
+    origin = (newest_note() or "").partition("\n")[0]
+    frontier = merkle.Frontier()
+    yield message_digest(Checkpoint(origin, 0, frontier.root).text.encode())
+    for leaf in (
+        Leaf.objects.filter(index__lt=log_size).order_by("index").values_list("chain", "seq", "head").iterator()
+    ):
+        frontier.append(merkle.leaf_data(*leaf))
+        yield message_digest(Checkpoint(origin, frontier.size, frontier.root).text.encode())

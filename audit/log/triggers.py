@@ -1,0 +1,36 @@
+"""Triggers that refuse to change or delete history. They stop mistakes and ordinary SQL, not a database's owner."""
+
+from typing import Any
+
+from django.db import DEFAULT_DB_ALIAS, connections
+
+from audit.models import Leaf, Tombstone
+from review.models import Decision, ReviewRequest
+from workflow.models import Event
+from workflow.store import routines
+
+_TABLES = {model._meta.db_table for model in (Event, Decision, ReviewRequest, Leaf, Tombstone)}
+
+
+def guards(using: str = DEFAULT_DB_ALIAS) -> list[routines.Routine]:
+    """The list is empty until all the tables that they name exist."""
+    connection = connections[using]
+    if not _TABLES.issubset(connection.introspection.table_names()):
+        return []
+    return routines.routines_in(routines.sql_file("audit", f"guards.{connection.vendor}"))
+
+
+def install_guards(using: str, **_: Any) -> None:
+    """Runs after every migration, since SQLite loses a table's triggers whenever it rebuilds the table."""
+    routines.install(guards(using), using)
+
+
+def lift_guards(using: str) -> None:
+    if installed := guards(using):  # a host site's other databases have none, and may be of any kind
+        routines.drop(installed, using)
+
+
+def lift_guards_to_migrate(using: str, plan: list[Any] | None = None, **_: Any) -> None:
+    """SQLite cannot rebuild a table that another table's trigger names."""
+    if plan and connections[using].vendor == "sqlite":
+        lift_guards(using)

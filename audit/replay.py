@@ -1,0 +1,497 @@
+"""Running today's code on what a thread recorded. No model, tool or effect is reached, and nothing is written.
+
+The first step at which a replay parts from its thread.
+
+Performing a job from the record of an earlier attempt at the same visit.
+
+A stored thread, read whole.
+
+A thread's history, played again in its own order, which is what decides races between its branches.
+"""
+
+import json
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import datetime
+from functools import partial
+from typing import Any
+from uuid import UUID
+
+from django.db import transaction
+from pydantic_core import to_json
+
+from workflow.calls.model_call import CallFailed, PreparedCall, Prompt
+from workflow.calls.models import Model
+from workflow.calls.prices import Price
+from workflow.definition.flow import Flow
+from workflow.definition.graph import EFFECTS, Change, NodeKind
+from workflow.definition.state import encode_inputs
+from workflow.definition.stored_json import labelled, tag_of
+from workflow.errors import InvalidInput, OverBudget, Refused, Unverified
+from workflow.machine import budgets, effects, gates, lifecycle, waits
+from workflow.machine.attempts import LOST_A_CHANGE, owner
+from workflow.machine.budgets import MODEL, CallRequest, CallResult
+from workflow.machine.chain import EventRecord
+from workflow.machine.enums import Actor, Answer, CallStatus, JobKind, Kind, Outcome, Phase, StepStatus
+from workflow.machine.patches import unpack
+from workflow.machine.state import BranchRecord, CallRecord, StepRecord, ThreadState
+from workflow.machine.steps import Done, Failed, Fault, Job, Result, Worker
+from workflow.models import Blob, Call, Event, Step
+from workflow.runtime.executor import REASONS, drive
+from workflow.signing.envelopes import unverified_statement
+from workflow.simulation.recordings import Recordings, recorded, was_answered
+from workflow.simulation.simulation import (
+    SimulatedExecutor,
+    Simulation,
+    named,
+    new_store,
+    recorded_patch,
+    scratch_workspace,
+)
+from workflow.simulation.store import Edge, MemoryStore, Transcript, budget_of
+from workflow.store.blobs import read_many
+from workflow.store.queries import read_run, records, thread_uuid
+
+ABSENT: Any = object()
+SHOWN = 160
+
+
+@dataclass(frozen=True)
+class Difference:
+    step: int | None  # the recorded step's number; None for the thread as a whole
+    node: str
+    visit: int
+    how: list[str]
+
+    def __str__(self) -> str:
+        visit = f", visit {self.visit}" if self.visit > 1 else ""
+        return f"step {self.step} ({self.node}{visit})" if self.step else self.node
+
+
+def first_difference(then: Transcript, now: Transcript, notes: Mapping[str, str]) -> Difference | None:
+    """`notes` says, by place, why the replay could not go on there."""
+    replayed = now.visits()
+    ways_then = _ways_out(then)
+    ways_now = _ways_out(now)
+    unfinished = None
+    for place, step in then.visits().items():
+        again = replayed.get(place)
+        if place in notes:
+            how = [notes[place]]
+        elif again is None or again.node != step.node or (again.status == StepStatus.RUNNING != step.status):
+            # Held up by a difference elsewhere, which is the better thing to name if it is found.
+            unfinished = unfinished or _at(step, ["the replay did not get to it"])
+            continue
+        else:
+            how = [*_outcome(then, step, now, again), *_way(ways_then.get(place), ways_now.get(place))]
+        if how:
+            return _at(step, how)
+    # Edges that no step leaves by: from START, into a branch, and past a node that is at its cap of visits.
+    for place in (place for place in ways_then | ways_now if place not in then.visits()):
+        edges = ways_then.get(place), ways_now.get(place)
+        if how := list(_way(*edges)):
+            return Difference(None, f"the way out of {next(filter(None, edges)).source}", 1, how)
+    return unfinished or _ending(then, now)
+
+
+def _changed_values(then: Any, now: Any, name: str) -> Iterator[str]:
+    if tag_of(now) and not tag_of(then) and then is not ABSENT:
+        # What was stored without a tag says nothing of the zone or class, so just the value can be compared.
+        yield from _changed_values(then, now["value"], name)
+    elif isinstance(then, dict) and isinstance(now, dict) and bool(tag_of(then)) == bool(tag_of(now)):
+        for key in then | now:
+            yield from _changed_values(then.get(key, ABSENT), now.get(key, ABSENT), f"{name}.{key}" if name else key)
+    elif ABSENT in (then, now) or exactly(then) != exactly(now):
+        if isinstance(then, list) and isinstance(now, list) and len(then) == len(now):
+            for index, pair in enumerate(zip(then, now, strict=True)):
+                yield from _changed_values(*pair, f"{name}[{index}]")
+        else:
+            yield f"{name} was {shown(then)}, and is now {shown(now)}"
+
+
+def exactly(value: Any) -> str:
+    """A text that two JSON values share only if they are the same. With `==`, true is 1 and 1 is 1.0."""
+    return json.dumps(value, sort_keys=True)
+
+
+def shown(value: Any) -> str:
+    text = "not set" if value is ABSENT else to_json(labelled(value)).decode()
+    return text if len(text) <= SHOWN else f"{text[:SHOWN]}..."
+
+
+def _at(step: StepRecord, how: list[str]) -> Difference:
+    return Difference(step.number, step.node, step.visit, how)
+
+
+def _ways_out(transcript: Transcript) -> dict[str, Edge]:
+    """A fork's own is its join. Where a thread was retried, the last one counts."""
+    return {edge.place: edge for edge in transcript.edges()}
+
+
+def _outcome(then: Transcript, step: StepRecord, now: Transcript, again: StepRecord) -> Iterator[str]:
+    if (step.status == StepStatus.COMPLETED) != (again.status == StepStatus.COMPLETED):
+        yield f"it {_fate(then, step)}, and now it {_fate(now, again)}"
+    else:
+        yield from _changed_values(_written(then.changes(step)), _written(now.changes(again)), "")
+
+
+def _fate(transcript: Transcript, step: StepRecord) -> str:
+    if step.status in (StepStatus.COMPLETED, StepStatus.WAITING):
+        return "completed" if step.status == StepStatus.COMPLETED else "waits"
+    return ": ".join(filter(None, [step.reason or f"is {step.status}", transcript.error(step)]))
+
+
+def _written(changes: list[Change]) -> dict[str, Any]:
+    by_field: dict[str, list[Any]] = {}
+    for _, field, value in changes:
+        by_field.setdefault(field, []).append(value)
+    return {field: values[0] if len(values) == 1 else values for field, values in by_field.items()}
+
+
+def _way(then: Edge | None, now: Edge | None) -> Iterator[str]:
+    if then and then.label == "join" and now is None:
+        return  # one of its branches has more to say
+    if (then and then[:3]) != (now and now[:3]):
+        was, is_now = (f"to {edge.target} ({edge.label})" if edge else "nowhere" for edge in (then, now))
+        yield f"it led {was}, and now leads {is_now}" + (f": {now.because}" if now and now.because else "")
+
+
+def _ending(then: Transcript, now: Transcript) -> Difference | None:
+    was = then.values()
+    how = list(_changed_values(was, {name: value for name, value in now.values().items() if name in was}, ""))
+    if then.thread.status != now.thread.status:
+        how.append(f"it was {then.thread.status}, and is now {now.thread.status}: {now.thread.reason}")
+    return Difference(None, "the end of the thread", 1, how) if how else None
+
+
+OVER_BUDGET = dict(REASONS)[OverBudget]
+FAULT_FOR = {"did not run": Fault.UNVERIFIED, OVER_BUDGET: Fault.BUDGET}
+SILENCES = {StepStatus.CRASHED: Fault.CRASH, StepStatus.TIMED_OUT: Fault.TIMEOUT}
+
+
+class NoRecording(Exception):
+    def __init__(self, place: str, why: str) -> None:
+        super().__init__(why)
+        self.place = place
+
+
+class Playback(SimulatedExecutor):
+    attempt: StepRecord | None = None  # the recorded attempt that the next job stands for
+
+    def __init__(self, flow: Flow[Any], store: MemoryStore, original: Transcript) -> None:
+        super().__init__(flow, store)
+        self.original = original
+        self._held = {event.data["step"] for event in original.events if event.kind == Kind.EFFECT_UNKNOWN}
+        self._calls_by_step: defaultdict[int, list[CallRecord]] = defaultdict(list)
+        # Pooled by visit: today's code may need fewer attempts, and then gets in one the replies of them all.
+        self._recordings: defaultdict[str, Recordings] = defaultdict(lambda: Recordings([]))
+        for call in original.calls.values():
+            self._calls_by_step[call.step].append(call)
+            if was_answered(call):
+                self._recordings[original.steps[call.step].place].calls.append(recorded(original, call))
+        self._asked = {call.name: call for call in original.calls.values() if call.kind == MODEL}
+
+    def perform(self, job: Job) -> Result:
+        attempt = self.attempt
+        if job.task != JobKind.ATTEMPT or attempt is None:
+            return super().perform(job)
+        calls = self._calls_by_step[attempt.number]
+        if self._is_effect(job):
+            self._charge(job, calls)
+            if attempt.number in self._held or attempt.status != StepStatus.COMPLETED:
+                return self._failure_of_effect(attempt)
+        elif attempt.status in SILENCES:
+            self._charge(job, [call for call in calls if not was_answered(call)])
+            return Failed(SILENCES[StepStatus(attempt.status)], attempt.reason)
+        result = super().perform(job)
+        if isinstance(result, Done) and attempt.reason == LOST_A_CHANGE:
+            return replace(result, lost_change=self.original.error(attempt))
+        return result
+
+    def invoke(self, job: Job, function: Callable[..., Any], *arguments: Any) -> Any:
+        attempt = self.attempt
+        if not self._is_effect(job):
+            return super().invoke(job, function, *arguments)
+        if attempt is None or (job.task == JobKind.PROBE and attempt.settled_as != Answer.PROBE):
+            return None
+        return recorded_patch(self.flow, self.original.changes(attempt))
+
+    def substitute(self, prompt: Prompt, model: Model) -> tuple[Prompt, Model]:
+        call = self._asked.get(prompt.name)
+        rates = (call.price or {}) if call else {"input": "0", "output": "0"}
+        price = Price(input=rates["input"], output=rates["output"]) if rates.keys() >= {"input", "output"} else None
+        return prompt, named(model, call.model if call else "unrecorded", price)
+
+    def send(self, outgoing: PreparedCall[Any]) -> CallResult:
+        recordings = self._recordings[self.job.place]
+        if recording := recordings.take(outgoing.request):
+            return recording.answer()
+        if self.attempt and self.attempt.reason == OVER_BUDGET:
+            # It was refused by what other threads had spent that day.
+            raise CallFailed(CallResult(status=CallStatus.FAILED), OverBudget(self.original.error(self.attempt)))
+        return self.halt(NoRecording(self.job.place, recordings.why_none(outgoing.request)))
+
+    def _is_effect(self, job: Job) -> bool:
+        """Now or then: the body of a node that was an effect is not run, whatever it is declared to be today."""
+        return job.node.is_effect or (self.attempt is not None and self.attempt.kind in EFFECTS)
+
+    def _failure_of_effect(self, attempt: StepRecord) -> Failed:
+        """The fault that leads where the recorded one did: to an admin, or else to a retry or the fallback."""
+        if attempt.number in self._held:
+            return Failed(Fault.FATAL, attempt.reason)
+        fault = FAULT_FOR.get(attempt.reason, Fault.NOT_PERFORMED)
+        return Failed(fault, attempt.reason, self.original.error(attempt), before_effect=True)
+
+    def _charge(self, job: Job, calls: list[CallRecord]) -> None:
+        """Calls of code that is not run still count against the budget that later nodes see."""
+        for call in calls:
+            if call.status != CallStatus.REUSED:
+                with suppress(OverBudget):
+                    self.store.change(partial(_book, job, call))
+
+
+def _book(job: Job, call: CallRecord, state: ThreadState) -> None:
+    request = CallRequest(kind=call.kind, name=call.name, version=call.version, source_digest="", body=b"")
+    number = budgets.reserve(state, state.step(job.step or 0), [(request, 1)]).number
+    spent = CallResult(cost_nanos=call.cost_nanos, input_tokens=call.input_tokens, output_tokens=call.output_tokens)
+    budgets.settle(state, number, spent)
+
+
+class Unreadable(Refused):
+    """The thread's content was erased, or is not what was recorded."""
+
+
+def transcript_of(thread_id: UUID | str) -> Transcript:
+    """Under the thread's lock, so that one that is moving is seen as it stood at one moment."""
+    id = thread_uuid(thread_id)
+    with transaction.atomic():
+        thread = read_run(id, lock=True).thread
+        if thread.erased_at:
+            raise Unreadable(f"The content of thread {id} was erased on {thread.erased_at:%Y-%m-%d}.")
+        steps = records(StepRecord, Step.objects.filter(thread_id=id).order_by("number"))
+        calls = records(CallRecord, Call.objects.filter(thread_id=id).order_by("number"))
+        events = records(EventRecord, Event.objects.filter(chain=id).order_by("seq"))
+        try:
+            blobs = read_many(id, Blob.objects.filter(chain=id).values_list("digest", flat=True))
+        except Unverified as fault:
+            raise damaged(id, fault) from None
+    return Transcript(
+        thread, {each.number: each for each in steps}, {each.number: each for each in calls}, events, blobs
+    )
+
+
+def damaged(thread_id: UUID, fault: Unverified) -> Unreadable:
+    return Unreadable(f"A recording of thread {thread_id} is missing or damaged: {fault}.")
+
+
+Moment = Callable[[], bool]  # plays one thing that happened, if the thread is now where it could
+REASON = "replayed"
+WAITED = (StepStatus.WAITING, StepStatus.COMPLETED, StepStatus.WITHDRAWN)
+
+
+class Timeline(Simulation):
+    """The clock stands still. Requests expire and waits end where the record says that they did."""
+
+    executor: Playback
+
+    def __init__(self, executor: Playback) -> None:
+        super().__init__(executor)
+        self.original = executor.original
+        self.refusals: dict[str, str] = {}  # by place, why a recorded decision is no longer taken
+        self._events = {event.seq: event for event in self.original.events}
+        self._unclaimed: defaultdict[tuple[str, str], deque[StepRecord]] = defaultdict(deque)
+        self._let_in = 0  # steps so far
+        self._claimed: dict[str, tuple[Worker, Job]] = {}
+
+    def play(self) -> None:
+        moments = self._moments()
+        self._let_steps_in(after=0)
+        self._claim_what_was_claimed()
+        # Changed code may reach things in another order, or never.
+        while (played := next((index for index, moment in enumerate(moments) if moment()), None)) is not None:
+            del moments[played]
+            self._claim_what_was_claimed()
+
+    def back_off(self, branch: BranchRecord, until: datetime) -> None:
+        self.act(lambda state: state.set_phase(state.branches[branch.path], Phase.READY, state.now))
+
+    def _let_steps_in(self, *, after: int) -> None:
+        """Those that began before the next retry. Claimed sooner, later ones would keep the thread from failing."""
+        events = self.original.events
+        retry = next((event for event in events[after:] if event.kind == Kind.THREAD_RETRIED), None)
+        ended = (
+            (event.data["number"] for event in events[: retry.seq] if event.kind == Kind.STEP_FINISHED)
+            if retry
+            else self.original.steps
+        )
+        last = max(ended, default=0)
+        for step in (self.original.steps[number] for number in range(self._let_in + 1, last + 1)):
+            self._unclaimed[step.place, step.node].append(step)
+        self._let_in = last
+
+    def _claim_what_was_claimed(self) -> None:
+        while branch := self._next_claimed():
+            worker, job = self.claim(branch)
+            attempt = self._unclaimed[branch.place, branch.node].popleft() if branch.task == JobKind.ATTEMPT else None
+            # No event marks the moment at which a wait begins.
+            if job and attempt and not (attempt.kind == NodeKind.WAIT and attempt.status in WAITED):
+                self._claimed[job.place] = worker, job
+            else:
+                self._perform(worker, job, None)
+
+    def _next_claimed(self) -> BranchRecord | None:
+        for branch in self.branches(Phase.READY):
+            # A call that is sent to its gate instead has no step to be claimed.
+            if branch.task == JobKind.ATTEMPT and branch.node in self.flow.graph.agent_effects:
+                self.act_on(branch, gates.divert)
+        return next(filter(self._was_claimed, self.branches(Phase.READY)), None)
+
+    def _was_claimed(self, branch: BranchRecord) -> bool:
+        return branch.task != JobKind.ATTEMPT or bool(self._unclaimed[branch.place, branch.node])
+
+    def _perform(self, worker: Worker, job: Job | None, attempt: StepRecord | None) -> None:
+        self.executor.attempt = attempt
+        drive(self.executor, worker, job, may_go_on=lambda: False)
+
+    def _moments(self) -> list[Moment]:
+        acts = {
+            Kind.GATE_VOTED: self._decide,
+            Kind.GATE_DECIDED: self._decide,
+            Kind.EFFECT_SETTLED: self._settle,
+            Kind.VALUE_SENT: self._deliver,
+            Kind.THREAD_CANCELLED: self._cancel,
+            Kind.THREAD_RETRIED: self._retry,
+            Kind.BUDGET_RAISED: self._raise_budget,
+        }
+        moments: list[Moment] = []
+        ended: set[int] = set()
+        for event in self.original.events:
+            if event.kind in acts:
+                moments.append(partial(acts[Kind(event.kind)], event))
+            elif event.kind in (Kind.STEP_FINISHED, Kind.GATE_OPENED):
+                number = event.data["number"] if event.kind == Kind.STEP_FINISHED else event.data["manifest"]["step"]
+                if number not in ended and event.data.get("status") != StepStatus.WITHDRAWN:
+                    moments.append(partial(self._finish, self.original.steps[number]))
+                ended.add(number)
+        return moments
+
+    def _finish(self, attempt: StepRecord) -> bool:
+        if attempt.kind == NodeKind.WAIT and attempt.status == StepStatus.COMPLETED:
+            branch = self._at(attempt.place, Phase.WAITING) if not attempt.output_ref else None
+            return self._on(branch, waits.reach_deadline)
+        if attempt.place not in self._claimed:
+            return False
+        worker, job = self._claimed.pop(attempt.place)
+        if self.act(lambda state: owner(state, job)):
+            self._perform(worker, job, attempt)
+        return True
+
+    def _decide(self, event: EventRecord) -> bool:
+        branch = self._at(self._events[event.data["opened"]].data["manifest"]["place"], Phase.REVIEW)
+        outcome = Outcome(event.data["outcome"])
+        by = _actor(event)
+        if outcome == Outcome.EXPIRED:
+            return self._on(branch, gates.expire)
+        if branch is None or not by.is_person:
+            return False  # an approval by policy is worked out afresh
+        patch_ref = unverified_statement(event.data["envelope"]).get("patch_ref")
+        edit = unpack(self.original.blob(patch_ref))[0].value if outcome == Outcome.EDITED and patch_ref else None
+        try:
+            self.decide(branch, outcome, by=by, comment=self.original.text(event.data["comment_ref"]), edit=edit)
+        except Refused as refusal:
+            self.refusals[branch.place] = f"the recorded answer of {by} is now refused: {refusal}"
+        return True
+
+    def _settle(self, event: EventRecord) -> bool:
+        attempt = self.original.steps[self._events[event.data["held"]].data["step"]]
+        if (branch := self._at(attempt.place, Phase.RECONCILE)) is None:
+            return False
+        held = branch.memory.visit.held or 0
+        answer = Answer(event.data["answer"])
+        if answer == Answer.PROBE and self.flow.nodes[branch.node].probe:
+            self.act(lambda state: effects.ask_probe(state, held, by=_actor(event)))
+            self._perform(*self.claim(self.store.branches[branch.path]), attempt)
+            return True
+        settlement = effects.Settlement(
+            by=_actor(event),
+            authenticated=REASON,
+            answer=Answer.HAPPENED if answer == Answer.PROBE else answer,
+            reason=self.original.text(event.data.get("reason_ref")) or REASON,
+            patch=self.original.blob(attempt.output_ref) if attempt.output_ref else None,
+            acknowledged=True,
+        )
+        self.act(lambda state: effects.settle(state, held, settlement))
+        return True
+
+    def _deliver(self, event: EventRecord) -> bool:
+        patch = self.original.blob(event.data["patch_ref"])
+        return self._unless_refused(
+            lambda state: waits.deliver(state, event.data["wait"], patch, None, by=_actor(event))
+        )
+
+    def _cancel(self, event: EventRecord) -> bool:
+        return self._unless_refused(lambda state: lifecycle.cancel(state, REASON, by=_actor(event)))
+
+    def _retry(self, event: EventRecord) -> bool:
+        self._let_steps_in(after=event.seq)
+        return self._unless_refused(lambda state: lifecycle.retry(state, REASON, by=_actor(event)))
+
+    def _raise_budget(self, event: EventRecord) -> bool:
+        budget = budget_of(event.data["budget"])
+        by = _actor(event)
+        return self._unless_refused(
+            lambda state: lifecycle.raise_budget(state, budget, REASON, by=by, authenticated=REASON)
+        )
+
+    def _at(self, place: str, phase: Phase) -> BranchRecord | None:
+        return next((each for each in self.store.branches.values() if (each.place, each.phase) == (place, phase)), None)
+
+    def _on(self, branch: BranchRecord | None, rule: Callable[[ThreadState, BranchRecord], None]) -> bool:
+        if branch:
+            self.act_on(branch, rule)
+        return branch is not None
+
+    def _unless_refused(self, rule: Callable[[ThreadState], object]) -> bool:
+        with suppress(Refused):
+            self.act(rule)
+        return True
+
+
+def _actor(event: EventRecord) -> Actor:
+    return Actor(event.actor, event.actor_name)
+
+
+@dataclass(frozen=True)
+class Replay:
+    difference: Difference | None
+    lacks_recording: bool = False
+
+
+def replay(original: Transcript, flow: Flow[Any]) -> Replay:
+    """Under the thread's own id and time of starting, so that `ctx.key` and whatever is drawn from it agree."""
+    thread = original.thread
+    try:
+        timeline = Timeline(Playback(flow, new_store(flow, id=thread.id, now=thread.created_at), original))
+        by = Actor(thread.started_by, thread.started_by_name)
+        timeline.start(_inputs(original, flow), by=by, budget=original.starting_budget())
+        missing = {}
+        try:
+            with scratch_workspace(thread.id):
+                timeline.play()
+        except NoRecording as lack:
+            missing = {lack.place: str(lack)}
+        difference = first_difference(original, timeline.transcript, timeline.refusals | missing)
+    except Unverified as fault:
+        raise damaged(thread.id, fault) from None
+    except InvalidInput as error:
+        return Replay(Difference(None, "the thread's input", 1, [str(error)]))
+    return Replay(difference, lacks_recording=difference is not None and difference.how == list(missing.values()))
+
+
+def _inputs(original: Transcript, flow: Flow[Any]) -> list[Change]:
+    """As they were, with today's defaults for the fields that the thread did not start with."""
+    recorded = original.inputs()
+    known = {change.field for change in recorded}
+    return [*recorded, *encode_inputs({name: each for name, each in flow.fields.items() if name not in known}, {})]

@@ -1,0 +1,387 @@
+"""How long threads are kept: legal holds, erasure of content, and expiry of metadata.
+
+Applying the periods: what is due, and doing it.
+
+Erasing a thread's content. Apps that keep a copy of any listen for `Kind.THREAD_ERASED`.
+
+The one way in which events are deleted. The thread's leaves stay in the log, beside a signed tombstone.
+
+Legal holds. A held thread goes on working, and is neither erased nor expired.
+
+How long each flow's threads are kept. Periods are signed events and no row, so that SQL cannot shorten one.
+
+Removing deleted bytes from SQLite's files.
+
+With `secure_delete`, SQLite zeroes a deleted row and a freed page. Two kinds of copy remain: those in the write-ahead
+log, and those that a row left in the unused middle of a page when it moved to another. Scrubbing empties the log, and
+zeroes the unused middle of every page. It changes no byte that SQLite reads, so a crash part-way does no harm.
+The layout of a page is in https://sqlite.org/fileformat.html#b_tree_pages.
+"""
+
+import logging
+import os
+import sqlite3
+import struct
+import time
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+from enum import StrEnum
+from functools import cache
+from pathlib import Path
+from types import EllipsisType
+from typing import NamedTuple
+from uuid import UUID
+
+from django.db import connection, transaction
+from django.db.models import Count, Q, QuerySet, Sum
+from django.db.models.functions import Length
+
+from audit.enums import AuditKind
+from audit.events import SCHEDULE, Signer, append_signed
+from audit.integrity.database import verify_thread
+from audit.log.sealer import seal
+from audit.models import Hold, Leaf, Tombstone, Unscrubbed
+from audit.verifier.history import statement_in
+from review.models import Decision
+from workflow import sqlite
+from workflow.errors import Refused, Unverified
+from workflow.machine.chain import INSTALLATION
+from workflow.machine.enums import ENDED, Kind, checked_comment
+from workflow.machine.state import ThreadRecord, ThreadState
+from workflow.models import Blob, Definition, Event, Thread
+from workflow.serializers import get_thread
+from workflow.signing.keys import keyring
+from workflow.store import clock
+from workflow.store.queries import read_run, thread_uuid
+from workflow.store.transaction import change, installation_chain
+from workflow.web.formatting import count_of
+
+MAX_DAYS = 36_500
+
+
+class Periods(NamedTuple):
+    """In days from a thread's end. None is for ever."""
+
+    content_days: int | None
+    metadata_days: int | None
+    set_by: str
+    set_at: datetime
+
+
+def set_periods(
+    flow: str,
+    signer: Signer,
+    *,
+    content_days: int | EllipsisType | None = ...,
+    metadata_days: int | EllipsisType | None = ...,
+) -> Periods:
+    """A period that is not given stays as it is now."""
+    if not Definition.objects.filter(flow=flow).exists():
+        raise Refused(f"There is no flow called {flow!r}.")
+    with installation_chain() as chain:
+        was = periods_by_flow().get(flow) if ... in (content_days, metadata_days) else None
+        if isinstance(content_days, EllipsisType):
+            content_days = was.content_days if was else None
+        if isinstance(metadata_days, EllipsisType):
+            metadata_days = was.metadata_days if was else None
+        if any(days is not None and not 0 <= days <= MAX_DAYS for days in (content_days, metadata_days)):
+            raise Refused(f"A period is from 0 to {MAX_DAYS:,} days.")
+        if content_days is not None and metadata_days is not None and metadata_days < content_days:
+            raise Refused("Content cannot be kept for longer than metadata.")
+        claims = {"flow": flow, "content_days": content_days, "metadata_days": metadata_days}
+        append_signed(chain, AuditKind.RETENTION_SET, "retention", signer, **claims)
+    return Periods(content_days, metadata_days, signer.by.name, chain.now)
+
+
+def periods_by_flow() -> dict[str, Periods]:
+    events = Event.objects.filter(chain=INSTALLATION)
+    newest = {row.data["flow"]: row.record() for row in events.filter(kind=AuditKind.RETENTION_SET).order_by("seq")}
+    periods = {}
+    for flow, event in sorted(newest.items()):
+        previous = events.filter(seq=event.seq - 1).values_list("hash", flat=True).first() or ""
+        try:
+            statement_in(event, previous, keyring().trusted)
+        except Unverified as fault:
+            raise Refused(f"The retention periods of {flow} cannot be trusted: {fault}.") from fault
+        periods[flow] = Periods(event.data["content_days"], event.data["metadata_days"], event.actor_name, event.at)
+    return periods
+
+
+def periods_of_all_flows() -> dict[str, Periods | None]:
+    periods = periods_by_flow()
+    flows = Definition.objects.order_by("flow").values_list("flow", flat=True).distinct()
+    return {flow: periods.get(flow) for flow in flows}
+
+
+# Writers wait while the checkpoint does, so it must give up long before they would.
+READERS_WAITED_FOR_MS = 5_000
+STILL_IN_FILES = (
+    "Something is reading the database, so its files still hold the deleted bytes. "
+    "The sweeper, or `vidima retention run`, removes them once that has finished."
+)
+
+_FILE_HEADER_BYTES = 100
+_INTERIOR, _LEAF = (2, 5), (10, 13)  # a page's first byte, in an index and in a table
+
+
+def owe_scrub() -> None:
+    """Call in the transaction that deletes."""
+    if connection.vendor == "sqlite":
+        Unscrubbed.objects.create()
+
+
+def scrub() -> bool:
+    """False where a reader or an open transaction is in the way; the sweeper then tries again."""
+    newest = Unscrubbed.objects.order_by("id").last()
+    if newest is None or (path := sqlite.file_of(connection)) is None:
+        return True
+    if connection.in_atomic_block:
+        return False
+    with connection.wrap_database_errors, sqlite.checkpointing(path):
+        is_done = _zero_unused_bytes(path) and sqlite.empty_wal(path, seconds=READERS_WAITED_FOR_MS / 1000)
+    if is_done:
+        Unscrubbed.objects.filter(id__lte=newest.id).delete()
+    return is_done
+
+
+def _zero_unused_bytes(path: Path) -> bool:
+    with sqlite.write_lock(path) as writer:
+        give_up_at = time.monotonic() + READERS_WAITED_FOR_MS / 1000
+        while not sqlite.copy_wal(path):
+            if time.monotonic() > give_up_at:
+                return False
+            time.sleep(0.01)
+        file = _descriptor(path, path.stat().st_ino)
+        (page_size,) = writer.execute("PRAGMA page_size").fetchone()
+        roots = [1, *(root for (root,) in writer.execute("SELECT rootpage FROM sqlite_master WHERE rootpage > 0"))]
+        # All are found before any is written, so that a damaged file is left as it is.
+        for offset, length in list(_leftovers(file, page_size, roots)):
+            os.pwrite(file, bytes(length), offset)
+        os.fsync(file)
+        # A commit makes every other connection drop its cached pages, from which it could write the old bytes back.
+        (version,) = writer.execute("PRAGMA user_version").fetchone()
+        writer.execute(f"PRAGMA user_version = {version}")
+    return True
+
+
+def _leftovers(file: int, page_size: int, roots: list[int]) -> Iterator[tuple[int, int]]:
+    """The offset and length of each unused middle that is not all zeros, in the trees with these root pages."""
+    waiting, seen = list(roots), set()
+    while waiting:
+        number = waiting.pop()
+        offset = (number - 1) * page_size
+        page = os.pread(file, page_size, offset) if number else b""
+        header = _FILE_HEADER_BYTES if number == 1 else 0
+        if number in seen or len(page) < page_size or page[header] not in _INTERIOR + _LEAF:
+            raise _damaged(number)
+        seen.add(number)
+        kind, first_free, count, end = struct.unpack_from(">BHHH", page, header)
+        pointers = header + (12 if kind in _INTERIOR else 8)
+        start, end = pointers + 2 * count, end or 65_536
+        if not start <= end <= page_size or 0 < first_free < end:
+            raise _damaged(number)
+        cells = struct.unpack_from(f">{count}H", page, pointers)
+        if min(cells, default=end) < end:
+            raise _damaged(number)
+        if kind in _INTERIOR:  # the header ends with a child's number, and each cell starts with one
+            waiting.extend(int.from_bytes(page[at : at + 4]) for at in (header + 8, *cells))
+        if page[start:end] != bytes(end - start):
+            yield offset + start, end - start
+
+
+def _damaged(page: int) -> sqlite3.DatabaseError:
+    return sqlite3.DatabaseError(f"page {page} of the database is damaged")
+
+
+@cache
+def _descriptor(path: Path, inode: int) -> int:
+    """Never closed: closing any descriptor of a file drops all the locks that SQLite holds on it in this process."""
+    return os.open(path, os.O_RDWR)
+
+
+def living_thread(thread_id: UUID | str) -> Thread:
+    """The thread, or a refusal that tells one that has expired from one that never was."""
+    if Tombstone.objects.filter(chain=thread_uuid(thread_id)).exists():
+        raise Refused(f"Thread {thread_id} has expired. All that is left of it is its tombstone.")
+    return get_thread(thread_id)
+
+
+def is_held(thread_id: UUID) -> bool:
+    """By its events, which unlike its row cannot simply be deleted."""
+    return placing_of(thread_id) is not None
+
+
+def placing_of(thread_id: UUID) -> int | None:
+    """The seq of the event that placed the hold which is in force."""
+    about_holds = Event.objects.filter(chain=thread_id, kind__in=[AuditKind.HOLD_PLACED, AuditKind.HOLD_RELEASED])
+    last = about_holds.order_by("seq").last()
+    return last.seq if last and last.kind == AuditKind.HOLD_PLACED else None
+
+
+def place_hold(thread_id: UUID | str, signer: Signer, *, reason: str) -> None:
+    reason = checked_comment(reason, needed_for="A legal hold")
+
+    def place(state: ThreadState) -> None:
+        if is_held(state.thread.id):
+            raise Refused("This thread is already on hold.")
+        reason_ref = state.changeset.put_blob(reason)
+        append_signed(state.changeset, AuditKind.HOLD_PLACED, "hold", signer, reason_ref=reason_ref)
+        Hold.objects.create(thread_id=state.thread.id, by_name=signer.by.name, reason_ref=reason_ref, since=state.now)
+
+    change(living_thread(thread_id).id, place)
+
+
+def release_hold(thread_id: UUID | str, signer: Signer, *, reason: str, seen: str = "") -> None:
+    """`seen` is the `placing_of` the hold that the admin was looking at."""
+    reason = checked_comment(reason, needed_for="Releasing a hold")
+
+    def release(state: ThreadState) -> None:
+        if not is_held(state.thread.id):
+            raise Refused("This thread is not on hold.")
+        if seen and seen != str(placing_of(state.thread.id)):
+            raise Refused("Another hold has been placed since you opened this page. Read its reason on the record.")
+        append_signed(
+            state.changeset, AuditKind.HOLD_RELEASED, "release", signer, reason_ref=state.changeset.put_blob(reason)
+        )
+        Hold.objects.filter(thread_id=state.thread.id).delete()
+
+    change(living_thread(thread_id).id, release)
+
+
+class Amount(NamedTuple):
+    blobs: int
+    size: int  # in bytes
+
+    def __str__(self) -> str:
+        return f"{count_of(self.blobs, 'piece')} of content ({self.size:,} bytes)"
+
+
+def content_of(thread_id: UUID) -> Amount:
+    return Amount(
+        **Blob.objects.filter(chain=thread_id).aggregate(blobs=Count("digest"), size=Sum(Length("body"), default=0))
+    )
+
+
+def why_not_erasable(thread: Thread | ThreadRecord) -> str | None:
+    if thread.erased_at:
+        return "This thread's content has already been erased."
+    if thread.status not in ENDED:
+        return "This thread has not ended. Let it end, or cancel it, before erasing it."
+    if is_held(thread.id):
+        return "This thread is on legal hold. Release the hold before erasing it."
+    return None
+
+
+def erase_thread(thread_id: UUID | str, signer: Signer, *, reason: str) -> Amount:
+    """The reason is kept. Call `scrub` afterwards, or leave that to the sweeper."""
+    reason = checked_comment(reason, needed_for="Erasing")
+
+    def erase(state: ThreadState) -> Amount:
+        thread = state.thread
+        if refusal := why_not_erasable(thread):
+            raise Refused(refusal)
+        amount = content_of(thread.id)
+        Blob.objects.filter(chain=thread.id).delete()
+        thread.erased_at, thread.facts, thread.reason, thread.ending_reason = state.now, {}, "", ""
+        claims = {"reason_ref": state.changeset.put_blob(reason), **amount._asdict()}
+        append_signed(state.changeset, Kind.THREAD_ERASED, "erasure", signer, **claims)
+        owe_scrub()
+        return amount
+
+    return change(living_thread(thread_id).id, erase)
+
+
+def expire_thread(thread_id: UUID, signer: Signer, *, days: int) -> None:
+    """Its content must have been erased, so that every copy of it has gone too."""
+    seal(thread_id)
+    with transaction.atomic():
+        thread = read_run(thread_id, lock=True).thread
+        if not thread.erased_at or is_held(thread_id):
+            raise Refused("This thread is on hold, or has not been erased.")
+        if not Leaf.objects.filter(chain=thread_id, seq=thread.seq, head=thread.head).exists():
+            raise Refused("This thread's newest event is not sealed yet.")
+        with installation_chain() as chain:
+            claims = {"thread": str(thread_id), "thread_seq": thread.seq, "thread_head": thread.head}
+            event = append_signed(
+                chain, Kind.THREAD_EXPIRED, "tombstone", signer, **claims, flow=thread.flow, days=days
+            )
+            Tombstone.objects.create(chain=thread_id, seq=event.seq)
+        # Before its request, through which the guard finds the tombstone.
+        Decision.objects.filter(request__thread_id=thread_id).delete()
+        Thread.objects.filter(id=thread_id).delete()
+        Event.objects.filter(chain=thread_id).delete()
+        Blob.objects.filter(chain=thread_id).delete()
+        owe_scrub()
+
+
+logger = logging.getLogger("vidima.audit")
+
+THREADS_PER_QUERY = 500
+
+
+class Action(StrEnum):
+    ERASE = "erase"
+    EXPIRE = "expire"
+
+
+class Due(NamedTuple):
+    thread_id: UUID
+    flow: str
+    finished_at: datetime
+    action: Action
+    days: int
+
+
+def due_threads() -> Iterator[Due]:
+    """Changes nothing: this is the dry run."""
+    now = clock.now()
+    for flow, (content_days, metadata_days, *_) in periods_by_flow().items():
+        threads = Thread.objects.filter(flow=flow, hold=None)
+        if metadata_days is not None:
+            cutoff = now - timedelta(days=metadata_days)
+            yield from (Due(id, flow, at, Action.EXPIRE, metadata_days) for id, at in _ended_by(threads, cutoff))
+            threads = threads.filter(finished_at__gt=cutoff)
+        if content_days is not None:
+            ended = _ended_by(threads.filter(erased_at=None), now - timedelta(days=content_days))
+            yield from (Due(id, flow, at, Action.ERASE, content_days) for id, at in ended)
+
+
+def enforce(signer: Signer) -> Iterator[tuple[Due, str | None]]:
+    """Each thread that was due, with the reason where it was left alone."""
+    for due in due_threads():
+        try:
+            _apply(due, signer)
+        except (Refused, Unverified) as refusal:
+            yield due, str(refusal)
+        else:
+            yield due, None
+
+
+def enforce_on_schedule() -> None:
+    for due, refusal in enforce(SCHEDULE):
+        if refusal:
+            logger.warning("Retention left thread %s alone: %s", due.thread_id, refusal)
+    scrub()
+
+
+def _apply(due: Due, signer: Signer) -> None:
+    # A signed deletion would cover the traces of tampering, such as an end that was moved into the past.
+    verify_thread(due.thread_id)
+    with transaction.atomic():
+        thread = read_run(due.thread_id, lock=True).thread
+        if thread.finished_at != due.finished_at:
+            raise Refused("It was retried meanwhile.")
+        if not thread.erased_at:
+            erase_thread(due.thread_id, signer, reason=f"The retention period of {due.days:,} days has passed.")
+    if due.action == Action.EXPIRE:
+        expire_thread(due.thread_id, signer, days=due.days)
+
+
+def _ended_by(threads: QuerySet[Thread], cutoff: datetime) -> Iterator[tuple[UUID, datetime]]:
+    """Oldest first, with no cursor left open while the caller deletes."""
+    ended = threads.filter(created_at__lte=cutoff, finished_at__lte=cutoff).order_by("created_at", "id")
+    rest = Q()
+    while some := list(ended.filter(rest).values_list("id", "created_at", "finished_at")[:THREADS_PER_QUERY]):
+        yield from ((id, finished_at) for id, _, finished_at in some if finished_at)
+        last_id, last_created, _ = some[-1]
+        rest = Q(created_at__gte=last_created) & (Q(created_at__gt=last_created) | Q(id__gt=last_id))

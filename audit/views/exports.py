@@ -1,0 +1,150 @@
+"""What an export holds. Its figures come from the threads' own rows, and not from the index.
+
+The matching threads, or their calls, as a stream of CSV or JSON Lines.
+"""
+
+import csv
+import io
+import json
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+from uuid import UUID
+
+from django import forms
+from django.core.exceptions import PermissionDenied
+from django.db.models import Q
+from django.http import HttpRequest, HttpResponseBadRequest, HttpResponseBase, StreamingHttpResponse
+from django.utils.http import content_disposition_header
+from django.views.decorators.http import require_safe
+
+from audit.index.update import catch_up, charges_of
+from audit.views.search import Filters, Selection
+from workflow.batches.results import escape_formula
+from workflow.machine.enums import Actor
+from workflow.models import Thread
+from workflow.money import usd_text
+from workflow.serializers import branch_paths
+from workflow.signing.canonical import timestamp
+from workflow.web.permissions import AUDITORS, may_read_content, record_export, requires
+
+
+class Table(NamedTuple):
+    columns: tuple[str, ...]
+    rows: Callable[[list[UUID]], Iterator[dict[str, Any]]]
+    has_content: bool = False
+
+
+def _threads(thread_ids: list[UUID]) -> Iterator[dict[str, Any]]:
+    paths = branch_paths(thread_ids)
+    for thread in Thread.objects.filter(id__in=thread_ids).order_by("created_at", "id"):
+        yield vars(thread) | {
+            "id": str(thread.id),
+            "started_by": thread.started_by_name or thread.started_by,
+            "created_at": timestamp(thread.created_at),
+            "finished_at": thread.finished_at and timestamp(thread.finished_at),
+            "erased_at": thread.erased_at and timestamp(thread.erased_at),
+            "branch_path": paths[thread.id],
+            "steps": thread.step_count,
+            "cost_usd": None if thread.unpriced_calls else usd_text(thread.cost_nanos),
+            "known_cost_usd": usd_text(thread.cost_nanos),
+        }
+
+
+def _calls(thread_ids: list[UUID]) -> Iterator[dict[str, Any]]:
+    flows = {row[0]: row[1:] for row in Thread.objects.filter(id__in=thread_ids).values_list("id", "flow", "version")}
+    for charge in charges_of(flows):
+        call = charge.call
+        yield vars(call) | {
+            "thread": str(call.thread_id),
+            "flow": flows[call.thread_id][0],
+            "flow_version": flows[call.thread_id][1],
+            "call": call.number,
+            "node": charge.node,
+            "attempt": charge.attempt,
+            "purpose": charge.purpose,
+            "cost_usd": None if call.cost_nanos is None else usd_text(call.cost_nanos),
+            "started_at": timestamp(call.started_at),
+            "finished_at": call.finished_at and timestamp(call.finished_at),
+        }
+
+
+_OF_THREAD = (
+    *("id", "flow", "version", "status", "cause", "started_by", "created_at", "finished_at", "erased_at"),
+    *("branch_path", "steps", "cost_usd", "known_cost_usd", "unpriced_calls"),
+    *("input_tokens", "output_tokens", "tool_calls", "outcome"),
+)
+_OF_CALL = (
+    *("thread", "flow", "flow_version", "call", "step", "node", "attempt", "purpose", "kind", "name", "version"),
+    *("model", "answered_by", "stand_in", "status", "input_tokens", "output_tokens", "cost_usd", "estimated"),
+    *("started_at", "finished_at"),
+)
+TABLES = {
+    "threads": Table(_OF_THREAD, _threads),
+    "threads-with-content": Table((*_OF_THREAD, "reason", "facts"), _threads, has_content=True),
+    "calls": Table(_OF_CALL, _calls),
+}
+
+
+_THREADS_AT_ONCE = 200
+_TYPES = {"csv": "text/csv; charset=utf-8", "jsonl": "application/jsonl"}
+
+
+class Export(forms.Form):
+    rows = forms.ChoiceField(choices=[(name, name) for name in TABLES])
+    format = forms.ChoiceField(choices=[(name, name) for name in _TYPES])
+
+
+@requires(*AUDITORS)
+@require_safe
+def export(request: HttpRequest) -> HttpResponseBase:
+    asked = Export(request.GET)
+    filters = Filters(request)
+    if faults := {**asked.errors, **filters.errors}:
+        said = "".join(f"{name}: {messages[0]}\n" for name, messages in faults.items())
+        return HttpResponseBadRequest(said, content_type="text/plain; charset=utf-8")
+    name, suffix = asked.cleaned_data["rows"], asked.cleaned_data["format"]
+    table = TABLES[name]
+    if table.has_content:
+        _record(request, filters)
+    catch_up()
+    batches = (table.rows(thread_ids) for thread_ids in _thread_ids(Selection(filters)))
+    chunks = _as_csv(table.columns, batches) if suffix == "csv" else _as_json_lines(table.columns, batches)
+    disposition = content_disposition_header(as_attachment=True, filename=f"vidima-{name}.{suffix}")
+    return StreamingHttpResponse(chunks, content_type=_TYPES[suffix], headers={"Content-Disposition": disposition})
+
+
+def _record(request: HttpRequest, filters: Filters) -> None:
+    if not may_read_content(request):
+        raise PermissionDenied("Reasons and facts are content, which your role may not read.")
+    # A fact's value is content, which no event may hold.
+    applied = {name: str(value) for name, value in filters.given.items() if name != "value"}
+    record_export(Actor.of(request.user), "export", filters=applied)
+
+
+def _thread_ids(selection: Selection) -> Iterator[list[UUID]]:
+    """Oldest first, a query at a time: a slow download holds no cursor or transaction open."""
+    entries = selection.entries().order_by("created_at", "id").values_list("created_at", "id")
+    beyond = Q()
+    while batch := list(entries.filter(beyond)[:_THREADS_AT_ONCE]):
+        yield [thread_id for _, thread_id in batch]
+        at, last = batch[-1]
+        beyond = Q(created_at__gte=at) & (Q(created_at__gt=at) | Q(id__gt=last))
+
+
+def _as_json_lines(columns: tuple[str, ...], batches: Iterable[Iterable[dict[str, Any]]]) -> Iterator[str]:
+    for rows in batches:
+        yield "".join(json.dumps({name: row[name] for name in columns}) + "\n" for row in rows)
+
+
+def _as_csv(columns: tuple[str, ...], batches: Iterable[Iterable[dict[str, Any]]]) -> Iterator[str]:
+    yield f"\N{BYTE ORDER MARK}{','.join(columns)}\r\n"  # without the mark, Excel misreads UTF-8
+    for rows in batches:
+        text = io.StringIO()
+        csv.writer(text).writerows([_cell(row[name]) for name in columns] for row in rows)
+        yield text.getvalue()
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, bool | list | dict):
+        return json.dumps(value, ensure_ascii=False)
+    return escape_formula(value) if isinstance(value, str) else value

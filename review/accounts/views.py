@@ -1,0 +1,138 @@
+"""`/people/`: admins add accounts, give roles, and let back in whoever is locked out.
+
+For the standalone site. A host site has its own ways to manage people.
+"""
+
+from typing import Any
+
+from django import forms
+from django.contrib import messages
+from django.contrib.auth import update_session_auth_hash
+from django.contrib.auth.models import Group
+from django.db import transaction
+from django.db.models import Q
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.urls import path
+from django.views.decorators.http import require_http_methods, require_safe
+
+from review.accounts import actions
+from review.permissions import gates_by_name
+from workflow.errors import Refused
+from workflow.machine.enums import Actor, one_line
+from workflow.web.forms.typed import SettingsForm
+from workflow.web.pagination import paginate
+from workflow.web.permissions import ADMIN, ROLES, requires
+
+_WHAT_ROLES_DO = {
+    "operator": "starts, cancels, retries and pauses threads",
+    "reviewer": "decides requests",
+    "auditor": "reads and verifies the record",
+    "metadata_auditor": "reads and verifies the record, without its content",
+    "admin": "reconciles, erases, raises budgets and manages people",
+}
+
+
+class PersonForm(SettingsForm):
+    username = forms.CharField(max_length=150, widget=forms.TextInput({"autocomplete": "off"}))
+    email = forms.EmailField(required=False, help_text="Where notices go. Without it they get none.")
+    password = forms.CharField(strip=False, widget=forms.PasswordInput({"autocomplete": "new-password"}))
+    roles = forms.MultipleChoiceField(required=False, widget=forms.CheckboxSelectMultiple)
+
+    def __init__(self, request: HttpRequest, person: Any = None) -> None:
+        held = [group.name for group in person.groups.all()] if person else []
+        initial = {"email": actions.email_of(person), "roles": held} if person else {}
+        super().__init__(request.POST if "save" in request.POST else None, initial=initial, label_suffix="")
+        named = {gate.role for gate in gates_by_name().values()} | set(Group.objects.values_list("name", flat=True))
+        roles: Any = self.fields["roles"]
+        roles.choices = [
+            (role, f"{role}: {_WHAT_ROLES_DO.get(role, 'decides at the gates that name it')}")
+            for role in (*ROLES, *sorted(named - set(ROLES)))
+        ]
+        if person:
+            del self.fields["username"]
+            password = self.fields["password"]
+            password.label, password.required = "New password", False
+            password.help_text = "It signs them out, and revokes their API tokens."
+
+
+@requires(ADMIN)
+@require_safe
+def people(request: HttpRequest) -> HttpResponse:
+    rows = actions.everyone().prefetch_related("groups", "authenticator_set")
+    if sought := one_line(request.GET.get("q", "")):
+        found = Q(username__icontains=sought) | Q(email__icontains=sought) | Q(groups__name=sought)
+        rows = rows.filter(found).distinct()
+    return render(request, "vidima/people/list.html", {"page": paginate(request, rows, ["username", "id"])})
+
+
+@requires(ADMIN)
+@require_http_methods(["GET", "HEAD", "POST"])
+def add(request: HttpRequest) -> HttpResponse:
+    form = PersonForm(request)
+    if form.is_valid():
+        given = form.cleaned_data
+        by = Actor.of(request.user)
+        try:
+            actions.add_account(given["username"], given["password"], given["roles"], email=given["email"], by=by)
+        except Refused as refusal:
+            form.add_error(None, str(refusal))
+        else:
+            messages.success(request, f"Added {given['username']}.")
+            return redirect("vidima_people:list")
+    return render(request, "vidima/people/add.html", {"form": form}, status=422 if form.errors else 200)
+
+
+@requires(ADMIN)
+@require_http_methods(["GET", "HEAD", "POST"])
+def person(request: HttpRequest, key: int) -> HttpResponse:
+    user = get_object_or_404(actions.everyone(), pk=key)
+    refusal = ""
+    form = PersonForm(request, user)
+    if request.method == "POST" and not form.errors:
+        try:
+            messages.success(request, _change(request, user, form))
+            return redirect("vidima_people:list")
+        except Refused as refused:
+            refusal = str(refused)
+    kinds = [each.type for each in actions.authenticators_of(user)]
+    context = {
+        "person": user,
+        "form": form,
+        "refusal": refusal,
+        "passkeys": kinds.count(actions.WEBAUTHN),
+        "totp": actions.TOTP in kinds,
+    }
+    return render(request, "vidima/people/person.html", context, status=422 if refusal or form.errors else 200)
+
+
+def _change(request: HttpRequest, user: Any, form: PersonForm) -> str:
+    by = Actor.of(request.user)
+    name = user.get_username()
+    if "reset" in request.POST:
+        actions.remove_all(user, by=by)
+        return f"{name} now has no passkey and no authenticator app."
+    if "active" in request.POST:
+        active = request.POST["active"] == "yes"
+        actions.set_active(user, active, by=by)
+        return f"The account of {name} is {'open' if active else 'closed'}."
+    if not form.is_bound or not user.has_usable_password():
+        raise Refused("Nothing was changed. With single sign-on, roles and address come from the provider.")
+    with transaction.atomic():
+        actions.change_roles(user, give=form.ticked("roles"), take=form.unticked("roles"), by=by)
+        if "email" in form.changes:
+            actions.set_email(user, form.changes["email"], by=by)
+        if password := form.cleaned_data["password"]:
+            actions.set_password(user, password, by=by)
+    if password and user == request.user:
+        update_session_auth_hash(request, user)
+    return f"Saved {name}."
+
+
+app_name = "vidima_people"
+
+urlpatterns = [
+    path("", people, name="list"),
+    path("add/", add, name="add"),
+    path("<int:key>/", person, name="person"),
+]

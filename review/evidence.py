@@ -1,0 +1,284 @@
+"""Decisions with their comments, which are content and so live in blobs.
+
+What changed between two versions of a subject: field by field, and within a text word by word.
+
+What a request shows: the blobs that its manifest froze, each checked against its digest. Never the live state.
+
+A request that was sent back, edited or left to expire is followed by another on the same subject.
+
+The words by which a request is listed and found. They are content, and a label rather than evidence.
+"""
+
+import contextlib
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from difflib import SequenceMatcher
+from itertools import islice
+from typing import Any
+from uuid import UUID
+
+from django.utils.html import format_html, format_html_join
+from django.utils.safestring import SafeString
+
+from review.models import Decision, ReviewRequest, UnknownOutcome
+from workflow.definition.stored_json import labelled, plain
+from workflow.errors import Unverified
+from workflow.machine import patches
+from workflow.machine.enums import Answer, Outcome, one_line
+from workflow.machine.manifest import EvidenceItem, Manifest
+from workflow.machine.patches import unpack
+from workflow.models import Call, Thread
+from workflow.store import blobs, queries
+from workflow.web import formatting
+from workflow.web.formatting import amount_in, count_hidden, draw, is_diff, is_policy, label, marked
+from workflow.web.views.threads import remarks
+
+
+def with_comments(thread: Thread, decisions: Iterable[Decision]) -> list[tuple[Decision, str]]:
+    decisions = list(decisions)
+    comments = remarks(thread, [decision.comment_ref for decision in decisions])
+    return [(decision, comments.get(decision.comment_ref, "")) for decision in decisions]
+
+
+# Matching takes up to the square of this many pieces, so a longer text is compared by lines, or not at all.
+_MAX_PIECES = 600
+_WORDS, _LINES = re.compile(r"\S+ *|\s+"), re.compile(r"[^\n]+\n?|\n")
+_ABSENT: Any = object()
+
+
+def differences(old: Any, new: Any, name: str, path: tuple[str, ...] = ()) -> Iterator[tuple[str, SafeString]]:
+    """Where each change is, and its drawing."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        for key in new | old:
+            yield from differences(old.get(key, _ABSENT), new.get(key, _ABSENT), key, (*path, label(key)))
+    elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        for number, (before, after) in enumerate(zip(old, new, strict=True), 1):
+            yield from differences(before, after, name, (*path, f"item {number}"))
+    elif (type(old), old) != (type(new), new) and not _same_amount(old, new, name):
+        yield ", ".join(path) or label(name), _in_text(old, new, name) or _replaced(old, new, name)
+
+
+def _same_amount(old: Any, new: Any, name: str) -> bool:
+    return amount_in(name, old) is not None and amount_in(name, old) == amount_in(name, new)
+
+
+def _in_text(old: Any, new: Any, name: str) -> SafeString | None:
+    if not (isinstance(old, str) and isinstance(new, str)) or amount_in(name, new) is not None:
+        return None
+    for splitter in (_WORDS, _LINES):
+        before, after = splitter.findall(old), splitter.findall(new)
+        if max(len(before), len(after)) <= _MAX_PIECES:
+            runs = format_html_join("", "<{0}>{1}</{0}>", _runs(before, after))
+            return format_html('<span class="prose" dir="auto">{}</span>', runs)
+    return None
+
+
+def _runs(before: list[str], after: list[str]) -> Iterator[tuple[str, SafeString]]:
+    for change, start, end, new_start, new_end in SequenceMatcher(None, before, after).get_opcodes():
+        if start < end:
+            yield "span" if change == "equal" else "del", marked("".join(before[start:end]))
+        if change in ("replace", "insert"):
+            yield "ins", marked("".join(after[new_start:new_end]))
+
+
+def _replaced(old: Any, new: Any, name: str) -> SafeString:
+    sides = ((tag, draw(value, name)) for tag, value in (("del", old), ("ins", new)) if value is not _ABSENT)
+    return format_html('<div class="row replaced">{}</div>', format_html_join("", "<{0}>{1}</{0}>", sides))
+
+
+@dataclass(frozen=True)
+class Shown:
+    field: str
+    value: Any
+    calls: list[Call]
+
+    @property
+    def stand_in(self) -> bool:
+        return any(call.stand_in for call in self.calls)
+
+
+@dataclass(frozen=True)
+class GivenUp:
+    """An earlier call of the same tool, whose outcome is unknown."""
+
+    step: int
+    call: Any
+    by: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class ReviewContent:
+    subject: Shown | None = None
+    evidence: list[Shown] = field(default_factory=list)
+    inputs: list[tuple[str, Any]] = field(default_factory=list)  # an approval covers these too
+    given_up: list[GivenUp] = field(default_factory=list)
+    fault: str = ""
+    erased: bool = False
+
+    @property
+    def warning(self) -> str | None:
+        if not self.given_up:
+            return None
+        return (
+            "An earlier call of this tool may have happened: its outcome is unknown, and an admin gave up on it. "
+            "Approving this call could repeat its effect."
+        )
+
+    @property
+    def policies(self) -> list[Shown]:
+        return [shown for shown in self.evidence if is_policy(plain(shown.value)) and not shown.calls]
+
+    @property
+    def background(self) -> list[Shown]:
+        return [shown for shown in self.evidence if shown not in self.policies]
+
+    @property
+    def hidden(self) -> int:
+        """How many invisible or direction-changing characters there are in all of it."""
+        return count_hidden([self.subject and self.subject.value, [each.value for each in self.evidence], self.inputs])
+
+
+def content_of(request: ReviewRequest) -> ReviewContent:
+    if request.thread.erased_at:
+        return ReviewContent(fault="its content was erased", erased=True)
+    try:
+        return _read(request)
+    except Unverified as fault:
+        return ReviewContent(fault=str(fault))
+
+
+def _read(request: ReviewRequest) -> ReviewContent:
+    manifest, thread = request.manifest, request.thread
+    if manifest.digest != request.manifest_digest:
+        raise Unverified("its manifest has been altered")
+    exhibits = (manifest.subject, *manifest.evidence)
+    calls = list(thread.calls.filter(number__in=[origin.call for origin in request.origins]))
+
+    def show(exhibit: EvidenceItem) -> Shown:
+        numbers = {origin.call for origin in exhibit.origins}
+        value = blobs.read_json(thread.id, exhibit.ref) if exhibit.ref else None
+        return Shown(exhibit.field, value, [call for call in calls if call.number in numbers])
+
+    unshown = set(thread.definition.graph.inputs) - {exhibit.field for exhibit in exhibits}
+    given = unpack(blobs.read(thread.id, manifest.inputs_ref))
+    return ReviewContent(
+        subject=show(manifest.subject),
+        evidence=[show(exhibit) for exhibit in manifest.evidence],
+        inputs=[(change.field, change.value) for change in given if change.field in unshown],
+        given_up=_given_up(request),
+    )
+
+
+def _given_up(request: ReviewRequest) -> list[GivenUp]:
+    thread = request.thread
+    doubts = UnknownOutcome.objects.filter(thread=thread, step__in=request.manifest.given_up, answer=Answer.GIVE_UP)
+    found = [
+        GivenUp(
+            step=doubt.step,
+            call=queries.state_before(thread, doubt.place).get(request.manifest.subject.field),
+            by=doubt.actor_name or doubt.actor,
+            reason=blobs.read(thread.id, doubt.reason_ref or "").decode(),
+        )
+        for doubt in doubts.order_by("step")
+    ]
+    if {each.step for each in found} != set(request.manifest.given_up):
+        raise Unverified("the record of an earlier call that was given up on is missing")
+    return found
+
+
+_EARLIER_SHOWN = 5
+
+
+@dataclass(frozen=True)
+class Rounds:
+    answers: list[tuple[Decision, str]]  # newest first, so the first is what caused this round
+    changes: list[tuple[str, SafeString]] | None  # None where the last draft can no longer be read
+
+
+def follows(manifest: Manifest) -> int | None:
+    """The seq of the request that a new one follows. One in a sibling branch is about another value."""
+    closed = ReviewRequest.objects.filter(thread_id=manifest.thread, status__in=list(Outcome)).order_by("-seq")
+    for seq, place, gate, status in closed.values_list("seq", "place", "gate", "status"):
+        if not patches.precedes(place, manifest.place):
+            continue
+        if status == Outcome.APPROVED:
+            if gate == manifest.gate:
+                return None
+        elif closed.get(seq=seq).manifest.subject.field == manifest.subject.field:
+            return seq
+    return None
+
+
+def next_round(request: ReviewRequest) -> ReviewRequest | None:
+    return ReviewRequest.objects.filter(thread_id=request.thread_id, follows=request.seq).order_by("seq").first()
+
+
+def rounds_before(request: ReviewRequest, dossier: ReviewContent) -> Rounds | None:
+    earlier: list[ReviewRequest] = []
+    seq = request.follows
+    while seq and len(earlier) < _EARLIER_SHOWN:
+        earlier.append(ReviewRequest.objects.get(thread_id=request.thread_id, seq=seq))
+        seq = earlier[-1].follows
+    if not earlier:
+        return None
+    answers = with_comments(request.thread, Decision.objects.filter(request__in=earlier, final=True).order_by("-seq"))
+    ref = earlier[0].manifest.subject.ref
+    if dossier.subject is None or ref is None:
+        return Rounds(answers, None)
+    try:
+        before = blobs.read_json(request.thread_id, ref)
+    except Unverified:
+        return Rounds(answers, None)
+    return Rounds(answers, list(differences(labelled(before), labelled(dossier.subject.value), dossier.subject.field)))
+
+
+SUMMARY_LENGTH = 200
+SEARCHED_LENGTH = 2_000  # of the subject, and again of the inputs
+_VALUES_READ, _LENGTH_READ = 200, 100_000
+_DIGEST = re.compile(r"[0-9a-f]{32,}")
+_CHANGED_FILE = re.compile(r"^\+\+\+ (?:b/)?(\S+)", re.MULTILINE)
+
+
+def folded(text: str) -> str:
+    """Without case or accents. Done here, since the two databases fold differently."""
+    letters = unicodedata.normalize("NFKD", one_line(text, SEARCHED_LENGTH).casefold())
+    return "".join(letter for letter in letters if not unicodedata.combining(letter))
+
+
+def summary_and_search_text(manifest: Manifest) -> tuple[str, str]:
+    thread = UUID(manifest.thread)
+    subject = []
+    inputs = []
+    with contextlib.suppress(Unverified):  # the request's own page says what is wrong
+        value = blobs.read_json(thread, manifest.subject.ref) if manifest.subject.ref else None
+        subject = list(islice(_leaves(manifest.subject.field, plain(value)), _VALUES_READ))
+        given = [change.value for change in unpack(blobs.read(thread, manifest.inputs_ref))]
+        inputs = list(islice(_leaves("", plain(given)), _VALUES_READ))
+
+    amounts = [(name, amount_in(name, text)) for name, text in subject]
+    money = [
+        f"{formatting.label(name[:-4])} {formatting.dollars(amount)}".strip() for name, amount in amounts if amount
+    ]
+    words = [text for name, text in subject if amount_in(name, text) is None and not _DIGEST.fullmatch(text)]
+    rest = [_files_in(text) if is_diff(text) else text for text in words]
+    texts = (" ".join(text for _, text in leaves) for leaves in (subject, inputs))
+    searched = (f"{manifest.thread} {manifest.flow} {manifest.gate}", *texts)
+    return one_line(" · ".join(money + rest), SUMMARY_LENGTH), " ".join(map(folded, searched))
+
+
+def _files_in(diff: str) -> str:
+    return "Changes " + ", ".join(_CHANGED_FILE.findall(diff))
+
+
+def _leaves(name: str, value: Any) -> Iterator[tuple[str, str]]:
+    if isinstance(value, dict):
+        for key, part in value.items():
+            yield from _leaves(key, part)
+    elif isinstance(value, list):
+        for part in value:
+            yield from _leaves(name, part)
+    elif value not in (None, "") and not isinstance(value, bool):
+        yield name, str(value)[:_LENGTH_READ]

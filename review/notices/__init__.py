@@ -1,1 +1,0 @@
-"""Mail that says something waits, with a link and no content."""

@@ -1,0 +1,187 @@
+"""Turning notices into one mail for each person, once they have stopped coming.
+
+What a mail says: counts, the names of flows and gates, and links to pages that need a sign-in.
+
+Putting a notice in the outbox, in the transaction of what it is about.
+
+Handing mail to the mail server, again and again until it takes it.
+"""
+
+import contextlib
+import logging
+import sys
+import uuid
+from collections import Counter, defaultdict
+from datetime import timedelta
+from smtplib import SMTPRecipientsRefused
+from typing import Any, NamedTuple
+from urllib.parse import urlencode, urljoin
+from uuid import UUID
+
+from django.contrib.auth.base_user import AbstractBaseUser
+from django.core.mail import EmailMessage
+from django.core.mail.backends.console import EmailBackend
+from django.db import transaction
+from django.db.models import Count, Exists, Max, Min, OuterRef, Q, QuerySet
+from django.urls import NoReverseMatch, reverse
+
+from review.accounts.actions import email_of, holding
+from review.models import OPEN, Mail, Notice, ReviewRequest
+from workflow.config import config
+from workflow.machine.chain import EventRecord
+from workflow.machine.enums import Phase
+from workflow.models import Branch
+from workflow.store import clock
+from workflow.web.permissions import ADMIN
+
+
+class Backend(EmailBackend):
+    """Prints mail among the logs, since standard output is for a command's results."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, stream=sys.stderr, **kwargs)
+
+
+# For one and for several, the most pressing first.
+_NEWS: dict[str, tuple[str, str]] = {
+    Notice.Kind.UNKNOWN_EFFECT: ("effect needs reconciling", "effects need reconciling"),
+    Notice.Kind.EXPIRING: ("request is about to expire", "requests are about to expire"),
+    Notice.Kind.HANDED_OVER: ("request was handed to you", "requests were handed to you"),
+    Notice.Kind.OPENED: ("request waits for review", "requests wait for review"),
+}
+_FOOT = "These links only open pages. Nothing is decided until you sign in and decide."
+
+
+class Line(NamedTuple):
+    kind: str
+    flow: str
+    gate: str | None
+    number: int
+    request: UUID | None  # where it is about just one
+
+
+def letter(lines: list[Line]) -> tuple[str, str]:
+    """Subject and body."""
+    lines = sorted(lines, key=lambda line: (list(_NEWS).index(line.kind), line.flow, line.gate or ""))
+    totals: Counter[str] = Counter()
+    paragraphs = []
+    for line in lines:
+        totals[line.kind] += line.number
+        where = f"{line.flow}, at {line.gate}" if line.gate else line.flow
+        paragraphs.append(f"{_news(line.kind, line.number)} in {where}:\n{urljoin(config().url, _path(line))}")
+    subject = "Vidima: " + ", ".join(_news(kind, number) for kind, number in totals.items())
+    return subject, "\n\n".join([*paragraphs, _FOOT]) + "\n"
+
+
+def _news(kind: str, number: int) -> str:
+    return f"{number:,} {_NEWS[kind][number != 1]}"
+
+
+def _path(line: Line) -> str:
+    with contextlib.suppress(NoReverseMatch):  # a host site may leave pages out
+        if line.request:
+            return reverse("vidima_review:request", args=[line.request])
+        if line.gate:
+            return f"{reverse('vidima_review:queue')}?{urlencode({'gate': f'{line.flow}/{line.gate}'})}"
+        return reverse("vidima_reconcile:queue")
+    return ""
+
+
+QUIET = timedelta(seconds=10)
+LONGEST_WAIT = timedelta(minutes=2)
+LONGEST_WAIT_FOR_A_BATCH = timedelta(hours=1)
+
+
+def gather() -> None:
+    for bulk in (False, True):
+        notices = Notice.objects.filter(bulk=bulk)
+        if _is_time(notices, bulk):
+            mark = uuid.uuid4()
+            with transaction.atomic():
+                notices.update(gathering=mark)  # another sweeper waits here, and then finds them gone
+                ours = Notice.objects.filter(gathering=mark)
+                Mail.objects.bulk_create(_mails(_still_true(ours)))
+                ours.delete()
+
+
+def _is_time(notices: QuerySet[Notice], bulk: bool) -> bool:
+    span = notices.aggregate(first=Min("created_at"), last=Max("created_at"))
+    now = clock.now()
+    if span["first"] is None:
+        return False
+    if now - span["first"] >= (LONGEST_WAIT_FOR_A_BATCH if bulk else LONGEST_WAIT):
+        return True
+    at_work = Branch.objects.filter(phase__in=[Phase.READY, Phase.RUNNING], bulk=True, due_at__isnull=False)
+    return now - span["last"] >= QUIET and not (bulk and at_work.exists())
+
+
+def _still_true(notices: QuerySet[Notice]) -> QuerySet[Notice]:
+    """Nobody is told of what a colleague, a gate's policy or a probe has settled meanwhile."""
+    unsettled = Exists(Branch.objects.filter(thread_id=OuterRef("thread_id"), phase=Phase.RECONCILE))
+    return notices.filter(Q(request__status=OPEN) | Q(unsettled, kind=Notice.Kind.UNKNOWN_EFFECT))
+
+
+def _mails(notices: QuerySet[Notice]) -> list[Mail]:
+    lines: dict[str, list[Line]] = defaultdict(list)
+    alike = notices.values_list("kind", "role", "only_for", "thread__flow", "request__gate")
+    for kind, role, only_for, flow, gate, count, last in alike.annotate(Count("id"), Max("id")):
+        line = Line(kind, flow, gate, count, notices.get(id=last).request_id if count == 1 else None)
+        people = holding(role).filter(pk=only_for) if only_for else holding(role)
+        for address in set(filter(None, map(email_of, people))):
+            lines[address].append(line)
+    now = clock.now()
+    letters = {address: letter(theirs) for address, theirs in lines.items()}
+    return [
+        Mail(address=address, subject=subject, body=body, created_at=now, due_at=now)
+        for address, (subject, body) in letters.items()
+    ]
+
+
+def post(kind: str, request: ReviewRequest, *, only_for: AbstractBaseUser | None = None, bulk: bool = False) -> None:
+    Notice.objects.create(
+        kind=kind,
+        role=request.role,
+        only_for_id=only_for.pk if only_for else None,
+        thread_id=request.thread_id,
+        request=request,
+        bulk=bulk,
+        created_at=clock.now(),
+    )
+
+
+def post_unknown_effect(event: EventRecord, **_: Any) -> None:
+    Notice.objects.create(kind=Notice.Kind.UNKNOWN_EFFECT, role=ADMIN, thread_id=event.chain, created_at=event.at)
+
+
+FIRST_PAUSE = timedelta(minutes=1)  # longer than one attempt can take
+LONGEST_PAUSE = timedelta(minutes=15)
+GIVE_UP_AFTER = timedelta(days=3)
+_AT_ONCE = 200
+
+logger = logging.getLogger("vidima.review")
+
+
+def send_notices() -> None:
+    gather()
+    for mail in Mail.objects.filter(due_at__lte=clock.now()).order_by("due_at")[:_AT_ONCE]:
+        # The next attempt is booked before this one, which keeps other sweepers off it and outlasts a crash.
+        again_at = clock.now() + min(FIRST_PAUSE * (mail.attempts + 1), LONGEST_PAUSE)
+        if Mail.objects.filter(id=mail.id, attempts=mail.attempts).update(attempts=mail.attempts + 1, due_at=again_at):
+            _send(mail)
+
+
+def _send(mail: Mail) -> None:
+    headers = {"Message-ID": f"<{mail.id}@vidima>", "Auto-Submitted": "auto-generated"}
+    try:
+        EmailMessage(mail.subject, mail.body, to=[mail.address], headers=headers).send()
+    except (OSError, ValueError) as error:
+        final = _is_refused_for_good(error) or clock.now() - mail.created_at > GIVE_UP_AFTER
+        then = "It is dropped" if final else "It will be tried again"
+        logger.warning("Mail %s was not sent (%s). %s.", mail.id, type(error).__name__, then)
+        if not final:
+            return
+    mail.delete()
+
+
+def _is_refused_for_good(error: Exception) -> bool:
+    return isinstance(error, SMTPRecipientsRefused) and all(code >= 500 for code, _ in error.recipients.values())

@@ -1,1 +1,0 @@
-"""The desk: each view parses a request and calls one action."""

@@ -1,1 +1,0 @@
-"""Accounts, their roles, and how they sign in."""

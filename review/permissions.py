@@ -1,0 +1,40 @@
+"""Reviewers read and decide the requests of their own roles. A gate may name any group as its role."""
+
+from uuid import UUID
+
+from django.core.exceptions import PermissionDenied
+from django.http import HttpRequest
+from django.shortcuts import get_object_or_404
+
+from review.models import ReviewRequest, ReviewRequestQuerySet
+from workflow.definition.graph import GateSpec
+from workflow.definition.registry import flows
+from workflow.web.permissions import REVIEWER, requires, roles_in
+
+
+def gates_by_name() -> dict[str, GateSpec]:
+    """Those of the loaded flows, as "flow/gate"."""
+    graphs = [flow.graph for flow in flows()]
+    return {f"{graph.name}/{node.name}": node.gate for graph in graphs for node in graph.nodes.values() if node.gate}
+
+
+def named_by_a_gate(roles: frozenset[str]) -> bool:
+    """By a flow that is loaded, or by a request, which may outlast its flow's code."""
+    return (
+        any(gate.role in roles for gate in gates_by_name().values())
+        or ReviewRequest.objects.filter(role__in=roles).exists()
+    )
+
+
+requires_reviewer = requires(REVIEWER, also=named_by_a_gate)
+
+
+def visible_to(request: HttpRequest) -> ReviewRequestQuerySet:
+    return ReviewRequest.objects.filter(role__in=roles_in(request))
+
+
+def own_request(request: HttpRequest, request_id: UUID) -> ReviewRequest:
+    found = get_object_or_404(ReviewRequest.objects.select_related("thread__definition", "claimant"), id=request_id)
+    if found.role not in roles_in(request):
+        raise PermissionDenied(f"This request is for the role {found.role}.")
+    return found

@@ -1,1 +1,0 @@
-from tests.calls.server import model, provider, server  # noqa: F401

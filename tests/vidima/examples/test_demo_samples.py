@@ -1,0 +1,40 @@
+from collections import Counter
+from time import monotonic
+from types import SimpleNamespace
+
+import pytest
+
+from review.models import Decision, ReviewRequest
+from tests.harness import work
+from vidima.examples import demo, sampling
+from vidima.examples.services import client
+from workflow.models import Event, Thread
+
+
+@pytest.mark.django_db(transaction=True)
+def test_seeding_shows_every_kind_of_ticket_and_can_be_repeated(service, configure, person, monkeypatch):
+    configure(flows=demo.FLOWS)
+    # This process is the workers too: they run whenever seeding waits for them.
+    monkeypatch.setattr(sampling, "time", SimpleNamespace(monotonic=monotonic, sleep=lambda seconds: work()))
+    accounts = {role: person(f"the-{role}", role).username for role in ("operator", "reviewer")}
+
+    demo.seed(accounts)
+
+    assert Counter(Thread.objects.values_list("flow", "status")) == {
+        ("support", "completed"): 8,
+        ("support", "waiting_for_human_review"): 6,
+        ("dispute", "completed"): 2,
+        ("dispute", "waiting_for_human_review"): 1,
+        ("release", "waiting_for_human_review"): 1,
+        ("release", "waiting_for_reconciliation"): 1,
+    }
+    assert Counter(Decision.objects.values_list("outcome", flat=True)) == {"approved": 2, "changes": 1, "rejected": 2}
+    assert (
+        ReviewRequest.objects.waiting().filter(thread=Decision.objects.get(outcome="changes").request.thread).exists()
+    )
+    ledgers, events = client.ledgers(), Event.objects.count()
+    assert [payment["amount_usd"] for payment in ledgers["payments"]] == ["18.40"]
+
+    demo.seed(accounts)
+
+    assert (client.ledgers(), Event.objects.count()) == (ledgers, events)

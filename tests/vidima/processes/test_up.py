@@ -1,0 +1,79 @@
+import socket
+from urllib.request import urlopen
+
+import pytest
+
+from tests.installation import wait_until_gone
+from tests.servers import wait_until
+
+
+@pytest.mark.sqlite
+def test_it_restarts_each_process_that_dies_and_none_outlives_it(installation, changeset):
+    up = installation.up()
+    installation.start("payout", {"name": "before"}, "--wait")
+    first = up.family()[1:]
+    children = [up.child(name) for name in ("web", "worker", "sweeper")]
+    pool = up.child("worker").children()
+    for child in children:
+        child.kill()
+    wait_until_gone([*children, *pool])
+    wait_until(lambda: all(up.child(name) for name in ("web", "worker", "sweeper")), "the restarts")
+
+    assert installation.show(installation.start("payout", {"name": "after"}, "--wait"))["status"] == "completed"
+    for url in (installation.url, installation.url.replace("localhost", "127.0.0.1")):
+        assert urlopen(f"{url}/healthz").status == 200
+
+    second = up.family()
+    up.popen.kill()
+    wait_until_gone([*first, *second])
+
+
+@pytest.mark.parametrize("pool", ["prefork", "threads"])
+@pytest.mark.sqlite
+def test_a_stopped_worker_finishes_its_step_and_starts_no_other(installation, changeset, pool):
+    changeset.hold("a", "pay")
+    up = installation.up("--pool", pool)
+    thread = installation.start("payout", {"name": "a"})
+    changeset.wait_for("a", "pay")
+    family = up.family()
+
+    up.popen.terminate()
+    wait_until(lambda: "starts no other" in up.stderr, "the worker to hear of it")
+    changeset.release()
+
+    assert up.popen.wait(60) == 0
+    wait_until_gone(family)
+    steps = installation.show(thread)["steps"]
+    assert [(step["node"], step["status"]) for step in steps] == [
+        (node, "completed") for node in ("price", "look_up", "pay")
+    ]
+
+
+@pytest.mark.sqlite
+def test_a_port_in_use_is_refused(installation):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        result = installation.run("up", "--port", taken.getsockname()[1], check=False)
+    assert result.returncode == 1
+    assert "Choose another with --port" in result.stderr
+    assert "Traceback" not in result.stderr
+
+
+@pytest.mark.postgres
+def test_a_thread_started_while_the_broker_is_down_runs_when_it_is_back(installation, changeset):
+    installation.up()
+    installation.redis.stop()
+    thread = installation.start("payout", {"name": "a"})
+    installation.redis.start()
+    installation.wait_until_settled()
+    assert installation.show(thread)["status"] == "completed"
+
+
+def test_the_worker_goes_on_when_the_processes_of_its_pool_are_killed(installation, changeset):
+    up = installation.up()
+    installation.start("payout", {"name": "before"}, "--wait")
+    pool = up.child("worker").children()
+    for process in pool:
+        process.kill()
+    wait_until_gone(pool)
+    installation.start("payout", {"name": "after"})
+    changeset.wait_for("after", "notify")

@@ -1,0 +1,12 @@
+import secrets
+
+import pytest
+
+from tests.vidima.processes.conftest import changeset  # noqa: F401
+from tests.vidima.production.proxy import HOST
+
+
+@pytest.fixture
+def production(installation):
+    installation.environment |= {"ALLOWED_HOSTS": HOST, "SECRET_KEY": secrets.token_hex(32)}
+    return installation

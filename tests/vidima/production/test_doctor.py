@@ -1,0 +1,64 @@
+import shutil
+
+import pytest
+from click.testing import CliRunner
+
+from review.actions import decide
+from tests.installation import Installation
+from tests.servers import wait_until
+from tests.workflow.web.refunds import Refunds
+from vidima.cli import main
+from vidima.doctor import examine
+from workflow.definition.registry import forget_added_flows
+from workflow.health import SWEEPER, WORKER, beat
+from workflow.signing.keys import ensure_keys, key_folder
+
+
+def failures():
+    return {finding.part: finding.text for finding in examine() if finding.level == "failed"}
+
+
+@pytest.fixture
+def well(transactional_db, configure, tmp_path):
+    configure(home=tmp_path)
+    ensure_keys()
+    beat(WORKER, queues=["vidima", "vidima.bulk"])
+    beat(SWEEPER)
+    return Refunds()
+
+
+def test_a_sound_installation_passes(well):
+    result = CliRunner().invoke(main, ["doctor"])
+    assert (result.exit_code, "refunds v1" in result.stdout) == (0, True), result.output
+
+
+def test_a_thread_whose_code_is_gone_is_named(well):
+    well.waiting()
+    forget_added_flows()
+    assert failures() == {"flows": "refunds v1 has unfinished threads (1), and VIDIMA_FLOWS lacks it."}
+
+
+def test_a_missing_key_and_another_installations_key_are_both_found(well, person):
+    request = well.waiting()
+    rita = person("rita", "reviewer")
+    decide(request, by=rita, outcome="approved", manifest_digest=request.manifest_digest, authenticated="password")
+    shutil.rmtree(key_folder())
+    assert "no signing key" in failures()["key"]
+    ensure_keys()
+    assert "not trusted" in failures()["key"]
+
+
+def test_an_empty_folder_is_reported_and_gets_no_database_or_key(tmp_path):
+    result = Installation(tmp_path).run("doctor", check=False)
+    assert (result.returncode, "vidima migrate" in result.stdout) == (1, True)
+    assert [*tmp_path.rglob("*.sqlite3"), *tmp_path.rglob("*.pem")] == []
+
+
+def test_processes_say_that_they_are_alive_and_that_they_have_gone(installation):
+    installation.run("migrate")
+    processes = [installation.spawn("worker", "--workers", 1), installation.spawn("sweeper")]
+    wait_until(lambda: len(installation.query("SELECT 1 FROM vidima_workflow_processheartbeat")) == 2, "heartbeats")
+    assert "1 worker" in installation.run("doctor").stdout
+    assert [process.stop() for process in processes] == [0, 0]
+    report = installation.run("doctor", check=False).stdout
+    assert "No worker is running" in report and "No sweeper is running" in report

@@ -1,0 +1,15 @@
+import pytest
+
+from tests.vidima.webhooks.receiver import Receiver
+from tests.workflow.web.refunds import Refunds
+
+
+@pytest.fixture
+def receiver():
+    with Receiver() as receiver:
+        yield receiver
+
+
+@pytest.fixture
+def refunds(transactional_db):
+    return Refunds()

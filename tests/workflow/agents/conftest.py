@@ -1,0 +1,1 @@
+from tests.workflow.calls.server import model, provider, server  # noqa: F401

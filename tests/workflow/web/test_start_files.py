@@ -1,0 +1,76 @@
+import re
+from datetime import date
+from html import unescape
+
+import pytest
+from django.core.files.uploadedfile import SimpleUploadedFile
+from pytest_django.asserts import assertContains
+
+from tests.harness import work
+from vidima import END, START, Flow, Input, Patch, State
+from workflow.calls.messages import Attachment
+from workflow.definition.registry import add_flow
+from workflow.models import Thread
+
+BINARY = bytes(range(256))
+
+
+class Expense(State):
+    day: Input[date]
+    export: Input[bytes]
+    receipt: Input[Attachment | None] = Input(None)
+    pages: Input[tuple[Attachment, ...]] = Input(())
+
+
+@pytest.fixture
+def seen(transactional_db):
+    flow, seen = Flow("expenses", Expense), []
+
+    @flow.pure()
+    def look(expense, ctx):
+        seen.append((expense.day, expense.export, expense.receipt, expense.pages))
+        return Patch()
+
+    flow.chain(START, look, END)
+    add_flow(flow)
+    return seen
+
+
+def kept_files(response):
+    kept = {}
+    for name, value in re.findall(r'name="(\w+:kept)" value="([^"]*)"', response.text):
+        kept.setdefault(name, []).append(unescape(value))
+    return kept
+
+
+def test_files_outlast_an_error_elsewhere_and_come_along_when_run_again(seen, operator):
+    pages = [SimpleUploadedFile("1.pdf", b"one"), SimpleUploadedFile("2.JPG", b"two")]
+    files = {
+        "export": SimpleUploadedFile("a.bin", BINARY),
+        "receipt": SimpleUploadedFile("r.png", BINARY),
+        "pages": pages,
+    }
+    refused = operator.post("/start/expenses/", {"day": "soon", **files})
+    assert list(refused.context["form"].errors) == ["day"]
+    thread_page = operator.post("/start/expenses/", {"day": "2026-04-03", **kept_files(refused)}, follow=True)
+
+    again = operator.get(re.search(r'id="run-again"[^>]* href="([^"]*)"', thread_page.text)[1])
+    assertContains(again, 'value="2026-04-03"')
+    operator.post(
+        "/start/expenses/", {"day": "2026-04-03", **kept_files(again), "export": SimpleUploadedFile("b", b"new")}
+    )
+    work()
+    attached = (
+        Attachment.of(BINARY, "image/png"),
+        (Attachment.of(b"one", "application/pdf"), Attachment.of(b"two", "image/jpeg")),
+    )
+    assert seen == [(date(2026, 4, 3), BINARY, *attached), (date(2026, 4, 3), b"new", *attached)]
+
+
+def test_a_file_that_does_not_fit_is_refused_beside_its_field(seen, operator, configure):
+    configure(max_value_bytes=400)
+    files = {"export": SimpleUploadedFile("a.bin", BINARY), "receipt": SimpleUploadedFile("r.docx", b"x")}
+    errors = operator.post("/start/expenses/", {"day": "2026-04-03", **files}).context["form"].errors
+    assert "at most" in errors["export"][0]
+    assert "Choose a PDF" in errors["receipt"][0]
+    assert not Thread.objects.exists()

@@ -1,0 +1,151 @@
+"""Lists come a page at a time. The cursor is the last row's id, so rows that arrive meanwhile shift nothing.
+
+Every error of the API is a problem document (RFC 9457).
+"""
+
+import logging
+from collections.abc import Mapping, Sequence
+from http import HTTPStatus
+from typing import Annotated, Any, Generic, TypeVar
+from uuid import UUID
+
+from django.core.exceptions import RequestDataTooBig, SuspiciousOperation
+from django.db import InterfaceError, OperationalError
+from django.db.models import Model, Q, QuerySet
+from django.http import HttpRequest, HttpResponse
+from ninja.errors import AuthenticationError, HttpError, ValidationError
+from pydantic import BaseModel, Field
+
+from review.actions import NotAllowed
+from workflow.errors import DISK_FULL, FlowError, InvalidInput, Refused, Unverified, is_disk_full
+from workflow.store.queries import NoSuchThread
+
+MEDIA_TYPE = "application/problem+json"
+MAX_ERRORS = 20
+
+logger = logging.getLogger("vidima.api")
+
+
+class FieldError(BaseModel):
+    field: str = Field(description="Its path, such as `input.amount`.")
+    message: str
+
+
+class ProblemDocument(BaseModel):
+    type: str
+    title: str
+    status: int
+    detail: str = Field(description="What went wrong, in words fit to show to a person.")
+    errors: list[FieldError] = Field(description="The values at fault, if any.")
+
+
+class Problem(Exception):
+    def __init__(
+        self, status: int, detail: str, *, errors: Sequence[FieldError] = (), headers: Mapping[str, str] | None = None
+    ) -> None:
+        super().__init__(detail)
+        self.status = status
+        self.errors = list(errors)
+        self.headers = dict(headers or {})
+
+    def response(self) -> HttpResponse:
+        title = HTTPStatus(self.status).phrase
+        document = ProblemDocument(
+            type="about:blank", title=title, status=self.status, detail=str(self), errors=self.errors
+        )
+        return HttpResponse(document.model_dump_json(), MEDIA_TYPE, status=self.status, headers=self.headers)
+
+
+def invalid(problems: Mapping[str, str]) -> Problem:
+    errors = [FieldError(field=field, message=message) for field, message in list(problems.items())[:MAX_ERRORS]]
+    return Problem(422, "; ".join(f"{error.field}: {error.message}" for error in errors), errors=errors)
+
+
+def answer(request: HttpRequest, error: object) -> HttpResponse:
+    if (problem := _from_the_request(error) or _from_the_engine(error)) is None:
+        logger.error("%s %s failed.", request.method, request.path, exc_info=True)
+        problem = Problem(500, "Something went wrong here. The server's log has the cause.")
+    return problem.response()
+
+
+def _from_the_request(error: object) -> Problem | None:
+    match error:
+        case Problem():
+            return error
+        case AuthenticationError():
+            return Problem(401, "Send a token, as `Authorization: Bearer ...`.", headers={"WWW-Authenticate": "Bearer"})
+        case ValidationError():
+            return invalid({_path(found["loc"]): found["msg"] for found in error.errors})
+        case HttpError():  # ninja's own, for a body that it could not parse
+            return Problem(error.status_code, f"The body is not JSON: {error.__cause__}.")
+        case RequestDataTooBig():
+            return Problem(413, "The body is larger than this site's DATA_UPLOAD_MAX_MEMORY_SIZE.")
+        case SuspiciousOperation():
+            return Problem(400, str(error))
+    return None
+
+
+def _from_the_engine(error: object) -> Problem | None:
+    match error:
+        case Exception() if is_disk_full(error):
+            logger.error(DISK_FULL)
+            return Problem(507, DISK_FULL)
+        case InvalidInput():
+            return invalid({f"input.{name}": problem for name, problem in error.problems.items()})
+        case NoSuchThread():
+            return Problem(404, str(error))
+        case NotAllowed():
+            return Problem(403, str(error))
+        case Refused() | FlowError():
+            return Problem(409, str(error))
+        case Unverified():
+            return Problem(409, f"This thread's record cannot be trusted: {error}.")
+        case OperationalError() | InterfaceError():
+            return Problem(503, "The database does not answer.", headers={"Retry-After": "5"})
+    return None
+
+
+def _path(location: Sequence[str | int]) -> str:
+    # ninja starts with where the value came from and, for a body, the name of the view's parameter.
+    return ".".join(map(str, location[2 if location[0] == "body" else 1 :])) or "body"
+
+
+T = TypeVar("T")
+Row = TypeVar("Row", bound=Model)
+
+PAGE_SIZE = 50
+Limit = Annotated[int, Field(ge=1, le=200, description="The most items on a page.")]
+# PostgreSQL cannot compare text that holds NUL.
+Name = Annotated[str, Field(pattern=r"^[^\x00]*$")]
+
+
+class Page(BaseModel, Generic[T]):
+    items: list[T]
+    next: str | None = Field(description="The URL of the next page, or null on the last.")
+
+    @classmethod
+    def model_parametrized_name(cls, params: tuple[Any, ...]) -> str:
+        return f"{params[0].__name__}Page"
+
+
+def in_order(rows: QuerySet[Row], time: str, *, after: UUID | None, newest_first: bool) -> QuerySet[Row]:
+    sign, past = ("-", "lt") if newest_first else ("", "gt")
+    if after:
+        # Looked up among all rows: it may have left this list since, as by a change of status.
+        moment = rows.model._default_manager.filter(pk=after).values_list(time, flat=True).first()
+        if moment is None:
+            raise Problem(404, f"There is no {after} to list from.")
+        rows = rows.filter(
+            Q(**{f"{time}__{past}e": moment}), Q(**{f"{time}__{past}": moment}) | Q(**{f"pk__{past}": after})
+        )
+    return rows.order_by(sign + time, sign + "pk")
+
+
+def cut(request: HttpRequest, rows: QuerySet[Row], limit: int, *, cursor: str = "pk") -> tuple[list[Row], str | None]:
+    """The first page of `rows`, and the URL of the next."""
+    found: list[Any] = list(rows[: limit + 1])
+    if len(found) <= limit:
+        return found, None
+    query = request.GET.copy()
+    query["after"] = str(getattr(found[limit - 1], cursor))
+    return found[:limit], request.build_absolute_uri(f"?{query.urlencode()}")

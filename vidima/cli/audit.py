@@ -1,0 +1,335 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+from vidima.cli.base import on_site
+
+
+@click.command("checkpoint")
+@on_site
+def checkpoint_command() -> None:
+    """Seal the log and print its signed checkpoint. Keep that elsewhere, for `vidima verify --checkpoint`.
+
+    It also goes to VIDIMA_CHECKPOINTS, if that is set.
+    """
+    from audit.log.sealer import publish, sealed_note
+    from workflow.errors import Unverified
+
+    try:
+        click.echo(sealed_note().encode(), nl=False)
+        publish()
+    except Unverified as fault:
+        raise click.ClickException(f"The log cannot be sealed: {fault}. Run `vidima verify`.") from None
+
+
+@click.command("erase")
+@click.argument("thread")
+@click.option("--reason", required=True, help="It stays on the record, so leave personal data out of it.")
+@click.option("--dry-run", is_flag=True, help="Say what would be erased, and change nothing.")
+@on_site
+def erase_command(thread: str, reason: str, dry_run: bool) -> None:
+    """Erase the content of a thread that has ended, for good. Its history still verifies."""
+    from audit.events import Signer
+    from audit.retention import STILL_IN_FILES, content_of, erase_thread, living_thread, scrub, why_not_erasable
+
+    found = living_thread(thread)
+    if dry_run:
+        if refusal := why_not_erasable(found):
+            raise click.ClickException(refusal)
+        click.echo(f"Would erase {content_of(found.id)} of thread {found.id}.")
+        return
+    click.echo(f"Erased {erase_thread(found.id, Signer.command(), reason=reason)} of thread {found.id}.")
+    if not scrub():
+        click.echo(STILL_IN_FILES, err=True)
+
+
+@click.command("export")
+@click.argument("thread")
+@click.option("--out", required=True, type=click.Path(dir_okay=False, path_type=Path), help="The zip file to write.")
+@click.option("--content/--no-content", default=True, help="Without content, the bundle holds metadata alone.")
+@click.option(
+    "--checkpoint",
+    "kept",
+    multiple=True,
+    type=click.Path(exists=True, path_type=Path),
+    help="A checkpoint that the bundle's reader has. The bundle then proves that the log continues it.",
+)
+@on_site
+def export_command(thread: str, out: Path, content: bool, kept: tuple[Path, ...]) -> None:
+    """Write a thread's evidence bundle: events, content, signed decisions, proofs and a report."""
+    from audit.bundles import export_bundle
+    from audit.events import Signer
+
+    export_bundle(thread, out, Signer.command(), content=content, kept=kept)
+    click.echo(out)
+
+
+@click.group("hold")
+def hold_command() -> None:
+    """Legal holds, which keep a thread from being erased or expiring."""
+
+
+@hold_command.command()
+@click.argument("thread")
+@click.option("--reason", required=True)
+@on_site
+def place(thread: str, reason: str) -> None:
+    """Put a thread on hold."""
+    from audit.events import Signer
+    from audit.retention import place_hold
+
+    place_hold(thread, Signer.command(), reason=reason)
+    click.echo(f"Thread {thread} is on hold.")
+
+
+@hold_command.command()
+@click.argument("thread")
+@click.option("--reason", required=True)
+@on_site
+def release(thread: str, reason: str) -> None:
+    """Release a thread's hold."""
+    from audit.events import Signer
+    from audit.retention import release_hold
+
+    release_hold(thread, Signer.command(), reason=reason)
+    click.echo(f"Thread {thread} is no longer on hold.")
+
+
+@hold_command.command("list")
+@on_site
+def list_holds() -> None:
+    """Print each held thread, with its flow, since when it is held, and by whom."""
+    from audit.models import Hold
+    from vidima.cli.base import print_table
+
+    holds = Hold.objects.order_by("since").values_list("thread_id", "thread__flow", "since", "by_name")
+    print_table([thread, flow, f"{since:%Y-%m-%d}", by] for thread, flow, since, by in holds)
+
+
+@click.group("key")
+def key_command() -> None:
+    """The key that signs decisions, checkpoints and bundles."""
+
+
+@key_command.command()
+@on_site
+def show() -> None:
+    """Print the public key, as PEM. After a rotation, the earlier keys follow it, each with what it signed."""
+    from workflow.signing.keys import keyring
+
+    keys = keyring()
+    earlier = [key.pem() for key_id, key in sorted(keys.trusted.items()) if key_id != keys.key_id]
+    click.echo("".join([keys.public_pem(), *earlier]), nl=False)
+
+
+@key_command.command()
+@on_site
+def rotate() -> None:
+    """Sign with a new key from now on. The old key is trusted for what it has signed, and for nothing more."""
+    from audit.events import Signer
+    from audit.log.sealer import rotate_key
+    from workflow.signing.keys import key_folder
+
+    click.echo(rotate_key(Signer.command()))
+    click.echo(f"Copy {key_folder()} to every other machine, and give auditors `vidima key show` again.", err=True)
+
+
+@key_command.command()
+@click.confirmation_option(prompt="Every start and send key that was used will count as new. Go on?")
+@on_site
+def forget() -> None:
+    """Go on after the secret for start and send keys was lost. A repeated call then acts again."""
+    from workflow.machine.enums import Actor
+    from workflow.store.keys import forget_keys
+
+    forget_keys(by=Actor.command())
+    click.echo("Keys that were used before now count as new.", err=True)
+
+
+@click.command("reindex")
+@on_site
+def reindex_command() -> None:
+    """Build the audit pages' index again, from the threads' own rows."""
+    from audit.index.update import rebuild
+
+    rebuild()
+    click.echo("The audit pages' index is up to date.", err=True)
+
+
+FOR_EVER = "forever"
+
+
+class Days(click.ParamType[int | str]):
+    name = f"days|{FOR_EVER}"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return FOR_EVER if str(value).lower() == FOR_EVER else click.IntRange(0).convert(value, param, ctx)
+
+
+@click.group("retention")
+def retention_command() -> None:
+    """How long each flow's threads are kept after they end."""
+
+
+@retention_command.command("set")
+@click.argument("flow")
+@click.option("--content", type=Days(), help="Days until a thread's content is erased.")
+@click.option("--metadata", type=Days(), help="Days until the whole thread is deleted, leaving a tombstone.")
+def set_(flow: str, content: int | str | None, metadata: int | str | None) -> None:
+    """Set a flow's periods. One that is not given stays as it is. They apply to threads that have ended, too."""
+    if content is None and metadata is None:
+        raise click.UsageError("Give --content, --metadata or both.")
+
+    from vidima.cli.base import join_site
+
+    join_site()
+
+    from audit.events import Signer
+    from audit.retention import set_periods
+
+    given = {"content_days": content, "metadata_days": metadata}
+    changes = {name: None if days == FOR_EVER else int(days) for name, days in given.items() if days is not None}
+    content_days, metadata_days, *_ = set_periods(flow, Signer.command(), **changes)
+    click.echo(f"{flow}: content {_kept(content_days, metadata_days)}, metadata {_kept(metadata_days)}.")
+    click.echo("`vidima retention run --dry-run` lists what the sweeper will now delete.", err=True)
+
+
+@retention_command.command()
+@on_site
+def show_retention() -> None:
+    """Print each flow's periods."""
+    from audit.retention import periods_of_all_flows
+    from vidima.cli.base import print_table
+
+    rows = [
+        [flow, _kept(each.content_days, each.metadata_days), _kept(each.metadata_days)]
+        if each
+        else [flow, *[FOR_EVER] * 2]
+        for flow, each in periods_of_all_flows().items()
+    ]
+    print_table([["FLOW", "CONTENT", "METADATA"], *rows])
+
+
+@retention_command.command()
+@click.option("--dry-run", is_flag=True, help="List what is due, and change nothing.")
+@on_site
+def run(dry_run: bool) -> None:
+    """Erase and expire what is due, as the sweeper does from time to time. Prints a line for each thread."""
+    from audit.events import Signer
+    from audit.retention import STILL_IN_FILES, due_threads, enforce, scrub
+    from vidima.cli.base import printable
+
+    done = left = 0
+    for due, refusal in ((due, None) for due in due_threads()) if dry_run else enforce(Signer.command()):
+        if refusal:
+            left += 1
+            click.echo(f"Left {due.thread_id} alone: {printable(refusal)}", err=True)
+        else:
+            done += 1
+            click.echo(f"{due.action}  {due.thread_id}  {due.flow}  ended {due.finished_at:%Y-%m-%d}")
+    click.echo(f"{done:,} due. Nothing was changed." if dry_run else f"{done:,} done.", err=True)
+    if not dry_run and not scrub():
+        click.echo(STILL_IN_FILES, err=True)
+    if left:
+        raise click.ClickException(f"{left:,} could not be done.")
+
+
+def _kept(*periods: int | None) -> str:
+    days = min((each for each in periods if each is not None), default=None)
+    return FOR_EVER if days is None else f"{days:,} {'day' if days == 1 else 'days'}"
+
+
+@click.command("verify")
+@click.argument("bundle", required=False, type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.option(
+    "--key",
+    "keys",
+    multiple=True,
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="A PEM file of the public keys to trust. A bundle needs one. Repeat it for several.",
+)
+@click.option(
+    "--checkpoint",
+    "kept",
+    multiple=True,
+    type=click.Path(exists=True, path_type=Path),
+    help="An earlier checkpoint, or a folder of them, which the log must continue. Repeat it for several.",
+)
+def verify_command(bundle: Path | None, keys: tuple[Path, ...], kept: tuple[Path, ...]) -> None:
+    """Check an evidence bundle, or the whole database, and name the first thing wrong."""
+    from audit.log.checkpoints import SUFFIX, checkpoint_files
+
+    for folder in kept:
+        if next(checkpoint_files([folder]), None) is None:
+            raise click.UsageError(f"{folder} holds no {SUFFIX} file.")
+    if bundle is None:
+        _verify_database(keys, kept)
+    elif keys:
+        _verify_bundle(bundle, keys, kept)
+    else:
+        raise click.UsageError("A bundle cannot vouch for itself. Give --key, a file from `vidima key show`.")
+
+
+def _verify_bundle(bundle: Path, keys: tuple[Path, ...], kept: tuple[Path, ...]) -> None:
+    from audit.verifier.bundle import verify_bundle
+    from vidima.cli.base import print_table
+    from workflow.errors import Unverified
+    from workflow.signing.keys import read_public_keys
+
+    try:
+        manifest, history, checkpoint, _, is_report_trusted = verify_bundle(bundle, read_public_keys(keys), kept=kept)
+    except Unverified as fault:
+        raise _failure(str(fault)) from None
+    ledger = history.ledger
+    content = "erased" if ledger.erasure else f"{len(history.blobs):,} blobs" if manifest["content"] else "left out"
+    click.echo("The bundle verifies.")
+    print_table(
+        [
+            ["Thread", history.chain],
+            ["Flow", f"{ledger.started.data['flow']}, version {ledger.started.data['version']}"],
+            ["Status", ledger.status],
+            ["Events", f"{history.seq:,}"],
+            ["Signatures", f"{history.signatures:,}"],
+            ["Content", content],
+            ["Log", f"{checkpoint.origin}, at size {checkpoint.size:,}"],
+            ["Exported", f"{manifest['at']}, by {manifest['actor_name']}"],
+        ],
+        indent="  ",
+    )
+    if not is_report_trusted:
+        click.echo(
+            "Release 0.1 exported it, with a key that is now retired. The log vouches for its events and content, "
+            "but not for report.html or the line Exported. Export the thread again for those."
+        )
+
+
+def _verify_database(keys: tuple[Path, ...], kept: tuple[Path, ...]) -> None:
+    from vidima.cli.base import join_site
+
+    join_site()
+
+    from django.db import DatabaseError
+
+    from audit.integrity.database import counted, verify_now
+    from vidima.cli.base import print_table
+    from workflow.machine.enums import Actor
+    from workflow.signing.keys import read_public_keys
+
+    result = verify_now(Actor.command(), kept=kept, keys=read_public_keys(keys) or None)
+    try:
+        result.save()
+    except DatabaseError:
+        click.echo("The result could not be saved for the page. Is this connection read-only?", err=True)
+    if result.fault:
+        raise _failure(result.fault)
+    click.echo("The database verifies.")
+    print_table([[label, f"{count:,}"] for label, count in counted(result.counts)], indent="  ")
+    if not result.counts.get("checkpoints"):
+        click.echo("Without --checkpoint, a rollback to an earlier state would not show.", err=True)
+
+
+def _failure(fault: str) -> click.ClickException:
+    from vidima.cli.base import printable
+
+    return click.ClickException(f"Verification failed: {printable(fault, width=1_000)}.")

@@ -1,1 +1,0 @@
-"""What can be told about a flow from its graph alone."""

@@ -1,0 +1,316 @@
+"""An uploaded batch is started by the sweeper, which keeps a little ahead of the workers.
+
+Retrying or cancelling many threads, a few at a time, so that it outlives the request or command that asked.
+
+Recording a batch, and starting a thread for each of its rows.
+
+A file from the upload page: kept while it is previewed, and no longer.
+"""
+
+import logging
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from datetime import timedelta
+from typing import IO, Any, NamedTuple
+from uuid import UUID, uuid4
+
+from django.db import Error, transaction
+from django.db.models import Exists, OuterRef
+
+from workflow.actions import cancel_thread, retry_thread, start_row
+from workflow.batches.repeats import ChoiceNeeded, Earlier, Repeats, batch_keys, find_repeats, started_before
+from workflow.batches.rows import CheckedFile, forget_rows, read_within_limit, sent_rows, storable
+from workflow.definition.flow import Flow
+from workflow.definition.stored_json import Json
+from workflow.errors import FlowError, InvalidInput, Refused, cause_of
+from workflow.machine.enums import LIVE, Actor, Phase, checked_comment, one_line
+from workflow.models import Branch, Definition, Thread
+from workflow.models.operations import (
+    Batch,
+    BatchRow,
+    BulkAction,
+    BulkActionItem,
+    RepeatChoice,
+    RowState,
+    Upload,
+    save_rows,
+)
+from workflow.store import clock
+from workflow.store.queries import code_for, ensure_registered
+from workflow.store.transaction import installation_chain
+
+RETRY, CANCEL = "retry", "cancel"
+_ACTS = {RETRY: (retry_thread, "Retrying"), CANCEL: (cancel_thread, "Cancelling")}
+_READ_AT_ONCE = 100
+SECONDS_IN_REQUEST = 2  # how long a page works on an order; the sweeper does the rest
+
+logger = logging.getLogger("vidima.batches")
+
+
+def create_bulk_action(verb: str, thread_ids: Iterable[UUID], *, by: Actor, reason: str) -> BulkAction:
+    reason = checked_comment(reason, needed_for=_ACTS[verb][1])
+    if "\0" in reason:
+        raise Refused("The reason holds a null character.")
+    with transaction.atomic():
+        order = BulkAction.objects.create(verb=verb, reason=reason, by=by.id, by_name=by.name)
+        items = [BulkActionItem(thread_id=thread_id, order=order) for thread_id in sorted(thread_ids)]
+        BulkActionItem.objects.bulk_create(
+            items, batch_size=2_000, update_conflicts=True, unique_fields=["thread"], update_fields=["order"]
+        )
+    return order
+
+
+def run_bulk_action(order: BulkAction, *, seconds: float = float("inf")) -> bool:
+    """Whether it is done. Several processes may work on one order."""
+    until = time.monotonic() + seconds
+    items = BulkActionItem.objects.filter(order_id=order.id)
+    while some := list(items.values_list("thread_id", flat=True)[:_READ_AT_ONCE]):
+        for thread_id in some:
+            if time.monotonic() > until:
+                return False
+            with transaction.atomic():
+                if items.filter(thread_id=thread_id).delete()[0]:
+                    _act(order, thread_id)
+    BulkAction.objects.filter(id=order.id).exclude(Exists(BulkActionItem.objects.filter(order=OuterRef("id")))).delete()
+    return True
+
+
+def run_bulk_actions() -> None:
+    while orders := list(BulkAction.objects.order_by("id")):
+        for order in orders:
+            run_bulk_action(order, seconds=1)
+
+
+def _act(order: BulkAction, thread_id: UUID) -> None:
+    try:
+        with suppress(Refused):  # it has moved on since the order was placed
+            _ACTS[order.verb][0](thread_id, by=Actor(order.by, order.by_name), reason=order.reason)
+    except Error:
+        raise
+    except Exception as error:  # one damaged thread must not hold up the rest
+        logger.error("Thread %s could not be changed (%s).", thread_id, cause_of(error))
+
+
+BATCH_CANCELLED = "batch.cancelled"
+
+
+@transaction.atomic
+def cancel_batch(batch: Batch, *, by: Actor, reason: str) -> BulkAction:
+    """No further row starts. The order that is returned cancels the threads that have not ended."""
+    # Without its digest, the same file under the same key makes a new batch, for the rows that never started.
+    changes = {"cancelled_at": clock.now(), "cancelled_by_name": str(by), "feeding": False, "digest": None}
+    if not Batch.objects.filter(id=batch.id, cancelled_at=None).update(trouble="", **changes):
+        raise Refused("This batch is already cancelled.")
+    dropped = batch.rows.filter(state=RowState.PENDING).update(state=RowState.CANCELLED, held=None)
+    own = Thread.objects.filter(batch_rows__batch=batch, batch_rows__state=RowState.STARTED)
+    live = list(own.filter(status__in=LIVE).values_list("id", flat=True))
+    if not dropped and not live:
+        raise Refused("Every row of this batch has ended, so there is nothing to cancel.")
+    order = create_bulk_action(CANCEL, live, by=by, reason=reason)
+    with installation_chain() as chain:
+        data = {"batch": str(batch.id), "rows": dropped, "threads": len(live), "reason_ref": chain.put_blob(reason)}
+        chain.append(BATCH_CANCELLED, by, data)
+    return order
+
+
+ROWS_A_COMMIT = 25  # few enough that SQLite's one write lock soon passes to the workers
+
+
+class Start(NamedTuple):
+    stored: dict[str, Json]
+    keys: list[str]
+
+
+class Starts(NamedTuple):
+    rows: dict[int, Start]  # by line
+    file_keys: list[str]
+    repeats: Repeats
+    choice: RepeatChoice | None
+
+
+def starts_of(flow: Flow[Any], checked: CheckedFile, key: str | None, choice: RepeatChoice | None = None) -> Starts:
+    """Raises `ChoiceNeeded`. Equal rows may be a mistake or a second payment, and only the sender knows which."""
+    repeats = find_repeats(flow, checked)
+    if choice is None and repeats.need_choice(has_key=key is not None):
+        raise ChoiceNeeded(repeats)
+    keys = batch_keys(flow.graph.fingerprint, checked, key)
+    rows = {row.line: Start(row.stored, keys.rows[row.line]) for row in checked.rows}
+    return Starts(rows, keys.file, repeats, choice)
+
+
+@transaction.atomic
+def record_batch(
+    flow: Flow[Any], checked: CheckedFile, starts: Starts, *, name: str, by: Actor, id: UUID | None = None
+) -> Batch:
+    """A batch with no row started yet or, for the same rows under the same key, the one that there is."""
+    ensure_registered(flow)
+    skipped = _skipped(checked)
+    fields = {
+        "id": id or uuid4(),
+        "flow": flow.name,
+        "version": flow.version,
+        "fingerprint": flow.graph.fingerprint,
+        "name": one_line(name, 200),
+        "headings": list(map(storable, checked.table.header.headings)),
+        "size": len(starts.rows) + len(skipped),
+        "started_by": by.id,
+        "started_by_name": by.name,
+        "created_at": clock.now(),
+        "fed_at": clock.now(),
+    }
+    if starts.file_keys:
+        same = Batch.objects.filter(digest__in=starts.file_keys)
+        batch, is_new = same.get_or_create(defaults={**fields, "digest": starts.file_keys[0]})
+    else:
+        batch = Batch.objects.create(**fields)
+        is_new = True
+    if is_new:
+        BatchRow.objects.bulk_create(_new_rows(batch, checked, starts, skipped), batch_size=2_000)
+    return batch
+
+
+def _skipped(checked: CheckedFile) -> dict[int, str]:
+    """Why, by line, in words that are free of content."""
+    inputs: dict[int, list[str]] = {}
+    for problem in checked.problems:
+        inputs.setdefault(problem.line, []).extend(filter(None, [problem.input]))
+    return {line: _why(names) for line, names in inputs.items()} | checked.table.left_out
+
+
+def _new_rows(batch: Batch, checked: CheckedFile, starts: Starts, skipped: dict[int, str]) -> Iterator[BatchRow]:
+    sent = dict(sent_rows(checked))
+    for line, digest in starts.repeats.digests.items():
+        repeat = starts.choice if starts.choice and line in starts.repeats.earlier else ""
+        yield BatchRow(batch=batch, line=line, sent=sent[line], state=RowState.PENDING, digest=digest, repeat=repeat)
+    for line, note in skipped.items():
+        yield BatchRow(batch=batch, line=line, sent=sent.get(line), state=RowState.BAD, digest="", note=note)
+
+
+def start_all(batch: Batch, flow: Flow[Any], starts: Starts) -> Iterator[int]:
+    """Starts the pending rows from this process, which alone has their values. Yields how many each commit took."""
+    while count := start_next(batch, flow, lambda row: starts.rows[row.line]):
+        yield count
+
+
+@transaction.atomic
+def start_next(batch: Batch, flow: Flow[Any], start_of: Callable[[BatchRow], Start]) -> int:
+    """A row and its thread commit together, so each row starts once, whoever is killed and however many try."""
+    if not Batch.objects.filter(id=batch.id).update(fed_at=clock.now(), trouble=""):  # which takes its lock
+        return 0
+    rows = list(batch.rows.filter(state=RowState.PENDING).order_by("line")[:ROWS_A_COMMIT])
+    by = Actor(batch.started_by, batch.started_by_name)
+    _lock_flow(batch.flow)
+    earlier = started_before(batch, rows)
+    shared: list[UUID] = []
+    for row in rows:
+        start = start_of(row)
+        row.held = None
+        first = earlier.get(row.digest or "")
+        if first and first.thread_id and _is_skipped_for(first, row, has_key=bool(start.keys)):
+            row.thread_id, row.state = first.thread_id, RowState.REPEATED
+            row.note = f"Already started from line {first.line} of batch {first.batch_id}."
+            shared.append(first.thread_id)
+            continue
+        try:
+            row.thread_id, is_new = start_row(flow, *start, by=by)
+            row.state = RowState.STARTED
+            shared += [] if is_new else [row.thread_id]
+        except InvalidInput as invalid:  # a deploy since the upload took an input's default away
+            row.state = RowState.BAD
+            row.note = _why(list(invalid.problems))
+    save_rows(rows, ["thread", "state", "note", "held"])
+    # Under the threads' locks, so that an erasure either is seen here or sees these rows.
+    threads = Thread.objects.select_for_update(no_key=True).filter(id__in=shared).values_list("id", "erased_at")
+    forget_rows(batch.rows.filter(thread__in=[id for id, erased_at in threads if erased_at]))
+    if not rows:
+        Batch.objects.filter(id=batch.id).update(feeding=False)
+    return len(rows)
+
+
+def _lock_flow(name: str) -> None:
+    """Batches of one flow start rows in turn, so two that were sent at the same moment see each other's threads."""
+    Definition.objects.select_for_update(no_key=True).filter(flow=name).order_by("created_at").only("pk").first()
+
+
+def _is_skipped_for(first: Earlier, row: BatchRow, *, has_key: bool) -> bool:
+    return row.repeat == RepeatChoice.SKIP if row.repeat else not (has_key and first.has_key)
+
+
+def thread_ids(batch: Batch) -> list[UUID]:
+    """In row order."""
+    return list(batch.rows.exclude(thread=None).order_by("line").values_list("thread_id", flat=True))
+
+
+def _why(inputs: list[str]) -> str:
+    return f"Its {', '.join(inputs)} is not valid." if any(inputs) else "The line could not be read as a row."
+
+
+# So the broker's queue stays short, two batches take turns, and a cancel finds most rows not started.
+QUEUED_AT_MOST = 300
+HELD_FORMAT = 2
+
+
+@transaction.atomic
+def hand_over(batch: Batch, starts: Starts) -> None:
+    """Keep the values of the pending rows, for the sweeper."""
+    Batch.objects.filter(id=batch.id).update(feeding=True)
+    rows = list(batch.rows.filter(state=RowState.PENDING))
+    for row in rows:
+        stored, keys = starts.rows[row.line]
+        row.held = {"format": HELD_FORMAT, "keys": keys, "values": stored}
+    save_rows(rows, ["held"])
+
+
+def feed_batches() -> None:
+    """Each in turn, until none has both rows to start and room for them."""
+    while sum(_feed(batch) for batch in Batch.objects.filter(feeding=True).order_by("created_at")):
+        pass
+
+
+def _feed(batch: Batch) -> int:
+    queued = Branch.objects.filter(
+        phase=Phase.READY, bulk=True, due_at__isnull=False, thread__batch_rows__batch=batch.id
+    )
+    if queued[:QUEUED_AT_MOST].count() >= QUEUED_AT_MOST:
+        return 0
+    try:
+        if flow := code_for(batch.fingerprint):
+            return start_next(batch, flow, _held)
+        trouble = f"The sweeper lacks the code of {batch.flow} version {batch.version}. Add it to VIDIMA_FLOWS."
+    except FlowError as error:
+        trouble = str(error)
+    Batch.objects.filter(id=batch.id).exclude(trouble=trouble).update(trouble=trouble)
+    return 0
+
+
+def _held(row: BatchRow) -> Start:
+    assert row.held is not None
+    return Start(row.held["values"], row.held["keys"])
+
+
+KEPT_FOR = timedelta(hours=1)
+
+
+def keep_upload(flow: Flow[Any], file: IO[bytes], *, name: str, by: Actor) -> Upload:
+    body = read_within_limit(file)
+    name = one_line(name, 200)
+    return Upload.objects.create(id=uuid4(), flow=flow.name, name=name, body=body, by=by.id, created_at=clock.now())
+
+
+def start_upload(
+    upload: Upload, flow: Flow[Any], checked: CheckedFile, *, by: Actor, key: str | None, choice: RepeatChoice | None
+) -> Batch | None:
+    """None if the upload has gone, as it has for the second click of two."""
+    try:
+        starts = starts_of(flow, checked, key, choice)
+    except ChoiceNeeded:
+        if Upload.objects.filter(id=upload.id).exists():
+            raise
+        return None  # the earlier batch is that of the first click
+    with transaction.atomic():
+        if not Upload.objects.filter(id=upload.id).delete()[0]:
+            return None
+        batch = record_batch(flow, checked, starts, name=upload.name, by=by, id=upload.id)
+        hand_over(batch, starts)
+    return batch

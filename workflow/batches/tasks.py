@@ -1,0 +1,33 @@
+"""What the sweeper does for batches, and the events that they follow."""
+
+from django.db.models import Exists, OuterRef
+
+from workflow.batches.actions import KEPT_FOR, feed_batches, run_bulk_actions
+from workflow.batches.repeats import forget_digests
+from workflow.batches.rows import erase_cells, forget_rows
+from workflow.machine.enums import Kind
+from workflow.models.operations import Batch, BatchRow, Upload
+from workflow.signals import event_recorded
+from workflow.store import clock
+from workflow.store.keys import KEYS_FORGOTTEN
+from workflow.sweeper import add_periodic_task
+
+
+def install() -> None:
+    event_recorded.connect(erase_cells, sender=Kind.THREAD_ERASED)
+    event_recorded.connect(forget_digests, sender=KEYS_FORGOTTEN)
+    add_periodic_task(feed_batches, every_seconds=1)
+    add_periodic_task(run_bulk_actions, every_seconds=2)
+    add_periodic_task(forget_content, every_seconds=60)
+
+
+def forget_content() -> None:
+    """Uploads that nobody started, the rest of files whose threads are erased, and batches whose threads expired."""
+    long_ago = clock.now() - KEPT_FOR
+    Upload.objects.filter(created_at__lt=long_ago).delete()
+    threads = BatchRow.objects.filter(batch=OuterRef("id"), thread__isnull=False)
+    settled = Batch.objects.filter(feeding=False)
+    erased = settled.exclude(name="").filter(Exists(threads), ~Exists(threads.filter(thread__erased_at=None)))
+    forget_rows(BatchRow.objects.filter(batch__in=erased))
+    erased.update(name="", headings=None, digest=None)
+    settled.filter(~Exists(threads), fed_at__lt=long_ago).delete()

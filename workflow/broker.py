@@ -1,0 +1,38 @@
+"""Telling a worker that a thread has something due. A message that is lost costs time and nothing else."""
+
+import logging
+import time
+from uuid import UUID
+
+from celery import Celery, current_app
+from django.conf import settings
+from django.utils.module_loading import import_string
+
+from workflow.errors import cause_of
+
+TASK = "vidima.drive"
+QUEUE, BULK_QUEUE = "vidima", "vidima.bulk"
+QUIET_SECONDS = 2  # after a failure, so that a dead broker does not slow every request
+
+logger = logging.getLogger("vidima.engine")
+_quiet_until = 0.0
+
+
+def celery_app() -> Celery:
+    path = getattr(settings, "VIDIMA_CELERY_APP", None)
+    return import_string(path) if path else current_app
+
+
+def wake(thread_id: UUID, *, bulk: bool) -> bool:
+    global _quiet_until
+    if time.monotonic() < _quiet_until:
+        return False
+    try:
+        celery_app().send_task(
+            TASK, [str(thread_id)], queue=BULK_QUEUE if bulk else QUEUE, retry=False, ignore_result=True
+        )
+    except Exception as error:
+        _quiet_until = time.monotonic() + QUIET_SECONDS
+        logger.warning("The broker took no message (%s); the sweeper will send it later.", cause_of(error))
+        return False
+    return True

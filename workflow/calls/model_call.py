@@ -1,0 +1,211 @@
+"""A question for one model: its worst case, and what counts as an answer."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
+from functools import cache
+from typing import Any, Protocol, TypeVar
+
+import jinja2
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+from pydantic import TypeAdapter, ValidationError
+from pydantic_core import to_json
+
+from workflow.calls.messages import Completion, Conversation, Message, Offer
+from workflow.calls.models import Model, for_the_log, scrub
+from workflow.calls.prices import Usage, worst_cost
+from workflow.config import config
+from workflow.definition.codec import problems_in
+from workflow.definition.stored_json import read_json
+from workflow.errors import BadReply, Fatal, FlowError
+from workflow.machine.budgets import MODEL, CallRequest, CallResult
+from workflow.machine.enums import CallStatus
+from workflow.signing.canonical import sha256
+
+T_co = TypeVar("T_co", covariant=True)
+
+
+class PreparedCall(Protocol[T_co]):
+    """A call that is ready to be made."""
+
+    @property
+    def request(self) -> CallRequest: ...
+
+    def send(self) -> CallResult:
+        """Make the call. A failure that is to be recorded and raised comes as `CallFailed`."""
+
+    def read(self, body: bytes) -> T_co:
+        """The value that the node gets. It comes from the stored reply, so a reuse gives the same."""
+
+
+class CallFailed(Exception):
+    def __init__(self, reply: CallResult, error: BaseException) -> None:
+        super().__init__(reply.reason)
+        self.reply = reply
+        self.error = error  # what the node is to see
+
+
+def raised(error: BaseException, *, cost_nanos: int = 0) -> CallFailed:
+    """For an exception from the code that a call ran."""
+    reason = f"raised {type(error).__name__}"
+    reply = CallResult(status=CallStatus.FAILED, reason=reason, error=scrub(str(error)), cost_nanos=cost_nanos)
+    return CallFailed(replace(reply, estimated=cost_nanos > 0), error)
+
+
+_JINJA = ImmutableSandboxedEnvironment(undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+
+
+class Prompt:
+    """A Jinja template, with another for any system instructions.
+
+    Their digest is recorded beside `version`, so an edit without a new version shows.
+    """
+
+    def __init__(self, name: str, template: str, *, version: str, system: str | None = None) -> None:
+        self.name = name
+        self.template = template
+        self.system = system
+        self.version = str(version)
+        self.digest = sha256(template.encode() if system is None else to_json([system, template]))[:32]
+        try:
+            self._compiled = _JINJA.from_string(template)
+            self._compiled_system = _JINJA.from_string(system) if system else None
+        except jinja2.TemplateSyntaxError as error:
+            raise FlowError(f"Prompt {name}, line {error.lineno}: {error.message}") from None
+
+    def render(self, values: Mapping[str, object]) -> str:
+        return self._rendered(self._compiled, values)
+
+    def instructions(self, values: Mapping[str, object]) -> tuple[Message, ...]:
+        """The system message, if there is one."""
+        text = self._rendered(self._compiled_system, values) if self._compiled_system else ""
+        return (Message(role="system", text=text),) if text else ()
+
+    def _rendered(self, template: jinja2.Template, values: Mapping[str, object]) -> str:
+        try:
+            return template.render(values).encode().decode()
+        except (jinja2.TemplateError, UnicodeError) as error:
+            raise Fatal(f"the prompt {self.name} could not be rendered: {error}") from None
+
+
+REQUEST_FORMAT = 1
+FRAMING_TOKENS = 64  # what a chat template adds around the text
+STRUCTURE_TOKENS = 600  # what a provider adds to explain tools or a schema
+UNFINISHED = {
+    "length": "was cut off at the token limit",
+    "content_filter": "was filtered",
+    "refusal": "was a refusal",
+    "error": "ended in an error",
+}
+_FENCED = re.compile(rb"```(?:json)?(.*)```", re.DOTALL)
+
+
+@cache
+def _adapter(output: Any) -> tuple[TypeAdapter[Any] | None, dict[str, Any] | None]:
+    if output is str:
+        return None, None
+    adapter: TypeAdapter[Any] = TypeAdapter(output)
+    return adapter, adapter.json_schema()
+
+
+class ModelCall:
+    def __init__(
+        self, prompt: Prompt, messages: Sequence[Message], model: Model, output: Any, tools: Sequence[Offer] = ()
+    ) -> None:
+        self.prompt, self.model, self.price = prompt, model, model.price
+        self.adapter, self.schema = _adapter(output)
+        self.conversation = Conversation(prompt.name, tuple(messages), self.schema, tuple(tools))
+        asked = {"messages": messages, "output": self.schema, **({"tools": list(map(asdict, tools))} if tools else {})}
+        self.worst = Usage(self._most_input(asked), model.max_tokens)
+        self.request = CallRequest(
+            kind=MODEL,
+            name=prompt.name,
+            version=prompt.version,
+            source_digest=prompt.digest,
+            body=to_json({"format": REQUEST_FORMAT, "model": model.name, "settings": model.settings, **asked}),
+            model=model.name,
+            stand_in=model.stand_in,
+            settings=for_the_log(model.settings),
+            price=self.price.as_data() if self.price else None,
+            worst_nanos=worst_cost(self.price, self.worst.input_tokens, model.max_tokens) if self.price else None,
+            worst_tokens=self.worst.input_tokens + model.max_tokens,
+        )
+
+    @property
+    def text(self) -> str:
+        return self.conversation.text
+
+    def send(self) -> CallResult:
+        try:
+            answer = self.model.complete(self.conversation)
+        except CallFailed:
+            raise
+        except Exception as error:
+            raise raised(error) from None
+        return self.receive(answer)
+
+    def receive(self, answer: Completion) -> CallResult:
+        """An answer, priced and judged. Raises `CallFailed` for one that is of no use."""
+        body = self.stored(answer.message)
+        limit = config().max_value_bytes
+        usage = answer.usage or self.worst
+        reply = CallResult(
+            reason="" if answer.usage else "its server gave no usable token counts",
+            body=body if len(body) <= limit else None,
+            answered_by=_label(answer.answered_by),
+            finish_reason=_label(answer.finish_reason),
+            input_tokens=usage.input_tokens,
+            output_tokens=usage.output_tokens,
+            usage=usage.parts,
+            cost_nanos=self.price.cost(usage) if self.price and answer.usage else self.request.worst_nanos,
+            estimated=answer.usage is None,
+        )
+        if flaw := self._flaw(answer) if reply.body is not None else f"was over the limit of {limit:,} bytes":
+            reason, _, details = f"the reply {flaw}".partition(": ")
+            failed = replace(reply, status=CallStatus.FAILED, reason=reason, error=details)
+            raise CallFailed(failed, BadReply(f"the reply {flaw}"))
+        return reply
+
+    def stored(self, message: Message) -> bytes:
+        return message.text.encode()
+
+    def read(self, body: bytes) -> Any:
+        return self.value_of(body)
+
+    def value_of(self, text: bytes) -> Any:
+        if self.adapter is None:
+            return text.decode()
+        fenced = _FENCED.fullmatch(text.strip())
+        return self.adapter.validate_json(_with_exact_numbers(fenced[1] if fenced else text))
+
+    def _most_input(self, asked: dict[str, Any]) -> int:
+        """No tokeniser makes more tokens of a text than it has bytes."""
+        files = [file for message in self.conversation.messages for file in message.attachments]
+        framing = FRAMING_TOKENS + (STRUCTURE_TOKENS if self.schema or self.conversation.tools else 0)
+        return len(to_json(asked)) + framing + sum(file.most_tokens - len(file.base64) for file in files)
+
+    def _flaw(self, answer: Completion) -> str | None:
+        if answer.finish_reason in UNFINISHED:
+            return UNFINISHED[answer.finish_reason]
+        if answer.message.tool_calls:
+            return None if self.conversation.tools else "asked for a tool, and none was offered"
+        if not answer.message.text.strip():
+            return "was empty"
+        try:
+            self.value_of(answer.message.text.encode())
+        except ValidationError as error:
+            return f"had the wrong shape: {problems_in(error)}"
+        return None
+
+
+def _with_exact_numbers(text: bytes) -> bytes:
+    """Pydantic reads a JSON number as a float. One with more digits than that holds is given to it as text."""
+    try:
+        return to_json(read_json(text))
+    except ValueError:
+        return text  # for pydantic to say what is wrong with it
+
+
+def _label(said: str) -> str:
+    """A server's word, fit for a column and an event."""
+    return "".join(filter(str.isprintable, scrub(said)))[:200]

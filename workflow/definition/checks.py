@@ -1,0 +1,201 @@
+"""What a flow must satisfy before it loads. Each check yields problems that name their nodes.
+
+No way may lead to a guarded effect without approvals that it has not yet used.
+"""
+
+from collections.abc import Iterator
+from itertools import combinations
+
+import networkx as nx
+
+from workflow.definition.graph import END, FAIL, START, FieldSpec, Graph, NodeKind, NodeSpec, SplitSpec
+from workflow.errors import FlowError
+
+
+def gate_problems(graph: Graph) -> Iterator[str]:
+    for name, node in graph.nodes.items():
+        if (gate := node.gate) is None:
+            continue
+        if gate.feedback and graph.fields[gate.feedback] != FieldSpec(rule="append", type="str"):
+            yield f"`feedback` of {name} must be an Append[str]."
+        if gate.editable and graph.fields[gate.subject].rule not in ("replace", "local"):
+            yield f"{name} is editable, so its subject must be a Replace or a Local."
+        if gate.recheck and graph.nodes[gate.recheck].kind not in (NodeKind.PURE, NodeKind.RECORDED):
+            yield f"`recheck` of {name} must be a pure or recorded node, and {gate.recheck} is neither."
+        if gate.auto_approve_low_risk and (gate.quorum != 1 or gate.passkey):
+            yield f"{name} cannot approve by itself and also ask for a quorum or a passkey."
+        if "expired" in node.edges and node.limits.expires_after_seconds is None:
+            yield f"{name} has an `expired` edge but no `expires_after`."
+
+
+def network(graph: Graph) -> "nx.DiGraph[str]":
+    edges: nx.DiGraph[str] = nx.DiGraph()
+    edges.add_nodes_from([*graph.nodes, END, FAIL])
+    edges.add_edges_from((node.name, target) for node in graph.nodes.values() for _, target in node.ways_out())
+    return edges
+
+
+def wiring_problems(graph: Graph) -> Iterator[str]:
+    reached = nx.descendants(network(graph), START) | {START}
+    rechecks = {node.gate.recheck for node in graph.nodes.values() if node.gate}
+    for name, node in graph.declared.items():
+        if name not in reached and name not in rechecks:
+            yield f"{name} cannot be reached from START."
+        if name in reached and not node.edges and not node.split:
+            yield f"{name} has no way out; wire it to another node or to END."
+        if "visits" in node.fallbacks and node.max_visits is None:
+            yield f"{name} has a `visits` fallback but no `max_visits`."
+
+
+def cycle_problems(graph: Graph) -> Iterator[str]:
+    uncapped = network(graph)
+    uncapped.remove_nodes_from(name for name, node in graph.nodes.items() if node.max_visits)
+    if loop := _a_loop(uncapped):
+        yield f"the loop {loop} has no cap; give one of its nodes `max_visits`."
+        return
+
+    # Once its cap is reached a node still passes the thread on, down its `visits` fallback.
+    past_the_caps: nx.DiGraph[str] = nx.DiGraph()
+    past_the_caps.add_edges_from((name, target) for name, node in graph.nodes.items() for target in _endless(node))
+    if loop := _a_loop(past_the_caps):
+        yield f"the loop {loop} runs through a `visits` fallback, so its cap does not end it."
+
+
+def _endless(node: NodeSpec) -> Iterator[str]:
+    """Targets that the node can pass a thread to any number of times, with no person deciding."""
+    by_a_person = {"approved", "rejected", "changes"} if node.gate else set()
+    if node.gate and node.gate.auto_approve_low_risk:
+        by_a_person.remove("approved")
+    for label, target in node.ways_out():
+        if target == node.fallbacks.get("visits") if node.max_visits else label not in by_a_person:
+            yield target
+
+
+def _a_loop(edges: "nx.DiGraph[str]") -> str | None:
+    loop = next(nx.simple_cycles(edges), None)
+    return " → ".join([*loop, loop[0]]) if loop else None
+
+
+_SEQUENCES = ("list[", "tuple[", "Sequence[")
+
+
+def regions(graph: Graph, split: SplitSpec) -> list[set[str]]:
+    """For each branch, the nodes that it can visit before the join."""
+    edges = network(graph)
+    edges.remove_node(split.join)
+    return [
+        set() if start == split.join else (nx.descendants(edges, start) | {start}) - {END, FAIL} for start in split.to
+    ]
+
+
+def split_problems(graph: Graph) -> Iterator[str]:
+    for name, node in graph.nodes.items():
+        if node.split:
+            yield from _shape_problems(graph, name, node.split)
+            yield from _conflicts(graph, name, node.split)
+
+
+def _shape_problems(graph: Graph, name: str, split: SplitSpec) -> Iterator[str]:
+    if not split.to:
+        yield f"the fork after {name} has no branches."
+    for start, region in zip(split.to, regions(graph, split), strict=True):
+        if name in region:
+            yield f"the branch from {start} leads back to {name} without passing its join, {split.join}."
+        elif not nx.has_path(network(graph), start, split.join):
+            yield f"the branch from {start} never reaches its join, {split.join}."
+    if split.over:
+        over = graph.fields[split.over]
+        if over.rule != "append" and not over.type.startswith(_SEQUENCES):
+            yield f"the map after {name} is over `{split.over}`, which is not a list."
+
+
+def _conflicts(graph: Graph, name: str, split: SplitSpec) -> Iterator[str]:
+    # What is written on the way to END or FAIL is not merged for any later node to read.
+    merging = nx.ancestors(network(graph), split.join)
+    replaced = [
+        {
+            field: node
+            for node in sorted(region & merging)
+            for field in graph.nodes[node].writes
+            if graph.fields[field].rule == "replace"
+        }
+        for region in regions(graph, split)
+    ]
+    advice = "make it a Local, an Append or a Sum"
+    if split.over:
+        for field, node in replaced[0].items():
+            yield f"{node} would replace `{field}` for every item of the map after {name}; {advice}."
+    for ours, theirs in combinations(replaced, 2):
+        for field in sorted(ours.keys() & theirs.keys()):
+            yield f"{ours[field]} and {theirs[field]} run side by side and both replace `{field}`; {advice}."
+
+
+Held = frozenset[str]  # gates that have approved, unused by the effect
+
+
+def guard_problems(graph: Graph) -> Iterator[str]:
+    for effect in graph.nodes.values():
+        if effect.approval:
+            search = _Search(graph, effect)
+            search.walk(START, frozenset(), join=None)
+            needs = " or ".join(" and ".join(gates) for gates in effect.approval)
+            for source in sorted(search.unapproved_from):
+                yield f"{effect.name} can be reached from {source} without a fresh approval by {needs}."
+
+
+class _Search:
+    def __init__(self, graph: Graph, effect: NodeSpec) -> None:
+        self.graph, self.effect = graph, effect
+        self.unapproved_from: set[str] = set()
+
+    def walk(self, start: str, held: Held, *, join: str | None, source: str = START) -> set[Held]:
+        """Follow every way from `start`, and return what can be held on reaching `join`."""
+        at_join: set[Held] = set()
+        todo = [(source, start, held)]
+        seen = set()
+        while todo:
+            source, name, held = arrival = todo.pop()
+            if name == join:
+                at_join.add(held)
+            elif name in self.graph.nodes and arrival not in seen:
+                seen.add(arrival)
+                if name == self.effect.name and not any(held.issuperset(gates) for gates in self.effect.approval):
+                    self.unapproved_from.add(source)
+                todo += [(name, target, after) for target, after in self._onward(self.graph.nodes[name], held)]
+        return at_join
+
+    def _onward(self, node: NodeSpec, held: Held) -> Iterator[tuple[str, Held]]:
+        if "visits" in node.fallbacks:
+            yield node.fallbacks["visits"], held
+        held = frozenset() if node.name == self.effect.name else held - {node.name}
+        yield from ((target, held) for label, target in node.fallbacks.items() if label != "visits")
+        for label, target in node.edges.items():
+            approves = label == "approved" and node.name in self.effect.guards
+            yield target, held | {node.name} if approves else held
+        if node.gate and node.gate.editable and node.gate.recheck:
+            targets = self.graph.nodes[node.gate.recheck].edges.values()
+            yield from ((target, held) for target in targets if self.graph.is_gate(target))
+        if node.split:
+            yield from ((node.split.join, after) for after in self._through(node.name, node.split, held))
+
+    def _through(self, source: str, split: SplitSpec, held: Held) -> set[Held]:
+        users = sum(self.effect.name in region for region in regions(self.graph, split))
+        # One approval cannot serve several branches or items.
+        given = frozenset() if users > 1 or (users and split.over) else held
+        branches = [self.walk(start, given, join=split.join, source=source) for start in split.to]
+        if split.over:
+            return {given}
+        merged = {given}
+        for ends in branches:
+            merged = {(so_far - (given - end)) | (end - given) for so_far in merged for end in ends}
+        return merged
+
+
+# Each may assume that those before it found nothing.
+CHECKS = (wiring_problems, gate_problems, split_problems, cycle_problems, guard_problems)
+
+
+def check(graph: Graph) -> None:
+    for problems in CHECKS:
+        if found := list(dict.fromkeys(problems(graph))):
+            raise FlowError(f"Flow {graph.name}: " + "\n  ".join(found))

@@ -1,0 +1,97 @@
+"""Questions about a field's type, which decide how a form asks for it and how a file's cell is read.
+
+A type's structure as text. Fingerprints rest on it, so it depends on no library's idea of a schema.
+"""
+
+import dataclasses
+import enum
+import types
+import typing
+from collections import abc
+from enum import Enum
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
+
+from pydantic import BaseModel, RootModel
+from typing_extensions import is_typeddict
+
+from workflow.definition.values import Passage, PolicyResult
+
+
+def plain_types(annotation: Any) -> list[Any]:
+    """The alternatives that `annotation` allows, without their constraints."""
+    if get_origin(annotation) is Annotated:
+        return plain_types(get_args(annotation)[0])
+    if get_origin(annotation) in (Union, UnionType):
+        return [plain for member in get_args(annotation) for plain in plain_types(member)]
+    return [annotation]
+
+
+def unwrap(annotation: Any) -> tuple[Any, bool]:
+    """The type without its constraints and without `| None`, and whether None was allowed."""
+    origin = get_origin(annotation)
+    arguments = get_args(annotation)
+    if origin is Annotated:
+        return unwrap(arguments[0])
+    if origin in (Union, UnionType) and NoneType in arguments:
+        others = [argument for argument in arguments if argument is not NoneType]
+        return (unwrap(others[0])[0] if len(others) == 1 else annotation), True
+    return annotation, False
+
+
+def is_model(kind: Any) -> bool:
+    return isinstance(kind, type) and issubclass(kind, BaseModel) and not issubclass(kind, RootModel)
+
+
+def item_type(kind: Any) -> Any:
+    """`T`, for any collection of `T` alone; else None."""
+    origin = get_origin(kind)
+    arguments = get_args(kind)
+    alike = origin in (list, set, frozenset, abc.Sequence) or (origin is tuple and arguments[1:] == (...,))
+    return unwrap(arguments[0])[0] if alike and arguments else None
+
+
+def choices_of(kind: Any) -> tuple[Any, ...] | None:
+    if get_origin(kind) is Literal:
+        return get_args(kind)
+    return tuple(kind) if isinstance(kind, type) and issubclass(kind, Enum) else None
+
+
+# Pages recognise these by name, even where the flow's code is gone.
+KNOWN: dict[type, str] = {Passage: "Passage", PolicyResult: "PolicyResult"}
+
+
+def describe(annotation: Any, within: tuple[Any, ...] = ()) -> str:
+    origin = typing.get_origin(annotation)
+    arguments = typing.get_args(annotation)
+    if origin is Annotated:
+        return describe(arguments[0], within)
+    if origin is Literal:
+        return _one_of(arguments)
+    if origin in (Union, types.UnionType):
+        return " | ".join(sorted(describe(argument, within) for argument in arguments))
+    if origin is not None:
+        return f"{_name(origin)}[{', '.join(describe(argument, within) for argument in arguments)}]"
+    if not isinstance(annotation, type) or annotation in within:
+        return _name(annotation)
+    return KNOWN.get(annotation) or _describe_class(annotation, (*within, annotation))
+
+
+def _describe_class(cls: type, within: tuple[Any, ...]) -> str:
+    if issubclass(cls, enum.Enum):
+        return _one_of(tuple(cls))
+    if issubclass(cls, BaseModel):
+        members = {name: field.annotation for name, field in cls.model_fields.items()}
+    elif dataclasses.is_dataclass(cls) or is_typeddict(cls):
+        members = typing.get_type_hints(cls)
+    else:
+        return _name(cls)
+    return "{" + ", ".join(f"{name}: {describe(members[name], within)}" for name in sorted(members)) + "}"
+
+
+def _one_of(choices: tuple[Any, ...]) -> str:
+    return " | ".join(sorted(repr(choice.value if isinstance(choice, enum.Enum) else choice) for choice in choices))
+
+
+def _name(annotation: Any) -> str:
+    return "None" if annotation in (None, types.NoneType) else str(getattr(annotation, "__name__", annotation))

@@ -1,1 +1,0 @@
-"""The rules, bound to the database and to Celery."""

@@ -1,0 +1,248 @@
+"""Giving a ready branch to a worker, under a lease.
+
+Committing what a worker hands back, or its silence.
+
+What happens because time has passed.
+"""
+
+import random
+from datetime import timedelta
+
+from workflow.config import config
+from workflow.definition.graph import NodeKind
+from workflow.machine import budgets, effects, gates, transitions, waits
+from workflow.machine.budgets import remaining
+from workflow.machine.enums import SWEEPER, WORKER, Actor, Cause, JobKind, Kind, Phase, StepStatus
+from workflow.machine.lifecycle import advance
+from workflow.machine.state import BranchRecord, ThreadState
+from workflow.machine.steps import (
+    Done,
+    Exit,
+    Failed,
+    Fault,
+    GateInput,
+    Job,
+    Result,
+    Until,
+    Worker,
+    audited,
+    close_step,
+    open_step,
+)
+from workflow.machine.transitions import fail, fall_back, leave, queue
+
+
+def claim(state: ThreadState, worker: Worker, *, prefer: str | None = None) -> Job | None:
+    # A claim whose commit went through, though the worker never heard so.
+    for running in state.in_phase(Phase.RUNNING):
+        if running.worker == worker.name:
+            return _job(state, running)
+
+    while branch := _next_due(state, prefer):
+        if branch.task != JobKind.ATTEMPT or _begin_attempt(state, branch, worker):
+            state.set_phase(branch, Phase.RUNNING, state.now + timedelta(seconds=config().lease_seconds))
+            branch.worker = worker.name
+            return _job(state, branch)
+    return None
+
+
+def claimable(state: ThreadState, branch: BranchRecord) -> bool:
+    return branch.phase == Phase.READY and state.is_due(branch) and not state.paused
+
+
+def owner(state: ThreadState, job: Job) -> BranchRecord | None:
+    """The job's branch, if the job still holds it. An expired lease holds until someone takes it away."""
+    branch = state.branches.get(job.path)
+    if branch is None or branch.phase != Phase.RUNNING:
+        return None
+    held = (branch.worker, branch.place, branch.task, branch.step) == (job.worker, job.place, job.task, job.step)
+    return branch if held else None
+
+
+def postpone(state: ThreadState) -> None:
+    """Leave a thread for a worker that has its definition, and say so."""
+    for branch in state.in_phase(Phase.READY):
+        if state.is_due(branch):
+            state.set_phase(branch, Phase.READY, state.now + timedelta(seconds=config().lease_seconds))
+            state.lacks_definition = True
+
+
+def _next_due(state: ThreadState, prefer: str | None) -> BranchRecord | None:
+    advance(state)
+    due = [branch for branch in state.in_phase(Phase.READY) if claimable(state, branch)]
+    return next((branch for branch in due if branch.path == prefer), due[0] if due else None)
+
+
+def _begin_attempt(state: ThreadState, branch: BranchRecord, worker: Worker) -> bool:
+    if gates.divert(state, branch):
+        return False
+    node, visit, limit = gates.as_guarded(state, branch), branch.memory.visit, config().max_steps
+    out_of_steps = state.thread.step_count >= limit
+    if visit.in_doubt and (out_of_steps or _key_is_forgotten(state, branch)):
+        why = "the thread is out of steps" if out_of_steps else "its service no longer remembers the key"
+        effects.hold(state, branch, f"{state.current_step(branch).reason}, and {why}", by=WORKER)
+        return False
+    if out_of_steps:
+        fail(state, branch, Cause.STEPS, f"The thread reached the limit of {limit:,} steps, at {node.name}.")
+        return False
+    if node.approval and not gates.spend(branch, node):
+        fail(state, branch, Cause.UNVERIFIED, f"{node.name} did not run: it has no unused approval.")
+        return False
+
+    step = open_step(state, branch, worker)
+    if node.is_effect:
+        opened = [verdict.opened for verdict in gates.held(branch.memory, node, branch.place).values()]
+        state.changeset.append(Kind.STEP_STARTED, WORKER, {**audited(step), "approvals": opened})
+        if state.thread.restored and not visit.cleared:
+            effects.hold(state, branch, "may have run after the backup that this database was restored from", by=WORKER)
+            return False
+    return True
+
+
+def _key_is_forgotten(state: ThreadState, branch: BranchRecord) -> bool:
+    node, first_tried = state.node(branch), branch.memory.visit.first_tried
+    ttl = timedelta(seconds=node.limits.key_ttl_seconds)
+    return node.kind == NodeKind.IDEMPOTENT and first_tried is not None and state.now >= first_tried + ttl
+
+
+def _job(state: ThreadState, branch: BranchRecord) -> Job:
+    return Job(
+        thread_id=state.thread.id,
+        input_ref=state.thread.input_ref,
+        task=branch.task,
+        node=gates.as_guarded(state, branch),
+        path=branch.path,
+        place=branch.place,
+        step=branch.step,
+        worker=branch.worker,
+        memory=branch.memory,
+        remaining=remaining(state),
+    )
+
+
+RETRIED = (Fault.ERROR, Fault.NOT_PERFORMED, Fault.TIMEOUT, Fault.CRASH)
+WITHOUT_EFFECT = (Fault.NOT_PERFORMED, Fault.UNVERIFIED)
+STATUS_FOR = {Fault.CRASH: StepStatus.CRASHED, Fault.TIMEOUT: StepStatus.TIMED_OUT}
+CAUSE_FOR = {Fault.BUDGET: Cause.BUDGET, Fault.UNVERIFIED: Cause.UNVERIFIED}
+LOST_A_CHANGE = "changed the state in place"
+MAX_LOST_ROUTES = 3
+MAX_RETRY_AFTER_SECONDS = 86_400
+
+
+def finish(state: ThreadState, job: Job, result: Result) -> None:
+    branch = owner(state, job)
+    if branch is None:
+        effects.record_late(state, job, result)
+    elif job.task == JobKind.PROBE:
+        effects.record_probe(state, branch, result)
+    elif job.task == JobKind.ROUTE:
+        _routed(state, branch, result)
+    elif isinstance(result, Failed):
+        _attempt_failed(state, branch, result, by=WORKER)
+    elif isinstance(result, GateInput):
+        gates.open_gate(state, branch, result)
+    elif isinstance(result, Until):
+        waits.begin_wait(state, branch, result.deadline)
+    elif isinstance(result, Done):
+        _attempt_succeeded(state, branch, result)
+
+
+def revoke_lease(state: ThreadState, branch: BranchRecord) -> None:
+    """End a job whose lease has run out. A live worker renews its lease and reports a time-out, so this one is lost."""
+    if branch.task != JobKind.ROUTE:
+        _end_unfinished(state, branch, Failed(Fault.CRASH, "lost its worker"), by=SWEEPER)
+        return
+    branch.memory.visit.lost_routes += 1
+    if branch.memory.visit.lost_routes < MAX_LOST_ROUTES:
+        queue(state, branch, JobKind.ROUTE)
+    else:
+        leave(state, branch, Exit(error=f"it lost its worker {MAX_LOST_ROUTES} times"), by=SWEEPER)
+
+
+def time_out(state: ThreadState, job: Job) -> None:
+    """End a job whose worker is alive, and whose code is past its timeout and could not be stopped."""
+    if branch := owner(state, job):
+        _end_unfinished(state, branch, timed_out(job.node.limits.timeout_seconds), by=WORKER)
+
+
+def timed_out(seconds: float) -> Failed:
+    return Failed(Fault.TIMEOUT, f"timed out after {seconds:g} s")
+
+
+def _end_unfinished(state: ThreadState, branch: BranchRecord, failed: Failed, *, by: Actor) -> None:
+    """The job's code may still be running, and may report a late result."""
+    if branch.task == JobKind.PROBE:
+        effects.record_probe(state, branch, failed)
+    elif branch.task == JobKind.ROUTE:
+        _routed(state, branch, failed)
+    else:
+        step = state.current_step(branch)
+        step.taken_away = True
+        branch.memory.visit.silent.append(step.number)
+        _attempt_failed(state, branch, failed, by=by)
+
+
+def _routed(state: ThreadState, branch: BranchRecord, result: Result) -> None:
+    if isinstance(result, Done):
+        state.thread.facts |= result.facts
+    if isinstance(result, Done) and branch.memory.visit.split:
+        transitions.join(state, branch)
+    else:
+        leave(state, branch, result.exit if isinstance(result, Done) else Exit(error=str(result)), by=WORKER)
+
+
+def _attempt_succeeded(state: ThreadState, branch: BranchRecord, done: Done) -> None:
+    step, memory = state.current_step(branch), branch.memory
+    budgets.lose_open_calls(state, step, by=WORKER)
+    step.output_ref = state.changeset.put_blob(done.patch) if done.patch else None
+    step.error_ref = state.changeset.put_blob(done.lost_change) if done.lost_change else None
+    close_step(state, step, StepStatus.COMPLETED, LOST_A_CHANGE if done.lost_change else "", by=WORKER)
+    state.thread.facts |= done.facts
+    memory.visit.in_doubt = False
+    if not memory.visit.rechecking_for:
+        for field in done.written:
+            memory.counters.forget_edits(field)
+    if done.lost_change:
+        branch.task = JobKind.ROUTE  # so a retry goes on after the effect
+        fail(state, branch, Cause.ERROR, f"{step.node} had its effect and its patch stands, but {done.lost_change}.")
+    else:
+        leave(state, branch, done.exit, by=WORKER)
+
+
+def _attempt_failed(state: ThreadState, branch: BranchRecord, failed: Failed, *, by: Actor) -> None:
+    node, visit, step = state.node(branch), branch.memory.visit, state.current_step(branch)
+    budgets.lose_open_calls(state, step, by=by)
+    if failed.bad_call is not None:
+        budgets.reject_call(state, failed.bad_call)
+    step.error_ref = state.changeset.put_blob(failed.text) if failed.text else None
+    visit.in_doubt |= node.is_effect and failed.fault not in WITHOUT_EFFECT and not failed.before_effect
+
+    tries = visit.attempts - visit.forgiven
+    again = failed.fault in RETRIED and node.kind != NodeKind.NON_IDEMPOTENT and tries < node.limits.attempts
+    if visit.in_doubt and not again:
+        effects.hold(state, branch, failed.reason, by=by)
+        return
+    close_step(state, step, STATUS_FOR.get(failed.fault, StepStatus.FAILED), failed.reason, by=by)
+    if again:
+        state.set_phase(branch, Phase.READY, state.now + _backoff(failed, tries))
+    else:
+        counted = f" (attempt {tries} of {node.limits.attempts})" if tries > 1 else ""
+        fall_back(state, branch, CAUSE_FOR.get(failed.fault, Cause.ERROR), f"{node.name}{counted} {failed}", by=by)
+
+
+def _backoff(failed: Failed, tries: int) -> timedelta:
+    if failed.fault == Fault.CRASH:
+        return timedelta(0)  # it has already waited out a lease
+    ceiling = min(config().backoff_seconds * 2 ** min(tries - 1, 32), config().max_backoff_seconds)
+    asked_for = min(failed.retry_after, MAX_RETRY_AFTER_SECONDS)
+    return timedelta(seconds=max(random.uniform(ceiling / 2, ceiling), asked_for))
+
+
+def expire_due(state: ThreadState, *, leases: bool = True) -> None:
+    handlers = {Phase.REVIEW: gates.expire, Phase.WAITING: waits.reach_deadline}
+    if leases:
+        handlers[Phase.RUNNING] = revoke_lease
+    for phase, handle in handlers.items():
+        for branch in state.in_phase(phase):
+            if state.is_due(branch):
+                handle(state, branch)

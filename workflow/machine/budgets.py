@@ -1,0 +1,248 @@
+"""What a thread may still spend: its own ceilings, and its flow's for the day.
+
+A call reserves its worst case before it goes out, and settles afterwards.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import UTC
+from typing import Any, NamedTuple
+
+from workflow.definition.values import Budget
+from workflow.errors import OverBudget
+from workflow.machine.enums import WORKER, Actor, CallStatus, Kind
+from workflow.machine.state import CallRecord, DayTotal, StepRecord, ThreadState
+from workflow.machine.steps import audited, restate_step
+from workflow.money import from_nanos, usd_text
+
+TOOL = "tool"
+_UNLIMITED = Budget()
+
+
+class Left(NamedTuple):
+    """None where there is no ceiling."""
+
+    nanos: int | None
+    tokens: int | None
+    tool_calls: int | None
+    nanos_today: int | None
+
+
+def remaining(state: ThreadState) -> Budget:
+    """What is left once every call in flight has cost its worst."""
+    thread = state.thread
+    if {thread.budget_nanos, thread.budget_tokens, thread.budget_tool_calls, state.graph.daily_nanos} == {None}:
+        return _UNLIMITED
+    after = left(state, today(state), reserved=True)
+    nanos = min((amount for amount in (after.nanos, after.nanos_today) if amount is not None), default=None)
+    return Budget(usd=None if nanos is None else from_nanos(nanos), tokens=after.tokens, tool_calls=after.tool_calls)
+
+
+def today(state: ThreadState, *, lock: bool = False) -> DayTotal | None:
+    """With what this change has added. None where no daily budget applies."""
+    if state.graph.daily_nanos is None or state.days is None:
+        return None
+    day = state.now.astimezone(UTC).date().isoformat()
+    parts = [
+        state.days.lock(day) if lock else state.days.read(day),
+        *(c for c in state.changeset.day_charges if c.day == day),
+    ]
+    return DayTotal(day, sum(part.spent_nanos for part in parts), sum(part.reserved_nanos for part in parts))
+
+
+def left(state: ThreadState, day: DayTotal | None, *, reserved: bool) -> Left:
+    thread = state.thread
+    ceilings = (thread.budget_nanos, thread.budget_tokens, thread.budget_tool_calls)
+    calls = state.open_calls.values() if reserved and ceilings != (None, None, None) else ()
+    used = (
+        thread.cost_nanos + sum(call.reserved_nanos or 0 for call in calls),
+        thread.input_tokens + thread.output_tokens + sum(call.reserved_tokens for call in calls),
+        thread.tool_calls + sum(call.kind == TOOL for call in calls),
+        day.spent_nanos + (day.reserved_nanos if reserved else 0) if day else 0,
+    )
+    pairs = zip((*ceilings, state.graph.daily_nanos if day else None), used, strict=True)
+    return Left(*(None if ceiling is None else max(ceiling - spent, 0) for ceiling, spent in pairs))
+
+
+MODEL = "model"
+
+
+class BudgetContended(Exception):
+    """The call would fit but for what other calls have reserved."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class CallRequest:
+    kind: str
+    name: str
+    version: str
+    source_digest: str
+    body: bytes  # equal bodies are the same request
+    model: str = ""
+    stand_in: bool = False
+    settings: dict[str, Any] = field(default_factory=dict)  # no floats: it goes into an event
+    price: dict[str, Any] | None = None
+    worst_nanos: int | None = 0  # None where the price is unknown
+    worst_tokens: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class CallResult:
+    status: CallStatus = CallStatus.COMPLETED
+    reason: str = ""  # free of content
+    body: bytes | None = None
+    error: str = ""
+    answered_by: str = ""
+    finish_reason: str = ""
+    input_tokens: int = 0
+    output_tokens: int = 0
+    usage: dict[str, int] = field(default_factory=dict)
+    cost_nanos: int | None = 0
+    estimated: bool = False
+
+
+class Reserved(NamedTuple):
+    option: int
+    number: int  # of the call
+    passed_over: str  # why the options before it did not fit
+
+
+def reserve(
+    state: ThreadState, step: StepRecord, options: Sequence[tuple[CallRequest, int]], *, because: str = ""
+) -> Reserved:
+    """Open a call for the first (request, occurrence) that the budget allows."""
+    may_cost = any(request.worst_nanos != 0 for request, _ in options)
+    day = today(state, lock=True) if may_cost else None
+    refusals: list[str] = []
+    for index, (request, occurrence) in enumerate(options):
+        if refusal := _refusal(request, left(state, day, reserved=False)):
+            refusals.append(refusal)
+        elif _refusal(request, left(state, day, reserved=True)):
+            raise BudgetContended
+        else:
+            call = _new_call(state, step, request, occurrence, state.changeset.put_blob(request.body))
+            call.reserved_nanos, call.reserved_tokens = request.worst_nanos, request.worst_tokens
+            call.reason, call.budget_day = "; ".join(filter(None, [*refusals, because])), day.day if day else ""
+            _hold_for_the_day(state, call, +1)
+            state.save_call(call)
+            return Reserved(index, call.number, "; ".join(refusals))
+    raise OverBudget("; ".join(refusals))
+
+
+def reuse(state: ThreadState, step: StepRecord, request: CallRequest, original: CallRecord) -> int:
+    call = _new_call(state, step, request, original.occurrence, original.request_ref)
+    call.reused_from = original.reused_from or original.number
+    call.reply_ref, call.answered_by, call.finish_reason = (
+        original.reply_ref,
+        original.answered_by,
+        original.finish_reason,
+    )
+    _close(state, call, CallStatus.REUSED, "an earlier attempt had the reply", by=WORKER)
+    return call.number
+
+
+def settle(state: ThreadState, number: int, reply: CallResult) -> None:
+    call = state.call(number)
+    if call.status not in (CallStatus.RUNNING, CallStatus.LOST) or state.thread.erased_at:
+        return
+    if call.status == CallStatus.LOST:
+        _charge(state, call, -1)  # the real figures replace the estimate
+    else:
+        _hold_for_the_day(state, call, -1)
+    call.reply_ref = None if reply.body is None else state.changeset.put_blob(reply.body)
+    call.error_ref = state.changeset.put_blob(reply.error) if reply.error else None
+    call.answered_by, call.finish_reason, call.usage = reply.answered_by, reply.finish_reason, reply.usage
+    call.input_tokens, call.output_tokens = reply.input_tokens, reply.output_tokens
+    call.cost_nanos, call.estimated = reply.cost_nanos, reply.estimated
+    if reply.status == CallStatus.LOST:
+        _charge_reservation(call)
+    _charge(state, call, +1)
+    _close(state, call, reply.status, reply.reason, by=WORKER)
+    if (step := state.step(call.step)).finished_at:
+        restate_step(state, step, by=WORKER)
+
+
+def lose_open_calls(state: ThreadState, step: StepRecord, *, by: Actor) -> None:
+    for call in [call for call in state.open_calls.values() if call.step == step.number]:
+        _hold_for_the_day(state, call, -1)
+        _charge_reservation(call)
+        _charge(state, call, +1)
+        _close(state, call, CallStatus.LOST, "its attempt ended before a reply was recorded", by=by)
+
+
+def reject_call(state: ThreadState, number: int) -> None:
+    _close(state, state.call(number), CallStatus.REJECTED, "its node could not use the reply", by=WORKER)
+
+
+def _new_call(
+    state: ThreadState, step: StepRecord, request: CallRequest, occurrence: int, request_ref: str
+) -> CallRecord:
+    _ = state.open_calls  # read while the count below still tells whether there are any
+    state.thread.call_count += 1
+    if request.kind == MODEL:
+        step.prompt_version, step.model = request.version, request.model
+    else:
+        step.tool_name, step.tool_version = request.name, request.version
+    state.save_step(step)
+    return CallRecord(
+        thread_id=state.thread.id,
+        number=state.thread.call_count,
+        step=step.number,
+        kind=request.kind,
+        name=request.name,
+        version=request.version,
+        source_digest=request.source_digest,
+        model=request.model,
+        stand_in=request.stand_in,
+        settings=request.settings,
+        price=request.price,
+        status=CallStatus.RUNNING,
+        occurrence=occurrence,
+        request_ref=request_ref,
+        started_at=state.now,
+    )
+
+
+def _close(state: ThreadState, call: CallRecord, status: CallStatus, reason: str, *, by: Actor) -> None:
+    call.status, call.finished_at = status, call.finished_at or state.now
+    call.reason = "; ".join(filter(None, [call.reason, reason]))
+    state.save_call(call)
+    state.changeset.append(Kind.CALL_FINISHED, by, audited(call))
+
+
+def _charge(state: ThreadState, call: CallRecord, sign: int) -> None:
+    step = state.step(call.step)
+    for spend in (step, state.thread):
+        spend.cost_nanos += sign * (call.cost_nanos or 0)
+        spend.unpriced_calls += sign * (call.cost_nanos is None)
+        spend.input_tokens += sign * call.input_tokens
+        spend.output_tokens += sign * call.output_tokens
+        spend.tool_calls += sign * (call.kind == TOOL)
+    state.save_step(step)
+    if call.budget_day:
+        state.changeset.day_charges.append(DayTotal(call.budget_day, spent_nanos=sign * (call.cost_nanos or 0)))
+
+
+def _charge_reservation(call: CallRecord) -> None:
+    call.cost_nanos, call.estimated = call.reserved_nanos, True
+    call.output_tokens = min(call.settings.get("max_tokens", 0), call.reserved_tokens)
+    call.input_tokens = call.reserved_tokens - call.output_tokens
+
+
+def _hold_for_the_day(state: ThreadState, call: CallRecord, sign: int) -> None:
+    if call.budget_day:
+        state.changeset.day_charges.append(DayTotal(call.budget_day, reserved_nanos=sign * (call.reserved_nanos or 0)))
+
+
+def _refusal(request: CallRequest, left: Left) -> str | None:
+    name, worst = request.model or request.name, request.worst_nanos
+    for nanos, budget in ((left.nanos, "the budget"), (left.nanos_today, "the flow's budget for today")):
+        if nanos is not None and worst is None:
+            return f"{name} has no known price, which a dollar budget needs; give it `price=` or set VIDIMA_MODEL_PRICE"
+        if nanos is not None and worst is not None and worst > nanos:
+            return f"{name} may cost ${usd_text(worst)}, and {budget} has ${usd_text(nanos)} left"
+    if left.tokens is not None and request.worst_tokens > left.tokens:
+        return f"{name} may use {request.worst_tokens:,} tokens, and the budget has {left.tokens:,} left"
+    if left.tool_calls == 0 and request.kind == TOOL:
+        return f"the budget has no tool call left for {name}"
+    return None

@@ -1,0 +1,106 @@
+"""Appending to a hash chain, and the blobs that its events commit to."""
+
+import os
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, Protocol
+from uuid import UUID
+
+from workflow.errors import Unverified
+from workflow.machine.enums import Actor
+from workflow.signing.canonical import canonical_metadata, sha256, timestamp
+from workflow.signing.envelopes import Statement
+
+
+@dataclass(slots=True, kw_only=True, frozen=True)
+class BlobRecord:
+    chain: UUID
+    digest: str
+    salt: bytes
+    body: bytes
+
+
+@dataclass(slots=True, kw_only=True, frozen=True)
+class EventRecord:
+    chain: UUID
+    seq: int
+    kind: str
+    at: datetime
+    actor: str
+    actor_name: str
+    data: dict[str, Any]
+    hash: str
+
+
+INSTALLATION = UUID(int=0)
+EVENT_FORMAT = 1
+SALT_BYTES = 16
+
+
+class Head(Protocol):
+    id: UUID
+    seq: int
+    head: str
+
+
+def event_hash(
+    *, chain: UUID, seq: int, kind: str, at: datetime, actor: str, actor_name: str, data: Any, previous: str
+) -> str:
+    link = {"format": EVENT_FORMAT, "chain": str(chain), "seq": seq, "previous": previous, "at": timestamp(at)}
+    return sha256(canonical_metadata({**link, "kind": kind, "actor": actor, "actor_name": actor_name, "data": data}))
+
+
+def new_blob(chain: UUID, body: bytes) -> BlobRecord:
+    salt = os.urandom(SALT_BYTES)
+    return BlobRecord(chain=chain, digest=sha256(salt + body), salt=salt, body=body)
+
+
+def checked_body(digest: str, salt: bytes, body: bytes) -> bytes:
+    if len(salt) != SALT_BYTES or sha256(salt + body) != digest:
+        raise Unverified(f"the content of blob {digest[:12]} has been altered")
+    return body
+
+
+@dataclass
+class ChainWriter:
+    """The events and blobs that one transaction adds to a chain."""
+
+    tip: Head
+    now: datetime
+    events: list[EventRecord] = field(default_factory=list)
+    blobs: list[BlobRecord] = field(default_factory=list)
+
+    def append(self, kind: str, by: Actor, data: dict[str, Any]) -> EventRecord:
+        link: dict[str, Any] = {
+            "chain": self.tip.id,
+            "seq": self.tip.seq + 1,
+            "kind": kind,
+            "at": self.now,
+            "actor": by.id,
+            "actor_name": by.name,
+            "data": data,
+        }
+        event = EventRecord(**link, hash=event_hash(**link, previous=self.tip.head))
+        self.tip.seq, self.tip.head = event.seq, event.hash
+        self.events.append(event)
+        return event
+
+    def put_blob(self, content: bytes | str) -> str:
+        """Store content as a blob and return its digest."""
+        body = content.encode(errors="backslashreplace") if isinstance(content, str) else content
+        self.blobs.append(new_blob(self.tip.id, body))
+        return self.blobs[-1].digest
+
+    def statement(self, type: str, by: Actor, *, role: str, authenticated: str, **claims: Any) -> Statement:
+        """What `by` signs for. It names the chain's head, so it fits at one point of one history."""
+        return {
+            "type": type,
+            "chain": str(self.tip.id),
+            "head": self.tip.head,
+            "at": timestamp(self.now),
+            "actor": by.id,
+            "actor_name": by.name,
+            "role": role,
+            "authenticated": authenticated,
+            **claims,
+        }

@@ -1,0 +1,178 @@
+"""A person's answer to an open gate: who may give it, what is signed, and where it leads."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from workflow.definition.graph import Change, Verb
+from workflow.errors import Refused, Unverified
+from workflow.machine import gates
+from workflow.machine.chain import BlobRecord, EventRecord
+from workflow.machine.enums import Actor, Kind, Outcome, Phase, checked_comment
+from workflow.machine.gates import close_gate, request_of
+from workflow.machine.patches import pack
+from workflow.machine.state import BranchRecord, ThreadState, Vote
+from workflow.machine.transitions import move
+from workflow.signing.canonical import sha256
+from workflow.signing.envelopes import sign
+from workflow.signing.passkeys import PASSKEY, check_statement
+
+DID = {
+    Outcome.APPROVED: "approved",
+    Outcome.REJECTED: "rejected",
+    Outcome.CHANGES: "requested changes",
+    Outcome.EDITED: "edited the subject",
+}
+
+
+class NotOpen(Refused):
+    """The request was decided, withdrawn or expired before this answer came."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class DecisionInput:
+    by: Actor
+    authenticated: str
+    outcome: Outcome
+    manifest_digest: str
+    comment: str = ""
+    comment_salt: bytes | None = None  # chosen beforehand where a passkey has signed the comment's digest
+    edit: Any = None  # with EDITED: the new subject, which must be a stored JSON value by the time of `decide`
+    claims: Mapping[str, Any] = field(default_factory=dict)  # further facts to sign
+
+
+def decide(state: ThreadState, opened: int, decision_input: DecisionInput) -> EventRecord:
+    """Answer the request that the `gate.opened` event with seq `opened` made."""
+    branch = open_branch(state, opened)
+    request, gate, changeset = request_of(branch), state.graph.gate(branch.node), state.changeset
+    by, outcome, comment = decision_input.by, decision_input.outcome, _check_input(state, branch, decision_input)
+
+    comment_ref = _keep_comment(state, comment, decision_input.comment_salt) if comment else None
+    patch = _patch(state, branch, decision_input)
+    patch_ref = changeset.put_blob(pack([patch])) if patch else None
+    kept = gates.rules_of(state, branch, _lapsing(state, branch)) if outcome == Outcome.EDITED else None
+    statement = changeset.statement(
+        "decision",
+        by,
+        role=gate.role,
+        authenticated=decision_input.authenticated,
+        manifest=request.digest,
+        outcome=outcome,
+        comment_ref=comment_ref,
+        patch_ref=patch_ref,
+        **({"quorums": kept.quorums} if kept else {}),
+        **decision_input.claims,
+    )
+    try:
+        check_statement(statement)
+    except Unverified as fault:
+        raise Refused(f"Nothing was recorded: {fault}.") from None
+    is_final = outcome != Outcome.APPROVED or len(request.votes) + 1 >= request.quorum
+    data = {"opened": opened, "gate": branch.node, "outcome": outcome, "comment_ref": comment_ref}
+    kind = Kind.GATE_DECIDED if is_final else Kind.GATE_VOTED
+    event = changeset.append(kind, by, {**data, "envelope": sign(statement, state.keys())})
+    vote = Vote(actor=by.id, name=by.name, seq=event.seq)
+    if not is_final:
+        request.votes.append(vote)
+        state.save_branch(branch)
+        return event
+
+    votes = [*request.votes, vote] if outcome == Outcome.APPROVED else [vote]
+    state.current_step(branch).output_ref = patch_ref
+    close_gate(state, branch, outcome, votes, comment_ref, by=by)
+    branch.memory.counters.person_decided()
+    branch.bulk = False  # what a person set off does not queue behind a batch
+    because = f"{' and '.join(each.name for each in votes)} {DID[outcome]}" + (f": {comment}" if comment else "")
+    if kept:
+        branch.memory.counters.edits.setdefault(gate.subject, {})[opened] = kept
+        _after_edit(state, branch, because, by=by)
+    else:
+        move(state, branch, outcome, state.node(branch).edges[outcome], because, by=by)
+    return event
+
+
+def open_branch(state: ThreadState, opened: int) -> BranchRecord:
+    for branch in state.in_phase(Phase.REVIEW):
+        if request_of(branch).seq == opened:
+            if state.is_due(branch):
+                raise NotOpen("This request has expired.")
+            return branch
+    raise NotOpen("This request is no longer open.")
+
+
+def _check_input(state: ThreadState, branch: BranchRecord, decision_input: DecisionInput) -> str:
+    """Refuse an answer that the gate cannot take, or return its comment."""
+    request, gate, outcome = request_of(branch), state.graph.gate(branch.node), decision_input.outcome
+    if decision_input.manifest_digest != request.digest:
+        raise Refused("This answer was given for something other than what is now up for review. Read it again.")
+    offered = gate.editable if outcome == Outcome.EDITED else outcome in DID and outcome in state.node(branch).edges
+    if not offered:
+        raise Refused(f"{branch.node} does not take that answer.")
+    if outcome == Outcome.EDITED:
+        gates.check_members(state, branch.node, request.seq, decision_input.edit)
+    if outcome == Outcome.APPROVED:
+        if (gate.passkey or request.passkey) and decision_input.authenticated != PASSKEY:
+            raise Refused(f"Approving at {branch.node} takes a passkey.")
+        if why := why_barred(state, branch, decision_input.by):
+            raise Refused(f"You {why}, so someone else must approve.")
+    needed_for = {
+        Outcome.REJECTED: "Rejecting",
+        Outcome.CHANGES: "Requesting changes",
+        Outcome.APPROVED: "Approving against policy" if request.against_policy else None,
+    }
+    return checked_comment(decision_input.comment, needed_for=needed_for.get(outcome), noun="comment")
+
+
+def why_barred(state: ThreadState, branch: BranchRecord, actor: Actor) -> str | None:
+    """Why this person may not approve, as words that follow "You"."""
+    request = request_of(branch)
+    if any(vote.actor == actor.id for vote in request.votes):
+        return "have already approved this"
+    for gate, vote in gates.partner_votes(state, branch):
+        if vote.actor == actor.id:
+            return f"approved this at {gate}"
+    return request.barred.get(actor.id)
+
+
+def _keep_comment(state: ThreadState, comment: str, salt: bytes | None) -> str:
+    if salt is None:
+        return state.changeset.put_blob(comment)
+    body = comment.encode()
+    state.changeset.blobs.append(BlobRecord(chain=state.thread.id, digest=sha256(salt + body), salt=salt, body=body))
+    return state.changeset.blobs[-1].digest
+
+
+def _patch(state: ThreadState, branch: BranchRecord, decision_input: DecisionInput) -> Change | None:
+    gate = state.graph.gate(branch.node)
+    if decision_input.outcome == Outcome.EDITED:
+        is_local = state.graph.fields[gate.subject].rule == "local"
+        return Change(Verb.SET_LOCAL if is_local else Verb.SET, gate.subject, decision_input.edit)
+    if decision_input.outcome == Outcome.CHANGES and gate.feedback:
+        return Change(Verb.APPEND, gate.feedback, [decision_input.comment])
+    return None
+
+
+def _lapsing(state: ThreadState, branch: BranchRecord) -> list[str]:
+    """The partner gates whose approvals an edit here would lapse, earliest first."""
+    verdicts = branch.memory.counters.verdicts
+    standing = (
+        name
+        for name in gates.partners(state.graph, branch.node) & verdicts.keys()
+        if verdicts[name].outcome == Outcome.APPROVED and not verdicts[name].used
+    )
+    return sorted(standing, key=lambda name: verdicts[name].opened)
+
+
+def _after_edit(state: ThreadState, branch: BranchRecord, because: str, *, by: Actor) -> None:
+    gate, counters = state.graph.gate(branch.node), branch.memory.counters
+    counters.editors[gate.subject] = sorted({by.id, *counters.editors.get(gate.subject, ())})
+    del counters.verdicts[branch.node]
+
+    # A partner gate approved the old subject, so the round starts again at the earliest of them.
+    lapsed = _lapsing(state, branch)
+    for name in lapsed:
+        del counters.verdicts[name]
+    back_to = lapsed[0] if lapsed else branch.node
+    move(state, branch, Outcome.EDITED, gate.recheck or back_to, because, by=by)
+    if gate.recheck:
+        branch.memory.visit.rechecking_for = back_to

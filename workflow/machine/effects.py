@@ -1,0 +1,174 @@
+"""Effects whose outcome is unknown: holding them, probing them, late word of them, and an admin's answer."""
+
+from dataclasses import dataclass
+
+from workflow.errors import Refused
+from workflow.machine import gates, patches
+from workflow.machine.chain import EventRecord
+from workflow.machine.enums import WORKER, Actor, Answer, Cause, JobKind, Kind, Phase, StepStatus, checked_comment
+from workflow.machine.state import BranchRecord, ThreadState
+from workflow.machine.steps import Done, Failed, Job, Result, close_step, restate_step
+from workflow.machine.transitions import fall_back, leave, queue
+from workflow.signing.envelopes import sign
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settlement:
+    by: Actor
+    authenticated: str
+    answer: Answer
+    reason: str
+    patch: bytes | None = None  # the node's output, where it happened
+    acknowledged: bool = False  # that the first worker may yet act
+    discrepancies: bytes | None = None  # how the output differs from what was approved, as the admin confirmed
+
+
+def hold(state: ThreadState, branch: BranchRecord, reason: str, *, by: Actor) -> None:
+    node, step = gates.as_guarded(state, branch), state.current_step(branch)
+    branch.memory.visit.in_doubt = True
+    step.settled_as = ""
+    close_step(state, step, StepStatus.UNKNOWN, reason, by=by)
+    event = state.changeset.append(
+        Kind.EFFECT_UNKNOWN,
+        by,
+        {
+            "step": step.number,
+            "node": node.name,
+            "place": branch.place,
+            "key": patches.visit_key(state.thread.id, branch.place),
+            "approvals": [verdict.opened for verdict in gates.held(branch.memory, node, branch.place).values()],
+        },
+    )
+    branch.memory.visit.held = event.seq
+    if node.limits.has_probe:
+        _send_probe(state, branch)
+    else:
+        state.set_phase(branch, Phase.RECONCILE)
+
+
+def ask_probe(state: ThreadState, held: int, *, by: Actor) -> None:
+    branch = held_branch(state, held)
+    if not state.node(branch).limits.has_probe:
+        raise Refused(f"{branch.node} has no probe.")
+    if branch.phase == Phase.RECONCILE:
+        state.changeset.append(Kind.EFFECT_PROBE_ASKED, by, {"held": held})
+        _send_probe(state, branch)
+
+
+def record_probe(state: ThreadState, branch: BranchRecord, result: Result) -> None:
+    found = "found" if isinstance(result, Done) else "error" if isinstance(result, Failed) else "nothing"
+    error_ref = state.changeset.put_blob(str(result)) if isinstance(result, Failed) else None
+    held = branch.memory.visit.held
+    state.changeset.append(Kind.EFFECT_PROBED, WORKER, {"held": held, "found": found, "error_ref": error_ref})
+    if not isinstance(result, Done):
+        # Finding nothing proves nothing: a stalled worker may yet act.
+        state.set_phase(branch, Phase.RECONCILE)
+        return
+    state.current_step(branch).output_ref = state.changeset.put_blob(result.patch) if result.patch else None
+    state.changeset.append(Kind.EFFECT_SETTLED, WORKER, {"held": held, "answer": Answer.PROBE})
+    _close(state, branch, Answer.PROBE, StepStatus.COMPLETED, "its probe found the effect", by=WORKER)
+    state.thread.facts |= result.facts
+    leave(state, branch, result.exit, by=WORKER)
+
+
+def record_late(state: ThreadState, job: Job, result: Result) -> None:
+    if job.task != JobKind.ATTEMPT or job.step is None:
+        return
+    step = state.step(job.step)
+    if not step.taken_away or state.thread.erased_at:
+        return  # this very result is committed already, though its worker never heard so
+    data = {
+        "step": step.number,
+        "node": step.node,
+        "place": step.place,
+        "succeeded": not isinstance(result, Failed),
+        "output_ref": state.changeset.put_blob(result.patch) if isinstance(result, Done) and result.patch else None,
+        "error_ref": state.changeset.put_blob(str(result)) if isinstance(result, Failed) else None,
+    }
+    state.changeset.append(Kind.STEP_LATE, WORKER, data)
+    if isinstance(result, Done) and step.settled_as in (Answer.RUN_AGAIN, Answer.GIVE_UP):
+        state.changeset.append(
+            Kind.EFFECT_ALARM, WORKER, {"step": step.number, "node": step.node, "after": step.settled_as}
+        )
+    branch = state.branches.get(job.path)
+    # A running branch is left alone: writing it could undo its heartbeat.
+    if branch and branch.phase != Phase.RUNNING and step.number in branch.memory.visit.silent:
+        branch.memory.visit.silent.remove(step.number)
+        branch.memory.visit.succeeded_late |= isinstance(result, Done)
+        state.save_branch(branch)
+
+
+def settle(state: ThreadState, held: int, settlement: Settlement) -> EventRecord:
+    branch, answer, by = held_branch(state, held), settlement.answer, settlement.by
+    step, visit, changeset = state.current_step(branch), branch.memory.visit, state.changeset
+    if answer not in (Answer.HAPPENED, Answer.RUN_AGAIN, Answer.GIVE_UP):
+        raise Refused("Say that it happened, that it may run again, or give up.")
+    reason = checked_comment(settlement.reason, needed_for="Settling an effect")
+    if answer == Answer.RUN_AGAIN and not settlement.acknowledged:
+        if visit.succeeded_late:
+            raise Refused("Its worker has since reported success. Acknowledge that running it again repeats it.")
+        if visit.silent:
+            raise Refused("Its first worker may still be alive and act. Acknowledge that before it runs again.")
+
+    if answer == Answer.HAPPENED and settlement.patch:
+        step.output_ref = changeset.put_blob(settlement.patch)
+    claims: dict[str, object] = {
+        "held": held,
+        "answer": answer,
+        "reason_ref": changeset.put_blob(reason),
+        "output_ref": step.output_ref,
+    }
+    if settlement.discrepancies:
+        claims |= {"differs": True, "discrepancies_ref": changeset.put_blob(settlement.discrepancies)}
+    if answer == Answer.GIVE_UP and step.node in state.graph.agent_effects:
+        claims["tool"] = state.graph.agent_effects[step.node]  # a verifier then holds its later calls to a person
+    statement = changeset.statement(
+        "reconciliation",
+        by,
+        role="admin",
+        authenticated=settlement.authenticated,
+        step=step.number,
+        acknowledged=settlement.acknowledged,
+        **claims,
+    )
+    event = changeset.append(Kind.EFFECT_SETTLED, by, {**claims, "envelope": sign(statement, state.keys())})
+    branch.bulk = False
+    branch.memory.counters.person_decided()
+
+    if answer == Answer.HAPPENED:
+        _close(state, branch, answer, StepStatus.COMPLETED, "an admin found that it happened", by=by)
+        queue(state, branch, JobKind.ROUTE)
+    elif answer == Answer.RUN_AGAIN:
+        _close(state, branch, answer, StepStatus.FAILED, "an admin found that it did not happen", by=by)
+        visit.forgiven, visit.first_tried, visit.cleared = visit.attempts, None, True
+        queue(state, branch, JobKind.ATTEMPT)
+    else:
+        _close(state, branch, answer, StepStatus.FAILED, "an admin gave it up", by=by)
+        fall_back(state, branch, Cause.GAVE_UP, f"{by} gave up on {step.node}: {reason}", by=by)
+    return event
+
+
+def held_branch(state: ThreadState, held: int) -> BranchRecord:
+    """The branch that waits under the `effect.unknown` event with this seq."""
+    for branch in state.branches.values():
+        if branch.memory.visit.held == held:
+            return branch
+    raise Refused("This effect has already been settled.")
+
+
+def _send_probe(state: ThreadState, branch: BranchRecord) -> None:
+    branch.task = JobKind.PROBE
+    state.set_phase(branch, Phase.READY, state.now)
+
+
+def _close(
+    state: ThreadState, branch: BranchRecord, answer: Answer, status: StepStatus, reason: str, *, by: Actor
+) -> None:
+    step, visit = state.current_step(branch), branch.memory.visit
+    step.settled_as = answer
+    close_step(state, step, status, reason, by=by)
+    # Any attempt that went silent may yet report a success that contradicts this answer.
+    for earlier in (state.step(number) for number in visit.silent if number != step.number):
+        earlier.settled_as = answer
+        restate_step(state, earlier, by=by)
+    visit.in_doubt, visit.held, visit.succeeded_late = False, None, False

@@ -1,0 +1,189 @@
+"""Comments and reasons: checking those that people give, and shortening any to one line.
+
+The values that records store. They are part of the stored format.
+"""
+
+import getpass
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any, Self
+
+from workflow.errors import Refused
+
+
+@dataclass(frozen=True, slots=True)
+class Actor:
+    """Who caused an event. `id` is what rules compare; `name` is what they were called at the time."""
+
+    id: str
+    name: str = ""
+
+    @classmethod
+    def of(cls, user: Any) -> Self:
+        return cls(f"user:{user.pk}", user.get_username())
+
+    @classmethod
+    def command(cls) -> Self:
+        """Whoever runs this process, for a command given without an account."""
+        return cls("command", getpass.getuser())
+
+    @property
+    def is_person(self) -> bool:
+        return self.id.startswith("user:")
+
+    def __str__(self) -> str:
+        return self.name or self.id
+
+
+WORKER = Actor("worker")
+SWEEPER = Actor("sweeper")
+POLICY = Actor("policy")
+PROGRAM = Actor("program")
+
+
+MAX_REMARK_LENGTH = 10_000
+
+
+def checked_comment(text: str, *, needed_for: str | None = None, noun: str = "reason") -> str:
+    """The text as it was given, or "" where it is blank."""
+    if len(text) > MAX_REMARK_LENGTH:
+        raise Refused(f"A {noun} can have at most {MAX_REMARK_LENGTH:,} characters.")
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        raise Refused(f"The {noun} is not valid Unicode text.") from None
+    if needed_for and not text.strip():
+        raise Refused(f"{needed_for} needs a {noun}.")
+    return text if text.strip() else ""
+
+
+def one_line(text: str, limit: int = 500) -> str:
+    """A summary that any database stores. The full text stays in its blob."""
+    line = " ".join(text[: limit * 2].replace("\0", "\N{SYMBOL FOR NULL}").split())
+    return (line if len(line) <= limit else line[: limit - 1] + "…").encode(errors="replace").decode()
+
+
+class Status(StrEnum):
+    RUNNING = "running"
+    REVIEW = "waiting_for_human_review"
+    RECONCILIATION = "waiting_for_reconciliation"
+    EVENT = "waiting_for_event"
+    COMPLETED = "completed"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+
+ENDED = (Status.COMPLETED, Status.FAILED, Status.CANCELLED)
+LIVE = tuple(status for status in Status if status not in ENDED)
+
+
+class Cause(StrEnum):
+    """Why a thread has its status, free of content. `Thread.reason` says the same in full."""
+
+    WORKING = "working"
+    BACKING_OFF = "backing_off"
+    PAUSED = "paused"
+    NO_DEFINITION = "no_definition"
+    ENDING = "ending"
+    GATE = "gate"
+    WAIT = "wait"
+    UNKNOWN_OUTCOME = "unknown_outcome"
+    END = "end"
+    CANCEL = "cancel"
+    FAIL = "fail"
+    ERROR = "error"
+    ROUTE = "route"
+    VISITS = "visits"
+    BUDGET = "budget"
+    STEPS = "steps"
+    UNVERIFIED = "unverified"
+    EXPIRED = "expired"
+    GAVE_UP = "gave_up"
+
+
+class Phase(StrEnum):
+    READY = "ready"  # a worker may claim it from `due_at`
+    QUEUED = "queued"  # ready, but its map has no free place
+    RUNNING = "running"  # `due_at` is the end of the lease
+    REVIEW = "review"  # `due_at` is the request's expiry
+    WAITING = "waiting"  # `due_at` is the wait's deadline
+    RECONCILE = "reconcile"
+    SPLIT = "split"  # waits for its children
+    HALTED = "halted"  # held because its thread is ending
+    FAILED = "failed"
+
+
+class JobKind(StrEnum):
+    """What a worker does with a branch that it claims."""
+
+    ATTEMPT = "attempt"
+    ROUTE = "route"  # choose the edge after a step that no worker finished
+    PROBE = "probe"
+
+
+class StepStatus(StrEnum):
+    RUNNING = "running"
+    WAITING = "waiting"
+    COMPLETED = "completed"
+    FAILED = "failed"
+    CRASHED = "crashed"
+    TIMED_OUT = "timed_out"
+    UNKNOWN = "unknown"
+    WITHDRAWN = "withdrawn"
+
+
+class CallStatus(StrEnum):
+    RUNNING = "running"
+    COMPLETED = "completed"
+    REUSED = "reused"
+    FAILED = "failed"
+    REJECTED = "rejected"  # it completed, and its node found the reply unusable
+    LOST = "lost"
+
+
+class Outcome(StrEnum):
+    APPROVED = "approved"
+    REJECTED = "rejected"
+    CHANGES = "changes"
+    EXPIRED = "expired"
+    EDITED = "edited"
+
+
+class Answer(StrEnum):
+    """How an unknown outcome was settled."""
+
+    HAPPENED = "happened"
+    RUN_AGAIN = "run_again"
+    GIVE_UP = "give_up"
+    PROBE = "probe"
+
+
+class Kind(StrEnum):
+    """Kinds of event that the engine writes."""
+
+    THREAD_STARTED = "thread.started"
+    THREAD_STATUS = "thread.status"
+    THREAD_CANCELLED = "thread.cancelled"
+    THREAD_RETRIED = "thread.retried"
+    THREAD_RESTORED = "thread.restored"
+    THREAD_ERASED = "thread.erased"
+    THREAD_EXPIRED = "thread.expired"
+    BUDGET_RAISED = "budget.raised"
+    MOVED = "moved"
+    STEP_STARTED = "step.started"
+    STEP_FINISHED = "step.finished"
+    STEP_LATE = "step.late"
+    CALL_FINISHED = "call.finished"
+    GATE_OPENED = "gate.opened"
+    GATE_VOTED = "gate.voted"
+    GATE_DECIDED = "gate.decided"
+    GATE_WITHDRAWN = "gate.withdrawn"
+    EFFECT_UNKNOWN = "effect.unknown"
+    EFFECT_PROBE_ASKED = "effect.probe_asked"
+    EFFECT_PROBED = "effect.probed"
+    EFFECT_SETTLED = "effect.settled"
+    EFFECT_ALARM = "effect.alarm"
+    EFFECT_ALARM_CLEARED = "effect.alarm_cleared"
+    VALUE_SENT = "value.sent"
+    FLOW_PAUSED = "flow.paused"
+    FLOW_RESUMED = "flow.resumed"

@@ -1,0 +1,354 @@
+"""Which decisions unlock a guarded effect. The worker checks their signatures before it acts on them.
+
+What an edit may change, and the rules of its request that later requests keep.
+
+Opening a gate on a frozen manifest, and the ways in which it closes without a person.
+
+An agent's effect that an admin gave up on may have happened, so each later call of its tool waits for a person.
+"""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime, timedelta
+from decimal import Decimal
+from typing import Any
+
+from pydantic_core import from_json
+
+from workflow.config import config
+from workflow.definition.graph import GateSpec, Graph, NodeSpec, Path
+from workflow.definition.stored_json import Json, labelled
+from workflow.errors import Refused
+from workflow.machine import patches
+from workflow.machine.enums import POLICY, SWEEPER, WORKER, Actor, Cause, Kind, Outcome, Phase, StepStatus
+from workflow.machine.manifest import EvidenceItem, Manifest, RiskFigures, Unlock
+from workflow.machine.state import BranchRecord, BranchState, Counters, Edit, GateResult, OpenRequest, ThreadState, Vote
+from workflow.machine.steps import GateInput, Shown, close_step
+from workflow.machine.transitions import fail, move
+from workflow.signing.canonical import timestamp
+from workflow.signing.envelopes import sign
+
+
+def held(memory: BranchState, node: NodeSpec, place: str) -> dict[str, GateResult]:
+    """By gate, the newest set of approvals that unlocks this visit. Empty if there is none."""
+    usable = {
+        gate: verdict
+        for gate, verdict in memory.counters.verdicts.items()
+        if verdict.outcome == Outcome.APPROVED and verdict.used.get(node.name, place) == place
+    }
+    complete = [{gate: usable[gate] for gate in gates} for gates in node.approval if usable.keys() >= set(gates)]
+    return max(complete, key=lambda found: sorted((each.opened for each in found.values()), reverse=True), default={})
+
+
+def spend(branch: BranchRecord, node: NodeSpec) -> bool:
+    """Use up, for this visit, every approval that the node could have drawn on."""
+    if not held(branch.memory, node, branch.place):
+        return False
+    verdicts = branch.memory.counters.verdicts
+    for gate in node.guards & verdicts.keys():
+        verdicts[gate].used.setdefault(node.name, branch.place)
+    return True
+
+
+def partners(graph: Graph, gate: str) -> set[str]:
+    """The gates that are joined to this one by `&`."""
+    together = (gates for node in graph.unlocked_by(gate) for gates in node.approval if gate in gates)
+    return {other for gates in together for other in gates} - {gate}
+
+
+def partner_votes(state: ThreadState, branch: BranchRecord) -> Iterator[tuple[str, Vote]]:
+    """Standing approvals at this gate's partners, in this branch and in forks around it."""
+    gates = partners(state.graph, branch.node)
+    for other in state.branches.values():
+        memory = other.memory
+        if any(branch.memory.items.get(over) != index for over, index in memory.items.items()):
+            continue
+        if memory.visit.request and other.node in gates:
+            yield from ((other.node, vote) for vote in memory.visit.request.votes)
+        counters = memory.visit.split.gathered if memory.visit.split else memory.counters
+        for gate in gates & counters.verdicts.keys():
+            verdict = counters.verdicts[gate]
+            if verdict.outcome == Outcome.APPROVED and not _is_spent(state.graph, gate, verdict):
+                yield from ((gate, vote) for vote in verdict.votes)
+
+
+def _is_spent(graph: Graph, gate: str, verdict: GateResult) -> bool:
+    return all(node.name in verdict.used for node in graph.unlocked_by(gate))
+
+
+_ABSENT: Any = object()
+
+
+def subject_of(state: ThreadState, opened: int) -> Json:
+    """The stored subject of the request that the event with seq `opened` made."""
+    event = next(event for event in state.loader.events([Kind.GATE_OPENED]) if event.seq == opened)
+    ref = Manifest.model_validate(event.data["manifest"]).subject.ref
+    assert ref is not None
+    return from_json(state.loader.blob(ref))
+
+
+def check_members(state: ThreadState, gate: str, opened: int, edited: Json) -> None:
+    paths = state.graph.editable_paths(gate)
+    if paths and (outside := changed_outside(paths, subject_of(state, opened), edited)):
+        changed = ".".join(outside[0]) or state.graph.gate(gate).subject
+        allowed = ", ".join(f"`{'.'.join(path)}`" for path in paths)
+        raise Refused(f"This edit would change `{changed}`, and {gate} takes edits only to {allowed}.")
+
+
+def changed_outside(paths: Sequence[Path], before: Json, after: Json) -> list[Path]:
+    """The members of two stored values that differ and lie under none of `paths`."""
+    return list(_differences(paths, labelled(before), labelled(after), ()))
+
+
+def _differences(paths: Sequence[Path], before: Json, after: Json, at: Path) -> Iterator[Path]:
+    if () in paths:
+        return
+    if type(before) is not type(after):  # to Python, 1 equals both 1.0 and True
+        yield at
+    elif isinstance(before, dict | list):
+        old, new = _members(before), _members(after)
+        has_fixed_keys = isinstance(before, list) or any(path[0] == "*" for path in paths)
+        if has_fixed_keys and old.keys() != new.keys():
+            yield at
+            return
+        for key in old | new:
+            inner = [path[1:] for path in paths if path[0] in (key, "*")]
+            yield from _differences(inner, old.get(key, _ABSENT), new.get(key, _ABSENT), (*at, key))
+    elif repr(before) != repr(after):  # and 0.0 equals -0.0
+        yield at
+
+
+def _members(value: dict[str, Json] | list[Json]) -> dict[str, Json]:
+    return value if isinstance(value, dict) else {str(index): item for index, item in enumerate(value)}
+
+
+def rules_of(state: ThreadState, branch: BranchRecord, lapsed: Sequence[str]) -> Edit:
+    """Of the branch's open request, which is being edited. `lapsed` are the partners that had approved."""
+    request, gate, counters = branch.memory.visit.request, state.graph.gate(branch.node), branch.memory.counters
+    assert request is not None
+    return Edit(
+        gate=branch.node,
+        place=branch.place,
+        quorums={name: len(counters.verdicts[name].votes) for name in lapsed} | {branch.node: request.quorum},
+        passkey=gate.passkey or request.passkey,
+        independent=gate.independent or bool(request.barred),
+        against_policy=request.against_policy,
+        expires_at=branch.due_at,
+    )
+
+
+def stands_in(graph: Graph, gate: str, *, edited: str) -> bool:
+    """Whether a gate that an edited subject is led to must keep the rules of the gate where it was edited.
+
+    A partner need not, since the edited gate is still to come. Nor need the gate that an expiry leads to, since the
+    flow lets that one decide the unedited subject by its own rules.
+    """
+    exempt = {*partners(graph, edited), graph.nodes[edited].edges.get(Outcome.EXPIRED)}
+    return graph.gate(gate).subject == graph.gate(edited).subject and gate not in exempt
+
+
+def binding(graph: Graph, counters: Counters, gate: str) -> list[Edit]:
+    """The edited requests whose rules a new request at `gate` keeps."""
+    return [
+        edit
+        for edit in counters.edits_of(graph.gate(gate).subject)
+        if edit.gate == gate or (edit.is_away and stands_in(graph, gate, edited=edit.gate))
+    ]
+
+
+def least_quorum(graph: Graph, counters: Counters, gate: str) -> int:
+    own = (edit.quorums.get(gate, 1) for edit in counters.edits_of(graph.gate(gate).subject))
+    kept = (edit.quorums[edit.gate] for edit in binding(graph, counters, gate))
+    return max([*own, *kept], default=1)
+
+
+def deadline(graph: Graph, counters: Counters, gate: str, afresh: datetime | None) -> datetime | None:
+    kept = (edit.expires_at for edit in counters.edits_of(graph.gate(gate).subject) if edit.gate == gate)
+    return afresh and min([afresh, *filter(None, kept)])
+
+
+def note_closing(graph: Graph, counters: Counters, gate: str, outcome: Outcome) -> None:
+    """A request at `gate` has ended in another way than by an edit."""
+    for edit in counters.edits_of(graph.gate(gate).subject):
+        if edit.gate == gate or (outcome == Outcome.APPROVED and gate not in partners(graph, edit.gate)):
+            edit.is_away, edit.expires_at = False, None
+
+
+LABEL = "given_up"
+
+
+def given_up_steps(state: ThreadState, node: str) -> tuple[int, ...]:
+    """The steps, of any agent and branch, at which a call was given up on. `node` is the tool, or its gate."""
+    tools = state.graph.agent_effects
+    if not (tool := tools.get(node) or tools.get(node.removesuffix(".approval"))):
+        return ()
+    last_attempts = {step.place: step.number for step in state.loader.given_up() if tools.get(step.node) == tool}
+    return tuple(sorted(last_attempts.values()))
+
+
+def divert(state: ThreadState, branch: BranchRecord) -> bool:
+    """Send a call to its tool's gate, unless its approvers were told of every call that has been given up on."""
+    visit = branch.memory.visit
+    if branch.node not in state.graph.agent_effects or visit.in_doubt or visit.cleared:
+        return False  # the last two are further attempts at a call that has already gone out
+    gate = state.graph.tool_gate(branch.node)
+    verdict = held(branch.memory, state.graph.guarded(state.node(branch)), branch.place).get(gate)
+    if set(given_up_steps(state, branch.node)) <= set(verdict.given_up if verdict else ()):
+        return False
+    because = f"An earlier call of {state.graph.agent_effects[branch.node]} was given up on, and may have happened."
+    move(state, branch, LABEL, gate, because, by=WORKER)
+    return True
+
+
+def as_guarded(state: ThreadState, branch: BranchRecord) -> NodeSpec:
+    """The branch's node. Once the branch has passed a tool's implied gate, that guards the tool as any gate would."""
+    node = state.node(branch)
+    if node.name in state.graph.agent_effects and state.graph.tool_gate(node.name) in branch.memory.counters.verdicts:
+        return state.graph.guarded(node)
+    return node
+
+
+def open_gate(state: ThreadState, branch: BranchRecord, terms: GateInput) -> None:
+    gate, step, thread = state.graph.gate(branch.node), state.current_step(branch), state.thread
+    counters, lifetime = branch.memory.counters, state.node(branch).limits.expires_after_seconds
+    afresh = state.now + timedelta(seconds=lifetime) if lifetime else None
+    expires_at = deadline(state.graph, counters, branch.node, afresh)
+    kept = binding(state.graph, counters, branch.node)
+    quorum = max(terms.quorum, least_quorum(state.graph, counters, branch.node))
+    independent = gate.independent or any(edit.independent for edit in kept)
+    editors = counters.editors.get(gate.subject, [])
+    given_up = given_up_steps(state, branch.node)
+    low_risk = not given_up and _may_pass_alone(state, branch, terms)
+    spot_check = low_risk and _drawn_for_spot_check(state, branch)
+    manifest = Manifest(
+        thread=str(thread.id),
+        flow=thread.flow,
+        version=thread.version,
+        fingerprint=thread.definition_id,
+        gate=branch.node,
+        visit=step.visit,
+        place=branch.place,
+        step=step.number,
+        inputs_ref=thread.input_ref,
+        subject=_exhibit(state, terms.subject),
+        evidence=tuple(_exhibit(state, shown) for shown in terms.evidence),
+        unlocks=_unlocks(state, branch.node, gate),
+        role=gate.role,
+        quorum=quorum,
+        passkey=gate.passkey or any(edit.passkey for edit in kept),
+        independent=independent and not gate.independent,
+        against_policy=terms.against_policy,
+        edited_by=tuple(editors),
+        risk=terms.risk,
+        spot_check=spot_check,
+        given_up=given_up,
+        expires_at=timestamp(expires_at) if expires_at else None,
+    )
+    digest = manifest.digest
+    event = state.changeset.append(Kind.GATE_OPENED, WORKER, {"digest": digest, "manifest": manifest.as_data()})
+    barred = {thread.started_by: "started this thread"} | dict.fromkeys(editors, "edited this subject")
+    branch.memory.visit.request = OpenRequest(
+        seq=event.seq,
+        digest=digest,
+        given_up=given_up,
+        quorum=quorum,
+        passkey=manifest.passkey,
+        against_policy=terms.against_policy,
+        barred=barred if independent else {},
+    )
+    counters.verdicts.pop(branch.node, None)
+    thread.facts |= terms.facts
+    step.status = StepStatus.WAITING
+    state.save_step(step)
+    state.set_phase(branch, Phase.REVIEW, expires_at)
+    if low_risk and not spot_check and terms.risk and not thread.ending:
+        _approve_by_policy(state, branch, terms.risk)
+
+
+def request_of(branch: BranchRecord) -> OpenRequest:
+    request = branch.memory.visit.request
+    assert request is not None
+    return request
+
+
+def close_gate(
+    state: ThreadState, branch: BranchRecord, outcome: Outcome, votes: list[Vote], comment_ref: str | None, *, by: Actor
+) -> None:
+    verdict = GateResult(outcome=outcome, opened=request_of(branch).seq, votes=votes, comment_ref=comment_ref)
+    verdict.given_up = request_of(branch).given_up
+    branch.memory.counters.verdicts[branch.node] = verdict
+    branch.memory.visit.request = None
+    if outcome != Outcome.EDITED:
+        note_closing(state.graph, branch.memory.counters, branch.node, outcome)
+    reason = "changes were requested" if outcome == Outcome.CHANGES else str(outcome)
+    ran_out = outcome == Outcome.EXPIRED and outcome not in state.node(branch).edges
+    close_step(state, state.current_step(branch), StepStatus.FAILED if ran_out else StepStatus.COMPLETED, reason, by=by)
+
+
+def expire(state: ThreadState, branch: BranchRecord) -> None:
+    data = {"opened": request_of(branch).seq, "gate": branch.node, "outcome": Outcome.EXPIRED, "comment_ref": None}
+    state.changeset.append(Kind.GATE_DECIDED, SWEEPER, {**data, "envelope": None})
+    close_gate(state, branch, Outcome.EXPIRED, [], None, by=SWEEPER)
+    if target := state.node(branch).edges.get(Outcome.EXPIRED):
+        move(state, branch, Outcome.EXPIRED, target, "nobody decided in time", by=SWEEPER)
+    else:
+        fail(state, branch, Cause.EXPIRED, f"Nobody decided at {branch.node} in time.")
+
+
+def withdraw(state: ThreadState, branch: BranchRecord, *, by: Actor) -> None:
+    data = {"opened": request_of(branch).seq, "gate": branch.node, "ending": state.thread.ending}
+    state.changeset.append(Kind.GATE_WITHDRAWN, by, data)
+    branch.memory.visit.request = None
+
+
+def _exhibit(state: ThreadState, shown: Shown) -> EvidenceItem:
+    ref = None if shown.value is None else state.changeset.put_blob(shown.value)
+    return EvidenceItem(field=shown.field, ref=ref, origins=shown.origins)
+
+
+def _unlocks(state: ThreadState, name: str, gate: GateSpec) -> tuple[Unlock, ...]:
+    covered = {*state.graph.inputs, gate.subject, *gate.evidence}
+    return tuple(
+        Unlock(
+            node=node.name,
+            kind=node.kind,
+            approval=node.approval,
+            not_covered=tuple(field for field in node.reads or () if field not in covered),
+        )
+        for node in state.graph.unlocked_by(name)
+    )
+
+
+def _may_pass_alone(state: ThreadState, branch: BranchRecord, terms: GateInput) -> bool:
+    gate, counters, risk = state.graph.gate(branch.node), branch.memory.counters, terms.risk
+    last = counters.verdicts.get(branch.node)
+    a_person_objected = gate.subject in counters.editors or (last is not None and last.outcome != Outcome.APPROVED)
+    if not gate.auto_approve_low_risk or risk is None or terms.against_policy or a_person_objected:
+        return False
+    return Decimal(risk.review_usd) >= Decimal(risk.p_error) * Decimal(risk.harm_usd)
+
+
+def _drawn_for_spot_check(state: ThreadState, branch: BranchRecord) -> bool:
+    """Drawn from the visit's identity, so that no retry can draw again."""
+    return int(patches.visit_key(state.thread.id, branch.place)[:8], 16) / 16**8 < config().spot_check_share
+
+
+def _approve_by_policy(state: ThreadState, branch: BranchRecord, risk: RiskFigures) -> None:
+    request, outcome = request_of(branch), Outcome.APPROVED
+    statement = state.changeset.statement(
+        "decision",
+        POLICY,
+        role="policy",
+        authenticated="policy",
+        manifest=request.digest,
+        outcome=outcome,
+        comment_ref=None,
+        risk=risk.model_dump(),
+    )
+    data = {"opened": request.seq, "gate": branch.node, "outcome": outcome, "comment_ref": None}
+    event = state.changeset.append(Kind.GATE_DECIDED, POLICY, {**data, "envelope": sign(statement, state.keys())})
+    close_gate(state, branch, outcome, [Vote(actor=POLICY.id, name=POLICY.id, seq=event.seq)], None, by=POLICY)
+    because = (
+        f"approved by policy, with no person: a review (${risk.review_usd}) costs no less than "
+        f"the expected harm ({risk.p_error} of ${risk.harm_usd})"
+    )
+    move(state, branch, outcome, state.node(branch).edges[outcome], because, by=POLICY)

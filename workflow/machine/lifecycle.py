@@ -1,0 +1,281 @@
+"""Starting a thread, and what operators and admins do to one from outside.
+
+What follows from any change: winding an ending thread down, and the summary on the thread's row.
+"""
+
+from functools import reduce
+
+from pydantic_core import to_json
+
+from workflow.definition.graph import END, START
+from workflow.definition.values import Budget
+from workflow.errors import Refused
+from workflow.machine import budgets, effects, gates, patches, transitions
+from workflow.machine.chain import EventRecord
+from workflow.machine.enums import (
+    ENDED,
+    WORKER,
+    Actor,
+    Cause,
+    JobKind,
+    Kind,
+    Outcome,
+    Phase,
+    Status,
+    StepStatus,
+    checked_comment,
+    one_line,
+)
+from workflow.machine.state import BranchRecord, BranchState, ThreadRecord, ThreadState
+from workflow.machine.steps import close_step
+from workflow.machine.transitions import count_visit, end, finish_branch, go_on
+from workflow.money import to_nanos
+from workflow.signing.envelopes import sign
+
+
+def start(state: ThreadState, inputs: bytes, budget: Budget, *, by: Actor) -> None:
+    thread = state.thread
+    thread.created_at = thread.status_since = state.now
+    thread.input_ref = state.changeset.put_blob(inputs)
+    identity = {"flow": thread.flow, "version": thread.version, "fingerprint": thread.definition_id}
+    data = {**identity, "input_ref": thread.input_ref, "budget": _set_budget(thread, budget)}
+    state.changeset.append(Kind.THREAD_STARTED, by, data)
+    root = BranchRecord(
+        thread_id=thread.id,
+        path=patches.ROOT,
+        place=patches.INPUTS,
+        node=START,
+        bulk=thread.bulk,
+        memory=BranchState(format=1),
+    )
+    state.save_branch(root)
+    go_on(state, root, "", by=by)
+
+
+def cancel(state: ThreadState, reason: str, *, by: Actor) -> None:
+    thread, reason = state.thread, checked_comment(reason, needed_for="Cancelling")
+    # A failed thread could yet be retried. Cancelling it says that it will not be.
+    could_go_on = thread.status not in ENDED or (thread.status == Status.FAILED and not thread.erased_at)
+    if not could_go_on or thread.ending == Status.CANCELLED:
+        raise Refused(f"This thread is already {thread.ending}. {thread.ending_reason}".strip())
+    state.changeset.append(Kind.THREAD_CANCELLED, by, {"reason_ref": state.changeset.put_blob(reason)})
+    thread.ending, thread.ending_cause = Status.CANCELLED, Cause.CANCEL
+    thread.ending_reason = one_line(f"Cancelled by {by}: {reason}")
+    # An effect is waited for, so that its outcome is known. Nothing else is worth the wait.
+    for branch in state.in_phase(Phase.RUNNING):
+        if branch.task == JobKind.ROUTE:
+            state.set_phase(branch, Phase.HALTED)
+        elif not state.node(branch).is_effect:
+            step = state.current_step(branch)
+            step.taken_away = True
+            budgets.lose_open_calls(state, step, by=by)
+            close_step(state, step, StepStatus.WITHDRAWN, "its thread was cancelled", by=by)
+            state.set_phase(branch, Phase.HALTED)
+
+
+def why_no_retry(thread: ThreadRecord) -> str | None:
+    if thread.status != Status.FAILED:
+        return "This thread has not failed, so there is nothing to retry."
+    if thread.erased_at:
+        return "This thread's content was erased, so it cannot go on."
+    if thread.ending_cause == Cause.FAIL:
+        return "The flow itself chose to fail this thread. Start a new one."
+    return None
+
+
+def retry(state: ThreadState, reason: str, *, by: Actor) -> None:
+    thread, reason = state.thread, checked_comment(reason, needed_for="Retrying")
+    if refusal := why_no_retry(thread):
+        raise Refused(refusal)
+    state.changeset.append(Kind.THREAD_RETRIED, by, {"reason_ref": state.changeset.put_blob(reason)})
+    thread.ending = thread.ending_cause = thread.ending_reason = ""
+    for branch in state.in_phase(Phase.FAILED, Phase.HALTED):
+        _revive(state, branch, by=by)
+
+
+def raise_budget(state: ThreadState, budget: Budget, reason: str, *, by: Actor, authenticated: str) -> None:
+    """Lift the ceilings that `budget` names. A thread that its budget stopped goes on."""
+    thread, reason = state.thread, checked_comment(reason, needed_for="Raising a budget")
+    if thread.ending in (Status.COMPLETED, Status.CANCELLED) or thread.erased_at:
+        raise Refused("This thread has ended.")
+    old = _ceilings(thread)
+    new = _set_budget(thread, budget)
+    raised = [(old[name], new[name]) for name in new if new[name] != old[name]]
+    if not raised or any(before is None or after is None or after < before for before, after in raised):
+        raise Refused("The new budget must be above the present one.")
+    claims = {"was": old, "budget": new, "reason_ref": state.changeset.put_blob(reason)}
+    statement = state.changeset.statement("budget", by, role="admin", authenticated=authenticated, **claims)
+    state.changeset.append(Kind.BUDGET_RAISED, by, {**claims, "envelope": sign(statement, state.keys())})
+    if thread.status == Status.FAILED and thread.cause == Cause.BUDGET:
+        retry(state, reason, by=by)
+
+
+def mark_restored(state: ThreadState, *, by: Actor) -> None:
+    """From here on, each effect of this thread waits for an admin before it runs."""
+    state.thread.restored = True
+    state.changeset.append(Kind.THREAD_RESTORED, by, {})
+    for branch in state.branches.values():
+        if branch.memory.visit.cleared:  # writing any other could undo its worker's heartbeat
+            branch.memory.visit.cleared = False
+            state.save_branch(branch)
+
+
+def _revive(state: ThreadState, branch: BranchRecord, *, by: Actor) -> None:
+    visit, stopped_by = branch.memory.visit, branch.memory.visit.stopped_by
+    if branch.node == END:
+        finish_branch(state, branch, END)  # as version 0.1 stored one that reached END while a sibling failed
+        return
+    if stopped_by == Cause.FAIL:
+        end(state, Status.FAILED, Cause.FAIL, f"The flow leads from {branch.node} to FAIL.")
+        return
+    visit.stopped_by, visit.forgiven, visit.lost_routes = None, visit.attempts, 0
+    branch.memory.counters.person_decided()
+    if stopped_by == Cause.VISITS:
+        count_visit(state, branch)
+    if stopped_by == Cause.GAVE_UP:
+        # Giving up did not make the outcome known, and an operator's retry must not repeat the effect.
+        effects.hold(state, branch, "was given up before its thread was retried", by=by)
+    else:
+        state.set_phase(branch, Phase.QUEUED)
+
+
+def _set_budget(thread: ThreadRecord, budget: Budget) -> dict[str, int | None]:
+    if budget.usd is not None:
+        thread.budget_nanos = to_nanos(budget.usd)
+    if budget.tokens is not None:
+        thread.budget_tokens = budget.tokens
+    if budget.tool_calls is not None:
+        thread.budget_tool_calls = budget.tool_calls
+    return _ceilings(thread)
+
+
+def _ceilings(thread: ThreadRecord) -> dict[str, int | None]:
+    return {"nanos": thread.budget_nanos, "tokens": thread.budget_tokens, "tool_calls": thread.budget_tool_calls}
+
+
+SUMMARY_FORMAT = 1
+THREAD_OUTCOMES = (Outcome.APPROVED, Outcome.REJECTED, Outcome.EXPIRED)
+AT_A_NODE = tuple(phase for phase in Phase if phase not in (Phase.SPLIT, Phase.HALTED))
+WAITS = (
+    (Phase.RECONCILE, Status.RECONCILIATION, Cause.UNKNOWN_OUTCOME),
+    (Phase.REVIEW, Status.REVIEW, Cause.GATE),
+    (Phase.WAITING, Status.EVENT, Cause.WAIT),
+)
+
+
+def advance(state: ThreadState) -> None:
+    _withdraw_moot_requests(state)
+    transitions.advance(state)
+    if state.thread.ending:
+        _wind_down(state)
+
+
+def conclude(state: ThreadState) -> None:
+    """The last thing that every transaction does to a run."""
+    if state.changeset.is_empty:
+        return
+    advance(state)
+    thread = state.thread
+    thread.outcome = reduce(outcome_after, state.changeset.events, thread.outcome)
+    status, thread.cause, reason = _standing(state)
+    thread.reason = "" if thread.erased_at else reason
+    if status != thread.status:
+        thread.status, thread.status_since = status, state.now
+        thread.finished_at = state.now if status in ENDED else None
+        data = {"status": status, "cause": thread.cause}
+        if status in ENDED:
+            # Or why it ended, and its facts, would rest on the row alone.
+            summary = {"format": SUMMARY_FORMAT, "reason": thread.reason, "facts": thread.facts}
+            data["summary_ref"] = state.changeset.put_blob(to_json(summary))
+        state.changeset.append(Kind.THREAD_STATUS, _last_actor(state), data)
+    if status in (Status.COMPLETED, Status.CANCELLED):
+        for branch in list(state.branches.values()):
+            state.drop(branch)
+    current = state.in_phase(*AT_A_NODE)
+    thread.current_nodes = [name for name in _names(current) if name not in (START, END)]
+    thread.updated_at = state.now
+
+
+def outcome_after(before: str | None, event: EventRecord) -> str | None:
+    """How the thread's last gate ended. A new request clears it, so that no earlier approval seems to cover it."""
+    if event.kind == Kind.GATE_DECIDED and event.data["outcome"] in THREAD_OUTCOMES:
+        return str(event.data["outcome"])
+    return None if event.kind in (Kind.GATE_OPENED, Kind.GATE_DECIDED) else before
+
+
+def _last_actor(state: ThreadState) -> Actor:
+    events = state.changeset.events
+    return Actor(events[-1].actor, events[-1].actor_name) if events else WORKER
+
+
+def _withdraw_moot_requests(state: ThreadState) -> None:
+    """Once a branch of a fork has reached END, its join will not run. Ask nobody to approve going there."""
+    for branch in state.in_phase(Phase.REVIEW):
+        parent = state.parent(branch)
+        if parent is None or state.thread.ending:
+            continue
+        progress, split = parent.memory.visit.split, state.node(parent).split
+        assert progress and split
+        if progress.ended and not split.over and state.node(branch).edges[Outcome.APPROVED] == split.join:
+            by = _last_actor(state)
+            gates.withdraw(state, branch, by=by)
+            close_step(state, state.current_step(branch), StepStatus.WITHDRAWN, "another branch reached END", by=by)
+            finish_branch(state, branch, split.join)
+
+
+def _wind_down(state: ThreadState) -> None:
+    by = _last_actor(state)
+    for branch in state.in_phase(Phase.REVIEW, Phase.WAITING):
+        if branch.phase == Phase.REVIEW:
+            gates.withdraw(state, branch, by=by)
+        close_step(state, state.current_step(branch), StepStatus.WITHDRAWN, "its thread was ending", by=by)
+        state.set_phase(branch, Phase.HALTED)
+    for branch in state.in_phase(Phase.READY, Phase.QUEUED):
+        if branch.task == JobKind.PROBE:
+            continue
+        if branch.memory.visit.in_doubt:
+            effects.hold(state, branch, f"{state.current_step(branch).reason}, and its thread is ending", by=by)
+        else:
+            state.set_phase(branch, Phase.HALTED)
+
+
+def _standing(state: ThreadState) -> tuple[str, str, str]:
+    thread = state.thread
+    if active := state.in_phase(Phase.RUNNING, Phase.READY, Phase.QUEUED):
+        return Status.RUNNING, *_activity(state, active)
+    for phase, status, cause in WAITS:
+        if waiting := state.in_phase(phase):
+            then = f" The thread then ends as {thread.ending}. {thread.ending_reason}" if thread.ending else ""
+            return status, cause, _why_waiting(state, waiting) + then
+    return thread.ending, thread.ending_cause, thread.ending_reason
+
+
+def _activity(state: ThreadState, active: list[BranchRecord]) -> tuple[Cause, str]:
+    thread, names = state.thread, ", ".join(_names(active))
+    if thread.ending:
+        return Cause.ENDING, f"Ending as {thread.ending}, once {names} has finished. {thread.ending_reason}"
+    if running := [branch for branch in active if branch.phase == Phase.RUNNING]:
+        return Cause.WORKING, f"Running {', '.join(_names(running))}."
+    if state.paused:
+        return Cause.PAUSED, f"The flow is paused; {names} will run once it is resumed."
+    if state.lacks_definition:
+        needed = f"{thread.flow} version {thread.version} (fingerprint {thread.definition_id[:12]})"
+        return Cause.NO_DEFINITION, f"Needs a worker that has {needed}; add its code to VIDIMA_FLOWS."
+    first = active[0]
+    if first.task == JobKind.ATTEMPT and first.step and not any(map(state.is_due, active)):
+        step = state.current_step(first)
+        return Cause.BACKING_OFF, f"{step.node} {step.reason} on attempt {step.attempt}, and will be tried again."
+    return Cause.WORKING, f"Queued for {names}."
+
+
+def _why_waiting(state: ThreadState, waiting: list[BranchRecord]) -> str:
+    first, names = waiting[0], ", ".join(_names(waiting))
+    if first.phase == Phase.REVIEW:
+        return f"Waiting for a decision at {names}."
+    if first.phase == Phase.WAITING:
+        return f"Waiting at {names} for {'a value' if state.node(first).writes else 'its time'}."
+    return f"{first.node} {state.current_step(first).reason}, so it is unknown whether its effect took place."
+
+
+def _names(branches: list[BranchRecord]) -> list[str]:
+    return list(dict.fromkeys(branch.node for branch in branches))

@@ -1,0 +1,110 @@
+"""The stored form of a patch, and state as the fold of patches. Neither needs a flow's types.
+
+Where a visit stands in its thread's history.
+
+A place is numbers joined by dots. "4" is the root branch's fourth visit; "4.2.1" is the first visit of branch 2 of the
+fork or map after it. So a branch's path has an even count of numbers and a place an odd one. The inputs stand at "0".
+"""
+
+import hashlib
+from collections.abc import Iterable
+from decimal import MAX_PREC, Context, Decimal
+from functools import lru_cache
+from typing import Any, NamedTuple
+from uuid import UUID
+
+from pydantic_core import from_json, to_json
+
+from workflow.definition.graph import Change, Verb
+
+ROOT = ""
+INPUTS = "0"
+
+
+@lru_cache(maxsize=4096)
+def order(place: str) -> tuple[int, ...]:
+    """The key that sorts patches into the order in which they merge."""
+    return tuple(map(int, place.split("."))) if place else ()
+
+
+def extend(prefix: str, number: int) -> str:
+    return f"{prefix}.{number}" if prefix else str(number)
+
+
+def path_of(place: str) -> str:
+    return place.rpartition(".")[0]
+
+
+def parent_path(path: str) -> str:
+    return path_of(path_of(path))
+
+
+def within(place: str, path: str) -> bool:
+    """Whether a place or path lies in the branch at `path`, or in one that it split into."""
+    return path == ROOT or place == path or place.startswith(path + ".")
+
+
+def precedes(earlier: str, later: str) -> bool:
+    """Whether a visit at `later` sees what was written at `earlier`. Siblings never see each other."""
+    theirs, ours = order(earlier), order(later)
+    for slot, (their_number, our_number) in enumerate(zip(theirs, ours, strict=False)):
+        if their_number != our_number:
+            return slot % 2 == 0 and their_number < our_number
+    return len(theirs) < len(ours)
+
+
+def visit_key(thread: UUID, place: str) -> str:
+    return hashlib.sha256(f"vidima-key-1:{thread}:{place}".encode()).hexdigest()[:32]
+
+
+PATCH_FORMAT = 1
+_EXACT = Context(prec=MAX_PREC)
+
+
+class StoredPatch(NamedTuple):
+    place: str
+    step: int  # 0 for the inputs
+    body: bytes
+
+
+def pack(changes: Iterable[Change]) -> bytes:
+    return to_json({"format": PATCH_FORMAT, "changes": list(changes)})
+
+
+def unpack(body: bytes) -> list[Change]:
+    return [Change(*change) for change in from_json(body)["changes"]]
+
+
+class Fold:
+    """The state that the branch at `path` sees, as JSON values."""
+
+    def __init__(self, path: str, patches: Iterable[StoredPatch] = ()) -> None:
+        self.path = path
+        self.values: dict[str, Any] = {}
+        self.writers: dict[str, list[int]] = {}  # field to the steps that its value comes from
+        for patch in sorted(patches, key=lambda patch: order(patch.place)):
+            self.apply(unpack(patch.body), patch.place, patch.step)
+
+    def apply(self, changes: Iterable[Change], place: str, step: int) -> None:
+        for verb, field, value in changes:
+            if verb == Verb.SET_LOCAL and not within(self.path, path_of(place)):
+                continue
+            if verb == Verb.APPEND:
+                self.values[field].extend(value)
+            elif verb == Verb.ADD:
+                self.values[field] = _add(self.values[field], value)
+            else:
+                self.values[field] = [] if verb == Verb.CLEAR else value
+                self.writers[field] = []
+            self.writers[field].append(step)
+
+
+def fold_before(place: str, patches: Iterable[StoredPatch]) -> Fold:
+    """The exact state that the visit at `place` was given."""
+    return Fold(path_of(place), (patch for patch in patches if precedes(patch.place, place)))
+
+
+def _add(total: int | str, amount: int | str) -> int | str:
+    if isinstance(total, int) and isinstance(amount, int):
+        return total + amount
+    return str(_EXACT.add(Decimal(total), Decimal(amount)))

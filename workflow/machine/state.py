@@ -1,0 +1,383 @@
+"""What the threads of one flow spend together in a day. Flows with no daily budget never come here.
+
+What the engine remembers about a branch, out of its nodes' reach.
+
+Rows as the rules see them. Each has the fields of the model of the same name, which documents them.
+
+A thread in memory, and the journal of what one transaction changes in it.
+"""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import cached_property
+from typing import Any, Literal, NamedTuple, Protocol
+from uuid import UUID
+
+from pydantic import BaseModel, Field
+
+from workflow.definition.graph import Graph, NodeSpec
+from workflow.machine import patches
+from workflow.machine.chain import ChainWriter, EventRecord
+from workflow.machine.enums import CallStatus, Cause, JobKind, Outcome, Phase, Status
+from workflow.signing.keys import Keyring
+
+
+class DayTotal(NamedTuple):
+    day: str  # in UTC, as 2026-01-31
+    spent_nanos: int = 0
+    reserved_nanos: int = 0
+
+
+class DayLedger(Protocol):
+    def read(self, day: str) -> DayTotal: ...
+
+    def lock(self, day: str) -> DayTotal:
+        """No other thread of the flow reserves until this change has committed."""
+
+
+class Vote(BaseModel):
+    actor: str
+    name: str
+    seq: int  # of the event that holds its signed statement
+
+
+class OpenRequest(BaseModel):
+    seq: int  # of the event that holds the manifest
+    digest: str
+    quorum: int
+    against_policy: bool
+    passkey: bool = False  # also where only an edit at another gate asks for one
+    barred: dict[str, str]  # actor id to why they may not approve
+    votes: list[Vote] = Field(default_factory=list)
+    given_up: tuple[int, ...] = ()  # as in its manifest
+
+
+class GateResult(BaseModel):
+    """How a gate was last decided."""
+
+    outcome: Outcome
+    opened: int
+    votes: list[Vote]
+    comment_ref: str | None = None
+    given_up: tuple[int, ...] = ()  # as in the request's manifest
+    used: dict[str, str] = Field(default_factory=dict)  # effect to the place of the one visit that this unlocked
+
+
+class FallbackCause(BaseModel):
+    """What sent a branch down a fallback."""
+
+    node: str
+    place: str
+    reason_ref: str
+
+
+class Edit(BaseModel):
+    """The rules of a request that was closed by an edit. Later requests on that subject keep to them."""
+
+    gate: str
+    place: str
+    quorums: dict[str, int]  # by gate: its own, and those of the partners whose approvals it lapsed
+    passkey: bool
+    independent: bool
+    against_policy: bool
+    expires_at: datetime | None  # None once the gate has been answered in another way, or has expired
+    is_away: bool = True  # the subject has not come back to the gate, nor been approved in its place
+
+
+class Counters(BaseModel):
+    """The part of a branch's memory that its children inherit and its join merges."""
+
+    visits: dict[str, int] = Field(default_factory=dict)
+    rounds: dict[str, int] = Field(default_factory=dict)  # visits since a person last decided
+    decisions: int = 0
+    verdicts: dict[str, GateResult] = Field(default_factory=dict)
+    editors: dict[str, list[str]] = Field(default_factory=dict)  # subject field to the actors who edited it
+    edits: dict[str, dict[int, Edit]] = Field(default_factory=dict)  # by subject field and the request's seq
+
+    def person_decided(self) -> None:
+        self.decisions += 1
+        self.rounds = {}
+
+    def edits_of(self, subject: str) -> list[Edit]:
+        return list(self.edits.get(subject, {}).values())
+
+    def forget_edits(self, subject: str) -> None:
+        """A node has written the subject anew."""
+        self.editors.pop(subject, None)
+        self.edits.pop(subject, None)
+
+    def gather_edits(self, branch: "Counters") -> None:
+        for subject, editors in branch.editors.items():
+            self.editors[subject] = sorted({*editors, *self.editors.get(subject, ())})
+        for subject, edits in branch.edits.items():
+            for seq, edit in edits.items():
+                known = self.edits.setdefault(subject, {}).setdefault(seq, edit)
+                known.is_away &= edit.is_away
+                known.expires_at = edit.expires_at and known.expires_at
+
+
+class Split(BaseModel):
+    total: int
+    started: int = 0
+    joined: int = 0
+    ended: int = 0  # of those joined, the ones that reached END instead
+    gathered: Counters
+
+
+class Visit(BaseModel):
+    number: int = 0
+    attempts: int = 0
+    forgiven: int = 0  # attempts made before a person last retried
+    first_tried: datetime | None = None
+    in_doubt: bool = False  # some attempt may have had its effect
+    silent: list[int] = Field(default_factory=list)  # steps taken away from workers that have not been heard from
+    succeeded_late: bool = False
+    held: int | None = None  # seq of the event that put it up for reconciliation
+    cleared: bool = False  # an admin let it run, after a restore
+    lost_routes: int = 0
+    setback: FallbackCause | None = None
+    rechecking_for: str | None = None
+    request: OpenRequest | None = None
+    split: Split | None = None
+    stopped_by: Cause | None = None
+
+
+class BranchState(BaseModel):
+    format: Literal[1]
+    counters: Counters = Field(default_factory=Counters)
+    visit: Visit = Field(default_factory=Visit)
+    items: dict[str, int] = Field(default_factory=dict)  # field mapped over to this branch's index, innermost last
+
+
+@dataclass(slots=True, kw_only=True)
+class Spend:
+    cost_nanos: int = 0
+    unpriced_calls: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    tool_calls: int = 0
+
+
+@dataclass(slots=True, kw_only=True)
+class ThreadRecord(Spend):
+    id: UUID
+    definition_id: str
+    flow: str
+    version: int
+    key_digest: str | None = None
+    key_rank: int = 0
+    input_digests: list[str] | None = None
+    bulk: bool = False
+    started_by: str
+    started_by_name: str = ""
+    input_ref: str = ""
+    status: str = Status.RUNNING
+    cause: str = ""
+    reason: str = ""
+    outcome: str | None = None
+    ending: str = ""
+    ending_cause: str = ""
+    ending_reason: str = ""
+    current_nodes: list[str] = field(default_factory=list)
+    facts: dict[str, Any] = field(default_factory=dict)
+    budget_nanos: int | None = None
+    budget_tokens: int | None = None
+    budget_tool_calls: int | None = None
+    restored: bool = False
+    step_count: int = 0
+    call_count: int = 0
+    seq: int = 0
+    head: str = ""
+    revision: int = 0
+    created_at: datetime
+    status_since: datetime
+    updated_at: datetime
+    finished_at: datetime | None = None
+    erased_at: datetime | None = None
+
+
+@dataclass(slots=True, kw_only=True)
+class BranchRecord:
+    thread_id: UUID
+    path: str
+    place: str
+    node: str
+    phase: str = Phase.QUEUED
+    task: str = JobKind.ATTEMPT
+    step: int | None = None
+    worker: str = ""
+    due_at: datetime | None = None
+    bulk: bool = False
+    memory: BranchState
+
+
+@dataclass(slots=True, kw_only=True)
+class StepRecord(Spend):
+    thread_id: UUID
+    number: int
+    node: str
+    kind: str
+    place: str
+    visit: int
+    item: int | None
+    attempt: int
+    status: str
+    reason: str
+    trigger: str
+    policy: str
+    source_digest: str
+    worker: str
+    taken_away: bool = False
+    settled_as: str = ""
+    output_ref: str | None = None
+    error_ref: str | None = None
+    prompt_version: str | None = None
+    model: str | None = None
+    tool_name: str | None = None
+    tool_version: str | None = None
+    started_at: datetime
+    finished_at: datetime | None = None
+
+
+@dataclass(slots=True, kw_only=True)
+class CallRecord:
+    thread_id: UUID
+    number: int
+    step: int
+    kind: str
+    name: str
+    version: str
+    source_digest: str = ""
+    model: str = ""
+    answered_by: str = ""
+    stand_in: bool = False
+    settings: dict[str, Any] = field(default_factory=dict)
+    price: dict[str, Any] | None = None
+    status: str
+    reason: str = ""
+    occurrence: int = 1
+    reused_from: int | None = None
+    request_ref: str
+    reply_ref: str | None = None
+    error_ref: str | None = None
+    finish_reason: str = ""
+    input_tokens: int = 0
+    output_tokens: int = 0
+    usage: dict[str, int] = field(default_factory=dict)
+    reserved_nanos: int | None = 0
+    reserved_tokens: int = 0
+    cost_nanos: int | None = 0
+    estimated: bool = False
+    budget_day: str = ""
+    started_at: datetime
+    finished_at: datetime | None = None
+
+
+@dataclass(slots=True, kw_only=True)
+class DeliveryRecord:
+    thread_id: UUID
+    seq: int
+    wait: str
+    key_digest: str | None
+    value_digests: list[str] | None = None
+    patch_ref: str
+    step: int | None = None
+
+
+class RecordLoader(Protocol):
+    """The thread's stored records, for the few rules that look past its branches."""
+
+    def step(self, number: int) -> StepRecord: ...
+    def given_up(self) -> list[StepRecord]: ...
+    def call(self, number: int) -> CallRecord: ...
+    def open_calls(self) -> list[CallRecord]: ...
+    def deliveries(self, wait: str) -> list[DeliveryRecord]: ...
+    def events(self, kinds: Collection[str]) -> list[EventRecord]: ...
+    def blob(self, digest: str) -> bytes: ...
+
+
+@dataclass
+class Changeset(ChainWriter):
+    branches: dict[str, BranchRecord] = field(default_factory=dict)
+    dropped: set[str] = field(default_factory=set)
+    steps: dict[int, StepRecord] = field(default_factory=dict)
+    calls: dict[int, CallRecord] = field(default_factory=dict)
+    deliveries: dict[int, DeliveryRecord] = field(default_factory=dict)
+    day_charges: list[DayTotal] = field(default_factory=list)
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.events or self.branches or self.dropped or self.steps or self.calls or self.deliveries)
+
+
+@dataclass
+class ThreadState:
+    graph: Graph
+    thread: ThreadRecord
+    branches: dict[str, BranchRecord]
+    loader: RecordLoader
+    keys: Callable[[], Keyring]
+    paused: bool = False
+    lacks_definition: bool = False
+    days: DayLedger | None = None  # without one, no daily budget applies
+    changeset: Changeset = field(init=False)
+    _steps: dict[int, StepRecord] = field(default_factory=dict, init=False)
+
+    def begin(self, now: datetime) -> None:
+        self.changeset = Changeset(self.thread, now)
+        current = {branch.step for branch in self.branches.values()}
+        self._steps = {number: step for number, step in self._steps.items() if number in current}
+
+    @property
+    def now(self) -> datetime:
+        return self.changeset.now
+
+    def node(self, branch: BranchRecord) -> NodeSpec:
+        return self.graph.nodes[branch.node]
+
+    def parent(self, branch: BranchRecord) -> BranchRecord | None:
+        return self.branches[patches.parent_path(branch.path)] if branch.path else None
+
+    def in_phase(self, *phases: Phase) -> list[BranchRecord]:
+        found = [branch for branch in self.branches.values() if branch.phase in phases]
+        return sorted(found, key=lambda branch: patches.order(branch.path)) if len(found) > 1 else found
+
+    def set_phase(self, branch: BranchRecord, phase: Phase, due_at: datetime | None = None) -> None:
+        branch.phase, branch.due_at, branch.worker = phase, due_at, ""
+        self.save_branch(branch)
+
+    def save_branch(self, branch: BranchRecord) -> None:
+        self.branches[branch.path] = self.changeset.branches[branch.path] = branch
+
+    def drop(self, branch: BranchRecord) -> None:
+        del self.branches[branch.path]
+        self.changeset.branches.pop(branch.path, None)
+        self.changeset.dropped.add(branch.path)
+
+    def step(self, number: int) -> StepRecord:
+        if number not in self._steps:
+            self._steps[number] = self.loader.step(number)
+        return self._steps[number]
+
+    def current_step(self, branch: BranchRecord) -> StepRecord:
+        assert branch.step is not None
+        return self.step(branch.step)
+
+    def save_step(self, step: StepRecord) -> None:
+        self._steps[step.number] = self.changeset.steps[step.number] = step
+
+    @cached_property
+    def open_calls(self) -> dict[int, CallRecord]:
+        return {call.number: call for call in self.loader.open_calls()} if self.thread.call_count else {}
+
+    def call(self, number: int) -> CallRecord:
+        return self.changeset.calls.get(number) or self.open_calls.get(number) or self.loader.call(number)
+
+    def save_call(self, call: CallRecord) -> None:
+        self.changeset.calls[call.number] = self.open_calls[call.number] = call
+        if call.status != CallStatus.RUNNING:
+            del self.open_calls[call.number]
+
+    def is_due(self, branch: BranchRecord) -> bool:
+        return branch.due_at is not None and branch.due_at <= self.now

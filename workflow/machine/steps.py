@@ -1,0 +1,201 @@
+"""What a worker is handed by a claim, and what it hands back.
+
+Opening and closing step records.
+"""
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from enum import Enum, auto
+from typing import Any
+from uuid import UUID
+
+from workflow.config import config
+from workflow.definition.graph import NEXT, NodeKind, NodeSpec
+from workflow.definition.values import Budget
+from workflow.machine.enums import Actor, Answer, Kind, StepStatus
+from workflow.machine.manifest import Origin, RiskFigures
+from workflow.machine.state import BranchRecord, BranchState, CallRecord, StepRecord, ThreadState
+from workflow.signing.canonical import timestamp
+
+
+@dataclass(frozen=True)
+class Worker:
+    """`name` is unique to one drive, which runs one job at a time."""
+
+    name: str
+    sources: Mapping[str, str]  # node to the digest of its source
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    thread_id: UUID
+    input_ref: str
+    task: str
+    node: NodeSpec
+    path: str
+    place: str
+    step: int | None
+    worker: str
+    memory: BranchState
+    remaining: Budget
+
+
+@dataclass(frozen=True)
+class Exit:
+    """The way out of a node, as far as it depends on the state."""
+
+    label: str = NEXT
+    because: str = ""
+    items: int = 0  # for a map
+    error: str | None = None
+
+
+@dataclass(frozen=True)
+class Done:
+    patch: bytes | None
+    exit: Exit
+    written: frozenset[str] = frozenset()
+    facts: Mapping[str, Any] = field(default_factory=dict)
+    lost_change: str = ""  # what an effect changed in place and left out of its patch
+
+
+class Fault(Enum):
+    ERROR = auto()
+    FATAL = auto()
+    BUDGET = auto()
+    NOT_PERFORMED = auto()
+    UNVERIFIED = auto()  # the node's body was never entered
+    TIMEOUT = auto()
+    CRASH = auto()
+
+
+@dataclass(frozen=True)
+class Failed:
+    fault: Fault
+    reason: str  # free of content
+    message: str = ""
+    traceback: str = ""
+    retry_after: float = 0
+    bad_call: int | None = None
+    before_effect: bool = False  # whatever the fault, this attempt certainly had no effect
+
+    @property
+    def text(self) -> str:
+        return "\n\n".join(filter(None, [self.message, self.traceback]))
+
+    @staticmethod
+    def message_in(text: str) -> str:
+        """The message that a stored `text` began with, exactly."""
+        return f"\n\n{text}".partition("\n\nTraceback (most recent call last):")[0].removeprefix("\n\n")
+
+    def __str__(self) -> str:
+        return f"{self.reason}: {self.message}" if self.message else self.reason
+
+
+@dataclass(frozen=True)
+class Shown:
+    field: str
+    value: bytes | None
+    origins: tuple[Origin, ...]
+
+
+@dataclass(frozen=True)
+class GateInput:
+    """What a gate is to open on."""
+
+    subject: Shown
+    evidence: tuple[Shown, ...]
+    quorum: int
+    risk: RiskFigures | None
+    against_policy: bool
+    facts: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Until:
+    deadline: datetime | None
+
+
+@dataclass(frozen=True)
+class NoTrace:
+    """A probe found no sign of its effect."""
+
+
+Result = Done | Failed | GateInput | Until | NoTrace
+
+
+# Zero is a blank count, but it is a real index and a known cost.
+_REAL_ZEROS = {StepRecord: {"item"}, CallRecord: {"reserved_nanos", "cost_nanos"}}
+_NAMES = {cls: [each.name for each in dataclasses.fields(cls) if each.name != "thread_id"] for cls in _REAL_ZEROS}
+
+
+def audited(record: StepRecord | CallRecord) -> dict[str, Any]:
+    """A row as its event states it. Whatever is at its blank value is left out."""
+    real_zeros = _REAL_ZEROS[type(record)]
+    return {
+        name: timestamp(value) if isinstance(value, datetime) else value
+        for name in _NAMES[type(record)]
+        if (value := getattr(record, name)) or (name in real_zeros and value == 0)
+    }
+
+
+def open_step(state: ThreadState, branch: BranchRecord, worker: Worker) -> StepRecord:
+    node, visit = state.node(branch), branch.memory.visit
+    trigger = _trigger(state, branch)
+    visit.attempts += 1
+    visit.first_tried = visit.first_tried or state.now
+    state.thread.step_count += 1
+    step = StepRecord(
+        thread_id=state.thread.id,
+        number=state.thread.step_count,
+        node=node.name,
+        kind=node.kind,
+        place=branch.place,
+        visit=visit.number,
+        item=next(reversed(branch.memory.items.values()), None),
+        attempt=visit.attempts,
+        status=StepStatus.RUNNING,
+        reason="",
+        trigger=trigger,
+        policy=_policy(node),
+        source_digest=worker.sources.get(node.name, ""),
+        worker=worker.name,
+        started_at=state.now,
+    )
+    branch.step = step.number
+    state.save_step(step)
+    return step
+
+
+def close_step(state: ThreadState, step: StepRecord, status: StepStatus, reason: str, *, by: Actor) -> None:
+    step.status, step.reason, step.finished_at = status, reason, step.finished_at or state.now
+    restate_step(state, step, by=by)
+
+
+def restate_step(state: ThreadState, step: StepRecord, *, by: Actor) -> None:
+    """A finished step always equals its newest `step.finished` event."""
+    state.save_step(step)
+    state.changeset.append(Kind.STEP_FINISHED, by, audited(step))
+
+
+def _trigger(state: ThreadState, branch: BranchRecord) -> str:
+    if branch.step is None:
+        return ""
+    previous, visit = state.step(branch.step), branch.memory.visit
+    if previous.settled_as == Answer.RUN_AGAIN:
+        return "an admin said to run it again"
+    if visit.forgiven == visit.attempts:
+        return "the thread was retried"
+    return f"attempt {previous.attempt} {previous.reason}"
+
+
+def _policy(node: NodeSpec) -> str:
+    limits, settings = node.limits, config()
+    timeout = f"timeout {limits.timeout_seconds:g} s"
+    if node.kind == NodeKind.NON_IDEMPOTENT:
+        return f"never repeated, {timeout}"
+    backoff = f"back-off {settings.backoff_seconds:g} to {settings.max_backoff_seconds:g} s"
+    ttl = f", key kept {limits.key_ttl_seconds:g} s" if node.kind == NodeKind.IDEMPOTENT else ""
+    return f"attempts {limits.attempts}, {backoff}, {timeout}{ttl}"

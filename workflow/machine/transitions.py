@@ -1,0 +1,237 @@
+"""Taking an edge: to the next node, to a join, down a fallback, or to the thread's end.
+
+Starting the branches of forks and maps, sharing out `at_once`, and running joins.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from workflow.definition.graph import END, FAIL, NodeSpec
+from workflow.machine import patches
+from workflow.machine.enums import WORKER, Actor, Cause, JobKind, Kind, Phase, Status, one_line
+from workflow.machine.state import BranchRecord, BranchState, Counters, FallbackCause, Split, ThreadState, Visit
+from workflow.machine.steps import Exit
+
+FALLBACK_FOR = {Cause.ERROR: "error", Cause.GAVE_UP: "error", Cause.BUDGET: "budget", Cause.VISITS: "visits"}
+
+
+def go_on(state: ThreadState, branch: BranchRecord, because: str, *, by: Actor) -> None:
+    """Leave a node that no worker finished. An edge that depends on the state is left for a worker to choose."""
+    node = state.node(branch)
+    if node.routed or (node.split and node.split.over):
+        queue(state, branch, JobKind.ROUTE)
+    else:
+        leave(state, branch, Exit(because=because), by=by)
+
+
+def leave(state: ThreadState, branch: BranchRecord, exit: Exit, *, by: Actor) -> None:
+    node, visit = state.node(branch), branch.memory.visit
+    if exit.error is not None:
+        branch.task = JobKind.ROUTE
+        fail(state, branch, Cause.ROUTE, f"The way out of {node.name} could not be chosen: {exit.error}")
+    elif visit.rechecking_for and not state.graph.is_gate(node.edges.get(exit.label, "")):
+        move(state, branch, "rechecked", visit.rechecking_for, "an edited subject always goes back for approval", by=by)
+    elif node.split:
+        total = exit.items if node.split.over else len(node.split.to)
+        visit.split = Split(total=total, gathered=branch.memory.counters.model_copy(deep=True))
+        state.set_phase(branch, Phase.SPLIT)
+    else:
+        move(state, branch, exit.label, node.edges[exit.label], exit.because, by=by)
+
+
+def move(
+    state: ThreadState, branch: BranchRecord, label: str, target: str, because: str, *, by: Actor, failed: bool = False
+) -> None:
+    reason_ref = state.changeset.put_blob(because) if because else None
+    edge = {"from": branch.node, "to": target, "label": label, "place": branch.place, "step": branch.step}
+    state.changeset.append(Kind.MOVED, by, {**edge, "because_ref": reason_ref})
+    setback = (
+        FallbackCause(node=branch.node, place=branch.place, reason_ref=reason_ref) if failed and reason_ref else None
+    )
+
+    parent = state.parent(branch)
+    if parent and (split := state.node(parent).split) and target in (split.join, END):
+        finish_branch(state, branch, target)
+    elif target == END:
+        reason = f"Ended after {branch.node}" + (f": {because}" if because else ".")
+        branch.node = END
+        state.set_phase(branch, Phase.HALTED)
+        end(state, Status.COMPLETED, Cause.END, reason)
+    elif target == FAIL:
+        came_by = branch.memory.visit.setback
+        source = f"{branch.node}, the fallback of {came_by.node}," if came_by else branch.node
+        fail(state, branch, Cause.FAIL, because or f"The flow leads from {source} to FAIL.")
+    else:
+        _arrive(state, branch, state.graph.nodes[target], setback, by=by)
+
+
+def fall_back(state: ThreadState, branch: BranchRecord, cause: Cause, reason: str, *, by: Actor) -> None:
+    label = FALLBACK_FOR.get(cause, "")
+    target = state.node(branch).fallbacks.get(label)
+    # A fallback must not carry an edited subject away from its gate.
+    if target is None or branch.memory.visit.rechecking_for:
+        fail(state, branch, cause, reason)
+    else:
+        move(state, branch, label, target, reason, by=by, failed=True)
+
+
+def fail(state: ThreadState, branch: BranchRecord, cause: Cause, reason: str) -> None:
+    branch.memory.visit.stopped_by = cause
+    state.set_phase(branch, Phase.FAILED)
+    end(state, Status.FAILED, cause, reason)
+
+
+def end(state: ThreadState, status: Status, cause: Cause, reason: str) -> None:
+    """The first ending wins. It takes hold once nothing runs and no effect is in doubt."""
+    thread = state.thread
+    if not thread.ending:
+        thread.ending, thread.ending_cause, thread.ending_reason = status, cause, one_line(reason)
+
+
+def queue(state: ThreadState, branch: BranchRecord, task: JobKind) -> None:
+    branch.task = task
+    state.set_phase(branch, Phase.QUEUED)
+
+
+def _arrive(
+    state: ThreadState, branch: BranchRecord, node: NodeSpec, setback: FallbackCause | None, *, by: Actor
+) -> None:
+    counters = branch.memory.counters
+    rounds = counters.rounds.get(node.name, 0)
+    branch.node, branch.step, branch.task = node.name, None, JobKind.ATTEMPT
+    branch.place = patches.extend(branch.path, patches.order(branch.place)[-1] + 1)
+    branch.memory.visit = Visit(number=counters.visits.get(node.name, 0) + 1, setback=setback)
+    if node.max_visits and rounds >= node.max_visits:
+        fall_back(state, branch, Cause.VISITS, f"{node.name} reached its cap of {node.max_visits} visits", by=by)
+    else:
+        count_visit(state, branch)
+        state.set_phase(branch, Phase.QUEUED)
+
+
+def count_visit(state: ThreadState, branch: BranchRecord) -> None:
+    counters = branch.memory.counters
+    if branch.node in state.graph.revisited:
+        counters.visits[branch.node] = branch.memory.visit.number
+        if state.node(branch).max_visits:
+            counters.rounds[branch.node] = counters.rounds.get(branch.node, 0) + 1
+
+
+def finish_branch(state: ThreadState, branch: BranchRecord, target: str) -> None:
+    """A branch of a split has come to its join, or to END. Either way its siblings go on."""
+    parent = state.parent(branch)
+    assert parent
+    progress, split = parent.memory.visit.split, state.node(parent).split
+    assert progress and split
+    progress.joined += 1
+    progress.ended += target != split.join
+    _gather(progress.gathered, branch.memory.counters, per_item=split.over is not None)
+    state.save_branch(parent)
+    state.drop(branch)
+
+
+def _gather(gathered: Counters, counters: Counters, *, per_item: bool) -> None:
+    """Merge a finished branch's counters, so that the order of finishing does not matter."""
+    if counters.decisions > gathered.decisions:
+        gathered.decisions, gathered.rounds = counters.decisions, {}
+    if per_item:
+        return
+    pairs = [(gathered.visits, counters.visits)]
+    if counters.decisions == gathered.decisions:
+        pairs.append((gathered.rounds, counters.rounds))
+    for ours, theirs in pairs:
+        ours.update({node: max(count, ours.get(node, 0)) for node, count in theirs.items()})
+    for gate, verdict in counters.verdicts.items():
+        known = gathered.verdicts.setdefault(gate, verdict)
+        if verdict.opened > known.opened:
+            gathered.verdicts[gate] = verdict
+        elif verdict.opened == known.opened:
+            known.used |= verdict.used
+    gathered.gather_edits(counters)
+
+
+def advance(state: ThreadState) -> None:
+    """Make ready whatever can be. A map's items get their rows one by one, as places fall free."""
+    while not state.thread.ending and state.in_phase(Phase.QUEUED, Phase.SPLIT):
+        seats = _Seats(state)
+        for branch in state.in_phase(Phase.QUEUED):
+            if seats.take(branch.path):
+                state.set_phase(branch, Phase.READY, state.now)
+        if not any(_step_split(state, parent, seats) for parent in reversed(state.in_phase(Phase.SPLIT))):
+            return
+
+
+def join(state: ThreadState, parent: BranchRecord) -> None:
+    """Go on from a split whose branches have all finished. If any reached END, so does the split."""
+    progress, split = parent.memory.visit.split, state.node(parent).split
+    assert progress and split
+    parent.memory.counters = progress.gathered
+    if progress.ended:
+        ended = f"{progress.ended} of {progress.total} {'items' if split.over else 'branches'} reached END"
+        move(state, parent, "join", END, f"{ended}, so {split.join} did not run", by=WORKER)
+    else:
+        because = f"all {progress.total} branches finished" if progress.total else "there were no items"
+        move(state, parent, "join", split.join, because, by=WORKER)
+
+
+def _step_split(state: ThreadState, parent: BranchRecord, seats: "_Seats") -> bool:
+    progress, split = parent.memory.visit.split, state.node(parent).split
+    assert progress and split
+    if progress.joined == progress.total:
+        ends_thread = parent.path == patches.ROOT and (progress.ended or split.join == END)
+        if ends_thread and state.thread.facts:
+            # Each branch reported the facts as it alone saw them, and no node follows that would merge them.
+            queue(state, parent, JobKind.ROUTE)
+        else:
+            join(state, parent)
+        return True
+
+    index = progress.started
+    path = patches.extend(parent.place, index)
+    if index == progress.total or not seats.take(path):
+        return False
+    progress.started += 1
+    state.save_branch(parent)
+    memory = BranchState(
+        format=1, counters=parent.memory.counters.model_copy(deep=True), items=dict(parent.memory.items)
+    )
+    if split.over:
+        memory.items.pop(split.over, None)
+        memory.items[split.over] = index
+    child = BranchRecord(
+        thread_id=state.thread.id,
+        path=path,
+        place=patches.extend(path, 0),
+        node=parent.node,
+        step=parent.step,
+        bulk=parent.bulk,
+        memory=memory,
+    )
+    state.save_branch(child)
+    move(state, child, "map" if split.over else "fork", split.to[0 if split.over else index], "", by=WORKER)
+    return True
+
+
+class _Seats:
+    """Which items of each map hold one of its `at_once` places: those with something ready or running."""
+
+    def __init__(self, state: ThreadState) -> None:
+        self.run = state
+        self.taken: defaultdict[str, set[str]] = defaultdict(set)
+        for branch in state.in_phase(Phase.READY, Phase.RUNNING):
+            for parent, item, _ in self._maps_around(branch.path):
+                self.taken[parent].add(item)
+
+    def take(self, path: str) -> bool:
+        maps = list(self._maps_around(path))
+        if any(item not in self.taken[parent] and len(self.taken[parent]) >= limit for parent, item, limit in maps):
+            return False
+        for parent, item, _ in maps:
+            self.taken[parent].add(item)
+        return True
+
+    def _maps_around(self, path: str) -> Iterator[tuple[str, str, int]]:
+        while path:
+            parent = patches.parent_path(path)
+            if at_once := self.run.node(self.run.branches[parent]).limits.at_once:
+                yield parent, path, at_once
+            path = parent

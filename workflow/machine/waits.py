@@ -1,0 +1,77 @@
+"""Waiting for a time, or for a value from outside."""
+
+from datetime import datetime
+from typing import Any
+
+from workflow.errors import Refused
+from workflow.machine.enums import SWEEPER, WORKER, Actor, Kind, Phase, Status, StepStatus
+from workflow.machine.patches import unpack
+from workflow.machine.state import BranchRecord, DeliveryRecord, ThreadState
+from workflow.machine.steps import close_step
+from workflow.machine.transitions import go_on
+
+MAX_KEPT_VALUES = 1_000
+
+
+def begin_wait(state: ThreadState, branch: BranchRecord, deadline: datetime | None) -> None:
+    step = state.current_step(branch)
+    step.status = StepStatus.WAITING
+    state.save_step(step)
+    state.set_phase(branch, Phase.WAITING, deadline)
+    deliveries = state.loader.deliveries(branch.node) if state.node(branch).writes else []
+    if kept := next((delivery for delivery in deliveries if delivery.step is None), None):
+        _hand_over(state, branch, kept, by=WORKER)
+    elif state.is_due(branch):
+        reach_deadline(state, branch)
+
+
+def reach_deadline(state: ThreadState, branch: BranchRecord) -> None:
+    _end_wait(state, branch, "its time came", by=SWEEPER)
+
+
+def deliver(
+    state: ThreadState,
+    wait: str,
+    patch: bytes,
+    key_digest: str | None,
+    *,
+    by: Actor,
+    value_digests: list[str] | None = None,
+) -> None:
+    """Hand a value to the first branch that waits for one, or keep it."""
+    if state.thread.ending in (Status.COMPLETED, Status.CANCELLED) or state.thread.erased_at:
+        raise Refused("This thread has ended, so it takes no more values.")
+    if sum(delivery.step is None for delivery in state.loader.deliveries(wait)) >= MAX_KEPT_VALUES:
+        raise Refused(f"{wait} already holds {MAX_KEPT_VALUES:,} values that the thread has not taken.")
+
+    patch_ref = state.changeset.put_blob(patch)
+    event = state.changeset.append(Kind.VALUE_SENT, by, {"wait": wait, "patch_ref": patch_ref})
+    delivery = state.changeset.deliveries[event.seq] = DeliveryRecord(
+        thread_id=state.thread.id,
+        seq=event.seq,
+        wait=wait,
+        key_digest=key_digest,
+        value_digests=value_digests,
+        patch_ref=patch_ref,
+    )
+    # Past its deadline a wait has lost the race, whether or not the sweeper has come by.
+    waiting = (branch for branch in state.in_phase(Phase.WAITING) if branch.node == wait and not state.is_due(branch))
+    if branch := next(waiting, None):
+        _hand_over(state, branch, delivery, by=by)
+
+
+def value_in(patch: bytes) -> Any:
+    """The stored value that a delivery's patch appends."""
+    return unpack(patch)[0].value[0]
+
+
+def _hand_over(state: ThreadState, branch: BranchRecord, delivery: DeliveryRecord, *, by: Actor) -> None:
+    delivery.step = branch.step
+    state.changeset.deliveries[delivery.seq] = delivery
+    state.current_step(branch).output_ref = delivery.patch_ref
+    _end_wait(state, branch, "a value arrived", by=by)
+
+
+def _end_wait(state: ThreadState, branch: BranchRecord, reason: str, *, by: Actor) -> None:
+    close_step(state, state.current_step(branch), StepStatus.COMPLETED, reason, by=by)
+    go_on(state, branch, reason, by=by)

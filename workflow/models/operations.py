@@ -1,0 +1,168 @@
+from collections.abc import Sequence
+from enum import StrEnum
+
+from django.db import models
+
+from workflow.models.fields import DIGEST_LENGTH, JSONText
+from workflow.models.threads import Thread
+from workflow.signing.keys import keyed_hash
+
+
+class Upload(models.Model):
+    """A file that is being previewed. It is content, and is deleted when its batch starts or its time is up."""
+
+    id = models.UUIDField(primary_key=True)  # its batch gets the same
+    flow = models.TextField()
+    name = models.TextField()
+    body = models.BinaryField()
+    by = models.TextField()  # an Actor's id
+    created_at = models.DateTimeField()
+
+
+class Batch(models.Model):
+    """The threads that one file starts. Lock it before any thread, never after."""
+
+    id = models.UUIDField(primary_key=True)
+    flow = models.TextField()
+    version = models.IntegerField()
+    fingerprint = models.CharField(max_length=DIGEST_LENGTH)
+    # These three come from content, and are cleared once all its threads are erased.
+    name = models.TextField()  # of the file
+    headings = JSONText(null=True)  # of its columns
+    digest = models.CharField(max_length=DIGEST_LENGTH, null=True, unique=True)  # keyed, of its key and rows
+    size = models.IntegerField()  # in rows, bad ones too
+
+    feeding = models.BooleanField(default=False, db_index=True)  # the sweeper has rows of it to start
+    trouble = models.TextField(default="")  # why it cannot
+
+    started_by = models.TextField()
+    started_by_name = models.TextField()
+    cancelled_by_name = models.TextField(default="")
+    created_at = models.DateTimeField(db_index=True)
+    fed_at = models.DateTimeField()  # when rows last started
+    cancelled_at = models.DateTimeField(null=True)
+
+
+class RowState(StrEnum):
+    PENDING = "not_started"
+    STARTED = "started"
+    REPEATED = "already_started"  # its thread is that of an earlier batch
+    BAD = "skipped"
+    CANCELLED = "cancelled"
+
+
+class RepeatChoice(StrEnum):
+    """What to do with the rows that an earlier batch has started."""
+
+    SKIP = "skip"
+    START = "start"
+
+
+class BatchRow(models.Model):
+    pk = models.CompositePrimaryKey("batch", "line")
+    batch = models.ForeignKey(Batch, models.CASCADE, related_name="rows", db_index=False)
+    line = models.IntegerField()  # in the file
+    state = models.TextField()
+    thread = models.ForeignKey(Thread, models.SET_NULL, null=True, related_name="batch_rows")
+    note = models.TextField(default="")  # why it was skipped, free of content
+    # Content, kept only while an uploaded row is pending: {"format": 2, "keys": ..., "values": ...}.
+    held = JSONText(null=True)
+    # Content, for the results: {"cells": [text, or [text, number]], "problem": why it could not be read}.
+    sent = JSONText(null=True)
+    # Keyed, of its values. Empty for a bad row and after erasure; null where it has yet to be worked out.
+    digest = models.CharField(max_length=DIGEST_LENGTH, null=True)
+    repeat = models.TextField(default="")  # a RepeatChoice, if the row was a repeat when its file was sent
+
+    class Meta:
+        indexes = [
+            models.Index(fields=["batch", "line"], condition=models.Q(state="not_started"), name="vidima_row_pending"),
+            models.Index(fields=["digest"], name="vidima_row_digest"),
+            models.Index(
+                fields=["batch"], condition=models.Q(thread=None, sent__isnull=False), name="vidima_row_without_thread"
+            ),
+        ]
+
+
+def save_rows(rows: Sequence[BatchRow], fields: list[str]) -> None:
+    # An upsert, since bulk_update spells out a CASE for every row and column.
+    BatchRow.objects.bulk_create(
+        rows, batch_size=2_000, update_conflicts=True, unique_fields=["batch", "line"], update_fields=fields
+    )
+
+
+class Day(models.Model):
+    """The calls that a flow with a daily budget began on one day. Lock it after the thread, never before."""
+
+    pk = models.CompositePrimaryKey("flow", "day")
+    flow = models.TextField()
+    day = models.TextField()  # in UTC, as 2026-01-31
+    spent_nanos = models.BigIntegerField(default=0)
+    reserved_nanos = models.BigIntegerField(default=0)  # by calls in flight
+
+
+class KeyCheck(models.Model):
+    """One row: the check value of the secret that the stored start and send keys were hashed with."""
+
+    id = models.IntegerField(primary_key=True, default=1)
+    value = models.CharField(max_length=DIGEST_LENGTH)
+
+
+def check_value(secret: bytes) -> str:
+    return keyed_hash(secret, "check")
+
+
+class BulkAction(models.Model):
+    """To retry or cancel many threads. It is deleted once that is done: the record is on each thread's chain."""
+
+    id = models.BigAutoField(primary_key=True)
+    verb = models.TextField()
+    reason = models.TextField()  # content
+    by = models.TextField()
+    by_name = models.TextField()
+
+
+class BulkActionItem(models.Model):
+    """A thread that an order has yet to reach. A later order takes the place of an earlier one."""
+
+    thread = models.OneToOneField(Thread, models.CASCADE, primary_key=True, related_name="+")
+    order = models.ForeignKey(BulkAction, models.CASCADE, related_name="items")
+
+
+class ProcessHeartbeat(models.Model):
+    """The last word from a worker or a sweeper. Nothing depends on it but what people are told."""
+
+    pk = models.CompositePrimaryKey("role", "process")
+    role = models.TextField()
+    process = models.TextField()  # host and process id
+    queues = JSONText(default=list)  # that a worker takes from
+    reaches_broker = models.BooleanField()
+    seen_at = models.DateTimeField()
+
+
+class Restore(models.Model):
+    """A time when this database was found to be an earlier copy. Every effect is held until it is acknowledged."""
+
+    found_at = models.DateTimeField()
+    acknowledged = models.BooleanField(default=False)
+
+
+class LostEffect(models.Model):
+    """An effect that a mark says was started, and that this database has no record of."""
+
+    hash = models.CharField(max_length=DIGEST_LENGTH, primary_key=True)  # of the lost `step.started` event
+    restore = models.ForeignKey(Restore, models.CASCADE, related_name="lost_effects")
+    thread_id = models.UUIDField()  # the thread may be lost too
+    flow = models.TextField()
+    node = models.TextField()
+    key = models.TextField()  # its `ctx.key`
+    started_at = models.DateTimeField()
+    # Both are for a lost thread: a keyed hash of its start key or its inputs, and the later thread with the same.
+    origin = models.CharField(max_length=DIGEST_LENGTH, null=True, db_index=True)
+    repeated_by = models.UUIDField(null=True)
+
+
+class DatabaseOids(models.Model):
+    """One row: PostgreSQL's ids for this database and this table. Loading a dump gives them new ones."""
+
+    id = models.IntegerField(primary_key=True, default=1)
+    value = models.TextField()

@@ -1,0 +1,306 @@
+"""A chain is a thread's history, under the thread's id, or the installation's, under the nil UUID."""
+
+from dataclasses import fields
+from decimal import Decimal
+from functools import cached_property
+
+from django.db import models
+
+from workflow.definition.graph import EFFECTS, Graph
+from workflow.machine.chain import EventRecord
+from workflow.machine.enums import ENDED
+from workflow.machine.patches import visit_key
+from workflow.models.fields import DIGEST_LENGTH, JSONText
+from workflow.money import from_nanos
+
+
+class Event(models.Model):
+    """One link of a hash chain. It holds metadata and digests, never content."""
+
+    pk = models.CompositePrimaryKey("chain", "seq")
+    chain = models.UUIDField()
+    seq = models.IntegerField()  # from 1, with no gaps
+    kind = models.TextField()
+    at = models.DateTimeField()
+    actor = models.TextField()
+    actor_name = models.TextField()
+    data = JSONText()
+    hash = models.CharField(max_length=DIGEST_LENGTH)
+
+    def record(self) -> EventRecord:
+        return EventRecord(**{field.name: getattr(self, field.name) for field in fields(EventRecord)})
+
+
+class Blob(models.Model):
+    """Immutable content, named by the SHA-256 of its salt and body. Read it with `workflow.store.blobs`."""
+
+    pk = models.CompositePrimaryKey("chain", "digest")
+    chain = models.UUIDField()
+    digest = models.CharField(max_length=DIGEST_LENGTH)
+    salt = models.BinaryField()
+    body = models.BinaryField()
+
+
+class Unsealed(models.Model):
+    """Marks the newest event of a commit for the sealer, which a cursor over ids could miss."""
+
+    pk = models.CompositePrimaryKey("chain", "seq")
+    chain = models.UUIDField()
+    seq = models.IntegerField()
+
+
+class Installation(models.Model):
+    """One row: the head of the chain of acts that belong to no thread."""
+
+    id = models.UUIDField(primary_key=True)
+    seq = models.IntegerField(default=0)
+    head = models.CharField(max_length=DIGEST_LENGTH, default="")
+    # Ids, with spaces between. They stop an honest process from signing; what is trusted is in the key files alone.
+    retired_keys = models.TextField(default="", db_default="")
+
+
+class Definition(models.Model):
+    """One version of a flow as data, so that its threads can be decided and drawn without its code."""
+
+    fingerprint = models.CharField(primary_key=True, max_length=DIGEST_LENGTH)
+    flow = models.TextField()
+    version = models.IntegerField()
+    description = JSONText()
+    layouts = JSONText(null=True)  # by field, what else decides how its stored values read; null until its code loads
+    created_at = models.DateTimeField(auto_now_add=True)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["flow", "version"], name="vidima_one_graph_per_version")]
+
+    @cached_property
+    def graph(self) -> Graph:
+        return Graph.model_validate(self.description)
+
+
+class Pause(models.Model):
+    """While this row exists, no thread of the flow starts a step."""
+
+    flow = models.TextField(primary_key=True)
+    by_name = models.TextField()
+    reason_ref = models.CharField(max_length=DIGEST_LENGTH)  # a blob of the installation's chain
+    since = models.DateTimeField()
+
+
+class Spend(models.Model):
+    """The sum of a step's or a thread's calls."""
+
+    cost_nanos = models.BigIntegerField(default=0)  # of the calls that have a price
+    unpriced_calls = models.IntegerField(default=0)
+    input_tokens = models.BigIntegerField(default=0)
+    output_tokens = models.BigIntegerField(default=0)
+    tool_calls = models.IntegerField(default=0)
+
+    class Meta:
+        abstract = True
+
+    @property
+    def cost_usd(self) -> Decimal | None:
+        """None where any call's price is unknown."""
+        return None if self.unpriced_calls else from_nanos(self.cost_nanos)
+
+
+class Thread(Spend):
+    """One run of a flow, in summary. Every change to a thread or its records locks this row first.
+
+    `reason`, `ending_reason` and `facts` are content; the rest is metadata.
+    """
+
+    id = models.UUIDField(primary_key=True)
+    definition = models.ForeignKey(Definition, models.PROTECT, related_name="threads", db_index=False)
+    flow = models.TextField()
+    version = models.IntegerField()
+    key_digest = models.CharField(max_length=DIGEST_LENGTH, null=True)  # a keyed hash of its start key
+    # Release 0.1 let several threads of a flow have one key. This tells those apart, and is 0 for any other.
+    key_rank = models.IntegerField(default=0)
+    input_digests = JSONText(null=True)  # tell whether a start with the same key has the same inputs
+    bulk = models.BooleanField(default=False)
+    started_by = models.TextField()  # an Actor's id
+    started_by_name = models.TextField()
+    input_ref = models.CharField(max_length=DIGEST_LENGTH)  # the patch that holds inputs and defaults
+
+    status = models.TextField()
+    cause = models.TextField()
+    reason = models.TextField()
+    outcome = models.TextField(null=True)  # how its last gate ended
+    # The status that the thread will take once its running steps and unknown effects are settled.
+    ending = models.TextField(default="")
+    ending_cause = models.TextField(default="")
+    ending_reason = models.TextField(default="")
+    current_nodes = JSONText(default=list)
+    facts = JSONText(default=dict)
+
+    budget_nanos = models.BigIntegerField(null=True)
+    budget_tokens = models.BigIntegerField(null=True)
+    budget_tool_calls = models.IntegerField(null=True)
+    restored = models.BooleanField(default=False)  # from a backup, so any effect may already have happened
+
+    step_count = models.IntegerField(default=0)
+    call_count = models.IntegerField(default=0)
+    seq = models.IntegerField(default=0)  # of the newest event
+    head = models.CharField(max_length=DIGEST_LENGTH)  # that event's hash
+    revision = models.IntegerField(default=0)  # tells a worker whether what it remembers is still true
+
+    created_at = models.DateTimeField()
+    status_since = models.DateTimeField()
+    updated_at = models.DateTimeField()
+    finished_at = models.DateTimeField(null=True)
+    erased_at = models.DateTimeField(null=True)
+
+    class Meta:
+        # No index holds a column that changes with each step, so PostgreSQL can update the row in place.
+        indexes = [
+            models.Index(fields=["created_at", "id"], name="vidima_thread_newest"),
+            models.Index(fields=["status", "created_at"], name="vidima_thread_by_status"),
+            models.Index(fields=["flow", "created_at"], name="vidima_thread_by_flow"),
+            models.Index(fields=["definition", "status"], name="vidima_thread_by_definition"),
+        ]
+        constraints = [
+            models.UniqueConstraint(
+                fields=["flow", "key_digest", "key_rank"],
+                condition=models.Q(key_digest__isnull=False),
+                name="vidima_one_thread_per_key",
+            )
+        ]
+
+    @property
+    def has_ended(self) -> bool:
+        return self.status in ENDED
+
+
+class Branch(models.Model):
+    """Where one line of a thread's work stands. These rows are the queue: whatever is due is in this table."""
+
+    pk = models.CompositePrimaryKey("thread", "path")
+    thread = models.ForeignKey(Thread, models.CASCADE, related_name="branches", db_index=False)
+    path = models.TextField()
+    place = models.TextField()
+    node = models.TextField()
+    phase = models.TextField()
+    task = models.TextField()
+    step = models.IntegerField(null=True)  # number of this visit's newest step record
+    worker = models.TextField(default="")
+    due_at = models.DateTimeField(null=True)
+    bulk = models.BooleanField(default=False)
+    memory = JSONText()
+
+    class Meta:
+        indexes = [
+            models.Index(
+                fields=["phase", "bulk", "due_at"], condition=models.Q(due_at__isnull=False), name="vidima_branch_due"
+            )
+        ]
+
+
+class Call(models.Model):
+    """One model or tool call within an attempt. It is committed, with its reservation, before it goes out."""
+
+    pk = models.CompositePrimaryKey("thread", "number")
+    thread = models.ForeignKey(Thread, models.CASCADE, related_name="calls", db_index=False)
+    number = models.IntegerField()
+    step = models.IntegerField()
+    kind = models.TextField()  # "model" or "tool"
+    # Of the prompt or the tool.
+    name = models.TextField()
+    version = models.TextField()
+    source_digest = models.TextField()
+
+    model = models.TextField()  # the one asked for
+    answered_by = models.TextField()
+    stand_in = models.BooleanField(default=False)  # no real model, and a nominal price
+    settings = JSONText(default=dict)
+    price = JSONText(null=True)  # as it stood when the call was made
+
+    status = models.TextField()
+    reason = models.TextField()
+    occurrence = models.IntegerField()  # among its attempt's equal requests, from 1
+    reused_from = models.IntegerField(null=True)
+    request_ref = models.CharField(max_length=DIGEST_LENGTH)
+    reply_ref = models.CharField(max_length=DIGEST_LENGTH, null=True)
+    error_ref = models.CharField(max_length=DIGEST_LENGTH, null=True)
+    finish_reason = models.TextField()
+
+    input_tokens = models.IntegerField(default=0)
+    output_tokens = models.IntegerField(default=0)
+    usage = JSONText(default=dict)  # parts of those two totals, such as cached tokens
+    reserved_nanos = models.BigIntegerField(null=True)
+    reserved_tokens = models.IntegerField(default=0)
+    cost_nanos = models.BigIntegerField(null=True)  # null where the price is unknown
+    estimated = models.BooleanField(default=False)
+    budget_day = models.TextField(default="")  # the day whose budget it counts against, where its flow has one
+
+    started_at = models.DateTimeField()
+    finished_at = models.DateTimeField(null=True)
+
+    @property
+    def cost_usd(self) -> Decimal | None:
+        return None if self.cost_nanos is None else from_nanos(self.cost_nanos)
+
+
+class Delivery(models.Model):
+    """A value sent to one of a thread's waits."""
+
+    pk = models.CompositePrimaryKey("thread", "seq")
+    thread = models.ForeignKey(Thread, models.CASCADE, related_name="deliveries", db_index=False)
+    seq = models.IntegerField()  # of the event that recorded it
+    wait = models.TextField()
+    key_digest = models.CharField(max_length=DIGEST_LENGTH, null=True)  # a keyed hash
+    value_digests = JSONText(null=True)  # tell whether a send with the same key has the same value
+    patch_ref = models.CharField(max_length=DIGEST_LENGTH)
+    step = models.IntegerField(null=True)  # the step that took it; null while it is kept
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(fields=["thread", "wait", "key_digest"], name="vidima_one_delivery_per_key")
+        ]
+
+
+class Step(Spend):
+    """One attempt at a visit. It holds no content: that is in the blobs that it refers to."""
+
+    pk = models.CompositePrimaryKey("thread", "number")
+    thread = models.ForeignKey(Thread, models.CASCADE, related_name="steps", db_index=False)
+    number = models.IntegerField()
+    node = models.TextField()
+    kind = models.TextField()  # the node's class
+    place = models.TextField()  # identifies the visit, and the state that it was given
+    visit = models.IntegerField()
+    item = models.IntegerField(null=True)  # index in the innermost map
+    attempt = models.IntegerField()
+
+    status = models.TextField()
+    reason = models.TextField()  # why it has that status
+    trigger = models.TextField()  # why a further attempt was made; empty for the first
+    policy = models.TextField()  # the retry policy that it ran under
+    source_digest = models.TextField()
+    worker = models.TextField()
+    taken_away = models.BooleanField(default=False)  # ended without word from its worker, which may still be at it
+    settled_as = models.TextField(default="")  # an Answer, once an unknown outcome is settled
+
+    output_ref = models.CharField(max_length=DIGEST_LENGTH, null=True)  # null for an empty patch
+    error_ref = models.CharField(max_length=DIGEST_LENGTH, null=True)
+    # Of its last model call and its last tool call.
+    prompt_version = models.TextField(null=True)
+    model = models.TextField(null=True)
+    tool_name = models.TextField(null=True)
+    tool_version = models.TextField(null=True)
+
+    started_at = models.DateTimeField()
+    finished_at = models.DateTimeField(null=True)
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(
+                fields=["thread", "place"],
+                condition=models.Q(status__in=["running", "waiting", "completed"]),
+                name="vidima_one_live_attempt_per_visit",
+            )
+        ]
+
+    @property
+    def idempotency_key(self) -> str | None:
+        return visit_key(self.thread_id, self.place) if self.kind in EFFECTS else None

@@ -1,1 +1,0 @@
-"""Running a flow's code between two commits, against any store."""

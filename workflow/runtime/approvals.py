@@ -1,0 +1,216 @@
+"""Working out what a gate opens on, from the state.
+
+The check just before a guarded effect. It rests on signatures and digests, not on the rows that point at them.
+"""
+
+import contextlib
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import from_json, to_json
+
+from workflow.definition.flow import Flow
+from workflow.definition.graph import Graph
+from workflow.definition.nodes import Gate
+from workflow.definition.stored_json import Json
+from workflow.definition.values import PolicyResult, Risk
+from workflow.errors import Fatal, StateError, Unverified
+from workflow.machine import gates, patches
+from workflow.machine.chain import EventRecord
+from workflow.machine.enums import POLICY, CallStatus, Kind, Outcome
+from workflow.machine.manifest import Manifest, Origin, RiskFigures
+from workflow.machine.patches import Fold, fold_before, unpack
+from workflow.machine.state import Counters, Edit, GateResult
+from workflow.machine.steps import GateInput, Job, Shown
+from workflow.runtime.store import Store
+from workflow.signing.canonical import digest_of
+from workflow.signing.envelopes import Statement, verified_statement
+from workflow.signing.passkeys import check_statement
+
+MAX_QUORUM = 100
+
+
+def gate_input(
+    gate: Gate[Any], flow: Flow[Any], fold: Fold, store: Store, facts: dict[str, Any], counters: Counters
+) -> GateInput:
+    spec = flow.graph.gate(gate.name)
+    if spec.subject not in fold.values:
+        raise StateError(f"its subject, the field `{spec.subject}`, was never set")
+    unedited = [_without(edit, flow.graph, fold, store) for edit in counters.edits_of(spec.subject)]
+    quorum = max(_quorum(gate, flow.state(values)) for values in [fold.values, *unedited])
+
+    fields = [spec.subject, *spec.evidence]
+    calls = store.calls_of({step for field in fields for step in fold.writers.get(field, ())})
+    used = [call for call in calls if call.status in (CallStatus.COMPLETED, CallStatus.REUSED)]
+    nodes = store.nodes_of({call.step for call in used})
+
+    def shown(field: str) -> Shown:
+        writers = set(fold.writers.get(field, ()))
+        origins = tuple(
+            Origin(
+                node=nodes[call.step],
+                step=call.step,
+                call=call.number,
+                kind=call.kind,
+                name=call.name,
+                version=call.version,
+                source_digest=call.source_digest,
+                model=call.model,
+                stand_in=call.stand_in,
+            )
+            for call in used
+            if call.step in writers
+        )
+        return Shown(field, to_json(fold.values[field]) if field in fold.values else None, origins)
+
+    kept = gates.binding(flow.graph, counters, gate.name)
+    return GateInput(
+        subject=shown(spec.subject),
+        evidence=tuple(map(shown, spec.evidence)),
+        quorum=quorum,
+        risk=_risk(gate, flow.state(fold.values)),
+        against_policy=_any_fails(flow, fold.values, fields)
+        or any(_still_refused(each, flow, fold, store) for each in kept),
+        facts=facts,
+    )
+
+
+def _quorum(gate: Gate[Any], state: Any) -> int:
+    quorum = gate.quorum(state) if callable(gate.quorum) else gate.quorum
+    if type(quorum) is not int or not 1 <= quorum <= MAX_QUORUM:
+        raise Fatal(f"a quorum is a whole number from 1 to {MAX_QUORUM}, not {quorum!r}")
+    return quorum
+
+
+def _without(edit: Edit, graph: Graph, fold: Fold, store: Store) -> dict[str, Any]:
+    """The state as it would be without the edit: with the subject, and what its recheck writes, as they were."""
+    before = fold_before(edit.place, store.patches(edit.place)).values
+    fields = {graph.gate(edit.gate).subject, *_rechecked(graph, edit.gate)}
+    return fold.values | {field: before[field] for field in fields & before.keys()}
+
+
+def _rechecked(graph: Graph, gate: str) -> tuple[str, ...]:
+    recheck = graph.gate(gate).recheck
+    return graph.nodes[recheck].writes if recheck else ()
+
+
+def _still_refused(edit: Edit, flow: Flow[Any], fold: Fold, store: Store) -> bool:
+    """A policy's refusal is lifted by the recheck, and never by the edit itself or by another gate's evidence."""
+    if not edit.against_policy:
+        return False
+    gate = flow.graph.gate(edit.gate)
+    if _any_fails(flow, fold.values, [gate.subject, *gate.evidence]):
+        return True
+    is_rechecked = gate.subject in _rechecked(flow.graph, edit.gate)
+    return not is_rechecked and _any_fails(flow, _without(edit, flow.graph, fold, store), [gate.subject])
+
+
+def _any_fails(flow: Flow[Any], values: dict[str, Any], fields: Sequence[str]) -> bool:
+    state = flow.state(values)
+    return any(_fails_policy(getattr(state, field)) for field in fields if field in values)
+
+
+def _fails_policy(value: object) -> bool:
+    if isinstance(value, list | tuple):
+        return any(map(_fails_policy, value))
+    return isinstance(value, PolicyResult) and not value.allowed
+
+
+def _risk(gate: Gate[Any], state: Any) -> RiskFigures | None:
+    """None where the function fails or gives nonsense, which leaves the request to a person."""
+    if gate.risk:
+        with contextlib.suppress(Exception):
+            given = gate.risk(state)
+            # Made afresh, which checks the figures of whatever the function gave.
+            risk = Risk(p_error=float(given.p_error), harm_usd=given.harm_usd, review_usd=given.review_usd)
+            p_error = Decimal(str(risk.p_error))
+            return RiskFigures(p_error=f"{p_error:f}", harm_usd=f"{risk.harm_usd:f}", review_usd=f"{risk.review_usd:f}")
+    return None
+
+
+KINDS = (Kind.GATE_OPENED, Kind.GATE_VOTED, Kind.GATE_DECIDED, Kind.STEP_STARTED)
+
+
+@dataclass(frozen=True)
+class Unlocked:
+    subject: str
+    values: dict[str, Json]  # inputs, subject and evidence, as they were approved
+    covered: set[str]
+    by: list[str]
+
+
+def unlock(store: Store, graph: Graph, job: Job, state: Mapping[str, Json]) -> Unlocked:
+    """Raises `Unverified` unless this very visit was approved, on the subject that the state holds now."""
+    held = gates.held(job.memory, job.node, job.place)
+    if not held:
+        raise Unverified("it has no approval")
+    events = {event.seq: event for event in store.events(KINDS)}
+    inputs = set(graph.inputs)
+    values = {field: value for _, field, value in unpack(store.blob(job.input_ref)) if field in inputs}
+    covered, statements, subject = set(inputs), [], ""
+    for gate, verdict in sorted(held.items(), key=lambda pair: pair[1].opened):
+        manifest, digest = _manifest(events, verdict, gate, graph, job)
+        statements += _approvals(store, events, verdict, manifest, digest, graph)
+        _check_unused(events.values(), verdict, job)
+        subject = manifest.subject.field
+        for exhibit in (*manifest.evidence, manifest.subject):
+            covered.add(exhibit.field)
+            if exhibit.ref:
+                values[exhibit.field] = from_json(store.blob(exhibit.ref))
+        if subject not in state or to_json(state[subject]) != to_json(values[subject]):
+            raise Unverified(f"`{subject}` is no longer what was approved at {gate}")
+
+    people = [statement["actor"] for statement in statements if statement["actor"] != POLICY.id]
+    if len(set(people)) < len(people):
+        raise Unverified("one person gave two of its approvals")
+    return Unlocked(subject, values, covered, [each["actor_name"] or each["actor"] for each in statements])
+
+
+def _manifest(
+    events: Mapping[int, EventRecord], verdict: GateResult, gate: str, graph: Graph, job: Job
+) -> tuple[Manifest, str]:
+    try:
+        data = events[verdict.opened].data["manifest"]
+        manifest = Manifest.model_validate(data)
+    except (KeyError, ValidationError):
+        raise Unverified(f"the manifest of {gate} is missing or malformed") from None
+    expected = (str(job.thread_id), graph.fingerprint, gate, job.input_ref)
+    if (manifest.thread, manifest.fingerprint, manifest.gate, manifest.inputs_ref) != expected:
+        raise Unverified(f"the approval at {gate} was given for another thread, gate or input")
+    if not patches.precedes(manifest.place, job.place):
+        raise Unverified(f"the approval at {gate} was given in another branch")
+    return manifest, digest_of(data)
+
+
+def _approvals(
+    store: Store, events: Mapping[int, EventRecord], verdict: GateResult, manifest: Manifest, digest: str, graph: Graph
+) -> list[Statement]:
+    trusted, statements = store.keys().trusted, []
+    for vote in verdict.votes:
+        if vote.seq not in events or not events[vote.seq].data.get("envelope"):
+            raise Unverified(f"an approval at {manifest.gate} has no signature")
+        statement = verified_statement(events[vote.seq].data["envelope"], trusted)
+        if (statement["type"], statement.get("manifest"), statement.get("outcome")) != (
+            "decision",
+            digest,
+            Outcome.APPROVED,
+        ):
+            raise Unverified(f"what was signed at {manifest.gate} is not an approval of this subject")
+        if statement["actor"] == POLICY.id and not graph.gate(manifest.gate).auto_approve_low_risk:
+            raise Unverified(f"{manifest.gate} needs a person's approval")
+        if check_statement(statement) is None and (manifest.passkey or graph.gate(manifest.gate).passkey):
+            raise Unverified(f"an approval at {manifest.gate} was not signed with a passkey")
+        statements.append(statement)
+    if len({statement["actor"] for statement in statements}) < manifest.quorum:
+        raise Unverified(f"{manifest.gate} has fewer than the {manifest.quorum} approvals that it needs")
+    return statements
+
+
+def _check_unused(events: Iterable[EventRecord], verdict: GateResult, job: Job) -> None:
+    for data in (event.data for event in events if event.kind == Kind.STEP_STARTED):
+        earlier_visit = data["place"] != job.place and data["number"] < (job.step or 0)
+        if earlier_visit and data["node"] == job.node.name and verdict.opened in data["approvals"]:
+            raise Unverified("its approval was already used by an earlier visit")

@@ -1,0 +1,168 @@
+import asyncio
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any, ParamSpec, TypedDict, TypeVar, Unpack, overload
+
+from typing_extensions import TypeForm
+
+from workflow.calls.messages import Attachment, Message
+from workflow.calls.model_call import ModelCall, PreparedCall, Prompt
+from workflow.calls.models import Model, Models, candidates
+from workflow.calls.tools import Tool, ToolUse
+from workflow.coroutines import off_loop
+from workflow.definition.nodes import Gate
+from workflow.definition.state import Append, Field
+from workflow.definition.stored_json import Json
+from workflow.definition.values import Budget, Decision, Failure
+from workflow.errors import Fatal, StateError
+from workflow.machine.enums import Answer, Kind
+from workflow.machine.patches import visit_key
+from workflow.runtime.recorder import Recorder
+
+T = TypeVar("T")
+P = ParamSpec("P")
+
+Values = Mapping[str, object]
+
+
+class AskOptions(TypedDict, total=False):
+    model: Models  # default: VIDIMA_MODEL
+    history: Sequence[Message]  # these come between the system instructions and the prompt
+    attachments: Sequence[Attachment]
+
+
+class Context:
+    """What a node or a route is handed beside the state."""
+
+    thread_id: str
+    visit: int  # from 1
+    attempt: int  # from 1
+
+    def __init__(self, recorder: Recorder, values: Mapping[str, Json], *, may_call: bool) -> None:
+        self._recorder, self._values, self._may_call = recorder, values, may_call
+        self._job, self._store = recorder.job, recorder.store
+        self._tool_use: Callable[..., ToolUse[Any]] = ToolUse
+        self.thread_id = str(self._job.thread_id)
+        self.visit = self._job.memory.visit.number
+        self.attempt = self._job.memory.visit.attempts
+
+    @cached_property
+    def key(self) -> str:
+        """The same for every attempt of this visit, and different for any other."""
+        return visit_key(self._job.thread_id, self._job.place)
+
+    @property
+    def remaining(self) -> Budget:
+        return self._recorder.remaining
+
+    @cached_property
+    def failure(self) -> Failure | None:
+        """Set when a fallback led here."""
+        if (setback := self._job.memory.visit.setback) is None:
+            return None
+        key = visit_key(self._job.thread_id, setback.place)
+        return Failure(node=setback.node, key=key, reason=self._text(setback.reason_ref))
+
+    def decision(self, gate: Gate[Any]) -> Decision | None:
+        """How `gate` was last decided, as this branch knows it."""
+        if (verdict := self._job.memory.counters.verdicts.get(gate.name)) is None:
+            return None
+        comment = self._text(verdict.comment_ref) if verdict.comment_ref else ""
+        return Decision(outcome=str(verdict.outcome), by=[vote.name for vote in verdict.votes], comment=comment)
+
+    def item(self, over: Field[Sequence[T]]) -> T:
+        """This branch's item of the map over `over`."""
+        item = self._job.memory.items.get(over.name)
+        if item is None:
+            raise StateError(f"this is not inside a map over `{over.name}`")
+        if over.name not in self._values:
+            raise StateError(f"the field `{over.name}` is not among the node's reads")
+        stored = self._values[over.name]
+        value: T = over.decode([stored[item]])[0] if self._decodes_in_part(over) else over.decode(stored)[item]
+        return self._recorder.loans.lend(over.name, value)
+
+    def call(self, tool: Tool[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        use: ToolUse[T] = self._tool_use(tool, args, kwargs)
+        return self._record([use])
+
+    async def call_async(self, tool: Tool[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """`call`, while the node's other tasks go on. An `async def` tool runs on the node's own event loop."""
+        use: ToolUse[T] = self._tool_use(tool, args, kwargs)
+        use.loop = asyncio.get_running_loop()
+        return await asyncio.to_thread(self._record, [use])
+
+    @overload
+    def ask(self, prompt: Prompt, values: Values, **options: Unpack[AskOptions]) -> str: ...
+    @overload
+    def ask(self, prompt: Prompt, values: Values, *, output: TypeForm[T], **options: Unpack[AskOptions]) -> T: ...
+    def ask(self, prompt: Prompt, values: Values, *, output: Any = str, **options: Any) -> Any:
+        """The model's answer, as text or as `output`. Raises `BadReply` for one that is of no use."""
+        return self._record(self._questions(prompt, values, output, **options))
+
+    @overload
+    async def ask_async(self, prompt: Prompt, values: Values, **options: Unpack[AskOptions]) -> str: ...
+    @overload
+    async def ask_async(
+        self, prompt: Prompt, values: Values, *, output: TypeForm[T], **options: Unpack[AskOptions]
+    ) -> T: ...
+    async def ask_async(self, prompt: Prompt, values: Values, *, output: Any = str, **options: Any) -> Any:
+        """`ask`, while the node's other tasks go on."""
+        return await asyncio.to_thread(self._record, self._questions(prompt, values, output, **options))
+
+    def _record(self, options: Sequence[PreparedCall[T]]) -> T:
+        """Make the first of these calls that the budget allows. `ask`, `call` and agents are built on it."""
+        if not self._may_call:
+            raise Fatal("routes and probes record no calls; make the call in a recorded node, and read its result")
+        return off_loop(lambda: self._recorder.call(options))
+
+    def _choices(self, prompt: Prompt, models: Models) -> list[tuple[Prompt, Model]]:
+        """The prompt with each model that may answer it. A test or an eval may put others in their place."""
+        return [self._recorder.substitute(prompt, model) for model in candidates(models)]
+
+    def _questions(
+        self,
+        prompt: Prompt,
+        values: Values,
+        output: Any,
+        *,
+        model: Models = (),
+        history: Sequence[Message] = (),
+        attachments: Sequence[Attachment] = (),
+    ) -> list[ModelCall]:
+        def messages(prompt: Prompt) -> list[Message]:
+            question = Message(role="user", text=prompt.render(values), attachments=tuple(attachments))
+            return [*prompt.instructions(values), *history, question]
+
+        return [ModelCall(asked, messages(asked), each, output) for asked, each in self._choices(prompt, model)]
+
+    def _was_edited(self, field: Field[Any]) -> bool:
+        """By a reviewer, since a node last wrote it."""
+        return field.name in self._job.memory.counters.editors
+
+    def _has_unchecked_edit(self, field: Field[Any]) -> bool:
+        """Version 0.1 stored an edit of a tool's arguments without checking it, and kept no record of its rules."""
+        return self._was_edited(field) and not self._job.memory.counters.edits_of(field.name)
+
+    def _follows_giving_up(self) -> bool:
+        """Whether the fallback that led here was taken because an admin gave up on an effect."""
+        setback = self._job.memory.visit.setback
+        events = off_loop(lambda: self._store.events([Kind.EFFECT_UNKNOWN, Kind.EFFECT_SETTLED]))
+        held = {event.seq for event in events if setback and event.data.get("place") == setback.place}
+        return any(event.data.get("answer") == Answer.GIVE_UP and event.data["held"] in held for event in events)
+
+    def _text(self, digest: str) -> str:
+        return off_loop(lambda: self._store.blob(digest)).decode()
+
+    @contextmanager
+    def _using_tools_by(self, tool_use: Callable[..., ToolUse[Any]]) -> Iterator[None]:
+        """An open workspace records its files with each tool call."""
+        before, self._tool_use = self._tool_use, tool_use
+        try:
+            yield
+        finally:
+            self._tool_use = before
+
+    @staticmethod
+    def _decodes_in_part(over: Field[Any]) -> bool:
+        return isinstance(over, Append) or getattr(over.annotation, "__origin__", None) is list

@@ -1,0 +1,316 @@
+"""Claim, run, commit, and again.
+
+From an exception in a flow's code to what the rules need to know of it.
+
+Running the code of one job, outside any transaction.
+"""
+
+import inspect
+import traceback
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from datetime import datetime
+from functools import partial
+from typing import Any
+
+from workflow.calls.model_call import PreparedCall, Prompt
+from workflow.calls.models import Model, ModelRefused, ModelUnavailable, scrub
+from workflow.config import config
+from workflow.coroutines import awaited
+from workflow.definition.flow import Flow
+from workflow.definition.graph import Verb
+from workflow.definition.nodes import Gate, Node, Wait
+from workflow.definition.state import Loans, Patch, encode_patch
+from workflow.definition.stored_json import plain
+from workflow.definition.values import Approved, Choice
+from workflow.errors import (
+    BadReply,
+    Fatal,
+    LeaseRevoked,
+    NotPerformed,
+    OverBudget,
+    Refused,
+    StateError,
+    TimedOut,
+    TryLater,
+    Unverified,
+    holds,
+    is_disk_full,
+    leaves,
+    stops_the_worker,
+)
+from workflow.machine import patches
+from workflow.machine.attempts import claim, finish, owner, timed_out
+from workflow.machine.budgets import CallResult
+from workflow.machine.enums import JobKind
+from workflow.machine.patches import Fold, extend, fold_before, order, pack, unpack
+from workflow.machine.state import ThreadState
+from workflow.machine.steps import Done, Exit, Failed, Fault, Job, NoTrace, Result, Until, Worker
+from workflow.runtime import failpoints
+from workflow.runtime.approvals import gate_input, unlock
+from workflow.runtime.context import Context
+from workflow.runtime.recorder import Recorder
+from workflow.runtime.store import Store
+
+MAX_ERROR_LENGTH = 20_000
+FAULTS = ((OverBudget, Fault.BUDGET), (Fatal, Fault.FATAL), (NotPerformed, Fault.NOT_PERFORMED))
+REASONS = (
+    (OverBudget, "was over budget"),
+    (StateError, "misused the state"),
+    (BadReply, "got an unusable reply"),
+    (ModelUnavailable, "got no answer from its model"),
+    (ModelRefused, "could not use its model"),
+)
+# Of several tasks' failures, the one that decides what follows comes first.
+PRECEDENCE = (Fault.FATAL, Fault.BUDGET, Fault.ERROR, Fault.NOT_PERFORMED)
+
+
+def failure_from(error: BaseException, *, last_model_call: int | None = None, used_a_tool: bool = False) -> Failed:
+    """`used_a_tool` says that some tool ran in the attempt and did not raise `NotPerformed`."""
+    failures = [_failure(leaf) for leaf in leaves(error)]
+    # A task that raises NotPerformed speaks for itself, and another task of its group may have acted.
+    beside_a_tool = used_a_tool and isinstance(error, BaseExceptionGroup)
+    before_effect = all(each.before_effect for each in failures) and not beside_a_tool
+    worst = min(failures, key=lambda each: PRECEDENCE.index(each.fault))
+    return replace(
+        worst,
+        fault=Fault.ERROR if worst.fault == Fault.NOT_PERFORMED and not before_effect else worst.fault,
+        traceback=_traceback(error),
+        retry_after=max(each.retry_after for each in failures),
+        bad_call=last_model_call if holds(error, BadReply) else None,
+        before_effect=before_effect,
+    )
+
+
+def _traceback(error: BaseException) -> str:
+    text = "".join(traceback.format_exception(error))
+    # Python heads a group's traceback in another way, and `Failed.message_in` looks for this line.
+    heading = "Traceback (most recent call last):\n" if isinstance(error, BaseExceptionGroup) else ""
+    return scrub(heading + text)[:MAX_ERROR_LENGTH]
+
+
+def _failure(error: BaseException) -> Failed:
+    otherwise = "found the disk full" if is_disk_full(error) else f"raised {type(error).__name__}"
+    return Failed(
+        fault=next((fault for cls, fault in FAULTS if isinstance(error, cls)), Fault.ERROR),
+        reason=next((words for cls, words in REASONS if isinstance(error, cls)), otherwise),
+        message=scrub(str(error))[:MAX_ERROR_LENGTH],
+        retry_after=error.seconds if isinstance(error, TryLater) else 0,
+        before_effect=isinstance(error, NotPerformed),
+    )
+
+
+class Executor:
+    """Performs one thread's jobs in turn. `invoke` and `send` are its two ways out, which tests and replay replace."""
+
+    def __init__(self, flow: Flow[Any], store: Store) -> None:
+        self.flow, self.store = flow, store
+        self._left: tuple[str, Fold] | None = None  # place and state after its last success
+        self._entered = False  # whether the function of the job in hand has been called
+
+    def invoke(self, job: Job, function: Callable[..., Any], *arguments: Any) -> Any:
+        return awaited(function(*arguments))
+
+    def send(self, outgoing: PreparedCall[Any]) -> CallResult:
+        return outgoing.send()
+
+    def substitute(self, prompt: Prompt, model: Model) -> tuple[Prompt, Model]:
+        return prompt, model
+
+    def perform(self, job: Job) -> Result:
+        recorder = Recorder(self.store, job, self.send, self.substitute)
+        self._entered = False
+        try:
+            with self.store.holding(job):
+                return self._perform(job, recorder)
+        except _NotUnlocked as refusal:
+            return Failed(Fault.UNVERIFIED, "did not run", str(refusal))
+        except BaseException as error:
+            if stops_the_worker(error):
+                raise
+            failed = self._failure(error, job, recorder)
+        if job.node.is_effect and not self._entered:
+            fault = failed.fault if failed.fault == Fault.TIMEOUT else Fault.NOT_PERFORMED
+            return replace(failed, fault=fault, before_effect=True)
+        return failed
+
+    def forget(self) -> None:
+        """The last result was not committed, so the state that it led to is not the thread's."""
+        self._left = None
+
+    def _failure(self, error: BaseException, job: Job, recorder: Recorder) -> Failed:
+        if holds(error, LeaseRevoked):
+            return Failed(Fault.CRASH, "stopped, since its attempt had been taken away")
+        if holds(error, TimedOut):
+            return timed_out(job.node.limits.timeout_seconds)
+        return failure_from(error, last_model_call=recorder.last_model_call, used_a_tool=recorder.used_a_tool)
+
+    def _perform(self, job: Job, recorder: Recorder) -> Result:
+        if job.memory.visit.split:
+            return self._after_split(job)
+        node = self.flow.nodes[job.node.name]
+        try:
+            fold = self._state_for(job)
+            arguments = self._arguments(job, fold, recorder) if node.body and job.task != JobKind.ROUTE else ()
+        except (Unverified, Refused) as error:
+            raise _NotUnlocked(str(error)) from None
+
+        if job.task == JobKind.ROUTE:
+            return Done(None, self._exit(job, fold, recorder), facts=self._facts(job, fold, ()))
+        if isinstance(node, Gate):
+            return gate_input(node, self.flow, fold, self.store, self._facts(job, fold, ()), job.memory.counters)
+        if isinstance(node, Wait):
+            return self._until(node, fold)
+        return self._run_function(job, node, arguments, fold, recorder)
+
+    def _after_split(self, job: Job) -> Done:
+        """The facts of a thread that ends with a split, from the merged patches of its branches."""
+        place = patches.extend(job.path, patches.order(job.place)[-1] + 1)
+        return Done(None, Exit(), facts=self._facts(job, fold_before(place, self.store.patches(place)), ()))
+
+    def _run_function(self, job: Job, node: Node, arguments: tuple[Any, ...], fold: Fold, recorder: Recorder) -> Result:
+        if job.task == JobKind.PROBE:
+            if node.probe is None or (patch := self.invoke(job, node.probe, *arguments[:2])) is None:
+                return NoTrace()
+        else:
+            patch = self._enter(job, node, arguments)
+        changes = encode_patch(patch, self.flow.fields, writes=job.node.writes, in_branch=job.path != patches.ROOT)
+        lost_change = ""
+        try:
+            _check_kept(recorder.loans, patch)
+        except StateError as error:
+            if not job.node.is_effect or job.task == JobKind.PROBE:
+                raise
+            lost_change = str(error)  # the effect has taken place, so its step must complete
+        body = pack(changes) if changes else None
+        fold.apply(changes, job.place, job.step or 0)
+        written = frozenset(change.field for change in changes)
+        done = Done(body, self._exit(job, fold, recorder), written, self._facts(job, fold, written), lost_change)
+        self._left = None if job.node.split else (job.place, fold)
+        return done
+
+    def _enter(self, job: Job, node: Node, arguments: tuple[Any, ...]) -> Any:
+        assert node.body
+        if job.node.is_effect:
+            # The check at load sees through decorators. A TypeError from the call would look like the effect's own.
+            inspect.signature(node.body, follow_wrapped=False).bind(*arguments)
+        self._entered = True
+        result = self.invoke(job, node.body, *arguments)
+        if _is_own_generator(result, node.body):
+            self._entered = False
+            raise Fatal("it is a generator, so none of its code ran; use `return` in place of `yield`")
+        return result
+
+    def _state_for(self, job: Job) -> Fold:
+        left, self._left = self._left, None
+        if left and job.task == JobKind.ATTEMPT:
+            place, fold = left
+            if job.place == extend(fold.path, order(place)[-1] + 1):
+                return fold
+        patches = self.store.patches(job.place)
+        fold = fold_before(job.place, patches)
+        if job.task == JobKind.ROUTE:
+            for own in (patch for patch in patches if patch.place == job.place):
+                fold.apply(unpack(own.body), own.place, own.step)
+        return fold
+
+    def _arguments(self, job: Job, fold: Fold, recorder: Recorder) -> tuple[Any, ...]:
+        reads, values = job.node.reads, fold.values
+        visible: Collection[str] | None = reads
+        approved: tuple[Approved[Any], ...] = ()
+        if job.node.approval:
+            unlocked = unlock(self.store, self.flow.graph, job, values)
+            extra = {name: values[name] for name in reads or () if name in values and name not in unlocked.covered}
+            values, visible = extra | unlocked.values, {*unlocked.covered, *(reads or ())}
+            subject = self.flow.fields[unlocked.subject].decode(values[unlocked.subject])
+            approved = (Approved(recorder.loans.lend(unlocked.subject, subject), unlocked.by),)
+            recorder.approved = unlocked.covered
+        state = self.flow.state(values, visible=visible)._lend_through(recorder.loans)
+        if job.node.is_effect:
+            # Read now, since a value that fails to decode inside the function leaves its outcome unknown.
+            for name in values.keys() & (reads or ()):
+                getattr(state, name)
+        return state, Context(recorder, values, may_call=job.task == JobKind.ATTEMPT), *approved
+
+    def _exit(self, job: Job, fold: Fold, recorder: Recorder) -> Exit:
+        """A route's failure is not its node's: the patch stands, whatever happens here."""
+        node = job.node
+        try:
+            if node.split and node.split.over:
+                return Exit(items=self._count(node.split.over, fold))
+            if not node.routed:
+                return Exit(because=" ".join(recorder.economies))
+            recorder.loans = Loans()
+            state = self.flow.state(fold.values)._lend_through(recorder.loans)
+            choice = awaited(self.flow.routes[node.name](state, Context(recorder, fold.values, may_call=False)))
+            recorder.loans.check()
+            if not isinstance(choice, Choice):
+                raise Fatal(f"the route returned {type(choice).__name__}, not a Choice")
+            if choice.label not in node.edges:
+                raise Fatal(f"the route chose {choice.label!r}, and its labels are {', '.join(node.edges)}")
+            because = " ".join([str(choice.because), *recorder.economies])
+            return Exit(choice.label, because[: config().max_value_bytes])
+        except BaseException as error:
+            if stops_the_worker(error):
+                raise
+            return Exit(error=scrub(f"{type(error).__name__}: {error}"))
+
+    def _count(self, over: str, fold: Fold) -> int:
+        if over not in fold.values:
+            raise StateError(f"the field `{over}` was mapped over before it was set")
+        count, limit = len(plain(fold.values[over])), config().max_map_items
+        if count > limit:
+            raise StateError(f"`{over}` has {count:,} items, and a map takes at most {limit:,}")
+        return count
+
+    def _until(self, wait: Wait, fold: Fold) -> Until:
+        if wait.until is None:
+            return Until(None)
+        deadline = wait.until(self.flow.state(fold.values))
+        if not isinstance(deadline, datetime) or deadline.utcoffset() is None:
+            raise Fatal("`until` must return a datetime with a time zone")
+        return Until(deadline)
+
+    def _facts(self, job: Job, fold: Fold, written: Collection[str]) -> dict[str, Any]:
+        """A branch sees only part of the state, so it reports just the facts that it wrote."""
+        known = (name for name in self.flow.facts if name in fold.values)
+        return {name: plain(fold.values[name]) for name in known if job.path == patches.ROOT or name in written}
+
+
+def _check_kept(loans: Loans, patch: Patch) -> None:
+    """A change in place is kept if the patch replaces its field, or holds what was changed."""
+    returned: dict[str, list[Any]] = {}
+    for field, _, values in patch._writes:
+        returned.setdefault(field.name, []).extend(values)
+    loans.check(but={field.name for field, verb, _ in patch._writes if verb != Verb.APPEND}, returned=returned)
+
+
+def _is_own_generator(result: object, function: Callable[..., Any]) -> bool:
+    """Whether a decorator hid from the check at load that `function` is a generator."""
+    code = result.gi_code if inspect.isgenerator(result) else result.ag_code if inspect.isasyncgen(result) else None
+    return code is not None and code is getattr(inspect.unwrap(function), "__code__", None)
+
+
+class _NotUnlocked(Exception):
+    """What the node was to be given failed its check, so none of its code ran."""
+
+
+def worker_for(executor: Executor, name: str) -> Worker:
+    return Worker(name, {node.name: node.source_digest for node in executor.flow.nodes.values()})
+
+
+def drive(executor: Executor, worker: Worker, job: Job | None, *, may_go_on: Callable[[], bool]) -> None:
+    """Perform a claimed job and those after it, until the thread waits or ends, or `may_go_on` says no."""
+    while job:
+        failpoints.reach(failpoints.Point.BEFORE_CODE, job)
+        result = executor.perform(job)
+        failpoints.reach(failpoints.Point.AFTER_CODE, job)
+        in_time, job = executor.store.change(partial(_commit, job, result, worker if may_go_on() else None))
+        if not in_time:
+            executor.forget()
+
+
+def _commit(job: Job, result: Result, going_on: Worker | None, state: ThreadState) -> tuple[bool, Job | None]:
+    in_time = owner(state, job) is not None
+    finish(state, job, result)
+    return in_time, claim(state, going_on, prefer=job.path) if going_on else None

@@ -1,0 +1,23 @@
+"""Points at which a crash test stops a worker. With no hook set they do nothing."""
+
+from collections.abc import Callable
+from enum import StrEnum
+
+from workflow.machine.state import ThreadState
+from workflow.machine.steps import Job
+
+
+class Point(StrEnum):
+    BEFORE_COMMIT = "before_commit"  # with the Run; its journal says what is about to commit
+    AFTER_COMMIT = "after_commit"  # with the Run, before any message is sent
+    BEFORE_CODE = "before_code"  # with the Job
+    AFTER_CALL = "after_call"  # with the Job, before the reply is recorded
+    AFTER_CODE = "after_code"  # with the Job
+
+
+hook: Callable[[Point, ThreadState | Job], None] | None = None
+
+
+def reach(point: Point, subject: ThreadState | Job) -> None:
+    if hook is not None:
+        hook(point, subject)

@@ -1,0 +1,295 @@
+"""Marks: a file outside the database, with a line for each effect that was about to start.
+
+A mark names the event that committed the effect's claim, by its hash. It is written after that commit and before the
+effect, so a crash leaves no mark that an intact database lacks, and no later work can stand in for a lost event.
+
+Detecting a database that has lost commits, and holding the effects that it could repeat.
+
+A worker calls `admit` between an effect's claim and its code. That is all that the engine knows of this module.
+"""
+
+import fcntl
+import mmap
+import os
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+from functools import cache, partial
+from pathlib import Path
+from typing import Literal
+from uuid import UUID
+
+from django.db import connection, transaction
+from django.db.migrations.recorder import MigrationRecorder
+from django.db.models import Q, QuerySet
+from pydantic import BaseModel, ValidationError
+
+from workflow.config import config
+from workflow.errors import NotPerformed, Refused
+from workflow.files import sync
+from workflow.machine import lifecycle
+from workflow.machine.chain import INSTALLATION
+from workflow.machine.enums import LIVE, WORKER, Actor, Answer, Cause, Kind, Status
+from workflow.machine.patches import visit_key
+from workflow.machine.steps import Job
+from workflow.models import DatabaseOids, Event, LostEffect, Restore, Step, Thread
+from workflow.signing.canonical import sha256
+from workflow.signing.keys import hashing_secret, keyed_hash
+from workflow.store import blobs, clock
+from workflow.store.sql import query, select
+from workflow.store.transaction import change, installation_chain
+
+
+class Mark(BaseModel):
+    format: Literal[1] = 1
+    thread: UUID
+    seq: int
+    hash: str
+    flow: str
+    node: str
+    key: str
+    origin: str
+    claimed_at: datetime
+    written_at: datetime
+
+
+def mark_folder() -> Path:
+    return (config().marks or config().home / "marks").expanduser()
+
+
+def database_id() -> str:
+    """When its tables were created. Every copy of a database has the same, those of earlier releases too."""
+    migrations = MigrationRecorder.Migration.objects.filter(app="vidima_workflow", name="0001_initial")
+    created = migrations.values_list("applied", flat=True).first()
+    return f"{created.timestamp():.6f}" if created else "unmigrated"
+
+
+def mark_file() -> Path:
+    return mark_folder() / f"{database_id()}.jsonl"
+
+
+def require_writable() -> None:
+    nearest = next(path for path in (mark_file(), *mark_file().absolute().parents) if path.exists())
+    if not os.access(nearest, os.R_OK | os.W_OK):
+        raise Refused(f"Cannot write to {nearest}, so no effect can start. Set VIDIMA_MARKS to a writable folder.")
+
+
+def append(path: Path, mark: Mark) -> None:
+    """The mark is on disk when this returns."""
+    path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+    with path.open("ab", buffering=0) as file:
+        fcntl.flock(file, fcntl.LOCK_EX)  # appending alone is not atomic on a network file system
+        is_new = file.seek(0, os.SEEK_END) == 0
+        # The newline comes first, so that a line torn by a crash does not damage the next.
+        line = b"\n" + mark.model_dump_json().encode()
+        while line:
+            line = line[file.write(line) :]
+        if is_new:
+            sync(path.parent)
+            sync(path.parent.parent)
+        fcntl.flock(file, fcntl.LOCK_UN)
+        os.fsync(file.fileno())
+
+
+def newest_first(path: Path) -> Iterator[Mark]:
+    if not path.exists():
+        return
+    with path.open("rb") as file:
+        if not (end := file.seek(0, os.SEEK_END)):
+            return
+        with mmap.mmap(file.fileno(), end, access=mmap.ACCESS_READ) as lines:
+            while (start := lines.rfind(b"\n", 0, end)) >= 0:
+                line, end = lines[start:end], start
+                try:
+                    yield Mark.model_validate_json(line)
+                except ValidationError:
+                    continue  # torn or still being written, so its effect has not started
+
+
+FOUND, ACKNOWLEDGED = "installation.behind", "installation.restored"
+STARTS_NAMED = 5
+CLOCK_ERROR = timedelta(milliseconds=100)  # between two processes' readings of the database's clock
+
+BEHIND = "may have run after this copy of the database was made, under another key if its thread was started again"
+
+
+def admit(job: Job) -> str | None:
+    """Why this effect must wait for a person. If it need not, its mark is on disk when this returns."""
+    if connection.in_atomic_block:
+        return None  # as in a test: the claim is not committed, and a rollback loses nothing
+    try:
+        path = mark_file()
+        _detect(path, by=WORKER)
+        if not (threads := select(Thread, "id = %s", job.thread_id)) or not (claim := _claim_of(job)):
+            return BEHIND  # a failover has lost the claim itself
+        thread = threads[0]
+        origin = _origin(job, thread["flow"], thread["key_digest"])
+        if reason := _reason_to_hold(job, origin, restored=thread["restored"]):
+            return reason
+        mark = Mark(
+            thread=job.thread_id,
+            seq=claim.seq,
+            hash=claim.hash,
+            flow=thread["flow"],
+            node=job.node.name,
+            key=visit_key(job.thread_id, job.place),
+            origin=origin,
+            claimed_at=claim.at,
+            written_at=clock.now(),
+        )
+        append(path, mark)
+    except OSError as error:
+        raise NotPerformed(f"its mark cannot be written in {mark_folder()}: {error.strerror}") from error
+    # After a failover just now, another worker may have claimed the same effect before this mark was written.
+    return None if _has_event(mark) else BEHIND
+
+
+def detect(*, by: Actor = WORKER) -> None:
+    """Compare the database with this machine's marks. If it is behind, record that, so every machine holds effects."""
+    _detect(mark_file(), by=by)
+
+
+def unacknowledged() -> Restore | None:
+    return Restore.objects.filter(acknowledged=False).first()
+
+
+def restore_notice() -> Path:
+    """`vidima restore` writes this file before it touches the database, so an interruption cannot hide the restore."""
+    return mark_folder() / "restoring"
+
+
+def hold_effects(*, by: Actor) -> int:
+    """Acknowledge a restore. Each effect of an unfinished thread stays held; new threads run. Returns how many stay.
+
+    Safe to run again, as after an interruption.
+    """
+    detect(by=by)
+    restores = list(Restore.objects.filter(acknowledged=False).values_list("id", flat=True))
+    # A failed thread may have been retried after the backup, and may be retried once more.
+    may_be_retried = Q(status=Status.FAILED, erased_at=None) & ~Q(ending_cause=Cause.FAIL)
+    thread_ids = list(Thread.objects.filter(Q(status__in=LIVE) | may_be_retried).values_list("id", flat=True))
+    for thread_id in thread_ids:
+        change(thread_id, partial(lifecycle.mark_restored, by=by))
+    with installation_chain() as chain:
+        Restore.objects.filter(id__in=restores).update(acknowledged=True)
+        chain.append(ACKNOWLEDGED, by, {"threads": len(thread_ids)})
+    return len(thread_ids)
+
+
+def _detect(path: Path, *, by: Actor) -> None:
+    if not (restore_notice().exists() or _is_from_dump() or _lost_marks(path)):
+        return
+    with installation_chain() as chain:
+        # Again under the lock, since every process finds the same at once.
+        lost, is_from_dump = _lost_marks(path), _is_from_dump()
+        if not (lost or is_from_dump or restore_notice().exists()):
+            return
+        restore = Restore.objects.create(found_at=chain.now)
+        LostEffect.objects.bulk_create([_lost_effect(mark, restore) for mark in lost], ignore_conflicts=True)
+        DatabaseOids.objects.all().delete()
+        _is_from_dump()  # stores the present ids
+        chain.append(FOUND, by, {"lost_effects": len(lost)})
+        transaction.on_commit(partial(restore_notice().unlink, missing_ok=True))
+
+
+def _is_from_dump() -> bool:
+    """This needs no marks, so it also works on a machine that has lost its disk."""
+    if connection.vendor != "postgresql":
+        return False
+    [(present, stored)] = query(
+        f"SELECT oid || '/' || %s::regclass::oid, (SELECT value FROM {DatabaseOids._meta.db_table}) "
+        "FROM pg_database WHERE datname = current_database()",
+        DatabaseOids._meta.db_table,
+    )
+    if stored is None:
+        DatabaseOids.objects.get_or_create(id=1, defaults={"value": present})
+    return stored not in (None, present)
+
+
+def _lost_marks(path: Path) -> list[Mark]:
+    """A database loses its newest commits, so the search ends at marks written before a claim that it still has."""
+    lost, intact_before, expired = [], None, cache(_expired_threads)
+    for mark in newest_first(path):
+        if intact_before and mark.written_at < intact_before:
+            break
+        if _has_event(mark) or LostEffect.objects.filter(hash=mark.hash).exists() or str(mark.thread) in expired():
+            intact_before = intact_before or mark.claimed_at - CLOCK_ERROR
+        else:
+            lost.append(mark)
+    return lost
+
+
+def _has_event(mark: Mark) -> bool:
+    sql = f"SELECT 1 FROM {Event._meta.db_table} WHERE chain = %s AND seq = %s AND hash = %s"
+    return bool(query(sql, mark.thread, mark.seq, mark.hash))
+
+
+def _expired_threads() -> set[str]:
+    tombstones = Event.objects.filter(chain=INSTALLATION, kind=Kind.THREAD_EXPIRED)
+    return {data["thread"] for data in tombstones.values_list("data", flat=True).iterator()}
+
+
+def _lost_effect(mark: Mark, restore: Restore) -> LostEffect:
+    return LostEffect(
+        hash=mark.hash,
+        restore=restore,
+        thread_id=mark.thread,
+        flow=mark.flow,
+        node=mark.node,
+        key=mark.key,
+        started_at=mark.claimed_at,
+        origin=None if Thread.objects.filter(id=mark.thread).exists() else mark.origin,
+    )
+
+
+def _claim_of(job: Job) -> Event | None:
+    started = Event.objects.filter(chain=job.thread_id, kind=Kind.STEP_STARTED).order_by("-seq")
+    # Sibling branches may have claimed since, but seldom many.
+    offset = 0
+    while page := list(started[offset : offset + 8]):
+        for event in page:
+            if event.data["number"] == job.step:
+                return event if event.data["worker"] == job.worker else None
+        offset += len(page)
+    return None
+
+
+def _origin(job: Job, flow: str, key_digest: str | None) -> str:
+    """The same for a thread that is started again with the same key or, without a key, from the same inputs."""
+    source = key_digest or sha256(blobs.read(job.thread_id, job.input_ref))
+    return keyed_hash(hashing_secret(), f"origin/{flow}/{source}")
+
+
+def _reason_to_hold(job: Job, origin: str, *, restored: bool) -> str | None:
+    if not (latest := Restore.objects.order_by("id").last()):
+        return None
+    repeats = _repeats_lost_thread(job, origin)
+    # An answer from before the restore was found does not count: the effect may have run on that answer.
+    answered = Step.objects.filter(thread_id=job.thread_id, place=job.place, settled_as=Answer.RUN_AGAIN)
+    if answered.filter(finished_at__gte=latest.found_at).exists():
+        return None
+    if repeats:
+        # The admin must look for the lost thread's key, since the outside service has never seen this one's.
+        started = _starts(LostEffect.objects.filter(repeated_by=job.thread_id, node=job.node.name))
+        return f"may repeat a lost thread with the same start key or inputs, which {started or 'has no mark for it'}"
+    if not (unacknowledged() or (restored and not job.memory.visit.cleared)):
+        return None
+    started = _starts(LostEffect.objects.filter(thread_id=job.thread_id, node=job.node.name))
+    return f"may have run after this copy of the database was made: a worker {started}" if started else BEHIND
+
+
+def _starts(lost: QuerySet[LostEffect]) -> str:
+    first = lost.order_by("started_at")[:STARTS_NAMED]
+    starts = [f"started it at {each.started_at:%Y-%m-%d %H:%M:%S} UTC under the key {each.key}" for each in first]
+    more = lost.count() - len(starts)
+    return ", and ".join([*starts, f"{more:,} more times"] if more else starts)
+
+
+def _repeats_lost_thread(job: Job, origin: str) -> bool:
+    """A lost thread holds one later thread, so a flow that often gets the same inputs is not held for ever."""
+    lost = LostEffect.objects.filter(origin=origin)
+    if lost.filter(repeated_by=job.thread_id).exists():
+        return True
+    while first := lost.filter(repeated_by=None).first():
+        if lost.filter(thread_id=first.thread_id, repeated_by=None).update(repeated_by=job.thread_id):
+            return True
+    return False

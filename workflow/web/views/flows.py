@@ -1,0 +1,146 @@
+"""`/flows/`: each flow with its graph, versions, budgets and threads, and the switch that pauses it."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+from django.contrib import messages
+from django.db.models import Count
+from django.http import Http404, HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.utils.safestring import mark_safe
+from django.views.decorators.http import require_http_methods, require_safe
+
+from workflow.actions import pause_flow, resume_flow
+from workflow.definition.graph import Graph
+from workflow.definition.registry import flow_with, flows, newest_flows
+from workflow.drawing import draw
+from workflow.errors import Refused, Unverified
+from workflow.machine.chain import INSTALLATION
+from workflow.machine.enums import LIVE, Actor, Phase, Status
+from workflow.models import Branch, Definition, Pause
+from workflow.money import from_nanos
+from workflow.store import blobs, clock
+from workflow.store.queries import StoredDays, graph_with
+from workflow.web.http import from_htmx, page_or_part, typed_text
+from workflow.web.permissions import OPERATOR, THREAD_READERS, has_role, open_content, requires
+from workflow.web.views import dashboard
+from workflow.web.views.dashboard import counts_by_version, flow_names, overview, thread_list
+
+_DOING = {
+    Phase.READY: "queued",
+    Phase.QUEUED: "waiting for a place",
+    Phase.RUNNING: "running",
+    Phase.REVIEW: "in review",
+    Phase.WAITING: "waiting",
+    Phase.RECONCILE: "to be reconciled",
+}
+
+
+@dataclass(frozen=True)
+class Version:
+    number: int
+    fingerprint: str
+    counts: Counter[str]
+
+    @property
+    def live(self) -> int:
+        return sum(self.counts[status] for status in LIVE)
+
+    @property
+    def total(self) -> int:
+        return self.counts.total()
+
+    @property
+    def is_loaded(self) -> bool:
+        return flow_with(self.fingerprint) is not None
+
+
+def _versions(stored: dict[Definition, Counter[str]]) -> dict[str, list[Version]]:
+    """By flow, newest first: those that are stored, and those that this process has only the code of."""
+    known = {(flow.name, flow.version): Version(flow.version, flow.graph.fingerprint, Counter()) for flow in flows()}
+    known |= {(each.flow, each.version): Version(each.version, each.pk, counts) for each, counts in stored.items()}
+    by_flow: dict[str, list[Version]] = {}
+    for name, number in sorted(known):
+        by_flow.setdefault(name, []).insert(0, known[name, number])
+    return by_flow
+
+
+@requires(*THREAD_READERS)
+@require_safe
+def flow_list(request: HttpRequest) -> HttpResponse:
+    paused = set(Pause.objects.values_list("flow", flat=True))
+    rows = []
+    for name, versions in _versions(counts_by_version()).items():
+        counts = sum((version.counts for version in versions), Counter[str]())
+        shown = [version for version in versions if version.live or version is versions[0]]
+        figures = {
+            "live": sum(each.live for each in versions),
+            "failed": counts[Status.FAILED],
+            "total": counts.total(),
+        }
+        rows.append({"name": name, "versions": shown, "paused": name in paused, **figures})
+    return render(request, "vidima/operations/flows.html", {"flows": rows})
+
+
+@requires(*THREAD_READERS)
+@require_safe
+def flow_page(request: HttpRequest, name: str) -> HttpResponse:
+    listed = thread_list(request, flow=name)
+    if not (versions := _versions(listed["versions"]).get(name)):
+        raise Http404
+    open_content(request, "threads")
+    shown = next((each for each in versions if str(each.number) == listed["version"]), versions[0])
+    graph = graph_with(shown.fingerprint)
+    pause = Pause.objects.filter(flow=name).first()
+    context = listed | overview(listed) | _budgets(graph) | {"flow_versions": versions, "shown": shown}
+    context |= {"pause": pause, "pause_reason": _reason_for(pause), "is_operator": has_role(request, OPERATOR)}
+    context |= {"may_start": context["is_operator"] and name in newest_flows(), "one_flow": True}
+    context["whereabouts"] = dashboard.reused(
+        ("where", shown.fingerprint), lambda: _whereabouts(shown), rows=shown.live
+    )
+    if not from_htmx(request):
+        context["picture"] = mark_safe(draw(graph))
+    return page_or_part(request, "vidima/operations/flow.html", "vidima/operations/flow_live.html", context)
+
+
+def _whereabouts(version: Version) -> list[tuple[str, str, int]]:
+    branches = Branch.objects.filter(thread__definition=version.fingerprint, thread__status__in=LIVE, phase__in=_DOING)
+    counts = branches.values_list("node", "phase").annotate(count=Count("*")).order_by("-count", "node")
+    return [(node, _DOING[Phase(phase)], count) for node, phase, count in counts]
+
+
+def _budgets(graph: Graph) -> dict[str, Any]:
+    code = flow_with(graph.fingerprint)
+    budgets: dict[str, Any] = {"budget": code.budget if code else None}
+    if graph.daily_nanos is not None:
+        day = StoredDays(graph.name).read(f"{clock.now():%Y-%m-%d}")
+        budgets["daily"] = {"usd": from_nanos(graph.daily_nanos), "spent": from_nanos(day.spent_nanos)}
+    return budgets
+
+
+def _reason_for(pause: Pause | None) -> str:
+    try:
+        return blobs.read_text(INSTALLATION, pause.reason_ref) if pause else ""
+    except Unverified:
+        return ""
+
+
+@requires(OPERATOR)
+@require_http_methods(["GET", "HEAD", "POST"])
+def switch_flow(request: HttpRequest, name: str, verb: str) -> HttpResponse:
+    if name not in flow_names() and name not in newest_flows():
+        raise Http404
+    reason = typed_text(request, "reason")
+    refusal = ""
+    if request.method == "POST":
+        try:
+            (pause_flow if verb == "pause" else resume_flow)(name, by=Actor.of(request.user), reason=reason)
+        except Refused as refused:
+            refusal = str(refused)
+        else:
+            dashboard.forget()
+            messages.success(request, f"{name} is {verb}d.")
+            return redirect("vidima_workflow:flow", name)
+    context = {"flow": name, "verb": verb, "reason": reason, "refusal": refusal}
+    return render(request, "vidima/operations/switch.html", context, status=422 if refusal else 200)

@@ -1,0 +1,301 @@
+"""What a worker does with a message.
+
+One thread in each worker process, which extends the leases of the jobs that the process is running.
+
+It also records the time-out of a job whose code cannot be interrupted. So a lease runs out only if its worker is lost.
+
+Tells every process of a worker's pool to claim nothing more.
+
+A worker's view of one thread in the database. It remembers the thread between commits, and outlasts outages.
+"""
+
+import contextlib
+import logging
+import math
+import mmap
+import os
+import secrets
+import signal
+import socket
+import threading
+import time
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import partial
+from typing import TypeVar
+from uuid import UUID
+
+from django.db import Error, InterfaceError, OperationalError, connection
+
+from workflow import tracing
+from workflow.config import config
+from workflow.errors import KeyRetired, LeaseRevoked, Refused, TimedOut, cause_of
+from workflow.machine import effects
+from workflow.machine.attempts import claim, owner, postpone, time_out
+from workflow.machine.chain import EventRecord
+from workflow.machine.enums import WORKER, JobKind, Phase
+from workflow.machine.patches import StoredPatch
+from workflow.machine.state import CallRecord, ThreadState
+from workflow.machine.steps import Job, Worker
+from workflow.models import Branch, Call, Event, Step
+from workflow.runtime.executor import Executor, drive, worker_for
+from workflow.signing.keys import Keyring, keyring
+from workflow.store import blobs, clock, restores
+from workflow.store.queries import NoSuchThread, code_for, read_run, records, stored_patches
+from workflow.store.transaction import apply, change, change_run, commit
+
+BEATS_PER_LEASE = 4
+LONGEST_NAP_SECONDS = 0.25
+INTERRUPT_GRACE_SECONDS = 2  # for code that a signal interrupts to unwind and report by itself
+
+
+@dataclass
+class _Held:
+    job: Job
+    began: float  # on the monotonic clock
+    overdue_at: float  # infinite once the time-out is being recorded
+    renew_until: float  # the lease outlasts the timeout, so that the time-out is on record before it ends
+
+
+logger = logging.getLogger("vidima.engine")
+_held: dict[int, _Held] = {}
+_beating_in: int | None = None
+_starting = threading.Lock()
+
+
+@contextmanager
+def beating(job: Job) -> Iterator[None]:
+    global _beating_in
+    if _beating_in != os.getpid():  # a thread does not survive a fork
+        with _starting:
+            if _beating_in != os.getpid():
+                threading.Thread(target=_beat_for_ever, name="vidima-heartbeat", daemon=True).start()
+                _beating_in = os.getpid()
+    grace = INTERRUPT_GRACE_SECONDS if threading.current_thread() is threading.main_thread() else 0
+    now = time.monotonic()
+    overdue_at = now + job.node.limits.timeout_seconds + grace
+    _held[id(job)] = _Held(job, now, overdue_at, overdue_at + config().lease_seconds)
+    try:
+        yield
+    finally:
+        del _held[id(job)]
+
+
+def _beat_for_ever() -> None:
+    beaten_at = time.monotonic()
+    while True:
+        interval = config().lease_seconds / BEATS_PER_LEASE
+        time.sleep(min(interval / 2, LONGEST_NAP_SECONDS))
+        for held in list(_held.values()):
+            if held.overdue_at <= time.monotonic():
+                held.overdue_at = math.inf
+                # In a thread of its own: it waits for a row's lock, and the other leases must not wait with it.
+                threading.Thread(target=_record_time_out, args=(held,), name="vidima-time-out", daemon=True).start()
+        if time.monotonic() - beaten_at < interval:
+            continue
+        beaten_at = time.monotonic()
+        try:
+            for held in list(_held.values()):
+                if held.began + interval <= time.monotonic() < held.renew_until:
+                    _extend(held.job)
+        except Error as error:
+            logger.warning("A lease could not be extended (%s).", cause_of(error))
+        finally:
+            connection.close()
+
+
+def _record_time_out(held: _Held) -> None:
+    try:
+        change(held.job.thread_id, partial(time_out, job=held.job))
+    except (Error, Refused) as error:
+        logger.warning("A time-out could not be recorded (%s); trying again.", cause_of(error))
+        held.overdue_at = time.monotonic() + config().lease_seconds / BEATS_PER_LEASE
+    finally:
+        connection.close()
+
+
+def _extend(job: Job) -> None:
+    due_at = clock.now() + timedelta(seconds=config().lease_seconds)
+    # Conditional, since the sweeper may have just taken the job away. It needs no other lock.
+    held = Branch.objects.filter(thread_id=job.thread_id, path=job.path, phase=Phase.RUNNING)
+    held.filter(worker=job.worker, step=job.step).update(due_at=due_at)
+
+
+class Flag:
+    """A byte shared across a fork. It has no lock that a killed process could leave held."""
+
+    def __init__(self) -> None:
+        self._byte = mmap.mmap(-1, 1)
+
+    def set(self) -> None:
+        self._byte[0] = 1
+
+    def is_set(self) -> bool:
+        return self._byte[0] == 1
+
+
+stopping = Flag()
+
+
+REPEAT_SECONDS = 0.25
+
+
+@contextmanager
+def time_limit(seconds: float, *, unless: Callable[[], bool]) -> Iterator[None]:
+    """Raise `TimedOut` in the block after `seconds`, and again until it ends, but never while `unless()` holds.
+
+    Signals reach a process's main thread alone. Elsewhere the code runs on, and the heartbeat records the time-out.
+    """
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+
+    def interrupt(*_: object) -> None:
+        if armed and not unless():
+            raise TimedOut
+
+    armed = True
+    previous = signal.signal(signal.SIGALRM, interrupt)
+    signal.setitimer(signal.ITIMER_REAL, seconds, REPEAT_SECONDS)
+    try:
+        yield
+    finally:
+        armed = False
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, previous)
+
+
+T = TypeVar("T")
+
+LONGEST_PAUSE_SECONDS = 2
+IDLE_IN_TRANSACTION = "25P03"  # how PostgreSQL says that it ended the session of a worker that had frozen
+PAST_A_LIMIT = "54"  # a class of its errors that no waiting mends
+
+
+class DatabaseStore:
+    def __init__(self, thread_id: UUID) -> None:
+        self.thread_id = thread_id
+        self._input_ref = ""
+        self._run: ThreadState | None = None
+        self._busy = threading.Lock()  # a node may make calls from several threads
+        self._home = threading.get_ident()
+
+    def change(self, rule: Callable[[ThreadState], T]) -> T:
+        try:
+            return self._retry_on_disconnect(lambda: self._change(rule))
+        except KeyRetired:  # between signing and committing, so sign again with the new key
+            return self._retry_on_disconnect(lambda: self._change(rule))
+
+    @contextmanager
+    def holding(self, job: Job) -> Iterator[None]:
+        with beating(job):
+            if job.node.is_effect and job.task == JobKind.ATTEMPT:
+                self._admit(job)
+            with time_limit(job.node.limits.timeout_seconds, unless=self._busy.locked), tracing.within_attempt(job):
+                yield
+
+    def patches(self, place: str) -> list[StoredPatch]:
+        return self._retry_on_disconnect(lambda: stored_patches(self.thread_id, self._input_ref, seen_from=place))
+
+    def blob(self, digest: str) -> bytes:
+        return self._retry_on_disconnect(lambda: blobs.read(self.thread_id, digest))
+
+    def calls_of(self, steps: Collection[int]) -> list[CallRecord]:
+        calls = Call.objects.filter(thread_id=self.thread_id, step__in=steps).order_by("number")
+        return self._retry_on_disconnect(lambda: records(CallRecord, calls))
+
+    def nodes_of(self, steps: Collection[int]) -> dict[int, str]:
+        found = Step.objects.filter(thread_id=self.thread_id, number__in=steps)
+        return self._retry_on_disconnect(lambda: dict(found.values_list("number", "node")))
+
+    def calls_at(self, place: str) -> list[CallRecord]:
+        attempts = Step.objects.filter(thread_id=self.thread_id, place=place)
+        return self.calls_of(self._retry_on_disconnect(lambda: list(attempts.values_list("number", flat=True))))
+
+    def events(self, kinds: Collection[str]) -> list[EventRecord]:
+        events = Event.objects.filter(chain=self.thread_id, kind__in=kinds).order_by("seq")
+        return self._retry_on_disconnect(lambda: records(EventRecord, events))
+
+    def keys(self) -> Keyring:
+        return keyring()
+
+    def _admit(self, job: Job) -> None:
+        """Write the effect's mark, or give the effect to an admin if a restored database could repeat it."""
+        if not (reason := self._retry_on_disconnect(lambda: restores.admit(job))):
+            return
+
+        def hold(state: ThreadState) -> None:
+            if branch := owner(state, job):
+                effects.hold(state, branch, reason, by=WORKER)
+
+        self._run = None  # it may remember commits that the database has lost
+        self.change(hold)
+        raise LeaseRevoked
+
+    def _change(self, rule: Callable[[ThreadState], T]) -> T:
+        # Put back only after a commit: a rule that raises leaves its run half changed.
+        state, self._run = self._run, None
+        if not self._input_ref:
+            state = read_run(self.thread_id, lock=False)
+            self._input_ref = state.thread.input_ref
+        # What a worker remembers is nearly always still true, unless others are at work in the same thread.
+        if state is not None and len(state.in_phase(Phase.RUNNING)) <= 1:
+            try:
+                outcome = apply(state, rule)
+            except (Exception, LeaseRevoked):
+                pass  # perhaps from stale knowledge; if not, it is raised again under the lock
+            else:
+                if not state.changeset.is_empty and commit(state):
+                    self._run = state
+                    return outcome
+        self._run, outcome = change_run(self.thread_id, rule)
+        return outcome
+
+    def _retry_on_disconnect(self, work: Callable[[], T]) -> T:
+        """A result in hand is worth more than a quick failure, so wait for the database to come back."""
+        pause = 0.05
+        with self._busy:
+            while True:
+                try:
+                    return work()
+                except Error as error:
+                    if connection.in_atomic_block or not _is_lost_connection(error):
+                        raise
+                    logger.warning("The database cannot be used (%s); trying again.", cause_of(error))
+                    connection.close()
+                    time.sleep(pause)
+                    pause = min(pause * 2, LONGEST_PAUSE_SECONDS)
+                finally:
+                    # Nobody else would close the connection of a thread that a node started.
+                    if threading.get_ident() != self._home and not connection.in_atomic_block:
+                        connection.close()
+
+
+def _is_lost_connection(error: Error) -> bool:
+    state = getattr(error.__cause__, "sqlstate", None) or ""
+    if state.startswith(PAST_A_LIMIT):
+        return False
+    return isinstance(error, OperationalError | InterfaceError) or state == IDLE_IN_TRANSACTION
+
+
+def drive_thread(thread_id: UUID) -> None:
+    """Run what is due in a thread, for one time slice. Where nothing is due, nothing happens."""
+    if stopping.is_set():
+        return
+    store, name = DatabaseStore(thread_id), f"{socket.gethostname()}:{os.getpid()}:{secrets.token_hex(4)}"
+    slice_ends = time.monotonic() + config().slice_seconds
+
+    def begin(state: ThreadState) -> tuple[Executor, Worker, Job | None] | None:
+        if (flow := code_for(state.thread.definition_id)) is None:
+            postpone(state)
+            return None
+        executor = Executor(flow, store)
+        worker = worker_for(executor, name)
+        return executor, worker, claim(state, worker)
+
+    # A message may outlive its thread, or come from another database.
+    with contextlib.suppress(NoSuchThread):
+        if begun := store.change(begin):
+            drive(*begun, may_go_on=lambda: not stopping.is_set() and time.monotonic() < slice_ends)

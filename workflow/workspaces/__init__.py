@@ -1,1 +1,0 @@
-"""Files that belong to a thread, kept in git."""
