@@ -14,7 +14,6 @@ _BY_MODULE = {
     "evals": ("case", "eval"),
     "flows": ("check", "new", "replay"),
     "servers": ("backup", "demo", "doctor", "migrate", "restore", "restored", "sweeper", "up", "web", "worker"),
-    "serving": ("_own",),
     "threads": ("budget", "cancel", "list", "pause", "resume", "retry", "send", "show", "start"),
 }
 MODULES = {command: module for module, commands in _BY_MODULE.items() for command in commands}
