@@ -11,7 +11,7 @@ urlpatterns = [
     path("export/", exports.export, name="export"),
     path("readings/", search.readings, name="readings"),
     path("compare/", compare.compare, name="compare"),
-    path("threads/<uuid:thread_id>/", timeline.story, name="story"),
+    path("threads/<uuid:thread_id>/", timeline.story, name="timeline"),
     path("threads/<uuid:thread_id>/cost/", compare.cost, name="thread_cost"),
     path("threads/<uuid:thread_id>/branches/<int:seq>/", timeline.branch, name="branch"),
     path("", include("audit.views.records")),

@@ -7,7 +7,7 @@ from django.db import connection, transaction
 
 from audit.index.update import COSTS, PATHS, catch_up
 from audit.models import DailyCost, DailyPath, ThreadCost, ThreadEntry, ThreadTag
-from tests.audit.explorer.letters import Letters
+from tests.audit.views.letters import Letters
 from tests.harness import ADA, BEN, CY, run
 from vidima.examples.services import client as services
 from vidima.examples.support import flow as support

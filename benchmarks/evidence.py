@@ -63,7 +63,7 @@ def run(steps: int, size: int) -> UUID:
 
 
 def copy_thread(original: UUID, count: int) -> None:
-    from audit.index.update import keep_up
+    from audit.index.update import update_index
     from audit.log.sealer import seal
     from audit.models import Unindexed
     from workflow.machine.chain import event_hash
@@ -97,7 +97,7 @@ def copy_thread(original: UUID, count: int) -> None:
         cursor.execute(f"INSERT INTO {Unindexed._meta.db_table} (thread_id) SELECT id FROM copies")
         cursor.execute("ANALYZE")
     seal()
-    keep_up()
+    update_index()
 
 
 def measure(label: str, *command: object) -> None:

@@ -270,7 +270,7 @@ def _decided_by_people(transcript: Transcript) -> dict[str, str]:
     }
 
 
-AT_REST = (Status.COMPLETED, Status.FAILED, Status.REVIEW, Status.EVENT)
+SAVABLE_STATUSES = (Status.COMPLETED, Status.FAILED, Status.REVIEW, Status.EVENT)
 CORRECTIONS = (Outcome.REJECTED, Outcome.EDITED)
 HEADROOM = Decimal("1.5")  # of the cost envelope, over what the thread spent
 
@@ -281,7 +281,7 @@ def case_from(
     """A `correction` ends where a reviewer first rejected or edited, and wants a better draft."""
     thread = transcript.thread
     decisions = list(_decisions(transcript))
-    if not correction and thread.status not in AT_REST:
+    if not correction and thread.status not in SAVABLE_STATUSES:
         raise Refused(f"This thread is {thread.status.replace('_', ' ')}, so it has no outcome for a case to expect.")
     effects = unreviewed_effects(transcript)
     expected = _envelope(transcript) | {"unreviewed": sorted({each.node for each in effects if each.objection is None})}
@@ -454,7 +454,7 @@ def export_cases(flow: str, *, by: Actor) -> list[str]:
     return [row.line for row in rows]
 
 
-def offered() -> QuerySet[ReviewRequest]:
+def suggested_corrections() -> QuerySet[ReviewRequest]:
     """For each thread of which no correction has been made a case, the first request that was rejected or edited."""
     corrected = ReviewRequest.objects.filter(status__in=CORRECTIONS)
     earlier = corrected.filter(thread_id=OuterRef("thread_id"), seq__lt=OuterRef("seq"))

@@ -17,7 +17,7 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import NoReverseMatch, path, reverse
 from django.views.decorators.http import require_POST, require_safe
 
-from audit.evals.cases import AT_REST, Case, add_thread, erase_copies, offered, remove_case
+from audit.evals.cases import SAVABLE_STATUSES, Case, add_thread, erase_copies, remove_case, suggested_corrections
 from audit.evals.checks import Verdict
 from audit.evals.reports import CHANGES, Comparison, by_case
 from audit.models import EvalCase, EvalRun
@@ -33,7 +33,11 @@ RUNS_TO_CHOOSE_FROM = 50
 
 
 def tab_counts(tab: str) -> dict[str, Any]:
-    counts = {"runs": EvalRun.objects.count(), "cases": EvalCase.objects.count(), "offers": offered().count()}
+    counts = {
+        "runs": EvalRun.objects.count(),
+        "cases": EvalCase.objects.count(),
+        "offers": suggested_corrections().count(),
+    }
     return {"tab": tab, "counts": counts}
 
 
@@ -103,7 +107,7 @@ def cases(request: HttpRequest) -> HttpResponse:
 @require_safe
 def offers(request: HttpRequest) -> HttpResponse:
     open_content(request, "eval_offers")
-    page = paginate(request, offered(), ["-closed_at", "id"])
+    page = paginate(request, suggested_corrections(), ["-closed_at", "id"])
     return render(
         request, "vidima/evals/offers.html", {"page": page, "may_keep": _may_keep(request), **tab_counts("offers")}
     )
@@ -146,14 +150,14 @@ def remove(request: HttpRequest, case_id: int) -> HttpResponse:
 
 
 def thread_action(request: HttpRequest, thread: Thread) -> dict[str, Any] | None:
-    if thread.erased_at or thread.status not in AT_REST or not _may_keep(request):
+    if thread.erased_at or thread.status not in SAVABLE_STATUSES or not _may_keep(request):
         return None
     try:
         address = reverse("vidima_evals:add", args=[thread.id])
     except NoReverseMatch:  # a host site may leave these pages out
         return None
     saved = EvalCase.objects.filter(thread_id=thread.id).values_list("id", flat=True).first()
-    return {"address": address, "saved": saved, "is_offered": offered().filter(thread=thread).exists()}
+    return {"address": address, "saved": saved, "is_offered": suggested_corrections().filter(thread=thread).exists()}
 
 
 def _may_keep(request: HttpRequest) -> bool:

@@ -262,7 +262,7 @@ def catch_up_briefly() -> bool:
     return catch_up(at_most=5 * _THREADS_AT_ONCE)
 
 
-def keep_up() -> None:
+def update_index() -> None:
     """The chore. It leaves busy threads to the page that asks for them, so that most are read just once."""
     while not catch_up(at_most=_THREADS_IN_MEMORY, still_for=timedelta(minutes=1)):
         continue

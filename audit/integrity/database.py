@@ -259,7 +259,7 @@ COUNTED = {
 }
 
 
-def counted(counts: Mapping[str, int]) -> list[tuple[str, int]]:
+def labelled_counts(counts: Mapping[str, int]) -> list[tuple[str, int]]:
     return [(label, counts.get(name, 0)) for name, label in COUNTED.items()]
 
 

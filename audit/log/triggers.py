@@ -12,21 +12,21 @@ from workflow.store import routines
 _TABLES = {model._meta.db_table for model in (Event, Decision, ReviewRequest, Leaf, Tombstone)}
 
 
-def guards(using: str = DEFAULT_DB_ALIAS) -> list[routines.Routine]:
+def triggers(using: str = DEFAULT_DB_ALIAS) -> list[routines.Routine]:
     """The list is empty until all the tables that they name exist."""
     connection = connections[using]
     if not _TABLES.issubset(connection.introspection.table_names()):
         return []
-    return routines.routines_in(routines.sql_file("audit", f"guards.{connection.vendor}"))
+    return routines.routines_in(routines.sql_file("audit", f"triggers.{connection.vendor}"))
 
 
 def install_guards(using: str, **_: Any) -> None:
     """Runs after every migration, since SQLite loses a table's triggers whenever it rebuilds the table."""
-    routines.install(guards(using), using)
+    routines.install(triggers(using), using)
 
 
 def lift_guards(using: str) -> None:
-    if installed := guards(using):  # a host site's other databases have none, and may be of any kind
+    if installed := triggers(using):  # a host site's other databases have none, and may be of any kind
         routines.drop(installed, using)
 
 

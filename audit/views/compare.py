@@ -202,7 +202,7 @@ def _side_by_side(pair: list[Thread], readable: bool) -> dict[str, Any]:
 
 
 def _picture(thread: Thread) -> str:
-    story = reverse("vidima_audit:story", args=[thread.id])
+    story = reverse("vidima_audit:timeline", args=[thread.id])
     return picture_of(thread, lambda node: f"{story}?node={node}")
 
 

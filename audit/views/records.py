@@ -25,7 +25,7 @@ from django.views.decorators.http import require_http_methods, require_POST, req
 from audit.bundles import download_bundle
 from audit.enums import AuditKind
 from audit.events import Signer
-from audit.integrity.database import ask_for_verification, counted
+from audit.integrity.database import ask_for_verification, labelled_counts
 from audit.log import sealer
 from audit.log.checkpoints import SUFFIX, verified_checkpoint
 from audit.models import Hold, Leaf, Log, Tombstone, Verification
@@ -107,7 +107,7 @@ def integrity(request: HttpRequest) -> HttpResponse:
     context = {
         "pending": recent[0] if recent and not recent[0].finished_at else None,
         "last": finished[0] if finished else None,
-        "counts": counted(finished[0].counts) if finished else [],
+        "counts": labelled_counts(finished[0].counts) if finished else [],
         "earlier": finished[1:],
         "waiting": Unsealed.objects.count(),
         "publishes": bool(config().checkpoints),

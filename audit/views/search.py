@@ -27,7 +27,7 @@ from django.urls import reverse
 from django.views.decorators.http import require_safe
 
 from audit.index import update
-from audit.index.update import catch_up_briefly, keep_up
+from audit.index.update import catch_up_briefly, update_index
 from audit.models import DailyCost, DailyPath, FilterChoice, Path, ThreadCost, ThreadEntry, ThreadTag
 from workflow.definition.graph import START
 from workflow.machine.chain import INSTALLATION
@@ -161,7 +161,7 @@ class Filters(forms.Form):
 
 def install() -> None:
     update.listen()
-    add_periodic_task(keep_up, every_seconds=5)
+    add_periodic_task(update_index, every_seconds=5)
     registry.add(registry.Entry("Audit", "vidima_audit:threads", "shield", order=40))
     registry.thread_tabs.add("vidima/audit/thread_tabs.html", _for_auditors, order=10, content_free=True)
 

@@ -311,7 +311,7 @@ def _verify_database(keys: tuple[Path, ...], kept: tuple[Path, ...]) -> None:
 
     from django.db import DatabaseError
 
-    from audit.integrity.database import counted, verify_now
+    from audit.integrity.database import labelled_counts, verify_now
     from vidima.cli.base import print_table
     from workflow.machine.enums import Actor
     from workflow.signing.keys import read_public_keys
@@ -324,7 +324,7 @@ def _verify_database(keys: tuple[Path, ...], kept: tuple[Path, ...]) -> None:
     if result.fault:
         raise _failure(result.fault)
     click.echo("The database verifies.")
-    print_table([[label, f"{count:,}"] for label, count in counted(result.counts)], indent="  ")
+    print_table([[label, f"{count:,}"] for label, count in labelled_counts(result.counts)], indent="  ")
     if not result.counts.get("checkpoints"):
         click.echo("Without --checkpoint, a rollback to an earlier state would not show.", err=True)
 

@@ -47,12 +47,12 @@ def add(threads: tuple[str, ...], name: str | None, correction: bool) -> None:
 @on_site
 def list_cases(show_offered: bool) -> None:
     """List the stored cases."""
-    from audit.evals.cases import offered
+    from audit.evals.cases import suggested_corrections
     from audit.models import EvalCase
     from vidima.cli.base import print_table
 
     if show_offered:
-        offers = offered().order_by("closed_at").values_list("flow", "thread_id", "gate", "status")
+        offers = suggested_corrections().order_by("closed_at").values_list("flow", "thread_id", "gate", "status")
         print_table([("FLOW", "THREAD", "GATE", "OUTCOME"), *offers])
     else:
         cases = EvalCase.objects.order_by("flow", "id").values_list("flow", "name", "thread_id")
@@ -174,7 +174,7 @@ def _run(
     from workflow.money import dollars, to_nanos
 
     try:
-        purse = Purse(to_nanos(dollars(max_usd.removeprefix("$"))))
+        cap = Purse(to_nanos(dollars(max_usd.removeprefix("$"))))
     except ValueError as error:
         raise Refused(f"--max-usd: {error}.") from None
     flow = flow_named(flow_name)
@@ -183,7 +183,7 @@ def _run(
         raise Refused(f"There is no case called {min(unknown)!r}.")
     cases = [case for case in cases if case.name in names or not names]
     theirs = [each for source in checks for each in _checks_in(source)]
-    judge = Judge(flow, purse, live, {prompt.name: prompt for prompt in map(_prompt, prompts)}, theirs)
+    judge = Judge(flow, cap, live, {prompt.name: prompt for prompt in map(_prompt, prompts)}, theirs)
     with progress_bar() as progress, redirect_stdout(sys.stderr):  # nodes and checks may print
         bar = progress.add_task("Evaluating", total=len(cases) * repeat)
         return run_cases(

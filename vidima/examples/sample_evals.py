@@ -1,6 +1,6 @@
 """Two eval runs of the support example, so that the demo has a comparison to show."""
 
-from audit.evals.cases import AT_REST, add_thread, cases_of, offered
+from audit.evals.cases import SAVABLE_STATUSES, add_thread, cases_of, suggested_corrections
 from audit.evals.checks import Judge
 from audit.evals.runner import run_cases
 from audit.evals.trials import Purse
@@ -27,8 +27,10 @@ def seed() -> None:
     if EvalCase.objects.exists() or EvalRun.objects.exists():
         return
     by = Actor.command()
-    corrected = set(offered().values_list("thread_id", flat=True))
-    for thread in Thread.objects.filter(flow=flow.name, status__in=AT_REST, erased_at=None).order_by("created_at")[:50]:
+    corrected = set(suggested_corrections().values_list("thread_id", flat=True))
+    for thread in Thread.objects.filter(flow=flow.name, status__in=SAVABLE_STATUSES, erased_at=None).order_by(
+        "created_at"
+    )[:50]:
         add_thread(thread.id, by=by, correction=thread.id in corrected)
     if (cases := cases_of(flow.name)) and not Model.configured():
         for label, prompts in (("Today's prompt", {}), ("Mask digits, send one article", {DRAFT.name: MASKED_DRAFT})):

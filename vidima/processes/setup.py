@@ -18,7 +18,7 @@ from django.db import DEFAULT_DB_ALIAS, OperationalError, connection
 from django.db.migrations.executor import MigrationExecutor
 
 from audit.log.sealer import finish_rotations
-from audit.log.triggers import guards
+from audit.log.triggers import triggers
 from vidima.processes.home import make_home
 from workflow.config import config
 from workflow.errors import Refused, is_disk_full
@@ -58,7 +58,7 @@ def is_behind(executor: MigrationExecutor | None = None) -> bool:
 
 def damaged_routines() -> str:
     """The names of the functions and triggers that are missing, changed or disabled."""
-    broken = routines.damaged([*commit_function(), *guards()], DEFAULT_DB_ALIAS)
+    broken = routines.damaged([*commit_function(), *triggers()], DEFAULT_DB_ALIAS)
     return ", ".join(f"the {routine.kind.lower()} {routine.name}" for routine in broken)
 
 
@@ -79,7 +79,7 @@ def _prepare_database(*, migrate: bool) -> None:
         click.echo("Setting up the database ..." if is_new else "Upgrading the database ...", err=True)
         call_command("migrate", interactive=False, verbosity=0)
     elif broken := damaged_routines():
-        routines.install([*commit_function(), *guards()], DEFAULT_DB_ALIAS)
+        routines.install([*commit_function(), *triggers()], DEFAULT_DB_ALIAS)
         click.echo(f"Repaired {broken}.", err=True)
 
 

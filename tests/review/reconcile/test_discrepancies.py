@@ -150,7 +150,7 @@ def test_a_difference_is_signed_shown_and_erased(lost, person, client_of, vidima
         text = client.get(url).text
         return "differs from what was approved" in text or "not as approved" in text, "$517.25" in text
 
-    auditor, story = client_of(person("aud", "auditor")), reverse("vidima_audit:story", args=[lost.id])
+    auditor, story = client_of(person("aud", "auditor")), reverse("vidima_audit:timeline", args=[lost.id])
     pages = (f"/threads/{lost.id}/", story)
     assert [shown(auditor, url) for url in pages] == [(True, True)] * 2
     assert shown(client_of(person("meta", "metadata_auditor")), story) == (True, False)

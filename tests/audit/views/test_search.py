@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 from pytest_django.asserts import assertContains
 
-from tests.audit.explorer.letters import Letters
+from tests.audit.views.letters import Letters
 from tests.harness import BEN, run
 from vidima import END, START, Append, Flow, Input, Patch, State
 from workflow.store import clock

@@ -11,7 +11,7 @@ from audit.index import update
 from audit.index.check import check_index
 from audit.models import DailyCost, Unindexed
 from audit.views import search
-from tests.audit.explorer.letters import Letters
+from tests.audit.views.letters import Letters
 from tests.harness import in_parallel, pass_time, start, work
 from workflow.models import Call, Thread
 from workflow.store import clock
@@ -94,9 +94,9 @@ def test_a_running_thread_counts_though_it_has_left_no_mark(letters, auditor):
         thread.claim(letters.flow).perform().commit()
         assert not Unindexed.objects.exists()
         assert_pages_add_up(auditor)
-    update.keep_up()
+    update.update_index()
     work()
-    update.keep_up()
+    update.update_index()
     assert DailyCost.objects.get().cost_nanos == spent()
 
 

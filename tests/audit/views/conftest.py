@@ -1,6 +1,6 @@
 import pytest
 
-from tests.audit.explorer.letters import Letters
+from tests.audit.views.letters import Letters
 
 
 @pytest.fixture

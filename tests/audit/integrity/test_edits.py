@@ -9,7 +9,7 @@ from audit.integrity.database import verify_database
 from audit.retention import erase_thread
 from audit.verifier.bundle import verify_bundle
 from tests.audit.histories import ADMIN
-from tests.audit.verify.test_approvals import fails
+from tests.audit.integrity.test_approvals import fails
 from tests.harness import ADA, BEN, CY, pass_time, run
 from tests.review.test_edit_rules import one_gate, routed_by_size, two_above_500, two_gates
 from tests.review.test_editable_members import ARGUMENTS, INVOICE, LESS, MEMBERS, Invoice, clerk, reviewing
