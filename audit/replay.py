@@ -52,7 +52,7 @@ from workflow.simulation.simulation import (
 )
 from workflow.simulation.store import Edge, MemoryStore, Transcript, budget_of
 from workflow.store.blobs import read_many
-from workflow.store.queries import read_run, records, thread_uuid
+from workflow.store.queries import load_state, records, thread_uuid
 
 ABSENT: Any = object()
 SHOWN = 160
@@ -267,7 +267,7 @@ def transcript_of(thread_id: UUID | str) -> Transcript:
     """Under the thread's lock, so that one that is moving is seen as it stood at one moment."""
     id = thread_uuid(thread_id)
     with transaction.atomic():
-        thread = read_run(id, lock=True).thread
+        thread = load_state(id, lock=True).thread
         if thread.erased_at:
             raise Unreadable(f"The content of thread {id} was erased on {thread.erased_at:%Y-%m-%d}.")
         steps = records(StepRecord, Step.objects.filter(thread_id=id).order_by("number"))

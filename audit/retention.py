@@ -52,7 +52,7 @@ from workflow.models import Blob, Definition, Event, Thread
 from workflow.serializers import get_thread
 from workflow.signing.keys import keyring
 from workflow.store import clock
-from workflow.store.queries import read_run, thread_uuid
+from workflow.store.queries import load_state, thread_uuid
 from workflow.store.transaction import change, installation_chain
 from workflow.web.formatting import count_of
 
@@ -295,7 +295,7 @@ def expire_thread(thread_id: UUID, signer: Signer, *, days: int) -> None:
     """Its content must have been erased, so that every copy of it has gone too."""
     seal(thread_id)
     with transaction.atomic():
-        thread = read_run(thread_id, lock=True).thread
+        thread = load_state(thread_id, lock=True).thread
         if not thread.erased_at or is_held(thread_id):
             raise Refused("This thread is on hold, or has not been erased.")
         if not Leaf.objects.filter(chain=thread_id, seq=thread.seq, head=thread.head).exists():
@@ -368,7 +368,7 @@ def _apply(due: Due, signer: Signer) -> None:
     # A signed deletion would cover the traces of tampering, such as an end that was moved into the past.
     verify_thread(due.thread_id)
     with transaction.atomic():
-        thread = read_run(due.thread_id, lock=True).thread
+        thread = load_state(due.thread_id, lock=True).thread
         if thread.finished_at != due.finished_at:
             raise Refused("It was retried meanwhile.")
         if not thread.erased_at:

@@ -41,7 +41,15 @@ from workflow.runtime.idempotency import Given, Key, KeyReused, deliver_once
 from workflow.signing.keys import keyring
 from workflow.store import blobs, clock
 from workflow.store.keys import key_from
-from workflow.store.queries import DatabaseLoader, code_for, code_of, ensure_registered, graph_with, is_paused, read_run
+from workflow.store.queries import (
+    DatabaseLoader,
+    code_for,
+    code_of,
+    ensure_registered,
+    graph_with,
+    is_paused,
+    load_state,
+)
 from workflow.store.sql import select
 from workflow.store.transaction import apply, change, commit, installation_chain
 
@@ -111,7 +119,7 @@ def why_barred(thread: Thread, gate: str, opened: int, actor: Actor) -> str | No
         graph, gate
     ):
         return None
-    state = read_run(thread.id, lock=False)
+    state = load_state(thread.id, lock=False)
     waiting = (branch for branch in state.in_phase(Phase.REVIEW) if request_of(branch).seq == opened)
     return next((decisions.why_barred(state, branch, actor) for branch in waiting), None)
 

@@ -43,7 +43,7 @@ from workflow.models import Branch, Call, Event, Step
 from workflow.runtime.executor import Executor, drive, worker_for
 from workflow.signing.keys import Keyring, keyring
 from workflow.store import blobs, clock, restores
-from workflow.store.queries import NoSuchThread, code_for, read_run, records, stored_patches
+from workflow.store.queries import NoSuchThread, code_for, load_state, records, stored_patches
 from workflow.store.transaction import apply, change, change_run, commit
 
 BEATS_PER_LEASE = 4
@@ -238,7 +238,7 @@ class DatabaseStore:
         # Put back only after a commit: a rule that raises leaves its run half changed.
         state, self._run = self._run, None
         if not self._input_ref:
-            state = read_run(self.thread_id, lock=False)
+            state = load_state(self.thread_id, lock=False)
             self._input_ref = state.thread.input_ref
         # What a worker remembers is nearly always still true, unless others are at work in the same thread.
         if state is not None and len(state.in_phase(Phase.RUNNING)) <= 1:

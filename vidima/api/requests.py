@@ -17,7 +17,7 @@ from vidima.api.auth import Bearer, caller_of
 from vidima.api.base import PAGE_SIZE, Limit, Name, Page, Problem, cut, in_order
 from vidima.api.threads import Body, Time
 from workflow.definition.stored_json import plain
-from workflow.machine.enums import MAX_REMARK_LENGTH
+from workflow.machine.enums import MAX_COMMENT_LENGTH
 from workflow.machine.manifest import Manifest
 from workflow.signing.canonical import timestamp
 from workflow.web.permissions import REVIEWER
@@ -71,7 +71,7 @@ class Answer(Body):
     outcome: Literal["approved", "rejected", "changes"]
     manifest_digest: str = Field(description="That of the request as you read it. Any other is refused.")
     comment: str = Field(
-        "", max_length=MAX_REMARK_LENGTH, description="Needed to reject, to ask for changes, or to overrule policy."
+        "", max_length=MAX_COMMENT_LENGTH, description="Needed to reject, to ask for changes, or to overrule policy."
     )
 
 

@@ -18,7 +18,7 @@ from workflow import actions, serializers
 from workflow.actions import send_value
 from workflow.definition.registry import flow_named
 from workflow.errors import InvalidInput, Refused
-from workflow.machine.enums import MAX_REMARK_LENGTH, Status, StepStatus
+from workflow.machine.enums import MAX_COMMENT_LENGTH, Status, StepStatus
 from workflow.models import Thread
 from workflow.web.permissions import OPERATOR, THREAD_READERS, open_content
 
@@ -116,7 +116,7 @@ class Start(Body):
 
 
 class Why(Body):
-    reason: str = Field("Asked for through the API.", pattern=r"\S", max_length=MAX_REMARK_LENGTH)
+    reason: str = Field("Asked for through the API.", pattern=r"\S", max_length=MAX_COMMENT_LENGTH)
 
 
 class Value(Body):

@@ -41,13 +41,13 @@ POLICY = Actor("policy")
 PROGRAM = Actor("program")
 
 
-MAX_REMARK_LENGTH = 10_000
+MAX_COMMENT_LENGTH = 10_000
 
 
 def checked_comment(text: str, *, needed_for: str | None = None, noun: str = "reason") -> str:
     """The text as it was given, or "" where it is blank."""
-    if len(text) > MAX_REMARK_LENGTH:
-        raise Refused(f"A {noun} can have at most {MAX_REMARK_LENGTH:,} characters.")
+    if len(text) > MAX_COMMENT_LENGTH:
+        raise Refused(f"A {noun} can have at most {MAX_COMMENT_LENGTH:,} characters.")
     try:
         text.encode()
     except UnicodeEncodeError:

@@ -45,7 +45,7 @@ from workflow.store.sql import query, select, table
 
 
 @dataclass(frozen=True)
-class StoredDays:
+class DatabaseDayLedger:
     flow: str
 
     def read(self, day: str) -> DayTotal:
@@ -174,7 +174,7 @@ def records(record: type[R], rows: QuerySet[Any]) -> list[R]:
     return [record(**row) for row in rows.values(*field_names(record))]
 
 
-def read_run(thread_id: UUID, *, lock: bool) -> ThreadState:
+def load_state(thread_id: UUID, *, lock: bool) -> ThreadState:
     """With `lock`, the thread stays as read until the transaction ends. Without, its revision tells at the write."""
     # SQLite locks the whole database when a transaction begins.
     locking = " FOR NO KEY UPDATE" if lock and connection.features.has_select_for_update else ""
@@ -188,7 +188,7 @@ def read_run(thread_id: UUID, *, lock: bool) -> ThreadState:
     }
     graph, archive = graph_with(thread.definition_id), DatabaseLoader(thread_id)
     return ThreadState(
-        graph, thread, branches, archive, keyring, paused=is_paused(thread.flow), days=StoredDays(thread.flow)
+        graph, thread, branches, archive, keyring, paused=is_paused(thread.flow), days=DatabaseDayLedger(thread.flow)
     )
 
 

@@ -20,7 +20,7 @@ from workflow.runtime import failpoints
 from workflow.signals import event_recorded
 from workflow.signing.envelopes import Envelope, signer_of
 from workflow.store import clock
-from workflow.store.queries import add_to_days, read_run, thread_uuid
+from workflow.store.queries import add_to_days, load_state, thread_uuid
 from workflow.store.sql import is_one_statement, write_chain, write_run
 
 
@@ -54,7 +54,7 @@ def change(thread_id: UUID | str, rule: Callable[[ThreadState], T]) -> T:
 
 def change_run(thread_id: UUID, rule: Callable[[ThreadState], T]) -> tuple[ThreadState, T]:
     with _brief_transaction():
-        state = read_run(thread_id, lock=True)
+        state = load_state(thread_id, lock=True)
         outcome = apply(state, rule)
         if not state.changeset.is_empty:
             commit(state)

@@ -21,7 +21,7 @@ from workflow.machine.enums import LIVE, Actor, Phase, Status
 from workflow.models import Branch, Definition, Pause
 from workflow.money import from_nanos
 from workflow.store import blobs, clock
-from workflow.store.queries import StoredDays, graph_with
+from workflow.store.queries import DatabaseDayLedger, graph_with
 from workflow.web.http import from_htmx, page_or_part, typed_text
 from workflow.web.permissions import OPERATOR, THREAD_READERS, has_role, open_content, requires
 from workflow.web.views import dashboard
@@ -114,7 +114,7 @@ def _budgets(graph: Graph) -> dict[str, Any]:
     code = flow_with(graph.fingerprint)
     budgets: dict[str, Any] = {"budget": code.budget if code else None}
     if graph.daily_nanos is not None:
-        day = StoredDays(graph.name).read(f"{clock.now():%Y-%m-%d}")
+        day = DatabaseDayLedger(graph.name).read(f"{clock.now():%Y-%m-%d}")
         budgets["daily"] = {"usd": from_nanos(graph.daily_nanos), "spent": from_nanos(day.spent_nanos)}
     return budgets
 
