@@ -15,8 +15,8 @@ class AuditConfig(AppConfig):
         from audit.views import records
         from audit.views import search as explorer
 
-        pre_migrate.connect(triggers.lift_guards_to_migrate, sender=self)
-        post_migrate.connect(triggers.install_guards, sender=self)
+        pre_migrate.connect(triggers.drop_triggers_to_migrate, sender=self)
+        post_migrate.connect(triggers.install_triggers, sender=self)
         tasks.install()
         explorer.install()
         evals.install()

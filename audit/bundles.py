@@ -31,7 +31,7 @@ from audit.log import sealer
 from audit.log.checkpoints import Checkpoint, checkpoint_files, read_checkpoint, verified_checkpoint
 from audit.log.sealer import seal
 from audit.models import Leaf
-from audit.retention import living_thread
+from audit.retention import unexpired_thread
 from audit.verifier import bundle as files
 from audit.verifier.bundle import content_name, verify_bundle
 from audit.verifier.history import ThreadHistory, references, within
@@ -122,7 +122,7 @@ def write_bundle(
 ) -> None:
     """The thread as far as `leaf` seals it. Call inside a snapshot."""
     keys = keyring()
-    note = sealer.newest_note() or ""
+    note = sealer.stored_checkpoint() or ""
     checkpoint = verified_checkpoint(note, keys.trusted)
     history = ThreadHistory(thread.id, keys.trusted, thread.definition.graph)
     with ZipFile(out, "w") as zip_file:
@@ -216,7 +216,7 @@ def export_bundle(
     thread_id: UUID | str, out: Path, signer: Signer, *, content: bool = True, kept: Sequence[Path] = ()
 ) -> None:
     """A live thread is exported as far as it has come. `out` appears only once the bundle verifies."""
-    thread = living_thread(thread_id)
+    thread = unexpired_thread(thread_id)
     if out.exists() and not out.is_file():
         raise Refused(f"{out} is not an ordinary file.")
     try:
@@ -224,7 +224,7 @@ def export_bundle(
             seal(thread.id)
             with within(f"thread {thread.id}"), snapshot():
                 leaf = Leaf.objects.filter(chain=thread.id).order_by("seq").last()
-                if living_thread(thread.id).erased_at != thread.erased_at:
+                if unexpired_thread(thread.id).erased_at != thread.erased_at:
                     raise Refused("This thread was erased a moment ago. Export it again.")
                 if leaf is None or leaf.seq < thread.seq:
                     raise Unverified("its newest events are missing, or are neither sealed nor waiting to be")

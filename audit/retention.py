@@ -19,20 +19,14 @@ The layout of a page is in https://sqlite.org/fileformat.html#b_tree_pages.
 """
 
 import logging
-import os
-import sqlite3
-import struct
-import time
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 from enum import StrEnum
-from functools import cache
-from pathlib import Path
 from types import EllipsisType
 from typing import NamedTuple
 from uuid import UUID
 
-from django.db import connection, transaction
+from django.db import transaction
 from django.db.models import Count, Q, QuerySet, Sum
 from django.db.models.functions import Length
 
@@ -40,10 +34,10 @@ from audit.enums import AuditKind
 from audit.events import SCHEDULE, Signer, append_signed
 from audit.integrity.database import verify_thread
 from audit.log.sealer import seal
-from audit.models import Hold, Leaf, Tombstone, Unscrubbed
+from audit.models import Hold, Leaf, Tombstone
+from audit.scrub import schedule_scrub, scrub
 from audit.verifier.history import statement_in
 from review.models import Decision
-from workflow import sqlite
 from workflow.errors import Refused, Unverified
 from workflow.machine.chain import INSTALLATION
 from workflow.machine.enums import ENDED, Kind, checked_comment
@@ -113,93 +107,7 @@ def periods_of_all_flows() -> dict[str, Periods | None]:
     return {flow: periods.get(flow) for flow in flows}
 
 
-# Writers wait while the checkpoint does, so it must give up long before they would.
-READERS_WAITED_FOR_MS = 5_000
-STILL_IN_FILES = (
-    "Something is reading the database, so its files still hold the deleted bytes. "
-    "The sweeper, or `vidima retention run`, removes them once that has finished."
-)
-
-_FILE_HEADER_BYTES = 100
-_INTERIOR, _LEAF = (2, 5), (10, 13)  # a page's first byte, in an index and in a table
-
-
-def owe_scrub() -> None:
-    """Call in the transaction that deletes."""
-    if connection.vendor == "sqlite":
-        Unscrubbed.objects.create()
-
-
-def scrub() -> bool:
-    """False where a reader or an open transaction is in the way; the sweeper then tries again."""
-    newest = Unscrubbed.objects.order_by("id").last()
-    if newest is None or (path := sqlite.file_of(connection)) is None:
-        return True
-    if connection.in_atomic_block:
-        return False
-    with connection.wrap_database_errors, sqlite.checkpointing(path):
-        is_done = _zero_unused_bytes(path) and sqlite.empty_wal(path, seconds=READERS_WAITED_FOR_MS / 1000)
-    if is_done:
-        Unscrubbed.objects.filter(id__lte=newest.id).delete()
-    return is_done
-
-
-def _zero_unused_bytes(path: Path) -> bool:
-    with sqlite.write_lock(path) as writer:
-        give_up_at = time.monotonic() + READERS_WAITED_FOR_MS / 1000
-        while not sqlite.copy_wal(path):
-            if time.monotonic() > give_up_at:
-                return False
-            time.sleep(0.01)
-        file = _descriptor(path, path.stat().st_ino)
-        (page_size,) = writer.execute("PRAGMA page_size").fetchone()
-        roots = [1, *(root for (root,) in writer.execute("SELECT rootpage FROM sqlite_master WHERE rootpage > 0"))]
-        # All are found before any is written, so that a damaged file is left as it is.
-        for offset, length in list(_leftovers(file, page_size, roots)):
-            os.pwrite(file, bytes(length), offset)
-        os.fsync(file)
-        # A commit makes every other connection drop its cached pages, from which it could write the old bytes back.
-        (version,) = writer.execute("PRAGMA user_version").fetchone()
-        writer.execute(f"PRAGMA user_version = {version}")
-    return True
-
-
-def _leftovers(file: int, page_size: int, roots: list[int]) -> Iterator[tuple[int, int]]:
-    """The offset and length of each unused middle that is not all zeros, in the trees with these root pages."""
-    waiting, seen = list(roots), set()
-    while waiting:
-        number = waiting.pop()
-        offset = (number - 1) * page_size
-        page = os.pread(file, page_size, offset) if number else b""
-        header = _FILE_HEADER_BYTES if number == 1 else 0
-        if number in seen or len(page) < page_size or page[header] not in _INTERIOR + _LEAF:
-            raise _damaged(number)
-        seen.add(number)
-        kind, first_free, count, end = struct.unpack_from(">BHHH", page, header)
-        pointers = header + (12 if kind in _INTERIOR else 8)
-        start, end = pointers + 2 * count, end or 65_536
-        if not start <= end <= page_size or 0 < first_free < end:
-            raise _damaged(number)
-        cells = struct.unpack_from(f">{count}H", page, pointers)
-        if min(cells, default=end) < end:
-            raise _damaged(number)
-        if kind in _INTERIOR:  # the header ends with a child's number, and each cell starts with one
-            waiting.extend(int.from_bytes(page[at : at + 4]) for at in (header + 8, *cells))
-        if page[start:end] != bytes(end - start):
-            yield offset + start, end - start
-
-
-def _damaged(page: int) -> sqlite3.DatabaseError:
-    return sqlite3.DatabaseError(f"page {page} of the database is damaged")
-
-
-@cache
-def _descriptor(path: Path, inode: int) -> int:
-    """Never closed: closing any descriptor of a file drops all the locks that SQLite holds on it in this process."""
-    return os.open(path, os.O_RDWR)
-
-
-def living_thread(thread_id: UUID | str) -> Thread:
+def unexpired_thread(thread_id: UUID | str) -> Thread:
     """The thread, or a refusal that tells one that has expired from one that never was."""
     if Tombstone.objects.filter(chain=thread_uuid(thread_id)).exists():
         raise Refused(f"Thread {thread_id} has expired. All that is left of it is its tombstone.")
@@ -208,10 +116,10 @@ def living_thread(thread_id: UUID | str) -> Thread:
 
 def is_held(thread_id: UUID) -> bool:
     """By its events, which unlike its row cannot simply be deleted."""
-    return placing_of(thread_id) is not None
+    return hold_seq(thread_id) is not None
 
 
-def placing_of(thread_id: UUID) -> int | None:
+def hold_seq(thread_id: UUID) -> int | None:
     """The seq of the event that placed the hold which is in force."""
     about_holds = Event.objects.filter(chain=thread_id, kind__in=[AuditKind.HOLD_PLACED, AuditKind.HOLD_RELEASED])
     last = about_holds.order_by("seq").last()
@@ -228,24 +136,24 @@ def place_hold(thread_id: UUID | str, signer: Signer, *, reason: str) -> None:
         append_signed(state.changeset, AuditKind.HOLD_PLACED, "hold", signer, reason_ref=reason_ref)
         Hold.objects.create(thread_id=state.thread.id, by_name=signer.by.name, reason_ref=reason_ref, since=state.now)
 
-    change(living_thread(thread_id).id, place)
+    change(unexpired_thread(thread_id).id, place)
 
 
 def release_hold(thread_id: UUID | str, signer: Signer, *, reason: str, seen: str = "") -> None:
-    """`seen` is the `placing_of` the hold that the admin was looking at."""
+    """`seen` is the `hold_seq` the hold that the admin was looking at."""
     reason = checked_comment(reason, needed_for="Releasing a hold")
 
     def release(state: ThreadState) -> None:
         if not is_held(state.thread.id):
             raise Refused("This thread is not on hold.")
-        if seen and seen != str(placing_of(state.thread.id)):
+        if seen and seen != str(hold_seq(state.thread.id)):
             raise Refused("Another hold has been placed since you opened this page. Read its reason on the record.")
         append_signed(
             state.changeset, AuditKind.HOLD_RELEASED, "release", signer, reason_ref=state.changeset.put_blob(reason)
         )
         Hold.objects.filter(thread_id=state.thread.id).delete()
 
-    change(living_thread(thread_id).id, release)
+    change(unexpired_thread(thread_id).id, release)
 
 
 class Amount(NamedTuple):
@@ -262,7 +170,7 @@ def content_of(thread_id: UUID) -> Amount:
     )
 
 
-def why_not_erasable(thread: Thread | ThreadRecord) -> str | None:
+def erasure_refusal(thread: Thread | ThreadRecord) -> str | None:
     if thread.erased_at:
         return "This thread's content has already been erased."
     if thread.status not in ENDED:
@@ -278,17 +186,17 @@ def erase_thread(thread_id: UUID | str, signer: Signer, *, reason: str) -> Amoun
 
     def erase(state: ThreadState) -> Amount:
         thread = state.thread
-        if refusal := why_not_erasable(thread):
+        if refusal := erasure_refusal(thread):
             raise Refused(refusal)
         amount = content_of(thread.id)
         Blob.objects.filter(chain=thread.id).delete()
         thread.erased_at, thread.facts, thread.reason, thread.ending_reason = state.now, {}, "", ""
         claims = {"reason_ref": state.changeset.put_blob(reason), **amount._asdict()}
         append_signed(state.changeset, Kind.THREAD_ERASED, "erasure", signer, **claims)
-        owe_scrub()
+        schedule_scrub()
         return amount
 
-    return change(living_thread(thread_id).id, erase)
+    return change(unexpired_thread(thread_id).id, erase)
 
 
 def expire_thread(thread_id: UUID, signer: Signer, *, days: int) -> None:
@@ -311,7 +219,7 @@ def expire_thread(thread_id: UUID, signer: Signer, *, days: int) -> None:
         Thread.objects.filter(id=thread_id).delete()
         Event.objects.filter(chain=thread_id).delete()
         Blob.objects.filter(chain=thread_id).delete()
-        owe_scrub()
+        schedule_scrub()
 
 
 logger = logging.getLogger("vidima.audit")

@@ -24,7 +24,7 @@ def seconds(work):
 def measure(sizes):
     from django.db import connection, transaction
 
-    from audit.retention import owe_scrub, scrub
+    from audit.scrub import schedule_scrub, scrub
     from workflow import sqlite
     from workflow.models import Blob
 
@@ -42,7 +42,7 @@ def measure(sizes):
     def erase(then):
         with transaction.atomic():
             Blob.objects.filter(chain=chains.pop(chance.randrange(len(chains)))).delete()
-            owe_scrub()
+            schedule_scrub()
         return seconds(then)
 
     def vacuum():

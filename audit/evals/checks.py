@@ -15,7 +15,7 @@ from pydantic import BaseModel
 from pydantic_core import from_json, to_json
 
 from audit.evals.cases import Case, checked_name, citations_in, mismatches, policies_in, sources_in, unreviewed_effects
-from audit.evals.trials import DidNotRun, LiveExecutor, LiveSimulation, Purse, Trial, try_case
+from audit.evals.trials import DidNotRun, LiveExecutor, LiveSimulation, SpendingCap, Trial, try_case
 from audit.replay import shown
 from workflow.calls.model_call import Prompt
 from workflow.calls.models import Model, scrub
@@ -176,8 +176,8 @@ class Grader:
         self.criterion = criterion
         self.model = model or Model()
 
-    def grade(self, trial: Trial, purse: Purse) -> Grade:
-        simulation = LiveSimulation(LiveExecutor(self._flow, new_store(self._flow), purse, {}))
+    def grade(self, trial: Trial, cap: SpendingCap) -> Grade:
+        simulation = LiveSimulation(LiveExecutor(self._flow, new_store(self._flow), cap, {}))
         work = to_json({"state": trial.values, "reference": trial.case.reference}).decode()
         simulation.start([Change(Verb.SET, "work", work)])
         simulation.work()
@@ -245,7 +245,7 @@ class Judgement:
 @dataclass(frozen=True)
 class Judge:
     flow: Flow[Any]
-    purse: Purse
+    cap: SpendingCap
     live: bool = False
     prompts: Mapping[str, Prompt] = field(default_factory=dict)
     checks: Sequence[Check | Grader] = ()
@@ -253,9 +253,9 @@ class Judge:
     def judge(self, case: Case) -> Judgement:
         details = Details(case_digest=sha256(case.as_line().encode()), gist=case.gist)
         try:
-            if self.purse.closed_because:
-                raise DidNotRun(self.purse.closed_because)
-            trial = try_case(self.flow, case, self.purse, live=self.live, prompts=self.prompts)
+            if self.cap.closed_because:
+                raise DidNotRun(self.cap.closed_because)
+            trial = try_case(self.flow, case, self.cap, live=self.live, prompts=self.prompts)
         except DidNotRun as error:
             details.findings = [not_run(str(error))]
             return Judgement(details)
@@ -270,7 +270,7 @@ class Judge:
             if isinstance(check, Check):
                 wrong = check(trial)
                 return Finding(check=check.name, verdict=Verdict.FAILED, message=wrong) if wrong else None
-            grade = check.grade(trial, self.purse)
+            grade = check.grade(trial, self.cap)
         except Exception as error:
             why = str(error) if isinstance(error, DidNotRun) else f"it raised {type(error).__name__}: {error}"
             return Finding(check=check.name, verdict=Verdict.ERROR, message=scrub(why))

@@ -37,7 +37,7 @@ def run_cases(
         live=judge.live,
         repeats=repeats,
         trials=len(cases) * repeats,
-        cap_nanos=judge.purse.cap_nanos,
+        cap_nanos=judge.cap.cap_nanos,
         by_name=str(by),
         started_at=clock.now(),
     )
@@ -47,7 +47,7 @@ def run_cases(
         for name, version in judgement.versions:
             versions[name].add(version)
         run.versions = {name: ", ".join(sorted(versions[name])) for name in sorted(versions)}
-        run.spent_nanos = judge.purse.spent_nanos
+        run.spent_nanos = judge.cap.spent_nanos
         on_result(_store(run, case, repeat, judgement))
     if unused := [name for name in judge.prompts if f"prompt {name}" not in versions and not run.errors]:
         run.problem = f"No case asked the prompt {', '.join(unused)}, so the run says nothing of its new text."

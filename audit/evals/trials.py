@@ -51,7 +51,7 @@ class DidNotRun(Exception):
     """There is nothing to judge. That is an error, and never a pass."""
 
 
-class Purse:
+class SpendingCap:
     """A call reserves its worst case, so the cap is never passed. The first that does not fit ends the run."""
 
     def __init__(self, cap_nanos: int) -> None:
@@ -79,10 +79,10 @@ class Purse:
 
 
 class LiveExecutor(SimulatedExecutor):
-    def __init__(self, flow: Flow[Any], store: MemoryStore, purse: Purse, prompts: Mapping[str, Prompt]) -> None:
+    def __init__(self, flow: Flow[Any], store: MemoryStore, cap: SpendingCap, prompts: Mapping[str, Prompt]) -> None:
         """`prompts` take the place of the flow's own of the same names."""
         super().__init__(flow, store)
-        self.purse, self.prompts = purse, prompts
+        self.cap, self.prompts = cap, prompts
         self.unanswered: dict[tuple[str, str], str] = {}  # by place and prompt, an error that no retry got past
 
     def substitute(self, prompt: Prompt, model: Model) -> tuple[Prompt, Model]:
@@ -95,18 +95,18 @@ class LiveExecutor(SimulatedExecutor):
         request = outgoing.request
         if request.model == UNNAMED:
             self.halt(DidNotRun("no model is named; set VIDIMA_MODEL, or pass `model=`"))
-        if not self.purse.reserve(request):
-            self.halt(DidNotRun(self.purse.closed_because))
+        if not self.cap.reserve(request):
+            self.halt(DidNotRun(self.cap.closed_because))
         self.unanswered.pop((self.job.place, request.name), None)
         try:
             reply = outgoing.send()
         except CallFailed as failure:
-            self.purse.settle(request, failure.reply)
+            self.cap.settle(request, failure.reply)
             if not isinstance(failure.error, BadReply):  # a poor reply is the model's answer, and is judged
                 problem = ": ".join(filter(None, [failure.reply.reason, failure.reply.error]))
                 self.unanswered[self.job.place, request.name] = f"the call to {request.model} failed: {problem}"
             raise
-        self.purse.settle(request, reply)
+        self.cap.settle(request, reply)
         return reply
 
 
@@ -130,12 +130,12 @@ class CaseExecutor(LiveExecutor):
         flow: Flow[Any],
         store: MemoryStore,
         case: Case,
-        purse: Purse,
+        cap: SpendingCap,
         prompts: Mapping[str, Prompt],
         *,
         live: bool,
     ) -> None:
-        super().__init__(flow, store, purse, prompts)
+        super().__init__(flow, store, cap, prompts)
         self._live = live
         self._recordings = Recordings(case.calls)
         self._effects_left = list(case.effects)
@@ -218,10 +218,10 @@ class Trial:
         return None if thread.unpriced_calls else from_nanos(thread.cost_nanos)
 
 
-def try_case(flow: Flow[Any], case: Case, purse: Purse, *, live: bool, prompts: Mapping[str, Prompt]) -> Trial:
+def try_case(flow: Flow[Any], case: Case, cap: SpendingCap, *, live: bool, prompts: Mapping[str, Prompt]) -> Trial:
     """Raises `DidNotRun`. The id is the same each time, and so is whatever nodes and spot checks draw from it."""
     id = case.thread or uuid5(NAMESPACE_OID, case.name)
-    player = _Player(CaseExecutor(flow, new_store(flow, id=id), case, purse, prompts, live=live), case)
+    player = _Player(CaseExecutor(flow, new_store(flow, id=id), case, cap, prompts, live=live), case)
     try:
         with scratch_workspace(id):
             player.play()

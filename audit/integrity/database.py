@@ -56,7 +56,7 @@ LEAVES_PER_QUERY = 2_000
 
 def check_log(kept: Iterable[Path], counts: Counter[str], keys: Trusted | None) -> None:
     with snapshot():
-        note = sealer.newest_note()
+        note = sealer.stored_checkpoint()
         last = Leaf.objects.order_by("index").values_list("index", flat=True).last()
     if note is not None:
         checkpoint = verified_checkpoint(note, keys or keyring().trusted)
@@ -91,7 +91,7 @@ def _rebuilt_root(size: int) -> bytes:
 def _check_kept(path: Path, trusted: Trusted) -> None:
     # In this order, since one that was published a moment ago may be newer than the log as first read.
     kept = read_checkpoint(path, trusted)
-    note = sealer.newest_note()
+    note = sealer.stored_checkpoint()
     if note is None:
         raise Unverified(f"the log was rolled back: it is empty, and had {kept.size:,} leaves in {path}")
     sealer.consistency_proof(kept, verified_checkpoint(note, trusted), name=str(path))
@@ -269,12 +269,12 @@ def verify_now(by: Actor, *, kept: Sequence[Path] = (), keys: Trusted | None = N
     return _run(Verification(by_name=str(by), asked_at=now, started_at=now), kept, keys)
 
 
-def ask_for_verification(by: Actor) -> None:
+def request_verification(by: Actor) -> None:
     if not Verification.objects.filter(started_at=None).exists():
         Verification.objects.create(by_name=str(by), asked_at=clock.now())
 
 
-def verify_if_asked() -> None:
+def run_requested_verification() -> None:
     waiting = Verification.objects.filter(started_at=None)
     asked = waiting.first()
     # Of several sweepers, the one whose update takes effect does the work.

@@ -96,7 +96,7 @@ def _post(url: str, note: str) -> None:
     urllib.request.build_opener(_NoRedirects).open(request, timeout=TIMEOUT_SECONDS).close()
 
 
-def newest_note() -> str | None:
+def stored_checkpoint() -> str | None:
     return Log.objects.filter(id=Log.ID).values_list("note", flat=True).first()
 
 
@@ -147,7 +147,7 @@ def seal(chain: UUID | None = None) -> None:
         pass
 
 
-def sealed_note() -> str:
+def current_checkpoint() -> str:
     """A checkpoint over everything committed so far."""
     seal()
     with transaction.atomic():
@@ -280,7 +280,7 @@ def _bundles(signer: str) -> Iterator[bytes]:
 
 def _checkpoints(log_size: int) -> Iterator[bytes]:
     """One for each size that the log has had. Which of them were signed is not recorded."""
-    origin = (newest_note() or "").partition("\n")[0]
+    origin = (stored_checkpoint() or "").partition("\n")[0]
     frontier = merkle.Frontier()
     yield message_digest(Checkpoint(origin, 0, frontier.root).text.encode())
     for leaf in (

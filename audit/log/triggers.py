@@ -20,17 +20,17 @@ def triggers(using: str = DEFAULT_DB_ALIAS) -> list[routines.Routine]:
     return routines.routines_in(routines.sql_file("audit", f"triggers.{connection.vendor}"))
 
 
-def install_guards(using: str, **_: Any) -> None:
+def install_triggers(using: str, **_: Any) -> None:
     """Runs after every migration, since SQLite loses a table's triggers whenever it rebuilds the table."""
     routines.install(triggers(using), using)
 
 
-def lift_guards(using: str) -> None:
+def drop_triggers(using: str) -> None:
     if installed := triggers(using):  # a host site's other databases have none, and may be of any kind
         routines.drop(installed, using)
 
 
-def lift_guards_to_migrate(using: str, plan: list[Any] | None = None, **_: Any) -> None:
+def drop_triggers_to_migrate(using: str, plan: list[Any] | None = None, **_: Any) -> None:
     """SQLite cannot rebuild a table that another table's trigger names."""
     if plan and connections[using].vendor == "sqlite":
-        lift_guards(using)
+        drop_triggers(using)

@@ -25,7 +25,7 @@ from django.views.decorators.http import require_http_methods, require_POST, req
 from audit.bundles import download_bundle
 from audit.enums import AuditKind
 from audit.events import Signer
-from audit.integrity.database import ask_for_verification, labelled_counts
+from audit.integrity.database import labelled_counts, request_verification
 from audit.log import sealer
 from audit.log.checkpoints import SUFFIX, verified_checkpoint
 from audit.models import Hold, Leaf, Log, Tombstone, Verification
@@ -33,14 +33,14 @@ from audit.retention import (
     content_of,
     due_threads,
     erase_thread,
+    erasure_refusal,
+    hold_seq,
     is_held,
     periods_of_all_flows,
     place_hold,
-    placing_of,
     release_hold,
-    scrub,
-    why_not_erasable,
 )
+from audit.scrub import scrub
 from workflow.config import config
 from workflow.errors import Refused, Unverified
 from workflow.machine.chain import INSTALLATION
@@ -61,7 +61,7 @@ ACTS: dict[str, Callable[..., object]] = {"erase": erase_thread, "hold": place_h
 def act(request: HttpRequest, thread_id: UUID, verb: str) -> HttpResponse:
     thread = get_object_or_404(Thread, id=thread_id)
     reason = typed_text(request, "reason")
-    impossible = refusal = why_not_erasable(thread) if verb == "erase" else None
+    impossible = refusal = erasure_refusal(thread) if verb == "erase" else None
     if request.method == "POST":
         signer = Signer(Actor.of(request.user), ADMIN, signed_in_by(request))
         seen = {"seen": request.POST.get("hold", "")} if verb == "release" else {}
@@ -79,7 +79,7 @@ def act(request: HttpRequest, thread_id: UUID, verb: str) -> HttpResponse:
         "refusal": refusal,
         "possible": not impossible,
         "content": content_of(thread_id),
-        "hold": placing_of(thread_id) or 0,
+        "hold": hold_seq(thread_id) or 0,
     }
     return render(request, "vidima/audit/records/act.html", context, status=409 if request.method == "POST" else 200)
 
@@ -119,14 +119,14 @@ def integrity(request: HttpRequest) -> HttpResponse:
 @requires(*AUDITORS)
 @require_POST
 def verify(request: HttpRequest) -> HttpResponse:
-    ask_for_verification(Actor.of(request.user))
+    request_verification(Actor.of(request.user))
     return redirect("vidima_audit:integrity")
 
 
 @requires(*AUDITORS)
 @require_safe
 def checkpoint(request: HttpRequest) -> HttpResponse:
-    if (note := sealer.newest_note()) is None:
+    if (note := sealer.stored_checkpoint()) is None:
         raise Http404
     disposition = f'attachment; filename="vidima{SUFFIX}"'
     return HttpResponse(note, content_type="text/plain; charset=utf-8", headers={"Content-Disposition": disposition})
@@ -190,7 +190,7 @@ def record(request: HttpRequest, thread_id: UUID) -> HttpResponse:
         "content": content_of(thread_id),
         "acts": [(DID[event.kind], event, reasons.get(event.data["reason_ref"])) for event in events],
         "held": is_held(thread_id),
-        "not_erasable": why_not_erasable(thread),
+        "not_erasable": erasure_refusal(thread),
         "is_admin": has_role(request, ADMIN),
         "is_auditor": has_role(request, *AUDITORS),
         "may_read_content": may_read_content(request),

@@ -5,7 +5,7 @@ from datetime import timedelta
 from audit.evals import cases
 from audit.evals.checks import Judge
 from audit.evals.runner import run_cases
-from audit.evals.trials import Purse
+from audit.evals.trials import SpendingCap
 from review.actions import raise_expiring
 from review.models import ReviewRequest
 from tests.harness import ADA, pass_time, run, work
@@ -74,7 +74,7 @@ def fill_the_office(client):
     work()
     cases.add_thread(Thread.objects.get(flow="letters", status="completed").id, by=ADA)
     for _ in range(2):
-        run_cases(Judge(flow, Purse(0)), cases.cases_of("letters"), by=ADA)
+        run_cases(Judge(flow, SpendingCap(0)), cases.cases_of("letters"), by=ADA)
     return upload(client, "pages\n2\nmany\n")
 
 

@@ -13,11 +13,11 @@ def checkpoint_command() -> None:
 
     It also goes to VIDIMA_CHECKPOINTS, if that is set.
     """
-    from audit.log.sealer import publish, sealed_note
+    from audit.log.sealer import current_checkpoint, publish
     from workflow.errors import Unverified
 
     try:
-        click.echo(sealed_note().encode(), nl=False)
+        click.echo(current_checkpoint().encode(), nl=False)
         publish()
     except Unverified as fault:
         raise click.ClickException(f"The log cannot be sealed: {fault}. Run `vidima verify`.") from None
@@ -31,11 +31,12 @@ def checkpoint_command() -> None:
 def erase_command(thread: str, reason: str, dry_run: bool) -> None:
     """Erase the content of a thread that has ended, for good. Its history still verifies."""
     from audit.events import Signer
-    from audit.retention import STILL_IN_FILES, content_of, erase_thread, living_thread, scrub, why_not_erasable
+    from audit.retention import content_of, erase_thread, erasure_refusal, unexpired_thread
+    from audit.scrub import STILL_IN_FILES, scrub
 
-    found = living_thread(thread)
+    found = unexpired_thread(thread)
     if dry_run:
-        if refusal := why_not_erasable(found):
+        if refusal := erasure_refusal(found):
             raise click.ClickException(refusal)
         click.echo(f"Would erase {content_of(found.id)} of thread {found.id}.")
         return
@@ -217,7 +218,8 @@ def show_retention() -> None:
 def run(dry_run: bool) -> None:
     """Erase and expire what is due, as the sweeper does from time to time. Prints a line for each thread."""
     from audit.events import Signer
-    from audit.retention import STILL_IN_FILES, due_threads, enforce, scrub
+    from audit.retention import due_threads, enforce
+    from audit.scrub import STILL_IN_FILES, scrub
     from vidima.cli.base import printable
 
     done = left = 0

@@ -166,7 +166,7 @@ def _run(
     from audit.evals.cases import cases_of, read_cases
     from audit.evals.checks import Judge
     from audit.evals.runner import run_cases
-    from audit.evals.trials import Purse
+    from audit.evals.trials import SpendingCap
     from vidima.cli.waiting import progress_bar
     from workflow.definition.registry import flow_named
     from workflow.errors import Refused
@@ -174,7 +174,7 @@ def _run(
     from workflow.money import dollars, to_nanos
 
     try:
-        cap = Purse(to_nanos(dollars(max_usd.removeprefix("$"))))
+        cap = SpendingCap(to_nanos(dollars(max_usd.removeprefix("$"))))
     except ValueError as error:
         raise Refused(f"--max-usd: {error}.") from None
     flow = flow_named(flow_name)

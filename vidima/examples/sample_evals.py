@@ -3,7 +3,7 @@
 from audit.evals.cases import SAVABLE_STATUSES, add_thread, cases_of, suggested_corrections
 from audit.evals.checks import Judge
 from audit.evals.runner import run_cases
-from audit.evals.trials import Purse
+from audit.evals.trials import SpendingCap
 from audit.models import EvalCase, EvalRun
 from vidima import Model, Prompt
 from vidima.examples.support import flow
@@ -34,4 +34,4 @@ def seed() -> None:
         add_thread(thread.id, by=by, correction=thread.id in corrected)
     if (cases := cases_of(flow.name)) and not Model.configured():
         for label, prompts in (("Today's prompt", {}), ("Mask digits, send one article", {DRAFT.name: MASKED_DRAFT})):
-            run_cases(Judge(flow, Purse(NANOS_PER_DOLLAR), live=True, prompts=prompts), cases, by=by, label=label)
+            run_cases(Judge(flow, SpendingCap(NANOS_PER_DOLLAR), live=True, prompts=prompts), cases, by=by, label=label)

@@ -11,7 +11,7 @@ from securesystemslib.dsse import Envelope
 from securesystemslib.signer import SSlibKey
 
 from audit.bundles import export_bundle
-from audit.log.sealer import sealed_note
+from audit.log.sealer import current_checkpoint
 from audit.retention import erase_thread
 from audit.verifier.bundle import verify_bundle
 from tests.audit.bundles.zips import files_of
@@ -104,13 +104,13 @@ def test_text_stays_text_in_the_report(db, tmp_path):
 
 def test_a_bundle_proves_that_the_log_continues_a_kept_checkpoint(thread, tmp_path):
     kept, forked, out = tmp_path / "kept.checkpoint", tmp_path / "forked.checkpoint", tmp_path / "b.zip"
-    sealed_note()
+    current_checkpoint()
     with transaction.atomic():
         waiting()
-        forked.write_text(sealed_note())
+        forked.write_text(current_checkpoint())
         transaction.set_rollback(True)
     waiting()
-    kept.write_text(sealed_note())
+    kept.write_text(current_checkpoint())
     later = finished()
 
     export_bundle(later.id, out, ADMIN, kept=[kept])

@@ -46,9 +46,9 @@ def test_cases_go_to_a_file_and_back(waiting, vidima, evaluate, tmp_path):
 def test_a_rejection_offers_a_case_that_fails_until_the_draft_changes(desk, waiting, vidima, evaluate):
     assert "No reviewer has rejected" in vidima("case", "add", waiting.id, "--correction").stderr
     waiting.decide("rejected", comment="Nothing is owed.")
-    assert str(waiting.id) in vidima("case", "list", "--suggested_corrections").stdout
+    assert str(waiting.id) in vidima("case", "list", "--offered").stdout
     vidima("case", "add", waiting.id, "--correction")
-    assert str(waiting.id) not in vidima("case", "list", "--suggested_corrections").stdout
+    assert str(waiting.id) not in vidima("case", "list", "--offered").stdout
     assert list(evaluate("--live")[1][0]) == ["wrong_outcome"]
     desk.reply = REFUND | {"refund_usd": "1"}
     assert evaluate("--live")[0] == 0

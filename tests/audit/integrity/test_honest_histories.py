@@ -14,7 +14,7 @@ from django.utils import timezone
 
 from audit.integrity import database
 from audit.integrity.database import verify_database
-from audit.log.sealer import rotate_key, seal, sealed_note
+from audit.log.sealer import current_checkpoint, rotate_key, seal
 from audit.models import Leaf
 from tests.audit.histories import ADMIN, finished, reconciled, tickets, waiting
 from tests.harness import ADA, BEN, in_parallel, start
@@ -95,7 +95,7 @@ def test_across_a_rotation_of_the_key(db, configure, tmp_path):
     ensure_keys()
     old, thread = keyring(), waiting()
     thread.decide(by=ADA)
-    (kept := tmp_path / "old.checkpoint").write_text(sealed_note())
+    (kept := tmp_path / "old.checkpoint").write_text(current_checkpoint())
 
     new_id = rotate_key(ADMIN)
     thread.decide(by=BEN)
@@ -113,7 +113,7 @@ def test_across_a_rotation_of_the_key(db, configure, tmp_path):
 
 def test_a_restored_dump_under_another_time_zone(transactional_db, installation, tmp_path):
     finished(), waiting()
-    (kept := tmp_path / "kept.checkpoint").write_text(sealed_note())
+    (kept := tmp_path / "kept.checkpoint").write_text(current_checkpoint())
     (public := tmp_path / "public.pem").write_text(keyring().public_pem())
     installation.environment["TZ"] = "Pacific/Chatham"
     name = connection.settings_dict["NAME"]

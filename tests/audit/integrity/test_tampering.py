@@ -7,7 +7,7 @@ import pytest
 from django.db import connection, models, transaction
 
 from audit.integrity.database import verify_database
-from audit.log.sealer import seal, sealed_note
+from audit.log.sealer import current_checkpoint, seal
 from audit.models import Hold, Leaf, Log, Tombstone
 from audit.retention import enforce, place_hold, set_periods
 from review.models import Alarm, Decision, LateResult, ReviewRequest, UnknownOutcome
@@ -56,7 +56,7 @@ def history(tmp_path):
         thread, other = reconciled(), waiting()
         place_hold(thread.id, ADMIN, reason="a claim in court")
         kept = tmp_path / "kept.checkpoint"
-        kept.write_text(sealed_note())
+        kept.write_text(current_checkpoint())
         assert verify_database(kept=[kept])["threads"] == 2
 
         def rows(self, model):
@@ -237,7 +237,7 @@ def test_a_log_built_again_without_a_thread_needs_the_kept_checkpoint_to_show(hi
 def test_a_rollback_shows_against_the_kept_checkpoint_even_once_the_log_has_grown_again(history):
     with transaction.atomic():
         waiting("lost in the rollback")
-        history.kept.write_text(sealed_note())
+        history.kept.write_text(current_checkpoint())
         transaction.set_rollback(True)
     assert verify_database()["threads"] == 2
     assert "the log was rolled back" in history.fault_after(lambda: None)

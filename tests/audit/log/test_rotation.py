@@ -14,7 +14,7 @@ from audit.enums import AuditKind
 from audit.events import append_signed
 from audit.integrity.database import verify_database
 from audit.log.checkpoints import sign_checkpoint, verified_checkpoint
-from audit.log.sealer import finish_rotations, rotate_key, seal, sealed_note
+from audit.log.sealer import current_checkpoint, finish_rotations, rotate_key, seal
 from audit.models import Log
 from audit.retention import erase_thread, expire_thread
 from audit.verifier.bundle import verify_bundle
@@ -64,7 +64,7 @@ def test_an_approval_from_before_runs_after_any_number_of_rotations(stolen, tmp_
     case = refunds()
     thread = run(case.flow, text="x")
     thread.answer("approved")
-    (kept := tmp_path / "kept.checkpoint").write_text(sealed_note())
+    (kept := tmp_path / "kept.checkpoint").write_text(current_checkpoint())
     rotate_key(ADMIN)
     rotate_key(ADMIN)
     work()
@@ -109,9 +109,9 @@ def test_a_retired_key_cannot_rotate(stolen):
 
 def test_a_retired_key_signs_no_new_or_other_checkpoint(stolen):
     finished()
-    before = verified_checkpoint(sealed_note(), stolen.trusted)
+    before = verified_checkpoint(current_checkpoint(), stolen.trusted)
     rotate_key(ADMIN)
-    after = verified_checkpoint(sealed_note(), keyring().trusted)
+    after = verified_checkpoint(current_checkpoint(), keyring().trusted)
 
     assert verified_checkpoint(sign_checkpoint(before, stolen.private), keyring().trusted) == before
     for forged in (after, before._replace(root=after.root), before._replace(origin="another")):
@@ -192,7 +192,7 @@ def test_a_rotation_by_release_0_1_is_finished_on_upgrade(stolen):
 
 
 def test_a_damaged_log_does_not_stop_a_rotation(stolen):
-    sealed_note()
+    current_checkpoint()
     Log.objects.update(note="damaged")
     rotate_key(ADMIN)
     assert keyring().trusted[stolen.key_id].is_retired

@@ -9,7 +9,7 @@ from pymerkle import InmemoryTree
 from audit.integrity.database import verify_database
 from audit.log import merkle, sealer
 from audit.log.checkpoints import verified_checkpoint
-from audit.log.sealer import publish, seal, sealed_note
+from audit.log.sealer import current_checkpoint, publish, seal
 from audit.models import Leaf, Log
 from tests.audit.histories import finished, tickets, waiting
 from tests.harness import in_parallel, start
@@ -35,7 +35,7 @@ def test_the_stored_tree_is_the_tree_of_its_leaves(db, monkeypatch):
     for count in (1, 2, 1, 9):
         for _ in range(count):
             start(tickets, text="one more")
-        checkpoints.append(verified_checkpoint(sealed_note(), keyring().trusted))
+        checkpoints.append(verified_checkpoint(current_checkpoint(), keyring().trusted))
 
     theirs, newest = InmemoryTree(algorithm="sha256"), checkpoints[-1]
     for leaf in Leaf.objects.order_by("index"):
@@ -61,7 +61,7 @@ def test_checkpoints_go_to_a_folder_once_each(db, configure, tmp_path):
     notes = []
     for _ in range(2):
         waiting()
-        notes.append(sealed_note())
+        notes.append(current_checkpoint())
         publish(), publish()
     assert [path.read_text() for path in sorted((tmp_path / "kept").iterdir())] == notes
     assert verify_database(kept=[tmp_path / "kept"])["checkpoints"] == 2
@@ -81,7 +81,7 @@ def test_a_checkpoint_is_posted_until_it_is_taken(db, configure):
         Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         configure(checkpoints=f"http://127.0.0.1:{server.server_port}/add", checkpoints_token=SecretStr("s3cret"))
         waiting()
-        note = sealed_note()
+        note = current_checkpoint()
         for _ in range(2):
             with pytest.raises(Refused, match="could not be sent"):
                 publish()

@@ -5,7 +5,7 @@ import pytest
 from django.urls import reverse
 from playwright.sync_api import expect
 
-from audit.integrity.database import verify_if_asked
+from audit.integrity.database import run_requested_verification
 from audit.models import Hold
 from audit.retention import enforce_on_schedule, place_hold, set_periods
 from audit.verifier.bundle import verify_bundle
@@ -35,7 +35,7 @@ def test_an_auditor_downloads_a_bundle_and_verifies_the_database(live_server, pa
     page.goto(live_server.url + url("integrity"))
     page.get_by_role("button", name="Verify now").click()
     expect(page.get_by_text("Waiting for the sweeper")).to_be_visible()
-    verify_if_asked()
+    run_requested_verification()
     expect(page.get_by_text("The history verifies.")).to_be_visible()
 
 
@@ -60,7 +60,7 @@ def test_the_page_shows_what_failed(person, client_of):
     thread, auditor = finished(), client_of(person("iris", "auditor"))
     Call.objects.filter(number=1).update(cost_nanos=0)
     auditor.post(url("verify"))
-    verify_if_asked()
+    run_requested_verification()
     assert f"thread {thread.id}: call 1 differs" in auditor.get(url("integrity")).text
 
 

@@ -4,11 +4,11 @@ from contextlib import closing
 import pytest
 from django.db import connection
 
-from audit import retention
 from audit.integrity.database import verify_database
 from audit.log.sealer import seal
 from audit.models import Hold
-from audit.retention import erase_thread, place_hold, release_hold, scrub
+from audit.retention import erase_thread, place_hold, release_hold
+from audit.scrub import scrub
 from tests.audit.histories import ADMIN, finished, reconciled, tickets, waiting
 from tests.harness import ADA, in_parallel, start
 from tests.tampering import tampering
@@ -54,7 +54,7 @@ def test_a_marker_is_left_in_no_row_and_no_file(transactional_db):
 
 @pytest.mark.sqlite
 def test_a_scrub_that_a_reader_holds_up_is_still_owed(transactional_db, monkeypatch):
-    monkeypatch.setattr(retention, "READERS_WAITED_FOR_MS", 1)
+    monkeypatch.setattr("audit.scrub.READER_TIMEOUT_MS", 1)
     thread = finished(MARKER)
     with closing(sqlite3.connect(connection.settings_dict["NAME"])) as reader:
         reader.execute("BEGIN")

@@ -4,7 +4,7 @@ from django.db import connection
 from audit import retention
 from audit.enums import AuditKind
 from audit.integrity.database import verify_database
-from audit.log.sealer import sealed_note
+from audit.log.sealer import current_checkpoint
 from audit.models import Leaf, Tombstone
 from audit.retention import due_threads, enforce, enforce_on_schedule, place_hold, release_hold, set_periods
 from review.models import Decision, ReviewRequest
@@ -24,7 +24,7 @@ def due():
 
 def test_content_goes_first_and_then_the_rest(db, tmp_path):
     thread = reconciled()
-    (kept := tmp_path / "kept.checkpoint").write_text(sealed_note())
+    (kept := tmp_path / "kept.checkpoint").write_text(current_checkpoint())
     set_periods("tickets", ADMIN, content_days=30, metadata_days=365)
     pass_time(days=29)
     assert due() == []

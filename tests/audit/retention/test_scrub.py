@@ -13,8 +13,8 @@ from django.core.management import call_command
 from django.db import DatabaseError, connection, transaction
 from django.db.models import F
 
-from audit import retention
-from audit.retention import owe_scrub, scrub
+from audit import scrub as scrub_module
+from audit.scrub import schedule_scrub, scrub
 from tests.harness import in_parallel
 from workflow import sqlite
 from workflow.models import Blob
@@ -50,7 +50,7 @@ def fill(seed):
 def erase(chains):
     with transaction.atomic():
         Blob.objects.filter(chain__in=[UUID(int=chain) for chain in chains]).delete()
-        owe_scrub()
+        schedule_scrub()
 
 
 def contents():
@@ -116,5 +116,5 @@ def test_a_damaged_page_is_refused(tmp_path):
     damaged[4096 + 5 : 4096 + 7] = (4096).to_bytes(2)  # the page now calls its one row unused
     (tmp_path / "db").write_bytes(damaged)
     with pytest.raises(DatabaseError, match="page 2"), connection.wrap_database_errors:
-        retention._zero_unused_bytes(tmp_path / "db")
+        scrub_module._zero_unused_bytes(tmp_path / "db")
     assert (tmp_path / "db").read_bytes() == damaged

@@ -9,7 +9,7 @@ from django.db import connection, transaction
 
 import vidima
 from audit.events import Signer
-from audit.log.triggers import install_guards, lift_guards
+from audit.log.triggers import drop_triggers, install_triggers
 from audit.retention import expire_thread
 from tests import harness
 from vidima import END, START, Fatal, Flow, Input, Patch, State
@@ -67,13 +67,13 @@ def lost():
         for table in tables:
             cursor.execute(f"CREATE TEMPORARY TABLE saved_{table} AS SELECT * FROM {table}")
         yield
-        lift_guards("default")
+        drop_triggers("default")
         with transaction.atomic():
             for table in tables:
                 cursor.execute(f"DELETE FROM {table}")
                 cursor.execute(f"INSERT INTO {table} SELECT * FROM saved_{table}")
                 cursor.execute(f"DROP TABLE saved_{table}")
-        install_guards("default")
+        install_triggers("default")
 
 
 def acknowledge():
