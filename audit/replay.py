@@ -22,10 +22,10 @@ from uuid import UUID
 from django.db import transaction
 from pydantic_core import to_json
 
-from workflow.calls.model_call import CallFailed, PreparedCall, Prompt
+from workflow.calls.errors import CallFailed
+from workflow.calls.model_call import PreparedCall, Prompt
 from workflow.calls.models import Model
 from workflow.calls.prices import Price
-from workflow.definition.flow import Flow
 from workflow.definition.graph import EFFECTS, Change, NodeKind
 from workflow.definition.state import encode_inputs
 from workflow.definition.stored_json import labelled, tag_of
@@ -40,6 +40,7 @@ from workflow.machine.state import BranchRecord, CallRecord, StepRecord, ThreadS
 from workflow.machine.steps import Done, Failed, Fault, Job, Result, Worker
 from workflow.models import Blob, Call, Event, Step
 from workflow.runtime.executor import REASONS, drive
+from workflow.runtime.flow import Flow
 from workflow.signing.envelopes import unverified_statement
 from workflow.simulation.recordings import Recordings, recorded, was_answered
 from workflow.simulation.simulation import (

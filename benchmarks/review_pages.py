@@ -52,7 +52,7 @@ def fill(name, threads, waiting):
     from review.models import ReviewRequest
     from tests.workflow.web.refunds import Refunds, answer, moved_on
     from vidima import Risk
-    from workflow.definition.registry import forget_added_flows
+    from workflow.runtime.registry import forget_added_flows
     from workflow.signing.keys import ensure_keys
 
     connection = use(name)

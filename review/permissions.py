@@ -8,7 +8,7 @@ from django.shortcuts import get_object_or_404
 
 from review.models import ReviewRequest, ReviewRequestQuerySet
 from workflow.definition.graph import GateSpec
-from workflow.definition.registry import flows
+from workflow.runtime.registry import flows
 from workflow.web.permissions import REVIEWER, requires, roles_in
 
 

@@ -3,8 +3,8 @@ from datetime import timedelta
 import pytest
 
 from workflow import broker, config
-from workflow.definition.registry import forget_added_flows
 from workflow.runtime import failpoints
+from workflow.runtime.registry import forget_added_flows
 from workflow.signing.keys import ensure_keys
 from workflow.store import clock
 

@@ -8,12 +8,12 @@ from django.db import connection
 import vidima
 from workflow import serializers
 from workflow.actions import decide_gate, settle_effect
-from workflow.definition.registry import add_flow
 from workflow.machine.attempts import claim, expire_due, finish
 from workflow.machine.decisions import DecisionInput
 from workflow.machine.enums import Actor, Kind, Outcome, Phase
 from workflow.models import Branch, Event, Pause, Thread
 from workflow.runtime.executor import Executor, worker_for
+from workflow.runtime.registry import add_flow
 from workflow.store import blobs, clock, queries
 from workflow.store.transaction import change
 from workflow.worker import DatabaseStore, drive_thread

@@ -14,11 +14,11 @@ from vidima.models import Message
 from vidima.processes.setup import damaged_routines, is_behind, require_key
 from workflow.broker import celery_app
 from workflow.config import config
-from workflow.definition.registry import flow_with, flows
 from workflow.errors import DISK_FULL, FlowError, Refused, Unverified, is_disk_full
 from workflow.health import State, check_health, check_restore
 from workflow.machine.enums import LIVE, Actor
 from workflow.models import Definition, Event, Thread
+from workflow.runtime.registry import flow_with, flows
 from workflow.signing.envelopes import verified_statement
 from workflow.signing.keys import SIGNING_KEY, key_folder, keyring
 from workflow.store import restores

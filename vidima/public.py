@@ -8,12 +8,12 @@ from workflow.calls.model_call import Prompt
 from workflow.calls.models import Model, Models, StandIn
 from workflow.calls.prices import Price
 from workflow.calls.tools import Tool, tool
-from workflow.definition.flow import EffectOptions, Flow, IdempotentOptions, Options, RetryOptions
 from workflow.definition.nodes import END, FAIL, START, Approval, Gate, Node
 from workflow.definition.state import Append, Field, Input, Local, Patch, Replace, State, Sum
 from workflow.definition.values import Approved, Budget, Choice, Decision, Failure, Passage, PolicyResult, Risk
 from workflow.errors import BadReply, Fatal, FlowError, InvalidInput, NotPerformed, OverBudget, Refused, TryLater
 from workflow.runtime.context import Context
+from workflow.runtime.flow import EffectOptions, Flow, IdempotentOptions, Options, RetryOptions
 from workflow.workspaces import Workspace
 
 __all__ = [

@@ -4,11 +4,11 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from workflow.definition.flow import Flow
-from workflow.definition.registry import add_flow, flow_named
 from workflow.definition.values import Budget
 from workflow.errors import Refused
 from workflow.machine.enums import PROGRAM, Actor
+from workflow.runtime.flow import Flow
+from workflow.runtime.registry import add_flow, flow_named
 
 
 def start(

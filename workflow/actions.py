@@ -20,8 +20,6 @@ from uuid import UUID, uuid4
 from django.db import IntegrityError, connection, transaction
 from django.db.models import F
 
-from workflow.definition.edits import edited_subject
-from workflow.definition.flow import Flow
 from workflow.definition.graph import Change, Verb
 from workflow.definition.state import Append, Local, Sum, encode_inputs, encode_outside_value
 from workflow.definition.stored_json import Json, plain
@@ -37,6 +35,8 @@ from workflow.machine.state import BranchRecord, ThreadRecord, ThreadState
 from workflow.machine.waits import value_in
 from workflow.models import Definition, Event, Pause, Thread
 from workflow.runtime.discrepancies import check_output
+from workflow.runtime.edits import edited_subject
+from workflow.runtime.flow import Flow
 from workflow.runtime.idempotency import Given, Key, KeyReused, deliver_once
 from workflow.signing.keys import keyring
 from workflow.store import blobs, clock

@@ -30,7 +30,6 @@ from workflow.batches.readers.csv import COMMENTS, decode, without_fence
 from workflow.config import config
 from workflow.definition.codec import problems_in
 from workflow.definition.graph import EFFECTS, Graph, NodeKind, Verb
-from workflow.definition.registry import flow_with
 from workflow.definition.stored_json import plain, read_json
 from workflow.definition.values import Budget
 from workflow.errors import Refused, Unverified
@@ -39,6 +38,7 @@ from workflow.machine.chain import EventRecord
 from workflow.machine.enums import Actor, CallStatus, Kind, Outcome, Status, StepStatus, one_line
 from workflow.models import Thread
 from workflow.money import MAX_DOLLARS, from_nanos
+from workflow.runtime.registry import flow_with
 from workflow.simulation.recordings import Raised, RecordedCall, recorded, was_answered
 from workflow.simulation.store import Transcript, budget_of
 from workflow.store import clock

@@ -17,9 +17,9 @@ from pydantic_core import from_json, to_json
 from audit.evals.cases import Case, checked_name, citations_in, mismatches, policies_in, sources_in, unreviewed_effects
 from audit.evals.trials import DidNotRun, LiveExecutor, LiveSimulation, SpendingCap, Trial, try_case
 from audit.replay import shown
+from workflow.calls.errors import scrub
 from workflow.calls.model_call import Prompt
-from workflow.calls.models import Model, scrub
-from workflow.definition.flow import Flow
+from workflow.calls.models import Model
 from workflow.definition.graph import Change, Verb
 from workflow.definition.nodes import END, START
 from workflow.definition.state import Input, Patch, Replace, State
@@ -27,6 +27,7 @@ from workflow.machine import patches
 from workflow.machine.budgets import MODEL, TOOL
 from workflow.machine.enums import Cause, Status
 from workflow.runtime.context import Context
+from workflow.runtime.flow import Flow
 from workflow.signing.canonical import sha256
 from workflow.simulation.simulation import new_store
 

@@ -16,10 +16,9 @@ from typing import Any
 from uuid import NAMESPACE_OID, uuid5
 
 from audit.evals.cases import Case, Decision, Effect
-from workflow.calls.model_call import CallFailed, PreparedCall, Prompt
+from workflow.calls.errors import CallFailed
+from workflow.calls.model_call import PreparedCall, Prompt
 from workflow.calls.models import Model
-from workflow.definition.edits import edited_subject
-from workflow.definition.flow import Flow
 from workflow.definition.graph import Change
 from workflow.definition.state import encode_inputs
 from workflow.definition.stored_json import plain
@@ -31,6 +30,8 @@ from workflow.machine.enums import Actor, CallStatus, JobKind, Outcome, Phase
 from workflow.machine.state import BranchRecord
 from workflow.machine.steps import Job
 from workflow.money import from_nanos, usd_text
+from workflow.runtime.edits import edited_subject
+from workflow.runtime.flow import Flow
 from workflow.simulation.recordings import Recordings
 from workflow.simulation.simulation import (
     FREE,

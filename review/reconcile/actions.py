@@ -18,7 +18,6 @@ from review.evidence import ReviewContent, content_of, with_comments
 from review.models import Alarm, Decision, LateResult, ReviewRequest, UnknownOutcome
 from workflow import actions
 from workflow.definition.graph import Change
-from workflow.definition.registry import flow_with
 from workflow.errors import Refused, Unverified
 from workflow.machine import patches
 from workflow.machine.enums import Actor, Answer, Kind, checked_comment
@@ -26,6 +25,7 @@ from workflow.machine.patches import unpack
 from workflow.machine.state import BranchState, ThreadState
 from workflow.models import Call, Event, Step, Thread
 from workflow.runtime.discrepancies import Discrepancy, unpack_discrepancies
+from workflow.runtime.registry import flow_with
 from workflow.serializers import error_message
 from workflow.store import blobs, queries
 from workflow.store.transaction import change

@@ -27,12 +27,12 @@ from review.views import queue
 from review.views.queue import GOES_ON
 from workflow.actions import why_barred
 from workflow.definition.codec import Stored
-from workflow.definition.edits import edited_part, part_of
 from workflow.definition.stored_json import Json
 from workflow.errors import Refused
 from workflow.machine.decisions import NotOpen
 from workflow.machine.enums import Actor, Outcome
 from workflow.models import Step, Thread
+from workflow.runtime.edits import edited_part, part_of
 from workflow.store import blobs
 from workflow.store.queries import code_of
 from workflow.web.formatting import look_of

@@ -25,7 +25,7 @@ from vidima.testing import InTurn, run_flow
 from vidima.webhooks.delivery import new_secret, signed_headers
 from workflow.agents.tools import Parameters
 from workflow.config import Config
-from workflow.definition.registry import add_flow
+from workflow.runtime.registry import add_flow
 
 
 def test_each_page_with_python_has_a_test_here():

@@ -15,8 +15,8 @@ from tests.workflow.web.refunds import Refunds, answer, moved_on
 from vidima import END, START, Fatal, Flow, Input, Patch, Risk, State
 from vidima.webhooks.views import add_webhook
 from workflow.batches.actions import feed_batches
-from workflow.definition.registry import add_flow
 from workflow.models import Thread
+from workflow.runtime.registry import add_flow
 
 DIFF = "--- a/fees.py\n+++ b/fees.py\n@@ -1,3 +1,3 @@\n def fee(amount):\n-    return 3\n+    return amount / 100\n \n"
 

@@ -15,7 +15,7 @@ from tests.workflow.definition.generated import kinds, models
 from vidima import END, START, Flow, FlowError, Patch, Replace, State
 from workflow.actions import cancel_thread
 from workflow.definition.converters import same
-from workflow.definition.registry import add_flow, forget_added_flows
+from workflow.runtime.registry import add_flow, forget_added_flows
 from workflow.store.queries import register
 
 pytestmark = [pytest.mark.django_db, pytest.mark.filterwarnings("ignore::UserWarning")]

@@ -9,9 +9,9 @@ from review.models import Decision, ReviewRequest
 from tests.workflow.web.refunds import answer, moved_on
 from vidima import END, START, Flow, Input, Patch, State
 from workflow.actions import start_thread
-from workflow.definition.registry import add_flow
 from workflow.machine.enums import PROGRAM
 from workflow.models import Blob, Step, Thread
+from workflow.runtime.registry import add_flow
 
 
 class Contract(State):

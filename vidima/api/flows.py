@@ -9,10 +9,10 @@ from pydantic import BaseModel, Field, create_model
 from vidima.api.auth import Bearer
 from vidima.api.base import Page, Problem
 from vidima.api.threads import Body
-from workflow.definition.flow import Flow as Code
 from workflow.definition.graph import START, NodeKind
-from workflow.definition.registry import newest_flows
 from workflow.models import Pause
+from workflow.runtime.flow import Flow as Code
+from workflow.runtime.registry import newest_flows
 from workflow.web.permissions import THREAD_READERS
 
 router = Router(tags=["Flows"], auth=Bearer(*THREAD_READERS))

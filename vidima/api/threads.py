@@ -16,10 +16,10 @@ from vidima.api.auth import Bearer, caller_of
 from vidima.api.base import PAGE_SIZE, Limit, Name, Page, cut, in_order, invalid
 from workflow import actions, serializers
 from workflow.actions import send_value
-from workflow.definition.registry import flow_named
 from workflow.errors import InvalidInput, Refused
 from workflow.machine.enums import MAX_COMMENT_LENGTH, Status, StepStatus
 from workflow.models import Thread
+from workflow.runtime.registry import flow_named
 from workflow.web.permissions import OPERATOR, THREAD_READERS, open_content
 
 # Already text, in the one spelling that commands print too.

@@ -78,8 +78,8 @@ def export(flow: str) -> None:
 def import_cases(flow: str, file: BinaryIO) -> None:
     """Store the cases of a JSON Lines file, in place of any with the same names."""
     from audit.evals.cases import add_cases, read_cases
-    from workflow.definition.registry import flow_named
     from workflow.machine.enums import Actor
+    from workflow.runtime.registry import flow_named
 
     if not (cases := read_cases(file, flow_named(flow).name)):
         raise click.ClickException("The file has no cases.")
@@ -168,10 +168,10 @@ def _run(
     from audit.evals.runner import run_cases
     from audit.evals.trials import SpendingCap
     from vidima.cli.waiting import progress_bar
-    from workflow.definition.registry import flow_named
     from workflow.errors import Refused
     from workflow.machine.enums import Actor
     from workflow.money import dollars, to_nanos
+    from workflow.runtime.registry import flow_named
 
     try:
         cap = SpendingCap(to_nanos(dollars(max_usd.removeprefix("$"))))
@@ -194,8 +194,8 @@ def _run(
 def _checks_in(source: str) -> list["Check | Grader"]:
     from vidima.evals import Check as EvalsCheck
     from vidima.evals import Grader as EvalsGrader
-    from workflow.definition.registry import import_source
     from workflow.errors import Refused
+    from workflow.runtime.registry import import_source
 
     if found := [each for each in vars(import_source(source)).values() if isinstance(each, EvalsCheck | EvalsGrader)]:
         return found

@@ -40,7 +40,7 @@ def check_command(wanted: tuple[str, ...], draw: str | None, version: int | None
 
 def _load(wanted: tuple[str, ...], version: int | None) -> "list[Graph]":
     from vidima.cli.base import adopt_flows, use_flows
-    from workflow.definition.registry import flow_named, flows
+    from workflow.runtime.registry import flow_named, flows
 
     if files := [each for each in wanted if each.endswith(".py")]:
         use_flows(*files)
@@ -132,9 +132,9 @@ def replay_command(threads: tuple[str, ...], flow_name: str | None, pinned: bool
 
 
 def _threads_of(flow_name: str) -> list[str]:
-    from workflow.definition.registry import flow_named
     from workflow.errors import Refused
     from workflow.models import Thread
+    from workflow.runtime.registry import flow_named
 
     found = Thread.objects.filter(flow=flow_named(flow_name).name, erased_at=None).order_by("created_at")
     if ids := [str(id) for id in found.values_list("id", flat=True)]:
@@ -144,8 +144,8 @@ def _threads_of(flow_name: str) -> list[str]:
 
 def _replayed(id: str, pinned: bool) -> dict[str, Any]:
     from audit.replay import replay, transcript_of
-    from workflow.definition.registry import flow_named
     from workflow.errors import Refused
+    from workflow.runtime.registry import flow_named
     from workflow.store.queries import code_of
 
     blank: dict[str, Any] = {"thread": id, "result": SAME, "at": None, "step": None, "how": []}

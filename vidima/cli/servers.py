@@ -178,7 +178,7 @@ def up_command(port: int, workers: int, pool: str) -> None:
     from django.contrib.auth import get_user_model
 
     from vidima.cli.serving import serving
-    from workflow.definition.registry import newest_flows
+    from workflow.runtime.registry import newest_flows
 
     flows = ", ".join(newest_flows())
     notes = [f"Flows: {flows}" if flows else "No flows. Name a module or .py file in VIDIMA_FLOWS."]

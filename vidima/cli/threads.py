@@ -223,7 +223,7 @@ def _describe(thread: dict[str, Any]) -> None:
 if TYPE_CHECKING:
     from workflow.batches.readers.table import Conventions
     from workflow.batches.rows import CheckedFile
-    from workflow.definition.flow import Flow
+    from workflow.runtime.flow import Flow
 
 
 def _pairs(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
@@ -289,7 +289,7 @@ def start_command(
 
     from vidima.cli.waiting import wait_for
     from workflow.batches.readers.table import Conventions
-    from workflow.definition.registry import flow_named
+    from workflow.runtime.registry import flow_named
 
     flow = flow_named(flow_name)
     if file:

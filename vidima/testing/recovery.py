@@ -14,7 +14,6 @@ from pydantic_core import from_json, to_json
 
 from vidima.testing.script import Script, ScriptedExecutor
 from vidima.testing.thread import Thread, View, settle
-from workflow.definition.flow import Flow
 from workflow.definition.graph import Change
 from workflow.definition.state import Field
 from workflow.errors import Interruption, Refused
@@ -25,6 +24,7 @@ from workflow.machine.state import ThreadState
 from workflow.machine.steps import Job
 from workflow.runtime import failpoints
 from workflow.runtime.failpoints import Point
+from workflow.runtime.flow import Flow
 from workflow.simulation.simulation import SimulatedExecutor, Simulation, new_store
 from workflow.simulation.store import Transcript
 

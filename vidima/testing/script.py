@@ -12,12 +12,12 @@ from workflow.calls.model_call import ModelCall, PreparedCall, Prompt
 from workflow.calls.models import Model, StandIn
 from workflow.calls.prices import Price
 from workflow.calls.tools import Tool, ToolUse
-from workflow.definition.flow import Flow
 from workflow.definition.nodes import Node
 from workflow.definition.state import Patch
 from workflow.machine.budgets import MODEL, TOOL, CallResult
 from workflow.machine.enums import CallStatus, JobKind, StepStatus
 from workflow.machine.steps import Job
+from workflow.runtime.flow import Flow
 from workflow.simulation.simulation import SimulatedExecutor, named
 from workflow.simulation.store import MemoryStore
 

@@ -20,8 +20,6 @@ from typing import Any, Generic, Self, TypeVar
 from vidima.testing import plugin
 from vidima.testing.script import Script, ScriptedExecutor
 from workflow.config import config, overridden
-from workflow.definition.edits import edited_subject
-from workflow.definition.flow import Flow
 from workflow.definition.graph import Change
 from workflow.definition.nodes import Node
 from workflow.definition.state import Patch, State, encode_inputs, encode_patch
@@ -35,6 +33,8 @@ from workflow.machine.patches import pack, unpack
 from workflow.machine.state import BranchRecord, CallRecord, StepRecord, ThreadState
 from workflow.money import from_nanos
 from workflow.runtime.discrepancies import check_output
+from workflow.runtime.edits import edited_subject
+from workflow.runtime.flow import Flow
 from workflow.simulation.simulation import Simulation, new_store
 from workflow.simulation.store import Edge
 

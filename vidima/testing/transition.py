@@ -7,7 +7,6 @@ from typing import Any
 
 from vidima.testing.script import Script, ScriptedExecutor
 from vidima.testing.thread import S, View, kit_settings, person
-from workflow.definition.flow import Flow
 from workflow.definition.graph import NEXT, START, Change, Graph, NodeKind, NodeSpec, Verb
 from workflow.definition.nodes import Node
 from workflow.definition.state import Append, Local, Patch, encode_inputs, encode_outside_value
@@ -15,6 +14,7 @@ from workflow.errors import InvalidInput
 from workflow.machine import patches
 from workflow.machine.enums import Outcome, Phase
 from workflow.machine.state import ThreadState
+from workflow.runtime.flow import Flow
 from workflow.simulation.simulation import Simulation, new_store, typed_patch
 from workflow.simulation.store import Edge
 

@@ -18,9 +18,9 @@ from django.views.decorators.http import require_http_methods, require_POST, req
 from vidima.models import Message, Webhook
 from vidima.webhooks import delivery
 from vidima.webhooks.delivery import TYPES, decrypted, encrypted, new_secret, parse
-from workflow.definition.registry import newest_flows
 from workflow.errors import Refused
 from workflow.machine.enums import Actor
+from workflow.runtime.registry import newest_flows
 from workflow.store import clock
 from workflow.store.transaction import installation_chain
 from workflow.web.formatting import count_of, look_of

@@ -18,13 +18,13 @@ from workflow.calls.tools import Tool
 from workflow.coroutines import awaited
 from workflow.definition.codec import problems_in
 from workflow.definition.converters import Unstorable
-from workflow.definition.flow import Flow
 from workflow.definition.nodes import Node
 from workflow.definition.state import Patch, Replace
 from workflow.definition.values import Choice
 from workflow.errors import FlowError
 from workflow.machine.enums import Outcome
 from workflow.runtime.context import Context
+from workflow.runtime.flow import Flow
 
 MAX_CALLS_IN_A_TURN = 10
 OWN_LABELS = ("done", "next_turn")

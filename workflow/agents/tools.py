@@ -22,7 +22,6 @@ from workflow.calls.tools import Tool, ToolUse
 from workflow.coroutines import synchronous
 from workflow.definition.codec import Codec
 from workflow.definition.converters import Unstorable
-from workflow.definition.flow import Flow
 from workflow.definition.graph import Graph
 from workflow.definition.nodes import EditedPart, Gate, Node, refuse_generator, type_hints
 from workflow.definition.state import Field as StateField
@@ -32,6 +31,7 @@ from workflow.definition.values import Approved, Risk
 from workflow.errors import Fatal, FlowError, NotPerformed, OverBudget
 from workflow.machine.budgets import CallResult
 from workflow.runtime.context import Context
+from workflow.runtime.flow import Flow
 
 
 class Parameters:

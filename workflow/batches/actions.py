@@ -21,7 +21,6 @@ from django.db.models import Exists, OuterRef
 from workflow.actions import cancel_thread, retry_thread, start_row
 from workflow.batches.repeats import ChoiceNeeded, Earlier, Repeats, batch_keys, find_repeats, started_before
 from workflow.batches.rows import CheckedFile, forget_rows, read_within_limit, sent_rows, storable
-from workflow.definition.flow import Flow
 from workflow.definition.stored_json import Json
 from workflow.errors import FlowError, InvalidInput, Refused, cause_of
 from workflow.machine.enums import LIVE, Actor, Phase, checked_comment, one_line
@@ -36,6 +35,7 @@ from workflow.models.operations import (
     Upload,
     save_rows,
 )
+from workflow.runtime.flow import Flow
 from workflow.store import clock
 from workflow.store.queries import code_for, ensure_registered
 from workflow.store.transaction import installation_chain

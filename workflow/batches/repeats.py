@@ -24,11 +24,11 @@ from pydantic_core import to_json
 
 from workflow.batches.readers.table import listed_lines
 from workflow.batches.rows import CheckedFile, Inputs, forget_rows
-from workflow.definition.flow import Flow
 from workflow.definition.stored_json import Json, plain
 from workflow.errors import Refused
 from workflow.machine.patches import unpack
 from workflow.models.operations import Batch, BatchRow, RepeatChoice, RowState, save_rows
+from workflow.runtime.flow import Flow
 from workflow.runtime.idempotency import Key, text_digest, value_digest
 from workflow.signing.canonical import sha256
 from workflow.signing.keys import keyed_hash

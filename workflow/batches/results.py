@@ -24,13 +24,13 @@ from typing import Any, NamedTuple
 
 from django.db.models import Count, Sum
 
-from workflow.definition.registry import flow_with
 from workflow.definition.types import describe, is_model, plain_types
 from workflow.errors import Unverified
 from workflow.machine.enums import LIVE, Actor, Status
 from workflow.models import Definition
 from workflow.models.operations import Batch, BatchRow, RowState
 from workflow.money import from_nanos, usd_text
+from workflow.runtime.registry import flow_with
 from workflow.store import clock
 from workflow.store.queries import state_of
 from workflow.web.permissions import record_export

@@ -32,13 +32,13 @@ from workflow.batches.readers.table import (
 )
 from workflow.config import config
 from workflow.definition.converters import Unstorable
-from workflow.definition.flow import Flow
 from workflow.definition.state import Field
 from workflow.definition.stored_json import Json
 from workflow.definition.types import plain_types
 from workflow.errors import Refused
 from workflow.machine.state import ThreadRecord
 from workflow.models.operations import Batch, BatchRow, RowState
+from workflow.runtime.flow import Flow
 
 
 def erase_cells(thread: ThreadRecord, **_: object) -> None:

@@ -11,8 +11,9 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import to_json
 
+from workflow.calls.errors import CallFailed, raised, scrub
 from workflow.calls.messages import Completion, Conversation, Message, Offer
-from workflow.calls.models import Model, for_the_log, scrub
+from workflow.calls.models import Model, for_the_log
 from workflow.calls.prices import Usage, worst_cost
 from workflow.config import config
 from workflow.definition.codec import problems_in
@@ -36,20 +37,6 @@ class PreparedCall(Protocol[T_co]):
 
     def read(self, body: bytes) -> T_co:
         """The value that the node gets. It comes from the stored reply, so a reuse gives the same."""
-
-
-class CallFailed(Exception):
-    def __init__(self, reply: CallResult, error: BaseException) -> None:
-        super().__init__(reply.reason)
-        self.reply = reply
-        self.error = error  # what the node is to see
-
-
-def raised(error: BaseException, *, cost_nanos: int = 0) -> CallFailed:
-    """For an exception from the code that a call ran."""
-    reason = f"raised {type(error).__name__}"
-    reply = CallResult(status=CallStatus.FAILED, reason=reason, error=scrub(str(error)), cost_nanos=cost_nanos)
-    return CallFailed(replace(reply, estimated=cost_nanos > 0), error)
 
 
 _JINJA = ImmutableSandboxedEnvironment(undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True)

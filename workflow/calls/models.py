@@ -1,7 +1,5 @@
 """Why a model gave no answer."""
 
-import os
-import re
 from collections.abc import Callable, Sequence
 from datetime import timedelta
 from typing import Any, Literal, Unpack
@@ -13,36 +11,7 @@ from workflow.calls.messages import Completion, Conversation, Message
 from workflow.calls.prices import MOST_TOKENS, Price, Tariff, Usage
 from workflow.config import config
 from workflow.definition.codec import problems_in
-from workflow.errors import Fatal, FlowError, TryLater
-
-
-class ModelUnavailable(TryLater):
-    """Its server was busy, broken or out of reach."""
-
-
-class ModelRefused(Fatal):
-    """The request, the key or the model's name is at fault."""
-
-
-_SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASSWORD|CREDENTIAL", re.IGNORECASE)
-_URL_PASSWORD = re.compile(r"(?<=://)([^\s:/@]{0,200}):[^\s/@]{1,200}@")
-_SHORTEST_SECRET = 8
-
-_named_as_keys: set[str] = set()
-
-
-def key_in(variable: str) -> str:
-    """The API key in an environment variable, which is scrubbed from then on whatever it is called."""
-    _named_as_keys.add(variable)
-    return os.environ.get(variable, "").strip()
-
-
-def scrub(text: str) -> str:
-    """Error text without the secrets of this process's environment, which services like to repeat."""
-    for name, value in os.environ.items():
-        if len(secret := value.strip()) >= _SHORTEST_SECRET and (_SECRET_NAME.search(name) or name in _named_as_keys):
-            text = text.replace(secret, f"[{name}]")
-    return _URL_PASSWORD.sub(r"\1:[password]@", text)
+from workflow.errors import Fatal, FlowError
 
 
 @with_config(ConfigDict(extra="forbid", allow_inf_nan=False))
@@ -138,6 +107,11 @@ class Model:
     @property
     def key_variable(self) -> str | None:
         return self._key_variable or (DEFAULT_SERVER_KEY if self.base_url and not self._base_url else None)
+
+    @property
+    def requires_key(self) -> bool:
+        """Whether its server needs a key. Only a variable that the flow names makes one required."""
+        return self.key_variable not in (None, DEFAULT_SERVER_KEY)
 
     @property
     def price(self) -> Tariff | None:

@@ -18,8 +18,9 @@ import threading
 from collections import deque
 from collections.abc import Coroutine, Iterator, Sequence
 from contextvars import ContextVar
+from datetime import timedelta
 from functools import lru_cache
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, Protocol, TypeVar, cast
 from urllib.parse import urlsplit
 
 import httpx2
@@ -35,9 +36,8 @@ from pydantic_ai.settings import ModelSettings
 from pydantic_ai.tools import ToolDefinition
 from pydantic_core import to_json
 
+from workflow.calls.errors import CallFailed, ModelRefused, ModelUnavailable, key_in, scrub
 from workflow.calls.messages import Completion, Conversation, Message, ToolCall
-from workflow.calls.model_call import CallFailed
-from workflow.calls.models import DEFAULT_SERVER_KEY, PROVIDERS, Model, ModelRefused, ModelUnavailable, key_in, scrub
 from workflow.calls.prices import Usage
 from workflow.definition.stored_json import read_json
 from workflow.machine.budgets import CallResult
@@ -54,13 +54,33 @@ URL_VARIABLES = {"openai": "OPENAI_BASE_URL", "anthropic": "ANTHROPIC_BASE_URL",
 _building = threading.Lock()
 
 
+class ModelSpec(Protocol):
+    """What a request needs to know of a `Model`."""
+
+    settings: dict[str, Any]
+    timeout: timedelta
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def bare_name(self) -> str: ...
+    @property
+    def provider(self) -> str | None: ...
+    @property
+    def base_url(self) -> str | None: ...
+    @property
+    def key_variable(self) -> str | None: ...
+    @property
+    def requires_key(self) -> bool: ...
+
+
 class Address(NamedTuple):
     provider: str
     url: str | None
     key: str
 
 
-def client_for(model: Model, http: httpx2.AsyncClient) -> Client:
+def client_for(model: ModelSpec, http: httpx2.AsyncClient) -> Client:
     address = _address(model)
     if not (address.key.isascii() and address.key.isprintable()):
         raise ModelRefused(f"the API key in {key_source(model)} has a character that no key has; paste it again")
@@ -68,7 +88,7 @@ def client_for(model: Model, http: httpx2.AsyncClient) -> Client:
         return _client(address, model.bare_name, http)
 
 
-def settings_for(model: Model) -> ModelSettings:
+def settings_for(model: ModelSpec) -> ModelSettings:
     settings = cast(ModelSettings, dict(model.settings))
     if model.provider == "anthropic" and not model.base_url and settings.keys() & {"temperature", "top_p", "top_k"}:
         # The SDK's own version of the API has no sampling settings, so they would be dropped.
@@ -76,7 +96,7 @@ def settings_for(model: Model) -> ModelSettings:
     return settings
 
 
-def key_source(model: Model) -> str:
+def key_source(model: ModelSpec) -> str:
     """Where the model's key comes from, or should."""
     if model.key_variable:
         return model.key_variable
@@ -86,16 +106,15 @@ def key_source(model: Model) -> str:
     return next(filter(key_in, variables), variables[0])
 
 
-def _address(model: Model) -> Address:
+def _address(model: ModelSpec) -> Address:
     if model.base_url:
         if urlsplit(model.base_url).scheme not in ("http", "https"):
             raise ModelRefused(f"the server of {model.name} needs a URL such as http://localhost:11434/v1")
         # A provider's own key is never sent to another server.
-        is_optional = model.key_variable in (None, DEFAULT_SERVER_KEY)
         key = key_in(model.key_variable) if model.key_variable else ""
-        return Address(SELF_HOSTED, model.base_url, (key or "unused") if is_optional else _key(model))
+        return Address(SELF_HOSTED, model.base_url, _key(model) if model.requires_key else key or "unused")
     if model.provider is None:
-        prefixes = ", ".join(f"{provider}:" for provider in PROVIDERS)
+        prefixes = ", ".join(f"{provider}:" for provider in KEY_VARIABLES)
         raise ModelRefused(
             f"{model.name} names no provider; begin it with one of {prefixes}, "
             "or give its server as `base_url=` or VIDIMA_MODEL_URL"
@@ -103,7 +122,7 @@ def _address(model: Model) -> Address:
     return Address(model.provider, os.environ.get(URL_VARIABLES[model.provider]) or None, _key(model))
 
 
-def _key(model: Model) -> str:
+def _key(model: ModelSpec) -> str:
     if key := key_in(key_source(model)):
         return key
     raise ModelRefused(f"{model.name} needs an API key; set {key_source(model)} where the workers run")
@@ -193,7 +212,7 @@ WORTH_REPEATING = (408, 409, 425, 429)  # and every 5xx
 GATEWAY_GAVE_UP = (504, 524)  # the model behind it may have gone on to finish
 
 
-def failure_of(error: Exception, model: Model) -> CallFailed:
+def failure_of(error: Exception, model: ModelSpec) -> CallFailed:
     if isinstance(error, ModelRefused | ai.UserError):
         return _failed("could not be made", ModelRefused(_detail(error)))
     if isinstance(error, ai.ModelHTTPError):
@@ -207,7 +226,7 @@ def failure_of(error: Exception, model: Model) -> CallFailed:
     return _failed(what, silence, CallStatus.LOST)
 
 
-def _by_status(error: ai.ModelHTTPError, model: Model) -> CallFailed:
+def _by_status(error: ai.ModelHTTPError, model: ModelSpec) -> CallFailed:
     status = error.status_code
     reason, answered = f"was answered with HTTP {status}", f"{model.name} answered HTTP {status}"
     if status < 400:
@@ -218,7 +237,7 @@ def _by_status(error: ai.ModelHTTPError, model: Model) -> CallFailed:
     return _failed(reason, ModelRefused(f"{answered}; {_advice(error, model)}. It said: {_detail(error.body)}"))
 
 
-def _advice(error: ai.ModelHTTPError, model: Model) -> str:
+def _advice(error: ai.ModelHTTPError, model: ModelSpec) -> str:
     if isinstance(error, ai.ModelQuotaExceededError) or error.status_code == 402:
         return "the account is out of credit or quota, so see to its billing"
     if isinstance(error, ai.ModelAuthenticationError) or error.status_code in (401, 403):
@@ -400,7 +419,7 @@ def _whole(text: str) -> str:
     return text.encode(errors="replace").decode()
 
 
-def complete(model: Model, conversation: Conversation) -> Completion:
+def complete(model: ModelSpec, conversation: Conversation) -> Completion:
     """Sends one request, once."""
     shared = connections()
     try:

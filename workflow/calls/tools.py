@@ -7,7 +7,7 @@ from typing import Any, Generic, ParamSpec, Protocol, TypeVar, cast, overload
 
 from pydantic_core import PydanticSerializationError, from_json, to_json
 
-from workflow.calls.model_call import raised
+from workflow.calls.errors import raised
 from workflow.coroutines import resolved, run_to_end
 from workflow.definition.codec import Codec
 from workflow.definition.converters import Unstorable

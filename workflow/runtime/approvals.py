@@ -12,7 +12,6 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import from_json, to_json
 
-from workflow.definition.flow import Flow
 from workflow.definition.graph import Graph
 from workflow.definition.nodes import Gate
 from workflow.definition.stored_json import Json
@@ -25,6 +24,7 @@ from workflow.machine.manifest import Manifest, Origin, RiskFigures
 from workflow.machine.patches import Fold, fold_before, unpack
 from workflow.machine.state import Counters, Edit, GateResult
 from workflow.machine.steps import GateInput, Job, Shown
+from workflow.runtime.flow import Flow
 from workflow.runtime.store import Store
 from workflow.signing.canonical import digest_of
 from workflow.signing.envelopes import Statement, verified_statement

@@ -14,7 +14,6 @@ from pydantic import TypeAdapter
 from pydantic_core import from_json, to_json, to_jsonable_python
 
 from workflow.calls.messages import ToolCall
-from workflow.definition.flow import Flow
 from workflow.definition.graph import Change
 from workflow.definition.stored_json import Json, read_json
 from workflow.errors import Refused
@@ -22,6 +21,7 @@ from workflow.machine import gates
 from workflow.machine.manifest import Manifest
 from workflow.machine.patches import unpack
 from workflow.machine.state import BranchRecord
+from workflow.runtime.flow import Flow
 from workflow.signing.canonical import sha256
 
 Path = tuple[str, ...]

@@ -13,11 +13,11 @@ from datetime import datetime
 from functools import partial
 from typing import Any
 
+from workflow.calls.errors import ModelRefused, ModelUnavailable, scrub
 from workflow.calls.model_call import PreparedCall, Prompt
-from workflow.calls.models import Model, ModelRefused, ModelUnavailable, scrub
+from workflow.calls.models import Model
 from workflow.config import config
 from workflow.coroutines import awaited
-from workflow.definition.flow import Flow
 from workflow.definition.graph import Verb
 from workflow.definition.nodes import Gate, Node, Wait
 from workflow.definition.state import Loans, Patch, encode_patch
@@ -49,6 +49,7 @@ from workflow.machine.steps import Done, Exit, Failed, Fault, Job, NoTrace, Resu
 from workflow.runtime import failpoints
 from workflow.runtime.approvals import gate_input, unlock
 from workflow.runtime.context import Context
+from workflow.runtime.flow import Flow
 from workflow.runtime.recorder import Recorder
 from workflow.runtime.store import Store
 

@@ -8,7 +8,8 @@ from collections.abc import Callable, Collection, Sequence
 from functools import cached_property
 from typing import Any, TypeVar
 
-from workflow.calls.model_call import CallFailed, PreparedCall, Prompt, raised
+from workflow.calls.errors import CallFailed, raised
+from workflow.calls.model_call import PreparedCall, Prompt
 from workflow.calls.models import Model
 from workflow.config import config
 from workflow.definition.graph import NodeKind

@@ -12,8 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt
 from pydantic_core import from_json, to_json
 
 from workflow import errors
-from workflow.calls.model_call import CallFailed
-from workflow.calls.models import ModelRefused, ModelUnavailable
+from workflow.calls.errors import CallFailed, ModelRefused, ModelUnavailable
 from workflow.machine.budgets import MODEL, TOOL, CallRequest, CallResult
 from workflow.machine.enums import CallStatus
 from workflow.machine.state import CallRecord

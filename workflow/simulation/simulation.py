@@ -32,7 +32,6 @@ from workflow.calls.models import Model
 from workflow.calls.prices import Price
 from workflow.config import overridden
 from workflow.definition.codec import Stored
-from workflow.definition.flow import Flow
 from workflow.definition.graph import Change, Graph, Verb
 from workflow.definition.state import Append, Patch, Write
 from workflow.definition.stored_json import plain
@@ -48,6 +47,7 @@ from workflow.machine.patches import pack
 from workflow.machine.state import BranchRecord, ThreadRecord, ThreadState
 from workflow.machine.steps import Job, Result, Worker
 from workflow.runtime.executor import Executor, drive, worker_for
+from workflow.runtime.flow import Flow
 from workflow.runtime.idempotency import Given, Key, deliver_once
 from workflow.signing.passkeys import PASSKEY, Assertion, challenge_for
 from workflow.simulation.store import MemoryStore

@@ -17,10 +17,7 @@ from django.db import connection, transaction
 from django.db.models import F, QuerySet
 from pydantic_core import from_json
 
-from workflow.definition.differences import Layouts, differences, layouts_of
-from workflow.definition.flow import Flow
 from workflow.definition.graph import Graph
-from workflow.definition.registry import flow_with, flows
 from workflow.definition.stored_json import plain
 from workflow.errors import FlowError, Refused
 from workflow.machine import patches
@@ -39,6 +36,9 @@ from workflow.machine.state import (
 )
 from workflow.models import Branch, Call, Definition, Delivery, Event, Pause, Step, Thread
 from workflow.models.operations import Day
+from workflow.runtime.differences import Layouts, differences, layouts_of
+from workflow.runtime.flow import Flow
+from workflow.runtime.registry import flow_with, flows
 from workflow.signing.keys import keyring
 from workflow.store import blobs
 from workflow.store.sql import query, select, table

@@ -5,7 +5,7 @@ import pytest
 from tests.audit.evals.desk import Desk
 from tests.vidima.cli.conftest import vidima  # noqa: F401
 from tests.vidima.examples.conftest import service  # noqa: F401
-from workflow.definition.registry import add_flow
+from workflow.runtime.registry import add_flow
 
 
 @pytest.fixture

@@ -12,8 +12,8 @@ from vidima import Prompt
 from vidima.examples.services import client
 from vidima.examples.support import flow as support
 from vidima.examples.support import policy
-from workflow.definition.registry import add_flow
 from workflow.models import Blob, Event, Thread
+from workflow.runtime.registry import add_flow
 
 CHATTY = """
 from vidima import END, START, Flow, Patch, State

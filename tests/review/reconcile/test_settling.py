@@ -6,8 +6,8 @@ from review.reconcile import actions
 from tests.harness import ADA, in_parallel, pass_time, run, start, work
 from tests.workflow.machine.effects import around
 from workflow.actions import cancel_thread, retry_thread
-from workflow.definition.registry import forget_added_flows
 from workflow.errors import Refused
+from workflow.runtime.registry import forget_added_flows
 from workflow.signing.envelopes import verified_statement
 from workflow.signing.keys import keyring
 

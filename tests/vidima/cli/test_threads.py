@@ -10,8 +10,8 @@ import pytest
 from tests.harness import work
 from vidima import END, START, Flow, Input, Replace, State
 from workflow.actions import start_row
-from workflow.definition.registry import add_flow
 from workflow.models import Thread
+from workflow.runtime.registry import add_flow
 from workflow.store import clock
 
 

@@ -12,7 +12,7 @@ import vidima as python
 from tests.vidima.api.conftest import caller  # noqa: F401
 from tests.vidima.cli.conftest import vidima  # noqa: F401
 from vidima import END, START, Append, Flow, Input, Refused, State
-from workflow.definition.registry import add_flow
+from workflow.runtime.registry import add_flow
 
 
 class Line(BaseModel):

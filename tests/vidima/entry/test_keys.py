@@ -19,9 +19,9 @@ from tests.vidima.entry.conftest import WAYS, Line, waiting_flow
 from vidima import Append, Input, Refused, State
 from vidima.testing import run_flow
 from workflow.batches.actions import feed_batches
-from workflow.definition.registry import forget_added_flows
 from workflow.models import Batch, Delivery, Event, Thread
 from workflow.runtime.idempotency import text_digest, value_digest
+from workflow.runtime.registry import forget_added_flows
 from workflow.signing.keys import HASHING_SECRET, ensure_keys, key_folder
 
 pytestmark = pytest.mark.usefixtures("orders")

@@ -9,8 +9,8 @@ from tests.servers import wait_until
 from tests.workflow.web.refunds import Refunds
 from vidima.cli import main
 from vidima.doctor import examine
-from workflow.definition.registry import forget_added_flows
 from workflow.health import SWEEPER, WORKER, beat
+from workflow.runtime.registry import forget_added_flows
 from workflow.signing.keys import ensure_keys, key_folder
 
 

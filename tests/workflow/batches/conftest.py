@@ -6,7 +6,7 @@ from pydantic import BaseModel
 
 from tests.vidima.cli.conftest import vidima  # noqa: F401
 from vidima import END, START, Fatal, Flow, Input, Replace, State
-from workflow.definition.registry import add_flow
+from workflow.runtime.registry import add_flow
 
 
 class Answer(BaseModel):

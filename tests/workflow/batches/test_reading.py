@@ -9,9 +9,9 @@ from pydantic import Field
 from workflow.batches.readers.table import Conventions
 from workflow.batches.rows import check_file, read_within_limit
 from workflow.config import config
-from workflow.definition.flow import Flow
 from workflow.definition.state import Input, State
 from workflow.errors import Refused
+from workflow.runtime.flow import Flow
 
 
 class Claim(State):

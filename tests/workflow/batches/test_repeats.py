@@ -19,9 +19,9 @@ from workflow.batches.actions import feed_batches, record_batch, start_all, star
 from workflow.batches.readers.table import Conventions
 from workflow.batches.rows import check_file
 from workflow.batches.tasks import forget_content
-from workflow.definition.registry import add_flow
 from workflow.machine.enums import Actor
 from workflow.models import Batch, BatchRow, Thread
+from workflow.runtime.registry import add_flow
 
 pytestmark = pytest.mark.usefixtures("letters")
 

@@ -16,8 +16,8 @@ from tests.harness import Handle, in_parallel, work
 from workflow.batches import actions
 from workflow.batches.actions import feed_batches, run_bulk_actions, thread_ids
 from workflow.batches.tasks import forget_content
-from workflow.definition.registry import add_flow, forget_added_flows
 from workflow.models import Batch, BatchRow, BulkAction, Event, Thread, Upload
+from workflow.runtime.registry import add_flow, forget_added_flows
 from workflow.store import clock
 
 pytestmark = pytest.mark.usefixtures("letters")

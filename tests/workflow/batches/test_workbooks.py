@@ -12,8 +12,8 @@ from openpyxl.utils.datetime import CALENDAR_MAC_1904
 from tests.workflow.batches.test_reading import Claim, read
 from workflow.batches.readers.table import HIDDEN, TOTAL, Conventions
 from workflow.batches.rows import check_file
-from workflow.definition.flow import Flow
 from workflow.errors import Refused
+from workflow.runtime.flow import Flow
 
 LIBREOFFICE = Path(__file__).with_name("workbooks")
 CALCULATED = (b' fullCalcOnLoad="1"', b"")

@@ -12,8 +12,8 @@ from pydantic.alias_generators import to_camel
 import vidima
 from tests.harness import Handle, pass_time, run, work
 from vidima import END, START, Flow, FlowError, Input, Patch, State
-from workflow.definition.registry import add_flow, forget_added_flows
 from workflow.models import Definition
+from workflow.runtime.registry import add_flow, forget_added_flows
 from workflow.store.queries import register
 
 pytestmark = pytest.mark.django_db

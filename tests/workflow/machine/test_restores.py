@@ -15,9 +15,9 @@ from tests import harness
 from vidima import END, START, Fatal, Flow, Input, Patch, State
 from workflow.actions import retry_thread
 from workflow.batches.actions import feed_batches
-from workflow.definition.registry import add_flow
 from workflow.health import check_restore
 from workflow.models import DatabaseOids, LostEffect, Thread
+from workflow.runtime.registry import add_flow
 from workflow.store import restores
 
 pytestmark = pytest.mark.django_db(transaction=True)

@@ -7,9 +7,9 @@ from pydantic import BaseModel
 from review.models import ReviewRequest
 from vidima import END, START, Append, Choice, Flow, Input, Passage, Patch, PolicyResult, Replace, State
 from workflow.actions import start_thread
-from workflow.definition.registry import add_flow
 from workflow.machine.enums import PROGRAM
 from workflow.models import Branch
+from workflow.runtime.registry import add_flow
 from workflow.worker import drive_thread
 
 

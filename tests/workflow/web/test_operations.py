@@ -12,10 +12,10 @@ from vidima import END, START, Append, Fatal, Flow, Input, Patch, State
 from workflow import health
 from workflow.actions import pause_flow, start_thread
 from workflow.broker import BULK_QUEUE, QUEUE
-from workflow.definition.registry import add_flow, forget_added_flows
 from workflow.health import SWEEPER, WORKER
 from workflow.machine.enums import PROGRAM
 from workflow.models import Call, Pause, Thread
+from workflow.runtime.registry import add_flow, forget_added_flows
 from workflow.store import clock
 from workflow.web.views import dashboard
 from workflow.worker import drive_thread

@@ -9,8 +9,8 @@ from pytest_django.asserts import assertContains
 from tests.harness import work
 from vidima import END, START, Flow, Input, Patch, State
 from workflow.calls.messages import Attachment
-from workflow.definition.registry import add_flow
 from workflow.models import Thread
+from workflow.runtime.registry import add_flow
 
 BINARY = bytes(range(256))
 

@@ -4,9 +4,9 @@ from tests.workflow.web.refunds import answer, moved_on
 from vidima import END, START, Choice, Fatal, Flow, State, Sum
 from vidima.examples.support import flow as support
 from workflow.actions import start_thread
-from workflow.definition.registry import add_flow
 from workflow.machine.enums import PROGRAM
 from workflow.models import Blob, Call, Thread
+from workflow.runtime.registry import add_flow
 
 
 class Tally(State):

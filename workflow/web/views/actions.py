@@ -20,8 +20,6 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_http_methods, require_safe
 
 from workflow.actions import cancel_thread, raise_budget, retry_thread, send_value, start_thread
-from workflow.definition.flow import Flow
-from workflow.definition.registry import newest_flows
 from workflow.definition.values import Budget
 from workflow.errors import FlowError, InvalidInput, Refused, Unverified
 from workflow.machine.enums import Actor, Cause, Kind, Phase, Status
@@ -30,7 +28,9 @@ from workflow.machine.patches import unpack
 from workflow.machine.state import ThreadRecord
 from workflow.models import Event, Thread
 from workflow.money import MAX_DOLLARS, from_nanos, usd_text
+from workflow.runtime.flow import Flow
 from workflow.runtime.idempotency import KeyReused
+from workflow.runtime.registry import newest_flows
 from workflow.store import blobs
 from workflow.store.queries import code_of, records
 from workflow.web import registry

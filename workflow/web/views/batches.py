@@ -25,13 +25,13 @@ from workflow.batches.repeats import ChoiceNeeded, find_repeats
 from workflow.batches.results import EXPIRED, STANDINGS, export_results, standing, why_not_started
 from workflow.batches.rows import CheckedFile, check_file
 from workflow.config import config
-from workflow.definition.flow import Flow
-from workflow.definition.registry import flow_named, newest_flows
 from workflow.errors import FlowError, Refused
 from workflow.health import check_health
 from workflow.machine.enums import Actor
 from workflow.models import Batch, Pause, Upload
 from workflow.models.operations import RepeatChoice, RowState
+from workflow.runtime.flow import Flow
+from workflow.runtime.registry import flow_named, newest_flows
 from workflow.web.formatting import label
 from workflow.web.http import page_or_part, typed_text
 from workflow.web.pagination import paginate

@@ -13,13 +13,13 @@ from django.views.decorators.http import require_http_methods, require_safe
 
 from workflow.actions import pause_flow, resume_flow
 from workflow.definition.graph import Graph
-from workflow.definition.registry import flow_with, flows, newest_flows
 from workflow.drawing import draw
 from workflow.errors import Refused, Unverified
 from workflow.machine.chain import INSTALLATION
 from workflow.machine.enums import LIVE, Actor, Phase, Status
 from workflow.models import Branch, Definition, Pause
 from workflow.money import from_nanos
+from workflow.runtime.registry import flow_with, flows, newest_flows
 from workflow.store import blobs, clock
 from workflow.store.queries import DatabaseDayLedger, graph_with
 from workflow.web.http import from_htmx, page_or_part, typed_text

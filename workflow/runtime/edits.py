@@ -6,12 +6,12 @@ from typing import Any
 
 from workflow.definition.codec import Stored
 from workflow.definition.converters import Unstorable
-from workflow.definition.flow import Flow
 from workflow.definition.graph import Path
 from workflow.definition.nodes import EditedPart, Gate
 from workflow.definition.stored_json import Json, plain
 from workflow.definition.types import unwrap
 from workflow.errors import InvalidInput, Refused
+from workflow.runtime.flow import Flow
 
 
 def edited_part(flow: Flow[Any], gate: str) -> EditedPart:

@@ -11,9 +11,9 @@ from types import ModuleType
 from typing import Any
 
 from workflow.config import config
-from workflow.definition.differences import layouts_of
-from workflow.definition.flow import Flow
 from workflow.errors import FlowError, Refused
+from workflow.runtime.differences import layouts_of
+from workflow.runtime.flow import Flow
 from workflow.signing.canonical import sha256
 
 _added: dict[tuple[str, int], Flow[Any]] = {}

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
-from workflow.definition.flow import Flow
 from workflow.definition.graph import Graph
 from workflow.definition.nodes import Gate
+from workflow.runtime.flow import Flow
 
 Layouts = dict[str, dict[str, str]]
 

@@ -12,7 +12,7 @@ from datetime import datetime, timedelta
 from decimal import Decimal
 from functools import cached_property
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any, Generic, TypedDict, TypeVar, Unpack, overload
+from typing import Any, Generic, TypedDict, TypeVar, Unpack, overload
 
 from workflow.definition.converters import Unstorable
 from workflow.definition.graph import NEXT, FieldSpec, GateSpec, Graph, Limits, NodeKind, NodeSpec, SplitSpec
@@ -33,9 +33,7 @@ from workflow.definition.types import describe
 from workflow.definition.values import Approved, Budget, Choice, Risk
 from workflow.errors import FlowError
 from workflow.money import dollars, to_nanos
-
-if TYPE_CHECKING:
-    from workflow.runtime.context import Context
+from workflow.runtime.context import Context
 
 
 class Options(TypedDict, total=False):
@@ -201,14 +199,11 @@ class Draft:
         return spec.model_copy(update={"gate": spec.gate.model_copy(update={"editable_paths": tuple(sorted(paths))})})
 
 
-if TYPE_CHECKING:
-    from workflow.runtime.context import Context
-
 T = TypeVar("T")
 S = TypeVar("S", bound=State)
 
-Declare = Callable[[Callable[[S, "Context"], Patch | Awaitable[Patch]]], Node]
-DeclareGuarded = Callable[[Callable[[S, "Context", Approved[T]], Patch | Awaitable[Patch]]], Node]
+Declare = Callable[[Callable[[S, Context], Patch | Awaitable[Patch]]], Node]
+DeclareGuarded = Callable[[Callable[[S, Context, Approved[T]], Patch | Awaitable[Patch]]], Node]
 
 
 class Flow(Generic[S]):

@@ -1,0 +1,51 @@
+"""The errors of model and tool calls, and the removal of secrets from their text."""
+
+import os
+import re
+from dataclasses import replace
+
+from workflow.errors import Fatal, TryLater
+from workflow.machine.budgets import CallResult
+from workflow.machine.enums import CallStatus
+
+_SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASSWORD|CREDENTIAL", re.IGNORECASE)
+_URL_PASSWORD = re.compile(r"(?<=://)([^\s:/@]{0,200}):[^\s/@]{1,200}@")
+_SHORTEST_SECRET = 8
+
+_named_as_keys: set[str] = set()
+
+
+class ModelUnavailable(TryLater):
+    """Its server was busy, broken or out of reach."""
+
+
+class ModelRefused(Fatal):
+    """The request, the key or the model's name is at fault."""
+
+
+class CallFailed(Exception):
+    def __init__(self, reply: CallResult, error: BaseException) -> None:
+        super().__init__(reply.reason)
+        self.reply = reply
+        self.error = error  # what the node is to see
+
+
+def raised(error: BaseException, *, cost_nanos: int = 0) -> CallFailed:
+    """For an exception from the code that a call ran."""
+    reason = f"raised {type(error).__name__}"
+    reply = CallResult(status=CallStatus.FAILED, reason=reason, error=scrub(str(error)), cost_nanos=cost_nanos)
+    return CallFailed(replace(reply, estimated=cost_nanos > 0), error)
+
+
+def key_in(variable: str) -> str:
+    """The API key in an environment variable, which is scrubbed from then on whatever it is called."""
+    _named_as_keys.add(variable)
+    return os.environ.get(variable, "").strip()
+
+
+def scrub(text: str) -> str:
+    """Error text without the secrets of this process's environment, which services like to repeat."""
+    for name, value in os.environ.items():
+        if len(secret := value.strip()) >= _SHORTEST_SECRET and (_SECRET_NAME.search(name) or name in _named_as_keys):
+            text = text.replace(secret, f"[{name}]")
+    return _URL_PASSWORD.sub(r"\1:[password]@", text)
