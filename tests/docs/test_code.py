@@ -52,6 +52,19 @@ def test_flows(code):
     thread = run_flow(code.flow, inputs, script={code.DRAFT: "Far too many words."})
     assert (thread.status, thread.state.drafts, thread.path[-1]) == ("completed", 3, "apologise")
 
+    class Job(State):
+        pages: Input[list[str]]
+
+    flow = Flow("jobs", Job)
+    nodes = idle(flow, "intake", "check_identity", "check_credit", "decide", "split", "summarise", "combine")
+    code.run("flow.fork", flow=flow, Job=Job, **nodes)
+    flow.chain(START, code.intake)
+    flow.chain(code.check_identity, code.decide, code.split)
+    flow.chain(code.check_credit, code.decide)
+    flow.chain(code.summarise, code.combine, END)
+    thread = run_flow(flow, {"pages": ["a", "b"]})
+    assert (thread.status, thread.path.count("summarise")) == ("completed", 2)
+
 
 def test_gates(code, capsys):
     code.run("class Claim")
@@ -113,19 +126,6 @@ def test_recovery(code):
     flow.chain(code.tell_the_customer, END)
     assert [run_flow(flow, {"amount": amount}).state.receipt for amount in (5, 13)] == ["receipt-1"] * 2
     assert run_flow(flow, {"amount": 500}).path == ["pay", "tell_the_customer"]
-
-    class Job(State):
-        pages: Input[list[str]]
-
-    flow = Flow("jobs", Job)
-    nodes = idle(flow, "intake", "check_identity", "check_credit", "decide", "split", "summarise", "combine")
-    code.run("flow.fork", flow=flow, Job=Job, **nodes)
-    flow.chain(START, code.intake)
-    flow.chain(code.check_identity, code.decide, code.split)
-    flow.chain(code.check_credit, code.decide)
-    flow.chain(code.summarise, code.combine, END)
-    thread = run_flow(flow, {"pages": ["a", "b"]})
-    assert (thread.status, thread.path.count("summarise")) == ("completed", 2)
 
 
 class Sorting(BaseModel):

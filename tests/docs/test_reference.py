@@ -86,10 +86,10 @@ def test_the_commands_that_a_page_shows_are_real(name):
         assert words and set(re.findall(r"--[a-z-]+", line)) <= {"--help", *commands[words]}, line
 
 
-def test_every_setting_is_listed_with_a_link():
+def test_every_setting_is_listed_and_explained():
     page = Page("settings")
     assert sorted(first_column(page, "Variable")) == sorted(surface.settings())
-    assert [row[0] for row in page.rows("Variable") if "](" not in row[2]] == []
+    assert [row[0] for row in page.rows("Variable") if not (row[1] and row[2])] == []
 
 
 def test_the_numbers_shown_as_defaults_are_the_engines():
