@@ -12,7 +12,6 @@ class AuditConfig(AppConfig):
         from audit import tasks
         from audit.evals import views as evals
         from audit.log import triggers
-        from audit.views import records
         from audit.views import search as explorer
 
         pre_migrate.connect(triggers.drop_triggers_to_migrate, sender=self)
@@ -20,4 +19,3 @@ class AuditConfig(AppConfig):
         tasks.install()
         explorer.install()
         evals.install()
-        records.install()

@@ -48,9 +48,10 @@ from workflow.serializers import error_message
 from workflow.signing.envelopes import Statement, payload_of, sign, signer_of
 from workflow.signing.keys import Trusted, keyring, message_digest
 from workflow.store import blobs, clock
-from workflow.store.transaction import installation_chain, refuse_retired_keys, snapshot
+from workflow.store.transaction import CONTENT_EXPORTED, installation_chain, refuse_retired_keys, snapshot
+from workflow.text import label
 from workflow.web import formatting
-from workflow.web.permissions import AUDITOR, CONTENT_EXPORTED, METADATA_AUDITOR, has_role
+from workflow.web.permissions import AUDITOR, METADATA_AUDITOR, has_role
 
 MAX_SHOWN_CHARACTERS = 20_000
 MAX_SHOWN_DEPTH = 4
@@ -68,7 +69,7 @@ def render_report(
 ) -> Iterator[str]:
     """In pieces, so that a long thread is never in memory."""
     jinja = Environment(loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined)
-    jinja.filters.update(marked=_marked, label=formatting.label, when=_when, usd=usd_text)
+    jinja.filters.update(marked=_marked, label=label, when=_when, usd=usd_text)
     return jinja.get_template("bundle_report.html").generate(
         history=history,
         ledger=history.ledger,

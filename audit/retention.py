@@ -48,7 +48,7 @@ from workflow.signing.keys import keyring
 from workflow.store import clock
 from workflow.store.queries import load_state, thread_uuid
 from workflow.store.transaction import change, installation_chain
-from workflow.web.formatting import count_of
+from workflow.text import count_of
 
 MAX_DAYS = 36_500
 

@@ -13,14 +13,10 @@ class ReviewConfig(AppConfig):
         from review.accounts import actions, sso
         from review.actions import raise_expiring
         from review.notifications import send_notices
-        from review.reconcile import views as effect_panels
-        from review.views import queue, requests
         from workflow.sweeper import add_periodic_task
-        from workflow.web import registry
 
         receivers.connect_gate_receivers()
         effect_announcements.connect_effect_receivers()
-        effect_panels.add_to_pages()
         actions.listen_factors()
         sso.listen()
         actions.listen()
@@ -29,7 +25,3 @@ class ReviewConfig(AppConfig):
         add_periodic_task(actions.record_unseen_closures, every_seconds=30)
         add_periodic_task(raise_expiring, every_seconds=2)
         add_periodic_task(send_notices, every_seconds=5)
-        registry.add(registry.Entry("People", "vidima_people:list", "person", order=70))
-        registry.add(registry.Entry("Review", "vidima_review:queue", "inbox", order=20, count=queue.count_waiting))
-        registry.thread_panels.add("vidima/review/thread_panel.html", requests.of_thread, order=20)
-        registry.step_panels.add("vidima/review/step_panel.html", requests.of_step, order=20)

@@ -31,8 +31,8 @@ from workflow.machine.manifest import EvidenceItem, Manifest
 from workflow.machine.patches import unpack
 from workflow.models import Call, Thread
 from workflow.store import blobs, queries
-from workflow.web import formatting
-from workflow.web.formatting import amount_in, count_hidden, draw, is_diff, is_policy, label, marked
+from workflow.text import dollars, label
+from workflow.web.formatting import amount_in, count_hidden, draw, is_diff, is_policy, marked
 from workflow.web.views.threads import remarks
 
 
@@ -259,9 +259,7 @@ def summary_and_search_text(manifest: Manifest) -> tuple[str, str]:
         inputs = list(islice(_leaves("", plain(given)), _VALUES_READ))
 
     amounts = [(name, amount_in(name, text)) for name, text in subject]
-    money = [
-        f"{formatting.label(name[:-4])} {formatting.dollars(amount)}".strip() for name, amount in amounts if amount
-    ]
+    money = [f"{label(name[:-4])} {dollars(amount)}".strip() for name, amount in amounts if amount]
     words = [text for name, text in subject if amount_in(name, text) is None and not _DIGEST.fullmatch(text)]
     rest = [_files_in(text) if is_diff(text) else text for text in words]
     texts = (" ".join(text for _, text in leaves) for leaves in (subject, inputs))

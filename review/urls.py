@@ -1,6 +1,9 @@
+"""URLs of the review pages, with their sidebar entry and their panels on thread pages."""
+
 from django.urls import path
 
 from review.views import queue, requests
+from workflow.web import registry
 
 app_name = "vidima_review"
 
@@ -17,3 +20,7 @@ urlpatterns = [
     path("<uuid:request_id>/checking/", requests.checking, name="checking"),
     path("<uuid:request_id>/calls/<int:number>/", requests.call, name="call"),
 ]
+
+registry.add(registry.Entry("Review", "vidima_review:queue", "inbox", order=20, count=queue.count_waiting))
+registry.thread_panels.add("vidima/review/thread_panel.html", requests.of_thread, order=20)
+registry.step_panels.add("vidima/review/step_panel.html", requests.of_step, order=20)

@@ -20,7 +20,6 @@ class VidimaConfig(AppConfig):
         from workflow.machine.enums import Kind
         from workflow.signals import event_recorded
         from workflow.sweeper import add_periodic_task
-        from workflow.web import registry
 
         checks.register(check_host_site)
         join_celery()
@@ -29,8 +28,6 @@ class VidimaConfig(AppConfig):
         event_recorded.connect(_pass_on_erasure, sender=Kind.THREAD_ERASED)
         add_periodic_task(delivery.Dispatcher().dispatch, every_seconds=1)
         add_periodic_task(delivery.prune, every_seconds=600)
-        registry.add(registry.Entry("Webhooks", "vidima:webhooks", "bolt", order=80))
-        registry.add(registry.Entry("API tokens", "vidima:tokens", "tool", order=90))
 
 
 def _pass_on_erasure(event: Any, **_: object) -> None:

@@ -4,6 +4,7 @@ from django.urls import path
 
 from vidima.api import auth
 from vidima.webhooks import views as webhooks
+from workflow.web import registry
 
 app_name = "vidima"
 
@@ -19,3 +20,6 @@ urlpatterns = [
     path("webhooks/<uuid:webhook_id>/rekey/", webhooks.rekey, name="rekey_webhook"),
     path("webhooks/<uuid:webhook_id>/delete/", webhooks.delete, name="delete_webhook"),
 ]
+
+registry.add(registry.Entry("Webhooks", "vidima:webhooks", "bolt", order=80))
+registry.add(registry.Entry("API tokens", "vidima:tokens", "tool", order=90))

@@ -10,7 +10,6 @@ from typing import Any
 from uuid import UUID
 
 from django.contrib import messages
-from django.core.paginator import Paginator
 from django.db.models import OuterRef, Subquery
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
@@ -26,7 +25,7 @@ from workflow.machine.enums import Actor, Kind
 from workflow.models import Thread
 from workflow.signals import event_recorded
 from workflow.web import registry
-from workflow.web.pagination import PAGE_SIZE, paginate
+from workflow.web.pagination import paginate, paginate_list
 from workflow.web.permissions import ADMIN, OPERATOR, THREAD_READERS, has_role, open_content, requires
 
 RUNS_TO_CHOOSE_FROM = 50
@@ -58,7 +57,7 @@ def run(request: HttpRequest, run_id: int) -> HttpResponse:
     reports = sorted(
         by_case(shown, with_details=False).values(), key=lambda each: worst_first.index(Verdict(each.worst.verdict))
     )
-    page = Paginator(reports, PAGE_SIZE).get_page(request.GET.get("page"))
+    page = paginate_list(request, reports)
     others = [each for each in _runs_of(shown.flow) if each != shown]
     return render(request, "vidima/evals/run.html", {"run": shown, "page": page, "others": others})
 
@@ -73,7 +72,7 @@ def compare(request: HttpRequest) -> HttpResponse:
     pairs = [pair for pair in comparison.pairs if only in ("", pair.change)]
     context = {
         "comparison": comparison,
-        "page": Paginator(pairs, PAGE_SIZE).get_page(request.GET.get("page")),
+        "page": paginate_list(request, pairs),
         "only": only,
         "choices": sorted({before, after, *_runs_of(after.flow)}, key=lambda each: -each.id),
     }
@@ -166,8 +165,6 @@ def _may_keep(request: HttpRequest) -> bool:
 
 def install() -> None:
     event_recorded.connect(erase_copies, sender=Kind.THREAD_ERASED)
-    registry.add(registry.Entry("Evals", "vidima_evals:runs", "check", order=50))
-    registry.thread_actions.add("vidima/evals/thread_action.html", thread_action, order=60)
 
 
 app_name = "vidima_evals"
@@ -182,3 +179,6 @@ urlpatterns = [
     path("cases/<int:case_id>/remove/", remove, name="remove"),
     path("cases/from/<uuid:thread_id>/", add, name="add"),
 ]
+
+registry.add(registry.Entry("Evals", "vidima_evals:runs", "check", order=50))
+registry.thread_actions.add("vidima/evals/thread_action.html", thread_action, order=60)

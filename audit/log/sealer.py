@@ -44,8 +44,7 @@ from workflow.signing.keys import (
     save_trusted_key,
 )
 from workflow.store import clock
-from workflow.store.transaction import installation_chain
-from workflow.web.permissions import CONTENT_EXPORTED
+from workflow.store.transaction import CONTENT_EXPORTED, installation_chain
 
 TIMEOUT_SECONDS = 30
 

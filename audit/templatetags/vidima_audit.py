@@ -3,7 +3,7 @@
 from django import template
 
 from workflow.money import from_nanos
-from workflow.web.formatting import dollars
+from workflow.text import dollars
 
 register = template.Library()
 

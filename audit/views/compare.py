@@ -30,7 +30,7 @@ from workflow.machine.budgets import MODEL
 from workflow.machine.enums import Kind, Status
 from workflow.models import Call, Event, Thread
 from workflow.store import queries
-from workflow.web.formatting import count_of
+from workflow.text import count_of
 from workflow.web.pagination import paginate
 from workflow.web.permissions import AUDITORS, open_content, requires
 from workflow.web.views.threads import NodeTotal, folded_as, node_totals, open_thread, picture_of, remarks

@@ -25,7 +25,8 @@ from workflow.models import Thread
 from workflow.money import usd_text
 from workflow.serializers import branch_paths
 from workflow.signing.canonical import timestamp
-from workflow.web.permissions import AUDITORS, may_read_content, record_export, requires
+from workflow.store.transaction import record_export
+from workflow.web.permissions import AUDITORS, may_read_content, requires
 
 
 class Table(NamedTuple):

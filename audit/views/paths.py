@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from decimal import Context
 from typing import Any
 
-from django.core.paginator import Paginator
 from django.db.models import Sum
 from django.http import HttpRequest, HttpResponse
 from django.utils.safestring import mark_safe
@@ -16,7 +15,8 @@ from audit.views.search import Across, Filters
 from workflow.definition.graph import END, FAIL, NEXT, START
 from workflow.drawing import Edge, EdgeMark, Marks, NodeMark, draw, percent
 from workflow.models import Definition
-from workflow.web.formatting import count_of
+from workflow.text import count_of
+from workflow.web.pagination import paginate_list
 from workflow.web.permissions import AUDITORS, requires
 
 _PATHS_SHOWN = 25
@@ -85,8 +85,8 @@ def _busiest(sums: list[Any], filters: Filters) -> dict[str, Any]:
             way.outcomes[status] += count
             way.nanos, way.unpriced = way.nanos + nanos, way.unpriced + unpriced
     ways = sorted(found.values(), key=lambda way: (-way.threads, -way.nanos, way.path.id))
-    page = Paginator(ways, _PATHS_SHOWN).get_page(filters.request.GET.get("page"))
-    for way in page:
+    page = paginate_list(filters.request, ways, size=_PATHS_SHOWN)
+    for way in page.rows:
         way.share = percent(way.threads / threads)
         way.href = filters.link("threads", path=way.path.id, **scope)
 
@@ -95,6 +95,7 @@ def _busiest(sums: list[Any], filters: Filters) -> dict[str, Any]:
         **scope,
         "threads": threads,
         "ways": page,
+        "path_count": len(ways),
         "picture": mark_safe(draw(graph, _marks(ways, threads, filters, scope))),
         "others": [(*key, count) for key, count in sorted(sizes.items()) if key != (flow, version)],
     }

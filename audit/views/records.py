@@ -161,13 +161,6 @@ def tombstone(request: HttpRequest, thread_id: UUID) -> dict[str, Any] | None:
     return {"expiry": expiry, "leaf": Leaf.objects.filter(chain=thread_id).order_by("seq").last()}
 
 
-def install() -> None:
-    registry.add(registry.Entry("Retention", "vidima_audit:retention", "clock", order=45))
-    registry.thread_actions.add("vidima/audit/records/button.html", button, order=80, content_free=True)
-    registry.thread_panels.add("vidima/audit/records/notices.html", notices, order=1, content_free=True)
-    registry.gone_threads.add("vidima/audit/records/expired.html", tombstone, content_free=True)
-
-
 DID: dict[str, str] = {
     AuditKind.HOLD_PLACED: "Put on legal hold",
     AuditKind.HOLD_RELEASED: "Released from hold",
@@ -229,3 +222,8 @@ urlpatterns = [
     path("records/<uuid:thread_id>/hold/", act, {"verb": "hold"}, name="hold"),
     path("records/<uuid:thread_id>/release/", act, {"verb": "release"}, name="release"),
 ]
+
+registry.add(registry.Entry("Retention", "vidima_audit:retention", "clock", order=45))
+registry.thread_actions.add("vidima/audit/records/button.html", button, order=80, content_free=True)
+registry.thread_panels.add("vidima/audit/records/notices.html", notices, order=1, content_free=True)
+registry.gone_threads.add("vidima/audit/records/expired.html", tombstone, content_free=True)

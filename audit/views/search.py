@@ -34,19 +34,12 @@ from workflow.machine.chain import INSTALLATION
 from workflow.machine.enums import Status
 from workflow.models import Definition, Event, Thread
 from workflow.money import MAX_DOLLARS, to_nanos
+from workflow.store.transaction import CONTENT_EXPORTED
 from workflow.sweeper import add_periodic_task
 from workflow.web import registry
 from workflow.web.formatting import look_of
 from workflow.web.pagination import paginate
-from workflow.web.permissions import (
-    AUDITORS,
-    CONTENT_EXPORTED,
-    CONTENT_READ,
-    has_role,
-    may_read_content,
-    open_content,
-    requires,
-)
+from workflow.web.permissions import AUDITORS, CONTENT_READ, has_role, may_read_content, open_content, requires
 from workflow.web.views.dashboard import previews
 from workflow.web.views.threads import standing_of
 
@@ -162,8 +155,6 @@ class Filters(forms.Form):
 def install() -> None:
     update.listen()
     add_periodic_task(update_index, every_seconds=5)
-    registry.add(registry.Entry("Audit", "vidima_audit:threads", "shield", order=40))
-    registry.thread_tabs.add("vidima/audit/thread_tabs.html", _for_auditors, order=10, content_free=True)
 
 
 def _for_auditors(request: HttpRequest, thread: Thread) -> dict[str, Any] | None:
@@ -313,3 +304,7 @@ def threads(request: HttpRequest) -> HttpResponse:
             unpriced=Sum("unpriced_calls", default=0),
         )
     return across.render("vidima/audit/threads.html", context)
+
+
+registry.add(registry.Entry("Audit", "vidima_audit:threads", "shield", order=40))
+registry.thread_tabs.add("vidima/audit/thread_tabs.html", _for_auditors, order=10, content_free=True)

@@ -40,7 +40,8 @@ from workflow.signing.canonical import digest_of
 from workflow.signing.envelopes import Statement
 from workflow.signing.keys import Trusted, keyring
 from workflow.store.queries import stored_patches
-from workflow.web.formatting import Look, label, look_of
+from workflow.text import label
+from workflow.web.formatting import Look, look_of
 from workflow.web.pagination import Page, paginate
 from workflow.web.permissions import AUDITORS, requires
 from workflow.web.views.threads import open_thread, picture_of, remarks, state_card, with_calls

@@ -20,6 +20,7 @@ from review.accounts import actions
 from review.permissions import gates_by_name
 from workflow.errors import Refused
 from workflow.machine.enums import Actor, one_line
+from workflow.web import registry
 from workflow.web.forms.typed import SettingsForm
 from workflow.web.pagination import paginate
 from workflow.web.permissions import ADMIN, ROLES, requires
@@ -136,3 +137,5 @@ urlpatterns = [
     path("add/", add, name="add"),
     path("<int:key>/", person, name="person"),
 ]
+
+registry.add(registry.Entry("People", "vidima_people:list", "person", order=70))

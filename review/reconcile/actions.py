@@ -29,7 +29,7 @@ from workflow.runtime.registry import flow_with
 from workflow.serializers import error_message
 from workflow.store import blobs, queries
 from workflow.store.transaction import change
-from workflow.web.formatting import label
+from workflow.text import label
 from workflow.web.permissions import ADMIN, roles_of
 from workflow.web.views.threads import remarks
 

@@ -29,9 +29,9 @@ from workflow.machine.enums import Actor, Answer, StepStatus
 from workflow.models import Step, Thread
 from workflow.runtime.discrepancies import DiffersFromApproval
 from workflow.store.queries import code_of
+from workflow.text import label
 from workflow.web import registry
-from workflow.web.formatting import label
-from workflow.web.forms import Entry, TypedForm
+from workflow.web.forms.typed import Entry, TypedForm
 from workflow.web.http import from_htmx, page_or_part, typed_text
 from workflow.web.pagination import PAGE_SIZE, paginate
 from workflow.web.permissions import ADMIN, has_role, person_in, requires, signed_in_by
@@ -227,14 +227,6 @@ def queue(request: HttpRequest) -> HttpResponse:
 _SHOWN = 20
 
 
-def add_to_pages() -> None:
-    registry.add(
-        registry.Entry("Reconcile", "vidima_reconcile:queue", "alert", 25, count=count_waiting, alarms=count_alarms)
-    )
-    registry.thread_panels.add("vidima/reconcile/panel.html", _of_thread, order=10)
-    registry.step_panels.add("vidima/reconcile/panel.html", _of_step, order=10)
-
-
 def _of_thread(request: HttpRequest, thread: Thread) -> dict[str, Any] | None:
     return _panel(request, thread, UnknownOutcome.objects.filter(thread=thread))
 
@@ -265,3 +257,9 @@ urlpatterns = [
     path("<uuid:doubt_id>/probe/", probe, name="probe"),
     path("<uuid:doubt_id>/alarm/", clear_alarm, name="clear_alarm"),
 ]
+
+registry.add(
+    registry.Entry("Reconcile", "vidima_reconcile:queue", "alert", 25, count=count_waiting, alarms=count_alarms)
+)
+registry.thread_panels.add("vidima/reconcile/panel.html", _of_thread, order=10)
+registry.step_panels.add("vidima/reconcile/panel.html", _of_step, order=10)

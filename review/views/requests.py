@@ -36,7 +36,7 @@ from workflow.runtime.edits import edited_part, part_of
 from workflow.store import blobs
 from workflow.store.queries import code_of
 from workflow.web.formatting import look_of
-from workflow.web.forms import RevisingForm
+from workflow.web.forms.edits import RevisingForm
 from workflow.web.http import from_htmx, go_to, page_or_part, typed_text
 from workflow.web.permissions import has_role, may_read_content, person_in, signed_in_by
 from workflow.web.views.threads import refs_of, remarks, sections_of

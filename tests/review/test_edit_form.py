@@ -23,7 +23,8 @@ from tests.workflow.web.people import PASSWORD
 from tests.workflow.web.refunds import answer, moved_on
 from tests.workflow.web.test_typed_forms import Submitted
 from workflow.definition.codec import Codec
-from workflow.web.forms import Entry, RevisingForm, TypedForm
+from workflow.web.forms.edits import RevisingForm
+from workflow.web.forms.typed import Entry, TypedForm
 
 BERLIN, EAST = ZoneInfo("Europe/Berlin"), timezone(timedelta(hours=2))
 

@@ -7,11 +7,10 @@ import logging
 from collections.abc import Mapping, Sequence
 from http import HTTPStatus
 from typing import Annotated, Any, Generic, TypeVar
-from uuid import UUID
 
 from django.core.exceptions import RequestDataTooBig, SuspiciousOperation
 from django.db import InterfaceError, OperationalError
-from django.db.models import Model, Q, QuerySet
+from django.db.models import Model, QuerySet
 from django.http import HttpRequest, HttpResponse
 from ninja.errors import AuthenticationError, HttpError, ValidationError
 from pydantic import BaseModel, Field
@@ -19,6 +18,7 @@ from pydantic import BaseModel, Field
 from review.actions import NotAllowed
 from workflow.errors import DISK_FULL, FlowError, InvalidInput, Refused, Unverified, is_disk_full
 from workflow.store.queries import NoSuchThread
+from workflow.web.pagination import rows_after, url_with
 
 MEDIA_TYPE = "application/problem+json"
 MAX_ERRORS = 20
@@ -112,8 +112,6 @@ def _path(location: Sequence[str | int]) -> str:
 
 T = TypeVar("T")
 Row = TypeVar("Row", bound=Model)
-
-PAGE_SIZE = 50
 Limit = Annotated[int, Field(ge=1, le=200, description="The most items on a page.")]
 # PostgreSQL cannot compare text that holds NUL.
 Name = Annotated[str, Field(pattern=r"^[^\x00]*$")]
@@ -128,24 +126,15 @@ class Page(BaseModel, Generic[T]):
         return f"{params[0].__name__}Page"
 
 
-def in_order(rows: QuerySet[Row], time: str, *, after: UUID | None, newest_first: bool) -> QuerySet[Row]:
-    sign, past = ("-", "lt") if newest_first else ("", "gt")
-    if after:
-        # Looked up among all rows: it may have left this list since, as by a change of status.
-        moment = rows.model._default_manager.filter(pk=after).values_list(time, flat=True).first()
-        if moment is None:
-            raise Problem(404, f"There is no {after} to list from.")
-        rows = rows.filter(
-            Q(**{f"{time}__{past}e": moment}), Q(**{f"{time}__{past}": moment}) | Q(**{f"pk__{past}": after})
-        )
-    return rows.order_by(sign + time, sign + "pk")
-
-
-def cut(request: HttpRequest, rows: QuerySet[Row], limit: int, *, cursor: str = "pk") -> tuple[list[Row], str | None]:
-    """The first page of `rows`, and the URL of the next."""
-    found: list[Any] = list(rows[: limit + 1])
+def page_of(
+    request: HttpRequest, rows: QuerySet[Row], order: Sequence[str], *, after: object, limit: int
+) -> tuple[list[Row], str | None]:
+    """The rows that follow the cursor `after`, and the URL of the next page. `order` is as for `paginate`."""
+    remaining = rows_after(rows, order, after) if after else rows.order_by(*order)
+    if remaining is None:
+        raise Problem(404, f"There is no {after} to list from.")
+    found = list(remaining[: limit + 1])
     if len(found) <= limit:
         return found, None
-    query = request.GET.copy()
-    query["after"] = str(getattr(found[limit - 1], cursor))
-    return found[:limit], request.build_absolute_uri(f"?{query.urlencode()}")
+    cursor = getattr(found[limit - 1], order[-1].lstrip("-"))
+    return found[:limit], request.build_absolute_uri(url_with(request, after=cursor))

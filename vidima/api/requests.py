@@ -14,12 +14,13 @@ from review.models import OPEN
 from review.models import ReviewRequest as Row
 from review.permissions import named_by_a_gate
 from vidima.api.auth import Bearer, caller_of
-from vidima.api.base import PAGE_SIZE, Limit, Name, Page, Problem, cut, in_order
+from vidima.api.base import Limit, Name, Page, Problem, page_of
 from vidima.api.threads import Body, Time
 from workflow.definition.stored_json import plain
 from workflow.machine.enums import MAX_COMMENT_LENGTH
 from workflow.machine.manifest import Manifest
 from workflow.signing.canonical import timestamp
+from workflow.web.pagination import PAGE_SIZE
 from workflow.web.permissions import REVIEWER
 
 router = Router(tags=["Requests"], auth=Bearer(REVIEWER, also=named_by_a_gate))
@@ -89,7 +90,7 @@ def list_requests(request: HttpRequest, query: Query[RequestFilter]) -> object:
     own = Row.objects.filter(role__in=caller_of(request).roles).prefetch_related("thread__definition")
     rows = own.filter(**query.model_dump(include={"flow", "thread_id"}, exclude_none=True))
     rows = {"open": rows.filter(status=OPEN), "closed": rows.exclude(status=OPEN), "all": rows}[query.status]
-    found, following = cut(request, in_order(rows, "opened_at", after=query.after, newest_first=False), query.limit)
+    found, following = page_of(request, rows, ["opened_at", "id"], after=query.after, limit=query.limit)
     return {"items": [_outline(row) for row in found], "next": following}
 
 

@@ -13,13 +13,14 @@ from ninja.responses import Status as WithStatus
 from pydantic import BaseModel, ConfigDict, Field, WithJsonSchema
 
 from vidima.api.auth import Bearer, caller_of
-from vidima.api.base import PAGE_SIZE, Limit, Name, Page, cut, in_order, invalid
+from vidima.api.base import Limit, Name, Page, invalid, page_of
 from workflow import actions, serializers
 from workflow.actions import send_value
 from workflow.errors import InvalidInput, Refused
 from workflow.machine.enums import MAX_COMMENT_LENGTH, Status, StepStatus
 from workflow.models import Thread
 from workflow.runtime.registry import flow_named
+from workflow.web.pagination import PAGE_SIZE
 from workflow.web.permissions import OPERATOR, THREAD_READERS, open_content
 
 # Already text, in the one spelling that commands print too.
@@ -156,8 +157,7 @@ def start_thread(request: HttpRequest, response: HttpResponse, body: Start, once
 def list_threads(request: HttpRequest, query: Query[ThreadFilter]) -> object:
     """Newest first."""
     matching = Thread.objects.filter(**query.model_dump(include={"flow", "status"}, exclude_none=True))
-    ordered = in_order(matching, "created_at", after=query.after, newest_first=True)
-    threads, following = cut(request, ordered, query.limit)
+    threads, following = page_of(request, matching, ["-created_at", "-id"], after=query.after, limit=query.limit)
     if threads:
         open_content(request, "list", threads=[str(thread.id) for thread in threads])
     return {"items": serializers.summaries_of(threads), "next": following}
@@ -173,8 +173,7 @@ def get_thread(request: HttpRequest, thread_id: UUID) -> object:
 def list_steps(request: HttpRequest, thread_id: UUID, query: Query[StepFilter]) -> object:
     """Oldest first."""
     thread = _opened(request, thread_id)
-    ordered = thread.steps.filter(number__gt=query.after).order_by("number")
-    steps, following = cut(request, ordered, query.limit, cursor="number")
+    steps, following = page_of(request, thread.steps.all(), ["number"], after=query.after, limit=query.limit)
     return {"items": serializers.step_summaries(thread, steps), "next": following}
 
 

@@ -23,7 +23,8 @@ from workflow.machine.enums import Actor
 from workflow.runtime.registry import newest_flows
 from workflow.store import clock
 from workflow.store.transaction import installation_chain
-from workflow.web.formatting import count_of, look_of
+from workflow.text import count_of
+from workflow.web.formatting import look_of
 from workflow.web.forms.typed import SettingsForm
 from workflow.web.http import page_or_part
 from workflow.web.pagination import paginate

@@ -35,7 +35,7 @@ from workflow.signing.keys import keyed_hash
 from workflow.store import blobs
 from workflow.store.keys import checked_secret
 from workflow.store.queries import code_for
-from workflow.web.formatting import count_of
+from workflow.text import count_of
 
 
 class BatchKeys(NamedTuple):

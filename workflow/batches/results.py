@@ -33,7 +33,7 @@ from workflow.money import from_nanos, usd_text
 from workflow.runtime.registry import flow_with
 from workflow.store import clock
 from workflow.store.queries import state_of
-from workflow.web.permissions import record_export
+from workflow.store.transaction import record_export
 
 EXPIRED = "expired"
 STANDINGS = (

@@ -13,6 +13,7 @@ from workflow.config import config
 from workflow.errors import KeyRetired
 from workflow.machine.attempts import claimable
 from workflow.machine.chain import INSTALLATION, ChainWriter
+from workflow.machine.enums import Actor
 from workflow.machine.lifecycle import conclude
 from workflow.machine.state import Changeset, ThreadRecord, ThreadState
 from workflow.models import Installation
@@ -22,6 +23,8 @@ from workflow.signing.envelopes import Envelope, signer_of
 from workflow.store import clock
 from workflow.store.queries import add_to_days, load_state, thread_uuid
 from workflow.store.sql import is_one_statement, write_chain, write_run
+
+CONTENT_EXPORTED = "content.exported"
 
 
 @contextmanager
@@ -135,3 +138,9 @@ def installation_chain() -> Iterator[ChainWriter]:
 def _announce(chain: ChainWriter, thread: ThreadRecord | None) -> None:
     for event in chain.events:
         event_recorded.send(sender=event.kind, event=event, thread=thread)
+
+
+def record_export(by: Actor, page: str, **where: Any) -> None:
+    """Record an export by a user of any role, because erasure cannot reach an exported file."""
+    with installation_chain() as chain:
+        chain.append(CONTENT_EXPORTED, by, {"page": page, **where})

@@ -7,13 +7,14 @@ from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
 from workflow.models import Thread
+from workflow.text import dollars, duration, label
 from workflow.web import formatting, registry
 from workflow.web.permissions import roles_in
 
 register = template.Library()
 
-register.filter("label", formatting.label)
-register.filter("dollars", formatting.dollars)
+register.filter("label", label)
+register.filter("dollars", dollars)
 register.filter("look", formatting.look_of)
 register.filter("drawn", formatting.draw)
 register.filter("raw_json", formatting.raw)
@@ -37,7 +38,7 @@ def grouped(number: int) -> str:
 
 @register.filter
 def until(start: datetime | None, end: datetime | None) -> str:
-    return formatting.duration(end - start) if start and end else ""
+    return duration(end - start) if start and end else ""
 
 
 @register.simple_tag

@@ -217,7 +217,7 @@ def public(view: View) -> View:
     return view
 
 
-CONTENT_READ, CONTENT_EXPORTED = "content.read", "content.exported"
+CONTENT_READ = "content.read"
 
 # A page that polls, or is reloaded, is one reading.
 _SAME_READING = timedelta(minutes=10)
@@ -235,12 +235,6 @@ def open_content(request: HttpRequest, page: str, **where: Any) -> bool:
     if has_role(request, AUDITOR):
         _record_reading(Actor.of(request.user), {"page": page, **where})
     return True
-
-
-def record_export(by: Actor, page: str, **where: Any) -> None:
-    """Whatever the role: a file is out of erasure's reach."""
-    with installation_chain() as chain:
-        chain.append(CONTENT_EXPORTED, by, {"page": page, **where})
 
 
 def _record_reading(reader: Actor, data: dict[str, Any]) -> None:

@@ -1,30 +1,9 @@
-"""Where the operators' pages hook into the sidebar and into a thread's page."""
+"""URLs of the operators' pages, with their sidebar entries and their buttons and panels on thread pages."""
 
-from typing import Any
-
-from django.http import HttpRequest
 from django.urls import path
 
-from workflow.models import Thread
 from workflow.web import http, registry
 from workflow.web.views import actions, batches, dashboard, flows, threads
-from workflow.web.views.actions import run_again_button, send_buttons
-
-
-def install() -> None:
-    registry.add(registry.Entry("Flows", "vidima_workflow:flows", "flow", order=12))
-    registry.add(registry.Entry("Batches", "vidima_workflow:batches", "rows", order=14))
-    registry.thread_actions.add("vidima/operations/batch_link.html", _batch_link, order=1)
-    registry.thread_actions.add("vidima/operations/send_buttons.html", send_buttons, order=4)
-    registry.thread_actions.add("vidima/operations/run_again.html", run_again_button, order=6)
-    actions.add_controls()
-    actions.add_budget_panel()
-
-
-def _batch_link(request: HttpRequest, thread: Thread) -> dict[str, Any] | None:
-    row = thread.batch_rows.order_by("batch__created_at").first() if thread.bulk else None
-    return {"row": row} if row else None
-
 
 app_name = "vidima_workflow"
 
@@ -53,3 +32,14 @@ urlpatterns = [
     path("batches/<uuid:batch_id>/results.<slug:kind>", batches.batch_results, name="batch_results"),
     path("healthz", http.healthz, name="healthz"),
 ]
+
+registry.add(registry.Entry("Threads", "vidima_workflow:dashboard", "threads", order=10))
+registry.add(registry.Entry("Flows", "vidima_workflow:flows", "flow", order=12))
+registry.add(registry.Entry("Batches", "vidima_workflow:batches", "rows", order=14))
+registry.thread_actions.add("vidima/operations/batch_link.html", batches.batch_link, order=1)
+registry.thread_actions.add("vidima/operations/send_buttons.html", actions.send_buttons, order=4)
+registry.thread_actions.add("vidima/threads/budget_button.html", actions.budget_button, order=5)
+registry.thread_actions.add("vidima/operations/run_again.html", actions.run_again_button, order=6)
+registry.thread_actions.add("vidima/threads/controls.html", actions.control_buttons, order=10)
+registry.thread_panels.add("vidima/threads/controls_panel.html", actions.controls_panel, order=30)
+registry.thread_panels.add("vidima/threads/budget_panel.html", actions.budget_panel, order=31)

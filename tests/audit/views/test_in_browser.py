@@ -5,7 +5,7 @@ from tests.browser import sign_in
 from tests.workflow.web.people import PASSWORD
 from workflow.models import Call
 from workflow.money import from_nanos
-from workflow.web.formatting import dollars
+from workflow.text import dollars
 
 pytestmark = pytest.mark.browser
 

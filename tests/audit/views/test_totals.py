@@ -32,7 +32,7 @@ def assert_pages_add_up(client):
     listed = client.get("/audit/").context["totals"]
     assert (listed["count"], listed["nanos"]) == (Thread.objects.count(), spent())
     for flow in set(Thread.objects.values_list("flow", flat=True)):
-        ways = client.get("/audit/paths/", {"flow": flow}).context["ways"].paginator.object_list
+        ways = client.get("/audit/paths/", {"flow": flow}).context["ways"].rows
         assert sum(way.nanos for way in ways) == spent(Call.objects.filter(thread__flow=flow))
         assert sum(way.threads for way in ways) == Thread.objects.filter(flow=flow).count()
 

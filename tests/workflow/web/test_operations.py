@@ -5,6 +5,7 @@ from decimal import Decimal
 from types import SimpleNamespace
 
 import pytest
+from django.core.cache.backends import base, locmem
 from pytest_django.asserts import assertContains, assertNotContains
 
 from tests.harness import run, start, work
@@ -169,15 +170,16 @@ def test_an_operator_brings_a_value_to_a_wait_once(operator):
     assertContains(operator.post(f"{url}first/", {"payments": "3"}), "has ended", status_code=422)
 
 
-def test_costly_figures_are_reused_for_a_multiple_of_their_cost(monkeypatch):
+def test_costly_figures_are_cached_for_a_multiple_of_their_cost(monkeypatch):
     seconds, answers = [0.0], iter(range(9))
 
     def work_out():
         seconds[0] += 1
         return next(answers)
 
-    monkeypatch.setattr(dashboard, "_kept", {})
+    for module in (base, locmem):
+        monkeypatch.setattr(module, "time", SimpleNamespace(time=lambda: seconds[0]))
     monkeypatch.setattr(dashboard, "time", SimpleNamespace(monotonic=lambda: seconds[0]))
-    assert [dashboard.reused("key", work_out, rows=rows) for rows in (1, 1, 10**5, 10**5)] == [0, 1, 2, 2]
-    seconds[0] += dashboard.TIMES_ITS_COST
-    assert dashboard.reused("key", work_out, rows=10**5) == 3
+    assert [dashboard.cached("key", work_out, rows=rows) for rows in (1, 1, 10**5, 10**5)] == [0, 1, 2, 2]
+    seconds[0] += dashboard.CACHE_TIME_FACTOR
+    assert dashboard.cached("key", work_out, rows=10**5) == 3

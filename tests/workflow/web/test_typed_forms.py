@@ -11,7 +11,7 @@ from django.template.loader import render_to_string
 from django.utils.http import urlencode
 from pydantic import BaseModel, Field, model_validator
 
-from workflow.web.forms import Entry, TypedForm
+from workflow.web.forms.typed import Entry, TypedForm
 
 
 class Tier(Enum):

@@ -3,7 +3,8 @@ from decimal import Decimal
 
 import pytest
 
-from workflow.web.formatting import count_hidden, dollars, draw, duration, marked
+from workflow.text import dollars, duration
+from workflow.web.formatting import count_hidden, draw, marked
 
 POLICY = {"allowed": False, "reason": "Too much", "version": "2", "flags": ["large"]}
 PASSAGE = {"source": "fees.md", "text": "No fee.", "score": 0.5, "snapshot": None}

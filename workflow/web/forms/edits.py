@@ -11,7 +11,7 @@ from workflow.definition.codec import Codec
 from workflow.definition.converters import Unstorable
 from workflow.definition.graph import Path
 from workflow.definition.stored_json import Json, plain
-from workflow.web.formatting import label
+from workflow.text import label
 from workflow.web.forms import fields
 from workflow.web.forms.typed import LEFT_OUT, Control, Entry, Part, Rows, TypedForm
 

@@ -27,7 +27,7 @@ from workflow.config import config
 from workflow.definition.converters import ANYTHING, Unstorable, converter_for
 from workflow.definition.stored_json import plain, read_json
 from workflow.definition.types import choices_of, item_type, unwrap
-from workflow.web.formatting import label
+from workflow.text import label
 from workflow.web.http import as_typed
 
 FILE_TYPES = (bytes, Attachment)

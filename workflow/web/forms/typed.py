@@ -23,7 +23,7 @@ from workflow.definition.codec import Codec
 from workflow.definition.converters import Unstorable
 from workflow.definition.stored_json import plain
 from workflow.definition.types import is_model, item_type, unwrap
-from workflow.web.formatting import label
+from workflow.text import label
 from workflow.web.forms.fields import FILE_TYPES, field_for
 
 REQUIRED: Any = PydanticUndefined

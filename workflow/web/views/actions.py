@@ -33,10 +33,8 @@ from workflow.runtime.idempotency import KeyReused
 from workflow.runtime.registry import newest_flows
 from workflow.store import blobs
 from workflow.store.queries import code_of, records
-from workflow.web import registry
-from workflow.web.formatting import label
-from workflow.web.forms import Entry, TypedForm
-from workflow.web.forms.typed import REQUIRED, SettingsForm
+from workflow.text import label
+from workflow.web.forms.typed import REQUIRED, Entry, SettingsForm, TypedForm
 from workflow.web.http import as_typed, typed_text
 from workflow.web.permissions import ADMIN, OPERATOR, has_role, requires, signed_in_by
 from workflow.web.views.threads import remarks
@@ -65,11 +63,6 @@ class BudgetForm(SettingsForm):
                 del self.fields[name]
             else:
                 self.fields[name].help_text = f"The new total. Used so far: {used}."
-
-
-def add_budget_panel() -> None:
-    registry.thread_actions.add("vidima/threads/budget_button.html", _button, order=5)
-    registry.thread_panels.add("vidima/threads/budget_panel.html", _raises, order=31)
 
 
 @requires(ADMIN)
@@ -104,12 +97,12 @@ def _can_be_raised(thread: Thread) -> bool:
     return has_budget and not thread.erased_at and thread.ending not in (Status.COMPLETED, Status.CANCELLED)
 
 
-def _button(request: HttpRequest, thread: Thread) -> dict[str, Any] | None:
+def budget_button(request: HttpRequest, thread: Thread) -> dict[str, Any] | None:
     offered = has_role(request, ADMIN) and _can_be_raised(thread)
     return {"thread": thread, "stopped": _is_stopped(thread)} if offered else None
 
 
-def _raises(request: HttpRequest, thread: Thread) -> dict[str, Any] | None:
+def budget_panel(request: HttpRequest, thread: Thread) -> dict[str, Any] | None:
     events = list(Event.objects.filter(chain=thread.id, kind=Kind.BUDGET_RAISED).order_by("-seq")[:_RAISES_SHOWN])[::-1]
     reasons = remarks(thread, [event.data["reason_ref"] for event in events])
     raises = [
@@ -245,11 +238,6 @@ _DID = {Kind.THREAD_CANCELLED: "Cancelled", Kind.THREAD_RETRIED: "Retried"}
 _ACTS_SHOWN = 20
 
 
-def add_controls() -> None:
-    registry.thread_actions.add("vidima/threads/controls.html", _buttons, order=10)
-    registry.thread_panels.add("vidima/threads/controls_panel.html", _acts, order=30)
-
-
 @requires(OPERATOR)
 @require_http_methods(["GET", "HEAD", "POST"])
 def cancel(request: HttpRequest, thread_id: UUID) -> HttpResponse:
@@ -287,11 +275,11 @@ def _possible(thread: Thread) -> list[str]:
     return [] if why_no_retry(record) else ["retry"]
 
 
-def _buttons(request: HttpRequest, thread: Thread) -> dict[str, Any] | None:
+def control_buttons(request: HttpRequest, thread: Thread) -> dict[str, Any] | None:
     return {"thread": thread, "possible": _possible(thread)} if has_role(request, OPERATOR) else None
 
 
-def _acts(request: HttpRequest, thread: Thread) -> dict[str, Any] | None:
+def controls_panel(request: HttpRequest, thread: Thread) -> dict[str, Any] | None:
     events = list(Event.objects.filter(chain=thread.id, kind__in=_DID).order_by("-seq")[:_ACTS_SHOWN])[::-1]
     reasons = remarks(thread, [event.data["reason_ref"] for event in events])
     acts = [(_DID[Kind(event.kind)], event, reasons[event.data["reason_ref"]]) for event in events]

@@ -28,11 +28,11 @@ from workflow.config import config
 from workflow.errors import FlowError, Refused
 from workflow.health import check_health
 from workflow.machine.enums import Actor
-from workflow.models import Batch, Pause, Upload
+from workflow.models import Batch, Pause, Thread, Upload
 from workflow.models.operations import RepeatChoice, RowState
 from workflow.runtime.flow import Flow
 from workflow.runtime.registry import flow_named, newest_flows
-from workflow.web.formatting import label
+from workflow.text import label
 from workflow.web.http import page_or_part, typed_text
 from workflow.web.pagination import paginate
 from workflow.web.permissions import OPERATOR, THREAD_READERS, has_role, open_content, requires
@@ -111,7 +111,7 @@ def batch_cancel(request: HttpRequest, batch_id: UUID) -> HttpResponse:
             run_bulk_action(cancel_batch(batch, by=Actor.of(request.user), reason=reason), seconds=SECONDS_IN_REQUEST)
         except Refused as refused:
             refusal = str(refused)
-        dashboard.forget()
+        dashboard.clear_cache()
         batch.refresh_from_db()
     if batch.cancelled_at:
         return redirect("vidima_workflow:batch", batch.id)
@@ -279,3 +279,8 @@ def _gone(request: HttpRequest, upload_id: UUID) -> HttpResponse:
         return redirect("vidima_workflow:batch", upload_id)
     messages.info(request, "That upload is no longer kept. Unless its batch is listed here, upload the file again.")
     return redirect("vidima_workflow:batches")
+
+
+def batch_link(request: HttpRequest, thread: Thread) -> dict[str, Any] | None:
+    row = thread.batch_rows.order_by("batch__created_at").first() if thread.bulk else None
+    return {"row": row} if row else None

@@ -8,7 +8,7 @@ What each thread in a list is about, from the first bytes of its input. A label,
 
 What stands above a list of threads: how long they have waited, today's figures, and whatever needs someone.
 
-Figures that read many rows are reused for a while, so that pages left open take a small share of the database.
+Figures that read many rows are cached for a while, so that pages left open take a small share of the database.
 
 Threads that should be moving and are not. Waiting for a person, a value or one's turn in a batch is not stuck.
 
@@ -20,14 +20,15 @@ Throughput and spend. A day is UTC's, as a daily budget's is.
 import json
 import time
 from collections import Counter
-from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar
 from uuid import UUID
 
 from django.contrib import messages
+from django.core.cache.backends.locmem import LocMemCache
 from django.core.exceptions import PermissionDenied
 from django.db.models import (
     BinaryField,
@@ -62,8 +63,8 @@ from workflow.models import Batch, Blob, Branch, BulkAction, Call, Definition, P
 from workflow.money import from_nanos
 from workflow.signing.canonical import sha256
 from workflow.store import clock
+from workflow.text import count_of
 from workflow.web import registry
-from workflow.web.formatting import count_of
 from workflow.web.http import page_or_part, typed_text
 from workflow.web.pagination import paginate
 from workflow.web.permissions import OPERATOR, THREAD_READERS, has_role, open_content, requires
@@ -163,31 +164,9 @@ def _words(value: Any) -> Iterator[str]:
 
 T = TypeVar("T")
 
-MANY_ROWS = 5_000
-TIMES_ITS_COST = 15
-LONGEST_SECONDS = 60
-
-_kept: dict[Hashable, tuple[float, Any]] = {}
-
-
-def reused(key: Hashable, work_out: Callable[[], T], *, rows: int) -> T:
-    began = time.monotonic()
-    if rows < MANY_ROWS:
-        return work_out()
-    if (kept := _kept.get(key)) and kept[0] > began:
-        return cast(T, kept[1])
-    value = work_out()
-    now = time.monotonic()
-    for old, (until, _) in list(_kept.items()):
-        if until < now:
-            _kept.pop(old, None)
-    _kept[key] = now + min((now - began) * TIMES_ITS_COST, LONGEST_SECONDS), value
-    return value
-
-
-def forget() -> None:
-    """After an act, so that whoever made it sees its result."""
-    _kept.clear()
+MIN_ROWS_TO_CACHE = 5_000
+CACHE_TIME_FACTOR = 15
+MAX_CACHE_SECONDS = 60
 
 
 STUCK = "stuck"
@@ -343,7 +322,7 @@ def settle_failure(request: HttpRequest, group_id: str) -> HttpResponse:
         return _page(request, group, reason=reason, refusal=str(refusal))
     words = ("Retried", "Retrying") if verb == RETRY else ("Cancelled", "Cancelling")
     did = words[0] if run_bulk_action(order, seconds=SECONDS_IN_REQUEST) else words[1]
-    forget()
+    clear_cache()
     messages.success(request, f"{did} {count_of(len(ids), 'thread')}.")
     return redirect("vidima_workflow:dashboard")
 
@@ -450,13 +429,13 @@ def overview(listed: dict[str, Any]) -> dict[str, Any]:
     def oldest() -> dict[str, Any]:
         return dict(threads.filter(status__in=LIVE).values_list("status").annotate(since=Min("status_since")))
 
-    since = {} if listed["version"] else reused(("oldest", flow), oldest, rows=rows)
-    groups = reused(("failures", flow), lambda: failure_groups(threads), rows=rows)
+    since = {} if listed["version"] else cached(("oldest", flow), oldest, rows=rows)
+    groups = cached(("failures", flow), lambda: failure_groups(threads), rows=rows)
     recent = Batch.objects.filter(created_at__gte=clock.now() - RECENT, **same_flow).order_by("-created_at")
     return {
         "tiles": [(status, count, since.get(status) if count else None) for status, count in listed["counts"]],
-        "today": reused(("today", flow), lambda: today(threads), rows=rows),
-        "holdups": reused(("holdups", flow), lambda: holdups(flow), rows=rows),
+        "today": cached(("today", flow), lambda: today(threads), rows=rows),
+        "holdups": cached(("holdups", flow), lambda: holdups(flow), rows=rows),
         "groups": groups[:SHOWN],
         "group_count": len(groups),
         "batches": [each for each in progress_shown(list(recent[:SHOWN])) if each.is_open],
@@ -467,7 +446,7 @@ def overview(listed: dict[str, Any]) -> dict[str, Any]:
 
 def progress_shown(batches: list[Batch]) -> list[Progress]:
     key = tuple((batch.id, batch.cancelled_at, batch.feeding, batch.trouble, batch.name) for batch in batches)
-    return reused(key, lambda: progress_of(batches), rows=sum(batch.size for batch in batches))
+    return cached(key, lambda: progress_of(batches), rows=sum(batch.size for batch in batches))
 
 
 def _to_own_pages(request: HttpRequest) -> HttpResponse:
@@ -485,3 +464,25 @@ def dashboard(request: HttpRequest) -> HttpResponse:
     listed = thread_list(request)
     context = listed | overview(listed) | {"health": check_health(), "may_start": has_role(request, OPERATOR)}
     return page_or_part(request, "vidima/threads/dashboard.html", "vidima/threads/dashboard_live.html", context)
+
+
+# Not the site's default cache, which holds sign-in limits and must never be cleared from here.
+_cache = LocMemCache("vidima-dashboard", {})
+
+
+def cached(key: object, compute: Callable[[], T], *, rows: int) -> T:
+    """Cache a figure for a multiple of the time it took, so pages left open use a small share of the database."""
+    if rows < MIN_ROWS_TO_CACHE:
+        return compute()
+    digest = sha256(repr(key).encode())
+    value: T | None = _cache.get(digest)
+    if value is None:
+        started = time.monotonic()
+        value = compute()
+        _cache.set(digest, value, min((time.monotonic() - started) * CACHE_TIME_FACTOR, MAX_CACHE_SECONDS))
+    return value
+
+
+def clear_cache() -> None:
+    """Call this after an action, so the user sees its result at once."""
+    _cache.clear()

@@ -96,7 +96,7 @@ def flow_page(request: HttpRequest, name: str) -> HttpResponse:
     context = listed | overview(listed) | _budgets(graph) | {"flow_versions": versions, "shown": shown}
     context |= {"pause": pause, "pause_reason": _reason_for(pause), "is_operator": has_role(request, OPERATOR)}
     context |= {"may_start": context["is_operator"] and name in newest_flows(), "one_flow": True}
-    context["whereabouts"] = dashboard.reused(
+    context["whereabouts"] = dashboard.cached(
         ("where", shown.fingerprint), lambda: _whereabouts(shown), rows=shown.live
     )
     if not from_htmx(request):
@@ -139,7 +139,7 @@ def switch_flow(request: HttpRequest, name: str, verb: str) -> HttpResponse:
         except Refused as refused:
             refusal = str(refused)
         else:
-            dashboard.forget()
+            dashboard.clear_cache()
             messages.success(request, f"{name} is {verb}d.")
             return redirect("vidima_workflow:flow", name)
     context = {"flow": name, "verb": verb, "reason": reason, "refusal": refusal}

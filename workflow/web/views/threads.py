@@ -42,8 +42,9 @@ from workflow.machine.patches import unpack
 from workflow.models import Call, Event, Step, Thread
 from workflow.money import from_nanos
 from workflow.store import blobs, queries
+from workflow.text import dollars, label
 from workflow.web import registry
-from workflow.web.formatting import dollars, label, look_of
+from workflow.web.formatting import look_of
 from workflow.web.http import page_or_part
 from workflow.web.pagination import paginate
 from workflow.web.permissions import METADATA_AUDITOR, THREAD_READERS, open_content, requires

@@ -1,0 +1,41 @@
+"""Names, counts, money and durations as text for people to read."""
+
+import re
+from datetime import timedelta
+from decimal import Decimal
+
+_ACRONYMS = {"usd": "USD", "id": "ID", "url": "URL", "api": "API", "iban": "IBAN"}
+_DOT_IN_A_NAME = re.compile(r"(?<=[a-z])\.(?=[a-z])")
+
+
+def label(name: object) -> str:
+    """`refund_usd` becomes "Refund USD", and an agent's `clerk.turn` "Clerk · turn"."""
+    parts = _DOT_IN_A_NAME.sub(" · ", str(name)).split("_")
+    words = " ".join(_ACRONYMS.get(word, word) for word in parts if word)
+    return words[:1].upper() + words[1:]
+
+
+def count_of(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def dollars(amount: Decimal | None) -> str:
+    """Never rounded: every digit of the amount, and at least two decimal places."""
+    if amount is None:
+        return "unknown"
+    whole, _, fraction = f"{amount.copy_abs():,f}".partition(".")
+    return f"{'-' if amount < 0 else ''}${whole}.{fraction.rstrip('0').ljust(2, '0')}"
+
+
+def duration(span: timedelta) -> str:
+    seconds = max(span.total_seconds(), 0)
+    if seconds < 1:
+        return f"{int(seconds * 1000)} ms"
+    if seconds < 60:
+        return f"{seconds:.1f} s"
+    minutes, seconds = divmod(int(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    days, hours = divmod(hours, 24)
+    if days:
+        return f"{days} d {hours} h"
+    return f"{hours} h {minutes} min" if hours else f"{minutes} min {seconds} s"
