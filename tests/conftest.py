@@ -1,3 +1,4 @@
+import gc
 from datetime import timedelta
 
 import pytest
@@ -9,6 +10,11 @@ from workflow.signing.keys import ensure_keys
 from workflow.store import clock
 
 pytest_plugins = ["tests.browser", "tests.workflow.web.people"]
+
+
+def pytest_collection_finish():
+    """Modules and collected tests live until the run ends, so the garbage collector need not scan them again."""
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

@@ -3,32 +3,61 @@
 The `installation` fixture is the embedded default in a run on SQLite, and PostgreSQL with Redis in a run on PostgreSQL.
 """
 
+import atexit
 import json
 import os
 import re
+import shutil
 import sqlite3
 import subprocess
 import sys
+import tempfile
 from contextlib import ExitStack, closing, suppress
+from functools import cache
 from pathlib import Path
 
 import psutil
 import psycopg
 import pytest
 
-from tests.servers import Redis, postgres_database, wait_until
+from tests.forkserver import ForkServer
+from tests.servers import Redis, copy_postgres_database, postgres_database, wait_until
 from tests.services import POSTGRES_URL, require
 
 CHECKOUT = Path(__file__).resolve().parents[1]
+ENVIRONMENT = {
+    **{name: os.environ[name] for name in ("PATH", "HOME", "LANG", "PGPASSWORD") if name in os.environ},
+    "PYTHONPATH": str(CHECKOUT),
+}
+
+_session = ExitStack()
+atexit.register(_session.close)
+
+
+@cache
+def _fork_server():
+    return _session.enter_context(closing(ForkServer(ENVIRONMENT)))
+
+
+@cache
+def _template(*, on_postgres):
+    """An installation on which `vidima migrate` has run, and nothing else."""
+    template = Installation(Path(_session.enter_context(tempfile.TemporaryDirectory(prefix="vidima-template-"))))
+    if on_postgres:
+        template.environment["DATABASE_URL"] = _session.enter_context(postgres_database(POSTGRES_URL))
+    template.run("migrate")
+    return template
 
 
 class Process:
-    """A long-running command, with its output in files."""
+    """A running command, with its output in files."""
 
-    def __init__(self, command, log, **options):
+    def __init__(self, command, log, *, popen=psutil.Popen, input="", **options):
         self._stdout, self._stderr = log.with_suffix(".out"), log.with_suffix(".err")
-        with self._stdout.open("w") as stdout, self._stderr.open("w") as stderr:
-            self.popen = psutil.Popen(command, stdin=subprocess.DEVNULL, stdout=stdout, stderr=stderr, **options)
+        with tempfile.TemporaryFile("w+") as stdin, self._stdout.open("w") as stdout, self._stderr.open("w") as stderr:
+            stdin.write(input)
+            stdin.seek(0)
+            self.popen = popen(list(map(str, command)), stdin=stdin, stdout=stdout, stderr=stderr, **options)
 
     @property
     def stdout(self):
@@ -94,12 +123,13 @@ def wait_until_gone(processes):
 
 
 class Installation:
-    def __init__(self, directory):
+    def __init__(self, directory, popen=psutil.Popen):
+        """Tests pass the `popen` of a fork server. Benchmarks need the default, which starts a new interpreter."""
+        self._popen = popen
         self.directory, self.home = directory, directory / "home"
         self.command = [sys.executable, "-m", "vidima"]
         self.environment = {
-            **{name: os.environ[name] for name in ("PATH", "HOME", "LANG", "PGPASSWORD") if name in os.environ},
-            "PYTHONPATH": str(CHECKOUT),
+            **ENVIRONMENT,
             "VIDIMA_HOME": str(self.home),
             "VIDIMA_LEASE_SECONDS": "3",
             "VIDIMA_BACKOFF_SECONDS": "0.1",
@@ -110,29 +140,35 @@ class Installation:
     def use_flows(self, *files):
         self.environment["VIDIMA_FLOWS"] = ",".join(map(str, files))
 
+    def migrate(self):
+        """Leave the installation as a first `vidima migrate` would, by copying the database and the key."""
+        url = self.environment.get("DATABASE_URL")
+        template = _template(on_postgres=bool(url))
+        shutil.copytree(template.home, self.home, dirs_exist_ok=True)
+        if url:
+            copy_postgres_database(POSTGRES_URL, source=template.environment["DATABASE_URL"], target=url)
+
     def run(self, *args, input="", check=True, cwd=None):
-        result = subprocess.run(
-            [*self.command, *map(str, args)],
-            input=input,
-            capture_output=True,
-            text=True,
-            cwd=cwd or self.directory,
-            env=self.environment,
-            timeout=180,
-        )
-        assert not check or result.returncode == 0, result.stderr
-        return result
+        return self._run([*self.command, *args], input=input, check=check, cwd=cwd)
 
     def run_python(self, code):
         """Run `code` with Django set up on this installation, and return what it prints."""
-        command = [sys.executable, CHECKOUT / "manage.py", "shell", "--no-imports", "--command", code]
-        result = subprocess.run(command, capture_output=True, text=True, cwd=self.directory, env=self.environment)
-        assert result.returncode == 0, result.stderr
-        return result.stdout
+        return self._run([sys.executable, CHECKOUT / "manage.py", "shell", "--no-imports", "--command", code]).stdout
+
+    def _run(self, command, *, input="", check=True, cwd=None):
+        with tempfile.TemporaryDirectory() as logs:
+            options = {"popen": self._popen, "cwd": cwd or self.directory, "env": self.environment}
+            process = Process(command, Path(logs, "log"), input=input, **options)
+            try:
+                status = process.popen.wait(180)
+            finally:
+                process.kill()
+            assert not check or status == 0, process.stderr
+            return subprocess.CompletedProcess(command, status, process.stdout, process.stderr)
 
     def spawn(self, *args):
         log = self.directory / f"{args[0]}-{len(self.processes)}"
-        process = Process([*self.command, *map(str, args)], log, cwd=self.directory, env=self.environment)
+        process = Process([*self.command, *args], log, popen=self._popen, cwd=self.directory, env=self.environment)
         self.processes.append(process)
         return process
 
@@ -182,7 +218,7 @@ class Installation:
 
 @pytest.fixture
 def installation(request, tmp_path):
-    installation = Installation(tmp_path)
+    installation = Installation(tmp_path, _fork_server().popen)
     with ExitStack() as stack:
         if POSTGRES_URL:
             require("redis", request.config)

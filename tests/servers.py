@@ -117,3 +117,11 @@ def postgres_database(server_url):
             yield urlsplit(server_url)._replace(path=f"/{name}").geturl()
         finally:
             server.execute(f"DROP DATABASE {name} WITH (FORCE)")
+
+
+def copy_postgres_database(server_url, *, source, target):
+    """Replace the database at the URL `target`. Nothing may be connected to either."""
+    source, target = (urlsplit(url).path.lstrip("/") for url in (source, target))
+    with psycopg.connect(server_url, autocommit=True) as server:
+        server.execute(f"DROP DATABASE {target}")
+        server.execute(f"CREATE DATABASE {target} TEMPLATE {source}")

@@ -85,6 +85,7 @@ def test_a_running_installation_seals_publishes_and_leaves_nothing_of_what_it_er
         "VIDIMA_SEAL_SECONDS": "0.2",
         "VIDIMA_CHECKPOINT_SECONDS": "0.2",
     }
+    installation.migrate()
     up = installation.up()
     thread = installation.start("tickets", {"text": marker}, "--wait")
     installation.run("cancel", thread, "--reason", f"{marker} withdrew")

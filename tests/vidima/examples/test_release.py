@@ -24,7 +24,7 @@ def releases(service):
 def test_killed_in_its_first_test_it_is_built_twice_approved_and_released_once(installation, service):
     installation.use_flows(Path(__file__).parents[2] / "workflow" / "recovery" / "flows" / "killed_release.py")
     installation.environment["VIDIMA_EXAMPLE_SERVICES_URL"] = service.url
-    installation.run("migrate")
+    installation.migrate()
     installation.spawn("worker", "--pool", "prefork", "--workers", 1)
     installation.spawn("sweeper")
     thread = installation.start("release", {}, "--wait")

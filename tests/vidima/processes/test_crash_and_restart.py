@@ -16,6 +16,7 @@ decide(request, by=User.objects.get(), outcome=Outcome.APPROVED, manifest_digest
 
 def test_everything_is_killed_mid_run_and_while_a_gate_waits(installation, changeset):
     installation.use_flows(*Path(__file__).with_name("flows").glob("*.py"))
+    installation.migrate()
     up = installation.up("--workers", 4)
     at_wait = installation.start("parcel", {}, "--wait")
     installation.run("user", "add", "rita", "--role", "reviewer", "--password-stdin", input="a long passphrase\n")

@@ -9,6 +9,7 @@ from tests.servers import wait_until
 
 @pytest.mark.sqlite
 def test_it_restarts_each_process_that_dies_and_none_outlives_it(installation, changeset):
+    installation.migrate()
     up = installation.up()
     installation.start("payout", {"name": "before"}, "--wait")
     first = up.family()[1:]
@@ -32,6 +33,7 @@ def test_it_restarts_each_process_that_dies_and_none_outlives_it(installation, c
 @pytest.mark.sqlite
 def test_a_stopped_worker_finishes_its_step_and_starts_no_other(installation, changeset, pool):
     changeset.hold("a", "pay")
+    installation.migrate()
     up = installation.up("--pool", pool)
     thread = installation.start("payout", {"name": "a"})
     changeset.wait_for("a", "pay")
@@ -60,6 +62,7 @@ def test_a_port_in_use_is_refused(installation):
 
 @pytest.mark.postgres
 def test_a_thread_started_while_the_broker_is_down_runs_when_it_is_back(installation, changeset):
+    installation.migrate()
     installation.up()
     installation.redis.stop()
     thread = installation.start("payout", {"name": "a"})
@@ -69,6 +72,7 @@ def test_a_thread_started_while_the_broker_is_down_runs_when_it_is_back(installa
 
 
 def test_the_worker_goes_on_when_the_processes_of_its_pool_are_killed(installation, changeset):
+    installation.migrate()
     up = installation.up()
     installation.start("payout", {"name": "before"}, "--wait")
     pool = up.child("worker").children()

@@ -57,7 +57,7 @@ def test_doctor_names_a_wrong_certificate(certificates, tmp_path):
     installation = Installation(tmp_path)
     with Redis(tmp_path, certificate=certificates["stranger"]) as redis:
         installation.environment["CELERY_BROKER_URL"] = redis.url
-        installation.run("migrate")
+        installation.migrate()
         assert "certificate verify failed" in installation.run("doctor", "--json", check=False).stdout
 
 

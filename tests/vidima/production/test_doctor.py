@@ -55,7 +55,7 @@ def test_an_empty_folder_is_reported_and_gets_no_database_or_key(tmp_path):
 
 
 def test_processes_say_that_they_are_alive_and_that_they_have_gone(installation):
-    installation.run("migrate")
+    installation.migrate()
     processes = [installation.spawn("worker", "--workers", 1), installation.spawn("sweeper")]
     wait_until(lambda: len(installation.query("SELECT 1 FROM vidima_workflow_processheartbeat")) == 2, "heartbeats")
     assert "1 worker" in installation.run("doctor").stdout

@@ -75,7 +75,7 @@ def statuses_after(installation, code):
 
 
 def test_a_database_put_back_by_plain_copy_does_not_pay_again(production, changeset, empty_database, tmp_path):
-    production.run("migrate")
+    production.migrate()
     production.run("user", "add", "ada", "--role", "reviewer", "--password-stdin", input="a long test password")
     processes = serve(production)
     assert statuses_after(production, START.format(names=["paid", "unpaid"])) == [WAITING] * 2
@@ -117,7 +117,7 @@ def test_a_database_put_back_by_plain_copy_does_not_pay_again(production, change
 def test_two_backups_into_one_folder_restore_into_an_empty_home(production, changeset, empty_database, tmp_path):
     folder = tmp_path / "backups"
     assert "no database to back up" in production.run("backup", folder, check=False).stderr
-    production.run("migrate")
+    production.migrate()
     production.run("user", "add", "ada", "--role", "reviewer", "--password-stdin", input="a long test password")
     processes = serve(production)
     production.run("backup", folder)
@@ -160,7 +160,7 @@ def test_two_backups_into_one_folder_restore_into_an_empty_home(production, chan
 
 @pytest.mark.skipif(bool(POSTGRES_URL), reason="PostgreSQL is restored into an empty database alone")
 def test_a_restore_replaces_nothing_unasked_and_refuses_a_damaged_backup(installation, tmp_path):
-    installation.run("migrate")
+    installation.migrate()
     installation.run("backup", tmp_path / "backups")
     key = (installation.home / "keys" / "signing.pem").read_bytes()
     shutil.rmtree(installation.home)

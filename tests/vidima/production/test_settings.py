@@ -63,7 +63,7 @@ def test_nothing_that_is_missing_is_made_up(production):
 
 
 def test_the_site_behind_a_tls_proxy(production):
-    production.run("migrate")
+    production.migrate()
     production.run("user", "add", "ada", "--role", "operator", "--password-stdin", input=PASSWORD)
     web, other = Web(production), Web(production, "--proxy", "127.0.0.2")
 

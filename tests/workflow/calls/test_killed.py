@@ -10,7 +10,7 @@ from tests.workflow.calls.wire import Say
 def kill_and_finish(installation, server, flow):
     installation.use_flows(Path(__file__).with_name("killed.py"))
     installation.environment |= server.environment
-    installation.run("migrate")
+    installation.migrate()
     worker = installation.spawn("worker", "--workers", 1)
     thread = installation.start(flow, {"models": list(MODELS.values())})
     wait_until((installation.directory / "standing").exists, "the worker to get there")

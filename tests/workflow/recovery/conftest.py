@@ -51,5 +51,5 @@ class Watched:
 @pytest.fixture
 def stage(installation):
     stage = Stage(installation)
-    installation.run("migrate")
+    installation.migrate()
     return stage

@@ -20,7 +20,7 @@ for thread in Thread.objects.filter(status="completed"):
 
 def test_each_cell_ends_as_the_matrix_says(installation):
     installation.use_flows(Path(__file__).parent / "flows" / "cells.py")
-    installation.run("migrate")
+    installation.migrate()
     installation.spawn("worker", "--pool", "prefork", "--workers", 6)
     installation.spawn("sweeper")
     installation.run_python(START_ALL)

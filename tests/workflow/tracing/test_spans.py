@@ -155,7 +155,7 @@ def test_a_trace_outlives_a_killed_worker(installation, server, collector):
     installation.use_flows(Path(__file__).parents[1] / "calls" / "killed.py")
     installation.environment |= server.environment
     installation.environment |= {"OTEL_EXPORTER_OTLP_ENDPOINT": collector.url, "OTEL_BSP_SCHEDULE_DELAY": "50"}
-    installation.run("migrate")
+    installation.migrate()
     first = installation.spawn("worker", "--workers", 1)
     thread = installation.start("three", {"models": [MODELS["openai"]] * 3})
     wait_until(lambda: len(collector.spans) == 2 and (installation.directory / "standing").exists(), "two calls")

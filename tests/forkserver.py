@@ -1,0 +1,125 @@
+"""Starts Python programs by forking a process that has already imported the libraries, which saves most of a start.
+
+Each program is a real process with its own environment, folder and streams. It imports all of Vidima by itself.
+"""
+
+import gc
+import json
+import os
+import runpy
+import select
+import signal
+import socket
+import subprocess
+import sys
+from importlib import import_module
+from pathlib import Path
+
+import psutil
+
+# Importing these reads no Django setting.
+LIBRARIES = """
+    celery.app.base celery.apps.worker celery.concurrency.prefork celery.contrib.django.task celery.worker.consumer
+    click cryptography.hazmat.primitives.serialization cryptography.x509 django.contrib.admin django.core.management
+    django.core.servers.basehttp django.db.migrations.executor django.db.models django.forms django.test
+    django.views.generic fido2.server httpx2 jinja2 kombu.transport.redis psycopg pydantic_settings requests
+""".split()  # noqa: SIM905
+
+
+class ForkServer:
+    def __init__(self, environment):
+        self._environment = environment
+        self._socket, theirs = socket.socketpair()
+        with theirs:
+            self._server = subprocess.Popen([sys.executable, "-P", __file__], stdin=theirs, env=environment)
+
+    def popen(self, command, *, cwd, env, stdin, stdout, stderr):
+        """Like `psutil.Popen`, with files as streams. A command that needs a new interpreter gets one."""
+        is_program = command[0] == sys.executable and (command[1] == "-m" or command[1].endswith(".py"))
+        if not is_program or _interpreter_settings(env) != _interpreter_settings(self._environment):
+            return psutil.Popen(command, cwd=cwd, env=env, stdin=stdin, stdout=stdout, stderr=stderr)
+        channel, theirs = socket.socketpair()
+        with theirs:
+            socket.send_fds(self._socket, [b"."], [each.fileno() for each in (theirs, stdin, stdout, stderr)])
+        return ForkedProcess(channel, {"arguments": command[1:], "cwd": str(cwd), "env": env})
+
+    def close(self):
+        self._socket.close()
+        self._server.wait()
+
+
+def _interpreter_settings(environment):
+    return {name: value for name, value in environment.items() if name.startswith(("PYTHON", "LANG", "LC_", "TZ"))}
+
+
+class ForkedProcess(psutil.Process):
+    """The channel gives the process id, takes the request, and later gives the exit status."""
+
+    def __init__(self, channel, request):
+        self._channel, self.returncode = channel, None
+        super().__init__(int(channel.recv(32)))
+        channel.sendall(json.dumps(request, default=str).encode())
+        channel.shutdown(socket.SHUT_WR)
+
+    def poll(self, timeout=0):
+        if self.returncode is None and select.select([self._channel], [], [], timeout)[0]:
+            with self._channel:
+                self.returncode = int(self._channel.recv(32))
+        return self.returncode
+
+    def wait(self, timeout=None):
+        if self.poll(timeout) is None:
+            raise psutil.TimeoutExpired(timeout, self.pid)
+        return self.returncode
+
+
+def _serve():
+    """Fork for each request until the tests end. The forked process runs its program and exits as Python would."""
+    for name in LIBRARIES:
+        import_module(name)
+    gc.freeze()
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    with socket.socket(fileno=os.dup(0)) as requests:
+        while descriptors := socket.recv_fds(requests, 1, 4)[1]:
+            if os.fork() == 0:
+                break
+            for descriptor in descriptors:
+                os.close(descriptor)
+        else:
+            return
+    _run(**_fork_program(*descriptors))
+
+
+def _fork_program(channel, *streams):
+    """Return the request in a child process. This process stays behind to report the child's exit status."""
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    if pid := os.fork():
+        os.write(channel, b"%d" % pid)
+        status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # the test may have stopped listening
+        os.write(channel, b"%d" % status)
+        os._exit(0)
+    for number, stream in enumerate(streams):
+        os.dup2(stream, number)
+        os.close(stream)
+    sys.stdin, sys.stdout = os.fdopen(0, closefd=False), os.fdopen(1, "w", closefd=False)
+    with os.fdopen(channel) as request:
+        return json.load(request)
+
+
+def _run(arguments, cwd, env):
+    os.chdir(cwd)
+    os.environ.clear()
+    os.environ.update(env)
+    if arguments[0] == "-m":
+        sys.argv = arguments[1:]
+        sys.path.insert(0, str(Path.cwd()))
+        runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
+    else:
+        sys.argv = arguments
+        sys.path.insert(0, str(Path(sys.argv[0]).resolve().parent))
+        runpy.run_path(sys.argv[0], run_name="__main__")
+
+
+if __name__ == "__main__":
+    _serve()
