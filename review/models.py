@@ -6,7 +6,7 @@ What waits for an admin. These rows follow the event chain, which is the record.
 """
 
 import uuid
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import cached_property
 from typing import Self
 
@@ -19,6 +19,7 @@ from workflow.machine.manifest import Manifest, Origin
 from workflow.models import Thread
 from workflow.models.fields import DIGEST_LENGTH, JSONText
 from workflow.store import clock
+from workflow.store.outbox import OutboxRow
 from workflow.web.permissions import in_words
 
 
@@ -207,16 +208,26 @@ class Notice(models.Model):
     gathering = models.UUIDField(null=True)  # set only inside the transaction that turns it into mail
 
 
-class Mail(models.Model):
-    """Deleted once a mail server has taken it."""
+class Mail(OutboxRow):
+    """An email in the outbox. It is deleted once it has been sent or given up on."""
+
+    RETRY_STEP = timedelta(minutes=1)
+    MAX_RETRY_DELAY = timedelta(minutes=15)
+    GIVE_UP_AFTER = timedelta(days=3)
 
     id = models.UUIDField(primary_key=True, default=uuid.uuid4)
     address = models.TextField()
     subject = models.TextField()
     body = models.TextField()
-    attempts = models.IntegerField(default=0)
     created_at = models.DateTimeField()
-    due_at = models.DateTimeField(db_index=True)
+
+    class Meta:
+        indexes = [models.Index(fields=["due_at"], name="vidima_mail_due")]
+
+    def retry_delay(self) -> timedelta | None:
+        if clock.now() - self.created_at > self.GIVE_UP_AFTER:
+            return None
+        return min(self.RETRY_STEP * self.tries, self.MAX_RETRY_DELAY)
 
 
 class UnknownOutcomeQuerySet(models.QuerySet["UnknownOutcome"]):

@@ -32,6 +32,7 @@ from workflow.machine.chain import EventRecord
 from workflow.machine.enums import Phase
 from workflow.models import Branch
 from workflow.store import clock
+from workflow.store.outbox import delete_in_chunks
 from workflow.web.permissions import ADMIN
 
 
@@ -153,9 +154,6 @@ def post_unknown_effect(event: EventRecord, **_: Any) -> None:
     Notice.objects.create(kind=Notice.Kind.UNKNOWN_EFFECT, role=ADMIN, thread_id=event.chain, created_at=event.at)
 
 
-FIRST_PAUSE = timedelta(minutes=1)  # longer than one attempt can take
-LONGEST_PAUSE = timedelta(minutes=15)
-GIVE_UP_AFTER = timedelta(days=3)
 _AT_ONCE = 200
 
 logger = logging.getLogger("vidima.review")
@@ -163,11 +161,10 @@ logger = logging.getLogger("vidima.review")
 
 def send_notices() -> None:
     gather()
-    for mail in Mail.objects.filter(due_at__lte=clock.now()).order_by("due_at")[:_AT_ONCE]:
-        # The next attempt is booked before this one, which keeps other sweepers off it and outlasts a crash.
-        again_at = clock.now() + min(FIRST_PAUSE * (mail.attempts + 1), LONGEST_PAUSE)
-        if Mail.objects.filter(id=mail.id, attempts=mail.attempts).update(attempts=mail.attempts + 1, due_at=again_at):
+    for mail in Mail.due()[:_AT_ONCE]:
+        if mail.claim():
             _send(mail)
+    delete_in_chunks(Mail.objects.filter(due_at=None))
 
 
 def _send(mail: Mail) -> None:
@@ -175,12 +172,14 @@ def _send(mail: Mail) -> None:
     try:
         EmailMessage(mail.subject, mail.body, to=[mail.address], headers=headers).send()
     except (OSError, ValueError) as error:
-        final = _is_refused_for_good(error) or clock.now() - mail.created_at > GIVE_UP_AFTER
-        then = "It is dropped" if final else "It will be tried again"
+        if _is_refused_for_good(error):
+            mail.finish()
+            then = "It is dropped"
+        else:
+            then = "It will be tried again" if mail.retry_later() else "It is dropped"
         logger.warning("Mail %s was not sent (%s). %s.", mail.id, type(error).__name__, then)
-        if not final:
-            return
-    mail.delete()
+    else:
+        mail.finish()
 
 
 def _is_refused_for_good(error: Exception) -> bool:

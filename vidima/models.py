@@ -1,10 +1,11 @@
 import uuid
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from django.conf import settings
 from django.db import models
 
 from workflow.models.fields import DIGEST_LENGTH, JSONText
+from workflow.store.outbox import OutboxRow
 
 
 class CacheEntry(models.Model):
@@ -62,8 +63,11 @@ class Webhook(models.Model):
     created_at = models.DateTimeField()
 
 
-class Message(models.Model):
+class Message(OutboxRow):
     """The outbox: one event for one webhook, written in the transaction that wrote the event."""
+
+    # About three days in all.
+    RETRY_SECONDS = (5, 30, 120, 600, 1800, 7200, 18_000, 36_000, 86_400, 86_400)
 
     class Standing(models.TextChoices):
         PENDING = "pending"
@@ -79,8 +83,6 @@ class Message(models.Model):
     created_at = models.DateTimeField(db_index=True)
 
     standing = models.TextField(default=Standing.PENDING)
-    tries = models.IntegerField(default=0)  # since it was last put in the outbox
-    due_at = models.DateTimeField(null=True)  # of the next try; during one, the end of its lease
 
     class Meta:
         indexes = [
@@ -89,6 +91,9 @@ class Message(models.Model):
                 fields=["webhook", "due_at"], condition=models.Q(due_at__isnull=False), name="vidima_message_due"
             ),
         ]
+
+    def retry_delay(self) -> timedelta | None:
+        return timedelta(seconds=self.RETRY_SECONDS[self.tries - 1]) if self.tries <= len(self.RETRY_SECONDS) else None
 
 
 class Attempt(models.Model):

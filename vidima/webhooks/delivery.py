@@ -26,7 +26,7 @@ from uuid import UUID
 import urllib3
 from cryptography.fernet import Fernet, InvalidToken
 from django.db import connection, transaction
-from django.db.models import Exists, OuterRef, Q, QuerySet
+from django.db.models import Exists, OuterRef, Q
 from urllib3.exceptions import HTTPError, LocationParseError, NewConnectionError, SSLError, TimeoutError
 from urllib3.util import Url, parse_url
 
@@ -41,12 +41,12 @@ from workflow.signals import event_recorded
 from workflow.signing.canonical import timestamp
 from workflow.signing.keys import hashing_secret
 from workflow.store import clock
+from workflow.store.outbox import delete_in_chunks
 
 PAYLOAD_FORMAT = 1
 TYPES = {status: f"thread.{status}" for status in Status if status != Status.RUNNING}
 TEST = "webhook.test"
 KEPT_FOR = timedelta(days=30)
-_PRUNED_AT_ONCE = 500
 
 # One statement, whether no webhook listens or many do: it runs for every thread, under the thread's lock.
 _FAN_OUT = f"""
@@ -98,9 +98,7 @@ def prune() -> None:
     """A message that was not delivered stays as long as its thread, so that it can still be sent."""
     has_expired = Q(thread_id__isnull=False) & ~Exists(Thread.objects.filter(id=OuterRef("thread_id")))
     finished = Message.objects.filter(Q(standing=Message.Standing.DELIVERED) | has_expired)
-    old = finished.filter(created_at__lt=clock.now() - KEPT_FOR).values_list("id", flat=True)
-    while some := list(old[:_PRUNED_AT_ONCE]):
-        Message.objects.filter(id__in=some).delete()
+    delete_in_chunks(finished.filter(created_at__lt=clock.now() - KEPT_FOR))
 
 
 def _payload(type: str, at: datetime, data: dict[str, Any]) -> str:
@@ -212,10 +210,6 @@ def signed_headers(message_id: str, body: str, keys: Sequence[str]) -> dict[str,
     return {"webhook-id": message_id, "webhook-timestamp": now, "webhook-signature": signature}
 
 
-LEASE = timedelta(minutes=1)
-# Between one try and the next; about three days in all.
-PAUSES = [timedelta(seconds=each) for each in (5, 30, 120, 600, 1800, 7200, 18_000, 36_000, 86_400, 86_400)]
-
 logger = logging.getLogger("vidima.webhooks")
 
 
@@ -227,9 +221,9 @@ class Dispatcher:
 
     def dispatch(self) -> None:
         self._rounds = {webhook_id: thread for webhook_id, thread in self._rounds.items() if thread.is_alive()}
-        if not _due().exists():  # far cheaper than the query below, and nearly always the end of it
+        if not Message.due().exists():  # far cheaper than the query below, and nearly always the end of it
             return
-        has_work = Webhook.objects.filter(Exists(_due().filter(webhook=OuterRef("id"))), paused=False)
+        has_work = Webhook.objects.filter(Exists(Message.due().filter(webhook=OuterRef("id"))), paused=False)
         for webhook_id in has_work.exclude(id__in=self._rounds).values_list("id", flat=True):
             self._rounds[webhook_id] = threading.Thread(target=_round, args=[webhook_id], daemon=True)
             self._rounds[webhook_id].start()
@@ -237,12 +231,9 @@ class Dispatcher:
 
 def deliver_due(webhook_id: UUID) -> None:
     """Oldest first, until none is due or one fails: a receiver that is down is not sent its whole backlog at once."""
-    waiting = _due().filter(webhook_id=webhook_id, webhook__paused=False).select_related("webhook")
-    while message := waiting.order_by("due_at").first():
-        # Of sweepers that read the same row, one finds it unchanged.
-        unchanged = Message.objects.filter(id=message.id, due_at=message.due_at, tries=message.tries)
-        message.tries += 1
-        if unchanged.update(due_at=clock.now() + LEASE, tries=message.tries) and not _try(message):
+    waiting = Message.due().filter(webhook_id=webhook_id, webhook__paused=False).select_related("webhook")
+    while message := waiting.first():
+        if message.claim() and not _try(message):
             return
 
 
@@ -253,10 +244,6 @@ def _round(webhook_id: UUID) -> None:
         logger.error("Sending to webhook %s failed (%s), and will be tried again.", webhook_id, cause_of(error))
     finally:
         connection.close()
-
-
-def _due() -> QuerySet[Message]:
-    return Message.objects.filter(due_at__lte=clock.now())
 
 
 def _secrets(webhook: Webhook, now: datetime) -> list[str]:
@@ -280,18 +267,13 @@ def _try(message: Message) -> bool:
     took = round((time.monotonic() - stopwatch) * 1000)
 
     with transaction.atomic():
-        row = Message.objects.filter(id=message.id)
-        if not row.select_for_update().first():
+        if not Message.objects.filter(id=message.id).select_for_update().first():
             return False  # its webhook was deleted meanwhile
         Attempt.objects.create(
             message=message, started_at=started_at, milliseconds=took, delivered=delivered, outcome=outcome
         )
-        # A failure that outlasted its lease must not undo what a later try has done.
-        still_ours = row.filter(tries=message.tries, standing=Message.Standing.PENDING)
         if delivered:
-            row.update(standing=Message.Standing.DELIVERED, due_at=None)
-        elif message.tries > len(PAUSES):
-            still_ours.update(standing=Message.Standing.FAILED, due_at=None)
+            message.finish(standing=Message.Standing.DELIVERED)
         else:
-            still_ours.update(due_at=clock.now() + PAUSES[message.tries - 1])
+            message.retry_later(standing=Message.Standing.FAILED)
     return delivered

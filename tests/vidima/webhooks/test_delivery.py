@@ -21,6 +21,7 @@ from vidima.webhooks.delivery import Dispatcher, decrypted, deliver_due, new_sec
 from workflow.actions import cancel_thread
 from workflow.signing.keys import ensure_keys
 from workflow.store import clock
+from workflow.store.outbox import LEASE
 
 EVERYTHING = list(delivery.TYPES.values())
 
@@ -80,7 +81,9 @@ def test_a_thread_pays_one_query_however_many_webhooks_listen(webhook, refunds):
 def test_a_failure_is_tried_again_under_the_same_id_until_the_tries_run_out(webhook, receiver, refunds):
     receiver.status = 500
     refunds.waiting()
-    for tries, pause in enumerate([*delivery.PAUSES, timedelta(days=9)], start=1):
+    for tries, pause in enumerate(
+        [*(timedelta(seconds=each) for each in Message.RETRY_SECONDS), timedelta(days=9)], start=1
+    ):
         deliver_due(webhook.id)
         deliver_due(webhook.id)  # too soon
         assert len(receiver.posts) == tries
@@ -108,7 +111,7 @@ def test_a_message_whose_sweeper_died_goes_out_after_the_lease(webhook, receiver
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
         patch.setattr(delivery, "post", lambda *_: sys.exit())
         deliver_due(webhook.id)
-    clock.shift += delivery.LEASE
+    clock.shift += LEASE
     deliver_due(webhook.id)
     assert len(receiver.posts) == 1
 
