@@ -11,7 +11,7 @@ from pydantic_core import PydanticSerializationError, to_json
 
 from workflow.config import config
 from workflow.definition.converters import BYTES_AS_BASE64, Unstorable, converter_for, list_adapter, match_rows, same
-from workflow.definition.stored_json import Json, plain
+from workflow.definition.stored_json import Json, plain, split_unset, tag_of, with_unset
 
 _WRONG_TYPE = re.compile(r"\w+_type|is_instance_of")
 _JSON_TYPES = (str, int, float, list, dict)
@@ -79,7 +79,7 @@ class Codec:
         try:
             before = self._validated_again(stored, _marked(plain(stored), edited))
         except Unstorable:
-            return after  # the edit corrects a value that is no longer valid
+            before = stored  # the edit corrects a value that is no longer valid
         return _merge(stored, before, after)
 
     def stored_path(self, path: str) -> tuple[str, ...]:
@@ -130,22 +130,32 @@ def _marked(old: Json, new: Any) -> Json:
 
 
 def _merge(stored: Json, before: Json, after: Json) -> Json:
-    """A validator may change a valid value each time it runs. Keep what changed between `before` and `after` alone."""
+    """`stored` with only the changes from `before` to `after`, since a validator may alter a value on each run."""
     if same(before, after):
         return stored
     if all(isinstance(each, dict) for each in (stored, before, after)):
-        both = stored.keys() & before.keys()
-        return {key: _merge(stored[key], before[key], new) if key in both else new for key, new in after.items()}
+        return _merge_members(stored, before, after)
     if all(isinstance(each, list) for each in (stored, before, after)) and len(stored) == len(before):
         rows = zip(match_rows(before, after), after, strict=True)
         return [new if index is None else _merge(stored[index], before[index], new) for index, new in rows]
     return after
 
 
+def _merge_members(stored: Json, before: Json, after: Json) -> Json:
+    """A member that the edit does not change stays set or unset. One that it changes is set, unless it is left out."""
+    (stored, was_unset), (before, _), (after, left_out) = map(split_unset, (stored, before, after))
+    if tag_of(stored) and stored.get("structure") != after.get("structure"):  # the edit gives a value of another class
+        return with_unset(after, left_out)
+    both = stored.keys() & before.keys()
+    merged = {key: _merge(stored[key], before[key], new) if key in both else new for key, new in after.items()}
+    unchanged = {key for key in both & merged.keys() if same(merged[key], stored[key])}
+    return with_unset(merged, [key for key in merged if key in (was_unset if key in unchanged else left_out)])
+
+
 def _deeper_than(value: Any, limit: int) -> bool:
     level = [value]
     for _ in range(limit + 1):
-        containers = [each for each in level if isinstance(each, dict | list)]
+        containers = [split_unset(each)[0] for each in level if isinstance(each, dict | list)]
         if not containers:
             return False
         level = [part for each in containers for part in (each.values() if isinstance(each, dict) else each)]

@@ -36,7 +36,7 @@ from pydantic_core import PydanticSerializationError, PydanticUndefined, from_js
 from typing_extensions import get_type_hints, is_typeddict
 from typing_inspection import typing_objects
 
-from workflow.definition.stored_json import TAG, Json, plain, tag_of, tagged
+from workflow.definition.stored_json import TAG, Json, plain, split_unset, tag_of, tagged, with_unset
 from workflow.definition.types import describe
 from workflow.signing.canonical import digest_of, sha256, source_digest
 
@@ -181,6 +181,11 @@ class Converter:
     @cached_property
     def structure(self) -> str:
         return digest_of(dict(self.layout("", ())))[:16]
+
+
+def _type_tag(stored: Json) -> str | None:
+    """The tag of a stored value, unless all it lists is a model's unset members."""
+    return tag_of(split_unset(stored)[0])
 
 
 def _is_unchanged(stored: Json, edit: Json) -> bool:
@@ -478,6 +483,13 @@ class Record(Converter):
         self._is_dict = is_typeddict(self.cls)
 
     def write(self, value: Any) -> Json:
+        stored = self._write_members(value)
+        if tag_of(stored) or not isinstance(value, BaseModel):
+            return stored
+        unset = (member.key for member in self.members if member.name not in value.model_fields_set)
+        return with_unset(stored, [key for key in unset if key in stored])
+
+    def _write_members(self, value: Any) -> Json:
         _require(value, dict if self._is_dict else _generic_origin(self.cls))
         if not self._is_dict and type(value) not in (self.cls, _generic_origin(self.cls)):
             return _write_instance(value)
@@ -504,6 +516,7 @@ class Record(Converter):
     def _read(self, stored: Json) -> Any:
         if tag_of(stored) == "instance":
             return _instance_converter(stored).read(stored["value"])
+        stored, unset = split_unset(stored)
         if not (isinstance(stored, dict) and (self.extra or stored.keys() <= self._by_key.keys())):
             raise Unstorable(f"it was stored with other members than {self.cls.__name__} now has")
         values: dict[str, Any] = {}
@@ -521,7 +534,7 @@ class Record(Converter):
         # Made as `copy` would make it, so that no validator runs.
         instance = object.__new__(self.cls)
         if isinstance(instance, BaseModel):
-            given = {each.name for each in self.members if each.key in stored} | others
+            given = {each.name for each in self.members if each.key in stored and each.key not in unset} | others
             state = {"__pydantic_fields_set__": given, "__pydantic_extra__": extra, "__pydantic_private__": None}
             instance.__setstate__({"__dict__": values, **state})
         else:
@@ -533,6 +546,7 @@ class Record(Converter):
         return {member.key: member for member in self.members}
 
     def could_have_written(self, stored: Json) -> bool:
+        stored, _ = split_unset(stored)
         if not isinstance(stored, dict) or not (self.extra or stored.keys() <= self._by_key.keys()):
             return False
         for member in self.members:
@@ -567,7 +581,7 @@ class Record(Converter):
             return super().edited(stored, edit)  # pydantic does not check an instance again
         if tag_of(stored) == "instance":
             return _validated(_instance_converter(stored), stored["value"], edit)
-        before, given = stored if isinstance(stored, dict) else {}, {}
+        before, given = split_unset(stored)[0] if isinstance(stored, dict) else {}, {}
         for key, value in edit.items():
             member = self._by_key.get(key)
             converter = member.converter if member else self.extra or ANYTHING
@@ -603,12 +617,14 @@ class Root(Record):
     """A RootModel, which is stored as its one member."""
 
     def write(self, value: Any) -> Json:
-        stored = super().write(value)
-        # Under a tag, or it would be taken for the tag of a subclass.
-        return stored if tag_of(stored) else tagged("root", root) if tag_of(root := stored["root"]) else root
+        stored = self._write_members(value)
+        if tag_of(stored):  # an instance of a subclass
+            return stored
+        # A tag of the root value is wrapped, so that it is not read as the tag of a subclass.
+        return tagged("root", stored["root"]) if _type_tag(stored["root"]) else stored["root"]
 
     def _read(self, stored: Json) -> Any:
-        kind = tag_of(stored)
+        kind = _type_tag(stored)
         return super()._read(stored if kind == "instance" else {"root": stored["value"] if kind else stored})
 
     def could_have_written(self, stored: Json) -> bool:
@@ -620,7 +636,7 @@ class Root(Record):
     def edited(self, stored: Json, edit: Json) -> Any:
         if _is_unchanged(stored, edit):
             return self.read(stored)
-        return self.members[0].converter.edited(stored["value"] if tag_of(stored) else stored, edit)
+        return self.members[0].converter.edited(stored["value"] if _type_tag(stored) else stored, edit)
 
 
 class Row(Record):
@@ -665,7 +681,7 @@ class Union(Converter):
                 stored = option.write(value)
             except Unstorable:
                 continue
-            if not tag_of(stored) and stored is not None and self._writers_of(stored) == [option]:
+            if not _type_tag(stored) and stored is not None and self._writers_of(stored) == [option]:
                 return stored
             return tagged("option", stored, structure=option.structure, name=_class_name(option))
         raise Unstorable(f"a {type(value).__name__} like this fits no member of its union")

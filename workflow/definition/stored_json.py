@@ -23,6 +23,16 @@ def tag_of(stored: Json) -> str | None:
     return stored.get(TAG) if isinstance(stored, dict) and "value" in stored else None
 
 
+def with_unset(members: Json, unset: list[str]) -> Json:
+    """A model's stored members, tagged with the keys of those that were never set and so hold their defaults."""
+    return tagged("defaults", members, unset=unset) if unset else members
+
+
+def split_unset(stored: Json) -> tuple[Json, list[str]]:
+    """The inverse of `with_unset`."""
+    return (stored["value"], stored["unset"]) if tag_of(stored) == "defaults" else (stored, [])
+
+
 def plain(stored: Json) -> Json:
     """A stored value without its tags, as other programs are given it."""
     if tag_of(stored):

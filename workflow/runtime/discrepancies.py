@@ -15,7 +15,7 @@ from pydantic_core import from_json, to_json, to_jsonable_python
 
 from workflow.calls.messages import ToolCall
 from workflow.definition.graph import Change
-from workflow.definition.stored_json import Json, read_json
+from workflow.definition.stored_json import Json, plain, read_json
 from workflow.errors import Refused
 from workflow.machine import gates
 from workflow.machine.manifest import Manifest
@@ -106,7 +106,7 @@ def discrepancies(
         amounts = _amounts(approved) or _amounts(_members(list(context.items())))
         return list(_compare(approved, amounts, _members(output)))
 
-    approved, (name, result) = _members([(call.tool, call.arguments)]), output[-1]
+    approved, (name, result) = _members([(call.tool, plain(call.arguments))]), output[-1]
     with suppress(ValueError):
         if isinstance(structured := read_json(result), dict | list):
             return list(_compare(approved, _amounts(approved), _members([(name, structured)])))

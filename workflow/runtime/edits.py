@@ -8,7 +8,7 @@ from workflow.definition.codec import Stored
 from workflow.definition.converters import Unstorable
 from workflow.definition.graph import Path
 from workflow.definition.nodes import EditedPart, Gate
-from workflow.definition.stored_json import Json, plain
+from workflow.definition.stored_json import Json, plain, split_unset
 from workflow.definition.types import unwrap
 from workflow.errors import InvalidInput, Refused
 from workflow.runtime.flow import Flow
@@ -56,4 +56,7 @@ def _is_whole(given: object, kind: type, path: Path, stored: Json) -> bool:
 
 
 def _with_part(subject: Json, path: Path, part: Json) -> Json:
-    return subject | {path[0]: _with_part(subject[path[0]], path[1:], part)} if path else part
+    if not path:
+        return part
+    # A part is a tool's arguments. The tool is passed all of them, so none counts as unset.
+    return subject | {path[0]: _with_part(subject[path[0]], path[1:], split_unset(part)[0])}

@@ -129,11 +129,16 @@ def models(draw, inner):
         name: (kind.annotation, Field(**{key: name + end for key, end in draw(st.sampled_from(spellings)).items()}))
         for name, kind in members.items()
     }
+    fields["remark"] = (
+        str | None,
+        Field(None, **{key: "remark" + end for key, end in draw(st.sampled_from(spellings)).items()}),
+    )
     configs = [{}, {"alias_generator": to_camel}, {"extra": "allow"}, {"ser_json_timedelta": "float"}, {"frozen": True}]
     config = draw(st.sampled_from(configs))
     cls = create_model(draw(st.sampled_from(["Order", "Refund"])), __config__=ConfigDict(**config), **fields)
     given = {name: kind.values for name, kind in members.items()} | ({"other": anything} if "extra" in config else {})
-    return Kind(cls, st.fixed_dictionaries(given).map(lambda values: cls.model_validate(values, by_name=True)))
+    values = st.fixed_dictionaries(given, optional={"remark": st.none() | texts})
+    return Kind(cls, values.map(lambda values: cls.model_validate(values, by_name=True)))
 
 
 def _root(kind):
@@ -145,7 +150,7 @@ def _subclass(kind):
     cls = create_model("Special", __base__=kind.annotation, rush=(bool, True))
 
     def special(value: BaseModel):
-        return cls.model_construct(**value.__dict__, **(value.model_extra or {}))
+        return cls.model_construct(value.model_fields_set, **value.__dict__, **(value.model_extra or {}))
 
     return Kind(kind.annotation, kind.values | kind.values.map(special))
 

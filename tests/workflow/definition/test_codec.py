@@ -2,7 +2,7 @@
 
 import dataclasses
 import datetime as dt
-from collections import Counter, OrderedDict, defaultdict
+from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable
 from decimal import Decimal
 from fractions import Fraction
@@ -60,6 +60,17 @@ def after_restart(annotation, value):
     return Codec(annotation).decode([stored(annotation, value)])[0]
 
 
+def fields_set_in(value):
+    """The set members of every model in a value, at any depth."""
+    if isinstance(value, BaseModel):
+        return [value.model_fields_set, fields_set_in(dict(value))]
+    if dataclasses.is_dataclass(value):
+        return fields_set_in(vars(value))
+    if isinstance(value, dict):
+        return fields_set_in(list(value.values()))
+    return [fields_set_in(item) for item in value] if isinstance(value, list | tuple | deque) else None
+
+
 @seeded
 @given(models(kinds), st.data())
 def test_a_generated_model_comes_back_the_same(kind, data):
@@ -67,6 +78,7 @@ def test_a_generated_model_comes_back_the_same(kind, data):
     back = after_restart(kind.annotation, value)
     assert same(back, value)
     assert back == value or "nan" in repr(value)
+    assert fields_set_in(back) == fields_set_in(value)
 
 
 @seeded
@@ -246,7 +258,46 @@ def test_other_programs_get_plain_json_and_reviewers_see_the_zone_and_the_class(
     )
     pet = stored(Cat | Dog, Dog(name="Rex"))
     assert (plain(pet), labelled(pet)) == ({"name": "Rex"}, {"(type)": "Dog", "name": "Rex"})
-    assert stored(Card | Bank | None, Bank(last="12")) == {"kind": "bank", "last": "12"}
+    assert labelled(stored(Card | Bank | None, Bank(last="12"))) == {"kind": "bank", "last": "12"}
+
+
+class Address(BaseModel):
+    city: str = ""
+    floor: int | None = None
+
+
+class Update(BaseModel):
+    id: str
+    email: str | None = None
+    phone: str | None = Field(None, alias="tel")
+    address: Address = Address()
+    others: list[Address] = []
+
+
+@pytest.mark.parametrize("annotation", [Update, Update | None, Update | Cat, Any, pydantic.RootModel[Update]])
+@pytest.mark.parametrize(
+    ("edit", "added"),
+    [
+        ({}, {}),
+        ({"id": "2"}, {"id": "2"}),
+        ({"tel": "123"}, {"phone": "123"}),
+        ({"address": {"city": "Porto", "floor": None}}, {"address": {"city": "Porto"}}),
+        ({"others": [{"city": "Faro"}, {"city": "", "floor": 2}]}, {"others": [{"city": "Faro"}, {"floor": 2}]}),
+    ],
+)
+def test_an_edit_sets_the_members_that_it_changes_and_no_others(annotation, edit, added):
+    given = {"id": "1", "email": None, "others": [{"floor": 2}]}
+    value = annotation(given) if annotation is pydantic.RootModel[Update] else Update(**given)
+    before = stored(annotation, value)
+    after = from_json(to_json(Codec(annotation).revise(before, plain(before) | edit)))
+    assert Codec(annotation).decode([after])[0].model_dump(exclude_unset=True) == given | added
+    assert plain(after) == plain(before) | plain(stored(Update, Update(**plain(before) | edit)))
+
+
+def test_unset_members_are_shown_like_the_rest_and_an_untagged_model_has_them_all_set():
+    shown = {"city": "", "floor": 2}
+    assert plain(stored(Address, Address(floor=2))) == labelled(stored(Address | Cat, Address(floor=2))) == shown
+    assert Codec(Address).decode([shown])[0].model_fields_set == {"city", "floor"}
 
 
 def test_a_dataclass_keeps_what_it_derives_beside_its_fields():
