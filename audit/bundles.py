@@ -1,13 +1,4 @@
-"""Evidence bundles: one thread, with all that is needed to check it away from the server.
-
-A bundle as the answer to an auditor's request, on a page or through the API.
-
-Exporting a thread: seal it, write its bundle, check that bundle, and put the export on the record.
-
-The printable report in a bundle. It is drawn from events and blobs alone, never from rows.
-
-A bundle's files, streamed from the database into a zip.
-"""
+"""Exports an evidence bundle: a zip with one thread's history, proofs and a printable report."""
 
 import hashlib
 import json
@@ -58,16 +49,16 @@ MAX_SHOWN_DEPTH = 4
 
 
 class Shown(NamedTuple):
-    """A blob as the report has it: its value, or a note that stands in for it."""
+    """A blob in the report: its value, or a note in place of it."""
 
     value: Any = None
     note: str = ""
 
 
-def render_report(
+def _render_report(
     history: ThreadHistory, events: Iterable[EventRecord], manifest: Statement, checkpoint: Checkpoint, key_id: str
 ) -> Iterator[str]:
-    """In pieces, so that a long thread is never in memory."""
+    """Render from events and blobs, never from rows. Streams, so a long thread is not held in memory."""
     jinja = Environment(loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined)
     jinja.filters.update(marked=_marked, label=label, when=_when, usd=usd_text)
     return jinja.get_template("bundle_report.html").generate(
@@ -118,10 +109,10 @@ def _when(moment: datetime | str) -> str:
     return f"{moment.astimezone(UTC):%Y-%m-%d %H:%M:%S}"
 
 
-def write_bundle(
+def _write_bundle(
     out: IO[bytes], thread: Thread, leaf: Leaf, signer: Signer, *, content: bool, kept: Sequence[Path]
 ) -> None:
-    """The thread as far as `leaf` seals it. Call inside a snapshot."""
+    """Write the thread's events up to `leaf`. Call inside a snapshot."""
     keys = keyring()
     note = sealer.stored_checkpoint() or ""
     checkpoint = verified_checkpoint(note, keys.trusted)
@@ -146,7 +137,7 @@ def write_bundle(
             seq=leaf.seq,
             content=content,
         )
-        report = render_report(history, _events(leaf), manifest, checkpoint, keys.key_id)
+        report = _render_report(history, _events(leaf), manifest, checkpoint, keys.key_id)
         bundle.add(files.REPORT, (piece.encode(errors="backslashreplace") for piece in report))
         bundle.put(files.MANIFEST, files.line_of(sign({**manifest, "files": bundle.listing}, keys)))
 
@@ -158,7 +149,7 @@ class _Bundle:
         self.listing: dict[str, dict[str, Any]] = {}
 
     def add(self, name: str, pieces: Iterable[bytes]) -> None:
-        """A file that the manifest lists."""
+        """Add a file, and list it in the manifest."""
         digest = hashlib.sha256()
         entry = self._entry(name)
         with self._zip.open(entry, "w", force_zip64=True) as file:
@@ -188,7 +179,7 @@ def _event_lines(leaf: Leaf, history: ThreadHistory) -> Iterator[bytes]:
 
 
 def _add_content(bundle: _Bundle, history: ThreadHistory) -> list[bytes]:
-    """Gives the lines of the index."""
+    """Add the blobs, and return the lines of their index."""
     index = []
     blobs = Blob.objects.filter(chain=history.chain).order_by("digest").values_list("digest", "salt", "body")
     for digest, salt, body in blobs.iterator(16):
@@ -216,7 +207,7 @@ def _encoded(hashes: list[bytes]) -> list[str]:
 def export_bundle(
     thread_id: UUID | str, out: Path, signer: Signer, *, content: bool = True, kept: Sequence[Path] = ()
 ) -> None:
-    """A live thread is exported as far as it has come. `out` appears only once the bundle verifies."""
+    """Seal, write, verify and record the export. `out` is created only if the bundle verifies."""
     thread = unexpired_thread(thread_id)
     if out.exists() and not out.is_file():
         raise Refused(f"{out} is not an ordinary file.")
@@ -229,7 +220,7 @@ def export_bundle(
                     raise Refused("This thread was erased a moment ago. Export it again.")
                 if leaf is None or leaf.seq < thread.seq:
                     raise Unverified("its newest events are missing, or are neither sealed nor waiting to be")
-                write_bundle(draft, thread, leaf, signer, content=content, kept=kept)
+                _write_bundle(draft, thread, leaf, signer, content=content, kept=kept)
             draft.flush()
             envelope = verify_bundle(Path(draft.name), keyring().trusted, name=f"thread {thread.id}").envelope
             signed = {"key": signer_of(envelope), "manifest": message_digest(payload_of(envelope)).hex()}
@@ -246,7 +237,7 @@ def export_bundle(
 def download_bundle(request: HttpRequest, thread_id: UUID, *, authenticated: str, content: bool) -> FileResponse:
     role = AUDITOR if has_role(request, AUDITOR) else METADATA_AUDITOR
     signer = Signer(Actor.of(request.user), role, authenticated)
-    with TemporaryDirectory() as folder:  # gone before the file is sent, so no copy stays behind
+    with TemporaryDirectory() as folder:  # removed before the open file is sent, so no copy remains
         path = Path(folder) / f"vidima-{thread_id}.zip"
         export_bundle(thread_id, path, signer, content=content)
         return FileResponse(path.open("rb"), as_attachment=True, content_type="application/zip")

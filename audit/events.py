@@ -1,3 +1,5 @@
+"""Appends signed events to a chain."""
+
 from typing import Any, NamedTuple, Self
 
 from workflow.machine.chain import ChainWriter, EventRecord
@@ -8,7 +10,7 @@ from workflow.store.transaction import refuse_retired_keys
 
 
 class Signer(NamedTuple):
-    """Who acts, in which role, and how they were known. The caller has checked that they hold it."""
+    """The actor, their role, and how they authenticated. The caller has checked the role."""
 
     by: Actor
     role: str

@@ -1,6 +1,7 @@
-"""What the pages across threads read. All of it is derived, and can be built again from the threads' own rows.
+"""Tables of the audit app: evals, legal holds, the search index, the sealed log and retention.
 
-Nothing here has a foreign key to a thread: checking one would wait on the lock of a thread that is moving.
+The search index (`Path` to `DailyPath`) is derived from the threads' rows, and can be rebuilt. It has no foreign key to
+a thread, because checking one would wait for the lock of a running thread.
 """
 
 from dataclasses import dataclass
@@ -17,7 +18,7 @@ from workflow.money import from_nanos
 @dataclass(frozen=True)
 class PassRate:
     passed: int
-    total: int  # errors count here: what did not run did not pass
+    total: int  # includes the trials that did not run
 
     @property
     def share(self) -> float:
@@ -65,13 +66,13 @@ class EvalRun(models.Model):
     passed = models.IntegerField(default=0)
     failed = models.IntegerField(default=0)
     errors = models.IntegerField(default=0)
-    problem = models.TextField(default="")  # with the run as a whole
+    problem = models.TextField(default="")  # an error that concerns the whole run
     versions = JSONText(default=dict)
     cap_nanos = models.BigIntegerField()
     spent_nanos = models.BigIntegerField(default=0)  # on live models, graders included
     by_name = models.TextField()
     started_at = models.DateTimeField()
-    finished_at = models.DateTimeField(null=True)  # null while it runs, and for good if it was stopped
+    finished_at = models.DateTimeField(null=True)  # null while it runs, or if it was interrupted
 
     @property
     def done(self) -> int:
@@ -113,7 +114,7 @@ class Hold(models.Model):
 
 
 class Path(models.Model):
-    """One way through one version of a flow."""
+    """One path through one version of a flow."""
 
     id = models.CharField(primary_key=True, max_length=DIGEST_LENGTH)
     flow = models.TextField()
@@ -121,8 +122,8 @@ class Path(models.Model):
     edges = JSONText()  # [source, label, target, times], in the order in which each was first taken
 
 
-class Filed(models.Model):
-    """What sums are kept apart by, and so what they can be filtered by."""
+class GroupKeys(models.Model):
+    """The columns by which daily totals are grouped and filtered."""
 
     day = models.DateField()  # on which the thread started, in UTC
     flow = models.TextField()
@@ -133,14 +134,14 @@ class Filed(models.Model):
         abstract = True
 
 
-class ThreadEntry(Filed):
+class ThreadEntry(GroupKeys):
     id = models.UUIDField(primary_key=True)  # the thread's
     seq = models.IntegerField()  # of the thread's newest event when it was read
     path = models.CharField(max_length=DIGEST_LENGTH)
     created_at = models.DateTimeField()
     cost_nanos = models.BigIntegerField()
     unpriced_calls = models.IntegerField()
-    unsettled = models.BooleanField()  # it has a lost call, whose real cost may yet come in
+    unsettled = models.BooleanField()  # it has a lost call, whose real cost may still be reported
 
     class Meta:
         indexes = [
@@ -154,7 +155,7 @@ class ThreadEntry(Filed):
 
 
 class ThreadTag(models.Model):
-    """Something to find a thread by, as `kind:value`. A fact's tag is content."""
+    """A search key of a thread, as `kind:value`. A fact's tag is content."""
 
     pk = models.CompositePrimaryKey("thread_id", "tag")
     thread_id = models.UUIDField()
@@ -178,8 +179,8 @@ class Unindexed(models.Model):
     thread_id = models.UUIDField(db_index=True)
 
 
-class CostLine(Filed):
-    """The sum of some calls that are alike."""
+class CostLine(GroupKeys):
+    """Totals for the calls that share a node, model, prompt and purpose."""
 
     node = models.TextField()
     model = models.TextField()  # this and `prompt` are empty for a tool
@@ -206,7 +207,7 @@ class DailyCost(CostLine):
         indexes = [models.Index(fields=["day", "flow"], name="vidima_cost_by_day")]
 
 
-class DailyPath(Filed):
+class DailyPath(GroupKeys):
     path = models.CharField(max_length=DIGEST_LENGTH)
 
     threads = models.BigIntegerField()
@@ -243,24 +244,24 @@ class Log(models.Model):
 
 
 class Tombstone(models.Model):
-    """Points from an expired thread to the signed event, in the installation's chain, that let it be deleted."""
+    """Links an expired thread to the signed event, in the installation's chain, that authorised its deletion."""
 
     chain = models.UUIDField(primary_key=True)
     seq = models.IntegerField(unique=True)
 
 
 class Unscrubbed(models.Model):
-    """Marks a deletion whose bytes may still lie in SQLite's files, so that a crash cannot leave them there."""
+    """Marks a deletion whose bytes may remain in SQLite's files. It is a row so that it survives a crash."""
 
 
 class Verification(models.Model):
-    """One check of the whole database. One that was asked for on the page waits here for a sweeper."""
+    """One check of the whole database. A check requested on the page waits here until a sweeper runs it."""
 
     by_name = models.TextField()
     asked_at = models.DateTimeField()
     started_at = models.DateTimeField(null=True)
     finished_at = models.DateTimeField(null=True)
-    fault = models.TextField(default="")  # the first thing wrong
+    fault = models.TextField(default="")  # the first problem found
     counts = JSONText(default=dict)  # of what was checked
 
     class Meta:

@@ -1,12 +1,7 @@
-"""Running today's code on what a thread recorded. No model, tool or effect is reached, and nothing is written.
+"""Replays a recorded thread on the current code, and finds the first difference.
 
-The first step at which a replay parts from its thread.
-
-Performing a job from the record of an earlier attempt at the same visit.
-
-A stored thread, read whole.
-
-A thread's history, played again in its own order, which is what decides races between its branches.
+A replay calls no model, tool or effect, and writes nothing. Events are played in their recorded order, so races between
+branches end as they did.
 """
 
 import json
@@ -56,7 +51,7 @@ from workflow.store.blobs import read_many
 from workflow.store.queries import load_state, records, thread_uuid
 
 ABSENT: Any = object()
-SHOWN = 160
+MAX_SHOWN_CHARACTERS = 160
 
 
 @dataclass(frozen=True)
@@ -72,34 +67,34 @@ class Difference:
 
 
 def first_difference(then: Transcript, now: Transcript, notes: Mapping[str, str]) -> Difference | None:
-    """`notes` says, by place, why the replay could not go on there."""
+    """`notes` maps a place to the reason why the replay stopped there."""
     replayed = now.visits()
-    ways_then = _ways_out(then)
-    ways_now = _ways_out(now)
+    edges_then = _edges_by_place(then)
+    edges_now = _edges_by_place(now)
     unfinished = None
     for place, step in then.visits().items():
         again = replayed.get(place)
         if place in notes:
             how = [notes[place]]
         elif again is None or again.node != step.node or (again.status == StepStatus.RUNNING != step.status):
-            # Held up by a difference elsewhere, which is the better thing to name if it is found.
+            # Probably blocked by a difference elsewhere. Report this step only if no other difference is found.
             unfinished = unfinished or _at(step, ["the replay did not get to it"])
             continue
         else:
-            how = [*_outcome(then, step, now, again), *_way(ways_then.get(place), ways_now.get(place))]
+            how = [*_outcome(then, step, now, again), *_edge_change(edges_then.get(place), edges_now.get(place))]
         if how:
             return _at(step, how)
-    # Edges that no step leaves by: from START, into a branch, and past a node that is at its cap of visits.
-    for place in (place for place in ways_then | ways_now if place not in then.visits()):
-        edges = ways_then.get(place), ways_now.get(place)
-        if how := list(_way(*edges)):
+    # Edges with no source step: from START, into a branch, and past a node at its visit limit.
+    for place in (place for place in edges_then | edges_now if place not in then.visits()):
+        edges = edges_then.get(place), edges_now.get(place)
+        if how := list(_edge_change(*edges)):
             return Difference(None, f"the way out of {next(filter(None, edges)).source}", 1, how)
     return unfinished or _ending(then, now)
 
 
 def _changed_values(then: Any, now: Any, name: str) -> Iterator[str]:
     if tag_of(now) and not tag_of(then) and then is not ABSENT:
-        # What was stored without a tag says nothing of the zone or class, so just the value can be compared.
+        # A value stored without a tag has no zone or class, so compare only the value.
         yield from _changed_values(then, now["value"], name)
     elif isinstance(then, dict) and isinstance(now, dict) and bool(tag_of(then)) == bool(tag_of(now)):
         for key in then | now:
@@ -113,32 +108,32 @@ def _changed_values(then: Any, now: Any, name: str) -> Iterator[str]:
 
 
 def exactly(value: Any) -> str:
-    """A text that two JSON values share only if they are the same. With `==`, true is 1 and 1 is 1.0."""
+    """JSON text for strict comparison. With `==`, true equals 1 and 1 equals 1.0."""
     return json.dumps(value, sort_keys=True)
 
 
 def shown(value: Any) -> str:
     text = "not set" if value is ABSENT else to_json(labelled(value)).decode()
-    return text if len(text) <= SHOWN else f"{text[:SHOWN]}..."
+    return text if len(text) <= MAX_SHOWN_CHARACTERS else f"{text[:MAX_SHOWN_CHARACTERS]}..."
 
 
 def _at(step: StepRecord, how: list[str]) -> Difference:
     return Difference(step.number, step.node, step.visit, how)
 
 
-def _ways_out(transcript: Transcript) -> dict[str, Edge]:
-    """A fork's own is its join. Where a thread was retried, the last one counts."""
+def _edges_by_place(transcript: Transcript) -> dict[str, Edge]:
+    """The last edge taken from each place. For a fork, that is its join."""
     return {edge.place: edge for edge in transcript.edges()}
 
 
 def _outcome(then: Transcript, step: StepRecord, now: Transcript, again: StepRecord) -> Iterator[str]:
     if (step.status == StepStatus.COMPLETED) != (again.status == StepStatus.COMPLETED):
-        yield f"it {_fate(then, step)}, and now it {_fate(now, again)}"
+        yield f"it {_status_text(then, step)}, and now it {_status_text(now, again)}"
     else:
         yield from _changed_values(_written(then.changes(step)), _written(now.changes(again)), "")
 
 
-def _fate(transcript: Transcript, step: StepRecord) -> str:
+def _status_text(transcript: Transcript, step: StepRecord) -> str:
     if step.status in (StepStatus.COMPLETED, StepStatus.WAITING):
         return "completed" if step.status == StepStatus.COMPLETED else "waits"
     return ": ".join(filter(None, [step.reason or f"is {step.status}", transcript.error(step)]))
@@ -151,9 +146,9 @@ def _written(changes: list[Change]) -> dict[str, Any]:
     return {field: values[0] if len(values) == 1 else values for field, values in by_field.items()}
 
 
-def _way(then: Edge | None, now: Edge | None) -> Iterator[str]:
+def _edge_change(then: Edge | None, now: Edge | None) -> Iterator[str]:
     if then and then.label == "join" and now is None:
-        return  # one of its branches has more to say
+        return  # the difference is reported in one of its branches
     if (then and then[:3]) != (now and now[:3]):
         was, is_now = (f"to {edge.target} ({edge.label})" if edge else "nowhere" for edge in (then, now))
         yield f"it led {was}, and now leads {is_now}" + (f": {now.because}" if now and now.because else "")
@@ -169,7 +164,7 @@ def _ending(then: Transcript, now: Transcript) -> Difference | None:
 
 OVER_BUDGET = dict(REASONS)[OverBudget]
 FAULT_FOR = {"did not run": Fault.UNVERIFIED, OVER_BUDGET: Fault.BUDGET}
-SILENCES = {StepStatus.CRASHED: Fault.CRASH, StepStatus.TIMED_OUT: Fault.TIMEOUT}
+UNFINISHED_FAULTS = {StepStatus.CRASHED: Fault.CRASH, StepStatus.TIMED_OUT: Fault.TIMEOUT}
 
 
 class NoRecording(Exception):
@@ -179,14 +174,14 @@ class NoRecording(Exception):
 
 
 class Playback(SimulatedExecutor):
-    attempt: StepRecord | None = None  # the recorded attempt that the next job stands for
+    attempt: StepRecord | None = None  # the recorded attempt that the next job replays
 
     def __init__(self, flow: Flow[Any], store: MemoryStore, original: Transcript) -> None:
         super().__init__(flow, store)
         self.original = original
         self._held = {event.data["step"] for event in original.events if event.kind == Kind.EFFECT_UNKNOWN}
         self._calls_by_step: defaultdict[int, list[CallRecord]] = defaultdict(list)
-        # Pooled by visit: today's code may need fewer attempts, and then gets in one the replies of them all.
+        # Grouped by visit, not by attempt: the current code may need fewer attempts.
         self._recordings: defaultdict[str, Recordings] = defaultdict(lambda: Recordings([]))
         for call in original.calls.values():
             self._calls_by_step[call.step].append(call)
@@ -203,9 +198,9 @@ class Playback(SimulatedExecutor):
             self._charge(job, calls)
             if attempt.number in self._held or attempt.status != StepStatus.COMPLETED:
                 return self._failure_of_effect(attempt)
-        elif attempt.status in SILENCES:
+        elif attempt.status in UNFINISHED_FAULTS:
             self._charge(job, [call for call in calls if not was_answered(call)])
-            return Failed(SILENCES[StepStatus(attempt.status)], attempt.reason)
+            return Failed(UNFINISHED_FAULTS[StepStatus(attempt.status)], attempt.reason)
         result = super().perform(job)
         if isinstance(result, Done) and attempt.reason == LOST_A_CHANGE:
             return replace(result, lost_change=self.original.error(attempt))
@@ -230,30 +225,30 @@ class Playback(SimulatedExecutor):
         if recording := recordings.take(outgoing.request):
             return recording.answer()
         if self.attempt and self.attempt.reason == OVER_BUDGET:
-            # It was refused by what other threads had spent that day.
+            # The call was refused by a daily budget, which other threads had used up.
             raise CallFailed(CallResult(status=CallStatus.FAILED), OverBudget(self.original.error(self.attempt)))
         return self.halt(NoRecording(self.job.place, recordings.why_none(outgoing.request)))
 
     def _is_effect(self, job: Job) -> bool:
-        """Now or then: the body of a node that was an effect is not run, whatever it is declared to be today."""
+        """True if the node is an effect now or was one in the recording. Its body is never run."""
         return job.node.is_effect or (self.attempt is not None and self.attempt.kind in EFFECTS)
 
     def _failure_of_effect(self, attempt: StepRecord) -> Failed:
-        """The fault that leads where the recorded one did: to an admin, or else to a retry or the fallback."""
+        """A fault with the same result as the recorded one: reconciliation, a retry or the fallback."""
         if attempt.number in self._held:
             return Failed(Fault.FATAL, attempt.reason)
         fault = FAULT_FOR.get(attempt.reason, Fault.NOT_PERFORMED)
         return Failed(fault, attempt.reason, self.original.error(attempt), before_effect=True)
 
     def _charge(self, job: Job, calls: list[CallRecord]) -> None:
-        """Calls of code that is not run still count against the budget that later nodes see."""
+        """Charge the calls of code that is skipped, so that later nodes see the same remaining budget."""
         for call in calls:
             if call.status != CallStatus.REUSED:
                 with suppress(OverBudget):
-                    self.store.change(partial(_book, job, call))
+                    self.store.change(partial(_record_call, job, call))
 
 
-def _book(job: Job, call: CallRecord, state: ThreadState) -> None:
+def _record_call(job: Job, call: CallRecord, state: ThreadState) -> None:
     request = CallRequest(kind=call.kind, name=call.name, version=call.version, source_digest="", body=b"")
     number = budgets.reserve(state, state.step(job.step or 0), [(request, 1)]).number
     spent = CallResult(cost_nanos=call.cost_nanos, input_tokens=call.input_tokens, output_tokens=call.output_tokens)
@@ -265,7 +260,7 @@ class Unreadable(Refused):
 
 
 def transcript_of(thread_id: UUID | str) -> Transcript:
-    """Under the thread's lock, so that one that is moving is seen as it stood at one moment."""
+    """Load a thread's whole record, under its lock so that the parts are consistent."""
     id = thread_uuid(thread_id)
     with transaction.atomic():
         thread = load_state(id, lock=True).thread
@@ -287,39 +282,39 @@ def damaged(thread_id: UUID, fault: Unverified) -> Unreadable:
     return Unreadable(f"A recording of thread {thread_id} is missing or damaged: {fault}.")
 
 
-Moment = Callable[[], bool]  # plays one thing that happened, if the thread is now where it could
+ReplayAction = Callable[[], bool]  # replays one event; False if the thread is not ready for it
 REASON = "replayed"
 WAITED = (StepStatus.WAITING, StepStatus.COMPLETED, StepStatus.WITHDRAWN)
 
 
 class Timeline(Simulation):
-    """The clock stands still. Requests expire and waits end where the record says that they did."""
+    """Replays the events in order. The clock is fixed: requests expire and waits end where the record says."""
 
     executor: Playback
 
     def __init__(self, executor: Playback) -> None:
         super().__init__(executor)
         self.original = executor.original
-        self.refusals: dict[str, str] = {}  # by place, why a recorded decision is no longer taken
+        self.refusals: dict[str, str] = {}  # by place, why a recorded decision is now refused
         self._events = {event.seq: event for event in self.original.events}
         self._unclaimed: defaultdict[tuple[str, str], deque[StepRecord]] = defaultdict(deque)
-        self._let_in = 0  # steps so far
+        self._admitted = 0  # the number of the last step admitted
         self._claimed: dict[str, tuple[Worker, Job]] = {}
 
     def play(self) -> None:
-        moments = self._moments()
-        self._let_steps_in(after=0)
-        self._claim_what_was_claimed()
+        actions = self._actions()
+        self._admit_steps(after=0)
+        self._claim_recorded_steps()
         # Changed code may reach things in another order, or never.
-        while (played := next((index for index, moment in enumerate(moments) if moment()), None)) is not None:
-            del moments[played]
-            self._claim_what_was_claimed()
+        while (played := next((index for index, action in enumerate(actions) if action()), None)) is not None:
+            del actions[played]
+            self._claim_recorded_steps()
 
     def back_off(self, branch: BranchRecord, until: datetime) -> None:
         self.act(lambda state: state.set_phase(state.branches[branch.path], Phase.READY, state.now))
 
-    def _let_steps_in(self, *, after: int) -> None:
-        """Those that began before the next retry. Claimed sooner, later ones would keep the thread from failing."""
+    def _admit_steps(self, *, after: int) -> None:
+        """Admit the steps that began before the next retry. Admitting later ones would prevent the recorded failure."""
         events = self.original.events
         retry = next((event for event in events[after:] if event.kind == Kind.THREAD_RETRIED), None)
         ended = (
@@ -328,11 +323,11 @@ class Timeline(Simulation):
             else self.original.steps
         )
         last = max(ended, default=0)
-        for step in (self.original.steps[number] for number in range(self._let_in + 1, last + 1)):
+        for step in (self.original.steps[number] for number in range(self._admitted + 1, last + 1)):
             self._unclaimed[step.place, step.node].append(step)
-        self._let_in = last
+        self._admitted = last
 
-    def _claim_what_was_claimed(self) -> None:
+    def _claim_recorded_steps(self) -> None:
         while branch := self._next_claimed():
             worker, job = self.claim(branch)
             attempt = self._unclaimed[branch.place, branch.node].popleft() if branch.task == JobKind.ATTEMPT else None
@@ -356,7 +351,7 @@ class Timeline(Simulation):
         self.executor.attempt = attempt
         drive(self.executor, worker, job, may_go_on=lambda: False)
 
-    def _moments(self) -> list[Moment]:
+    def _actions(self) -> list[ReplayAction]:
         acts = {
             Kind.GATE_VOTED: self._decide,
             Kind.GATE_DECIDED: self._decide,
@@ -366,17 +361,17 @@ class Timeline(Simulation):
             Kind.THREAD_RETRIED: self._retry,
             Kind.BUDGET_RAISED: self._raise_budget,
         }
-        moments: list[Moment] = []
+        actions: list[ReplayAction] = []
         ended: set[int] = set()
         for event in self.original.events:
             if event.kind in acts:
-                moments.append(partial(acts[Kind(event.kind)], event))
+                actions.append(partial(acts[Kind(event.kind)], event))
             elif event.kind in (Kind.STEP_FINISHED, Kind.GATE_OPENED):
                 number = event.data["number"] if event.kind == Kind.STEP_FINISHED else event.data["manifest"]["step"]
                 if number not in ended and event.data.get("status") != StepStatus.WITHDRAWN:
-                    moments.append(partial(self._finish, self.original.steps[number]))
+                    actions.append(partial(self._finish, self.original.steps[number]))
                 ended.add(number)
-        return moments
+        return actions
 
     def _finish(self, attempt: StepRecord) -> bool:
         if attempt.kind == NodeKind.WAIT and attempt.status == StepStatus.COMPLETED:
@@ -396,7 +391,7 @@ class Timeline(Simulation):
         if outcome == Outcome.EXPIRED:
             return self._on(branch, gates.expire)
         if branch is None or not by.is_person:
-            return False  # an approval by policy is worked out afresh
+            return False  # an approval by policy is computed again
         patch_ref = unverified_statement(event.data["envelope"]).get("patch_ref")
         edit = unpack(self.original.blob(patch_ref))[0].value if outcome == Outcome.EDITED and patch_ref else None
         try:
@@ -436,7 +431,7 @@ class Timeline(Simulation):
         return self._unless_refused(lambda state: lifecycle.cancel(state, REASON, by=_actor(event)))
 
     def _retry(self, event: EventRecord) -> bool:
-        self._let_steps_in(after=event.seq)
+        self._admit_steps(after=event.seq)
         return self._unless_refused(lambda state: lifecycle.retry(state, REASON, by=_actor(event)))
 
     def _raise_budget(self, event: EventRecord) -> bool:
@@ -471,7 +466,7 @@ class Replay:
 
 
 def replay(original: Transcript, flow: Flow[Any]) -> Replay:
-    """Under the thread's own id and time of starting, so that `ctx.key` and whatever is drawn from it agree."""
+    """Uses the thread's id and start time, so that `ctx.key` and values derived from it are the same."""
     thread = original.thread
     try:
         timeline = Timeline(Playback(flow, new_store(flow, id=thread.id, now=thread.created_at), original))
@@ -492,7 +487,7 @@ def replay(original: Transcript, flow: Flow[Any]) -> Replay:
 
 
 def _inputs(original: Transcript, flow: Flow[Any]) -> list[Change]:
-    """As they were, with today's defaults for the fields that the thread did not start with."""
+    """The recorded inputs, with current defaults for fields that were added since."""
     recorded = original.inputs()
     known = {change.field for change in recorded}
     return [*recorded, *encode_inputs({name: each for name, each in flow.fields.items() if name not in known}, {})]

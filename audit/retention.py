@@ -1,21 +1,6 @@
-"""How long threads are kept: legal holds, erasure of content, and expiry of metadata.
+"""Retention periods, legal holds, erasure of a thread's content, and expiry of its metadata.
 
-Applying the periods: what is due, and doing it.
-
-Erasing a thread's content. Apps that keep a copy of any listen for `Kind.THREAD_ERASED`.
-
-The one way in which events are deleted. The thread's leaves stay in the log, beside a signed tombstone.
-
-Legal holds. A held thread goes on working, and is neither erased nor expired.
-
-How long each flow's threads are kept. Periods are signed events and no row, so that SQL cannot shorten one.
-
-Removing deleted bytes from SQLite's files.
-
-With `secure_delete`, SQLite zeroes a deleted row and a freed page. Two kinds of copy remain: those in the write-ahead
-log, and those that a row left in the unused middle of a page when it moved to another. Scrubbing empties the log, and
-zeroes the unused middle of every page. It changes no byte that SQLite reads, so a crash part-way does no harm.
-The layout of a page is in https://sqlite.org/fileformat.html#b_tree_pages.
+Periods and holds are read from signed events, not from rows, so an UPDATE cannot shorten or release one.
 """
 
 import logging
@@ -54,7 +39,7 @@ MAX_DAYS = 36_500
 
 
 class Periods(NamedTuple):
-    """In days from a thread's end. None is for ever."""
+    """In days after a thread ends. None means no limit."""
 
     content_days: int | None
     metadata_days: int | None
@@ -69,7 +54,7 @@ def set_periods(
     content_days: int | EllipsisType | None = ...,
     metadata_days: int | EllipsisType | None = ...,
 ) -> Periods:
-    """A period that is not given stays as it is now."""
+    """A period that is omitted keeps its current value."""
     if not Definition.objects.filter(flow=flow).exists():
         raise Refused(f"There is no flow called {flow!r}.")
     with installation_chain() as chain:
@@ -108,19 +93,19 @@ def periods_of_all_flows() -> dict[str, Periods | None]:
 
 
 def unexpired_thread(thread_id: UUID | str) -> Thread:
-    """The thread, or a refusal that tells one that has expired from one that never was."""
+    """Get the thread. The refusal says whether it has expired or never existed."""
     if Tombstone.objects.filter(chain=thread_uuid(thread_id)).exists():
         raise Refused(f"Thread {thread_id} has expired. All that is left of it is its tombstone.")
     return get_thread(thread_id)
 
 
 def is_held(thread_id: UUID) -> bool:
-    """By its events, which unlike its row cannot simply be deleted."""
+    """Read from the events, because the `Hold` row could have been deleted."""
     return hold_seq(thread_id) is not None
 
 
 def hold_seq(thread_id: UUID) -> int | None:
-    """The seq of the event that placed the hold which is in force."""
+    """The seq of the event that placed the current hold, or None."""
     about_holds = Event.objects.filter(chain=thread_id, kind__in=[AuditKind.HOLD_PLACED, AuditKind.HOLD_RELEASED])
     last = about_holds.order_by("seq").last()
     return last.seq if last and last.kind == AuditKind.HOLD_PLACED else None
@@ -140,7 +125,7 @@ def place_hold(thread_id: UUID | str, signer: Signer, *, reason: str) -> None:
 
 
 def release_hold(thread_id: UUID | str, signer: Signer, *, reason: str, seen: str = "") -> None:
-    """`seen` is the `hold_seq` the hold that the admin was looking at."""
+    """`seen` is the `hold_seq` that the admin's page showed."""
     reason = checked_comment(reason, needed_for="Releasing a hold")
 
     def release(state: ThreadState) -> None:
@@ -156,7 +141,7 @@ def release_hold(thread_id: UUID | str, signer: Signer, *, reason: str, seen: st
     change(unexpired_thread(thread_id).id, release)
 
 
-class Amount(NamedTuple):
+class ContentSize(NamedTuple):
     blobs: int
     size: int  # in bytes
 
@@ -164,8 +149,8 @@ class Amount(NamedTuple):
         return f"{count_of(self.blobs, 'piece')} of content ({self.size:,} bytes)"
 
 
-def content_of(thread_id: UUID) -> Amount:
-    return Amount(
+def content_of(thread_id: UUID) -> ContentSize:
+    return ContentSize(
         **Blob.objects.filter(chain=thread_id).aggregate(blobs=Count("digest"), size=Sum(Length("body"), default=0))
     )
 
@@ -180,11 +165,11 @@ def erasure_refusal(thread: Thread | ThreadRecord) -> str | None:
     return None
 
 
-def erase_thread(thread_id: UUID | str, signer: Signer, *, reason: str) -> Amount:
-    """The reason is kept. Call `scrub` afterwards, or leave that to the sweeper."""
+def erase_thread(thread_id: UUID | str, signer: Signer, *, reason: str) -> ContentSize:
+    """Delete the content, but keep `reason`. Call `scrub` afterwards, or let the sweeper do it."""
     reason = checked_comment(reason, needed_for="Erasing")
 
-    def erase(state: ThreadState) -> Amount:
+    def erase(state: ThreadState) -> ContentSize:
         thread = state.thread
         if refusal := erasure_refusal(thread):
             raise Refused(refusal)
@@ -200,7 +185,7 @@ def erase_thread(thread_id: UUID | str, signer: Signer, *, reason: str) -> Amoun
 
 
 def expire_thread(thread_id: UUID, signer: Signer, *, days: int) -> None:
-    """Its content must have been erased, so that every copy of it has gone too."""
+    """Delete an erased thread and its events. Its leaves stay in the log, and a signed tombstone is added."""
     seal(thread_id)
     with transaction.atomic():
         thread = load_state(thread_id, lock=True).thread
@@ -214,7 +199,7 @@ def expire_thread(thread_id: UUID, signer: Signer, *, days: int) -> None:
                 chain, Kind.THREAD_EXPIRED, "tombstone", signer, **claims, flow=thread.flow, days=days
             )
             Tombstone.objects.create(chain=thread_id, seq=event.seq)
-        # Before its request, through which the guard finds the tombstone.
+        # Delete decisions first: their trigger finds the tombstone through the request.
         Decision.objects.filter(request__thread_id=thread_id).delete()
         Thread.objects.filter(id=thread_id).delete()
         Event.objects.filter(chain=thread_id).delete()
@@ -241,7 +226,7 @@ class Due(NamedTuple):
 
 
 def due_threads() -> Iterator[Due]:
-    """Changes nothing: this is the dry run."""
+    """List the threads that are past a period. Writes nothing."""
     now = clock.now()
     for flow, (content_days, metadata_days, *_) in periods_by_flow().items():
         threads = Thread.objects.filter(flow=flow, hold=None)
@@ -255,7 +240,7 @@ def due_threads() -> Iterator[Due]:
 
 
 def enforce(signer: Signer) -> Iterator[tuple[Due, str | None]]:
-    """Each thread that was due, with the reason where it was left alone."""
+    """Erase or expire each due thread. Yields it, with the reason if it was skipped."""
     for due in due_threads():
         try:
             _apply(due, signer)
@@ -268,12 +253,12 @@ def enforce(signer: Signer) -> Iterator[tuple[Due, str | None]]:
 def enforce_on_schedule() -> None:
     for due, refusal in enforce(SCHEDULE):
         if refusal:
-            logger.warning("Retention left thread %s alone: %s", due.thread_id, refusal)
+            logger.warning("Retention skipped thread %s: %s", due.thread_id, refusal)
     scrub()
 
 
 def _apply(due: Due, signer: Signer) -> None:
-    # A signed deletion would cover the traces of tampering, such as an end that was moved into the past.
+    # Verify first: deleting would hide tampering, such as an end time moved into the past.
     verify_thread(due.thread_id)
     with transaction.atomic():
         thread = load_state(due.thread_id, lock=True).thread

@@ -1,4 +1,4 @@
-"""What the sweeper does for the log, for verification and for retention."""
+"""The sweeper's periodic tasks for the audit app."""
 
 import logging
 from collections.abc import Callable
@@ -16,16 +16,16 @@ logger = logging.getLogger("vidima.audit")
 
 
 def install() -> None:
-    add_periodic_task(_saying_why(seal), every_seconds=config().seal_seconds)
+    add_periodic_task(_log_refusals(seal), every_seconds=config().seal_seconds)
     if config().checkpoints:
-        add_periodic_task(_saying_why(publish), every_seconds=config().checkpoint_seconds)
+        add_periodic_task(_log_refusals(publish), every_seconds=config().checkpoint_seconds)
     add_periodic_task(run_requested_verification, every_seconds=2)
-    add_periodic_task(_saying_why(enforce_on_schedule), every_seconds=config().retention_seconds)
+    add_periodic_task(_log_refusals(enforce_on_schedule), every_seconds=config().retention_seconds)
     add_periodic_task(scrub, every_seconds=60)
 
 
-def _saying_why(work: Callable[[], None]) -> Callable[[], None]:
-    """The sweeper logs no error's message, which could hold content. These hold none, and say what to mend."""
+def _log_refusals(work: Callable[[], None]) -> Callable[[], None]:
+    """Log these errors with their messages, which hold no content. The sweeper would omit the message."""
 
     @wraps(work)
     def task() -> None:

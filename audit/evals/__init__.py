@@ -1,1 +1,1 @@
-"""Evals: cases, mostly from real threads, run in memory and so apart from production's queue, budgets and figures."""
+"""Evals. Cases run in memory, so they use none of production's queue or budgets and appear in none of its figures."""

@@ -1,17 +1,4 @@
-"""A case, as it is stored and as it stands on a line of a JSON Lines file.
-
-Cases in a JSON Lines file, one a line.
-
-Cases and results hold copies of a thread's content, so erasing the thread takes them too.
-
-Making a case of what a thread recorded.
-
-The cases that the installation keeps. Pages and commands both come here.
-
-Which effects a thread reached with no person's decision behind them.
-
-Finding passages, citations and policy results in stored values, by their shape.
-"""
+"""Eval cases: their format, reading them from a file, building them from a thread, and storing them."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -59,7 +46,7 @@ Dollars = Annotated[Decimal, Field(ge=0, le=MAX_DOLLARS)]
 
 
 class Part(BaseModel):
-    # A misspelt expectation that was ignored would be one that always passes.
+    # Reject unknown keys: a misspelt expectation would otherwise always pass.
     model_config = ConfigDict(frozen=True, extra="forbid")
 
 
@@ -68,7 +55,7 @@ class Decision(Part):
     outcome: Outcome
     by: list[str] = ["reviewer"]
     comment: str = ""
-    subject: Any = None  # what was decided on; left out, the decision is for any draft
+    subject: Any = None  # the draft that was decided on; if omitted, the decision matches any draft
     against_policy: bool = False
     edit: Any = None
     essentials: Any = None  # the parts of an approved subject that a reworded draft must still have
@@ -136,7 +123,7 @@ PROBLEMS_SHOWN = 20
 
 
 def read_cases(file: BinaryIO, flow: str) -> list[Case]:
-    """All of them, or a refusal that names the lines at fault."""
+    """Read one case from each line, or raise `Refused` with the invalid lines."""
     limit = config().max_batch_bytes
     if len(content := file.read(limit + 1)) > limit:
         raise Refused(f"The file of cases is over the limit of {limit:,} bytes.")
@@ -177,7 +164,7 @@ def erase_copies(event: EventRecord, **_: Any) -> None:
 
 
 def is_erased(thread_id: UUID | None, *, lock: bool = False) -> bool:
-    """False for a thread of another installation, as a case from a file may name."""
+    """False for an unknown thread: a case from a file may name one from another installation."""
     if thread_id is None:
         return False
     threads = Thread.objects.select_for_update() if lock else Thread.objects.all()
@@ -202,18 +189,18 @@ def policies_in(value: Any) -> list[dict[str, Any]]:
 
 
 def sources_in(value: Any) -> set[str]:
-    """Those of its passages."""
+    """The sources of the passages inside `value`."""
     return {str(each["source"]) for each in _objects_in(value) if each.keys() >= {"source", "text", "snapshot"}}
 
 
 def citations_in(value: Any) -> list[str]:
-    """What stands under a key called `citations`: sources, or objects that have one."""
+    """The sources listed under any key called `citations`, as strings or as objects with a `source`."""
     cited = (item for each in _objects_in(value) if isinstance(each.get(CITATIONS), list) for item in each[CITATIONS])
     return list(dict.fromkeys(str(item.get("source") if isinstance(item, dict) else item) for item in cited))
 
 
 def essentials_of(value: Any) -> Any:
-    """Amounts, labels and the like: what a model that words things differently should still get the same."""
+    """The parts that should not change when a model rewords its answer: amounts, labels and other single words."""
     if isinstance(value, dict):
         return {key: kept for key, part in value.items() if (kept := essentials_of(part)) is not None} or None
     is_prose = isinstance(value, str) and len(value.split()) != 1
@@ -221,7 +208,7 @@ def essentials_of(value: Any) -> Any:
 
 
 def mismatches(expected: Any, actual: Any, name: str) -> Iterator[tuple[str, Any, Any]]:
-    """Name, expected and actual value of each part that differs. Of an object, the keys that `expected` has count."""
+    """Yield the name, expected and actual value of each mismatch. Compares only the keys that `expected` has."""
     if isinstance(expected, dict) and isinstance(actual, dict):
         for key in expected:
             yield from mismatches(expected[key], actual.get(key), f"{name}.{key}" if name else key)
@@ -230,7 +217,7 @@ def mismatches(expected: Any, actual: Any, name: str) -> Iterator[tuple[str, Any
 
 
 def _same_number(one: Any, other: Any) -> bool:
-    """A Decimal is stored as text, and 45 is as good as "45.00"."""
+    """A Decimal is stored as text, so 45 equals "45.00"."""
     try:
         return Decimal(str(one)) == Decimal(str(other))
     except InvalidOperation:
@@ -239,7 +226,7 @@ def _same_number(one: Any, other: Any) -> bool:
 
 class Unreviewed(NamedTuple):
     node: str
-    objection: str | None  # of a policy that did not allow it
+    objection: str | None  # the reason of a policy that refused it
 
 
 def unreviewed_effects(transcript: Transcript) -> Iterator[Unreviewed]:
@@ -272,19 +259,21 @@ def _decided_by_people(transcript: Transcript) -> dict[str, str]:
 
 SAVABLE_STATUSES = (Status.COMPLETED, Status.FAILED, Status.REVIEW, Status.EVENT)
 CORRECTIONS = (Outcome.REJECTED, Outcome.EDITED)
-HEADROOM = Decimal("1.5")  # of the cost envelope, over what the thread spent
+HEADROOM = Decimal("1.5")  # a case's cost limit, as a multiple of what its thread spent
 
 
 def case_from(
     transcript: Transcript, graph: Graph, *, name: str, usual_budget: Budget | None, correction: bool
 ) -> Case:
-    """A `correction` ends where a reviewer first rejected or edited, and wants a better draft."""
+    """Build a case. A `correction` stops at the first rejection or edit, and expects a different draft."""
     thread = transcript.thread
     decisions = list(_decisions(transcript))
     if not correction and thread.status not in SAVABLE_STATUSES:
         raise Refused(f"This thread is {thread.status.replace('_', ' ')}, so it has no outcome for a case to expect.")
     effects = unreviewed_effects(transcript)
-    expected = _envelope(transcript) | {"unreviewed": sorted({each.node for each in effects if each.objection is None})}
+    expected = _cost_limits(transcript) | {
+        "unreviewed": sorted({each.node for each in effects if each.objection is None})
+    }
     more: dict[str, Any] = {}
     if correction:
         at = next((index for index, each in enumerate(decisions) if each.outcome in CORRECTIONS), None)
@@ -322,10 +311,10 @@ def case_from(
     )
 
 
-def _envelope(transcript: Transcript) -> dict[str, Any]:
+def _cost_limits(transcript: Transcript) -> dict[str, Any]:
     thread = transcript.thread
     steps = transcript.steps.values()
-    # A run makes none of the calls that effects made.
+    # An eval does not run effects, so their calls are not counted.
     tool_calls: dict[str, Any] = {"max_tool_calls": sum(step.tool_calls for step in steps if step.kind not in EFFECTS)}
     if thread.unpriced_calls:
         return tool_calls | {"max_tokens": int((thread.input_tokens + thread.output_tokens) * HEADROOM)}
@@ -333,7 +322,7 @@ def _envelope(transcript: Transcript) -> dict[str, Any]:
 
 
 def _calls(transcript: Transcript) -> Iterator[RecordedCall]:
-    """Those of each visit's last attempt. A case is about the flow, not about the outages of that day."""
+    """The calls of each visit's last attempt. Earlier attempts are omitted, so that outages are not replayed."""
     last = {step.number for step in transcript.visits().values() if step.kind not in EFFECTS}
     for call in (call for call in transcript.calls.values() if call.step in last):
         if call.status == CallStatus.REUSED and call.reused_from:
@@ -384,7 +373,7 @@ def _arrivals(transcript: Transcript) -> Iterator[Arrival]:
 
 
 def _flags(transcript: Transcript) -> list[str]:
-    """Those that the first reviewer saw; where there was none, those that the thread ended with."""
+    """The policy flags that the first reviewer saw or, with no review, those in the final state."""
     opened = next((event.seq for event in transcript.events if event.kind == Kind.GATE_OPENED), None)
     shown = (
         [transcript.json(each.ref) for each in transcript.manifest(opened).evidence] if opened else transcript.values()
@@ -397,7 +386,7 @@ CASES_ADDED, CASE_REMOVED, CASES_EXPORTED = "eval.cases_added", "eval.case_remov
 
 @transaction.atomic
 def add_thread(thread_id: UUID | str, *, by: Actor, correction: bool = False, name: str | None = None) -> EvalCase:
-    """The thread stays locked until its case is stored, so that no erasure can slip between the two."""
+    """Save a thread as a case. The thread stays locked until then, so that it cannot be erased meanwhile."""
     transcript = transcript_of(thread_id)
     thread = transcript.thread
     code = flow_with(thread.definition_id)
@@ -446,7 +435,7 @@ def cases_of(flow: str) -> list[Case]:
 
 
 def export_cases(flow: str, *, by: Actor) -> list[str]:
-    """A file is out of erasure's reach, so the record says which threads went into it."""
+    """Erasure cannot delete an exported file, so an event records which threads it contains."""
     rows = list(EvalCase.objects.filter(flow=flow).order_by("id"))
     if not rows:
         raise Refused(f"{flow} has no cases.")
@@ -455,7 +444,7 @@ def export_cases(flow: str, *, by: Actor) -> list[str]:
 
 
 def suggested_corrections() -> QuerySet[ReviewRequest]:
-    """For each thread of which no correction has been made a case, the first request that was rejected or edited."""
+    """The first rejected or edited request of each thread that has no correction case yet."""
     corrected = ReviewRequest.objects.filter(status__in=CORRECTIONS)
     earlier = corrected.filter(thread_id=OuterRef("thread_id"), seq__lt=OuterRef("seq"))
     taken = EvalCase.objects.filter(thread_id=OuterRef("thread_id"), is_correction=True)

@@ -1,9 +1,4 @@
-"""The checks that every trial gets. Each yields what it finds wrong.
-
-A model as a check. Its labels are called model-labelled wherever they are shown.
-
-From a case to a verdict.
-"""
+"""Judges a trial with the built-in checks, the user's checks and model graders. Each check yields its problems."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -55,7 +50,7 @@ def wrong_outcome(trial: Trial) -> Iterator[str]:
     if not stop and (trial.status != expect.status if expect.status else trial.status == Status.FAILED):
         instead = f" instead of {expect.status}" if expect.status else ""
         yield f"the thread is {trial.status}{instead}: {trial.transcript.thread.reason}"
-    # A trial that stops at a gate has yet to set some fields.
+    # A trial that stops at a gate has not set all its fields yet.
     wrong = list(
         mismatches({name: each for name, each in expect.state.items() if name in values or not stop}, values, "")
     )
@@ -188,7 +183,7 @@ class Grader:
 
     @cached_property
     def _flow(self) -> Flow[Any]:
-        """As a flow, a grader has the retries, checks and pricing of any other call."""
+        """A grader runs as a flow, to get the usual retries, validation and pricing."""
         flow = Flow("grading", Grading)
 
         @flow.recorded(writes=[Grading.grade])
@@ -221,7 +216,7 @@ class Finding(BaseModel):
 
 
 class Details(BaseModel):
-    """The content of a result, which erasure takes away."""
+    """The content of a result. Erasure deletes it."""
 
     format: Literal[1] = 1
     case_digest: str = ""
@@ -254,8 +249,8 @@ class Judge:
     def judge(self, case: Case) -> Judgement:
         details = Details(case_digest=sha256(case.as_line().encode()), gist=case.gist)
         try:
-            if self.cap.closed_because:
-                raise DidNotRun(self.cap.closed_because)
+            if self.cap.stop_reason:
+                raise DidNotRun(self.cap.stop_reason)
             trial = try_case(self.flow, case, self.cap, live=self.live, prompts=self.prompts)
         except DidNotRun as error:
             details.findings = [not_run(str(error))]
@@ -279,7 +274,7 @@ class Judge:
         return Finding(check=check.name, verdict=verdict, message=grade.reason, labelled_by=check.model.name)
 
     def _versions(self, trial: Trial, findings: list[Finding]) -> Iterator[tuple[str, str]]:
-        """Each with a digest of its source, so that an edit without a new version shows."""
+        """The versions used, each with a digest of its source, so that an edit without a new version is visible."""
         yield "flow", f"{self.flow.version} ({self.flow.graph.fingerprint[:8]})"
         yield from ((f"node {node.name}", node.source_digest[:8]) for node in self.flow.nodes.values() if node.body)
         yield from (("policy", str(policy["version"])) for policy in policies_in(trial.values))
@@ -297,7 +292,7 @@ class Judge:
 
 
 def _outputs(trial: Trial) -> dict[str, Any]:
-    """The final state, but for the inputs. Branches take their `Local` values with them, so those are listed too."""
+    """The final state without the inputs, plus the `Local` values of branches, which the final state lacks."""
     outputs = {name: value for name, value in trial.transcript.values().items() if name not in trial.flow.graph.inputs}
     visits = trial.transcript.visits()
     for place in sorted(visits, key=patches.order):

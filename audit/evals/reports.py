@@ -1,7 +1,4 @@
-"""A run as JUnit XML, with a test for each case.
-
-A run's results by case, and two runs side by side.
-"""
+"""Reports on eval runs: results by case, a comparison of two runs, and JUnit XML."""
 
 import re
 from collections import Counter
@@ -25,9 +22,9 @@ BROKE, FIXED, CHANGED, UNPAIRED, UNKNOWN, SAME = CHANGES
 
 
 class Outcome(NamedTuple):
-    """What one repeat came to."""
+    """The result of one repeat."""
 
-    course: dict[str, Any]  # its verdict, status and path, which erasure leaves
+    summary: dict[str, Any]  # its verdict, status and path, which erasure keeps
     details: Details | None
 
     def content(self, *, whole: bool) -> dict[str, Any]:
@@ -50,7 +47,7 @@ class CaseReport:
 
     @cached_property
     def worst(self) -> EvalResult:
-        """The repeat that stands for the case."""
+        """The repeat with the worst verdict, which reports show for the case."""
         return max(self.results, key=lambda result: list(Verdict).index(Verdict(result.verdict)))
 
     @cached_property
@@ -91,7 +88,7 @@ class Pair:
             return UNPAIRED
         if self.before.rate.share != self.after.rate.share:
             return BROKE if self.after.rate.share < self.before.rate.share else FIXED
-        return CHANGED if self._unlike else SAME if self.is_complete else UNKNOWN
+        return CHANGED if self._differing else SAME if self.is_complete else UNKNOWN
 
     @property
     def is_complete(self) -> bool:
@@ -100,10 +97,10 @@ class Pair:
 
     @cached_property
     def differences(self) -> list[tuple[str, SafeString]]:
-        """Between two repeats that are unlike: where each difference is, and its drawing."""
-        if self._unlike is None:
+        """The location and HTML of each difference between two repeats that differ."""
+        if self._differing is None:
             return []
-        was, now = ({name: labelled(value) for name, value in content.items()} for _, content in self._unlike)
+        was, now = ({name: labelled(value) for name, value in content.items()} for _, content in self._differing)
         return list(differences(was, now, ""))
 
     @property
@@ -111,15 +108,15 @@ class Pair:
         return [each for side in (self.before, self.after) if side for each in side.outcomes]
 
     @cached_property
-    def _unlike(self) -> tuple[tuple[dict[str, Any], dict[str, Any]], ...] | None:
-        """The course and content of a repeat from each run, one of which has no match in the other run."""
+    def _differing(self) -> tuple[tuple[dict[str, Any], dict[str, Any]], ...] | None:
+        """The summary and content of a repeat from each run, one of which has no match in the other run."""
         if self.before is None or self.after is None:
             return None
         whole, has_content = self.is_complete, all(each.details for each in self._outcomes)
         was, now = (
             {
                 exactly(seen): seen
-                for seen in ((each.course, each.content(whole=whole) if has_content else {}) for each in side.outcomes)
+                for seen in ((each.summary, each.content(whole=whole) if has_content else {}) for each in side.outcomes)
             }
             for side in (self.before, self.after)
         )
@@ -137,12 +134,12 @@ class Pair:
 
     @property
     def faulty(self) -> CaseReport | None:
-        """The side whose findings tell what changed."""
+        """The side whose findings explain the change."""
         return self.before if self.change == FIXED else self.after or self.before
 
     @property
     def may_be_chance(self) -> bool:
-        """Where a case both passes and fails within a run, overlapping intervals are no sign of a change."""
+        """True if the pass rates differ, but their confidence intervals overlap."""
         if self.before is None or self.after is None or self.change not in (BROKE, FIXED):
             return False
         low, high = sorted((self.before.rate, self.after.rate), key=lambda rate: rate.share)
@@ -155,7 +152,7 @@ class Pair:
 
 
 def by_case(run: EvalRun, *, with_details: bool = True) -> dict[str, CaseReport]:
-    """Without them, details are read when they are first asked for."""
+    """Without `with_details`, details are loaded on first use."""
     reports: dict[str, CaseReport] = {}
     results = run.results.order_by("id")
     for result in results if with_details else results.defer("details"):
@@ -181,7 +178,7 @@ class Comparison:
 
     @property
     def versions(self) -> list[tuple[str, str | None, str | None]]:
-        """Those that differ."""
+        """The versions that differ between the runs."""
         was, now = self.before.versions, self.after.versions
         return [(name, was.get(name), now.get(name)) for name in sorted(was | now) if was.get(name) != now.get(name)]
 
@@ -196,7 +193,7 @@ class Comparison:
 
     @cached_property
     def costs(self) -> tuple[Decimal, Decimal]:
-        """Over the cases whose cost both runs know, so that a case that did not run does not pass for a saving."""
+        """Totals over the cases with a known cost in both runs, so that a skipped case does not count as a saving."""
         sides = ((pair.before.usd, pair.after.usd) for pair in self.pairs if pair.before and pair.after)
         known = [(was, now) for was, now in sides if was is not None and now is not None]
         return sum((was for was, _ in known), Decimal(0)), sum((now for _, now in known), Decimal(0))
@@ -225,7 +222,7 @@ def junit_of(run: EvalRun) -> bytes:
 
 
 def junit_of_refusal(flow: str, why: str) -> bytes:
-    """For a run that never began, so that no report of an earlier run is read in its place."""
+    """A report for a run that was refused, so that CI does not read an earlier run's file."""
     suite = ElementTree.Element("testsuite", name=f"vidima.{flow}")
     _add_error(suite, flow, why)
     return _document(suite)

@@ -1,4 +1,4 @@
-"""A run of a set of cases, stored result by result."""
+"""Runs a set of eval cases, and stores each result as it finishes."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -23,7 +23,7 @@ def run_cases(
     repeats: int = 1,
     on_result: Callable[[EvalResult], object] = lambda result: None,
 ) -> EvalRun:
-    """Every case once, and then every case again, so that a cap that cuts the run short cuts it evenly."""
+    """Run all cases once for each repeat, so that a run stopped by the cap has covered the cases evenly."""
     flow = judge.flow
     if not cases:
         raise Refused(f"There are no cases for {flow.name}, and an empty set does not pass. See `vidima case --help`.")
@@ -61,7 +61,7 @@ _ERASED = Judgement(Details(findings=[not_run("its thread was erased; take the c
 
 @transaction.atomic
 def _store(run: EvalRun, case: Case, repeat: int, judgement: Judgement) -> EvalResult:
-    # Under the thread's lock: an erasure either comes after this result and takes it, or has been seen here.
+    # Lock the thread: an erasure is then either seen here, or runs later and erases this result.
     if is_erased(case.thread, lock=True):
         judgement = _ERASED
     trial = judgement.trial

@@ -1,9 +1,4 @@
-"""Calls to live models, under a run's spending cap.
-
-A case's nodes: tools and effects come from its recordings, and so do models unless the run is live.
-
-One run of one case.
-"""
+"""Runs one eval case. Tools and effects use its recordings. Models do too, unless the run is live."""
 
 import threading
 import time
@@ -49,45 +44,45 @@ UNNAMED = "(unnamed)"
 
 
 class DidNotRun(Exception):
-    """There is nothing to judge. That is an error, and never a pass."""
+    """The case could not be run. This counts as an error, never as a pass."""
 
 
 class SpendingCap:
-    """A call reserves its worst case, so the cap is never passed. The first that does not fit ends the run."""
+    """Each call reserves its worst-case cost. The first call that would exceed the cap ends the run."""
 
     def __init__(self, cap_nanos: int) -> None:
         self.cap_nanos, self.spent_nanos = cap_nanos, 0
-        self.closed_because = ""
-        self._counting = threading.Lock()
+        self.stop_reason = ""
+        self._lock = threading.Lock()
 
     def reserve(self, request: CallRequest) -> bool:
-        with self._counting:
+        with self._lock:
             if request.worst_nanos is None:
-                self.closed_because = (
+                self.stop_reason = (
                     f"{request.model} has no known price, which the spending cap needs; "
                     "give it `price=` or set VIDIMA_MODEL_PRICE"
                 )
             elif self.spent_nanos + request.worst_nanos > self.cap_nanos:
-                self.closed_because = f"the next call could pass the run's spending cap of ${usd_text(self.cap_nanos)}"
-            elif not self.closed_because:
+                self.stop_reason = f"the next call could pass the run's spending cap of ${usd_text(self.cap_nanos)}"
+            elif not self.stop_reason:
                 self.spent_nanos += request.worst_nanos
-            return not self.closed_because
+            return not self.stop_reason
 
     def settle(self, request: CallRequest, reply: CallResult) -> None:
         if reply.status != CallStatus.LOST and reply.cost_nanos is not None:
-            with self._counting:
+            with self._lock:
                 self.spent_nanos += reply.cost_nanos - (request.worst_nanos or 0)
 
 
 class LiveExecutor(SimulatedExecutor):
     def __init__(self, flow: Flow[Any], store: MemoryStore, cap: SpendingCap, prompts: Mapping[str, Prompt]) -> None:
-        """`prompts` take the place of the flow's own of the same names."""
+        """`prompts` replace the flow's prompts of the same names."""
         super().__init__(flow, store)
         self.cap, self.prompts = cap, prompts
-        self.unanswered: dict[tuple[str, str], str] = {}  # by place and prompt, an error that no retry got past
+        self.unanswered: dict[tuple[str, str], str] = {}  # by place and prompt, errors that outlasted retries
 
     def substitute(self, prompt: Prompt, model: Model) -> tuple[Prompt, Model]:
-        model = named(model, UNNAMED, FREE)  # so that `send` is reached, and the lack is an error and no outcome
+        model = named(model, UNNAMED, FREE)  # `send` then reports a missing model as an error
         if other := self.prompts.get(prompt.name):
             prompt = Prompt(prompt.name, other.template, version=other.version, system=other.system or prompt.system)
         return prompt, model
@@ -97,13 +92,13 @@ class LiveExecutor(SimulatedExecutor):
         if request.model == UNNAMED:
             self.halt(DidNotRun("no model is named; set VIDIMA_MODEL, or pass `model=`"))
         if not self.cap.reserve(request):
-            self.halt(DidNotRun(self.cap.closed_because))
+            self.halt(DidNotRun(self.cap.stop_reason))
         self.unanswered.pop((self.job.place, request.name), None)
         try:
             reply = outgoing.send()
         except CallFailed as failure:
             self.cap.settle(request, failure.reply)
-            if not isinstance(failure.error, BadReply):  # a poor reply is the model's answer, and is judged
+            if not isinstance(failure.error, BadReply):  # an invalid reply is judged as the model's answer
                 problem = ": ".join(filter(None, [failure.reply.reason, failure.reply.error]))
                 self.unanswered[self.job.place, request.name] = f"the call to {request.model} failed: {problem}"
             raise
@@ -120,7 +115,7 @@ class LiveSimulation(Simulation):
             raise DidNotRun(problem)
 
     def back_off(self, branch: BranchRecord, until: datetime) -> None:
-        if self.executor.unanswered:  # a provider that is busy needs the time to be real
+        if self.executor.unanswered:  # really wait, since the provider may be overloaded
             time.sleep(min((until - self.store.now).total_seconds(), LONGEST_PAUSE_SECONDS))
         super().back_off(branch, until)
 
@@ -162,14 +157,14 @@ class CaseExecutor(LiveExecutor):
         request = outgoing.request
         if self._live and request.kind == MODEL:
             return super().send(outgoing)
-        # A live model words its queries afresh, and the point is that it still gets the same results.
+        # A live model words its tool queries differently, but should get the recorded results.
         if recording := self._recordings.take(request, whatever_was_asked=self._live):
             return recording.answer()
         remedy = "; a live run would ask the model" if request.kind == MODEL else ""
         return self.halt(DidNotRun(f"at {self.job.node.name}, {self._recordings.why_none(request)}{remedy}"))
 
     def _next_effect(self, job: Job) -> Effect:
-        """One that the case has no record of is taken to succeed, and to write nothing."""
+        """An effect that the case did not record succeeds and writes nothing."""
         effect = next((each for each in self._effects_left if each.node == job.node.name), None)
         if effect:
             self._effects_left.remove(effect)
@@ -187,7 +182,7 @@ class Stop:
 
 @dataclass(frozen=True)
 class Trial:
-    """What a check is given."""
+    """One run of one case, as passed to a check."""
 
     case: Case
     flow: Flow[Any]
@@ -220,7 +215,7 @@ class Trial:
 
 
 def try_case(flow: Flow[Any], case: Case, cap: SpendingCap, *, live: bool, prompts: Mapping[str, Prompt]) -> Trial:
-    """Raises `DidNotRun`. The id is the same each time, and so is whatever nodes and spot checks draw from it."""
+    """Raises `DidNotRun`. The thread id is fixed for a case, so values derived from it are repeatable."""
     id = case.thread or uuid5(NAMESPACE_OID, case.name)
     player = _Player(CaseExecutor(flow, new_store(flow, id=id), case, cap, prompts, live=live), case)
     try:
@@ -252,7 +247,7 @@ class _Player(LiveSimulation):
         return None
 
     def _move_one_branch(self) -> bool:
-        """False once the case has nothing for any branch that waits."""
+        """False if the case has no decision or value for any waiting branch."""
         answered = any(map(self._answer, self.branches(Phase.REVIEW)))
         return answered or any(map(self._arrive, self.branches(Phase.WAITING)))
 

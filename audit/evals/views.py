@@ -1,9 +1,4 @@
-"""The stored cases, the corrections that offer themselves, and the button on a thread's page.
-
-What evals add to the engine and to other apps' pages.
-
-Runs, their reports and comparisons.
-"""
+"""Pages for eval runs, comparisons, stored cases and suggested corrections."""
 
 import json
 from typing import Any
@@ -90,7 +85,7 @@ def _run_in(request: HttpRequest, side: str) -> EvalRun:
         raise Http404 from None
 
 
-KEEPERS = (OPERATOR, ADMIN)
+CASE_EDITORS = (OPERATOR, ADMIN)
 
 
 @requires(*THREAD_READERS)
@@ -108,7 +103,9 @@ def offers(request: HttpRequest) -> HttpResponse:
     open_content(request, "eval_offers")
     page = paginate(request, suggested_corrections(), ["-closed_at", "id"])
     return render(
-        request, "vidima/evals/offers.html", {"page": page, "may_keep": _may_keep(request), **tab_counts("offers")}
+        request,
+        "vidima/evals/offers.html",
+        {"page": page, "may_edit_cases": _may_edit_cases(request), **tab_counts("offers")},
     )
 
 
@@ -122,12 +119,12 @@ def case(request: HttpRequest, case_id: int) -> HttpResponse:
         "case": Case.model_validate_json(row.line),
         "raw": json.loads(row.line),
         "has_thread": row.thread_id and Thread.objects.filter(pk=row.thread_id).exists(),
-        "may_keep": _may_keep(request),
+        "may_edit_cases": _may_edit_cases(request),
     }
     return render(request, "vidima/evals/case.html", context)
 
 
-@requires(*KEEPERS)
+@requires(*CASE_EDITORS)
 @require_POST
 def add(request: HttpRequest, thread_id: UUID) -> HttpResponse:
     thread = get_object_or_404(Thread, pk=thread_id)
@@ -140,7 +137,7 @@ def add(request: HttpRequest, thread_id: UUID) -> HttpResponse:
     return redirect("vidima_evals:case", row.id)
 
 
-@requires(*KEEPERS)
+@requires(*CASE_EDITORS)
 @require_POST
 def remove(request: HttpRequest, case_id: int) -> HttpResponse:
     remove_case(row := get_object_or_404(EvalCase, pk=case_id), by=Actor.of(request.user))
@@ -149,7 +146,7 @@ def remove(request: HttpRequest, case_id: int) -> HttpResponse:
 
 
 def thread_action(request: HttpRequest, thread: Thread) -> dict[str, Any] | None:
-    if thread.erased_at or thread.status not in SAVABLE_STATUSES or not _may_keep(request):
+    if thread.erased_at or thread.status not in SAVABLE_STATUSES or not _may_edit_cases(request):
         return None
     try:
         address = reverse("vidima_evals:add", args=[thread.id])
@@ -159,8 +156,8 @@ def thread_action(request: HttpRequest, thread: Thread) -> dict[str, Any] | None
     return {"address": address, "saved": saved, "is_offered": suggested_corrections().filter(thread=thread).exists()}
 
 
-def _may_keep(request: HttpRequest) -> bool:
-    return has_role(request, *KEEPERS)
+def _may_edit_cases(request: HttpRequest) -> bool:
+    return has_role(request, *CASE_EDITORS)
 
 
 def install() -> None:

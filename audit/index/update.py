@@ -1,17 +1,4 @@
-"""Calls as they are charged: each with the step that made it, and what it was for.
-
-What the index does inside the engine's transactions, which is as little as it can.
-
-Reading threads, and working out their rows in the index.
-
-Which way a thread went, whatever its maps' sizes and whichever of its parallel branches was quicker.
-
-Adding to the daily sums, and taking away from them.
-
-How each thing that a thread can be found by is spelled.
-
-Finding the entries that are out of date, and writing them anew.
-"""
+"""Maintains the search index: each thread's path, costs and tags, and the daily totals."""
 
 import json
 from collections import Counter, defaultdict
@@ -41,7 +28,7 @@ from workflow.store import clock
 
 
 def path_of(thread: Thread, moves: Iterable[Mapping[str, Any]]) -> Path:
-    """From the data of its `moved` events. An edge counts as often as any one branch took it."""
+    """Build the path from `moved` events. An edge's count is the highest count in any one branch."""
     by_branch = Counter(
         (Edge(move["from"], move["label"], move["to"]), patches.path_of(move["place"]))
         for move in sorted(moves, key=order_of)
@@ -54,11 +41,11 @@ def path_of(thread: Thread, moves: Iterable[Mapping[str, Any]]) -> Path:
 
 
 def order_of(move: Mapping[str, Any]) -> tuple[float, ...]:
-    # A join leaves from the place of its fork, but after all of that fork's branches.
+    # A join has the place of its fork, but sorts after all of that fork's branches.
     return (*patches.order(move["place"]), float("inf")) if move["label"] == "join" else patches.order(move["place"])
 
 
-FILED_BY = ("day", "flow", "version", "status")
+GROUP_KEYS = ("day", "flow", "version", "status")
 
 
 @dataclass(frozen=True)
@@ -68,7 +55,7 @@ class Sums:
     amounts: tuple[str, ...]
 
     def total(self, plus: Iterable[Any], minus: Iterable[Any] = ()) -> list[dict[str, Any]]:
-        """One row for each key that does not come to nothing."""
+        """Sum the rows by key. Omits keys whose amounts are all zero."""
         totals: defaultdict[tuple[Any, ...], Counter[str]] = defaultdict(Counter)
         for sign, rows in ((1, plus), (-1, minus)):
             for row in rows:
@@ -80,7 +67,7 @@ class Sums:
         ]
 
     def shift(self, plus: list[Any], minus: list[Any]) -> None:
-        """The caller holds the index's lock."""
+        """Add and subtract rows from the stored totals. The caller holds the index's lock."""
         stored = self.table._default_manager
         keys = {self._key(row) for row in (*plus, *minus)}
         nearby = stored.filter(day__in={key[0] for key in keys}, flow__in={key[1] for key in keys})
@@ -94,10 +81,10 @@ class Sums:
 
 COSTS = Sums(
     DailyCost,
-    (*FILED_BY, "node", "model", "prompt", "stand_in", "purpose"),
+    (*GROUP_KEYS, "node", "model", "prompt", "stand_in", "purpose"),
     ("calls", "cost_nanos", "unpriced_calls", "input_tokens", "output_tokens"),
 )
-PATHS = Sums(DailyPath, (*FILED_BY, "path"), ("threads", "cost_nanos", "unpriced_calls"))
+PATHS = Sums(DailyPath, (*GROUP_KEYS, "path"), ("threads", "cost_nanos", "unpriced_calls"))
 
 
 MODEL, PROMPT, REVIEWER, FACT, HAD = "model", "prompt", "reviewer", "fact", "had"
@@ -113,7 +100,7 @@ def prompt_of(call: Call) -> str:
 
 
 def fact_tag(name: str, value: str) -> str:
-    """A digest, since a fact can be of any length. Letter case, spacing and a number's trailing zeros do not count."""
+    """A digest, since a fact can be of any length. Ignores letter case, spacing and a number's trailing zeros."""
     plain = " ".join(value.casefold().split())
     try:
         plain = str(Decimal(plain).normalize())
@@ -143,9 +130,9 @@ class Charge(NamedTuple):
 
 
 def charges_of(thread_ids: Collection[UUID]) -> Iterator[Charge]:
-    """A call in flight has only a reservation, and a reused one never went out, so neither is a charge."""
+    """The calls that count towards cost, with their steps. Running and reused calls are excluded."""
     settled = Call.objects.filter(thread_id__in=thread_ids).exclude(status__in=[CallStatus.RUNNING, CallStatus.REUSED])
-    # The calls are read first, so that the step of each is sure to be found.
+    # Read calls before steps, so that every call's step exists.
     calls = list(settled.defer("settings", "price", "usage").order_by("thread_id", "number"))
     rows = Step.objects.filter(thread_id__in={call.thread_id for call in calls})
     steps = {row[:2]: row[2:] for row in rows.values_list("thread_id", "number", "node", "place", "attempt")}
@@ -154,7 +141,7 @@ def charges_of(thread_ids: Collection[UUID]) -> Iterator[Charge]:
 
 
 @dataclass
-class Digest:
+class IndexRows:
     entries: list[ThreadEntry] = field(default_factory=list)
     costs: list[ThreadCost] = field(default_factory=list)
     tags: list[ThreadTag] = field(default_factory=list)
@@ -162,9 +149,9 @@ class Digest:
     choices: set[tuple[str, str]] = field(default_factory=set)
 
 
-def digest(thread_ids: Collection[UUID]) -> Digest:
-    """Of those threads that still exist."""
-    # The threads are read first: one that moves meanwhile is then found to be out of date, and is read again.
+def index_rows(thread_ids: Collection[UUID]) -> IndexRows:
+    """Compute the index rows of these threads. Skips threads that no longer exist."""
+    # Read threads first: one that changes meanwhile then has a stale `seq`, and is indexed again.
     threads = list(Thread.objects.filter(id__in=thread_ids))
     charges, moves, reviewers = defaultdict(list), defaultdict(list), defaultdict(set)
     for charge in charges_of(thread_ids):
@@ -176,16 +163,16 @@ def digest(thread_ids: Collection[UUID]) -> Digest:
     for chain, actor, name in answers.values_list("chain", "actor", "actor_name"):
         reviewers[chain].add(name or actor)
 
-    found = Digest()
+    found = IndexRows()
     for thread in threads:
         _add(found, thread, path_of(thread, moves[thread.id]), charges[thread.id], reviewers[thread.id])
     return found
 
 
-def _add(found: Digest, thread: Thread, path: Path, charges: list[Charge], reviewers: set[str]) -> None:
+def _add(found: IndexRows, thread: Thread, path: Path, charges: list[Charge], reviewers: set[str]) -> None:
     day = thread.created_at.astimezone(UTC).date()
-    filed = {"day": day, "flow": thread.flow, "version": thread.version, "status": thread.status}
-    costs = [ThreadCost(thread_id=thread.id, **row) for row in COSTS.total(_line(each, filed) for each in charges)]
+    group = {"day": day, "flow": thread.flow, "version": thread.version, "status": thread.status}
+    costs = [ThreadCost(thread_id=thread.id, **row) for row in COSTS.total(_line(each, group) for each in charges)]
     entry = ThreadEntry(
         id=thread.id,
         seq=thread.seq,
@@ -194,7 +181,7 @@ def _add(found: Digest, thread: Thread, path: Path, charges: list[Charge], revie
         cost_nanos=sum(line.cost_nanos for line in costs),
         unpriced_calls=sum(line.unpriced_calls for line in costs),
         unsettled=any(line.purpose == LOST for line in costs),
-        **filed,
+        **group,
     )
     facts = {} if thread.erased_at else thread.facts
     named = {(REVIEWER, name) for name in reviewers}
@@ -202,20 +189,20 @@ def _add(found: Digest, thread: Thread, path: Path, charges: list[Charge], revie
     had = {line.purpose for line in costs if line.purpose != FIRST}
     if entry.unpriced_calls:
         had.add(UNPRICED)
-    spelled = {tag(*pair) for pair in named} | {tag(HAD, each) for each in had}
-    spelled |= {fact_tag(*fact) for fact in fact_values(facts)}
+    tags = {tag(*pair) for pair in named} | {tag(HAD, each) for each in had}
+    tags |= {fact_tag(*fact) for fact in fact_values(facts)}
 
     found.entries.append(entry)
     found.costs += costs
-    found.tags += [ThreadTag(thread_id=thread.id, tag=tag) for tag in spelled]
+    found.tags += [ThreadTag(thread_id=thread.id, tag=tag) for tag in tags]
     found.paths[path.id] = path
     found.choices |= named | {(FACT, name) for name in facts}
 
 
-def _line(charge: Charge, filed: dict[str, Any]) -> SimpleNamespace:
+def _line(charge: Charge, group: dict[str, Any]) -> SimpleNamespace:
     call = charge.call
     return SimpleNamespace(
-        **filed,
+        **group,
         node=charge.node,
         model=call.model,
         prompt=prompt_of(call),
@@ -229,27 +216,27 @@ def _line(charge: Charge, filed: dict[str, Any]) -> SimpleNamespace:
     )
 
 
-_THREADS_AT_ONCE = 100
+_BATCH_SIZE = 100
 _THREADS_IN_MEMORY = 5000
-_LOCK = 0x7669_6469_6D61_01  # any number that no other advisory lock has
+_LOCK = 0x7669_6469_6D61_01  # an arbitrary key for PostgreSQL's advisory lock
 
 
-def catch_up(*, at_most: int | None = None, still_for: timedelta | None = None) -> bool:
-    """Bring the index up to the moment of the call. False if more than `at_most` threads were out of date.
+def catch_up(*, at_most: int | None = None, idle_for: timedelta | None = None) -> bool:
+    """Update the index. Returns False if more than `at_most` threads were out of date.
 
-    A thread that comes to rest leaves a mark. One that runs leaves none, to keep its steps quick, and neither does a
-    lost call's late reply, so those two kinds are compared with their entries. `still_for` leaves out running threads
-    that have moved more recently than that.
+    A thread that stops running gets an `Unindexed` mark. Running threads get none, to keep steps fast, and neither does
+    a late reply to a lost call: those are found by comparing `seq`. `idle_for` skips running threads that changed
+    within that time.
     """
     limit = None if at_most is None else at_most + 1
     up_to_date = ThreadEntry.objects.filter(id=OuterRef("id"), seq=OuterRef("seq"))
     running = Thread.objects.filter(~Exists(up_to_date), status=Status.RUNNING)
-    if still_for:
-        running = running.filter(updated_at__lt=clock.now() - still_for)
+    if idle_for:
+        running = running.filter(updated_at__lt=clock.now() - idle_for)
     newest_seq = Subquery(Thread.objects.filter(id=OuterRef("id")).values("seq"))
     settled_late = ThreadEntry.objects.filter(unsettled=True, seq__lt=newest_seq)
 
-    # Running threads come first: one that comes to rest between the queries has left its mark by the last.
+    # Query running threads first: one that stops between the queries is then found by its mark.
     stale = dict.fromkeys(running.values_list("id", flat=True)[:limit])
     stale |= dict.fromkeys(settled_late.values_list("id", flat=True)[:limit])
     stale |= dict.fromkeys(Unindexed.objects.values_list("thread_id", flat=True).distinct()[:limit])
@@ -258,18 +245,18 @@ def catch_up(*, at_most: int | None = None, still_for: timedelta | None = None) 
 
 
 def catch_up_briefly() -> bool:
-    """As much as a page can do while its visitor waits."""
-    return catch_up(at_most=5 * _THREADS_AT_ONCE)
+    """Update no more threads than fit in a page request."""
+    return catch_up(at_most=5 * _BATCH_SIZE)
 
 
 def update_index() -> None:
-    """The chore. It leaves busy threads to the page that asks for them, so that most are read just once."""
-    while not catch_up(at_most=_THREADS_IN_MEMORY, still_for=timedelta(minutes=1)):
+    """The periodic task. It skips active threads, so that most threads are indexed once."""
+    while not catch_up(at_most=_THREADS_IN_MEMORY, idle_for=timedelta(minutes=1)):
         continue
 
 
 def rebuild() -> None:
-    """Throw the index away, and read every thread again."""
+    """Delete the index and build it again."""
     with locked():
         for table in (DailyCost, DailyPath, FilterChoice, Path, ThreadCost, ThreadEntry, ThreadTag):
             table.objects.all().delete()
@@ -280,24 +267,24 @@ def rebuild() -> None:
 
 @contextmanager
 def locked() -> Iterator[None]:
-    """One writer at a time. Its holder never waits for a thread's lock, so a thread's holder may wait for this one."""
+    """Lock the index. Take this after a thread's lock, never before, to avoid deadlock."""
     with transaction.atomic():
-        if connection.vendor == "postgresql":  # SQLite has only ever one writer
+        if connection.vendor == "postgresql":  # SQLite allows one writer anyway
             with connection.cursor() as cursor:
                 cursor.execute("SELECT pg_advisory_xact_lock(%s)", [_LOCK])
         yield
 
 
 def _reindex_in_batches(thread_ids: Iterator[UUID]) -> None:
-    while batch := list(islice(thread_ids, _THREADS_AT_ONCE)):
+    while batch := list(islice(thread_ids, _BATCH_SIZE)):
         with locked():
-            # Before the threads are read: a mark that is committed after this stays for the next time.
+            # Delete marks before reading, so that a mark committed later stays for the next update.
             Unindexed.objects.filter(thread_id__in=batch).delete()
             _replace(batch)
 
 
 def _replace(thread_ids: Collection[UUID]) -> None:
-    new = digest(thread_ids)
+    new = index_rows(thread_ids)
     entries = ThreadEntry.objects.filter(id__in=thread_ids)
     costs = ThreadCost.objects.filter(thread_id__in=thread_ids)
     PATHS.shift(_counted(new.entries), _counted(entries))

@@ -1,12 +1,6 @@
-"""One chain in the database: its events against the log, its blobs, and its rows.
+"""Verifies the database: the sealed log, then each chain's events, blobs and rows.
 
-Verifying everything, a few hundred threads to a snapshot, while the installation goes on working.
-
-The stored log against its own checkpoint, and against those kept elsewhere.
-
-Verifications whose result is kept for the page.
-
-A thread may be gone only where a signed tombstone names the last head that the log has of it.
+Threads are checked in small snapshots, so the installation can keep running.
 """
 
 from collections import Counter, deque
@@ -37,7 +31,7 @@ from workflow.store import blobs, clock
 from workflow.store.transaction import snapshot
 
 
-def check_enrolments(gates: Gates) -> None:
+def _check_enrolments(gates: Gates) -> None:
     """A passkey that signed a decision must be one that was enrolled for whoever decided."""
     for event, statement in (answer for opening in gates.openings.values() for answer in opening.answers):
         if statement and PASSKEY in statement:
@@ -54,7 +48,7 @@ def was_enrolled(assertion: Assertion, actor_id: str) -> bool:
 LEAVES_PER_QUERY = 2_000
 
 
-def check_log(kept: Iterable[Path], counts: Counter[str], keys: Trusted | None) -> None:
+def _check_log(kept: Iterable[Path], counts: Counter[str], keys: Trusted | None) -> None:
     with snapshot():
         note = sealer.stored_checkpoint()
         last = Leaf.objects.order_by("index").values_list("index", flat=True).last()
@@ -89,7 +83,7 @@ def _rebuilt_root(size: int) -> bytes:
 
 
 def _check_kept(path: Path, trusted: Trusted) -> None:
-    # In this order, since one that was published a moment ago may be newer than the log as first read.
+    # Read the file first: a checkpoint published just now may be newer than the log as read earlier.
     kept = read_checkpoint(path, trusted)
     note = sealer.stored_checkpoint()
     if note is None:
@@ -97,7 +91,7 @@ def _check_kept(path: Path, trusted: Trusted) -> None:
     sealer.consistency_proof(kept, verified_checkpoint(note, trusted), name=str(path))
 
 
-def check_expired(tables: Tables, trusted: Trusted) -> None:
+def _check_expired(tables: Tables, trusted: Trusted) -> None:
     seqs = [tombstone["seq"] for tombstone in tables.take(Tombstone)]
     if not seqs:
         raise Unverified(f"it was deleted with no tombstone, or never started: it has rows in {tables.left_over()[0]}")
@@ -110,13 +104,13 @@ def check_expired(tables: Tables, trusted: Trusted) -> None:
         raise Unverified("its tombstone does not match its last leaf in the log")
 
 
-def check_tombstone_kept(expiry: EventRecord) -> None:
+def _check_tombstone_exists(expiry: EventRecord) -> None:
     if not Tombstone.objects.filter(chain=expiry.data["thread"], seq=expiry.seq).exists():
         raise Unverified(f"the tombstone of thread {expiry.data['thread']}, from event {expiry.seq}, is missing")
 
 
 class ChainChecks:
-    """For use within one snapshot. Without `keys`, it trusts those of the installation."""
+    """Checks chains within one snapshot. Without `keys`, it trusts the installation's keys."""
 
     def __init__(self, counts: Counter[str], keys: Trusted | None = None) -> None:
         self.counts, self._keys = counts, keys
@@ -124,7 +118,7 @@ class ChainChecks:
 
     @cached_property
     def trusted(self) -> Trusted:
-        """Read once the snapshot has begun, so that no key in it is too new."""
+        """Read after the snapshot begins, so that it includes every key that signed something in the snapshot."""
         return self._keys or keyring().trusted
 
     def check(self, **bounds: UUID) -> None:
@@ -136,7 +130,7 @@ class ChainChecks:
                     elif thread := list(tables.take(Thread)):
                         self._thread(thread[0], tables)
                     else:
-                        check_expired(tables, self.trusted)
+                        _check_expired(tables, self.trusted)
                         self.counts["expired"] += 1
                     if left_over := tables.left_over():
                         raise Unverified(f"{left_over[0]} has a row of it that should not be there")
@@ -146,7 +140,7 @@ class ChainChecks:
         tip = Installation.objects.filter(id=INSTALLATION).values("seq", "head").first()
         for event in self._events(history, dict(tip or {"seq": 0, "head": ""}), tables):
             if event.kind == Kind.THREAD_EXPIRED:
-                check_tombstone_kept(event)
+                _check_tombstone_exists(event)
         history.check_content(digest for digest, _ in self._blobs(tables))
 
     def _thread(self, thread: Row, tables: Tables) -> None:
@@ -155,7 +149,7 @@ class ChainChecks:
         history = ThreadHistory(tables.chain, self.trusted, self._graph(thread["definition_id"]))
         if not sum(1 for _ in self._events(history, thread, tables)):
             raise Unverified("it has no events")
-        check_enrolments(history.gates)
+        _check_enrolments(history.gates)
         running = check_rows(thread, history, tables)
         history.check_content(self._content(thread, history.ledger.summary_ref, tables), not_yet_named=running)
         check_edits(history, partial(blobs.read, tables.chain))
@@ -214,9 +208,9 @@ THREADS_PER_SNAPSHOT = 200
 
 
 def verify_database(*, kept: Iterable[Path] = (), keys: Trusted | None = None) -> Counter[str]:
-    """Counts of what was checked. Raises `Unverified`, naming the first thing wrong."""
+    """Return counts of what was checked. Raises `Unverified` with the first problem."""
     counts: Counter[str] = Counter()
-    check_log(kept, counts, keys)
+    _check_log(kept, counts, keys)
     bounds: dict[str, UUID] = {}
     while True:
         later = Thread.objects.filter(**{f"id__{way}": to for way, to in bounds.items()}).order_by("id")
@@ -226,27 +220,27 @@ def verify_database(*, kept: Iterable[Path] = (), keys: Trusted | None = None) -
         if not end:
             break
         bounds = {"gt": end[0]}
-    _check_strays()
+    _check_orphans()
     return counts
 
 
 def verify_thread(thread_id: UUID) -> None:
-    """One thread against its leaves, taking the log itself on trust."""
+    """Verify one thread against its leaves. Does not verify the log itself."""
     with snapshot():
         ChainChecks(Counter()).check(exact=thread_id)
 
 
-def _check_strays() -> None:
-    """Rows that no walk from a chain would come to."""
-    if stray := Decision.objects.exclude(Exists(ReviewRequest.objects.filter(id=OuterRef("request_id")))).first():
-        raise Unverified(f"decision {stray.pk} belongs to no request")
+def _check_orphans() -> None:
+    """Find rows that belong to no chain, which the checks by chain would miss."""
+    if orphan := Decision.objects.exclude(Exists(ReviewRequest.objects.filter(id=OuterRef("request_id")))).first():
+        raise Unverified(f"decision {orphan.pk} belongs to no request")
     if alarm := Alarm.objects.exclude(Exists(UnknownOutcome.objects.filter(id=OuterRef("doubt_id")))).first():
         raise Unverified(f"alarm {alarm.pk} belongs to no reconciliation")
     if Installation.objects.filter(seq__gt=0).exclude(Exists(Event.objects.filter(chain=INSTALLATION))).exists():
         raise Unverified("the installation's chain: its events are missing")
 
 
-COUNTED = {
+COUNT_LABELS = {
     "threads": "Threads",
     "events": "Events",
     "unsealed": "Events not sealed yet",
@@ -260,11 +254,11 @@ COUNTED = {
 
 
 def labelled_counts(counts: Mapping[str, int]) -> list[tuple[str, int]]:
-    return [(label, counts.get(name, 0)) for name, label in COUNTED.items()]
+    return [(label, counts.get(name, 0)) for name, label in COUNT_LABELS.items()]
 
 
 def verify_now(by: Actor, *, kept: Sequence[Path] = (), keys: Trusted | None = None) -> Verification:
-    """The result is not saved yet."""
+    """Run a verification. The caller saves the result."""
     now = clock.now()
     return _run(Verification(by_name=str(by), asked_at=now, started_at=now), kept, keys)
 

@@ -1,13 +1,4 @@
-"""Comparing rows with what the events say that they should hold.
-
-The rows of the reconciliation desk, against the events about effects.
-
-The rows of requests and decisions, against the events of gates.
-
-The rows that pages show must say what the events say.
-
-Reading many tables side by side, chain by chain, with a few rows of each in memory.
-"""
+"""Checks that a thread's rows, which the pages show, match its events."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
@@ -34,9 +25,9 @@ Row = dict[str, Any]
 
 class Table(NamedTuple):
     model: type[Model]
-    chain: str  # the way from a row to its chain
+    chain: str  # the lookup from a row to its chain
     order: tuple[str, ...] = ()
-    rows_at_once: int = 500
+    chunk_size: int = 500
 
 
 TABLES = (
@@ -44,7 +35,7 @@ TABLES = (
     Table(Event, "chain", ("seq",)),
     Table(Leaf, "chain", ("seq",)),
     Table(Unsealed, "chain", ("seq",)),
-    Table(Blob, "chain", ("digest",), rows_at_once=16),  # each may be megabytes
+    Table(Blob, "chain", ("digest",), chunk_size=16),  # each may be megabytes
     Table(Step, "thread_id", ("number",)),
     Table(Call, "thread_id", ("number",)),
     Table(Branch, "thread_id"),
@@ -65,7 +56,7 @@ class _Cursor:
         rows = table.model._default_manager.filter(**{f"{table.chain}__{way}": to for way, to in bounds.items()})
         columns = [field.attname for field in table.model._meta.concrete_fields]
         ordered = rows.values(*columns, of_chain=F(table.chain)).order_by(table.chain, *table.order)
-        self.rows: Any = ordered.iterator(table.rows_at_once)
+        self.rows: Any = ordered.iterator(table.chunk_size)
         self.chain: UUID | None = None
         self.advance()
 
@@ -76,7 +67,7 @@ class _Cursor:
 
 
 class Tables:
-    """Every audited row of the chains within `bounds`, such as `gt=` and `lte=`. Use it inside a transaction."""
+    """Reads the audited tables in step, chain by chain, within `bounds` such as `gt=`. Use it in a transaction."""
 
     def __init__(self, **bounds: UUID) -> None:
         self._bounds = bounds
@@ -111,46 +102,46 @@ class Tables:
             cursor.rows.close()
 
 
-def agree_all(noun: str, rows: Iterable[Row], by_seq: Mapping[int, Row]) -> None:
+def _compare_all(noun: str, rows: Iterable[Row], by_seq: Mapping[int, Row]) -> None:
     expected = dict(by_seq)
     for row in rows:
         if row["seq"] not in expected:
             raise Unverified(f"{noun} {row['seq']} has a row, but no such event")
-        agree(f"{noun} {row['seq']}", row, expected.pop(row["seq"]))
+        _compare(f"{noun} {row['seq']}", row, expected.pop(row["seq"]))
     if expected:
         raise Unverified(f"the row for {noun} {min(expected)} is missing")
 
 
-def agree(name: str, row: Row, expected: Row) -> None:
-    """The message holds no value, which could be content."""
+def _compare(name: str, row: Row, expected: Row) -> None:
+    """The error names the column but not its value, which could be content."""
     for column, value in expected.items():
         if row.get(column) != value:
             raise Unverified(f"{name} differs from the events in `{column}`")
 
 
 _UNSETTLED = {"answer": "", "actor": "", "actor_name": "", "authenticated": "", "reason_ref": None, "settled_at": None}
-_SOUNDING = {"cleared_by_name": "", "reason_ref": None, "cleared_at": None}
+_UNCLEARED = {"cleared_by_name": "", "reason_ref": None, "cleared_at": None}
 
 
-def check_reconciliations(tables: Tables, events: Iterable[EventRecord], graph: Graph) -> None:
-    doubts: dict[int, Row] = {}
+def _check_reconciliations(tables: Tables, events: Iterable[EventRecord], graph: Graph) -> None:
+    unknown: dict[int, Row] = {}
     late: dict[int, Row] = {}
     alarms: dict[int, Row] = {}
     for event in events:
         seq, data = event.seq, event.data
         if event.kind == Kind.EFFECT_UNKNOWN:
-            doubts[seq] = _stated(event, "step", "node", "place", "key", "approvals", opened_at=event.at) | _UNSETTLED
+            unknown[seq] = _stated(event, "step", "node", "place", "key", "approvals", opened_at=event.at) | _UNSETTLED
         elif event.kind == Kind.EFFECT_SETTLED:
-            doubts[data["held"]] |= _settlement(event)
+            unknown[data["held"]] |= _settlement(event)
         elif event.kind == Kind.STEP_LATE and graph.nodes[data["node"]].is_effect:
             late[seq] = _stated(event, "step", "place", "succeeded", "output_ref", "error_ref", arrived_at=event.at)
         elif event.kind == Kind.EFFECT_ALARM:
-            alarms[seq] = {"raised_at": event.at, **_SOUNDING}
+            alarms[seq] = {"raised_at": event.at, **_UNCLEARED}
         elif event.kind == Kind.EFFECT_ALARM_CLEARED:
             alarms[data["alarm"]] |= _stated(event, "reason_ref", cleared_by_name=event.actor_name, cleared_at=event.at)
-    agree_all("the reconciliation of event", tables.take(UnknownOutcome), doubts)
-    agree_all("the late result of event", tables.take(LateResult), late)
-    agree_all("the alarm of event", tables.take(Alarm), alarms)
+    _compare_all("the reconciliation of event", tables.take(UnknownOutcome), unknown)
+    _compare_all("the late result of event", tables.take(LateResult), late)
+    _compare_all("the alarm of event", tables.take(Alarm), alarms)
 
 
 def _settlement(event: EventRecord) -> Row:
@@ -166,14 +157,14 @@ def _stated(event: EventRecord, *names: str, **more: object) -> Row:
     return {name: event.data.get(name) for name in names} | more
 
 
-_FROM_THE_MANIFEST = ("step", "place", "flow", "gate", "role", "against_policy", "spot_check")
+_MANIFEST_COLUMNS = ("step", "place", "flow", "gate", "role", "against_policy", "spot_check")
 
 
-def check_reviews(tables: Tables, gates: Gates) -> None:
+def _check_reviews(tables: Tables, gates: Gates) -> None:
     requests = list(tables.take(ReviewRequest))
     expected_requests = {
         seq: {
-            **{name: getattr(opening.manifest, name) for name in _FROM_THE_MANIFEST},
+            **{name: getattr(opening.manifest, name) for name in _MANIFEST_COLUMNS},
             "manifest_data": opening.event.data["manifest"],
             "manifest_digest": opening.event.data["digest"],
             "status": (opening.outcome or WITHDRAWN) if opening.closing else OPEN,
@@ -182,7 +173,7 @@ def check_reviews(tables: Tables, gates: Gates) -> None:
         }
         for seq, opening in gates.openings.items()
     }
-    agree_all("the request of event", requests, expected_requests)
+    _compare_all("the request of event", requests, expected_requests)
     ids = {row["seq"]: row["id"] for row in requests}
     expected_decisions = {
         event.seq: {
@@ -199,27 +190,27 @@ def check_reviews(tables: Tables, gates: Gates) -> None:
         for opened, opening in gates.openings.items()
         for event, statement in opening.answers
     }
-    agree_all("the decision of event", tables.take(Decision), expected_decisions)
+    _compare_all("the decision of event", tables.take(Decision), expected_decisions)
 
 
-_FIXED_AT_THE_START = ("node", "kind", "place", "visit", "item", "attempt", "source_digest", "worker", "started_at")
+_START_COLUMNS = ("node", "kind", "place", "visit", "item", "attempt", "source_digest", "worker", "started_at")
 
 
 def check_rows(thread: Row, history: ThreadHistory, tables: Tables) -> list[str]:
-    """Gives the blobs of running calls, which no event names yet."""
+    """Returns the blobs of running calls, which no event refers to yet."""
     ledger = history.ledger
-    agree("the thread's row", thread, _thread_row(history))
+    _compare("the thread's row", thread, _thread_row(history))
     busy = {branch["step"] for branch in tables.take(Branch) if not ledger.has_ended}
     unfinished = _check_steps(tables.take(Step), ledger, busy, count=thread["step_count"])
     requests = _check_calls(tables.take(Call), ledger, unfinished, count=thread["call_count"])
-    check_reviews(tables, history.gates)
-    check_reconciliations(tables, ledger.about_effects, history.gates.graph)
+    _check_reviews(tables, history.gates)
+    _check_reconciliations(tables, ledger.about_effects, history.gates.graph)
     takers = {step.get("output_ref"): number for number, step in ledger.steps.items()}
     sent = {
         seq: {"wait": data["wait"], "patch_ref": data["patch_ref"], "step": takers.get(data["patch_ref"])}
         for seq, data in ledger.deliveries.items()
     }
-    agree_all("the delivery of event", tables.take(Delivery), sent)
+    _compare_all("the delivery of event", tables.take(Delivery), sent)
 
     _check_hold(list(tables.take(Hold)), ledger.hold)
     return requests
@@ -228,7 +219,7 @@ def check_rows(thread: Row, history: ThreadHistory, tables: Tables) -> list[str]
 def check_summary(thread: Row, summary: bytes) -> None:
     stated = from_json(summary)
     reason = stated["reason"]
-    agree("the thread's row", thread, {"facts": stated["facts"], "reason": reason, "ending_reason": reason})
+    _compare("the thread's row", thread, {"facts": stated["facts"], "reason": reason, "ending_reason": reason})
 
 
 def _thread_row(history: ThreadHistory) -> Row:
@@ -255,7 +246,7 @@ def _thread_row(history: ThreadHistory) -> Row:
 def _check_hold(rows: list[Row], placed: EventRecord | None) -> None:
     if placed:
         stated = {"by_name": placed.actor_name, "reason_ref": placed.data["reason_ref"], "since": placed.at}
-        agree_all("the legal hold of event", ({**row, "seq": placed.seq} for row in rows), {placed.seq: stated})
+        _compare_all("the legal hold of event", ({**row, "seq": placed.seq} for row in rows), {placed.seq: stated})
     elif rows:
         raise Unverified("it has a row of a legal hold, which no event placed")
 
@@ -267,14 +258,14 @@ def _check_steps(rows: Iterable[Row], ledger: Ledger, busy: set[int], *, count: 
         stated = audited(_record(StepRecord, row))
         numbers.add(number)
         if number in ledger.steps:
-            agree(f"step {number}", stated, dict.fromkeys(stated) | ledger.steps[number])
+            _compare(f"step {number}", stated, dict.fromkeys(stated) | ledger.steps[number])
             continue
         if number not in busy or row["status"] not in (StepStatus.RUNNING, StepStatus.WAITING):
             raise Unverified(f"step {number} has a row, but no event")
         unfinished.add(number)
-        agree(f"step {number}", row, {**ledger.spend(number), "output_ref": None, "error_ref": None})
+        _compare(f"step {number}", row, {**ledger.spend(number), "output_ref": None, "error_ref": None})
         if start := ledger.started_steps.get(number):
-            agree(f"step {number}", stated, {name: start.get(name) for name in _FIXED_AT_THE_START})
+            _compare(f"step {number}", stated, {name: start.get(name) for name in _START_COLUMNS})
     _check_numbers("step", numbers, {*ledger.steps, *ledger.started_steps}, count)
     return unfinished
 
@@ -287,9 +278,9 @@ def _check_calls(rows: Iterable[Row], ledger: Ledger, unfinished: set[int], *, c
         stated = audited(_record(CallRecord, row))
         numbers.add(number)
         if number in ledger.calls:
-            agree(f"call {number}", stated, dict.fromkeys(stated) | ledger.calls[number])
+            _compare(f"call {number}", stated, dict.fromkeys(stated) | ledger.calls[number])
         elif row["status"] == CallStatus.RUNNING and row["step"] in unfinished:
-            agree(f"call {number}", row, {"cost_nanos": 0, "input_tokens": 0, "output_tokens": 0, "reply_ref": None})
+            _compare(f"call {number}", row, {"cost_nanos": 0, "input_tokens": 0, "output_tokens": 0, "reply_ref": None})
             requests.append(row["request_ref"])
         else:
             raise Unverified(f"call {number} has a row, but no event")

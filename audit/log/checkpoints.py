@@ -30,7 +30,7 @@ class Checkpoint(NamedTuple):
 
     @property
     def text(self) -> str:
-        """What is signed."""
+        """The text that is signed."""
         return f"{self.origin}\n{self.size}\n{b64encode(self.root).decode()}\n"
 
 
@@ -41,7 +41,7 @@ def sign_checkpoint(checkpoint: Checkpoint, key: Ed25519PrivateKey) -> str:
 
 
 def verified_checkpoint(note: str, trusted: Trusted, *, name: str = "the log's checkpoint") -> Checkpoint:
-    """Signatures by others, such as witnesses, are passed over."""
+    """Parse a note and check its signature. Signatures by other parties, such as witnesses, are ignored."""
     parts = _NOTE.fullmatch(note)
     if parts is None:
         raise Unverified(f"{name} is not in the form of a checkpoint")

@@ -42,13 +42,13 @@ def root_of(parts: Sequence[bytes]) -> bytes:
 
 @dataclass
 class Frontier:
-    """All that appending needs to know of a tree: the hashes of its `perfect_parts`."""
+    """The hashes of a tree's `perfect_parts`, which are enough to append to it."""
 
     size: int = 0
     parts: list[bytes] = field(default_factory=list)
 
     def append(self, data: bytes) -> bytes:
-        """Add a leaf. Gives the hashes of the subtrees that it completes, smallest first."""
+        """Add a leaf. Returns the hashes of the subtrees that it completes, smallest first."""
         top = leaf_hash(data)
         completed = b""
         self.size += 1

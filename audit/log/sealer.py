@@ -1,11 +1,4 @@
-"""Sending checkpoints to where the database's owner cannot reach them: a folder or URL, in VIDIMA_CHECKPOINTS.
-
-Replacing the signing key, and listing what the old one signed, so that it is trusted for nothing else.
-
-Turning the marks that commits leave into leaves: one for each chain in each batch, and then a checkpoint.
-
-Roots and proofs from the stored tree, each in one query.
-"""
+"""Writes the sealed log: appends leaves, builds proofs, publishes checkpoints and rotates the signing key."""
 
 import logging
 import secrets
@@ -55,7 +48,7 @@ def checkpoint_folder() -> Path | None:
 
 
 def publish() -> None:
-    """Send the newest checkpoint, unless it has gone already. Sending one twice does no harm."""
+    """Send the newest checkpoint to the folder or URL in VIDIMA_CHECKPOINTS, unless it was sent. Idempotent."""
     place = config().checkpoints
     if not place or not (log := Log.objects.filter(id=Log.ID).first()):
         return
@@ -65,14 +58,14 @@ def publish() -> None:
     try:
         if folder := checkpoint_folder():
             folder.mkdir(parents=True, exist_ok=True)
-            # With the root in its name, a log that was rolled back cannot overwrite the proof of it.
+            # The name includes the root, so a log that was rolled back cannot overwrite an earlier checkpoint.
             path = folder / f"{checkpoint.size:012}-{checkpoint.root.hex()[:16]}{SUFFIX}"
             write_atomically(path, log.note.encode())
             path.chmod(0o644)
         else:
             _post(place, log.note)
     except (OSError, HTTPException) as error:
-        # Without the address, which may hold a secret.
+        # Omit the URL, which may contain a secret.
         why = getattr(error, "strerror", None) or getattr(error, "reason", type(error).__name__)
         raise Refused(f"The checkpoint could not be sent to VIDIMA_CHECKPOINTS: {why}.") from None
     Log.objects.filter(id=Log.ID).update(published_size=checkpoint.size, published_at=clock.now())
@@ -108,7 +101,7 @@ def inclusion_proof(index: int, size: int) -> list[bytes]:
 
 
 def consistency_proof(kept: Checkpoint, newest: Checkpoint, *, name: str) -> list[bytes]:
-    """Proof that the log has only grown since a kept checkpoint. Raises `Unverified` where there can be none."""
+    """Prove that the log extends a saved checkpoint. Raises `Unverified` if it does not."""
     if kept.origin != newest.origin:
         raise Unverified(
             f"{name} is of the log {kept.origin}, and this is {newest.origin}: it is another, or a new one"
@@ -139,21 +132,21 @@ MARKS_PER_BATCH = 2_000
 
 
 def seal(chain: UUID | None = None) -> None:
-    """Seal what has been committed, in one chain or in all. Safe to call from several processes at once."""
+    """Add a leaf for each chain with unsealed events, and sign a checkpoint. Safe to run in several processes."""
     marks = Unsealed.objects.filter(chain=chain) if chain else Unsealed.objects.all()
-    # Looking first keeps an idle sealer from taking any lock.
+    # Check first, so that an idle sealer takes no lock.
     while marks.exists() and _seal_batch(marks) == MARKS_PER_BATCH:
         pass
 
 
 def current_checkpoint() -> str:
-    """A checkpoint over everything committed so far."""
+    """Seal every committed event, and return the signed checkpoint."""
     seal()
     with transaction.atomic():
         return _locked_log().note
 
 
-def sign_log_with(key: Ed25519PrivateKey) -> None:
+def _sign_log_with(key: Ed25519PrivateKey) -> None:
     """Sign the newest checkpoint again. The log stays locked until the caller's transaction ends."""
     log = _locked_log()
     log.note = sign_checkpoint(verified_checkpoint(log.note, keyring().trusted), key)
@@ -163,16 +156,16 @@ def sign_log_with(key: Ed25519PrivateKey) -> None:
 def _seal_batch(marks: QuerySet[Unsealed]) -> int:
     with transaction.atomic():
         log = _locked_log()
-        # Read under the lock, so that what another sealer took is gone, and a key rotated meanwhile is known.
+        # Read under the lock, to see another sealer's batch and a key that was just rotated.
         keys = keyring()
         checkpoint = verified_checkpoint(log.note, keys.trusted)
         frontier = frontier_at(checkpoint.size)
         if frontier.root != checkpoint.root:
-            # Signing over it would make the change look sealed.
+            # A new checkpoint would make the tampered leaves look valid.
             raise Unverified("the log's leaves do not match its checkpoint, so nothing more is sealed")
 
         head = Subquery(Event.objects.filter(chain=OuterRef("chain"), seq=OuterRef("seq")).values("hash"))
-        # A mark whose event is gone stays, for `vidima verify` to find.
+        # Keep a mark whose event is missing, so that `vidima verify` reports it.
         marked = marks.annotate(head=head).filter(head__isnull=False).order_by("chain", "seq")
         batch = list(marked.values_list("chain", "seq", "head")[:MARKS_PER_BATCH])
         newest = {mark[0]: mark for mark in batch}.values()
@@ -214,7 +207,7 @@ logger = logging.getLogger("vidima.audit")
 
 
 def rotate_key(signer: Signer) -> str:
-    """Make a new signing key and give its id. The old key's last statement names the new one."""
+    """Create a signing key and return its id. The old key signs a statement that names the new one."""
     new = Ed25519PrivateKey.generate()
     new_id = key_id(new.public_key())
     with installation_chain() as chain:
@@ -223,13 +216,13 @@ def rotate_key(signer: Signer) -> str:
         append_signed(chain, AuditKind.KEY_ROTATED, "rotation", signer, **claims)
         _stop_signing_with([old_id])
         try:
-            sign_log_with(new)
+            _sign_log_with(new)
         except Unverified as fault:
-            # A stolen key must be replaced even if the thief has damaged the log.
+            # A stolen key must be replaceable even if the log is damaged.
             logger.error("The log was not signed with the new key: %s.", fault)
         log_size = Leaf.objects.count()
         replace_signing_key(new)
-    # Outside the lock, so that decisions go on meanwhile. None signed with the old key can commit any more.
+    # Outside the lock, so that decisions are not blocked. Those signed with the old key can no longer commit.
     _retire(keyring().trusted.keys() - {new_id}, log_size)
     return new_id
 
@@ -278,7 +271,7 @@ def _bundles(signer: str) -> Iterator[bytes]:
 
 
 def _checkpoints(log_size: int) -> Iterator[bytes]:
-    """One for each size that the log has had. Which of them were signed is not recorded."""
+    """The digest of a checkpoint at every size of the log, since the signed sizes are not recorded."""
     origin = (stored_checkpoint() or "").partition("\n")[0]
     frontier = merkle.Frontier()
     yield message_digest(Checkpoint(origin, 0, frontier.root).text.encode())

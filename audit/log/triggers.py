@@ -1,4 +1,4 @@
-"""Triggers that refuse to change or delete history. They stop mistakes and ordinary SQL, not a database's owner."""
+"""Installs the triggers that make history append-only. A database's owner can still drop them."""
 
 from typing import Any
 
@@ -13,7 +13,7 @@ _TABLES = {model._meta.db_table for model in (Event, Decision, ReviewRequest, Le
 
 
 def triggers(using: str = DEFAULT_DB_ALIAS) -> list[routines.Routine]:
-    """The list is empty until all the tables that they name exist."""
+    """The triggers for this database. Empty until all their tables exist."""
     connection = connections[using]
     if not _TABLES.issubset(connection.introspection.table_names()):
         return []

@@ -10,7 +10,7 @@ register = template.Library()
 
 @register.filter
 def nanos(amount: int, unpriced_calls: int = 0) -> str:
-    """With calls of unknown price, the amount is only a part of the cost, and says so."""
+    """Format nano-dollars, adding "unknown" if some calls have no price."""
     if not unpriced_calls:
         return dollars(from_nanos(amount))
     return f"{dollars(from_nanos(amount))} + unknown" if amount else "unknown"

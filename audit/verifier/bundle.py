@@ -1,8 +1,6 @@
-"""Reading a zip file from a stranger: nothing is unpacked to disk, and nothing beyond a size that was agreed first.
+"""The evidence bundle's format (docs/bundle-format.md), and its offline verification.
 
-The files of an evidence bundle, as docs/bundle-format.md specifies them.
-
-Checking an evidence bundle against keys that the caller trusts.
+The zip is untrusted: nothing is unpacked to disk, and every read has a size limit.
 """
 
 import hashlib
@@ -103,7 +101,7 @@ def open_archive(path: Path) -> Iterator[Archive]:
 
 
 def _check_end_record(file: IO[bytes]) -> None:
-    """ZipFile loads the whole directory that this record describes, so its size is looked at first."""
+    """Check the size of the zip's directory before ZipFile loads it into memory."""
     file.seek(-_END_RECORD_BYTES, os.SEEK_END)
     record = file.read()
     if not record.startswith(b"PK\5\6"):
@@ -130,7 +128,7 @@ def content_name(digest: str) -> str:
 
 
 def unlisted_export(thread: str, actor: str, *, content: bool) -> bytes:
-    """Stands in a retired key's list for a manifest whose digest is not on record, as release 0.1 left them."""
+    """The entry in a retired key's list for an export by release 0.1, which did not record the manifest's digest."""
     return canonical_metadata({"type": "export", "chain": thread, "actor": actor, "content": content})
 
 
@@ -139,7 +137,7 @@ def line_of(value: object) -> bytes:
 
 
 def event_line(event: EventRecord, previous: str) -> bytes:
-    """What is hashed, with the hash beside it."""
+    """An event's hashed fields, and its hash."""
     fields = {name: getattr(event, name) for name in ("seq", "kind", "actor", "actor_name", "data", "hash")}
     return line_of(
         {**fields, "format": EVENT_FORMAT, "chain": str(event.chain), "at": timestamp(event.at), "previous": previous}
@@ -194,7 +192,7 @@ def _manifest(archive: Archive, trusted: Trusted) -> tuple[Envelope, Statement, 
     with within(MANIFEST):
         envelope = json.loads(text)
         manifest = verified_statement(envelope, {name: TrustedKey(key.public) for name, key in trusted.items()})
-        # The signature covers the payload alone. Allowing one spelling covers the rest of the file.
+        # The signature covers only the payload. Requiring the canonical encoding covers the rest of the file.
         signature = envelope["signatures"][0]
         bare = {
             "payloadType": PAYLOAD_TYPE,

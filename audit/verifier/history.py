@@ -1,17 +1,4 @@
-"""Whether each edit changed only what its gate allows. This needs the content.
-
-Requests and their answers as the events tell them, and whether each guarded effect had its approvals.
-
-Walking one chain: its links, its signatures, and the content that it commits to.
-
-Saying where a fault lies.
-
-Which blobs an event commits to: digests under `ref`, or a key that ends in `_ref` or `_refs`.
-
-A signed statement must fit the one event that holds it.
-
-What a thread's events add up to.
-"""
+"""Verifies one chain's events: hashes, signatures, referenced blobs, approvals and edits."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -57,7 +44,7 @@ class Opening:
 
     @property
     def quorums(self) -> dict[str, int]:
-        """By gate, the least that later requests may ask, as an edit of this one signed it. Else empty."""
+        """By gate, the minimum quorum for later requests, as signed with an edit. Empty if not edited."""
         statement = self.answers[-1][1] if self.outcome == Outcome.EDITED else None
         return dict(statement.get("quorums", {})) if statement else {}
 
@@ -68,8 +55,8 @@ class Gates:
     openings: dict[int, Opening] = field(default_factory=dict)
     _has_edits: bool = False
     _given_up: dict[int, str] = field(default_factory=dict)  # step to its tool, where later calls need a person
-    _repeats: dict[int, set[int]] = field(default_factory=dict)  # each such later call's step, to the steps before it
-    _lacking: dict[int, str | None] = field(default_factory=dict)  # for each guarded step, what it started without
+    _repeats: dict[int, set[int]] = field(default_factory=dict)  # a later call's step, to the steps given up on
+    _lacking: dict[int, str | None] = field(default_factory=dict)  # by guarded step, the approval that it lacked
 
     def follow(self, event: EventRecord, statement: Statement | None) -> None:
         data = event.data
@@ -105,14 +92,14 @@ class Gates:
         self.openings[event.seq] = Opening(event, manifest)
 
     def _check_kept_rules(self, new: Manifest) -> None:
-        """Against the edited requests that led to it, in its own branch and those that it split from."""
+        """Check that a request is no weaker than the edited requests before it, in its branch and its ancestors."""
         earlier = (
             each
             for each in reversed(self.openings.values())
             if patches.within(new.place, patches.path_of(each.manifest.place))
             and patches.precedes(each.manifest.place, new.place)
         )
-        is_direct = True  # nothing but edits lies between the two
+        is_direct = True  # there are only edits between the two requests
         for opening in earlier if self._has_edits else ():
             is_same_subject = opening.manifest.subject.field == new.subject.field
             is_direct &= is_same_subject and opening.outcome == Outcome.EDITED
@@ -216,7 +203,7 @@ def chain_name(chain: UUID) -> str:
 
 @contextmanager
 def within(place: str) -> Iterator[None]:
-    """Put `place` before any fault found inside. Data too malformed to check is a fault like any other."""
+    """Prefix any `Unverified` raised inside with `place`. Malformed data also raises `Unverified`."""
     try:
         yield
     except Unverified as fault:
@@ -230,7 +217,7 @@ _CHOSEN_BY_USERS = "settings"
 
 
 def references(value: Any, key: str = "") -> Iterator[tuple[str, str]]:
-    """The key and digest of each, at any depth."""
+    """Yield the key and digest of each blob reference: a digest under `ref`, `*_ref` or `*_refs`, at any depth."""
     if isinstance(value, dict):
         for name, part in value.items():
             if name != _CHOSEN_BY_USERS and (isinstance(part, dict | list) or _names_blobs(name)):
@@ -262,7 +249,7 @@ _ABOUT_THE_SIGNING = {"type", "chain", "head", "at", "actor", "actor_name", "rol
 
 
 def statement_in(event: EventRecord, previous: str, trusted: Trusted) -> Statement | None:
-    """`previous` is the hash of the event before. None for an event that needs no signature and has none."""
+    """Verify that an event's statement was signed for it. `previous` is the prior hash. None if it needs none."""
     if not event.data.get("envelope"):
         if _needs_signature(event):
             raise Unverified("it has no signature")
@@ -278,7 +265,7 @@ def statement_in(event: EventRecord, previous: str, trusted: Trusted) -> Stateme
         **{name: value for name, value in event.data.items() if name in statement.keys() - _ABOUT_THE_SIGNING},
     }
     if event.kind == Kind.EFFECT_SETTLED:
-        # Most settlements have neither, so leaving them out of the event must not pass either.
+        # Compare these even if the event lacks them, so that removing them is detected.
         expected |= {name: event.data.get(name) for name in ("differs", "discrepancies_ref")}
     for name, value in expected.items():
         if statement.get(name) != value:
@@ -295,7 +282,7 @@ def _needs_signature(event: EventRecord) -> bool:
 
 @dataclass
 class History:
-    """Takes a chain's events in order, and keeps none of them."""
+    """Verifies a chain's events in order, without keeping them in memory."""
 
     chain: UUID
     trusted: Trusted
@@ -323,7 +310,7 @@ class History:
         self.signatures += statement is not None
 
     def follow(self, event: EventRecord, statement: Statement | None) -> None:
-        """Check what a sound event means."""
+        """Hook for checks on an event whose hash and signature are valid."""
 
     def check_content(self, present: Iterable[str], *, not_yet_named: Iterable[str] = ()) -> None:
         """Once every event is added: the blobs present must be those that are named and not erased."""
@@ -354,7 +341,7 @@ Data = dict[str, Any]
 
 @dataclass
 class Ledger:
-    """The newest word of the events on each thing that a row or a report shows."""
+    """The thread's state according to its events, for comparison with rows and for the report."""
 
     started: EventRecord
     budget: Data
@@ -401,7 +388,7 @@ class Ledger:
         return self.status in ENDED
 
     def spend(self, step: int | None = None) -> dict[str, int]:
-        """The sum of the finished calls, of one step or of all. One that was reused counts for nothing."""
+        """Totals of the finished calls of one step, or of all steps. Reused calls are excluded."""
         calls = [call for call in self.calls.values() if step in (None, call["step"]) and "reused_from" not in call]
         return {
             **{
@@ -437,7 +424,7 @@ Read = Callable[[str], bytes]
 
 
 def check_edits(history: ThreadHistory, read: Read) -> None:
-    """Call it once the blobs have been checked against their digests."""
+    """Check that each edit changed only what its gate allows. Call after checking the blobs' digests."""
     graph = history.gates.graph
     for opening in history.gates.openings.values():
         is_limited = opening.outcome == Outcome.EDITED and graph.editable_paths(opening.manifest.gate)

@@ -1,11 +1,4 @@
-"""Why one thread cost more than another. The causes add up to the difference, to the nano-dollar.
-
-Two threads side by side.
-
-Why a thread cost what it did, against its flow's median, and each call that it paid for.
-
-The thread that stands for what a flow usually costs.
-"""
+"""Pages that compare threads: two threads side by side, and one thread's cost against its flow's median."""
 
 import re
 from collections import defaultdict
@@ -35,13 +28,13 @@ from workflow.web.pagination import paginate
 from workflow.web.permissions import AUDITORS, open_content, requires
 from workflow.web.views.threads import NodeTotal, folded_as, node_totals, open_thread, picture_of, remarks
 
-_NOTICEABLE = 0.05  # a change in length, as a share of it
+_MIN_LENGTH_CHANGE = 0.05  # the smallest relative change in tokens that counts as a cause
 
 
 class Cause(NamedTuple):
     title: str
     node: str
-    nanos: int  # more than the other thread; negative where it is less
+    nanos: int  # the difference from the other thread; negative if cheaper
     detail: str
 
 
@@ -52,7 +45,7 @@ class Spending:
     calls: list[Call] = field(default_factory=list)  # of each visit's first attempt that had an answer
     retried: list[Call] = field(default_factory=list)
     lost: list[Call] = field(default_factory=list)
-    visits: dict[str, int] = field(default_factory=dict)  # each visit's place, and that attempt
+    visits: dict[str, int] = field(default_factory=dict)  # each visit's place, to the number of that attempt
 
     @property
     def models(self) -> str:
@@ -68,7 +61,7 @@ class Spending:
 
 
 def causes(thread: Thread, usual: Thread) -> list[Cause]:
-    """The largest first."""
+    """Split the difference in cost between two threads into causes that sum to it exactly, largest first."""
     ours, theirs = _spending(thread), _spending(usual)
     mapped = set(thread.steps.filter(item__isnull=False).values_list("node", flat=True).distinct())
     found = [
@@ -103,9 +96,9 @@ def _at_node(node: str, ours: Spending, theirs: Spending, visit: str) -> Iterato
     cost, usual_cost = _cost(ours.calls), _cost(theirs.calls)
     visits = _against(len(ours.visits), len(theirs.visits), visit)
     if not ours.calls or not theirs.calls:
-        yield Cause("Another path" if cost else "A node that it did without", node, cost - usual_cost, visits)
+        yield Cause("Another path" if cost else "A skipped node", node, cost - usual_cost, visits)
         return
-    # What it would have cost at the other thread's price for a visit, and then at its price for a call.
+    # The cost at the other thread's price per visit, and at its price per call.
     by_visits = usual_cost * len(ours.visits) // len(theirs.visits)
     by_calls = usual_cost * len(ours.calls) // len(theirs.calls)
     yield Cause(f"{'Extra' if by_visits > usual_cost else 'Fewer'} {visit}s", node, by_visits - usual_cost, visits)
@@ -113,11 +106,11 @@ def _at_node(node: str, ours: Spending, theirs: Spending, visit: str) -> Iterato
     yield Cause(
         f"{'More' if by_calls > by_visits else 'Fewer'} calls in each {visit}", node, by_calls - by_visits, calls
     )
-    title, detail = _about_each_call(ours, theirs, is_dearer=cost > by_calls)
+    title, detail = _about_each_call(ours, theirs, costs_more=cost > by_calls)
     yield Cause(title, node, cost - by_calls, detail)
 
 
-def _about_each_call(ours: Spending, theirs: Spending, *, is_dearer: bool) -> tuple[str, str]:
+def _about_each_call(ours: Spending, theirs: Spending, *, costs_more: bool) -> tuple[str, str]:
     lengths = {
         "prompt": (ours.mean("input_tokens"), theirs.mean("input_tokens")),
         "reply": (ours.mean("output_tokens"), theirs.mean("output_tokens")),
@@ -130,12 +123,14 @@ def _about_each_call(ours: Spending, theirs: Spending, *, is_dearer: bool) -> tu
     if any(call.cost_nanos is None for call in (*ours.calls, *theirs.calls)):
         return "Unknown prices", "some of these calls have no price"
 
-    sign = 1 if is_dearer else -1
+    sign = 1 if costs_more else -1
     growth = {part: sign * (mine - usual) / max(usual, 1) for part, (mine, usual) in lengths.items()}
-    parts = [part for part in growth if growth[part] > _NOTICEABLE] or [part for part in growth if growth[part] > 0]
+    parts = [part for part in growth if growth[part] > _MIN_LENGTH_CHANGE] or [
+        part for part in growth if growth[part] > 0
+    ]
     if not parts:
         return "Another price", "; ".join(notes) or "the same tokens, at other rates or with other caching"
-    return f"A {'longer' if is_dearer else 'shorter'} {' and '.join(parts)}", "; ".join(notes)
+    return f"A {'longer' if costs_more else 'shorter'} {' and '.join(parts)}", "; ".join(notes)
 
 
 def _cost(calls: list[Call]) -> int:
@@ -165,14 +160,14 @@ def compare(request: HttpRequest) -> HttpResponse:
             raise Refused(f"Choose two threads to compare, not {len(typed)}.")
         pair = [_find(text) for text in typed]
     except Refused as refusal:
-        return render(request, "vidima/audit/story/compare.html", context | {"refusal": refusal}, status=400)
+        return render(request, "vidima/audit/timeline/compare.html", context | {"refusal": refusal}, status=400)
     if len(pair) == 2:
         context |= _side_by_side(pair, open_content(request, "comparison", threads=[str(each.id) for each in pair]))
-    return render(request, "vidima/audit/story/compare.html", context)
+    return render(request, "vidima/audit/timeline/compare.html", context)
 
 
 def _find(text: str) -> Thread:
-    """By its id, or by the start of it that lists show."""
+    """Find a thread by its id, or by a prefix of it."""
     digits = text.strip().lower().replace("-", "")
     if not _ID_START.fullmatch(digits):
         raise Refused("Give a thread's id, or at least its first 8 characters.")
@@ -202,8 +197,8 @@ def _side_by_side(pair: list[Thread], readable: bool) -> dict[str, Any]:
 
 
 def _picture(thread: Thread) -> str:
-    story = reverse("vidima_audit:timeline", args=[thread.id])
-    return picture_of(thread, lambda node: f"{story}?node={node}")
+    timeline = reverse("vidima_audit:timeline", args=[thread.id])
+    return picture_of(thread, lambda node: f"{timeline}?node={node}")
 
 
 def _models(thread: Thread) -> list[tuple[str, str, str]]:
@@ -211,7 +206,7 @@ def _models(thread: Thread) -> list[tuple[str, str, str]]:
 
 
 def _moves(thread: Thread, readable: bool) -> list[Move]:
-    """Parallel branches stand in their declared order, so that their timing makes no difference."""
+    """Parallel branches are listed in their declared order, whatever their timing."""
     events = list(Event.objects.filter(chain=thread.id, kind=Kind.MOVED).order_by("seq")[:_MOVES_COMPARED])
     events.sort(key=lambda event: order_of(event.data))
     reasons = remarks(thread, [event.data["because_ref"] for event in events]) if readable else {}
@@ -255,7 +250,7 @@ def _states(pair: list[Thread]) -> dict[str, Any]:
     }
 
 
-_LATEST = 500
+_MEDIAN_SAMPLE_SIZE = 500
 
 
 class Median(NamedTuple):
@@ -263,11 +258,13 @@ class Median(NamedTuple):
     among: int
 
 
-def median_of(flow: str) -> Median | None:
-    """Of the flow's latest completed threads whose cost is known; the lower one, where two are in the middle."""
+def _median(flow: str) -> Median | None:
+    """The median by cost of the flow's latest completed threads with known cost. In an even count, the lower."""
     catch_up_briefly()
     completed = ThreadEntry.objects.filter(flow=flow, status=Status.COMPLETED, unpriced_calls=0)
-    costs = sorted(completed.order_by("-created_at").values_list("cost_nanos", "created_at", "id")[:_LATEST])
+    costs = sorted(
+        completed.order_by("-created_at").values_list("cost_nanos", "created_at", "id")[:_MEDIAN_SAMPLE_SIZE]
+    )
     thread = Thread.objects.filter(id=costs[(len(costs) - 1) // 2][-1]).first() if costs else None
     return Median(thread, len(costs)) if thread else None
 
@@ -279,7 +276,7 @@ def cost(request: HttpRequest, thread_id: UUID) -> HttpResponse:
     page = paginate(request, thread.calls.all(), ["number"])
     steps = {step.number: step for step in thread.steps.filter(number__in={call.step for call in page.rows})}
     context: dict[str, Any] = {"page": page, "calls": [(call, steps.get(call.step)) for call in page.rows]}
-    if median := median_of(thread.flow):
+    if median := _median(thread.flow):
         found = causes(thread, median.thread)
         usual = median.thread.cost_nanos
         largest = max((abs(cause.nanos) for cause in found), default=1)
@@ -289,4 +286,4 @@ def cost(request: HttpRequest, thread_id: UUID) -> HttpResponse:
             "difference": thread.cost_nanos - usual,
             "times": f"{thread.cost_nanos / usual:,.1f}" if usual else "",
         }
-    return render(request, "vidima/audit/story/cost.html", head | context)
+    return render(request, "vidima/audit/timeline/cost.html", head | context)

@@ -1,10 +1,6 @@
-"""A sum of calls, with retries, lost calls and unknown prices kept apart.
+"""The costs page: cost over time, and by flow, node, model and prompt version.
 
-The geometry of bars. It is in percent, so that a chart fills any width and its text keeps its size.
-
-`/audit/costs/`: cost over time, and by flow, node, model and prompt version.
-
-Days, weeks, months or years: whichever gives a chart a readable number of bars.
+Chart geometry is in percent, so that a chart fills any width and its text keeps its size.
 """
 
 import math
@@ -20,7 +16,7 @@ from django.http import HttpRequest, HttpResponse
 from django.views.decorators.http import require_safe
 
 from audit.index import update
-from audit.views.search import DEAREST, Across, Filters
+from audit.views.search import MOST_EXPENSIVE, Filters, SearchPage
 from workflow.web.permissions import AUDITORS, requires
 
 Key = TypeVar("Key", bound=Hashable)
@@ -77,8 +73,8 @@ def total(rows: Iterable[Row]) -> Amount:
     return amounts(rows, lambda row: None)[None]
 
 
-_MOST_LABELS = 8
-_MOST_TICKS = 4
+_MAX_LABELS = 8
+_MAX_TICKS = 4
 
 
 class Segment(NamedTuple):
@@ -93,7 +89,7 @@ class Column(NamedTuple):
     bar_left: str
     bar_width: str
     middle: str
-    segments: list[Segment]  # each starts at its top
+    segments: list[Segment]  # `start` is the top edge
     is_labelled: bool
 
 
@@ -103,7 +99,7 @@ class Tick(NamedTuple):
 
 
 def bar(amount: Amount, longest: int) -> list[Segment]:
-    """A bar that lies on its side."""
+    """The segments of a horizontal bar."""
     return [Segment(name, _percent(start), _percent(length)) for name, start, length in _stack(amount, longest)]
 
 
@@ -112,7 +108,7 @@ def column_chart(amounts: Sequence[Amount]) -> tuple[list[Column], list[Tick]]:
     step = _tick_step(highest)
     top = max(1, math.ceil(highest / step)) * step
     width = 1 / len(amounts)
-    every = math.ceil(len(amounts) / _MOST_LABELS)
+    every = math.ceil(len(amounts) / _MAX_LABELS)
     drawn = [
         Column(
             left=_percent(index * width),
@@ -141,14 +137,14 @@ def _tick_step(highest: int) -> int:
     if not highest:
         return 10**7  # a cent
     steps = (digit * 10**power for power in range(19) for digit in (1, 2, 5))
-    return int(next(step for step in steps if step * _MOST_TICKS >= highest))
+    return int(next(step for step in steps if step * _MAX_TICKS >= highest))
 
 
 def _percent(share: float) -> str:
     return f"{share:.3%}"
 
 
-_FEWEST_DAYS = 14
+_MIN_DAYS = 14
 
 
 class Period(NamedTuple):
@@ -172,7 +168,7 @@ _YEAR = _Unit("year", relativedelta(years=1), "{:%Y}", "{:%Y}")
 
 
 def periods(first: date, last: date) -> tuple[str, list[Period]]:
-    """The unit's name, and periods that cover those days."""
+    """Cover the dates with days, weeks, months or years, whichever gives a readable number of bars."""
     unit, start = _unit_and_start(first, last)
     found = []
     while start <= last:
@@ -185,7 +181,7 @@ def periods(first: date, last: date) -> tuple[str, list[Period]]:
 def _unit_and_start(first: date, last: date) -> tuple[_Unit, date]:
     days = (last - first).days + 1
     if days <= 62:
-        return _DAY, min(first, last - timedelta(days=_FEWEST_DAYS - 1))
+        return _DAY, min(first, last - timedelta(days=_MIN_DAYS - 1))
     if days <= 366:
         return _WEEK, first - timedelta(days=first.weekday())
     if days <= 5 * 366:
@@ -193,7 +189,7 @@ def _unit_and_start(first: date, last: date) -> tuple[_Unit, date]:
     return _YEAR, date(first.year, 1, 1)
 
 
-_DEAREST_SHOWN = 5
+_MOST_EXPENSIVE_SHOWN = 5
 
 
 class Line(NamedTuple):
@@ -221,9 +217,9 @@ _BREAKDOWNS = (
 @requires(*AUDITORS)
 @require_safe
 def costs(request: HttpRequest) -> HttpResponse:
-    across = Across(request)
-    filters = across.filters
-    lines = across.selection.cost_lines()
+    search = SearchPage(request)
+    filters = search.filters
+    lines = search.selection.cost_lines()
     context: dict[str, Any] = {"too_many": lines is None}
     if lines is not None and (by_day := grouped(lines, "day")):
         rows = grouped(lines, "flow", "version", "node", "model", "prompt")
@@ -232,9 +228,9 @@ def costs(request: HttpRequest) -> HttpResponse:
             "breakdowns": [(each.title, _lines(each, rows, filters)) for each in _BREAKDOWNS],
             "by_cost": True,
             **_over_time(by_day, filters),
-            **across.listing(list(across.selection.entries().order_by(*DEAREST)[:_DEAREST_SHOWN])),
+            **search.listing(list(search.selection.entries().order_by(*MOST_EXPENSIVE)[:_MOST_EXPENSIVE_SHOWN])),
         }
-    return across.render("vidima/audit/costs.html", context)
+    return search.render("vidima/audit/costs.html", context)
 
 
 def _lines(breakdown: Breakdown, rows: list[Row], filters: Filters) -> list[Line]:
@@ -260,7 +256,7 @@ def _over_time(by_day: list[Row], filters: Filters) -> dict[str, Any]:
     longest = max(amount.total for amount in found.values())
     lines = []
     for span in spans:
-        # A week or a month can reach past the dates that were asked for.
+        # A week or a month can extend past the filter's dates.
         since = max(span.first, given.get("since", span.first))
         until = min(span.last, given.get("until", span.last))
         href = filters.link("threads", since=since, until=until, order="cost") if found[span].calls else ""

@@ -1,7 +1,4 @@
-"""What an export holds. Its figures come from the threads' own rows, and not from the index.
-
-The matching threads, or their calls, as a stream of CSV or JSON Lines.
-"""
+"""Streams the matching threads, or their calls, as CSV or JSON Lines. Figures come from their rows, not the index."""
 
 import csv
 import io
@@ -69,28 +66,28 @@ def _calls(thread_ids: list[UUID]) -> Iterator[dict[str, Any]]:
         }
 
 
-_OF_THREAD = (
+_THREAD_COLUMNS = (
     *("id", "flow", "version", "status", "cause", "started_by", "created_at", "finished_at", "erased_at"),
     *("branch_path", "steps", "cost_usd", "known_cost_usd", "unpriced_calls"),
     *("input_tokens", "output_tokens", "tool_calls", "outcome"),
 )
-_OF_CALL = (
+_CALL_COLUMNS = (
     *("thread", "flow", "flow_version", "call", "step", "node", "attempt", "purpose", "kind", "name", "version"),
     *("model", "answered_by", "stand_in", "status", "input_tokens", "output_tokens", "cost_usd", "estimated"),
     *("started_at", "finished_at"),
 )
 TABLES = {
-    "threads": Table(_OF_THREAD, _threads),
-    "threads-with-content": Table((*_OF_THREAD, "reason", "facts"), _threads, has_content=True),
-    "calls": Table(_OF_CALL, _calls),
+    "threads": Table(_THREAD_COLUMNS, _threads),
+    "threads-with-content": Table((*_THREAD_COLUMNS, "reason", "facts"), _threads, has_content=True),
+    "calls": Table(_CALL_COLUMNS, _calls),
 }
 
 
-_THREADS_AT_ONCE = 200
+_BATCH_SIZE = 200
 _TYPES = {"csv": "text/csv; charset=utf-8", "jsonl": "application/jsonl"}
 
 
-class Export(forms.Form):
+class ExportForm(forms.Form):
     rows = forms.ChoiceField(choices=[(name, name) for name in TABLES])
     format = forms.ChoiceField(choices=[(name, name) for name in _TYPES])
 
@@ -98,12 +95,12 @@ class Export(forms.Form):
 @requires(*AUDITORS)
 @require_safe
 def export(request: HttpRequest) -> HttpResponseBase:
-    asked = Export(request.GET)
+    form = ExportForm(request.GET)
     filters = Filters(request)
-    if faults := {**asked.errors, **filters.errors}:
-        said = "".join(f"{name}: {messages[0]}\n" for name, messages in faults.items())
-        return HttpResponseBadRequest(said, content_type="text/plain; charset=utf-8")
-    name, suffix = asked.cleaned_data["rows"], asked.cleaned_data["format"]
+    if faults := {**form.errors, **filters.errors}:
+        text = "".join(f"{name}: {messages[0]}\n" for name, messages in faults.items())
+        return HttpResponseBadRequest(text, content_type="text/plain; charset=utf-8")
+    name, suffix = form.cleaned_data["rows"], form.cleaned_data["format"]
     table = TABLES[name]
     if table.has_content:
         _record(request, filters)
@@ -123,10 +120,10 @@ def _record(request: HttpRequest, filters: Filters) -> None:
 
 
 def _thread_ids(selection: Selection) -> Iterator[list[UUID]]:
-    """Oldest first, a query at a time: a slow download holds no cursor or transaction open."""
+    """Oldest first, in separate queries, so that a slow download holds no cursor or transaction open."""
     entries = selection.entries().order_by("created_at", "id").values_list("created_at", "id")
     beyond = Q()
-    while batch := list(entries.filter(beyond)[:_THREADS_AT_ONCE]):
+    while batch := list(entries.filter(beyond)[:_BATCH_SIZE]):
         yield [thread_id for _, thread_id in batch]
         at, last = batch[-1]
         beyond = Q(created_at__gte=at) & (Q(created_at__gt=at) | Q(id__gt=last))

@@ -1,4 +1,4 @@
-"""`/audit/paths/`: which ways the threads of one flow go, and how each way ends."""
+"""The paths page: the paths that a flow's threads take, with their outcomes and costs."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -11,7 +11,7 @@ from django.utils.safestring import mark_safe
 from django.views.decorators.http import require_safe
 
 from audit.models import Path
-from audit.views.search import Across, Filters
+from audit.views.search import Filters, SearchPage
 from workflow.definition.graph import END, FAIL, NEXT, START
 from workflow.drawing import Edge, EdgeMark, Marks, NodeMark, draw, percent
 from workflow.models import Definition
@@ -23,7 +23,7 @@ _PATHS_SHOWN = 25
 
 
 @dataclass
-class Way:
+class PathTotals:
     path: Path
     outcomes: Counter[str] = field(default_factory=Counter)
     nanos: int = 0
@@ -37,7 +37,7 @@ class Way:
 
     @property
     def mean(self) -> int:
-        """To three figures: unlike a total, it is no sum of calls."""
+        """The mean cost, to three significant figures."""
         return int(Context(prec=3).divide(self.nanos, self.threads))
 
     @property
@@ -46,7 +46,7 @@ class Way:
 
     @property
     def choices(self) -> list[tuple[str, int]]:
-        """What tells it from other paths."""
+        """The labels of the edges that a branch or gate chose, with their counts."""
         plain = (NEXT, "fork", "map", "join")
         return [(label, times) for _, label, _, times in self.path.edges if label not in plain]
 
@@ -58,19 +58,19 @@ class Way:
 @requires(*AUDITORS)
 @require_safe
 def paths(request: HttpRequest) -> HttpResponse:
-    across = Across(request)
-    rows = across.selection.path_rows()
+    search = SearchPage(request)
+    rows = search.selection.path_rows()
     context: dict[str, Any] = {"too_many": rows is None}
     if rows is not None:
         sums = rows.values_list("flow", "version", "path", "status").annotate(
             count=Sum("threads"), nanos=Sum("cost_nanos"), unpriced=Sum("unpriced_calls")
         )
-        context |= _busiest(list(sums), across.filters) if sums else {}
-    return across.render("vidima/audit/paths.html", context)
+        context |= _busiest(list(sums), search.filters) if sums else {}
+    return search.render("vidima/audit/paths.html", context)
 
 
 def _busiest(sums: list[Any], filters: Filters) -> dict[str, Any]:
-    """A picture is of one graph, so this is of the version that has most of the threads."""
+    """The page draws one graph, so it shows the flow version with the most threads."""
     sizes: Counter[tuple[str, int]] = Counter()
     for flow, version, _, _, count, *_ in sums:
         sizes[flow, version] += count
@@ -78,10 +78,10 @@ def _busiest(sums: list[Any], filters: Filters) -> dict[str, Any]:
     scope = {"flow": flow, "version": version}
 
     stored = Path.objects.filter(**scope).in_bulk()
-    found = dict[str, Way]()
+    found = dict[str, PathTotals]()
     for _, _, path, status, count, nanos, unpriced in sums:
         if path in stored:
-            way = found.setdefault(path, Way(stored[path]))
+            way = found.setdefault(path, PathTotals(stored[path]))
             way.outcomes[status] += count
             way.nanos, way.unpriced = way.nanos + nanos, way.unpriced + unpriced
     ways = sorted(found.values(), key=lambda way: (-way.threads, -way.nanos, way.path.id))
@@ -101,7 +101,7 @@ def _busiest(sums: list[Any], filters: Filters) -> dict[str, Any]:
     }
 
 
-def _marks(ways: list[Way], threads: int, filters: Filters, scope: dict[str, Any]) -> Marks:
+def _marks(ways: list[PathTotals], threads: int, filters: Filters, scope: dict[str, Any]) -> Marks:
     edges = Counter[Edge]()
     nodes = Counter({START: threads})
     for way in ways:

@@ -1,15 +1,4 @@
-"""The buttons on a thread's record.
-
-What the pages about the record add to the sidebar and to a thread's page.
-
-The last verification, and the state of the log.
-
-What a thread's own page shows of its record.
-
-What has become of one thread's record: sealed, held, erased or expired.
-
-Each flow's periods, what is due, what is on hold, and what has expired.
-"""
+"""Pages for evidence and retention: a thread's record, holds and erasure, verification, and retention periods."""
 
 from collections.abc import Callable
 from itertools import islice
@@ -53,7 +42,7 @@ from workflow.web.pagination import PAGE_SIZE, paginate
 from workflow.web.permissions import ADMIN, AUDITORS, has_role, may_read_content, open_content, requires, signed_in_by
 from workflow.web.views.threads import remarks
 
-ACTS: dict[str, Callable[..., object]] = {"erase": erase_thread, "hold": place_hold, "release": release_hold}
+ACTIONS: dict[str, Callable[..., object]] = {"erase": erase_thread, "hold": place_hold, "release": release_hold}
 
 
 @requires(ADMIN)
@@ -66,7 +55,7 @@ def act(request: HttpRequest, thread_id: UUID, verb: str) -> HttpResponse:
         signer = Signer(Actor.of(request.user), ADMIN, signed_in_by(request))
         seen = {"seen": request.POST.get("hold", "")} if verb == "release" else {}
         try:
-            ACTS[verb](thread_id, signer, reason=reason, **seen)
+            ACTIONS[verb](thread_id, signer, reason=reason, **seen)
         except Refused as error:
             refusal = str(error)
         else:
@@ -161,7 +150,7 @@ def tombstone(request: HttpRequest, thread_id: UUID) -> dict[str, Any] | None:
     return {"expiry": expiry, "leaf": Leaf.objects.filter(chain=thread_id).order_by("seq").last()}
 
 
-DID: dict[str, str] = {
+ACTION_LABELS: dict[str, str] = {
     AuditKind.HOLD_PLACED: "Put on legal hold",
     AuditKind.HOLD_RELEASED: "Released from hold",
     Kind.THREAD_ERASED: "Content erased",
@@ -174,14 +163,14 @@ def record(request: HttpRequest, thread_id: UUID) -> HttpResponse:
     if expired := tombstone(request, thread_id):
         return render(request, "vidima/audit/records/expired.html", expired)
     thread = get_object_or_404(Thread, id=thread_id)
-    events = list(Event.objects.filter(chain=thread_id, kind__in=DID).order_by("seq"))
+    events = list(Event.objects.filter(chain=thread_id, kind__in=ACTION_LABELS).order_by("seq"))
     readable = events and open_content(request, "record", thread=str(thread_id))
     reasons = remarks(thread, [event.data["reason_ref"] for event in events]) if readable else {}
     context = {
         "thread": thread,
         "leaf": Leaf.objects.filter(chain=thread_id).order_by("seq").last(),
         "content": content_of(thread_id),
-        "acts": [(DID[event.kind], event, reasons.get(event.data["reason_ref"])) for event in events],
+        "acts": [(ACTION_LABELS[event.kind], event, reasons.get(event.data["reason_ref"])) for event in events],
         "held": is_held(thread_id),
         "not_erasable": erasure_refusal(thread),
         "is_admin": has_role(request, ADMIN),

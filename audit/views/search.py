@@ -1,15 +1,4 @@
-"""What every page across threads begins with, and the rows of threads that they list.
-
-The filters that the pages across threads share. They live in the address.
-
-What the explorer adds to the engine and to other apps' pages.
-
-`/audit/readings/`: which auditor read or exported content, and when.
-
-The threads that the filters choose, and the rows that add them up.
-
-`/audit/`: the threads that match, newest or dearest first.
-"""
+"""The thread search page, the filters that it shares with the paths and costs pages, and the access log."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -44,13 +33,13 @@ from workflow.web.views.dashboard import previews
 from workflow.web.views.threads import standing_of
 
 _HAD = {update.RETRY: "A call in a retry", update.LOST: "A lost call", update.UNPRICED: "An unknown price"}
-_IN_SIGHT = ("flow", "status", "since", "until")
+_MAIN_FILTERS = ("flow", "status", "since", "until")
 
 
 class Chip(NamedTuple):
     label: str
     value: str
-    without: str  # the address with this filter taken off
+    without: str  # the URL without this filter
 
 
 class DollarsField(forms.DecimalField):
@@ -65,7 +54,7 @@ class DollarsField(forms.DecimalField):
 
 
 class Filters(forms.Form):
-    # A list offers what is known, but any name is taken: an old link should find nothing rather than fail.
+    # The selects accept any value, so that an old link finds nothing instead of failing.
     flow = forms.CharField(widget=forms.Select)
     status = forms.CharField(widget=forms.Select)
     since = forms.DateField(label="Started from", widget=forms.DateInput({"type": "date"}), input_formats=["%Y-%m-%d"])
@@ -102,12 +91,12 @@ class Filters(forms.Form):
 
     @property
     def given(self) -> dict[str, Any]:
-        """A fact's name filters nothing until it has a value."""
+        """The filters that are set. A fact's name counts only together with a value."""
         filled = {name: value for name, value in self.cleaned_data.items() if value not in (None, "")}
         return {name: value for name, value in filled.items() if name != "fact" or "value" in filled}
 
     def link(self, page: str, **changes: object) -> str:
-        """The address of one of these pages, with the same filters but for `changes`."""
+        """The URL of an audit page, with the current filters and `changes` applied."""
         return reverse(f"vidima_audit:{page}") + self.query(**changes)
 
     def query(self, **changes: object) -> str:
@@ -115,10 +104,10 @@ class Filters(forms.Form):
         return f"?{urlencode(kept)}" if kept else ""
 
     def chips(self) -> list[Chip]:
-        """The filters that are set, but folded out of sight."""
+        """The active filters that are inside "More filters"."""
         given = self.given
         order = self.request.GET.get("order")
-        shown = {name: str(value) for name, value in given.items() if name not in (*_IN_SIGHT, "fact")}
+        shown = {name: str(value) for name, value in given.items() if name not in (*_MAIN_FILTERS, "fact")}
         chips = []
         for name, value in shown.items():
             label = (name == "value" and given.get("fact")) or str(self[name].label)
@@ -126,11 +115,11 @@ class Filters(forms.Form):
             chips.append(Chip(label, text, self.request.path + self.query(order=order, **{name: None})))
         return chips
 
-    def in_sight(self) -> list[forms.BoundField]:
-        return [self[name] for name in _IN_SIGHT]
+    def main_fields(self) -> list[forms.BoundField]:
+        return [self[name] for name in _MAIN_FILTERS]
 
-    def folded(self) -> list[forms.BoundField]:
-        left_out = _IN_SIGHT if may_read_content(self.request) else (*_IN_SIGHT, "fact", "value")
+    def more_fields(self) -> list[forms.BoundField]:
+        left_out = _MAIN_FILTERS if may_read_content(self.request) else (*_MAIN_FILTERS, "fact", "value")
         return [field for field in self.visible_fields() if field.name not in left_out]
 
     def offer_choices(self) -> None:
@@ -163,34 +152,36 @@ def _for_auditors(request: HttpRequest, thread: Thread) -> dict[str, Any] | None
 
 @requires(*AUDITORS)
 @require_safe
-def readings(request: HttpRequest) -> HttpResponse:
+def access_log(request: HttpRequest) -> HttpResponse:
     events = Event.objects.filter(chain=INSTALLATION, kind__in=[CONTENT_READ, CONTENT_EXPORTED])
     page = paginate(request, events, ["-seq"])
     rows = [(event, event.kind == CONTENT_EXPORTED, _threads_of(event)) for event in page.rows]
-    return render(request, "vidima/audit/readings.html", {"page": page, "rows": rows})
+    return render(request, "vidima/audit/access_log.html", {"page": page, "rows": rows})
 
 
 def _threads_of(event: Event) -> list[str]:
     return [event.data["thread"]] if "thread" in event.data else event.data.get("threads", [])
 
 
-MOST_ADDED_UP = 5000  # threads, where the daily sums cannot answer and nobody has asked to wait
+MAX_SUMMED_THREADS = 5000  # the most threads summed one by one, unless the user asks for all
 
-_FILED = {"flow": "flow", "version": "version", "status": "status", "since": "day__gte", "until": "day__lte"}
+_GROUP_LOOKUPS = {"flow": "flow", "version": "version", "status": "status", "since": "day__gte", "until": "day__lte"}
 _BY_PATH = {"node", "edge", "path"}
 
 
 class Selection:
-    def __init__(self, filters: Filters, *, patient: bool = False) -> None:
-        self.given, self.patient = filters.given, patient
-        # A filter that cannot be read must not pass for one that was applied.
-        self._filed: dict[str, Any] = {"pk__in": []} if filters.errors else {}
-        self._filed |= {lookup: self.given[name] for name, lookup in _FILED.items() if name in self.given}
+    def __init__(self, filters: Filters, *, sum_all: bool = False) -> None:
+        self.given, self.sum_all = filters.given, sum_all
+        # An invalid filter matches nothing, so that it does not look as if it was applied.
+        self._group_filters: dict[str, Any] = {"pk__in": []} if filters.errors else {}
+        self._group_filters |= {
+            lookup: self.given[name] for name, lookup in _GROUP_LOOKUPS.items() if name in self.given
+        }
 
     def entries(self) -> QuerySet[ThreadEntry]:
         given = self.given
-        entries = ThreadEntry.objects.filter(**self._filed, **self._on_paths)
-        # The dates once more, in the terms of the indexes that lists are read by.
+        entries = ThreadEntry.objects.filter(**self._group_filters, **self._on_paths)
+        # Repeat the dates on `created_at`, which the list's database indexes use.
         if "since" in given:
             entries = entries.filter(created_at__gte=datetime.combine(given["since"], time.min, UTC))
         if "until" in given:
@@ -209,19 +200,19 @@ class Selection:
 
     def path_rows(self) -> QuerySet[Any] | None:
         """Rows with `path`, `threads`, `cost_nanos` and `unpriced_calls`. None if they would take long to add up."""
-        if self.given.keys() <= _FILED.keys() | _BY_PATH:
-            return DailyPath.objects.filter(**self._filed, **self._on_paths)
-        return self.entries().annotate(threads=Value(1)) if self._may_add_up else None
+        if self.given.keys() <= _GROUP_LOOKUPS.keys() | _BY_PATH:
+            return DailyPath.objects.filter(**self._group_filters, **self._on_paths)
+        return self.entries().annotate(threads=Value(1)) if self._may_sum else None
 
     def cost_lines(self) -> QuerySet[Any] | None:
         """Rows like `CostLine`. None if they would take long to add up."""
-        if self.given.keys() <= _FILED.keys():
-            return DailyCost.objects.filter(**self._filed)
-        return ThreadCost.objects.filter(thread_id__in=self.entries().values("id")) if self._may_add_up else None
+        if self.given.keys() <= _GROUP_LOOKUPS.keys():
+            return DailyCost.objects.filter(**self._group_filters)
+        return ThreadCost.objects.filter(thread_id__in=self.entries().values("id")) if self._may_sum else None
 
     @cached_property
-    def _may_add_up(self) -> bool:
-        return self.patient or not self.entries()[MOST_ADDED_UP:].exists()
+    def _may_sum(self) -> bool:
+        return self.sum_all or not self.entries()[MAX_SUMMED_THREADS:].exists()
 
     @cached_property
     def _on_paths(self) -> dict[str, Any]:
@@ -241,9 +232,9 @@ class Selection:
 _FACTS_LISTED = 4
 
 
-class Listed(NamedTuple):
+class ThreadRow(NamedTuple):
     thread: Thread
-    gist: str
+    preview: str
     standing: str
     facts: list[tuple[str, str]]
     stand_in: bool
@@ -251,17 +242,17 @@ class Listed(NamedTuple):
 
 
 @dataclass
-class Across:
+class SearchPage:
     request: HttpRequest
 
     def __post_init__(self) -> None:
         self.is_current = catch_up_briefly()
         self.filters = Filters(self.request)
-        self.selection = Selection(self.filters, patient="all" in self.request.GET)
+        self.selection = Selection(self.filters, sum_all="all" in self.request.GET)
 
     def render(self, template: str, context: dict[str, Any]) -> HttpResponse:
         self.filters.offer_choices()
-        shared = {"filters": self.filters, "is_behind": not self.is_current, "most_added_up": MOST_ADDED_UP}
+        shared = {"filters": self.filters, "is_behind": not self.is_current, "max_summed_threads": MAX_SUMMED_THREADS}
         return render(self.request, template, shared | context, status=400 if self.filters.errors else 200)
 
     def listing(self, entries: Sequence[ThreadEntry]) -> dict[str, Any]:
@@ -272,38 +263,38 @@ class Across:
         about = previews(threads) if readable else {}
         lines = set(ThreadCost.objects.filter(thread_id__in=found).values_list("thread_id", "purpose", "stand_in"))
         purposes = {line[:2] for line in lines}
-        nominal = {line[0] for line in lines if line[2]}
+        stand_ins = {line[0] for line in lines if line[2]}
         rows = [
-            Listed(
+            ThreadRow(
                 thread,
                 about.get(thread.id, ""),
                 standing_of(thread, readable=readable),
                 list(update.fact_values(thread.facts))[:_FACTS_LISTED] if readable else [],
-                thread.id in nominal,
+                thread.id in stand_ins,
                 [purpose for purpose in (update.RETRY, update.LOST) if (thread.id, purpose) in purposes],
             )
             for thread in threads
         ]
-        return {"rows": rows, "readable": readable, "stand_in": bool(nominal)}
+        return {"rows": rows, "readable": readable, "stand_in": bool(stand_ins)}
 
 
-NEWEST, DEAREST = ["-created_at", "-id"], ["-cost_nanos", "-id"]
+NEWEST, MOST_EXPENSIVE = ["-created_at", "-id"], ["-cost_nanos", "-id"]
 
 
 @requires(*AUDITORS)
 @require_safe
 def threads(request: HttpRequest) -> HttpResponse:
-    across = Across(request)
+    search = SearchPage(request)
     by_cost = request.GET.get("order") == "cost"
-    page = paginate(request, across.selection.entries(), DEAREST if by_cost else NEWEST)
-    context = {"page": page, "by_cost": by_cost, **across.listing(page.rows)}
-    if (rows := across.selection.path_rows()) is not None:
+    page = paginate(request, search.selection.entries(), MOST_EXPENSIVE if by_cost else NEWEST)
+    context = {"page": page, "by_cost": by_cost, **search.listing(page.rows)}
+    if (rows := search.selection.path_rows()) is not None:
         context["totals"] = rows.aggregate(
             count=Sum("threads", default=0),
             nanos=Sum("cost_nanos", default=0),
             unpriced=Sum("unpriced_calls", default=0),
         )
-    return across.render("vidima/audit/threads.html", context)
+    return search.render("vidima/audit/threads.html", context)
 
 
 registry.add(registry.Entry("Audit", "vidima_audit:threads", "shield", order=40))

@@ -1,13 +1,4 @@
-"""One edge that a thread took: why, from what state, and which models' work that state was.
-
-Whether a signed event holds now, under the keys that this server trusts now.
-
-A thread's story: its path on the flow's graph, beside its timeline.
-
-A page of a thread's attempts, with the branches, decisions and other acts that fell among them.
-
-An event in words. One of a kind that is not listed here still shows, under its kind's name.
-"""
+"""A thread's timeline page, and the page that explains one branch that it took."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -46,7 +37,7 @@ from workflow.web.pagination import Page, paginate
 from workflow.web.permissions import AUDITORS, requires
 from workflow.web.views.threads import open_thread, picture_of, remarks, state_card, with_calls
 
-_STEPS_BEHIND = 50
+_MAX_SOURCE_STEPS = 50
 
 
 @requires(*AUDITORS)
@@ -64,7 +55,7 @@ def branch(request: HttpRequest, thread_id: UUID, seq: int) -> HttpResponse:
     if head["readable"]:
         context["reason"] = remarks(thread, [move["because_ref"]]).get(move["because_ref"])
         context["state"] = state_card(graph, fold.values)
-    return render(request, "vidima/audit/story/branch.html", head | context | _behind(thread, move, fold))
+    return render(request, "vidima/audit/timeline/branch.html", head | context | _source_calls(thread, move, fold))
 
 
 def _state_after(thread: Thread, move: dict[str, Any]) -> Fold:
@@ -72,7 +63,7 @@ def _state_after(thread: Thread, move: dict[str, Any]) -> Fold:
         return Fold(ROOT)
     place = move["place"]
     patches = stored_patches(thread.id, thread.input_ref, seen_from=place)
-    # A join leaves from its fork's place, once that fork's branches have all written.
+    # A join has its fork's place, and sees the writes of all that fork's branches.
     joined = move["label"] == "join"
     seen = (
         patch
@@ -82,29 +73,31 @@ def _state_after(thread: Thread, move: dict[str, Any]) -> Fold:
     return Fold(path_of(place), seen)
 
 
-def _behind(thread: Thread, move: dict[str, Any], fold: Fold) -> dict[str, Any]:
-    """The model calls of the steps that the state's values come from. Once those are erased, of the latest steps."""
+def _source_calls(thread: Thread, move: dict[str, Any], fold: Fold) -> dict[str, Any]:
+    """The model calls of the steps that wrote the state. After erasure, those of the latest steps."""
     wrote: dict[int, list[str]] = {}
     for field, writers in fold.writers.items():
         for number in writers:
             wrote.setdefault(number, []).append(field)
     calls = thread.calls.filter(kind=MODEL)
     last = move["step"] or 0
-    calls = calls.filter(step__in=sorted({*wrote, last})[-_STEPS_BEHIND:]) if wrote else calls.filter(step__lte=last)
-    newest = list(calls.order_by("-number")[:_STEPS_BEHIND])
+    calls = (
+        calls.filter(step__in=sorted({*wrote, last})[-_MAX_SOURCE_STEPS:]) if wrote else calls.filter(step__lte=last)
+    )
+    newest = list(calls.order_by("-number")[:_MAX_SOURCE_STEPS])
     nodes = dict(thread.steps.filter(number__in={call.step for call in newest}).values_list("number", "node"))
     return {"behind": [(call, nodes.get(call.step), wrote.get(call.step, [])) for call in newest], "is_exact": wrote}
 
 
 @dataclass(frozen=True)
 class Signature:
-    statement: Statement | None = None  # only where it holds
+    statement: Statement | None = None  # None if the signature is invalid
     by_passkey: bool = False
     fault: str = ""
 
 
-def signatures_of(events: Sequence[Event]) -> dict[int, Signature | None]:
-    """By seq, for events of one thread. None for one that needs no signature and has none."""
+def _signatures(events: Sequence[Event]) -> dict[int, Signature | None]:
+    """Check one thread's events against the trusted keys, by seq. None for an event that needs no signature."""
     if not events:
         return {}
     wanted = {seq for event in events for seq in (event.seq - 1, event.data.get("opened")) if seq}
@@ -148,7 +141,7 @@ class Wording(NamedTuple):
 
 _PLAIN: dict[str, Wording] = {
     Kind.THREAD_STARTED: Wording(Look("Started", "running", "plain")),
-    Kind.THREAD_CANCELLED: Wording(Look("Told to cancel", "stopped", "plain")),
+    Kind.THREAD_CANCELLED: Wording(Look("Cancellation requested", "stopped", "plain")),
     Kind.THREAD_RETRIED: Wording(Look("Retried", "again", "info")),
     Kind.THREAD_RESTORED: Wording(Look("Restored from a backup", "again", "alarm")),
     Kind.THREAD_ERASED: Wording(Look("Content erased", "stopped", "plain")),
@@ -159,7 +152,7 @@ _PLAIN: dict[str, Wording] = {
     Kind.GATE_WITHDRAWN: Wording(Look("The request was withdrawn", "stopped", "plain"), False),
     Kind.STEP_LATE: Wording(Look("A result came late, and changed nothing", "clock", "warn"), False),
     Kind.EFFECT_UNKNOWN: Wording(Look("Held for reconciliation", "alert", "alarm"), False),
-    Kind.EFFECT_PROBE_ASKED: Wording(Look("A probe was asked for", "info", "plain")),
+    Kind.EFFECT_PROBE_ASKED: Wording(Look("A probe was requested", "info", "plain")),
     Kind.EFFECT_ALARM_CLEARED: Wording(Look("The alarm was cleared", "check", "plain")),
     Kind.EFFECT_ALARM: Wording(Look("An effect reported success after it was settled", "alert", "bad"), False),
 }
@@ -172,7 +165,7 @@ _SETTLED: dict[str, str] = {
 }
 
 
-def wording_of(event: Event) -> Wording:
+def _wording(event: Event) -> Wording:
     data = event.data
     match event.kind:
         case Kind.GATE_DECIDED:
@@ -190,14 +183,14 @@ def wording_of(event: Event) -> Wording:
     return _PLAIN.get(event.kind) or Wording(Look(label(event.kind.replace(".", "_")), "info", "plain"))
 
 
-# A step's own entry tells these.
-_TOLD_BY_STEPS = (Kind.STEP_STARTED, Kind.STEP_FINISHED, Kind.CALL_FINISHED, Kind.GATE_OPENED)
+# Shown in the step's entry, not separately.
+_STEP_EVENTS = (Kind.STEP_STARTED, Kind.STEP_FINISHED, Kind.CALL_FINISHED, Kind.GATE_OPENED)
 _REMARK_KEYS = ("because_ref", "comment_ref", "reason_ref", "error_ref")
 
 
 @dataclass(frozen=True)
-class Attempt:
-    template = "vidima/audit/story/attempt.html"
+class AttemptEntry:
+    template = "vidima/audit/timeline/attempt.html"
     at: datetime
     step: Step
     calls: list[Call]
@@ -205,17 +198,17 @@ class Attempt:
 
 
 @dataclass(frozen=True)
-class Branching:
-    template = "vidima/audit/story/branching.html"
+class BranchEntry:
+    template = "vidima/audit/timeline/branch_entry.html"
     at: datetime
     event: Event
     reason: str
-    passed_over: list[str]
+    not_taken: list[str]
 
 
 @dataclass(frozen=True)
-class Act:
-    template = "vidima/audit/story/act.html"
+class EventEntry:
+    template = "vidima/audit/timeline/event.html"
     at: datetime
     event: Event
     wording: Wording
@@ -225,32 +218,32 @@ class Act:
     discrepancies: list[Sides]
 
 
-def timeline_of(request: HttpRequest, thread: Thread, *, node: str | None, readable: bool) -> dict[str, Any]:
+def _entries(request: HttpRequest, thread: Thread, *, node: str | None, readable: bool) -> dict[str, Any]:
     steps = thread.steps.filter(node=node) if node else thread.steps.all()
     page = paginate(request, steps, ["number"])
-    events = [event for event in _events_among(thread, page, steps) if _is_told(event, node)]
+    events = [event for event in _events_among(thread, page, steps) if _is_shown(event, node)]
     refs = [*map(_remark_ref, events), *(step.error_ref for step in page.rows)]
     texts = remarks(thread, refs) if readable else {}
-    signatures = signatures_of([each for each in events if each.kind != Kind.MOVED])
+    signatures = _signatures([each for each in events if each.kind != Kind.MOVED])
     manifests = _manifests(thread, events)
 
-    entries: list[Attempt | Branching | Act] = []
+    entries: list[AttemptEntry | BranchEntry | EventEntry] = []
     for event in events:
         remark = texts.get(_remark_ref(event), "")
         if event.kind == Kind.MOVED:
-            entries.append(_branching(thread.definition.graph, event, remark))
+            entries.append(_branch_entry(thread.definition.graph, event, remark))
         else:
             manifest = manifests.get(event.data.get("opened"))
             signature, discrepancies = signatures.get(event.seq), discrepancies_in(event) if readable else []
-            entries.append(Act(event.at, event, wording_of(event), remark, signature, manifest, discrepancies))
+            entries.append(EventEntry(event.at, event, _wording(event), remark, signature, manifest, discrepancies))
     for step, calls in with_calls(thread, page.rows):
-        entries.append(Attempt(step.started_at, step, calls, error_message(texts.get(step.error_ref, ""))))
+        entries.append(AttemptEntry(step.started_at, step, calls, error_message(texts.get(step.error_ref, ""))))
     # The sort is stable, so a move stays ahead of the step that the same commit began.
     return {"page": page, "entries": sorted(entries, key=lambda entry: entry.at)}
 
 
 def _events_among(thread: Thread, page: Page[Step], steps: QuerySet[Step]) -> QuerySet[Event]:
-    events = Event.objects.filter(chain=thread.id).exclude(kind__in=_TOLD_BY_STEPS).order_by("seq")
+    events = Event.objects.filter(chain=thread.id).exclude(kind__in=_STEP_EVENTS).order_by("seq")
     if page.previous:
         events = events.filter(at__gt=page.rows[0].started_at)
     if page.next:
@@ -259,7 +252,7 @@ def _events_among(thread: Thread, page: Page[Step], steps: QuerySet[Step]) -> Qu
     return events
 
 
-def _is_told(event: Event, node: str | None) -> bool:
+def _is_shown(event: Event, node: str | None) -> bool:
     data = event.data
     if node and node not in (data.get("from"), data.get("gate"), data.get("node"), data.get("wait")):
         return False
@@ -278,11 +271,11 @@ def _manifests(thread: Thread, events: Sequence[Event]) -> dict[int | None, dict
     return {event.seq: event.data["manifest"] for event in opened}
 
 
-def _branching(graph: Graph, event: Event, reason: str) -> Branching:
+def _branch_entry(graph: Graph, event: Event, reason: str) -> BranchEntry:
     source, label = graph.nodes[event.data["from"]], event.data["label"]
-    is_told_above = source.gate is not None and Actor(event.actor).is_person  # by the decision and its comment
-    passed_over = [other for other in source.edges if other != label] if label in source.edges else []
-    return Branching(event.at, event, "" if is_told_above else reason, passed_over)
+    is_shown_above = source.gate is not None and Actor(event.actor).is_person  # the decision's entry has the comment
+    not_taken = [other for other in source.edges if other != label] if label in source.edges else []
+    return BranchEntry(event.at, event, "" if is_shown_above else reason, not_taken)
 
 
 _FACTS_SHOWN = 12
@@ -290,10 +283,10 @@ _FACTS_SHOWN = 12
 
 @requires(*AUDITORS)
 @require_safe
-def story(request: HttpRequest, thread_id: UUID) -> HttpResponse:
+def timeline(request: HttpRequest, thread_id: UUID) -> HttpResponse:
     if Tombstone.objects.filter(chain=thread_id).exists():
-        return redirect("vidima_audit:record", thread_id)  # which says when it expired
-    thread, head = open_thread(request, thread_id, "story")
+        return redirect("vidima_audit:record", thread_id)  # that page shows the tombstone
+    thread, head = open_thread(request, thread_id, "story")  # the name that the access log stores
     node = request.GET.get("node")
     if node not in thread.definition.graph.nodes:
         node = None
@@ -301,6 +294,6 @@ def story(request: HttpRequest, thread_id: UUID) -> HttpResponse:
         "node": node,
         "picture": picture_of(thread, lambda name: f"?{urlencode({'node': name})}"),
         "facts": list(fact_values(thread.facts))[:_FACTS_SHOWN] if head["readable"] else [],
-        **timeline_of(request, thread, node=node, readable=head["readable"]),
+        **_entries(request, thread, node=node, readable=head["readable"]),
     }
-    return render(request, "vidima/audit/story/story.html", head | context)
+    return render(request, "vidima/audit/timeline/timeline.html", head | context)

@@ -9,13 +9,13 @@ from workflow.store.restores import mark_file
 
 
 class Command(flush.Command):
-    """Django's own `flush`, which tests rely on, and which the append-only guards would refuse."""
+    """Django's `flush`, with the append-only triggers dropped while it runs. Django's test cases call it."""
 
     def handle(self, **options: Any) -> None:
         drop_triggers(options["database"])
         try:
             super().handle(**options)
-            # The marks of a database that was emptied on purpose would hold every new effect.
+            # Otherwise the emptied database would look like a restored backup, and new effects would be held.
             if options["database"] == DEFAULT_DB_ALIAS and not Event.objects.exists():
                 mark_file().unlink(missing_ok=True)
         finally:

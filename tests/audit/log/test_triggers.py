@@ -29,7 +29,7 @@ def test_deleting_a_thread_does_not_take_its_decisions_along(db):
         finished().row.delete()
 
 
-def test_the_guards_are_back_after_a_flush_and_after_migrations(transactional_db):
+def test_the_triggers_are_back_after_a_flush_and_after_migrations(transactional_db):
     finished()
     call_command("flush", interactive=False)
     assert not Event.objects.exists()

@@ -29,16 +29,22 @@ def thread(letters):
 
 
 def pages_with_content(thread):
-    story = f"/audit/threads/{thread.id}/"
+    timeline = f"/audit/threads/{thread.id}/"
     return [
-        *("/audit/", "/audit/costs/", story, f"{story}cost/", f"/audit/compare/?thread={thread.id}&thread={thread.id}"),
-        *(f"{story}branches/{event.seq}/" for event in thread.events("moved")),
+        *(
+            "/audit/",
+            "/audit/costs/",
+            timeline,
+            f"{timeline}cost/",
+            f"/audit/compare/?thread={thread.id}&thread={thread.id}",
+        ),
+        *(f"{timeline}branches/{event.seq}/" for event in thread.events("moved")),
         f"/threads/{thread.id}/",
         *(f"/threads/{thread.id}/steps/{step.number}/" for step in thread.steps()),
     ]
 
 
-def readings():
+def access_log():
     events = Event.objects.filter(Q(kind="content.read") | Q(kind="content.exported"), chain=INSTALLATION)
     return [(event.kind, event.actor_name, event.data) for event in events.order_by("seq")]
 
@@ -47,11 +53,11 @@ def test_a_metadata_auditor_gets_every_page_and_no_content(thread, auditor, meta
     for url in pages_with_content(thread):
         assertContains(auditor.get(url), MARKER)
         assertNotContains(metadata_auditor.get(url), MARKER)
-    assertContains(metadata_auditor.get(f"/audit/threads/{thread.id}/"), "Holds")
+    assertContains(metadata_auditor.get(f"/audit/threads/{thread.id}/"), "Valid")
     for url in ("/audit/paths/", "/audit/readings/"):
         assertNotContains(metadata_auditor.get(url), MARKER)
     assert metadata_auditor.get("/").url == "/audit/"
-    assert {name for _, name, _ in readings()} == {"aud"}
+    assert {name for _, name, _ in access_log()} == {"aud"}
 
 
 def test_a_metadata_auditor_can_neither_export_content_nor_guess_at_it(thread, metadata_auditor):
@@ -71,15 +77,15 @@ def test_each_page_of_content_is_on_the_record_and_the_thread_is_left_as_it_was(
     for count, url in enumerate(pages_with_content(thread)):
         clock.shift += timedelta(hours=1)
         auditor.get(url), auditor.get(url)
-        assert len(readings()) == count + 1, url
-        assert str(thread.id) in str(readings()[-1])
+        assert len(access_log()) == count + 1, url
+        assert str(thread.id) in str(access_log()[-1])
     assert vars(thread.row) | {"_state": None} == before
 
 
 def test_an_export_of_content_is_on_the_record_without_the_fact_that_it_asked_for(thread, auditor):
     auditor.get("/audit/export/", {"rows": "calls", "format": "csv"})
     auditor.get("/audit/export/", {"rows": "threads-with-content", "format": "csv", "fact": "text", "value": MARKER})
-    assert readings() == [("content.exported", "aud", {"page": "export", "filters": {"fact": "text"}})]
+    assert access_log() == [("content.exported", "aud", {"page": "export", "filters": {"fact": "text"}})]
     assertContains(auditor.get("/audit/readings/"), "Exported")
 
 
@@ -92,7 +98,7 @@ def test_an_erased_thread_keeps_its_pages_and_costs_and_an_expired_one_leaves_th
     for url in pages_with_content(thread):
         assertContains(auditor.get(url), "erased")
         assertNotContains(auditor.get(url), MARKER)
-    assertNotContains(auditor.get(f"/audit/threads/{thread.id}/"), "Does not hold")
+    assertNotContains(auditor.get(f"/audit/threads/{thread.id}/"), "Invalid signature")
     assert auditor.get("/audit/", by_fact).context["rows"] == []
     assert auditor.get("/audit/costs/").context["total"].total == thread.cost_nanos
 

@@ -17,7 +17,7 @@ def download(client, rows, format, **filters):
 
 
 def test_exports_hold_every_thread_and_add_up_to_the_same_total(letters, auditor, monkeypatch):
-    monkeypatch.setattr(exports, "_THREADS_AT_ONCE", 2)
+    monkeypatch.setattr(exports, "_BATCH_SIZE", 2)
     threads = [letters.run(rounds=2), letters.run(bad_replies=1), letters.run_with_a_lost_call(), letters.run()]
     threads.append(letters.run(model="odd"))
     total = from_nanos(sum(thread.cost_nanos for thread in threads))

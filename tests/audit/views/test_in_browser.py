@@ -16,16 +16,16 @@ def visit(live_server, person, page):
     return lambda path: sign_in(page, f"{live_server}{path}", "aud", PASSWORD)
 
 
-def test_from_the_cost_chart_to_the_dearest_threads_cause_and_its_steps_in_three_clicks(visit, page, letters):
+def test_from_the_cost_chart_to_the_most_expensive_threads_cause_and_its_steps_in_three_clicks(visit, page, letters):
     letters.run(), letters.run(), letters.run(bad_replies=1)
-    dearest = letters.run(rounds=5)
+    most_expensive = letters.run(rounds=5)
     letters.run()
     visit("/audit/costs/")
     expect(page.locator("#total")).to_have_text(dollars(from_nanos(sum(c.cost_nanos for c in Call.objects.all()))))
 
     page.get_by_role("group", name="Cost by day").get_by_role("link").last.click()
     page.get_by_role("region", name="Threads").locator("tbody").get_by_role("link").first.click()
-    expect(page.locator("#total")).to_have_text(dollars(dearest.cost_usd))
+    expect(page.locator("#total")).to_have_text(dollars(most_expensive.cost_usd))
     expect(page.get_by_role("region", name="Why")).to_contain_text("5 rounds against 1")
     page.get_by_role("link", name="Extra rounds at Draft").click()
     expect(page.get_by_role("region", name="Timeline")).to_contain_text("draft 4 about a late parcel is weak")

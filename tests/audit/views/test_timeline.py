@@ -28,7 +28,7 @@ def signature(client, thread):
     return next(entry.signature for entry in entries if isinstance(entry, Act) and entry.signature)
 
 
-def test_the_story_tells_attempts_branches_and_decisions_in_order(letters, auditor):
+def test_the_timeline_tells_attempts_branches_and_decisions_in_order(letters, auditor):
     thread = letters.run(rounds=2, bad_replies=1, needs_signing=True)
     thread.decide(comment="Fine <i>by me</i>")
 
@@ -37,7 +37,7 @@ def test_the_story_tells_attempts_branches_and_decisions_in_order(letters, audit
         *("Started", "draft failed", "draft completed", "took again", "draft failed", "draft completed", "took review"),
         *("sign completed", "Approved", "took approved", "send completed", "Completed"),
     ]
-    for text in ("draft 1 about a late parcel is weak", "not again or done", "Useless: Dear reader", "Holds"):
+    for text in ("draft 1 about a late parcel is weak", "not again or done", "Useless: Dear reader", "Valid"):
         assertContains(page, text)
     assertContains(page, "By password, in the role reviewer")
     assertContains(page, "Fine &lt;i&gt;by me", count=1)
@@ -52,7 +52,7 @@ def test_the_story_tells_attempts_branches_and_decisions_in_order(letters, audit
     ]
 
 
-def test_a_long_story_tells_everything_once_across_its_pages(letters, auditor):
+def test_a_long_timeline_tells_everything_once_across_its_pages(letters, auditor):
     thread = letters.run(rounds=60)
     first = auditor.get(f"/audit/threads/{thread.id}/")
     second = auditor.get(first.context["page"].next)
@@ -109,7 +109,7 @@ def test_a_signature_is_checked_each_time_it_is_shown(letters, auditor, kind, ch
     with tampering(connection):
         Event.objects.filter(chain=thread.id, seq=event.seq).update(**change(event))
     assert fault in signature(auditor, thread).fault
-    assertContains(auditor.get(f"/audit/threads/{thread.id}/"), "Does not hold")
+    assertContains(auditor.get(f"/audit/threads/{thread.id}/"), "Invalid signature")
 
 
 @pytest.mark.parametrize("enrolled_for", [ADA.id, "user:1"])
@@ -130,9 +130,9 @@ def test_an_altered_blob_is_named_and_hides_no_other(letters, auditor):
     with tampering(connection):
         refs = [thread.events("moved")[1].data["because_ref"], thread.input_ref]
         Blob.objects.filter(digest__in=refs).update(body=b"forged")
-    story = f"/audit/threads/{thread.id}/"
-    assertContains(auditor.get(story), "a late parcel is covered")
-    for url in (story, f"{story}branches/{thread.events('moved')[-1].seq}/"):
+    timeline = f"/audit/threads/{thread.id}/"
+    assertContains(auditor.get(timeline), "a late parcel is covered")
+    for url in (timeline, f"{timeline}branches/{thread.events('moved')[-1].seq}/"):
         assertContains(auditor.get(url), "has been altered")
         assertNotContains(auditor.get(url), "forged")
     assertContains(auditor.get("/audit/compare/", {"thread": [thread.id] * 2}), "cannot be compared")

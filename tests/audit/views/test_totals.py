@@ -114,7 +114,7 @@ def test_catching_up_in_two_places_while_threads_run_counts_nothing_twice(letter
 
 
 def test_a_page_says_when_it_is_behind_and_the_index_can_be_built_again(letters, auditor, monkeypatch):
-    monkeypatch.setattr(update, "_THREADS_AT_ONCE", 1)
+    monkeypatch.setattr(update, "_BATCH_SIZE", 1)
     for _ in range(6):
         letters.run()
     assertContains(auditor.get("/audit/costs/"), "do not have them all yet")
@@ -126,7 +126,7 @@ def test_a_page_says_when_it_is_behind_and_the_index_can_be_built_again(letters,
 
 
 def test_many_threads_that_the_daily_sums_cannot_answer_for_are_added_up_on_request(letters, auditor, monkeypatch):
-    monkeypatch.setattr(search, "MOST_ADDED_UP", 1)
+    monkeypatch.setattr(search, "MAX_SUMMED_THREADS", 1)
     letters.run(), letters.run(), letters.run(model="large")
     assertContains(auditor.get("/audit/costs/", {"model": "small"}), "Add them all up")
     assert len(auditor.get("/audit/", {"model": "small"}).context["rows"]) == 2
