@@ -1,4 +1,16 @@
-"""Removes deleted bytes from SQLite's files."""
+"""Removes deleted bytes from SQLite's files.
+
+With `secure_delete`, SQLite zeroes deleted rows and freed pages. Copies remain in the write-ahead log (WAL), and in a
+page's unallocated region after a row has moved to another page. A scrub zeroes those regions and truncates the WAL.
+The page layout is at https://sqlite.org/fileformat.html#b_tree_pages.
+
+Writing to the file directly is safe because:
+
+- The write lock is held and the WAL is fully checkpointed, so the file is current and nothing else writes to it.
+- SQLite never interprets an unallocated region, so readers, and a crash part-way, are unaffected.
+- A power loss does not change bytes outside the range written. SQLite assumes this too (https://sqlite.org/psow.html).
+- The file descriptor is never closed, so this process keeps its POSIX locks.
+"""
 
 import os
 import sqlite3
@@ -13,15 +25,15 @@ from django.db import connection
 from audit.models import Unscrubbed
 from workflow import sqlite
 
-# Writers wait while the checkpoint does, so it must give up long before they would.
-READER_TIMEOUT_MS = 5_000
+READER_TIMEOUT_MS = 5_000  # writers are blocked meanwhile, so this must be well below their own timeout
 STILL_IN_FILES = (
     "Something is reading the database, so its files still hold the deleted bytes. "
     "The sweeper, or `vidima retention run`, removes them once that has finished."
 )
 
 _FILE_HEADER_BYTES = 100
-_INTERIOR, _LEAF = (2, 5), (10, 13)  # a page's first byte, in an index and in a table
+_RESERVED_SIZE_OFFSET = 20  # in the file header
+_INTERIOR, _LEAF = (2, 5), (10, 13)  # page types, for an index and for a table
 
 
 def schedule_scrub() -> None:
@@ -31,7 +43,7 @@ def schedule_scrub() -> None:
 
 
 def scrub() -> bool:
-    """False where a reader or an open transaction is in the way; the sweeper then tries again."""
+    """Scrub if one is scheduled. False if a reader or an open transaction prevents it; the sweeper then retries."""
     newest = Unscrubbed.objects.order_by("id").last()
     if newest is None or (path := sqlite.file_of(connection)) is None:
         return True
@@ -46,16 +58,19 @@ def scrub() -> bool:
 
 def _zero_unused_bytes(path: Path) -> bool:
     with sqlite.write_lock(path) as writer:
-        give_up_at = time.monotonic() + READER_TIMEOUT_MS / 1000
+        deadline = time.monotonic() + READER_TIMEOUT_MS / 1000
         while not sqlite.copy_wal(path):
-            if time.monotonic() > give_up_at:
+            if time.monotonic() > deadline:
                 return False
             time.sleep(0.01)
-        file = _descriptor(path, path.stat().st_ino)
+        file = _descriptor(path, path.stat().st_ino, os.getpid())
+        if os.pread(file, 1, _RESERVED_SIZE_OFFSET) != b"\0":
+            # Extensions keep a checksum of the whole page there, and changing the page would invalidate it.
+            raise sqlite3.NotSupportedError("the database cannot be scrubbed, because an extension uses its pages")
         (page_size,) = writer.execute("PRAGMA page_size").fetchone()
         roots = [1, *(root for (root,) in writer.execute("SELECT rootpage FROM sqlite_master WHERE rootpage > 0"))]
-        # All are found before any is written, so that a damaged file is left as it is.
-        for offset, length in list(_leftovers(file, page_size, roots)):
+        # Check every page before the first write, so that a damaged file is not changed.
+        for offset, length in list(_regions_to_zero(file, page_size, roots)):
             os.pwrite(file, bytes(length), offset)
         os.fsync(file)
         # A commit makes every other connection drop its cached pages, from which it could write the old bytes back.
@@ -64,27 +79,27 @@ def _zero_unused_bytes(path: Path) -> bool:
     return True
 
 
-def _leftovers(file: int, page_size: int, roots: list[int]) -> Iterator[tuple[int, int]]:
-    """The offset and length of each unused middle that is not all zeros, in the trees with these root pages."""
-    waiting, seen = list(roots), set()
-    while waiting:
-        number = waiting.pop()
+def _regions_to_zero(file: int, page_size: int, roots: list[int]) -> Iterator[tuple[int, int]]:
+    """The offset and length of each unallocated region that is not all zeros, in the b-trees with these roots."""
+    pending, seen = list(roots), set()
+    while pending:
+        number = pending.pop()
         offset = (number - 1) * page_size
         page = os.pread(file, page_size, offset) if number else b""
         header = _FILE_HEADER_BYTES if number == 1 else 0
         if number in seen or len(page) < page_size or page[header] not in _INTERIOR + _LEAF:
             raise _damaged(number)
         seen.add(number)
-        kind, first_free, count, end = struct.unpack_from(">BHHH", page, header)
+        kind, first_freeblock, cell_count, content_start = struct.unpack_from(">BHHH", page, header)
         pointers = header + (12 if kind in _INTERIOR else 8)
-        start, end = pointers + 2 * count, end or 65_536
-        if not start <= end <= page_size or 0 < first_free < end:
+        start, end = pointers + 2 * cell_count, content_start or 65_536
+        if not start <= end <= page_size or 0 < first_freeblock < end:
             raise _damaged(number)
-        cells = struct.unpack_from(f">{count}H", page, pointers)
+        cells = struct.unpack_from(f">{cell_count}H", page, pointers)
         if min(cells, default=end) < end:
             raise _damaged(number)
-        if kind in _INTERIOR:  # the header ends with a child's number, and each cell starts with one
-            waiting.extend(int.from_bytes(page[at : at + 4]) for at in (header + 8, *cells))
+        if kind in _INTERIOR:  # the header ends with a child's page number, and each cell starts with one
+            pending.extend(int.from_bytes(page[at : at + 4]) for at in (header + 8, *cells))
         if page[start:end] != bytes(end - start):
             yield offset + start, end - start
 
@@ -94,6 +109,10 @@ def _damaged(page: int) -> sqlite3.DatabaseError:
 
 
 @cache
-def _descriptor(path: Path, inode: int) -> int:
-    """Never closed: closing any descriptor of a file drops all the locks that SQLite holds on it in this process."""
+def _descriptor(path: Path, inode: int, pid: int) -> int:
+    """Never closed: closing any descriptor of a file drops all the locks that SQLite holds on it in this process.
+
+    The cache key has `inode` because the file may be replaced, and `pid` because a forked child may close the
+    descriptors that it inherits and reuse their numbers for other files.
+    """
     return os.open(path, os.O_RDWR)

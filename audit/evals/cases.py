@@ -200,7 +200,7 @@ def citations_in(value: Any) -> list[str]:
 
 
 def essentials_of(value: Any) -> Any:
-    """The parts that should not change when a model rewords its answer: amounts, labels and other single words."""
+    """The parts that must not change when a model rewords its answer, such as amounts and labels."""
     if isinstance(value, dict):
         return {key: kept for key, part in value.items() if (kept := essentials_of(part)) is not None} or None
     is_prose = isinstance(value, str) and len(value.split()) != 1
@@ -208,7 +208,7 @@ def essentials_of(value: Any) -> Any:
 
 
 def mismatches(expected: Any, actual: Any, name: str) -> Iterator[tuple[str, Any, Any]]:
-    """Yield the name, expected and actual value of each mismatch. Compares only the keys that `expected` has."""
+    """The name, expected and actual value of each mismatch. Only keys in `expected` are compared."""
     if isinstance(expected, dict) and isinstance(actual, dict):
         for key in expected:
             yield from mismatches(expected[key], actual.get(key), f"{name}.{key}" if name else key)

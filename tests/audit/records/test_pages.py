@@ -48,7 +48,7 @@ def test_an_admin_erases_and_the_thread_says_so(live_server, page, person):
     page.get_by_role("link", name="Hold or erase").click()
     page.get_by_role("link", name="Erase content").click()
     page.get_by_label("Reason").fill("<b>asked</b> to be forgotten")
-    page.get_by_role("button", name="Erase for good").click()
+    page.get_by_role("button", name="Erase permanently").click()
     expect(page.get_by_text("<b>asked</b> to be forgotten")).to_be_visible()
 
     page.goto(thread_url)

@@ -4,6 +4,7 @@ import random
 import re
 import sqlite3
 import subprocess
+import sys
 import threading
 from contextlib import closing
 from uuid import UUID
@@ -118,3 +119,39 @@ def test_a_damaged_page_is_refused(tmp_path):
     with pytest.raises(DatabaseError, match="page 2"), connection.wrap_database_errors:
         scrub_module._zero_unused_bytes(tmp_path / "db")
     assert (tmp_path / "db").read_bytes() == damaged
+
+
+def test_a_file_with_reserved_bytes_in_its_pages_is_refused(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "db")) as database:
+        database.execute("PRAGMA user_version = 1")
+    reserved = bytearray((tmp_path / "db").read_bytes())
+    reserved[20], reserved[105:107] = 8, (4096 - 8).to_bytes(2)  # as SQLite's checksum extension sets it
+    reserved[2000] = 1
+    (tmp_path / "db").write_bytes(reserved)
+    with pytest.raises(sqlite3.NotSupportedError):
+        scrub_module._zero_unused_bytes(tmp_path / "db")
+    assert (tmp_path / "db").read_bytes() == reserved
+
+
+@pytest.mark.parametrize(("page_size", "auto_vacuum"), [(512, "FULL"), (65536, "NONE")])
+def test_other_page_layouts_stay_intact_and_the_process_keeps_its_locks(tmp_path, page_size, auto_vacuum):
+    path = tmp_path / "db"
+    with closing(sqlite3.connect(path, isolation_level=None)) as database:
+        database.executescript(f"""
+            PRAGMA page_size = {page_size}; PRAGMA auto_vacuum = {auto_vacuum}; PRAGMA journal_mode = WAL;
+            PRAGMA secure_delete = OFF;
+            CREATE TABLE emptied AS SELECT 'to be removed';
+            CREATE TABLE t (k PRIMARY KEY, v) WITHOUT ROWID;
+            WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 900)
+            INSERT INTO t SELECT i * 37 % 901, randomblob(i) FROM n;
+            DELETE FROM t WHERE k % 3 = 0; DELETE FROM emptied;
+        """)
+        before = database.execute("SELECT * FROM t").fetchall()
+        assert scrub_module._zero_unused_bytes(path)
+
+        # Leaving WAL mode needs an exclusive lock, which this connection's shared lock must still prevent.
+        leave_wal = "import sqlite3, sys; sqlite3.connect(sys.argv[1], timeout=0).execute('PRAGMA journal_mode=DELETE')"
+        assert b"locked" in subprocess.run([sys.executable, "-c", leave_wal, path], capture_output=True).stderr
+        assert database.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
+        assert database.execute("SELECT * FROM t").fetchall() == before
+    assert b"to be removed" not in path.read_bytes()
