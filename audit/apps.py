@@ -10,7 +10,6 @@ class AuditConfig(AppConfig):
 
     def ready(self) -> None:
         from audit import tasks
-        from audit.evals import views as evals
         from audit.log import triggers
         from audit.views import search as explorer
 
@@ -18,4 +17,3 @@ class AuditConfig(AppConfig):
         post_migrate.connect(triggers.install_triggers, sender=self)
         tasks.install()
         explorer.install()
-        evals.install()

@@ -16,24 +16,29 @@ from django.db.models import Count, Q, QuerySet, Sum
 from django.db.models.functions import Length
 
 from audit.enums import AuditKind
+from audit.evals.cases import erase_copies
 from audit.events import SCHEDULE, Signer, append_signed
+from audit.index.update import erase_fact_tags
 from audit.integrity.database import verify_thread
 from audit.log.sealer import seal
 from audit.models import Hold, Leaf, Tombstone
 from audit.scrub import schedule_scrub, scrub
 from audit.verifier.history import statement_in
-from review.models import Decision
+from review.models import Decision, ReviewRequest
+from workflow.batches.rows import erase_cells
 from workflow.errors import Refused, Unverified
 from workflow.machine.chain import INSTALLATION
 from workflow.machine.enums import ENDED, Kind, checked_comment
 from workflow.machine.state import ThreadRecord, ThreadState
 from workflow.models import Blob, Definition, Event, Thread
 from workflow.serializers import get_thread
+from workflow.signals import thread_erased
 from workflow.signing.keys import keyring
 from workflow.store import clock
 from workflow.store.queries import load_state, thread_uuid
-from workflow.store.transaction import change, installation_chain
+from workflow.store.transaction import bounded_transaction, change, change_state, installation_chain
 from workflow.text import count_of
+from workflow.workspaces import remove_workspace
 
 MAX_DAYS = 36_500
 
@@ -181,7 +186,16 @@ def erase_thread(thread_id: UUID | str, signer: Signer, *, reason: str) -> Conte
         schedule_scrub()
         return amount
 
-    return change(unexpired_thread(thread_id).id, erase)
+    thread_id = unexpired_thread(thread_id).id
+    with bounded_transaction():
+        state, amount = change_state(thread_id, erase)
+        erase_cells(state.thread)
+        ReviewRequest.objects.filter(thread_id=thread_id).update(summary="", search_text="")
+        erase_fact_tags(thread_id)
+        erase_copies(thread_id)
+        thread_erased.send(sender=None, thread_id=str(thread_id))
+        remove_workspace(thread_id)  # last, since a rollback cannot bring files back
+    return amount
 
 
 def expire_thread(thread_id: UUID, signer: Signer, *, days: int) -> None:

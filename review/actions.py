@@ -1,19 +1,17 @@
-"""A claim tells colleagues that someone is on a request. It lapses by itself, and it stops nobody from deciding.
+"""What reviewers do with a request: decide it, edit its subject, and claim it. Pages, commands and the API call these.
 
-Deciding a request. Pages, commands and the API all come through here.
-
-As a request nears its expiry it goes to the head of the queue, and its reviewers are reminded.
+A claim tells colleagues that someone is working on a request. It expires, and it does not stop others from deciding.
 """
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import Any
+from typing import Any, cast
 from uuid import UUID
 
 from django.contrib.auth.base_user import AbstractBaseUser
 from django.db import transaction
-from django.db.models import Q
+from django.db.models import Q, Subquery
 
 from review.evidence import content_of
 from review.models import WITHDRAWN, Decision, Notice, ReviewRequest, ReviewRequestQuerySet
@@ -23,79 +21,22 @@ from review.ranking import rank_near_expiry
 from workflow.actions import decide_gate
 from workflow.definition.graph import GateSpec
 from workflow.errors import Refused
+from workflow.machine.chain import EventRecord
 from workflow.machine.decisions import DID, DecisionInput, NotOpen
-from workflow.machine.enums import Actor, Outcome
+from workflow.machine.enums import Actor, Kind, Outcome
 from workflow.models import Thread
+from workflow.signing.envelopes import unverified_statement
 from workflow.signing.passkeys import PASSKEY
 from workflow.store import clock
 from workflow.store.queries import graph_with
 from workflow.web.permissions import roles_of
 
-
-def lock_thread(thread_id: UUID) -> None:
-    """Inside a transaction, before anything else: the engine locks a thread and then its requests and doubts."""
-    Thread.objects.select_for_update().values("id").get(id=thread_id)
+_RAISED_PER_RUN = 2_000
 
 
 CLAIM = timedelta(hours=8)
 TURN = timedelta(minutes=15)  # the claim that comes with taking the next request
 UNCLAIMED: dict[str, Any] = {"claimant": None, "claimed_until": None}
-
-
-def claim(request: ReviewRequest, *, by: AbstractBaseUser, taking_from: AbstractBaseUser | None = None) -> None:
-    """`taking_from` is the holder whom `by` saw and means to relieve."""
-    if not _set_holder(request, by, CLAIM, relieving=[by.pk, (taking_from or by).pk]):
-        raise _too_late(request)
-
-
-def release(request: ReviewRequest, *, by: AbstractBaseUser) -> None:
-    ReviewRequest.objects.filter(id=request.id, claimant=by.pk).update(**UNCLAIMED)
-
-
-def hand_over(request: ReviewRequest, *, by: AbstractBaseUser, to: AbstractBaseUser) -> None:
-    if request.role not in roles_of(to):
-        raise Refused(f"{to.get_username()} does not have the role {request.role}.")
-    with transaction.atomic():
-        lock_thread(request.thread_id)
-        if not _set_holder(request, to, CLAIM, relieving=[by.pk]):
-            raise _too_late(request)
-        post(Notice.Kind.HANDED_OVER, request, only_for=to)
-
-
-def take_next(
-    among: ReviewRequestQuerySet, *, by: AbstractBaseUser, past: ReviewRequest | None = None
-) -> ReviewRequest | None:
-    """The first request that `by` could approve and that nobody else is on, held for a turn.
-
-    `past` is one that they are skipping: the search starts behind it, and then from the top.
-    """
-    now = clock.now()
-    free = among.waiting().filter(_free_for([by.pk])).approvable_by(Actor.of(by))
-    searches = [free]
-    if past:
-        ReviewRequest.objects.filter(id=past.id, claimant=by.pk, claimed_until__lte=now + TURN).update(**UNCLAIMED)
-        behind = Q(rank__gt=past.rank) | Q(rank=past.rank, id__gt=past.id)
-        searches = [free.filter(behind), free.exclude(id=past.id)]
-    for search in searches:
-        while found := search.order_by("rank", "id").first():
-            # A colleague may take it between the reading and the update, and then it is no longer free.
-            if found.holder == by or _set_holder(found, by, TURN, relieving=[by.pk]):
-                return found
-    return None
-
-
-def _free_for(keys: list[Any]) -> Q:
-    return Q(claimant=None) | Q(claimed_until__lte=clock.now()) | Q(claimant__in=keys)
-
-
-def _set_holder(request: ReviewRequest, holder: AbstractBaseUser, span: timedelta, *, relieving: list[Any]) -> bool:
-    free = ReviewRequest.objects.waiting().filter(_free_for(relieving), id=request.id)
-    return bool(free.update(claimant=holder.pk, claimed_until=clock.now() + span))
-
-
-def _too_late(request: ReviewRequest) -> Refused:
-    holder = ReviewRequest.objects.get(id=request.id).holder
-    return Refused(f"{holder.get_username()} has claimed this request." if holder else "This request is closed.")
 
 
 ANSWERS = (Outcome.APPROVED, Outcome.CHANGES, Outcome.REJECTED)
@@ -131,7 +72,8 @@ def decide(
             comment_salt=passkey.comment_salt if passkey else None,
             claims={PASSKEY: passkey.assertion.model_dump(), "signed_in": authenticated} if passkey else {},
         )
-        return request.decisions.get(seq=decide_gate(request.thread_id, request.seq, decision_input).seq)
+        event = decide_gate(request.thread_id, request.seq, decision_input)
+        return record_decision(request, event)
 
 
 def edit(
@@ -143,7 +85,7 @@ def edit(
     comment: str = "",
     authenticated: str,
 ) -> Decision:
-    """Put a new version in the subject's place. That closes this request; another opens once it has been checked."""
+    """Replace the subject. This closes the request, and a new one opens once the new subject has been checked."""
     with _as_reviewer(request, by, authenticated) as actor:
         decision_input = DecisionInput(
             by=actor,
@@ -153,7 +95,38 @@ def edit(
             authenticated=authenticated,
             edit=subject,
         )
-        return request.decisions.get(seq=decide_gate(request.thread_id, request.seq, decision_input).seq)
+        event = decide_gate(request.thread_id, request.seq, decision_input)
+        return record_decision(request, event)
+
+
+def record_decision(request: ReviewRequest, event: EventRecord) -> Decision:
+    """Write the rows for a person's `gate.voted` or `gate.decided` event, in the transaction that wrote the event."""
+    decision = decision_from(event, request.id)
+    decision.save(force_insert=True)
+    if decision.final:
+        request.status, request.closed_at, request.rises_at = decision.outcome, event.at, None
+    else:
+        request.bar(event.actor)  # the next vote must come from someone else
+    request.claimant = request.claimed_until = None
+    request.save(update_fields=["status", "closed_at", "rises_at", "barred", "claimant", "claimed_until"])
+    return decision
+
+
+def decision_from(event: EventRecord, request_id: UUID | Subquery) -> Decision:
+    envelope = event.data["envelope"]  # an expiry has none
+    statement = unverified_statement(envelope) if envelope else {"authenticated": ""}
+    return Decision(
+        request_id=cast(UUID, request_id),
+        seq=event.seq,
+        outcome=event.data["outcome"],
+        final=event.kind == Kind.GATE_DECIDED,
+        actor=event.actor,
+        actor_name=event.actor_name,
+        authenticated=statement["authenticated"],
+        signed_in=statement.get("signed_in") or statement["authenticated"],
+        comment_ref=event.data["comment_ref"],
+        decided_at=event.at,
+    )
 
 
 def gate_of(request: ReviewRequest) -> GateSpec:
@@ -162,21 +135,20 @@ def gate_of(request: ReviewRequest) -> GateSpec:
 
 @contextmanager
 def _as_reviewer(request: ReviewRequest, by: AbstractBaseUser, authenticated: str) -> Iterator[Actor]:
-    """One transaction, in which `by` may answer and the request is open. `review.receivers` writes the rows."""
+    """One transaction, in which `by` may answer and the request is open."""
     actor = Actor.of(by)
     with transaction.atomic():
-        # Roles are read under the thread's lock, so that one taken away during the wait for it counts.
+        # Roles are read under the thread's lock, so a role that was removed while waiting for the lock counts.
         lock_thread(request.thread_id)
         gate = gate_of(request)
         if gate.role not in roles_of(by):
             raise NotAllowed(f"Deciding this takes an active account with the role {gate.role}.")
         if authenticated == TOKEN and not gate.allow_api:
             raise NotAllowed(f"{request.gate} is decided on the review page: its gate lacks allow_api=True.")
-        request.refresh_from_db(fields=["status", "closed_at"])
+        request.refresh_from_db(fields=["status", "closed_at", "rises_at", "barred"])
         if not request.is_open:
             raise NotOpen(_how_it_closed(request, actor))
         yield actor
-        request.refresh_from_db(fields=["status", "closed_at", "claimant", "claimed_until"])
 
 
 def _how_it_closed(request: ReviewRequest, asker: Actor) -> str:
@@ -192,11 +164,65 @@ def _how_it_closed(request: ReviewRequest, asker: Actor) -> str:
     return f"{final.actor_name or final.actor} {did} first, so your answer was not recorded."
 
 
-_AT_ONCE = 2_000
+def claim(request: ReviewRequest, *, by: AbstractBaseUser, taking_from: AbstractBaseUser | None = None) -> None:
+    """`taking_from` is the claimant whom `by` saw on the page and wants to replace."""
+    if not _set_holder(request, by, CLAIM, replacing=[by.pk, (taking_from or by).pk]):
+        raise _claim_refusal(request)
+
+
+def release(request: ReviewRequest, *, by: AbstractBaseUser) -> None:
+    ReviewRequest.objects.filter(id=request.id, claimant=by.pk).update(**UNCLAIMED)
+
+
+def hand_over(request: ReviewRequest, *, by: AbstractBaseUser, to: AbstractBaseUser) -> None:
+    if request.role not in roles_of(to):
+        raise Refused(f"{to.get_username()} does not have the role {request.role}.")
+    with transaction.atomic():
+        lock_thread(request.thread_id)
+        if not _set_holder(request, to, CLAIM, replacing=[by.pk]):
+            raise _claim_refusal(request)
+        post(Notice.Kind.HANDED_OVER, request, only_for=to)
+
+
+def take_next(
+    among: ReviewRequestQuerySet, *, by: AbstractBaseUser, past: ReviewRequest | None = None
+) -> ReviewRequest | None:
+    """The first request that `by` could approve and that nobody else has claimed. It is claimed for `TURN`.
+
+    `past` is one that they are skipping: the search starts behind it, and then from the top.
+    """
+    now = clock.now()
+    free = among.waiting().filter(_free_for([by.pk])).approvable_by(Actor.of(by))
+    searches = [free]
+    if past:
+        ReviewRequest.objects.filter(id=past.id, claimant=by.pk, claimed_until__lte=now + TURN).update(**UNCLAIMED)
+        behind = Q(rank__gt=past.rank) | Q(rank=past.rank, id__gt=past.id)
+        searches = [free.filter(behind), free.exclude(id=past.id)]
+    for search in searches:
+        while found := search.order_by("rank", "id").first():
+            # A colleague may take it between the reading and the update, and then it is no longer free.
+            if found.holder == by or _set_holder(found, by, TURN, replacing=[by.pk]):
+                return found
+    return None
+
+
+def _free_for(keys: list[Any]) -> Q:
+    return Q(claimant=None) | Q(claimed_until__lte=clock.now()) | Q(claimant__in=keys)
+
+
+def _set_holder(request: ReviewRequest, holder: AbstractBaseUser, span: timedelta, *, replacing: list[Any]) -> bool:
+    free = ReviewRequest.objects.waiting().filter(_free_for(replacing), id=request.id)
+    return bool(free.update(claimant=holder.pk, claimed_until=clock.now() + span))
+
+
+def _claim_refusal(request: ReviewRequest) -> Refused:
+    holder = ReviewRequest.objects.get(id=request.id).holder
+    return Refused(f"{holder.get_username()} has claimed this request." if holder else "This request is closed.")
 
 
 def raise_expiring() -> None:
-    for request in ReviewRequest.objects.filter(rises_at__lte=clock.now()).defer("search_text")[:_AT_ONCE]:
+    """Move requests that are near expiry to the head of the queue, and remind their reviewers."""
+    for request in ReviewRequest.objects.filter(rises_at__lte=clock.now()).defer("search_text")[:_RAISED_PER_RUN]:
         assert request.expires_at is not None
         # Another sweeper may have raised it, and closing a request clears the time too.
         still_due = ReviewRequest.objects.filter(id=request.id, rises_at__isnull=False)
@@ -204,3 +230,8 @@ def raise_expiring() -> None:
             lock_thread(request.thread_id)
             if still_due.update(rises_at=None, rank=rank_near_expiry(request.expires_at)):
                 post(Notice.Kind.EXPIRING, request)
+
+
+def lock_thread(thread_id: UUID) -> None:
+    """Call first in a transaction. The engine locks a thread before its requests and unknown outcomes."""
+    Thread.objects.select_for_update().values("id").get(id=thread_id)

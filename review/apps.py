@@ -9,14 +9,12 @@ class ReviewConfig(AppConfig):
 
     def ready(self) -> None:
         from review import receivers
-        from review import receivers as effect_announcements
         from review.accounts import actions, sso
         from review.actions import raise_expiring
         from review.notifications import send_notices
         from workflow.sweeper import add_periodic_task
 
-        receivers.connect_gate_receivers()
-        effect_announcements.connect_effect_receivers()
+        receivers.connect()
         actions.listen_factors()
         sso.listen()
         actions.listen()

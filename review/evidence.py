@@ -21,6 +21,7 @@ from uuid import UUID
 
 from django.utils.html import format_html, format_html_join
 from django.utils.safestring import SafeString
+from pydantic_core import from_json
 
 from review.models import Decision, ReviewRequest, UnknownOutcome
 from workflow.definition.stored_json import labelled, plain
@@ -248,13 +249,12 @@ def folded(text: str) -> str:
     return "".join(letter for letter in letters if not unicodedata.combining(letter))
 
 
-def summary_and_search_text(manifest: Manifest) -> tuple[str, str]:
+def summary_and_search_text(manifest: Manifest, subject_json: bytes | None) -> tuple[str, str]:
+    """The subject is passed in, because its blob is written in the same commit as the request."""
     thread = UUID(manifest.thread)
-    subject = []
+    subject = list(islice(_leaves(manifest.subject.field, plain(from_json(subject_json or b"null"))), _VALUES_READ))
     inputs = []
     with contextlib.suppress(Unverified):  # the request's own page says what is wrong
-        value = blobs.read_json(thread, manifest.subject.ref) if manifest.subject.ref else None
-        subject = list(islice(_leaves(manifest.subject.field, plain(value)), _VALUES_READ))
         given = [change.value for change in unpack(blobs.read(thread, manifest.inputs_ref))]
         inputs = list(islice(_leaves("", plain(given)), _VALUES_READ))
 

@@ -28,12 +28,10 @@ from django.urls import NoReverseMatch, reverse
 from review.accounts.actions import email_of, holding
 from review.models import OPEN, Mail, Notice, ReviewRequest
 from workflow.config import config
-from workflow.machine.chain import EventRecord
 from workflow.machine.enums import Phase
 from workflow.models import Branch
 from workflow.store import clock
 from workflow.store.outbox import delete_in_chunks
-from workflow.web.permissions import ADMIN
 
 
 class Backend(EmailBackend):
@@ -138,20 +136,15 @@ def _mails(notices: QuerySet[Notice]) -> list[Mail]:
     ]
 
 
-def post(kind: str, request: ReviewRequest, *, only_for: AbstractBaseUser | None = None, bulk: bool = False) -> None:
+def post(kind: str, request: ReviewRequest, *, only_for: AbstractBaseUser | None = None) -> None:
     Notice.objects.create(
         kind=kind,
         role=request.role,
         only_for_id=only_for.pk if only_for else None,
         thread_id=request.thread_id,
         request=request,
-        bulk=bulk,
         created_at=clock.now(),
     )
-
-
-def post_unknown_effect(event: EventRecord, **_: Any) -> None:
-    Notice.objects.create(kind=Notice.Kind.UNKNOWN_EFFECT, role=ADMIN, thread_id=event.chain, created_at=event.at)
 
 
 _AT_ONCE = 200

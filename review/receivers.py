@@ -1,37 +1,38 @@
-"""Keeps requests and decisions in step with the engine's events, inside the transaction that writes them.
+"""The review app's rows that follow from what a worker or the sweeper did. Each is written with the thread's commit.
 
-Keeps doubts, late results and alarms in step with the engine's events, inside the transaction that writes them.
+The rows for a person's answer are written by `review.actions` and `review.reconcile.actions`.
 """
 
 from typing import Any
 
-from django.db.models import QuerySet
+from django.db.models import QuerySet, Subquery
 
 from review import evidence, ranking
-from review.actions import UNCLAIMED
-from review.evidence import summary_and_search_text
-from review.models import WITHDRAWN, Alarm, Decision, LateResult, Notice, ReviewRequest, UnknownOutcome
-from review.notifications import post, post_unknown_effect
+from review.actions import UNCLAIMED, decision_from
+from review.models import WITHDRAWN, Alarm, LateResult, Notice, ReviewRequest, UnknownOutcome
 from workflow.machine.chain import EventRecord
-from workflow.machine.enums import Kind
+from workflow.machine.enums import POLICY, SWEEPER, Answer, Kind
 from workflow.machine.manifest import Manifest
-from workflow.machine.state import ThreadRecord
+from workflow.machine.state import Changeset, ThreadRecord, Write
 from workflow.models import Step
 from workflow.signals import event_recorded
-from workflow.signing.envelopes import unverified_statement
 from workflow.store.queries import graph_with
+from workflow.store.sql import insert, update
+from workflow.web.permissions import ADMIN
 
 
-def connect_gate_receivers() -> None:
-    event_recorded.connect(_opened, sender=Kind.GATE_OPENED)
-    event_recorded.connect(_answered, sender=Kind.GATE_VOTED)
-    event_recorded.connect(_answered, sender=Kind.GATE_DECIDED)
-    event_recorded.connect(_withdrawn, sender=Kind.GATE_WITHDRAWN)
-    event_recorded.connect(_erased, sender=Kind.THREAD_ERASED)
-    event_recorded.connect(post_unknown_effect, sender=Kind.EFFECT_UNKNOWN)
+def connect() -> None:
+    event_recorded.connect(_open_request, sender=Kind.GATE_OPENED)
+    event_recorded.connect(_decide_without_person, sender=Kind.GATE_DECIDED)
+    event_recorded.connect(_withdraw_request, sender=Kind.GATE_WITHDRAWN)
+    event_recorded.connect(_open_unknown_outcome, sender=Kind.EFFECT_UNKNOWN)
+    event_recorded.connect(_record_probe, sender=Kind.EFFECT_PROBED)
+    event_recorded.connect(_settle_by_probe, sender=Kind.EFFECT_SETTLED)
+    event_recorded.connect(_record_late_result, sender=Kind.STEP_LATE)
+    event_recorded.connect(_raise_alarm, sender=Kind.EFFECT_ALARM)
 
 
-def _opened(event: EventRecord, thread: ThreadRecord, **_: Any) -> None:
+def _open_request(event: EventRecord, thread: ThreadRecord, changeset: Changeset, **_: Any) -> None:
     manifest = Manifest.model_validate(event.data["manifest"])
     request = ReviewRequest(
         thread_id=event.chain,
@@ -53,62 +54,42 @@ def _opened(event: EventRecord, thread: ThreadRecord, **_: Any) -> None:
     if manifest.independent or graph_with(thread.definition_id).gate(manifest.gate).independent:
         request.bar(thread.started_by, *manifest.edited_by)
     request.rises_at = ranking.rises_at(event.at, request.expires_at)
-    request.summary, request.search_text = summary_and_search_text(manifest)
-    request.save(force_insert=True)
-    post(Notice.Kind.OPENED, request, bulk=thread.bulk and request.follows is None)
-
-
-def _answered(event: EventRecord, **_: Any) -> None:
-    envelope = event.data["envelope"]  # an expiry has none
-    statement = unverified_statement(envelope) if envelope else {"authenticated": ""}
-    decision = Decision.objects.create(
-        request=_request_of(event).get(),
-        seq=event.seq,
-        outcome=event.data["outcome"],
-        final=event.kind == Kind.GATE_DECIDED,
-        actor=event.actor,
-        actor_name=event.actor_name,
-        authenticated=statement["authenticated"],
-        signed_in=statement.get("signed_in") or statement["authenticated"],
-        comment_ref=event.data["comment_ref"],
-        decided_at=event.at,
+    subject = next((blob.body for blob in changeset.blobs if blob.digest == manifest.subject.ref), None)
+    request.summary, request.search_text = evidence.summary_and_search_text(manifest, subject)
+    notice = Notice(
+        kind=Notice.Kind.OPENED,
+        role=request.role,
+        thread_id=event.chain,
+        request_id=request.id,
+        bulk=thread.bulk and request.follows is None,
+        created_at=event.at,
     )
-    if decision.final:
-        _close(event, decision.outcome)
-    else:  # it now needs someone else
-        decision.request.bar(event.actor)
-        _request_of(event).update(barred=decision.request.barred, **UNCLAIMED)
+    changeset.writes += [insert(request), insert(notice)]
 
 
-def _withdrawn(event: EventRecord, **_: Any) -> None:
-    _close(event, WITHDRAWN)
+def _decide_without_person(event: EventRecord, changeset: Changeset, **_: Any) -> None:
+    """An expiry, or an approval by policy."""
+    if event.actor in (SWEEPER.id, POLICY.id):
+        # A subquery, because a policy approves a request in the commit that opens it.
+        decision = decision_from(event, Subquery(_request_of(event).values("id")))
+        changeset.writes += [insert(decision), _close_request(event, decision.outcome)]
 
 
-def _erased(event: EventRecord, **_: Any) -> None:
-    ReviewRequest.objects.filter(thread_id=event.chain).update(summary="", search_text="")
+def _withdraw_request(event: EventRecord, changeset: Changeset, **_: Any) -> None:
+    changeset.writes.append(_close_request(event, WITHDRAWN))
 
 
-def _close(event: EventRecord, status: str) -> None:
-    _request_of(event).update(status=status, closed_at=event.at, rises_at=None, **UNCLAIMED)
+def _close_request(event: EventRecord, status: str) -> Write:
+    return update(_request_of(event), status=status, closed_at=event.at, rises_at=None, **UNCLAIMED)
 
 
 def _request_of(event: EventRecord) -> QuerySet[ReviewRequest]:
     return ReviewRequest.objects.filter(thread_id=event.chain, seq=event.data["opened"])
 
 
-def connect_effect_receivers() -> None:
-    event_recorded.connect(_unknown, sender=Kind.EFFECT_UNKNOWN)
-    event_recorded.connect(_probe_asked, sender=Kind.EFFECT_PROBE_ASKED)
-    event_recorded.connect(_probed, sender=Kind.EFFECT_PROBED)
-    event_recorded.connect(_settled, sender=Kind.EFFECT_SETTLED)
-    event_recorded.connect(_late, sender=Kind.STEP_LATE)
-    event_recorded.connect(_alarm, sender=Kind.EFFECT_ALARM)
-    event_recorded.connect(_alarm_cleared, sender=Kind.EFFECT_ALARM_CLEARED)
-
-
-def _unknown(event: EventRecord, thread: ThreadRecord, **_: Any) -> None:
+def _open_unknown_outcome(event: EventRecord, thread: ThreadRecord, changeset: Changeset, **_: Any) -> None:
     has_probe = graph_with(thread.definition_id).nodes[event.data["node"]].limits.has_probe
-    UnknownOutcome.objects.create(
+    unknown = UnknownOutcome(
         thread_id=event.chain,
         seq=event.seq,
         opened_at=event.at,
@@ -116,50 +97,34 @@ def _unknown(event: EventRecord, thread: ThreadRecord, **_: Any) -> None:
         probed_at=event.at if has_probe else None,
         **{name: event.data[name] for name in ("step", "node", "place", "key", "approvals")},
     )
+    notice = Notice(kind=Notice.Kind.UNKNOWN_EFFECT, role=ADMIN, thread_id=event.chain, created_at=event.at)
+    changeset.writes += [insert(unknown), insert(notice)]
 
 
-def _probe_asked(event: EventRecord, **_: Any) -> None:
-    _doubt_of(event).update(probe="asked", probed_at=event.at, probe_error_ref=None)
+def _record_probe(event: EventRecord, changeset: Changeset, **_: Any) -> None:
+    finding = {"probe": event.data["found"], "probed_at": event.at, "probe_error_ref": event.data["error_ref"]}
+    changeset.writes.append(update(_unknown_outcome_of(event), **finding))
 
 
-def _probed(event: EventRecord, **_: Any) -> None:
-    _doubt_of(event).update(probe=event.data["found"], probed_at=event.at, probe_error_ref=event.data["error_ref"])
-
-
-def _settled(event: EventRecord, **_: Any) -> None:
-    envelope = event.data.get("envelope")  # a probe's finding has none
-    _doubt_of(event).update(
-        answer=event.data["answer"],
-        actor=event.actor,
-        actor_name=event.actor_name,
-        authenticated=unverified_statement(envelope)["authenticated"] if envelope else "",
-        reason_ref=event.data.get("reason_ref"),
-        settled_at=event.at,
-    )
-
-
-def _late(event: EventRecord, thread: ThreadRecord, **_: Any) -> None:
-    if graph_with(thread.definition_id).nodes[event.data["node"]].is_effect:
-        LateResult.objects.create(
-            thread_id=event.chain,
-            seq=event.seq,
-            arrived_at=event.at,
-            **{name: event.data[name] for name in ("step", "place", "succeeded", "output_ref", "error_ref")},
+def _settle_by_probe(event: EventRecord, changeset: Changeset, **_: Any) -> None:
+    if event.data["answer"] == Answer.PROBE:
+        changeset.writes.append(
+            update(_unknown_outcome_of(event), answer=Answer.PROBE, actor=event.actor, settled_at=event.at)
         )
 
 
-def _alarm(event: EventRecord, **_: Any) -> None:
+def _record_late_result(event: EventRecord, thread: ThreadRecord, changeset: Changeset, **_: Any) -> None:
+    if graph_with(thread.definition_id).nodes[event.data["node"]].is_effect:
+        result = {name: event.data[name] for name in ("step", "place", "succeeded", "output_ref", "error_ref")}
+        changeset.writes.append(insert(LateResult(thread_id=event.chain, seq=event.seq, arrived_at=event.at, **result)))
+
+
+def _raise_alarm(event: EventRecord, changeset: Changeset, **_: Any) -> None:
     step = Step.objects.get(thread_id=event.chain, number=event.data["step"])
     answered = UnknownOutcome.objects.filter(thread_id=event.chain, place=step.place, answer=event.data["after"])
-    doubt = answered.filter(step__gte=step.number).earliest("seq")
-    Alarm.objects.create(doubt=doubt, seq=event.seq, raised_at=event.at)
+    contradicted = answered.filter(step__gte=step.number).earliest("seq")
+    changeset.writes.append(insert(Alarm(doubt=contradicted, seq=event.seq, raised_at=event.at)))
 
 
-def _alarm_cleared(event: EventRecord, **_: Any) -> None:
-    Alarm.objects.filter(doubt__thread_id=event.chain, seq=event.data["alarm"]).update(
-        cleared_by_name=event.actor_name, reason_ref=event.data["reason_ref"], cleared_at=event.at
-    )
-
-
-def _doubt_of(event: EventRecord) -> QuerySet[UnknownOutcome]:
+def _unknown_outcome_of(event: EventRecord) -> QuerySet[UnknownOutcome]:
     return UnknownOutcome.objects.filter(thread_id=event.chain, seq=event.data["held"])

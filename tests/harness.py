@@ -3,11 +3,14 @@
 from datetime import timedelta
 from types import SimpleNamespace
 
-from django.db import connection
+from django.db import connection, transaction
 
 import vidima
-from workflow import serializers
-from workflow.actions import decide_gate, settle_effect
+from review.actions import record_decision
+from review.models import ReviewRequest
+from review.reconcile.actions import record_settlement
+from workflow import actions, serializers
+from workflow.actions import decide_gate
 from workflow.machine.attempts import claim, expire_due, finish
 from workflow.machine.decisions import DecisionInput
 from workflow.machine.enums import Actor, Kind, Outcome, Phase
@@ -131,7 +134,10 @@ class Handle:
         decision_input = DecisionInput(
             by=by, outcome=Outcome(outcome), manifest_digest=digest, authenticated=authenticated, **more
         )
-        return decide_gate(self.id, request.seq, decision_input)
+        with transaction.atomic():
+            event = decide_gate(self.id, request.seq, decision_input)
+            record_decision(ReviewRequest.objects.get(thread_id=self.id, seq=request.seq), event)
+        return event
 
     def decide(self, outcome="approved", **more):
         self.answer(outcome, **more)
@@ -165,3 +171,9 @@ class SlowWorker:
 
     def commit(self):
         self.store.change(lambda run: finish(run, self.job, self.result))
+
+
+def settle_effect(thread_id, held, **answer):
+    """Settle as an admin does, but with no account."""
+    with transaction.atomic():
+        record_settlement(actions.settle_effect(thread_id, held, **answer))

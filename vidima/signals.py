@@ -1,8 +1,5 @@
 """Django signals for code of your own."""
 
-from django.dispatch import Signal
+from workflow.signals import thread_erased
 
 __all__ = ["thread_erased"]
-
-# Sent with `thread_id`, inside the erasure's transaction: a receiver that raises undoes the erasure.
-thread_erased = Signal()

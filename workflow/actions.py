@@ -158,8 +158,9 @@ def settle_effect(
     return change(thread_id, settle)
 
 
-def ask_probe(thread_id: UUID, held: int, *, by: Actor) -> None:
-    change(thread_id, lambda state: effects.ask_probe(state, held, by=by))
+def ask_probe(thread_id: UUID, held: int, *, by: Actor) -> EventRecord | None:
+    """Returns None if the probe is already queued or running."""
+    return change(thread_id, lambda state: effects.ask_probe(state, held, by=by))
 
 
 def _discrepancies(

@@ -28,15 +28,11 @@ class WorkflowConfig(AppConfig):
     def ready(self) -> None:
         from workflow import tracing
         from workflow.batches import tasks
-        from workflow.machine.enums import Kind
-        from workflow.signals import event_recorded
         from workflow.store.sql import install_commit_function
-        from workflow.workspaces import remove_workspace
 
         connection_created.connect(set_up_connection)
         post_migrate.connect(install_commit_function, sender=self)
         tracing.set_up()
-        event_recorded.connect(remove_workspace, sender=Kind.THREAD_ERASED)
         tasks.install()
 
 

@@ -43,8 +43,8 @@ from workflow.models import Branch, Call, Event, Step
 from workflow.runtime.executor import Executor, drive, worker_for
 from workflow.signing.keys import Keyring, keyring
 from workflow.store import blobs, clock, restores
-from workflow.store.queries import NoSuchThread, code_for, load_state, records, stored_patches
-from workflow.store.transaction import apply, change, change_run, commit
+from workflow.store.queries import NoSuchThread, code_for, is_current, load_state, records, stored_patches
+from workflow.store.transaction import apply, change, change_state, commit
 
 BEATS_PER_LEASE = 4
 LONGEST_NAP_SECONDS = 0.25
@@ -178,7 +178,7 @@ class DatabaseStore:
     def __init__(self, thread_id: UUID) -> None:
         self.thread_id = thread_id
         self._input_ref = ""
-        self._run: ThreadState | None = None
+        self._state: ThreadState | None = None
         self._busy = threading.Lock()  # a node may make calls from several threads
         self._home = threading.get_ident()
 
@@ -230,27 +230,29 @@ class DatabaseStore:
             if branch := owner(state, job):
                 effects.hold(state, branch, reason, by=WORKER)
 
-        self._run = None  # it may remember commits that the database has lost
+        self._state = None  # it may remember commits that the database has lost
         self.change(hold)
         raise LeaseRevoked
 
     def _change(self, rule: Callable[[ThreadState], T]) -> T:
-        # Put back only after a commit: a rule that raises leaves its run half changed.
-        state, self._run = self._run, None
+        # It is cached again only after a commit, because a rule that raises leaves the state half changed.
+        state, self._state = self._state, None
         if not self._input_ref:
             state = load_state(self.thread_id, lock=False)
             self._input_ref = state.thread.input_ref
-        # What a worker remembers is nearly always still true, unless others are at work in the same thread.
+        # The cached state is nearly always current, unless other workers run branches of the same thread.
         if state is not None and len(state.in_phase(Phase.RUNNING)) <= 1:
             try:
                 outcome = apply(state, rule)
             except (Exception, LeaseRevoked):
-                pass  # perhaps from stale knowledge; if not, it is raised again under the lock
+                # An error that came from a stale state is not real, so the rule runs again below.
+                if is_current(self.thread_id, state.thread.revision):
+                    raise
             else:
                 if not state.changeset.is_empty and commit(state):
-                    self._run = state
+                    self._state = state
                     return outcome
-        self._run, outcome = change_run(self.thread_id, rule)
+        self._state, outcome = change_state(self.thread_id, rule)
         return outcome
 
     def _retry_on_disconnect(self, work: Callable[[], T]) -> T:

@@ -27,7 +27,6 @@ from workflow.calls.tools import Tool, ToolUse
 from workflow.config import config
 from workflow.errors import Fatal, LeaseRevoked
 from workflow.machine.budgets import CallResult
-from workflow.machine.chain import EventRecord
 from workflow.runtime.context import Context
 
 # Author and time are fixed, so that the same work makes the same commit, in a new attempt or in a replay.
@@ -179,9 +178,9 @@ class Checkout:
         return self._repository.git(*arguments, files=self.files, index=self.folder / f"{index}.index").strip()
 
 
-def remove_workspace(event: EventRecord, **_: Any) -> None:
+def remove_workspace(thread_id: UUID) -> None:
     """Runs before the erasure commits, so that no crash can leave files behind a thread that says it has none."""
-    Repository(event.chain).remove()
+    Repository(thread_id).remove()
 
 
 T = TypeVar("T")

@@ -21,7 +21,6 @@ from workflow.definition.stored_json import plain, read_json
 from workflow.definition.values import Budget
 from workflow.errors import Refused, Unverified
 from workflow.machine import patches
-from workflow.machine.chain import EventRecord
 from workflow.machine.enums import Actor, CallStatus, Kind, Outcome, Status, StepStatus, one_line
 from workflow.models import Thread
 from workflow.money import MAX_DOLLARS, from_nanos
@@ -157,10 +156,10 @@ def _add(line: str, flow: str, cases: dict[str, Case]) -> str | None:
     return None
 
 
-def erase_copies(event: EventRecord, **_: Any) -> None:
+def erase_copies(thread_id: UUID) -> None:
     """A result keeps its verdict, path and cost, so that the figures of its run still add up."""
-    EvalCase.objects.filter(thread_id=event.chain).delete()
-    EvalResult.objects.filter(thread_id=event.chain).update(details=None)
+    EvalCase.objects.filter(thread_id=thread_id).delete()
+    EvalResult.objects.filter(thread_id=thread_id).update(details=None)
 
 
 def is_erased(thread_id: UUID | None, *, lock: bool = False) -> bool:

@@ -11,14 +11,13 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import NoReverseMatch, path, reverse
 from django.views.decorators.http import require_POST, require_safe
 
-from audit.evals.cases import SAVABLE_STATUSES, Case, add_thread, erase_copies, remove_case, suggested_corrections
+from audit.evals.cases import SAVABLE_STATUSES, Case, add_thread, remove_case, suggested_corrections
 from audit.evals.checks import Verdict
 from audit.evals.reports import CHANGES, Comparison, by_case
 from audit.models import EvalCase, EvalRun
 from workflow.errors import Refused
-from workflow.machine.enums import Actor, Kind
+from workflow.machine.enums import Actor
 from workflow.models import Thread
-from workflow.signals import event_recorded
 from workflow.web import registry
 from workflow.web.pagination import paginate, paginate_list
 from workflow.web.permissions import ADMIN, OPERATOR, THREAD_READERS, has_role, open_content, requires
@@ -158,10 +157,6 @@ def thread_action(request: HttpRequest, thread: Thread) -> dict[str, Any] | None
 
 def _may_edit_cases(request: HttpRequest) -> bool:
     return has_role(request, *CASE_EDITORS)
-
-
-def install() -> None:
-    event_recorded.connect(erase_copies, sender=Kind.THREAD_ERASED)
 
 
 app_name = "vidima_evals"

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from uuid import UUID
 
 from django.db import connection, models, transaction
-from django.db.models import Exists, OuterRef, Subquery, UUIDField
+from django.db.models import Exists, OuterRef, Subquery
 
 from audit.models import DailyCost, DailyPath, FilterChoice, Path, ThreadCost, ThreadEntry, ThreadTag, Unindexed
 from workflow.drawing import Edge
@@ -21,10 +21,12 @@ from workflow.machine import patches
 from workflow.machine.budgets import MODEL as MODEL_CALL
 from workflow.machine.chain import EventRecord
 from workflow.machine.enums import SWEEPER, CallStatus, Kind, Status
+from workflow.machine.state import Changeset
 from workflow.models import Call, Event, Step, Thread
-from workflow.signals import event_recorded
+from workflow.signals import event_recorded, installation_event_recorded
 from workflow.signing.canonical import digest_of, sha256
 from workflow.store import clock
+from workflow.store.sql import insert
 
 
 def path_of(thread: Thread, moves: Iterable[Mapping[str, Any]]) -> Path:
@@ -303,37 +305,28 @@ def _counted(entries: Iterable[ThreadEntry]) -> list[SimpleNamespace]:
     return [SimpleNamespace(**vars(entry), threads=1) for entry in entries]
 
 
-_MARK = f"INSERT INTO {Unindexed._meta.db_table} (thread_id) VALUES (%s)"
-
-
 def listen() -> None:
     event_recorded.connect(_changed_status, sender=Kind.THREAD_STATUS)
     # These can move a thread and leave it waiting as it was: for a second vote, or at another node.
     for kind in (Kind.GATE_VOTED, Kind.GATE_DECIDED, Kind.EFFECT_SETTLED, Kind.VALUE_SENT):
         event_recorded.connect(_answered, sender=kind)
-    event_recorded.connect(_erased, sender=Kind.THREAD_ERASED)
-    event_recorded.connect(_expired, sender=Kind.THREAD_EXPIRED)
+    installation_event_recorded.connect(_expired, sender=Kind.THREAD_EXPIRED)
 
 
-def _changed_status(event: EventRecord, **_: Any) -> None:
+def _changed_status(event: EventRecord, changeset: Changeset, **_: Any) -> None:
     if event.data["status"] != Status.RUNNING:
-        _mark(event.chain)
+        changeset.writes.append(insert(Unindexed(thread_id=event.chain)))
 
 
-def _answered(event: EventRecord, **_: Any) -> None:
-    _mark(event.chain)
+def _answered(event: EventRecord, changeset: Changeset, **_: Any) -> None:
+    changeset.writes.append(insert(Unindexed(thread_id=event.chain)))
 
 
-def _erased(event: EventRecord, **_: Any) -> None:
+def erase_fact_tags(thread_id: UUID) -> None:
     # Under the lock, or a reading of the thread from before its erasure could be written after it.
     with locked():
-        ThreadTag.objects.filter(thread_id=event.chain, tag__startswith=tag(FACT, "")).delete()
+        ThreadTag.objects.filter(thread_id=thread_id, tag__startswith=tag(FACT, "")).delete()
 
 
 def _expired(event: EventRecord, **_: Any) -> None:
-    _mark(UUID(event.data["thread"]))
-
-
-def _mark(thread_id: UUID) -> None:
-    with connection.cursor() as cursor:
-        cursor.execute(_MARK, [UUIDField().get_db_prep_value(thread_id, connection)])
+    Unindexed.objects.create(thread_id=event.data["thread"])

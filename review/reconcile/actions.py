@@ -1,6 +1,6 @@
-"""What an admin does about a doubt. Each action raises `Refused` and changes nothing, or goes on record.
+"""What an admin does about an unknown outcome, and the findings that they are shown first.
 
-All that is known about a doubt: what was about to happen, on whose approval, and what has been heard since.
+Each action either records its event and rows, or raises `Refused` and changes nothing.
 """
 
 import inspect
@@ -20,6 +20,7 @@ from workflow import actions
 from workflow.definition.graph import Change
 from workflow.errors import Refused, Unverified
 from workflow.machine import patches
+from workflow.machine.chain import EventRecord
 from workflow.machine.enums import Actor, Answer, Kind, checked_comment
 from workflow.machine.patches import unpack
 from workflow.machine.state import BranchState, ThreadState
@@ -27,6 +28,7 @@ from workflow.models import Call, Event, Step, Thread
 from workflow.runtime.discrepancies import Discrepancy, unpack_discrepancies
 from workflow.runtime.registry import flow_with
 from workflow.serializers import error_message
+from workflow.signing.envelopes import unverified_statement
 from workflow.store import blobs, queries
 from workflow.store.transaction import change
 from workflow.text import label
@@ -63,10 +65,10 @@ def settle(
         refuse_if_settled(doubt)
         if answer not in ANSWERS:
             raise Refused("Say whether it happened, may run again, or is given up.")
-        # A success that comes just before the answer raises no alarm, so it must not go unseen.
+        # A success that comes just before the answer raises no alarm, so the admin must have seen it.
         if LateResult.objects.filter(thread_id=doubt.thread_id, place=doubt.place).count() > late_results_seen:
             raise Overtaken("Its worker has reported since you looked. Read the late result, then answer again.")
-        actions.settle_effect(
+        event = actions.settle_effect(
             doubt.thread_id,
             doubt.seq,
             by=actor,
@@ -77,13 +79,27 @@ def settle(
             acknowledged=acknowledged,
             differs=differs,
         )
+        record_settlement(event)
     doubt.refresh_from_db()
+
+
+def record_settlement(event: EventRecord) -> None:
+    """Write the row for an admin's `effect.settled` event, in the transaction that wrote the event."""
+    UnknownOutcome.objects.filter(thread_id=event.chain, seq=event.data["held"]).update(
+        answer=event.data["answer"],
+        actor=event.actor,
+        actor_name=event.actor_name,
+        authenticated=unverified_statement(event.data["envelope"])["authenticated"],
+        reason_ref=event.data["reason_ref"],
+        settled_at=event.at,
+    )
 
 
 def ask_probe(doubt: UnknownOutcome, *, by: AbstractBaseUser) -> None:
     with _as_admin(doubt, by) as actor:
         refuse_if_settled(doubt)
-        actions.ask_probe(doubt.thread_id, doubt.seq, by=actor)
+        if event := actions.ask_probe(doubt.thread_id, doubt.seq, by=actor):
+            UnknownOutcome.objects.filter(pk=doubt.pk).update(probe="asked", probed_at=event.at, probe_error_ref=None)
 
 
 def clear_alarms(doubt: UnknownOutcome, *, by: AbstractBaseUser, reason: str) -> None:
@@ -97,8 +113,10 @@ def clear_alarms(doubt: UnknownOutcome, *, by: AbstractBaseUser, reason: str) ->
             reason_ref = None if state.thread.erased_at else state.changeset.put_blob(reason)
             for alarm in alarms:
                 state.changeset.append(Kind.EFFECT_ALARM_CLEARED, actor, {"alarm": alarm.seq, "reason_ref": reason_ref})
+                alarm.cleared_by_name, alarm.reason_ref, alarm.cleared_at = actor.name, reason_ref, state.now
 
         change(doubt.thread_id, clear)
+        Alarm.objects.bulk_update(alarms, ["cleared_by_name", "reason_ref", "cleared_at"])
 
 
 def refuse_if_settled(doubt: UnknownOutcome) -> None:
@@ -109,7 +127,7 @@ def refuse_if_settled(doubt: UnknownOutcome) -> None:
 
 @contextmanager
 def _as_admin(doubt: UnknownOutcome, user: AbstractBaseUser) -> Iterator[Actor]:
-    """Under the thread's lock, where the role and the doubt are read afresh."""
+    """Lock the thread, then read the user's roles and the unknown outcome again."""
     with transaction.atomic():
         lock_thread(doubt.thread_id)
         if ADMIN not in roles_of(user):
@@ -139,7 +157,7 @@ def discrepancies_in(event: Event) -> list[Sides]:
 
 
 def differing_settlements(thread: Thread) -> dict[int, list[Sides]]:
-    """By the seq of the doubt."""
+    """By the seq of the `effect.unknown` event."""
     settlements = Event.objects.filter(chain=thread.id, kind=Kind.EFFECT_SETTLED)
     return {event.data["held"]: discrepancies_in(event) for event in settlements if event.data.get("differs")}
 

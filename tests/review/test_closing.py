@@ -98,7 +98,7 @@ def test_the_upgrade_ends_the_sign_ins_of_accounts_that_were_closed_before_it(pe
     ben = person("ben", "operator")
     session, token = client_of(ben), Caller(ben)
     with monkeypatch.context() as patch, installation_chain() as chain:
-        patch.setattr("workflow.store.transaction._announce", lambda *_: None)
+        patch.setattr("workflow.signals.installation_event_recorded.receivers", [])
         chain.append(actions.CLOSED, PROGRAM, {"account": Actor.of(ben).id})
     later = Caller(ben)
     User.objects.update(is_active=reopened)

@@ -66,7 +66,7 @@ def test_a_stronger_hash_of_the_same_password_keeps_the_tokens(person, settings,
 def test_the_upgrade_keeps_tokens_unless_a_reset_is_on_record_since(person, monkeypatch):
     earlier = Caller(ben := person("ben", "operator"))
     with monkeypatch.context() as patch:
-        patch.setattr("workflow.store.transaction._announce", lambda *_: None)
+        patch.setattr("workflow.signals.installation_event_recorded.receivers", [])
         actions.record_passwords(ben, by=PROGRAM)
     later, never_reset = Caller(ben), Caller(person("ada", "operator"))
     Token.objects.update(password_fingerprint="")

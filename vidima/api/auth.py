@@ -34,7 +34,7 @@ from workflow.config import config
 from workflow.errors import Refused
 from workflow.machine.chain import EventRecord
 from workflow.machine.enums import Actor
-from workflow.signals import event_recorded
+from workflow.signals import installation_event_recorded
 from workflow.signing.canonical import sha256, timestamp
 from workflow.store import clock
 from workflow.store.transaction import installation_chain
@@ -106,7 +106,7 @@ def _revoke(token: Token, by: Actor) -> bool:
 
 def listen() -> None:
     for kind in (CLOSED, REOPENED, SIGNED_OUT, actions.PASSWORD_SET):
-        event_recorded.connect(_revoke_all, sender=kind)
+        installation_event_recorded.connect(_revoke_all, sender=kind)
     pre_save.connect(_keep_through_rehash)  # with no sender, since a site may save its users through a proxy model
 
 

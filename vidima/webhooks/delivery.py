@@ -35,7 +35,7 @@ from workflow.config import config
 from workflow.errors import Refused, cause_of
 from workflow.machine.chain import EventRecord
 from workflow.machine.enums import Kind, Status
-from workflow.machine.state import ThreadRecord
+from workflow.machine.state import Changeset, ThreadRecord, Write
 from workflow.models import Thread
 from workflow.signals import event_recorded
 from workflow.signing.canonical import timestamp
@@ -61,7 +61,7 @@ def listen() -> None:
     event_recorded.connect(_status_changed, sender=Kind.THREAD_STATUS)
 
 
-def _status_changed(event: EventRecord, thread: ThreadRecord, **_: Any) -> None:
+def _status_changed(event: EventRecord, thread: ThreadRecord, changeset: Changeset, **_: Any) -> None:
     if (type := TYPES.get(event.data["status"])) is None:
         return
     # No reason and no facts: those are content, which a receiver fetches with a token that may read it.
@@ -84,8 +84,7 @@ def _status_changed(event: EventRecord, thread: ThreadRecord, **_: Any) -> None:
         "listed": f'%"{type}"%',
         "flow": thread.flow,
     }
-    with connection.cursor() as cursor:
-        cursor.execute(_FAN_OUT, values)
+    changeset.writes.append(Write(_FAN_OUT, values))
 
 
 def add_test_message(webhook: Webhook) -> None:

@@ -41,7 +41,7 @@ from workflow.models.operations import Batch, BatchRow, RowState
 from workflow.runtime.flow import Flow
 
 
-def erase_cells(thread: ThreadRecord, **_: object) -> None:
+def erase_cells(thread: ThreadRecord) -> None:
     """Runs in the erasure's transaction."""
     own = BatchRow.objects.filter(thread=thread.id)
     forget_rows(own)

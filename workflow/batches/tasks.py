@@ -4,18 +4,16 @@ from django.db.models import Exists, OuterRef
 
 from workflow.batches.actions import KEPT_FOR, feed_batches, run_bulk_actions
 from workflow.batches.repeats import forget_digests
-from workflow.batches.rows import erase_cells, forget_rows
-from workflow.machine.enums import Kind
+from workflow.batches.rows import forget_rows
 from workflow.models.operations import Batch, BatchRow, Upload
-from workflow.signals import event_recorded
+from workflow.signals import installation_event_recorded
 from workflow.store import clock
 from workflow.store.keys import KEYS_FORGOTTEN
 from workflow.sweeper import add_periodic_task
 
 
 def install() -> None:
-    event_recorded.connect(erase_cells, sender=Kind.THREAD_ERASED)
-    event_recorded.connect(forget_digests, sender=KEYS_FORGOTTEN)
+    installation_event_recorded.connect(forget_digests, sender=KEYS_FORGOTTEN)
     add_periodic_task(feed_batches, every_seconds=1)
     add_periodic_task(run_bulk_actions, every_seconds=2)
     add_periodic_task(forget_content, every_seconds=60)

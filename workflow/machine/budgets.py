@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from workflow.definition.values import Budget
 from workflow.errors import OverBudget
 from workflow.machine.enums import WORKER, Actor, CallStatus, Kind
-from workflow.machine.state import CallRecord, DayTotal, StepRecord, ThreadState
+from workflow.machine.state import CallRecord, DayLimit, DayTotal, StepRecord, ThreadState
 from workflow.machine.steps import audited, restate_step
 from workflow.money import from_nanos, usd_text
 
@@ -38,15 +38,12 @@ def remaining(state: ThreadState) -> Budget:
     return Budget(usd=None if nanos is None else from_nanos(nanos), tokens=after.tokens, tool_calls=after.tool_calls)
 
 
-def today(state: ThreadState, *, lock: bool = False) -> DayTotal | None:
+def today(state: ThreadState) -> DayTotal | None:
     """With what this change has added. None where no daily budget applies."""
     if state.graph.daily_nanos is None or state.days is None:
         return None
     day = state.now.astimezone(UTC).date().isoformat()
-    parts = [
-        state.days.lock(day) if lock else state.days.read(day),
-        *(c for c in state.changeset.day_charges if c.day == day),
-    ]
+    parts = [state.days.read(day), *(charge for charge in state.changeset.day_charges if charge.day == day)]
     return DayTotal(day, sum(part.spent_nanos for part in parts), sum(part.reserved_nanos for part in parts))
 
 
@@ -65,10 +62,6 @@ def left(state: ThreadState, day: DayTotal | None, *, reserved: bool) -> Left:
 
 
 MODEL = "model"
-
-
-class BudgetContended(Exception):
-    """The call would fit but for what other calls have reserved."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -109,21 +102,26 @@ class Reserved(NamedTuple):
 
 def reserve(
     state: ThreadState, step: StepRecord, options: Sequence[tuple[CallRequest, int]], *, because: str = ""
-) -> Reserved:
-    """Open a call for the first (request, occurrence) that the budget allows."""
+) -> Reserved | None:
+    """Open a call for the first (request, occurrence) that the budget allows. Raises `OverBudget` if none does.
+
+    Returns None if the call would fit without the reservations of other calls. The caller waits and tries again.
+    """
     may_cost = any(request.worst_nanos != 0 for request, _ in options)
-    day = today(state, lock=True) if may_cost else None
+    day = today(state) if may_cost else None
     refusals: list[str] = []
     for index, (request, occurrence) in enumerate(options):
         if refusal := _refusal(request, left(state, day, reserved=False)):
             refusals.append(refusal)
         elif _refusal(request, left(state, day, reserved=True)):
-            raise BudgetContended
+            return None
         else:
             call = _new_call(state, step, request, occurrence, state.changeset.put_blob(request.body))
             call.reserved_nanos, call.reserved_tokens = request.worst_nanos, request.worst_tokens
             call.reason, call.budget_day = "; ".join(filter(None, [*refusals, because])), day.day if day else ""
             _hold_for_the_day(state, call, +1)
+            if day and request.worst_nanos:
+                _require_room(state, day.day)
             state.save_call(call)
             return Reserved(index, call.number, "; ".join(refusals))
     raise OverBudget("; ".join(refusals))
@@ -232,6 +230,13 @@ def _charge_reservation(call: CallRecord) -> None:
 def _hold_for_the_day(state: ThreadState, call: CallRecord, sign: int) -> None:
     if call.budget_day:
         state.changeset.day_charges.append(DayTotal(call.budget_day, reserved_nanos=sign * (call.reserved_nanos or 0)))
+
+
+def _require_room(state: ThreadState, day: str) -> None:
+    """The day's total was read without a lock, so the commit checks that this change still fits."""
+    assert state.graph.daily_nanos is not None
+    added = sum(each.spent_nanos + each.reserved_nanos for each in state.changeset.day_charges if each.day == day)
+    state.changeset.day_limit = DayLimit(day, state.graph.daily_nanos - added)
 
 
 def _refusal(request: CallRequest, left: Left) -> str | None:

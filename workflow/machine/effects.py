@@ -46,13 +46,14 @@ def hold(state: ThreadState, branch: BranchRecord, reason: str, *, by: Actor) ->
         state.set_phase(branch, Phase.RECONCILE)
 
 
-def ask_probe(state: ThreadState, held: int, *, by: Actor) -> None:
+def ask_probe(state: ThreadState, held: int, *, by: Actor) -> EventRecord | None:
     branch = held_branch(state, held)
     if not state.node(branch).limits.has_probe:
         raise Refused(f"{branch.node} has no probe.")
-    if branch.phase == Phase.RECONCILE:
-        state.changeset.append(Kind.EFFECT_PROBE_ASKED, by, {"held": held})
-        _send_probe(state, branch)
+    if branch.phase != Phase.RECONCILE:
+        return None
+    _send_probe(state, branch)
+    return state.changeset.append(Kind.EFFECT_PROBE_ASKED, by, {"held": held})
 
 
 def record_probe(state: ThreadState, branch: BranchRecord, result: Result) -> None:

@@ -29,11 +29,22 @@ class DayTotal(NamedTuple):
     reserved_nanos: int = 0
 
 
+class DayLimit(NamedTuple):
+    """A condition on a commit: the day's stored total, spent and reserved, is at most `max_used_nanos`."""
+
+    day: str
+    max_used_nanos: int
+
+
 class DayLedger(Protocol):
     def read(self, day: str) -> DayTotal: ...
 
-    def lock(self, day: str) -> DayTotal:
-        """No other thread of the flow reserves until this change has committed."""
+
+class Write(NamedTuple):
+    """A statement that another app adds to a commit."""
+
+    sql: str
+    params: Any
 
 
 class Vote(BaseModel):
@@ -299,12 +310,16 @@ class RecordLoader(Protocol):
 
 @dataclass
 class Changeset(ChainWriter):
+    """Everything that one commit writes."""
+
     branches: dict[str, BranchRecord] = field(default_factory=dict)
     dropped: set[str] = field(default_factory=set)
     steps: dict[int, StepRecord] = field(default_factory=dict)
     calls: dict[int, CallRecord] = field(default_factory=dict)
     deliveries: dict[int, DeliveryRecord] = field(default_factory=dict)
     day_charges: list[DayTotal] = field(default_factory=list)
+    day_limit: DayLimit | None = None
+    writes: list[Write] = field(default_factory=list)
 
     @property
     def is_empty(self) -> bool:

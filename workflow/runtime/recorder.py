@@ -18,7 +18,7 @@ from workflow.definition.values import Budget
 from workflow.errors import Fatal, LeaseRevoked, NotPerformed, is_failure
 from workflow.machine import budgets
 from workflow.machine.attempts import owner
-from workflow.machine.budgets import MODEL, BudgetContended, CallRequest, CallResult, Reserved
+from workflow.machine.budgets import MODEL, CallRequest, CallResult, Reserved
 from workflow.machine.enums import CallStatus
 from workflow.machine.state import CallRecord, StepRecord, ThreadState
 from workflow.machine.steps import Job
@@ -104,12 +104,12 @@ class Recorder:
 
     def _reserve(self, numbered: list[tuple[CallRequest, int]]) -> Reserved:
         because, pause = self._why_afresh(numbered), FIRST_PAUSE_SECONDS
-        while True:
-            try:
-                return self._as_owner(lambda state, step: budgets.reserve(state, step, numbered, because=because))
-            except BudgetContended:
-                time.sleep(random.uniform(pause / 2, pause))
-                pause = min(pause * 2, LONGEST_PAUSE_SECONDS)
+        while (
+            reserved := self._as_owner(lambda state, step: budgets.reserve(state, step, numbered, because=because))
+        ) is None:
+            time.sleep(random.uniform(pause / 2, pause))
+            pause = min(pause * 2, LONGEST_PAUSE_SECONDS)
+        return reserved
 
     def _why_afresh(self, numbered: list[tuple[CallRequest, int]]) -> str:
         """Why a call that an earlier attempt also made is paid for again. Empty for a new one."""

@@ -8,20 +8,19 @@ Rows into the records that the rules work on.
 """
 
 import dataclasses
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, TypeVar
 from uuid import UUID
 
 from django.db import connection, transaction
-from django.db.models import F, QuerySet
+from django.db.models import QuerySet
 from pydantic_core import from_json
 
 from workflow.definition.graph import Graph
 from workflow.definition.stored_json import plain
 from workflow.errors import FlowError, Refused
 from workflow.machine import patches
-from workflow.machine.budgets import BudgetContended
 from workflow.machine.chain import EventRecord
 from workflow.machine.patches import Fold, StoredPatch, fold_before
 from workflow.machine.state import (
@@ -51,18 +50,6 @@ class DatabaseDayLedger:
     def read(self, day: str) -> DayTotal:
         found = Day.objects.filter(flow=self.flow, day=day).values_list(*DayTotal._fields)
         return next((DayTotal(*row) for row in found), DayTotal(day))
-
-    def lock(self, day: str) -> DayTotal:
-        if not connection.in_atomic_block:
-            raise BudgetContended  # the worker then tries again in a transaction
-        row, _ = Day.objects.select_for_update().get_or_create(flow=self.flow, day=day)
-        return DayTotal(day, row.spent_nanos, row.reserved_nanos)
-
-
-def add_to_days(flow: str, charges: Iterable[DayTotal]) -> None:
-    for day, spent, reserved in sorted(charges):
-        totals = Day.objects.filter(flow=flow, day=day)
-        totals.update(spent_nanos=F("spent_nanos") + spent, reserved_nanos=F("reserved_nanos") + reserved)
 
 
 def register_all() -> None:
@@ -190,6 +177,10 @@ def load_state(thread_id: UUID, *, lock: bool) -> ThreadState:
     return ThreadState(
         graph, thread, branches, archive, keyring, paused=is_paused(thread.flow), days=DatabaseDayLedger(thread.flow)
     )
+
+
+def is_current(thread_id: UUID, revision: int) -> bool:
+    return bool(query(f"SELECT 1 FROM {table(Thread).name} WHERE id = %s AND revision = %s", thread_id, revision))
 
 
 def is_paused(flow: str) -> bool:

@@ -15,15 +15,13 @@ import logging
 import os
 import threading
 from collections.abc import Mapping
-from copy import copy
 from dataclasses import dataclass
 from datetime import datetime
-from functools import cache, partial
+from functools import cache
 from typing import Any
 from uuid import UUID
 
 from celery.signals import worker_process_shutdown
-from django.db import transaction
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 from opentelemetry.sdk.resources import SERVICE_NAME, Resource
 from opentelemetry.sdk.trace import ReadableSpan, TracerProvider
@@ -39,7 +37,7 @@ from workflow.machine.enums import ENDED, CallStatus, Kind, StepStatus
 from workflow.machine.enums import Status as EnumsStatus
 from workflow.machine.state import ThreadRecord
 from workflow.money import usd_text
-from workflow.signals import event_recorded
+from workflow.signals import event_committed
 from workflow.signing.canonical import timestamp
 from workflow.store.blobs import read_many
 
@@ -258,9 +256,9 @@ def listen(on: bool) -> None:
     sampler.cache_clear()
     for kind in KINDS:
         if on:
-            event_recorded.connect(_heard, sender=kind)
+            event_committed.connect(_export, sender=kind)
         else:
-            event_recorded.disconnect(_heard, sender=kind)
+            event_committed.disconnect(_export, sender=kind)
 
 
 @cache
@@ -271,11 +269,7 @@ def outbox() -> Outbox:
     return made
 
 
-def _heard(event: EventRecord, thread: ThreadRecord, **_: object) -> None:
-    transaction.on_commit(partial(_export, event, copy(thread)))
-
-
-def _export(event: EventRecord, thread: ThreadRecord) -> None:
+def _export(event: EventRecord, thread: ThreadRecord, **_: object) -> None:
     try:
         if span := _span_for(event, thread):
             outbox().put(span)

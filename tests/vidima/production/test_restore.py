@@ -28,15 +28,14 @@ for name in {names}:
 APPROVE = """
 from django.contrib.auth import get_user_model
 from review.actions import decide
-from review.models import Request
+from review.models import ReviewRequest
 ada = get_user_model().objects.get()
-for request in Request.objects.waiting().order_by("thread__created_at")[:{count}]:
+for request in ReviewRequest.objects.waiting().order_by("thread__created_at")[:{count}]:
     decide(request, by=ada, outcome="approved", manifest_digest=request.manifest_digest, authenticated="password")
 """
 SETTLE = """
 import time
-from tests.harness import ADA, Handle
-from workflow.actions import settle_effect
+from tests.harness import ADA, Handle, settle_effect
 from workflow.models import Thread
 for effect in ("pay", "notify"):
     for thread, answer in zip(list(Thread.objects.exclude(status="completed").order_by("created_at")), {answers}):

@@ -7,12 +7,11 @@ from audit.events import Signer
 from audit.integrity.database import verify_thread
 from audit.replay import replay, transcript_of
 from review.models import ReviewRequest
-from tests.harness import ADA, run, work
+from tests.harness import ADA, run, settle_effect, work
 from tests.vidima.api.callers import Caller
 from tests.workflow.agents.desk import TASK, WAITING, Job, asks, desk, in_the_kit, told, uses
 from vidima import END, START, Agent, AgentState, Flow, Input, Local, Patch, Risk, tool
 from vidima.testing import REAL, InTurn, run_flow
-from workflow.actions import settle_effect
 from workflow.definition.graph import Graph
 from workflow.errors import Unverified
 from workflow.machine import gates

@@ -48,12 +48,10 @@ def hold_until_two_wait(server, monkeypatch, output_tokens):
     turned_away, out, reserve = set(), [], budgets.reserve
 
     def watched(run, *arguments, **more):
-        try:
-            return reserve(run, *arguments, **more)
-        except budgets.BudgetContended:
-            if Call.objects.filter(status="running").count() == 3:
-                turned_away.add(threading.get_ident())
-            raise
+        reserved = reserve(run, *arguments, **more)
+        if reserved is None and Call.objects.filter(status="running").count() == 3:
+            turned_away.add(threading.get_ident())
+        return reserved
 
     def reply(_):
         wait_until(lambda: len(turned_away) >= 2 and len(server.seen) >= 3, "two calls to wait")

@@ -2,10 +2,10 @@
 
 import pytest
 
-from tests.harness import ADA, BEN, in_parallel, pass_time, run, start, work
+from tests.harness import ADA, BEN, in_parallel, pass_time, run, settle_effect, start, work
 from tests.workflow.machine.effects import around
 from vidima import END, FAIL, START, Flow, InvalidInput, NotPerformed, Patch, Refused, State
-from workflow.actions import cancel_thread, pause_flow, resume_flow, retry_thread, settle_effect
+from workflow.actions import cancel_thread, pause_flow, resume_flow, retry_thread
 from workflow.machine.chain import INSTALLATION
 from workflow.machine.lifecycle import mark_restored
 from workflow.models import Event

@@ -37,11 +37,13 @@ def hanging(kind):
 pure, recorded, idempotent, non_idempotent = map(hanging, ("pure", "recorded", "idempotent", "non_idempotent"))
 
 
-def freeze_in_a_commit(point, run):
+def freeze_with_the_lock(point, run):
+    from workflow.store.transaction import change
+
     order = Path("freeze")
     if point == failpoints.Point.BEFORE_COMMIT and run.changeset.steps and order.exists():
         order.rename("frozen")
-        os.kill(os.getpid(), signal.SIGSTOP)
+        change(run.thread.id, lambda _: os.kill(os.getpid(), signal.SIGSTOP))
 
 
-failpoints.hook = freeze_in_a_commit
+failpoints.hook = freeze_with_the_lock
