@@ -140,7 +140,7 @@ def test_other_page_layouts_stay_intact_and_the_process_keeps_its_locks(tmp_path
         database.executescript(f"""
             PRAGMA page_size = {page_size}; PRAGMA auto_vacuum = {auto_vacuum}; PRAGMA journal_mode = WAL;
             PRAGMA secure_delete = OFF;
-            CREATE TABLE emptied AS SELECT 'to be removed';
+            CREATE TABLE emptied AS SELECT 'to be removed' AS v;
             CREATE TABLE t (k PRIMARY KEY, v) WITHOUT ROWID;
             WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 900)
             INSERT INTO t SELECT i * 37 % 901, randomblob(i) FROM n;
