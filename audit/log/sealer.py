@@ -1,9 +1,8 @@
-"""Writes the sealed log: appends leaves, builds proofs, publishes checkpoints and rotates the signing key."""
+"""Writes the sealed log: appends leaves, builds proofs and publishes checkpoints."""
 
-import logging
 import secrets
 import urllib.request
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Sequence
 from http.client import HTTPException
 from pathlib import Path
 from typing import Any
@@ -13,121 +12,20 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from django.db import connection, transaction
 from django.db.models import OuterRef, QuerySet, Subquery
 
-from audit.enums import AuditKind
-from audit.events import Signer, append_signed
 from audit.log import merkle
 from audit.log.checkpoints import SUFFIX, Checkpoint, sign_checkpoint, verified_checkpoint
 from audit.log.merkle import HASH_BYTES, Frontier, Span
 from audit.models import Leaf, Log
-from audit.verifier.bundle import unlisted_export
-from audit.verifier.history import STATEMENT_TYPES
 from workflow.config import config
 from workflow.errors import Refused, Unverified
 from workflow.files import write_atomically
-from workflow.machine.chain import INSTALLATION
-from workflow.models import Event, Installation, Unsealed
-from workflow.signing.envelopes import payload_of, signer_of
+from workflow.models import Event, Unsealed
 from workflow.signing.keys import (
-    TrustedKey,
-    key_id,
     keyring,
-    message_digest,
-    public_pem,
-    replace_signing_key,
-    save_trusted_key,
 )
 from workflow.store import clock
-from workflow.store.transaction import CONTENT_EXPORTED, installation_chain
 
 TIMEOUT_SECONDS = 30
-
-
-def checkpoint_folder() -> Path | None:
-    place = config().checkpoints
-    return Path(place).expanduser() if place and "://" not in place else None
-
-
-def publish() -> None:
-    """Send the newest checkpoint to the folder or URL in VIDIMA_CHECKPOINTS, unless it was sent. Idempotent."""
-    place = config().checkpoints
-    if not place or not (log := Log.objects.filter(id=Log.ID).first()):
-        return
-    checkpoint = verified_checkpoint(log.note, keyring().trusted)
-    if checkpoint.size == log.published_size:
-        return
-    try:
-        if folder := checkpoint_folder():
-            folder.mkdir(parents=True, exist_ok=True)
-            # The name includes the root, so a log that was rolled back cannot overwrite an earlier checkpoint.
-            path = folder / f"{checkpoint.size:012}-{checkpoint.root.hex()[:16]}{SUFFIX}"
-            write_atomically(path, log.note.encode())
-            path.chmod(0o644)
-        else:
-            _post(place, log.note)
-    except (OSError, HTTPException) as error:
-        # Omit the URL, which may contain a secret.
-        why = getattr(error, "strerror", None) or getattr(error, "reason", type(error).__name__)
-        raise Refused(f"The checkpoint could not be sent to VIDIMA_CHECKPOINTS: {why}.") from None
-    Log.objects.filter(id=Log.ID).update(published_size=checkpoint.size, published_at=clock.now())
-
-
-class _NoRedirects(urllib.request.HTTPRedirectHandler):
-    """A followed redirect would drop the checkpoint, keep the token, and look like success."""
-
-    def redirect_request(self, *_: Any) -> None:
-        return None
-
-
-def _post(url: str, note: str) -> None:
-    if not url.startswith(("http://", "https://")):
-        raise Refused("VIDIMA_CHECKPOINTS must be a folder, or a URL that starts with https:// or http://.")
-    headers = {"Content-Type": "text/plain; charset=utf-8"}
-    if token := config().checkpoints_token:
-        headers["Authorization"] = f"Bearer {token.get_secret_value()}"
-    request = urllib.request.Request(url, note.encode(), headers)
-    urllib.request.build_opener(_NoRedirects).open(request, timeout=TIMEOUT_SECONDS).close()
-
-
-def stored_checkpoint() -> str | None:
-    return Log.objects.filter(id=Log.ID).values_list("note", flat=True).first()
-
-
-def frontier_at(size: int) -> Frontier:
-    return Frontier(size, _hashes(list(merkle.perfect_parts((0, size)))))
-
-
-def inclusion_proof(index: int, size: int) -> list[bytes]:
-    return _hashes(merkle.inclusion_spans(index, size))
-
-
-def consistency_proof(kept: Checkpoint, newest: Checkpoint, *, name: str) -> list[bytes]:
-    """Prove that the log extends a saved checkpoint. Raises `Unverified` if it does not."""
-    if kept.origin != newest.origin:
-        raise Unverified(
-            f"{name} is of the log {kept.origin}, and this is {newest.origin}: it is another, or a new one"
-        )
-    if kept.size > newest.size:
-        raise Unverified(f"the log was rolled back: it has {newest.size:,} leaves, and had {kept.size:,} in {name}")
-    proof = _hashes(merkle.consistency_spans(kept.size, newest.size))
-    if not merkle.is_consistent(kept.size, kept.root, newest.size, newest.root, proof):
-        raise Unverified(f"the log was rewritten: its first {kept.size:,} leaves are not those of {name}")
-    return proof
-
-
-def _hashes(spans: Sequence[Span]) -> list[bytes]:
-    parts = [list(merkle.perfect_parts(span)) for span in spans]
-    wanted = {end - 1 for each in parts for _, end in each}
-    leaves = Leaf.objects.in_bulk(wanted)
-    if missing := wanted - leaves.keys():
-        raise Unverified(f"leaf {min(missing)} of the log is missing")
-    return [merkle.root_of([_subtree(leaves[end - 1], end - start) for start, end in each]) for each in parts]
-
-
-def _subtree(last: Leaf, width: int) -> bytes:
-    hashes = merkle.leaf_hash(merkle.leaf_data(last.chain, last.seq, last.head)) + last.subtrees
-    return hashes[(width.bit_length() - 1) * HASH_BYTES :][:HASH_BYTES]
-
-
 MARKS_PER_BATCH = 2_000
 
 
@@ -146,7 +44,7 @@ def current_checkpoint() -> str:
         return _locked_log().note
 
 
-def _sign_log_with(key: Ed25519PrivateKey) -> None:
+def sign_log_with(key: Ed25519PrivateKey) -> None:
     """Sign the newest checkpoint again. The log stays locked until the caller's transaction ends."""
     log = _locked_log()
     log.note = sign_checkpoint(verified_checkpoint(log.note, keyring().trusted), key)
@@ -203,80 +101,87 @@ def _clear_marks(leaves: list[Leaf]) -> None:
         )
 
 
-logger = logging.getLogger("vidima.audit")
+def stored_checkpoint() -> str | None:
+    return Log.objects.filter(id=Log.ID).values_list("note", flat=True).first()
 
 
-def rotate_key(signer: Signer) -> str:
-    """Create a signing key and return its id. The old key signs a statement that names the new one."""
-    new = Ed25519PrivateKey.generate()
-    new_id = key_id(new.public_key())
-    with installation_chain() as chain:
-        old_id = keyring().key_id
-        claims = {"was": old_id, "key": new_id, "public_key": public_pem(new.public_key())}
-        append_signed(chain, AuditKind.KEY_ROTATED, "rotation", signer, **claims)
-        _stop_signing_with([old_id])
-        try:
-            _sign_log_with(new)
-        except Unverified as fault:
-            # A stolen key must be replaceable even if the log is damaged.
-            logger.error("The log was not signed with the new key: %s.", fault)
-        log_size = Leaf.objects.count()
-        replace_signing_key(new)
-    # Outside the lock, so that decisions are not blocked. Those signed with the old key can no longer commit.
-    _retire(keyring().trusted.keys() - {new_id}, log_size)
-    return new_id
+def frontier_at(size: int) -> Frontier:
+    return Frontier(size, _hashes(list(merkle.perfect_parts((0, size)))))
 
 
-def finish_rotations() -> None:
-    """Retire the keys that release 0.1 replaced, or that an interrupted rotation left without their list."""
-    keys = keyring()
-    unlisted = {name for name, key in keys.trusted.items() if not key.is_retired} - {keys.key_id}
-    rotations = Event.objects.filter(chain=INSTALLATION, kind=AuditKind.KEY_ROTATED).values_list("data", flat=True)
-    if unlisted and (replaced := unlisted & {data["was"] for data in rotations}):
-        with installation_chain():
-            _stop_signing_with(replaced)
-        _retire(replaced, Leaf.objects.count())
+def inclusion_proof(index: int, size: int) -> list[bytes]:
+    return _hashes(merkle.inclusion_spans(index, size))
 
 
-def _stop_signing_with(key_ids: Collection[str]) -> None:
-    """Call with the installation's chain locked."""
-    row = Installation.objects.get(id=INSTALLATION)
-    row.retired_keys = " ".join(sorted({*row.retired_keys.split(), *key_ids}))
-    row.save(update_fields=["retired_keys"])
+def consistency_proof(kept: Checkpoint, newest: Checkpoint, *, name: str) -> list[bytes]:
+    """Prove that the log extends a saved checkpoint. Raises `Unverified` if it does not."""
+    if kept.origin != newest.origin:
+        raise Unverified(
+            f"{name} is of the log {kept.origin}, and this is {newest.origin}: it is another, or a new one"
+        )
+    if kept.size > newest.size:
+        raise Unverified(f"the log was rolled back: it has {newest.size:,} leaves, and had {kept.size:,} in {name}")
+    proof = _hashes(merkle.consistency_spans(kept.size, newest.size))
+    if not merkle.is_consistent(kept.size, kept.root, newest.size, newest.root, proof):
+        raise Unverified(f"the log was rewritten: its first {kept.size:,} leaves are not those of {name}")
+    return proof
 
 
-def _retire(key_ids: Collection[str], log_size: int) -> None:
-    for name, key in keyring().trusted.items():
-        if name in key_ids and not key.is_retired:
-            digests = [*_statements(name), *_bundles(name), *_checkpoints(log_size)]
-            save_trusted_key(TrustedKey.retired(key.public, digests))
+def _hashes(spans: Sequence[Span]) -> list[bytes]:
+    parts = [list(merkle.perfect_parts(span)) for span in spans]
+    wanted = {end - 1 for each in parts for _, end in each}
+    leaves = Leaf.objects.in_bulk(wanted)
+    if missing := wanted - leaves.keys():
+        raise Unverified(f"leaf {min(missing)} of the log is missing")
+    return [merkle.root_of([_subtree(leaves[end - 1], end - start) for start, end in each]) for each in parts]
 
 
-def _statements(signer: str) -> Iterator[bytes]:
-    for data in Event.objects.filter(kind__in=STATEMENT_TYPES).values_list("data", flat=True).iterator():
-        try:
-            if data.get("envelope") and signer_of(data["envelope"]) == signer:
-                yield message_digest(payload_of(data["envelope"]))
-        except (LookupError, TypeError, ValueError):
-            logger.error("A signed envelope is malformed. Run `vidima verify`.")
+def _subtree(last: Leaf, width: int) -> bytes:
+    hashes = merkle.leaf_hash(merkle.leaf_data(last.chain, last.seq, last.head)) + last.subtrees
+    return hashes[(width.bit_length() - 1) * HASH_BYTES :][:HASH_BYTES]
 
 
-def _bundles(signer: str) -> Iterator[bytes]:
-    exports = Event.objects.filter(chain=INSTALLATION, kind__in=[CONTENT_EXPORTED, AuditKind.METADATA_EXPORTED])
-    for kind, actor, data in exports.values_list("kind", "actor", "data").iterator():
-        if data.get("key") == signer:
-            yield bytes.fromhex(data["manifest"])
-        elif data.get("page") == "bundle" and "key" not in data:
-            yield message_digest(unlisted_export(data["thread"], actor, content=kind == CONTENT_EXPORTED))
+def checkpoint_folder() -> Path | None:
+    place = config().checkpoints
+    return Path(place).expanduser() if place and "://" not in place else None
 
 
-def _checkpoints(log_size: int) -> Iterator[bytes]:
-    """The digest of a checkpoint at every size of the log, since the signed sizes are not recorded."""
-    origin = (stored_checkpoint() or "").partition("\n")[0]
-    frontier = merkle.Frontier()
-    yield message_digest(Checkpoint(origin, 0, frontier.root).text.encode())
-    for leaf in (
-        Leaf.objects.filter(index__lt=log_size).order_by("index").values_list("chain", "seq", "head").iterator()
-    ):
-        frontier.append(merkle.leaf_data(*leaf))
-        yield message_digest(Checkpoint(origin, frontier.size, frontier.root).text.encode())
+def publish() -> None:
+    """Send the newest checkpoint to the folder or URL in VIDIMA_CHECKPOINTS, unless it was sent. Idempotent."""
+    place = config().checkpoints
+    if not place or not (log := Log.objects.filter(id=Log.ID).first()):
+        return
+    checkpoint = verified_checkpoint(log.note, keyring().trusted)
+    if checkpoint.size == log.published_size:
+        return
+    try:
+        if folder := checkpoint_folder():
+            folder.mkdir(parents=True, exist_ok=True)
+            # The name includes the root, so a log that was rolled back cannot overwrite an earlier checkpoint.
+            path = folder / f"{checkpoint.size:012}-{checkpoint.root.hex()[:16]}{SUFFIX}"
+            write_atomically(path, log.note.encode())
+            path.chmod(0o644)
+        else:
+            _post(place, log.note)
+    except (OSError, HTTPException) as error:
+        # Omit the URL, which may contain a secret.
+        why = getattr(error, "strerror", None) or getattr(error, "reason", type(error).__name__)
+        raise Refused(f"The checkpoint could not be sent to VIDIMA_CHECKPOINTS: {why}.") from None
+    Log.objects.filter(id=Log.ID).update(published_size=checkpoint.size, published_at=clock.now())
+
+
+class _NoRedirects(urllib.request.HTTPRedirectHandler):
+    """A followed redirect would drop the checkpoint, keep the token, and look like success."""
+
+    def redirect_request(self, *_: Any) -> None:
+        return None
+
+
+def _post(url: str, note: str) -> None:
+    if not url.startswith(("http://", "https://")):
+        raise Refused("VIDIMA_CHECKPOINTS must be a folder, or a URL that starts with https:// or http://.")
+    headers = {"Content-Type": "text/plain; charset=utf-8"}
+    if token := config().checkpoints_token:
+        headers["Authorization"] = f"Bearer {token.get_secret_value()}"
+    request = urllib.request.Request(url, note.encode(), headers)
+    urllib.request.build_opener(_NoRedirects).open(request, timeout=TIMEOUT_SECONDS).close()

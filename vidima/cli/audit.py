@@ -129,7 +129,7 @@ def show() -> None:
 def rotate() -> None:
     """Sign with a new key from now on. The old key is trusted for what it has signed, and for nothing more."""
     from audit.events import Signer
-    from audit.log.sealer import rotate_key
+    from audit.rotation import rotate_key
     from workflow.signing.keys import key_folder
 
     click.echo(rotate_key(Signer.command()))

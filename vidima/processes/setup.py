@@ -17,8 +17,8 @@ from django.core.management import call_command
 from django.db import DEFAULT_DB_ALIAS, OperationalError, connection
 from django.db.migrations.executor import MigrationExecutor
 
-from audit.log.sealer import finish_rotations
 from audit.log.triggers import triggers
+from audit.rotation import finish_rotations
 from vidima.processes.home import make_home
 from workflow.config import config
 from workflow.errors import Refused, is_disk_full

@@ -14,8 +14,9 @@ from django.utils import timezone
 
 from audit.integrity import database
 from audit.integrity.database import verify_database
-from audit.log.sealer import current_checkpoint, rotate_key, seal
+from audit.log.sealer import current_checkpoint, seal
 from audit.models import Leaf
+from audit.rotation import rotate_key
 from tests.audit.histories import ADMIN, finished, reconciled, tickets, waiting
 from tests.harness import ADA, BEN, in_parallel, start
 from tests.servers import wait_until

@@ -14,9 +14,10 @@ from audit.enums import AuditKind
 from audit.events import append_signed
 from audit.integrity.database import verify_database
 from audit.log.checkpoints import sign_checkpoint, verified_checkpoint
-from audit.log.sealer import current_checkpoint, finish_rotations, rotate_key, seal
+from audit.log.sealer import current_checkpoint, seal
 from audit.models import Log
 from audit.retention import erase_thread, expire_thread
+from audit.rotation import finish_rotations, rotate_key
 from audit.verifier.bundle import verify_bundle
 from audit.views.timeline import signatures_of
 from tests.audit.bundles.zips import files_of, signed_again, zipped

@@ -12,8 +12,8 @@ from pydantic import AfterValidator, BaseModel, SecretStr
 
 import vidima as python
 from audit.events import Signer
-from audit.log.sealer import rotate_key
 from audit.retention import erase_thread
+from audit.rotation import rotate_key
 from tests.harness import Handle, in_parallel, work
 from tests.vidima.entry.conftest import WAYS, Line, waiting_flow
 from vidima import Append, Input, Refused, State
