@@ -10,10 +10,10 @@ class AuditConfig(AppConfig):
 
     def ready(self) -> None:
         from audit import tasks
+        from audit.index import update
         from audit.log import triggers
-        from audit.views import search as explorer
 
         pre_migrate.connect(triggers.drop_triggers_to_migrate, sender=self)
         post_migrate.connect(triggers.install_triggers, sender=self)
         tasks.install()
-        explorer.install()
+        update.connect_receivers()

@@ -4,7 +4,6 @@ import hashlib
 import json
 from base64 import b64encode
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
@@ -48,65 +47,43 @@ MAX_SHOWN_CHARACTERS = 20_000
 MAX_SHOWN_DEPTH = 4
 
 
-class Shown(NamedTuple):
-    """A blob in the report: its value, or a note in place of it."""
-
-    value: Any = None
-    note: str = ""
-
-
-def _render_report(
-    history: ThreadHistory, events: Iterable[EventRecord], manifest: Statement, checkpoint: Checkpoint, key_id: str
-) -> Iterator[str]:
-    """Render from events and blobs, never from rows. Streams, so a long thread is not held in memory."""
-    jinja = Environment(loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined)
-    jinja.filters.update(marked=_marked, label=label, when=_when, usd=usd_text)
-    return jinja.get_template("bundle_report.html").generate(
-        history=history,
-        ledger=history.ledger,
-        events=events,
-        manifest=manifest,
-        checkpoint=checkpoint,
-        key_id=key_id,
-        max_depth=MAX_SHOWN_DEPTH,
-        references=references,
-        shown=partial(_shown, history, included=manifest["content"]),
-    )
+def download_bundle(request: HttpRequest, thread_id: UUID, *, authenticated: str, content: bool) -> FileResponse:
+    role = AUDITOR if has_role(request, AUDITOR) else METADATA_AUDITOR
+    signer = Signer(Actor.of(request.user), role, authenticated)
+    with TemporaryDirectory() as folder:  # removed before the open file is sent, so no copy remains
+        path = Path(folder) / f"vidima-{thread_id}.zip"
+        export_bundle(thread_id, path, signer, content=content)
+        return FileResponse(path.open("rb"), as_attachment=True, content_type="application/zip")
 
 
-def _shown(history: ThreadHistory, digest: str, key: str = "", *, included: bool) -> Shown:
-    if digest in history.erased:
-        return Shown(note="Erased")
-    if not included:
-        return Shown(note="Left out of this bundle")
-    body = blobs.read(history.chain, digest)
-    whole = body.decode(errors="replace")
-    if key == "error_ref" and (message := error_message(whole)) != whole.strip():
-        return Shown(message[:MAX_SHOWN_CHARACTERS], f"The traceback is in {content_name(digest)}")
-    if len(whole) > MAX_SHOWN_CHARACTERS:
-        return Shown(whole[:MAX_SHOWN_CHARACTERS], f"Cut short here. All of it is in {content_name(digest)}")
-    with suppress(ValueError, LookupError, TypeError, RecursionError):
-        if key == "input_ref":
-            return Shown({name: labelled(value) for verb, name, value in unpack(body) if verb != Verb.CLEAR})
-        if key in ("output_ref", "patch_ref"):
-            return Shown(
-                {
-                    name if verb == Verb.SET else f"{name} ({verb})": labelled(value)
-                    for verb, name, value in unpack(body)
-                }
-            )
-        if key in ("ref", "request_ref", "reply_ref", "summary_ref", "discrepancies_ref"):
-            return Shown(labelled(json.loads(whole)))
-    return Shown(whole)
-
-
-def _marked(value: object) -> str:
-    return formatting.marked(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
-
-
-def _when(moment: datetime | str) -> str:
-    moment = datetime.fromisoformat(moment) if isinstance(moment, str) else moment
-    return f"{moment.astimezone(UTC):%Y-%m-%d %H:%M:%S}"
+def export_bundle(
+    thread_id: UUID | str, out: Path, signer: Signer, *, content: bool = True, kept: Sequence[Path] = ()
+) -> None:
+    """Seal, write, verify and record the export. `out` is created only if the bundle verifies."""
+    thread = unexpired_thread(thread_id)
+    if out.exists() and not out.is_file():
+        raise Refused(f"{out} is not an ordinary file.")
+    try:
+        with atomic_write(out) as draft:
+            seal(thread.id)
+            with within(f"thread {thread.id}"), snapshot():
+                leaf = Leaf.objects.filter(chain=thread.id).order_by("seq").last()
+                if unexpired_thread(thread.id).erased_at != thread.erased_at:
+                    raise Refused("This thread was erased a moment ago. Export it again.")
+                if leaf is None or leaf.seq < thread.seq:
+                    raise Unverified("its newest events are missing, or are neither sealed nor waiting to be")
+                _write_bundle(draft, thread, leaf, signer, content=content, kept=kept)
+            draft.flush()
+            envelope = verify_bundle(Path(draft.name), keyring().trusted, name=f"thread {thread.id}").envelope
+            signed = {"key": signer_of(envelope), "manifest": message_digest(payload_of(envelope)).hex()}
+            with installation_chain() as chain:
+                refuse_retired_keys([envelope])
+                kind = CONTENT_EXPORTED if content else AuditKind.METADATA_EXPORTED
+                chain.append(kind, signer.by, {"page": "bundle", "thread": str(thread.id), **signed})
+    except Unverified as fault:
+        raise Refused(f"No bundle was made, because the history does not verify: {fault}.") from fault
+    except OSError as error:
+        raise Refused(f"Cannot write {out}: {error.strerror}.") from error
 
 
 def _write_bundle(
@@ -204,40 +181,63 @@ def _encoded(hashes: list[bytes]) -> list[str]:
     return [b64encode(each).decode() for each in hashes]
 
 
-def export_bundle(
-    thread_id: UUID | str, out: Path, signer: Signer, *, content: bool = True, kept: Sequence[Path] = ()
-) -> None:
-    """Seal, write, verify and record the export. `out` is created only if the bundle verifies."""
-    thread = unexpired_thread(thread_id)
-    if out.exists() and not out.is_file():
-        raise Refused(f"{out} is not an ordinary file.")
+class Shown(NamedTuple):
+    """A blob in the report: its value, or a note in place of it."""
+
+    value: Any = None
+    note: str = ""
+
+
+def _render_report(
+    history: ThreadHistory, events: Iterable[EventRecord], manifest: Statement, checkpoint: Checkpoint, key_id: str
+) -> Iterator[str]:
+    """Render from events and blobs, never from rows. Streams, so a long thread is not held in memory."""
+    jinja = Environment(loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined)
+    jinja.filters.update(marked=_marked, label=label, when=_when, usd=usd_text)
+    return jinja.get_template("bundle_report.html").generate(
+        history=history,
+        ledger=history.ledger,
+        events=events,
+        manifest=manifest,
+        checkpoint=checkpoint,
+        key_id=key_id,
+        max_depth=MAX_SHOWN_DEPTH,
+        references=references,
+        shown=partial(_shown, history, included=manifest["content"]),
+    )
+
+
+def _shown(history: ThreadHistory, digest: str, key: str = "", *, included: bool) -> Shown:
+    if digest in history.erased:
+        return Shown(note="Erased")
+    if not included:
+        return Shown(note="Left out of this bundle")
+    body = blobs.read(history.chain, digest)
+    whole = body.decode(errors="replace")
+    if key == "error_ref" and (message := error_message(whole)) != whole.strip():
+        return Shown(message[:MAX_SHOWN_CHARACTERS], f"The traceback is in {content_name(digest)}")
+    if len(whole) > MAX_SHOWN_CHARACTERS:
+        return Shown(whole[:MAX_SHOWN_CHARACTERS], f"Cut short here. All of it is in {content_name(digest)}")
     try:
-        with atomic_write(out) as draft:
-            seal(thread.id)
-            with within(f"thread {thread.id}"), snapshot():
-                leaf = Leaf.objects.filter(chain=thread.id).order_by("seq").last()
-                if unexpired_thread(thread.id).erased_at != thread.erased_at:
-                    raise Refused("This thread was erased a moment ago. Export it again.")
-                if leaf is None or leaf.seq < thread.seq:
-                    raise Unverified("its newest events are missing, or are neither sealed nor waiting to be")
-                _write_bundle(draft, thread, leaf, signer, content=content, kept=kept)
-            draft.flush()
-            envelope = verify_bundle(Path(draft.name), keyring().trusted, name=f"thread {thread.id}").envelope
-            signed = {"key": signer_of(envelope), "manifest": message_digest(payload_of(envelope)).hex()}
-            with installation_chain() as chain:
-                refuse_retired_keys([envelope])
-                kind = CONTENT_EXPORTED if content else AuditKind.METADATA_EXPORTED
-                chain.append(kind, signer.by, {"page": "bundle", "thread": str(thread.id), **signed})
-    except Unverified as fault:
-        raise Refused(f"No bundle was made, because the history does not verify: {fault}.") from fault
-    except OSError as error:
-        raise Refused(f"Cannot write {out}: {error.strerror}.") from error
+        return Shown(_decoded(body, whole, key))
+    except (ValueError, LookupError, TypeError, RecursionError):
+        return Shown(whole)  # the report must still show a blob that is malformed
 
 
-def download_bundle(request: HttpRequest, thread_id: UUID, *, authenticated: str, content: bool) -> FileResponse:
-    role = AUDITOR if has_role(request, AUDITOR) else METADATA_AUDITOR
-    signer = Signer(Actor.of(request.user), role, authenticated)
-    with TemporaryDirectory() as folder:  # removed before the open file is sent, so no copy remains
-        path = Path(folder) / f"vidima-{thread_id}.zip"
-        export_bundle(thread_id, path, signer, content=content)
-        return FileResponse(path.open("rb"), as_attachment=True, content_type="application/zip")
+def _decoded(body: bytes, text: str, key: str) -> Any:
+    if key == "input_ref":
+        return {name: labelled(value) for verb, name, value in unpack(body) if verb != Verb.CLEAR}
+    if key in ("output_ref", "patch_ref"):
+        return {name if verb == Verb.SET else f"{name} ({verb})": labelled(value) for verb, name, value in unpack(body)}
+    if key in ("ref", "request_ref", "reply_ref", "summary_ref", "discrepancies_ref"):
+        return labelled(json.loads(text))
+    return text
+
+
+def _marked(value: object) -> str:
+    return formatting.marked(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
+
+
+def _when(moment: datetime | str) -> str:
+    moment = datetime.fromisoformat(moment) if isinstance(moment, str) else moment
+    return f"{moment.astimezone(UTC):%Y-%m-%d %H:%M:%S}"

@@ -52,6 +52,13 @@ from workflow.store.queries import load_state, records, thread_uuid
 
 ABSENT: Any = object()
 MAX_SHOWN_CHARACTERS = 160
+OVER_BUDGET = dict(REASONS)[OverBudget]
+FAULT_FOR = {"did not run": Fault.UNVERIFIED, OVER_BUDGET: Fault.BUDGET}
+UNFINISHED_FAULTS = {StepStatus.CRASHED: Fault.CRASH, StepStatus.TIMED_OUT: Fault.TIMEOUT}
+REASON = "replayed"
+WAITED = (StepStatus.WAITING, StepStatus.COMPLETED, StepStatus.WITHDRAWN)
+
+ReplayAction = Callable[[], bool]  # replays one event; False if the thread is not ready for it
 
 
 @dataclass(frozen=True)
@@ -66,111 +73,71 @@ class Difference:
         return f"step {self.step} ({self.node}{visit})" if self.step else self.node
 
 
-def first_difference(then: Transcript, now: Transcript, notes: Mapping[str, str]) -> Difference | None:
-    """`notes` maps a place to the reason why the replay stopped there."""
-    replayed = now.visits()
-    edges_then = _edges_by_place(then)
-    edges_now = _edges_by_place(now)
-    unfinished = None
-    for place, step in then.visits().items():
-        again = replayed.get(place)
-        if place in notes:
-            how = [notes[place]]
-        elif again is None or again.node != step.node or (again.status == StepStatus.RUNNING != step.status):
-            # Probably blocked by a difference elsewhere. Report this step only if no other difference is found.
-            unfinished = unfinished or _at(step, ["the replay did not get to it"])
-            continue
-        else:
-            how = [*_outcome(then, step, now, again), *_edge_change(edges_then.get(place), edges_now.get(place))]
-        if how:
-            return _at(step, how)
-    # Edges with no source step: from START, into a branch, and past a node at its visit limit.
-    for place in (place for place in edges_then | edges_now if place not in then.visits()):
-        edges = edges_then.get(place), edges_now.get(place)
-        if how := list(_edge_change(*edges)):
-            return Difference(None, f"the way out of {next(filter(None, edges)).source}", 1, how)
-    return unfinished or _ending(then, now)
+@dataclass(frozen=True)
+class Replay:
+    difference: Difference | None
+    lacks_recording: bool = False
 
 
-def _changed_values(then: Any, now: Any, name: str) -> Iterator[str]:
-    if tag_of(now) and not tag_of(then) and then is not ABSENT:
-        # A value stored without a tag has no zone or class, so compare only the value.
-        yield from _changed_values(then, now["value"], name)
-    elif isinstance(then, dict) and isinstance(now, dict) and bool(tag_of(then)) == bool(tag_of(now)):
-        for key in then | now:
-            yield from _changed_values(then.get(key, ABSENT), now.get(key, ABSENT), f"{name}.{key}" if name else key)
-    elif ABSENT in (then, now) or exactly(then) != exactly(now):
-        if isinstance(then, list) and isinstance(now, list) and len(then) == len(now):
-            for index, pair in enumerate(zip(then, now, strict=True)):
-                yield from _changed_values(*pair, f"{name}[{index}]")
-        else:
-            yield f"{name} was {shown(then)}, and is now {shown(now)}"
-
-
-def exactly(value: Any) -> str:
-    """JSON text for strict comparison. With `==`, true equals 1 and 1 equals 1.0."""
-    return json.dumps(value, sort_keys=True)
-
-
-def shown(value: Any) -> str:
-    text = "not set" if value is ABSENT else to_json(labelled(value)).decode()
-    return text if len(text) <= MAX_SHOWN_CHARACTERS else f"{text[:MAX_SHOWN_CHARACTERS]}..."
-
-
-def _at(step: StepRecord, how: list[str]) -> Difference:
-    return Difference(step.number, step.node, step.visit, how)
-
-
-def _edges_by_place(transcript: Transcript) -> dict[str, Edge]:
-    """The last edge taken from each place. For a fork, that is its join."""
-    return {edge.place: edge for edge in transcript.edges()}
-
-
-def _outcome(then: Transcript, step: StepRecord, now: Transcript, again: StepRecord) -> Iterator[str]:
-    if (step.status == StepStatus.COMPLETED) != (again.status == StepStatus.COMPLETED):
-        yield f"it {_status_text(then, step)}, and now it {_status_text(now, again)}"
-    else:
-        yield from _changed_values(_written(then.changes(step)), _written(now.changes(again)), "")
-
-
-def _status_text(transcript: Transcript, step: StepRecord) -> str:
-    if step.status in (StepStatus.COMPLETED, StepStatus.WAITING):
-        return "completed" if step.status == StepStatus.COMPLETED else "waits"
-    return ": ".join(filter(None, [step.reason or f"is {step.status}", transcript.error(step)]))
-
-
-def _written(changes: list[Change]) -> dict[str, Any]:
-    by_field: dict[str, list[Any]] = {}
-    for _, field, value in changes:
-        by_field.setdefault(field, []).append(value)
-    return {field: values[0] if len(values) == 1 else values for field, values in by_field.items()}
-
-
-def _edge_change(then: Edge | None, now: Edge | None) -> Iterator[str]:
-    if then and then.label == "join" and now is None:
-        return  # the difference is reported in one of its branches
-    if (then and then[:3]) != (now and now[:3]):
-        was, is_now = (f"to {edge.target} ({edge.label})" if edge else "nowhere" for edge in (then, now))
-        yield f"it led {was}, and now leads {is_now}" + (f": {now.because}" if now and now.because else "")
-
-
-def _ending(then: Transcript, now: Transcript) -> Difference | None:
-    was = then.values()
-    how = list(_changed_values(was, {name: value for name, value in now.values().items() if name in was}, ""))
-    if then.thread.status != now.thread.status:
-        how.append(f"it was {then.thread.status}, and is now {now.thread.status}: {now.thread.reason}")
-    return Difference(None, "the end of the thread", 1, how) if how else None
-
-
-OVER_BUDGET = dict(REASONS)[OverBudget]
-FAULT_FOR = {"did not run": Fault.UNVERIFIED, OVER_BUDGET: Fault.BUDGET}
-UNFINISHED_FAULTS = {StepStatus.CRASHED: Fault.CRASH, StepStatus.TIMED_OUT: Fault.TIMEOUT}
+class Unreadable(Refused):
+    """The thread's content was erased, or is not what was recorded."""
 
 
 class NoRecording(Exception):
     def __init__(self, place: str, why: str) -> None:
         super().__init__(why)
         self.place = place
+
+
+def replay(original: Transcript, flow: Flow[Any]) -> Replay:
+    """Uses the thread's id and start time, so that `ctx.key` and values derived from it are the same."""
+    thread = original.thread
+    try:
+        timeline = Timeline(Playback(flow, new_store(flow, id=thread.id, now=thread.created_at), original))
+        by = Actor(thread.started_by, thread.started_by_name)
+        timeline.start(_inputs(original, flow), by=by, budget=original.starting_budget())
+        missing = {}
+        try:
+            with scratch_workspace(thread.id):
+                timeline.play()
+        except NoRecording as lack:
+            missing = {lack.place: str(lack)}
+        difference = first_difference(original, timeline.transcript, timeline.refusals | missing)
+    except Unverified as fault:
+        raise damaged(thread.id, fault) from None
+    except InvalidInput as error:
+        return Replay(Difference(None, "the thread's input", 1, [str(error)]))
+    return Replay(difference, lacks_recording=difference is not None and difference.how == list(missing.values()))
+
+
+def _inputs(original: Transcript, flow: Flow[Any]) -> list[Change]:
+    """The recorded inputs, with current defaults for fields that were added since."""
+    recorded = original.inputs()
+    known = {change.field for change in recorded}
+    return [*recorded, *encode_inputs({name: each for name, each in flow.fields.items() if name not in known}, {})]
+
+
+def transcript_of(thread_id: UUID | str) -> Transcript:
+    """Load a thread's whole record, under its lock so that the parts are consistent."""
+    id = thread_uuid(thread_id)
+    with transaction.atomic():
+        thread = load_state(id, lock=True).thread
+        if thread.erased_at:
+            raise Unreadable(f"The content of thread {id} was erased on {thread.erased_at:%Y-%m-%d}.")
+        steps = records(StepRecord, Step.objects.filter(thread_id=id).order_by("number"))
+        calls = records(CallRecord, Call.objects.filter(thread_id=id).order_by("number"))
+        events = records(EventRecord, Event.objects.filter(chain=id).order_by("seq"))
+        try:
+            blobs = read_many(id, Blob.objects.filter(chain=id).values_list("digest", flat=True))
+        except Unverified as fault:
+            raise damaged(id, fault) from None
+    return Transcript(
+        thread, {each.number: each for each in steps}, {each.number: each for each in calls}, events, blobs
+    )
+
+
+def damaged(thread_id: UUID, fault: Unverified) -> Unreadable:
+    return Unreadable(f"A recording of thread {thread_id} is missing or damaged: {fault}.")
 
 
 class Playback(SimulatedExecutor):
@@ -244,7 +211,7 @@ class Playback(SimulatedExecutor):
         """Charge the calls of code that is skipped, so that later nodes see the same remaining budget."""
         for call in calls:
             if call.status != CallStatus.REUSED:
-                with suppress(OverBudget):
+                with suppress(OverBudget):  # the current budget may be lower; later nodes then report it
                     self.store.change(partial(_record_call, job, call))
 
 
@@ -253,38 +220,6 @@ def _record_call(job: Job, call: CallRecord, state: ThreadState) -> None:
     number = budgets.reserve(state, state.step(job.step or 0), [(request, 1)]).number
     spent = CallResult(cost_nanos=call.cost_nanos, input_tokens=call.input_tokens, output_tokens=call.output_tokens)
     budgets.settle(state, number, spent)
-
-
-class Unreadable(Refused):
-    """The thread's content was erased, or is not what was recorded."""
-
-
-def transcript_of(thread_id: UUID | str) -> Transcript:
-    """Load a thread's whole record, under its lock so that the parts are consistent."""
-    id = thread_uuid(thread_id)
-    with transaction.atomic():
-        thread = load_state(id, lock=True).thread
-        if thread.erased_at:
-            raise Unreadable(f"The content of thread {id} was erased on {thread.erased_at:%Y-%m-%d}.")
-        steps = records(StepRecord, Step.objects.filter(thread_id=id).order_by("number"))
-        calls = records(CallRecord, Call.objects.filter(thread_id=id).order_by("number"))
-        events = records(EventRecord, Event.objects.filter(chain=id).order_by("seq"))
-        try:
-            blobs = read_many(id, Blob.objects.filter(chain=id).values_list("digest", flat=True))
-        except Unverified as fault:
-            raise damaged(id, fault) from None
-    return Transcript(
-        thread, {each.number: each for each in steps}, {each.number: each for each in calls}, events, blobs
-    )
-
-
-def damaged(thread_id: UUID, fault: Unverified) -> Unreadable:
-    return Unreadable(f"A recording of thread {thread_id} is missing or damaged: {fault}.")
-
-
-ReplayAction = Callable[[], bool]  # replays one event; False if the thread is not ready for it
-REASON = "replayed"
-WAITED = (StepStatus.WAITING, StepStatus.COMPLETED, StepStatus.WITHDRAWN)
 
 
 class Timeline(Simulation):
@@ -450,7 +385,7 @@ class Timeline(Simulation):
         return branch is not None
 
     def _unless_refused(self, rule: Callable[[ThreadState], object]) -> bool:
-        with suppress(Refused):
+        with suppress(Refused):  # the changed flow refuses it; the comparison reports the consequence
             self.act(rule)
         return True
 
@@ -459,35 +394,97 @@ def _actor(event: EventRecord) -> Actor:
     return Actor(event.actor, event.actor_name)
 
 
-@dataclass(frozen=True)
-class Replay:
-    difference: Difference | None
-    lacks_recording: bool = False
+def first_difference(then: Transcript, now: Transcript, notes: Mapping[str, str]) -> Difference | None:
+    """`notes` maps a place to the reason why the replay stopped there."""
+    replayed = now.visits()
+    edges_then = _edges_by_place(then)
+    edges_now = _edges_by_place(now)
+    unfinished = None
+    for place, step in then.visits().items():
+        again = replayed.get(place)
+        if place in notes:
+            how = [notes[place]]
+        elif again is None or again.node != step.node or (again.status == StepStatus.RUNNING != step.status):
+            # Probably blocked by a difference elsewhere. Report this step only if no other difference is found.
+            unfinished = unfinished or _at(step, ["the replay did not get to it"])
+            continue
+        else:
+            how = [*_outcome(then, step, now, again), *_edge_change(edges_then.get(place), edges_now.get(place))]
+        if how:
+            return _at(step, how)
+    # Edges with no source step: from START, into a branch, and past a node at its visit limit.
+    for place in (place for place in edges_then | edges_now if place not in then.visits()):
+        edges = edges_then.get(place), edges_now.get(place)
+        if how := list(_edge_change(*edges)):
+            return Difference(None, f"the way out of {next(filter(None, edges)).source}", 1, how)
+    return unfinished or _ending(then, now)
 
 
-def replay(original: Transcript, flow: Flow[Any]) -> Replay:
-    """Uses the thread's id and start time, so that `ctx.key` and values derived from it are the same."""
-    thread = original.thread
-    try:
-        timeline = Timeline(Playback(flow, new_store(flow, id=thread.id, now=thread.created_at), original))
-        by = Actor(thread.started_by, thread.started_by_name)
-        timeline.start(_inputs(original, flow), by=by, budget=original.starting_budget())
-        missing = {}
-        try:
-            with scratch_workspace(thread.id):
-                timeline.play()
-        except NoRecording as lack:
-            missing = {lack.place: str(lack)}
-        difference = first_difference(original, timeline.transcript, timeline.refusals | missing)
-    except Unverified as fault:
-        raise damaged(thread.id, fault) from None
-    except InvalidInput as error:
-        return Replay(Difference(None, "the thread's input", 1, [str(error)]))
-    return Replay(difference, lacks_recording=difference is not None and difference.how == list(missing.values()))
+def _changed_values(then: Any, now: Any, name: str) -> Iterator[str]:
+    if tag_of(now) and not tag_of(then) and then is not ABSENT:
+        # A value stored without a tag has no zone or class, so compare only the value.
+        yield from _changed_values(then, now["value"], name)
+    elif isinstance(then, dict) and isinstance(now, dict) and bool(tag_of(then)) == bool(tag_of(now)):
+        for key in then | now:
+            yield from _changed_values(then.get(key, ABSENT), now.get(key, ABSENT), f"{name}.{key}" if name else key)
+    elif ABSENT in (then, now) or exactly(then) != exactly(now):
+        if isinstance(then, list) and isinstance(now, list) and len(then) == len(now):
+            for index, pair in enumerate(zip(then, now, strict=True)):
+                yield from _changed_values(*pair, f"{name}[{index}]")
+        else:
+            yield f"{name} was {shown(then)}, and is now {shown(now)}"
 
 
-def _inputs(original: Transcript, flow: Flow[Any]) -> list[Change]:
-    """The recorded inputs, with current defaults for fields that were added since."""
-    recorded = original.inputs()
-    known = {change.field for change in recorded}
-    return [*recorded, *encode_inputs({name: each for name, each in flow.fields.items() if name not in known}, {})]
+def exactly(value: Any) -> str:
+    """JSON text for strict comparison. With `==`, true equals 1 and 1 equals 1.0."""
+    return json.dumps(value, sort_keys=True)
+
+
+def shown(value: Any) -> str:
+    text = "not set" if value is ABSENT else to_json(labelled(value)).decode()
+    return text if len(text) <= MAX_SHOWN_CHARACTERS else f"{text[:MAX_SHOWN_CHARACTERS]}..."
+
+
+def _at(step: StepRecord, how: list[str]) -> Difference:
+    return Difference(step.number, step.node, step.visit, how)
+
+
+def _edges_by_place(transcript: Transcript) -> dict[str, Edge]:
+    """The last edge taken from each place. For a fork, that is its join."""
+    return {edge.place: edge for edge in transcript.edges()}
+
+
+def _outcome(then: Transcript, step: StepRecord, now: Transcript, again: StepRecord) -> Iterator[str]:
+    if (step.status == StepStatus.COMPLETED) != (again.status == StepStatus.COMPLETED):
+        yield f"it {_status_text(then, step)}, and now it {_status_text(now, again)}"
+    else:
+        yield from _changed_values(_written(then.changes(step)), _written(now.changes(again)), "")
+
+
+def _status_text(transcript: Transcript, step: StepRecord) -> str:
+    if step.status in (StepStatus.COMPLETED, StepStatus.WAITING):
+        return "completed" if step.status == StepStatus.COMPLETED else "waits"
+    return ": ".join(filter(None, [step.reason or f"is {step.status}", transcript.error(step)]))
+
+
+def _written(changes: list[Change]) -> dict[str, Any]:
+    by_field: dict[str, list[Any]] = {}
+    for _, field, value in changes:
+        by_field.setdefault(field, []).append(value)
+    return {field: values[0] if len(values) == 1 else values for field, values in by_field.items()}
+
+
+def _edge_change(then: Edge | None, now: Edge | None) -> Iterator[str]:
+    if then and then.label == "join" and now is None:
+        return  # the difference is reported in one of its branches
+    if (then and then[:3]) != (now and now[:3]):
+        was, is_now = (f"to {edge.target} ({edge.label})" if edge else "nowhere" for edge in (then, now))
+        yield f"it led {was}, and now leads {is_now}" + (f": {now.because}" if now and now.because else "")
+
+
+def _ending(then: Transcript, now: Transcript) -> Difference | None:
+    was = then.values()
+    how = list(_changed_values(was, {name: value for name, value in now.values().items() if name in was}, ""))
+    if then.thread.status != now.thread.status:
+        how.append(f"it was {then.thread.status}, and is now {now.thread.status}: {now.thread.reason}")
+    return Difference(None, "the end of the thread", 1, how) if how else None

@@ -16,12 +16,11 @@ from django.db.models import Count, Q, QuerySet, Sum
 from django.db.models.functions import Length
 
 from audit.enums import AuditKind
-from audit.evals.cases import erase_copies
 from audit.events import SCHEDULE, Signer, append_signed
 from audit.index.update import erase_fact_tags
 from audit.integrity.database import verify_thread
 from audit.log.sealer import seal
-from audit.models import Hold, Leaf, Tombstone
+from audit.models import EvalCase, EvalResult, Hold, Leaf, Tombstone, Unindexed
 from audit.scrub import schedule_scrub, scrub
 from audit.verifier.history import statement_in
 from review.models import Decision, ReviewRequest
@@ -40,7 +39,10 @@ from workflow.store.transaction import bounded_transaction, change, change_state
 from workflow.text import count_of
 from workflow.workspaces import remove_workspace
 
+logger = logging.getLogger("vidima.audit")
+
 MAX_DAYS = 36_500
+THREADS_PER_QUERY = 500
 
 
 class Periods(NamedTuple):
@@ -192,9 +194,10 @@ def erase_thread(thread_id: UUID | str, signer: Signer, *, reason: str) -> Conte
         erase_cells(state.thread)
         ReviewRequest.objects.filter(thread_id=thread_id).update(summary="", search_text="")
         erase_fact_tags(thread_id)
-        erase_copies(thread_id)
+        EvalCase.objects.filter(thread_id=thread_id).delete()
+        EvalResult.objects.filter(thread_id=thread_id).update(details=None)  # verdicts stay, for their runs' totals
         thread_erased.send(sender=None, thread_id=str(thread_id))
-        remove_workspace(thread_id)  # last, since a rollback cannot bring files back
+        remove_workspace(thread_id)  # last, since a rollback cannot restore files
     return amount
 
 
@@ -218,12 +221,8 @@ def expire_thread(thread_id: UUID, signer: Signer, *, days: int) -> None:
         Thread.objects.filter(id=thread_id).delete()
         Event.objects.filter(chain=thread_id).delete()
         Blob.objects.filter(chain=thread_id).delete()
+        Unindexed.objects.create(thread_id=thread_id)
         schedule_scrub()
-
-
-logger = logging.getLogger("vidima.audit")
-
-THREADS_PER_QUERY = 500
 
 
 class Action(StrEnum):

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable
 from functools import wraps
 
+from audit.index.update import update_index
 from audit.integrity.database import run_requested_verification
 from audit.log.sealer import publish, seal
 from audit.retention import enforce_on_schedule
@@ -22,6 +23,7 @@ def install() -> None:
     add_periodic_task(run_requested_verification, every_seconds=2)
     add_periodic_task(_log_refusals(enforce_on_schedule), every_seconds=config().retention_seconds)
     add_periodic_task(scrub, every_seconds=60)
+    add_periodic_task(update_index, every_seconds=5)
 
 
 def _log_refusals(work: Callable[[], None]) -> Callable[[], None]:

@@ -1,6 +1,7 @@
-from django.urls import include, path
+from django.urls import path
 
-from audit.views import compare, costs, exports, paths, search, timeline
+from audit.views import compare, costs, exports, paths, records, search, timeline
+from workflow.web import registry
 
 app_name = "vidima_audit"
 
@@ -14,5 +15,20 @@ urlpatterns = [
     path("threads/<uuid:thread_id>/", timeline.timeline, name="timeline"),
     path("threads/<uuid:thread_id>/cost/", compare.cost, name="thread_cost"),
     path("threads/<uuid:thread_id>/branches/<int:seq>/", timeline.branch, name="branch"),
-    path("", include("audit.views.records")),
+    path("integrity/", records.integrity, name="integrity"),
+    path("integrity/verify/", records.verify, name="verify"),
+    path("integrity/checkpoint/", records.checkpoint, name="checkpoint"),
+    path("retention/", records.retention, name="retention"),
+    path("records/<uuid:thread_id>/", records.record, name="record"),
+    path("records/<uuid:thread_id>/bundle/", records.bundle, name="bundle"),
+    path("records/<uuid:thread_id>/erase/", records.confirm_action, {"verb": "erase"}, name="erase"),
+    path("records/<uuid:thread_id>/hold/", records.confirm_action, {"verb": "hold"}, name="hold"),
+    path("records/<uuid:thread_id>/release/", records.confirm_action, {"verb": "release"}, name="release"),
 ]
+
+registry.add(registry.Entry("Retention", "vidima_audit:retention", "clock", order=45))
+registry.thread_actions.add("vidima/audit/records/button.html", records.thread_button, order=80, content_free=True)
+registry.thread_panels.add("vidima/audit/records/notices.html", records.thread_notices, order=1, content_free=True)
+registry.gone_threads.add("vidima/audit/records/expired.html", records.tombstone, content_free=True)
+registry.add(registry.Entry("Audit", "vidima_audit:threads", "shield", order=40))
+registry.thread_tabs.add("vidima/audit/thread_tabs.html", timeline.thread_tabs, order=10, content_free=True)

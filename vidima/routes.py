@@ -8,6 +8,6 @@ urlpatterns = [
     path("review/", include("review.urls")),
     path("reconcile/", include("review.reconcile.views")),
     path("audit/", include("audit.urls")),
-    path("evals/", include("audit.evals.views")),
+    path("evals/", include("audit.evals.urls")),
     path("api/v1/", include("vidima.api.urls")),
 ]

@@ -10,7 +10,7 @@ from django.db import IntegrityError, transaction
 from django.db.models import Exists, OuterRef, QuerySet
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, NonNegativeInt, ValidationError
 
-from audit.models import EvalCase, EvalResult, Tombstone
+from audit.models import EvalCase, Tombstone
 from audit.replay import damaged, transcript_of
 from review.models import ReviewRequest
 from workflow.batches.readers.csv import COMMENTS, decode, without_fence
@@ -32,6 +32,14 @@ from workflow.store.queries import graph_with
 from workflow.store.transaction import installation_chain
 
 MAX_NAME_LENGTH = 120
+PROBLEMS_SHOWN = 20
+CITATIONS = "citations"
+SAVABLE_STATUSES = (Status.COMPLETED, Status.FAILED, Status.REVIEW, Status.EVENT)
+CORRECTIONS = (Outcome.REJECTED, Outcome.EDITED)
+HEADROOM = Decimal("1.5")  # a case's cost limit, as a multiple of what its thread spent
+CASES_ADDED, CASE_REMOVED, CASES_EXPORTED = "eval.cases_added", "eval.case_removed", "eval.cases_exported"
+
+Dollars = Annotated[Decimal, Field(ge=0, le=MAX_DOLLARS)]
 
 
 def checked_name(name: str) -> str:
@@ -41,7 +49,6 @@ def checked_name(name: str) -> str:
 
 
 Name = Annotated[str, AfterValidator(checked_name)]
-Dollars = Annotated[Decimal, Field(ge=0, le=MAX_DOLLARS)]
 
 
 class Part(BaseModel):
@@ -118,9 +125,6 @@ class Case(Part):
         return self.model_copy(update={"format": self.format}).model_dump_json(exclude_unset=True)
 
 
-PROBLEMS_SHOWN = 20
-
-
 def read_cases(file: BinaryIO, flow: str) -> list[Case]:
     """Read one case from each line, or raise `Refused` with the invalid lines."""
     limit = config().max_batch_bytes
@@ -156,10 +160,77 @@ def _add(line: str, flow: str, cases: dict[str, Case]) -> str | None:
     return None
 
 
-def erase_copies(thread_id: UUID) -> None:
-    """A result keeps its verdict, path and cost, so that the figures of its run still add up."""
-    EvalCase.objects.filter(thread_id=thread_id).delete()
-    EvalResult.objects.filter(thread_id=thread_id).update(details=None)
+@transaction.atomic
+def add_thread(thread_id: UUID | str, *, by: Actor, correction: bool = False, name: str | None = None) -> EvalCase:
+    """Save a thread as a case. The thread stays locked until then, so that it cannot be erased meanwhile."""
+    transcript = transcript_of(thread_id)
+    thread = transcript.thread
+    code = flow_with(thread.definition_id)
+    name = name if name is not None else f"{'correction' if correction else 'thread'}-{str(thread.id)[:8]}"
+    graph = graph_with(thread.definition_id)
+    budget = code.budget if code else None
+    try:
+        case = case_from(transcript, graph, name=name, usual_budget=budget, correction=correction)
+    except Unverified as fault:
+        raise damaged(thread.id, fault) from None
+    except ValidationError as error:
+        raise Refused(f"The case was refused: {problems_in(error)}.") from None
+    return add_cases(thread.flow, [case], by=by)[0]
+
+
+@transaction.atomic
+def add_cases(flow: str, cases: Sequence[Case], *, by: Actor, replace: bool = False) -> list[EvalCase]:
+    for thread_id in sorted({case.thread for case in cases if case.thread}):
+        if is_erased(thread_id, lock=True):
+            raise Refused(f"No case was added: one is from thread {thread_id}, whose content was erased.")
+    rows = []
+    for case in cases:
+        if replace:
+            EvalCase.objects.filter(flow=flow, name=case.name).delete()
+        row = EvalCase(flow=flow, name=case.name, thread_id=case.thread, line=case.as_line(), by_name=str(by))
+        row.is_correction = bool(case.expect.not_state)
+        row.added_at = clock.now()
+        try:
+            row.save()
+        except IntegrityError:
+            raise Refused(f"{flow} already has a case called {case.name}.") from None
+        rows.append(row)
+    _record(CASES_ADDED, by, flow, rows)
+    return rows
+
+
+@transaction.atomic
+def remove_case(row: EvalCase, *, by: Actor) -> None:
+    """Its results stay with their runs."""
+    row.delete()
+    _record(CASE_REMOVED, by, row.flow, [row])
+
+
+def cases_of(flow: str) -> list[Case]:
+    return [Case.model_validate_json(row.line) for row in EvalCase.objects.filter(flow=flow).order_by("id")]
+
+
+def export_cases(flow: str, *, by: Actor) -> list[str]:
+    """Erasure cannot delete an exported file, so an event records which threads it contains."""
+    rows = list(EvalCase.objects.filter(flow=flow).order_by("id"))
+    if not rows:
+        raise Refused(f"{flow} has no cases.")
+    _record(CASES_EXPORTED, by, flow, rows)
+    return [row.line for row in rows]
+
+
+def suggested_corrections() -> QuerySet[ReviewRequest]:
+    """The first rejected or edited request of each thread that has no correction case yet."""
+    corrected = ReviewRequest.objects.filter(status__in=CORRECTIONS)
+    earlier = corrected.filter(thread_id=OuterRef("thread_id"), seq__lt=OuterRef("seq"))
+    taken = EvalCase.objects.filter(thread_id=OuterRef("thread_id"), is_correction=True)
+    return corrected.filter(~Exists(earlier), ~Exists(taken), thread__erased_at=None)
+
+
+def _record(kind: str, by: Actor, flow: str, rows: Sequence[EvalCase]) -> None:
+    threads = sorted({str(row.thread_id) for row in rows if row.thread_id})
+    with installation_chain() as chain:
+        chain.append(kind, by, {"flow": flow, "cases": len(rows), "threads": threads})
 
 
 def is_erased(thread_id: UUID | None, *, lock: bool = False) -> bool:
@@ -171,94 +242,6 @@ def is_erased(thread_id: UUID | None, *, lock: bool = False) -> bool:
         any(threads.filter(pk=thread_id).values_list("erased_at", flat=True))
         or Tombstone.objects.filter(pk=thread_id).exists()
     )
-
-
-CITATIONS = "citations"
-
-
-def _objects_in(value: Any) -> Iterator[dict[str, Any]]:
-    if isinstance(value, dict):
-        yield value
-    for part in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
-        yield from _objects_in(part)
-
-
-def policies_in(value: Any) -> list[dict[str, Any]]:
-    return [each for each in _objects_in(value) if each.keys() >= {"allowed", "reason", "version", "flags"}]
-
-
-def sources_in(value: Any) -> set[str]:
-    """The sources of the passages inside `value`."""
-    return {str(each["source"]) for each in _objects_in(value) if each.keys() >= {"source", "text", "snapshot"}}
-
-
-def citations_in(value: Any) -> list[str]:
-    """The sources listed under any key called `citations`, as strings or as objects with a `source`."""
-    cited = (item for each in _objects_in(value) if isinstance(each.get(CITATIONS), list) for item in each[CITATIONS])
-    return list(dict.fromkeys(str(item.get("source") if isinstance(item, dict) else item) for item in cited))
-
-
-def essentials_of(value: Any) -> Any:
-    """The parts that must not change when a model rewords its answer, such as amounts and labels."""
-    if isinstance(value, dict):
-        return {key: kept for key, part in value.items() if (kept := essentials_of(part)) is not None} or None
-    is_prose = isinstance(value, str) and len(value.split()) != 1
-    return None if is_prose or isinstance(value, list) else value
-
-
-def mismatches(expected: Any, actual: Any, name: str) -> Iterator[tuple[str, Any, Any]]:
-    """The name, expected and actual value of each mismatch. Only keys in `expected` are compared."""
-    if isinstance(expected, dict) and isinstance(actual, dict):
-        for key in expected:
-            yield from mismatches(expected[key], actual.get(key), f"{name}.{key}" if name else key)
-    elif expected != actual and not _same_number(expected, actual):
-        yield name, expected, actual
-
-
-def _same_number(one: Any, other: Any) -> bool:
-    """A Decimal is stored as text, so 45 equals "45.00"."""
-    try:
-        return Decimal(str(one)) == Decimal(str(other))
-    except InvalidOperation:
-        return False
-
-
-class Unreviewed(NamedTuple):
-    node: str
-    objection: str | None  # the reason of a policy that refused it
-
-
-def unreviewed_effects(transcript: Transcript) -> Iterator[Unreviewed]:
-    visits = transcript.visits()
-    decided = _decided_by_people(transcript)
-    in_order = [visits[place] for place in sorted(visits, key=patches.order)]
-    written = {step.place: transcript.changes(step) for step in in_order}
-    for effect in (step for step in in_order if step.kind in EFFECTS):
-        is_reviewed = False
-        refusals: dict[str, list[dict[str, Any]]] = {}  # by field
-        for step in (step for step in in_order if patches.precedes(step.place, effect.place)):
-            if step.place in decided:
-                is_reviewed = decided[step.place] in (Outcome.APPROVED, Outcome.REJECTED)
-            for verb, field, value in written[step.place]:
-                found = [policy for policy in policies_in(value) if not policy["allowed"]]
-                refusals[field] = [*refusals.get(field, ()), *found] if verb == Verb.APPEND else found
-                is_reviewed &= not found
-        if not is_reviewed:
-            yield Unreviewed(effect.node, next((found[0]["reason"] for found in refusals.values() if found), None))
-
-
-def _decided_by_people(transcript: Transcript) -> dict[str, str]:
-    decisions = (event for event in transcript.events if event.kind == Kind.GATE_DECIDED)
-    return {
-        transcript.manifest(event.data["opened"]).place: event.data["outcome"]
-        for event in decisions
-        if Actor(event.actor).is_person
-    }
-
-
-SAVABLE_STATUSES = (Status.COMPLETED, Status.FAILED, Status.REVIEW, Status.EVENT)
-CORRECTIONS = (Outcome.REJECTED, Outcome.EDITED)
-HEADROOM = Decimal("1.5")  # a case's cost limit, as a multiple of what its thread spent
 
 
 def case_from(
@@ -380,77 +363,81 @@ def _flags(transcript: Transcript) -> list[str]:
     return list(dict.fromkeys(flag for policy in policies_in(shown) for flag in policy["flags"]))
 
 
-CASES_ADDED, CASE_REMOVED, CASES_EXPORTED = "eval.cases_added", "eval.case_removed", "eval.cases_exported"
+def _objects_in(value: Any) -> Iterator[dict[str, Any]]:
+    if isinstance(value, dict):
+        yield value
+    for part in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        yield from _objects_in(part)
 
 
-@transaction.atomic
-def add_thread(thread_id: UUID | str, *, by: Actor, correction: bool = False, name: str | None = None) -> EvalCase:
-    """Save a thread as a case. The thread stays locked until then, so that it cannot be erased meanwhile."""
-    transcript = transcript_of(thread_id)
-    thread = transcript.thread
-    code = flow_with(thread.definition_id)
-    name = name if name is not None else f"{'correction' if correction else 'thread'}-{str(thread.id)[:8]}"
-    graph = graph_with(thread.definition_id)
-    budget = code.budget if code else None
+def policies_in(value: Any) -> list[dict[str, Any]]:
+    return [each for each in _objects_in(value) if each.keys() >= {"allowed", "reason", "version", "flags"}]
+
+
+def sources_in(value: Any) -> set[str]:
+    """The sources of the passages inside `value`."""
+    return {str(each["source"]) for each in _objects_in(value) if each.keys() >= {"source", "text", "snapshot"}}
+
+
+def citations_in(value: Any) -> list[str]:
+    """The sources listed under any key called `citations`, as strings or as objects with a `source`."""
+    cited = (item for each in _objects_in(value) if isinstance(each.get(CITATIONS), list) for item in each[CITATIONS])
+    return list(dict.fromkeys(str(item.get("source") if isinstance(item, dict) else item) for item in cited))
+
+
+def essentials_of(value: Any) -> Any:
+    """The parts that must not change when a model rewords its answer, such as amounts and labels."""
+    if isinstance(value, dict):
+        return {key: kept for key, part in value.items() if (kept := essentials_of(part)) is not None} or None
+    is_prose = isinstance(value, str) and len(value.split()) != 1
+    return None if is_prose or isinstance(value, list) else value
+
+
+def mismatches(expected: Any, actual: Any, name: str) -> Iterator[tuple[str, Any, Any]]:
+    """The name, expected and actual value of each mismatch. Only keys in `expected` are compared."""
+    if isinstance(expected, dict) and isinstance(actual, dict):
+        for key in expected:
+            yield from mismatches(expected[key], actual.get(key), f"{name}.{key}" if name else key)
+    elif expected != actual and not _same_number(expected, actual):
+        yield name, expected, actual
+
+
+def _same_number(one: Any, other: Any) -> bool:
+    """A Decimal is stored as text, so 45 equals "45.00"."""
     try:
-        case = case_from(transcript, graph, name=name, usual_budget=budget, correction=correction)
-    except Unverified as fault:
-        raise damaged(thread.id, fault) from None
-    except ValidationError as error:
-        raise Refused(f"The case was refused: {problems_in(error)}.") from None
-    return add_cases(thread.flow, [case], by=by)[0]
+        return Decimal(str(one)) == Decimal(str(other))
+    except InvalidOperation:
+        return False
 
 
-@transaction.atomic
-def add_cases(flow: str, cases: Sequence[Case], *, by: Actor, replace: bool = False) -> list[EvalCase]:
-    for thread_id in sorted({case.thread for case in cases if case.thread}):
-        if is_erased(thread_id, lock=True):
-            raise Refused(f"No case was added: one is from thread {thread_id}, whose content was erased.")
-    rows = []
-    for case in cases:
-        if replace:
-            EvalCase.objects.filter(flow=flow, name=case.name).delete()
-        row = EvalCase(flow=flow, name=case.name, thread_id=case.thread, line=case.as_line(), by_name=str(by))
-        row.is_correction = bool(case.expect.not_state)
-        row.added_at = clock.now()
-        try:
-            row.save()
-        except IntegrityError:
-            raise Refused(f"{flow} already has a case called {case.name}.") from None
-        rows.append(row)
-    _record(CASES_ADDED, by, flow, rows)
-    return rows
+class Unreviewed(NamedTuple):
+    node: str
+    objection: str | None  # the reason of a policy that refused it
 
 
-@transaction.atomic
-def remove_case(row: EvalCase, *, by: Actor) -> None:
-    """Its results stay with their runs."""
-    row.delete()
-    _record(CASE_REMOVED, by, row.flow, [row])
+def unreviewed_effects(transcript: Transcript) -> Iterator[Unreviewed]:
+    visits = transcript.visits()
+    decided = _decided_by_people(transcript)
+    in_order = [visits[place] for place in sorted(visits, key=patches.order)]
+    written = {step.place: transcript.changes(step) for step in in_order}
+    for effect in (step for step in in_order if step.kind in EFFECTS):
+        is_reviewed = False
+        refusals: dict[str, list[dict[str, Any]]] = {}  # by field
+        for step in (step for step in in_order if patches.precedes(step.place, effect.place)):
+            if step.place in decided:
+                is_reviewed = decided[step.place] in (Outcome.APPROVED, Outcome.REJECTED)
+            for verb, field, value in written[step.place]:
+                found = [policy for policy in policies_in(value) if not policy["allowed"]]
+                refusals[field] = [*refusals.get(field, ()), *found] if verb == Verb.APPEND else found
+                is_reviewed &= not found
+        if not is_reviewed:
+            yield Unreviewed(effect.node, next((found[0]["reason"] for found in refusals.values() if found), None))
 
 
-def cases_of(flow: str) -> list[Case]:
-    return [Case.model_validate_json(row.line) for row in EvalCase.objects.filter(flow=flow).order_by("id")]
-
-
-def export_cases(flow: str, *, by: Actor) -> list[str]:
-    """Erasure cannot delete an exported file, so an event records which threads it contains."""
-    rows = list(EvalCase.objects.filter(flow=flow).order_by("id"))
-    if not rows:
-        raise Refused(f"{flow} has no cases.")
-    _record(CASES_EXPORTED, by, flow, rows)
-    return [row.line for row in rows]
-
-
-def suggested_corrections() -> QuerySet[ReviewRequest]:
-    """The first rejected or edited request of each thread that has no correction case yet."""
-    corrected = ReviewRequest.objects.filter(status__in=CORRECTIONS)
-    earlier = corrected.filter(thread_id=OuterRef("thread_id"), seq__lt=OuterRef("seq"))
-    taken = EvalCase.objects.filter(thread_id=OuterRef("thread_id"), is_correction=True)
-    return corrected.filter(~Exists(earlier), ~Exists(taken), thread__erased_at=None)
-
-
-def _record(kind: str, by: Actor, flow: str, rows: Sequence[EvalCase]) -> None:
-    threads = sorted({str(row.thread_id) for row in rows if row.thread_id})
-    with installation_chain() as chain:
-        chain.append(kind, by, {"flow": flow, "cases": len(rows), "threads": threads})
+def _decided_by_people(transcript: Transcript) -> dict[str, str]:
+    decisions = (event for event in transcript.events if event.kind == Kind.GATE_DECIDED)
+    return {
+        transcript.manifest(event.data["opened"]).place: event.data["outcome"]
+        for event in decisions
+        if Actor(event.actor).is_person
+    }

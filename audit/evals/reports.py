@@ -19,6 +19,7 @@ from workflow.money import from_nanos
 
 CHANGES = ("broke", "fixed", "changed", "unpaired", "unknown", "same")
 BROKE, FIXED, CHANGED, UNPAIRED, UNKNOWN, SAME = CHANGES
+NOT_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 
 
 class Outcome(NamedTuple):
@@ -197,9 +198,6 @@ class Comparison:
         sides = ((pair.before.usd, pair.after.usd) for pair in self.pairs if pair.before and pair.after)
         known = [(was, now) for was, now in sides if was is not None and now is not None]
         return sum((was for was, _ in known), Decimal(0)), sum((now for _, now in known), Decimal(0))
-
-
-NOT_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 
 
 def junit_of(run: EvalRun) -> bytes:

@@ -13,6 +13,8 @@ from workflow.errors import Refused
 from workflow.machine.enums import Actor
 from workflow.store import clock
 
+_ERASED = Judgement(Details(findings=[not_run("its thread was erased; take the case out of its file")]))
+
 
 def run_cases(
     judge: Judge,
@@ -54,9 +56,6 @@ def run_cases(
     run.finished_at = clock.now()
     run.save()
     return run
-
-
-_ERASED = Judgement(Details(findings=[not_run("its thread was erased; take the case out of its file")]))
 
 
 @transaction.atomic

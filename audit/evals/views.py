@@ -8,7 +8,7 @@ from django.contrib import messages
 from django.db.models import OuterRef, Subquery
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
-from django.urls import NoReverseMatch, path, reverse
+from django.urls import NoReverseMatch, reverse
 from django.views.decorators.http import require_POST, require_safe
 
 from audit.evals.cases import SAVABLE_STATUSES, Case, add_thread, remove_case, suggested_corrections
@@ -18,11 +18,11 @@ from audit.models import EvalCase, EvalRun
 from workflow.errors import Refused
 from workflow.machine.enums import Actor
 from workflow.models import Thread
-from workflow.web import registry
 from workflow.web.pagination import paginate, paginate_list
 from workflow.web.permissions import ADMIN, OPERATOR, THREAD_READERS, has_role, open_content, requires
 
 RUNS_TO_CHOOSE_FROM = 50
+CASE_EDITORS = (OPERATOR, ADMIN)
 
 
 def tab_counts(tab: str) -> dict[str, Any]:
@@ -82,9 +82,6 @@ def _run_in(request: HttpRequest, side: str) -> EvalRun:
         return get_object_or_404(EvalRun, pk=int(request.GET.get(side, "")))
     except ValueError:
         raise Http404 from None
-
-
-CASE_EDITORS = (OPERATOR, ADMIN)
 
 
 @requires(*THREAD_READERS)
@@ -157,20 +154,3 @@ def thread_action(request: HttpRequest, thread: Thread) -> dict[str, Any] | None
 
 def _may_edit_cases(request: HttpRequest) -> bool:
     return has_role(request, *CASE_EDITORS)
-
-
-app_name = "vidima_evals"
-
-urlpatterns = [
-    path("", runs, name="runs"),
-    path("runs/<int:run_id>/", run, name="run"),
-    path("compare/", compare, name="compare"),
-    path("cases/", cases, name="cases"),
-    path("cases/offered/", offers, name="offers"),
-    path("cases/<int:case_id>/", case, name="case"),
-    path("cases/<int:case_id>/remove/", remove, name="remove"),
-    path("cases/from/<uuid:thread_id>/", add, name="add"),
-]
-
-registry.add(registry.Entry("Evals", "vidima_evals:runs", "check", order=50))
-registry.thread_actions.add("vidima/evals/thread_action.html", thread_action, order=60)

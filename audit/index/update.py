@@ -23,31 +23,18 @@ from workflow.machine.chain import EventRecord
 from workflow.machine.enums import SWEEPER, CallStatus, Kind, Status
 from workflow.machine.state import Changeset
 from workflow.models import Call, Event, Step, Thread
-from workflow.signals import event_recorded, installation_event_recorded
+from workflow.signals import event_recorded
 from workflow.signing.canonical import digest_of, sha256
 from workflow.store import clock
 from workflow.store.sql import insert
 
-
-def path_of(thread: Thread, moves: Iterable[Mapping[str, Any]]) -> Path:
-    """Build the path from `moved` events. An edge's count is the highest count in any one branch."""
-    by_branch = Counter(
-        (Edge(move["from"], move["label"], move["to"]), patches.path_of(move["place"]))
-        for move in sorted(moves, key=order_of)
-    )
-    times: dict[Edge, int] = {}
-    for (edge, _), count in by_branch.items():
-        times[edge] = max(count, times.get(edge, 0))
-    edges = [[*edge, count] for edge, count in times.items()]
-    return Path(digest_of([thread.definition_id, sorted(edges)])[:16], thread.flow, thread.version, edges)
-
-
-def order_of(move: Mapping[str, Any]) -> tuple[float, ...]:
-    # A join has the place of its fork, but sorts after all of that fork's branches.
-    return (*patches.order(move["place"]), float("inf")) if move["label"] == "join" else patches.order(move["place"])
-
-
 GROUP_KEYS = ("day", "flow", "version", "status")
+MODEL, PROMPT, REVIEWER, FACT, HAD = "model", "prompt", "reviewer", "fact", "had"
+FIRST, RETRY, LOST, UNPRICED = "first", "retry", "lost", "unpriced"
+
+_BATCH_SIZE = 100
+_THREADS_IN_MEMORY = 5000
+_LOCK = 0x7669_6469_6D61_01  # an arbitrary key for PostgreSQL's advisory lock
 
 
 @dataclass(frozen=True)
@@ -89,35 +76,6 @@ COSTS = Sums(
 PATHS = Sums(DailyPath, (*GROUP_KEYS, "path"), ("threads", "cost_nanos", "unpriced_calls"))
 
 
-MODEL, PROMPT, REVIEWER, FACT, HAD = "model", "prompt", "reviewer", "fact", "had"
-FIRST, RETRY, LOST, UNPRICED = "first", "retry", "lost", "unpriced"
-
-
-def tag(kind: str, value: str) -> str:
-    return f"{kind}:{value}"
-
-
-def prompt_of(call: Call) -> str:
-    return f"{call.name}@{call.version}" if call.kind == MODEL_CALL else ""
-
-
-def fact_tag(name: str, value: str) -> str:
-    """A digest, since a fact can be of any length. Ignores letter case, spacing and a number's trailing zeros."""
-    plain = " ".join(value.casefold().split())
-    try:
-        plain = str(Decimal(plain).normalize())
-    except DecimalException:
-        plain = {"yes": "true", "no": "false"}.get(plain, plain)
-    return tag(FACT, sha256(json.dumps([name, plain]).encode())[:32])
-
-
-def fact_values(facts: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
-    """Each fact's name and its value as text; for a list, each of its items."""
-    for name, value in facts.items():
-        for item in value if isinstance(value, list) else [value]:
-            yield name, item if isinstance(item, str) else json.dumps(item, ensure_ascii=False)
-
-
 class Charge(NamedTuple):
     call: Call
     node: str
@@ -131,17 +89,6 @@ class Charge(NamedTuple):
         return RETRY if self.attempt > 1 else FIRST
 
 
-def charges_of(thread_ids: Collection[UUID]) -> Iterator[Charge]:
-    """The calls that count towards cost, with their steps. Running and reused calls are excluded."""
-    settled = Call.objects.filter(thread_id__in=thread_ids).exclude(status__in=[CallStatus.RUNNING, CallStatus.REUSED])
-    # Read calls before steps, so that every call's step exists.
-    calls = list(settled.defer("settings", "price", "usage").order_by("thread_id", "number"))
-    rows = Step.objects.filter(thread_id__in={call.thread_id for call in calls})
-    steps = {row[:2]: row[2:] for row in rows.values_list("thread_id", "number", "node", "place", "attempt")}
-    for call in calls:
-        yield Charge(call, *steps.get((call.thread_id, call.step), ("", "", 1)))
-
-
 @dataclass
 class IndexRows:
     entries: list[ThreadEntry] = field(default_factory=list)
@@ -149,6 +96,111 @@ class IndexRows:
     tags: list[ThreadTag] = field(default_factory=list)
     paths: dict[str, Path] = field(default_factory=dict)
     choices: set[tuple[str, str]] = field(default_factory=set)
+
+
+def update_index() -> None:
+    """The periodic task. It skips active threads, so that most threads are indexed once."""
+    while not catch_up(at_most=_THREADS_IN_MEMORY, idle_for=timedelta(minutes=1)):
+        continue
+
+
+def catch_up_briefly() -> bool:
+    """Update no more threads than fit in a page request."""
+    return catch_up(at_most=5 * _BATCH_SIZE)
+
+
+def catch_up(*, at_most: int | None = None, idle_for: timedelta | None = None) -> bool:
+    """Update the index. Returns False if more than `at_most` threads were out of date.
+
+    A thread that stops running gets an `Unindexed` mark. Running threads get none, to keep steps fast, and neither does
+    a late reply to a lost call: those are found by comparing `seq`. `idle_for` skips running threads that changed
+    within that time.
+    """
+    limit = None if at_most is None else at_most + 1
+    up_to_date = ThreadEntry.objects.filter(id=OuterRef("id"), seq=OuterRef("seq"))
+    running = Thread.objects.filter(~Exists(up_to_date), status=Status.RUNNING)
+    if idle_for:
+        running = running.filter(updated_at__lt=clock.now() - idle_for)
+    newest_seq = Subquery(Thread.objects.filter(id=OuterRef("id")).values("seq"))
+    settled_late = ThreadEntry.objects.filter(unsettled=True, seq__lt=newest_seq)
+
+    # Query running threads first: one that stops between the queries is then found by its mark.
+    stale = dict.fromkeys(running.values_list("id", flat=True)[:limit])
+    stale |= dict.fromkeys(settled_late.values_list("id", flat=True)[:limit])
+    stale |= dict.fromkeys(Unindexed.objects.values_list("thread_id", flat=True).distinct()[:limit])
+    _reindex_in_batches(islice(stale, at_most))
+    return at_most is None or len(stale) <= at_most
+
+
+def rebuild() -> None:
+    """Delete the index and build it again."""
+    with _index_lock():
+        for table in (DailyCost, DailyPath, FilterChoice, Path, ThreadCost, ThreadEntry, ThreadTag):
+            table.objects.all().delete()
+        thread_ids = Thread.objects.values_list("id", flat=True)
+        Unindexed.objects.bulk_create((Unindexed(thread_id=each) for each in thread_ids), batch_size=5000)
+    catch_up()
+
+
+def erase_fact_tags(thread_id: UUID) -> None:
+    # Without the lock, an update that read the thread before its erasure could write the tags back.
+    with _index_lock():
+        ThreadTag.objects.filter(thread_id=thread_id, tag__startswith=tag(FACT, "")).delete()
+
+
+def connect_receivers() -> None:
+    """Mark a thread as out of date in the commit that stops it or answers it."""
+    event_recorded.connect(_changed_status, sender=Kind.THREAD_STATUS)
+    # These can change a thread without changing its status: it waits for a second vote, or at another node.
+    for kind in (Kind.GATE_VOTED, Kind.GATE_DECIDED, Kind.EFFECT_SETTLED, Kind.VALUE_SENT):
+        event_recorded.connect(_answered, sender=kind)
+
+
+def _changed_status(event: EventRecord, changeset: Changeset, **_: Any) -> None:
+    if event.data["status"] != Status.RUNNING:
+        changeset.writes.append(insert(Unindexed(thread_id=event.chain)))
+
+
+def _answered(event: EventRecord, changeset: Changeset, **_: Any) -> None:
+    changeset.writes.append(insert(Unindexed(thread_id=event.chain)))
+
+
+@contextmanager
+def _index_lock() -> Iterator[None]:
+    """Lock the index. Take this after a thread's lock, never before, to avoid deadlock."""
+    with transaction.atomic():
+        if connection.vendor == "postgresql":  # SQLite allows one writer anyway
+            with connection.cursor() as cursor:
+                cursor.execute("SELECT pg_advisory_xact_lock(%s)", [_LOCK])
+        yield
+
+
+def _reindex_in_batches(thread_ids: Iterator[UUID]) -> None:
+    while batch := list(islice(thread_ids, _BATCH_SIZE)):
+        with _index_lock():
+            # Delete marks before reading, so that a mark committed later stays for the next update.
+            Unindexed.objects.filter(thread_id__in=batch).delete()
+            _replace(batch)
+
+
+def _replace(thread_ids: Collection[UUID]) -> None:
+    new = index_rows(thread_ids)
+    entries = ThreadEntry.objects.filter(id__in=thread_ids)
+    costs = ThreadCost.objects.filter(thread_id__in=thread_ids)
+    PATHS.shift(_counted(new.entries), _counted(entries))
+    COSTS.shift(new.costs, list(costs))
+    for old in (entries, costs, ThreadTag.objects.filter(thread_id__in=thread_ids)):
+        old.delete()
+    ThreadEntry.objects.bulk_create(new.entries)
+    ThreadCost.objects.bulk_create(new.costs)
+    ThreadTag.objects.bulk_create(new.tags)
+    Path.objects.bulk_create(new.paths.values(), ignore_conflicts=True)
+    choices = (FilterChoice(kind=kind, value=value) for kind, value in new.choices)
+    FilterChoice.objects.bulk_create(choices, ignore_conflicts=True)
+
+
+def _counted(entries: Iterable[ThreadEntry]) -> list[SimpleNamespace]:
+    return [SimpleNamespace(**vars(entry), threads=1) for entry in entries]
 
 
 def index_rows(thread_ids: Collection[UUID]) -> IndexRows:
@@ -218,115 +270,55 @@ def _line(charge: Charge, group: dict[str, Any]) -> SimpleNamespace:
     )
 
 
-_BATCH_SIZE = 100
-_THREADS_IN_MEMORY = 5000
-_LOCK = 0x7669_6469_6D61_01  # an arbitrary key for PostgreSQL's advisory lock
+def charges_of(thread_ids: Collection[UUID]) -> Iterator[Charge]:
+    """The calls that count towards cost, with their steps. Running and reused calls are excluded."""
+    settled = Call.objects.filter(thread_id__in=thread_ids).exclude(status__in=[CallStatus.RUNNING, CallStatus.REUSED])
+    # Read calls before steps, so that every call's step exists.
+    calls = list(settled.defer("settings", "price", "usage").order_by("thread_id", "number"))
+    rows = Step.objects.filter(thread_id__in={call.thread_id for call in calls})
+    steps = {row[:2]: row[2:] for row in rows.values_list("thread_id", "number", "node", "place", "attempt")}
+    for call in calls:
+        yield Charge(call, *steps.get((call.thread_id, call.step), ("", "", 1)))
 
 
-def catch_up(*, at_most: int | None = None, idle_for: timedelta | None = None) -> bool:
-    """Update the index. Returns False if more than `at_most` threads were out of date.
-
-    A thread that stops running gets an `Unindexed` mark. Running threads get none, to keep steps fast, and neither does
-    a late reply to a lost call: those are found by comparing `seq`. `idle_for` skips running threads that changed
-    within that time.
-    """
-    limit = None if at_most is None else at_most + 1
-    up_to_date = ThreadEntry.objects.filter(id=OuterRef("id"), seq=OuterRef("seq"))
-    running = Thread.objects.filter(~Exists(up_to_date), status=Status.RUNNING)
-    if idle_for:
-        running = running.filter(updated_at__lt=clock.now() - idle_for)
-    newest_seq = Subquery(Thread.objects.filter(id=OuterRef("id")).values("seq"))
-    settled_late = ThreadEntry.objects.filter(unsettled=True, seq__lt=newest_seq)
-
-    # Query running threads first: one that stops between the queries is then found by its mark.
-    stale = dict.fromkeys(running.values_list("id", flat=True)[:limit])
-    stale |= dict.fromkeys(settled_late.values_list("id", flat=True)[:limit])
-    stale |= dict.fromkeys(Unindexed.objects.values_list("thread_id", flat=True).distinct()[:limit])
-    _reindex_in_batches(islice(stale, at_most))
-    return at_most is None or len(stale) <= at_most
+def path_of(thread: Thread, moves: Iterable[Mapping[str, Any]]) -> Path:
+    """Build the path from `moved` events. An edge's count is the highest count in any one branch."""
+    by_branch = Counter(
+        (Edge(move["from"], move["label"], move["to"]), patches.path_of(move["place"]))
+        for move in sorted(moves, key=order_of)
+    )
+    times: dict[Edge, int] = {}
+    for (edge, _), count in by_branch.items():
+        times[edge] = max(count, times.get(edge, 0))
+    edges = [[*edge, count] for edge, count in times.items()]
+    return Path(digest_of([thread.definition_id, sorted(edges)])[:16], thread.flow, thread.version, edges)
 
 
-def catch_up_briefly() -> bool:
-    """Update no more threads than fit in a page request."""
-    return catch_up(at_most=5 * _BATCH_SIZE)
+def order_of(move: Mapping[str, Any]) -> tuple[float, ...]:
+    # A join has the place of its fork, but sorts after all of that fork's branches.
+    return (*patches.order(move["place"]), float("inf")) if move["label"] == "join" else patches.order(move["place"])
 
 
-def update_index() -> None:
-    """The periodic task. It skips active threads, so that most threads are indexed once."""
-    while not catch_up(at_most=_THREADS_IN_MEMORY, idle_for=timedelta(minutes=1)):
-        continue
+def tag(kind: str, value: str) -> str:
+    return f"{kind}:{value}"
 
 
-def rebuild() -> None:
-    """Delete the index and build it again."""
-    with locked():
-        for table in (DailyCost, DailyPath, FilterChoice, Path, ThreadCost, ThreadEntry, ThreadTag):
-            table.objects.all().delete()
-        thread_ids = Thread.objects.values_list("id", flat=True)
-        Unindexed.objects.bulk_create((Unindexed(thread_id=each) for each in thread_ids), batch_size=5000)
-    catch_up()
+def prompt_of(call: Call) -> str:
+    return f"{call.name}@{call.version}" if call.kind == MODEL_CALL else ""
 
 
-@contextmanager
-def locked() -> Iterator[None]:
-    """Lock the index. Take this after a thread's lock, never before, to avoid deadlock."""
-    with transaction.atomic():
-        if connection.vendor == "postgresql":  # SQLite allows one writer anyway
-            with connection.cursor() as cursor:
-                cursor.execute("SELECT pg_advisory_xact_lock(%s)", [_LOCK])
-        yield
+def fact_tag(name: str, value: str) -> str:
+    """A digest, since a fact can be of any length. Ignores letter case, spacing and a number's trailing zeros."""
+    plain = " ".join(value.casefold().split())
+    try:
+        plain = str(Decimal(plain).normalize())
+    except DecimalException:
+        plain = {"yes": "true", "no": "false"}.get(plain, plain)
+    return tag(FACT, sha256(json.dumps([name, plain]).encode())[:32])
 
 
-def _reindex_in_batches(thread_ids: Iterator[UUID]) -> None:
-    while batch := list(islice(thread_ids, _BATCH_SIZE)):
-        with locked():
-            # Delete marks before reading, so that a mark committed later stays for the next update.
-            Unindexed.objects.filter(thread_id__in=batch).delete()
-            _replace(batch)
-
-
-def _replace(thread_ids: Collection[UUID]) -> None:
-    new = index_rows(thread_ids)
-    entries = ThreadEntry.objects.filter(id__in=thread_ids)
-    costs = ThreadCost.objects.filter(thread_id__in=thread_ids)
-    PATHS.shift(_counted(new.entries), _counted(entries))
-    COSTS.shift(new.costs, list(costs))
-    for old in (entries, costs, ThreadTag.objects.filter(thread_id__in=thread_ids)):
-        old.delete()
-    ThreadEntry.objects.bulk_create(new.entries)
-    ThreadCost.objects.bulk_create(new.costs)
-    ThreadTag.objects.bulk_create(new.tags)
-    Path.objects.bulk_create(new.paths.values(), ignore_conflicts=True)
-    choices = (FilterChoice(kind=kind, value=value) for kind, value in new.choices)
-    FilterChoice.objects.bulk_create(choices, ignore_conflicts=True)
-
-
-def _counted(entries: Iterable[ThreadEntry]) -> list[SimpleNamespace]:
-    return [SimpleNamespace(**vars(entry), threads=1) for entry in entries]
-
-
-def listen() -> None:
-    event_recorded.connect(_changed_status, sender=Kind.THREAD_STATUS)
-    # These can move a thread and leave it waiting as it was: for a second vote, or at another node.
-    for kind in (Kind.GATE_VOTED, Kind.GATE_DECIDED, Kind.EFFECT_SETTLED, Kind.VALUE_SENT):
-        event_recorded.connect(_answered, sender=kind)
-    installation_event_recorded.connect(_expired, sender=Kind.THREAD_EXPIRED)
-
-
-def _changed_status(event: EventRecord, changeset: Changeset, **_: Any) -> None:
-    if event.data["status"] != Status.RUNNING:
-        changeset.writes.append(insert(Unindexed(thread_id=event.chain)))
-
-
-def _answered(event: EventRecord, changeset: Changeset, **_: Any) -> None:
-    changeset.writes.append(insert(Unindexed(thread_id=event.chain)))
-
-
-def erase_fact_tags(thread_id: UUID) -> None:
-    # Under the lock, or a reading of the thread from before its erasure could be written after it.
-    with locked():
-        ThreadTag.objects.filter(thread_id=thread_id, tag__startswith=tag(FACT, "")).delete()
-
-
-def _expired(event: EventRecord, **_: Any) -> None:
-    Unindexed.objects.create(thread_id=event.data["thread"])
+def fact_values(facts: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    """Each fact's name and its value as text; for a list, each of its items."""
+    for name, value in facts.items():
+        for item in value if isinstance(value, list) else [value]:
+            yield name, item if isinstance(item, str) else json.dumps(item, ensure_ascii=False)

@@ -30,22 +30,93 @@ from workflow.signing.passkeys import ENROLLED, PASSKEY, Assertion
 from workflow.store import blobs, clock
 from workflow.store.transaction import snapshot
 
-
-def _check_enrolments(gates: Gates) -> None:
-    """A passkey that signed a decision must be one that was enrolled for whoever decided."""
-    for event, statement in (answer for opening in gates.openings.values() for answer in opening.answers):
-        if statement and PASSKEY in statement:
-            assertion = Assertion.model_validate(statement[PASSKEY])
-            if not was_enrolled(assertion, event.actor):
-                raise Unverified(f"event {event.seq} is signed with a passkey that was not enrolled for its actor")
-
-
-def was_enrolled(assertion: Assertion, actor_id: str) -> bool:
-    enrolment = Event.objects.filter(chain=INSTALLATION, seq=assertion.enrolled, kind=ENROLLED).first()
-    return enrolment is not None and (enrolment.data["account"], enrolment.data["key"]) == (actor_id, assertion.key)
-
-
 LEAVES_PER_QUERY = 2_000
+THREADS_PER_SNAPSHOT = 200
+COUNT_LABELS = {
+    "threads": "Threads",
+    "events": "Events",
+    "unsealed": "Events not sealed yet",
+    "signatures": "Signatures",
+    "blobs": "Blobs",
+    "erased": "Erased threads",
+    "expired": "Expired threads",
+    "leaves": "Leaves of the log",
+    "checkpoints": "Checkpoints kept elsewhere",
+}
+
+
+def verify_now(by: Actor, *, kept: Sequence[Path] = (), keys: Trusted | None = None) -> Verification:
+    """Run a verification. The caller saves the result."""
+    now = clock.now()
+    return _run(Verification(by_name=str(by), asked_at=now, started_at=now), kept, keys)
+
+
+def request_verification(by: Actor) -> None:
+    if not Verification.objects.filter(started_at=None).exists():
+        Verification.objects.create(by_name=str(by), asked_at=clock.now())
+
+
+def run_requested_verification() -> None:
+    waiting = Verification.objects.filter(started_at=None)
+    asked = waiting.first()
+    # Of several sweepers, the one whose update takes effect does the work.
+    if asked and waiting.filter(id=asked.id).update(started_at=clock.now()):
+        asked.refresh_from_db()
+        try:
+            _run(asked, (), None)
+        except Refused as refusal:
+            asked.fault = f"it could not be run: {refusal}"
+            asked.finished_at = clock.now()
+        asked.save()
+
+
+def _run(verification: Verification, kept: Sequence[Path], keys: Trusted | None) -> Verification:
+    if not kept and (folder := checkpoint_folder()) and folder.is_dir():
+        kept = [folder]
+    try:
+        verification.counts = dict(verify_database(kept=kept, keys=keys))
+        check_index()
+    except Unverified as fault:
+        verification.fault = one_line(str(fault), 1_000)
+    verification.finished_at = clock.now()
+    return verification
+
+
+def labelled_counts(counts: Mapping[str, int]) -> list[tuple[str, int]]:
+    return [(label, counts.get(name, 0)) for name, label in COUNT_LABELS.items()]
+
+
+def verify_database(*, kept: Iterable[Path] = (), keys: Trusted | None = None) -> Counter[str]:
+    """Return counts of what was checked. Raises `Unverified` with the first problem."""
+    counts: Counter[str] = Counter()
+    _check_log(kept, counts, keys)
+    bounds: dict[str, UUID] = {}
+    while True:
+        later = Thread.objects.filter(**{f"id__{way}": to for way, to in bounds.items()}).order_by("id")
+        end = list(later.values_list("id", flat=True)[THREADS_PER_SNAPSHOT - 1 : THREADS_PER_SNAPSHOT])
+        with snapshot():
+            ChainChecks(counts, keys).check(**bounds, **({"lte": end[0]} if end else {}))
+        if not end:
+            break
+        bounds = {"gt": end[0]}
+    _check_orphans()
+    return counts
+
+
+def verify_thread(thread_id: UUID) -> None:
+    """Verify one thread against its leaves. Does not verify the log itself."""
+    with snapshot():
+        ChainChecks(Counter()).check(exact=thread_id)
+
+
+def _check_orphans() -> None:
+    """Find rows that belong to no chain, which the checks by chain would miss."""
+    if orphan := Decision.objects.exclude(Exists(ReviewRequest.objects.filter(id=OuterRef("request_id")))).first():
+        raise Unverified(f"decision {orphan.pk} belongs to no request")
+    if alarm := Alarm.objects.exclude(Exists(UnknownOutcome.objects.filter(id=OuterRef("doubt_id")))).first():
+        raise Unverified(f"alarm {alarm.pk} belongs to no reconciliation")
+    if Installation.objects.filter(seq__gt=0).exclude(Exists(Event.objects.filter(chain=INSTALLATION))).exists():
+        raise Unverified("the installation's chain: its events are missing")
 
 
 def _check_log(kept: Iterable[Path], counts: Counter[str], keys: Trusted | None) -> None:
@@ -89,24 +160,6 @@ def _check_kept(path: Path, trusted: Trusted) -> None:
     if note is None:
         raise Unverified(f"the log was rolled back: it is empty, and had {kept.size:,} leaves in {path}")
     sealer.consistency_proof(kept, verified_checkpoint(note, trusted), name=str(path))
-
-
-def _check_expired(tables: Tables, trusted: Trusted) -> None:
-    seqs = [tombstone["seq"] for tombstone in tables.take(Tombstone)]
-    if not seqs:
-        raise Unverified(f"it was deleted with no tombstone, or never started: it has rows in {tables.left_over()[0]}")
-    event = Event.objects.filter(chain=INSTALLATION, seq=seqs[0], kind=Kind.THREAD_EXPIRED).first()
-    statement = verified_statement(event.data["envelope"], trusted) if event else {}
-    if statement.get("thread") != str(tables.chain):
-        raise Unverified("its tombstone points to no signed expiry of it")
-    last = [(leaf["seq"], leaf["head"]) for leaf in deque(tables.take(Leaf), maxlen=1)]
-    if last != [(statement["thread_seq"], statement["thread_head"])]:
-        raise Unverified("its tombstone does not match its last leaf in the log")
-
-
-def _check_tombstone_exists(expiry: EventRecord) -> None:
-    if not Tombstone.objects.filter(chain=expiry.data["thread"], seq=expiry.seq).exists():
-        raise Unverified(f"the tombstone of thread {expiry.data['thread']}, from event {expiry.seq}, is missing")
 
 
 class ChainChecks:
@@ -204,91 +257,33 @@ class ChainChecks:
         return self._graphs[fingerprint]
 
 
-THREADS_PER_SNAPSHOT = 200
+def _check_enrolments(gates: Gates) -> None:
+    """A passkey that signed a decision must be one that was enrolled for whoever decided."""
+    for event, statement in (answer for opening in gates.openings.values() for answer in opening.answers):
+        if statement and PASSKEY in statement:
+            assertion = Assertion.model_validate(statement[PASSKEY])
+            if not was_enrolled(assertion, event.actor):
+                raise Unverified(f"event {event.seq} is signed with a passkey that was not enrolled for its actor")
 
 
-def verify_database(*, kept: Iterable[Path] = (), keys: Trusted | None = None) -> Counter[str]:
-    """Return counts of what was checked. Raises `Unverified` with the first problem."""
-    counts: Counter[str] = Counter()
-    _check_log(kept, counts, keys)
-    bounds: dict[str, UUID] = {}
-    while True:
-        later = Thread.objects.filter(**{f"id__{way}": to for way, to in bounds.items()}).order_by("id")
-        end = list(later.values_list("id", flat=True)[THREADS_PER_SNAPSHOT - 1 : THREADS_PER_SNAPSHOT])
-        with snapshot():
-            ChainChecks(counts, keys).check(**bounds, **({"lte": end[0]} if end else {}))
-        if not end:
-            break
-        bounds = {"gt": end[0]}
-    _check_orphans()
-    return counts
+def was_enrolled(assertion: Assertion, actor_id: str) -> bool:
+    enrolment = Event.objects.filter(chain=INSTALLATION, seq=assertion.enrolled, kind=ENROLLED).first()
+    return enrolment is not None and (enrolment.data["account"], enrolment.data["key"]) == (actor_id, assertion.key)
 
 
-def verify_thread(thread_id: UUID) -> None:
-    """Verify one thread against its leaves. Does not verify the log itself."""
-    with snapshot():
-        ChainChecks(Counter()).check(exact=thread_id)
+def _check_expired(tables: Tables, trusted: Trusted) -> None:
+    seqs = [tombstone["seq"] for tombstone in tables.take(Tombstone)]
+    if not seqs:
+        raise Unverified(f"it was deleted with no tombstone, or never started: it has rows in {tables.left_over()[0]}")
+    event = Event.objects.filter(chain=INSTALLATION, seq=seqs[0], kind=Kind.THREAD_EXPIRED).first()
+    statement = verified_statement(event.data["envelope"], trusted) if event else {}
+    if statement.get("thread") != str(tables.chain):
+        raise Unverified("its tombstone points to no signed expiry of it")
+    last = [(leaf["seq"], leaf["head"]) for leaf in deque(tables.take(Leaf), maxlen=1)]
+    if last != [(statement["thread_seq"], statement["thread_head"])]:
+        raise Unverified("its tombstone does not match its last leaf in the log")
 
 
-def _check_orphans() -> None:
-    """Find rows that belong to no chain, which the checks by chain would miss."""
-    if orphan := Decision.objects.exclude(Exists(ReviewRequest.objects.filter(id=OuterRef("request_id")))).first():
-        raise Unverified(f"decision {orphan.pk} belongs to no request")
-    if alarm := Alarm.objects.exclude(Exists(UnknownOutcome.objects.filter(id=OuterRef("doubt_id")))).first():
-        raise Unverified(f"alarm {alarm.pk} belongs to no reconciliation")
-    if Installation.objects.filter(seq__gt=0).exclude(Exists(Event.objects.filter(chain=INSTALLATION))).exists():
-        raise Unverified("the installation's chain: its events are missing")
-
-
-COUNT_LABELS = {
-    "threads": "Threads",
-    "events": "Events",
-    "unsealed": "Events not sealed yet",
-    "signatures": "Signatures",
-    "blobs": "Blobs",
-    "erased": "Erased threads",
-    "expired": "Expired threads",
-    "leaves": "Leaves of the log",
-    "checkpoints": "Checkpoints kept elsewhere",
-}
-
-
-def labelled_counts(counts: Mapping[str, int]) -> list[tuple[str, int]]:
-    return [(label, counts.get(name, 0)) for name, label in COUNT_LABELS.items()]
-
-
-def verify_now(by: Actor, *, kept: Sequence[Path] = (), keys: Trusted | None = None) -> Verification:
-    """Run a verification. The caller saves the result."""
-    now = clock.now()
-    return _run(Verification(by_name=str(by), asked_at=now, started_at=now), kept, keys)
-
-
-def request_verification(by: Actor) -> None:
-    if not Verification.objects.filter(started_at=None).exists():
-        Verification.objects.create(by_name=str(by), asked_at=clock.now())
-
-
-def run_requested_verification() -> None:
-    waiting = Verification.objects.filter(started_at=None)
-    asked = waiting.first()
-    # Of several sweepers, the one whose update takes effect does the work.
-    if asked and waiting.filter(id=asked.id).update(started_at=clock.now()):
-        asked.refresh_from_db()
-        try:
-            _run(asked, (), None)
-        except Refused as refusal:
-            asked.fault = f"it could not be run: {refusal}"
-            asked.finished_at = clock.now()
-        asked.save()
-
-
-def _run(verification: Verification, kept: Sequence[Path], keys: Trusted | None) -> Verification:
-    if not kept and (folder := checkpoint_folder()) and folder.is_dir():
-        kept = [folder]
-    try:
-        verification.counts = dict(verify_database(kept=kept, keys=keys))
-        check_index()
-    except Unverified as fault:
-        verification.fault = one_line(str(fault), 1_000)
-    verification.finished_at = clock.now()
-    return verification
+def _check_tombstone_exists(expiry: EventRecord) -> None:
+    if not Tombstone.objects.filter(chain=expiry.data["thread"], seq=expiry.seq).exists():
+        raise Unverified(f"the tombstone of thread {expiry.data['thread']}, from event {expiry.seq}, is missing")

@@ -20,6 +20,11 @@ from workflow.machine.steps import audited
 from workflow.models import Blob, Branch, Call, Delivery, Event, Step, Thread, Unsealed
 from workflow.signing.envelopes import unverified_statement
 
+_UNSETTLED = {"answer": "", "actor": "", "actor_name": "", "authenticated": "", "reason_ref": None, "settled_at": None}
+_UNCLEARED = {"cleared_by_name": "", "reason_ref": None, "cleared_at": None}
+_MANIFEST_COLUMNS = ("step", "place", "flow", "gate", "role", "against_policy", "spot_check")
+_START_COLUMNS = ("node", "kind", "place", "visit", "item", "attempt", "source_digest", "worker", "started_at")
+
 Row = dict[str, Any]
 
 
@@ -100,100 +105,6 @@ class Tables:
     def close(self) -> None:
         for cursor in self._cursors.values():
             cursor.rows.close()
-
-
-def _compare_all(noun: str, rows: Iterable[Row], by_seq: Mapping[int, Row]) -> None:
-    expected = dict(by_seq)
-    for row in rows:
-        if row["seq"] not in expected:
-            raise Unverified(f"{noun} {row['seq']} has a row, but no such event")
-        _compare(f"{noun} {row['seq']}", row, expected.pop(row["seq"]))
-    if expected:
-        raise Unverified(f"the row for {noun} {min(expected)} is missing")
-
-
-def _compare(name: str, row: Row, expected: Row) -> None:
-    """The error names the column but not its value, which could be content."""
-    for column, value in expected.items():
-        if row.get(column) != value:
-            raise Unverified(f"{name} differs from the events in `{column}`")
-
-
-_UNSETTLED = {"answer": "", "actor": "", "actor_name": "", "authenticated": "", "reason_ref": None, "settled_at": None}
-_UNCLEARED = {"cleared_by_name": "", "reason_ref": None, "cleared_at": None}
-
-
-def _check_reconciliations(tables: Tables, events: Iterable[EventRecord], graph: Graph) -> None:
-    unknown: dict[int, Row] = {}
-    late: dict[int, Row] = {}
-    alarms: dict[int, Row] = {}
-    for event in events:
-        seq, data = event.seq, event.data
-        if event.kind == Kind.EFFECT_UNKNOWN:
-            unknown[seq] = _stated(event, "step", "node", "place", "key", "approvals", opened_at=event.at) | _UNSETTLED
-        elif event.kind == Kind.EFFECT_SETTLED:
-            unknown[data["held"]] |= _settlement(event)
-        elif event.kind == Kind.STEP_LATE and graph.nodes[data["node"]].is_effect:
-            late[seq] = _stated(event, "step", "place", "succeeded", "output_ref", "error_ref", arrived_at=event.at)
-        elif event.kind == Kind.EFFECT_ALARM:
-            alarms[seq] = {"raised_at": event.at, **_UNCLEARED}
-        elif event.kind == Kind.EFFECT_ALARM_CLEARED:
-            alarms[data["alarm"]] |= _stated(event, "reason_ref", cleared_by_name=event.actor_name, cleared_at=event.at)
-    _compare_all("the reconciliation of event", tables.take(UnknownOutcome), unknown)
-    _compare_all("the late result of event", tables.take(LateResult), late)
-    _compare_all("the alarm of event", tables.take(Alarm), alarms)
-
-
-def _settlement(event: EventRecord) -> Row:
-    envelope = event.data.get("envelope")  # verified with its event
-    return {
-        **_stated(event, "answer", "reason_ref", actor=event.actor, actor_name=event.actor_name),
-        "authenticated": unverified_statement(envelope)["authenticated"] if envelope else "",
-        "settled_at": event.at,
-    }
-
-
-def _stated(event: EventRecord, *names: str, **more: object) -> Row:
-    return {name: event.data.get(name) for name in names} | more
-
-
-_MANIFEST_COLUMNS = ("step", "place", "flow", "gate", "role", "against_policy", "spot_check")
-
-
-def _check_reviews(tables: Tables, gates: Gates) -> None:
-    requests = list(tables.take(ReviewRequest))
-    expected_requests = {
-        seq: {
-            **{name: getattr(opening.manifest, name) for name in _MANIFEST_COLUMNS},
-            "manifest_data": opening.event.data["manifest"],
-            "manifest_digest": opening.event.data["digest"],
-            "status": (opening.outcome or WITHDRAWN) if opening.closing else OPEN,
-            "opened_at": opening.event.at,
-            "closed_at": opening.closing.at if opening.closing else None,
-        }
-        for seq, opening in gates.openings.items()
-    }
-    _compare_all("the request of event", requests, expected_requests)
-    ids = {row["seq"]: row["id"] for row in requests}
-    expected_decisions = {
-        event.seq: {
-            "request_id": ids[opened],
-            "outcome": event.data["outcome"],
-            "final": event.kind == Kind.GATE_DECIDED,
-            "actor": event.actor,
-            "actor_name": event.actor_name,
-            "authenticated": statement["authenticated"] if statement else "",
-            "signed_in": statement.get("signed_in", statement["authenticated"]) if statement else "",
-            "comment_ref": event.data["comment_ref"],
-            "decided_at": event.at,
-        }
-        for opened, opening in gates.openings.items()
-        for event, statement in opening.answers
-    }
-    _compare_all("the decision of event", tables.take(Decision), expected_decisions)
-
-
-_START_COLUMNS = ("node", "kind", "place", "visit", "item", "attempt", "source_digest", "worker", "started_at")
 
 
 def check_rows(thread: Row, history: ThreadHistory, tables: Tables) -> list[str]:
@@ -297,3 +208,87 @@ def _check_numbers(noun: str, with_rows: set[int], with_events: set[int], count:
 
 def _record(record: Any, row: Row) -> Any:
     return record(**{name: row[name] for name in record.__dataclass_fields__})
+
+
+def _check_reviews(tables: Tables, gates: Gates) -> None:
+    requests = list(tables.take(ReviewRequest))
+    expected_requests = {
+        seq: {
+            **{name: getattr(opening.manifest, name) for name in _MANIFEST_COLUMNS},
+            "manifest_data": opening.event.data["manifest"],
+            "manifest_digest": opening.event.data["digest"],
+            "status": (opening.outcome or WITHDRAWN) if opening.closing else OPEN,
+            "opened_at": opening.event.at,
+            "closed_at": opening.closing.at if opening.closing else None,
+        }
+        for seq, opening in gates.openings.items()
+    }
+    _compare_all("the request of event", requests, expected_requests)
+    ids = {row["seq"]: row["id"] for row in requests}
+    expected_decisions = {
+        event.seq: {
+            "request_id": ids[opened],
+            "outcome": event.data["outcome"],
+            "final": event.kind == Kind.GATE_DECIDED,
+            "actor": event.actor,
+            "actor_name": event.actor_name,
+            "authenticated": statement["authenticated"] if statement else "",
+            "signed_in": statement.get("signed_in", statement["authenticated"]) if statement else "",
+            "comment_ref": event.data["comment_ref"],
+            "decided_at": event.at,
+        }
+        for opened, opening in gates.openings.items()
+        for event, statement in opening.answers
+    }
+    _compare_all("the decision of event", tables.take(Decision), expected_decisions)
+
+
+def _check_reconciliations(tables: Tables, events: Iterable[EventRecord], graph: Graph) -> None:
+    unknown: dict[int, Row] = {}
+    late: dict[int, Row] = {}
+    alarms: dict[int, Row] = {}
+    for event in events:
+        seq, data = event.seq, event.data
+        if event.kind == Kind.EFFECT_UNKNOWN:
+            unknown[seq] = _stated(event, "step", "node", "place", "key", "approvals", opened_at=event.at) | _UNSETTLED
+        elif event.kind == Kind.EFFECT_SETTLED:
+            unknown[data["held"]] |= _settlement(event)
+        elif event.kind == Kind.STEP_LATE and graph.nodes[data["node"]].is_effect:
+            late[seq] = _stated(event, "step", "place", "succeeded", "output_ref", "error_ref", arrived_at=event.at)
+        elif event.kind == Kind.EFFECT_ALARM:
+            alarms[seq] = {"raised_at": event.at, **_UNCLEARED}
+        elif event.kind == Kind.EFFECT_ALARM_CLEARED:
+            alarms[data["alarm"]] |= _stated(event, "reason_ref", cleared_by_name=event.actor_name, cleared_at=event.at)
+    _compare_all("the reconciliation of event", tables.take(UnknownOutcome), unknown)
+    _compare_all("the late result of event", tables.take(LateResult), late)
+    _compare_all("the alarm of event", tables.take(Alarm), alarms)
+
+
+def _settlement(event: EventRecord) -> Row:
+    envelope = event.data.get("envelope")  # verified with its event
+    return {
+        **_stated(event, "answer", "reason_ref", actor=event.actor, actor_name=event.actor_name),
+        "authenticated": unverified_statement(envelope)["authenticated"] if envelope else "",
+        "settled_at": event.at,
+    }
+
+
+def _stated(event: EventRecord, *names: str, **more: object) -> Row:
+    return {name: event.data.get(name) for name in names} | more
+
+
+def _compare_all(noun: str, rows: Iterable[Row], by_seq: Mapping[int, Row]) -> None:
+    expected = dict(by_seq)
+    for row in rows:
+        if row["seq"] not in expected:
+            raise Unverified(f"{noun} {row['seq']} has a row, but no such event")
+        _compare(f"{noun} {row['seq']}", row, expected.pop(row["seq"]))
+    if expected:
+        raise Unverified(f"the row for {noun} {min(expected)} is missing")
+
+
+def _compare(name: str, row: Row, expected: Row) -> None:
+    """The error names the column but not its value, which could be content."""
+    for column, value in expected.items():
+        if row.get(column) != value:
+            raise Unverified(f"{name} differs from the events in `{column}`")

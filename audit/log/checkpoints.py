@@ -3,7 +3,6 @@
 import re
 from base64 import b64decode, b64encode
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
 from typing import NamedTuple
@@ -12,7 +11,7 @@ from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
 from workflow.errors import Refused, Unverified
-from workflow.signing.keys import Trusted
+from workflow.signing.keys import Trusted, TrustedKey
 
 SUFFIX = ".checkpoint"
 MAX_NOTE_BYTES = 64 * 1024
@@ -49,14 +48,10 @@ def verified_checkpoint(note: str, trusted: Trusted, *, name: str = "the log's c
     keys = {_key_hint(origin, key.public): key for key in trusted.values()}
     fault = "has no valid signature by a trusted key"
     for _, signer, encoded in map(str.split, parts["signatures"].splitlines()):
-        with suppress(InvalidSignature, KeyError, ValueError):
-            signature = b64decode(encoded, validate=True)
-            if signer == origin:
-                key = keys[signature[:4]]
-                key.public.verify(signature[4:], text)
-                if key.is_trusted_for(text):
-                    return Checkpoint(origin, int(parts["size"]), b64decode(parts["root"]))
-                fault = "is signed with a retired key, and shows no state that the log had before that was retired"
+        if signer == origin and (key := _signing_key(encoded, text, keys)):
+            if key.is_trusted_for(text):
+                return Checkpoint(origin, int(parts["size"]), b64decode(parts["root"]))
+            fault = "is signed with a retired key, and shows no state that the log had before that was retired"
     raise Unverified(f"{name} {fault}")
 
 
@@ -73,6 +68,17 @@ def read_checkpoint(path: Path, trusted: Trusted) -> Checkpoint:
 def checkpoint_files(paths: Iterable[Path]) -> Iterator[Path]:
     for path in paths:
         yield from path.glob(f"*{SUFFIX}") if path.is_dir() else [path]
+
+
+def _signing_key(encoded: str, text: bytes, keys_by_hint: dict[bytes, TrustedKey]) -> TrustedKey | None:
+    """None if the signature is malformed, invalid, or by an unknown key."""
+    try:
+        signature = b64decode(encoded, validate=True)
+        if key := keys_by_hint.get(signature[:4]):
+            key.public.verify(signature[4:], text)
+    except (InvalidSignature, ValueError):
+        return None
+    return key
 
 
 def _key_hint(origin: str, key: Ed25519PublicKey) -> bytes:

@@ -33,8 +33,9 @@ def seal(chain: UUID | None = None) -> None:
     """Add a leaf for each chain with unsealed events, and sign a checkpoint. Safe to run in several processes."""
     marks = Unsealed.objects.filter(chain=chain) if chain else Unsealed.objects.all()
     # Check first, so that an idle sealer takes no lock.
-    while marks.exists() and _seal_batch(marks) == MARKS_PER_BATCH:
-        pass
+    while marks.exists():
+        if _seal_batch(marks) < MARKS_PER_BATCH:
+            return
 
 
 def current_checkpoint() -> str:

@@ -30,6 +30,18 @@ from workflow.signing.keys import Trusted, TrustedKey
 MAX_DIRECTORY_BYTES = 64 * 2**20  # about half a million files
 MAX_UNPACKED_BYTES = 8 * 2**30
 MAX_PIECE_BYTES = 16 * 2**20  # of a line, or of a file that is read whole
+BUNDLE_FORMAT = 1
+MANIFEST = "manifest.json"
+FLOW = "flow.json"
+EVENTS = "events.jsonl"
+DECISIONS = "decisions.jsonl"
+CONTENT_INDEX = "content.jsonl"
+CHECKPOINT = "checkpoint.txt"
+PROOFS = "proofs.json"
+REPORT = "report.html"
+LISTED = (FLOW, EVENTS, DECISIONS, CONTENT_INDEX, CHECKPOINT, PROOFS, REPORT)
+MAX_MANIFEST_BYTES = 64 * 1024
+
 _END_RECORD_BYTES = 22
 _UNREADABLE = (BadZipFile, EOFError, NotImplementedError, OSError, RuntimeError, ValueError, zlib.error)
 
@@ -110,19 +122,6 @@ def _check_end_record(file: IO[bytes]) -> None:
         raise Unverified("the zip lists more files than a bundle may have")
 
 
-BUNDLE_FORMAT = 1
-
-MANIFEST = "manifest.json"
-FLOW = "flow.json"
-EVENTS = "events.jsonl"
-DECISIONS = "decisions.jsonl"
-CONTENT_INDEX = "content.jsonl"
-CHECKPOINT = "checkpoint.txt"
-PROOFS = "proofs.json"
-REPORT = "report.html"
-LISTED = (FLOW, EVENTS, DECISIONS, CONTENT_INDEX, CHECKPOINT, PROOFS, REPORT)
-
-
 def content_name(digest: str) -> str:
     return f"content/{digest}"
 
@@ -148,9 +147,6 @@ def event_from(line: bytes) -> EventRecord:
     fields = json.loads(line)
     del fields["format"], fields["previous"]
     return EventRecord(**{**fields, "chain": UUID(fields["chain"]), "at": datetime.fromisoformat(fields["at"])})
-
-
-MAX_MANIFEST_BYTES = 64 * 1024
 
 
 class VerifiedBundle(NamedTuple):

@@ -27,6 +27,196 @@ from workflow.signing.keys import Trusted
 from workflow.signing.passkeys import PASSKEY, check_statement
 
 STOPPED_BY_THE_ENGINE = "did not run"
+# What reading data of the wrong shape can raise.
+MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
+STATEMENT_TYPES: dict[str, str] = {
+    Kind.GATE_VOTED: "decision",
+    Kind.GATE_DECIDED: "decision",
+    Kind.EFFECT_SETTLED: "reconciliation",
+    Kind.BUDGET_RAISED: "budget",
+    Kind.THREAD_ERASED: "erasure",
+    Kind.THREAD_EXPIRED: "tombstone",
+    AuditKind.HOLD_PLACED: "hold",
+    AuditKind.HOLD_RELEASED: "release",
+    AuditKind.RETENTION_SET: "retention",
+    AuditKind.KEY_ROTATED: "rotation",
+}
+
+_DIGEST = re.compile("[0-9a-f]{64}")
+_CHOSEN_BY_USERS = "settings"
+_ABOUT_THE_SIGNING = {"type", "chain", "head", "at", "actor", "actor_name", "role", "authenticated"}
+
+Data = dict[str, Any]
+Read = Callable[[str], bytes]
+
+
+@dataclass
+class History:
+    """Verifies a chain's events in order, without keeping them in memory."""
+
+    chain: UUID
+    trusted: Trusted
+    seq: int = 0
+    head: str = ""
+    signatures: int = 0
+    blobs: dict[str, int] = field(default_factory=dict)  # digest to the first event that names it
+    erased: set[str] = field(default_factory=set)
+
+    def add(self, event: EventRecord) -> None:
+        if event.seq != self.seq + 1:
+            raise Unverified(f"event {self.seq + 1} is missing, and event {event.seq} stands in its place")
+        with within(f"event {event.seq} ({event.kind})"):
+            if event.hash != self._hash_of(event):
+                raise Unverified("it does not match its hash, so it or its place in the chain was changed")
+            statement = statement_in(event, self.head, self.trusted)
+            if event.kind == Kind.THREAD_ERASED:
+                self.erased.update(self.blobs)
+                self.blobs.clear()
+            for _, digest in references([event.data, statement]):
+                if digest not in self.erased:
+                    self.blobs.setdefault(digest, event.seq)
+            self.follow(event, statement)
+        self.seq, self.head = event.seq, event.hash
+        self.signatures += statement is not None
+
+    def follow(self, event: EventRecord, statement: Statement | None) -> None:
+        """Hook for checks on an event whose hash and signature are valid."""
+
+    def check_content(self, present: Iterable[str], *, not_yet_named: Iterable[str] = ()) -> None:
+        """Once every event is added: the blobs present must be those that are named and not erased."""
+        missing = dict.fromkeys(not_yet_named, 0) | self.blobs
+        for digest in present:
+            if missing.pop(digest, None) is None:
+                why = "was erased, and is back" if digest in self.erased else "is named by no event"
+                raise Unverified(f"blob {digest[:12]} {why}")
+        for digest, seq in missing.items():
+            owner = f"event {seq}" if seq else "a running call"
+            raise Unverified(f"blob {digest[:12]}, of {owner}, is missing, and no signed erasure covers it")
+
+    def _hash_of(self, event: EventRecord) -> str:
+        return event_hash(
+            chain=self.chain,
+            seq=event.seq,
+            kind=event.kind,
+            at=event.at,
+            actor=event.actor,
+            actor_name=event.actor_name,
+            data=event.data,
+            previous=self.head,
+        )
+
+
+@dataclass
+class Ledger:
+    """The thread's state according to its events, for comparison with rows and for the report."""
+
+    started: EventRecord
+    budget: Data
+    status_since: datetime
+    status: str = Status.RUNNING
+    cause: str = ""
+    summary_ref: str | None = None  # why it ended, and its facts
+    outcome: str | None = None
+    restored: bool = False
+    hold: EventRecord | None = None
+    erasure: EventRecord | None = None
+    started_steps: dict[int, Data] = field(default_factory=dict)
+    steps: dict[int, Data] = field(default_factory=dict)
+    calls: dict[int, Data] = field(default_factory=dict)
+    deliveries: dict[int, Data] = field(default_factory=dict)
+    about_effects: list[EventRecord] = field(default_factory=list)
+
+    def follow(self, event: EventRecord) -> None:
+        data = event.data
+        self.outcome = outcome_after(self.outcome, event)
+        match event.kind:
+            case Kind.STEP_STARTED | Kind.STEP_FINISHED:
+                (self.started_steps if event.kind == Kind.STEP_STARTED else self.steps)[data["number"]] = data
+            case Kind.CALL_FINISHED:
+                self.calls[data["number"]] = data
+            case kind if kind == Kind.STEP_LATE or kind.startswith("effect."):
+                self.about_effects.append(event)
+            case Kind.VALUE_SENT:
+                self.deliveries[event.seq] = data
+            case Kind.THREAD_STATUS:
+                self.status, self.cause, self.status_since = data["status"], data["cause"], event.at
+                self.summary_ref = data.get("summary_ref")
+            case Kind.BUDGET_RAISED:
+                self.budget = data["budget"]
+            case Kind.THREAD_RESTORED:
+                self.restored = True
+            case AuditKind.HOLD_PLACED | AuditKind.HOLD_RELEASED:
+                self.hold = event if event.kind == AuditKind.HOLD_PLACED else None
+            case Kind.THREAD_ERASED:
+                self.erasure = event
+
+    @property
+    def has_ended(self) -> bool:
+        return self.status in ENDED
+
+    def spend(self, step: int | None = None) -> dict[str, int]:
+        """Totals of the finished calls of one step, or of all steps. Reused calls are excluded."""
+        calls = [call for call in self.calls.values() if step in (None, call["step"]) and "reused_from" not in call]
+        return {
+            **{
+                name: sum(call.get(name, 0) for call in calls)
+                for name in ("cost_nanos", "input_tokens", "output_tokens")
+            },
+            "unpriced_calls": sum("cost_nanos" not in call for call in calls),
+            "tool_calls": sum(call["kind"] == TOOL for call in calls),
+        }
+
+
+class ThreadHistory(History):
+    ledger: Ledger  # from the first event on
+
+    def __init__(self, chain: UUID, trusted: Trusted, graph: Graph) -> None:
+        super().__init__(chain, trusted)
+        self.gates = Gates(graph)
+
+    def follow(self, event: EventRecord, statement: Statement | None) -> None:
+        if (event.seq == 1) != (event.kind == Kind.THREAD_STARTED):
+            raise Unverified("a thread starts once, with its first event")
+        if event.seq == 1:
+            if event.data["fingerprint"] != self.gates.graph.fingerprint:
+                raise Unverified("the flow's stored graph is not the one that the thread started with")
+            self.ledger = Ledger(event, event.data["budget"], event.at)
+        if event.kind == Kind.THREAD_ERASED and (self.ledger.hold or not self.ledger.has_ended):
+            raise Unverified("the thread was live or on hold")
+        self.ledger.follow(event)
+        self.gates.follow(event, statement)
+
+
+def statement_in(event: EventRecord, previous: str, trusted: Trusted) -> Statement | None:
+    """Verify that an event's statement was signed for it. `previous` is the prior hash. None if it needs none."""
+    if not event.data.get("envelope"):
+        if _needs_signature(event):
+            raise Unverified("it has no signature")
+        return None
+    statement = verified_statement(event.data["envelope"], trusted)
+    expected = {
+        "type": STATEMENT_TYPES.get(event.kind, statement["type"]),
+        "chain": str(event.chain),
+        "head": previous,
+        "at": timestamp(event.at),
+        "actor": event.actor,
+        "actor_name": event.actor_name,
+        **{name: value for name, value in event.data.items() if name in statement.keys() - _ABOUT_THE_SIGNING},
+    }
+    if event.kind == Kind.EFFECT_SETTLED:
+        # Compare these even if the event lacks them, so that removing them is detected.
+        expected |= {name: event.data.get(name) for name in ("differs", "discrepancies_ref")}
+    for name, value in expected.items():
+        if statement.get(name) != value:
+            raise Unverified(f"its statement was signed for another `{name}`")
+    check_statement(statement)
+    return statement
+
+
+def _needs_signature(event: EventRecord) -> bool:
+    nobody_decided = event.kind == Kind.GATE_DECIDED and event.data["outcome"] == Outcome.EXPIRED
+    a_probe_found_it = event.kind == Kind.EFFECT_SETTLED and event.data["answer"] == Answer.PROBE
+    return event.kind in STATEMENT_TYPES and not (nobody_decided or a_probe_found_it)
 
 
 @dataclass
@@ -193,236 +383,6 @@ class Gates:
         return "one person gave two of them" if len(set(people)) < len(people) else None
 
 
-# What reading data of the wrong shape can raise.
-MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
-
-
-def chain_name(chain: UUID) -> str:
-    return "the installation's chain" if chain == INSTALLATION else f"thread {chain}"
-
-
-@contextmanager
-def within(place: str) -> Iterator[None]:
-    """Prefix any `Unverified` raised inside with `place`. Malformed data also raises `Unverified`."""
-    try:
-        yield
-    except Unverified as fault:
-        raise Unverified(f"{place}: {fault}") from fault.__cause__
-    except MALFORMED as error:
-        raise Unverified(f"{place}: malformed data ({type(error).__name__})") from error
-
-
-_DIGEST = re.compile("[0-9a-f]{64}")
-_CHOSEN_BY_USERS = "settings"
-
-
-def references(value: Any, key: str = "") -> Iterator[tuple[str, str]]:
-    """Yield the key and digest of each blob reference: a digest under `ref`, `*_ref` or `*_refs`, at any depth."""
-    if isinstance(value, dict):
-        for name, part in value.items():
-            if name != _CHOSEN_BY_USERS and (isinstance(part, dict | list) or _names_blobs(name)):
-                yield from references(part, name)
-    elif isinstance(value, list):
-        for part in value:
-            yield from references(part, key)
-    elif isinstance(value, str) and _names_blobs(key) and _DIGEST.fullmatch(value):
-        yield key, value
-
-
-def _names_blobs(key: str) -> bool:
-    return key == "ref" or key.endswith(("_ref", "_refs"))
-
-
-STATEMENT_TYPES: dict[str, str] = {
-    Kind.GATE_VOTED: "decision",
-    Kind.GATE_DECIDED: "decision",
-    Kind.EFFECT_SETTLED: "reconciliation",
-    Kind.BUDGET_RAISED: "budget",
-    Kind.THREAD_ERASED: "erasure",
-    Kind.THREAD_EXPIRED: "tombstone",
-    AuditKind.HOLD_PLACED: "hold",
-    AuditKind.HOLD_RELEASED: "release",
-    AuditKind.RETENTION_SET: "retention",
-    AuditKind.KEY_ROTATED: "rotation",
-}
-_ABOUT_THE_SIGNING = {"type", "chain", "head", "at", "actor", "actor_name", "role", "authenticated"}
-
-
-def statement_in(event: EventRecord, previous: str, trusted: Trusted) -> Statement | None:
-    """Verify that an event's statement was signed for it. `previous` is the prior hash. None if it needs none."""
-    if not event.data.get("envelope"):
-        if _needs_signature(event):
-            raise Unverified("it has no signature")
-        return None
-    statement = verified_statement(event.data["envelope"], trusted)
-    expected = {
-        "type": STATEMENT_TYPES.get(event.kind, statement["type"]),
-        "chain": str(event.chain),
-        "head": previous,
-        "at": timestamp(event.at),
-        "actor": event.actor,
-        "actor_name": event.actor_name,
-        **{name: value for name, value in event.data.items() if name in statement.keys() - _ABOUT_THE_SIGNING},
-    }
-    if event.kind == Kind.EFFECT_SETTLED:
-        # Compare these even if the event lacks them, so that removing them is detected.
-        expected |= {name: event.data.get(name) for name in ("differs", "discrepancies_ref")}
-    for name, value in expected.items():
-        if statement.get(name) != value:
-            raise Unverified(f"its statement was signed for another `{name}`")
-    check_statement(statement)
-    return statement
-
-
-def _needs_signature(event: EventRecord) -> bool:
-    nobody_decided = event.kind == Kind.GATE_DECIDED and event.data["outcome"] == Outcome.EXPIRED
-    a_probe_found_it = event.kind == Kind.EFFECT_SETTLED and event.data["answer"] == Answer.PROBE
-    return event.kind in STATEMENT_TYPES and not (nobody_decided or a_probe_found_it)
-
-
-@dataclass
-class History:
-    """Verifies a chain's events in order, without keeping them in memory."""
-
-    chain: UUID
-    trusted: Trusted
-    seq: int = 0
-    head: str = ""
-    signatures: int = 0
-    blobs: dict[str, int] = field(default_factory=dict)  # digest to the first event that names it
-    erased: set[str] = field(default_factory=set)
-
-    def add(self, event: EventRecord) -> None:
-        if event.seq != self.seq + 1:
-            raise Unverified(f"event {self.seq + 1} is missing, and event {event.seq} stands in its place")
-        with within(f"event {event.seq} ({event.kind})"):
-            if event.hash != self._hash_of(event):
-                raise Unverified("it does not match its hash, so it or its place in the chain was changed")
-            statement = statement_in(event, self.head, self.trusted)
-            if event.kind == Kind.THREAD_ERASED:
-                self.erased.update(self.blobs)
-                self.blobs.clear()
-            for _, digest in references([event.data, statement]):
-                if digest not in self.erased:
-                    self.blobs.setdefault(digest, event.seq)
-            self.follow(event, statement)
-        self.seq, self.head = event.seq, event.hash
-        self.signatures += statement is not None
-
-    def follow(self, event: EventRecord, statement: Statement | None) -> None:
-        """Hook for checks on an event whose hash and signature are valid."""
-
-    def check_content(self, present: Iterable[str], *, not_yet_named: Iterable[str] = ()) -> None:
-        """Once every event is added: the blobs present must be those that are named and not erased."""
-        missing = dict.fromkeys(not_yet_named, 0) | self.blobs
-        for digest in present:
-            if missing.pop(digest, None) is None:
-                why = "was erased, and is back" if digest in self.erased else "is named by no event"
-                raise Unverified(f"blob {digest[:12]} {why}")
-        for digest, seq in missing.items():
-            owner = f"event {seq}" if seq else "a running call"
-            raise Unverified(f"blob {digest[:12]}, of {owner}, is missing, and no signed erasure covers it")
-
-    def _hash_of(self, event: EventRecord) -> str:
-        return event_hash(
-            chain=self.chain,
-            seq=event.seq,
-            kind=event.kind,
-            at=event.at,
-            actor=event.actor,
-            actor_name=event.actor_name,
-            data=event.data,
-            previous=self.head,
-        )
-
-
-Data = dict[str, Any]
-
-
-@dataclass
-class Ledger:
-    """The thread's state according to its events, for comparison with rows and for the report."""
-
-    started: EventRecord
-    budget: Data
-    status_since: datetime
-    status: str = Status.RUNNING
-    cause: str = ""
-    summary_ref: str | None = None  # why it ended, and its facts
-    outcome: str | None = None
-    restored: bool = False
-    hold: EventRecord | None = None
-    erasure: EventRecord | None = None
-    started_steps: dict[int, Data] = field(default_factory=dict)
-    steps: dict[int, Data] = field(default_factory=dict)
-    calls: dict[int, Data] = field(default_factory=dict)
-    deliveries: dict[int, Data] = field(default_factory=dict)
-    about_effects: list[EventRecord] = field(default_factory=list)
-
-    def follow(self, event: EventRecord) -> None:
-        data = event.data
-        self.outcome = outcome_after(self.outcome, event)
-        match event.kind:
-            case Kind.STEP_STARTED | Kind.STEP_FINISHED:
-                (self.started_steps if event.kind == Kind.STEP_STARTED else self.steps)[data["number"]] = data
-            case Kind.CALL_FINISHED:
-                self.calls[data["number"]] = data
-            case kind if kind == Kind.STEP_LATE or kind.startswith("effect."):
-                self.about_effects.append(event)
-            case Kind.VALUE_SENT:
-                self.deliveries[event.seq] = data
-            case Kind.THREAD_STATUS:
-                self.status, self.cause, self.status_since = data["status"], data["cause"], event.at
-                self.summary_ref = data.get("summary_ref")
-            case Kind.BUDGET_RAISED:
-                self.budget = data["budget"]
-            case Kind.THREAD_RESTORED:
-                self.restored = True
-            case AuditKind.HOLD_PLACED | AuditKind.HOLD_RELEASED:
-                self.hold = event if event.kind == AuditKind.HOLD_PLACED else None
-            case Kind.THREAD_ERASED:
-                self.erasure = event
-
-    @property
-    def has_ended(self) -> bool:
-        return self.status in ENDED
-
-    def spend(self, step: int | None = None) -> dict[str, int]:
-        """Totals of the finished calls of one step, or of all steps. Reused calls are excluded."""
-        calls = [call for call in self.calls.values() if step in (None, call["step"]) and "reused_from" not in call]
-        return {
-            **{
-                name: sum(call.get(name, 0) for call in calls)
-                for name in ("cost_nanos", "input_tokens", "output_tokens")
-            },
-            "unpriced_calls": sum("cost_nanos" not in call for call in calls),
-            "tool_calls": sum(call["kind"] == TOOL for call in calls),
-        }
-
-
-class ThreadHistory(History):
-    ledger: Ledger  # from the first event on
-
-    def __init__(self, chain: UUID, trusted: Trusted, graph: Graph) -> None:
-        super().__init__(chain, trusted)
-        self.gates = Gates(graph)
-
-    def follow(self, event: EventRecord, statement: Statement | None) -> None:
-        if (event.seq == 1) != (event.kind == Kind.THREAD_STARTED):
-            raise Unverified("a thread starts once, with its first event")
-        if event.seq == 1:
-            if event.data["fingerprint"] != self.gates.graph.fingerprint:
-                raise Unverified("the flow's stored graph is not the one that the thread started with")
-            self.ledger = Ledger(event, event.data["budget"], event.at)
-        if event.kind == Kind.THREAD_ERASED and (self.ledger.hold or not self.ledger.has_ended):
-            raise Unverified("the thread was live or on hold")
-        self.ledger.follow(event)
-        self.gates.follow(event, statement)
-
-
-Read = Callable[[str], bytes]
-
-
 def check_edits(history: ThreadHistory, read: Read) -> None:
     """Check that each edit changed only what its gate allows. Call after checking the blobs' digests."""
     graph = history.gates.graph
@@ -447,3 +407,35 @@ def _check_edit(graph: Graph, opening: Opening, read: Read) -> None:
     # An edit that signed no `quorums` was made when the id of a tool call could be changed.
     if outside and (graph.gate(gate).editable_paths or "quorums" in statement):
         raise Unverified(f"its edit changed a member that {gate} does not let people edit")
+
+
+def references(value: Any, key: str = "") -> Iterator[tuple[str, str]]:
+    """Yield the key and digest of each blob reference: a digest under `ref`, `*_ref` or `*_refs`, at any depth."""
+    if isinstance(value, dict):
+        for name, part in value.items():
+            if name != _CHOSEN_BY_USERS and (isinstance(part, dict | list) or _names_blobs(name)):
+                yield from references(part, name)
+    elif isinstance(value, list):
+        for part in value:
+            yield from references(part, key)
+    elif isinstance(value, str) and _names_blobs(key) and _DIGEST.fullmatch(value):
+        yield key, value
+
+
+def _names_blobs(key: str) -> bool:
+    return key == "ref" or key.endswith(("_ref", "_refs"))
+
+
+def chain_name(chain: UUID) -> str:
+    return "the installation's chain" if chain == INSTALLATION else f"thread {chain}"
+
+
+@contextmanager
+def within(place: str) -> Iterator[None]:
+    """Prefix any `Unverified` raised inside with `place`. Malformed data also raises `Unverified`."""
+    try:
+        yield
+    except Unverified as fault:
+        raise Unverified(f"{place}: {fault}") from fault.__cause__
+    except MALFORMED as error:
+        raise Unverified(f"{place}: malformed data ({type(error).__name__})") from error

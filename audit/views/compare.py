@@ -29,6 +29,9 @@ from workflow.web.permissions import AUDITORS, open_content, requires
 from workflow.web.views.threads import NodeTotal, folded_as, node_totals, open_thread, picture_of, remarks
 
 _MIN_LENGTH_CHANGE = 0.05  # the smallest relative change in tokens that counts as a cause
+_MOVES_COMPARED = 200
+_ID_START = re.compile(r"[0-9a-f]{8,32}")
+_MEDIAN_SAMPLE_SIZE = 500
 
 
 class Cause(NamedTuple):
@@ -60,94 +63,14 @@ class Spending:
         return round(sum(counts) / len(counts)) if counts else 0
 
 
-def causes(thread: Thread, usual: Thread) -> list[Cause]:
-    """Split the difference in cost between two threads into causes that sum to it exactly, largest first."""
-    ours, theirs = _spending(thread), _spending(usual)
-    mapped = set(thread.steps.filter(item__isnull=False).values_list("node", flat=True).distinct())
-    found = [
-        cause
-        for node in sorted({*ours, *theirs})
-        for cause in _at_node(node, ours[node], theirs[node], "item" if node in mapped else "round")
-    ]
-    return sorted((cause for cause in found if cause.nanos), key=lambda cause: -cause.nanos)
-
-
-def _spending(thread: Thread) -> defaultdict[str, Spending]:
-    nodes: defaultdict[str, Spending] = defaultdict(Spending)
-    for charge in charges_of([thread.id]):
-        node = nodes[charge.node]
-        if charge.purpose == update.LOST:
-            node.lost.append(charge.call)
-        elif node.visits.setdefault(charge.place, charge.attempt) == charge.attempt:
-            node.calls.append(charge.call)
-        else:
-            node.retried.append(charge.call)
-    return nodes
-
-
-def _at_node(node: str, ours: Spending, theirs: Spending, visit: str) -> Iterator[Cause]:
-    for more, fewer, mine, usual in (
-        ("Retries", "Fewer retries", ours.retried, theirs.retried),
-        ("Lost calls", "Fewer lost calls", ours.lost, theirs.lost),
-    ):
-        extra = _cost(mine) - _cost(usual)
-        yield Cause(more if extra > 0 else fewer, node, extra, _against(len(mine), len(usual), "call"))
-
-    cost, usual_cost = _cost(ours.calls), _cost(theirs.calls)
-    visits = _against(len(ours.visits), len(theirs.visits), visit)
-    if not ours.calls or not theirs.calls:
-        yield Cause("Another path" if cost else "A skipped node", node, cost - usual_cost, visits)
-        return
-    # The cost at the other thread's price per visit, and at its price per call.
-    by_visits = usual_cost * len(ours.visits) // len(theirs.visits)
-    by_calls = usual_cost * len(ours.calls) // len(theirs.calls)
-    yield Cause(f"{'Extra' if by_visits > usual_cost else 'Fewer'} {visit}s", node, by_visits - usual_cost, visits)
-    calls = _against(len(ours.calls), len(theirs.calls), "call")
-    yield Cause(
-        f"{'More' if by_calls > by_visits else 'Fewer'} calls in each {visit}", node, by_calls - by_visits, calls
-    )
-    title, detail = _about_each_call(ours, theirs, costs_more=cost > by_calls)
-    yield Cause(title, node, cost - by_calls, detail)
-
-
-def _about_each_call(ours: Spending, theirs: Spending, *, costs_more: bool) -> tuple[str, str]:
-    lengths = {
-        "prompt": (ours.mean("input_tokens"), theirs.mean("input_tokens")),
-        "reply": (ours.mean("output_tokens"), theirs.mean("output_tokens")),
-    }
-    notes = [f"a {part} of {_against(*pair, 'token')}" for part, pair in lengths.items() if pair[0] != pair[1]]
-    if ours.prompts != theirs.prompts:
-        notes.append(f"{ours.prompts or 'no prompt'} against {theirs.prompts or 'none'}")
-    if ours.models != theirs.models:
-        return "Another model", "; ".join([f"{ours.models or 'none'} against {theirs.models or 'none'}", *notes])
-    if any(call.cost_nanos is None for call in (*ours.calls, *theirs.calls)):
-        return "Unknown prices", "some of these calls have no price"
-
-    sign = 1 if costs_more else -1
-    growth = {part: sign * (mine - usual) / max(usual, 1) for part, (mine, usual) in lengths.items()}
-    parts = [part for part in growth if growth[part] > _MIN_LENGTH_CHANGE] or [
-        part for part in growth if growth[part] > 0
-    ]
-    if not parts:
-        return "Another price", "; ".join(notes) or "the same tokens, at other rates or with other caching"
-    return f"A {'longer' if costs_more else 'shorter'} {' and '.join(parts)}", "; ".join(notes)
-
-
-def _cost(calls: list[Call]) -> int:
-    return sum(call.cost_nanos or 0 for call in calls)
-
-
-def _against(mine: int, usual: int, noun: str) -> str:
-    return f"{count_of(mine, noun)} against {usual:,}"
-
-
-_MOVES_COMPARED = 200
-_ID_START = re.compile(r"[0-9a-f]{8,32}")
-
-
 class Move(NamedTuple):
     event: Event
     reason: str
+
+
+class Median(NamedTuple):
+    thread: Thread
+    among: int
 
 
 @requires(*AUDITORS)
@@ -250,25 +173,6 @@ def _states(pair: list[Thread]) -> dict[str, Any]:
     }
 
 
-_MEDIAN_SAMPLE_SIZE = 500
-
-
-class Median(NamedTuple):
-    thread: Thread
-    among: int
-
-
-def _median(flow: str) -> Median | None:
-    """The median by cost of the flow's latest completed threads with known cost. In an even count, the lower."""
-    catch_up_briefly()
-    completed = ThreadEntry.objects.filter(flow=flow, status=Status.COMPLETED, unpriced_calls=0)
-    costs = sorted(
-        completed.order_by("-created_at").values_list("cost_nanos", "created_at", "id")[:_MEDIAN_SAMPLE_SIZE]
-    )
-    thread = Thread.objects.filter(id=costs[(len(costs) - 1) // 2][-1]).first() if costs else None
-    return Median(thread, len(costs)) if thread else None
-
-
 @requires(*AUDITORS)
 @require_safe
 def cost(request: HttpRequest, thread_id: UUID) -> HttpResponse:
@@ -287,3 +191,95 @@ def cost(request: HttpRequest, thread_id: UUID) -> HttpResponse:
             "times": f"{thread.cost_nanos / usual:,.1f}" if usual else "",
         }
     return render(request, "vidima/audit/timeline/cost.html", head | context)
+
+
+def _median(flow: str) -> Median | None:
+    """The median by cost of the flow's latest completed threads with known cost. In an even count, the lower."""
+    catch_up_briefly()
+    completed = ThreadEntry.objects.filter(flow=flow, status=Status.COMPLETED, unpriced_calls=0)
+    costs = sorted(
+        completed.order_by("-created_at").values_list("cost_nanos", "created_at", "id")[:_MEDIAN_SAMPLE_SIZE]
+    )
+    thread = Thread.objects.filter(id=costs[(len(costs) - 1) // 2][-1]).first() if costs else None
+    return Median(thread, len(costs)) if thread else None
+
+
+def causes(thread: Thread, usual: Thread) -> list[Cause]:
+    """Split the difference in cost between two threads into causes that sum to it exactly, largest first."""
+    ours, theirs = _spending(thread), _spending(usual)
+    mapped = set(thread.steps.filter(item__isnull=False).values_list("node", flat=True).distinct())
+    found = [
+        cause
+        for node in sorted({*ours, *theirs})
+        for cause in _at_node(node, ours[node], theirs[node], "item" if node in mapped else "round")
+    ]
+    return sorted((cause for cause in found if cause.nanos), key=lambda cause: -cause.nanos)
+
+
+def _spending(thread: Thread) -> defaultdict[str, Spending]:
+    nodes: defaultdict[str, Spending] = defaultdict(Spending)
+    for charge in charges_of([thread.id]):
+        node = nodes[charge.node]
+        if charge.purpose == update.LOST:
+            node.lost.append(charge.call)
+        elif node.visits.setdefault(charge.place, charge.attempt) == charge.attempt:
+            node.calls.append(charge.call)
+        else:
+            node.retried.append(charge.call)
+    return nodes
+
+
+def _at_node(node: str, ours: Spending, theirs: Spending, visit: str) -> Iterator[Cause]:
+    for more, fewer, mine, usual in (
+        ("Retries", "Fewer retries", ours.retried, theirs.retried),
+        ("Lost calls", "Fewer lost calls", ours.lost, theirs.lost),
+    ):
+        extra = _cost(mine) - _cost(usual)
+        yield Cause(more if extra > 0 else fewer, node, extra, _against(len(mine), len(usual), "call"))
+
+    cost, usual_cost = _cost(ours.calls), _cost(theirs.calls)
+    visits = _against(len(ours.visits), len(theirs.visits), visit)
+    if not ours.calls or not theirs.calls:
+        yield Cause("Another path" if cost else "A skipped node", node, cost - usual_cost, visits)
+        return
+    # The cost at the other thread's price per visit, and at its price per call.
+    by_visits = usual_cost * len(ours.visits) // len(theirs.visits)
+    by_calls = usual_cost * len(ours.calls) // len(theirs.calls)
+    yield Cause(f"{'Extra' if by_visits > usual_cost else 'Fewer'} {visit}s", node, by_visits - usual_cost, visits)
+    calls = _against(len(ours.calls), len(theirs.calls), "call")
+    yield Cause(
+        f"{'More' if by_calls > by_visits else 'Fewer'} calls in each {visit}", node, by_calls - by_visits, calls
+    )
+    title, detail = _about_each_call(ours, theirs, costs_more=cost > by_calls)
+    yield Cause(title, node, cost - by_calls, detail)
+
+
+def _about_each_call(ours: Spending, theirs: Spending, *, costs_more: bool) -> tuple[str, str]:
+    lengths = {
+        "prompt": (ours.mean("input_tokens"), theirs.mean("input_tokens")),
+        "reply": (ours.mean("output_tokens"), theirs.mean("output_tokens")),
+    }
+    notes = [f"a {part} of {_against(*pair, 'token')}" for part, pair in lengths.items() if pair[0] != pair[1]]
+    if ours.prompts != theirs.prompts:
+        notes.append(f"{ours.prompts or 'no prompt'} against {theirs.prompts or 'none'}")
+    if ours.models != theirs.models:
+        return "Another model", "; ".join([f"{ours.models or 'none'} against {theirs.models or 'none'}", *notes])
+    if any(call.cost_nanos is None for call in (*ours.calls, *theirs.calls)):
+        return "Unknown prices", "some of these calls have no price"
+
+    sign = 1 if costs_more else -1
+    growth = {part: sign * (mine - usual) / max(usual, 1) for part, (mine, usual) in lengths.items()}
+    parts = [part for part in growth if growth[part] > _MIN_LENGTH_CHANGE] or [
+        part for part in growth if growth[part] > 0
+    ]
+    if not parts:
+        return "Another price", "; ".join(notes) or "the same tokens, at other rates or with other caching"
+    return f"A {'longer' if costs_more else 'shorter'} {' and '.join(parts)}", "; ".join(notes)
+
+
+def _cost(calls: list[Call]) -> int:
+    return sum(call.cost_nanos or 0 for call in calls)
+
+
+def _against(mine: int, usual: int, noun: str) -> str:
+    return f"{count_of(mine, noun)} against {usual:,}"

@@ -19,6 +19,11 @@ from audit.index import update
 from audit.views.search import MOST_EXPENSIVE, Filters, SearchPage
 from workflow.web.permissions import AUDITORS, requires
 
+_MAX_LABELS = 8
+_MAX_TICKS = 4
+_MIN_DAYS = 14
+_MOST_EXPENSIVE_SHOWN = 5
+
 Key = TypeVar("Key", bound=Hashable)
 Row = dict[str, Any]
 
@@ -51,32 +56,6 @@ class Amount:
         self.stand_in |= row["stand_in"]
 
 
-def grouped(lines: QuerySet[Any], *keys: str) -> list[Row]:
-    sums = lines.values(*keys, "purpose", "stand_in").annotate(
-        nanos=Sum("cost_nanos"),
-        count=Sum("calls"),
-        unpriced=Sum("unpriced_calls"),
-        tokens_in=Sum("input_tokens"),
-        tokens_out=Sum("output_tokens"),
-    )
-    return list(sums)
-
-
-def amounts(rows: Iterable[Row], key: Callable[[Row], Key]) -> defaultdict[Key, Amount]:
-    found: defaultdict[Key, Amount] = defaultdict(Amount)
-    for row in rows:
-        found[key(row)].add(row)
-    return found
-
-
-def total(rows: Iterable[Row]) -> Amount:
-    return amounts(rows, lambda row: None)[None]
-
-
-_MAX_LABELS = 8
-_MAX_TICKS = 4
-
-
 class Segment(NamedTuple):
     purpose: str
     start: str
@@ -98,12 +77,132 @@ class Tick(NamedTuple):
     y: str
 
 
-def bar(amount: Amount, longest: int) -> list[Segment]:
+class Period(NamedTuple):
+    first: date
+    last: date
+    short: str
+    name: str
+
+
+class _Unit(NamedTuple):
+    word: str
+    step: relativedelta
+    short: str  # this and `name` are formats for a period's first day
+    name: str
+
+
+_DAY = _Unit("day", relativedelta(days=1), "{0.day} {0:%b}", "{0:%a} {0.day} {0:%b %Y}")
+_WEEK = _Unit("week", relativedelta(weeks=1), "{0.day} {0:%b}", "Week of {0.day} {0:%b %Y}")
+_MONTH = _Unit("month", relativedelta(months=1), "{:%b %Y}", "{:%B %Y}")
+_YEAR = _Unit("year", relativedelta(years=1), "{:%Y}", "{:%Y}")
+
+
+class Line(NamedTuple):
+    name: str
+    detail: str
+    href: str
+    amount: Amount
+    bar: list[Segment]
+
+
+class Breakdown(NamedTuple):
+    title: str
+    keys: tuple[str, ...]  # each is also a filter
+    detail: Callable[..., str] = lambda *_: ""
+
+
+_BREAKDOWNS = (
+    Breakdown("Flow", ("flow", "version"), lambda _, version: f"v{version}"),
+    Breakdown("Node", ("node", "flow"), lambda _, flow: flow),
+    Breakdown("Model", ("model",)),
+    Breakdown("Prompt version", ("prompt",)),
+)
+
+
+@requires(*AUDITORS)
+@require_safe
+def costs(request: HttpRequest) -> HttpResponse:
+    search = SearchPage(request)
+    filters = search.filters
+    lines = search.selection.cost_lines()
+    context: dict[str, Any] = {"too_many": lines is None}
+    if lines is not None and (by_day := _grouped(lines, "day")):
+        rows = _grouped(lines, "flow", "version", "node", "model", "prompt")
+        context |= {
+            "total": _total(rows),
+            "breakdowns": [(each.title, _lines(each, rows, filters)) for each in _BREAKDOWNS],
+            "by_cost": True,
+            **_over_time(by_day, filters),
+            **search.listing(list(search.selection.entries().order_by(*MOST_EXPENSIVE)[:_MOST_EXPENSIVE_SHOWN])),
+        }
+    return search.render("vidima/audit/costs.html", context)
+
+
+def _lines(breakdown: Breakdown, rows: list[Row], filters: Filters) -> list[Line]:
+    found = _amounts(rows, lambda row: tuple(row[key] for key in breakdown.keys))
+    longest = max((amount.total for amount in found.values()), default=0)
+    return [
+        Line(
+            name=key[0] or "Tools",
+            detail=breakdown.detail(*key),
+            href=key[0] and filters.link("threads", order="cost", **dict(zip(breakdown.keys, key, strict=True))),
+            amount=amount,
+            bar=_bar(amount, longest),
+        )
+        for key, amount in sorted(found.items(), key=lambda pair: (-pair[1].total, pair[0]))
+    ]
+
+
+def _over_time(by_day: list[Row], filters: Filters) -> dict[str, Any]:
+    days = [row["day"] for row in by_day]
+    given = filters.given
+    unit, spans = _periods(min(days), max(days))
+    found = _amounts(by_day, lambda row: next(span for span in spans if row["day"] <= span.last))
+    longest = max(amount.total for amount in found.values())
+    lines = []
+    for span in spans:
+        # A week or a month can extend past the filter's dates.
+        since = max(span.first, given.get("since", span.first))
+        until = min(span.last, given.get("until", span.last))
+        href = filters.link("threads", since=since, until=until, order="cost") if found[span].calls else ""
+        lines.append(Line(span.name, "", href, found[span], _bar(found[span], longest)))
+    columns, ticks = _column_chart([line.amount for line in lines])
+    return {
+        "unit": unit,
+        "chart": list(zip(spans, lines, columns, strict=True)),
+        "ticks": ticks,
+        "over_time": [line for line in reversed(lines) if line.amount.calls],
+    }
+
+
+def _grouped(lines: QuerySet[Any], *keys: str) -> list[Row]:
+    sums = lines.values(*keys, "purpose", "stand_in").annotate(
+        nanos=Sum("cost_nanos"),
+        count=Sum("calls"),
+        unpriced=Sum("unpriced_calls"),
+        tokens_in=Sum("input_tokens"),
+        tokens_out=Sum("output_tokens"),
+    )
+    return list(sums)
+
+
+def _amounts(rows: Iterable[Row], key: Callable[[Row], Key]) -> defaultdict[Key, Amount]:
+    found: defaultdict[Key, Amount] = defaultdict(Amount)
+    for row in rows:
+        found[key(row)].add(row)
+    return found
+
+
+def _total(rows: Iterable[Row]) -> Amount:
+    return _amounts(rows, lambda row: None)[None]
+
+
+def _bar(amount: Amount, longest: int) -> list[Segment]:
     """The segments of a horizontal bar."""
     return [Segment(name, _percent(start), _percent(length)) for name, start, length in _stack(amount, longest)]
 
 
-def column_chart(amounts: Sequence[Amount]) -> tuple[list[Column], list[Tick]]:
+def _column_chart(amounts: Sequence[Amount]) -> tuple[list[Column], list[Tick]]:
     highest = max(amount.total for amount in amounts)
     step = _tick_step(highest)
     top = max(1, math.ceil(highest / step)) * step
@@ -144,30 +243,7 @@ def _percent(share: float) -> str:
     return f"{share:.3%}"
 
 
-_MIN_DAYS = 14
-
-
-class Period(NamedTuple):
-    first: date
-    last: date
-    short: str
-    name: str
-
-
-class _Unit(NamedTuple):
-    word: str
-    step: relativedelta
-    short: str  # this and `name` are formats for a period's first day
-    name: str
-
-
-_DAY = _Unit("day", relativedelta(days=1), "{0.day} {0:%b}", "{0:%a} {0.day} {0:%b %Y}")
-_WEEK = _Unit("week", relativedelta(weeks=1), "{0.day} {0:%b}", "Week of {0.day} {0:%b %Y}")
-_MONTH = _Unit("month", relativedelta(months=1), "{:%b %Y}", "{:%B %Y}")
-_YEAR = _Unit("year", relativedelta(years=1), "{:%Y}", "{:%Y}")
-
-
-def periods(first: date, last: date) -> tuple[str, list[Period]]:
+def _periods(first: date, last: date) -> tuple[str, list[Period]]:
     """Cover the dates with days, weeks, months or years, whichever gives a readable number of bars."""
     unit, start = _unit_and_start(first, last)
     found = []
@@ -187,84 +263,3 @@ def _unit_and_start(first: date, last: date) -> tuple[_Unit, date]:
     if days <= 5 * 366:
         return _MONTH, first.replace(day=1)
     return _YEAR, date(first.year, 1, 1)
-
-
-_MOST_EXPENSIVE_SHOWN = 5
-
-
-class Line(NamedTuple):
-    name: str
-    detail: str
-    href: str
-    amount: Amount
-    bar: list[Segment]
-
-
-class Breakdown(NamedTuple):
-    title: str
-    keys: tuple[str, ...]  # each is also a filter
-    detail: Callable[..., str] = lambda *_: ""
-
-
-_BREAKDOWNS = (
-    Breakdown("Flow", ("flow", "version"), lambda _, version: f"v{version}"),
-    Breakdown("Node", ("node", "flow"), lambda _, flow: flow),
-    Breakdown("Model", ("model",)),
-    Breakdown("Prompt version", ("prompt",)),
-)
-
-
-@requires(*AUDITORS)
-@require_safe
-def costs(request: HttpRequest) -> HttpResponse:
-    search = SearchPage(request)
-    filters = search.filters
-    lines = search.selection.cost_lines()
-    context: dict[str, Any] = {"too_many": lines is None}
-    if lines is not None and (by_day := grouped(lines, "day")):
-        rows = grouped(lines, "flow", "version", "node", "model", "prompt")
-        context |= {
-            "total": total(rows),
-            "breakdowns": [(each.title, _lines(each, rows, filters)) for each in _BREAKDOWNS],
-            "by_cost": True,
-            **_over_time(by_day, filters),
-            **search.listing(list(search.selection.entries().order_by(*MOST_EXPENSIVE)[:_MOST_EXPENSIVE_SHOWN])),
-        }
-    return search.render("vidima/audit/costs.html", context)
-
-
-def _lines(breakdown: Breakdown, rows: list[Row], filters: Filters) -> list[Line]:
-    found = amounts(rows, lambda row: tuple(row[key] for key in breakdown.keys))
-    longest = max((amount.total for amount in found.values()), default=0)
-    return [
-        Line(
-            name=key[0] or "Tools",
-            detail=breakdown.detail(*key),
-            href=key[0] and filters.link("threads", order="cost", **dict(zip(breakdown.keys, key, strict=True))),
-            amount=amount,
-            bar=bar(amount, longest),
-        )
-        for key, amount in sorted(found.items(), key=lambda pair: (-pair[1].total, pair[0]))
-    ]
-
-
-def _over_time(by_day: list[Row], filters: Filters) -> dict[str, Any]:
-    days = [row["day"] for row in by_day]
-    given = filters.given
-    unit, spans = periods(min(days), max(days))
-    found = amounts(by_day, lambda row: next(span for span in spans if row["day"] <= span.last))
-    longest = max(amount.total for amount in found.values())
-    lines = []
-    for span in spans:
-        # A week or a month can extend past the filter's dates.
-        since = max(span.first, given.get("since", span.first))
-        until = min(span.last, given.get("until", span.last))
-        href = filters.link("threads", since=since, until=until, order="cost") if found[span].calls else ""
-        lines.append(Line(span.name, "", href, found[span], bar(found[span], longest)))
-    columns, ticks = column_chart([line.amount for line in lines])
-    return {
-        "unit": unit,
-        "chart": list(zip(spans, lines, columns, strict=True)),
-        "ticks": ticks,
-        "over_time": [line for line in reversed(lines) if line.amount.calls],
-    }

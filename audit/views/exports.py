@@ -25,6 +25,19 @@ from workflow.signing.canonical import timestamp
 from workflow.store.transaction import record_export
 from workflow.web.permissions import AUDITORS, may_read_content, requires
 
+_THREAD_COLUMNS = (
+    *("id", "flow", "version", "status", "cause", "started_by", "created_at", "finished_at", "erased_at"),
+    *("branch_path", "steps", "cost_usd", "known_cost_usd", "unpriced_calls"),
+    *("input_tokens", "output_tokens", "tool_calls", "outcome"),
+)
+_CALL_COLUMNS = (
+    *("thread", "flow", "flow_version", "call", "step", "node", "attempt", "purpose", "kind", "name", "version"),
+    *("model", "answered_by", "stand_in", "status", "input_tokens", "output_tokens", "cost_usd", "estimated"),
+    *("started_at", "finished_at"),
+)
+_BATCH_SIZE = 200
+_TYPES = {"csv": "text/csv; charset=utf-8", "jsonl": "application/jsonl"}
+
 
 class Table(NamedTuple):
     columns: tuple[str, ...]
@@ -66,25 +79,11 @@ def _calls(thread_ids: list[UUID]) -> Iterator[dict[str, Any]]:
         }
 
 
-_THREAD_COLUMNS = (
-    *("id", "flow", "version", "status", "cause", "started_by", "created_at", "finished_at", "erased_at"),
-    *("branch_path", "steps", "cost_usd", "known_cost_usd", "unpriced_calls"),
-    *("input_tokens", "output_tokens", "tool_calls", "outcome"),
-)
-_CALL_COLUMNS = (
-    *("thread", "flow", "flow_version", "call", "step", "node", "attempt", "purpose", "kind", "name", "version"),
-    *("model", "answered_by", "stand_in", "status", "input_tokens", "output_tokens", "cost_usd", "estimated"),
-    *("started_at", "finished_at"),
-)
 TABLES = {
     "threads": Table(_THREAD_COLUMNS, _threads),
     "threads-with-content": Table((*_THREAD_COLUMNS, "reason", "facts"), _threads, has_content=True),
     "calls": Table(_CALL_COLUMNS, _calls),
 }
-
-
-_BATCH_SIZE = 200
-_TYPES = {"csv": "text/csv; charset=utf-8", "jsonl": "application/jsonl"}
 
 
 class ExportForm(forms.Form):

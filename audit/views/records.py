@@ -8,7 +8,6 @@ from uuid import UUID
 from django.contrib import messages
 from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBase
 from django.shortcuts import get_object_or_404, redirect, render
-from django.urls import path
 from django.views.decorators.http import require_http_methods, require_POST, require_safe
 
 from audit.bundles import download_bundle
@@ -36,18 +35,46 @@ from workflow.machine.chain import INSTALLATION
 from workflow.machine.enums import Actor, Kind
 from workflow.models import Event, Thread, Unsealed
 from workflow.signing.keys import keyring
-from workflow.web import registry
 from workflow.web.http import page_or_part, typed_text
 from workflow.web.pagination import PAGE_SIZE, paginate
 from workflow.web.permissions import ADMIN, AUDITORS, has_role, may_read_content, open_content, requires, signed_in_by
 from workflow.web.views.threads import remarks
 
 ACTIONS: dict[str, Callable[..., object]] = {"erase": erase_thread, "hold": place_hold, "release": release_hold}
+RESULTS_SHOWN = 10
+ACTION_LABELS: dict[str, str] = {
+    AuditKind.HOLD_PLACED: "Put on legal hold",
+    AuditKind.HOLD_RELEASED: "Released from hold",
+    Kind.THREAD_ERASED: "Content erased",
+}
+
+
+@requires(*AUDITORS, ADMIN)
+@require_safe
+def record(request: HttpRequest, thread_id: UUID) -> HttpResponse:
+    if expired := tombstone(request, thread_id):
+        return render(request, "vidima/audit/records/expired.html", expired)
+    thread = get_object_or_404(Thread, id=thread_id)
+    events = list(Event.objects.filter(chain=thread_id, kind__in=ACTION_LABELS).order_by("seq"))
+    readable = events and open_content(request, "record", thread=str(thread_id))
+    reasons = remarks(thread, [event.data["reason_ref"] for event in events]) if readable else {}
+    context = {
+        "thread": thread,
+        "leaf": Leaf.objects.filter(chain=thread_id).order_by("seq").last(),
+        "content": content_of(thread_id),
+        "acts": [(ACTION_LABELS[event.kind], event, reasons.get(event.data["reason_ref"])) for event in events],
+        "held": is_held(thread_id),
+        "not_erasable": erasure_refusal(thread),
+        "is_admin": has_role(request, ADMIN),
+        "is_auditor": has_role(request, *AUDITORS),
+        "may_read_content": may_read_content(request),
+    }
+    return render(request, "vidima/audit/records/record.html", context)
 
 
 @requires(ADMIN)
 @require_http_methods(["GET", "HEAD", "POST"])
-def act(request: HttpRequest, thread_id: UUID, verb: str) -> HttpResponse:
+def confirm_action(request: HttpRequest, thread_id: UUID, verb: str) -> HttpResponse:
     thread = get_object_or_404(Thread, id=thread_id)
     reason = typed_text(request, "reason")
     impossible = refusal = erasure_refusal(thread) if verb == "erase" else None
@@ -70,7 +97,9 @@ def act(request: HttpRequest, thread_id: UUID, verb: str) -> HttpResponse:
         "content": content_of(thread_id),
         "hold": hold_seq(thread_id) or 0,
     }
-    return render(request, "vidima/audit/records/act.html", context, status=409 if request.method == "POST" else 200)
+    return render(
+        request, "vidima/audit/records/confirm.html", context, status=409 if request.method == "POST" else 200
+    )
 
 
 @requires(*AUDITORS)
@@ -85,7 +114,24 @@ def bundle(request: HttpRequest, thread_id: UUID) -> HttpResponseBase:
         return redirect("vidima_audit:record", thread_id)
 
 
-RESULTS_SHOWN = 10
+@requires(*AUDITORS, ADMIN)
+@require_safe
+def retention(request: HttpRequest) -> HttpResponse:
+    tombstones = paginate(request, Tombstone.objects.all(), ["-seq"], name="tombstones")
+    expiries = Event.objects.filter(chain=INSTALLATION, seq__in=[each.seq for each in tombstones.rows])
+    context: dict[str, Any] = {
+        "holds": paginate(request, Hold.objects.select_related("thread"), ["-since", "-thread_id"], name="holds"),
+        "tombstones": tombstones,
+        "expiries": expiries.order_by("-seq"),
+    }
+    try:
+        context["periods"] = periods_of_all_flows()
+        if "dry_run" in request.GET:
+            due = list(islice(due_threads(), PAGE_SIZE + 1))
+            context |= {"dry_run": True, "due": due[:PAGE_SIZE], "more_due": len(due) > PAGE_SIZE}
+    except Refused as refusal:
+        context["fault"] = str(refusal)
+    return render(request, "vidima/audit/records/retention.html", context)
 
 
 @requires(*AUDITORS)
@@ -131,12 +177,12 @@ def _log() -> dict[str, Any]:
     return {"log": log, "checkpoint": signed, "key_id": keys.key_id, "earlier_keys": len(keys.trusted) - 1}
 
 
-def button(request: HttpRequest, thread: Thread) -> dict[str, Any] | None:
+def thread_button(request: HttpRequest, thread: Thread) -> dict[str, Any] | None:
     is_auditor, is_admin = has_role(request, *AUDITORS), has_role(request, ADMIN)
     return {"thread": thread, "is_auditor": is_auditor} if is_auditor or is_admin else None
 
 
-def notices(request: HttpRequest, thread: Thread) -> dict[str, Any] | None:
+def thread_notices(request: HttpRequest, thread: Thread) -> dict[str, Any] | None:
     hold = Hold.objects.filter(thread=thread).first()
     erasure = Event.objects.filter(chain=thread.id, kind=Kind.THREAD_ERASED).first() if thread.erased_at else None
     return {"hold": hold, "erasure": erasure} if hold or erasure else None
@@ -148,71 +194,3 @@ def tombstone(request: HttpRequest, thread_id: UUID) -> dict[str, Any] | None:
     if expiry is None:
         return None
     return {"expiry": expiry, "leaf": Leaf.objects.filter(chain=thread_id).order_by("seq").last()}
-
-
-ACTION_LABELS: dict[str, str] = {
-    AuditKind.HOLD_PLACED: "Put on legal hold",
-    AuditKind.HOLD_RELEASED: "Released from hold",
-    Kind.THREAD_ERASED: "Content erased",
-}
-
-
-@requires(*AUDITORS, ADMIN)
-@require_safe
-def record(request: HttpRequest, thread_id: UUID) -> HttpResponse:
-    if expired := tombstone(request, thread_id):
-        return render(request, "vidima/audit/records/expired.html", expired)
-    thread = get_object_or_404(Thread, id=thread_id)
-    events = list(Event.objects.filter(chain=thread_id, kind__in=ACTION_LABELS).order_by("seq"))
-    readable = events and open_content(request, "record", thread=str(thread_id))
-    reasons = remarks(thread, [event.data["reason_ref"] for event in events]) if readable else {}
-    context = {
-        "thread": thread,
-        "leaf": Leaf.objects.filter(chain=thread_id).order_by("seq").last(),
-        "content": content_of(thread_id),
-        "acts": [(ACTION_LABELS[event.kind], event, reasons.get(event.data["reason_ref"])) for event in events],
-        "held": is_held(thread_id),
-        "not_erasable": erasure_refusal(thread),
-        "is_admin": has_role(request, ADMIN),
-        "is_auditor": has_role(request, *AUDITORS),
-        "may_read_content": may_read_content(request),
-    }
-    return render(request, "vidima/audit/records/record.html", context)
-
-
-@requires(*AUDITORS, ADMIN)
-@require_safe
-def retention(request: HttpRequest) -> HttpResponse:
-    tombstones = paginate(request, Tombstone.objects.all(), ["-seq"], name="tombstones")
-    expiries = Event.objects.filter(chain=INSTALLATION, seq__in=[each.seq for each in tombstones.rows])
-    context: dict[str, Any] = {
-        "holds": paginate(request, Hold.objects.select_related("thread"), ["-since", "-thread_id"], name="holds"),
-        "tombstones": tombstones,
-        "expiries": expiries.order_by("-seq"),
-    }
-    try:
-        context["periods"] = periods_of_all_flows()
-        if "dry_run" in request.GET:
-            due = list(islice(due_threads(), PAGE_SIZE + 1))
-            context |= {"dry_run": True, "due": due[:PAGE_SIZE], "more_due": len(due) > PAGE_SIZE}
-    except Refused as refusal:
-        context["fault"] = str(refusal)
-    return render(request, "vidima/audit/records/retention.html", context)
-
-
-urlpatterns = [
-    path("integrity/", integrity, name="integrity"),
-    path("integrity/verify/", verify, name="verify"),
-    path("integrity/checkpoint/", checkpoint, name="checkpoint"),
-    path("retention/", retention, name="retention"),
-    path("records/<uuid:thread_id>/", record, name="record"),
-    path("records/<uuid:thread_id>/bundle/", bundle, name="bundle"),
-    path("records/<uuid:thread_id>/erase/", act, {"verb": "erase"}, name="erase"),
-    path("records/<uuid:thread_id>/hold/", act, {"verb": "hold"}, name="hold"),
-    path("records/<uuid:thread_id>/release/", act, {"verb": "release"}, name="release"),
-]
-
-registry.add(registry.Entry("Retention", "vidima_audit:retention", "clock", order=45))
-registry.thread_actions.add("vidima/audit/records/button.html", button, order=80, content_free=True)
-registry.thread_panels.add("vidima/audit/records/notices.html", notices, order=1, content_free=True)
-registry.gone_threads.add("vidima/audit/records/expired.html", tombstone, content_free=True)

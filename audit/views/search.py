@@ -16,7 +16,7 @@ from django.urls import reverse
 from django.views.decorators.http import require_safe
 
 from audit.index import update
-from audit.index.update import catch_up_briefly, update_index
+from audit.index.update import catch_up_briefly
 from audit.models import DailyCost, DailyPath, FilterChoice, Path, ThreadCost, ThreadEntry, ThreadTag
 from workflow.definition.graph import START
 from workflow.machine.chain import INSTALLATION
@@ -24,16 +24,20 @@ from workflow.machine.enums import Status
 from workflow.models import Definition, Event, Thread
 from workflow.money import MAX_DOLLARS, to_nanos
 from workflow.store.transaction import CONTENT_EXPORTED
-from workflow.sweeper import add_periodic_task
-from workflow.web import registry
 from workflow.web.formatting import look_of
 from workflow.web.pagination import paginate
-from workflow.web.permissions import AUDITORS, CONTENT_READ, has_role, may_read_content, open_content, requires
+from workflow.web.permissions import AUDITORS, CONTENT_READ, may_read_content, open_content, requires
 from workflow.web.views.dashboard import previews
 from workflow.web.views.threads import standing_of
 
+MAX_SUMMED_THREADS = 5000  # the most threads summed one by one, unless the user asks for all
+NEWEST, MOST_EXPENSIVE = ["-created_at", "-id"], ["-cost_nanos", "-id"]
+
 _HAD = {update.RETRY: "A call in a retry", update.LOST: "A lost call", update.UNPRICED: "An unknown price"}
 _MAIN_FILTERS = ("flow", "status", "since", "until")
+_GROUP_LOOKUPS = {"flow": "flow", "version": "version", "status": "status", "since": "day__gte", "until": "day__lte"}
+_BY_PATH = {"node", "edge", "path"}
+_FACTS_LISTED = 4
 
 
 class Chip(NamedTuple):
@@ -141,34 +145,6 @@ class Filters(forms.Form):
                 field.widget.choices = [("", "Any"), *choices.items()]
 
 
-def install() -> None:
-    update.listen()
-    add_periodic_task(update_index, every_seconds=5)
-
-
-def _for_auditors(request: HttpRequest, thread: Thread) -> dict[str, Any] | None:
-    return {"thread": thread} if has_role(request, *AUDITORS) else None
-
-
-@requires(*AUDITORS)
-@require_safe
-def access_log(request: HttpRequest) -> HttpResponse:
-    events = Event.objects.filter(chain=INSTALLATION, kind__in=[CONTENT_READ, CONTENT_EXPORTED])
-    page = paginate(request, events, ["-seq"])
-    rows = [(event, event.kind == CONTENT_EXPORTED, _threads_of(event)) for event in page.rows]
-    return render(request, "vidima/audit/access_log.html", {"page": page, "rows": rows})
-
-
-def _threads_of(event: Event) -> list[str]:
-    return [event.data["thread"]] if "thread" in event.data else event.data.get("threads", [])
-
-
-MAX_SUMMED_THREADS = 5000  # the most threads summed one by one, unless the user asks for all
-
-_GROUP_LOOKUPS = {"flow": "flow", "version": "version", "status": "status", "since": "day__gte", "until": "day__lte"}
-_BY_PATH = {"node", "edge", "path"}
-
-
 class Selection:
     def __init__(self, filters: Filters, *, sum_all: bool = False) -> None:
         self.given, self.sum_all = filters.given, sum_all
@@ -229,9 +205,6 @@ class Selection:
         return self.given.get("node") in nodes and self.given.get("edge") in edges
 
 
-_FACTS_LISTED = 4
-
-
 class ThreadRow(NamedTuple):
     thread: Thread
     preview: str
@@ -278,9 +251,6 @@ class SearchPage:
         return {"rows": rows, "readable": readable, "stand_in": bool(stand_ins)}
 
 
-NEWEST, MOST_EXPENSIVE = ["-created_at", "-id"], ["-cost_nanos", "-id"]
-
-
 @requires(*AUDITORS)
 @require_safe
 def threads(request: HttpRequest) -> HttpResponse:
@@ -297,5 +267,14 @@ def threads(request: HttpRequest) -> HttpResponse:
     return search.render("vidima/audit/threads.html", context)
 
 
-registry.add(registry.Entry("Audit", "vidima_audit:threads", "shield", order=40))
-registry.thread_tabs.add("vidima/audit/thread_tabs.html", _for_auditors, order=10, content_free=True)
+@requires(*AUDITORS)
+@require_safe
+def access_log(request: HttpRequest) -> HttpResponse:
+    events = Event.objects.filter(chain=INSTALLATION, kind__in=[CONTENT_READ, CONTENT_EXPORTED])
+    page = paginate(request, events, ["-seq"])
+    rows = [(event, event.kind == CONTENT_EXPORTED, _threads_of(event)) for event in page.rows]
+    return render(request, "vidima/audit/access_log.html", {"page": page, "rows": rows})
+
+
+def _threads_of(event: Event) -> list[str]:
+    return [event.data["thread"]] if "thread" in event.data else event.data.get("threads", [])

@@ -34,59 +34,21 @@ from workflow.store.queries import stored_patches
 from workflow.text import label
 from workflow.web.formatting import Look, look_of
 from workflow.web.pagination import Page, paginate
-from workflow.web.permissions import AUDITORS, requires
+from workflow.web.permissions import AUDITORS, has_role, requires
 from workflow.web.views.threads import open_thread, picture_of, remarks, state_card, with_calls
 
 _MAX_SOURCE_STEPS = 50
-
-
-@requires(*AUDITORS)
-@require_safe
-def branch(request: HttpRequest, thread_id: UUID, seq: int) -> HttpResponse:
-    event = get_object_or_404(Event, chain=thread_id, seq=seq, kind=Kind.MOVED)
-    thread, head = open_thread(request, thread_id, "branch", seq=seq)
-    move, graph = event.data, thread.definition.graph
-    context: dict[str, Any] = {"event": event, "move": move, "ways": list(graph.nodes[move["from"]].ways_out())}
-    try:
-        fold = _state_after(thread, move)
-    except Unverified as fault:
-        fold = Fold(patches.ROOT)
-        context["fault"] = str(fault)
-    if head["readable"]:
-        context["reason"] = remarks(thread, [move["because_ref"]]).get(move["because_ref"])
-        context["state"] = state_card(graph, fold.values)
-    return render(request, "vidima/audit/timeline/branch.html", head | context | _source_calls(thread, move, fold))
-
-
-def _state_after(thread: Thread, move: dict[str, Any]) -> Fold:
-    if thread.erased_at:
-        return Fold(ROOT)
-    place = move["place"]
-    patches = stored_patches(thread.id, thread.input_ref, seen_from=place)
-    # A join has its fork's place, and sees the writes of all that fork's branches.
-    joined = move["label"] == "join"
-    seen = (
-        patch
-        for patch in patches
-        if patch.place == place or precedes(patch.place, place) or (joined and within(patch.place, place))
-    )
-    return Fold(path_of(place), seen)
-
-
-def _source_calls(thread: Thread, move: dict[str, Any], fold: Fold) -> dict[str, Any]:
-    """The model calls of the steps that wrote the state. After erasure, those of the latest steps."""
-    wrote: dict[int, list[str]] = {}
-    for field, writers in fold.writers.items():
-        for number in writers:
-            wrote.setdefault(number, []).append(field)
-    calls = thread.calls.filter(kind=MODEL)
-    last = move["step"] or 0
-    calls = (
-        calls.filter(step__in=sorted({*wrote, last})[-_MAX_SOURCE_STEPS:]) if wrote else calls.filter(step__lte=last)
-    )
-    newest = list(calls.order_by("-number")[:_MAX_SOURCE_STEPS])
-    nodes = dict(thread.steps.filter(number__in={call.step for call in newest}).values_list("number", "node"))
-    return {"behind": [(call, nodes.get(call.step), wrote.get(call.step, [])) for call in newest], "is_exact": wrote}
+_PROBES = {"found": "The probe found the effect", "nothing": "The probe found nothing", "error": "The probe failed"}
+_SETTLED: dict[str, str] = {
+    Answer.HAPPENED: "Settled as having happened",
+    Answer.RUN_AGAIN: "Settled as not having happened, to run again",
+    Answer.GIVE_UP: "Given up",
+    Answer.PROBE: "Settled by its probe",
+}
+# Shown in the step's entry, not separately.
+_STEP_EVENTS = (Kind.STEP_STARTED, Kind.STEP_FINISHED, Kind.CALL_FINISHED, Kind.GATE_OPENED)
+_REMARK_KEYS = ("because_ref", "comment_ref", "reason_ref", "error_ref")
+_FACTS_SHOWN = 12
 
 
 @dataclass(frozen=True)
@@ -94,44 +56,6 @@ class Signature:
     statement: Statement | None = None  # None if the signature is invalid
     by_passkey: bool = False
     fault: str = ""
-
-
-def _signatures(events: Sequence[Event]) -> dict[int, Signature | None]:
-    """Check one thread's events against the trusted keys, by seq. None for an event that needs no signature."""
-    if not events:
-        return {}
-    wanted = {seq for event in events for seq in (event.seq - 1, event.data.get("opened")) if seq}
-    near = {event.seq: event for event in Event.objects.filter(chain=events[0].chain, seq__in=wanted)}
-    try:
-        trusted = keyring().trusted
-    except Refused:  # the keys cannot be read, so none is trusted
-        trusted = {}
-    return {event.seq: _signature(event, near, trusted) for event in events}
-
-
-def _signature(event: Event, near: dict[int, Event], trusted: Trusted) -> Signature | None:
-    record = event.record()
-    previous = near.get(event.seq - 1)
-    try:
-        statement = statement_in(record, previous.hash if previous else "", trusted)
-        if statement is None:
-            return None
-        if "manifest" in statement:
-            opened = near.get(event.data.get("opened"))
-            if opened is None or digest_of(opened.data.get("manifest")) != statement["manifest"]:
-                raise Unverified("the request on record is not the one that was signed")
-        return Signature(statement, by_passkey=_has_passkey(statement))
-    except Unverified as fault:
-        return Signature(fault=str(fault))
-
-
-def _has_passkey(statement: Statement) -> bool:
-    assertion = passkeys.check_statement(statement)
-    if assertion is None:
-        return False
-    if not was_enrolled(assertion, statement["actor"]):
-        raise Unverified("the passkey is not one that this person enrolled")
-    return True
 
 
 class Wording(NamedTuple):
@@ -156,36 +80,6 @@ _PLAIN: dict[str, Wording] = {
     Kind.EFFECT_ALARM_CLEARED: Wording(Look("The alarm was cleared", "check", "plain")),
     Kind.EFFECT_ALARM: Wording(Look("An effect reported success after it was settled", "alert", "bad"), False),
 }
-_PROBES = {"found": "The probe found the effect", "nothing": "The probe found nothing", "error": "The probe failed"}
-_SETTLED: dict[str, str] = {
-    Answer.HAPPENED: "Settled as having happened",
-    Answer.RUN_AGAIN: "Settled as not having happened, to run again",
-    Answer.GIVE_UP: "Given up",
-    Answer.PROBE: "Settled by its probe",
-}
-
-
-def _wording(event: Event) -> Wording:
-    data = event.data
-    match event.kind:
-        case Kind.GATE_DECIDED:
-            return Wording(look_of(data["outcome"]), names_actor=bool(data.get("envelope")))
-        case Kind.GATE_VOTED:
-            return Wording(look_of(data["outcome"])._replace(word="Approved, short of a quorum,"))
-        case Kind.THREAD_STATUS:
-            return Wording(look_of(data["status"]), False)
-        case Kind.EFFECT_PROBED:
-            return Wording(Look(_PROBES[data["found"]], "info", "plain"), False)
-        case Kind.EFFECT_SETTLED if data.get("differs"):
-            return Wording(Look("Settled as having happened, but not as approved,", "alert", "warn"))
-        case Kind.EFFECT_SETTLED:
-            return Wording(Look(_SETTLED[data["answer"]], "shield", "info"), data["answer"] != Answer.PROBE)
-    return _PLAIN.get(event.kind) or Wording(Look(label(event.kind.replace(".", "_")), "info", "plain"))
-
-
-# Shown in the step's entry, not separately.
-_STEP_EVENTS = (Kind.STEP_STARTED, Kind.STEP_FINISHED, Kind.CALL_FINISHED, Kind.GATE_OPENED)
-_REMARK_KEYS = ("because_ref", "comment_ref", "reason_ref", "error_ref")
 
 
 @dataclass(frozen=True)
@@ -216,6 +110,28 @@ class EventEntry:
     signature: Signature | None
     manifest: dict[str, Any] | None  # of the request that it answers
     discrepancies: list[Sides]
+
+
+@requires(*AUDITORS)
+@require_safe
+def timeline(request: HttpRequest, thread_id: UUID) -> HttpResponse:
+    if Tombstone.objects.filter(chain=thread_id).exists():
+        return redirect("vidima_audit:record", thread_id)  # that page shows the tombstone
+    thread, head = open_thread(request, thread_id, "story")  # the name that the access log stores
+    node = request.GET.get("node")
+    if node not in thread.definition.graph.nodes:
+        node = None
+    context = {
+        "node": node,
+        "picture": picture_of(thread, lambda name: f"?{urlencode({'node': name})}"),
+        "facts": list(fact_values(thread.facts))[:_FACTS_SHOWN] if head["readable"] else [],
+        **_entries(request, thread, node=node, readable=head["readable"]),
+    }
+    return render(request, "vidima/audit/timeline/timeline.html", head | context)
+
+
+def thread_tabs(request: HttpRequest, thread: Thread) -> dict[str, Any] | None:
+    return {"thread": thread} if has_role(request, *AUDITORS) else None
 
 
 def _entries(request: HttpRequest, thread: Thread, *, node: str | None, readable: bool) -> dict[str, Any]:
@@ -278,22 +194,106 @@ def _branch_entry(graph: Graph, event: Event, reason: str) -> BranchEntry:
     return BranchEntry(event.at, event, "" if is_shown_above else reason, not_taken)
 
 
-_FACTS_SHOWN = 12
+def _wording(event: Event) -> Wording:
+    data = event.data
+    match event.kind:
+        case Kind.GATE_DECIDED:
+            return Wording(look_of(data["outcome"]), names_actor=bool(data.get("envelope")))
+        case Kind.GATE_VOTED:
+            return Wording(look_of(data["outcome"])._replace(word="Approved, short of a quorum,"))
+        case Kind.THREAD_STATUS:
+            return Wording(look_of(data["status"]), False)
+        case Kind.EFFECT_PROBED:
+            return Wording(Look(_PROBES[data["found"]], "info", "plain"), False)
+        case Kind.EFFECT_SETTLED if data.get("differs"):
+            return Wording(Look("Settled as having happened, but not as approved,", "alert", "warn"))
+        case Kind.EFFECT_SETTLED:
+            return Wording(Look(_SETTLED[data["answer"]], "shield", "info"), data["answer"] != Answer.PROBE)
+    return _PLAIN.get(event.kind) or Wording(Look(label(event.kind.replace(".", "_")), "info", "plain"))
+
+
+def _signatures(events: Sequence[Event]) -> dict[int, Signature | None]:
+    """Check one thread's events against the trusted keys, by seq. None for an event that needs no signature."""
+    if not events:
+        return {}
+    wanted = {seq for event in events for seq in (event.seq - 1, event.data.get("opened")) if seq}
+    near = {event.seq: event for event in Event.objects.filter(chain=events[0].chain, seq__in=wanted)}
+    try:
+        trusted = keyring().trusted
+    except Refused:  # the keys cannot be read, so none is trusted
+        trusted = {}
+    return {event.seq: _signature(event, near, trusted) for event in events}
+
+
+def _signature(event: Event, near: dict[int, Event], trusted: Trusted) -> Signature | None:
+    record = event.record()
+    previous = near.get(event.seq - 1)
+    try:
+        statement = statement_in(record, previous.hash if previous else "", trusted)
+        if statement is None:
+            return None
+        if "manifest" in statement:
+            opened = near.get(event.data.get("opened"))
+            if opened is None or digest_of(opened.data.get("manifest")) != statement["manifest"]:
+                raise Unverified("the request on record is not the one that was signed")
+        return Signature(statement, by_passkey=_has_passkey(statement))
+    except Unverified as fault:
+        return Signature(fault=str(fault))
+
+
+def _has_passkey(statement: Statement) -> bool:
+    assertion = passkeys.check_statement(statement)
+    if assertion is None:
+        return False
+    if not was_enrolled(assertion, statement["actor"]):
+        raise Unverified("the passkey is not one that this person enrolled")
+    return True
 
 
 @requires(*AUDITORS)
 @require_safe
-def timeline(request: HttpRequest, thread_id: UUID) -> HttpResponse:
-    if Tombstone.objects.filter(chain=thread_id).exists():
-        return redirect("vidima_audit:record", thread_id)  # that page shows the tombstone
-    thread, head = open_thread(request, thread_id, "story")  # the name that the access log stores
-    node = request.GET.get("node")
-    if node not in thread.definition.graph.nodes:
-        node = None
-    context = {
-        "node": node,
-        "picture": picture_of(thread, lambda name: f"?{urlencode({'node': name})}"),
-        "facts": list(fact_values(thread.facts))[:_FACTS_SHOWN] if head["readable"] else [],
-        **_entries(request, thread, node=node, readable=head["readable"]),
-    }
-    return render(request, "vidima/audit/timeline/timeline.html", head | context)
+def branch(request: HttpRequest, thread_id: UUID, seq: int) -> HttpResponse:
+    event = get_object_or_404(Event, chain=thread_id, seq=seq, kind=Kind.MOVED)
+    thread, head = open_thread(request, thread_id, "branch", seq=seq)
+    move, graph = event.data, thread.definition.graph
+    context: dict[str, Any] = {"event": event, "move": move, "ways": list(graph.nodes[move["from"]].ways_out())}
+    try:
+        fold = _state_after(thread, move)
+    except Unverified as fault:
+        fold = Fold(patches.ROOT)
+        context["fault"] = str(fault)
+    if head["readable"]:
+        context["reason"] = remarks(thread, [move["because_ref"]]).get(move["because_ref"])
+        context["state"] = state_card(graph, fold.values)
+    return render(request, "vidima/audit/timeline/branch.html", head | context | _source_calls(thread, move, fold))
+
+
+def _state_after(thread: Thread, move: dict[str, Any]) -> Fold:
+    if thread.erased_at:
+        return Fold(ROOT)
+    place = move["place"]
+    patches = stored_patches(thread.id, thread.input_ref, seen_from=place)
+    # A join has its fork's place, and sees the writes of all that fork's branches.
+    joined = move["label"] == "join"
+    seen = (
+        patch
+        for patch in patches
+        if patch.place == place or precedes(patch.place, place) or (joined and within(patch.place, place))
+    )
+    return Fold(path_of(place), seen)
+
+
+def _source_calls(thread: Thread, move: dict[str, Any], fold: Fold) -> dict[str, Any]:
+    """The model calls of the steps that wrote the state. After erasure, those of the latest steps."""
+    wrote: dict[int, list[str]] = {}
+    for field, writers in fold.writers.items():
+        for number in writers:
+            wrote.setdefault(number, []).append(field)
+    calls = thread.calls.filter(kind=MODEL)
+    last = move["step"] or 0
+    calls = (
+        calls.filter(step__in=sorted({*wrote, last})[-_MAX_SOURCE_STEPS:]) if wrote else calls.filter(step__lte=last)
+    )
+    newest = list(calls.order_by("-number")[:_MAX_SOURCE_STEPS])
+    nodes = dict(thread.steps.filter(number__in={call.step for call in newest}).values_list("number", "node"))
+    return {"behind": [(call, nodes.get(call.step), wrote.get(call.step, [])) for call in newest], "is_exact": wrote}
