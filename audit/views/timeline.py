@@ -140,7 +140,7 @@ def _entries(request: HttpRequest, thread: Thread, *, node: str | None, readable
     events = [event for event in _events_among(thread, page, steps) if _is_shown(event, node)]
     refs = [*map(_remark_ref, events), *(step.error_ref for step in page.rows)]
     texts = remarks(thread, refs) if readable else {}
-    signatures = _signatures([each for each in events if each.kind != Kind.MOVED])
+    signatures = signatures_of([each for each in events if each.kind != Kind.MOVED])
     manifests = _manifests(thread, events)
 
     entries: list[AttemptEntry | BranchEntry | EventEntry] = []
@@ -212,7 +212,7 @@ def _wording(event: Event) -> Wording:
     return _PLAIN.get(event.kind) or Wording(Look(label(event.kind.replace(".", "_")), "info", "plain"))
 
 
-def _signatures(events: Sequence[Event]) -> dict[int, Signature | None]:
+def signatures_of(events: Sequence[Event]) -> dict[int, Signature | None]:
     """Check one thread's events against the trusted keys, by seq. None for an event that needs no signature."""
     if not events:
         return {}

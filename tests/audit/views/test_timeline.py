@@ -2,7 +2,7 @@ import pytest
 from django.db import connection
 from pytest_django.asserts import assertContains, assertNotContains
 
-from audit.views.timeline import Act, Attempt, Branching
+from audit.views.timeline import AttemptEntry, BranchEntry, EventEntry
 from tests.harness import ADA
 from tests.review.software_passkey import SoftwarePasskey
 from tests.tampering import tampering
@@ -14,9 +14,9 @@ from workflow.store.transaction import installation_chain
 def told(page):
     def line(entry):
         match entry:
-            case Attempt():
+            case AttemptEntry():
                 return f"{entry.step.node} {entry.step.status}"
-            case Branching():
+            case BranchEntry():
                 return f"took {entry.event.data['label']}"
         return entry.wording.look.word
 
@@ -25,7 +25,7 @@ def told(page):
 
 def signature(client, thread):
     entries = client.get(f"/audit/threads/{thread.id}/").context["entries"]
-    return next(entry.signature for entry in entries if isinstance(entry, Act) and entry.signature)
+    return next(entry.signature for entry in entries if isinstance(entry, EventEntry) and entry.signature)
 
 
 def test_the_timeline_tells_attempts_branches_and_decisions_in_order(letters, auditor):
