@@ -1,8 +1,6 @@
-"""What waits for people, and what they answered. These rows follow the event chain, which is the record.
+"""Review requests, decisions, effects of unknown outcome, notices and account state.
 
-The outbox. A notice is written with its event; notices are then gathered into one mail for each person.
-
-What waits for an admin. These rows follow the event chain, which is the record.
+Requests, decisions and unknown outcomes are derived from the event chain, which is the record.
 """
 
 import uuid
@@ -22,17 +20,22 @@ from workflow.store import clock
 from workflow.store.outbox import OutboxRow
 from workflow.web.permissions import in_words
 
+OPEN = "open"
+WITHDRAWN = "withdrawn"
+
+_IS_OPEN = models.Q(status=OPEN)
+
 
 class Closure(models.Model):
     """An account that is closed or once was, or whose provider has ended its sign-ins."""
 
     user = models.OneToOneField(settings.AUTH_USER_MODEL, models.CASCADE, primary_key=True, related_name="+")
-    is_closed = models.BooleanField()  # as last recorded, which a host site's own change can be ahead of
+    is_closed = models.BooleanField()  # as last recorded; a host site may have changed the account since
     ended_at = models.DateTimeField()  # sessions and tokens from before this are void
 
 
 class Identity(models.Model):
-    """Who an account is at an OpenID provider, and when the provider last confirmed that they may come in."""
+    """An account's identity at an OpenID provider, and when the provider last confirmed it."""
 
     user = models.OneToOneField(settings.AUTH_USER_MODEL, models.CASCADE, primary_key=True, related_name="+")
     issuer = models.TextField()
@@ -41,12 +44,6 @@ class Identity(models.Model):
     confirmed_at = models.DateTimeField(null=True)
     asked_at = models.DateTimeField(null=True)
     is_asking = models.BooleanField(default=False)  # one process at a time, as a refresh token may work only once
-
-
-OPEN = "open"
-WITHDRAWN = "withdrawn"
-
-_IS_OPEN = models.Q(status=OPEN)
 
 
 class ReviewRequestQuerySet(models.QuerySet["ReviewRequest"]):
@@ -99,7 +96,7 @@ class ReviewRequest(models.Model):
     p_error = models.FloatField(null=True)  # null too for a subject that a person wrote
     manifest_data = JSONText()
 
-    # Content, which goes when the thread's is erased.
+    # Content, which is erased with the thread's content.
     summary = models.TextField(default="")
     search_text = models.TextField(default="")
 
@@ -131,7 +128,7 @@ class ReviewRequest(models.Model):
 
     @property
     def holder(self) -> AbstractBaseUser | None:
-        """Whoever has a claim on it that has not lapsed."""
+        """The user whose claim on it has not expired."""
         return self.claimant if self.is_open and self.claimed_until and self.claimed_until > clock.now() else None
 
     @cached_property
@@ -159,7 +156,7 @@ class ReviewRequest(models.Model):
 
 
 def _entry(actor_id: str) -> str:
-    """In brackets, so that no id is found inside a longer one."""
+    """In brackets, so that an id does not match part of a longer one."""
     return f"<{actor_id}>"
 
 
@@ -192,6 +189,8 @@ class Decision(models.Model):
 
 
 class Notice(models.Model):
+    """Something to tell a role or a person. It is written with its event, and later combined with others into mail."""
+
     class Kind(models.TextChoices):
         EXPIRING = "expiring"
         HANDED_OVER = "handed_over"
@@ -236,7 +235,7 @@ class UnknownOutcomeQuerySet(models.QuerySet["UnknownOutcome"]):
 
 
 class UnknownOutcome(models.Model):
-    """One time that an effect's outcome was unknown. If it runs again and is lost again, that is another."""
+    """One occasion on which an effect's outcome was unknown. A rerun that is lost again gets another row."""
 
     id = models.UUIDField(primary_key=True, default=uuid.uuid4)
     thread = models.ForeignKey(Thread, models.CASCADE, related_name="doubts", db_index=False)
@@ -280,7 +279,7 @@ class UnknownOutcome(models.Model):
 
 
 class LateResult(models.Model):
-    """Word from the worker of an effect, after its attempt was taken away. It changed no state."""
+    """A result that an effect's worker reported after its lease was revoked. It changed no state."""
 
     thread = models.ForeignKey(Thread, models.CASCADE, related_name="late_results", db_index=False)
     seq = models.IntegerField()
@@ -302,7 +301,7 @@ class AlarmQuerySet(models.QuerySet["Alarm"]):
 
 
 class Alarm(models.Model):
-    """A late success that contradicts an admin's answer. It sounds until an admin says what was done about it."""
+    """A late success that contradicts an admin's answer. It stays active until an admin clears it with a reason."""
 
     doubt = models.ForeignKey(UnknownOutcome, models.CASCADE, related_name="alarms")
     seq = models.IntegerField()

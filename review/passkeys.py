@@ -1,4 +1,4 @@
-"""Asking a person's authenticator to sign a decision. What it signs is in `workflow.signing.passkeys`."""
+"""Passkey signatures on decisions: the challenge for the browser, and its response. See `workflow.signing.passkeys`."""
 
 import json
 import os
@@ -25,7 +25,7 @@ _PURPOSE = "vidima.review.passkey"
 
 @dataclass(frozen=True)
 class Signature:
-    """Not yet checked: the engine does that, against the very statement that it is about to sign."""
+    """Not yet verified. The engine verifies it against the statement that it is about to sign."""
 
     assertion: Assertion
     comment_salt: bytes
@@ -34,7 +34,7 @@ class Signature:
 def prepare(
     request: ReviewRequest, *, by: AbstractBaseUser, outcome: str, manifest_digest: str, comment: str
 ) -> dict[str, Any]:
-    """What the browser asks of the authenticator. It sends `prepared` back beside the answer."""
+    """The options that the browser passes to the authenticator. It posts `prepared` back with the response."""
     comment = checked_comment(comment, noun="comment")
     salt = os.urandom(SALT_BYTES)
     at = timestamp(clock.now())

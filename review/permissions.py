@@ -13,13 +13,13 @@ from workflow.web.permissions import REVIEWER, requires, roles_in
 
 
 def gates_by_name() -> dict[str, GateSpec]:
-    """Those of the loaded flows, as "flow/gate"."""
+    """The gates of the loaded flows, by "flow/gate"."""
     graphs = [flow.graph for flow in flows()]
     return {f"{graph.name}/{node.name}": node.gate for graph in graphs for node in graph.nodes.values() if node.gate}
 
 
 def named_by_a_gate(roles: frozenset[str]) -> bool:
-    """By a flow that is loaded, or by a request, which may outlast its flow's code."""
+    """Whether a loaded flow or a stored request names one of the roles. A request may outlive its flow's code."""
     return (
         any(gate.role in roles for gate in gates_by_name().values())
         or ReviewRequest.objects.filter(role__in=roles).exists()

@@ -1,11 +1,7 @@
-"""Each gate's predicted error rate beside the share of its requests that reviewers did not approve as they stood.
+"""The order of the review queue, and the calibration of each gate's predicted error rate.
 
-How sure a share is that was found in a sample.
-
-The order of the queue.
-
-A request is worth `p_error * harm_usd / review_usd`, and that weight doubles for each day that it waits. As all weights
-grow alike, the order of two requests never changes, so their logarithms at one fixed moment can be stored and indexed.
+A request's weight is `p_error * harm_usd / review_usd`, doubled for each day that it waits. All weights grow at the
+same rate, so the order never changes, and the logarithm of a weight at a fixed time can be stored and indexed.
 """
 
 from dataclasses import dataclass, field
@@ -22,20 +18,56 @@ from workflow.machine.manifest import RiskFigures
 
 _Z = NormalDist().inv_cdf(0.975)
 
-
-def wilson_interval(hits: int, size: int) -> tuple[float, float]:
-    """At 95%. Unlike the normal one, it stays sound for small samples, and has a width at a share of none or all."""
-    if not size:
-        return 0.0, 1.0
-    centre = hits + _Z**2 / 2
-    reach = _Z * sqrt(hits * (1 - hits / size) + _Z**2 / 4)
-    low = (centre - reach) / (size + _Z**2)
-    high = (centre + reach) / (size + _Z**2)
-    # Rounding would otherwise leave a share of none or all just outside its own interval.
-    return low if hits else 0.0, high if hits < size else 1.0
-
-
 FOUND_WRONG = (Outcome.REJECTED, Outcome.CHANGES, Outcome.EDITED)
+
+DOUBLING_SECONDS = 86_400
+_DEFAULT_WEIGHT = Decimal(1)  # for a gate with no risk estimate: expected harm equals the cost of a review
+_MIN_WEIGHT, _MAX_WEIGHT = Decimal("0.01"), Decimal(10**12)  # a weight of zero would never grow
+_NEAR_EXPIRY_SHARE = 0.25  # of a request's lifetime
+_AHEAD_OF_ALL = -1e7
+
+
+@dataclass(frozen=True)
+class Stake:
+    p_error: Decimal
+    harm_usd: Decimal
+    review_usd: Decimal
+
+    @classmethod
+    def of(cls, risk: RiskFigures | None) -> "Stake | None":
+        return cls(Decimal(risk.p_error), Decimal(risk.harm_usd), Decimal(risk.review_usd)) if risk else None
+
+    @property
+    def worth(self) -> Decimal:
+        return self.p_error * self.harm_usd / self.review_usd
+
+    @property
+    def chance(self) -> str:
+        return f"{_rounded(self.p_error * 100)}%"
+
+    @property
+    def times(self) -> str:
+        return _rounded(self.worth)
+
+
+def rank_of(risk: RiskFigures | None, opened_at: datetime) -> float:
+    stake = Stake.of(risk)
+    worth = min(max(stake.worth, _MIN_WEIGHT), _MAX_WEIGHT) if stake else _DEFAULT_WEIGHT
+    return opened_at.timestamp() / DOUBLING_SECONDS - float(worth.ln() / Decimal(2).ln())
+
+
+def rises_at(opened_at: datetime, expires_at: datetime | None) -> datetime | None:
+    return expires_at - (expires_at - opened_at) * _NEAR_EXPIRY_SHARE if expires_at else None
+
+
+def rank_near_expiry(expires_at: datetime) -> float:
+    """Below zero, and so ahead of every other rank; the soonest to expire is the lowest."""
+    return _AHEAD_OF_ALL + expires_at.timestamp() / DOUBLING_SECONDS
+
+
+def _rounded(number: Decimal) -> str:
+    """No decimals from 10 up, and two significant figures below."""
+    return f"{number:,.0f}" if number >= 10 else f"{Decimal(f'{number:.2g}').normalize():f}"
 
 
 @dataclass(frozen=True)
@@ -77,60 +109,22 @@ def gate_records(requests: ReviewRequestQuerySet) -> list[GateRecord]:
         .order_by("flow", "gate", "spot_check")
     )
     records: dict[tuple[str, str], GateRecord] = {}
-    for flow, gate, alone, spot_check, size, wrong, predicted in groups:
+    for flow, gate, is_by_policy, spot_check, size, wrong, predicted in groups:
         record = records.setdefault((flow, gate), GateRecord(flow, gate))
-        if alone:
+        if is_by_policy:
             record.passed_by_policy += size
         else:
             record.samples.append(Sample(spot_check, size, wrong, predicted))
     return list(records.values())
 
 
-DOUBLING_SECONDS = 86_400
-WITHOUT_RISK = Decimal(1)  # as if a review just paid for itself
-LEAST, MOST = Decimal("0.01"), Decimal(10**12)  # a worth of nothing would never grow
-LAST_STRETCH = 0.25  # of a request's lifetime
-_AHEAD_OF_ALL = -1e7
-
-
-@dataclass(frozen=True)
-class Stake:
-    p_error: Decimal
-    harm_usd: Decimal
-    review_usd: Decimal
-
-    @classmethod
-    def of(cls, risk: RiskFigures | None) -> "Stake | None":
-        return cls(Decimal(risk.p_error), Decimal(risk.harm_usd), Decimal(risk.review_usd)) if risk else None
-
-    @property
-    def worth(self) -> Decimal:
-        return self.p_error * self.harm_usd / self.review_usd
-
-    @property
-    def chance(self) -> str:
-        return f"{_rounded(self.p_error * 100)}%"
-
-    @property
-    def times(self) -> str:
-        return _rounded(self.worth)
-
-
-def rank_of(risk: RiskFigures | None, opened_at: datetime) -> float:
-    stake = Stake.of(risk)
-    worth = min(max(stake.worth, LEAST), MOST) if stake else WITHOUT_RISK
-    return opened_at.timestamp() / DOUBLING_SECONDS - float(worth.ln() / Decimal(2).ln())
-
-
-def rises_at(opened_at: datetime, expires_at: datetime | None) -> datetime | None:
-    return expires_at - (expires_at - opened_at) * LAST_STRETCH if expires_at else None
-
-
-def rank_near_expiry(expires_at: datetime) -> float:
-    """Below zero, and so ahead of every other rank; the soonest to expire is the lowest."""
-    return _AHEAD_OF_ALL + expires_at.timestamp() / DOUBLING_SECONDS
-
-
-def _rounded(number: Decimal) -> str:
-    """Whole from ten up, and to two figures below."""
-    return f"{number:,.0f}" if number >= 10 else f"{Decimal(f'{number:.2g}').normalize():f}"
+def wilson_interval(hits: int, size: int) -> tuple[float, float]:
+    """The 95% Wilson interval. Unlike the normal approximation, it holds for small samples and at 0% or 100%."""
+    if not size:
+        return 0.0, 1.0
+    centre = hits + _Z**2 / 2
+    margin = _Z * sqrt(hits * (1 - hits / size) + _Z**2 / 4)
+    low = (centre - margin) / (size + _Z**2)
+    high = (centre + margin) / (size + _Z**2)
+    # Rounding would otherwise put a share of 0% or 100% just outside its own interval.
+    return low if hits else 0.0, high if hits < size else 1.0

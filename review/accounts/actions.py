@@ -1,10 +1,7 @@
-"""Changes to accounts. Each commits with its event, and the chain's lock makes them happen one at a time.
+"""Changes to accounts: roles, passwords, closing, passkeys and authenticator apps.
 
-Closing an account ends its sign-ins for good, whoever closes it: an admin, a command or a host site's own code.
-
-Passkeys and authenticator apps. django-allauth keeps them; each coming and going is put on the record here.
-
-Telling that an account's password has changed, whoever changed it.
+Each change commits with its event on the installation chain, whose lock serialises them. Signal receivers record the
+changes that django-allauth or a host site makes.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -43,25 +40,166 @@ SIGNED_OUT = "account.signed_out"
 SITE = Actor("site")
 _STAMP = "vidima_closure"
 
+WEBAUTHN, TOTP = "webauthn", "totp"
+TOTP_ADDED, TOTP_REMOVED = "account.totp_added", "account.totp_removed"
 
-def can_be_closed() -> bool:
-    """A host site's user model need not have that column."""
-    return any(field.name == "is_active" for field in get_user_model()._meta.fields)
+PASSWORD_SET = "account.password_set"
 
-
-def listen() -> None:
-    if can_be_closed():
-        session_checks.append(_began_since_closure)
-        user_logged_in.connect(_stamp_session)
-        # With no sender, since a site may save its users through a proxy model.
-        pre_save.connect(_note_change)
-        post_save.connect(_record_change)
+ADDED = "account.added"
+ROLES_CHANGED = "account.roles_changed"
+EMAIL_SET = "account.email_set"
 
 
-def record(chain: ChainWriter, user: Any, *, active: bool, by: Actor) -> None:
-    """Reopening ends sign-ins too: one may have raced the closing, or the closing may have gone unseen."""
-    Closure.objects.update_or_create(user_id=user.pk, defaults={"is_closed": not active, "ended_at": chain.now})
-    chain.append(REOPENED if active else CLOSED, by, {"account": Actor.of(user).id})
+def everyone() -> QuerySet[Any]:
+    model = get_user_model()
+    return model._default_manager.order_by(model.USERNAME_FIELD)
+
+
+def holding(role: str) -> QuerySet[Any]:
+    members = everyone().filter(groups__name=group_prefix() + role)
+    return members.filter(is_active=True) if _can_be_closed() else members
+
+
+def named(name: str) -> Any:
+    # Sign-in ignores case, so names that differ only in case are the same.
+    return everyone().filter(**{f"{get_user_model().USERNAME_FIELD}__iexact": name}).first()
+
+
+def email_of(user: Any) -> str:
+    return str(getattr(user, user.get_email_field_name(), "") or "")
+
+
+def role_names(typed: Iterable[str]) -> list[str]:
+    names = (name.lower() if name.lower() in ROLES else name for name in map(str.strip, typed))
+    return list(dict.fromkeys(names))
+
+
+def add_account(name: str, password: str | None, roles: Iterable[str], *, email: str = "", by: Actor) -> Any:
+    """An account with no password is for single sign-on."""
+    model = get_user_model()
+    roles = role_names(roles)
+    user = model(**{model.get_email_field_name(): email, model.USERNAME_FIELD: name})
+    with _as_refusal(f"{name} was not added."):
+        if password is not None:
+            validate_password(password, user)
+        user.set_password(password)
+        with installation_chain() as chain:
+            if named(name):
+                raise Refused(f"There is already an account named {name}.")
+            user.full_clean()
+            user.save()
+            user.groups.add(*_groups(roles))
+            chain.append(ADDED, by, {"account": Actor.of(user).id, "roles": roles})
+    return user
+
+
+def set_roles(user: Any, roles: Iterable[str], *, by: Actor) -> None:
+    _update_roles(user, lambda held: set(role_names(roles)), by)
+
+
+def change_roles(user: Any, *, give: Iterable[str], take: Iterable[str], by: Actor) -> None:
+    """Other roles are left unchanged."""
+    _update_roles(user, lambda held: held.union(role_names(give)).difference(take), by)
+
+
+def adopt_group(name: str, *, by: Actor) -> list[Any]:
+    """Give the role `name` to the current members of the host site's group `name`, and return them."""
+    if not Group.objects.filter(name=name).exists():
+        raise Refused(f"There is no group named {name}.")
+    with transaction.atomic():
+        members = list(everyone().filter(groups__name=name))
+        for user in members:
+            change_roles(user, give=[name], take=[], by=by)
+    return members
+
+
+def _update_roles(user: Any, update: Callable[[set[str]], set[str]], by: Actor) -> None:
+    with _as_refusal("The roles were not changed."), installation_chain() as chain:
+        held = set(roles_among(user.groups.all()))
+        wanted = update(held)
+        if wanted == held:
+            return
+        with _require_an_admin_after(by):
+            user.groups.remove(*_groups(held - wanted))
+            user.groups.add(*_groups(wanted - held))
+        change = {"added": sorted(wanted - held), "removed": sorted(held - wanted), "roles": sorted(wanted)}
+        chain.append(ROLES_CHANGED, by, {"account": Actor.of(user).id, **change})
+
+
+def set_email(user: Any, email: str, *, by: Actor) -> None:
+    if email == email_of(user):
+        return
+    field = user._meta.get_field(user.get_email_field_name())
+    with _as_refusal("The address was not changed."), installation_chain() as chain:
+        setattr(user, field.name, field.clean(email, user))
+        user.save(update_fields=[field.name])
+        chain.append(EMAIL_SET, by, {"account": Actor.of(user).id})
+
+
+def _groups(roles: Iterable[str]) -> list[Group]:
+    names = [role and group_prefix() + role for role in roles]
+    for name in names:
+        Group(name=name).clean_fields()
+    return [Group.objects.get_or_create(name=name)[0] for name in names]
+
+
+@contextmanager
+def _as_refusal(outcome: str) -> Iterator[None]:
+    try:
+        yield
+    except ValidationError as error:
+        raise Refused(f"{outcome} {' '.join(error.messages)}") from error
+
+
+@contextmanager
+def _require_an_admin_after(by: Actor) -> Iterator[None]:
+    """The command line and the identity provider may remove the last admin, as either can make another."""
+    yield
+    if by.is_person and not holding(ADMIN).exists():
+        raise Refused("That would leave no admin. Give someone else the role first.")
+
+
+def set_password(user: Any, password: str, *, by: Actor) -> None:
+    if not user.has_usable_password():
+        raise Refused(f"{user.get_username()} uses single sign-on, and has no password here.")
+    with _as_refusal("The password was not changed."):
+        validate_password(password, user)
+    user.set_password(password)
+    with transaction.atomic():
+        record_passwords(user, by=by)
+        user.save(update_fields=["password"])
+
+
+def record_passwords(user: Any, *, by: Actor) -> None:
+    with installation_chain() as chain:
+        chain.append(PASSWORD_SET, by, {"account": Actor.of(user).id})
+        _delete_pending_sign_ins(user)  # Django ends the sessions, but knows nothing of these
+
+
+def fingerprint(stored: str) -> str:
+    """Differs for each password that is set. Django stores "no password" as a new random text each time."""
+    return sha256(stored.encode() if is_password_usable(stored) else b"")
+
+
+def is_rehash(user: Any, before: str) -> bool:
+    """Whether this save is Django's, at sign-in, of the same password under a stronger hash."""
+    if user._password is not None or not (is_password_usable(before) and user.has_usable_password()):
+        return False
+    hasher = get_hasher()
+    return not before.startswith(f"{hasher.algorithm}$") or hasher.must_update(before)
+
+
+def _password_changed(user: Any, **_: Any) -> None:
+    if roles_of(user):  # a host site's users without a role are not recorded
+        record_passwords(user, by=Actor.of(user))
+
+
+def set_active(user: Any, active: bool, *, by: Actor) -> None:
+    """An account is closed and never deleted, since its decisions name it."""
+    with installation_chain() as chain, _require_an_admin_after(by):
+        if everyone().filter(pk=user.pk).exclude(is_active=active).update(is_active=active):
+            _record_closure(chain, user, active=active, by=by)
+            _delete_sessions(user)
 
 
 def end_sign_ins(chain: ChainWriter, user: Any, *, by: Actor) -> None:
@@ -69,15 +207,48 @@ def end_sign_ins(chain: ChainWriter, user: Any, *, by: Actor) -> None:
     ended = {"ended_at": chain.now}
     Closure.objects.update_or_create(user_id=user.pk, defaults=ended, create_defaults={**ended, "is_closed": False})
     chain.append(SIGNED_OUT, by, {"account": Actor.of(user).id})
-    delete_sessions(user)
+    _delete_sessions(user)
 
 
-def delete_sessions(user: Any) -> None:
-    """Also those that wait for a second factor. Sign-in's own pages do not look at a session's stamp."""
+def record_unseen_closures() -> None:
+    """Record accounts that were closed by `QuerySet.update` or SQL, which send no signal."""
+    if not _can_be_closed():
+        return
+    Closure.objects.filter(is_closed=True, user__is_active=True).update(is_closed=False)
+    unseen = get_user_model()._default_manager.filter(is_active=False, groups__name__startswith=group_prefix())
+    unseen = unseen.exclude(pk__in=Closure.objects.filter(is_closed=True).values("user"))
+    for user in unseen.distinct():
+        with installation_chain() as chain:
+            if unseen.filter(pk=user.pk).exists():
+                _record_closure(chain, user, active=False, by=SITE)
+
+
+def _can_be_closed() -> bool:
+    """A host site's user model may have no `is_active` field."""
+    return any(field.name == "is_active" for field in get_user_model()._meta.fields)
+
+
+def listen() -> None:
+    if _can_be_closed():
+        session_checks.append(_began_since_closure)
+        user_logged_in.connect(_stamp_session)
+        # With no sender, since a site may save its users through a proxy model.
+        pre_save.connect(_detect_active_change)
+        post_save.connect(_record_active_change)
+
+
+def _record_closure(chain: ChainWriter, user: Any, *, active: bool, by: Actor) -> None:
+    """Reopening also ends sign-ins: one may have raced with the closing, or the closing may have been missed."""
+    Closure.objects.update_or_create(user_id=user.pk, defaults={"is_closed": not active, "ended_at": chain.now})
+    chain.append(REOPENED if active else CLOSED, by, {"account": Actor.of(user).id})
+
+
+def _delete_sessions(user: Any) -> None:
+    """Includes sessions that wait for a second factor, because the sign-in pages do not check a session's stamp."""
     _delete_sessions(lambda data: data.get(SESSION_KEY) == str(user.pk) or _waits_for_second_factor(data, user))
 
 
-def delete_pending_sign_ins(user: Any) -> None:
+def _delete_pending_sign_ins(user: Any) -> None:
     _delete_sessions(lambda data: _waits_for_second_factor(data, user))
 
 
@@ -91,19 +262,6 @@ def _delete_sessions(matches: Callable[[dict[str, Any]], bool]) -> None:
             session.delete()
 
 
-def record_unseen_closures() -> None:
-    """`QuerySet.update` and SQL send no signal."""
-    if not can_be_closed():
-        return
-    Closure.objects.filter(is_closed=True, user__is_active=True).update(is_closed=False)
-    unseen = get_user_model()._default_manager.filter(is_active=False, groups__name__startswith=group_prefix())
-    unseen = unseen.exclude(pk__in=Closure.objects.filter(is_closed=True).values("user"))
-    for user in unseen.distinct():
-        with installation_chain() as chain:
-            if unseen.filter(pk=user.pk).exists():
-                record(chain, user, active=False, by=SITE)
-
-
 def _waits_for_second_factor(session: dict[str, Any], user: Any) -> bool:
     if not apps.is_installed("allauth.account") or "account_login" not in session:
         return False
@@ -112,16 +270,18 @@ def _waits_for_second_factor(session: dict[str, Any], user: Any) -> bool:
     return bool(session["account_login"]["user_pk"] == user_pk_to_url_str(user))
 
 
-def _note_change(sender: Any, instance: Any, raw: bool, update_fields: frozenset[str] | None, **_: Any) -> None:
+def _detect_active_change(
+    sender: Any, instance: Any, raw: bool, update_fields: frozenset[str] | None, **_: Any
+) -> None:
     if isinstance(instance, get_user_model()) and not raw and "is_active" in (update_fields or ["is_active"]):
-        other_way = sender._base_manager.filter(pk=instance.pk).exclude(is_active=instance.is_active)
-        vars(instance)["vidima_active_changed"] = not instance._state.adding and other_way.exists()
+        differs = sender._base_manager.filter(pk=instance.pk).exclude(is_active=instance.is_active)
+        vars(instance)["vidima_active_changed"] = not instance._state.adding and differs.exists()
 
 
-def _record_change(instance: Any, **_: Any) -> None:
+def _record_active_change(instance: Any, **_: Any) -> None:
     if vars(instance).pop("vidima_active_changed", False):
         with installation_chain() as chain:
-            record(chain, instance, active=instance.is_active, by=SITE)
+            _record_closure(chain, instance, active=instance.is_active, by=SITE)
 
 
 def _stamp_of(user: Any) -> str | None:
@@ -139,10 +299,6 @@ def _began_since_closure(request: HttpRequest) -> bool:
     return SESSION_KEY not in session or session.get(_STAMP) == _stamp_of(request.user)
 
 
-WEBAUTHN, TOTP = "webauthn", "totp"
-TOTP_ADDED, TOTP_REMOVED = "account.totp_added", "account.totp_removed"
-
-
 @dataclass(frozen=True)
 class Passkey:
     credential_id: str
@@ -155,11 +311,11 @@ class Passkey:
 
 
 def listen_factors() -> None:
-    if apps.is_installed("allauth.mfa"):  # a host site may do without
+    if apps.is_installed("allauth.mfa"):  # optional on a host site
         from allauth.mfa import signals
 
-        signals.authenticator_added.connect(_added)
-        signals.authenticator_removed.connect(_removed)
+        signals.authenticator_added.connect(_authenticator_added)
+        signals.authenticator_removed.connect(_authenticator_removed)
 
 
 def authenticators_of(user: AbstractBaseUser) -> list[Any]:
@@ -189,24 +345,26 @@ def enrolment_of(passkey: Passkey, user: AbstractBaseUser) -> int:
 
 
 def remove_all(user: AbstractBaseUser, *, by: Actor) -> None:
-    """For someone who has lost their device."""
+    """Remove every passkey and authenticator app, for someone who has lost their device."""
     with installation_chain() as chain:
         for authenticator in authenticators_of(user):
-            _record(chain, authenticator, user, by, added=False)
+            _record_authenticator(chain, authenticator, user, by, added=False)
             authenticator.delete()
 
 
-def _added(user: AbstractBaseUser, authenticator: Any, **_: Any) -> None:
+def _authenticator_added(user: AbstractBaseUser, authenticator: Any, **_: Any) -> None:
     with installation_chain() as chain:
-        _record(chain, authenticator, user, Actor.of(user), added=True)
+        _record_authenticator(chain, authenticator, user, Actor.of(user), added=True)
 
 
-def _removed(user: AbstractBaseUser, authenticator: Any, **_: Any) -> None:
+def _authenticator_removed(user: AbstractBaseUser, authenticator: Any, **_: Any) -> None:
     with installation_chain() as chain:
-        _record(chain, authenticator, user, Actor.of(user), added=False)
+        _record_authenticator(chain, authenticator, user, Actor.of(user), added=False)
 
 
-def _record(chain: ChainWriter, authenticator: Any, user: AbstractBaseUser, by: Actor, *, added: bool) -> None:
+def _record_authenticator(
+    chain: ChainWriter, authenticator: Any, user: AbstractBaseUser, by: Actor, *, added: bool
+) -> None:
     account = {"account": Actor.of(user).id}
     if authenticator.type == TOTP:
         chain.append(TOTP_ADDED if added else TOTP_REMOVED, by, account)
@@ -216,168 +374,8 @@ def _record(chain: ChainWriter, authenticator: Any, user: AbstractBaseUser, by: 
         chain.append(ENROLLED if added else REMOVED, by, {**account, "key": key_digest(key), **whole})
 
 
-PASSWORD_SET = "account.password_set"
-
-
 def listen_passwords() -> None:
-    if apps.is_installed("allauth.account"):  # a host site may do without
+    if apps.is_installed("allauth.account"):  # optional on a host site
         from allauth.account.signals import password_changed
 
-        password_changed.connect(_changed_by_its_owner)
-
-
-def fingerprint(stored: str) -> str:
-    """Differs for each password that is set. Django stores "no password" as a new random text each time."""
-    return sha256(stored.encode() if is_password_usable(stored) else b"")
-
-
-def is_rehash(user: Any, before: str) -> bool:
-    """Whether this save is Django's, at sign-in, of the same password under a stronger hash."""
-    if user._password is not None or not (is_password_usable(before) and user.has_usable_password()):
-        return False
-    hasher = get_hasher()
-    return not before.startswith(f"{hasher.algorithm}$") or hasher.must_update(before)
-
-
-def record_passwords(user: Any, *, by: Actor) -> None:
-    with installation_chain() as chain:
-        chain.append(PASSWORD_SET, by, {"account": Actor.of(user).id})
-        delete_pending_sign_ins(user)  # Django ends the sessions, but knows nothing of these
-
-
-def _changed_by_its_owner(user: Any, **_: Any) -> None:
-    if roles_of(user):  # a host site's other users are not Vidima's to record
-        record_passwords(user, by=Actor.of(user))
-
-
-ADDED = "account.added"
-ROLES_CHANGED = "account.roles_changed"
-EMAIL_SET = "account.email_set"
-
-
-def everyone() -> QuerySet[Any]:
-    model = get_user_model()
-    return model._default_manager.order_by(model.USERNAME_FIELD)
-
-
-def holding(role: str) -> QuerySet[Any]:
-    members = everyone().filter(groups__name=group_prefix() + role)
-    return members.filter(is_active=True) if can_be_closed() else members
-
-
-def named(name: str) -> Any:
-    # Sign-in ignores case, so two names that differ only in it would be one.
-    return everyone().filter(**{f"{get_user_model().USERNAME_FIELD}__iexact": name}).first()
-
-
-def email_of(user: Any) -> str:
-    return str(getattr(user, user.get_email_field_name(), "") or "")
-
-
-def role_names(typed: Iterable[str]) -> list[str]:
-    names = (name.lower() if name.lower() in ROLES else name for name in map(str.strip, typed))
-    return list(dict.fromkeys(names))
-
-
-def add_account(name: str, password: str | None, roles: Iterable[str], *, email: str = "", by: Actor) -> Any:
-    """With no password, it is for single sign-on."""
-    model = get_user_model()
-    roles = role_names(roles)
-    user = model(**{model.get_email_field_name(): email, model.USERNAME_FIELD: name})
-    with _refusing(f"{name} was not added."):
-        if password is not None:
-            validate_password(password, user)
-        user.set_password(password)
-        with installation_chain() as chain:
-            if named(name):
-                raise Refused(f"There is already an account named {name}.")
-            user.full_clean()
-            user.save()
-            user.groups.add(*_groups(roles))
-            chain.append(ADDED, by, {"account": Actor.of(user).id, "roles": roles})
-    return user
-
-
-def set_roles(user: Any, roles: Iterable[str], *, by: Actor) -> None:
-    _update_roles(user, lambda held: set(role_names(roles)), by)
-
-
-def change_roles(user: Any, *, give: Iterable[str], take: Iterable[str], by: Actor) -> None:
-    """Every other role stays as it is now."""
-    _update_roles(user, lambda held: held.union(role_names(give)).difference(take), by)
-
-
-def adopt_group(name: str, *, by: Actor) -> list[Any]:
-    """Give the role of this name to those who are in a host site's own group of this name now. Returns them."""
-    if not Group.objects.filter(name=name).exists():
-        raise Refused(f"There is no group named {name}.")
-    with transaction.atomic():
-        members = list(everyone().filter(groups__name=name))
-        for user in members:
-            change_roles(user, give=[name], take=[], by=by)
-    return members
-
-
-def _update_roles(user: Any, update: Callable[[set[str]], set[str]], by: Actor) -> None:
-    with _refusing("The roles were not changed."), installation_chain() as chain:
-        held = set(roles_among(user.groups.all()))
-        wanted = update(held)
-        if wanted == held:
-            return
-        with _keeping_an_admin(by):
-            user.groups.remove(*_groups(held - wanted))
-            user.groups.add(*_groups(wanted - held))
-        change = {"added": sorted(wanted - held), "removed": sorted(held - wanted), "roles": sorted(wanted)}
-        chain.append(ROLES_CHANGED, by, {"account": Actor.of(user).id, **change})
-
-
-def set_active(user: Any, active: bool, *, by: Actor) -> None:
-    """An account is closed and never deleted, since its decisions name it."""
-    with installation_chain() as chain, _keeping_an_admin(by):
-        if everyone().filter(pk=user.pk).exclude(is_active=active).update(is_active=active):
-            record(chain, user, active=active, by=by)
-            delete_sessions(user)
-
-
-def set_password(user: Any, password: str, *, by: Actor) -> None:
-    if not user.has_usable_password():
-        raise Refused(f"{user.get_username()} uses single sign-on, and has no password here.")
-    with _refusing("The password was not changed."):
-        validate_password(password, user)
-    user.set_password(password)
-    with transaction.atomic():
-        record_passwords(user, by=by)
-        user.save(update_fields=["password"])
-
-
-def set_email(user: Any, email: str, *, by: Actor) -> None:
-    if email == email_of(user):
-        return
-    field = user._meta.get_field(user.get_email_field_name())
-    with _refusing("The address was not changed."), installation_chain() as chain:
-        setattr(user, field.name, field.clean(email, user))
-        user.save(update_fields=[field.name])
-        chain.append(EMAIL_SET, by, {"account": Actor.of(user).id})
-
-
-def _groups(roles: Iterable[str]) -> list[Group]:
-    names = [role and group_prefix() + role for role in roles]
-    for name in names:
-        Group(name=name).clean_fields()
-    return [Group.objects.get_or_create(name=name)[0] for name in names]
-
-
-@contextmanager
-def _refusing(outcome: str) -> Iterator[None]:
-    try:
-        yield
-    except ValidationError as error:
-        raise Refused(f"{outcome} {' '.join(error.messages)}") from error
-
-
-@contextmanager
-def _keeping_an_admin(by: Actor) -> Iterator[None]:
-    """The command line and the identity provider may remove the last admin, as either can make another."""
-    yield
-    if by.is_person and not holding(ADMIN).exists():
-        raise Refused("That would leave no admin. Give someone else the role first.")
+        password_changed.connect(_password_changed)

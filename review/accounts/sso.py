@@ -1,8 +1,6 @@
-"""After a single sign-on, the provider is asked at intervals whether the person may still come in, and as what.
+"""Single sign-on through an OpenID Connect provider. A user's groups at the provider become their roles here.
 
-The OpenID Connect protocol: who signed in, and what the provider says about them later.
-
-Signing in through an OpenID provider. A person's groups there become their roles here.
+After sign-in, the provider is asked at intervals whether the user is still allowed, and which groups they are in.
 """
 
 import base64
@@ -15,7 +13,7 @@ from datetime import timedelta
 from http import HTTPStatus
 from typing import Any, NamedTuple, Self
 
-from allauth.account.adapter import get_adapter as adapter_get_adapter
+from allauth.account.adapter import get_adapter as get_account_adapter
 from allauth.core.exceptions import ImmediateHttpResponse
 from allauth.socialaccount.adapter import DefaultSocialAccountAdapter, get_adapter
 from allauth.socialaccount.internal import jwtkit
@@ -37,16 +35,17 @@ from workflow.store import clock
 from workflow.store.transaction import installation_chain
 from workflow.web.permissions import session_checks
 
-logger = logging.getLogger("vidima.sign_on")
-
 Claims = dict[str, Any]
 PROVIDER_ID = "sso"
 _CLOCK_SKEW_SECONDS = 30
 
+PROVIDER = Actor("sso")
+ASK_WHEN_USED_AFTER = timedelta(minutes=1)
+ASK_WHEN_IDLE_AFTER = timedelta(minutes=10)
+CONFIRMED_FOR = timedelta(minutes=15)  # so that a short outage of the provider signs nobody out
+_MAX_REFRESH_TIME = timedelta(seconds=20)  # three requests, each with allauth's timeout of 5 seconds
 
-def account_key(issuer: str, subject: str) -> str:
-    """A subject is unique only within its issuer. Hashed, since the pair can be longer than allauth's column."""
-    return sha256(json.dumps([issuer.rstrip("/"), subject]).encode())
+logger = logging.getLogger("vidima.sign_on")
 
 
 class Provider(OpenIDConnectProvider):  # type: ignore[misc]
@@ -54,7 +53,7 @@ class Provider(OpenIDConnectProvider):  # type: ignore[misc]
         id_token = data.get("id_token", {})
         if "sub" not in id_token or data["userinfo"].get("sub") != id_token["sub"]:
             raise OAuth2Error("The ID token is missing, or is about another person than the user info.")
-        return account_key(id_token["iss"], str(id_token["sub"]))
+        return _account_key(id_token["iss"], str(id_token["sub"]))
 
     def get_default_scope(self) -> list[str]:
         # Most providers give a refresh token only for this scope, and some refuse a scope that they do not list.
@@ -62,9 +61,72 @@ class Provider(OpenIDConnectProvider):  # type: ignore[misc]
         return [*super().get_default_scope(), *(["offline_access"] if "offline_access" in listed else [])]
 
 
+class GroupsAsRoles(DefaultSocialAccountAdapter):  # type: ignore[misc]
+    def get_provider(self, request: HttpRequest, provider: str, client_id: str | None = None) -> Provider:
+        return Provider(request, app=self.get_app(request, provider, client_id))
+
+    def pre_social_login(self, request: HttpRequest, sociallogin: Any) -> None:
+        try:
+            _sign_in(request, sociallogin)
+        except Refused as refusal:
+            page = render(request, "socialaccount/authentication_error.html", {"refusal": refusal}, status=403)
+            raise ImmediateHttpResponse(page) from None
+
+
+def _sign_in(request: HttpRequest, sociallogin: Any) -> None:
+    """An account is found by issuer and subject, never by a name or an address that someone could choose there."""
+    if sociallogin.state.get("process", "login") != "login":
+        raise Refused("Single sign-on makes an account of its own. It cannot be joined to another.")
+    extra_data = sociallogin.account.extra_data
+    claims = {**extra_data["id_token"], **extra_data["userinfo"]}
+    roles = _roles_from(claims, sociallogin.provider.app.settings)
+    email = str(claims.get("email") or "")
+    if sociallogin.is_existing:
+        _update_account(sociallogin, roles, email)
+    elif roles:
+        name = get_account_adapter().generate_unique_username([claims.get("preferred_username"), email, "user"])
+        with transaction.atomic():
+            sociallogin.user = actions.add_account(name, None, roles, email=email, by=PROVIDER)
+            sociallogin.save(request, connect=True)
+            _store_grant(sociallogin)
+    if not roles:
+        raise Refused("None of your groups has a role here. Ask whoever runs this site.")
+
+
+def _update_account(sociallogin: Any, roles: list[str], email: str) -> None:
+    user = sociallogin.user
+    if roles and (earlier := Identity.objects.filter(user_id=user.pk).first()):
+        # A password reset at the provider revokes the earlier grant. Check for that before replacing it.
+        _confirm(earlier, unless_asked_within=timedelta(0))
+    with transaction.atomic():
+        _store_grant(sociallogin)
+        actions.set_roles(user, roles, by=PROVIDER)
+        if not roles:
+            _revoke_access(user)
+    actions.set_email(user, email, by=PROVIDER)
+
+
+def _store_grant(sociallogin: Any) -> None:
+    id_token, now = sociallogin.account.extra_data["id_token"], clock.now()
+    who = {"issuer": id_token["iss"], "subject": str(id_token["sub"])}
+    fresh = {"grant": Grant.of(sociallogin).encrypted(), "confirmed_at": now, "asked_at": now}
+    Identity.objects.update_or_create(user_id=sociallogin.user.pk, defaults=who | fresh)
+
+
+def _account_key(issuer: str, subject: str) -> str:
+    """A subject is unique only within its issuer. Hashed, since the pair can be longer than allauth's column."""
+    return sha256(json.dumps([issuer.rstrip("/"), subject]).encode())
+
+
+def _roles_from(claims: Mapping[str, Any], settings: Mapping[str, Any]) -> list[str]:
+    groups = claims.get(settings["groups_claim"])
+    held = groups if isinstance(groups, list) else [groups]
+    return [role for group, role in settings["roles"] if group in held]
+
+
 @dataclass(frozen=True)
 class Grant:
-    """What a sign-in leaves, with which to ask the provider again."""
+    """The tokens from a sign-in, used to query the provider later."""
 
     access_token: str
     refresh_token: str
@@ -73,10 +135,10 @@ class Grant:
 
     @classmethod
     def of(cls, sociallogin: Any) -> Self:
-        token, told = sociallogin.token, sociallogin.account.extra_data
-        in_userinfo = sociallogin.provider.app.settings["groups_claim"] in told["userinfo"]
-        expires_at = token.expires_at.timestamp() if token.expires_at else told["id_token"]["exp"]
-        return cls(token.token, token.token_secret or "", expires_at, None if in_userinfo else told["id_token"])
+        token, extra_data = sociallogin.token, sociallogin.account.extra_data
+        in_userinfo = sociallogin.provider.app.settings["groups_claim"] in extra_data["userinfo"]
+        expires_at = token.expires_at.timestamp() if token.expires_at else extra_data["id_token"]["exp"]
+        return cls(token.token, token.token_secret or "", expires_at, None if in_userinfo else extra_data["id_token"])
 
     def encrypted(self) -> str:
         return _cipher().encrypt(json.dumps(asdict(self)).encode()).decode()
@@ -96,28 +158,91 @@ def _cipher() -> MultiFernet:
     return MultiFernet([Fernet(base64.urlsafe_b64encode(key)) for key in keys])
 
 
+def listen() -> None:
+    session_checks.append(lambda request: is_confirmed(request.user))
+
+
+def is_confirmed(user: Any) -> bool:
+    """Whether the provider has recently confirmed the user. Updates their roles. True for a local account."""
+    if (identity := Identity.objects.filter(user_id=user.pk).first()) is None:
+        return True
+    _confirm(identity, unless_asked_within=ASK_WHEN_USED_AFTER)
+    return identity.confirmed_at is not None and clock.now() - identity.confirmed_at < CONFIRMED_FOR
+
+
+def confirm_idle() -> None:
+    """Keep idle users' roles current for notices, and keep their refresh tokens from expiring."""
+    for identity in Identity.objects.exclude(grant="").filter(asked_at__lt=clock.now() - ASK_WHEN_IDLE_AFTER):
+        _confirm(identity, unless_asked_within=ASK_WHEN_IDLE_AFTER)
+
+
+def _confirm(identity: Identity, *, unless_asked_within: timedelta) -> None:
+    """Ask the provider, or wait for the process that is asking. `identity` then holds the outcome."""
+    while identity.is_asking and identity.asked_at and clock.now() - identity.asked_at < _MAX_REFRESH_TIME:
+        time.sleep(0.05)
+        identity.refresh_from_db()
+    if not identity.grant or (identity.asked_at and clock.now() - identity.asked_at < unless_asked_within):
+        return
+    unchanged = Identity.objects.filter(pk=identity.pk, asked_at=identity.asked_at)
+    if unchanged.update(asked_at=clock.now(), is_asking=True):
+        try:
+            _refresh_identity(identity)
+        finally:
+            Identity.objects.filter(pk=identity.pk).update(is_asking=False)
+        identity.refresh_from_db()
+    else:
+        identity.refresh_from_db()
+        _confirm(identity, unless_asked_within=ASK_WHEN_USED_AFTER)
+
+
+def _refresh_identity(identity: Identity) -> None:
+    provider, grant = _configured_provider(), Grant.decrypted(identity.grant)
+    if provider is None or grant is None:
+        return
+    answer = _fetch_claims(provider, grant, issuer=identity.issuer, subject=identity.subject)
+    with transaction.atomic():
+        row = Identity.objects.filter(pk=identity.pk, grant=identity.grant)
+        if not row.select_for_update().exists():
+            return  # they have signed in again meanwhile
+        roles = None if answer.claims is None else _roles_from(answer.claims, provider.app.settings)
+        if roles is not None:
+            actions.set_roles(identity.user, roles, by=PROVIDER)
+            row.update(confirmed_at=clock.now())
+        if answer.grant is None or roles == []:
+            _revoke_access(identity.user)
+        else:
+            row.update(grant=answer.grant.encrypted())
+
+
+def _revoke_access(user: Any) -> None:
+    """End the user's sessions and API tokens. A later sign-in does not restore them."""
+    with installation_chain() as chain:
+        Identity.objects.filter(user_id=user.pk).update(grant="", confirmed_at=None)
+        actions.end_sign_ins(chain, user, by=PROVIDER)
+
+
 class Answer(NamedTuple):
-    grant: Grant | None  # to ask with next time; None if the provider has withdrawn it
+    grant: Grant | None  # for the next query; None if the provider has revoked it
     claims: Claims | None = None  # None if the provider did not say
 
 
-def configured_provider() -> Provider | None:
+def _configured_provider() -> Provider | None:
     apps = get_adapter().list_apps(None, provider=PROVIDER_ID)
     return Provider(None, app=apps[0]) if apps else None
 
 
-def ask(provider: Provider, grant: Grant, *, issuer: str, subject: str) -> Answer:
+def _fetch_claims(provider: Provider, grant: Grant, *, issuer: str, subject: str) -> Answer:
     if not grant.refresh_token and grant.expires_at <= time.time() + _CLOCK_SKEW_SECONDS:
         return Answer(grant)  # a refusal of an expired token would say nothing about the person
     try:
         with get_adapter().get_requests_session() as http:
             discovery = _json(http.get(provider.server_url))
             if discovery["issuer"].rstrip("/") != issuer.rstrip("/"):
-                return Answer(None)  # and the new provider is not sent the old one's tokens
+                return Answer(None)  # never send the old provider's tokens to a new one
             if grant.refresh_token:
                 if (renewed := _renew(http, provider.app, discovery, grant)) is None:
                     return Answer(None)
-                grant = renewed  # also if what follows fails, since the old refresh token may be spent
+                grant = renewed  # keep it even if the next request fails, because the old refresh token may be spent
             bearer = {"Authorization": f"Bearer {grant.access_token}"}
             response = http.get(discovery["userinfo_endpoint"], headers=bearer)
             if response.status_code == HTTPStatus.UNAUTHORIZED or _error_in(response) == "access_denied":
@@ -146,7 +271,7 @@ def _renew(http: Any, app: Any, discovery: dict[str, Any], grant: Grant) -> Gran
     tokens = _json(response)
     id_token = grant.id_token
     if id_token and "id_token" in tokens:
-        # As at sign-in: it came straight from the token endpoint, so TLS stands for its signature.
+        # As at sign-in: the token came directly from the token endpoint, so TLS replaces the signature check.
         id_token = jwtkit.verify_and_decode(
             credential=tokens["id_token"],
             issuer=discovery["issuer"],
@@ -166,133 +291,3 @@ def _error_in(response: Any) -> object:
 def _json(response: Any) -> dict[str, Any]:
     response.raise_for_status()
     return dict(response.json())
-
-
-PROVIDER = Actor("sso")
-ASK_WHEN_USED_AFTER = timedelta(minutes=1)
-ASK_WHEN_IDLE_AFTER = timedelta(minutes=10)
-CONFIRMED_FOR = timedelta(minutes=15)  # so that a short outage of the provider signs nobody out
-_LONGEST_ASKING = timedelta(seconds=20)  # three requests, each with allauth's timeout of 5 seconds
-
-
-def listen() -> None:
-    session_checks.append(lambda request: is_confirmed(request.user))
-
-
-def is_confirmed(user: Any) -> bool:
-    """Brings the account's roles up to date first. An account that has no provider needs no confirmation."""
-    if (identity := Identity.objects.filter(user_id=user.pk).first()) is None:
-        return True
-    confirm(identity, unless_asked_within=ASK_WHEN_USED_AFTER)
-    return identity.confirmed_at is not None and clock.now() - identity.confirmed_at < CONFIRMED_FOR
-
-
-def confirm_idle() -> None:
-    """Keeps the roles that notices go by up to date, and refresh tokens from expiring unused."""
-    for identity in Identity.objects.exclude(grant="").filter(asked_at__lt=clock.now() - ASK_WHEN_IDLE_AFTER):
-        confirm(identity, unless_asked_within=ASK_WHEN_IDLE_AFTER)
-
-
-def confirm(identity: Identity, *, unless_asked_within: timedelta) -> None:
-    """Ask the provider, or wait for the process that is asking. `identity` then holds the outcome."""
-    while identity.is_asking and identity.asked_at and clock.now() - identity.asked_at < _LONGEST_ASKING:
-        time.sleep(0.05)
-        identity.refresh_from_db()
-    if not identity.grant or (identity.asked_at and clock.now() - identity.asked_at < unless_asked_within):
-        return
-    unchanged = Identity.objects.filter(pk=identity.pk, asked_at=identity.asked_at)
-    if unchanged.update(asked_at=clock.now(), is_asking=True):
-        try:
-            _ask(identity)
-        finally:
-            Identity.objects.filter(pk=identity.pk).update(is_asking=False)
-        identity.refresh_from_db()
-    else:
-        identity.refresh_from_db()
-        confirm(identity, unless_asked_within=ASK_WHEN_USED_AFTER)
-
-
-def roles_from(claims: Mapping[str, Any], settings: Mapping[str, Any]) -> list[str]:
-    groups = claims.get(settings["groups_claim"])
-    held = groups if isinstance(groups, list) else [groups]
-    return [role for group, role in settings["roles"] if group in held]
-
-
-def withdraw(user: Any) -> None:
-    """The provider no longer lets this person in. A later sign-in brings back no session and no API token."""
-    with installation_chain() as chain:
-        Identity.objects.filter(user_id=user.pk).update(grant="", confirmed_at=None)
-        actions.end_sign_ins(chain, user, by=PROVIDER)
-
-
-def _ask(identity: Identity) -> None:
-    # needs django-allauth's apps, which a host site may do without
-
-    provider, grant = configured_provider(), Grant.decrypted(identity.grant)
-    if provider is None or grant is None:
-        return
-    answer = ask(provider, grant, issuer=identity.issuer, subject=identity.subject)
-    with transaction.atomic():
-        row = Identity.objects.filter(pk=identity.pk, grant=identity.grant)
-        if not row.select_for_update().exists():
-            return  # they have signed in again meanwhile
-        roles = None if answer.claims is None else roles_from(answer.claims, provider.app.settings)
-        if roles is not None:
-            actions.set_roles(identity.user, roles, by=PROVIDER)
-            row.update(confirmed_at=clock.now())
-        if answer.grant is None or roles == []:
-            withdraw(identity.user)
-        else:
-            row.update(grant=answer.grant.encrypted())
-
-
-class GroupsAsRoles(DefaultSocialAccountAdapter):  # type: ignore[misc]
-    def get_provider(self, request: HttpRequest, provider: str, client_id: str | None = None) -> Provider:
-        return Provider(request, app=self.get_app(request, provider, client_id))
-
-    def pre_social_login(self, request: HttpRequest, sociallogin: Any) -> None:
-        try:
-            _admit(request, sociallogin)
-        except Refused as refusal:
-            page = render(request, "socialaccount/authentication_error.html", {"refusal": refusal}, status=403)
-            raise ImmediateHttpResponse(page) from None
-
-
-def _admit(request: HttpRequest, sociallogin: Any) -> None:
-    """An account is found by issuer and subject, never by a name or an address that someone could choose there."""
-    if sociallogin.state.get("process", "login") != "login":
-        raise Refused("Single sign-on makes an account of its own. It cannot be joined to another.")
-    told = sociallogin.account.extra_data
-    claims = {**told["id_token"], **told["userinfo"]}
-    roles = roles_from(claims, sociallogin.provider.app.settings)
-    email = str(claims.get("email") or "")
-    if sociallogin.is_existing:
-        _update(sociallogin, roles, email)
-    elif roles:
-        name = adapter_get_adapter().generate_unique_username([claims.get("preferred_username"), email, "user"])
-        with transaction.atomic():
-            sociallogin.user = actions.add_account(name, None, roles, email=email, by=PROVIDER)
-            sociallogin.save(request, connect=True)
-            _keep_grant(sociallogin)
-    if not roles:
-        raise Refused("None of your groups has a role here. Ask whoever runs this site.")
-
-
-def _update(sociallogin: Any, roles: list[str], email: str) -> None:
-    user = sociallogin.user
-    if roles and (earlier := Identity.objects.filter(user_id=user.pk).first()):
-        # A password reset at the provider withdraws the earlier grant. Replacing it unasked would hide that.
-        confirm(earlier, unless_asked_within=timedelta(0))
-    with transaction.atomic():
-        _keep_grant(sociallogin)
-        actions.set_roles(user, roles, by=PROVIDER)
-        if not roles:
-            withdraw(user)
-    actions.set_email(user, email, by=PROVIDER)
-
-
-def _keep_grant(sociallogin: Any) -> None:
-    id_token, now = sociallogin.account.extra_data["id_token"], clock.now()
-    who = {"issuer": id_token["iss"], "subject": str(id_token["sub"])}
-    fresh = {"grant": Grant.of(sociallogin).encrypted(), "confirmed_at": now, "asked_at": now}
-    Identity.objects.update_or_create(user_id=sociallogin.user.pk, defaults=who | fresh)

@@ -1,7 +1,4 @@
-"""`/people/`: admins add accounts, give roles, and let back in whoever is locked out.
-
-For the standalone site. A host site has its own ways to manage people.
-"""
+"""`/people/`: admins add accounts, give roles and reset second factors. A host site uses its own pages instead."""
 
 from typing import Any
 
@@ -25,7 +22,7 @@ from workflow.web.forms.typed import SettingsForm
 from workflow.web.pagination import paginate
 from workflow.web.permissions import ADMIN, ROLES, requires
 
-_WHAT_ROLES_DO = {
+_ROLE_DESCRIPTIONS = {
     "operator": "starts, cancels, retries and pauses threads",
     "reviewer": "decides requests",
     "auditor": "reads and verifies the record",
@@ -47,7 +44,7 @@ class PersonForm(SettingsForm):
         named = {gate.role for gate in gates_by_name().values()} | set(Group.objects.values_list("name", flat=True))
         roles: Any = self.fields["roles"]
         roles.choices = [
-            (role, f"{role}: {_WHAT_ROLES_DO.get(role, 'decides at the gates that name it')}")
+            (role, f"{role}: {_ROLE_DESCRIPTIONS.get(role, 'decides at the gates that name it')}")
             for role in (*ROLES, *sorted(named - set(ROLES)))
         ]
         if person:
@@ -61,8 +58,8 @@ class PersonForm(SettingsForm):
 @require_safe
 def people(request: HttpRequest) -> HttpResponse:
     rows = actions.everyone().prefetch_related("groups", "authenticator_set")
-    if sought := one_line(request.GET.get("q", "")):
-        found = Q(username__icontains=sought) | Q(email__icontains=sought) | Q(groups__name=sought)
+    if query := one_line(request.GET.get("q", "")):
+        found = Q(username__icontains=query) | Q(email__icontains=query) | Q(groups__name=query)
         rows = rows.filter(found).distinct()
     return render(request, "vidima/people/list.html", {"page": paginate(request, rows, ["username", "id"])})
 

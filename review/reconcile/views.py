@@ -1,11 +1,4 @@
-"""A doubt's page, and what is posted to it.
-
-The form in which an admin gives what a node would have written.
-
-What reconciliation adds to the navigation, to a thread's page and to an effect's step.
-
-`/reconcile/`: alarms, then what waits for an admin, oldest first, and what has been settled.
-"""
+"""`/reconcile/`: the queue of effects of unknown outcome, the page for settling one, and the panel on thread pages."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -38,17 +31,155 @@ from workflow.web.permissions import ADMIN, has_role, person_in, requires, signe
 from workflow.web.views.dashboard import previews
 from workflow.web.views.threads import remarks
 
+_PANEL_ROWS = 20
+
+
+@requires(ADMIN)
+@require_safe
+def queue(request: HttpRequest) -> HttpResponse:
+    settled = request.GET.get("show") == "settled"
+    effects = UnknownOutcome.objects.select_related("thread")
+    if settled:
+        page = paginate(request, effects.filter(settled_at__isnull=False), ["-settled_at", "-id"])
+    else:
+        page = paginate(request, effects.waiting(), ["opened_at", "id"])
+    about = previews([effect.thread for effect in page.rows])
+    steps = Step.objects.filter(thread_id__in=[effect.thread_id for effect in page.rows], status=StepStatus.UNKNOWN)
+    causes = {(thread, number): reason for thread, number, reason in steps.values_list("thread", "number", "reason")}
+    context = {
+        "page": page,
+        "rows": [(row, about.get(row.thread_id, ""), causes.get((row.thread_id, row.step), "")) for row in page.rows],
+        "alarms": Alarm.objects.sounding().select_related("doubt__thread")[:PAGE_SIZE],
+        "health": check_restore(),
+        "settled": settled,
+        "waiting": count_waiting(request),
+    }
+    return page_or_part(request, "vidima/reconcile/queue.html", "vidima/reconcile/queue_live.html", context)
+
+
+def count_waiting(request: HttpRequest) -> int:
+    return UnknownOutcome.objects.waiting().count()
+
+
+def count_alarms(request: HttpRequest) -> int:
+    return Alarm.objects.sounding().count()
+
+
+@requires(ADMIN)
+@require_http_methods(["GET", "HEAD", "POST"])
+def effect_page(request: HttpRequest, effect_id: UUID) -> HttpResponse:
+    effect = _get_effect(effect_id)
+    if request.method != "POST" or _adds_or_removes_a_row(request):
+        return _show(request, effect)
+    seen = request.POST.get("_late_results", "")
+    try:
+        actions.refuse_if_settled(effect)
+        actions.settle(
+            effect,
+            by=person_in(request),
+            authenticated=signed_in_by(request),
+            answer=request.POST.get("_answer", ""),
+            reason=typed_text(request, "_reason"),
+            output=_output(request, effect),
+            acknowledged="_acknowledged" in request.POST,
+            differs=request.POST.get("_differs", ""),
+            late_results_seen=int(seen) if seen.isdecimal() and len(seen) < 10 else 0,
+        )
+    except Refused as refusal:
+        return _show(request, effect, refusal)
+    return redirect("vidima_reconcile:effect", effect.id)
+
+
+@requires(ADMIN)
+@require_safe
+def news(request: HttpRequest, effect_id: UUID) -> HttpResponse:
+    """Polled by an open page. The form is not part of it, so what is being typed stays as it is."""
+    effect = _get_effect(effect_id)
+    return render(
+        request, "vidima/reconcile/news.html", {"effect": effect, "findings": Findings(effect), "polled": True}
+    )
+
+
+@requires(ADMIN)
+@require_POST
+def probe(request: HttpRequest, effect_id: UUID) -> HttpResponse:
+    effect = _get_effect(effect_id)
+    try:
+        actions.ask_probe(effect, by=person_in(request))
+    except Refused as refusal:
+        if not from_htmx(request):
+            return _show(request, effect, refusal)
+    return redirect("vidima_reconcile:news" if from_htmx(request) else "vidima_reconcile:effect", effect.id)
+
+
+@requires(ADMIN)
+@require_POST
+def clear_alarm(request: HttpRequest, effect_id: UUID) -> HttpResponse:
+    effect = _get_effect(effect_id)
+    try:
+        actions.clear_alarms(effect, by=person_in(request), reason=typed_text(request, "_reason"))
+    except Refused as refusal:
+        return _show(request, effect, refusal)
+    return redirect("vidima_reconcile:effect", effect.id)
+
+
+def _get_effect(effect_id: UUID) -> UnknownOutcome:
+    return get_object_or_404(UnknownOutcome.objects.select_related("thread__definition"), id=effect_id)
+
+
+def _adds_or_removes_a_row(request: HttpRequest) -> bool:
+    return "_add" in request.POST or "_remove" in request.POST
+
+
+def _output(request: HttpRequest, effect: UnknownOutcome) -> dict[str, Any] | None:
+    writes = effect.thread.definition.graph.nodes[effect.node].writes
+    if request.POST.get("_answer") != Answer.HAPPENED or not writes:
+        return None
+    fields = code_of(effect.thread).fields
+    form = OutputForm([fields[name] for name in writes], request.POST, None)
+    if not form.is_valid():
+        raise Refused("The output is not complete or not valid. See the notes beside its fields.")
+    return form.values
+
+
+def _show(request: HttpRequest, effect: UnknownOutcome, refusal: Refused | None = None) -> HttpResponse:
+    findings = Findings(effect)
+    answer = request.POST.get("_answer", "")
+    overtaken = isinstance(refusal, actions.Overtaken)
+    form = None
+    if findings.flow and effect.is_open:
+        fields = [findings.flow.fields[name] for name in findings.node.writes]
+        form = OutputForm(fields, request.POST if answer == Answer.HAPPENED else None, findings.reported)
+    context = {
+        "effect": effect,
+        "findings": findings,
+        "form": form,
+        "answer": answer,
+        "typed": typed_text(request, "_reason"),
+        "refusal": refusal,
+        "draft_key": f"reason:{Actor.of(request.user).id}:{effect.id}",
+        "next_effect": None if effect.is_open else UnknownOutcome.objects.waiting().order_by("opened_at", "id").first(),
+    }
+    if isinstance(refusal, DiffersFromApproval):
+        context |= {"discrepancies": side_by_side(refusal.discrepancies), "confirmation": refusal.digest}
+    return render(
+        request, "vidima/reconcile/effect.html", context, status=409 if overtaken else 422 if refusal else 200
+    )
+
 
 @dataclass(frozen=True)
 class Part:
     name: str
     form: TypedForm
-    replaces: bool  # an Append or a Sum is left alone by giving nothing
+    replaces: bool  # False for an Append or a Sum, which an empty value leaves unchanged
     unchanged: bool
 
 
 class OutputForm:
-    """A form for each field, since a node need not write all of its `writes`. `reported` is a late result's patch."""
+    """The output that an admin enters for a node: one form per field, since a node need not write every field.
+
+    `reported` is a late result's patch. The page's own controls start with an underscore, which no field name can.
+    """
 
     def __init__(self, fields: Sequence[Field[Any]], data: QueryDict | None, reported: Sequence[Change] | None) -> None:
         initial = {field.name: value for field in fields if (value := _written(field, reported or ()))}
@@ -83,7 +214,7 @@ def _entry(field: Field[Any]) -> Entry:
 
 
 def _written(field: Field[Any], changes: Sequence[Change]) -> tuple[Any] | None:
-    """What the changes come to for one field, wrapped, since that may itself be None."""
+    """The combined value of the changes to one field, in a tuple because the value may be None."""
     values = [field.decode(change.value) for change in changes if change.field == field.name]
     if not values:
         return None
@@ -92,158 +223,23 @@ def _written(field: Field[Any], changes: Sequence[Change]) -> tuple[Any] | None:
     return (sum(values),) if isinstance(field, Sum) else (values[-1],)
 
 
-# The names of this page's own controls start with an underscore, as no field's can.
-
-
-@requires(ADMIN)
-@require_http_methods(["GET", "HEAD", "POST"])
-def doubt_page(request: HttpRequest, doubt_id: UUID) -> HttpResponse:
-    doubt = _doubt(doubt_id)
-    if request.method != "POST" or _adds_or_removes_a_row(request):
-        return _show(request, doubt)
-    seen = request.POST.get("_late_results", "")
-    try:
-        actions.refuse_if_settled(doubt)
-        actions.settle(
-            doubt,
-            by=person_in(request),
-            authenticated=signed_in_by(request),
-            answer=request.POST.get("_answer", ""),
-            reason=typed_text(request, "_reason"),
-            output=_output(request, doubt),
-            acknowledged="_acknowledged" in request.POST,
-            differs=request.POST.get("_differs", ""),
-            late_results_seen=int(seen) if seen.isdecimal() and len(seen) < 10 else 0,
-        )
-    except Refused as refusal:
-        return _show(request, doubt, refusal)
-    return redirect("vidima_reconcile:doubt", doubt.id)
-
-
-@requires(ADMIN)
-@require_safe
-def news(request: HttpRequest, doubt_id: UUID) -> HttpResponse:
-    """Polled by an open page. The form is not part of it, so what is being typed stays as it is."""
-    doubt = _doubt(doubt_id)
-    return render(request, "vidima/reconcile/news.html", {"doubt": doubt, "findings": Findings(doubt), "polled": True})
-
-
-@requires(ADMIN)
-@require_POST
-def probe(request: HttpRequest, doubt_id: UUID) -> HttpResponse:
-    doubt = _doubt(doubt_id)
-    try:
-        actions.ask_probe(doubt, by=person_in(request))
-    except Refused as refusal:
-        if not from_htmx(request):
-            return _show(request, doubt, refusal)
-    return redirect("vidima_reconcile:news" if from_htmx(request) else "vidima_reconcile:doubt", doubt.id)
-
-
-@requires(ADMIN)
-@require_POST
-def clear_alarm(request: HttpRequest, doubt_id: UUID) -> HttpResponse:
-    doubt = _doubt(doubt_id)
-    try:
-        actions.clear_alarms(doubt, by=person_in(request), reason=typed_text(request, "_reason"))
-    except Refused as refusal:
-        return _show(request, doubt, refusal)
-    return redirect("vidima_reconcile:doubt", doubt.id)
-
-
-def _doubt(doubt_id: UUID) -> UnknownOutcome:
-    return get_object_or_404(UnknownOutcome.objects.select_related("thread__definition"), id=doubt_id)
-
-
-def _adds_or_removes_a_row(request: HttpRequest) -> bool:
-    return "_add" in request.POST or "_remove" in request.POST
-
-
-def _output(request: HttpRequest, doubt: UnknownOutcome) -> dict[str, Any] | None:
-    writes = doubt.thread.definition.graph.nodes[doubt.node].writes
-    if request.POST.get("_answer") != Answer.HAPPENED or not writes:
-        return None
-    fields = code_of(doubt.thread).fields
-    form = OutputForm([fields[name] for name in writes], request.POST, None)
-    if not form.is_valid():
-        raise Refused("The output is not complete or not valid. See the notes beside its fields.")
-    return form.values
-
-
-def _show(request: HttpRequest, doubt: UnknownOutcome, refusal: Refused | None = None) -> HttpResponse:
-    findings = Findings(doubt)
-    answer = request.POST.get("_answer", "")
-    overtaken = isinstance(refusal, actions.Overtaken)
-    form = None
-    if findings.flow and doubt.is_open:
-        fields = [findings.flow.fields[name] for name in findings.node.writes]
-        form = OutputForm(fields, request.POST if answer == Answer.HAPPENED else None, findings.reported)
-    context = {
-        "doubt": doubt,
-        "findings": findings,
-        "form": form,
-        "answer": answer,
-        "typed": typed_text(request, "_reason"),
-        "refusal": refusal,
-        "draft_key": f"reason:{Actor.of(request.user).id}:{doubt.id}",
-        "next_doubt": None if doubt.is_open else UnknownOutcome.objects.waiting().order_by("opened_at", "id").first(),
-    }
-    if isinstance(refusal, DiffersFromApproval):
-        context |= {"discrepancies": side_by_side(refusal.discrepancies), "confirmation": refusal.digest}
-    return render(request, "vidima/reconcile/doubt.html", context, status=409 if overtaken else 422 if refusal else 200)
-
-
-def count_waiting(request: HttpRequest) -> int:
-    return UnknownOutcome.objects.waiting().count()
-
-
-def count_alarms(request: HttpRequest) -> int:
-    return Alarm.objects.sounding().count()
-
-
-@requires(ADMIN)
-@require_safe
-def queue(request: HttpRequest) -> HttpResponse:
-    settled = request.GET.get("show") == "settled"
-    doubts = UnknownOutcome.objects.select_related("thread")
-    if settled:
-        page = paginate(request, doubts.filter(settled_at__isnull=False), ["-settled_at", "-id"])
-    else:
-        page = paginate(request, doubts.waiting(), ["opened_at", "id"])
-    about = previews([doubt.thread for doubt in page.rows])
-    steps = Step.objects.filter(thread_id__in=[doubt.thread_id for doubt in page.rows], status=StepStatus.UNKNOWN)
-    causes = {(thread, number): reason for thread, number, reason in steps.values_list("thread", "number", "reason")}
-    context = {
-        "page": page,
-        "rows": [(row, about.get(row.thread_id, ""), causes.get((row.thread_id, row.step), "")) for row in page.rows],
-        "alarms": Alarm.objects.sounding().select_related("doubt__thread")[:PAGE_SIZE],
-        "health": check_restore(),
-        "settled": settled,
-        "waiting": count_waiting(request),
-    }
-    return page_or_part(request, "vidima/reconcile/queue.html", "vidima/reconcile/queue_live.html", context)
-
-
-_SHOWN = 20
-
-
-def _of_thread(request: HttpRequest, thread: Thread) -> dict[str, Any] | None:
+def _thread_panel(request: HttpRequest, thread: Thread) -> dict[str, Any] | None:
     return _panel(request, thread, UnknownOutcome.objects.filter(thread=thread))
 
 
-def _of_step(request: HttpRequest, step: Step) -> dict[str, Any] | None:
+def _step_panel(request: HttpRequest, step: Step) -> dict[str, Any] | None:
     return _panel(request, step.thread, UnknownOutcome.objects.filter(thread_id=step.thread_id, step=step.number))
 
 
-def _panel(request: HttpRequest, thread: Thread, doubts: QuerySet[UnknownOutcome]) -> dict[str, Any] | None:
-    newest = list(doubts.order_by("-seq")[:_SHOWN])[::-1]
+def _panel(request: HttpRequest, thread: Thread, effects: QuerySet[UnknownOutcome]) -> dict[str, Any] | None:
+    newest = list(effects.order_by("-seq")[:_PANEL_ROWS])[::-1]
     if not newest:
         return None
-    reasons = remarks(thread, [doubt.reason_ref for doubt in newest])
+    reasons = remarks(thread, [effect.reason_ref for effect in newest])
     differing = differing_settlements(thread)
     return {
-        "doubts": [(doubt, reasons.get(doubt.reason_ref, ""), differing.get(doubt.seq)) for doubt in newest],
-        "alarms": Alarm.objects.sounding().filter(doubt__in=doubts).select_related("doubt__thread"),
+        "effects": [(effect, reasons.get(effect.reason_ref, ""), differing.get(effect.seq)) for effect in newest],
+        "alarms": Alarm.objects.sounding().filter(doubt__in=effects).select_related("doubt__thread"),
         "is_admin": has_role(request, ADMIN),
     }
 
@@ -252,14 +248,14 @@ app_name = "vidima_reconcile"
 
 urlpatterns = [
     path("", queue, name="queue"),
-    path("<uuid:doubt_id>/", doubt_page, name="doubt"),
-    path("<uuid:doubt_id>/news/", news, name="news"),
-    path("<uuid:doubt_id>/probe/", probe, name="probe"),
-    path("<uuid:doubt_id>/alarm/", clear_alarm, name="clear_alarm"),
+    path("<uuid:effect_id>/", effect_page, name="effect"),
+    path("<uuid:effect_id>/news/", news, name="news"),
+    path("<uuid:effect_id>/probe/", probe, name="probe"),
+    path("<uuid:effect_id>/alarm/", clear_alarm, name="clear_alarm"),
 ]
 
 registry.add(
     registry.Entry("Reconcile", "vidima_reconcile:queue", "alert", 25, count=count_waiting, alarms=count_alarms)
 )
-registry.thread_panels.add("vidima/reconcile/panel.html", _of_thread, order=10)
-registry.step_panels.add("vidima/reconcile/panel.html", _of_step, order=10)
+registry.thread_panels.add("vidima/reconcile/panel.html", _thread_panel, order=10)
+registry.step_panels.add("vidima/reconcile/panel.html", _step_panel, order=10)

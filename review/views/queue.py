@@ -1,10 +1,6 @@
-"""`/review/calibration/`. It holds no content, so auditors and admins see every gate; reviewers see their own.
+"""`/review/`: the queue with its filters, claiming and handing over requests, and the calibration page.
 
-The queue's filters. They travel in the address from page to page, so "next" stays among what was asked for.
-
-`/review/`: what waits for this person's roles, in the order in which a look prevents most harm.
-
-Who is on what: claiming, releasing, handing over, and taking the next request.
+Filters are carried in the URL from page to page, so that "next" stays within them.
 """
 
 from dataclasses import dataclass
@@ -35,70 +31,19 @@ from workflow.web.pagination import paginate
 from workflow.web.permissions import ADMIN, AUDITORS, REVIEWER, has_role, person_in, requires
 from workflow.web.views.dashboard import previews
 
-_SPANS = ("7", "30", "90", "365")
-
-
-@requires(REVIEWER, ADMIN, *AUDITORS, also=named_by_a_gate)
-@require_safe
-def calibration(request: HttpRequest) -> HttpResponse:
-    days = request.GET["days"] if request.GET.get("days") in _SPANS else "30"
-    requests = ReviewRequest.objects.all() if has_role(request, ADMIN, *AUDITORS) else visible_to(request)
-    context = {
-        "gates": gate_records(requests.filter(closed_at__gte=clock.now() - timedelta(days=int(days)))),
-        "days": days,
-        "spans": _SPANS,
-        "share": config().spot_check_share,
-    }
-    return render(request, "vidima/review/calibration.html", context)
-
+_CALIBRATION_DAYS = ("7", "30", "90", "365")
 
 ONLY = {"unclaimed": "Unclaimed", "against_policy": "Against policy", "later_round": "Later rounds"}
-_NAMES = ("show", "q", "gate", "only")
+_FILTER_NAMES = ("show", "q", "gate", "only")
 _MAX_WORDS = 8
 
-
-def filtered(request: HttpRequest) -> ReviewRequestQuerySet:
-    rows = _tab(request)
-    only = request.GET.get("only")
-    if gate := one_line(request.GET.get("gate", "")):
-        flow, _, name = gate.rpartition("/")
-        rows = rows.filter(flow=flow, gate=name)
-    for word in folded(request.GET.get("q", "")).split()[:_MAX_WORDS]:
-        rows = rows.filter(search_text__contains=word)
-    if only == "unclaimed":
-        return rows.unclaimed()
-    return rows.filter({"against_policy": Q(against_policy=True), "later_round": ~Q(follows=None)}.get(only or "", Q()))
-
-
-def is_narrowed(request: HttpRequest) -> bool:
-    return any(request.GET.get(name) for name in _NAMES if name != "show")
-
-
-def carried(request: HttpRequest) -> str:
-    query = urlencode({name: request.GET[name] for name in _NAMES if request.GET.get(name)})
-    return f"?{query}" if query else ""
-
-
-def address(request: HttpRequest, name: str, review: ReviewRequest | None = None) -> str:
-    return reverse(f"vidima_review:{name}", args=[review.id] if review else []) + carried(request)
-
-
-def _tab(request: HttpRequest) -> ReviewRequestQuerySet:
-    visible = visible_to(request)
-    match request.GET.get("show"):
-        case "closed":
-            return visible.closed()
-        case "mine":
-            return visible.claimed_by(person_in(request))
-        case "expiring":
-            return visible.expiring()
-    return visible.waiting()
+GOES_ON = "vidima_goes_on_after_deciding"  # in the session: whether deciding opens the next request
 
 
 @dataclass(frozen=True)
 class Row:
     request: ReviewRequest
-    gist: str
+    preview: str
     decisions: list[Decision]
     me: Actor
 
@@ -113,13 +58,6 @@ class Row:
     @property
     def needs_another(self) -> bool:
         return self.request.bars(self.me)
-
-
-def count_waiting(request: HttpRequest) -> int:
-    """Counted once, though the sidebar and a tab both show it."""
-    if "vidima_waiting" not in vars(request):
-        vars(request)["vidima_waiting"] = visible_to(request).waiting().count()
-    return int(vars(request)["vidima_waiting"])
 
 
 @requires_reviewer
@@ -142,7 +80,7 @@ def queue(request: HttpRequest) -> HttpResponse:
             ("expiring", "Expiring soon", visible_to(request).expiring().count()),
             ("closed", "Closed", None),
         ],
-        "matches": matching.count() if is_narrowed(request) else None,
+        "matches": matching.count() if _has_filters(request) else None,
         "gates": [name for name, gate in gates_by_name().items() if has_role(request, gate.role)],
         "only": ONLY,
         "carried": carried(request),
@@ -150,7 +88,49 @@ def queue(request: HttpRequest) -> HttpResponse:
     return page_or_part(request, "vidima/review/queue.html", "vidima/review/queue_live.html", context)
 
 
-GOES_ON = "vidima_goes_on_after_deciding"  # in the session: whether deciding opens the next request
+def count_waiting(request: HttpRequest) -> int:
+    """Counted once, though the sidebar and a tab both show it."""
+    if "vidima_waiting" not in vars(request):
+        vars(request)["vidima_waiting"] = visible_to(request).waiting().count()
+    return int(vars(request)["vidima_waiting"])
+
+
+def filtered(request: HttpRequest) -> ReviewRequestQuerySet:
+    rows = _tab(request)
+    only = request.GET.get("only")
+    if gate := one_line(request.GET.get("gate", "")):
+        flow, _, name = gate.rpartition("/")
+        rows = rows.filter(flow=flow, gate=name)
+    for word in folded(request.GET.get("q", "")).split()[:_MAX_WORDS]:
+        rows = rows.filter(search_text__contains=word)
+    if only == "unclaimed":
+        return rows.unclaimed()
+    return rows.filter({"against_policy": Q(against_policy=True), "later_round": ~Q(follows=None)}.get(only or "", Q()))
+
+
+def _tab(request: HttpRequest) -> ReviewRequestQuerySet:
+    visible = visible_to(request)
+    match request.GET.get("show"):
+        case "closed":
+            return visible.closed()
+        case "mine":
+            return visible.claimed_by(person_in(request))
+        case "expiring":
+            return visible.expiring()
+    return visible.waiting()
+
+
+def _has_filters(request: HttpRequest) -> bool:
+    return any(request.GET.get(name) for name in _FILTER_NAMES if name != "show")
+
+
+def carried(request: HttpRequest) -> str:
+    query = urlencode({name: request.GET[name] for name in _FILTER_NAMES if request.GET.get(name)})
+    return f"?{query}" if query else ""
+
+
+def address(request: HttpRequest, name: str, review: ReviewRequest | None = None) -> str:
+    return reverse(f"vidima_review:{name}", args=[review.id] if review else []) + carried(request)
 
 
 @requires_reviewer
@@ -190,3 +170,18 @@ def _colleague(review: ReviewRequest, name: str) -> Any:
         if person.get_username() == name:
             return person
     raise Refused(f"Choose someone who has the role {review.role}.")
+
+
+@requires(REVIEWER, ADMIN, *AUDITORS, also=named_by_a_gate)
+@require_safe
+def calibration(request: HttpRequest) -> HttpResponse:
+    """The page shows no content, so auditors and admins see every gate. Reviewers see their own."""
+    days = request.GET["days"] if request.GET.get("days") in _CALIBRATION_DAYS else "30"
+    requests = ReviewRequest.objects.all() if has_role(request, ADMIN, *AUDITORS) else visible_to(request)
+    context = {
+        "gates": gate_records(requests.filter(closed_at__gte=clock.now() - timedelta(days=int(days)))),
+        "days": days,
+        "spans": _CALIBRATION_DAYS,
+        "share": config().spot_check_share,
+    }
+    return render(request, "vidima/review/calibration.html", context)

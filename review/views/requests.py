@@ -1,11 +1,4 @@
-"""The prompt and the raw reply behind a subject or a piece of evidence.
-
-Editing a subject in a form made from its type, and then waiting to see the new version checked.
-
-What review adds to a thread's page and to a gate's step.
-
-A request's page, and the answer that is posted to it.
-"""
+"""The pages for deciding a review request, editing its subject and viewing its calls, and the panels on threads."""
 
 from typing import Any
 from uuid import UUID
@@ -41,19 +34,112 @@ from workflow.web.http import from_htmx, go_to, page_or_part, typed_text
 from workflow.web.permissions import has_role, may_read_content, person_in, signed_in_by
 from workflow.web.views.threads import refs_of, remarks, sections_of
 
+_ROUNDS_SHOWN = 20
+
+
+@requires_reviewer
+@require_http_methods(["GET", "HEAD", "POST"])
+def request_page(request: HttpRequest, request_id: UUID) -> HttpResponse:
+    review = own_request(request, request_id)
+    person = person_in(request)
+    if request.method != "POST":
+        return _show(request, review)
+    goes_on = "go_on" in request.POST
+    signed = request.POST.get("passkey")
+    if request.session.get(GOES_ON, False) != goes_on:  # avoid writing the session on every decision
+        request.session[GOES_ON] = goes_on
+    try:
+        signature = passkeys.read_signature(signed, by=person) if signed else None
+        decision = decide(
+            review, by=person, authenticated=signed_in_by(request), passkey=signature, **_posted_answer(request)
+        )
+    except Refused as refusal:
+        status = 409 if isinstance(refusal, NotOpen) else 422
+        return _show(request, review, status=status, refusal=str(refusal), typed=typed_text(request, "comment"))
+    if goes_on and (following := actions.take_next(queue.filtered(request), by=person)):
+        messages.success(request, f"{look_of(decision.outcome).word}: {str(review.thread_id)[:8]}. Here is the next.")
+        response = go_to(request, queue.address(request, "request", following))
+        response["Vidima-Decided"] = "true"  # the page may now drop its copy of the comment
+        return response
+    if from_htmx(request):
+        return _show(request, review, answered=True)
+    return redirect(queue.address(request, "request", review) + "#decision")
+
+
+def _show(request: HttpRequest, review: ReviewRequest, *, status: int = 200, **outcome: Any) -> HttpResponse:
+    person = person_in(request)
+    thread = review.thread
+    content = content_of(review)
+    me = Actor.of(person)
+    decisions = with_comments(thread, review.decisions.all())
+    asks = review.is_open and all(decision.actor != me.id for decision, _ in decisions)
+    later = None if review.is_open else next_round(review)
+    context = {
+        "review": review,
+        "gate": gate_of(review),
+        "content": content,
+        "stake": Stake.of(review.manifest.risk),
+        "decisions": decisions,
+        "rounds": rounds_before(review, content),
+        "later": later if later and has_role(request, later.role) else None,
+        "asks": asks,
+        "barred": why_barred(thread, review.gate, review.seq, me) if asks else None,
+        "lacks_passkey": asks and review.manifest.passkey and not passkeys_of(person),
+        "offers_changes": Outcome.CHANGES in thread.definition.graph.nodes[review.gate].edges,
+        "colleagues": holding(review.role).exclude(pk=person.pk) if review.is_open else [],
+        # htmx replaces only the form, which must keep the digest of the page that is still on the screen.
+        "shown_digest": request.POST.get("manifest_digest", "") if from_htmx(request) else review.manifest.digest,
+        "draft_key": f"comment:{me.id}:{review.id}",
+        "goes_on": request.session.get(GOES_ON, False),
+        "carried": queue.carried(request),
+        "may_read_thread": may_read_content(request),
+        "is_review_page": True,
+        **outcome,
+    }
+    return page_or_part(request, "vidima/review/request.html", "vidima/review/decision.html", context, status=status)
+
+
+def _posted_answer(request: HttpRequest) -> dict[str, Any]:
+    posted = {name: request.POST.get(name, "") for name in ("outcome", "manifest_digest")}
+    return posted | {"comment": typed_text(request, "comment")}
+
+
+@requires_reviewer
+@require_POST
+def challenge(request: HttpRequest, request_id: UUID) -> HttpResponse:
+    """Returns the challenge that a passkey must sign for the posted decision."""
+    review = own_request(request, request_id)
+    try:
+        return JsonResponse(passkeys.prepare(review, by=person_in(request), **_posted_answer(request)))
+    except Refused as refusal:
+        return JsonResponse({"refusal": str(refusal)}, status=422)
+
+
+@requires_reviewer
+@require_safe
+def standing(request: HttpRequest, request_id: UUID) -> HttpResponse:
+    """Polled by an open page. The form is not part of it, so a comment that is being typed stays as it is."""
+    review = own_request(request, request_id)
+    context = {
+        "review": review,
+        "decisions": with_comments(review.thread, review.decisions.all()),
+        "is_review_page": True,
+    }
+    return render(request, "vidima/review/standing.html", context)
+
 
 @requires_reviewer
 @require_safe
 def call(request: HttpRequest, request_id: UUID, number: int) -> HttpResponse:
     review = own_request(request, request_id)
-    # A reviewer may not read threads, so only the calls that this request names are theirs to see.
+    # A reviewer may not read threads, so they see only the calls that this request names.
     if all(origin.call != number for origin in review.origins):
         raise Http404
-    made = get_object_or_404(review.thread.calls, number=number)
+    found = get_object_or_404(review.thread.calls, number=number)
     context = {
         "review": review,
-        "call": made,
-        "sections": sections_of(made, remarks(review.thread, refs_of(made).values())),
+        "call": found,
+        "sections": sections_of(found, remarks(review.thread, refs_of(found).values())),
     }
     return page_or_part(request, "vidima/review/call.html", "vidima/review/call_texts.html", context)
 
@@ -65,9 +151,9 @@ def edit(request: HttpRequest, request_id: UUID) -> HttpResponse:
     posted = request.method == "POST"
     if not review.is_open and not posted:
         return redirect(queue.address(request, "request", review))
-    dossier = content_of(review)
+    content = content_of(review)
     try:
-        form, current = _form(request, review, dossier)
+        form, current = _edit_form(request, review, content)
     except Refused as refusal:
         messages.warning(request, str(refusal))
         return redirect(queue.address(request, "request", review))
@@ -95,7 +181,7 @@ def edit(request: HttpRequest, request_id: UUID) -> HttpResponse:
     context = {
         "review": review,
         "gate": actions.gate_of(review),
-        "dossier": dossier,
+        "content": content,
         "form": form,
         "shown_digest": digest,
         "typed": comment,
@@ -104,26 +190,13 @@ def edit(request: HttpRequest, request_id: UUID) -> HttpResponse:
     return render(request, "vidima/review/edit.html", context, status=status if form.errors else 200)
 
 
-@requires_reviewer
-@require_safe
-def checking(request: HttpRequest, request_id: UUID) -> HttpResponse:
-    """Leads on to the request for the edited version, as soon as there is one."""
-    review = own_request(request, request_id)
-    later = review if review.is_open else next_round(review)
-    if later and has_role(request, later.role):
-        return go_to(request, queue.address(request, "request", later))
-    stopped = bool(review.thread.ending) or review.thread.has_ended
-    context = {"review": review, "later": later, "stopped": stopped, "carried": queue.carried(request)}
-    return page_or_part(request, "vidima/review/checking.html", "vidima/review/checking_live.html", context)
-
-
-def _form(request: HttpRequest, review: ReviewRequest, dossier: ReviewContent) -> tuple[RevisingForm, Json]:
+def _edit_form(request: HttpRequest, review: ReviewRequest, content: ReviewContent) -> tuple[RevisingForm, Json]:
     """The form, and the stored value that it edits."""
     if not actions.gate_of(review).editable:
         raise Refused(f"{review.gate} does not take edits.")
     subject = review.manifest.subject
-    if dossier.subject is None or subject.ref is None:
-        raise Refused(f"This cannot be edited: {dossier.fault}.")
+    if content.subject is None or subject.ref is None:
+        raise Refused(f"This cannot be edited: {content.fault}.")
     flow = code_of(review.thread)
     path, codec = edited_part(flow, review.gate)
     stored = part_of(blobs.read_json(review.thread_id, subject.ref), path)
@@ -133,7 +206,17 @@ def _form(request: HttpRequest, review: ReviewRequest, dossier: ReviewContent) -
     return RevisingForm(name, codec, stored, posted, files=request.FILES, editable=editable), stored
 
 
-_ROUNDS_SHOWN = 20
+@requires_reviewer
+@require_safe
+def checking(request: HttpRequest, request_id: UUID) -> HttpResponse:
+    """Redirects to the request for the edited version, as soon as it exists."""
+    review = own_request(request, request_id)
+    later = review if review.is_open else next_round(review)
+    if later and has_role(request, later.role):
+        return go_to(request, queue.address(request, "request", later))
+    stopped = bool(review.thread.ending) or review.thread.has_ended
+    context = {"review": review, "later": later, "stopped": stopped, "carried": queue.carried(request)}
+    return page_or_part(request, "vidima/review/checking.html", "vidima/review/checking_live.html", context)
 
 
 def of_thread(request: HttpRequest, thread: Thread) -> dict[str, Any] | None:
@@ -154,91 +237,4 @@ def of_step(request: HttpRequest, step: Step) -> dict[str, Any] | None:
     if review is None:
         return None
     decisions = with_comments(step.thread, review.decisions.all())
-    return {"review": review, "decisions": decisions, "dossier": content_of(review)}
-
-
-@requires_reviewer
-@require_http_methods(["GET", "HEAD", "POST"])
-def request_page(request: HttpRequest, request_id: UUID) -> HttpResponse:
-    review = own_request(request, request_id)
-    person = person_in(request)
-    if request.method != "POST":
-        return _show(request, review)
-    goes_on = "go_on" in request.POST
-    signed = request.POST.get("passkey")
-    if request.session.get(GOES_ON, False) != goes_on:  # or every decision would write the session
-        request.session[GOES_ON] = goes_on
-    try:
-        signature = passkeys.read_signature(signed, by=person) if signed else None
-        decision = decide(
-            review, by=person, authenticated=signed_in_by(request), passkey=signature, **_posted_answer(request)
-        )
-    except Refused as refusal:
-        status = 409 if isinstance(refusal, NotOpen) else 422
-        return _show(request, review, status=status, refusal=str(refusal), typed=typed_text(request, "comment"))
-    if goes_on and (following := actions.take_next(queue.filtered(request), by=person)):
-        messages.success(request, f"{look_of(decision.outcome).word}: {str(review.thread_id)[:8]}. Here is the next.")
-        onward = go_to(request, queue.address(request, "request", following))
-        onward["Vidima-Decided"] = "true"  # the page may now drop its copy of the comment
-        return onward
-    if from_htmx(request):
-        return _show(request, review, answered=True)
-    return redirect(queue.address(request, "request", review) + "#decision")
-
-
-@requires_reviewer
-@require_POST
-def challenge(request: HttpRequest, request_id: UUID) -> HttpResponse:
-    """Takes the answer's form before it is sent, and gives what a passkey is to sign for it."""
-    review = own_request(request, request_id)
-    try:
-        return JsonResponse(passkeys.prepare(review, by=person_in(request), **_posted_answer(request)))
-    except Refused as refusal:
-        return JsonResponse({"refusal": str(refusal)}, status=422)
-
-
-@requires_reviewer
-@require_safe
-def standing(request: HttpRequest, request_id: UUID) -> HttpResponse:
-    """Polled by an open page. The form is not part of it, so a comment that is being typed stays as it is."""
-    review = own_request(request, request_id)
-    context = {"review": review, "decisions": with_comments(review.thread, review.decisions.all()), "at_desk": True}
-    return render(request, "vidima/review/standing.html", context)
-
-
-def _posted_answer(request: HttpRequest) -> dict[str, Any]:
-    posted = {name: request.POST.get(name, "") for name in ("outcome", "manifest_digest")}
-    return posted | {"comment": typed_text(request, "comment")}
-
-
-def _show(request: HttpRequest, review: ReviewRequest, *, status: int = 200, **outcome: Any) -> HttpResponse:
-    person = person_in(request)
-    thread = review.thread
-    dossier = content_of(review)
-    me = Actor.of(person)
-    decisions = with_comments(thread, review.decisions.all())
-    asks = review.is_open and all(decision.actor != me.id for decision, _ in decisions)
-    later = None if review.is_open else next_round(review)
-    context = {
-        "review": review,
-        "gate": gate_of(review),
-        "dossier": dossier,
-        "stake": Stake.of(review.manifest.risk),
-        "decisions": decisions,
-        "rounds": rounds_before(review, dossier),
-        "later": later if later and has_role(request, later.role) else None,
-        "asks": asks,
-        "barred": why_barred(thread, review.gate, review.seq, me) if asks else None,
-        "lacks_passkey": asks and review.manifest.passkey and not passkeys_of(person),
-        "offers_changes": Outcome.CHANGES in thread.definition.graph.nodes[review.gate].edges,
-        "colleagues": holding(review.role).exclude(pk=person.pk) if review.is_open else [],
-        # htmx redraws the form alone, which must go on answering for the page that is on the screen around it.
-        "shown_digest": request.POST.get("manifest_digest", "") if from_htmx(request) else review.manifest.digest,
-        "draft_key": f"comment:{me.id}:{review.id}",
-        "goes_on": request.session.get(GOES_ON, False),
-        "carried": queue.carried(request),
-        "may_read_thread": may_read_content(request),
-        "at_desk": True,
-        **outcome,
-    }
-    return page_or_part(request, "vidima/review/request.html", "vidima/review/decision.html", context, status=status)
+    return {"review": review, "decisions": decisions, "content": content_of(review)}

@@ -1,4 +1,4 @@
-// The desk's keys. A key presses whatever carries it in data-key. An answer takes two steps: a letter
+// Review shortcuts. A key clicks the element that names it in data-key. An answer takes two steps: a letter
 // chooses it and moves to the comment, where stray typing is harmless, and Ctrl+Enter sends it.
 "use strict";
 {
@@ -76,7 +76,7 @@
   // The second half of a double click can land on the next request's button.
   document.addEventListener("click", (event) => event.detail > 1 && event.target.closest("[data-choose]") && event.preventDefault(), true);
 
-  // A comment that was sent is not to be kept, though the page moves on before it can say data-forget.
+  // Drop the saved copy of a sent comment here, because the page navigates before data-forget can apply.
   document.addEventListener("htmx:beforeOnLoad", ({ detail: { elt, xhr } }) => {
     if (elt.id === "answer" && xhr.getResponseHeader("Vidima-Decided")) sessionStorage.removeItem(elt.comment.dataset.keep);
   });

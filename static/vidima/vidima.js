@@ -1,4 +1,4 @@
-// What the pages gain from JavaScript. Each of them works without it.
+// Enhancements for all pages. Every page also works without JavaScript.
 "use strict";
 
 // Times: the server writes UTC, and the reader sees their own zone.
@@ -34,7 +34,7 @@ function showTimes() {
   }
 }
 
-// A field marked data-keep outlasts a reload or a new sign-in, in this tab, until its page says data-forget.
+// A field marked data-keep survives a reload or a new sign-in, in this tab, until its page says data-forget.
 function restoreTyping() {
   for (const done of document.querySelectorAll("[data-forget]")) sessionStorage.removeItem(done.dataset.forget);
   for (const field of document.querySelectorAll("[data-keep]")) {
@@ -45,7 +45,7 @@ document.addEventListener("input", ({ target }) => {
   if (target.dataset.keep) sessionStorage.setItem(target.dataset.keep, target.value);
 });
 
-// A part marked data-live polls. It rests in a hidden tab, and never pulls the page from under its reader.
+// A part marked data-live polls. It pauses in a hidden tab, and while a refresh would disturb the user.
 let pressing = false;
 let lastAnswer = null;
 let unfolded = [];

@@ -16,7 +16,7 @@ from workflow.machine.enums import Actor
 
 
 def listed(client, **query):
-    return [row.gist for row in client.get("/review/", query).context["rows"]]
+    return [row.preview for row in client.get("/review/", query).context["rows"]]
 
 
 def holder(request):

@@ -1,7 +1,4 @@
-"""What admins do to webhooks. Each change goes on the installation's chain.
-
-An admin's pages: the webhooks, and each one's settings and delivery log.
-"""
+"""The admin's webhook pages and their actions. Each change to a webhook is recorded on the installation chain."""
 
 from collections.abc import Sequence
 from datetime import timedelta
@@ -31,7 +28,9 @@ from workflow.web.pagination import paginate
 from workflow.web.permissions import ADMIN, requires
 
 ADDED, CHANGED, REKEYED, DELETED = "webhook.added", "webhook.changed", "webhook.rekeyed", "webhook.deleted"
-CHANGEOVER = timedelta(hours=24)
+OLD_SECRET_VALID_FOR = timedelta(hours=24)
+
+_allow_form_methods = require_http_methods(["GET", "HEAD", "POST"])
 
 
 def add_webhook(*, url: str, events: Sequence[str], flow: str = "", paused: bool = False, by: Actor) -> Webhook:
@@ -39,7 +38,7 @@ def add_webhook(*, url: str, events: Sequence[str], flow: str = "", paused: bool
         webhook = Webhook.objects.create(
             url=url, events=list(events), flow=flow, paused=paused, secret=encrypted(new_secret()), created_at=chain.now
         )
-        chain.append(ADDED, by, _on_record(webhook))
+        chain.append(ADDED, by, _event_data(webhook))
     return webhook
 
 
@@ -57,31 +56,33 @@ def change_webhook(
         if (wanted := {**present, **settings, "events": events}) != present:
             row.update(**wanted)
             webhook.refresh_from_db()
-            chain.append(CHANGED, by, _on_record(webhook))
+            chain.append(CHANGED, by, _event_data(webhook))
 
 
 def rekey_webhook(webhook: Webhook, *, by: Actor) -> str:
-    """Returns the new secret. For a while messages are signed with both, so the receiver can change over."""
+    """Returns the new secret. For a day, messages are also signed with the old one, so the receiver can switch."""
     secret = new_secret()
     with installation_chain() as chain:
         row = Webhook.objects.filter(id=webhook.id)
-        if row.update(old_secret=F("secret"), old_secret_until=chain.now + CHANGEOVER, secret=encrypted(secret)):
-            chain.append(REKEYED, by, _on_record(webhook))
+        if row.update(
+            old_secret=F("secret"), old_secret_until=chain.now + OLD_SECRET_VALID_FOR, secret=encrypted(secret)
+        ):
+            chain.append(REKEYED, by, _event_data(webhook))
     return secret
 
 
 def delete_webhook(webhook: Webhook, *, by: Actor) -> None:
     with installation_chain() as chain:
         if Webhook.objects.filter(id=webhook.id).delete()[0]:
-            chain.append(DELETED, by, _on_record(webhook))
+            chain.append(DELETED, by, _event_data(webhook))
 
 
 def send_again(messages: QuerySet[Message]) -> int:
     return messages.update(standing=Message.Standing.PENDING, tries=0, due_at=clock.now())
 
 
-def _on_record(webhook: Webhook) -> dict[str, Any]:
-    # The host alone: many services put a secret in the path.
+def _event_data(webhook: Webhook) -> dict[str, Any]:
+    # Only the host is recorded, because many services put a secret in the path.
     shown = {"host": parse(webhook.url).netloc, "events": webhook.events, "flow": webhook.flow}
     return {"webhook": str(webhook.id), **shown, "paused": webhook.paused}
 
@@ -100,7 +101,7 @@ class WebhookForm(SettingsForm):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        # The flow that is chosen stays a choice, though its code may no longer be loaded.
+        # Keep the selected flow as a choice, even if its code is no longer loaded.
         names = sorted({*newest_flows(), self.initial.get("flow", "")} - {""})
         flow: Any = self.fields["flow"]
         flow.choices = [("", "Every flow"), *((name, name) for name in names)]
@@ -112,11 +113,8 @@ class WebhookForm(SettingsForm):
             raise forms.ValidationError(str(refusal)) from None
 
 
-shows_a_form = require_http_methods(["GET", "HEAD", "POST"])
-
-
 @requires(ADMIN)
-@shows_a_form
+@_allow_form_methods
 def webhooks(request: HttpRequest) -> HttpResponse:
     form = WebhookForm(request.POST if request.method == "POST" else None)
     if form.is_valid():
@@ -145,7 +143,7 @@ def log(request: HttpRequest, webhook_id: UUID) -> HttpResponse:
 
 
 @requires(ADMIN)
-@shows_a_form
+@_allow_form_methods
 def settings(request: HttpRequest, webhook_id: UUID) -> HttpResponse:
     webhook = get_object_or_404(Webhook, id=webhook_id)
     initial = {name: getattr(webhook, name) for name in ("url", "events", "flow", "paused")}
@@ -159,7 +157,7 @@ def settings(request: HttpRequest, webhook_id: UUID) -> HttpResponse:
         except Refused as refusal:
             form.add_error(None, str(refusal))
         else:
-            return _back(request, webhook, "Saved.")
+            return _redirect_to_log(request, webhook, "Saved.")
     context = {"webhook": webhook, "form": form}
     return render(request, "vidima/webhooks/settings.html", context, status=422 if form.errors else 200)
 
@@ -168,7 +166,7 @@ def settings(request: HttpRequest, webhook_id: UUID) -> HttpResponse:
 @require_POST
 def test(request: HttpRequest, webhook_id: UUID) -> HttpResponse:
     delivery.add_test_message(webhook := get_object_or_404(Webhook, id=webhook_id))
-    return _back(request, webhook, "A test message is in the outbox.")
+    return _redirect_to_log(request, webhook, "A test message is in the outbox.")
 
 
 @requires(ADMIN)
@@ -178,7 +176,7 @@ def resend(request: HttpRequest, webhook_id: UUID, message_id: int | None = None
     webhook = get_object_or_404(Webhook, id=webhook_id)
     chosen = ~Q(standing=Message.Standing.DELIVERED) if message_id is None else Q(id=message_id)
     count = send_again(webhook.messages.filter(chosen))
-    return _back(request, webhook, f"{count_of(count, 'message')} will be sent again.")
+    return _redirect_to_log(request, webhook, f"{count_of(count, 'message')} will be sent again.")
 
 
 @requires(ADMIN)
@@ -200,6 +198,6 @@ def _show_secret(request: HttpRequest, webhook: Webhook, secret: str, **more: An
     return render(request, "vidima/webhooks/secret.html", {"webhook": webhook, "secret": secret, **more})
 
 
-def _back(request: HttpRequest, webhook: Webhook, news: str) -> HttpResponse:
-    messages.success(request, news)
+def _redirect_to_log(request: HttpRequest, webhook: Webhook, message: str) -> HttpResponse:
+    messages.success(request, message)
     return redirect("vidima:webhook", webhook.id)

@@ -1,16 +1,11 @@
-"""An uploaded batch is started by the sweeper, which keeps a little ahead of the workers.
+"""Start and cancel batches, and retry or cancel many threads in a bulk action.
 
-Retrying or cancelling many threads, a few at a time, so that it outlives the request or command that asked.
-
-Recording a batch, and starting a thread for each of its rows.
-
-A file from the upload page: kept while it is previewed, and no longer.
+A command starts a batch's rows itself. The sweeper starts those of an upload, keeping a short queue for the workers.
 """
 
 import logging
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from datetime import timedelta
 from typing import IO, Any, NamedTuple
 from uuid import UUID, uuid4
@@ -41,80 +36,21 @@ from workflow.store.queries import code_for, ensure_registered
 from workflow.store.transaction import installation_chain
 
 RETRY, CANCEL = "retry", "cancel"
-_ACTS = {RETRY: (retry_thread, "Retrying"), CANCEL: (cancel_thread, "Cancelling")}
-_READ_AT_ONCE = 100
-SECONDS_IN_REQUEST = 2  # how long a page works on an order; the sweeper does the rest
-
-logger = logging.getLogger("vidima.batches")
-
-
-def create_bulk_action(verb: str, thread_ids: Iterable[UUID], *, by: Actor, reason: str) -> BulkAction:
-    reason = checked_comment(reason, needed_for=_ACTS[verb][1])
-    if "\0" in reason:
-        raise Refused("The reason holds a null character.")
-    with transaction.atomic():
-        order = BulkAction.objects.create(verb=verb, reason=reason, by=by.id, by_name=by.name)
-        items = [BulkActionItem(thread_id=thread_id, order=order) for thread_id in sorted(thread_ids)]
-        BulkActionItem.objects.bulk_create(
-            items, batch_size=2_000, update_conflicts=True, unique_fields=["thread"], update_fields=["order"]
-        )
-    return order
-
-
-def run_bulk_action(order: BulkAction, *, seconds: float = float("inf")) -> bool:
-    """Whether it is done. Several processes may work on one order."""
-    until = time.monotonic() + seconds
-    items = BulkActionItem.objects.filter(order_id=order.id)
-    while some := list(items.values_list("thread_id", flat=True)[:_READ_AT_ONCE]):
-        for thread_id in some:
-            if time.monotonic() > until:
-                return False
-            with transaction.atomic():
-                if items.filter(thread_id=thread_id).delete()[0]:
-                    _act(order, thread_id)
-    BulkAction.objects.filter(id=order.id).exclude(Exists(BulkActionItem.objects.filter(order=OuterRef("id")))).delete()
-    return True
-
-
-def run_bulk_actions() -> None:
-    while orders := list(BulkAction.objects.order_by("id")):
-        for order in orders:
-            run_bulk_action(order, seconds=1)
-
-
-def _act(order: BulkAction, thread_id: UUID) -> None:
-    try:
-        with suppress(Refused):  # it has moved on since the order was placed
-            _ACTS[order.verb][0](thread_id, by=Actor(order.by, order.by_name), reason=order.reason)
-    except Error:
-        raise
-    except Exception as error:  # one damaged thread must not hold up the rest
-        logger.error("Thread %s could not be changed (%s).", thread_id, cause_of(error))
-
+_BULK_VERBS = {RETRY: (retry_thread, "Retrying"), CANCEL: (cancel_thread, "Cancelling")}
+_ITEMS_PER_QUERY = 100
+SECONDS_IN_REQUEST = 2  # how long a page works on a bulk action; the sweeper does the rest
 
 BATCH_CANCELLED = "batch.cancelled"
 
+ROWS_A_COMMIT = 25  # small, so that workers do not wait long for SQLite's single write lock
 
-@transaction.atomic
-def cancel_batch(batch: Batch, *, by: Actor, reason: str) -> BulkAction:
-    """No further row starts. The order that is returned cancels the threads that have not ended."""
-    # Without its digest, the same file under the same key makes a new batch, for the rows that never started.
-    changes = {"cancelled_at": clock.now(), "cancelled_by_name": str(by), "feeding": False, "digest": None}
-    if not Batch.objects.filter(id=batch.id, cancelled_at=None).update(trouble="", **changes):
-        raise Refused("This batch is already cancelled.")
-    dropped = batch.rows.filter(state=RowState.PENDING).update(state=RowState.CANCELLED, held=None)
-    own = Thread.objects.filter(batch_rows__batch=batch, batch_rows__state=RowState.STARTED)
-    live = list(own.filter(status__in=LIVE).values_list("id", flat=True))
-    if not dropped and not live:
-        raise Refused("Every row of this batch has ended, so there is nothing to cancel.")
-    order = create_bulk_action(CANCEL, live, by=by, reason=reason)
-    with installation_chain() as chain:
-        data = {"batch": str(batch.id), "rows": dropped, "threads": len(live), "reason_ref": chain.put_blob(reason)}
-        chain.append(BATCH_CANCELLED, by, data)
-    return order
+# Keeps the broker's queue short, lets batches take turns, and leaves most rows unstarted for a cancel.
+QUEUED_AT_MOST = 300
+HELD_FORMAT = 2
 
+KEPT_FOR = timedelta(hours=1)
 
-ROWS_A_COMMIT = 25  # few enough that SQLite's one write lock soon passes to the workers
+logger = logging.getLogger("vidima.batches")
 
 
 class Start(NamedTuple):
@@ -130,7 +66,7 @@ class Starts(NamedTuple):
 
 
 def starts_of(flow: Flow[Any], checked: CheckedFile, key: str | None, choice: RepeatChoice | None = None) -> Starts:
-    """Raises `ChoiceNeeded`. Equal rows may be a mistake or a second payment, and only the sender knows which."""
+    """Raises `ChoiceNeeded`: a repeated row may be a mistake or a second payment, and only the user knows which."""
     repeats = find_repeats(flow, checked)
     if choice is None and repeats.need_choice(has_key=key is not None):
         raise ChoiceNeeded(repeats)
@@ -143,9 +79,9 @@ def starts_of(flow: Flow[Any], checked: CheckedFile, key: str | None, choice: Re
 def record_batch(
     flow: Flow[Any], checked: CheckedFile, starts: Starts, *, name: str, by: Actor, id: UUID | None = None
 ) -> Batch:
-    """A batch with no row started yet or, for the same rows under the same key, the one that there is."""
+    """Create a batch with no row started, or return the existing one for the same rows and key."""
     ensure_registered(flow)
-    skipped = _skipped(checked)
+    skipped = _skipped_lines(checked)
     fields = {
         "id": id or uuid4(),
         "flow": flow.name,
@@ -170,12 +106,12 @@ def record_batch(
     return batch
 
 
-def _skipped(checked: CheckedFile) -> dict[int, str]:
-    """Why, by line, in words that are free of content."""
+def _skipped_lines(checked: CheckedFile) -> dict[int, str]:
+    """The reason for each skipped line. The reasons contain no content."""
     inputs: dict[int, list[str]] = {}
     for problem in checked.problems:
         inputs.setdefault(problem.line, []).extend(filter(None, [problem.input]))
-    return {line: _why(names) for line, names in inputs.items()} | checked.table.left_out
+    return {line: _skip_reason(names) for line, names in inputs.items()} | checked.table.left_out
 
 
 def _new_rows(batch: Batch, checked: CheckedFile, starts: Starts, skipped: dict[int, str]) -> Iterator[BatchRow]:
@@ -187,16 +123,20 @@ def _new_rows(batch: Batch, checked: CheckedFile, starts: Starts, skipped: dict[
         yield BatchRow(batch=batch, line=line, sent=sent.get(line), state=RowState.BAD, digest="", note=note)
 
 
+def _skip_reason(inputs: list[str]) -> str:
+    return f"Its {', '.join(inputs)} is not valid." if any(inputs) else "The line could not be read as a row."
+
+
 def start_all(batch: Batch, flow: Flow[Any], starts: Starts) -> Iterator[int]:
-    """Starts the pending rows from this process, which alone has their values. Yields how many each commit took."""
+    """Start the pending rows from this process, which holds their values. Yields the count for each commit."""
     while count := start_next(batch, flow, lambda row: starts.rows[row.line]):
         yield count
 
 
 @transaction.atomic
 def start_next(batch: Batch, flow: Flow[Any], start_of: Callable[[BatchRow], Start]) -> int:
-    """A row and its thread commit together, so each row starts once, whoever is killed and however many try."""
-    if not Batch.objects.filter(id=batch.id).update(fed_at=clock.now(), trouble=""):  # which takes its lock
+    """A row and its thread commit together, so each row starts once despite crashes and concurrent callers."""
+    if not Batch.objects.filter(id=batch.id).update(fed_at=clock.now(), trouble=""):  # also locks the batch
         return 0
     rows = list(batch.rows.filter(state=RowState.PENDING).order_by("line")[:ROWS_A_COMMIT])
     by = Actor(batch.started_by, batch.started_by_name)
@@ -216,9 +156,9 @@ def start_next(batch: Batch, flow: Flow[Any], start_of: Callable[[BatchRow], Sta
             row.thread_id, is_new = start_row(flow, *start, by=by)
             row.state = RowState.STARTED
             shared += [] if is_new else [row.thread_id]
-        except InvalidInput as invalid:  # a deploy since the upload took an input's default away
+        except InvalidInput as invalid:  # a deploy since the upload removed an input's default
             row.state = RowState.BAD
-            row.note = _why(list(invalid.problems))
+            row.note = _skip_reason(list(invalid.problems))
     save_rows(rows, ["thread", "state", "note", "held"])
     # Under the threads' locks, so that an erasure either is seen here or sees these rows.
     threads = Thread.objects.select_for_update(no_key=True).filter(id__in=shared).values_list("id", "erased_at")
@@ -242,18 +182,33 @@ def thread_ids(batch: Batch) -> list[UUID]:
     return list(batch.rows.exclude(thread=None).order_by("line").values_list("thread_id", flat=True))
 
 
-def _why(inputs: list[str]) -> str:
-    return f"Its {', '.join(inputs)} is not valid." if any(inputs) else "The line could not be read as a row."
+def keep_upload(flow: Flow[Any], file: IO[bytes], *, name: str, by: Actor) -> Upload:
+    body = read_within_limit(file)
+    name = one_line(name, 200)
+    return Upload.objects.create(id=uuid4(), flow=flow.name, name=name, body=body, by=by.id, created_at=clock.now())
 
 
-# So the broker's queue stays short, two batches take turns, and a cancel finds most rows not started.
-QUEUED_AT_MOST = 300
-HELD_FORMAT = 2
+def start_upload(
+    upload: Upload, flow: Flow[Any], checked: CheckedFile, *, by: Actor, key: str | None, choice: RepeatChoice | None
+) -> Batch | None:
+    """Returns None if the upload no longer exists, as on the second click of a double click."""
+    try:
+        starts = starts_of(flow, checked, key, choice)
+    except ChoiceNeeded:
+        if Upload.objects.filter(id=upload.id).exists():
+            raise
+        return None  # the earlier batch is that of the first click
+    with transaction.atomic():
+        if not Upload.objects.filter(id=upload.id).delete()[0]:
+            return None
+        batch = record_batch(flow, checked, starts, name=upload.name, by=by, id=upload.id)
+        _leave_to_sweeper(batch, starts)
+    return batch
 
 
 @transaction.atomic
-def hand_over(batch: Batch, starts: Starts) -> None:
-    """Keep the values of the pending rows, for the sweeper."""
+def _leave_to_sweeper(batch: Batch, starts: Starts) -> None:
+    """Store the values of the pending rows, so that the sweeper can start them."""
     Batch.objects.filter(id=batch.id).update(feeding=True)
     rows = list(batch.rows.filter(state=RowState.PENDING))
     for row in rows:
@@ -263,7 +218,7 @@ def hand_over(batch: Batch, starts: Starts) -> None:
 
 
 def feed_batches() -> None:
-    """Each in turn, until none has both rows to start and room for them."""
+    """Start rows of each batch in turn, until every batch is finished or has a full queue."""
     while sum(_feed(batch) for batch in Batch.objects.filter(feeding=True).order_by("created_at")):
         pass
 
@@ -276,7 +231,7 @@ def _feed(batch: Batch) -> int:
         return 0
     try:
         if flow := code_for(batch.fingerprint):
-            return start_next(batch, flow, _held)
+            return start_next(batch, flow, _held_start)
         trouble = f"The sweeper lacks the code of {batch.flow} version {batch.version}. Add it to VIDIMA_FLOWS."
     except FlowError as error:
         trouble = str(error)
@@ -284,33 +239,72 @@ def _feed(batch: Batch) -> int:
     return 0
 
 
-def _held(row: BatchRow) -> Start:
+def _held_start(row: BatchRow) -> Start:
     assert row.held is not None
     return Start(row.held["values"], row.held["keys"])
 
 
-KEPT_FOR = timedelta(hours=1)
+@transaction.atomic
+def cancel_batch(batch: Batch, *, by: Actor, reason: str) -> BulkAction:
+    """Stop further rows from starting. Returns the bulk action that cancels the threads that have not ended."""
+    # Without its digest, the same file under the same key makes a new batch, for the rows that never started.
+    changes = {"cancelled_at": clock.now(), "cancelled_by_name": str(by), "feeding": False, "digest": None}
+    if not Batch.objects.filter(id=batch.id, cancelled_at=None).update(trouble="", **changes):
+        raise Refused("This batch is already cancelled.")
+    dropped = batch.rows.filter(state=RowState.PENDING).update(state=RowState.CANCELLED, held=None)
+    own = Thread.objects.filter(batch_rows__batch=batch, batch_rows__state=RowState.STARTED)
+    live = list(own.filter(status__in=LIVE).values_list("id", flat=True))
+    if not dropped and not live:
+        raise Refused("Every row of this batch has ended, so there is nothing to cancel.")
+    action = create_bulk_action(CANCEL, live, by=by, reason=reason)
+    with installation_chain() as chain:
+        data = {"batch": str(batch.id), "rows": dropped, "threads": len(live), "reason_ref": chain.put_blob(reason)}
+        chain.append(BATCH_CANCELLED, by, data)
+    return action
 
 
-def keep_upload(flow: Flow[Any], file: IO[bytes], *, name: str, by: Actor) -> Upload:
-    body = read_within_limit(file)
-    name = one_line(name, 200)
-    return Upload.objects.create(id=uuid4(), flow=flow.name, name=name, body=body, by=by.id, created_at=clock.now())
-
-
-def start_upload(
-    upload: Upload, flow: Flow[Any], checked: CheckedFile, *, by: Actor, key: str | None, choice: RepeatChoice | None
-) -> Batch | None:
-    """None if the upload has gone, as it has for the second click of two."""
-    try:
-        starts = starts_of(flow, checked, key, choice)
-    except ChoiceNeeded:
-        if Upload.objects.filter(id=upload.id).exists():
-            raise
-        return None  # the earlier batch is that of the first click
+def create_bulk_action(verb: str, thread_ids: Iterable[UUID], *, by: Actor, reason: str) -> BulkAction:
+    reason = checked_comment(reason, needed_for=_BULK_VERBS[verb][1])
+    if "\0" in reason:
+        raise Refused("The reason holds a null character.")
     with transaction.atomic():
-        if not Upload.objects.filter(id=upload.id).delete()[0]:
-            return None
-        batch = record_batch(flow, checked, starts, name=upload.name, by=by, id=upload.id)
-        hand_over(batch, starts)
-    return batch
+        action = BulkAction.objects.create(verb=verb, reason=reason, by=by.id, by_name=by.name)
+        items = [BulkActionItem(thread_id=thread_id, order=action) for thread_id in sorted(thread_ids)]
+        BulkActionItem.objects.bulk_create(
+            items, batch_size=2_000, update_conflicts=True, unique_fields=["thread"], update_fields=["order"]
+        )
+    return action
+
+
+def run_bulk_action(action: BulkAction, *, seconds: float = float("inf")) -> bool:
+    """Work for up to `seconds`, and return whether it is finished. Several processes may run one action."""
+    until = time.monotonic() + seconds
+    items = BulkActionItem.objects.filter(order_id=action.id)
+    while some := list(items.values_list("thread_id", flat=True)[:_ITEMS_PER_QUERY]):
+        for thread_id in some:
+            if time.monotonic() > until:
+                return False
+            with transaction.atomic():
+                if items.filter(thread_id=thread_id).delete()[0]:
+                    _apply(action, thread_id)
+    BulkAction.objects.filter(id=action.id).exclude(
+        Exists(BulkActionItem.objects.filter(order=OuterRef("id")))
+    ).delete()
+    return True
+
+
+def run_bulk_actions() -> None:
+    while pending := list(BulkAction.objects.order_by("id")):
+        for action in pending:
+            run_bulk_action(action, seconds=1)
+
+
+def _apply(action: BulkAction, thread_id: UUID) -> None:
+    try:
+        _BULK_VERBS[action.verb][0](thread_id, by=Actor(action.by, action.by_name), reason=action.reason)
+    except Refused:
+        logger.debug("Thread %s was skipped, because its status has changed.", thread_id)
+    except Error:
+        raise
+    except Exception as error:  # one damaged thread must not hold up the rest
+        logger.error("Thread %s could not be changed (%s).", thread_id, cause_of(error))

@@ -1,8 +1,6 @@
-"""What makes a row, or a whole file, the same as one that was sent before.
+"""Recognise rows and files that an earlier batch has started, with or without an idempotency key.
 
-Recognising the rows of a file that an earlier batch has started, with or without a key.
-
-A row is known by a keyed hash of its flow, its values and the count of equal rows above it in its file.
+A row is identified by a keyed hash of its flow, its values and the number of equal rows above it in its file.
 """
 
 import dataclasses
@@ -37,6 +35,12 @@ from workflow.store.keys import checked_secret
 from workflow.store.queries import code_for
 from workflow.text import count_of
 
+_DIGESTS_PER_QUERY = 900
+BATCHES_LISTED = 10
+
+_EMPTY_FACTORIES = (list, dict, set, frozenset, tuple)
+_NUMERAL = re.compile(r"(-?)([0-9]+)(?:[.,]([0-9]+))?")
+
 
 class BatchKeys(NamedTuple):
     """Keyed hashes, in each format that a database may hold. The first is the one to store. Empty without a key."""
@@ -60,7 +64,7 @@ def batch_keys(fingerprint: str, checked: CheckedFile, key: str | None) -> Batch
 
 
 def _row_keys(rows: Sequence[Inputs], prefix: str, digest_of: Callable[[dict[str, Any]], str]) -> Iterator[str]:
-    """A row is known by its values and not its place, so a file that was sorted or added to repeats none."""
+    """A row is identified by its values and not its line, so sorting or extending a file repeats no row."""
     seen: Counter[str] = Counter()
     for row in rows:
         digest = digest_of(row.values)
@@ -70,21 +74,14 @@ def _row_keys(rows: Sequence[Inputs], prefix: str, digest_of: Callable[[dict[str
 
 def _first_format_digest(values: dict[str, Any]) -> str:
     """As release 0.1 stored it. It depends on the defaults of nested members, and on the order within a dict."""
-    return sha256(to_json([(name, _without_spelling(values[name])) for name in sorted(values)], bytes_mode="hex"))
+    return sha256(to_json([(name, _normalized(values[name])) for name in sorted(values)], bytes_mode="hex"))
 
 
-def _without_spelling(value: object) -> object:
+def _normalized(value: object) -> object:
     """A spreadsheet saves 18.40 as 18.4, and a set has no order."""
     if isinstance(value, set | frozenset):
         return sorted(to_json(member).decode() for member in value)
     return value.as_integer_ratio() if isinstance(value, Decimal) else value
-
-
-DIGESTS_A_QUERY = 900
-BATCHES_LISTED = 10
-
-_EMPTY_FACTORIES = (list, dict, set, frozenset, tuple)
-_NUMERAL = re.compile(r"(-?)([0-9]+)(?:[.,]([0-9]+))?")
 
 
 class Earlier(NamedTuple):
@@ -152,29 +149,29 @@ def find_repeats(flow: Flow[Any], checked: CheckedFile) -> Repeats:
     _fill_in_digests(flow, secret)
     values = {row.line: _given(flow, row.values, generated=True) for row in checked.rows}
     digests = _digests(flow.name, values, secret)
-    # A digest that was worked out from a thread lacks the members whose default is generated.
+    # A digest that was computed from a thread lacks the members whose default is generated.
     fewer = {row.line: _given(flow, row.values, generated=False) for row in checked.rows}
-    readings = [digests] if fewer == values else [digests, _digests(flow.name, fewer, secret)]
+    variants = [digests] if fewer == values else [digests, _digests(flow.name, fewer, secret)]
 
     rows = BatchRow.objects.filter(Q(thread__isnull=False, state=RowState.STARTED) | Q(held__isnull=False))
     earlier: dict[int, Earlier] = {}
-    for reading in readings:
-        latest = _latest(rows, list(reading.values()))
-        for line, digest in reading.items():
+    for variant in variants:
+        latest = _latest(rows, list(variant.values()))
+        for line, digest in variant.items():
             if line not in earlier and digest in latest:
                 earlier[line], digests[line] = latest[digest], digest
     return Repeats(digests, dict(sorted(earlier.items())))
 
 
 def started_before(batch: Batch, rows: Iterable[BatchRow]) -> dict[str, Earlier]:
-    """By digest. A thread that a later batch started as a chosen repeat does not stand for a row of this one."""
+    """Earlier rows by digest. A repeat that a later batch started on purpose does not count."""
     started = BatchRow.objects.filter(thread__isnull=False, state=RowState.STARTED)
     others = started.exclude(repeat=RepeatChoice.START, batch__created_at__gt=batch.created_at)
     return _latest(others, [row.digest for row in rows if row.digest])
 
 
 def forget_digests(**_: object) -> None:
-    """The secret has changed. The next upload works the digests out again, from the threads."""
+    """Called when the secret changes. The next upload computes the digests again from the threads."""
     BatchRow.objects.filter(digest__gt="").update(digest=None)
 
 
@@ -182,10 +179,10 @@ def _latest(rows: QuerySet[BatchRow], digests: list[str]) -> dict[str, Earlier]:
     columns = ("digest", "batch__created_at", "batch", "line", "thread", "thread__key_digest", "batch__digest")
     found: list[tuple[str, datetime, Earlier]] = []
     remaining = iter(digests)
-    while some := list(islice(remaining, DIGESTS_A_QUERY)):
+    while some := list(islice(remaining, _DIGESTS_PER_QUERY)):
         for digest, at, batch, line, thread, *keys in rows.filter(digest__in=some).values_list(*columns):
             found.append((digest, at, Earlier(batch, line, thread, has_key=any(keys))))
-    # A row that has its thread says more than one that is waiting to be skipped for it.
+    # Prefer a row that has a thread to one that is still pending.
     found.sort(key=lambda each: (each[2].thread_id is not None, each[1]))
     return {digest: earlier for digest, _, earlier in found}
 
@@ -212,7 +209,7 @@ def _given(flow: Flow[Any], values: Mapping[str, Any], *, generated: bool) -> di
 
 
 def _comparable(value: Any, generated: bool) -> object:
-    """Without the defaults of nested members, and without what saving a file again may change in a text."""
+    """Drop the defaults of nested members, and normalise what a spreadsheet may change when it saves a text."""
     match value:
         case str():
             return _comparable_text(value)
@@ -252,10 +249,10 @@ def _comparable_text(text: str) -> str:
 
 
 def _fill_in_digests(flow: Flow[Any], secret: bytes) -> None:
-    """For batches whose rows have none, as those of release 0.1. This takes the flow's code, so no migration can."""
+    """Compute missing digests, as for batches of release 0.1. This needs the flow's code, so a migration cannot."""
     readable = Q(thread__isnull=False, thread__erased_at=None) | Q(held__isnull=False)
-    lacking = BatchRow.objects.filter(readable, digest=None, batch__flow=flow.name).values("batch")
-    for batch in Batch.objects.filter(id__in=lacking):
+    without_digest = BatchRow.objects.filter(readable, digest=None, batch__flow=flow.name).values("batch")
+    for batch in Batch.objects.filter(id__in=without_digest):
         own = code_for(batch.fingerprint) or flow
         rows = batch.rows.filter(readable).order_by("line").values_list("line", "held", "thread", "thread__input_ref")
         values = {}

@@ -1,10 +1,6 @@
-"""How far batches have come, and what they have cost.
+"""A batch's progress and cost, and its results as xlsx, CSV or JSON Lines.
 
-Results as files. In those for spreadsheets, nothing that a person or a model wrote can become a formula.
-
-A batch's results, one for each row of its file and in that order: the row as it was sent, and its thread.
-
-Text for a CSV file that a spreadsheet will open.
+Results have one row for each row of the file, in the same order. No text in them can become a spreadsheet formula.
 """
 
 import csv
@@ -42,9 +38,24 @@ STANDINGS = (
 )
 INTERRUPTED_AFTER = timedelta(minutes=1)
 
+_ROWS_PER_QUERY = 500
+OWN_COLUMNS = ("line", "thread", "status", "reason", "cost_usd", "outcome")
+
+Result = dict[str, Any]
+
+_NEGATIVE_NUMBER = re.compile(r"-\d+(\.\d+)?")
+_FORMULA = re.compile(r"[\t\r]|\s*[-=+@\uff1d\uff0b\uff0d\uff20]")  # the signs in full width too
+
+LONGEST_CELL = 32_767  # Excel's limit
+_MAX_DIGITS = 15  # a spreadsheet's precision
+_MAX_DECIMAL_PLACES = 30  # the most that a spreadsheet shows
+_TRUNCATED = "… (cut; the JSON Lines results have all of it)"
+
+_NOT_XML = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
+
 
 def standing(state: str, thread_status: str | None) -> str:
-    """A row's status is its thread's, once it has one of its own."""
+    """The status of a row: its thread's status, if the row started a thread."""
     if state == RowState.REPEATED:
         return state
     return thread_status or (EXPIRED if state == RowState.STARTED else state)
@@ -53,7 +64,7 @@ def standing(state: str, thread_status: str | None) -> str:
 @dataclass
 class Progress:
     batch: Batch
-    counts: Counter[str] = field(default_factory=Counter)  # of rows, by standing
+    counts: Counter[str] = field(default_factory=Counter)  # rows by status
     cost_nanos: int = 0
     unpriced_calls: int = 0
 
@@ -67,13 +78,13 @@ class Progress:
 
     @property
     def spans(self) -> list[tuple[str, int, int]]:
-        """The parts laid end to end: each with where it starts."""
+        """The segments of the progress bar: status, offset and count."""
         starts = accumulate((count for _, count in self.parts), initial=0)
         return [(each, start, count) for (each, count), start in zip(self.parts, starts, strict=False)]
 
     @property
     def through(self) -> int:
-        """Rows that need no more of the workers for now: they have ended, or wait."""
+        """The number of rows that have ended or are waiting."""
         return self.batch.size - self.counts[Status.RUNNING] - self.counts[RowState.PENDING]
 
     @property
@@ -104,10 +115,10 @@ def progress_of(batches: Sequence[Batch]) -> list[Progress]:
     return list(found.values())
 
 
-ROWS_A_QUERY = 500
-OWN_COLUMNS = ("line", "thread", "status", "reason", "cost_usd", "outcome")
-
-Result = dict[str, Any]
+def export_results(batch: Batch, kind: str, *, by: Actor) -> Iterator[bytes]:
+    """The export is recorded before any of the file is produced."""
+    record_export(by, "batch results", batch=str(batch.id))
+    return FORMATS[kind](batch)
 
 
 class Cell(NamedTuple):
@@ -121,10 +132,10 @@ class StateColumn(NamedTuple):
 
 
 def results(batch: Batch) -> Iterator[tuple[list[Cell], Result]]:
-    """Each with the row's cells, which are gone once it is erased."""
+    """Each row's original cells, which are empty after an erasure, and its result."""
     rows = batch.rows.select_related("thread").defer("held").order_by("line")
     line = 0
-    while some := list(rows.filter(line__gt=line)[:ROWS_A_QUERY]):
+    while some := list(rows.filter(line__gt=line)[:_ROWS_PER_QUERY]):
         yield from ((_cells(row), _result(row)) for row in some)
         line = some[-1].line
 
@@ -166,8 +177,8 @@ def _result(row: BatchRow) -> Result:
     }
 
 
-def state_columns(batch: Batch) -> list[StateColumn]:
-    """Each value that gets a column. With the flow's code at hand, a model's members get one each."""
+def _state_columns(batch: Batch) -> list[StateColumn]:
+    """The state values that get a column. If the flow's code is loaded, each member of a model gets one."""
     flow = flow_with(batch.fingerprint)
     stored = Definition.objects.filter(pk=batch.fingerprint).first()
     columns = []
@@ -186,28 +197,16 @@ def _is_decimal(alternatives: set[str]) -> bool:
     return alternatives <= set(map(describe, (Decimal, int, float, NoneType)))
 
 
-_NEGATIVE_NUMBER = re.compile(r"-\d+(\.\d+)?")
-_FORMULA = re.compile(r"[\t\r]|\s*[-=+@\uff1d\uff0b\uff0d\uff20]")  # the signs in full width too
-
-
 def escape_formula(text: str) -> str:
-    """With a quote before it, where it would otherwise be taken for a formula."""
+    """Prefix a quote if a spreadsheet would read the text as a formula."""
     return f"'{text}" if _FORMULA.match(text) and not _NEGATIVE_NUMBER.fullmatch(text) else text
-
-
-LONGEST_CELL = 32_767  # Excel's limit
-MOST_DIGITS = 15  # that a spreadsheet keeps of a number
-MOST_PLACES = 30  # that it shows
-CUT = "… (cut; the JSON Lines results have all of it)"
-
-_NOT_XML = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
 
 
 class _Number(Decimal):
     """Written in full, where a Decimal would use an exponent."""
 
     def __str__(self) -> str:
-        return f"{self:f}" if abs(self.adjusted()) <= MOST_PLACES else super().__str__()
+        return f"{self:f}" if abs(self.adjusted()) <= _MAX_DECIMAL_PLACES else super().__str__()
 
 
 Value = str | _Number
@@ -240,17 +239,17 @@ def _as_xlsx(batch: Batch) -> Iterator[bytes]:
     def text_cell(text: str) -> Any:
         escaped = _NOT_XML.sub(lambda found: f"_x{ord(found[0]):04X}_", text)
         cell = WriteOnlyCell(
-            sheet, escaped if len(escaped) <= LONGEST_CELL else escaped[: LONGEST_CELL - len(CUT)] + CUT
+            sheet, escaped if len(escaped) <= LONGEST_CELL else escaped[: LONGEST_CELL - len(_TRUNCATED)] + _TRUNCATED
         )
         cell.data_type = "s"
         return cell
 
     def number_cell(number: _Number) -> Any:
         digits = "".join(map(str, number.as_tuple().digits)).rstrip("0")
-        if len(digits) > MOST_DIGITS or not -MOST_DIGITS < number.adjusted() < MOST_DIGITS:
+        if len(digits) > _MAX_DIGITS or not -_MAX_DIGITS < number.adjusted() < _MAX_DIGITS:
             return text_cell(str(number))
         cell = WriteOnlyCell(sheet, float(number))
-        places = min(len(str(number).partition(".")[2]), MOST_PLACES)
+        places = min(len(str(number).partition(".")[2]), _MAX_DECIMAL_PLACES)
         cell.number_format = f"0.{'0' * places}".rstrip(".")
         return cell
 
@@ -272,17 +271,11 @@ def _as_xlsx(batch: Batch) -> Iterator[bytes]:
 FORMATS: dict[str, Callable[[Batch], Iterator[bytes]]] = {"xlsx": _as_xlsx, "csv": _as_csv, "jsonl": _as_json_lines}
 
 
-def export_results(batch: Batch, kind: str, *, by: Actor) -> Iterator[bytes]:
-    """The export is on record before its first byte is made."""
-    record_export(by, "batch results", batch=str(batch.id))
-    return FORMATS[kind](batch)
-
-
 def _table(batch: Batch) -> Iterator[list[Value]]:
-    """The line, the file's own columns, what became of the row, and its thread's state."""
+    """The columns are the line, the file's own columns, the row's outcome and its thread's state."""
     line, *outcome = OWN_COLUMNS
     headings = _distinct([f"file.{each}" if each in OWN_COLUMNS else each for each in batch.headings or []])
-    columns = state_columns(batch)
+    columns = _state_columns(batch)
     names = [".".join(column.path) for column in columns]
     taken = {*OWN_COLUMNS, *headings}
     yield [*_distinct([line, *headings, *outcome, *(f"state.{name}" if name in taken else name for name in names)])]

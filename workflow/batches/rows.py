@@ -105,7 +105,7 @@ class CheckedFile:
         return {problem.line for problem in self.problems}
 
     @property
-    def doubts(self) -> set[str]:
+    def ambiguities(self) -> set[str]:
         """The conventions that must be named. A row that reads two ways is not bad, and is never skipped."""
         return {problem.convention for problem in self.problems if problem.convention}
 
@@ -115,7 +115,7 @@ class CheckedFile:
         return [*(f"  {problem}" for problem in shown), *([f"  ... and {more:,} more."] if more else [])]
 
     def refuse_if_bad(self, *, skip_bad_rows: bool = False) -> None:
-        if self.problems and (self.doubts or not skip_bad_rows or not self.rows):
+        if self.problems and (self.ambiguities or not skip_bad_rows or not self.rows):
             raise Refused("\n".join(["Nothing was started.", *self.listed_problems()]))
         if not self.rows:
             finding = f"The file has no rows below its header on line {self.table.header.line}."

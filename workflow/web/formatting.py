@@ -1,18 +1,11 @@
-"""Draws a unified diff. Every character is still shown: colour is only added.
+"""HTML for stored JSON values, diffs and untrusted text, and the label, icon and colour of each status.
 
-Names, money and durations as people read them.
-
-The word, shape and colour of each status, so that none is told by colour alone.
-
-Shows text from people and models so that what the reader sees is all that is there.
-
-Draws a stored JSON value. It goes by shape, not by class, so old threads read well without their code.
+Values are recognised by shape and not by class, so old threads display without their code. Nothing is cut or hidden.
 """
 
 import json
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from decimal import Decimal
 from typing import Any, NamedTuple, TypeGuard
 
@@ -25,6 +18,22 @@ from pydantic_core import from_json, to_json
 from workflow.definition.stored_json import labelled
 from workflow.text import count_of, dollars, label
 
+# Joiners and variation selectors are part of the picture inside an emoji, so a whole emoji is matched first.
+_EMOJI = r"\p{Extended_Pictographic}[\ufe0f\p{Emoji_Modifier}]?"
+_VISIBLE = rf"{_EMOJI}(?:\u200d{_EMOJI})*|[0-9#*]\ufe0f\u20e3|\r\n|[\t\n]"
+_HIDDEN = r"[\p{Cc}\p{Cf}\p{Cs}\p{Co}\p{Zl}\p{Zp}\p{Default_Ignorable_Code_Point}\u2800]"
+_HIDDEN_OUTSIDE_EMOJI = regex.compile(rf"(?:{_VISIBLE})(*SKIP)(*FAIL)|{_HIDDEN}")
+
+_DIFF = re.compile(r"^--- .*\n\+\+\+ .*\n@@ -[0-9]", re.MULTILINE)
+_HUNK = re.compile(r"@@ -[0-9]{1,9}(?:,([0-9]{1,9}))? \+[0-9]{1,9}(?:,([0-9]{1,9}))? @@")
+_MAX_DIFF_LINES = 20_000
+_LINE = re.compile(r"[^\n]+\n?|\n")
+
+_AMOUNT = re.compile(r"-?[0-9]{1,30}(\.[0-9]{1,30})?")
+_FIELD_NAME = re.compile(r"[a-z][a-z0-9]*(_[a-z0-9]+)*")
+_MAX_COLUMNS = 8
+_MAX_DEPTH = 8
+
 
 class Look(NamedTuple):
     word: str
@@ -32,7 +41,141 @@ class Look(NamedTuple):
     tone: str
 
 
-_LOOKS = {
+def look_of(status: str) -> Look:
+    return _STATUS_LOOKS.get(status) or Look(label(status), "stopped", "plain")
+
+
+def look_of_thread(status: str, outcome: str | None) -> Look:
+    """A thread that ended as rejected or expired shows that outcome instead of "Completed"."""
+    return look_of(outcome if status == "completed" and outcome in ("rejected", "expired") else status)
+
+
+def draw(value: Any, name: str = "", depth: int = 0) -> SafeString:
+    """Render all of `value`, however long, because a reviewer approves all of it."""
+    value = value if depth else labelled(value)
+    if value is None or value in ("", [], {}):
+        return format_html('<span class="muted">{}</span>', "Not set" if value is None else "Empty")
+    if not isinstance(value, dict | list):
+        return _scalar(value, name)
+    if depth >= _MAX_DEPTH:
+        return raw(value)
+    if is_policy(value):
+        return render_to_string("vidima/values/policy.html", {"policy": value})
+    if _is_passage(value):
+        return render_to_string("vidima/values/passage.html", {"passage": value})
+    if _is_tool_call(value):
+        rest = {key: part for key, part in value.items() if key not in ("tool", "arguments")}
+        parts = {"arguments": draw(value["arguments"], "", depth + 1), "rest": rest and draw(rest, "", depth + 1)}
+        return render_to_string("vidima/values/tool_call.html", {"tool": value["tool"], **parts})
+    if isinstance(value, dict):
+        value = _with_parsed_result(value)
+        pairs = ((_key(key), draw(item, key, depth + 1)) for key, item in value.items())
+        return format_html('<dl class="pairs">{}</dl>', format_html_join("", "<dt>{}</dt><dd>{}</dd>", pairs))
+    if _is_table(value):
+        return _table(value)
+    items = format_html_join("", "<li>{}</li>", ((draw(item, name, depth + 1),) for item in value))
+    return format_html('<ol class="{}">{}</ol>', "passages" if all(map(_is_passage, value)) else "items", items)
+
+
+def raw(value: Any) -> SafeString:
+    return format_html('<pre class="code">{}</pre>', marked(json.dumps(value, indent=2, ensure_ascii=False)))
+
+
+def amount_in(name: str, value: object) -> Decimal | None:
+    """A field is money if its name ends in `usd`."""
+    is_money = name.split("_")[-1] == "usd" and isinstance(value, str | int | float) and _AMOUNT.fullmatch(str(value))
+    return Decimal(str(value)) if is_money else None
+
+
+# The keys must match exactly: a value with one more field would otherwise hide it from the reviewer.
+def is_policy(value: Any) -> bool:
+    return _has_shape(value, allowed=bool, reason=str, version=str, flags=list)
+
+
+def _is_passage(value: Any) -> bool:
+    return _has_shape(value, source=str, text=str, score=float | int | None, snapshot=str | None)
+
+
+def _is_tool_call(value: Any) -> TypeGuard[dict[str, Any]]:
+    return isinstance(value, dict) and isinstance(value.get("tool"), str) and isinstance(value.get("arguments"), dict)
+
+
+def _has_shape(value: Any, **types: Any) -> bool:
+    if not isinstance(value, dict) or value.keys() != types.keys():
+        return False
+    return all(isinstance(value[key], kind) for key, kind in types.items())
+
+
+def _with_parsed_result(message: dict[str, Any]) -> dict[str, Any]:
+    """An agent's transcript holds a tool's result as JSON text. Parse it if it converts back unchanged."""
+    if message.get("role") == "tool" and isinstance(text := message.get("text"), str):
+        try:
+            result = from_json(text)
+        except ValueError:  # plain text
+            return message
+        if isinstance(result, dict | list) and to_json(result).decode() == text:
+            return message | {"text": result}
+    return message
+
+
+def _scalar(value: object, name: str) -> SafeString:
+    if isinstance(value, bool):
+        return format_html("<span>{}</span>", "Yes" if value else "No")
+    if (amount := amount_in(name, value)) is not None:
+        return format_html('<span class="money">{}</span>', dollars(amount))
+    if isinstance(value, str) and is_diff(value):
+        return _draw_diff(value)
+    return format_html('<span class="prose" dir="auto">{}</span>', marked(str(value)))
+
+
+def _key(key: str) -> SafeString:
+    return marked(label(key) if _FIELD_NAME.fullmatch(key) else key)
+
+
+def _is_table(rows: list[Any]) -> bool:
+    first = rows[0]
+    if not isinstance(first, dict) or not 0 < len(first) <= _MAX_COLUMNS or _is_passage(first):
+        return False
+    alike = all(isinstance(row, dict) and row.keys() == first.keys() for row in rows)
+    return alike and not any(isinstance(cell, dict | list) for row in rows for cell in row.values())
+
+
+def _is_number(name: str, value: Any) -> bool:
+    return type(value) in (int, float) or amount_in(name, value) is not None
+
+
+def _table(rows: list[dict[str, Any]]) -> SafeString:
+    columns = list(rows[0])
+    kinds = {key: "number" if all(_is_number(key, row[key]) for row in rows) else "text" for key in columns}
+    head = format_html_join("", '<th scope="col" class="{}">{}</th>', ((kinds[key], _key(key)) for key in columns))
+    cell = '<td class="{}">{}</td>'
+    cells = (format_html_join("", cell, ((kinds[key], draw(row[key], key, 1)) for key in columns)) for row in rows)
+    body = format_html_join("", "<tr>{}</tr>", ((row,) for row in cells))
+    table = format_html('<table class="table inset"><thead><tr>{}</tr></thead><tbody>{}</tbody></table>', head, body)
+    return format_html('<div class="scroll" tabindex="0">{}</div>', table)
+
+
+def marked(text: str) -> SafeString:
+    """Escape `text`, and replace each invisible or direction-changing character with a label of its code point."""
+    return mark_safe(
+        _HIDDEN_OUTSIDE_EMOJI.sub(
+            lambda found: f'<mark class="hidden-char">{_code_point(found[0])}</mark>', escape(text)
+        )
+    )
+
+
+def count_hidden(value: object) -> int:
+    """Count the hidden characters in a text, or in all keys and texts of a JSON value."""
+    if isinstance(value, dict | list | tuple):
+        return sum(map(count_hidden, value.items() if isinstance(value, dict) else value))
+    return sum(1 for _ in _HIDDEN_OUTSIDE_EMOJI.finditer(value)) if isinstance(value, str) else 0
+
+
+def _code_point(character: str) -> str:
+    return f"U+{ord(character):04X}"
+
+
+_STATUS_LOOKS = {
     "running": Look("Running", "running", "info"),
     "waiting_for_human_review": Look("Needs review", "person", "warn"),
     "waiting_for_reconciliation": Look("Needs reconciling", "alert", "alarm"),
@@ -66,58 +209,20 @@ _LOOKS = {
 }
 
 
-def look_of_thread(status: str, outcome: str | None) -> Look:
-    """A thread that ran to its end without approval must not look like one that did its work."""
-    return look_of(outcome if status == "completed" and outcome in ("rejected", "expired") else status)
-
-
-def look_of(status: str) -> Look:
-    return _LOOKS.get(status) or Look(label(status), "stopped", "plain")
-
-
-# Joiners and variation selectors are part of the picture inside an emoji, so a whole emoji is matched first.
-_EMOJI = r"\p{Extended_Pictographic}[\ufe0f\p{Emoji_Modifier}]?"
-_VISIBLE = rf"{_EMOJI}(?:\u200d{_EMOJI})*|[0-9#*]\ufe0f\u20e3|\r\n|[\t\n]"
-_HIDDEN = r"[\p{Cc}\p{Cf}\p{Cs}\p{Co}\p{Zl}\p{Zp}\p{Default_Ignorable_Code_Point}\u2800]"
-_SCAN = regex.compile(rf"(?:{_VISIBLE})(*SKIP)(*FAIL)|{_HIDDEN}")
-
-
-def count_hidden(value: object) -> int:
-    """In a text, or in all the keys and texts of a JSON value."""
-    if isinstance(value, dict | list | tuple):
-        return sum(map(count_hidden, value.items() if isinstance(value, dict) else value))
-    return sum(1 for _ in _SCAN.finditer(value)) if isinstance(value, str) else 0
-
-
-def marked(text: str) -> SafeString:
-    """Escape `text`, and replace each invisible or direction-changing character with a label of its code point."""
-    return mark_safe(_SCAN.sub(lambda found: f'<mark class="hidden-char">{_label(found[0])}</mark>', escape(text)))
-
-
-def _label(character: str) -> str:
-    return f"U+{ord(character):04X}"
-
-
-_DIFF = re.compile(r"^--- .*\n\+\+\+ .*\n@@ -[0-9]", re.MULTILINE)
-_HUNK = re.compile(r"@@ -[0-9]{1,9}(?:,([0-9]{1,9}))? \+[0-9]{1,9}(?:,([0-9]{1,9}))? @@")
-_MAX_DIFF_LINES = 20_000
-_LINE = re.compile(r"[^\n]+\n?|\n")
-
-
 def is_diff(text: str) -> bool:
     return text.count("\n") <= _MAX_DIFF_LINES and bool(_DIFF.search(text))
 
 
-def draw_diff(text: str) -> SafeString:
-    lines = list(_classed(text))
+def _draw_diff(text: str) -> SafeString:
+    lines = list(_classify_diff_lines(text))
     added, removed = (sum(kind == wanted for kind, _ in lines) for wanted in ("added", "removed"))
     drawn = format_html_join("", '<span class="{}">{}</span>', ((kind, marked(line)) for kind, line in lines))
     count = f"{count_of(added, 'line')} added, {removed:,} removed"
     return format_html('<p class="muted small">{}</p><pre class="code diff">{}</pre>', count, drawn)
 
 
-def _classed(text: str) -> Iterator[tuple[str, str]]:
-    """A hunk's lines are counted off, so a changed line that starts with "++" or "--" cannot pass for a header."""
+def _classify_diff_lines(text: str) -> Iterator[tuple[str, str]]:
+    """Hunk lines are counted, so a changed line that starts with "++" or "--" is not taken for a file header."""
     old = new = 0
     for line in _LINE.findall(text):
         if hunk := _HUNK.match(line):
@@ -129,111 +234,3 @@ def _classed(text: str) -> Iterator[tuple[str, str]]:
             old -= line[0] not in "+\\"
             new -= line[0] not in "-\\"
             yield {"+": "added", "-": "removed"}.get(line[0], "same"), line
-
-
-_AMOUNT = re.compile(r"-?[0-9]{1,30}(\.[0-9]{1,30})?")
-_FIELD_NAME = re.compile(r"[a-z][a-z0-9]*(_[a-z0-9]+)*")
-_MAX_COLUMNS = 8
-_MAX_DEPTH = 8
-
-
-def draw(value: Any, name: str = "", depth: int = 0) -> SafeString:
-    """Every part of `value` is shown, however long: a reviewer approves all of it."""
-    value = value if depth else labelled(value)
-    if value is None or value in ("", [], {}):
-        return format_html('<span class="muted">{}</span>', "Not set" if value is None else "Empty")
-    if not isinstance(value, dict | list):
-        return _scalar(value, name)
-    if depth >= _MAX_DEPTH:
-        return raw(value)
-    if is_policy(value):
-        return render_to_string("vidima/values/policy.html", {"policy": value})
-    if _is_passage(value):
-        return render_to_string("vidima/values/passage.html", {"passage": value})
-    if _is_tool_call(value):
-        rest = {key: part for key, part in value.items() if key not in ("tool", "arguments")}
-        parts = {"arguments": draw(value["arguments"], "", depth + 1), "rest": rest and draw(rest, "", depth + 1)}
-        return render_to_string("vidima/values/tool_call.html", {"tool": value["tool"], **parts})
-    if isinstance(value, dict):
-        value = _with_result_read(value)
-        pairs = ((_key(key), draw(item, key, depth + 1)) for key, item in value.items())
-        return format_html('<dl class="pairs">{}</dl>', format_html_join("", "<dt>{}</dt><dd>{}</dd>", pairs))
-    if _is_table(value):
-        return _table(value)
-    items = format_html_join("", "<li>{}</li>", ((draw(item, name, depth + 1),) for item in value))
-    return format_html('<ol class="{}">{}</ol>', "passages" if all(map(_is_passage, value)) else "items", items)
-
-
-def raw(value: Any) -> SafeString:
-    return format_html('<pre class="code">{}</pre>', marked(json.dumps(value, indent=2, ensure_ascii=False)))
-
-
-# The keys must match exactly: a value with one more field would otherwise hide it from the reviewer.
-def is_policy(value: Any) -> bool:
-    return _has_shape(value, allowed=bool, reason=str, version=str, flags=list)
-
-
-def _is_passage(value: Any) -> bool:
-    return _has_shape(value, source=str, text=str, score=float | int | None, snapshot=str | None)
-
-
-def _is_tool_call(value: Any) -> TypeGuard[dict[str, Any]]:
-    return isinstance(value, dict) and isinstance(value.get("tool"), str) and isinstance(value.get("arguments"), dict)
-
-
-def _with_result_read(message: dict[str, Any]) -> dict[str, Any]:
-    """An agent's transcript holds a tool's result as JSON text. It is drawn as a value if that loses nothing."""
-    if message.get("role") == "tool" and isinstance(text := message.get("text"), str):
-        with suppress(ValueError):
-            if isinstance(result := from_json(text), dict | list) and to_json(result).decode() == text:
-                return message | {"text": result}
-    return message
-
-
-def amount_in(name: str, value: object) -> Decimal | None:
-    """A field is money if its name ends in `usd`."""
-    is_money = name.split("_")[-1] == "usd" and isinstance(value, str | int | float) and _AMOUNT.fullmatch(str(value))
-    return Decimal(str(value)) if is_money else None
-
-
-def _has_shape(value: Any, **types: Any) -> bool:
-    if not isinstance(value, dict) or value.keys() != types.keys():
-        return False
-    return all(isinstance(value[key], kind) for key, kind in types.items())
-
-
-def _scalar(value: object, name: str) -> SafeString:
-    if isinstance(value, bool):
-        return format_html("<span>{}</span>", "Yes" if value else "No")
-    if (amount := amount_in(name, value)) is not None:
-        return format_html('<span class="money">{}</span>', dollars(amount))
-    if isinstance(value, str) and is_diff(value):
-        return draw_diff(value)
-    return format_html('<span class="prose" dir="auto">{}</span>', marked(str(value)))
-
-
-def _key(key: str) -> SafeString:
-    return marked(label(key) if _FIELD_NAME.fullmatch(key) else key)
-
-
-def _is_table(rows: list[Any]) -> bool:
-    first = rows[0]
-    if not isinstance(first, dict) or not 0 < len(first) <= _MAX_COLUMNS or _is_passage(first):
-        return False
-    alike = all(isinstance(row, dict) and row.keys() == first.keys() for row in rows)
-    return alike and not any(isinstance(cell, dict | list) for row in rows for cell in row.values())
-
-
-def _is_number(name: str, value: Any) -> bool:
-    return type(value) in (int, float) or amount_in(name, value) is not None
-
-
-def _table(rows: list[dict[str, Any]]) -> SafeString:
-    columns = list(rows[0])
-    kinds = {key: "number" if all(_is_number(key, row[key]) for row in rows) else "text" for key in columns}
-    head = format_html_join("", '<th scope="col" class="{}">{}</th>', ((kinds[key], _key(key)) for key in columns))
-    cell = '<td class="{}">{}</td>'
-    cells = (format_html_join("", cell, ((kinds[key], draw(row[key], key, 1)) for key in columns)) for row in rows)
-    body = format_html_join("", "<tr>{}</tr>", ((row,) for row in cells))
-    table = format_html('<table class="table inset"><thead><tr>{}</tr></thead><tbody>{}</tbody></table>', head, body)
-    return format_html('<div class="scroll" tabindex="0">{}</div>', table)

@@ -1,11 +1,4 @@
-"""Error pages that need more than a template.
-
-`/healthz`, for load balancers and supervisors.
-
-One view serves both a whole page and the part of it that htmx asks for. No middleware is needed.
-
-Text as its writer typed it. A browser posts every line break as CRLF.
-"""
+"""Helpers for htmx responses and posted text, the error pages, and `/healthz`. No htmx middleware is needed."""
 
 import sys
 from collections.abc import Mapping
@@ -25,6 +18,47 @@ from workflow.errors import is_disk_full
 from workflow.web.permissions import public, to_sign_in
 
 
+def page_or_part(
+    request: HttpRequest, page: str, part: str, context: Mapping[str, Any], *, status: int = 200
+) -> HttpResponse:
+    """Render the whole page, or only the fragment `part` for an htmx request."""
+    template = "vidima/part.html" if from_htmx(request) else page
+    response = render(request, template, {**context, "part_template": part}, status=status)
+    patch_vary_headers(response, ["HX-Request"])
+    return response
+
+
+def go_to(request: HttpRequest, url: str) -> HttpResponse:
+    """Redirect the whole page. htmx would follow a plain redirect and swap its response into the fragment."""
+    return HttpResponseClientRedirect(url) if from_htmx(request) else redirect(url)
+
+
+def from_htmx(request: HttpRequest) -> bool:
+    return bool(HtmxDetails(request))
+
+
+def typed_text(request: HttpRequest, name: str) -> str:
+    return as_typed(request.POST.get(name, ""))
+
+
+def as_typed(posted: str) -> str:
+    """Browsers post every line break as CRLF."""
+    return posted.replace("\r\n", "\n")
+
+
+def server_error(request: HttpRequest) -> HttpResponse:
+    """Rendered without the request, because its session and user need the database."""
+    status = 507 if is_disk_full(sys.exception()) else 500
+    return HttpResponse(render_to_string(f"{status}.html"), status=status)
+
+
+def stale_form(request: HttpRequest, reason: str = "") -> HttpResponse:
+    """The CSRF failure page. The usual cause is that the session in which the form was opened has ended."""
+    if from_htmx(request) and not request.user.is_authenticated:
+        return to_sign_in(request)
+    return render(request, "403_csrf.html", status=403)
+
+
 @public
 @never_cache
 @require_safe
@@ -35,42 +69,3 @@ def healthz(request: HttpRequest) -> JsonResponse:
     except DatabaseError:
         return JsonResponse({"status": "the database does not answer"}, status=503)
     return JsonResponse({"status": "ok"})
-
-
-def from_htmx(request: HttpRequest) -> bool:
-    return bool(HtmxDetails(request))
-
-
-def page_or_part(
-    request: HttpRequest, page: str, part: str, context: Mapping[str, Any], *, status: int = 200
-) -> HttpResponse:
-    template = "vidima/part.html" if from_htmx(request) else page
-    response = render(request, template, {**context, "part_template": part}, status=status)
-    patch_vary_headers(response, ["HX-Request"])
-    return response
-
-
-def go_to(request: HttpRequest, url: str) -> HttpResponse:
-    """A redirect of the whole page. htmx would follow a plain one, and put its answer inside the part."""
-    return HttpResponseClientRedirect(url) if from_htmx(request) else redirect(url)
-
-
-def server_error(request: HttpRequest) -> HttpResponse:
-    """Drawn without the request, whose session and user need the database."""
-    status = 507 if is_disk_full(sys.exception()) else 500
-    return HttpResponse(render_to_string(f"{status}.html"), status=status)
-
-
-def stale_form(request: HttpRequest, reason: str = "") -> HttpResponse:
-    """A form failed the CSRF check, usually because the sign-in that it was made under has ended."""
-    if from_htmx(request) and not request.user.is_authenticated:
-        return to_sign_in(request)
-    return render(request, "403_csrf.html", status=403)
-
-
-def as_typed(posted: str) -> str:
-    return posted.replace("\r\n", "\n")
-
-
-def typed_text(request: HttpRequest, name: str) -> str:
-    return as_typed(request.POST.get(name, ""))

@@ -148,7 +148,7 @@ def test_an_old_secret_works_for_a_day_beside_the_new(webhook, receiver):
     for _ in range(2):
         delivery.add_test_message(webhook)
         deliver_due(webhook.id)
-        clock.shift += views.CHANGEOVER
+        clock.shift += views.OLD_SECRET_VALID_FOR
     during, after = receiver.posts
     assert during.verified(decrypted(webhook.secret)) and during.verified(new) and after.verified(new)
     with pytest.raises(WebhookVerificationError):

@@ -1,4 +1,4 @@
-"""From a column's cells to values of its input's type."""
+"""Convert the cells of a column to values of its input's type."""
 
 import re
 import unicodedata
@@ -16,7 +16,7 @@ from workflow.batches.readers.locales import (
     DIGITS_IN_FLOAT,
     NUMBERS,
     POINT,
-    Spelling,
+    LocaleFormat,
     currency_clash,
     has_lost_digits,
     split_currency,
@@ -44,18 +44,18 @@ class BadCell(ValueError):
 
 
 def cell_reader(field: Field[Any], column: Sequence[str], conventions: Conventions, *, separator: str) -> Reader:
-    """How to read a filled cell of `column`. Validation comes later; this only undoes spelling."""
+    """How to read a filled cell of `column`. Validation comes later; this only parses."""
     kinds = [kind for kind in plain_types(field.annotation) if kind is not NoneType]
-    spelled = {cell.strip() for cell in column if not isinstance(cell, Typed)}
+    texts = {cell.strip() for cell in column if not isinstance(cell, Typed)}
     if kinds == [str]:
         return lambda cell: _as_text(_with_all_digits(cell))
     if not kinds or str in kinds or Any in kinds:
         return _as_any
     if kinds[0] in (int, float, Decimal):
         units = {cell.unit for cell in column if isinstance(cell, Shown)}
-        return _number_reader(field.name, kinds, spelled, units, conventions.decimal, separator)
+        return _number_reader(field.name, kinds, texts, units, conventions.decimal, separator)
     if kinds[0] in _DATE_TYPES:
-        read = _one_way(DATES, spelled, named=conventions.dates)
+        read = _column_reader(DATES, texts, named=conventions.dates)
         is_day = kinds[0] in (date, PastDate, FutureDate)
         return lambda cell: _stored_date(cell, is_day=is_day) or read(cell)
     if choices := _choices(kinds[0]):
@@ -64,14 +64,14 @@ def cell_reader(field: Field[Any], column: Sequence[str], conventions: Conventio
 
 
 def _number_reader(
-    name: str, kinds: list[Any], spelled: set[str], units: set[str], named: str | None, separator: str
+    name: str, kinds: list[Any], texts: set[str], units: set[str], named: str | None, separator: str
 ) -> Reader:
-    amounts = {text: split_currency(text) for text in spelled}
+    amounts = {text: split_currency(text) for text in texts}
     currencies = ({currency for _, currency in amounts.values()} | units) - {""}
     numbers = {number for number, _ in amounts.values()}
     # 1.250 has a decimal point in a file separated by commas, unless the column or its type suggests otherwise.
     hinted = separator != "," or kinds == [int] or "€" in currencies or suggests_decimal_comma(numbers)
-    read = _one_way(NUMBERS, numbers, named=named, presumed=None if hinted else POINT)
+    read = _column_reader(NUMBERS, numbers, named=named, presumed=None if hinted else POINT)
 
     def read_number(cell: str) -> object:
         if float not in kinds:
@@ -88,31 +88,33 @@ def _number_reader(
     return read_number
 
 
-def _one_way(
-    spelling: Spelling, column: set[str], *, named: str | None, presumed: str | None = None
+def _column_reader(
+    locale_format: LocaleFormat, column: set[str], *, named: str | None, presumed: str | None = None
 ) -> Callable[[str], Any]:
-    """A column keeps to one convention: the one that the user named, or one that fits all of its cells."""
-    readings = {text: spelling.readings(text) for text in column}
+    """A column uses one convention: the one that the user named, or one that fits all of its cells."""
+    readings = {text: locale_format.readings(text) for text in column}
     fitting = [set(ways) for ways in readings.values() if ways]
     possible = set.intersection(*fitting) if fitting else set()
     if named:
         possible = {named}
     elif presumed in possible:
         possible = {presumed}
-    elif possible == {spelling.rare}:
+    elif possible == {locale_format.rare}:
         possible = set()
 
     def read(cell: str) -> Any:
         ways = readings.get(text := cell.strip(), {})
         values = list(dict.fromkeys(value for way, value in ways.items() if way in possible or not possible))
         if not values:
-            why = f" ({named})." if ways else f". {spelling.hint(text)}".rstrip()
-            raise BadCell(f"{text[:70]!r} is not {spelling.noun}{why}")
-        if not named and set(ways) == {spelling.rare}:
-            raise BadCell(f"{text!r} is {spelling.noun} only if it is {spelling.rare}.", spelling.convention)
+            why = f" ({named})." if ways else f". {locale_format.hint(text)}".rstrip()
+            raise BadCell(f"{text[:70]!r} is not {locale_format.noun}{why}")
+        if not named and set(ways) == {locale_format.rare}:
+            raise BadCell(
+                f"{text!r} is {locale_format.noun} only if it is {locale_format.rare}.", locale_format.convention
+            )
         if len(values) > 1:
             meanings = " or ".join(str(value).removesuffix(" 00:00:00") for value in values)
-            raise BadCell(f"{text!r} could mean {meanings}.", spelling.convention)
+            raise BadCell(f"{text!r} could mean {meanings}.", locale_format.convention)
         return values[0]
 
     return read

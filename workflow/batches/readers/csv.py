@@ -1,8 +1,7 @@
-"""Separated text as people save it. The inputs' names show which line is the header, and the header which separator.
+"""Read CSV, TSV and JSON Lines files.
 
-One JSON object on each line. Its keys are the headings.
-
-The text of a file that a user saved, and its lines.
+In a CSV file, the header is the line that names the inputs, and it determines the separator. In JSON Lines, the keys
+are the headings.
 """
 
 import codecs
@@ -37,42 +36,28 @@ from workflow.errors import Refused
 
 _LINE = re.compile(r"(?!\Z)([^\r\n]*)(\r\n?|\n)?")
 _OPENING_FENCE = re.compile(r"(\s*)```\w*[ \t]*(?=[\r\n])")
-COMMENTS = ("#", "//")  # in JSON Lines, where no object can start so
+COMMENTS = ("#", "//")  # in JSON Lines; no object starts with these
 
+SEPARATORS = ",;\t|"
+WHOLE_LINE = "\x1f"  # for a file of one column, where a comma is only a comma
+LONGEST_HEADER = 20_000
+_TEXT_FORMULA = re.compile(r'="([^"]*)"')  # exports use this so that a spreadsheet does not turn 007 into 7
 
-def longest_row() -> int:
-    return 2 * config().max_value_bytes  # room for the largest value, with its quotes and escapes
-
-
-def too_long(line: int) -> Refused:
-    return Refused(f"Line {line} starts a row of over {longest_row():,} characters, twice VIDIMA_MAX_VALUE_BYTES.")
-
-
-def decode(content: bytes, encoding: str = "utf-8") -> str:
-    """A byte-order mark overrides `encoding`."""
-    text: str = webencodings.decode(content, webencodings.Encoding(encoding, codecs.lookup(encoding)), "strict")[0]
-    return text
-
-
-def without_fence(text: str) -> str:
-    """Text that was copied from Markdown, without the ``` lines around it. Line numbers stay the same."""
-    if (opening := _OPENING_FENCE.match(text)) and text.rstrip().endswith(("\n```", "\r```")):
-        return opening[1] + text[opening.end() : text.rindex("```")]
-    return text
+KEYS_LISTED = 200
 
 
 @dataclass(frozen=True)
 class Text:
-    """Its lines end in a line feed, whatever the file has."""
+    """Iterates over lines that end in a line feed, whatever line endings the file has."""
 
     whole: str
 
     def __iter__(self) -> Iterator[str]:
-        longest = longest_row()
+        longest = _max_row_length()
         for number, line in enumerate(_LINE.finditer(self.whole), 1):
             if line.end() - line.start() > longest:
-                raise too_long(number)
-            # A mark may start any line, since files get joined end to end.
+                raise _row_too_long(number)
+            # A byte-order mark may start any line, because files are sometimes concatenated.
             yield line[1].removeprefix("\ufeff") + ("\n" if line[2] else "")
 
 
@@ -92,6 +77,19 @@ def read_text(content: bytes, encoding: str) -> Text:
     return Text(without_fence(whole))
 
 
+def decode(content: bytes, encoding: str = "utf-8") -> str:
+    """A byte-order mark overrides `encoding`."""
+    text: str = webencodings.decode(content, webencodings.Encoding(encoding, codecs.lookup(encoding)), "strict")[0]
+    return text
+
+
+def without_fence(text: str) -> str:
+    """Text that was copied from Markdown, without the ``` lines around it. Line numbers stay the same."""
+    if (opening := _OPENING_FENCE.match(text)) and text.rstrip().endswith(("\n```", "\r```")):
+        return opening[1] + text[opening.end() : text.rindex("```")]
+    return text
+
+
 def _where(error: UnicodeError) -> str:
     if not isinstance(error, UnicodeDecodeError):
         return str(error)
@@ -99,28 +97,30 @@ def _where(error: UnicodeError) -> str:
     return f"at {repr(around).removeprefix('b')}"
 
 
-SEPARATORS = ",;\t|"
-WHOLE_LINE = "\x1f"  # for a file of one column, where a comma is only a comma
-LONGEST_HEADER = 20_000
-_TEXT_FORMULA = re.compile(r'="([^"]*)"')  # how exports keep a spreadsheet from making 7 of 007
+def _max_row_length() -> int:
+    return 2 * config().max_value_bytes  # room for the largest value, with its quotes and escapes
 
 
-def read_csv(text: Text, wanted: ExpectedColumns) -> Table:
-    csv.field_size_limit(max(csv.field_size_limit(), longest_row()))
+def _row_too_long(line: int) -> Refused:
+    return Refused(f"Line {line} starts a row of over {_max_row_length():,} characters, twice VIDIMA_MAX_VALUE_BYTES.")
+
+
+def read_csv(text: Text, expected: ExpectedColumns) -> Table:
+    csv.field_size_limit(max(csv.field_size_limit(), _max_row_length()))
     lines = (Record(number, [line[:LONGEST_HEADER]]) for number, line in enumerate(text, 1))
-    found = wanted.choose([_as_header(line, wanted) for line in islice(filled(lines), LINES_SEARCHED)])
+    found = expected.choose([_as_header(line, expected) for line in islice(filled(lines), LINES_SEARCHED)])
     # Spaces around cells are layout only if the header has them too.
     padded = any(heading.strip() and heading != heading.strip() for heading in found.headings)
     separator = found.separator if len(found.headings) > 1 else WHOLE_LINE
     records = _records(text, found.line, separator, padded=padded)
     # Read again in full, since a heading may hold a line break.
-    table = make_table(wanted.choose([wanted.header(*next(records), separator)]), records)
+    table = make_table(expected.choose([expected.header(*next(records), separator)]), records)
     leave_out_totals(table)
     return table
 
 
-def _as_header(line: Record, wanted: ExpectedColumns) -> Header:
-    readings = (wanted.header(line.line, next(csv.reader(line.cells, delimiter=each)), each) for each in SEPARATORS)
+def _as_header(line: Record, expected: ExpectedColumns) -> Header:
+    readings = (expected.header(line.line, next(csv.reader(line.cells, delimiter=each)), each) for each in SEPARATORS)
     return max(readings, key=lambda header: (len(header.inputs), len(header.headings)))
 
 
@@ -128,13 +128,13 @@ def _records(text: Text, first: int, separator: str, *, padded: bool) -> Iterato
     line = first
     source: list[str] = []  # the lines of one row
     length = 0
-    longest = longest_row()
+    longest = _max_row_length()
 
     def lines() -> Iterator[str]:
         nonlocal length
         for each in islice(text, first - 1, None):
             if (length := length + len(each)) > longest:
-                raise too_long(line)
+                raise _row_too_long(line)
             source.append(each)
             yield each
 
@@ -175,11 +175,8 @@ def _well_quoted(cell: re.Match[str]) -> str:
     return '"' + (quoted + after).replace('"', '""') + '"'
 
 
-KEYS_LISTED = 200
-
-
-def read_json_lines(text: Text, wanted: ExpectedColumns) -> Table:
-    keys: dict[str, str] = {}  # under the input that each names, or else under itself
+def read_json_lines(text: Text, expected: ExpectedColumns) -> Table:
+    keys: dict[str, str] = {}  # by the input that each key names, or else by the key
     rows, problems = [], []
     objects: dict[int, dict[str, str]] = {}
     sent: dict[int, Sequence[str]] = {}
@@ -194,7 +191,7 @@ def read_json_lines(text: Text, wanted: ExpectedColumns) -> Table:
         cells = {}
         objects[line] = {}
         for key, cell in members.items():
-            name = wanted.name_for(key)
+            name = expected.name_for(key)
             if name or len(keys) < KEYS_LISTED:
                 keys.setdefault(name or f" {key}", key)
             objects[line][name or f" {key}"] = cell
@@ -207,7 +204,7 @@ def read_json_lines(text: Text, wanted: ExpectedColumns) -> Table:
         raise Refused(f"{problems[0]} Write each object on one line of its own.")
     sent |= {line: [members.get(key, "") for key in keys] for line, members in objects.items()}
     # As in a file separated by commas, the decimal mark is a point unless a cell shows otherwise.
-    return Table(wanted.choose([wanted.header(rows[0].line, list(keys.values()), ",")]), rows, problems, sent=sent)
+    return Table(expected.choose([expected.header(rows[0].line, list(keys.values()), ",")]), rows, problems, sent=sent)
 
 
 def _members(source: str) -> dict[str, str]:

@@ -1,18 +1,17 @@
-"""Dates and times as people write them. Every word and number of a cell must have a known meaning.
+"""Parse dates, numbers and amounts, which are written differently in different locales.
 
-The ways to read a number, an amount or a date that people spell differently from place to place.
+A text is parsed under each convention that it fits. Every word and number in it must have a known meaning.
 """
 
 import re
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from typing import NamedTuple
 
 DAY_FIRST, MONTH_FIRST, YEAR_FIRST = ORDERS = ("day-first", "month-first", "year-first")
 
-# A year of two digits is from 1969 to a few years from now. The others may be births or due dates.
+# Two-digit years run from 1969 to a few years from now. Others are ambiguous: a birth or a due date.
 EARLIEST_SHORT_YEAR = 1969
 SHORT_YEARS_AHEAD = 5
 
@@ -41,8 +40,22 @@ _TIME = re.compile(
 )
 _WORD = re.compile(r"(\d+)(?:st|nd|rd|th)?|([a-z]+|[^-\s.,/()'])")
 
+POINT, COMMA = "point", "comma"
+_HAS_DIGITS = re.compile(r"[-+]?\.?\d")  # the patterns above also match a lone sign, mark or exponent
+_SCIENTIFIC = re.compile(r"[-+]?\d(?:[.,](\d+))?[eE]\+(\d{1,3})")
+DIGITS_IN_FLOAT = 15
+LONGEST = 64
+LONGEST_DATE = 100
+# The minus sign, the en dash and full-width forms. NFKC would go further, and make 102 of ten squared.
+_AS_ASCII = {0x2212: "-", 0x2013: "-", **{code: chr(code - 0xFEE0) for code in range(0xFF01, 0xFF5F)}}
 
-def date_readings(text: str) -> dict[str, datetime]:
+_CODES = ("USD", "EUR", "GBP", "JPY", "INR", "CHF", "CAD", "AUD")
+_SIGNS = {"$": ("USD", "CAD", "AUD"), "€": ("EUR",), "£": ("GBP",), "¥": ("JPY",), "₹": ("INR",)}
+_CURRENCY = "|".join([*_CODES, *map(re.escape, _SIGNS)])
+_AT_EITHER_END = re.compile(rf"^([-+(]?)\s?({_CURRENCY})\s?|\s?({_CURRENCY})(\)?)$")
+
+
+def _parse_date(text: str) -> dict[str, datetime]:
     """What `text` means in each order that it fits. A ValueError may say why it fits none."""
     if _ISO.fullmatch(text):
         return dict.fromkeys(ORDERS, datetime.fromisoformat(text))
@@ -129,9 +142,6 @@ def _year(digits: str) -> int:
     raise ValueError(f"the year could be {past} or {future}; write all four digits")
 
 
-POINT, COMMA = "point", "comma"
-
-
 def _number_pattern(mark: str, group: str) -> re.Pattern[str]:
     gap = f"[{group} '\u2019\xa0\u202f]"
     grouped = rf"[1-9]\d{{0,2}}(?:{gap}\d{{2,3}})*{gap}\d{{3}}"  # groups of two are India's
@@ -139,12 +149,6 @@ def _number_pattern(mark: str, group: str) -> re.Pattern[str]:
 
 
 _NUMBERS = {POINT: (_number_pattern(".", ","), "."), COMMA: (_number_pattern(",", "."), ",")}
-_SCIENTIFIC = re.compile(r"[-+]?\d(?:[.,](\d+))?[eE]\+(\d{1,3})")
-DIGITS_IN_FLOAT = 15
-LONGEST = 64
-LONGEST_DATE = 100
-# The minus sign, the en dash and full-width forms. NFKC would go further, and make 102 of ten squared.
-_AS_ASCII = {0x2212: "-", 0x2013: "-", **{code: chr(code - 0xFEE0) for code in range(0xFF01, 0xFF5F)}}
 
 
 def _number_readings(text: str) -> dict[str, Decimal]:
@@ -155,13 +159,14 @@ def _number_readings(text: str) -> dict[str, Decimal]:
     readings = {}
     for convention, (pattern, mark) in _NUMBERS.items():
         if len(text) <= LONGEST and pattern.fullmatch(text):
-            with suppress(ArithmeticError):
-                readings[convention] = Decimal(re.sub(rf"[^-+\deE{mark}]", "", text).replace(mark, "."))
+            plain = re.sub(rf"[^-+\deE{mark}]", "", text).replace(mark, ".")
+            if _HAS_DIGITS.match(plain):
+                readings[convention] = Decimal(plain)
     return readings
 
 
 def suggests_decimal_comma(column: set[str]) -> bool:
-    """A comma does. So does 1.250 beside 950, since with a decimal point they would be 1.25, or 950.000."""
+    """True if a cell has a comma, or if 1.250 stands beside 950, which a decimal point would not explain."""
     has_whole = any(re.fullmatch(r"[-+]?\d{1,3}", text) for text in column)
     return any("," in text or (has_whole and re.search(r"\.\d\d0$", text)) for text in column)
 
@@ -182,7 +187,7 @@ def _date_readings(text: str) -> dict[str, datetime]:
 
 
 def _dates_in(text: str) -> dict[str, datetime]:
-    return date_readings(text.translate(_AS_ASCII)) if len(text) <= LONGEST_DATE else {}
+    return _parse_date(text.translate(_AS_ASCII)) if len(text) <= LONGEST_DATE else {}
 
 
 def _number_hint(text: str) -> str:
@@ -199,7 +204,7 @@ def _date_hint(text: str) -> str:
     return "If it is a spreadsheet's count of days, format the column as dates and save again." if is_serial else ""
 
 
-class Spelling(NamedTuple):
+class LocaleFormat(NamedTuple):
     readings: Callable[[str], Mapping[str, object]]
     noun: str
     convention: str
@@ -207,14 +212,8 @@ class Spelling(NamedTuple):
     rare: str = ""  # a convention that must be named, since a mistyped cell can fit it by chance
 
 
-NUMBERS = Spelling(_number_readings, "a number", "decimal", _number_hint)
-DATES = Spelling(_date_readings, "a whole date", "dates", _date_hint, rare=YEAR_FIRST)
-
-
-_CODES = ("USD", "EUR", "GBP", "JPY", "INR", "CHF", "CAD", "AUD")
-_SIGNS = {"$": ("USD", "CAD", "AUD"), "€": ("EUR",), "£": ("GBP",), "¥": ("JPY",), "₹": ("INR",)}
-_CURRENCY = "|".join([*_CODES, *map(re.escape, _SIGNS)])
-_AT_EITHER_END = re.compile(rf"^([-+(]?)\s?({_CURRENCY})\s?|\s?({_CURRENCY})(\)?)$")
+NUMBERS = LocaleFormat(_number_readings, "a number", "decimal", _number_hint)
+DATES = LocaleFormat(_date_readings, "a whole date", "dates", _date_hint, rare=YEAR_FIRST)
 
 
 def split_currency(text: str) -> tuple[str, str]:
@@ -229,7 +228,7 @@ def split_currency(text: str) -> tuple[str, str]:
 
 
 def currency_clash(currency: str, name: str, column: set[str]) -> str | None:
-    """Why an amount in `currency` cannot stand in this input's column. The sign is dropped, so it must say nothing."""
+    """Why an amount in `currency` is not valid in this column. The currency is dropped, so it must be implied."""
     named = name.rpartition("_")[2].upper()
     if named in _CODES:
         return None if named in _SIGNS.get(currency, (currency,)) else f"is not in {named}"

@@ -26,7 +26,7 @@ BUILT_IN = {
     68: "0.00%",
     79: "[h]:mm:ss",
 }
-DIGITS_KEPT = 15  # by a spreadsheet. Those after them are the noise of binary fractions.
+DIGITS_KEPT = 15  # a spreadsheet's precision; later digits are floating-point error
 LONGEST_CODE = 255
 
 _TOKEN = re.compile(

@@ -1,4 +1,4 @@
-"""A file's header and cells, under the inputs they belong to, whatever the file's format."""
+"""The table that every reader produces: a file's header, rows and problems, with the cells matched to inputs."""
 
 import re
 import unicodedata
@@ -10,7 +10,7 @@ from workflow.config import config
 from workflow.definition.state import Field
 from workflow.errors import Refused
 
-# How to settle each doubt on the command line. The upload page has a field of each name.
+# How to resolve each ambiguity on the command line. The upload page has a field for each.
 FLAGS = {
     "encoding": "Save it as UTF-8, or name its encoding, as in --encoding cp1252.",
     "decimal": "Say which with --decimal point or --decimal comma.",
@@ -19,10 +19,16 @@ FLAGS = {
     "columns": "Rename a column, or say which to use with --column INPUT=HEADING.",
 }
 
+LINES_SEARCHED = 50
+
+SHEET_LINES = 1_048_576  # a spreadsheet may save all of its rows, though they are empty
+HIDDEN, TOTAL = "The row is hidden.", "The row is a total."  # why a row is left out
+LINES_NAMED = 10
+
 
 @dataclass(frozen=True)
 class Conventions:
-    """What the user says about things that a file may leave in doubt."""
+    """The user's choices for whatever is ambiguous in a file."""
 
     encoding: str = "utf-8"
     decimal: str | None = None
@@ -37,9 +43,6 @@ class AmbiguousFormat(Refused):
     def __init__(self, finding: str, convention: str, choices: tuple[str, ...] = ()) -> None:
         super().__init__(f"{finding} {FLAGS[convention]}")
         self.finding, self.convention, self.choices = finding, convention, choices
-
-
-LINES_SEARCHED = 50
 
 
 class Header(NamedTuple):
@@ -66,23 +69,23 @@ class ExpectedColumns:
         self._headings = {name: chosen.get(name, name) for name in inputs}
         self._required = {name for name, field in inputs.items() if not field.has_default or name in chosen}
         self._exactly = {self._headings[name]: name for name in [*inputs, *chosen]}
-        self._loosely = {_plain(heading): name for heading, name in self._exactly.items() if _plain(heading)}
+        self._loosely = {_normalized(heading): name for heading, name in self._exactly.items() if _normalized(heading)}
 
     def name_for(self, heading: str) -> str | None:
-        return self._exactly.get(heading) or self._loosely.get(_plain(heading))
+        return self._exactly.get(heading) or self._loosely.get(_normalized(heading))
 
     def header(self, line: int, headings: Sequence[str], separator: str = "") -> Header:
         return Header(line, headings, [self.name_for(heading) for heading in headings], separator)
 
     def choose(self, candidates: Sequence[Header]) -> Header:
-        """The first that names every required input. What is above it is a title."""
+        """The first candidate that names every required input. Lines above it are titles."""
         if not candidates:
             raise Refused("The file is empty.")
         for header, below in zip(candidates, [*candidates[1:], None], strict=True):
             # A title can be an input's name too. The real header then follows it.
             is_title = below and below.inputs >= header.inputs and below.width > 1 == header.width
             if header.inputs and header.inputs >= self._required and not is_title:
-                return _without_twins(header)
+                return _refuse_duplicates(header)
         # Rows of free text split in many ways, so only the first few lines may win by their width.
         closest = max(candidates, key=lambda each: (len(each.inputs), each in candidates[:5] and min(each.width, 2)))
         absent = self._required - closest.inputs or self._headings
@@ -93,24 +96,19 @@ class ExpectedColumns:
         raise AmbiguousFormat(finding, "columns", headings)
 
 
-def _without_twins(header: Header) -> Header:
+def _refuse_duplicates(header: Header) -> Header:
     for name in header.inputs:
         if header.names.count(name) > 1:
             raise Refused(f"Line {header.line}: two columns are named {name}. Rename or delete one.")
     return header
 
 
-def _plain(heading: str) -> str:
+def _normalized(heading: str) -> str:
     return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", heading)).casefold()
 
 
-SHEET_LINES = 1_048_576  # a spreadsheet may save all of its rows, though they are empty
-HIDDEN, TOTAL = "The row is hidden.", "The row is a total."  # why a row is left out
-LINES_NAMED = 10
-
-
 class Typed(str):
-    """A cell whose format tells its value, so that no convention applies. As text, it is what a person would see."""
+    """A cell whose value the file format gives, so no convention applies. Its text is what a person would see."""
 
     value: object
 
@@ -129,7 +127,7 @@ class Shown(Typed):
 
 
 class TextOnly(str):
-    """A cell that can be read as text, but whose number is in doubt: a percentage, or an amount that rows share."""
+    """A cell that is valid as text but ambiguous as a number: a percentage, or an amount that rows share."""
 
     doubt: str
 
@@ -158,7 +156,7 @@ class Problem(NamedTuple):
     line: int
     text: str
     input: str = ""
-    convention: str = ""  # the one that would settle it
+    convention: str = ""  # the convention that would resolve it
 
     def __str__(self) -> str:
         where = f"Line {self.line}: {self.input}:" if self.input else f"Line {self.line}:"
@@ -218,7 +216,7 @@ def listed_lines(lines: list[int]) -> str:
 
 
 def filled(records: Iterable[Record]) -> Iterator[Record]:
-    """The records that are not empty, as far as the limits allow."""
+    """The records that are not empty. Raises `Refused` past the row limit."""
     most = config().max_batch_rows
     count = 0
     for seen, record in enumerate(records, 1):
@@ -236,7 +234,7 @@ def make_table(header: Header, records: Iterable[Record]) -> Table:
     width = max(position for position, heading in enumerate(headings, 1) if heading.strip())
     for line, cells in filled(records):
         if width > 1 and cells == headings:
-            continue  # exports joined end to end repeat their header
+            continue  # concatenated exports repeat their header
         table.sent[line] = cells
         if any(map(str.strip, cells[len(headings) :])):
             hint = "Put quotes around a cell that holds the separator."

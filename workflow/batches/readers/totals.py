@@ -1,4 +1,4 @@
-"""Total rows, found from their text alone, so that a CSV file saved from a workbook reads as the workbook does."""
+"""Detect total rows from their text, so that a workbook and a CSV file saved from it give the same rows."""
 
 import re
 from collections import Counter, defaultdict
@@ -23,28 +23,28 @@ _UNSURE = (
 )
 
 Verdict = Literal["total", "unsure", "data"]
-Place = tuple[int, str]  # a column, and the decimal mark under which it is read
+ColumnAndMark = tuple[int, str]  # a column, and the decimal mark under which it is read
 
 
 def leave_out_totals(table: Table) -> None:
     """A labelled row that adds up the rows above it is left out. One that only resembles a total is a bad row."""
     rows = {line: cells for line, cells in table.sent.items() if table.left_out.get(line) != HIDDEN}
     last = max(rows, default=0)
-    suspects = {
+    candidates = {
         line: cells
         for line, cells in rows.items()
         if any(map(_has_label, cells)) or (line == last and not cells[0].strip())
     }
-    if not suspects:
+    if not candidates:
         return
-    columns = {column for cells in suspects.values() for column, _ in _numbers(cells, range(len(cells)))}
+    columns = {column for cells in candidates.values() for column, _ in _numbers(cells, range(len(cells)))}
     found: dict[Verdict, set[int]] = {"total": set(), "unsure": set(), "data": set()}
     everything, group = Sums(), Sums()
     above: Sequence[str] = ()
     for line, cells in rows.items():
         numbers = _numbers(cells, columns)
         verdict: Verdict = "total" if line in table.left_out else "data"
-        if verdict == "data" and line in suspects and above:
+        if verdict == "data" and line in candidates and above:
             added = max(everything.rows_adding_to(numbers), group.rows_adding_to(numbers))
             verdict = _verdict(cells, above, rows_added=added, is_last=line == last)
         found[verdict].add(line)
@@ -80,15 +80,15 @@ class Sums:
     """Each column's sum so far."""
 
     def __init__(self) -> None:
-        self._sums: defaultdict[Place, Decimal] = defaultdict(Decimal)
-        self._counts: Counter[Place] = Counter()
+        self._sums: defaultdict[ColumnAndMark, Decimal] = defaultdict(Decimal)
+        self._counts: Counter[ColumnAndMark] = Counter()
 
-    def add(self, numbers: dict[Place, Decimal]) -> None:
+    def add(self, numbers: dict[ColumnAndMark, Decimal]) -> None:
         for place, number in numbers.items():
             self._sums[place] += number
             self._counts[place] += 1
 
-    def rows_adding_to(self, numbers: dict[Place, Decimal]) -> int:
+    def rows_adding_to(self, numbers: dict[ColumnAndMark, Decimal]) -> int:
         """How many rows were added in a column whose sum is among `numbers`, or 0."""
         return max((self._counts[at] for at, number in numbers.items() if number == self._sums[at] != 0), default=0)
 
@@ -97,7 +97,7 @@ def _has_label(cell: str) -> bool:
     return len(cell) < 80 and bool(_LABEL_WITHIN.search(cell))
 
 
-def _numbers(cells: Sequence[str], columns: Iterable[int]) -> dict[Place, Decimal]:
+def _numbers(cells: Sequence[str], columns: Iterable[int]) -> dict[ColumnAndMark, Decimal]:
     return {
         (column, mark): number
         for column in columns

@@ -1,4 +1,4 @@
-"""An Excel workbook: the one visible sheet that has the inputs' columns, read as its owner saw it.
+"""An Excel workbook: the one visible sheet that has the inputs' columns, with values as Excel shows them.
 
 The XML is read here, since openpyxl's streaming reader omits hidden rows' flags and merges, gives a formula or its
 result but not both, and refuses Strict OOXML. Tags are matched by local name, which Strict and Transitional share.
@@ -65,9 +65,9 @@ _SUM = re.compile(
 )
 
 
-def read_xlsx(content: bytes, wanted: ExpectedColumns, *, sheet: str | None) -> Table:
+def read_xlsx(content: bytes, expected: ExpectedColumns, *, sheet: str | None) -> Table:
     try:
-        return _read(Workbook(Archive(content)), wanted, sheet)
+        return _read(Workbook(Archive(content)), expected, sheet)
     except Refused:
         raise
     except (*_DAMAGE, *_BAD_CONTENT) as error:
@@ -75,8 +75,8 @@ def read_xlsx(content: bytes, wanted: ExpectedColumns, *, sheet: str | None) -> 
         raise Refused(f"{finding} Save it again as xlsx, or as CSV UTF-8.") from error
 
 
-def _read(workbook: "Workbook", wanted: ExpectedColumns, named: str | None) -> Table:
-    sheet, header = _find_header(workbook, wanted, named)
+def _read(workbook: "Workbook", expected: ExpectedColumns, named: str | None) -> Table:
+    sheet, header = _find_header(workbook, expected, named)
     for column in sorted(sheet.hidden_columns):
         if column < len(header.names) and header.names[column]:
             where = f"Column {get_column_letter(column + 1)} ({header.headings[column].strip()})"
@@ -95,7 +95,7 @@ def _read(workbook: "Workbook", wanted: ExpectedColumns, named: str | None) -> T
     return table
 
 
-def _find_header(workbook: "Workbook", wanted: ExpectedColumns, named: str | None) -> tuple["Sheet", Header]:
+def _find_header(workbook: "Workbook", expected: ExpectedColumns, named: str | None) -> tuple["Sheet", Header]:
     titles = tuple(workbook.sheets)
     unread = f" Hidden sheets are not read: {', '.join(workbook.hidden_sheets)}." if workbook.hidden_sheets else ""
     if named and named not in titles:
@@ -105,7 +105,7 @@ def _find_header(workbook: "Workbook", wanted: ExpectedColumns, named: str | Non
     for title in [named] if named else titles:
         sheet = Sheet(workbook, title)
         try:
-            found.append((sheet, wanted.choose([sheet.as_header(row, wanted) for row in sheet.top])))
+            found.append((sheet, expected.choose([sheet.as_header(row, expected) for row in sheet.top])))
         except Refused as refusal:
             refusals.append(refusal)
     if len(found) > 1:
@@ -113,8 +113,8 @@ def _find_header(workbook: "Workbook", wanted: ExpectedColumns, named: str | Non
         raise AmbiguousFormat(f"Several sheets have these columns: {several}.", "sheet", titles)
     if found:
         return found[0]
-    if unclear := next((each for each in refusals if isinstance(each, AmbiguousFormat)), None):
-        raise AmbiguousFormat(unclear.finding + unread, unclear.convention, unclear.choices)
+    if ambiguous := next((each for each in refusals if isinstance(each, AmbiguousFormat)), None):
+        raise AmbiguousFormat(ambiguous.finding + unread, ambiguous.convention, ambiguous.choices)
     raise Refused(f"{refusals[0]}{unread}")
 
 
@@ -173,15 +173,15 @@ class Sheet:
         self.merges: list[str] = []
         self._workbook = workbook
         xml = workbook.archive.read(workbook.sheets[title])
-        # The sheet's own mark comes after its rows, too late for the stream.
+        # The sheet's recalculation flag comes after its rows, so search for it before streaming.
         self._is_stale = workbook.is_stale or bool(re.search(rb"""CalcPr fullCalcOnLoad=["'][1t]""", xml))
         self._rows = self._filled_rows(xml)
         self.top = list(islice(self._rows, LINES_SEARCHED))
 
-    def as_header(self, row: SheetRow, wanted: ExpectedColumns) -> Header:
-        """A hidden column gives way to a visible one of the same name."""
+    def as_header(self, row: SheetRow, expected: ExpectedColumns) -> Header:
+        """A hidden column is ignored if a visible one has the same name."""
         width = max(column for column, cell in row.cells.items() if cell.strip()) + 1
-        header = wanted.header(row.line, row.texts(width))
+        header = expected.header(row.line, row.texts(width))
         visible = {name for column, name in enumerate(header.names) if column not in self.hidden_columns}
         names = [
             None if column in self.hidden_columns and name in visible else name
@@ -294,7 +294,7 @@ class Workbook:
 
 
 class Archive:
-    """The zip file, whose few bytes can stand for more XML than a process could hold."""
+    """The zip file. Reading is limited, because a small file can unpack to more XML than fits in memory."""
 
     def __init__(self, content: bytes) -> None:
         self._zip = zipfile.ZipFile(io.BytesIO(content))

@@ -1,4 +1,4 @@
-"""The form for editing a stored value. It starts from the stored JSON, and replaces only what was touched."""
+"""The form for editing a stored value. It starts from the stored JSON, and replaces only what the user changed."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -17,7 +17,7 @@ from workflow.web.forms.typed import LEFT_OUT, Control, Entry, Part, Rows, Typed
 
 
 class RevisingForm(TypedForm):
-    """Once it is valid, `revised` is the JSON to store. With `editable`, members under none of those are read-only."""
+    """After validation, `revised` is the JSON to store. With `editable`, members outside those paths are read-only."""
 
     def __init__(
         self,
@@ -32,19 +32,19 @@ class RevisingForm(TypedForm):
         super().__init__([Entry(name, codec.annotation)], data, files=files, initial={name: codec.decode([stored])[0]})
         self.revised = self._stored = stored
         self._codec, self._top = codec, self.root.parts[name]
-        self._fit(self._top, (), plain(stored), editable or [()])
+        self._match_stored(self._top, (), plain(stored), editable or [()])
 
     def clean(self) -> None:
-        self.forgive_untouched()
+        self.drop_untouched_errors()
         if self.errors or not self._top.is_touched:
             return
         try:
             self.revised = self._codec.revise(self._stored, _edited(self._top, plain(self._stored)))
         except Unstorable as refusal:
             for location, message in refusal.problems.items():
-                self.place(location, message, self.entries[0], self._top)
+                self.add_error_at(location, message, self.entries[0], self._top)
 
-    def _fit(self, part: Part, member: Path, shown: Json, editable: Sequence[Path]) -> None:
+    def _match_stored(self, part: Part, member: Path, shown: Json, editable: Sequence[Path]) -> None:
         """Match the part to the stored value. `editable` holds what is left of each path that leads through it."""
         if isinstance(part, Control):
             field = self.fields[part.path]
@@ -56,12 +56,12 @@ class RevisingForm(TypedForm):
             part.is_fixed = () not in editable
             for number, row in part.numbered:
                 inner = editable if part.single else _under(editable, str(number))
-                self._fit(row, member if part.single else (*member, "*"), _row(part, shown, number), inner)
+                self._match_stored(row, member if part.single else (*member, "*"), _row(part, shown, number), inner)
         else:
             for name, child in part.parts.items():
                 key = part.keys[name] = self._codec.stored_path(".".join((*member, name)))[-1]
                 self._relabel(child, name, key)
-                self._fit(child, (*member, name), _member(shown, key), _under(editable, key))
+                self._match_stored(child, (*member, name), _member(shown, key), _under(editable, key))
 
     def _relabel(self, part: Part, name: str, key: str) -> None:
         """The request's page names a member by its stored key, so the form does too, unless it has a title."""
@@ -71,7 +71,7 @@ class RevisingForm(TypedForm):
 
 
 def _lock(field: forms.Field) -> None:
-    """Browsers ignore `readonly` on these widgets. Elsewhere it is better, since the text can still be selected."""
+    """Use `readonly`, which keeps the text selectable. Also disable the widgets on which browsers ignore it."""
     if isinstance(field.widget, forms.CheckboxInput | forms.widgets.ChoiceWidget | forms.FileInput):
         field.disabled = True
     field.widget.attrs["readonly"] = True

@@ -1,12 +1,8 @@
-"""The form field for each type that fits in one control. They only parse: pydantic has the last word.
-
-The field for files. A browser cannot be handed a file back, so one that was chosen rides along in the form.
-"""
+"""The form field for each type that fits in one control. These fields only parse; pydantic validates."""
 
 import base64
 import mimetypes
 from collections.abc import Sequence, Set
-from contextlib import suppress
 from datetime import date, datetime, time, timedelta, tzinfo
 from datetime import timezone as FixedOffset
 from decimal import Decimal
@@ -31,81 +27,98 @@ from workflow.text import label
 from workflow.web.http import as_typed
 
 FILE_TYPES = (bytes, Attachment)
-_KEEP = '<label class="check"><input type="checkbox" name="{}:kept" value="{},{}" checked{}>Keep the {} of {}</label>'
+_KEPT_FILE_HTML = (
+    '<label class="check"><input type="checkbox" name="{}:kept" value="{},{}" checked{}>Keep the {} of {}</label>'
+)
+
+_LINE_TYPES = (str, int, float, Decimal, date, UUID)
 
 
-def _most_bytes() -> int:
-    return (config().max_value_bytes - 200) * 3 // 4  # they are stored as base64, with a few words around them
+def field_for(annotation: Any, *, initial: Any, **options: Any) -> forms.Field:
+    """`initial` is a Python value of that type, or None."""
+    kind, optional = unwrap(annotation)
+    item = item_type(kind)
+    never_missing: dict[str, Any] = options | {"required": False}  # unticked is False, and no items is a list
+    if kind in FILE_TYPES:
+        return Files(kind, many=False, initial=initial, **options)
+    if item in FILE_TYPES:
+        return Files(item, many=True, initial=initial, **never_missing)
+    if kind is bool and not optional:
+        return forms.BooleanField(initial=initial, **never_missing)
+    if choices := (True, False) if kind is bool else choices_of(kind):
+        return _one_of(choices, initial, options)
+    if choices := choices_of(item):
+        return _some_of(choices, initial, never_missing)
+    if item in _LINE_TYPES and all(_fits_a_line(value) for value in initial or ()):
+        return Lines(item, initial=initial, **never_missing)
+    return _scalar(kind, initial, options) or Json(initial=_as_json(annotation, initial), **options)
 
 
-class File(NamedTuple):
-    media_type: str
-    data: bytes
+def _scalar(kind: Any, initial: Any, options: dict[str, Any]) -> forms.Field | None:
+    options = options | {"initial": initial}
+    if kind in (datetime, AwareDatetime):
+        return ZonedDateTime(**options)
+    if kind is date:
+        day = forms.DateInput({"type": "date"}, "%Y-%m-%d")
+        return forms.DateField(widget=day, input_formats=["%Y-%m-%d"], **options)
+    if kind is time:
+        return TimeOfDay(**options)
+    if isinstance(kind, type) and issubclass(kind, UUID | AnyUrl):
+        options["initial"] = initial and str(initial)
+        return forms.CharField(empty_value=None, **options)
+    if kind in (float, Decimal) and initial is not None and not Decimal(initial).is_finite():
+        options["initial"] = None  # a number's control cannot hold it
+    simple = {str: Text, int: forms.IntegerField, float: forms.FloatField, Decimal: forms.DecimalField}
+    return simple[kind](**options) if isinstance(kind, type) and kind in simple else None
 
 
-class FilesInput(forms.FileInput):
-    allow_multiple_selected = True
-
-    def value_from_datadict(self, data: Any, files: Any, name: str) -> list[File]:
-        kept, chosen = [], []
-        for media_type, _, encoded in (each.partition(",") for each in data.getlist(f"{name}:kept")):
-            with suppress(ValueError):
-                kept.append(File(media_type, base64.b64decode(encoded)))
-        for upload in files.getlist(name):
-            upload.seek(0)
-            media_type = mimetypes.guess_type(upload.name)[0] or upload.content_type
-            chosen.append(File(media_type, upload.read(_most_bytes() + 1)))
-        return kept + chosen if self.attrs["multiple"] else (chosen or kept)[:1]
-
-    def value_omitted_from_data(self, data: Any, files: Any, name: str) -> bool:
-        return False  # no kept file and no new one means no file
-
-    def use_required_attribute(self, initial: Any) -> bool:
-        return False  # a kept file may answer for it
-
-    def render(self, name: str, value: Any, attrs: Any = None, renderer: Any = None) -> SafeString:
-        files = value if value and _size(value) <= _most_bytes() else []
-        state = " disabled" if attrs and attrs.get("disabled") else ""
-        kept = (
-            (name, kind, base64.b64encode(data).decode(), state, f"{kind} file".strip(), filesizeformat(len(data)))
-            for kind, data in files
-        )
-        return format_html_join("", _KEEP, kept) + super().render(name, None, attrs, renderer)
+def _one_of(choices: Sequence[Any], initial: Any, options: dict[str, Any]) -> forms.Field:
+    return forms.TypedChoiceField(
+        choices=[("", "Choose…" if options["required"] else "Not set"), *_labelled(choices)],
+        coerce=partial(_chosen, choices),
+        empty_value=None,
+        initial=None if initial is None else _key(initial),
+        **options,
+    )
 
 
-class Files(forms.Field):
-    """One value of `kind` or, with `many`, a list."""
-
-    def __init__(self, kind: type, *, many: bool, initial: Any, **options: Any) -> None:
-        self._media_types = get_args(MediaType) if kind is Attachment else ()
-        self._many = many
-        given = [] if initial is None else initial if many else [initial]
-        files = [File("", each) if isinstance(each, bytes) else File(each.media_type, each.data) for each in given]
-        widget = FilesInput({"multiple": many, "accept": ",".join(self._media_types) or False})
-        super().__init__(widget=widget, initial=files or None, **options)
-
-    def to_python(self, value: Any) -> Any:
-        if _size(value) > _most_bytes():
-            raise forms.ValidationError(f"This takes at most {filesizeformat(_most_bytes())}.")
-        values = [self._value(file) for file in value]
-        return values if self._many else next(iter(values), None)
-
-    def has_changed(self, initial: Any, data: Any) -> bool:
-        return bool(data != (initial or []))
-
-    def _value(self, file: File) -> bytes | Attachment:
-        if not self._media_types:
-            return file.data
-        if file.media_type not in self._media_types or not file.data:
-            raise forms.ValidationError("Choose a PDF, or a PNG, JPEG, GIF or WebP image.")
-        return Attachment.of(file.data, file.media_type)
+def _some_of(choices: Sequence[Any], initial: Any, options: dict[str, Any]) -> forms.Field:
+    return Checkboxes(
+        choices=_labelled(choices),
+        coerce=partial(_chosen, choices),
+        widget=forms.CheckboxSelectMultiple,
+        initial=[_key(choice) for choice in initial or ()],
+        **options,
+    )
 
 
-def _size(files: list[File]) -> int:
-    return sum(len(file.data) for file in files)
+def _chosen(choices: Sequence[Any], key: str) -> Any:
+    return choices[[_key(choice) for choice in choices].index(key)]
 
 
-_ONE_A_LINE = (str, int, float, Decimal, date, UUID)
+def _key(choice: Any) -> str:
+    return str(choice.value if isinstance(choice, Enum) else choice)
+
+
+def _labelled(choices: Sequence[Any]) -> list[tuple[str, str]]:
+    def word(choice: Any) -> str:
+        if isinstance(choice, bool):
+            return "Yes" if choice else "No"
+        return label(choice.name.lower() if isinstance(choice, Enum) else choice)
+
+    return [(_key(choice), word(choice)) for choice in choices]
+
+
+def _as_json(annotation: Any, value: Any) -> Any:
+    try:
+        return None if value is None else plain(converter_for(annotation).write(value))
+    except Unstorable:
+        return plain(ANYTHING.write(value))  # a default or a validator may leave a value of another type
+
+
+def _fits_a_line(value: object) -> bool:
+    """Whether the value survives being written on one line of a textarea."""
+    return _as_browser_posts(str(value)).strip().splitlines() == [str(value)]
 
 
 class Text(forms.CharField):
@@ -122,15 +135,15 @@ class Text(forms.CharField):
         return text.replace("\n", "\r\n") if has_crlf_only else text
 
     def has_changed(self, initial: Any, data: Any) -> bool:
-        return _through_a_browser(initial or "") != _through_a_browser(data or "")
+        return _as_browser_posts(initial or "") != _as_browser_posts(data or "")
 
 
-def _through_a_browser(text: str) -> str:
+def _as_browser_posts(text: str) -> str:
     return as_typed(text).replace("\r", "\n").replace("\0", "\N{REPLACEMENT CHARACTER}")
 
 
-class Moment(forms.DateTimeField):
-    """It shows a time on the clock that it was given in, and a changed time stays on that clock."""
+class ZonedDateTime(forms.DateTimeField):
+    """Shows a time in its own time zone, and keeps that zone when the time is edited."""
 
     widget = forms.DateTimeInput({"type": "datetime-local", "step": 1}, "%Y-%m-%dT%H:%M:%S")
 
@@ -191,8 +204,8 @@ def _with_zone(help_text: str, zone: tzinfo | None) -> str:
     return f"{help_text} Time in {zone if offset is None else FixedOffset(offset)}.".strip()
 
 
-class Several(forms.TypedMultipleChoiceField):
-    """Ticked boxes. Those that were ticked before keep their order."""
+class Checkboxes(forms.TypedMultipleChoiceField):
+    """Choices that were already selected keep their order."""
 
     def to_python(self, value: Any) -> list[str]:
         ticked = super().to_python(value) or []
@@ -251,88 +264,76 @@ class Json(forms.JSONField):
         return forms.fields.InvalidJSONInput(data or "")  # shown again exactly as it was typed
 
 
-def field_for(annotation: Any, *, initial: Any, **options: Any) -> forms.Field:
-    """`initial` is a Python value of that type, or None."""
-    kind, optional = unwrap(annotation)
-    item = item_type(kind)
-    never_missing: dict[str, Any] = options | {"required": False}  # unticked is False, and no items is a list
-    if kind in FILE_TYPES:
-        return Files(kind, many=False, initial=initial, **options)
-    if item in FILE_TYPES:
-        return Files(item, many=True, initial=initial, **never_missing)
-    if kind is bool and not optional:
-        return forms.BooleanField(initial=initial, **never_missing)
-    if choices := (True, False) if kind is bool else choices_of(kind):
-        return _one_of(choices, initial, options)
-    if choices := choices_of(item):
-        return _some_of(choices, initial, never_missing)
-    if item in _ONE_A_LINE and all(_fits_a_line(value) for value in initial or ()):
-        return Lines(item, initial=initial, **never_missing)
-    return _scalar(kind, initial, options) or Json(initial=_as_json(annotation, initial), **options)
+def _max_file_bytes() -> int:
+    return (config().max_value_bytes - 200) * 3 // 4  # stored as base64, inside a small JSON object
 
 
-def _as_json(annotation: Any, value: Any) -> Any:
-    try:
-        return None if value is None else plain(converter_for(annotation).write(value))
-    except Unstorable:
-        return plain(ANYTHING.write(value))  # a default or a validator may leave a value of another type
+class File(NamedTuple):
+    media_type: str
+    data: bytes
 
 
-def _scalar(kind: Any, initial: Any, options: dict[str, Any]) -> forms.Field | None:
-    options = options | {"initial": initial}
-    if kind in (datetime, AwareDatetime):
-        return Moment(**options)
-    if kind is date:
-        day = forms.DateInput({"type": "date"}, "%Y-%m-%d")
-        return forms.DateField(widget=day, input_formats=["%Y-%m-%d"], **options)
-    if kind is time:
-        return TimeOfDay(**options)
-    if isinstance(kind, type) and issubclass(kind, UUID | AnyUrl):
-        options["initial"] = initial and str(initial)
-        return forms.CharField(empty_value=None, **options)
-    if kind in (float, Decimal) and initial is not None and not Decimal(initial).is_finite():
-        options["initial"] = None  # a number's control cannot hold it
-    simple = {str: Text, int: forms.IntegerField, float: forms.FloatField, Decimal: forms.DecimalField}
-    return simple[kind](**options) if isinstance(kind, type) and kind in simple else None
+class FilesInput(forms.FileInput):
+    """A browser cannot prefill a file input, so a file that was already chosen is carried in the form as base64."""
+
+    allow_multiple_selected = True
+
+    def value_from_datadict(self, data: Any, files: Any, name: str) -> list[File]:
+        kept, chosen = [], []
+        for media_type, _, encoded in (each.partition(",") for each in data.getlist(f"{name}:kept")):
+            try:
+                kept.append(File(media_type, base64.b64decode(encoded)))
+            except ValueError:  # a damaged copy counts as no file
+                continue
+        for upload in files.getlist(name):
+            upload.seek(0)
+            media_type = mimetypes.guess_type(upload.name)[0] or upload.content_type
+            chosen.append(File(media_type, upload.read(_max_file_bytes() + 1)))
+        return kept + chosen if self.attrs["multiple"] else (chosen or kept)[:1]
+
+    def value_omitted_from_data(self, data: Any, files: Any, name: str) -> bool:
+        return False  # no kept file and no new one means no file
+
+    def use_required_attribute(self, initial: Any) -> bool:
+        return False  # a kept file may satisfy the requirement
+
+    def render(self, name: str, value: Any, attrs: Any = None, renderer: Any = None) -> SafeString:
+        files = value if value and _size(value) <= _max_file_bytes() else []
+        state = " disabled" if attrs and attrs.get("disabled") else ""
+        kept = (
+            (name, kind, base64.b64encode(data).decode(), state, f"{kind} file".strip(), filesizeformat(len(data)))
+            for kind, data in files
+        )
+        return format_html_join("", _KEPT_FILE_HTML, kept) + super().render(name, None, attrs, renderer)
 
 
-def _one_of(choices: Sequence[Any], initial: Any, options: dict[str, Any]) -> forms.Field:
-    return forms.TypedChoiceField(
-        choices=[("", "Choose…" if options["required"] else "Not set"), *_labelled(choices)],
-        coerce=partial(_chosen, choices),
-        empty_value=None,
-        initial=None if initial is None else _key(initial),
-        **options,
-    )
+class Files(forms.Field):
+    """One value of `kind` or, with `many`, a list."""
+
+    def __init__(self, kind: type, *, many: bool, initial: Any, **options: Any) -> None:
+        self._media_types = get_args(MediaType) if kind is Attachment else ()
+        self._many = many
+        given = [] if initial is None else initial if many else [initial]
+        files = [File("", each) if isinstance(each, bytes) else File(each.media_type, each.data) for each in given]
+        widget = FilesInput({"multiple": many, "accept": ",".join(self._media_types) or False})
+        super().__init__(widget=widget, initial=files or None, **options)
+
+    def to_python(self, value: Any) -> Any:
+        if _size(value) > _max_file_bytes():
+            raise forms.ValidationError(f"This takes at most {filesizeformat(_max_file_bytes())}.")
+        values = [self._value(file) for file in value]
+        return values if self._many else next(iter(values), None)
+
+    def has_changed(self, initial: Any, data: Any) -> bool:
+        return bool(data != (initial or []))
+
+    def _value(self, file: File) -> bytes | Attachment:
+        if not self._media_types:
+            return file.data
+        if file.media_type not in self._media_types or not file.data:
+            raise forms.ValidationError("Choose a PDF, or a PNG, JPEG, GIF or WebP image.")
+        return Attachment.of(file.data, file.media_type)
 
 
-def _some_of(choices: Sequence[Any], initial: Any, options: dict[str, Any]) -> forms.Field:
-    return Several(
-        choices=_labelled(choices),
-        coerce=partial(_chosen, choices),
-        widget=forms.CheckboxSelectMultiple,
-        initial=[_key(choice) for choice in initial or ()],
-        **options,
-    )
-
-
-def _chosen(choices: Sequence[Any], key: str) -> Any:
-    return choices[[_key(choice) for choice in choices].index(key)]
-
-
-def _key(choice: Any) -> str:
-    return str(choice.value if isinstance(choice, Enum) else choice)
-
-
-def _labelled(choices: Sequence[Any]) -> list[tuple[str, str]]:
-    def word(choice: Any) -> str:
-        if isinstance(choice, bool):
-            return "Yes" if choice else "No"
-        return label(choice.name.lower() if isinstance(choice, Enum) else choice)
-
-    return [(_key(choice), word(choice)) for choice in choices]
-
-
-def _fits_a_line(value: object) -> bool:
-    """Whether it would come back unchanged from a list written one item a line."""
-    return _through_a_browser(str(value)).strip().splitlines() == [str(value)]
+def _size(files: list[File]) -> int:
+    return sum(len(file.data) for file in files)

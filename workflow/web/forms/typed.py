@@ -1,10 +1,6 @@
-"""What a form asks for.
+"""`TypedForm`, a Django form for any list of typed values, and `SettingsForm`, which applies only what a user changed.
 
-The tree of a typed form: a control, a group of parts for a model, or rows of groups for a list of models.
-
-A form of settings, of which someone else may change some while it is open.
-
-A Django form for any list of named, typed values.
+A typed form is a tree of parts: a `Control` for a value, a `Group` for a model, and `Rows` for a list of models.
 """
 
 from collections.abc import Mapping, Sequence, Set
@@ -28,6 +24,10 @@ from workflow.web.forms.fields import FILE_TYPES, field_for
 
 REQUIRED: Any = PydanticUndefined
 
+LEFT_OUT: Any = object()
+
+Location = Sequence[str | int]
+
 
 @dataclass(frozen=True)
 class Entry:
@@ -38,23 +38,18 @@ class Entry:
     title: str = ""
 
 
-def entries_of(model: type[BaseModel]) -> list[Entry]:
+def _entries_of(model: type[BaseModel]) -> list[Entry]:
     return [
         Entry(
             name,
             field.annotation,
-            # A factory that needs the other fields has no answer yet; pydantic calls it when the field is left out.
+            # A factory that needs the other fields cannot run yet. pydantic calls it if the field is left out.
             None if field.default_factory_takes_validated_data else field.get_default(call_default_factory=True),
             field.description or "",
             field.title or "",
         )
         for name, field in model.model_fields.items()
     ]
-
-
-LEFT_OUT: Any = object()
-
-Location = Sequence[str | int]
 
 
 @dataclass
@@ -72,7 +67,7 @@ class Control:
 
     @cached_property
     def is_touched(self) -> bool:
-        """A control cannot show all of a value, so one that comes back as it was drawn stands for its initial value."""
+        """A control may not show all of a value, so one that is posted back unchanged keeps its initial value."""
         form, control = self.form, self.field.field
         if self.initial is REQUIRED:
             return True
@@ -127,7 +122,7 @@ class Group:
 
 @dataclass
 class Rows:
-    """A list of models, or with `single` a model that may be None. Rows come and go by submit buttons."""
+    """A list of models or, with `single`, an optional model. Submit buttons add and remove rows."""
 
     template: ClassVar[str] = "vidima/parts/typed_rows.html"
     path: str
@@ -136,7 +131,7 @@ class Rows:
     rows: dict[str, Group]
     single: bool
     initial: Any
-    drawn: int  # how many rows the initial value has; they keep their numbers, and new rows get higher ones
+    initial_count: int  # the initial rows keep their numbers, and new rows get higher ones
     is_fixed: bool = False  # no row may be added or removed
 
     @property
@@ -149,7 +144,7 @@ class Rows:
 
     @cached_property
     def is_touched(self) -> bool:
-        is_reshaped = self.initial is REQUIRED or len(self.rows) != self.drawn
+        is_reshaped = self.initial is REQUIRED or len(self.rows) != self.initial_count
         return is_reshaped or any(row.is_touched for row in self.rows.values())
 
     def value(self) -> Any:
@@ -170,8 +165,147 @@ class Rows:
 Part = Control | Group | Rows
 
 
+class TypedForm(forms.Form):
+    """Render it with `vidima/parts/typed_form.html`. Once it is valid, `values` holds one typed value for each entry.
+
+    Controls are named by path, such as `lines.0.sku`. A post made by a row's add or remove button is not a
+    submission: the form is then not valid, has no errors, and should be shown again. If an entry may be a file, post
+    the form as `multipart/form-data` and pass `files`. A control that is posted back unchanged gives exactly its
+    initial value.
+    """
+
+    def __init__(
+        self,
+        entries: Sequence[Entry],
+        data: QueryDict | None = None,
+        *,
+        files: MultiValueDict[str, Any] | None = None,
+        initial: Mapping[str, Any] | None = None,
+    ) -> None:
+        posted = None if data is None else data.copy()
+        super().__init__(posted, None if data is None else files, label_suffix="")
+        self.entries = entries
+        self.values: dict[str, Any] = {}
+        self._posted = posted or QueryDict(mutable=True)
+        self._fresh: tuple[str, ...] = ()  # the name prefix of the row that this post adds
+        self.reshaping = "_add" in self.data or "_remove" in self.data
+        self._controls: list[Control] = []
+        self._given = initial or {}
+        self.root = Group("", "", self._parts("", entries, self._given, within=()), REQUIRED)
+
+    def is_valid(self) -> bool:
+        return not self.reshaping and super().is_valid()
+
+    def full_clean(self) -> None:
+        if self.reshaping:
+            self._errors = forms.utils.ErrorDict()
+        else:
+            super().full_clean()
+
+    def clean(self) -> None:
+        self.drop_untouched_errors()
+        for entry in self.entries:
+            if any(path.partition(".")[0] == entry.name for path in self.errors):
+                continue
+            part = self.root.parts[entry.name]
+            value = part.value()
+            try:
+                if part.is_touched:
+                    adapter = TypeAdapter(entry.annotation)
+                    value = adapter.validate_python(None if value is LEFT_OUT else value, strict=False, by_name=True)
+                self.values[entry.name] = self._revalidated(entry, value) if entry.name in self._given else value
+            except Unstorable as refusal:
+                for location, message in refusal.problems.items():
+                    self.add_error_at(location, message, entry, part)
+            except ValidationError as invalid:
+                for error in invalid.errors():
+                    self.add_error_at(error["loc"], error["msg"], entry, part)
+
+    def _revalidated(self, entry: Entry, value: Any) -> Any:
+        """An initial value was loaded without its validators, which may now reject it. Raises `Unstorable`."""
+        codec = Codec(entry.annotation)
+        (stored,) = codec.store([value])
+        return codec.decode([codec.revise(stored, plain(stored))])[0]
+
+    def drop_untouched_errors(self) -> None:
+        """A control's own checks, such as that text is not blank, apply only to what the user typed."""
+        for control in self._controls:
+            if not control.is_touched:
+                self.errors.pop(control.path, None)
+
+    def add_error_at(self, location: Location, message: str, entry: Entry, part: Part) -> None:
+        """Show a pydantic error beside its control, or above the form."""
+        path, rest = part.locate(location)
+        where = rest if path else (entry.name, *location)
+        words = ", ".join(f"item {step + 1}" if isinstance(step, int) else step for step in where)
+        message = message.removeprefix("Value error, ")
+        self.add_error(path, f"{label(words)}: {message}" if words else message)
+
+    def _parts(
+        self, prefix: str, entries: Sequence[Entry], given: Mapping[str, Any], within: tuple[type, ...]
+    ) -> dict[str, Part]:
+        return {
+            entry.name: self._part(prefix + entry.name, entry, given.get(entry.name, entry.default), within)
+            for entry in entries
+        }
+
+    def _group(self, path: str, title: str, help: str, model: Any, initial: Any, within: tuple[type, ...]) -> Group:
+        given = {} if initial is REQUIRED else vars(initial) if isinstance(initial, BaseModel) else initial
+        return Group(title, help, self._parts(f"{path}.", _entries_of(model), given, (*within, model)), initial)
+
+    def _part(self, path: str, entry: Entry, initial: Any, within: tuple[type, ...]) -> Part:
+        kind, optional = unwrap(entry.annotation)
+        initial = REQUIRED if initial is None and not optional and kind not in (Any, JsonValue) else initial
+        shown = None if initial is REQUIRED else initial
+        title = entry.title or label(entry.name)
+        model = kind if is_model(kind) else item_type(kind)
+        # A model that contains itself is asked for as JSON. So is a filled set, whose rows would have no fixed order.
+        if is_model(model) and model not in (*within, *FILE_TYPES) and not (shown and isinstance(shown, Set)):
+            if model is kind and not optional:
+                return self._group(path, title, entry.help, kind, initial, within)
+            given = [] if shown is None else [shown] if model is kind else list(shown)
+            needs_one = entry.default is REQUIRED and initial is REQUIRED and not optional
+            rows = self._rows(path, model, [REQUIRED] if needs_one else given, within)
+            return Rows(path, title, entry.help, rows, single=model is kind, initial=initial, initial_count=len(given))
+        field = self.fields[path] = field_for(
+            entry.annotation,
+            initial=shown,
+            required=entry.default is REQUIRED and not optional,
+            label=title,
+            help_text=entry.help,
+        )
+        if initial is not REQUIRED and field.initial in (None, ""):
+            field.required = False  # or the browser would not send it back as it was rendered
+        self._controls.append(Control(self, path, entry, optional, initial))
+        return self._controls[-1]
+
+    def _rows(self, path: str, model: Any, given: list[Any], within: tuple[type, ...]) -> dict[str, Group]:
+        def row(number: int) -> Group:
+            initial = given[number] if number < len(given) else REQUIRED
+            return self._group(f"{path}.{number}", "", "", model, initial, within)
+
+        if not self.is_bound or path.startswith(self._fresh):
+            return {f"{path}.{number}": row(number) for number in range(len(given))}
+        posted = [name.rpartition(".") for name in self._posted.getlist("_row") if name != self.data.get("_remove")]
+        numbers = sorted({int(end) for start, _, end in posted if start == path and end.isdecimal() and len(end) < 6})
+        rows = {f"{path}.{number}": row(number) for number in numbers}
+        if self.data.get("_add") == path:
+            number = max([len(given) - 1, *numbers]) + 1
+            self._fresh = (f"{path}.{number}.",)
+            rows[f"{path}.{number}"] = row(number)
+            self._post_defaults()
+        return rows
+
+    def _post_defaults(self) -> None:
+        """A bound form shows only what was posted, so a new row's defaults are put there."""
+        for path, each in self.fields.items():
+            if path.startswith(self._fresh) and each.initial is not None and not each.widget.needs_multipart_form:
+                shown = each.prepare_value(each.initial)
+                self._posted.setlist(path, shown if isinstance(shown, list) else [shown])
+
+
 class SettingsForm(forms.Form):
-    """It carries the values that it first showed, so that saving can apply just what this person changed."""
+    """Carries the values that it first showed, so saving does not undo what someone else changed meanwhile."""
 
     shown = forms.CharField(widget=forms.HiddenInput, required=False)
 
@@ -201,142 +335,3 @@ class SettingsForm(forms.Form):
 
     def unticked(self, name: str) -> list[str]:
         return [choice for choice in self._shown.get(name, ()) if choice not in self.cleaned_data[name]]
-
-
-class TypedForm(forms.Form):
-    """Draw it with `vidima/parts/typed_form.html`. Once it is valid, `values` holds one typed value for each entry.
-
-    Controls are named by path, such as `lines.0.sku`. A post made by a row's add or remove button is not an
-    answer: the form is then not valid, has no errors, and is to be shown again. Where an entry may be a file, post
-    the form as `multipart/form-data` and give it `files`. A control that comes back as it was drawn gives its
-    initial value exactly.
-    """
-
-    def __init__(
-        self,
-        entries: Sequence[Entry],
-        data: QueryDict | None = None,
-        *,
-        files: MultiValueDict[str, Any] | None = None,
-        initial: Mapping[str, Any] | None = None,
-    ) -> None:
-        posted = None if data is None else data.copy()
-        super().__init__(posted, None if data is None else files, label_suffix="")
-        self.entries = entries
-        self.values: dict[str, Any] = {}
-        self._posted = posted or QueryDict(mutable=True)
-        self._fresh: tuple[str, ...] = ()  # how names start in the row that this post adds
-        self.reshaping = "_add" in self.data or "_remove" in self.data
-        self._controls: list[Control] = []
-        self._given = initial or {}
-        self.root = Group("", "", self._parts("", entries, self._given, within=()), REQUIRED)
-
-    def is_valid(self) -> bool:
-        return not self.reshaping and super().is_valid()
-
-    def full_clean(self) -> None:
-        if self.reshaping:
-            self._errors = forms.utils.ErrorDict()
-        else:
-            super().full_clean()
-
-    def clean(self) -> None:
-        self.forgive_untouched()
-        for entry in self.entries:
-            if any(path.partition(".")[0] == entry.name for path in self.errors):
-                continue
-            part = self.root.parts[entry.name]
-            value = part.value()
-            try:
-                if part.is_touched:
-                    adapter = TypeAdapter(entry.annotation)
-                    value = adapter.validate_python(None if value is LEFT_OUT else value, strict=False, by_name=True)
-                self.values[entry.name] = self._checked_again(entry, value) if entry.name in self._given else value
-            except Unstorable as refusal:
-                for location, message in refusal.problems.items():
-                    self.place(location, message, entry, part)
-            except ValidationError as invalid:
-                for error in invalid.errors():
-                    self.place(error["loc"], error["msg"], entry, part)
-
-    def _checked_again(self, entry: Entry, value: Any) -> Any:
-        """An initial value was read back without its validators, which may refuse it today. Raises `Unstorable`."""
-        codec = Codec(entry.annotation)
-        (stored,) = codec.store([value])
-        return codec.decode([codec.revise(stored, plain(stored))])[0]
-
-    def forgive_untouched(self) -> None:
-        """A control's own checks, such as that text is not blank, are for what a person typed."""
-        for control in self._controls:
-            if not control.is_touched:
-                self.errors.pop(control.path, None)
-
-    def place(self, location: Location, message: str, entry: Entry, part: Part) -> None:
-        """Show one of pydantic's complaints beside its control, or above the form."""
-        path, rest = part.locate(location)
-        where = rest if path else (entry.name, *location)
-        words = ", ".join(f"item {step + 1}" if isinstance(step, int) else step for step in where)
-        message = message.removeprefix("Value error, ")
-        self.add_error(path, f"{label(words)}: {message}" if words else message)
-
-    def _parts(
-        self, prefix: str, entries: Sequence[Entry], given: Mapping[str, Any], within: tuple[type, ...]
-    ) -> dict[str, Part]:
-        return {
-            entry.name: self._part(prefix + entry.name, entry, given.get(entry.name, entry.default), within)
-            for entry in entries
-        }
-
-    def _group(self, path: str, title: str, help: str, model: Any, initial: Any, within: tuple[type, ...]) -> Group:
-        given = {} if initial is REQUIRED else vars(initial) if isinstance(initial, BaseModel) else initial
-        return Group(title, help, self._parts(f"{path}.", entries_of(model), given, (*within, model)), initial)
-
-    def _part(self, path: str, entry: Entry, initial: Any, within: tuple[type, ...]) -> Part:
-        kind, optional = unwrap(entry.annotation)
-        initial = REQUIRED if initial is None and not optional and kind not in (Any, JsonValue) else initial
-        shown = None if initial is REQUIRED else initial
-        title = entry.title or label(entry.name)
-        model = kind if is_model(kind) else item_type(kind)
-        # A model that contains itself is asked for as JSON. So is a filled set, whose rows would have no fixed order.
-        if is_model(model) and model not in (*within, *FILE_TYPES) and not (shown and isinstance(shown, Set)):
-            if model is kind and not optional:
-                return self._group(path, title, entry.help, kind, initial, within)
-            given = [] if shown is None else [shown] if model is kind else list(shown)
-            needs_one = entry.default is REQUIRED and initial is REQUIRED and not optional
-            rows = self._rows(path, model, [REQUIRED] if needs_one else given, within)
-            return Rows(path, title, entry.help, rows, single=model is kind, initial=initial, drawn=len(given))
-        field = self.fields[path] = field_for(
-            entry.annotation,
-            initial=shown,
-            required=entry.default is REQUIRED and not optional,
-            label=title,
-            help_text=entry.help,
-        )
-        if initial is not REQUIRED and field.initial in (None, ""):
-            field.required = False  # or the browser would not send it back as it was drawn
-        self._controls.append(Control(self, path, entry, optional, initial))
-        return self._controls[-1]
-
-    def _rows(self, path: str, model: Any, given: list[Any], within: tuple[type, ...]) -> dict[str, Group]:
-        def row(number: int) -> Group:
-            initial = given[number] if number < len(given) else REQUIRED
-            return self._group(f"{path}.{number}", "", "", model, initial, within)
-
-        if not self.is_bound or path.startswith(self._fresh):
-            return {f"{path}.{number}": row(number) for number in range(len(given))}
-        posted = [name.rpartition(".") for name in self._posted.getlist("_row") if name != self.data.get("_remove")]
-        numbers = sorted({int(end) for start, _, end in posted if start == path and end.isdecimal() and len(end) < 6})
-        rows = {f"{path}.{number}": row(number) for number in numbers}
-        if self.data.get("_add") == path:
-            number = max([len(given) - 1, *numbers]) + 1
-            self._fresh = (f"{path}.{number}.",)
-            rows[f"{path}.{number}"] = row(number)
-            self._post_defaults()
-        return rows
-
-    def _post_defaults(self) -> None:
-        """A bound form shows only what was posted, so a new row's defaults are put there."""
-        for path, each in self.fields.items():
-            if path.startswith(self._fresh) and each.initial is not None and not each.widget.needs_multipart_form:
-                shown = each.prepare_value(each.initial)
-                self._posted.setlist(path, shown if isinstance(shown, list) else [shown])

@@ -1,15 +1,7 @@
-"""Raising a thread's budget, and the record of each raise on the thread's page.
-
-An operator brings a value to a thread's wait.
-
-Starting a thread from a form made from its flow's inputs.
-
-Cancelling and retrying from a thread's page. Each asks for its reason on a page of its own.
-"""
+"""The forms that start, cancel or retry a thread, send it a value or raise its budget, and their buttons and panels."""
 
 import uuid
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 from uuid import UUID
 
@@ -39,27 +31,203 @@ from workflow.web.http import as_typed, typed_text
 from workflow.web.permissions import ADMIN, OPERATOR, has_role, requires, signed_in_by
 from workflow.web.views.threads import remarks
 
-_MOST = 2**31 - 1
+_MAX_INTEGER = 2**31 - 1
 _RAISES_SHOWN = 20
+
+_CONTROL_LABELS = {Kind.THREAD_CANCELLED: "Cancelled", Kind.THREAD_RETRIED: "Retried"}
+_CONTROLS_SHOWN = 20
+
+
+@requires(OPERATOR)
+@require_safe
+def choose_flow(request: HttpRequest) -> HttpResponse:
+    graphs = [flow.graph for flow in newest_flows().values()]
+    if len(graphs) == 1:
+        return redirect("vidima_workflow:start", graphs[0].name)
+    return render(request, "vidima/threads/choose_flow.html", {"graphs": graphs})
+
+
+@requires(OPERATOR)
+@require_http_methods(["GET", "HEAD", "POST"])
+def start(request: HttpRequest, name: str) -> HttpResponse:
+    flow = newest_flows().get(name)
+    if flow is None:
+        raise Http404
+    earlier = _thread_to_copy(request, name)
+    posted = request.POST if request.method == "POST" else None
+    initial = _copied_inputs(earlier, flow) if earlier else {}
+    form = TypedForm(_inputs_of(flow), posted, files=request.FILES, initial=initial)
+    if form.is_valid():
+        by = Actor.of(request.user)
+        # Each rendering of the form has its own `_key`, so a double click starts one thread.
+        key = f"form:{by.id}:{request.POST.urlencode()}" if request.POST.get("_key") else None
+        try:
+            started = start_thread(flow, form.values, by=by, key=key, validated=True)
+        except KeyReused:
+            form.add_error(None, "This form was already sent, with another file. Send it again for a new thread.")
+        except InvalidInput as invalid:
+            for field, problem in invalid.problems.items():
+                form.add_error(field if field in form.fields else None, f"{label(field)}: {problem}")
+        except (Refused, FlowError) as refusal:
+            form.add_error(None, str(refusal))
+        else:
+            return redirect("vidima_workflow:thread", started.id)
+    context = {"flow": flow, "form": form, "key": uuid.uuid4().hex, "earlier": earlier}
+    return render(request, "vidima/threads/start.html", context, status=422 if form.errors else 200)
+
+
+def run_again_button(request: HttpRequest, thread: Thread) -> dict[str, Any] | None:
+    possible = has_role(request, OPERATOR) and not thread.erased_at and thread.flow in newest_flows()
+    return {"thread": thread} if possible else None
+
+
+def _thread_to_copy(request: HttpRequest, name: str) -> Thread | None:
+    """The thread whose inputs `?like=` asks for."""
+    try:
+        return Thread.objects.filter(id=uuid.UUID(request.GET.get("like", "")), flow=name, erased_at=None).first()
+    except ValueError:
+        return None
+
+
+def _copied_inputs(thread: Thread, flow: Flow[Any]) -> dict[str, Any]:
+    """The thread's inputs that the flow's newest version still accepts."""
+    try:
+        changes = unpack(blobs.read(thread.id, thread.input_ref))
+    except Unverified:  # the thread's page shows the fault, and the form starts empty
+        return {}
+    values = {}
+    for _, name, stored in changes:
+        if name in flow.graph.inputs:
+            try:
+                values[name] = flow.fields[name].decode(stored)
+            except ValueError:  # its type has changed, so the user enters it again
+                continue
+    return values
+
+
+def _inputs_of(flow: Flow[Any]) -> list[Entry]:
+    inputs = (flow.fields[name] for name in flow.graph.inputs)
+    return [
+        Entry(each.name, each.annotation, each.default if each.has_default else REQUIRED, each.help) for each in inputs
+    ]
+
+
+@requires(OPERATOR)
+@require_http_methods(["GET", "HEAD", "POST"])
+def cancel(request: HttpRequest, thread_id: UUID) -> HttpResponse:
+    return _confirm_action(request, thread_id, "cancel", cancel_thread)
+
+
+@requires(OPERATOR)
+@require_http_methods(["GET", "HEAD", "POST"])
+def retry(request: HttpRequest, thread_id: UUID) -> HttpResponse:
+    return _confirm_action(request, thread_id, "retry", retry_thread)
+
+
+def control_buttons(request: HttpRequest, thread: Thread) -> dict[str, Any] | None:
+    return {"thread": thread, "possible": _allowed_controls(thread)} if has_role(request, OPERATOR) else None
+
+
+def controls_panel(request: HttpRequest, thread: Thread) -> dict[str, Any] | None:
+    events = list(Event.objects.filter(chain=thread.id, kind__in=_CONTROL_LABELS).order_by("-seq")[:_CONTROLS_SHOWN])[
+        ::-1
+    ]
+    reasons = remarks(thread, [event.data["reason_ref"] for event in events])
+    acts = [(_CONTROL_LABELS[Kind(event.kind)], event, reasons[event.data["reason_ref"]]) for event in events]
+    return {"acts": acts} if acts else None
+
+
+def _confirm_action(request: HttpRequest, thread_id: UUID, verb: str, act: Callable[..., None]) -> HttpResponse:
+    thread = get_object_or_404(Thread, id=thread_id)
+    refusal = ""
+    reason = typed_text(request, "reason")
+    if request.method == "POST":
+        try:
+            act(thread.id, by=Actor.of(request.user), reason=reason)
+        except Refused as refused:
+            refusal = str(refused)
+            thread.refresh_from_db()
+        else:
+            return redirect("vidima_workflow:thread", thread.id)
+    context = {"thread": thread, "verb": verb, "possible": verb in _allowed_controls(thread), "reason": reason}
+    return render(
+        request, "vidima/threads/control.html", {**context, "refusal": refusal}, status=422 if refusal else 200
+    )
+
+
+def _allowed_controls(thread: Thread) -> list[str]:
+    if not thread.has_ended:
+        return [] if thread.ending == Status.CANCELLED else ["cancel"]
+    (record,) = records(ThreadRecord, Thread.objects.filter(id=thread.id))
+    return [] if why_no_retry(record) else ["retry"]
+
+
+@requires(OPERATOR)
+@require_http_methods(["GET", "HEAD", "POST"])
+def send(request: HttpRequest, thread_id: UUID, wait: str) -> HttpResponse:
+    thread = get_object_or_404(Thread, id=thread_id)
+    if not (into := _waits_taking_values(thread).get(wait)):
+        raise Http404
+    form, refusal = None, ""
+    try:
+        entry = Entry(into, code_of(thread).fields[into].annotation)
+        form = TypedForm([entry], request.POST if request.method == "POST" else None, files=request.FILES)
+        if form.is_valid():
+            # As on the start form, the key makes a double click send the value once.
+            key = f"form:{request.POST.urlencode()}" if request.POST.get("_key") else None
+            send_value(thread.id, wait, form.values[into], by=Actor.of(request.user), key=key, validated=True)
+            kept = thread.deliveries.filter(wait=wait, step=None).exists()
+            messages.success(
+                request,
+                f"The value is kept until the thread next waits at {wait}." if kept else f"{wait} has the value.",
+            )
+            return redirect("vidima_workflow:thread", thread.id)
+    except KeyReused:
+        refusal = "This form has already been sent, with another file. Send it again to bring one more value."
+    except Refused as refused:
+        refusal = str(refused)
+    branch = thread.branches.filter(node=wait, phase=Phase.WAITING).first()
+    context = {"thread": thread, "wait": wait, "form": form, "refusal": refusal, "branch": branch}
+    status = 422 if request.method == "POST" and (refusal or (form and form.errors)) else 200
+    return render(request, "vidima/operations/send.html", {**context, "key": uuid.uuid4().hex}, status=status)
+
+
+def send_buttons(request: HttpRequest, thread: Thread) -> dict[str, Any] | None:
+    if (
+        not has_role(request, OPERATOR)
+        or thread.has_ended
+        or thread.ending
+        or not (waits := _waits_taking_values(thread))
+    ):
+        return None
+    # A value may be sent early to any wait. If the thread has reached one, offer only that.
+    reached = [wait for wait in waits if wait in thread.current_nodes]
+    return {"thread": thread, "waits": reached or list(waits), "reached": bool(reached)}
+
+
+def _waits_taking_values(thread: Thread) -> dict[str, str]:
+    """Each wait that takes a value, with the field that the value goes into."""
+    nodes = thread.definition.graph.nodes.values()
+    return {node.name: node.writes[0] for node in nodes if node.takes_values}
 
 
 class BudgetForm(SettingsForm):
-    """It has a field for each ceiling that the thread has."""
+    """One field for each limit that the thread has."""
 
     usd = forms.DecimalField(label="Dollars", min_value=0, max_value=MAX_DOLLARS, decimal_places=9, required=False)
-    tokens = forms.IntegerField(min_value=0, max_value=_MOST, required=False)
-    tool_calls = forms.IntegerField(min_value=0, max_value=_MOST, required=False)
+    tokens = forms.IntegerField(min_value=0, max_value=_MAX_INTEGER, required=False)
+    tool_calls = forms.IntegerField(min_value=0, max_value=_MAX_INTEGER, required=False)
     reason = forms.CharField(widget=forms.Textarea({"rows": 3}), help_text="It is signed, and kept under your name.")
 
     def __init__(self, thread: Thread, data: Any) -> None:
-        ceilings = {
+        limits = {
             "usd": (thread.budget_nanos, usd_text(thread.budget_nanos or 0), f"${usd_text(thread.cost_nanos)}"),
             "tokens": (thread.budget_tokens, thread.budget_tokens, f"{thread.input_tokens + thread.output_tokens:,}"),
             "tool_calls": (thread.budget_tool_calls, thread.budget_tool_calls, f"{thread.tool_calls:,}"),
         }
-        super().__init__(data, initial={name: shown for name, (_, shown, _) in ceilings.items()}, label_suffix="")
-        for name, (ceiling, _, used) in ceilings.items():
-            if ceiling is None:
+        super().__init__(data, initial={name: shown for name, (_, shown, _) in limits.items()}, label_suffix="")
+        for name, (limit, _, used) in limits.items():
+            if limit is None:
                 del self.fields[name]
             else:
                 self.fields[name].help_text = f"The new total. Used so far: {used}."
@@ -88,15 +256,6 @@ def budget(request: HttpRequest, thread_id: UUID) -> HttpResponse:
     return render(request, "vidima/threads/budget.html", context, status=422 if form.errors else 200)
 
 
-def _is_stopped(thread: Thread) -> bool:
-    return thread.status == Status.FAILED and thread.cause == Cause.BUDGET
-
-
-def _can_be_raised(thread: Thread) -> bool:
-    has_budget = (thread.budget_nanos, thread.budget_tokens, thread.budget_tool_calls) != (None, None, None)
-    return has_budget and not thread.erased_at and thread.ending not in (Status.COMPLETED, Status.CANCELLED)
-
-
 def budget_button(request: HttpRequest, thread: Thread) -> dict[str, Any] | None:
     offered = has_role(request, ADMIN) and _can_be_raised(thread)
     return {"thread": thread, "stopped": _is_stopped(thread)} if offered else None
@@ -106,181 +265,25 @@ def budget_panel(request: HttpRequest, thread: Thread) -> dict[str, Any] | None:
     events = list(Event.objects.filter(chain=thread.id, kind=Kind.BUDGET_RAISED).order_by("-seq")[:_RAISES_SHOWN])[::-1]
     reasons = remarks(thread, [event.data["reason_ref"] for event in events])
     raises = [
-        (event, _changes(event.data["was"], event.data["budget"]), reasons[event.data["reason_ref"]])
+        (event, _describe_raise(event.data["was"], event.data["budget"]), reasons[event.data["reason_ref"]])
         for event in events
     ]
     return {"raises": raises} if raises else None
 
 
-def _changes(was: dict[str, int], now: dict[str, int]) -> str:
+def _is_stopped(thread: Thread) -> bool:
+    return thread.status == Status.FAILED and thread.cause == Cause.BUDGET
+
+
+def _can_be_raised(thread: Thread) -> bool:
+    has_budget = (thread.budget_nanos, thread.budget_tokens, thread.budget_tool_calls) != (None, None, None)
+    return has_budget and not thread.erased_at and thread.ending not in (Status.COMPLETED, Status.CANCELLED)
+
+
+def _describe_raise(was: dict[str, int], now: dict[str, int]) -> str:
     def words(name: str) -> str:
         if name == "nanos":
             return f"from ${from_nanos(was[name]):f} to ${from_nanos(now[name]):f}"
         return f"from {was[name]:,} to {now[name]:,} {name.replace('_', ' ')}"
 
     return " and ".join(words(name) for name in now if now[name] != was[name])
-
-
-def send_buttons(request: HttpRequest, thread: Thread) -> dict[str, Any] | None:
-    if not has_role(request, OPERATOR) or thread.has_ended or thread.ending or not (waits := _takers(thread)):
-        return None
-    # It may be sent early to any, but where the thread already waits, that is the one to offer.
-    reached = [wait for wait in waits if wait in thread.current_nodes]
-    return {"thread": thread, "waits": reached or list(waits), "reached": bool(reached)}
-
-
-@requires(OPERATOR)
-@require_http_methods(["GET", "HEAD", "POST"])
-def send(request: HttpRequest, thread_id: UUID, wait: str) -> HttpResponse:
-    thread = get_object_or_404(Thread, id=thread_id)
-    if not (into := _takers(thread).get(wait)):
-        raise Http404
-    form, refusal = None, ""
-    try:
-        entry = Entry(into, code_of(thread).fields[into].annotation)
-        form = TypedForm([entry], request.POST if request.method == "POST" else None, files=request.FILES)
-        if form.is_valid():
-            # As on the start form, only a double click sends the same thing twice.
-            key = f"form:{request.POST.urlencode()}" if request.POST.get("_key") else None
-            send_value(thread.id, wait, form.values[into], by=Actor.of(request.user), key=key, validated=True)
-            kept = thread.deliveries.filter(wait=wait, step=None).exists()
-            messages.success(
-                request,
-                f"The value is kept until the thread next waits at {wait}." if kept else f"{wait} has the value.",
-            )
-            return redirect("vidima_workflow:thread", thread.id)
-    except KeyReused:
-        refusal = "This form has already been sent, with another file. Send it again to bring one more value."
-    except Refused as refused:
-        refusal = str(refused)
-    branch = thread.branches.filter(node=wait, phase=Phase.WAITING).first()
-    context = {"thread": thread, "wait": wait, "form": form, "refusal": refusal, "branch": branch}
-    status = 422 if request.method == "POST" and (refusal or (form and form.errors)) else 200
-    return render(request, "vidima/operations/send.html", {**context, "key": uuid.uuid4().hex}, status=status)
-
-
-def _takers(thread: Thread) -> dict[str, str]:
-    """Each wait that takes a value, with the field that the value goes into."""
-    nodes = thread.definition.graph.nodes.values()
-    return {node.name: node.writes[0] for node in nodes if node.takes_values}
-
-
-@requires(OPERATOR)
-@require_safe
-def choose_flow(request: HttpRequest) -> HttpResponse:
-    graphs = [flow.graph for flow in newest_flows().values()]
-    if len(graphs) == 1:
-        return redirect("vidima_workflow:start", graphs[0].name)
-    return render(request, "vidima/threads/choose_flow.html", {"graphs": graphs})
-
-
-@requires(OPERATOR)
-@require_http_methods(["GET", "HEAD", "POST"])
-def start(request: HttpRequest, name: str) -> HttpResponse:
-    flow = newest_flows().get(name)
-    if flow is None:
-        raise Http404
-    earlier = _earlier(request, name)
-    posted = request.POST if request.method == "POST" else None
-    initial = _inputs_like(earlier, flow) if earlier else {}
-    form = TypedForm(_inputs_of(flow), posted, files=request.FILES, initial=initial)
-    if form.is_valid():
-        by = Actor.of(request.user)
-        # Each drawing of the form posts a `_key` of its own, so only a double click sends the same thing twice.
-        key = f"form:{by.id}:{request.POST.urlencode()}" if request.POST.get("_key") else None
-        try:
-            started = start_thread(flow, form.values, by=by, key=key, validated=True)
-        except KeyReused:
-            form.add_error(None, "This form was already sent, with another file. Send it again for a new thread.")
-        except InvalidInput as invalid:
-            for field, problem in invalid.problems.items():
-                form.add_error(field if field in form.fields else None, f"{label(field)}: {problem}")
-        except (Refused, FlowError) as refusal:
-            form.add_error(None, str(refusal))
-        else:
-            return redirect("vidima_workflow:thread", started.id)
-    context = {"flow": flow, "form": form, "key": uuid.uuid4().hex, "earlier": earlier}
-    return render(request, "vidima/threads/start.html", context, status=422 if form.errors else 200)
-
-
-def run_again_button(request: HttpRequest, thread: Thread) -> dict[str, Any] | None:
-    possible = has_role(request, OPERATOR) and not thread.erased_at and thread.flow in newest_flows()
-    return {"thread": thread} if possible else None
-
-
-def _earlier(request: HttpRequest, name: str) -> Thread | None:
-    """The thread whose inputs `?like=` asks for."""
-    try:
-        return Thread.objects.filter(id=uuid.UUID(request.GET.get("like", "")), flow=name, erased_at=None).first()
-    except ValueError:
-        return None
-
-
-def _inputs_like(thread: Thread, flow: Flow[Any]) -> dict[str, Any]:
-    """Those that the flow's newest version still takes."""
-    values = {}
-    with suppress(Unverified):
-        for _, name, stored in unpack(blobs.read(thread.id, thread.input_ref)):
-            if name in flow.graph.inputs:
-                with suppress(ValueError):
-                    values[name] = flow.fields[name].decode(stored)
-    return values
-
-
-def _inputs_of(flow: Flow[Any]) -> list[Entry]:
-    inputs = (flow.fields[name] for name in flow.graph.inputs)
-    return [
-        Entry(each.name, each.annotation, each.default if each.has_default else REQUIRED, each.help) for each in inputs
-    ]
-
-
-_DID = {Kind.THREAD_CANCELLED: "Cancelled", Kind.THREAD_RETRIED: "Retried"}
-_ACTS_SHOWN = 20
-
-
-@requires(OPERATOR)
-@require_http_methods(["GET", "HEAD", "POST"])
-def cancel(request: HttpRequest, thread_id: UUID) -> HttpResponse:
-    return _ask_and_act(request, thread_id, "cancel", cancel_thread)
-
-
-@requires(OPERATOR)
-@require_http_methods(["GET", "HEAD", "POST"])
-def retry(request: HttpRequest, thread_id: UUID) -> HttpResponse:
-    return _ask_and_act(request, thread_id, "retry", retry_thread)
-
-
-def _ask_and_act(request: HttpRequest, thread_id: UUID, verb: str, act: Callable[..., None]) -> HttpResponse:
-    thread = get_object_or_404(Thread, id=thread_id)
-    refusal = ""
-    reason = typed_text(request, "reason")
-    if request.method == "POST":
-        try:
-            act(thread.id, by=Actor.of(request.user), reason=reason)
-        except Refused as refused:
-            refusal = str(refused)
-            thread.refresh_from_db()
-        else:
-            return redirect("vidima_workflow:thread", thread.id)
-    context = {"thread": thread, "verb": verb, "possible": verb in _possible(thread), "reason": reason}
-    return render(
-        request, "vidima/threads/control.html", {**context, "refusal": refusal}, status=422 if refusal else 200
-    )
-
-
-def _possible(thread: Thread) -> list[str]:
-    if not thread.has_ended:
-        return [] if thread.ending == Status.CANCELLED else ["cancel"]
-    (record,) = records(ThreadRecord, Thread.objects.filter(id=thread.id))
-    return [] if why_no_retry(record) else ["retry"]
-
-
-def control_buttons(request: HttpRequest, thread: Thread) -> dict[str, Any] | None:
-    return {"thread": thread, "possible": _possible(thread)} if has_role(request, OPERATOR) else None
-
-
-def controls_panel(request: HttpRequest, thread: Thread) -> dict[str, Any] | None:
-    events = list(Event.objects.filter(chain=thread.id, kind__in=_DID).order_by("-seq")[:_ACTS_SHOWN])[::-1]
-    reasons = remarks(thread, [event.data["reason_ref"] for event in events])
-    acts = [(_DID[Kind(event.kind)], event, reasons[event.data["reason_ref"]]) for event in events]
-    return {"acts": acts} if acts else None

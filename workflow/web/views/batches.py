@@ -1,9 +1,4 @@
-"""`/batches/`: their progress, cost, rows and results.
-
-How an uploaded file is to be read. It is in the preview's address, so that Back and reloading work.
-
-Starting a batch: upload a file, see how it will be read, and only then start it.
-"""
+"""`/batches/`: upload a file, preview how it will be read, start it, and follow its progress and results."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -44,6 +39,23 @@ MEDIA_TYPES = {
     "csv": "text/csv; charset=utf-8",
     "jsonl": "application/jsonl",
 }
+
+COLUMN = "column."
+ENCODINGS = [
+    ("", "UTF-8"),
+    ("cp1252", "Western (Windows-1252)"),
+    ("utf-16", "UTF-16"),
+    ("cp1250", "Central European (Windows-1250)"),
+    ("cp1251", "Cyrillic (Windows-1251)"),
+    ("cp1254", "Turkish (Windows-1254)"),
+    ("mac-roman", "Western (old Mac)"),
+    ("cp932", "Japanese (Shift JIS)"),
+    ("gb18030", "Chinese (GB 18030)"),
+    ("cp949", "Korean (Windows-949)"),
+]
+
+ROWS_SHOWN = 5
+PROBLEMS_SHOWN = 50
 
 
 @requires(*THREAD_READERS)
@@ -119,26 +131,18 @@ def batch_cancel(request: HttpRequest, batch_id: UUID) -> HttpResponse:
     return render(request, "vidima/batches/cancel.html", context, status=422 if refusal else 200)
 
 
-COLUMN = "column."
-ENCODINGS = [
-    ("", "UTF-8"),
-    ("cp1252", "Western (Windows-1252)"),
-    ("utf-16", "UTF-16"),
-    ("cp1250", "Central European (Windows-1250)"),
-    ("cp1251", "Cyrillic (Windows-1251)"),
-    ("cp1254", "Turkish (Windows-1254)"),
-    ("mac-roman", "Western (old Mac)"),
-    ("cp932", "Japanese (Shift JIS)"),
-    ("gb18030", "Chinese (GB 18030)"),
-    ("cp949", "Korean (Windows-949)"),
-]
+def batch_link(request: HttpRequest, thread: Thread) -> dict[str, Any] | None:
+    row = thread.batch_rows.order_by("batch__created_at").first() if thread.bulk else None
+    return {"row": row} if row else None
 
 
 def _choice(title: str, choices: Sequence[tuple[str, str]]) -> forms.ChoiceField:
     return forms.ChoiceField(label=title, choices=choices, required=False)
 
 
-class ReadingForm(forms.Form):
+class FormatForm(forms.Form):
+    """How to read an uploaded file. Its values are in the URL of the preview, so that Back and reload work."""
+
     encoding = _choice("Encoding", ENCODINGS)
     decimal = _choice("Numbers", [("", "As the file shows"), (POINT, "1,234.56"), (COMMA, "1.234,56")])
     dates = _choice(
@@ -164,7 +168,7 @@ class ReadingForm(forms.Form):
         return Conventions(sheet=self.data.get("sheet") or None, columns=columns, **named)
 
     def offer(self, *, sheets: Sequence[str], headings: Sequence[str], found: dict[str, str]) -> None:
-        """Add the choices that only the file can give, once it has been read."""
+        """Add the choices that depend on the file, after it has been read."""
         if sheets := sheets or list(filter(None, [self.data.get("sheet")])):
             self.fields["sheet"] = _choice(
                 "Sheet", [("", "The one with the columns"), *((each, each) for each in sheets)]
@@ -180,10 +184,6 @@ class ReadingForm(forms.Form):
 
     def column(self, name: str) -> forms.BoundField:
         return self[COLUMN + name]
-
-
-ROWS_SHOWN = 5
-PROBLEMS_SHOWN = 50
 
 
 @requires(OPERATOR)
@@ -210,16 +210,16 @@ def preview(request: HttpRequest, upload_id: UUID) -> HttpResponse:
     by = Actor.of(request.user)
     kept = Upload.objects.filter(id=upload_id, by=by.id, flow__in=newest_flows()).first()
     if kept is None:
-        return _gone(request, upload_id)
+        return _upload_is_gone(request, upload_id)
     if "discard" in request.POST:
         kept.delete()
         return redirect("vidima_workflow:batches")
 
     flow = flow_named(kept.flow)
-    form = ReadingForm(flow.graph.inputs, request.GET)
+    form = FormatForm(flow.graph.inputs, request.GET)
     context: dict[str, Any] = {"upload": kept, "flow": flow, "form": form, "key": request.POST.get("key", "")}
     choice = next((each for each in RepeatChoice if each == request.POST.get("repeats")), None)
-    checked = unclear = None
+    checked = ambiguity = None
     try:
         checked = check_file(flow, bytes(kept.body), form.conventions())
         if (repeats := find_repeats(flow, checked)).earlier:
@@ -227,24 +227,24 @@ def preview(request: HttpRequest, upload_id: UUID) -> HttpResponse:
         if request.method == "POST":
             checked.refuse_if_bad(skip_bad_rows="skip_bad_rows" in request.POST)
             batch = start_upload(kept, flow, checked, by=by, key=context["key"].strip() or None, choice=choice)
-            return redirect("vidima_workflow:batch", batch.id) if batch else _gone(request, upload_id)
+            return redirect("vidima_workflow:batch", batch.id) if batch else _upload_is_gone(request, upload_id)
     except ChoiceNeeded as needed:
         context["repeats"] = needed.repeats
         context["refusal"] = "Nothing was started. Say what to do with the rows that were already started."
     except AmbiguousFormat as error:
-        unclear = error
+        ambiguity = error
         context["refusal"] = error.finding
     except (Refused, FlowError) as refusal:
         context["refusal"] = str(refusal).partition("\n")[0] if checked and checked.problems else str(refusal)
-    context |= _as_read(flow, form, checked) if checked else _as_unclear(flow, form, unclear)
+    context |= _file_context(flow, form, checked) if checked else _ambiguity_context(flow, form, ambiguity)
     return render(request, "vidima/batches/preview.html", context, status=422 if request.method == "POST" else 200)
 
 
-def _as_read(flow: Flow[Any], form: ReadingForm, checked: CheckedFile) -> dict[str, Any]:
+def _file_context(flow: Flow[Any], form: FormatForm, checked: CheckedFile) -> dict[str, Any]:
     table = checked.table
     form.offer(sheets=table.sheets, headings=[*table.columns.values(), *table.ignored_columns], found=table.columns)
     names = list(table.columns)
-    first_rows = [(row.line, [_shown(row.values, name) for name in names]) for row in checked.rows[:ROWS_SHOWN]]
+    first_rows = [(row.line, [_cell_text(row.values, name) for name in names]) for row in checked.rows[:ROWS_SHOWN]]
     problems = sorted(checked.problems, key=lambda problem: not problem.convention)[:PROBLEMS_SHOWN]
     return {
         "checked": checked,
@@ -255,32 +255,27 @@ def _as_read(flow: Flow[Any], form: ReadingForm, checked: CheckedFile) -> dict[s
         "ignored": ", ".join(table.ignored_columns),
         "worst_usd": None if flow.budget.usd is None else flow.budget.usd * len(checked.rows),
         "more_problems": len(checked.problems) - len(problems),
-        "doubts": checked.doubts,
+        "ambiguities": checked.ambiguities,
     }
 
 
-def _as_unclear(flow: Flow[Any], form: ReadingForm, unclear: AmbiguousFormat | None) -> dict[str, Any]:
-    choices = {unclear.convention: unclear.choices} if unclear else {}
+def _ambiguity_context(flow: Flow[Any], form: FormatForm, ambiguity: AmbiguousFormat | None) -> dict[str, Any]:
+    choices = {ambiguity.convention: ambiguity.choices} if ambiguity else {}
     form.offer(sheets=choices.get("sheet", ()), headings=choices.get("columns", ()), found={})
     has_columns = "columns" in choices or form.conventions().columns
-    return {"columns": _columns(flow, form) if has_columns else [], "doubts": set(choices)}
+    return {"columns": _columns(flow, form) if has_columns else [], "ambiguities": set(choices)}
 
 
-def _columns(flow: Flow[Any], form: ReadingForm) -> list[tuple[Any, Any]]:
+def _columns(flow: Flow[Any], form: FormatForm) -> list[tuple[Any, Any]]:
     return [(flow.fields[name], form.column(name)) for name in flow.graph.inputs]
 
 
-def _shown(values: dict[str, Any], name: str) -> str | None:
+def _cell_text(values: dict[str, Any], name: str) -> str | None:
     return str(to_jsonable_python(values[name], bytes_mode="base64"))[:300] if name in values else None
 
 
-def _gone(request: HttpRequest, upload_id: UUID) -> HttpResponse:
+def _upload_is_gone(request: HttpRequest, upload_id: UUID) -> HttpResponse:
     if Batch.objects.filter(id=upload_id).exists():
         return redirect("vidima_workflow:batch", upload_id)
     messages.info(request, "That upload is no longer kept. Unless its batch is listed here, upload the file again.")
     return redirect("vidima_workflow:batches")
-
-
-def batch_link(request: HttpRequest, thread: Thread) -> dict[str, Any] | None:
-    row = thread.batch_rows.order_by("batch__created_at").first() if thread.bulk else None
-    return {"row": row} if row else None

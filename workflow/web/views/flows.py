@@ -1,4 +1,4 @@
-"""`/flows/`: each flow with its graph, versions, budgets and threads, and the switch that pauses it."""
+"""`/flows/`: each flow with its graph, versions, budgets and threads, and the forms to pause and resume it."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -27,7 +27,7 @@ from workflow.web.permissions import OPERATOR, THREAD_READERS, has_role, open_co
 from workflow.web.views import dashboard
 from workflow.web.views.dashboard import counts_by_version, flow_names, overview, thread_list
 
-_DOING = {
+_PHASE_LABELS = {
     Phase.READY: "queued",
     Phase.QUEUED: "waiting for a place",
     Phase.RUNNING: "running",
@@ -54,16 +54,6 @@ class Version:
     @property
     def is_loaded(self) -> bool:
         return flow_with(self.fingerprint) is not None
-
-
-def _versions(stored: dict[Definition, Counter[str]]) -> dict[str, list[Version]]:
-    """By flow, newest first: those that are stored, and those that this process has only the code of."""
-    known = {(flow.name, flow.version): Version(flow.version, flow.graph.fingerprint, Counter()) for flow in flows()}
-    known |= {(each.flow, each.version): Version(each.version, each.pk, counts) for each, counts in stored.items()}
-    by_flow: dict[str, list[Version]] = {}
-    for name, number in sorted(known):
-        by_flow.setdefault(name, []).insert(0, known[name, number])
-    return by_flow
 
 
 @requires(*THREAD_READERS)
@@ -94,36 +84,14 @@ def flow_page(request: HttpRequest, name: str) -> HttpResponse:
     graph = graph_with(shown.fingerprint)
     pause = Pause.objects.filter(flow=name).first()
     context = listed | overview(listed) | _budgets(graph) | {"flow_versions": versions, "shown": shown}
-    context |= {"pause": pause, "pause_reason": _reason_for(pause), "is_operator": has_role(request, OPERATOR)}
+    context |= {"pause": pause, "pause_reason": _pause_reason(pause), "is_operator": has_role(request, OPERATOR)}
     context |= {"may_start": context["is_operator"] and name in newest_flows(), "one_flow": True}
     context["whereabouts"] = dashboard.cached(
-        ("where", shown.fingerprint), lambda: _whereabouts(shown), rows=shown.live
+        ("where", shown.fingerprint), lambda: _branches_by_node(shown), rows=shown.live
     )
     if not from_htmx(request):
         context["picture"] = mark_safe(draw(graph))
     return page_or_part(request, "vidima/operations/flow.html", "vidima/operations/flow_live.html", context)
-
-
-def _whereabouts(version: Version) -> list[tuple[str, str, int]]:
-    branches = Branch.objects.filter(thread__definition=version.fingerprint, thread__status__in=LIVE, phase__in=_DOING)
-    counts = branches.values_list("node", "phase").annotate(count=Count("*")).order_by("-count", "node")
-    return [(node, _DOING[Phase(phase)], count) for node, phase, count in counts]
-
-
-def _budgets(graph: Graph) -> dict[str, Any]:
-    code = flow_with(graph.fingerprint)
-    budgets: dict[str, Any] = {"budget": code.budget if code else None}
-    if graph.daily_nanos is not None:
-        day = DatabaseDayLedger(graph.name).read(f"{clock.now():%Y-%m-%d}")
-        budgets["daily"] = {"usd": from_nanos(graph.daily_nanos), "spent": from_nanos(day.spent_nanos)}
-    return budgets
-
-
-def _reason_for(pause: Pause | None) -> str:
-    try:
-        return blobs.read_text(INSTALLATION, pause.reason_ref) if pause else ""
-    except Unverified:
-        return ""
 
 
 @requires(OPERATOR)
@@ -144,3 +112,37 @@ def switch_flow(request: HttpRequest, name: str, verb: str) -> HttpResponse:
             return redirect("vidima_workflow:flow", name)
     context = {"flow": name, "verb": verb, "reason": reason, "refusal": refusal}
     return render(request, "vidima/operations/switch.html", context, status=422 if refusal else 200)
+
+
+def _versions(stored: dict[Definition, Counter[str]]) -> dict[str, list[Version]]:
+    """Each flow's versions, newest first: the stored ones, and those that are only loaded in this process."""
+    known = {(flow.name, flow.version): Version(flow.version, flow.graph.fingerprint, Counter()) for flow in flows()}
+    known |= {(each.flow, each.version): Version(each.version, each.pk, counts) for each, counts in stored.items()}
+    by_flow: dict[str, list[Version]] = {}
+    for name, number in sorted(known):
+        by_flow.setdefault(name, []).insert(0, known[name, number])
+    return by_flow
+
+
+def _branches_by_node(version: Version) -> list[tuple[str, str, int]]:
+    branches = Branch.objects.filter(
+        thread__definition=version.fingerprint, thread__status__in=LIVE, phase__in=_PHASE_LABELS
+    )
+    counts = branches.values_list("node", "phase").annotate(count=Count("*")).order_by("-count", "node")
+    return [(node, _PHASE_LABELS[Phase(phase)], count) for node, phase, count in counts]
+
+
+def _budgets(graph: Graph) -> dict[str, Any]:
+    code = flow_with(graph.fingerprint)
+    budgets: dict[str, Any] = {"budget": code.budget if code else None}
+    if graph.daily_nanos is not None:
+        day = DatabaseDayLedger(graph.name).read(f"{clock.now():%Y-%m-%d}")
+        budgets["daily"] = {"usd": from_nanos(graph.daily_nanos), "spent": from_nanos(day.spent_nanos)}
+    return budgets
+
+
+def _pause_reason(pause: Pause | None) -> str:
+    try:
+        return blobs.read_text(INSTALLATION, pause.reason_ref) if pause else ""
+    except Unverified:
+        return ""

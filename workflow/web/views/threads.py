@@ -1,23 +1,4 @@
-"""A call's request, reply and error, as pages show them.
-
-Reasons, comments and other text for a page, which must still open when its thread's content is damaged.
-
-The exact state that a step's node was handed.
-
-One attempt at a visit: what it was given, what it wrote, its error, and each call's request and reply.
-
-What every page about one thread begins with.
-
-A thread's page: its status and why, its path, its steps and its state.
-
-The edges that a thread took, each with its reason.
-
-A thread on its flow's graph: the path taken, its loops counted, and what each node cost.
-
-A state as `vidima/threads/state.html` shows it: at the end, before a step, or at a branch.
-
-Steps with their calls.
-"""
+"""The pages of a thread and of a step: status, path, graph, steps, calls and state. Audit pages reuse their parts."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Mapping
@@ -49,84 +30,54 @@ from workflow.web.http import page_or_part
 from workflow.web.pagination import paginate
 from workflow.web.permissions import METADATA_AUDITOR, THREAD_READERS, open_content, requires
 
-
-def refs_of(call: Call) -> dict[str, str | None]:
-    return {"Raw request": call.request_ref, "Reply": call.reply_ref, "Error": call.error_ref}
-
-
-def sections_of(call: Call, texts: dict[str | None, str]) -> list[tuple[str, str]]:
-    """A model's prompt as it read it, then everything exactly as it is stored."""
-    stored = [(name, texts[ref]) for name, ref in refs_of(call).items() if ref]
-    try:
-        messages = from_json(texts[call.request_ref])["messages"] if call.kind == "model" else []
-    except ValueError:  # the request is erased or damaged, as its own section says
-        messages = []
-    return [*((f"Prompt ({message['role']})", message["text"]) for message in messages), *stored]
-
-
-def remarks(thread: Thread, refs: Collection[str | None]) -> dict[str | None, str]:
-    """The text of each blob, or in its place what is wrong."""
-    wanted = set(filter(None, refs))
-    try:
-        found = blobs.read_many(thread.id, wanted)
-    except Unverified as fault:
-        if len(wanted) == 1:
-            return {wanted.pop(): f"[not shown: {fault}]"}
-        return {ref: remarks(thread, [ref])[ref] for ref in wanted}  # one bad blob must not hide the sound ones
-    lacking = "[erased]" if thread.erased_at else "[missing from the record]"
-    return {ref: found[ref].decode() if ref in found else lacking for ref in wanted}
-
-
-def input_of(thread: Thread, step: Step) -> tuple[dict[str, Any], str]:
-    """The values, and a note on which they are. Raises `Unverified`."""
-    graph = thread.definition.graph
-    node = graph.nodes[step.node]
-    state = queries.state_before(thread, step.place)
-    if not node.approval and node.reads is None:
-        return state, "The whole state before this visit"
-    visible = {*(node.reads or ()), *(graph.inputs if node.approval else ())}
-    values = {name: value for name, value in state.items() if name in visible}
-    if not node.approval:
-        return values, "Just the fields that it reads"
-    for manifest in _approved_for(thread, step):
-        for exhibit in (*manifest.evidence, manifest.subject):
-            if exhibit.ref:
-                values[exhibit.field] = blobs.read_json(thread.id, exhibit.ref)
-            else:
-                values.pop(exhibit.field, None)
-    return values, "The inputs, and the subject and evidence as they were approved"
-
-
-def _approved_for(thread: Thread, step: Step) -> list[Manifest]:
-    events = Event.objects.filter(chain=thread.id).order_by("seq")
-    begun = events.filter(kind=Kind.STEP_STARTED, at=step.started_at)
-    seqs = [seq for event in begun if event.data["number"] == step.number for seq in event.data["approvals"]]
-    opened = events.filter(kind=Kind.GATE_OPENED, seq__in=seqs)
-    return [Manifest.model_validate(event.data["manifest"]) for event in opened]
-
-
-# In place of the thread's reason, which is content.
+# Shown instead of the thread's reason to users who may not read content.
 _CAUSES: dict[str, str] = {
-    Cause.WORKING: "At work.",
+    Cause.WORKING: "Running.",
     Cause.BACKING_OFF: "A step failed, and will be tried again.",
     Cause.PAUSED: "Its flow is paused.",
     Cause.NO_DEFINITION: "No worker has its version of the flow.",
-    Cause.ENDING: "It will end once its running steps have.",
+    Cause.ENDING: "It will end once its running steps have ended.",
     Cause.GATE: "Waiting for a decision.",
     Cause.WAIT: "Waiting for a value, or for its time.",
     Cause.UNKNOWN_OUTCOME: "It is unknown whether an effect took place.",
     Cause.END: "It reached the end of its flow.",
     Cause.CANCEL: "It was cancelled.",
     Cause.FAIL: "Its flow led to failure.",
-    Cause.ERROR: "A step failed for good.",
+    Cause.ERROR: "A step failed, and will not be tried again.",
     Cause.ROUTE: "An edge could not be chosen.",
-    Cause.VISITS: "A node reached its cap of visits.",
+    Cause.VISITS: "A node reached its limit of visits.",
     Cause.BUDGET: "Its budget ran out.",
-    Cause.STEPS: "It reached the cap on steps.",
+    Cause.STEPS: "It reached the limit of steps.",
     Cause.UNVERIFIED: "Part of its record did not verify.",
     Cause.EXPIRED: "Nobody decided in time.",
     Cause.GAVE_UP: "An admin gave up on an effect.",
 }
+
+_FOLDED_ABOVE = 700  # characters
+
+
+@requires(*THREAD_READERS, METADATA_AUDITOR)
+@require_safe
+def thread(request: HttpRequest, thread_id: UUID) -> HttpResponse:
+    if gone := registry.gone_threads.render(request, thread_id):
+        return HttpResponse(gone[0], status=410)
+    seen = request.headers.get("Vidima-Seen")
+    if seen and seen in map(_revision, Thread.objects.filter(id=thread_id).only("seq", "revision")):
+        return HttpResponse(status=204)
+    thread, head = open_thread(request, thread_id, "summary")
+    page = paginate(request, thread.steps.all(), ["number"])
+    context = {
+        **head,
+        "revision": _revision(thread),
+        "budget": None if thread.budget_nanos is None else from_nanos(thread.budget_nanos),
+        "page": page,
+        "steps": with_calls(thread, page.rows),
+        "panels": registry.thread_panels.render(request, thread),
+        "picture": picture_of(thread),
+        **path_of(request, thread, with_reasons=head["readable"]),
+        **(_thread_content(thread) if head["readable"] else {"unread": unread_values(thread, with_content=False)}),
+    }
+    return page_or_part(request, "vidima/threads/thread.html", "vidima/threads/thread_live.html", context)
 
 
 def open_thread(request: HttpRequest, thread_id: UUID, page: str, **where: Any) -> tuple[Thread, dict[str, Any]]:
@@ -147,9 +98,134 @@ def standing_of(thread: Thread, *, readable: bool) -> str:
     return (readable and thread.reason) or _CAUSES.get(thread.cause) or label(thread.cause)
 
 
+def _revision(thread: Thread) -> str:
+    return f"{thread.seq}.{thread.revision}"
+
+
+def _thread_content(thread: Thread) -> dict[str, Any]:
+    try:
+        state, unread = queries.state_of(thread), unread_values(thread)
+    except Unverified as fault:
+        return {"fault": str(fault)}
+    graph = thread.definition.graph
+    return {
+        "inputs": [(name, state[name]) for name in graph.inputs if name in state],
+        "state": state_card(graph, state, with_inputs=False),
+        "unread": unread,
+        "unapproved": _unapproved(thread),
+    }
+
+
+def _unapproved(thread: Thread) -> str | None:
+    """The subject that the last gate did not approve, unless a step has written it since."""
+    events, graph = Event.objects.filter(chain=thread.id).order_by("seq"), thread.definition.graph
+    not_approved = thread.outcome in (Outcome.REJECTED, Outcome.EXPIRED)
+    if not (not_approved and (decided := events.filter(kind=Kind.GATE_DECIDED).last())):
+        return None
+    subject = graph.gate(decided.data["gate"]).subject
+    later = events.filter(kind=Kind.STEP_FINISHED, seq__gt=decided.seq)
+    nodes = {data["node"] for data in later.values_list("data", flat=True)} - {decided.data["gate"]}
+    return None if any(subject in graph.nodes[node].writes for node in nodes) else subject
+
+
+def with_calls(thread: Thread, steps: list[Step]) -> list[tuple[Step, list[Call]]]:
+    calls = defaultdict(list)
+    for call in thread.calls.filter(step__in=[step.number for step in steps]).order_by("number"):
+        calls[call.step].append(call)
+    return [(step, calls[step.number]) for step in steps]
+
+
+@requires(*THREAD_READERS, METADATA_AUDITOR)
+@require_safe
+def step(request: HttpRequest, thread_id: UUID, number: int) -> HttpResponse:
+    step = get_object_or_404(Step.objects.select_related("thread__definition"), thread_id=thread_id, number=number)
+    thread = step.thread
+    readable = open_content(request, "step", thread=str(thread_id), step=number)
+    calls = list(thread.calls.filter(step=number).order_by("number"))
+    context = {
+        "thread": thread,
+        "step": step,
+        "readable": readable,
+        "calls": [(call, []) for call in calls],
+        "panels": registry.step_panels.render(request, step),
+        **(_step_content(thread, step, calls) if readable and not thread.erased_at else {}),
+    }
+    return render(request, "vidima/threads/step.html", context)
+
+
+def _step_content(thread: Thread, step: Step, calls: list[Call]) -> dict[str, Any]:
+    texts = remarks(thread, [step.error_ref, *(ref for call in calls for ref in refs_of(call).values())])
+    found: dict[str, Any] = {
+        "error": texts.get(step.error_ref),
+        "calls": [(call, sections_of(call, texts)) for call in calls],
+    }
+    try:
+        found["changes"] = unpack(blobs.read(thread.id, step.output_ref)) if step.output_ref else []
+        values, found["input_note"] = _step_input(thread, step)
+        found["input"] = state_card(thread.definition.graph, values)
+    except Unverified as fault:
+        found["fault"] = str(fault)
+    return found
+
+
+def _step_input(thread: Thread, step: Step) -> tuple[dict[str, Any], str]:
+    """The exact values that the step's node received, and a caption for them. Raises `Unverified`."""
+    graph = thread.definition.graph
+    node = graph.nodes[step.node]
+    state = queries.state_before(thread, step.place)
+    if not node.approval and node.reads is None:
+        return state, "The whole state before this visit"
+    visible = {*(node.reads or ()), *(graph.inputs if node.approval else ())}
+    values = {name: value for name, value in state.items() if name in visible}
+    if not node.approval:
+        return values, "Just the fields that it reads"
+    for manifest in _approved_manifests(thread, step):
+        for item in (*manifest.evidence, manifest.subject):
+            if item.ref:
+                values[item.field] = blobs.read_json(thread.id, item.ref)
+            else:
+                values.pop(item.field, None)
+    return values, "The inputs, and the subject and evidence as they were approved"
+
+
+def _approved_manifests(thread: Thread, step: Step) -> list[Manifest]:
+    events = Event.objects.filter(chain=thread.id).order_by("seq")
+    begun = events.filter(kind=Kind.STEP_STARTED, at=step.started_at)
+    seqs = [seq for event in begun if event.data["number"] == step.number for seq in event.data["approvals"]]
+    opened = events.filter(kind=Kind.GATE_OPENED, seq__in=seqs)
+    return [Manifest.model_validate(event.data["manifest"]) for event in opened]
+
+
+def refs_of(call: Call) -> dict[str, str | None]:
+    return {"Raw request": call.request_ref, "Reply": call.reply_ref, "Error": call.error_ref}
+
+
+def sections_of(call: Call, texts: dict[str | None, str]) -> list[tuple[str, str]]:
+    """The prompt that a model received, message by message, followed by the call's stored texts."""
+    stored = [(name, texts[ref]) for name, ref in refs_of(call).items() if ref]
+    try:
+        messages = from_json(texts[call.request_ref])["messages"] if call.kind == "model" else []
+    except ValueError:  # the request is erased or damaged, as its own section says
+        messages = []
+    return [*((f"Prompt ({message['role']})", message["text"]) for message in messages), *stored]
+
+
+def remarks(thread: Thread, refs: Collection[str | None]) -> dict[str | None, str]:
+    """The text of each blob, or a note on why it is missing, so that a page opens even if content is damaged."""
+    wanted = set(filter(None, refs))
+    try:
+        found = blobs.read_many(thread.id, wanted)
+    except Unverified as fault:
+        if len(wanted) == 1:
+            return {wanted.pop(): f"[not shown: {fault}]"}
+        return {ref: remarks(thread, [ref])[ref] for ref in wanted}  # one damaged blob must not hide the others
+    missing = "[erased]" if thread.erased_at else "[missing from the record]"
+    return {ref: found[ref].decode() if ref in found else missing for ref in wanted}
+
+
 @dataclass(frozen=True)
 class Move:
-    source: str  # named only where the line above is not where it came from, as among parallel branches
+    source: str  # empty unless it differs from the previous move's target, as with parallel branches
     to: str
     label: str
     reason: str
@@ -202,23 +278,20 @@ def picture_of(thread: Thread, href: Callable[[str], str] = lambda node: "") -> 
         total = totals.get(name, NodeTotal())
         is_end = name in (END, FAIL)
         is_here = is_end or name in thread.current_nodes
-        nodes[name] = NodeMark(total.visits, _note(total), tone if is_here else "", "" if is_end else href(name))
+        nodes[name] = NodeMark(total.visits, _node_note(total), tone if is_here else "", "" if is_end else href(name))
     marks = Marks(nodes, {edge: EdgeMark(count) for edge, count in taken.items()})
     return mark_safe(draw(thread.definition.graph, marks))
 
 
-def _note(total: NodeTotal) -> str:
+def _node_note(total: NodeTotal) -> str:
     known = [dollars(from_nanos(total.nanos))] if total.nanos else []
     cost = " + ".join([*known, "unknown cost"] if total.unpriced else known)
     retries = f"{total.retries:,} {'retry' if total.retries == 1 else 'retries'}" if total.retries else ""
     return " · ".join(filter(None, [cost, retries]))
 
 
-_FOLDED_ABOVE = 700  # characters
-
-
 class StateCard(NamedTuple):
-    fields: list[tuple[str, Any, str]]  # name, value, and what it is called while it is folded
+    fields: list[tuple[str, Any, str]]  # name, value, and the label shown while it is collapsed
     raw: Mapping[str, Any]
 
 
@@ -229,101 +302,7 @@ def state_card(graph: Graph, state: Mapping[str, Any], *, with_inputs: bool = Tr
 
 
 def folded_as(value: Any) -> str:
-    """What a long value is called until it is opened. Empty for a short one."""
+    """The label of a long value while it is collapsed. Empty for a short value."""
     if len(str(value)) <= _FOLDED_ABOVE:
         return ""
     return f"{len(value):,} items" if isinstance(value, list) and len(value) > 1 else "Show"
-
-
-@requires(*THREAD_READERS, METADATA_AUDITOR)
-@require_safe
-def step(request: HttpRequest, thread_id: UUID, number: int) -> HttpResponse:
-    step = get_object_or_404(Step.objects.select_related("thread__definition"), thread_id=thread_id, number=number)
-    thread = step.thread
-    readable = open_content(request, "step", thread=str(thread_id), step=number)
-    calls = list(thread.calls.filter(step=number).order_by("number"))
-    context = {
-        "thread": thread,
-        "step": step,
-        "readable": readable,
-        "calls": [(call, []) for call in calls],
-        "panels": registry.step_panels.render(request, step),
-        **(_content(thread, step, calls) if readable and not thread.erased_at else {}),
-    }
-    return render(request, "vidima/threads/step.html", context)
-
-
-def _content(thread: Thread, step: Step, calls: list[Call]) -> dict[str, Any]:
-    texts = remarks(thread, [step.error_ref, *(ref for call in calls for ref in refs_of(call).values())])
-    found: dict[str, Any] = {
-        "error": texts.get(step.error_ref),
-        "calls": [(call, sections_of(call, texts)) for call in calls],
-    }
-    try:
-        found["changes"] = unpack(blobs.read(thread.id, step.output_ref)) if step.output_ref else []
-        values, found["input_note"] = input_of(thread, step)
-        found["input"] = state_card(thread.definition.graph, values)
-    except Unverified as fault:
-        found["fault"] = str(fault)
-    return found
-
-
-def with_calls(thread: Thread, steps: list[Step]) -> list[tuple[Step, list[Call]]]:
-    calls = defaultdict(list)
-    for call in thread.calls.filter(step__in=[step.number for step in steps]).order_by("number"):
-        calls[call.step].append(call)
-    return [(step, calls[step.number]) for step in steps]
-
-
-@requires(*THREAD_READERS, METADATA_AUDITOR)
-@require_safe
-def thread(request: HttpRequest, thread_id: UUID) -> HttpResponse:
-    if gone := registry.gone_threads.render(request, thread_id):
-        return HttpResponse(gone[0], status=410)
-    seen = request.headers.get("Vidima-Seen")
-    if seen and seen in map(_revision, Thread.objects.filter(id=thread_id).only("seq", "revision")):
-        return HttpResponse(status=204)
-    thread, head = open_thread(request, thread_id, "summary")
-    page = paginate(request, thread.steps.all(), ["number"])
-    context = {
-        **head,
-        "revision": _revision(thread),
-        "budget": None if thread.budget_nanos is None else from_nanos(thread.budget_nanos),
-        "page": page,
-        "steps": with_calls(thread, page.rows),
-        "panels": registry.thread_panels.render(request, thread),
-        "picture": picture_of(thread),
-        **path_of(request, thread, with_reasons=head["readable"]),
-        **(_state(thread) if head["readable"] else {"unread": unread_values(thread, with_content=False)}),
-    }
-    return page_or_part(request, "vidima/threads/thread.html", "vidima/threads/thread_live.html", context)
-
-
-def _revision(thread: Thread) -> str:
-    return f"{thread.seq}.{thread.revision}"
-
-
-def _state(thread: Thread) -> dict[str, Any]:
-    try:
-        state, unread = queries.state_of(thread), unread_values(thread)
-    except Unverified as fault:
-        return {"fault": str(fault)}
-    graph = thread.definition.graph
-    return {
-        "inputs": [(name, state[name]) for name in graph.inputs if name in state],
-        "state": state_card(graph, state, with_inputs=False),
-        "unread": unread,
-        "unapproved": _unapproved(thread),
-    }
-
-
-def _unapproved(thread: Thread) -> str | None:
-    """The subject that the last gate turned down, unless a step has written it since."""
-    events, graph = Event.objects.filter(chain=thread.id).order_by("seq"), thread.definition.graph
-    turned_down = thread.outcome in (Outcome.REJECTED, Outcome.EXPIRED)
-    if not (turned_down and (decided := events.filter(kind=Kind.GATE_DECIDED).last())):
-        return None
-    subject = graph.gate(decided.data["gate"]).subject
-    later = events.filter(kind=Kind.STEP_FINISHED, seq__gt=decided.seq)
-    nodes = {data["node"] for data in later.values_list("data", flat=True)} - {decided.data["gate"]}
-    return None if any(subject in graph.nodes[node].writes for node in nodes) else subject
