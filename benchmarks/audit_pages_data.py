@@ -9,9 +9,9 @@ from audit.index.update import COSTS, PATHS, catch_up
 from audit.models import DailyCost, DailyPath, ThreadCost, ThreadEntry, ThreadTag
 from tests.audit.views.letters import Letters
 from tests.harness import ADA, BEN, CY, run
+from vidima.examples.demo import TICKETS
 from vidima.examples.services import client as services
 from vidima.examples.support import flow as support
-from vidima.examples.support.samples import SAMPLES
 from workflow import broker
 from workflow.models import Blob, Call, Event, Step, Thread
 
@@ -27,7 +27,7 @@ def run_originals():
     User.objects.create(username="auditor").groups.add(Group.objects.get_or_create(name="auditor")[0])
     for number in range(ORIGINALS):
         if number % 4:
-            thread = run(support, **chance.choice(SAMPLES).values)
+            thread = run(support, **chance.choice(TICKETS).values)
         else:
             begin = letters.run_with_a_lost_call if number % 100 == 0 else letters.run
             thread = begin(

@@ -22,7 +22,7 @@ from playwright.sync_api import expect, sync_playwright
 from tests.browser import FLAGS, sign_in
 from tests.installation import Installation, Process
 from tests.servers import Redis, postgres_database
-from vidima.examples.demo import service_command
+from vidima.examples.services import service_command
 
 PASSWORD = "a long benchmark password"
 WORKERS = 4

@@ -66,7 +66,7 @@ if __name__ == "__main__":
         os.environ.pop("DATABASE_URL", None)
         os.environ["VIDIMA_HOME"] = home
 
-        from vidima.cli.base import open_site
+        from vidima.installation import open_site
 
         open_site()
         measure([int(size) for size in sys.argv[1:]] or [20, 200])

@@ -80,8 +80,8 @@ def replay(flows):
 def main(path, home):
     os.environ |= {"VIDIMA_HOME": str(home), "VIDIMA_MODEL": "local", "VIDIMA_MODEL_PRICE": "1,4"}
     os.environ["VIDIMA_MODEL_URL"] = serve(ThreadingHTTPServer(("127.0.0.1", 0), ModelHandler), "model") + "/v1"
-    from vidima.cli.base import open_site
     from vidima.examples.services.server import listen
+    from vidima.installation import open_site
 
     open_site()
     os.environ["VIDIMA_EXAMPLE_SERVICES_URL"] = serve(listen(home / "service"), "ledger")

@@ -1,5 +1,7 @@
 from django.apps import AppConfig
 
+from workflow.signals import defer
+
 
 class ReviewConfig(AppConfig):
     name = "review"
@@ -8,6 +10,15 @@ class ReviewConfig(AppConfig):
     default_auto_field = "django.db.models.BigAutoField"
 
     def ready(self) -> None:
+        from review.accounts import actions
+
+        # Not deferred: a site can save a user or sign one in before any event or request.
+        actions.listen_factors()
+        actions.listen()
+        actions.listen_passwords()
+        defer(self._add_receivers_and_tasks)
+
+    def _add_receivers_and_tasks(self) -> None:
         from review import receivers
         from review.accounts import actions, sso
         from review.actions import raise_expiring
@@ -15,10 +26,7 @@ class ReviewConfig(AppConfig):
         from workflow.sweeper import add_periodic_task
 
         receivers.connect()
-        actions.listen_factors()
         sso.listen()
-        actions.listen()
-        actions.listen_passwords()
         add_periodic_task(sso.confirm_idle, every_seconds=60)
         add_periodic_task(actions.record_unseen_closures, every_seconds=30)
         add_periodic_task(raise_expiring, every_seconds=2)

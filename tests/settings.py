@@ -13,7 +13,9 @@ os.environ["VIDIMA_HOME"] = tempfile.mkdtemp(prefix="vidima-tests-")
 atexit.register(shutil.rmtree, os.environ["VIDIMA_HOME"], ignore_errors=True)
 
 from vidima.settings import *  # noqa: E402, F403
-from vidima.settings import DATABASES, HOME  # noqa: E402
+from vidima.settings import DATABASES, HOME, INSTALLED_APPS  # noqa: E402
+
+INSTALLED_APPS.append("allauth.socialaccount.providers.openid_connect")  # some tests turn single sign-on on
 
 if DATABASES["default"]["ENGINE"].endswith("sqlite3"):
     # A file, since other threads cannot share a database in memory as they would a real one.

@@ -1,5 +1,10 @@
+import sys
+
 from django.apps import AppConfig
+from django.conf import settings
 from django.core import checks
+
+from workflow.signals import defer
 
 
 class VidimaConfig(AppConfig):
@@ -9,15 +14,22 @@ class VidimaConfig(AppConfig):
     default_auto_field = "django.db.models.BigAutoField"
 
     def ready(self) -> None:
-        from vidima.api import auth
+        from vidima import tokens
         from vidima.checks import check_host_site
-        from vidima.processes.worker import join_celery
+
+        checks.register(check_host_site)
+        tokens.connect_receivers()
+        # A host site starts its own workers. `vidima worker` calls `join_celery` itself.
+        if "celery" in sys.modules or getattr(settings, "VIDIMA_CELERY_APP", None) != "vidima.celery.app":
+            from vidima.processes.worker import join_celery
+
+            join_celery()
+        defer(self._add_receivers_and_tasks)
+
+    def _add_receivers_and_tasks(self) -> None:
         from vidima.webhooks import delivery
         from workflow.sweeper import add_periodic_task
 
-        checks.register(check_host_site)
-        join_celery()
         delivery.listen()
-        auth.listen()
         add_periodic_task(delivery.Dispatcher().dispatch, every_seconds=1)
         add_periodic_task(delivery.prune, every_seconds=600)

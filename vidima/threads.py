@@ -52,7 +52,7 @@ def _set_up_django() -> None:
 
         django.setup()
     else:
-        from vidima.cli.base import join_site
+        from vidima.installation import join_site
 
         join_site()
 

@@ -3,10 +3,12 @@ from typing import Any
 
 from django.apps import AppConfig
 from django.conf import settings
+from django.core.signals import request_started
 from django.db.backends.signals import connection_created
 from django.db.models.signals import post_migrate
 
 from workflow.config import Config, config, configure
+from workflow.signals import defer, run_deferred
 from workflow.sqlite import set_up_connection
 
 _APP = Path(__file__).resolve().parent
@@ -26,12 +28,17 @@ class WorkflowConfig(AppConfig):
         _adopt_django_settings()
 
     def ready(self) -> None:
-        from workflow import tracing
-        from workflow.batches import tasks
         from workflow.store.sql import install_commit_function
 
         connection_created.connect(set_up_connection)
         post_migrate.connect(install_commit_function, sender=self)
+        request_started.connect(run_deferred)
+        defer(self._add_receivers_and_tasks)
+
+    def _add_receivers_and_tasks(self) -> None:
+        from workflow import tracing
+        from workflow.batches import tasks
+
         tracing.set_up()
         tasks.install()
 

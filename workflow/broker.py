@@ -2,13 +2,16 @@
 
 import logging
 import time
+from typing import TYPE_CHECKING
 from uuid import UUID
 
-from celery import Celery, current_app
 from django.conf import settings
 from django.utils.module_loading import import_string
 
 from workflow.errors import cause_of
+
+if TYPE_CHECKING:
+    from celery import Celery
 
 TASK = "vidima.drive"
 QUEUE, BULK_QUEUE = "vidima", "vidima.bulk"
@@ -18,7 +21,9 @@ logger = logging.getLogger("vidima.engine")
 _quiet_until = 0.0
 
 
-def celery_app() -> Celery:
+def celery_app() -> "Celery":
+    from celery import current_app  # slow to import, and most commands send no message
+
     path = getattr(settings, "VIDIMA_CELERY_APP", None)
     return import_string(path) if path else current_app
 

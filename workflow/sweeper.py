@@ -21,6 +21,7 @@ from workflow.errors import cause_of
 from workflow.machine.attempts import expire_due
 from workflow.machine.enums import Phase
 from workflow.models import Branch, Pause
+from workflow.signals import run_deferred
 from workflow.store import clock
 from workflow.store.sql import query, table
 from workflow.store.transaction import change
@@ -43,6 +44,7 @@ def add_periodic_task(work: Callable[[], object], *, every_seconds: float) -> No
 
 def start_periodic_tasks(stop: threading.Event) -> list[threading.Thread]:
     """A thread for each, so that a slow mail server holds up neither the sweeper nor another chore."""
+    run_deferred()
     threads = [threading.Thread(target=_repeat, args=(task, stop), daemon=True) for task in _periodic_tasks]
     for thread in threads:
         thread.start()

@@ -18,8 +18,8 @@ from tests.docs.pages import NAMES, Page
 from tests.vidima.examples.conftest import service  # noqa: F401
 from vidima import END, START, Append, Flow, Input, Passage, Patch, Prompt, Replace, State
 from vidima.evals import Check, Grader
+from vidima.examples import support
 from vidima.examples.services import client
-from vidima.examples.support import graph as support
 from vidima.examples.support.state import Reply
 from vidima.testing import InTurn, run_flow
 from vidima.webhooks.delivery import new_secret, signed_headers

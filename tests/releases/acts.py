@@ -13,25 +13,23 @@ def command(*arguments):
 
 
 def approve(thread_id):
+    from review.accounts.actions import named
     from review.actions import decide
     from review.models import ReviewRequest
     from tests.harness import work
-    from vidima.cli.demo import account_named
 
     request = ReviewRequest.objects.get(thread_id=thread_id)
     decision_input = {"outcome": "approved", "manifest_digest": request.manifest.digest, "comment": "As the help says."}
-    decide(request, by=account_named("reviewer"), authenticated="password", **decision_input)
+    decide(request, by=named("reviewer"), authenticated="password", **decision_input)
     work()
 
 
 def let_run_again(thread_id):
+    from review.accounts.actions import named
     from review.models import UnknownOutcome
     from review.reconcile.actions import settle
     from tests.harness import work
-    from vidima.cli.demo import account_named
 
     answer = {"answer": "run_again", "reason": "The bank has no trace of it.", "acknowledged": True}
-    settle(
-        UnknownOutcome.objects.get(thread_id=thread_id), by=account_named("admin"), authenticated="password", **answer
-    )
+    settle(UnknownOutcome.objects.get(thread_id=thread_id), by=named("admin"), authenticated="password", **answer)
     work()

@@ -21,11 +21,12 @@ def make(folder, home):
     shutil.copy(HERE / "flow.py", folder)
     command("migrate")
 
+    from review.accounts.actions import add_account
     from tests.harness import work
-    from vidima.cli.demo import add_account
+    from workflow.machine.enums import Actor
 
     for role in ("reviewer", "admin"):
-        add_account(role, "not-a-secret-password", [role])
+        add_account(role, "not-a-secret-password", [role], by=Actor.command())
     threads = {
         status: command("start", "claims", "--input", json.dumps({"text": "Charged twice: 45,50 €", **more})).strip()
         for status, more in (

@@ -17,7 +17,7 @@ from tests.harness import in_parallel, pass_time, run
 from tests.servers import free_port
 from tests.workflow.web.refunds import Refunds, answer, moved_on
 from vidima import END, START, Flow, Input, State
-from vidima.settings.identity import mail_server
+from vidima.settings import mail_server
 from workflow.actions import start_thread
 from workflow.machine.enums import PROGRAM
 

@@ -27,7 +27,7 @@ from review.models import Identity
 from tests.review.test_people import record
 from tests.vidima.api.callers import Caller
 from tests.workflow.web.people import PASSWORD
-from vidima.settings.identity import openid_provider
+from vidima.settings import openid_provider
 from workflow.store import clock
 from workflow.web.permissions import roles_of
 

@@ -1,14 +1,6 @@
-"""What every call passes before its body is read: token, rate, role and size.
-
-How fast each account may call the API. Counted in the database, so all web processes share the count.
-
-People make and revoke their own tokens. Admins see everyone's, and can revoke them.
-
-Making, revoking and recognising tokens.
-"""
+"""Authentication of API calls (token, rate, role and size), and the page where people manage their tokens."""
 
 import math
-import secrets
 from collections.abc import Callable
 from datetime import timedelta
 from typing import Any, NamedTuple, cast
@@ -16,33 +8,30 @@ from uuid import UUID
 
 from django import forms
 from django.contrib import messages
-from django.contrib.auth import get_user_model
 from django.db.models import QuerySet
 from django.db.models.functions import Greatest
-from django.db.models.signals import pre_save
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_http_methods, require_POST
 from ninja.security import HttpBearer
 
 from review.accounts import actions, sso
-from review.accounts.actions import CLOSED, REOPENED, SIGNED_OUT, SITE
+from review.accounts.actions import SITE
 from review.permissions import named_by_a_gate
 from vidima.api.base import Problem
 from vidima.models import RateBucket, Token
+from vidima.tokens import MAX_LABEL_LENGTH, make_token, revoke_if_active, revoke_token
 from workflow.config import config
 from workflow.errors import Refused
-from workflow.machine.chain import EventRecord
 from workflow.machine.enums import Actor
-from workflow.signals import installation_event_recorded
-from workflow.signing.canonical import sha256, timestamp
+from workflow.signing.canonical import sha256
 from workflow.store import clock
-from workflow.store.transaction import installation_chain
 from workflow.web.pagination import paginate
 from workflow.web.permissions import ADMIN, ROLES, Access, has_role, person_in, requires, roles_in
 
 _SECOND = 1_000_000_000
 _MINUTE = 60 * _SECOND
+_LAST_USE_PRECISION = timedelta(minutes=1)
 
 
 def take_call(user: Any, *, per_minute: int) -> float:
@@ -60,70 +49,6 @@ def take_call(user: Any, *, per_minute: int) -> float:
             return 0
 
 
-PREFIX = "vidima_"  # so that a secret scanner can tell a leaked one
-TOKEN_MADE, TOKEN_REVOKED = "token.made", "token.revoked"
-MAX_LABEL_LENGTH = 100
-USE_NOTED_EVERY = timedelta(minutes=1)
-
-
-class NewToken(NamedTuple):
-    token: Token
-    secret: str
-
-
-def make_token(user: Any, *, by: Actor, label: str = "", lifetime: timedelta | None = None) -> NewToken:
-    if not user.is_active:
-        raise Refused(f"The account {user.get_username()} is closed.")
-    if len(label) > MAX_LABEL_LENGTH or not label.isprintable():
-        raise Refused(f"A token's label is one line of at most {MAX_LABEL_LENGTH} characters.")
-    secret = PREFIX + secrets.token_hex(32)
-    with installation_chain() as chain:
-        token = Token.objects.create(
-            user=user,
-            label=label,
-            digest=sha256(secret.encode()),  # 256 random bits need no slow hash
-            password_fingerprint=actions.fingerprint(user.password),
-            last_four=secret[-4:],
-            created_at=chain.now,
-            expires_at=None if lifetime is None else chain.now + lifetime,
-        )
-        expires_at = token.expires_at and timestamp(token.expires_at)
-        chain.append(TOKEN_MADE, by, {"token": str(token.id), "account": Actor.of(user).id, "expires_at": expires_at})
-    return NewToken(token, secret)
-
-
-def revoke_token(token: Token, *, by: Actor) -> None:
-    if not _revoke(token, by):
-        raise Refused("This token is already revoked.")
-
-
-def _revoke(token: Token, by: Actor) -> bool:
-    with installation_chain() as chain:
-        if revoked := Token.objects.filter(id=token.id, revoked_at=None).update(revoked_at=chain.now):
-            chain.append(TOKEN_REVOKED, by, {"token": str(token.id), "account": Actor.of(token.user).id})
-    return bool(revoked)
-
-
-def listen() -> None:
-    for kind in (CLOSED, REOPENED, SIGNED_OUT, actions.PASSWORD_SET):
-        installation_event_recorded.connect(_revoke_all, sender=kind)
-    pre_save.connect(_keep_through_rehash)  # with no sender, since a site may save its users through a proxy model
-
-
-def _revoke_all(event: EventRecord, **_: Any) -> None:
-    """Inside the transaction that changes the account."""
-    for token in Token.objects.filter(user_id=event.data["account"].removeprefix("user:"), revoked_at=None):
-        revoke_token(token, by=Actor(event.actor, event.actor_name))
-
-
-def _keep_through_rehash(sender: Any, instance: Any, update_fields: frozenset[str] | None, **_: Any) -> None:
-    if update_fields == frozenset({"password"}) and isinstance(instance, get_user_model()):
-        before = sender._base_manager.filter(pk=instance.pk).values_list("password", flat=True).first()
-        if before and actions.is_rehash(instance, before):
-            tokens = Token.objects.filter(user_id=instance.pk, password_fingerprint=actions.fingerprint(before))
-            tokens.update(password_fingerprint=actions.fingerprint(instance.password))
-
-
 def recognise(secret: str) -> Token:
     token = Token.objects.select_related("user").filter(digest=sha256(secret.encode())).first()
     now = clock.now()
@@ -134,11 +59,11 @@ def recognise(secret: str) -> Token:
     if (standing := token.standing(now)) != "active":
         raise Refused(f"This token is {standing}.")
     if token.password_fingerprint != actions.fingerprint(token.user.password):
-        _revoke(token, SITE)  # a host site changes passwords by its own means
+        revoke_if_active(token, SITE)  # a host site changes passwords by its own means
         raise Refused("This token is revoked, since its account's password has changed.")
     if not sso.is_confirmed(token.user):
         raise Refused("Single sign-on has not confirmed this token's account. Its owner must sign in again.")
-    if token.last_used_at is None or now - token.last_used_at > USE_NOTED_EVERY:
+    if token.last_used_at is None or now - token.last_used_at > _LAST_USE_PRECISION:
         Token.objects.filter(id=token.id).update(last_used_at=now)
     return token
 

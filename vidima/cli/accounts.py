@@ -7,6 +7,7 @@ import click
 
 from vidima.cli import base
 from vidima.cli.base import on_site
+from workflow.errors import Refused
 from workflow.machine.enums import Actor
 
 
@@ -22,12 +23,11 @@ def token_command() -> None:
 @on_site
 def add(name: str, label: str, days: float | None) -> None:
     """Print a new token for the account NAME. It is not kept, so it cannot be shown again."""
-    from vidima.api.auth import make_token
-    from vidima.cli.demo import account_named
+    from vidima.tokens import make_token
     from workflow.machine.enums import Actor
 
     lifetime = timedelta(days=days) if days else None
-    click.echo(make_token(account_named(name), by=Actor.command(), label=label, lifetime=lifetime).secret)
+    click.echo(make_token(_account(name), by=Actor.command(), label=label, lifetime=lifetime).secret)
 
 
 @token_command.command("list")
@@ -65,8 +65,8 @@ def list_tokens(as_json: bool) -> None:
 @on_site
 def revoke(token_id: UUID) -> None:
     """Stop a token from working. `vidima token list` gives its ID."""
-    from vidima.api.auth import revoke_token
     from vidima.models import Token
+    from vidima.tokens import revoke_token
     from workflow.machine.enums import Actor
 
     if (token := Token.objects.filter(id=token_id).first()) is None:
@@ -100,9 +100,10 @@ def user_command() -> None:
 @on_site
 def add_user(name: str, roles: tuple[str, ...], email: str, password_stdin: bool) -> None:
     """Make an account."""
-    from vidima.cli.demo import add_account
+    from review.accounts.actions import add_account, role_names
 
-    _report(f"Added {name}, as", add_account(name, _password(password_stdin), roles, email=email))
+    add_account(name, _password(password_stdin), roles, email=email, by=Actor.command())
+    _report(f"Added {name}, as", role_names(roles))
 
 
 @user_command.command("list")
@@ -182,9 +183,11 @@ def _set_active(name: str, active: bool) -> None:
 
 
 def _account(name: str) -> Any:
-    from vidima.cli.demo import account_named
+    from review.accounts.actions import named
 
-    return account_named(name)
+    if user := named(name):
+        return user
+    raise Refused(f"There is no account named {name}.")
 
 
 def _password(from_stdin: bool) -> str:

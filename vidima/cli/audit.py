@@ -182,7 +182,7 @@ def set_(flow: str, content: int | str | None, metadata: int | str | None) -> No
     if content is None and metadata is None:
         raise click.UsageError("Give --content, --metadata or both.")
 
-    from vidima.cli.base import join_site
+    from vidima.installation import join_site
 
     join_site()
 
@@ -307,7 +307,7 @@ def _verify_bundle(bundle: Path, keys: tuple[Path, ...], kept: tuple[Path, ...])
 
 
 def _verify_database(keys: tuple[Path, ...], kept: tuple[Path, ...]) -> None:
-    from vidima.cli.base import join_site
+    from vidima.installation import join_site
 
     join_site()
 

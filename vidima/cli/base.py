@@ -1,31 +1,17 @@
-"""Errors that the user can mend become one plain message. Any other is a bug, and keeps its traceback.
+"""What the commands share: errors, options, opening the site, and output.
 
-Apart from `site`, which loads Django, since `vidima --help` imports this.
-
-Options that several commands share.
-
-Sets Django up for a command, and makes the installation if there is none yet.
-
-Results for a terminal. Text from people and models must not be able to steer it.
+`vidima --help` imports this, so Django and pydantic are imported inside the functions that need them.
 """
 
-import gc
 import json
-import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import wraps
-from pathlib import Path
 from typing import ParamSpec
 
 import click
-import django
-from django.apps import apps
-from pydantic import ValidationError
 
-from vidima.processes.home import Note, read_note
-from workflow.config import Config, config, configure
 from workflow.errors import DISK_FULL, FlowError, Refused, is_disk_full
 
 
@@ -63,70 +49,6 @@ pool = click.option(
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
-def open_site(*, migrate: bool = False, prepare: bool = True) -> None:
-    """A database that is behind the code is upgraded only if `migrate` says so."""
-    _checked_config()
-    os.environ.setdefault("DJANGO_SETTINGS_MODULE", "vidima.settings")
-    with _uncollected():
-        django.setup()
-    if not apps.is_installed("workflow"):
-        module = os.environ["DJANGO_SETTINGS_MODULE"]
-        raise Refused(f"DJANGO_SETTINGS_MODULE is {module}, which does not install Vidima's apps. Unset it.")
-    if prepare:
-        from vidima.processes import setup
-
-        setup.prepare(migrate=migrate)
-
-
-def join_site(*, prepare: bool = True) -> None:
-    """Open the site for a command run beside `vidima up`, with that one's flows unless VIDIMA_FLOWS is set."""
-    note = read_note(_checked_config().home)
-    if note and not note.embedded_database and not {"DATABASE_URL", "DJANGO_SETTINGS_MODULE"} & set(os.environ):
-        raise Refused(f"The installation in {config().home} was last run with DATABASE_URL. Set it here too.")
-    open_site(prepare=prepare)
-    adopt_flows()
-
-
-def adopt_flows() -> None:
-    """Those that `vidima up` last ran with, unless VIDIMA_FLOWS is set."""
-    note = read_note(_checked_config().home)
-    if note and not config().flows:
-        sys.path.append(str(note.directory))
-        use_flows(
-            *(str(note.directory / Path(flow).expanduser()) if flow.endswith(".py") else flow for flow in note.flows)
-        )
-
-
-def use_flows(*flows: str) -> None:
-    """For this process and its children."""
-    os.environ["VIDIMA_FLOWS"] = ",".join(flows)
-    configure(**{**config().model_dump(), "flows": flows})
-
-
-def leave_note() -> None:
-    note = Note(flows=config().flows, directory=Path.cwd(), embedded_database=not os.environ.get("DATABASE_URL"))
-    note.write(config().home)
-
-
-@contextmanager
-def _uncollected() -> Iterator[None]:
-    """What imports make lives for ever. Collecting it would slow every start and exit, and unshare a fork's memory."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.enable()
-
-
-def _checked_config() -> Config:
-    try:
-        return config()
-    except ValidationError as error:
-        problems = (f"VIDIMA_{str(problem['loc'][0]).upper()}: {problem['msg']}" for problem in error.errors())
-        raise Refused("; ".join(problems)) from error
-
-
 P = ParamSpec("P")
 
 
@@ -135,6 +57,7 @@ def on_site(command: Callable[P, None]) -> Callable[P, None]:
 
     @wraps(command)
     def joined(*args: P.args, **kwargs: P.kwargs) -> None:
+        from vidima.installation import join_site
 
         join_site()
         command(*args, **kwargs)
@@ -147,6 +70,7 @@ def once_database_answers(command: Callable[P, None]) -> Callable[P, None]:
 
     @wraps(command)
     def joined(*args: P.args, **kwargs: P.kwargs) -> None:
+        from vidima.installation import join_site
 
         join_site(prepare=False)
 

@@ -23,7 +23,7 @@ def add(threads: tuple[str, ...], name: str | None, correction: bool) -> None:
     """Make a case of each thread, and print its name."""
     if name is not None and len(threads) > 1:
         raise click.UsageError("--name is for one thread.")
-    from vidima.cli.base import join_site
+    from vidima.installation import join_site
 
     join_site()
 
@@ -129,7 +129,7 @@ def eval_command(flow_name: str, junit: BinaryIO | None, min_pass_rate: float, a
     if how["prompts"] and not how["live"]:
         raise click.UsageError("--prompt needs --live: no recording answers a new prompt.")
 
-    from vidima.cli.base import join_site
+    from vidima.installation import join_site
 
     join_site()
 
@@ -167,7 +167,7 @@ def _run(
     from audit.evals.checks import Judge
     from audit.evals.runner import run_cases
     from audit.evals.trials import SpendingCap
-    from vidima.cli.waiting import progress_bar
+    from vidima.cli.progress import progress_bar
     from workflow.errors import Refused
     from workflow.machine.enums import Actor
     from workflow.money import dollars, to_nanos

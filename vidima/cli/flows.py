@@ -39,7 +39,7 @@ def check_command(wanted: tuple[str, ...], draw: str | None, version: int | None
 
 
 def _load(wanted: tuple[str, ...], version: int | None) -> "list[Graph]":
-    from vidima.cli.base import adopt_flows, use_flows
+    from vidima.installation import adopt_flows, use_flows
     from workflow.runtime.registry import flow_named, flows
 
     if files := [each for each in wanted if each.endswith(".py")]:
@@ -111,11 +111,11 @@ def replay_command(threads: tuple[str, ...], flow_name: str | None, pinned: bool
     if bool(threads) == bool(flow_name):
         raise click.UsageError("Give either threads or --flow.")
 
-    from vidima.cli.base import join_site
+    from vidima.installation import join_site
 
     join_site()
 
-    from vidima.cli.waiting import progress_bar
+    from vidima.cli.progress import progress_bar
 
     ids = list(threads) or _threads_of(flow_name or "")
     if len(ids) == 1:

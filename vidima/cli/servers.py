@@ -17,7 +17,7 @@ def backup_command(folder: Path) -> None:
 
     Safe while Vidima runs. The backup that DIR held before is removed once the new one is whole.
     """
-    from vidima.cli.base import join_site
+    from vidima.installation import join_site
 
     join_site(prepare=False)  # a database that waits for an upgrade is backed up as it is
 
@@ -36,7 +36,7 @@ def demo_command(port: int, workers: int, pool: str) -> None:
 
     This is `up`, plus the examples' outside services. Each start gives the demo's accounts new passwords.
     """
-    from vidima.cli.base import open_site, use_flows
+    from vidima.installation import open_site, use_flows
     from workflow.config import config
 
     open_site(prepare=False)
@@ -44,15 +44,15 @@ def demo_command(port: int, workers: int, pool: str) -> None:
         raise click.ClickException("The demo makes accounts with every role, so it does not run in production.")
     open_site(migrate=True)
 
-    from vidima.cli.demo import demo_accounts
     from vidima.cli.serving import serving
     from vidima.examples import demo
+    from vidima.examples.services import service_command
     from vidima.processes.supervisor import Child
 
     use_flows(*dict.fromkeys([*config().flows, *demo.FLOWS]))
-    service = Child("example service", demo.service_command(config().home))
+    service = Child("example service", service_command(config().home))
     with serving(port=port, workers=workers, pool=pool, services=[service]) as site:
-        accounts = demo_accounts()
+        accounts = demo.demo_accounts()
         click.echo("Preparing the sample threads ...", err=True)
         demo.seed({account.role: account.username for account in accounts})
         width = max(len(account.username) for account in accounts)
@@ -69,7 +69,8 @@ def doctor_command(as_json: bool) -> None:
 
     Says how to mend what it finds, and exits with 1 if any check fails.
     """
-    from vidima.cli.base import join_site, print_json_array, print_table
+    from vidima.cli.base import print_json_array, print_table
+    from vidima.installation import join_site
 
     join_site(prepare=False)
 
@@ -86,7 +87,7 @@ def doctor_command(as_json: bool) -> None:
 @click.command("migrate")
 def migrate_command() -> None:
     """Set up or upgrade the database, and make missing keys."""
-    from vidima.cli.base import open_site
+    from vidima.installation import open_site
 
     open_site(migrate=True)
     click.echo("The database is up to date.", err=True)
@@ -100,7 +101,7 @@ def restore_command(folder: Path, replace: bool) -> None:
 
     On PostgreSQL, DATABASE_URL must name an empty database. Afterwards every effect is held, until `vidima restored`.
     """
-    from vidima.cli.base import join_site
+    from vidima.installation import join_site
 
     join_site(prepare=False)
 
@@ -171,7 +172,7 @@ def up_command(port: int, workers: int, pool: str) -> None:
 
     Sets up the database and keys first, and restarts any process that dies.
     """
-    from vidima.cli.base import open_site
+    from vidima.installation import open_site
 
     open_site(migrate=True)
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import click
 from django.db import connections
 
-from vidima.cli.base import leave_note
+from vidima.installation import leave_note
 from vidima.processes import web
 from vidima.processes.supervisor import Child, Supervisor
 from workflow.store.queries import register_all

@@ -24,7 +24,7 @@ def budget_command(thread: str, usd: str | None, tokens: int | None, tool_calls:
     if (usd, tokens, tool_calls) == (None, None, None):
         raise click.UsageError("Give --usd, --tokens or --tool-calls.")
 
-    from vidima.cli.base import join_site
+    from vidima.installation import join_site
 
     join_site()
 
@@ -151,7 +151,7 @@ def send_command(thread: str, wait: str, text: str, key: str | None) -> None:
 
     A value that comes before the thread waits is kept for it.
     """
-    from vidima.cli.base import join_site
+    from vidima.installation import join_site
     from workflow.definition.stored_json import read_json
 
     if key == "":
@@ -283,11 +283,11 @@ def start_command(
     if key == "":
         raise click.UsageError("--key is empty.")
 
-    from vidima.cli.base import join_site
+    from vidima.installation import join_site
 
     join_site()
 
-    from vidima.cli.waiting import wait_for
+    from vidima.cli.progress import wait_for
     from workflow.batches.readers.table import Conventions
     from workflow.runtime.registry import flow_named
 
@@ -326,7 +326,7 @@ def _start_file(
     repeats: str | None,
 ) -> list[str]:
     from vidima.cli.base import printable
-    from vidima.cli.waiting import progress_bar
+    from vidima.cli.progress import progress_bar
     from workflow.batches.actions import record_batch, start_all, starts_of, thread_ids
     from workflow.batches.rows import check_file, read_within_limit
     from workflow.errors import Refused

@@ -10,16 +10,20 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
+from pkgutil import iter_modules
 
 import click
+from django.apps import apps
 from django.core.management import call_command
 from django.db import DEFAULT_DB_ALIAS, OperationalError, connection
 from django.db.migrations.executor import MigrationExecutor
+from django.db.migrations.recorder import MigrationRecorder
 
 from audit.log.triggers import triggers
-from audit.rotation import finish_rotations
 from vidima.processes.home import make_home
+from vidima.processes.shadows import APPS
 from workflow.config import config
 from workflow.errors import Refused, is_disk_full
 from workflow.models import Event
@@ -42,18 +46,25 @@ def prepare(*, migrate: bool) -> None:
             if not (key_folder() / SIGNING_KEY).exists() and not Event.objects.exists():
                 ensure_keys()
             if migrate and (key_folder() / SIGNING_KEY).exists():
+                from audit.log.sealer import finish_rotations
+
                 finish_rotations()
     if config().production:
         require_key()
 
 
-def is_behind(executor: MigrationExecutor | None = None) -> bool:
-    """In Vidima's own apps. A host site's migrations are its own affair."""
+def is_behind() -> bool:
+    """Whether one of Vidima's own migrations is not applied. It compares names, and imports no migration."""
     if connection.vendor == "sqlite" and not Path(connection.settings_dict["NAME"]).exists():
-        return True  # and asking would make the file
-    executor = executor or MigrationExecutor(connection)
-    ours = [(app, name) for app, name in executor.loader.graph.leaf_nodes() if app.partition("_")[0] == "vidima"]
-    return bool(executor.migration_plan(ours))
+        return True  # a query would create the file
+    return not set(_own_migrations()) <= MigrationRecorder(connection).applied_migrations().keys()
+
+
+def _own_migrations() -> Iterator[tuple[str, str]]:
+    for app in apps.get_app_configs():
+        if app.name in ("vidima", *APPS):
+            package = import_module(f"{app.name}.migrations")
+            yield from ((app.label, module.name) for module in iter_modules(package.__path__))
 
 
 def damaged_routines() -> str:
@@ -70,12 +81,13 @@ def require_key() -> None:
 
 
 def _prepare_database(*, migrate: bool) -> None:
-    executor = MigrationExecutor(connection)
-    is_new = not executor.loader.applied_migrations
+    is_new = not MigrationRecorder(connection).applied_migrations()
     if not (migrate or is_new):
-        if is_behind(executor):
+        if is_behind():
             raise Refused("The database is behind this version of Vidima. Run `vidima migrate` or `vidima up`.")
-    elif executor.migration_plan(executor.loader.graph.leaf_nodes()):
+        return
+    executor = MigrationExecutor(connection)
+    if executor.migration_plan(executor.loader.graph.leaf_nodes()):
         click.echo("Setting up the database ..." if is_new else "Upgrading the database ...", err=True)
         call_command("migrate", interactive=False, verbosity=0)
     elif broken := damaged_routines():

@@ -12,6 +12,7 @@ from typing import Any
 from django.http import HttpRequest, HttpResponse
 
 from workflow.errors import Refused
+from workflow.signals import run_deferred
 from workflow.web.http import healthz
 
 View = Callable[[HttpRequest], HttpResponse]
@@ -42,6 +43,7 @@ def serve(listener: socket.socket, *, threads: int, proxy: str | None) -> None:
     from django.core.servers.basehttp import get_internal_wsgi_application
 
     application = get_internal_wsgi_application()
+    run_deferred()
 
     # waitress answers KeyboardInterrupt by letting the requests in hand finish.
     signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -14,17 +14,20 @@ from django.db import close_old_connections, connections
 from workflow import worker
 from workflow.broker import BULK_QUEUE, QUEUE, celery_app
 from workflow.health import WORKER, start_heartbeat
+from workflow.signals import run_deferred
 
 
 def join_celery() -> None:
     """Let any worker run threads and stop between their steps, a host site's own worker included."""
     import_module("workflow.tasks")
+    signals.worker_init.connect(run_deferred)  # before the pool forks
     signals.worker_ready.connect(_report_alive)
     signals.worker_shutting_down.connect(_stop_claiming)
 
 
 def work(*, pool: str, concurrency: int, queues: Sequence[str]) -> int:
     """Run until stopped, and return the exit status."""
+    join_celery()
     signals.task_prerun.connect(_drop_stale_connections)
     signals.task_postrun.connect(_drop_stale_connections)
     signals.setup_logging.connect(_keep_django_logging)

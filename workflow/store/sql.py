@@ -13,7 +13,6 @@ from types import SimpleNamespace
 from typing import Any
 from uuid import UUID
 
-import psycopg
 from django.db import DEFAULT_DB_ALIAS, connection, connections, models, transaction
 from django.db.models.sql import InsertQuery, UpdateQuery
 from pydantic_core import to_json
@@ -171,6 +170,8 @@ def _write_to_postgresql(
         [database.ops.compose_sql(*write) for write in writes] or None,
     ]
     database.ensure_connection()
+    import psycopg  # slow to import, and not needed on SQLite
+
     # Django's cursor would quote every value into the SQL, and the server would parse it again for each commit.
     with database.wrap_database_errors, psycopg.Cursor(database.connection) as cursor:
         cursor.execute(f"SELECT vidima_commit({', '.join(['%s'] * len(arguments))})", arguments, prepare=True)

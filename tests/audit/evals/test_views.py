@@ -7,9 +7,9 @@ from tests.audit.evals.test_checks import REFUND
 from tests.browser import sign_in
 from tests.harness import run
 from tests.workflow.web.people import PASSWORD
-from vidima.examples import sample_evals
+from vidima.examples import demo
+from vidima.examples.demo import TICKETS
 from vidima.examples.support import flow as support
-from vidima.examples.support.samples import SAMPLES
 from workflow.models import Event
 
 SCRIPT = "<script>alert(1)</script>"
@@ -56,11 +56,11 @@ def test_a_comparison_of_runs_that_do_not_exist_is_not_found(person, client_of, 
 
 @pytest.mark.browser
 def test_the_demos_two_runs_differ_and_the_comparison_shows_how(live_server, service, person, page):
-    for sample in SAMPLES:
+    for sample in TICKETS:
         thread = run(support, **sample.values)
         if sample.outcome:
             thread.decide(sample.outcome, comment=sample.comment)
-    sample_evals.seed()
+    demo.seed_evals()
     person("otto", "operator")
     sign_in(page, live_server.url, "otto", PASSWORD)
     page.get_by_role("link", name="Evals").click()

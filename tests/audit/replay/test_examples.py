@@ -10,11 +10,13 @@ from vidima.examples import demo
 from vidima.examples.services import client
 
 
-@pytest.mark.parametrize("example", demo.FLOWS)
-def test_the_samples_replay_alike_and_pass_as_cases(vidima, service, example):
+@pytest.mark.parametrize(
+    ("example", "samples"), list(zip(demo.FLOWS, (demo.TICKETS, demo.DISPUTES, demo.RELEASES), strict=True))
+)
+def test_the_samples_replay_alike_and_pass_as_cases(vidima, service, example, samples):
     flow = import_module(example).flow
     threads = []
-    for sample in import_module(f"{example}.samples").SAMPLES:
+    for sample in samples:
         threads.append(thread := Handle(start(flow, sample.values, budget=sample.budget)))
         work()
         if thread.requests():

@@ -4,7 +4,7 @@ import json
 
 from django.test import Client
 
-from vidima.api.auth import make_token
+from vidima.tokens import make_token
 from workflow.machine.enums import PROGRAM
 
 

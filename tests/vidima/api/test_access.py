@@ -11,9 +11,10 @@ from django.test import Client
 
 from tests.vidima.api.callers import Caller, problem
 from vidima.api import urls
-from vidima.api.auth import revoke_token, take_call
+from vidima.api.auth import take_call
 from vidima.api.urls import api
 from vidima.models import Token
+from vidima.tokens import revoke_token
 from workflow.machine.enums import PROGRAM
 from workflow.models import Event
 from workflow.store import clock

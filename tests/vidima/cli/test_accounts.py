@@ -4,7 +4,7 @@ import pytest
 from django.contrib.auth.models import User
 from django.core.management import CommandError, call_command
 
-from vidima.cli.demo import demo_accounts
+from vidima.examples.demo import demo_accounts
 from workflow.models import Event
 from workflow.signing.keys import keyring
 from workflow.web.permissions import roles_of

@@ -6,7 +6,7 @@ import pytest
 
 from review.models import Decision, ReviewRequest
 from tests.harness import work
-from vidima.examples import demo, sampling
+from vidima.examples import demo
 from vidima.examples.services import client
 from workflow.models import Event, Thread
 
@@ -15,7 +15,7 @@ from workflow.models import Event, Thread
 def test_seeding_shows_every_kind_of_ticket_and_can_be_repeated(service, configure, person, monkeypatch):
     configure(flows=demo.FLOWS)
     # This process is the workers too: they run whenever seeding waits for them.
-    monkeypatch.setattr(sampling, "time", SimpleNamespace(monotonic=monotonic, sleep=lambda seconds: work()))
+    monkeypatch.setattr(demo, "time", SimpleNamespace(monotonic=monotonic, sleep=lambda seconds: work()))
     accounts = {role: person(f"the-{role}", role).username for role in ("operator", "reviewer")}
 
     demo.seed(accounts)

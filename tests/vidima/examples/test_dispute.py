@@ -2,12 +2,12 @@ import pytest
 
 from tests.harness import run
 from vidima.examples.agent import flow
-from vidima.examples.agent.samples import SAMPLES
+from vidima.examples.demo import DISPUTES
 from vidima.examples.services import client
 
 pytestmark = [pytest.mark.django_db, pytest.mark.usefixtures("service")]
 
-CINEMA, TRAM, GARAGE = (sample.values for sample in SAMPLES)
+CINEMA, TRAM, GARAGE = (sample.values for sample in DISPUTES)
 
 
 def paid():

@@ -5,7 +5,7 @@ import pytest
 from vidima import Passage
 from vidima.examples.support import policy
 from vidima.examples.support.help_centre import articles
-from vidima.examples.support.money import amounts
+from vidima.examples.support.policy import amounts
 from vidima.examples.support.state import Reply
 
 PASSAGES = [

@@ -9,9 +9,7 @@ from review.models import UnknownOutcome
 from tests.harness import run
 from tests.servers import wait_until
 from tests.workflow.recovery.acts import APPROVE_ALL
-from vidima.examples.release import flow
-from vidima.examples.release.state import Example
-from vidima.examples.release.tools import run_tests
+from vidima.examples.release import Example, flow, run_tests
 from vidima.examples.services import client
 from workflow.store import blobs
 from workflow.workspaces import Repository

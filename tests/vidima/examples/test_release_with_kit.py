@@ -3,9 +3,7 @@
 import json
 from urllib.request import urlopen
 
-from vidima.examples.release import flow
-from vidima.examples.release.prompts import BUILD, PLAN
-from vidima.examples.release.state import Miss, Release
+from vidima.examples.release import BUILD, PLAN, Miss, Release, flow
 from vidima.testing import REAL, Scenario, check_recovery, run_flow
 
 BUILDER = {PLAN: REAL, BUILD: REAL, "write_file": REAL}

@@ -11,9 +11,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from vidima import NotPerformed
-from vidima.examples.demo import service_command
-from vidima.examples.services import client
-from vidima.examples.services.address import published_url
+from vidima.examples.services import client, published_url, service_command
 from vidima.examples.services.server import listen
 from workflow.config import Config
 

@@ -10,8 +10,9 @@ import pytest
 import vidima
 from tests.harness import Handle, pass_time, run, work
 from vidima import Budget, Price, StandIn
+from vidima.examples import support
 from vidima.examples.services import client
-from vidima.examples.support import flow, graph
+from vidima.examples.support import flow
 from vidima.examples.support.stand_in import respond
 from vidima.examples.support.state import Reply
 from workflow.money import from_nanos
@@ -41,7 +42,7 @@ def script_drafts(monkeypatch, *texts):
         prompts.append(prompt)
         return Reply(text=texts[len(prompts) - 1], citations=["help/card-expiry"]).model_dump_json()
 
-    monkeypatch.setattr(graph, "STAND_IN", StandIn("scripted", scripted, price=Price(input="1", output="1")))
+    monkeypatch.setattr(support, "STAND_IN", StandIn("scripted", scripted, price=Price(input="1", output="1")))
     return prompts
 
 

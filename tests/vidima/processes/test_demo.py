@@ -5,7 +5,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.browser import sign_in
-from vidima.examples.services.address import published_url
+from vidima.examples.services import published_url
 
 TICKET = "The florist on Quay Street charged me twice on Friday, $24.50 each time. Please refund one."
 

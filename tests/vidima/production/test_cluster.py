@@ -16,11 +16,11 @@ from tests.vidima.webhooks.receiver import Receiver
 
 SET_UP = """
 from django.contrib.auth import get_user_model
-from vidima.api.auth import make_token
-from vidima.cli.demo import add_account
+from vidima.tokens import make_token
+from review.accounts.actions import add_account
 from vidima.webhooks.views import add_webhook
 from workflow.machine.enums import PROGRAM
-add_account("ada", "a long test password", ["operator"])
+add_account("ada", "a long test password", ["operator"], by=PROGRAM)
 print(make_token(get_user_model().objects.get(), by=PROGRAM).secret)
 print(add_webhook(url="{url}", events=["thread.completed"], by=PROGRAM).secret)
 """

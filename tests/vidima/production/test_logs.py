@@ -8,7 +8,7 @@ from tests.installation import CHECKOUT
 FAIL_TWICE = """
 import logging.config, sys
 from celery import Celery
-from vidima.settings.logs import logging_settings
+from vidima.logs import logging_settings
 
 logging.config.dictConfig(logging_settings(default_format="plain"))
 

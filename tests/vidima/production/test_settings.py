@@ -9,7 +9,7 @@ import pytest
 from tests.installation import CHECKOUT
 from tests.vidima.production.proxy import HOST, Web
 from tests.workflow.web.people import PASSWORD
-from vidima.settings.mode import is_production
+from vidima.settings import is_production
 from workflow import config
 
 

@@ -4,7 +4,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from vidima.examples.support.graph import flow as support
+from vidima.examples.support import flow as support
 from workflow.definition.graph import Graph
 from workflow.drawing import Edge, EdgeMark, Marks, NodeMark, draw, percent
 

@@ -11,7 +11,7 @@ from urllib.parse import urlencode, urlsplit
 from vidima import NotPerformed
 from workflow.config import config
 
-from .address import published_url
+from . import published_url
 
 TIMEOUT_SECONDS = 30
 
@@ -67,7 +67,7 @@ def _connect() -> HTTPConnection:
     if not url:
         raise NotPerformed(
             "The example service has not been started. Use `vidima demo`, or run "
-            f"`python -m vidima.examples.services --home {config().home}`."
+            f"`python -m vidima.examples.services.server --home {config().home}`."
         )
     # http.client uses no proxy and retries nothing, and connecting is a step of its own, before any byte is sent.
     connection = HTTPConnection(urlsplit(url).netloc, timeout=TIMEOUT_SECONDS)

@@ -1,9 +1,9 @@
-"""The service's HTTP interface.
+"""The example service's server, and its ledger, which is a database apart from Vidima's.
 
 POST /payments   {reference, ticket, amount_usd}; never de-duplicated
 POST /mail       {ticket, text}; de-duplicated by the Idempotency-Key header
 POST /releases   {reference, package, version, source}; never de-duplicated
-POST /outages    {package}; its next release is hung up on, with nothing published and no answer
+POST /outages    {package}; the next release of it closes the connection, with nothing published
 GET  /releases   all of them, or those of ?reference=
 GET  /payments   all of them, or those of ?reference=
 GET  /mail
@@ -11,23 +11,73 @@ GET  /           payments and mail
 """
 
 import json
-from contextlib import suppress
+import signal
+import sqlite3
+from contextlib import closing, suppress
 from decimal import Decimal
 from hashlib import sha256
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
+import click
 from pydantic import BaseModel, Field, ValidationError
 
-from .address import publish_url, published_url, url_file
-from .ledger import KeyReused, Ledger
+from . import publish_url, published_url, url_file
 
 HOST = "127.0.0.1"
 MAX_BODY_BYTES = 1024 * 1024
 
 Answer = tuple[HTTPStatus, object]
+Row = dict[str, Any]
+
+
+class KeyReused(Exception):
+    """An idempotency key came back with a different message."""
+
+
+class Ledger:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        with closing(sqlite3.connect(path)) as db:
+            db.executescript(Path(__file__).with_name("ledger.sql").read_text())
+
+    def pay(self, reference: str, ticket: str, amount_usd: Decimal) -> Row:
+        """Pays every time it is asked, even for a known reference, so that a repeated payment would show."""
+        insert = "INSERT INTO payments (reference, ticket, amount_usd) VALUES (?, ?, ?) RETURNING *"
+        return self._run(insert, reference, ticket, f"{amount_usd:.2f}")[0]
+
+    def send(self, key: str, ticket: str, text: str) -> Row:
+        self._run("INSERT INTO mail (key, ticket, text) VALUES (?, ?, ?) ON CONFLICT DO NOTHING", key, ticket, text)
+        sent = self._run("SELECT * FROM mail WHERE key = ?", key)[0]
+        if (sent["ticket"], sent["text"]) != (ticket, text):
+            raise KeyReused("This Idempotency-Key was used for a different message.")
+        return sent
+
+    def publish(self, reference: str, package: str, version: str, sha256: str) -> Row:
+        """Like a payment, it is never de-duplicated."""
+        insert = "INSERT INTO releases (reference, package, version, sha256) VALUES (?, ?, ?, ?) RETURNING *"
+        return self._run(insert, reference, package, version, sha256)[0]
+
+    def payments(self, reference: str | None = None) -> list[Row]:
+        if reference is None:
+            return self._run("SELECT * FROM payments ORDER BY id")
+        return self._run("SELECT * FROM payments WHERE reference = ? ORDER BY id", reference)
+
+    def mail(self) -> list[Row]:
+        return self._run("SELECT * FROM mail ORDER BY id")
+
+    def releases(self, reference: str | None = None) -> list[Row]:
+        if reference is None:
+            return self._run("SELECT * FROM releases ORDER BY id")
+        return self._run("SELECT * FROM releases WHERE reference = ? ORDER BY id", reference)
+
+    def _run(self, statement: str, *values: str) -> list[Row]:
+        with closing(sqlite3.connect(self._path, timeout=30)) as db, db:
+            db.row_factory = sqlite3.Row
+            return [dict(row) for row in db.execute(statement, values)]
 
 
 class Payment(BaseModel):
@@ -52,10 +102,6 @@ class Release(BaseModel):
     source: str
 
 
-class HangUp(Exception):
-    pass
-
-
 class Server(ThreadingHTTPServer):
     request_queue_size = 128
     daemon_threads = False  # closing waits for the requests under way
@@ -72,10 +118,10 @@ def listen(home: Path) -> Server:
     folder = url_file(home).parent
     folder.mkdir(parents=True, exist_ok=True)
     ledger = Ledger(folder / "ledger.sqlite3")
-    server = None
-    with suppress(OSError, ValueError):
+    try:
         server = Server(urlsplit(published_url(home) or "").port or 0, ledger)
-    server = server or Server(0, ledger)
+    except (OSError, ValueError):  # the port is taken, or the file is damaged
+        server = Server(0, ledger)
     publish_url(home, server.url)
     return server
 
@@ -89,17 +135,16 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_POST(self) -> None:
         try:
-            self._answer(*self._write())
+            if answer := self._write():
+                self._answer(*answer)
         except ValidationError as error:
             problems = (": ".join([*map(str, problem["loc"]), problem["msg"]]) for problem in error.errors())
             self._answer(HTTPStatus.BAD_REQUEST, {"error": "; ".join(problems)})
         except KeyReused as error:
             self._answer(HTTPStatus.CONFLICT, {"error": str(error)})
-        except HangUp:
-            self.close_connection = True
 
     def log_request(self, code: int | str = "-", size: int | str = "-") -> None:
-        """The ledger is the log."""
+        """Requests are not logged: the ledger records them."""
 
     def _read(self) -> Answer:
         ledger = self.server.ledger
@@ -116,7 +161,8 @@ class Handler(BaseHTTPRequestHandler):
                 return HTTPStatus.OK, ledger.mail()
         return HTTPStatus.NOT_FOUND, {"error": "No such resource."}
 
-    def _write(self) -> Answer:
+    def _write(self) -> Answer | None:
+        """None closes the connection without an answer."""
         length = self.headers.get("Content-Length", "")
         if not length.isdecimal() or int(length) > MAX_BODY_BYTES:
             return HTTPStatus.BAD_REQUEST, {"error": f"Give a Content-Length of at most {MAX_BODY_BYTES}."}
@@ -140,10 +186,10 @@ class Handler(BaseHTTPRequestHandler):
                 return HTTPStatus.BAD_REQUEST, {"error": "Give an Idempotency-Key."}
         return HTTPStatus.NOT_FOUND, {"error": "No such resource."}
 
-    def _publish(self, release: Release) -> Answer:
+    def _publish(self, release: Release) -> Answer | None:
         if release.package in self.server.outages:
             self.server.outages.discard(release.package)
-            raise HangUp
+            return None
         digest = sha256(release.source.encode()).hexdigest()
         return HTTPStatus.CREATED, self.server.ledger.publish(
             release.reference, release.package, release.version, digest
@@ -156,3 +202,16 @@ class Handler(BaseHTTPRequestHandler):
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
         self.wfile.write(body)
+
+
+@click.command()
+@click.option("--home", required=True, type=click.Path(file_okay=False, path_type=Path), help="Vidima's home folder.")
+def main(home: Path) -> None:
+    """Run the examples' payments, mail and package registry on loopback."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with suppress(KeyboardInterrupt), listen(home) as server:
+        server.serve_forever()
+
+
+if __name__ == "__main__":
+    main()

@@ -7,7 +7,6 @@ from decimal import Decimal
 
 from vidima import Passage, PolicyResult
 
-from .money import amounts, dollars
 from .prompts import MAX_MESSAGE_CHARS
 from .state import Intent, Reply
 
@@ -16,6 +15,9 @@ REFUND_LIMIT_USD = Decimal(100)
 MIN_SCORE = 4.0
 MIN_LEAD = 1.25
 ALARMING_ARTICLES = ("help/compromised-", "help/lost-", "help/unrecognised-")
+
+NUMBER = r"(?<!\d)(?<!\d[.,])((?:\d{1,3},\d{3}|\d{1,6})(?:\.\d{1,2})?)(?![.,]?\d)"
+_DOLLARS = re.compile(rf"(?:\$|\bUSD) ?{NUMBER}|{NUMBER} ?(?:\$(?!\d)|dollars?\b|USD\b)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -120,7 +122,7 @@ def no_citation(case: Case) -> str | None:
     return None if case.reply.citations else "The reply rests on no article."
 
 
-# A reply that breaks one of these is not allowed, though a reviewer may overrule that. A new draft can mend wording.
+# A reply that breaks one of these is not allowed, though a reviewer may overrule that. A new draft can fix the wording.
 WORDING: Sequence[Rule] = (refund_misstated, unknown_citation, makes_promise, asks_for_secret, shows_card_number)
 BREACHES: Sequence[Rule] = (refund_over_limit, refund_without_grounds, *WORDING)
 # These find no fault with the reply, but a person has to see it.
@@ -141,6 +143,15 @@ def rewording_can_help(result: PolicyResult) -> bool:
 
 def provides_for_refund(article: str) -> bool:
     return _says(article, r"\bwe refund\b")
+
+
+def amounts(text: str) -> list[Decimal]:
+    """The dollar amounts in `text`, in the ways that people write them."""
+    return [Decimal((before or after).replace(",", "")) for before, after in _DOLLARS.findall(text)]
+
+
+def dollars(amount: Decimal) -> str:
+    return f"${amount:,.2f}"
 
 
 def _objections(rules: Sequence[Rule], case: Case) -> dict[str, str]:

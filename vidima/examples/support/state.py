@@ -1,4 +1,4 @@
-"""What a ticket's thread knows."""
+"""The state of a ticket's thread."""
 
 from decimal import Decimal
 from typing import Literal
