@@ -4,10 +4,8 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from functools import cache
-from typing import Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
-import jinja2
-from jinja2.sandbox import ImmutableSandboxedEnvironment
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import to_json
 
@@ -39,7 +37,17 @@ class PreparedCall(Protocol[T_co]):
         """The value that the node gets. It comes from the stored reply, so a reuse gives the same."""
 
 
-_JINJA = ImmutableSandboxedEnvironment(undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+if TYPE_CHECKING:
+    import jinja2
+
+
+@cache
+def _jinja() -> "jinja2.Environment":
+    # Slow to import, and a command that loads no flow needs no template.
+    from jinja2 import StrictUndefined
+    from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+    return ImmutableSandboxedEnvironment(undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
 
 
 class Prompt:
@@ -49,15 +57,17 @@ class Prompt:
     """
 
     def __init__(self, name: str, template: str, *, version: str, system: str | None = None) -> None:
+        from jinja2 import TemplateSyntaxError
+
         self.name = name
         self.template = template
         self.system = system
         self.version = str(version)
         self.digest = sha256(template.encode() if system is None else to_json([system, template]))[:32]
         try:
-            self._compiled = _JINJA.from_string(template)
-            self._compiled_system = _JINJA.from_string(system) if system else None
-        except jinja2.TemplateSyntaxError as error:
+            self._compiled = _jinja().from_string(template)
+            self._compiled_system = _jinja().from_string(system) if system else None
+        except TemplateSyntaxError as error:
             raise FlowError(f"Prompt {name}, line {error.lineno}: {error.message}") from None
 
     def render(self, values: Mapping[str, object]) -> str:
@@ -68,10 +78,12 @@ class Prompt:
         text = self._rendered(self._compiled_system, values) if self._compiled_system else ""
         return (Message(role="system", text=text),) if text else ()
 
-    def _rendered(self, template: jinja2.Template, values: Mapping[str, object]) -> str:
+    def _rendered(self, template: "jinja2.Template", values: Mapping[str, object]) -> str:
+        from jinja2 import TemplateError
+
         try:
             return template.render(values).encode().decode()
-        except (jinja2.TemplateError, UnicodeError) as error:
+        except (TemplateError, UnicodeError) as error:
             raise Fatal(f"the prompt {self.name} could not be rendered: {error}") from None
 
 

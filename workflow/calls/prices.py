@@ -3,13 +3,12 @@
 from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime
 from decimal import Decimal
-from typing import Any, Protocol
-
-import genai_prices
-from genai_prices.data_snapshot import get_snapshot
-from genai_prices.types import TieredPrices
+from typing import TYPE_CHECKING, Any, Protocol, Union
 
 from workflow.money import dollars, to_nanos
+
+if TYPE_CHECKING:
+    from genai_prices.types import TieredPrices
 
 MOST_TOKENS = 10**8  # far above any context window, and within an integer column
 
@@ -85,14 +84,14 @@ def worst_cost(tariff: Tariff, input_tokens: int, output_tokens: int) -> int:
 
 RATES = {"input": "input_mtok", "output": "output_mtok", "cached": "cache_read_mtok", "cache_write": "cache_write_mtok"}
 
-Rate = Decimal | TieredPrices
+Rate = Union[Decimal, "TieredPrices"]
 
 
 class ListPrice:
     """Some models are dearer, for every token of a call, once its input passes a certain length."""
 
     def __init__(self, rates: dict[str, Rate]) -> None:
-        starts = {tier.start for rate in rates.values() if isinstance(rate, TieredPrices) for tier in rate.tiers}
+        starts = {tier.start for rate in rates.values() for tier in getattr(rate, "tiers", ())}
         self._base = _price_at(rates, 0)
         self._above = {start: _price_at(rates, start + 1) for start in sorted(starts)}
 
@@ -101,12 +100,16 @@ class ListPrice:
         return (passed[-1] if passed else self._base).cost(usage)
 
     def as_data(self) -> dict[str, Any]:
+        import genai_prices
+
         tiers = {f"above_{start}": price.as_data() for start, price in self._above.items()}
         return {**self._base.as_data(), **tiers, "source": f"genai-prices {genai_prices.__version__}"}
 
 
 def list_price(provider: str, model: str) -> ListPrice | None:
     """As it stands now. None where the table lacks the model, or a rate for its input or output."""
+    from genai_prices.data_snapshot import get_snapshot  # slow to import, and only a model call needs it
+
     try:
         _, listed = get_snapshot().find_provider_model(model, None, provider, None)
     except LookupError:
@@ -118,6 +121,8 @@ def list_price(provider: str, model: str) -> ListPrice | None:
 
 def _price_at(rates: dict[str, Rate], input_tokens: int) -> Price:
     def flat(rate: Rate) -> Decimal:
+        from genai_prices.types import TieredPrices
+
         if isinstance(rate, TieredPrices):
             return next((tier.price for tier in reversed(rate.tiers) if input_tokens > tier.start), rate.base)
         return rate

@@ -10,9 +10,7 @@ from urllib.parse import urlsplit
 
 from cryptography.exceptions import InvalidSignature
 from fido2 import cbor
-from fido2.cose import CoseKey
 from fido2.utils import sha256, websafe_decode
-from fido2.webauthn import AuthenticatorData, CollectedClientData
 from pydantic import BaseModel
 
 from workflow.errors import Unverified
@@ -73,6 +71,10 @@ def check_statement(statement: Statement) -> Assertion | None:
 
 
 def _check(assertion: Assertion, challenge: bytes) -> None:
+    # Slow to import, and most processes check no passkey.
+    from fido2.cose import CoseKey
+    from fido2.webauthn import AuthenticatorData, CollectedClientData
+
     client = CollectedClientData(websafe_decode(assertion.client_data))
     device = AuthenticatorData(websafe_decode(assertion.authenticator_data))
     if client.type != CollectedClientData.TYPE.GET or client.challenge != challenge:

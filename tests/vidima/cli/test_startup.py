@@ -22,14 +22,30 @@ def refusal(installation, *args):
     return result.stderr
 
 
+HEAVY_LIBRARIES = {
+    "anthropic", "celery", "fido2.webauthn", "genai_prices", "httpx", "jinja2", "kombu", "ninja", "openai", "openpyxl",
+    "opentelemetry", "psycopg", "pydantic_ai", "regex", "requests", "rich", "waitress",
+}  # fmt: skip
+
+
+def imported_by(installation, *args):
+    installation.environment["PYTHONPROFILEIMPORTTIME"] = "1"
+    return {line.split("|")[-1].strip() for line in installation.run(*args).stderr.splitlines()}
+
+
 @pytest.mark.parametrize("args", [["--help"], ["start", "--help"]])
 def test_help_loads_no_framework_and_writes_nothing(embedded, args):
-    embedded.environment["PYTHONPROFILEIMPORTTIME"] = "1"
-    result = embedded.run(*args)
-    imported = {line.split("|")[-1].strip().partition(".")[0] for line in result.stderr.splitlines()}
+    imported = imported_by(embedded, *args)
     assert "click" in imported
-    assert not imported & {"django", "celery", "pydantic", "pydantic_ai", "openai"}
+    assert not imported & {"django", "pydantic", "cryptography", *HEAVY_LIBRARIES}
     assert list(embedded.directory.iterdir()) == []
+
+
+def test_list_loads_no_heavy_library_and_no_worker_or_page(embedded):
+    embedded.run("migrate")
+    imported = imported_by(embedded, "list")
+    assert "workflow.serializers" in imported
+    assert not imported & {"workflow.worker", "workflow.sweeper", "workflow.web.views", *HEAVY_LIBRARIES}
 
 
 def test_first_commands_that_race_make_one_installation(installation):

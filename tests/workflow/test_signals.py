@@ -1,0 +1,47 @@
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from workflow.signals import defer, event_recorded, run_deferred
+
+
+@pytest.fixture
+def receiver():
+    def receiver(**_):
+        return "received"
+
+    yield receiver
+    event_recorded.disconnect(receiver, sender="test")
+
+
+def test_no_thread_sends_an_event_before_the_deferred_receivers_are_connected(receiver):
+    connecting, both_sending, calls = threading.Event(), threading.Barrier(2), []
+
+    def connect():
+        connecting.set()
+        both_sending.wait(10)
+        calls.append(event_recorded.connect(receiver, sender="test"))
+
+    defer(connect)
+    with ThreadPoolExecutor() as pool:
+        first = pool.submit(event_recorded.send, "test")
+        connecting.wait(10)
+        both_sending.wait(10)
+        assert event_recorded.send("test") == first.result() == [(receiver, "received")]
+    assert len(calls) == 1
+
+
+def test_a_deferred_set_up_that_fails_stops_the_event_and_is_called_again(receiver):
+    errors = [OSError()]
+
+    def connect():
+        if errors:
+            raise errors.pop()
+        event_recorded.connect(receiver, sender="test")
+
+    defer(connect)
+    with pytest.raises(OSError):
+        event_recorded.send("test")
+    run_deferred()
+    assert event_recorded.has_listeners("test")
