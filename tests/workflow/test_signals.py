@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from workflow.signals import defer, event_recorded, run_deferred
+from workflow.signals import defer, event_recorded
 
 
 @pytest.fixture
@@ -43,5 +43,4 @@ def test_a_deferred_set_up_that_fails_stops_the_event_and_is_called_again(receiv
     defer(connect)
     with pytest.raises(OSError):
         event_recorded.send("test")
-    run_deferred()
-    assert event_recorded.has_listeners("test")
+    assert event_recorded.send("test") == [(receiver, "received")]
