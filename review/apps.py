@@ -13,9 +13,7 @@ class ReviewConfig(AppConfig):
         from review.accounts import actions
 
         # Not deferred: a site can save a user or sign one in before any event or request.
-        actions.listen_factors()
         actions.listen()
-        actions.listen_passwords()
         defer(self._add_receivers_and_tasks)
 
     def _add_receivers_and_tasks(self) -> None:

@@ -1,15 +1,8 @@
-"""Decisions with their comments, which are content and so live in blobs.
+"""What a review request shows: its subject and evidence, changes since the last round, and its summary in the queue.
 
-What changed between two versions of a subject: field by field, and within a text word by word.
-
-What a request shows: the blobs that its manifest froze, each checked against its digest. Never the live state.
-
-A request that was sent back, edited or left to expire is followed by another on the same subject.
-
-The words by which a request is listed and found. They are content, and a label rather than evidence.
+Values come from the blobs that the manifest names, each checked against its digest, and never from the live state.
 """
 
-import contextlib
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator
@@ -34,59 +27,20 @@ from workflow.models import Call, Thread
 from workflow.store import blobs, queries
 from workflow.text import dollars, label
 from workflow.web.formatting import amount_in, count_hidden, draw, is_diff, is_policy, marked
-from workflow.web.views.threads import remarks
+from workflow.web.views.threads import read_texts
 
-
-def with_comments(thread: Thread, decisions: Iterable[Decision]) -> list[tuple[Decision, str]]:
-    decisions = list(decisions)
-    comments = remarks(thread, [decision.comment_ref for decision in decisions])
-    return [(decision, comments.get(decision.comment_ref, "")) for decision in decisions]
-
-
-# Matching takes up to the square of this many pieces, so a longer text is compared by lines, or not at all.
+# Matching is quadratic in the number of pieces, so a longer text is compared by lines, or not at all.
 _MAX_PIECES = 600
 _WORDS, _LINES = re.compile(r"\S+ *|\s+"), re.compile(r"[^\n]+\n?|\n")
 _ABSENT: Any = object()
 
+_EARLIER_SHOWN = 5
 
-def differences(old: Any, new: Any, name: str, path: tuple[str, ...] = ()) -> Iterator[tuple[str, SafeString]]:
-    """Where each change is, and its drawing."""
-    if isinstance(old, dict) and isinstance(new, dict):
-        for key in new | old:
-            yield from differences(old.get(key, _ABSENT), new.get(key, _ABSENT), key, (*path, label(key)))
-    elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
-        for number, (before, after) in enumerate(zip(old, new, strict=True), 1):
-            yield from differences(before, after, name, (*path, f"item {number}"))
-    elif (type(old), old) != (type(new), new) and not _same_amount(old, new, name):
-        yield ", ".join(path) or label(name), _in_text(old, new, name) or _replaced(old, new, name)
-
-
-def _same_amount(old: Any, new: Any, name: str) -> bool:
-    return amount_in(name, old) is not None and amount_in(name, old) == amount_in(name, new)
-
-
-def _in_text(old: Any, new: Any, name: str) -> SafeString | None:
-    if not (isinstance(old, str) and isinstance(new, str)) or amount_in(name, new) is not None:
-        return None
-    for splitter in (_WORDS, _LINES):
-        before, after = splitter.findall(old), splitter.findall(new)
-        if max(len(before), len(after)) <= _MAX_PIECES:
-            runs = format_html_join("", "<{0}>{1}</{0}>", _runs(before, after))
-            return format_html('<span class="prose" dir="auto">{}</span>', runs)
-    return None
-
-
-def _runs(before: list[str], after: list[str]) -> Iterator[tuple[str, SafeString]]:
-    for change, start, end, new_start, new_end in SequenceMatcher(None, before, after).get_opcodes():
-        if start < end:
-            yield "span" if change == "equal" else "del", marked("".join(before[start:end]))
-        if change in ("replace", "insert"):
-            yield "ins", marked("".join(after[new_start:new_end]))
-
-
-def _replaced(old: Any, new: Any, name: str) -> SafeString:
-    sides = ((tag, draw(value, name)) for tag, value in (("del", old), ("ins", new)) if value is not _ABSENT)
-    return format_html('<div class="row replaced">{}</div>', format_html_join("", "<{0}>{1}</{0}>", sides))
+SUMMARY_LENGTH = 200
+SEARCHED_LENGTH = 2_000  # of the subject, and again of the inputs
+_VALUES_READ, _LENGTH_READ = 200, 100_000
+_DIGEST = re.compile(r"[0-9a-f]{32,}")
+_CHANGED_FILE = re.compile(r"^\+\+\+ (?:b/)?(\S+)", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -155,19 +109,19 @@ def _read(request: ReviewRequest) -> ReviewContent:
     manifest, thread = request.manifest, request.thread
     if manifest.digest != request.manifest_digest:
         raise Unverified("its manifest has been altered")
-    exhibits = (manifest.subject, *manifest.evidence)
+    items = (manifest.subject, *manifest.evidence)
     calls = list(thread.calls.filter(number__in=[origin.call for origin in request.origins]))
 
-    def show(exhibit: EvidenceItem) -> Shown:
-        numbers = {origin.call for origin in exhibit.origins}
-        value = blobs.read_json(thread.id, exhibit.ref) if exhibit.ref else None
-        return Shown(exhibit.field, value, [call for call in calls if call.number in numbers])
+    def show(item: EvidenceItem) -> Shown:
+        numbers = {origin.call for origin in item.origins}
+        value = blobs.read_json(thread.id, item.ref) if item.ref else None
+        return Shown(item.field, value, [call for call in calls if call.number in numbers])
 
-    unshown = set(thread.definition.graph.inputs) - {exhibit.field for exhibit in exhibits}
+    unshown = set(thread.definition.graph.inputs) - {item.field for item in items}
     given = unpack(blobs.read(thread.id, manifest.inputs_ref))
     return ReviewContent(
         subject=show(manifest.subject),
-        evidence=[show(exhibit) for exhibit in manifest.evidence],
+        evidence=[show(item) for item in manifest.evidence],
         inputs=[(change.field, change.value) for change in given if change.field in unshown],
         given_up=_given_up(request),
     )
@@ -175,28 +129,50 @@ def _read(request: ReviewRequest) -> ReviewContent:
 
 def _given_up(request: ReviewRequest) -> list[GivenUp]:
     thread = request.thread
-    doubts = UnknownOutcome.objects.filter(thread=thread, step__in=request.manifest.given_up, answer=Answer.GIVE_UP)
+    effects = UnknownOutcome.objects.filter(thread=thread, step__in=request.manifest.given_up, answer=Answer.GIVE_UP)
     found = [
         GivenUp(
-            step=doubt.step,
-            call=queries.state_before(thread, doubt.place).get(request.manifest.subject.field),
-            by=doubt.actor_name or doubt.actor,
-            reason=blobs.read(thread.id, doubt.reason_ref or "").decode(),
+            step=effect.step,
+            call=queries.state_before(thread, effect.place).get(request.manifest.subject.field),
+            by=effect.actor_name or effect.actor,
+            reason=blobs.read(thread.id, effect.reason_ref or "").decode(),
         )
-        for doubt in doubts.order_by("step")
+        for effect in effects.order_by("step")
     ]
     if {each.step for each in found} != set(request.manifest.given_up):
         raise Unverified("the record of an earlier call that was given up on is missing")
     return found
 
 
-_EARLIER_SHOWN = 5
+def with_comments(thread: Thread, decisions: Iterable[Decision]) -> list[tuple[Decision, str]]:
+    decisions = list(decisions)
+    comments = read_texts(thread, [decision.comment_ref for decision in decisions])
+    return [(decision, comments.get(decision.comment_ref, "")) for decision in decisions]
 
 
 @dataclass(frozen=True)
 class Rounds:
     answers: list[tuple[Decision, str]]  # newest first, so the first is what caused this round
     changes: list[tuple[str, SafeString]] | None  # None where the last draft can no longer be read
+
+
+def rounds_before(request: ReviewRequest, content: ReviewContent) -> Rounds | None:
+    earlier: list[ReviewRequest] = []
+    seq = request.follows
+    while seq and len(earlier) < _EARLIER_SHOWN:
+        earlier.append(ReviewRequest.objects.get(thread_id=request.thread_id, seq=seq))
+        seq = earlier[-1].follows
+    if not earlier:
+        return None
+    answers = with_comments(request.thread, Decision.objects.filter(request__in=earlier, final=True).order_by("-seq"))
+    ref = earlier[0].manifest.subject.ref
+    if content.subject is None or ref is None:
+        return Rounds(answers, None)
+    try:
+        before = blobs.read_json(request.thread_id, ref)
+    except Unverified:
+        return Rounds(answers, None)
+    return Rounds(answers, list(differences(labelled(before), labelled(content.subject.value), content.subject.field)))
 
 
 def follows(manifest: Manifest) -> int | None:
@@ -217,34 +193,48 @@ def next_round(request: ReviewRequest) -> ReviewRequest | None:
     return ReviewRequest.objects.filter(thread_id=request.thread_id, follows=request.seq).order_by("seq").first()
 
 
-def rounds_before(request: ReviewRequest, dossier: ReviewContent) -> Rounds | None:
-    earlier: list[ReviewRequest] = []
-    seq = request.follows
-    while seq and len(earlier) < _EARLIER_SHOWN:
-        earlier.append(ReviewRequest.objects.get(thread_id=request.thread_id, seq=seq))
-        seq = earlier[-1].follows
-    if not earlier:
+def differences(old: Any, new: Any, name: str, path: tuple[str, ...] = ()) -> Iterator[tuple[str, SafeString]]:
+    """The location and the HTML of each change: field by field, and word by word within a text."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        for key in new | old:
+            yield from differences(old.get(key, _ABSENT), new.get(key, _ABSENT), key, (*path, label(key)))
+    elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        for number, (before, after) in enumerate(zip(old, new, strict=True), 1):
+            yield from differences(before, after, name, (*path, f"item {number}"))
+    elif (type(old), old) != (type(new), new) and not _same_amount(old, new, name):
+        yield ", ".join(path) or label(name), _text_diff(old, new, name) or _replaced(old, new, name)
+
+
+def _same_amount(old: Any, new: Any, name: str) -> bool:
+    return amount_in(name, old) is not None and amount_in(name, old) == amount_in(name, new)
+
+
+def _text_diff(old: Any, new: Any, name: str) -> SafeString | None:
+    if not (isinstance(old, str) and isinstance(new, str)) or amount_in(name, new) is not None:
         return None
-    answers = with_comments(request.thread, Decision.objects.filter(request__in=earlier, final=True).order_by("-seq"))
-    ref = earlier[0].manifest.subject.ref
-    if dossier.subject is None or ref is None:
-        return Rounds(answers, None)
-    try:
-        before = blobs.read_json(request.thread_id, ref)
-    except Unverified:
-        return Rounds(answers, None)
-    return Rounds(answers, list(differences(labelled(before), labelled(dossier.subject.value), dossier.subject.field)))
+    for splitter in (_WORDS, _LINES):
+        before, after = splitter.findall(old), splitter.findall(new)
+        if max(len(before), len(after)) <= _MAX_PIECES:
+            runs = format_html_join("", "<{0}>{1}</{0}>", _diff_runs(before, after))
+            return format_html('<span class="prose" dir="auto">{}</span>', runs)
+    return None
 
 
-SUMMARY_LENGTH = 200
-SEARCHED_LENGTH = 2_000  # of the subject, and again of the inputs
-_VALUES_READ, _LENGTH_READ = 200, 100_000
-_DIGEST = re.compile(r"[0-9a-f]{32,}")
-_CHANGED_FILE = re.compile(r"^\+\+\+ (?:b/)?(\S+)", re.MULTILINE)
+def _diff_runs(before: list[str], after: list[str]) -> Iterator[tuple[str, SafeString]]:
+    for change, start, end, new_start, new_end in SequenceMatcher(None, before, after).get_opcodes():
+        if start < end:
+            yield "span" if change == "equal" else "del", marked("".join(before[start:end]))
+        if change in ("replace", "insert"):
+            yield "ins", marked("".join(after[new_start:new_end]))
+
+
+def _replaced(old: Any, new: Any, name: str) -> SafeString:
+    sides = ((tag, draw(value, name)) for tag, value in (("del", old), ("ins", new)) if value is not _ABSENT)
+    return format_html('<div class="row replaced">{}</div>', format_html_join("", "<{0}>{1}</{0}>", sides))
 
 
 def folded(text: str) -> str:
-    """Without case or accents. Done here, since the two databases fold differently."""
+    """Remove case and accents. This is done in Python, because the two databases fold text differently."""
     letters = unicodedata.normalize("NFKD", one_line(text, SEARCHED_LENGTH).casefold())
     return "".join(letter for letter in letters if not unicodedata.combining(letter))
 
@@ -253,10 +243,11 @@ def summary_and_search_text(manifest: Manifest, subject_json: bytes | None) -> t
     """The subject is passed in, because its blob is written in the same commit as the request."""
     thread = UUID(manifest.thread)
     subject = list(islice(_leaves(manifest.subject.field, plain(from_json(subject_json or b"null"))), _VALUES_READ))
-    inputs = []
-    with contextlib.suppress(Unverified):  # the request's own page says what is wrong
+    try:
         given = [change.value for change in unpack(blobs.read(thread, manifest.inputs_ref))]
-        inputs = list(islice(_leaves("", plain(given)), _VALUES_READ))
+    except Unverified:  # the request's page shows the fault
+        given = []
+    inputs = list(islice(_leaves("", plain(given)), _VALUES_READ))
 
     amounts = [(name, amount_in(name, text)) for name, text in subject]
     money = [f"{label(name[:-4])} {dollars(amount)}".strip() for name, amount in amounts if amount]

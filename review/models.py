@@ -18,7 +18,7 @@ from workflow.models import Thread
 from workflow.models.fields import DIGEST_LENGTH, JSONText
 from workflow.store import clock
 from workflow.store.outbox import OutboxRow
-from workflow.web.permissions import in_words
+from workflow.web.permissions import describe_sign_in
 
 OPEN = "open"
 WITHDRAWN = "withdrawn"
@@ -185,7 +185,7 @@ class Decision(models.Model):
 
     @property
     def signed_in_words(self) -> str:
-        return in_words(self.signed_in)
+        return describe_sign_in(self.signed_in)
 
 
 class Notice(models.Model):
@@ -275,7 +275,7 @@ class UnknownOutcome(models.Model):
 
     @property
     def signed_in_words(self) -> str:
-        return in_words(self.authenticated)
+        return describe_sign_in(self.authenticated)
 
 
 class LateResult(models.Model):

@@ -1,13 +1,8 @@
-"""Turning notices into one mail for each person, once they have stopped coming.
+"""Email notices. A notice is written with its event, combined with others into one mail per person, and then sent.
 
-What a mail says: counts, the names of flows and gates, and links to pages that need a sign-in.
-
-Putting a notice in the outbox, in the transaction of what it is about.
-
-Handing mail to the mail server, again and again until it takes it.
+A mail holds counts, the names of flows and gates, and links that need a sign-in. It holds no content.
 """
 
-import contextlib
 import logging
 import sys
 import uuid
@@ -33,107 +28,22 @@ from workflow.models import Branch
 from workflow.store import clock
 from workflow.store.outbox import delete_in_chunks
 
-
-class Backend(EmailBackend):
-    """Prints mail among the logs, since standard output is for a command's results."""
-
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, stream=sys.stderr, **kwargs)
-
-
-# For one and for several, the most pressing first.
-_NEWS: dict[str, tuple[str, str]] = {
+# Singular and plural, the most urgent kind first.
+_PHRASES: dict[str, tuple[str, str]] = {
     Notice.Kind.UNKNOWN_EFFECT: ("effect needs reconciling", "effects need reconciling"),
     Notice.Kind.EXPIRING: ("request is about to expire", "requests are about to expire"),
     Notice.Kind.HANDED_OVER: ("request was handed to you", "requests were handed to you"),
     Notice.Kind.OPENED: ("request waits for review", "requests wait for review"),
 }
-_FOOT = "These links only open pages. Nothing is decided until you sign in and decide."
+_FOOTER = "These links only open pages. Nothing is decided until you sign in and decide."
 
-
-class Line(NamedTuple):
-    kind: str
-    flow: str
-    gate: str | None
-    number: int
-    request: UUID | None  # where it is about just one
-
-
-def letter(lines: list[Line]) -> tuple[str, str]:
-    """Subject and body."""
-    lines = sorted(lines, key=lambda line: (list(_NEWS).index(line.kind), line.flow, line.gate or ""))
-    totals: Counter[str] = Counter()
-    paragraphs = []
-    for line in lines:
-        totals[line.kind] += line.number
-        where = f"{line.flow}, at {line.gate}" if line.gate else line.flow
-        paragraphs.append(f"{_news(line.kind, line.number)} in {where}:\n{urljoin(config().url, _path(line))}")
-    subject = "Vidima: " + ", ".join(_news(kind, number) for kind, number in totals.items())
-    return subject, "\n\n".join([*paragraphs, _FOOT]) + "\n"
-
-
-def _news(kind: str, number: int) -> str:
-    return f"{number:,} {_NEWS[kind][number != 1]}"
-
-
-def _path(line: Line) -> str:
-    with contextlib.suppress(NoReverseMatch):  # a host site may leave pages out
-        if line.request:
-            return reverse("vidima_review:request", args=[line.request])
-        if line.gate:
-            return f"{reverse('vidima_review:queue')}?{urlencode({'gate': f'{line.flow}/{line.gate}'})}"
-        return reverse("vidima_reconcile:queue")
-    return ""
-
-
-QUIET = timedelta(seconds=10)
+QUIET_PERIOD = timedelta(seconds=10)
 LONGEST_WAIT = timedelta(minutes=2)
 LONGEST_WAIT_FOR_A_BATCH = timedelta(hours=1)
 
+_MAILS_PER_RUN = 200
 
-def gather() -> None:
-    for bulk in (False, True):
-        notices = Notice.objects.filter(bulk=bulk)
-        if _is_time(notices, bulk):
-            mark = uuid.uuid4()
-            with transaction.atomic():
-                notices.update(gathering=mark)  # another sweeper waits here, and then finds them gone
-                ours = Notice.objects.filter(gathering=mark)
-                Mail.objects.bulk_create(_mails(_still_true(ours)))
-                ours.delete()
-
-
-def _is_time(notices: QuerySet[Notice], bulk: bool) -> bool:
-    span = notices.aggregate(first=Min("created_at"), last=Max("created_at"))
-    now = clock.now()
-    if span["first"] is None:
-        return False
-    if now - span["first"] >= (LONGEST_WAIT_FOR_A_BATCH if bulk else LONGEST_WAIT):
-        return True
-    at_work = Branch.objects.filter(phase__in=[Phase.READY, Phase.RUNNING], bulk=True, due_at__isnull=False)
-    return now - span["last"] >= QUIET and not (bulk and at_work.exists())
-
-
-def _still_true(notices: QuerySet[Notice]) -> QuerySet[Notice]:
-    """Nobody is told of what a colleague, a gate's policy or a probe has settled meanwhile."""
-    unsettled = Exists(Branch.objects.filter(thread_id=OuterRef("thread_id"), phase=Phase.RECONCILE))
-    return notices.filter(Q(request__status=OPEN) | Q(unsettled, kind=Notice.Kind.UNKNOWN_EFFECT))
-
-
-def _mails(notices: QuerySet[Notice]) -> list[Mail]:
-    lines: dict[str, list[Line]] = defaultdict(list)
-    alike = notices.values_list("kind", "role", "only_for", "thread__flow", "request__gate")
-    for kind, role, only_for, flow, gate, count, last in alike.annotate(Count("id"), Max("id")):
-        line = Line(kind, flow, gate, count, notices.get(id=last).request_id if count == 1 else None)
-        people = holding(role).filter(pk=only_for) if only_for else holding(role)
-        for address in set(filter(None, map(email_of, people))):
-            lines[address].append(line)
-    now = clock.now()
-    letters = {address: letter(theirs) for address, theirs in lines.items()}
-    return [
-        Mail(address=address, subject=subject, body=body, created_at=now, due_at=now)
-        for address, (subject, body) in letters.items()
-    ]
+logger = logging.getLogger("vidima.review")
 
 
 def post(kind: str, request: ReviewRequest, *, only_for: AbstractBaseUser | None = None) -> None:
@@ -147,17 +57,93 @@ def post(kind: str, request: ReviewRequest, *, only_for: AbstractBaseUser | None
     )
 
 
-_AT_ONCE = 200
-
-logger = logging.getLogger("vidima.review")
-
-
 def send_notices() -> None:
-    gather()
-    for mail in Mail.due()[:_AT_ONCE]:
+    _combine_notices()
+    for mail in Mail.due()[:_MAILS_PER_RUN]:
         if mail.claim():
             _send(mail)
     delete_in_chunks(Mail.objects.filter(due_at=None))
+
+
+def _combine_notices() -> None:
+    for bulk in (False, True):
+        notices = Notice.objects.filter(bulk=bulk)
+        if _is_ready_to_send(notices, bulk):
+            mark = uuid.uuid4()
+            with transaction.atomic():
+                notices.update(gathering=mark)  # another sweeper waits here, and then finds them gone
+                ours = Notice.objects.filter(gathering=mark)
+                Mail.objects.bulk_create(_mails(_still_open(ours)))
+                ours.delete()
+
+
+def _is_ready_to_send(notices: QuerySet[Notice], bulk: bool) -> bool:
+    span = notices.aggregate(first=Min("created_at"), last=Max("created_at"))
+    now = clock.now()
+    if span["first"] is None:
+        return False
+    if now - span["first"] >= (LONGEST_WAIT_FOR_A_BATCH if bulk else LONGEST_WAIT):
+        return True
+    running = Branch.objects.filter(phase__in=[Phase.READY, Phase.RUNNING], bulk=True, due_at__isnull=False)
+    return now - span["last"] >= QUIET_PERIOD and not (bulk and running.exists())
+
+
+def _still_open(notices: QuerySet[Notice]) -> QuerySet[Notice]:
+    """Drop notices about what a colleague, a gate's policy or a probe has settled since."""
+    unsettled = Exists(Branch.objects.filter(thread_id=OuterRef("thread_id"), phase=Phase.RECONCILE))
+    return notices.filter(Q(request__status=OPEN) | Q(unsettled, kind=Notice.Kind.UNKNOWN_EFFECT))
+
+
+class Line(NamedTuple):
+    kind: str
+    flow: str
+    gate: str | None
+    number: int
+    request: UUID | None  # set if the line is about a single request
+
+
+def _mails(notices: QuerySet[Notice]) -> list[Mail]:
+    lines: dict[str, list[Line]] = defaultdict(list)
+    groups = notices.values_list("kind", "role", "only_for", "thread__flow", "request__gate")
+    for kind, role, only_for, flow, gate, count, last in groups.annotate(Count("id"), Max("id")):
+        line = Line(kind, flow, gate, count, notices.get(id=last).request_id if count == 1 else None)
+        people = holding(role).filter(pk=only_for) if only_for else holding(role)
+        for address in set(filter(None, map(email_of, people))):
+            lines[address].append(line)
+    now = clock.now()
+    composed = {address: _compose(own_lines) for address, own_lines in lines.items()}
+    return [
+        Mail(address=address, subject=subject, body=body, created_at=now, due_at=now)
+        for address, (subject, body) in composed.items()
+    ]
+
+
+def _compose(lines: list[Line]) -> tuple[str, str]:
+    """Subject and body."""
+    lines = sorted(lines, key=lambda line: (list(_PHRASES).index(line.kind), line.flow, line.gate or ""))
+    totals: Counter[str] = Counter()
+    paragraphs = []
+    for line in lines:
+        totals[line.kind] += line.number
+        where = f"{line.flow}, at {line.gate}" if line.gate else line.flow
+        paragraphs.append(f"{_phrase(line.kind, line.number)} in {where}:\n{urljoin(config().url, _path(line))}")
+    subject = "Vidima: " + ", ".join(_phrase(kind, number) for kind, number in totals.items())
+    return subject, "\n\n".join([*paragraphs, _FOOTER]) + "\n"
+
+
+def _phrase(kind: str, number: int) -> str:
+    return f"{number:,} {_PHRASES[kind][number != 1]}"
+
+
+def _path(line: Line) -> str:
+    try:
+        if line.request:
+            return reverse("vidima_review:request", args=[line.request])
+        if line.gate:
+            return f"{reverse('vidima_review:queue')}?{urlencode({'gate': f'{line.flow}/{line.gate}'})}"
+        return reverse("vidima_reconcile:queue")
+    except NoReverseMatch:  # a host site may leave pages out
+        return ""
 
 
 def _send(mail: Mail) -> None:
@@ -165,7 +151,7 @@ def _send(mail: Mail) -> None:
     try:
         EmailMessage(mail.subject, mail.body, to=[mail.address], headers=headers).send()
     except (OSError, ValueError) as error:
-        if _is_refused_for_good(error):
+        if _is_permanent_failure(error):
             mail.finish()
             then = "It is dropped"
         else:
@@ -175,5 +161,12 @@ def _send(mail: Mail) -> None:
         mail.finish()
 
 
-def _is_refused_for_good(error: Exception) -> bool:
+def _is_permanent_failure(error: Exception) -> bool:
     return isinstance(error, SMTPRecipientsRefused) and all(code >= 500 for code, _ in error.recipients.values())
+
+
+class Backend(EmailBackend):
+    """Prints mail among the logs, since standard output is for a command's results."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, stream=sys.stderr, **kwargs)

@@ -26,7 +26,7 @@ from workflow.store import queries
 from workflow.text import count_of
 from workflow.web.pagination import paginate
 from workflow.web.permissions import AUDITORS, open_content, requires
-from workflow.web.views.threads import NodeTotal, folded_as, node_totals, open_thread, picture_of, remarks
+from workflow.web.views.threads import NodeTotal, folded_as, node_totals, open_thread, picture_of, read_texts
 
 _MIN_LENGTH_CHANGE = 0.05  # the smallest relative change in tokens that counts as a cause
 _MOVES_COMPARED = 200
@@ -132,7 +132,7 @@ def _moves(thread: Thread, readable: bool) -> list[Move]:
     """Parallel branches are listed in their declared order, whatever their timing."""
     events = list(Event.objects.filter(chain=thread.id, kind=Kind.MOVED).order_by("seq")[:_MOVES_COMPARED])
     events.sort(key=lambda event: order_of(event.data))
-    reasons = remarks(thread, [event.data["because_ref"] for event in events]) if readable else {}
+    reasons = read_texts(thread, [event.data["because_ref"] for event in events]) if readable else {}
     return [Move(event, reasons.get(event.data["because_ref"], "")) for event in events]
 
 

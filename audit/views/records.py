@@ -38,7 +38,7 @@ from workflow.signing.keys import keyring
 from workflow.web.http import page_or_part, typed_text
 from workflow.web.pagination import PAGE_SIZE, paginate
 from workflow.web.permissions import ADMIN, AUDITORS, has_role, may_read_content, open_content, requires, signed_in_by
-from workflow.web.views.threads import remarks
+from workflow.web.views.threads import read_texts
 
 ACTIONS: dict[str, Callable[..., object]] = {"erase": erase_thread, "hold": place_hold, "release": release_hold}
 RESULTS_SHOWN = 10
@@ -57,7 +57,7 @@ def record(request: HttpRequest, thread_id: UUID) -> HttpResponse:
     thread = get_object_or_404(Thread, id=thread_id)
     events = list(Event.objects.filter(chain=thread_id, kind__in=ACTION_LABELS).order_by("seq"))
     readable = events and open_content(request, "record", thread=str(thread_id))
-    reasons = remarks(thread, [event.data["reason_ref"] for event in events]) if readable else {}
+    reasons = read_texts(thread, [event.data["reason_ref"] for event in events]) if readable else {}
     context = {
         "thread": thread,
         "leaf": Leaf.objects.filter(chain=thread_id).order_by("seq").last(),

@@ -35,7 +35,7 @@ from workflow.text import label
 from workflow.web.formatting import Look, look_of
 from workflow.web.pagination import Page, paginate
 from workflow.web.permissions import AUDITORS, has_role, requires
-from workflow.web.views.threads import open_thread, picture_of, remarks, state_card, with_calls
+from workflow.web.views.threads import open_thread, picture_of, read_texts, state_card, with_calls
 
 _MAX_SOURCE_STEPS = 50
 _PROBES = {"found": "The probe found the effect", "nothing": "The probe found nothing", "error": "The probe failed"}
@@ -139,7 +139,7 @@ def _entries(request: HttpRequest, thread: Thread, *, node: str | None, readable
     page = paginate(request, steps, ["number"])
     events = [event for event in _events_among(thread, page, steps) if _is_shown(event, node)]
     refs = [*map(_remark_ref, events), *(step.error_ref for step in page.rows)]
-    texts = remarks(thread, refs) if readable else {}
+    texts = read_texts(thread, refs) if readable else {}
     signatures = signatures_of([each for each in events if each.kind != Kind.MOVED])
     manifests = _manifests(thread, events)
 
@@ -263,7 +263,7 @@ def branch(request: HttpRequest, thread_id: UUID, seq: int) -> HttpResponse:
         fold = Fold(patches.ROOT)
         context["fault"] = str(fault)
     if head["readable"]:
-        context["reason"] = remarks(thread, [move["because_ref"]]).get(move["because_ref"])
+        context["reason"] = read_texts(thread, [move["because_ref"]]).get(move["because_ref"])
         context["state"] = state_card(graph, fold.values)
     return render(request, "vidima/audit/timeline/branch.html", head | context | _source_calls(thread, move, fold))
 

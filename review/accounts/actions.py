@@ -166,11 +166,11 @@ def set_password(user: Any, password: str, *, by: Actor) -> None:
         validate_password(password, user)
     user.set_password(password)
     with transaction.atomic():
-        record_passwords(user, by=by)
+        record_password_change(user, by=by)
         user.save(update_fields=["password"])
 
 
-def record_passwords(user: Any, *, by: Actor) -> None:
+def record_password_change(user: Any, *, by: Actor) -> None:
     with installation_chain() as chain:
         chain.append(PASSWORD_SET, by, {"account": Actor.of(user).id})
         _delete_pending_sign_ins(user)  # Django ends the sessions, but knows nothing of these
@@ -191,7 +191,7 @@ def is_rehash(user: Any, before: str) -> bool:
 
 def _password_changed(user: Any, **_: Any) -> None:
     if roles_of(user):  # a host site's users without a role are not recorded
-        record_passwords(user, by=Actor.of(user))
+        record_password_change(user, by=Actor.of(user))
 
 
 def set_active(user: Any, active: bool, *, by: Actor) -> None:
@@ -226,15 +226,6 @@ def record_unseen_closures() -> None:
 def _can_be_closed() -> bool:
     """A host site's user model may have no `is_active` field."""
     return any(field.name == "is_active" for field in get_user_model()._meta.fields)
-
-
-def listen() -> None:
-    if _can_be_closed():
-        session_checks.append(_began_since_closure)
-        user_logged_in.connect(_stamp_session)
-        # With no sender, since a site may save its users through a proxy model.
-        pre_save.connect(_detect_active_change)
-        post_save.connect(_record_active_change)
 
 
 def _record_closure(chain: ChainWriter, user: Any, *, active: bool, by: Actor) -> None:
@@ -310,14 +301,6 @@ class Passkey:
         return cls(websafe_encode(credential.credential_id), cbor.encode(credential.public_key))
 
 
-def listen_factors() -> None:
-    if apps.is_installed("allauth.mfa"):  # optional on a host site
-        from allauth.mfa import signals
-
-        signals.authenticator_added.connect(_authenticator_added)
-        signals.authenticator_removed.connect(_authenticator_removed)
-
-
 def authenticators_of(user: AbstractBaseUser) -> list[Any]:
     if not apps.is_installed("allauth.mfa"):
         return []
@@ -344,7 +327,7 @@ def enrolment_of(passkey: Passkey, user: AbstractBaseUser) -> int:
     return last.seq
 
 
-def remove_all(user: AbstractBaseUser, *, by: Actor) -> None:
+def remove_authenticators(user: AbstractBaseUser, *, by: Actor) -> None:
     """Remove every passkey and authenticator app, for someone who has lost their device."""
     with installation_chain() as chain:
         for authenticator in authenticators_of(user):
@@ -374,8 +357,20 @@ def _record_authenticator(
         chain.append(ENROLLED if added else REMOVED, by, {**account, "key": key_digest(key), **whole})
 
 
-def listen_passwords() -> None:
-    if apps.is_installed("allauth.account"):  # optional on a host site
+def listen() -> None:
+    if _can_be_closed():
+        session_checks.append(_began_since_closure)
+        user_logged_in.connect(_stamp_session)
+        # No sender, because a site may save its users through a proxy model.
+        pre_save.connect(_detect_active_change)
+        post_save.connect(_record_active_change)
+    # django-allauth is optional on a host site.
+    if apps.is_installed("allauth.account"):
         from allauth.account.signals import password_changed
 
         password_changed.connect(_password_changed)
+    if apps.is_installed("allauth.mfa"):
+        from allauth.mfa.signals import authenticator_added, authenticator_removed
+
+        authenticator_added.connect(_authenticator_added)
+        authenticator_removed.connect(_authenticator_removed)

@@ -108,7 +108,7 @@ def _change(request: HttpRequest, user: Any, form: PersonForm) -> str:
     by = Actor.of(request.user)
     name = user.get_username()
     if "reset" in request.POST:
-        actions.remove_all(user, by=by)
+        actions.remove_authenticators(user, by=by)
         return f"{name} now has no passkey and no authenticator app."
     if "active" in request.POST:
         active = request.POST["active"] == "yes"

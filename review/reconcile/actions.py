@@ -33,7 +33,7 @@ from workflow.store import blobs, queries
 from workflow.store.transaction import change
 from workflow.text import label
 from workflow.web.permissions import ADMIN, roles_of
-from workflow.web.views.threads import remarks
+from workflow.web.views.threads import read_texts
 
 ANSWERS = (Answer.HAPPENED, Answer.RUN_AGAIN, Answer.GIVE_UP)
 DID = {
@@ -178,7 +178,7 @@ class Findings:
 
     @cached_property
     def attempts(self) -> list[tuple[Step, str]]:
-        errors = remarks(self.thread, [step.error_ref for step in self.steps])
+        errors = read_texts(self.thread, [step.error_ref for step in self.steps])
         return [(step, error_message(errors.get(step.error_ref, ""))) for step in self.steps]
 
     @cached_property
@@ -211,7 +211,7 @@ class Findings:
 
     @cached_property
     def late_results(self) -> list[tuple[LateResult, list[Change], str]]:
-        errors = remarks(self.thread, [late.error_ref for late in self.late])
+        errors = read_texts(self.thread, [late.error_ref for late in self.late])
         return [(late, self._changes(late.output_ref), errors.get(late.error_ref, "")) for late in self.late]
 
     @property
@@ -255,7 +255,7 @@ class Findings:
         return any(alarm.cleared_at is None for alarm, _ in self.alarms)
 
     def _remark(self, ref: str | None) -> str:
-        return remarks(self.thread, [ref]).get(ref, "")
+        return read_texts(self.thread, [ref]).get(ref, "")
 
     def _changes(self, ref: str | None) -> list[Change]:
         return unpack(body) if (body := self._read(ref)) else []

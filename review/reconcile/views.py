@@ -29,7 +29,7 @@ from workflow.web.http import from_htmx, page_or_part, typed_text
 from workflow.web.pagination import PAGE_SIZE, paginate
 from workflow.web.permissions import ADMIN, has_role, person_in, requires, signed_in_by
 from workflow.web.views.dashboard import previews
-from workflow.web.views.threads import remarks
+from workflow.web.views.threads import read_texts
 
 _PANEL_ROWS = 20
 
@@ -235,7 +235,7 @@ def _panel(request: HttpRequest, thread: Thread, effects: QuerySet[UnknownOutcom
     newest = list(effects.order_by("-seq")[:_PANEL_ROWS])[::-1]
     if not newest:
         return None
-    reasons = remarks(thread, [effect.reason_ref for effect in newest])
+    reasons = read_texts(thread, [effect.reason_ref for effect in newest])
     differing = differing_settlements(thread)
     return {
         "effects": [(effect, reasons.get(effect.reason_ref, ""), differing.get(effect.seq)) for effect in newest],

@@ -32,7 +32,7 @@ from workflow.web.formatting import look_of
 from workflow.web.forms.edits import RevisingForm
 from workflow.web.http import from_htmx, go_to, page_or_part, typed_text
 from workflow.web.permissions import has_role, may_read_content, person_in, signed_in_by
-from workflow.web.views.threads import refs_of, remarks, sections_of
+from workflow.web.views.threads import read_texts, refs_of, sections_of
 
 _ROUNDS_SHOWN = 20
 
@@ -139,7 +139,7 @@ def call(request: HttpRequest, request_id: UUID, number: int) -> HttpResponse:
     context = {
         "review": review,
         "call": found,
-        "sections": sections_of(found, remarks(review.thread, refs_of(found).values())),
+        "sections": sections_of(found, read_texts(review.thread, refs_of(found).values())),
     }
     return page_or_part(request, "vidima/review/call.html", "vidima/review/call_texts.html", context)
 

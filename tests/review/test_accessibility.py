@@ -11,7 +11,7 @@ from django.conf import settings
 from django.urls import Resolver404, resolve
 
 from tests.browser import sign_in
-from tests.review.busy_desk import fill_the_desk, fill_the_office
+from tests.review.busy_queue import fill_the_desk, fill_the_office
 from tests.workflow.web.people import PASSWORD
 from workflow.web.permissions import ROLES
 

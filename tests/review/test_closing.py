@@ -16,7 +16,7 @@ from django.db import connection
 
 from review.accounts import actions
 from review.accounts.actions import set_active, set_password
-from tests.review.test_people import _no_earlier_attempts, record, sign_in  # noqa: F401
+from tests.review.test_accounts import _no_earlier_attempts, record, sign_in  # noqa: F401
 from tests.vidima.api.callers import Caller, problem
 from tests.workflow.web.people import PASSWORD
 from vidima.cli import main

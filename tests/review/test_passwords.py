@@ -11,8 +11,8 @@ from django.db import connection
 
 from review.accounts import actions
 from review.accounts.actions import set_password
+from tests.review.test_accounts import _no_earlier_attempts, record, sign_in  # noqa: F401
 from tests.review.test_closing import is_in
-from tests.review.test_people import _no_earlier_attempts, record, sign_in  # noqa: F401
 from tests.vidima.api.callers import Caller, problem
 from tests.workflow.web.people import PASSWORD
 from vidima.models import Token
@@ -67,7 +67,7 @@ def test_the_upgrade_keeps_tokens_unless_a_reset_is_on_record_since(person, monk
     earlier = Caller(ben := person("ben", "operator"))
     with monkeypatch.context() as patch:
         patch.setattr("workflow.signals.installation_event_recorded.receivers", [])
-        actions.record_passwords(ben, by=PROGRAM)
+        actions.record_password_change(ben, by=PROGRAM)
     later, never_reset = Caller(ben), Caller(person("ada", "operator"))
     Token.objects.update(password_fingerprint="")
 

@@ -24,7 +24,7 @@ from werkzeug import Response
 from review.accounts import sso
 from review.accounts.actions import named
 from review.models import Identity
-from tests.review.test_people import record
+from tests.review.test_accounts import record
 from tests.vidima.api.callers import Caller
 from tests.workflow.web.people import PASSWORD
 from vidima.settings import openid_provider

@@ -154,7 +154,7 @@ def password(name: str, password_stdin: bool, remove_second_factors: bool) -> No
     user = _account(name)
     actions.set_password(user, _password(password_stdin), by=Actor.command())
     if remove_second_factors:
-        actions.remove_all(user, by=Actor.command())
+        actions.remove_authenticators(user, by=Actor.command())
     click.echo(f"{name} has a new password.")
 
 

@@ -1,10 +1,6 @@
-"""Empties the outbox. Each message goes out at least once, however many sweepers run and whenever they die.
+"""Webhook messages: enqueue one when a thread changes status, sign it, and deliver it at least once.
 
-Puts a message in the outbox for each change of status, in the transaction that makes the change.
-
-One POST to a receiver. It goes only to an address that was checked, and follows no redirect.
-
-Symmetric signatures, as Standard Webhooks lays them down.
+Signatures follow Standard Webhooks. A request goes only to an address that was checked, and follows no redirect.
 """
 
 import hmac
@@ -17,7 +13,6 @@ import time
 import uuid
 from base64 import b64decode, b64encode, urlsafe_b64encode
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from datetime import datetime, timedelta
 from ipaddress import IPv6Address, ip_address, ip_network
 from typing import Any, NamedTuple
@@ -42,29 +37,32 @@ from workflow.signing.canonical import timestamp
 from workflow.signing.keys import hashing_secret
 from workflow.store import clock
 from workflow.store.outbox import delete_in_chunks
+from workflow.store.routines import sql_file
 
 PAYLOAD_FORMAT = 1
 TYPES = {status: f"thread.{status}" for status in Status if status != Status.RUNNING}
 TEST = "webhook.test"
 KEPT_FOR = timedelta(days=30)
 
-# One statement, whether no webhook listens or many do: it runs for every thread, under the thread's lock.
-_FAN_OUT = f"""
-    INSERT INTO {Message._meta.db_table}
-        (webhook_id, public_id, type, thread_id, body, created_at, due_at, standing, tries)
-    SELECT id, %(public_id)s, %(type)s, %(thread)s, %(body)s, %(at)s, %(at)s, '{Message.Standing.PENDING}', 0
-    FROM {Webhook._meta.db_table} WHERE events LIKE %(listed)s AND flow IN ('', %(flow)s)
-"""
+# One statement for any number of webhooks, because it runs in the commit of every status change.
+_ENQUEUE = sql_file("vidima", "enqueue_messages")
+
+TIMEOUT_SECONDS = 10
+LOOPBACK = (ip_network("127.0.0.0/8"), ip_network("::1/128"))
+
+PREFIX = "whsec_"
+
+logger = logging.getLogger("vidima.webhooks")
 
 
 def listen() -> None:
-    event_recorded.connect(_status_changed, sender=Kind.THREAD_STATUS)
+    event_recorded.connect(_enqueue_status_change, sender=Kind.THREAD_STATUS)
 
 
-def _status_changed(event: EventRecord, thread: ThreadRecord, changeset: Changeset, **_: Any) -> None:
+def _enqueue_status_change(event: EventRecord, thread: ThreadRecord, changeset: Changeset, **_: Any) -> None:
     if (type := TYPES.get(event.data["status"])) is None:
         return
-    # No reason and no facts: those are content, which a receiver fetches with a token that may read it.
+    # The reason and the facts are content. A receiver fetches them with a token that may read content.
     data = {
         "thread_id": str(thread.id),
         "flow": thread.flow,
@@ -84,7 +82,7 @@ def _status_changed(event: EventRecord, thread: ThreadRecord, changeset: Changes
         "listed": f'%"{type}"%',
         "flow": thread.flow,
     }
-    changeset.writes.append(Write(_FAN_OUT, values))
+    changeset.writes.append(Write(_ENQUEUE, values))
 
 
 def add_test_message(webhook: Webhook) -> None:
@@ -93,36 +91,78 @@ def add_test_message(webhook: Webhook) -> None:
     webhook.messages.create(public_id=f"msg_{uuid.uuid4().hex}", type=TEST, body=body, created_at=now, due_at=now)
 
 
+def _payload(type: str, at: datetime, data: dict[str, Any]) -> str:
+    return json.dumps({"type": type, "timestamp": timestamp(at), "format": PAYLOAD_FORMAT, "data": data})
+
+
 def prune() -> None:
-    """A message that was not delivered stays as long as its thread, so that it can still be sent."""
+    """Delete old messages. An undelivered one is kept as long as its thread, so that it can still be sent."""
     has_expired = Q(thread_id__isnull=False) & ~Exists(Thread.objects.filter(id=OuterRef("thread_id")))
     finished = Message.objects.filter(Q(standing=Message.Standing.DELIVERED) | has_expired)
     delete_in_chunks(finished.filter(created_at__lt=clock.now() - KEPT_FOR))
 
 
-def _payload(type: str, at: datetime, data: dict[str, Any]) -> str:
-    return json.dumps({"type": type, "timestamp": timestamp(at), "format": PAYLOAD_FORMAT, "data": data})
+class Dispatcher:
+    """Delivers to each webhook in its own thread, so that a slow receiver does not delay the others."""
+
+    def __init__(self) -> None:
+        self._threads: dict[UUID, threading.Thread] = {}
+
+    def dispatch(self) -> None:
+        self._threads = {webhook_id: thread for webhook_id, thread in self._threads.items() if thread.is_alive()}
+        if not Message.due().exists():  # much cheaper than the query below, and usually there is nothing to send
+            return
+        has_work = Webhook.objects.filter(Exists(Message.due().filter(webhook=OuterRef("id"))), paused=False)
+        for webhook_id in has_work.exclude(id__in=self._threads).values_list("id", flat=True):
+            self._threads[webhook_id] = threading.Thread(target=_deliver_in_thread, args=[webhook_id], daemon=True)
+            self._threads[webhook_id].start()
 
 
-TIMEOUT_SECONDS = 10
-LOOPBACK = (ip_network("127.0.0.0/8"), ip_network("::1/128"))
+def _deliver_in_thread(webhook_id: UUID) -> None:
+    try:
+        deliver_due(webhook_id)
+    except Exception as error:
+        logger.error("Sending to webhook %s failed (%s), and will be tried again.", webhook_id, cause_of(error))
+    finally:
+        connection.close()
+
+
+def deliver_due(webhook_id: UUID) -> None:
+    """Deliver oldest first. Stop at the first failure, so a receiver that is down does not get its whole backlog."""
+    waiting = Message.due().filter(webhook_id=webhook_id, webhook__paused=False).select_related("webhook")
+    while message := waiting.first():
+        if message.claim() and not _deliver(message):
+            return
+
+
+def _deliver(message: Message) -> bool:
+    webhook = message.webhook
+    started_at = clock.now()
+    started = time.monotonic()
+    try:
+        headers = signed_headers(message.public_id, message.body, _signing_secrets(webhook, started_at))
+    except Refused as refusal:
+        delivered, outcome = False, str(refusal)
+    else:
+        delivered, outcome = post(webhook.url, message.body.encode(), headers)
+    milliseconds = round((time.monotonic() - started) * 1000)
+
+    with transaction.atomic():
+        if not Message.objects.filter(id=message.id).select_for_update().first():
+            return False  # its webhook was deleted meanwhile
+        Attempt.objects.create(
+            message=message, started_at=started_at, milliseconds=milliseconds, delivered=delivered, outcome=outcome
+        )
+        if delivered:
+            message.finish(standing=Message.Standing.DELIVERED)
+        else:
+            message.retry_later(standing=Message.Standing.FAILED)
+    return delivered
 
 
 class Outcome(NamedTuple):
     delivered: bool
-    text: str  # never the URL or an exception's own words, either of which may hold a secret
-
-
-def parse(url: str) -> Url:
-    try:
-        parts = parse_url(url)
-    except LocationParseError:
-        raise Refused("This is not a URL.") from None
-    if parts.scheme not in ("http", "https") or not parts.host:
-        raise Refused("The URL must start with https:// or http://, and name a host.")
-    if parts.auth:
-        raise Refused("Leave the user and password out of the URL. The signature tells the receiver who calls.")
-    return parts
+    text: str  # never the URL or an exception's message, which may hold a secret
 
 
 def post(url: str, body: bytes, headers: Mapping[str, str]) -> Outcome:
@@ -143,6 +183,18 @@ def post(url: str, body: bytes, headers: Mapping[str, str]) -> Outcome:
     return Outcome(200 <= status < 300, f"HTTP {status}")
 
 
+def parse(url: str) -> Url:
+    try:
+        parts = parse_url(url)
+    except LocationParseError:
+        raise Refused("This is not a URL.") from None
+    if parts.scheme not in ("http", "https") or not parts.host:
+        raise Refused("The URL must start with https:// or http://, and name a host.")
+    if parts.auth:
+        raise Refused("Leave the user and password out of the URL. The signature tells the receiver who calls.")
+    return parts
+
+
 def _post(url: Url, body: bytes, headers: Mapping[str, str]) -> int:
     host = str(url.host).strip("[]")
     is_secure = url.scheme == "https"
@@ -151,7 +203,7 @@ def _post(url: Url, body: bytes, headers: Mapping[str, str]) -> int:
     pool_type = urllib3.HTTPSConnectionPool if is_secure else urllib3.HTTPConnectionPool
     headers = {**headers, "Host": str(url.netloc), "Content-Type": "application/json", "User-Agent": "Vidima"}
     for address in _allowed_addresses(host, port):
-        # To the address and not the name, which a second look-up might answer differently.
+        # Connect to the checked address, because a second look-up of the name might give another.
         with pool_type(address, port, timeout=TIMEOUT_SECONDS, retries=False, **tls) as pool:
             try:
                 response = pool.urlopen("POST", url.request_uri, body, headers, redirect=False, preload_content=False)
@@ -159,7 +211,7 @@ def _post(url: Url, body: bytes, headers: Mapping[str, str]) -> int:
                 continue
             response.close()
             return response.status
-    raise Refused("The host took no connection.")
+    raise Refused("The host milliseconds no connection.")
 
 
 def _allowed_addresses(host: str, port: int) -> list[str]:
@@ -177,7 +229,22 @@ def _is_allowed(text: str) -> bool:
     return address.is_global or any(address in network for network in listed)
 
 
-PREFIX = "whsec_"
+def signed_headers(message_id: str, body: str, keys: Sequence[str]) -> dict[str, str]:
+    now = str(int(time.time()))
+    signed = f"{message_id}.{now}.{body}".encode()
+    digests = (hmac.digest(b64decode(key.removeprefix(PREFIX)), signed, "sha256") for key in keys)
+    signature = " ".join(f"v1,{b64encode(digest).decode()}" for digest in digests)
+    return {"webhook-id": message_id, "webhook-timestamp": now, "webhook-signature": signature}
+
+
+def _signing_secrets(webhook: Webhook, now: datetime) -> list[str]:
+    secrets = [decrypted(webhook.secret)]
+    if webhook.old_secret_until and now < webhook.old_secret_until:
+        try:
+            secrets.append(decrypted(webhook.old_secret))
+        except Refused:  # it may have been replaced because its keys were lost
+            logger.debug("The old secret of webhook %s cannot be read, and is not used.", webhook.id)
+    return secrets
 
 
 def new_secret() -> str:
@@ -185,7 +252,7 @@ def new_secret() -> str:
 
 
 def encrypted(secret: str) -> str:
-    """As it is stored, so that reading the database is not enough to forge a message."""
+    """Secrets are stored encrypted, so that read access to the database is not enough to forge a message."""
     return _cipher().encrypt(secret.encode()).decode()
 
 
@@ -199,80 +266,3 @@ def decrypted(stored: str) -> str:
 def _cipher() -> Fernet:
     # The label is not UTF-8, so it equals no start or send key, whose keyed hashes are in the database.
     return Fernet(urlsafe_b64encode(hmac.digest(hashing_secret(), b"\xffvidima-webhook-secrets-1", "sha256")))
-
-
-def signed_headers(message_id: str, body: str, keys: Sequence[str]) -> dict[str, str]:
-    now = str(int(time.time()))
-    signed = f"{message_id}.{now}.{body}".encode()
-    digests = (hmac.digest(b64decode(key.removeprefix(PREFIX)), signed, "sha256") for key in keys)
-    signature = " ".join(f"v1,{b64encode(digest).decode()}" for digest in digests)
-    return {"webhook-id": message_id, "webhook-timestamp": now, "webhook-signature": signature}
-
-
-logger = logging.getLogger("vidima.webhooks")
-
-
-class Dispatcher:
-    """Gives each webhook a thread of its own, so that a slow receiver holds up no other."""
-
-    def __init__(self) -> None:
-        self._rounds: dict[UUID, threading.Thread] = {}
-
-    def dispatch(self) -> None:
-        self._rounds = {webhook_id: thread for webhook_id, thread in self._rounds.items() if thread.is_alive()}
-        if not Message.due().exists():  # far cheaper than the query below, and nearly always the end of it
-            return
-        has_work = Webhook.objects.filter(Exists(Message.due().filter(webhook=OuterRef("id"))), paused=False)
-        for webhook_id in has_work.exclude(id__in=self._rounds).values_list("id", flat=True):
-            self._rounds[webhook_id] = threading.Thread(target=_round, args=[webhook_id], daemon=True)
-            self._rounds[webhook_id].start()
-
-
-def deliver_due(webhook_id: UUID) -> None:
-    """Oldest first, until none is due or one fails: a receiver that is down is not sent its whole backlog at once."""
-    waiting = Message.due().filter(webhook_id=webhook_id, webhook__paused=False).select_related("webhook")
-    while message := waiting.first():
-        if message.claim() and not _try(message):
-            return
-
-
-def _round(webhook_id: UUID) -> None:
-    try:
-        deliver_due(webhook_id)
-    except Exception as error:
-        logger.error("Sending to webhook %s failed (%s), and will be tried again.", webhook_id, cause_of(error))
-    finally:
-        connection.close()
-
-
-def _secrets(webhook: Webhook, now: datetime) -> list[str]:
-    secrets = [decrypted(webhook.secret)]
-    if webhook.old_secret_until and now < webhook.old_secret_until:
-        with suppress(Refused):  # it may have been replaced because its keys were lost
-            secrets.append(decrypted(webhook.old_secret))
-    return secrets
-
-
-def _try(message: Message) -> bool:
-    webhook = message.webhook
-    started_at = clock.now()
-    stopwatch = time.monotonic()
-    try:
-        headers = signed_headers(message.public_id, message.body, _secrets(webhook, started_at))
-    except Refused as refusal:
-        delivered, outcome = False, str(refusal)
-    else:
-        delivered, outcome = post(webhook.url, message.body.encode(), headers)
-    took = round((time.monotonic() - stopwatch) * 1000)
-
-    with transaction.atomic():
-        if not Message.objects.filter(id=message.id).select_for_update().first():
-            return False  # its webhook was deleted meanwhile
-        Attempt.objects.create(
-            message=message, started_at=started_at, milliseconds=took, delivered=delivered, outcome=outcome
-        )
-        if delivered:
-            message.finish(standing=Message.Standing.DELIVERED)
-        else:
-            message.retry_later(standing=Message.Standing.FAILED)
-    return delivered

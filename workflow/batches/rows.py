@@ -1,10 +1,6 @@
-"""Turns a table into a flow's inputs, and finds every bad row before any starts.
+"""Convert a file's rows to a flow's inputs, and find every bad row before any starts.
 
-A batch keeps the cells of its file for the results. They are content, and go with the threads' content.
-
-A file's format is told by its first bytes, since a name can mislead and standard input has none.
-
-What a batch keeps of each row as it was sent, so that its results can be matched to the file.
+A batch also stores each row's cells for its results. They are content, and are erased with the threads' content.
 """
 
 import re
@@ -40,52 +36,12 @@ from workflow.machine.state import ThreadRecord
 from workflow.models.operations import Batch, BatchRow, RowState
 from workflow.runtime.flow import Flow
 
-
-def erase_cells(thread: ThreadRecord) -> None:
-    """Runs in the erasure's transaction."""
-    own = BatchRow.objects.filter(thread=thread.id)
-    forget_rows(own)
-    # A row that never started may be about the same person: this thread may be its corrected copy.
-    older = Q(flow=thread.flow, created_at__lte=thread.created_at)
-    batches = Batch.objects.filter(older | Q(id__in=own.values("batch")))
-    without_thread = BatchRow.objects.filter(thread=None, sent__isnull=False, batch__in=batches)
-    forget_rows(without_thread.exclude(state=RowState.PENDING))
-    # Those of an interrupted command. If it is run again and they start, their digests are worked out again.
-    without_thread.filter(state=RowState.PENDING, held=None).update(sent=None, digest=None)
-
-
-def forget_rows(rows: QuerySet[BatchRow]) -> None:
-    """The digest goes too, since anyone who may upload a file could use it to confirm a guess."""
-    rows.update(sent=None, digest="")
-
-
 ZIP, OLD_OFFICE = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
-NOT_DATA = (*COMMENTS, "```")  # what may stand above JSON, and says nothing of the format
-
-
-def read_within_limit(file: IO[bytes]) -> bytes:
-    limit = config().max_batch_bytes
-    content = file.read(limit + 1)
-    if len(content) > limit:
-        raise Refused(f"The file is larger than {limit:,} bytes (VIDIMA_MAX_BATCH_BYTES). Split it.")
-    return content
-
-
-def read_table(content: bytes, wanted: ExpectedColumns, conventions: Conventions) -> Table:
-    if content.startswith(ZIP):
-        from workflow.batches.readers.xlsx import read_xlsx  # slow to import
-
-        return read_xlsx(content, wanted, sheet=conventions.sheet)
-    if content.startswith(OLD_OFFICE):
-        raise Refused("The file is an old xls workbook, or has a password. Save it as xlsx without one, or as CSV.")
-    text = read_text(content, conventions.encoding)
-    start = "".join(line[:200] for line in islice(text, LINES_SEARCHED) if not line.startswith(NOT_DATA))
-    if re.match(r"\s*\[\s*\{", start):
-        raise Refused("The file is a JSON array. Write one object on each line, as `jq -c '.[]'` does.")
-    return (read_json_lines if re.match(r"\s*\{\s*[\"'}]", start) else read_csv)(text, wanted)
-
+_IGNORED_PREFIXES = (*COMMENTS, "```")  # lines that may precede JSON
 
 PROBLEMS_SHOWN = 20
+
+_SHOWN_AS_TEXT = re.compile(r"^0\d|%")  # its number alone would look like another value
 
 
 class Inputs(NamedTuple):
@@ -106,7 +62,7 @@ class CheckedFile:
 
     @property
     def ambiguities(self) -> set[str]:
-        """The conventions that must be named. A row that reads two ways is not bad, and is never skipped."""
+        """The conventions that the user must choose. An ambiguous row is not a bad row, and is never skipped."""
         return {problem.convention for problem in self.problems if problem.convention}
 
     def listed_problems(self) -> list[str]:
@@ -124,13 +80,36 @@ class CheckedFile:
 
 def check_file(flow: Flow[Any], content: bytes, conventions: Conventions) -> CheckedFile:
     inputs = {name: field for name, field in flow.fields.items() if field.rule == "input"}
-    table = read_table(content, ExpectedColumns(inputs, conventions.columns), conventions)
+    table = _read_table(content, ExpectedColumns(inputs, conventions.columns), conventions)
     rows = [Inputs(row.line, {}, {}) for row in table.rows]
     problems = list(table.problems)
     for name in table.columns:
         problems += _fill_in(rows, table, inputs[name], conventions)
     bad_lines = {problem.line for problem in problems}
     return CheckedFile(table, [row for row in rows if row.line not in bad_lines], sorted(problems))
+
+
+def read_within_limit(file: IO[bytes]) -> bytes:
+    limit = config().max_batch_bytes
+    content = file.read(limit + 1)
+    if len(content) > limit:
+        raise Refused(f"The file is larger than {limit:,} bytes (VIDIMA_MAX_BATCH_BYTES). Split it.")
+    return content
+
+
+def _read_table(content: bytes, expected: ExpectedColumns, conventions: Conventions) -> Table:
+    """The format is detected from the first bytes, because a file name can be wrong and standard input has none."""
+    if content.startswith(ZIP):
+        from workflow.batches.readers.xlsx import read_xlsx  # slow to import
+
+        return read_xlsx(content, expected, sheet=conventions.sheet)
+    if content.startswith(OLD_OFFICE):
+        raise Refused("The file is an old xls workbook, or has a password. Save it as xlsx without one, or as CSV.")
+    text = read_text(content, conventions.encoding)
+    start = "".join(line[:200] for line in islice(text, LINES_SEARCHED) if not line.startswith(_IGNORED_PREFIXES))
+    if re.match(r"\s*\[\s*\{", start):
+        raise Refused("The file is a JSON array. Write one object on each line, as `jq -c '.[]'` does.")
+    return (read_json_lines if re.match(r"\s*\{\s*[\"'}]", start) else read_csv)(text, expected)
 
 
 def _fill_in(rows: list[Inputs], table: Table, field: Field[Any], conventions: Conventions) -> list[Problem]:
@@ -142,7 +121,7 @@ def _fill_in(rows: list[Inputs], table: Table, field: Field[Any], conventions: C
         try:
             if cell.strip():
                 value = _read(cell, read)
-            elif isinstance(cell, Typed) and type(cell.value) in kinds:  # JSON's "" or null, which is said outright
+            elif isinstance(cell, Typed) and type(cell.value) in kinds:  # an explicit "" or null in JSON
                 value = cell.value
             elif field.has_default:
                 continue
@@ -163,9 +142,6 @@ def _read(cell: str, read: Reader) -> object:
     return read(cell)
 
 
-_SHOWN_AS_TEXT = re.compile(r"^0\d|%")  # its number alone would look like another value
-
-
 def sent_rows(checked: CheckedFile) -> Iterator[tuple[int, dict[str, Json]]]:
     """By line: the text of each cell, the number in those that hold one, and what is wrong with the row."""
     table = checked.table
@@ -176,7 +152,7 @@ def sent_rows(checked: CheckedFile) -> Iterator[tuple[int, dict[str, Json]]]:
     for line, cells in table.sent.items():
         read = values.get(line, {})
         pairs = zip(_fitted(cells, table.header), table.header.names, strict=False)
-        sent: dict[str, Json] = {"cells": [_kept(cell, read.get(name or "")) for cell, name in pairs]}
+        sent: dict[str, Json] = {"cells": [_stored_cell(cell, read.get(name or "")) for cell, name in pairs]}
         if line in problems:
             sent["problem"] = storable(" ".join(problems[line]))
         yield line, sent
@@ -195,9 +171,27 @@ def _fitted(cells: Sequence[str], header: Header) -> Sequence[str]:
     return [*cells[: width - 1], (header.separator or ",").join(cells[width - 1 :])]
 
 
-def _kept(cell: str, read_as: Any) -> Json:
+def _stored_cell(cell: str, read_as: Any) -> Json:
     """The input's type says whether a cell is a number. Where no input read it, the file's format says."""
     value = read_as
     if value is None and isinstance(cell, Typed) and not _SHOWN_AS_TEXT.search(cell):
         value = cell.value
     return [storable(cell), str(value)] if cell.strip() and type(value) in (int, float, Decimal) else storable(cell)
+
+
+def erase_cells(thread: ThreadRecord) -> None:
+    """Runs in the erasure's transaction."""
+    own = BatchRow.objects.filter(thread=thread.id)
+    forget_rows(own)
+    # A row that never started may be about the same person: this thread may be its corrected copy.
+    older = Q(flow=thread.flow, created_at__lte=thread.created_at)
+    batches = Batch.objects.filter(older | Q(id__in=own.values("batch")))
+    without_thread = BatchRow.objects.filter(thread=None, sent__isnull=False, batch__in=batches)
+    forget_rows(without_thread.exclude(state=RowState.PENDING))
+    # Rows of an interrupted command. If it is run again, their digests are computed again.
+    without_thread.filter(state=RowState.PENDING, held=None).update(sent=None, digest=None)
+
+
+def forget_rows(rows: QuerySet[BatchRow]) -> None:
+    """Erase the cells and also the digest, which anyone who may upload a file could use to confirm a guess."""
+    rows.update(sent=None, digest="")

@@ -1,4 +1,4 @@
-"""What the sweeper does for batches, and the events that they follow."""
+"""The periodic tasks and the event receiver of batches."""
 
 from django.db.models import Exists, OuterRef
 
@@ -20,7 +20,7 @@ def install() -> None:
 
 
 def forget_content() -> None:
-    """Uploads that nobody started, the rest of files whose threads are erased, and batches whose threads expired."""
+    """Delete unused uploads, the remaining content of fully erased batches, and batches whose threads expired."""
     long_ago = clock.now() - KEPT_FOR
     Upload.objects.filter(created_at__lt=long_ago).delete()
     threads = BatchRow.objects.filter(batch=OuterRef("id"), thread__isnull=False)

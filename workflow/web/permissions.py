@@ -198,5 +198,5 @@ def _method(record: dict[str, Any]) -> str:
     return "sso" if record["method"] == "socialaccount" else str(record["method"])
 
 
-def in_words(signed_in: str) -> str:
+def describe_sign_in(signed_in: str) -> str:
     return " and ".join(_SIGN_IN_METHODS.get(method, method) for method in signed_in.split("+"))

@@ -88,7 +88,7 @@ def test_asking_the_probe_again_settles_what_it_finds(shop, admin):
     assert "The probe already found the effect" in admin.post(lost.url, GIVE_UP).text
 
 
-def test_a_cancel_leaves_the_doubt_in_the_queue(shop, admin):
+def test_a_cancel_leaves_the_effect_in_the_queue(shop, admin):
     lost = shop.lose()
     cancel_thread(lost.thread.id, by=ADA, reason="Ordered twice")
     assert lost.url in admin.get("/reconcile/").text
@@ -99,7 +99,7 @@ def test_a_cancel_leaves_the_doubt_in_the_queue(shop, admin):
     assert (lost.thread.status, shop.paid) == ("cancelled", [])
 
 
-def test_a_retry_after_giving_up_is_a_new_doubt(transactional_db, admin):
+def test_a_retry_after_giving_up_is_a_new_unknown_outcome(transactional_db, admin):
     thread = run(around("non_idempotent", RuntimeError("<script>reset</script>"), fallback=False).flow)
     url = f"/reconcile/{UnknownOutcome.objects.get().id}/"
     assert "&lt;script&gt;reset" in admin.get(url).text

@@ -2,7 +2,7 @@ from datetime import date, datetime, timedelta
 
 import pytest
 
-from tests.workflow.batches.test_reading import column
+from tests.workflow.batches.test_csv import column
 from workflow.errors import Refused
 
 

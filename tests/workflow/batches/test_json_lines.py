@@ -5,7 +5,7 @@ from decimal import Decimal
 import pytest
 
 from audit.evals.cases import read_cases
-from tests.workflow.batches.test_reading import read
+from tests.workflow.batches.test_csv import read
 from workflow.errors import Refused
 
 

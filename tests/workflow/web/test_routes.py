@@ -17,7 +17,7 @@ def discover(patterns, namespaces=(), converters=None):
             continue  # those take tokens, and are in tests/vidima/api/test_access.py
         if isinstance(pattern, URLResolver):
             yield from discover(pattern.url_patterns, (*namespaces, *filter(None, [pattern.namespace])), found)
-        elif not pattern.callback.__module__.startswith("allauth."):  # those are in test_accounts.py
+        elif not pattern.callback.__module__.startswith("allauth."):  # those are in test_permissions.py
             yield pytest.param(pattern.callback, (name := ":".join([*namespaces, pattern.name])), found, id=name)
 
 

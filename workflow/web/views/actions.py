@@ -29,7 +29,7 @@ from workflow.text import label
 from workflow.web.forms.typed import REQUIRED, Entry, SettingsForm, TypedForm
 from workflow.web.http import as_typed, typed_text
 from workflow.web.permissions import ADMIN, OPERATOR, has_role, requires, signed_in_by
-from workflow.web.views.threads import remarks
+from workflow.web.views.threads import read_texts
 
 _MAX_INTEGER = 2**31 - 1
 _RAISES_SHOWN = 20
@@ -132,7 +132,7 @@ def controls_panel(request: HttpRequest, thread: Thread) -> dict[str, Any] | Non
     events = list(Event.objects.filter(chain=thread.id, kind__in=_CONTROL_LABELS).order_by("-seq")[:_CONTROLS_SHOWN])[
         ::-1
     ]
-    reasons = remarks(thread, [event.data["reason_ref"] for event in events])
+    reasons = read_texts(thread, [event.data["reason_ref"] for event in events])
     acts = [(_CONTROL_LABELS[Kind(event.kind)], event, reasons[event.data["reason_ref"]]) for event in events]
     return {"acts": acts} if acts else None
 
@@ -263,7 +263,7 @@ def budget_button(request: HttpRequest, thread: Thread) -> dict[str, Any] | None
 
 def budget_panel(request: HttpRequest, thread: Thread) -> dict[str, Any] | None:
     events = list(Event.objects.filter(chain=thread.id, kind=Kind.BUDGET_RAISED).order_by("-seq")[:_RAISES_SHOWN])[::-1]
-    reasons = remarks(thread, [event.data["reason_ref"] for event in events])
+    reasons = read_texts(thread, [event.data["reason_ref"] for event in events])
     raises = [
         (event, _describe_raise(event.data["was"], event.data["budget"]), reasons[event.data["reason_ref"]])
         for event in events

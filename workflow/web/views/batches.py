@@ -32,7 +32,7 @@ from workflow.web.http import page_or_part, typed_text
 from workflow.web.pagination import paginate
 from workflow.web.permissions import OPERATOR, THREAD_READERS, has_role, open_content, requires
 from workflow.web.views import dashboard
-from workflow.web.views.dashboard import previews, progress_shown, with_stand_in
+from workflow.web.views.dashboard import cached_progress, previews, with_stand_in
 
 MEDIA_TYPES = {
     "xlsx": "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet",
@@ -63,7 +63,7 @@ PROBLEMS_SHOWN = 50
 def batch_list(request: HttpRequest) -> HttpResponse:
     open_content(request, "batches")  # a file's name is content
     page = paginate(request, Batch.objects.all(), ["-created_at", "-id"], size=20)
-    context = {"page": page, "batches": progress_shown(page.rows), "may_start": has_role(request, OPERATOR)}
+    context = {"page": page, "batches": cached_progress(page.rows), "may_start": has_role(request, OPERATOR)}
     return page_or_part(request, "vidima/batches/list.html", "vidima/batches/list_live.html", context)
 
 
@@ -81,7 +81,7 @@ def batch_page(request: HttpRequest, batch_id: UUID) -> HttpResponse:
     page = paginate(request, rows, ["line"])
     threads = [row.thread for row in page.rows if row.thread]
     about = previews(threads)
-    (progress,) = progress_shown([batch])
+    (progress,) = cached_progress([batch])
     context: dict[str, Any] = {
         "batch": batch,
         "progress": progress,

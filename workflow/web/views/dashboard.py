@@ -218,13 +218,13 @@ def overview(listed: dict[str, Any]) -> dict[str, Any]:
         "holdups": cached(("holdups", flow), lambda: _stuck_summary(flow), rows=rows),
         "groups": groups[:_OVERVIEW_ITEMS],
         "group_count": len(groups),
-        "batches": [each for each in progress_shown(list(recent[:_OVERVIEW_ITEMS])) if each.is_open],
+        "batches": [each for each in cached_progress(list(recent[:_OVERVIEW_ITEMS])) if each.is_open],
         "pauses": Pause.objects.filter(**same_flow).order_by("flow"),
         "orders": BulkAction.objects.annotate(left=Count("items")).filter(left__gt=0),
     }
 
 
-def progress_shown(batches: list[Batch]) -> list[Progress]:
+def cached_progress(batches: list[Batch]) -> list[Progress]:
     key = tuple((batch.id, batch.cancelled_at, batch.feeding, batch.trouble, batch.name) for batch in batches)
     return cached(key, lambda: progress_of(batches), rows=sum(batch.size for batch in batches))
 

@@ -154,7 +154,7 @@ def step(request: HttpRequest, thread_id: UUID, number: int) -> HttpResponse:
 
 
 def _step_content(thread: Thread, step: Step, calls: list[Call]) -> dict[str, Any]:
-    texts = remarks(thread, [step.error_ref, *(ref for call in calls for ref in refs_of(call).values())])
+    texts = read_texts(thread, [step.error_ref, *(ref for call in calls for ref in refs_of(call).values())])
     found: dict[str, Any] = {
         "error": texts.get(step.error_ref),
         "calls": [(call, sections_of(call, texts)) for call in calls],
@@ -210,7 +210,7 @@ def sections_of(call: Call, texts: dict[str | None, str]) -> list[tuple[str, str
     return [*((f"Prompt ({message['role']})", message["text"]) for message in messages), *stored]
 
 
-def remarks(thread: Thread, refs: Collection[str | None]) -> dict[str | None, str]:
+def read_texts(thread: Thread, refs: Collection[str | None]) -> dict[str | None, str]:
     """The text of each blob, or a note on why it is missing, so that a page opens even if content is damaged."""
     wanted = set(filter(None, refs))
     try:
@@ -218,7 +218,7 @@ def remarks(thread: Thread, refs: Collection[str | None]) -> dict[str | None, st
     except Unverified as fault:
         if len(wanted) == 1:
             return {wanted.pop(): f"[not shown: {fault}]"}
-        return {ref: remarks(thread, [ref])[ref] for ref in wanted}  # one damaged blob must not hide the others
+        return {ref: read_texts(thread, [ref])[ref] for ref in wanted}  # one damaged blob must not hide the others
     missing = "[erased]" if thread.erased_at else "[missing from the record]"
     return {ref: found[ref].decode() if ref in found else missing for ref in wanted}
 
@@ -235,7 +235,7 @@ class Move:
 def path_of(request: HttpRequest, thread: Thread, *, with_reasons: bool) -> dict[str, Any]:
     page = paginate(request, Event.objects.filter(chain=thread.id, kind=Kind.MOVED), ["seq"], name="path")
     edges = [event.data for event in page.rows]
-    reasons = remarks(thread, [edge["because_ref"] for edge in edges]) if with_reasons else {}
+    reasons = read_texts(thread, [edge["because_ref"] for edge in edges]) if with_reasons else {}
     newest = {} if page.next else {edge["to"]: index for index, edge in enumerate(edges)}
     here = {newest.get(node) for node in (*thread.current_nodes, END, FAIL)}
     moves = [

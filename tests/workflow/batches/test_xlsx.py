@@ -9,7 +9,7 @@ import pytest
 from openpyxl import Workbook
 from openpyxl.utils.datetime import CALENDAR_MAC_1904
 
-from tests.workflow.batches.test_reading import Claim, read
+from tests.workflow.batches.test_csv import Claim, read
 from workflow.batches.readers.table import HIDDEN, TOTAL, Conventions
 from workflow.batches.rows import check_file
 from workflow.errors import Refused
