@@ -1,12 +1,6 @@
-"""Cancelling, retrying and pausing. Pages, commands and the API all come here.
+"""What people and programs do to threads: start, send a value, decide, settle, cancel, retry and pause.
 
-The way in for a person's answer to a gate. The caller has checked who they are and that they hold its role.
-
-The way in for an admin's answer about an unknown outcome. `held` is the seq of its `effect.unknown` event.
-
-Values that people and programs bring to a thread's waits.
-
-Starting a thread. A flow has one space of keys, whoever starts it and from wherever.
+Pages, commands and the API all call these, after checking who the caller is and that they have the role.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -54,181 +48,6 @@ from workflow.store.sql import select
 from workflow.store.transaction import apply, change, commit, installation_chain
 
 
-def cancel_thread(thread_id: UUID | str, *, by: Actor, reason: str) -> None:
-    change(thread_id, lambda state: lifecycle.cancel(state, reason, by=by))
-
-
-def retry_thread(thread_id: UUID | str, *, by: Actor, reason: str) -> None:
-    change(thread_id, lambda state: lifecycle.retry(state, reason, by=by))
-
-
-def raise_budget(thread_id: UUID | str, budget: Budget, *, by: Actor, authenticated: str, reason: str) -> None:
-    change(thread_id, lambda state: lifecycle.raise_budget(state, budget, reason, by=by, authenticated=authenticated))
-
-
-def pause_flow(flow: str, *, by: Actor, reason: str) -> None:
-    """Steps that are running finish; no other starts. Threads can still be started, and requests decided."""
-    reason = checked_comment(reason, needed_for="Pausing")
-    if not Definition.objects.filter(flow=flow).exists():
-        raise Refused(f"There is no flow called {flow!r}.")
-    with installation_chain() as chain:
-        if Pause.objects.filter(flow=flow).exists():
-            raise Refused(f"{flow} is already paused.")
-        reason_ref = chain.put_blob(reason)
-        chain.append(Kind.FLOW_PAUSED, by, {"flow": flow, "reason_ref": reason_ref})
-        Pause.objects.create(flow=flow, by_name=str(by), reason_ref=reason_ref, since=chain.now)
-    transaction.on_commit(lambda: _tell_running_threads(flow, Cause.PAUSED, "The flow is paused."))
-
-
-def resume_flow(flow: str, *, by: Actor, reason: str) -> None:
-    reason = checked_comment(reason, needed_for="Resuming")
-    with installation_chain() as chain:
-        if not Pause.objects.filter(flow=flow).delete()[0]:
-            raise Refused(f"{flow} is not paused.")
-        chain.append(Kind.FLOW_RESUMED, by, {"flow": flow, "reason_ref": chain.put_blob(reason)})
-    transaction.on_commit(lambda: _tell_running_threads(flow, Cause.WORKING, "The flow was resumed."))
-
-
-def _tell_running_threads(flow: str, cause: Cause, reason: str) -> None:
-    """A new revision makes each worker read its thread afresh, and so see the pause."""
-    running = Thread.objects.filter(flow=flow, status=Status.RUNNING, ending="")
-    running.update(revision=F("revision") + 1, cause=cause, reason=reason)
-
-
-def decide_gate(thread_id: UUID, opened: int, decision_input: decisions.DecisionInput) -> EventRecord:
-    """Sign the answer and move the thread, in one transaction. `opened` is the seq of the `gate.opened` event.
-
-    Returns the `gate.voted` or `gate.decided` event. Raises `NotOpen` for the loser of a race, and `Refused` otherwise.
-    """
-
-    def decide(state: ThreadState) -> EventRecord:
-        if decision_input.outcome != Outcome.EDITED:
-            return decisions.decide(state, opened, decision_input)
-        gate = decisions.open_branch(state, opened).node
-        stored = edited_subject(code_of(state.thread), gate, gates.subject_of(state, opened), decision_input.edit)
-        return decisions.decide(state, opened, replace(decision_input, edit=stored))
-
-    return change(thread_id, decide)
-
-
-def why_barred(thread: Thread, gate: str, opened: int, actor: Actor) -> str | None:
-    """Why someone who has not yet voted may not approve, as words that follow "You". For telling them beforehand."""
-    graph = graph_with(thread.definition_id)
-    # A request may keep the rule of an independent gate at which its subject was edited.
-    if not any(node.gate and node.gate.independent for node in graph.nodes.values()) and not gates.partners(
-        graph, gate
-    ):
-        return None
-    state = load_state(thread.id, lock=False)
-    waiting = (branch for branch in state.in_phase(Phase.REVIEW) if request_of(branch).seq == opened)
-    return next((decisions.why_barred(state, branch, actor) for branch in waiting), None)
-
-
-def settle_effect(
-    thread_id: UUID,
-    held: int,
-    *,
-    by: Actor,
-    authenticated: str,
-    answer: Answer,
-    reason: str,
-    output: Mapping[str, Any] | None = None,
-    acknowledged: bool = False,
-    differs: bool | str = False,
-) -> EventRecord:
-    """`output` holds, by field, the value to set, the items to append or the amount to add.
-
-    If it is not what was approved, `differs` must be True, or the digest of the `DiffersFromApproval` raised before.
-    """
-
-    def settle(state: ThreadState) -> EventRecord:
-        branch = effects.held_branch(state, held)
-        changes = _changes(state, state.node(branch).writes, output) if output and answer == Answer.HAPPENED else []
-        settlement = effects.Settlement(
-            by=by,
-            authenticated=authenticated,
-            answer=answer,
-            reason=reason,
-            patch=pack(changes) if changes else None,
-            acknowledged=acknowledged,
-            discrepancies=_discrepancies(state, branch, changes, differs) if changes else None,
-        )
-        return effects.settle(state, held, settlement)
-
-    return change(thread_id, settle)
-
-
-def ask_probe(thread_id: UUID, held: int, *, by: Actor) -> EventRecord | None:
-    """Returns None if the probe is already queued or running."""
-    return change(thread_id, lambda state: effects.ask_probe(state, held, by=by))
-
-
-def _discrepancies(
-    state: ThreadState, branch: BranchRecord, changes: list[Change], confirmed: bool | str
-) -> bytes | None:
-    def manifest(seq: int) -> Manifest:
-        return Manifest.model_validate(Event.objects.get(chain=state.thread.id, seq=seq).data["manifest"])
-
-    blob = partial(blobs.read, state.thread.id)
-    try:
-        return check_output(code_of(state.thread), branch, changes, manifest=manifest, blob=blob, confirmed=confirmed)
-    except Unverified as fault:
-        raise Refused(f"The output cannot be checked against what was approved: {fault}.") from fault
-
-
-def _changes(state: ThreadState, writes: tuple[str, ...], output: Mapping[str, Any]) -> list[Change]:
-    if strangers := [name for name in output if name not in writes]:
-        raise InvalidInput(dict.fromkeys(strangers, "the node does not write this field"))
-    fields, changes = code_of(state.thread).fields, []
-    for name, value in output.items():
-        field = fields[name]
-        if not isinstance(field, Append):
-            verb = Verb.ADD if isinstance(field, Sum) else Verb.SET_LOCAL if isinstance(field, Local) else Verb.SET
-            changes.append(Change(verb, name, encode_outside_value(field, value)))
-        elif isinstance(value, list | tuple):
-            changes.append(Change(Verb.APPEND, name, [encode_outside_value(field, item) for item in value]))
-        else:
-            raise InvalidInput({name: "give a list of the items to append"})
-    return changes
-
-
-def send_value(
-    thread_id: UUID | str, wait: str, value: object, *, by: Actor, key: str | None = None, validated: bool = False
-) -> bool:
-    """False if this key has already brought this value. Raises `KeyReused` if it brought another."""
-    used = key_from(key)
-
-    def send(state: ThreadState) -> bool:
-        takers = [node.name for node in state.graph.nodes.values() if node.takes_values]
-        if wait not in takers:
-            known = f"Those that do: {', '.join(takers)}." if takers else "It has none that does."
-            raise Refused(f"{state.thread.flow} has no wait called {wait!r} that takes a value. {known}")
-        (into,) = state.graph.nodes[wait].writes
-        given = Given({into: code_of(state.thread).fields[into]}, {into: value}, validated=validated)
-        return deliver_once(state, wait, given, used, partial(blobs.read, state.thread.id), by=by)
-
-    return change(thread_id, send)
-
-
-class Unread(NamedTuple):
-    wait: str
-    value: Any  # None where content is left out or erased
-    sent_by: str
-    sent_at: datetime
-
-
-def unread_values(thread: Thread, *, with_content: bool = True) -> list[Unread]:
-    """What was sent to the thread and no wait has taken, oldest first."""
-    kept = thread.deliveries.filter(step=None).values("seq")
-    sends = list(Event.objects.filter(chain=thread.id, kind=Kind.VALUE_SENT, seq__in=kept).order_by("seq"))
-    refs = [event.data["patch_ref"] for event in sends] if with_content and not thread.erased_at else []
-    values = {ref: plain(value_in(patch)) for ref, patch in blobs.read_all(thread.id, refs).items()}
-    return [
-        Unread(event.data["wait"], values.get(event.data["patch_ref"]), event.actor_name or event.actor, event.at)
-        for event in sends
-    ]
-
-
 class Started(NamedTuple):
     id: UUID
     is_new: bool  # False where the key had been used
@@ -246,6 +65,7 @@ def start_thread(
 ) -> Started:
     """Joins the caller's transaction, if there is one. `validated` says that a form has already typed the values.
 
+    A key is unique within a flow, whoever starts the thread.
     Raises `InvalidInput` for values that do not fit, and `KeyReused` if the key started a thread from other values.
     """
     given = _given_to(flow, values, validated)
@@ -267,22 +87,22 @@ def start_thread(
         stored, digests = given.stored(), given.digests(used)
         return _insert(flow, stored, by=by, bulk=bulk, budget=budget, key_digest=used.digest, input_digests=digests)
 
-    return _once(find, insert)
+    return _find_or_insert(find, insert)
 
 
 def start_row(flow: Flow[Any], stored: Mapping[str, Json], key_digests: Sequence[str], *, by: Actor) -> Started:
     """A batch's row, which is already validated. Its keys come from its values; the first is the one to store."""
     insert = partial(_insert, flow, stored, by=by, bulk=True, key_digest=next(iter(key_digests), None))
-    return _once(lambda: next((thread.id for thread in _threads_with(flow.name, key_digests)), None), insert)
+    return _find_or_insert(lambda: next((thread.id for thread in _threads_with(flow.name, key_digests)), None), insert)
 
 
-def _once(find: Callable[[], UUID | None], insert: Callable[[], UUID]) -> Started:
+def _find_or_insert(find: Callable[[], UUID | None], insert: Callable[[], UUID]) -> Started:
     if first := find():
         return Started(first, is_new=False)
     try:
         return Started(insert(), is_new=True)
     except IntegrityError:
-        # Another start with this key committed between the look above and the insert.
+        # Another start with this key committed between the lookup above and the insert.
         if not (first := find()):
             raise
         return Started(first, is_new=False)
@@ -343,3 +163,179 @@ def _repeats(given: Given, key: Key, thread: ThreadRecord) -> bool:
         return given.repeats(key, thread.input_digests, read_first)
     except InvalidInput:  # the thread's own inputs were valid, so these are others
         return False
+
+
+def cancel_thread(thread_id: UUID | str, *, by: Actor, reason: str) -> None:
+    change(thread_id, lambda state: lifecycle.cancel(state, reason, by=by))
+
+
+def retry_thread(thread_id: UUID | str, *, by: Actor, reason: str) -> None:
+    change(thread_id, lambda state: lifecycle.retry(state, reason, by=by))
+
+
+def raise_budget(thread_id: UUID | str, budget: Budget, *, by: Actor, authenticated: str, reason: str) -> None:
+    change(thread_id, lambda state: lifecycle.raise_budget(state, budget, reason, by=by, authenticated=authenticated))
+
+
+def pause_flow(flow: str, *, by: Actor, reason: str) -> None:
+    """Steps that are running finish; no other starts. Threads can still be started, and requests decided."""
+    reason = checked_comment(reason, needed_for="Pausing")
+    if not Definition.objects.filter(flow=flow).exists():
+        raise Refused(f"There is no flow called {flow!r}.")
+    with installation_chain() as chain:
+        if Pause.objects.filter(flow=flow).exists():
+            raise Refused(f"{flow} is already paused.")
+        reason_ref = chain.put_blob(reason)
+        chain.append(Kind.FLOW_PAUSED, by, {"flow": flow, "reason_ref": reason_ref})
+        Pause.objects.create(flow=flow, by_name=str(by), reason_ref=reason_ref, since=chain.now)
+    transaction.on_commit(lambda: _update_running_threads(flow, Cause.PAUSED, "The flow is paused."))
+
+
+def resume_flow(flow: str, *, by: Actor, reason: str) -> None:
+    reason = checked_comment(reason, needed_for="Resuming")
+    with installation_chain() as chain:
+        if not Pause.objects.filter(flow=flow).delete()[0]:
+            raise Refused(f"{flow} is not paused.")
+        chain.append(Kind.FLOW_RESUMED, by, {"flow": flow, "reason_ref": chain.put_blob(reason)})
+    transaction.on_commit(lambda: _update_running_threads(flow, Cause.WORKING, "The flow was resumed."))
+
+
+def _update_running_threads(flow: str, cause: Cause, reason: str) -> None:
+    """A new revision makes each worker reload its thread, and so see the pause."""
+    running = Thread.objects.filter(flow=flow, status=Status.RUNNING, ending="")
+    running.update(revision=F("revision") + 1, cause=cause, reason=reason)
+
+
+def decide_gate(thread_id: UUID, opened: int, decision_input: decisions.DecisionInput) -> EventRecord:
+    """Sign the answer and move the thread, in one transaction. `opened` is the seq of the `gate.opened` event.
+
+    Returns the `gate.voted` or `gate.decided` event. Raises `NotOpen` for the loser of a race, and `Refused` otherwise.
+    """
+
+    def decide(state: ThreadState) -> EventRecord:
+        if decision_input.outcome != Outcome.EDITED:
+            return decisions.decide(state, opened, decision_input)
+        gate = decisions.open_branch(state, opened).node
+        stored = edited_subject(code_of(state.thread), gate, gates.subject_of(state, opened), decision_input.edit)
+        return decisions.decide(state, opened, replace(decision_input, edit=stored))
+
+    return change(thread_id, decide)
+
+
+def why_barred(thread: Thread, gate: str, opened: int, actor: Actor) -> str | None:
+    """Why someone who has not yet voted may not approve, as words that follow "You". Pages show it in advance."""
+    graph = graph_with(thread.definition_id)
+    # A request may keep the rule of an independent gate at which its subject was edited.
+    if not any(node.gate and node.gate.independent for node in graph.nodes.values()) and not gates.partners(
+        graph, gate
+    ):
+        return None
+    state = load_state(thread.id, lock=False)
+    waiting = (branch for branch in state.in_phase(Phase.REVIEW) if request_of(branch).seq == opened)
+    return next((decisions.why_barred(state, branch, actor) for branch in waiting), None)
+
+
+def settle_effect(
+    thread_id: UUID,
+    held: int,
+    *,
+    by: Actor,
+    authenticated: str,
+    answer: Answer,
+    reason: str,
+    output: Mapping[str, Any] | None = None,
+    acknowledged: bool = False,
+    differs: bool | str = False,
+) -> EventRecord:
+    """Record an admin's answer about an unknown outcome. `held` is the seq of its `effect.unknown` event.
+
+    `output` holds, by field, the value to set, the items to append or the amount to add.
+    If it is not what was approved, `differs` must be True, or the digest of the `DiffersFromApproval` raised before.
+    """
+
+    def settle(state: ThreadState) -> EventRecord:
+        branch = effects.held_branch(state, held)
+        changes = _changes(state, state.node(branch).writes, output) if output and answer == Answer.HAPPENED else []
+        settlement = effects.Settlement(
+            by=by,
+            authenticated=authenticated,
+            answer=answer,
+            reason=reason,
+            patch=pack(changes) if changes else None,
+            acknowledged=acknowledged,
+            discrepancies=_discrepancies(state, branch, changes, differs) if changes else None,
+        )
+        return effects.settle(state, held, settlement)
+
+    return change(thread_id, settle)
+
+
+def ask_probe(thread_id: UUID, held: int, *, by: Actor) -> EventRecord | None:
+    """Returns None if the probe is already queued or running."""
+    return change(thread_id, lambda state: effects.ask_probe(state, held, by=by))
+
+
+def _discrepancies(
+    state: ThreadState, branch: BranchRecord, changes: list[Change], confirmed: bool | str
+) -> bytes | None:
+    def manifest(seq: int) -> Manifest:
+        return Manifest.model_validate(Event.objects.get(chain=state.thread.id, seq=seq).data["manifest"])
+
+    blob = partial(blobs.read, state.thread.id)
+    try:
+        return check_output(code_of(state.thread), branch, changes, manifest=manifest, blob=blob, confirmed=confirmed)
+    except Unverified as fault:
+        raise Refused(f"The output cannot be checked against what was approved: {fault}.") from fault
+
+
+def _changes(state: ThreadState, writes: tuple[str, ...], output: Mapping[str, Any]) -> list[Change]:
+    if unknown := [name for name in output if name not in writes]:
+        raise InvalidInput(dict.fromkeys(unknown, "the node does not write this field"))
+    fields, changes = code_of(state.thread).fields, []
+    for name, value in output.items():
+        field = fields[name]
+        if not isinstance(field, Append):
+            verb = Verb.ADD if isinstance(field, Sum) else Verb.SET_LOCAL if isinstance(field, Local) else Verb.SET
+            changes.append(Change(verb, name, encode_outside_value(field, value)))
+        elif isinstance(value, list | tuple):
+            changes.append(Change(Verb.APPEND, name, [encode_outside_value(field, item) for item in value]))
+        else:
+            raise InvalidInput({name: "give a list of the items to append"})
+    return changes
+
+
+def send_value(
+    thread_id: UUID | str, wait: str, value: object, *, by: Actor, key: str | None = None, validated: bool = False
+) -> bool:
+    """Returns False if this value was already sent with this key. Raises `KeyReused` if another value was."""
+    used = key_from(key)
+
+    def send(state: ThreadState) -> bool:
+        receiving = [node.name for node in state.graph.nodes.values() if node.takes_values]
+        if wait not in receiving:
+            known = f"Those that do: {', '.join(receiving)}." if receiving else "It has none that does."
+            raise Refused(f"{state.thread.flow} has no wait called {wait!r} that takes a value. {known}")
+        (into,) = state.graph.nodes[wait].writes
+        given = Given({into: code_of(state.thread).fields[into]}, {into: value}, validated=validated)
+        return deliver_once(state, wait, given, used, partial(blobs.read, state.thread.id), by=by)
+
+    return change(thread_id, send)
+
+
+class Unread(NamedTuple):
+    wait: str
+    value: Any  # None where content is left out or erased
+    sent_by: str
+    sent_at: datetime
+
+
+def unread_values(thread: Thread, *, with_content: bool = True) -> list[Unread]:
+    """What was sent to the thread and no wait has taken, oldest first."""
+    kept = thread.deliveries.filter(step=None).values("seq")
+    sends = list(Event.objects.filter(chain=thread.id, kind=Kind.VALUE_SENT, seq__in=kept).order_by("seq"))
+    refs = [event.data["patch_ref"] for event in sends] if with_content and not thread.erased_at else []
+    values = {ref: plain(value_in(patch)) for ref, patch in blobs.read_all(thread.id, refs).items()}
+    return [
+        Unread(event.data["wait"], values.get(event.data["patch_ref"]), event.actor_name or event.actor, event.at)
+        for event in sends
+    ]

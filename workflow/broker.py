@@ -1,4 +1,4 @@
-"""Telling a worker that a thread has something due. A message that is lost costs time and nothing else."""
+"""The message that tells a worker that a thread has work due. If one is lost, the sweeper sends it again."""
 
 import logging
 import time
@@ -38,6 +38,6 @@ def wake(thread_id: UUID, *, bulk: bool) -> bool:
         )
     except Exception as error:
         _quiet_until = time.monotonic() + QUIET_SECONDS
-        logger.warning("The broker took no message (%s); the sweeper will send it later.", cause_of(error))
+        logger.warning("The broker did not accept a message (%s); the sweeper will send it later.", cause_of(error))
         return False
     return True

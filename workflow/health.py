@@ -1,8 +1,6 @@
-"""Whether workers, the sweeper and the broker are alive.
+"""Process heartbeats, and the health checks that read them.
 
-What the pulses say, and what to do about it.
-
-Each worker and sweeper says in the database, now and then, that it is alive and whether it reaches the broker.
+Each worker and sweeper regularly records in the database that it is alive and whether it can reach the broker.
 """
 
 import logging
@@ -20,21 +18,23 @@ from django.template.defaultfilters import pluralize
 from workflow.broker import BULK_QUEUE, QUEUE, celery_app
 from workflow.errors import cause_of
 from workflow.models import LostEffect, ProcessHeartbeat
-from workflow.models.operations import ProcessHeartbeat as OperationsProcessHeartbeat
 from workflow.store import clock, restores
 
 WORKER, SWEEPER = "worker", "sweeper"
 EVERY_SECONDS = 10
-FORGOTTEN_AFTER = timedelta(days=1)
+DELETED_AFTER = timedelta(days=1)
 GRACE_SECONDS = 2
+SILENT_AFTER = timedelta(seconds=3.5 * EVERY_SECONDS)
 
 logger = logging.getLogger("vidima.health")
 
 
 def start_heartbeat(role: str, *, queues: Sequence[str] = ()) -> Callable[[], None]:
-    """Beat in the background. The function returned stops that, and says that the process has gone."""
+    """Write heartbeats in the background. The returned function stops that, and deletes the process's row."""
     stop = threading.Event()
-    thread = threading.Thread(target=_beat_until, args=(stop, role, queues), name="vidima-pulse", daemon=True)
+    thread = threading.Thread(
+        target=_beat_until, args=(stop, role, queues), name="vidima-process-heartbeat", daemon=True
+    )
     thread.start()
 
     def leave() -> None:
@@ -45,11 +45,9 @@ def start_heartbeat(role: str, *, queues: Sequence[str] = ()) -> Callable[[], No
 
 
 def beat(role: str, *, queues: Sequence[str] = ()) -> None:
-    pulse = OperationsProcessHeartbeat(
-        role=role, process=_process(), queues=list(queues), reaches_broker=broker_answers()
-    )
-    pulse.seen_at = clock.now()
-    pulse.save()
+    heartbeat = ProcessHeartbeat(role=role, process=_process(), queues=list(queues), reaches_broker=broker_answers())
+    heartbeat.seen_at = clock.now()
+    heartbeat.save()
 
 
 def broker_answers() -> bool:
@@ -62,28 +60,25 @@ def broker_answers() -> bool:
 
 
 def _beat_until(stop: threading.Event, role: str, queues: Sequence[str]) -> None:
-    _attempt(lambda: OperationsProcessHeartbeat.objects.filter(seen_at__lt=clock.now() - FORGOTTEN_AFTER).delete())
+    _run_and_log_errors(lambda: ProcessHeartbeat.objects.filter(seen_at__lt=clock.now() - DELETED_AFTER).delete())
     while not stop.is_set():
-        _attempt(restores.detect)
-        _attempt(lambda: beat(role, queues=queues))
+        _run_and_log_errors(restores.detect)
+        _run_and_log_errors(lambda: beat(role, queues=queues))
         stop.wait(EVERY_SECONDS)
-    _attempt(OperationsProcessHeartbeat.objects.filter(role=role, process=_process()).delete)
+    _run_and_log_errors(ProcessHeartbeat.objects.filter(role=role, process=_process()).delete)
 
 
-def _attempt(write: Callable[[], object]) -> None:
+def _run_and_log_errors(write: Callable[[], object]) -> None:
     try:
         write()
     except (Error, OSError) as error:
-        logger.warning("This process could not check its marks, or say that it is alive (%s).", cause_of(error))
+        logger.warning("This process could not check its marks, or write its heartbeat (%s).", cause_of(error))
     finally:
         connection.close()  # a worker's parent forks, and a connection must not cross the fork
 
 
 def _process() -> str:
     return f"{socket.gethostname()}:{os.getpid()}"
-
-
-SILENT_AFTER = timedelta(seconds=3.5 * EVERY_SECONDS)
 
 
 class State(StrEnum):
@@ -97,7 +92,7 @@ class Check:
     name: str
     state: State
     finding: str
-    advice: str = ""  # what follows from a fault, and how to mend it; commands stand in `backticks`
+    advice: str = ""  # the effect of a fault, and how to fix it; commands are in `backticks`
     alive: int = 0  # processes
     seen_at: datetime | None = None
 
@@ -107,19 +102,19 @@ class Check:
 
     @property
     def advice_parts(self) -> list[tuple[str, bool]]:
-        """Its words in turn, each with whether it is code."""
+        """The advice in parts, each with whether it is code."""
         return [(words, bool(index % 2)) for index, words in enumerate(self.advice.split("`"))]
 
 
 def check_health() -> list[Check]:
     """Workers, sweeper and broker, and the database if it is an earlier copy. It never waits for the broker."""
-    pulses = list(ProcessHeartbeat.objects.order_by("-seen_at"))
+    heartbeats = list(ProcessHeartbeat.objects.order_by("-seen_at"))
     since = clock.now() - SILENT_AFTER
-    alive = [pulse for pulse in pulses if pulse.seen_at >= since]
-    seen = {pulse.role: pulse.seen_at for pulse in reversed(pulses)}
+    alive = [heartbeat for heartbeat in heartbeats if heartbeat.seen_at >= since]
+    seen = {heartbeat.role: heartbeat.seen_at for heartbeat in reversed(heartbeats)}
     return [
-        _workers([pulse for pulse in alive if pulse.role == WORKER], seen.get(WORKER)),
-        _sweeper(sum(pulse.role == SWEEPER for pulse in alive), seen.get(SWEEPER)),
+        _workers([heartbeat for heartbeat in alive if heartbeat.role == WORKER], seen.get(WORKER)),
+        _sweeper(sum(heartbeat.role == SWEEPER for heartbeat in alive), seen.get(SWEEPER)),
         _broker(alive),
         *check_restore(),
     ]
@@ -143,7 +138,7 @@ def _workers(alive: list[ProcessHeartbeat], seen_at: datetime | None) -> Check:
         advice = "No step runs, and nothing is lost. Start one with `vidima worker`, or everything with `vidima up`."
         return Check("workers", State.DOWN, "No worker is running", advice, seen_at=seen_at)
     for queue, work in ((QUEUE, "single threads"), (BULK_QUEUE, "batches")):
-        if not any(queue in pulse.queues for pulse in alive):
+        if not any(queue in heartbeat.queues for heartbeat in alive):
             advice = f"They wait until one does. Start it with `vidima worker --queue {queue}`."
             return Check("workers", State.DOWN, f"No worker takes {work}", advice, len(alive), seen_at)
     return Check("workers", State.UP, f"{len(alive)} worker{pluralize(len(alive))}", "", len(alive), seen_at)
@@ -159,7 +154,7 @@ def _sweeper(alive: int, seen_at: datetime | None) -> Check:
 def _broker(alive: list[ProcessHeartbeat]) -> Check:
     if not alive:
         return Check("broker", State.UNKNOWN, "Broker not known", "Workers and sweepers report on it, once one runs.")
-    if cut_off := [pulse.process for pulse in alive if not pulse.reaches_broker]:
+    if cut_off := [heartbeat.process for heartbeat in alive if not heartbeat.reaches_broker]:
         finding = "The broker does not answer" + ("" if len(cut_off) == len(alive) else f" {', '.join(cut_off)}")
         advice = "Threads wait, and go on by themselves when it is back. Start it, or check `CELERY_BROKER_URL`."
         return Check("broker", State.DOWN, finding, advice, seen_at=alive[0].seen_at)

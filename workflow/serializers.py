@@ -1,4 +1,4 @@
-"""A thread as commands and the API give it."""
+"""Threads and steps as JSON, for commands and the API."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator
@@ -29,7 +29,7 @@ def get_thread(thread_id: UUID | str) -> Thread:
 
 
 def branch_paths(thread_ids: Collection[UUID]) -> dict[UUID, list[str]]:
-    """The nodes that each thread has visited; parallel branches stand in their declared order."""
+    """The nodes that each thread has visited; parallel branches are in their declared order."""
     visits: defaultdict[UUID, list[tuple[tuple[int, ...], str]]] = defaultdict(list)
     first_attempts = Step.objects.filter(thread_id__in=thread_ids, attempt=1)
     for thread_id, place, node in first_attempts.values_list("thread_id", "place", "node"):

@@ -1,15 +1,5 @@
-"""What a worker does with a message.
+"""What a worker does with a message: it drives one thread, renews its leases, and enforces its time limits."""
 
-One thread in each worker process, which extends the leases of the jobs that the process is running.
-
-It also records the time-out of a job whose code cannot be interrupted. So a lease runs out only if its worker is lost.
-
-Tells every process of a worker's pool to claim nothing more.
-
-A worker's view of one thread in the database. It remembers the thread between commits, and outlasts outages.
-"""
-
-import contextlib
 import logging
 import math
 import mmap
@@ -46,81 +36,17 @@ from workflow.store import blobs, clock, restores
 from workflow.store.queries import NoSuchThread, code_for, is_current, load_state, records, stored_patches
 from workflow.store.transaction import apply, change, change_state, commit
 
-BEATS_PER_LEASE = 4
-LONGEST_NAP_SECONDS = 0.25
-INTERRUPT_GRACE_SECONDS = 2  # for code that a signal interrupts to unwind and report by itself
-
-
-@dataclass
-class _Held:
-    job: Job
-    began: float  # on the monotonic clock
-    overdue_at: float  # infinite once the time-out is being recorded
-    renew_until: float  # the lease outlasts the timeout, so that the time-out is on record before it ends
-
-
 logger = logging.getLogger("vidima.engine")
-_held: dict[int, _Held] = {}
-_beating_in: int | None = None
-_starting = threading.Lock()
 
+REPEAT_SECONDS = 0.25
+MAX_RECONNECT_SECONDS = 2
+IDLE_IN_TRANSACTION = "25P03"  # SQLSTATE: PostgreSQL ended the session of a frozen worker
+LIMIT_EXCEEDED = "54"  # SQLSTATE class: not retryable
+T = TypeVar("T")
 
-@contextmanager
-def beating(job: Job) -> Iterator[None]:
-    global _beating_in
-    if _beating_in != os.getpid():  # a thread does not survive a fork
-        with _starting:
-            if _beating_in != os.getpid():
-                threading.Thread(target=_beat_for_ever, name="vidima-heartbeat", daemon=True).start()
-                _beating_in = os.getpid()
-    grace = INTERRUPT_GRACE_SECONDS if threading.current_thread() is threading.main_thread() else 0
-    now = time.monotonic()
-    overdue_at = now + job.node.limits.timeout_seconds + grace
-    _held[id(job)] = _Held(job, now, overdue_at, overdue_at + config().lease_seconds)
-    try:
-        yield
-    finally:
-        del _held[id(job)]
-
-
-def _beat_for_ever() -> None:
-    beaten_at = time.monotonic()
-    while True:
-        interval = config().lease_seconds / BEATS_PER_LEASE
-        time.sleep(min(interval / 2, LONGEST_NAP_SECONDS))
-        for held in list(_held.values()):
-            if held.overdue_at <= time.monotonic():
-                held.overdue_at = math.inf
-                # In a thread of its own: it waits for a row's lock, and the other leases must not wait with it.
-                threading.Thread(target=_record_time_out, args=(held,), name="vidima-time-out", daemon=True).start()
-        if time.monotonic() - beaten_at < interval:
-            continue
-        beaten_at = time.monotonic()
-        try:
-            for held in list(_held.values()):
-                if held.began + interval <= time.monotonic() < held.renew_until:
-                    _extend(held.job)
-        except Error as error:
-            logger.warning("A lease could not be extended (%s).", cause_of(error))
-        finally:
-            connection.close()
-
-
-def _record_time_out(held: _Held) -> None:
-    try:
-        change(held.job.thread_id, partial(time_out, job=held.job))
-    except (Error, Refused) as error:
-        logger.warning("A time-out could not be recorded (%s); trying again.", cause_of(error))
-        held.overdue_at = time.monotonic() + config().lease_seconds / BEATS_PER_LEASE
-    finally:
-        connection.close()
-
-
-def _extend(job: Job) -> None:
-    due_at = clock.now() + timedelta(seconds=config().lease_seconds)
-    # Conditional, since the sweeper may have just taken the job away. It needs no other lock.
-    held = Branch.objects.filter(thread_id=job.thread_id, path=job.path, phase=Phase.RUNNING)
-    held.filter(worker=job.worker, step=job.step).update(due_at=due_at)
+RENEWALS_PER_LEASE = 4
+MAX_SLEEP_SECONDS = 0.25
+INTERRUPT_GRACE_SECONDS = 2  # for code that a signal interrupts to unwind and report by itself
 
 
 class Flag:
@@ -136,51 +62,40 @@ class Flag:
         return self._byte[0] == 1
 
 
-stopping = Flag()
+stopping = Flag()  # tells every process of a worker's pool to claim no more jobs
 
 
-REPEAT_SECONDS = 0.25
-
-
-@contextmanager
-def time_limit(seconds: float, *, unless: Callable[[], bool]) -> Iterator[None]:
-    """Raise `TimedOut` in the block after `seconds`, and again until it ends, but never while `unless()` holds.
-
-    Signals reach a process's main thread alone. Elsewhere the code runs on, and the heartbeat records the time-out.
-    """
-    if threading.current_thread() is not threading.main_thread():
-        yield
+def drive_thread(thread_id: UUID) -> None:
+    """Run what is due in a thread, for one time slice. Where nothing is due, nothing happens."""
+    if stopping.is_set():
         return
+    store, name = DatabaseStore(thread_id), f"{socket.gethostname()}:{os.getpid()}:{secrets.token_hex(4)}"
+    slice_ends = time.monotonic() + config().slice_seconds
 
-    def interrupt(*_: object) -> None:
-        if armed and not unless():
-            raise TimedOut
+    def begin(state: ThreadState) -> tuple[Executor, Worker, Job | None] | None:
+        if (flow := code_for(state.thread.definition_id)) is None:
+            postpone(state)
+            return None
+        executor = Executor(flow, store)
+        worker = worker_for(executor, name)
+        return executor, worker, claim(state, worker)
 
-    armed = True
-    previous = signal.signal(signal.SIGALRM, interrupt)
-    signal.setitimer(signal.ITIMER_REAL, seconds, REPEAT_SECONDS)
     try:
-        yield
-    finally:
-        armed = False
-        signal.setitimer(signal.ITIMER_REAL, 0)
-        signal.signal(signal.SIGALRM, previous)
-
-
-T = TypeVar("T")
-
-LONGEST_PAUSE_SECONDS = 2
-IDLE_IN_TRANSACTION = "25P03"  # how PostgreSQL says that it ended the session of a worker that had frozen
-PAST_A_LIMIT = "54"  # a class of its errors that no waiting mends
+        if begun := store.change(begin):
+            drive(*begun, may_go_on=lambda: not stopping.is_set() and time.monotonic() < slice_ends)
+    except NoSuchThread:
+        logger.info("Dropped a message for thread %s, which has expired or is in another database.", thread_id)
 
 
 class DatabaseStore:
+    """A worker's access to one thread. It caches the state between commits, and reconnects after an outage."""
+
     def __init__(self, thread_id: UUID) -> None:
         self.thread_id = thread_id
         self._input_ref = ""
         self._state: ThreadState | None = None
         self._busy = threading.Lock()  # a node may make calls from several threads
-        self._home = threading.get_ident()
+        self._owner_ident = threading.get_ident()
 
     def change(self, rule: Callable[[ThreadState], T]) -> T:
         try:
@@ -190,7 +105,7 @@ class DatabaseStore:
 
     @contextmanager
     def holding(self, job: Job) -> Iterator[None]:
-        with beating(job):
+        with _keep_leased(job):
             if job.node.is_effect and job.task == JobKind.ATTEMPT:
                 self._admit(job)
             with time_limit(job.node.limits.timeout_seconds, unless=self._busy.locked), tracing.within_attempt(job):
@@ -230,7 +145,7 @@ class DatabaseStore:
             if branch := owner(state, job):
                 effects.hold(state, branch, reason, by=WORKER)
 
-        self._state = None  # it may remember commits that the database has lost
+        self._state = None  # it may hold commits that the database has lost
         self.change(hold)
         raise LeaseRevoked
 
@@ -256,7 +171,7 @@ class DatabaseStore:
         return outcome
 
     def _retry_on_disconnect(self, work: Callable[[], T]) -> T:
-        """A result in hand is worth more than a quick failure, so wait for the database to come back."""
+        """Retry until the database is reachable, so the result is not lost."""
         pause = 0.05
         with self._busy:
             while True:
@@ -268,36 +183,115 @@ class DatabaseStore:
                     logger.warning("The database cannot be used (%s); trying again.", cause_of(error))
                     connection.close()
                     time.sleep(pause)
-                    pause = min(pause * 2, LONGEST_PAUSE_SECONDS)
+                    pause = min(pause * 2, MAX_RECONNECT_SECONDS)
                 finally:
                     # Nobody else would close the connection of a thread that a node started.
-                    if threading.get_ident() != self._home and not connection.in_atomic_block:
+                    if threading.get_ident() != self._owner_ident and not connection.in_atomic_block:
                         connection.close()
 
 
 def _is_lost_connection(error: Error) -> bool:
     state = getattr(error.__cause__, "sqlstate", None) or ""
-    if state.startswith(PAST_A_LIMIT):
+    if state.startswith(LIMIT_EXCEEDED):
         return False
     return isinstance(error, OperationalError | InterfaceError) or state == IDLE_IN_TRANSACTION
 
 
-def drive_thread(thread_id: UUID) -> None:
-    """Run what is due in a thread, for one time slice. Where nothing is due, nothing happens."""
-    if stopping.is_set():
+@dataclass
+class _Lease:
+    job: Job
+    began: float  # on the monotonic clock
+    overdue_at: float  # infinite once the time-out is being recorded
+    renew_until: float  # the lease outlasts the timeout, so that the time-out is on record before it ends
+
+
+_leases: dict[int, _Lease] = {}
+_heartbeat_pid: int | None = None
+_starting = threading.Lock()
+
+
+@contextmanager
+def _keep_leased(job: Job) -> Iterator[None]:
+    global _heartbeat_pid
+    if _heartbeat_pid != os.getpid():  # a thread does not survive a fork
+        with _starting:
+            if _heartbeat_pid != os.getpid():
+                threading.Thread(target=_run_heartbeat, name="vidima-heartbeat", daemon=True).start()
+                _heartbeat_pid = os.getpid()
+    grace = INTERRUPT_GRACE_SECONDS if threading.current_thread() is threading.main_thread() else 0
+    now = time.monotonic()
+    overdue_at = now + job.node.limits.timeout_seconds + grace
+    _leases[id(job)] = _Lease(job, now, overdue_at, overdue_at + config().lease_seconds)
+    try:
+        yield
+    finally:
+        del _leases[id(job)]
+
+
+def _run_heartbeat() -> None:
+    """Renew this process's leases, and record the time-outs of jobs whose code cannot be interrupted.
+
+    A lease therefore expires only if its worker is lost.
+    """
+    renewed_at = time.monotonic()
+    while True:
+        interval = config().lease_seconds / RENEWALS_PER_LEASE
+        time.sleep(min(interval / 2, MAX_SLEEP_SECONDS))
+        for lease in list(_leases.values()):
+            if lease.overdue_at <= time.monotonic():
+                lease.overdue_at = math.inf
+                # In a thread of its own: it waits for a row's lock, and the other leases must not wait with it.
+                threading.Thread(target=_record_time_out, args=(lease,), name="vidima-time-out", daemon=True).start()
+        if time.monotonic() - renewed_at < interval:
+            continue
+        renewed_at = time.monotonic()
+        try:
+            for lease in list(_leases.values()):
+                if lease.began + interval <= time.monotonic() < lease.renew_until:
+                    _renew(lease.job)
+        except Error as error:
+            logger.warning("A lease could not be extended (%s).", cause_of(error))
+        finally:
+            connection.close()
+
+
+def _record_time_out(lease: _Lease) -> None:
+    try:
+        change(lease.job.thread_id, partial(time_out, job=lease.job))
+    except (Error, Refused) as error:
+        logger.warning("A time-out could not be recorded (%s); trying again.", cause_of(error))
+        lease.overdue_at = time.monotonic() + config().lease_seconds / RENEWALS_PER_LEASE
+    finally:
+        connection.close()
+
+
+def _renew(job: Job) -> None:
+    due_at = clock.now() + timedelta(seconds=config().lease_seconds)
+    # Conditional, since the sweeper may have just revoked the lease. It needs no other lock.
+    lease = Branch.objects.filter(thread_id=job.thread_id, path=job.path, phase=Phase.RUNNING)
+    lease.filter(worker=job.worker, step=job.step).update(due_at=due_at)
+
+
+@contextmanager
+def time_limit(seconds: float, *, unless: Callable[[], bool]) -> Iterator[None]:
+    """Raise `TimedOut` in the block after `seconds`, and again until it ends, but never while `unless()` holds.
+
+    Signals reach only the main thread. In other threads the code keeps running, and the heartbeat records the time-out.
+    """
+    if threading.current_thread() is not threading.main_thread():
+        yield
         return
-    store, name = DatabaseStore(thread_id), f"{socket.gethostname()}:{os.getpid()}:{secrets.token_hex(4)}"
-    slice_ends = time.monotonic() + config().slice_seconds
 
-    def begin(state: ThreadState) -> tuple[Executor, Worker, Job | None] | None:
-        if (flow := code_for(state.thread.definition_id)) is None:
-            postpone(state)
-            return None
-        executor = Executor(flow, store)
-        worker = worker_for(executor, name)
-        return executor, worker, claim(state, worker)
+    def interrupt(*_: object) -> None:
+        if armed and not unless():
+            raise TimedOut
 
-    # A message may outlive its thread, or come from another database.
-    with contextlib.suppress(NoSuchThread):
-        if begun := store.change(begin):
-            drive(*begun, may_go_on=lambda: not stopping.is_set() and time.monotonic() < slice_ends)
+    armed = True
+    previous = signal.signal(signal.SIGALRM, interrupt)
+    signal.setitimer(signal.ITIMER_REAL, seconds, REPEAT_SECONDS)
+    try:
+        yield
+    finally:
+        armed = False
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, previous)

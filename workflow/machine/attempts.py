@@ -1,9 +1,4 @@
-"""Giving a ready branch to a worker, under a lease.
-
-Committing what a worker hands back, or its silence.
-
-What happens because time has passed.
-"""
+"""The life of a job: a worker claims it under a lease and reports its result, or the lease expires."""
 
 import random
 from datetime import timedelta
@@ -31,9 +26,17 @@ from workflow.machine.steps import (
 )
 from workflow.machine.transitions import fail, fall_back, leave, queue
 
+RETRIED = (Fault.ERROR, Fault.NOT_PERFORMED, Fault.TIMEOUT, Fault.CRASH)
+WITHOUT_EFFECT = (Fault.NOT_PERFORMED, Fault.UNVERIFIED)
+STATUS_FOR = {Fault.CRASH: StepStatus.CRASHED, Fault.TIMEOUT: StepStatus.TIMED_OUT}
+CAUSE_FOR = {Fault.BUDGET: Cause.BUDGET, Fault.UNVERIFIED: Cause.UNVERIFIED}
+LOST_A_CHANGE = "changed the state in place"
+MAX_LOST_ROUTES = 3
+MAX_RETRY_AFTER_SECONDS = 86_400
+
 
 def claim(state: ThreadState, worker: Worker, *, prefer: str | None = None) -> Job | None:
-    # A claim whose commit went through, though the worker never heard so.
+    # The claim may already be committed, if the worker lost its connection before the reply.
     for running in state.in_phase(Phase.RUNNING):
         if running.worker == worker.name:
             return _job(state, running)
@@ -51,7 +54,7 @@ def claimable(state: ThreadState, branch: BranchRecord) -> bool:
 
 
 def owner(state: ThreadState, job: Job) -> BranchRecord | None:
-    """The job's branch, if the job still holds it. An expired lease holds until someone takes it away."""
+    """The job's branch, if the job still holds it. An expired lease is valid until it is revoked."""
     branch = state.branches.get(job.path)
     if branch is None or branch.phase != Phase.RUNNING:
         return None
@@ -60,7 +63,7 @@ def owner(state: ThreadState, job: Job) -> BranchRecord | None:
 
 
 def postpone(state: ThreadState) -> None:
-    """Leave a thread for a worker that has its definition, and say so."""
+    """Leave the thread for a worker that has its flow's code."""
     for branch in state.in_phase(Phase.READY):
         if state.is_due(branch):
             state.set_phase(branch, Phase.READY, state.now + timedelta(seconds=config().lease_seconds))
@@ -78,7 +81,7 @@ def _begin_attempt(state: ThreadState, branch: BranchRecord, worker: Worker) -> 
         return False
     node, visit, limit = gates.as_guarded(state, branch), branch.memory.visit, config().max_steps
     out_of_steps = state.thread.step_count >= limit
-    if visit.in_doubt and (out_of_steps or _key_is_forgotten(state, branch)):
+    if visit.in_doubt and (out_of_steps or _key_has_expired(state, branch)):
         why = "the thread is out of steps" if out_of_steps else "its service no longer remembers the key"
         effects.hold(state, branch, f"{state.current_step(branch).reason}, and {why}", by=WORKER)
         return False
@@ -99,7 +102,7 @@ def _begin_attempt(state: ThreadState, branch: BranchRecord, worker: Worker) -> 
     return True
 
 
-def _key_is_forgotten(state: ThreadState, branch: BranchRecord) -> bool:
+def _key_has_expired(state: ThreadState, branch: BranchRecord) -> bool:
     node, first_tried = state.node(branch), branch.memory.visit.first_tried
     ttl = timedelta(seconds=node.limits.key_ttl_seconds)
     return node.kind == NodeKind.IDEMPOTENT and first_tried is not None and state.now >= first_tried + ttl
@@ -120,15 +123,6 @@ def _job(state: ThreadState, branch: BranchRecord) -> Job:
     )
 
 
-RETRIED = (Fault.ERROR, Fault.NOT_PERFORMED, Fault.TIMEOUT, Fault.CRASH)
-WITHOUT_EFFECT = (Fault.NOT_PERFORMED, Fault.UNVERIFIED)
-STATUS_FOR = {Fault.CRASH: StepStatus.CRASHED, Fault.TIMEOUT: StepStatus.TIMED_OUT}
-CAUSE_FOR = {Fault.BUDGET: Cause.BUDGET, Fault.UNVERIFIED: Cause.UNVERIFIED}
-LOST_A_CHANGE = "changed the state in place"
-MAX_LOST_ROUTES = 3
-MAX_RETRY_AFTER_SECONDS = 86_400
-
-
 def finish(state: ThreadState, job: Job, result: Result) -> None:
     branch = owner(state, job)
     if branch is None:
@@ -136,7 +130,7 @@ def finish(state: ThreadState, job: Job, result: Result) -> None:
     elif job.task == JobKind.PROBE:
         effects.record_probe(state, branch, result)
     elif job.task == JobKind.ROUTE:
-        _routed(state, branch, result)
+        _route_finished(state, branch, result)
     elif isinstance(result, Failed):
         _attempt_failed(state, branch, result, by=WORKER)
     elif isinstance(result, GateInput):
@@ -148,7 +142,7 @@ def finish(state: ThreadState, job: Job, result: Result) -> None:
 
 
 def revoke_lease(state: ThreadState, branch: BranchRecord) -> None:
-    """End a job whose lease has run out. A live worker renews its lease and reports a time-out, so this one is lost."""
+    """End a job whose lease has expired. Its worker is lost: a live one renews the lease or reports a time-out."""
     if branch.task != JobKind.ROUTE:
         _end_unfinished(state, branch, Failed(Fault.CRASH, "lost its worker"), by=SWEEPER)
         return
@@ -174,7 +168,7 @@ def _end_unfinished(state: ThreadState, branch: BranchRecord, failed: Failed, *,
     if branch.task == JobKind.PROBE:
         effects.record_probe(state, branch, failed)
     elif branch.task == JobKind.ROUTE:
-        _routed(state, branch, failed)
+        _route_finished(state, branch, failed)
     else:
         step = state.current_step(branch)
         step.taken_away = True
@@ -182,7 +176,7 @@ def _end_unfinished(state: ThreadState, branch: BranchRecord, failed: Failed, *,
         _attempt_failed(state, branch, failed, by=by)
 
 
-def _routed(state: ThreadState, branch: BranchRecord, result: Result) -> None:
+def _route_finished(state: ThreadState, branch: BranchRecord, result: Result) -> None:
     if isinstance(result, Done):
         state.thread.facts |= result.facts
     if isinstance(result, Done) and branch.memory.visit.split:
@@ -203,7 +197,7 @@ def _attempt_succeeded(state: ThreadState, branch: BranchRecord, done: Done) -> 
         for field in done.written:
             memory.counters.forget_edits(field)
     if done.lost_change:
-        branch.task = JobKind.ROUTE  # so a retry goes on after the effect
+        branch.task = JobKind.ROUTE  # so that a retry continues after the effect
         fail(state, branch, Cause.ERROR, f"{step.node} had its effect and its patch stands, but {done.lost_change}.")
     else:
         leave(state, branch, done.exit, by=WORKER)
@@ -232,13 +226,14 @@ def _attempt_failed(state: ThreadState, branch: BranchRecord, failed: Failed, *,
 
 def _backoff(failed: Failed, tries: int) -> timedelta:
     if failed.fault == Fault.CRASH:
-        return timedelta(0)  # it has already waited out a lease
+        return timedelta(0)  # it has already waited for the lease to expire
     ceiling = min(config().backoff_seconds * 2 ** min(tries - 1, 32), config().max_backoff_seconds)
     asked_for = min(failed.retry_after, MAX_RETRY_AFTER_SECONDS)
     return timedelta(seconds=max(random.uniform(ceiling / 2, ceiling), asked_for))
 
 
 def expire_due(state: ThreadState, *, leases: bool = True) -> None:
+    """Expire the requests, waits and leases whose time has passed."""
     handlers = {Phase.REVIEW: gates.expire, Phase.WAITING: waits.reach_deadline}
     if leases:
         handlers[Phase.RUNNING] = revoke_lease

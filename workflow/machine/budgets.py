@@ -1,6 +1,6 @@
-"""What a thread may still spend: its own ceilings, and its flow's for the day.
+"""A thread's budget, its flow's daily budget, and the calls that spend them.
 
-A call reserves its worst case before it goes out, and settles afterwards.
+A call reserves its highest possible cost before it is sent, and settles its real cost afterwards.
 """
 
 from collections.abc import Sequence
@@ -15,53 +15,17 @@ from workflow.machine.state import CallRecord, DayLimit, DayTotal, StepRecord, T
 from workflow.machine.steps import audited, restate_step
 from workflow.money import from_nanos, usd_text
 
-TOOL = "tool"
+MODEL, TOOL = "model", "tool"
 _UNLIMITED = Budget()
 
 
-class Left(NamedTuple):
-    """None where there is no ceiling."""
+class _Left(NamedTuple):
+    """What is left of each limit. None where there is no limit."""
 
     nanos: int | None
     tokens: int | None
     tool_calls: int | None
     nanos_today: int | None
-
-
-def remaining(state: ThreadState) -> Budget:
-    """What is left once every call in flight has cost its worst."""
-    thread = state.thread
-    if {thread.budget_nanos, thread.budget_tokens, thread.budget_tool_calls, state.graph.daily_nanos} == {None}:
-        return _UNLIMITED
-    after = left(state, today(state), reserved=True)
-    nanos = min((amount for amount in (after.nanos, after.nanos_today) if amount is not None), default=None)
-    return Budget(usd=None if nanos is None else from_nanos(nanos), tokens=after.tokens, tool_calls=after.tool_calls)
-
-
-def today(state: ThreadState) -> DayTotal | None:
-    """With what this change has added. None where no daily budget applies."""
-    if state.graph.daily_nanos is None or state.days is None:
-        return None
-    day = state.now.astimezone(UTC).date().isoformat()
-    parts = [state.days.read(day), *(charge for charge in state.changeset.day_charges if charge.day == day)]
-    return DayTotal(day, sum(part.spent_nanos for part in parts), sum(part.reserved_nanos for part in parts))
-
-
-def left(state: ThreadState, day: DayTotal | None, *, reserved: bool) -> Left:
-    thread = state.thread
-    ceilings = (thread.budget_nanos, thread.budget_tokens, thread.budget_tool_calls)
-    calls = state.open_calls.values() if reserved and ceilings != (None, None, None) else ()
-    used = (
-        thread.cost_nanos + sum(call.reserved_nanos or 0 for call in calls),
-        thread.input_tokens + thread.output_tokens + sum(call.reserved_tokens for call in calls),
-        thread.tool_calls + sum(call.kind == TOOL for call in calls),
-        day.spent_nanos + (day.reserved_nanos if reserved else 0) if day else 0,
-    )
-    pairs = zip((*ceilings, state.graph.daily_nanos if day else None), used, strict=True)
-    return Left(*(None if ceiling is None else max(ceiling - spent, 0) for ceiling, spent in pairs))
-
-
-MODEL = "model"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -100,6 +64,39 @@ class Reserved(NamedTuple):
     passed_over: str  # why the options before it did not fit
 
 
+def remaining(state: ThreadState) -> Budget:
+    """What is left if every open call costs as much as it reserved."""
+    thread = state.thread
+    if {thread.budget_nanos, thread.budget_tokens, thread.budget_tool_calls, state.graph.daily_nanos} == {None}:
+        return _UNLIMITED
+    after = _left(state, _today(state), reserved=True)
+    nanos = min((amount for amount in (after.nanos, after.nanos_today) if amount is not None), default=None)
+    return Budget(usd=None if nanos is None else from_nanos(nanos), tokens=after.tokens, tool_calls=after.tool_calls)
+
+
+def _today(state: ThreadState) -> DayTotal | None:
+    """The day's total, including this changeset. None where no daily budget applies."""
+    if state.graph.daily_nanos is None or state.days is None:
+        return None
+    day = state.now.astimezone(UTC).date().isoformat()
+    parts = [state.days.read(day), *(charge for charge in state.changeset.day_charges if charge.day == day)]
+    return DayTotal(day, sum(part.spent_nanos for part in parts), sum(part.reserved_nanos for part in parts))
+
+
+def _left(state: ThreadState, day: DayTotal | None, *, reserved: bool) -> _Left:
+    thread = state.thread
+    ceilings = (thread.budget_nanos, thread.budget_tokens, thread.budget_tool_calls)
+    calls = state.open_calls.values() if reserved and ceilings != (None, None, None) else ()
+    used = (
+        thread.cost_nanos + sum(call.reserved_nanos or 0 for call in calls),
+        thread.input_tokens + thread.output_tokens + sum(call.reserved_tokens for call in calls),
+        thread.tool_calls + sum(call.kind == TOOL for call in calls),
+        day.spent_nanos + (day.reserved_nanos if reserved else 0) if day else 0,
+    )
+    pairs = zip((*ceilings, state.graph.daily_nanos if day else None), used, strict=True)
+    return _Left(*(None if ceiling is None else max(ceiling - spent, 0) for ceiling, spent in pairs))
+
+
 def reserve(
     state: ThreadState, step: StepRecord, options: Sequence[tuple[CallRequest, int]], *, because: str = ""
 ) -> Reserved | None:
@@ -108,18 +105,18 @@ def reserve(
     Returns None if the call would fit without the reservations of other calls. The caller waits and tries again.
     """
     may_cost = any(request.worst_nanos != 0 for request, _ in options)
-    day = today(state) if may_cost else None
+    day = _today(state) if may_cost else None
     refusals: list[str] = []
     for index, (request, occurrence) in enumerate(options):
-        if refusal := _refusal(request, left(state, day, reserved=False)):
+        if refusal := _refusal(request, _left(state, day, reserved=False)):
             refusals.append(refusal)
-        elif _refusal(request, left(state, day, reserved=True)):
+        elif _refusal(request, _left(state, day, reserved=True)):
             return None
         else:
             call = _new_call(state, step, request, occurrence, state.changeset.put_blob(request.body))
             call.reserved_nanos, call.reserved_tokens = request.worst_nanos, request.worst_tokens
             call.reason, call.budget_day = "; ".join(filter(None, [*refusals, because])), day.day if day else ""
-            _hold_for_the_day(state, call, +1)
+            _reserve_for_day(state, call, +1)
             if day and request.worst_nanos:
                 _require_room(state, day.day)
             state.save_call(call)
@@ -146,7 +143,7 @@ def settle(state: ThreadState, number: int, reply: CallResult) -> None:
     if call.status == CallStatus.LOST:
         _charge(state, call, -1)  # the real figures replace the estimate
     else:
-        _hold_for_the_day(state, call, -1)
+        _reserve_for_day(state, call, -1)
     call.reply_ref = None if reply.body is None else state.changeset.put_blob(reply.body)
     call.error_ref = state.changeset.put_blob(reply.error) if reply.error else None
     call.answered_by, call.finish_reason, call.usage = reply.answered_by, reply.finish_reason, reply.usage
@@ -162,7 +159,7 @@ def settle(state: ThreadState, number: int, reply: CallResult) -> None:
 
 def lose_open_calls(state: ThreadState, step: StepRecord, *, by: Actor) -> None:
     for call in [call for call in state.open_calls.values() if call.step == step.number]:
-        _hold_for_the_day(state, call, -1)
+        _reserve_for_day(state, call, -1)
         _charge_reservation(call)
         _charge(state, call, +1)
         _close(state, call, CallStatus.LOST, "its attempt ended before a reply was recorded", by=by)
@@ -175,7 +172,7 @@ def reject_call(state: ThreadState, number: int) -> None:
 def _new_call(
     state: ThreadState, step: StepRecord, request: CallRequest, occurrence: int, request_ref: str
 ) -> CallRecord:
-    _ = state.open_calls  # read while the count below still tells whether there are any
+    _ = state.open_calls  # load them first: the query is skipped while `call_count` is 0
     state.thread.call_count += 1
     if request.kind == MODEL:
         step.prompt_version, step.model = request.version, request.model
@@ -227,7 +224,7 @@ def _charge_reservation(call: CallRecord) -> None:
     call.input_tokens = call.reserved_tokens - call.output_tokens
 
 
-def _hold_for_the_day(state: ThreadState, call: CallRecord, sign: int) -> None:
+def _reserve_for_day(state: ThreadState, call: CallRecord, sign: int) -> None:
     if call.budget_day:
         state.changeset.day_charges.append(DayTotal(call.budget_day, reserved_nanos=sign * (call.reserved_nanos or 0)))
 
@@ -239,7 +236,7 @@ def _require_room(state: ThreadState, day: str) -> None:
     state.changeset.day_limit = DayLimit(day, state.graph.daily_nanos - added)
 
 
-def _refusal(request: CallRequest, left: Left) -> str | None:
+def _refusal(request: CallRequest, left: _Left) -> str | None:
     name, worst = request.model or request.name, request.worst_nanos
     for nanos, budget in ((left.nanos, "the budget"), (left.nanos_today, "the flow's budget for today")):
         if nanos is not None and worst is None:

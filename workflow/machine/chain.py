@@ -11,6 +11,10 @@ from workflow.machine.enums import Actor
 from workflow.signing.canonical import canonical_metadata, sha256, timestamp
 from workflow.signing.envelopes import Statement
 
+INSTALLATION = UUID(int=0)
+EVENT_FORMAT = 1
+SALT_BYTES = 16
+
 
 @dataclass(slots=True, kw_only=True, frozen=True)
 class BlobRecord:
@@ -30,11 +34,6 @@ class EventRecord:
     actor_name: str
     data: dict[str, Any]
     hash: str
-
-
-INSTALLATION = UUID(int=0)
-EVENT_FORMAT = 1
-SALT_BYTES = 16
 
 
 class Head(Protocol):
@@ -92,7 +91,7 @@ class ChainWriter:
         return self.blobs[-1].digest
 
     def statement(self, type: str, by: Actor, *, role: str, authenticated: str, **claims: Any) -> Statement:
-        """What `by` signs for. It names the chain's head, so it fits at one point of one history."""
+        """The statement that `by` signs. It includes the chain's head, so it is valid at one position of one chain."""
         return {
             "type": type,
             "chain": str(self.tip.id),

@@ -47,10 +47,14 @@ def decide(state: ThreadState, opened: int, decision_input: DecisionInput) -> Ev
     request, gate, changeset = request_of(branch), state.graph.gate(branch.node), state.changeset
     by, outcome, comment = decision_input.by, decision_input.outcome, _check_input(state, branch, decision_input)
 
-    comment_ref = _keep_comment(state, comment, decision_input.comment_salt) if comment else None
+    comment_ref = _put_comment(state, comment, decision_input.comment_salt) if comment else None
     patch = _patch(state, branch, decision_input)
     patch_ref = changeset.put_blob(pack([patch])) if patch else None
-    kept = gates.rules_of(state, branch, _lapsing(state, branch)) if outcome == Outcome.EDITED else None
+    edit_rules = (
+        gates.rules_of(state, branch, _approvals_cancelled_by_edit(state, branch))
+        if outcome == Outcome.EDITED
+        else None
+    )
     statement = changeset.statement(
         "decision",
         by,
@@ -60,7 +64,7 @@ def decide(state: ThreadState, opened: int, decision_input: DecisionInput) -> Ev
         outcome=outcome,
         comment_ref=comment_ref,
         patch_ref=patch_ref,
-        **({"quorums": kept.quorums} if kept else {}),
+        **({"quorums": edit_rules.quorums} if edit_rules else {}),
         **decision_input.claims,
     )
     try:
@@ -81,10 +85,10 @@ def decide(state: ThreadState, opened: int, decision_input: DecisionInput) -> Ev
     state.current_step(branch).output_ref = patch_ref
     close_gate(state, branch, outcome, votes, comment_ref, by=by)
     branch.memory.counters.person_decided()
-    branch.bulk = False  # what a person set off does not queue behind a batch
+    branch.bulk = False  # work that a person has just unblocked does not queue behind a batch
     because = f"{' and '.join(each.name for each in votes)} {DID[outcome]}" + (f": {comment}" if comment else "")
-    if kept:
-        branch.memory.counters.edits.setdefault(gate.subject, {})[opened] = kept
+    if edit_rules:
+        branch.memory.counters.edits.setdefault(gate.subject, {})[opened] = edit_rules
         _after_edit(state, branch, because, by=by)
     else:
         move(state, branch, outcome, state.node(branch).edges[outcome], because, by=by)
@@ -134,7 +138,7 @@ def why_barred(state: ThreadState, branch: BranchRecord, actor: Actor) -> str | 
     return request.barred.get(actor.id)
 
 
-def _keep_comment(state: ThreadState, comment: str, salt: bytes | None) -> str:
+def _put_comment(state: ThreadState, comment: str, salt: bytes | None) -> str:
     if salt is None:
         return state.changeset.put_blob(comment)
     body = comment.encode()
@@ -152,8 +156,8 @@ def _patch(state: ThreadState, branch: BranchRecord, decision_input: DecisionInp
     return None
 
 
-def _lapsing(state: ThreadState, branch: BranchRecord) -> list[str]:
-    """The partner gates whose approvals an edit here would lapse, earliest first."""
+def _approvals_cancelled_by_edit(state: ThreadState, branch: BranchRecord) -> list[str]:
+    """The partner gates whose approvals an edit here would cancel, earliest first."""
     verdicts = branch.memory.counters.verdicts
     standing = (
         name
@@ -169,10 +173,10 @@ def _after_edit(state: ThreadState, branch: BranchRecord, because: str, *, by: A
     del counters.verdicts[branch.node]
 
     # A partner gate approved the old subject, so the round starts again at the earliest of them.
-    lapsed = _lapsing(state, branch)
-    for name in lapsed:
+    cancelled = _approvals_cancelled_by_edit(state, branch)
+    for name in cancelled:
         del counters.verdicts[name]
-    back_to = lapsed[0] if lapsed else branch.node
+    back_to = cancelled[0] if cancelled else branch.node
     move(state, branch, Outcome.EDITED, gate.recheck or back_to, because, by=by)
     if gate.recheck:
         branch.memory.visit.rechecking_for = back_to

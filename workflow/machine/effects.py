@@ -1,4 +1,4 @@
-"""Effects whose outcome is unknown: holding them, probing them, late word of them, and an admin's answer."""
+"""Effects whose outcome is unknown: holding them, probing them, recording late results, and an admin's answer."""
 
 from dataclasses import dataclass
 
@@ -19,7 +19,7 @@ class Settlement:
     answer: Answer
     reason: str
     patch: bytes | None = None  # the node's output, where it happened
-    acknowledged: bool = False  # that the first worker may yet act
+    acknowledged: bool = False  # that the first worker may still act
     discrepancies: bytes | None = None  # how the output differs from what was approved, as the admin confirmed
 
 
@@ -62,7 +62,7 @@ def record_probe(state: ThreadState, branch: BranchRecord, result: Result) -> No
     held = branch.memory.visit.held
     state.changeset.append(Kind.EFFECT_PROBED, WORKER, {"held": held, "found": found, "error_ref": error_ref})
     if not isinstance(result, Done):
-        # Finding nothing proves nothing: a stalled worker may yet act.
+        # The outcome is still unknown, because a stalled worker may act later.
         state.set_phase(branch, Phase.RECONCILE)
         return
     state.current_step(branch).output_ref = state.changeset.put_blob(result.patch) if result.patch else None
@@ -77,7 +77,7 @@ def record_late(state: ThreadState, job: Job, result: Result) -> None:
         return
     step = state.step(job.step)
     if not step.taken_away or state.thread.erased_at:
-        return  # this very result is committed already, though its worker never heard so
+        return  # the result is already committed, and the worker missed the reply
     data = {
         "step": step.number,
         "node": step.node,
@@ -122,7 +122,7 @@ def settle(state: ThreadState, held: int, settlement: Settlement) -> EventRecord
     if settlement.discrepancies:
         claims |= {"differs": True, "discrepancies_ref": changeset.put_blob(settlement.discrepancies)}
     if answer == Answer.GIVE_UP and step.node in state.graph.agent_effects:
-        claims["tool"] = state.graph.agent_effects[step.node]  # a verifier then holds its later calls to a person
+        claims["tool"] = state.graph.agent_effects[step.node]  # a verifier then requires approval of its later calls
     statement = changeset.statement(
         "reconciliation",
         by,
@@ -168,7 +168,7 @@ def _close(
     step, visit = state.current_step(branch), branch.memory.visit
     step.settled_as = answer
     close_step(state, step, status, reason, by=by)
-    # Any attempt that went silent may yet report a success that contradicts this answer.
+    # An attempt whose worker never reported may still report a success that contradicts this answer.
     for earlier in (state.step(number) for number in visit.silent if number != step.number):
         earlier.settled_as = answer
         restate_step(state, earlier, by=by)

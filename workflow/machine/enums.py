@@ -1,7 +1,4 @@
-"""Comments and reasons: checking those that people give, and shortening any to one line.
-
-The values that records store. They are part of the stored format.
-"""
+"""Actors, and the values that records store, which are part of the stored format. Also the checks on comments."""
 
 import getpass
 from dataclasses import dataclass
@@ -9,6 +6,8 @@ from enum import StrEnum
 from typing import Any, Self
 
 from workflow.errors import Refused
+
+MAX_COMMENT_LENGTH = 10_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,28 +40,6 @@ POLICY = Actor("policy")
 PROGRAM = Actor("program")
 
 
-MAX_COMMENT_LENGTH = 10_000
-
-
-def checked_comment(text: str, *, needed_for: str | None = None, noun: str = "reason") -> str:
-    """The text as it was given, or "" where it is blank."""
-    if len(text) > MAX_COMMENT_LENGTH:
-        raise Refused(f"A {noun} can have at most {MAX_COMMENT_LENGTH:,} characters.")
-    try:
-        text.encode()
-    except UnicodeEncodeError:
-        raise Refused(f"The {noun} is not valid Unicode text.") from None
-    if needed_for and not text.strip():
-        raise Refused(f"{needed_for} needs a {noun}.")
-    return text if text.strip() else ""
-
-
-def one_line(text: str, limit: int = 500) -> str:
-    """A summary that any database stores. The full text stays in its blob."""
-    line = " ".join(text[: limit * 2].replace("\0", "\N{SYMBOL FOR NULL}").split())
-    return (line if len(line) <= limit else line[: limit - 1] + "…").encode(errors="replace").decode()
-
-
 class Status(StrEnum):
     RUNNING = "running"
     REVIEW = "waiting_for_human_review"
@@ -78,7 +55,7 @@ LIVE = tuple(status for status in Status if status not in ENDED)
 
 
 class Cause(StrEnum):
-    """Why a thread has its status, free of content. `Thread.reason` says the same in full."""
+    """Why a thread has its status, as a code with no content. `Thread.reason` gives it as a sentence."""
 
     WORKING = "working"
     BACKING_OFF = "backing_off"
@@ -103,7 +80,7 @@ class Cause(StrEnum):
 
 class Phase(StrEnum):
     READY = "ready"  # a worker may claim it from `due_at`
-    QUEUED = "queued"  # ready, but its map has no free place
+    QUEUED = "queued"  # ready, but its map has no free slot
     RUNNING = "running"  # `due_at` is the end of the lease
     REVIEW = "review"  # `due_at` is the request's expiry
     WAITING = "waiting"  # `due_at` is the wait's deadline
@@ -187,3 +164,22 @@ class Kind(StrEnum):
     VALUE_SENT = "value.sent"
     FLOW_PAUSED = "flow.paused"
     FLOW_RESUMED = "flow.resumed"
+
+
+def checked_comment(text: str, *, needed_for: str | None = None, noun: str = "reason") -> str:
+    """The text as it was given, or "" where it is blank."""
+    if len(text) > MAX_COMMENT_LENGTH:
+        raise Refused(f"A {noun} can have at most {MAX_COMMENT_LENGTH:,} characters.")
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        raise Refused(f"The {noun} is not valid Unicode text.") from None
+    if needed_for and not text.strip():
+        raise Refused(f"{needed_for} needs a {noun}.")
+    return text if text.strip() else ""
+
+
+def one_line(text: str, limit: int = 500) -> str:
+    """A one-line summary that both databases can store. The full text stays in its blob."""
+    line = " ".join(text[: limit * 2].replace("\0", "\N{SYMBOL FOR NULL}").split())
+    return (line if len(line) <= limit else line[: limit - 1] + "…").encode(errors="replace").decode()

@@ -1,10 +1,6 @@
-"""Which decisions unlock a guarded effect. The worker checks their signatures before it acts on them.
+"""Gates: opening a request, closing it without a person, the approvals that unlock an effect, and the rules of edits.
 
-What an edit may change, and the rules of its request that later requests keep.
-
-Opening a gate on a frozen manifest, and the ways in which it closes without a person.
-
-An agent's effect that an admin gave up on may have happened, so each later call of its tool waits for a person.
+`decisions.py` handles a person's answer. A worker verifies the signatures of approvals before it runs an effect.
 """
 
 from collections.abc import Iterator, Sequence
@@ -27,20 +23,118 @@ from workflow.machine.transitions import fail, move
 from workflow.signing.canonical import timestamp
 from workflow.signing.envelopes import sign
 
+_ABSENT: Any = object()
+_GIVEN_UP_LABEL = "given_up"
+
+
+def open_gate(state: ThreadState, branch: BranchRecord, gate_input: GateInput) -> None:
+    gate, step, thread = state.graph.gate(branch.node), state.current_step(branch), state.thread
+    counters, lifetime = branch.memory.counters, state.node(branch).limits.expires_after_seconds
+    new_expiry = state.now + timedelta(seconds=lifetime) if lifetime else None
+    expires_at = _expiry(state.graph, counters, branch.node, new_expiry)
+    kept = binding(state.graph, counters, branch.node)
+    quorum = max(gate_input.quorum, least_quorum(state.graph, counters, branch.node))
+    independent = gate.independent or any(edit.independent for edit in kept)
+    editors = counters.editors.get(gate.subject, [])
+    given_up = given_up_steps(state, branch.node)
+    low_risk = not given_up and _policy_may_approve(state, branch, gate_input)
+    spot_check = low_risk and _drawn_for_spot_check(state, branch)
+    manifest = Manifest(
+        thread=str(thread.id),
+        flow=thread.flow,
+        version=thread.version,
+        fingerprint=thread.definition_id,
+        gate=branch.node,
+        visit=step.visit,
+        place=branch.place,
+        step=step.number,
+        inputs_ref=thread.input_ref,
+        subject=_evidence_item(state, gate_input.subject),
+        evidence=tuple(_evidence_item(state, shown) for shown in gate_input.evidence),
+        unlocks=_unlocks(state, branch.node, gate),
+        role=gate.role,
+        quorum=quorum,
+        passkey=gate.passkey or any(edit.passkey for edit in kept),
+        independent=independent and not gate.independent,
+        against_policy=gate_input.against_policy,
+        edited_by=tuple(editors),
+        risk=gate_input.risk,
+        spot_check=spot_check,
+        given_up=given_up,
+        expires_at=timestamp(expires_at) if expires_at else None,
+    )
+    digest = manifest.digest
+    event = state.changeset.append(Kind.GATE_OPENED, WORKER, {"digest": digest, "manifest": manifest.as_data()})
+    barred = {thread.started_by: "started this thread"} | dict.fromkeys(editors, "edited this subject")
+    branch.memory.visit.request = OpenRequest(
+        seq=event.seq,
+        digest=digest,
+        given_up=given_up,
+        quorum=quorum,
+        passkey=manifest.passkey,
+        against_policy=gate_input.against_policy,
+        barred=barred if independent else {},
+    )
+    counters.verdicts.pop(branch.node, None)
+    thread.facts |= gate_input.facts
+    step.status = StepStatus.WAITING
+    state.save_step(step)
+    state.set_phase(branch, Phase.REVIEW, expires_at)
+    if low_risk and not spot_check and gate_input.risk and not thread.ending:
+        _approve_by_policy(state, branch, gate_input.risk)
+
+
+def request_of(branch: BranchRecord) -> OpenRequest:
+    request = branch.memory.visit.request
+    assert request is not None
+    return request
+
+
+def close_gate(
+    state: ThreadState, branch: BranchRecord, outcome: Outcome, votes: list[Vote], comment_ref: str | None, *, by: Actor
+) -> None:
+    result = GateResult(outcome=outcome, opened=request_of(branch).seq, votes=votes, comment_ref=comment_ref)
+    result.given_up = request_of(branch).given_up
+    branch.memory.counters.verdicts[branch.node] = result
+    branch.memory.visit.request = None
+    if outcome != Outcome.EDITED:
+        _note_closed(state.graph, branch.memory.counters, branch.node, outcome)
+    reason = "changes were requested" if outcome == Outcome.CHANGES else str(outcome)
+    fails_thread = outcome == Outcome.EXPIRED and outcome not in state.node(branch).edges
+    close_step(
+        state, state.current_step(branch), StepStatus.FAILED if fails_thread else StepStatus.COMPLETED, reason, by=by
+    )
+
+
+def expire(state: ThreadState, branch: BranchRecord) -> None:
+    data = {"opened": request_of(branch).seq, "gate": branch.node, "outcome": Outcome.EXPIRED, "comment_ref": None}
+    state.changeset.append(Kind.GATE_DECIDED, SWEEPER, {**data, "envelope": None})
+    close_gate(state, branch, Outcome.EXPIRED, [], None, by=SWEEPER)
+    if target := state.node(branch).edges.get(Outcome.EXPIRED):
+        move(state, branch, Outcome.EXPIRED, target, "nobody decided in time", by=SWEEPER)
+    else:
+        fail(state, branch, Cause.EXPIRED, f"Nobody decided at {branch.node} in time.")
+
+
+def withdraw(state: ThreadState, branch: BranchRecord, *, by: Actor) -> None:
+    data = {"opened": request_of(branch).seq, "gate": branch.node, "ending": state.thread.ending}
+    state.changeset.append(Kind.GATE_WITHDRAWN, by, data)
+    branch.memory.visit.request = None
+
 
 def held(memory: BranchState, node: NodeSpec, place: str) -> dict[str, GateResult]:
     """By gate, the newest set of approvals that unlocks this visit. Empty if there is none."""
     usable = {
-        gate: verdict
-        for gate, verdict in memory.counters.verdicts.items()
-        if verdict.outcome == Outcome.APPROVED and verdict.used.get(node.name, place) == place
+        gate: result
+        for gate, result in memory.counters.verdicts.items()
+        if result.outcome == Outcome.APPROVED and result.used.get(node.name, place) == place
     }
     complete = [{gate: usable[gate] for gate in gates} for gates in node.approval if usable.keys() >= set(gates)]
     return max(complete, key=lambda found: sorted((each.opened for each in found.values()), reverse=True), default={})
 
 
 def spend(branch: BranchRecord, node: NodeSpec) -> bool:
-    """Use up, for this visit, every approval that the node could have drawn on."""
+    """Mark as used by this visit every approval that could unlock the node."""
     if not held(branch.memory, node, branch.place):
         return False
     verdicts = branch.memory.counters.verdicts
@@ -56,7 +150,7 @@ def partners(graph: Graph, gate: str) -> set[str]:
 
 
 def partner_votes(state: ThreadState, branch: BranchRecord) -> Iterator[tuple[str, Vote]]:
-    """Standing approvals at this gate's partners, in this branch and in forks around it."""
+    """Unused approvals at this gate's partners, in this branch and in forks around it."""
     gates = partners(state.graph, branch.node)
     for other in state.branches.values():
         memory = other.memory
@@ -66,16 +160,13 @@ def partner_votes(state: ThreadState, branch: BranchRecord) -> Iterator[tuple[st
             yield from ((other.node, vote) for vote in memory.visit.request.votes)
         counters = memory.visit.split.gathered if memory.visit.split else memory.counters
         for gate in gates & counters.verdicts.keys():
-            verdict = counters.verdicts[gate]
-            if verdict.outcome == Outcome.APPROVED and not _is_spent(state.graph, gate, verdict):
-                yield from ((gate, vote) for vote in verdict.votes)
+            result = counters.verdicts[gate]
+            if result.outcome == Outcome.APPROVED and not _is_spent(state.graph, gate, result):
+                yield from ((gate, vote) for vote in result.votes)
 
 
-def _is_spent(graph: Graph, gate: str, verdict: GateResult) -> bool:
-    return all(node.name in verdict.used for node in graph.unlocked_by(gate))
-
-
-_ABSENT: Any = object()
+def _is_spent(graph: Graph, gate: str, result: GateResult) -> bool:
+    return all(node.name in result.used for node in graph.unlocked_by(gate))
 
 
 def subject_of(state: ThreadState, opened: int) -> Json:
@@ -121,14 +212,14 @@ def _members(value: dict[str, Json] | list[Json]) -> dict[str, Json]:
     return value if isinstance(value, dict) else {str(index): item for index, item in enumerate(value)}
 
 
-def rules_of(state: ThreadState, branch: BranchRecord, lapsed: Sequence[str]) -> Edit:
-    """Of the branch's open request, which is being edited. `lapsed` are the partners that had approved."""
+def rules_of(state: ThreadState, branch: BranchRecord, cancelled: Sequence[str]) -> Edit:
+    """The rules of the request that is being edited. `cancelled` are the partner gates that had approved."""
     request, gate, counters = branch.memory.visit.request, state.graph.gate(branch.node), branch.memory.counters
     assert request is not None
     return Edit(
         gate=branch.node,
         place=branch.place,
-        quorums={name: len(counters.verdicts[name].votes) for name in lapsed} | {branch.node: request.quorum},
+        quorums={name: len(counters.verdicts[name].votes) for name in cancelled} | {branch.node: request.quorum},
         passkey=gate.passkey or request.passkey,
         independent=gate.independent or bool(request.barred),
         against_policy=request.against_policy,
@@ -161,19 +252,16 @@ def least_quorum(graph: Graph, counters: Counters, gate: str) -> int:
     return max([*own, *kept], default=1)
 
 
-def deadline(graph: Graph, counters: Counters, gate: str, afresh: datetime | None) -> datetime | None:
+def _expiry(graph: Graph, counters: Counters, gate: str, new_expiry: datetime | None) -> datetime | None:
     kept = (edit.expires_at for edit in counters.edits_of(graph.gate(gate).subject) if edit.gate == gate)
-    return afresh and min([afresh, *filter(None, kept)])
+    return new_expiry and min([new_expiry, *filter(None, kept)])
 
 
-def note_closing(graph: Graph, counters: Counters, gate: str, outcome: Outcome) -> None:
+def _note_closed(graph: Graph, counters: Counters, gate: str, outcome: Outcome) -> None:
     """A request at `gate` has ended in another way than by an edit."""
     for edit in counters.edits_of(graph.gate(gate).subject):
         if edit.gate == gate or (outcome == Outcome.APPROVED and gate not in partners(graph, edit.gate)):
             edit.is_away, edit.expires_at = False, None
-
-
-LABEL = "given_up"
 
 
 def given_up_steps(state: ThreadState, node: str) -> tuple[int, ...]:
@@ -186,16 +274,19 @@ def given_up_steps(state: ThreadState, node: str) -> tuple[int, ...]:
 
 
 def divert(state: ThreadState, branch: BranchRecord) -> bool:
-    """Send a call to its tool's gate, unless its approvers were told of every call that has been given up on."""
+    """Send an agent's call to its tool's gate, unless its approvers were told of every call that was given up on.
+
+    A call that an admin gave up on may have happened, so each later call of that tool needs a person's approval.
+    """
     visit = branch.memory.visit
     if branch.node not in state.graph.agent_effects or visit.in_doubt or visit.cleared:
-        return False  # the last two are further attempts at a call that has already gone out
+        return False  # the last two are further attempts at a call that was already sent
     gate = state.graph.tool_gate(branch.node)
-    verdict = held(branch.memory, state.graph.guarded(state.node(branch)), branch.place).get(gate)
-    if set(given_up_steps(state, branch.node)) <= set(verdict.given_up if verdict else ()):
+    result = held(branch.memory, state.graph.guarded(state.node(branch)), branch.place).get(gate)
+    if set(given_up_steps(state, branch.node)) <= set(result.given_up if result else ()):
         return False
     because = f"An earlier call of {state.graph.agent_effects[branch.node]} was given up on, and may have happened."
-    move(state, branch, LABEL, gate, because, by=WORKER)
+    move(state, branch, _GIVEN_UP_LABEL, gate, because, by=WORKER)
     return True
 
 
@@ -207,100 +298,7 @@ def as_guarded(state: ThreadState, branch: BranchRecord) -> NodeSpec:
     return node
 
 
-def open_gate(state: ThreadState, branch: BranchRecord, terms: GateInput) -> None:
-    gate, step, thread = state.graph.gate(branch.node), state.current_step(branch), state.thread
-    counters, lifetime = branch.memory.counters, state.node(branch).limits.expires_after_seconds
-    afresh = state.now + timedelta(seconds=lifetime) if lifetime else None
-    expires_at = deadline(state.graph, counters, branch.node, afresh)
-    kept = binding(state.graph, counters, branch.node)
-    quorum = max(terms.quorum, least_quorum(state.graph, counters, branch.node))
-    independent = gate.independent or any(edit.independent for edit in kept)
-    editors = counters.editors.get(gate.subject, [])
-    given_up = given_up_steps(state, branch.node)
-    low_risk = not given_up and _may_pass_alone(state, branch, terms)
-    spot_check = low_risk and _drawn_for_spot_check(state, branch)
-    manifest = Manifest(
-        thread=str(thread.id),
-        flow=thread.flow,
-        version=thread.version,
-        fingerprint=thread.definition_id,
-        gate=branch.node,
-        visit=step.visit,
-        place=branch.place,
-        step=step.number,
-        inputs_ref=thread.input_ref,
-        subject=_exhibit(state, terms.subject),
-        evidence=tuple(_exhibit(state, shown) for shown in terms.evidence),
-        unlocks=_unlocks(state, branch.node, gate),
-        role=gate.role,
-        quorum=quorum,
-        passkey=gate.passkey or any(edit.passkey for edit in kept),
-        independent=independent and not gate.independent,
-        against_policy=terms.against_policy,
-        edited_by=tuple(editors),
-        risk=terms.risk,
-        spot_check=spot_check,
-        given_up=given_up,
-        expires_at=timestamp(expires_at) if expires_at else None,
-    )
-    digest = manifest.digest
-    event = state.changeset.append(Kind.GATE_OPENED, WORKER, {"digest": digest, "manifest": manifest.as_data()})
-    barred = {thread.started_by: "started this thread"} | dict.fromkeys(editors, "edited this subject")
-    branch.memory.visit.request = OpenRequest(
-        seq=event.seq,
-        digest=digest,
-        given_up=given_up,
-        quorum=quorum,
-        passkey=manifest.passkey,
-        against_policy=terms.against_policy,
-        barred=barred if independent else {},
-    )
-    counters.verdicts.pop(branch.node, None)
-    thread.facts |= terms.facts
-    step.status = StepStatus.WAITING
-    state.save_step(step)
-    state.set_phase(branch, Phase.REVIEW, expires_at)
-    if low_risk and not spot_check and terms.risk and not thread.ending:
-        _approve_by_policy(state, branch, terms.risk)
-
-
-def request_of(branch: BranchRecord) -> OpenRequest:
-    request = branch.memory.visit.request
-    assert request is not None
-    return request
-
-
-def close_gate(
-    state: ThreadState, branch: BranchRecord, outcome: Outcome, votes: list[Vote], comment_ref: str | None, *, by: Actor
-) -> None:
-    verdict = GateResult(outcome=outcome, opened=request_of(branch).seq, votes=votes, comment_ref=comment_ref)
-    verdict.given_up = request_of(branch).given_up
-    branch.memory.counters.verdicts[branch.node] = verdict
-    branch.memory.visit.request = None
-    if outcome != Outcome.EDITED:
-        note_closing(state.graph, branch.memory.counters, branch.node, outcome)
-    reason = "changes were requested" if outcome == Outcome.CHANGES else str(outcome)
-    ran_out = outcome == Outcome.EXPIRED and outcome not in state.node(branch).edges
-    close_step(state, state.current_step(branch), StepStatus.FAILED if ran_out else StepStatus.COMPLETED, reason, by=by)
-
-
-def expire(state: ThreadState, branch: BranchRecord) -> None:
-    data = {"opened": request_of(branch).seq, "gate": branch.node, "outcome": Outcome.EXPIRED, "comment_ref": None}
-    state.changeset.append(Kind.GATE_DECIDED, SWEEPER, {**data, "envelope": None})
-    close_gate(state, branch, Outcome.EXPIRED, [], None, by=SWEEPER)
-    if target := state.node(branch).edges.get(Outcome.EXPIRED):
-        move(state, branch, Outcome.EXPIRED, target, "nobody decided in time", by=SWEEPER)
-    else:
-        fail(state, branch, Cause.EXPIRED, f"Nobody decided at {branch.node} in time.")
-
-
-def withdraw(state: ThreadState, branch: BranchRecord, *, by: Actor) -> None:
-    data = {"opened": request_of(branch).seq, "gate": branch.node, "ending": state.thread.ending}
-    state.changeset.append(Kind.GATE_WITHDRAWN, by, data)
-    branch.memory.visit.request = None
-
-
-def _exhibit(state: ThreadState, shown: Shown) -> EvidenceItem:
+def _evidence_item(state: ThreadState, shown: Shown) -> EvidenceItem:
     ref = None if shown.value is None else state.changeset.put_blob(shown.value)
     return EvidenceItem(field=shown.field, ref=ref, origins=shown.origins)
 
@@ -318,17 +316,17 @@ def _unlocks(state: ThreadState, name: str, gate: GateSpec) -> tuple[Unlock, ...
     )
 
 
-def _may_pass_alone(state: ThreadState, branch: BranchRecord, terms: GateInput) -> bool:
-    gate, counters, risk = state.graph.gate(branch.node), branch.memory.counters, terms.risk
+def _policy_may_approve(state: ThreadState, branch: BranchRecord, gate_input: GateInput) -> bool:
+    gate, counters, risk = state.graph.gate(branch.node), branch.memory.counters, gate_input.risk
     last = counters.verdicts.get(branch.node)
     a_person_objected = gate.subject in counters.editors or (last is not None and last.outcome != Outcome.APPROVED)
-    if not gate.auto_approve_low_risk or risk is None or terms.against_policy or a_person_objected:
+    if not gate.auto_approve_low_risk or risk is None or gate_input.against_policy or a_person_objected:
         return False
     return Decimal(risk.review_usd) >= Decimal(risk.p_error) * Decimal(risk.harm_usd)
 
 
 def _drawn_for_spot_check(state: ThreadState, branch: BranchRecord) -> bool:
-    """Drawn from the visit's identity, so that no retry can draw again."""
+    """Derived from the visit's key, so a retry gets the same result."""
     return int(patches.visit_key(state.thread.id, branch.place)[:8], 16) / 16**8 < config().spot_check_share
 
 

@@ -1,7 +1,4 @@
-"""Starting a thread, and what operators and admins do to one from outside.
-
-What follows from any change: winding an ending thread down, and the summary on the thread's row.
-"""
+"""A thread's lifecycle: starting, cancelling, retrying, raising its budget, and deriving its status after a change."""
 
 from functools import reduce
 
@@ -32,6 +29,15 @@ from workflow.machine.transitions import count_visit, end, finish_branch, go_on
 from workflow.money import to_nanos
 from workflow.signing.envelopes import sign
 
+SUMMARY_FORMAT = 1
+THREAD_OUTCOMES = (Outcome.APPROVED, Outcome.REJECTED, Outcome.EXPIRED)
+AT_A_NODE = tuple(phase for phase in Phase if phase not in (Phase.SPLIT, Phase.HALTED))
+WAITS = (
+    (Phase.RECONCILE, Status.RECONCILIATION, Cause.UNKNOWN_OUTCOME),
+    (Phase.REVIEW, Status.REVIEW, Cause.GATE),
+    (Phase.WAITING, Status.EVENT, Cause.WAIT),
+)
+
 
 def start(state: ThreadState, inputs: bytes, budget: Budget, *, by: Actor) -> None:
     thread = state.thread
@@ -54,14 +60,14 @@ def start(state: ThreadState, inputs: bytes, budget: Budget, *, by: Actor) -> No
 
 def cancel(state: ThreadState, reason: str, *, by: Actor) -> None:
     thread, reason = state.thread, checked_comment(reason, needed_for="Cancelling")
-    # A failed thread could yet be retried. Cancelling it says that it will not be.
-    could_go_on = thread.status not in ENDED or (thread.status == Status.FAILED and not thread.erased_at)
-    if not could_go_on or thread.ending == Status.CANCELLED:
+    # A failed thread can be cancelled, which rules out a retry.
+    could_continue = thread.status not in ENDED or (thread.status == Status.FAILED and not thread.erased_at)
+    if not could_continue or thread.ending == Status.CANCELLED:
         raise Refused(f"This thread is already {thread.ending}. {thread.ending_reason}".strip())
     state.changeset.append(Kind.THREAD_CANCELLED, by, {"reason_ref": state.changeset.put_blob(reason)})
     thread.ending, thread.ending_cause = Status.CANCELLED, Cause.CANCEL
     thread.ending_reason = one_line(f"Cancelled by {by}: {reason}")
-    # An effect is waited for, so that its outcome is known. Nothing else is worth the wait.
+    # A running effect is left to finish, so that its outcome is known. Other jobs are withdrawn at once.
     for branch in state.in_phase(Phase.RUNNING):
         if branch.task == JobKind.ROUTE:
             state.set_phase(branch, Phase.HALTED)
@@ -90,15 +96,15 @@ def retry(state: ThreadState, reason: str, *, by: Actor) -> None:
     state.changeset.append(Kind.THREAD_RETRIED, by, {"reason_ref": state.changeset.put_blob(reason)})
     thread.ending = thread.ending_cause = thread.ending_reason = ""
     for branch in state.in_phase(Phase.FAILED, Phase.HALTED):
-        _revive(state, branch, by=by)
+        _retry_branch(state, branch, by=by)
 
 
 def raise_budget(state: ThreadState, budget: Budget, reason: str, *, by: Actor, authenticated: str) -> None:
-    """Lift the ceilings that `budget` names. A thread that its budget stopped goes on."""
+    """Raise the limits that `budget` names. A thread that failed on its budget is retried."""
     thread, reason = state.thread, checked_comment(reason, needed_for="Raising a budget")
     if thread.ending in (Status.COMPLETED, Status.CANCELLED) or thread.erased_at:
         raise Refused("This thread has ended.")
-    old = _ceilings(thread)
+    old = _limits(thread)
     new = _set_budget(thread, budget)
     raised = [(old[name], new[name]) for name in new if new[name] != old[name]]
     if not raised or any(before is None or after is None or after < before for before, after in raised):
@@ -120,7 +126,7 @@ def mark_restored(state: ThreadState, *, by: Actor) -> None:
             state.save_branch(branch)
 
 
-def _revive(state: ThreadState, branch: BranchRecord, *, by: Actor) -> None:
+def _retry_branch(state: ThreadState, branch: BranchRecord, *, by: Actor) -> None:
     visit, stopped_by = branch.memory.visit, branch.memory.visit.stopped_by
     if branch.node == END:
         finish_branch(state, branch, END)  # as version 0.1 stored one that reached END while a sibling failed
@@ -146,45 +152,35 @@ def _set_budget(thread: ThreadRecord, budget: Budget) -> dict[str, int | None]:
         thread.budget_tokens = budget.tokens
     if budget.tool_calls is not None:
         thread.budget_tool_calls = budget.tool_calls
-    return _ceilings(thread)
+    return _limits(thread)
 
 
-def _ceilings(thread: ThreadRecord) -> dict[str, int | None]:
+def _limits(thread: ThreadRecord) -> dict[str, int | None]:
     return {"nanos": thread.budget_nanos, "tokens": thread.budget_tokens, "tool_calls": thread.budget_tool_calls}
 
 
-SUMMARY_FORMAT = 1
-THREAD_OUTCOMES = (Outcome.APPROVED, Outcome.REJECTED, Outcome.EXPIRED)
-AT_A_NODE = tuple(phase for phase in Phase if phase not in (Phase.SPLIT, Phase.HALTED))
-WAITS = (
-    (Phase.RECONCILE, Status.RECONCILIATION, Cause.UNKNOWN_OUTCOME),
-    (Phase.REVIEW, Status.REVIEW, Cause.GATE),
-    (Phase.WAITING, Status.EVENT, Cause.WAIT),
-)
-
-
 def advance(state: ThreadState) -> None:
-    _withdraw_moot_requests(state)
+    _withdraw_needless_requests(state)
     transitions.advance(state)
     if state.thread.ending:
-        _wind_down(state)
+        _halt_branches(state)
 
 
 def conclude(state: ThreadState) -> None:
-    """The last thing that every transaction does to a run."""
+    """Runs after every rule: makes branches ready, and updates the thread's status and summary."""
     if state.changeset.is_empty:
         return
     advance(state)
     thread = state.thread
     thread.outcome = reduce(outcome_after, state.changeset.events, thread.outcome)
-    status, thread.cause, reason = _standing(state)
+    status, thread.cause, reason = _status_of(state)
     thread.reason = "" if thread.erased_at else reason
     if status != thread.status:
         thread.status, thread.status_since = status, state.now
         thread.finished_at = state.now if status in ENDED else None
         data = {"status": status, "cause": thread.cause}
         if status in ENDED:
-            # Or why it ended, and its facts, would rest on the row alone.
+            # Hash the reason and the facts, so that a change to the row can be detected.
             summary = {"format": SUMMARY_FORMAT, "reason": thread.reason, "facts": thread.facts}
             data["summary_ref"] = state.changeset.put_blob(to_json(summary))
         state.changeset.append(Kind.THREAD_STATUS, _last_actor(state), data)
@@ -208,7 +204,7 @@ def _last_actor(state: ThreadState) -> Actor:
     return Actor(events[-1].actor, events[-1].actor_name) if events else WORKER
 
 
-def _withdraw_moot_requests(state: ThreadState) -> None:
+def _withdraw_needless_requests(state: ThreadState) -> None:
     """Once a branch of a fork has reached END, its join will not run. Ask nobody to approve going there."""
     for branch in state.in_phase(Phase.REVIEW):
         parent = state.parent(branch)
@@ -223,7 +219,7 @@ def _withdraw_moot_requests(state: ThreadState) -> None:
             finish_branch(state, branch, split.join)
 
 
-def _wind_down(state: ThreadState) -> None:
+def _halt_branches(state: ThreadState) -> None:
     by = _last_actor(state)
     for branch in state.in_phase(Phase.REVIEW, Phase.WAITING):
         if branch.phase == Phase.REVIEW:
@@ -239,7 +235,7 @@ def _wind_down(state: ThreadState) -> None:
             state.set_phase(branch, Phase.HALTED)
 
 
-def _standing(state: ThreadState) -> tuple[str, str, str]:
+def _status_of(state: ThreadState) -> tuple[str, str, str]:
     thread = state.thread
     if active := state.in_phase(Phase.RUNNING, Phase.READY, Phase.QUEUED):
         return Status.RUNNING, *_activity(state, active)

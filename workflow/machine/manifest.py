@@ -12,7 +12,7 @@ class Frozen(BaseModel):
 
 
 class Origin(Frozen):
-    """A model or tool call made by a step that wrote an exhibit."""
+    """A model or tool call made by a step that wrote the subject or an item of evidence."""
 
     node: str
     step: int
@@ -66,7 +66,7 @@ class Manifest(Frozen):
     against_policy: bool
     edited_by: tuple[str, ...]
     risk: RiskFigures | None
-    spot_check: bool  # low in risk, and drawn to go to a person all the same
+    spot_check: bool  # low risk, but picked at random for a person to review
     expires_at: str | None
     # Steps that called the same tool and were given up on. Left out when empty, which keeps other digests as they are.
     given_up: tuple[int, ...] = Field(default=(), exclude_if=lambda steps: not steps)

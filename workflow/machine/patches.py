@@ -1,9 +1,7 @@
-"""The stored form of a patch, and state as the fold of patches. Neither needs a flow's types.
-
-Where a visit stands in its thread's history.
+"""Places, the stored form of a patch, and state as the fold of patches. None of these needs a flow's types.
 
 A place is numbers joined by dots. "4" is the root branch's fourth visit; "4.2.1" is the first visit of branch 2 of the
-fork or map after it. So a branch's path has an even count of numbers and a place an odd one. The inputs stand at "0".
+fork or map after it. So a branch's path has an even count of numbers and a place an odd one. The inputs are at "0".
 """
 
 import hashlib
@@ -16,6 +14,9 @@ from uuid import UUID
 from pydantic_core import from_json, to_json
 
 from workflow.definition.graph import Change, Verb
+
+PATCH_FORMAT = 1
+_EXACT = Context(prec=MAX_PREC)
 
 ROOT = ""
 INPUTS = "0"
@@ -55,10 +56,6 @@ def precedes(earlier: str, later: str) -> bool:
 
 def visit_key(thread: UUID, place: str) -> str:
     return hashlib.sha256(f"vidima-key-1:{thread}:{place}".encode()).hexdigest()[:32]
-
-
-PATCH_FORMAT = 1
-_EXACT = Context(prec=MAX_PREC)
 
 
 class StoredPatch(NamedTuple):

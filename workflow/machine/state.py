@@ -1,10 +1,6 @@
-"""What the threads of one flow spend together in a day. Flows with no daily budget never come here.
+"""A thread in memory: its records, the state of its branches, and the changeset that one commit writes.
 
-What the engine remembers about a branch, out of its nodes' reach.
-
-Rows as the rules see them. Each has the fields of the model of the same name, which documents them.
-
-A thread in memory, and the journal of what one transaction changes in it.
+Each `...Record` has the fields of the model of the same name, which documents them.
 """
 
 from collections.abc import Callable, Collection
@@ -24,6 +20,8 @@ from workflow.signing.keys import Keyring
 
 
 class DayTotal(NamedTuple):
+    """What all threads of a flow with a daily budget spent on one day."""
+
     day: str  # in UTC, as 2026-01-31
     spent_nanos: int = 0
     reserved_nanos: int = 0
@@ -84,11 +82,11 @@ class FallbackCause(BaseModel):
 
 
 class Edit(BaseModel):
-    """The rules of a request that was closed by an edit. Later requests on that subject keep to them."""
+    """The rules of a request that was closed by an edit. They also apply to later requests on that subject."""
 
     gate: str
     place: str
-    quorums: dict[str, int]  # by gate: its own, and those of the partners whose approvals it lapsed
+    quorums: dict[str, int]  # by gate: its own, and those of the partners whose approvals it cancelled
     passkey: bool
     independent: bool
     against_policy: bool
@@ -97,7 +95,7 @@ class Edit(BaseModel):
 
 
 class Counters(BaseModel):
-    """The part of a branch's memory that its children inherit and its join merges."""
+    """The part of a branch's state that its children inherit and its join merges."""
 
     visits: dict[str, int] = Field(default_factory=dict)
     rounds: dict[str, int] = Field(default_factory=dict)  # visits since a person last decided
@@ -114,7 +112,7 @@ class Counters(BaseModel):
         return list(self.edits.get(subject, {}).values())
 
     def forget_edits(self, subject: str) -> None:
-        """A node has written the subject anew."""
+        """Call when a node has replaced the subject."""
         self.editors.pop(subject, None)
         self.edits.pop(subject, None)
 
@@ -142,9 +140,9 @@ class Visit(BaseModel):
     forgiven: int = 0  # attempts made before a person last retried
     first_tried: datetime | None = None
     in_doubt: bool = False  # some attempt may have had its effect
-    silent: list[int] = Field(default_factory=list)  # steps taken away from workers that have not been heard from
+    silent: list[int] = Field(default_factory=list)  # steps whose lease was revoked and whose worker has not reported
     succeeded_late: bool = False
-    held: int | None = None  # seq of the event that put it up for reconciliation
+    held: int | None = None  # seq of the event that sent it to reconciliation
     cleared: bool = False  # an admin let it run, after a restore
     lost_routes: int = 0
     setback: FallbackCause | None = None
@@ -155,6 +153,8 @@ class Visit(BaseModel):
 
 
 class BranchState(BaseModel):
+    """What the engine stores about a branch. Nodes cannot read it."""
+
     format: Literal[1]
     counters: Counters = Field(default_factory=Counters)
     visit: Visit = Field(default_factory=Visit)
@@ -297,7 +297,7 @@ class DeliveryRecord:
 
 
 class RecordLoader(Protocol):
-    """The thread's stored records, for the few rules that look past its branches."""
+    """The thread's stored records, for the few rules that need more than its branches."""
 
     def step(self, number: int) -> StepRecord: ...
     def given_up(self) -> list[StepRecord]: ...

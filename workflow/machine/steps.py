@@ -1,7 +1,4 @@
-"""What a worker is handed by a claim, and what it hands back.
-
-Opening and closing step records.
-"""
+"""Jobs, their results, and the step records that store them."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -44,7 +41,7 @@ class Job:
 
 @dataclass(frozen=True)
 class Exit:
-    """The way out of a node, as far as it depends on the state."""
+    """Which edge leaves a node, where that depends on the state."""
 
     label: str = NEXT
     because: str = ""
@@ -103,7 +100,7 @@ class Shown:
 
 @dataclass(frozen=True)
 class GateInput:
-    """What a gate is to open on."""
+    """What a gate's request will show."""
 
     subject: Shown
     evidence: tuple[Shown, ...]
@@ -126,18 +123,18 @@ class NoTrace:
 Result = Done | Failed | GateInput | Until | NoTrace
 
 
-# Zero is a blank count, but it is a real index and a known cost.
-_REAL_ZEROS = {StepRecord: {"item"}, CallRecord: {"reserved_nanos", "cost_nanos"}}
-_NAMES = {cls: [each.name for each in dataclasses.fields(cls) if each.name != "thread_id"] for cls in _REAL_ZEROS}
+# Events omit falsy fields, except these, where 0 is meaningful.
+_ZERO_IS_KEPT = {StepRecord: {"item"}, CallRecord: {"reserved_nanos", "cost_nanos"}}
+_NAMES = {cls: [each.name for each in dataclasses.fields(cls) if each.name != "thread_id"] for cls in _ZERO_IS_KEPT}
 
 
 def audited(record: StepRecord | CallRecord) -> dict[str, Any]:
-    """A row as its event states it. Whatever is at its blank value is left out."""
-    real_zeros = _REAL_ZEROS[type(record)]
+    """A record as its event stores it, without its empty fields."""
+    zero_is_kept = _ZERO_IS_KEPT[type(record)]
     return {
         name: timestamp(value) if isinstance(value, datetime) else value
         for name in _NAMES[type(record)]
-        if (value := getattr(record, name)) or (name in real_zeros and value == 0)
+        if (value := getattr(record, name)) or (name in zero_is_kept and value == 0)
     }
 
 
@@ -175,7 +172,7 @@ def close_step(state: ThreadState, step: StepRecord, status: StepStatus, reason:
 
 
 def restate_step(state: ThreadState, step: StepRecord, *, by: Actor) -> None:
-    """A finished step always equals its newest `step.finished` event."""
+    """Save a finished step with a new `step.finished` event. The row always equals its newest such event."""
     state.save_step(step)
     state.changeset.append(Kind.STEP_FINISHED, by, audited(step))
 

@@ -1,7 +1,4 @@
-"""Taking an edge: to the next node, to a join, down a fallback, or to the thread's end.
-
-Starting the branches of forks and maps, sharing out `at_once`, and running joins.
-"""
+"""Following edges: to the next node, a fallback or the thread's end, and into and out of forks and maps."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -82,7 +79,7 @@ def fail(state: ThreadState, branch: BranchRecord, cause: Cause, reason: str) ->
 
 
 def end(state: ThreadState, status: Status, cause: Cause, reason: str) -> None:
-    """The first ending wins. It takes hold once nothing runs and no effect is in doubt."""
+    """Only the first ending counts. It takes effect once nothing runs and no effect's outcome is unknown."""
     thread = state.thread
     if not thread.ending:
         thread.ending, thread.ending_cause, thread.ending_reason = status, cause, one_line(reason)
@@ -117,7 +114,7 @@ def count_visit(state: ThreadState, branch: BranchRecord) -> None:
 
 
 def finish_branch(state: ThreadState, branch: BranchRecord, target: str) -> None:
-    """A branch of a split has come to its join, or to END. Either way its siblings go on."""
+    """A branch of a split has come to its join, or to END. Either way its siblings continue."""
     parent = state.parent(branch)
     assert parent
     progress, split = parent.memory.visit.split, state.node(parent).split
@@ -150,18 +147,18 @@ def _gather(gathered: Counters, counters: Counters, *, per_item: bool) -> None:
 
 
 def advance(state: ThreadState) -> None:
-    """Make ready whatever can be. A map's items get their rows one by one, as places fall free."""
+    """Make queued branches ready. A map's items get their rows one by one, as slots become free."""
     while not state.thread.ending and state.in_phase(Phase.QUEUED, Phase.SPLIT):
-        seats = _Seats(state)
+        slots = _Slots(state)
         for branch in state.in_phase(Phase.QUEUED):
-            if seats.take(branch.path):
+            if slots.take(branch.path):
                 state.set_phase(branch, Phase.READY, state.now)
-        if not any(_step_split(state, parent, seats) for parent in reversed(state.in_phase(Phase.SPLIT))):
+        if not any(_step_split(state, parent, slots) for parent in reversed(state.in_phase(Phase.SPLIT))):
             return
 
 
 def join(state: ThreadState, parent: BranchRecord) -> None:
-    """Go on from a split whose branches have all finished. If any reached END, so does the split."""
+    """Continue after a split whose branches have all finished. If any reached END, so does the split."""
     progress, split = parent.memory.visit.split, state.node(parent).split
     assert progress and split
     parent.memory.counters = progress.gathered
@@ -173,7 +170,7 @@ def join(state: ThreadState, parent: BranchRecord) -> None:
         move(state, parent, "join", split.join, because, by=WORKER)
 
 
-def _step_split(state: ThreadState, parent: BranchRecord, seats: "_Seats") -> bool:
+def _step_split(state: ThreadState, parent: BranchRecord, slots: "_Slots") -> bool:
     progress, split = parent.memory.visit.split, state.node(parent).split
     assert progress and split
     if progress.joined == progress.total:
@@ -187,7 +184,7 @@ def _step_split(state: ThreadState, parent: BranchRecord, seats: "_Seats") -> bo
 
     index = progress.started
     path = patches.extend(parent.place, index)
-    if index == progress.total or not seats.take(path):
+    if index == progress.total or not slots.take(path):
         return False
     progress.started += 1
     state.save_branch(parent)
@@ -211,11 +208,11 @@ def _step_split(state: ThreadState, parent: BranchRecord, seats: "_Seats") -> bo
     return True
 
 
-class _Seats:
-    """Which items of each map hold one of its `at_once` places: those with something ready or running."""
+class _Slots:
+    """Which items of each map hold one of its `at_once` slots: those with something ready or running."""
 
     def __init__(self, state: ThreadState) -> None:
-        self.run = state
+        self.state = state
         self.taken: defaultdict[str, set[str]] = defaultdict(set)
         for branch in state.in_phase(Phase.READY, Phase.RUNNING):
             for parent, item, _ in self._maps_around(branch.path):
@@ -232,6 +229,6 @@ class _Seats:
     def _maps_around(self, path: str) -> Iterator[tuple[str, str, int]]:
         while path:
             parent = patches.parent_path(path)
-            if at_once := self.run.node(self.run.branches[parent]).limits.at_once:
+            if at_once := self.state.node(self.state.branches[parent]).limits.at_once:
                 yield parent, path, at_once
             path = parent

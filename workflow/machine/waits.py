@@ -54,7 +54,7 @@ def deliver(
         value_digests=value_digests,
         patch_ref=patch_ref,
     )
-    # Past its deadline a wait has lost the race, whether or not the sweeper has come by.
+    # A wait that is past its deadline takes no value, even if the sweeper has not ended it yet.
     waiting = (branch for branch in state.in_phase(Phase.WAITING) if branch.node == wait and not state.is_due(branch))
     if branch := next(waiting, None):
         _hand_over(state, branch, delivery, by=by)

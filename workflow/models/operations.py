@@ -1,3 +1,5 @@
+"""Batches, bulk actions, daily totals, process heartbeats, and the records of restores."""
+
 from collections.abc import Sequence
 from enum import StrEnum
 
@@ -91,7 +93,7 @@ def save_rows(rows: Sequence[BatchRow], fields: list[str]) -> None:
 
 
 class Day(models.Model):
-    """The calls that a flow with a daily budget began on one day. Lock it after the thread, never before."""
+    """The cost of the calls that a flow with a daily budget began on one day. Lock it after the thread."""
 
     pk = models.CompositePrimaryKey("flow", "day")
     flow = models.TextField()
@@ -122,14 +124,14 @@ class BulkAction(models.Model):
 
 
 class BulkActionItem(models.Model):
-    """A thread that an order has yet to reach. A later order takes the place of an earlier one."""
+    """A thread that a bulk action has not processed yet. A later action replaces an earlier one."""
 
     thread = models.OneToOneField(Thread, models.CASCADE, primary_key=True, related_name="+")
     order = models.ForeignKey(BulkAction, models.CASCADE, related_name="items")
 
 
 class ProcessHeartbeat(models.Model):
-    """The last word from a worker or a sweeper. Nothing depends on it but what people are told."""
+    """The latest heartbeat of a worker or a sweeper. It is used only to report health."""
 
     pk = models.CompositePrimaryKey("role", "process")
     role = models.TextField()

@@ -1,4 +1,7 @@
-"""A chain is a thread's history, under the thread's id, or the installation's, under the nil UUID."""
+"""Threads, their steps and calls, and the hash chains that record their history.
+
+A chain belongs to a thread, under the thread's id, or to the installation, under the nil UUID.
+"""
 
 from dataclasses import fields
 from decimal import Decimal
@@ -50,7 +53,7 @@ class Unsealed(models.Model):
 
 
 class Installation(models.Model):
-    """One row: the head of the chain of acts that belong to no thread."""
+    """One row: the head of the chain of events that belong to no thread."""
 
     id = models.UUIDField(primary_key=True)
     seq = models.IntegerField(default=0)
@@ -143,7 +146,7 @@ class Thread(Spend):
     call_count = models.IntegerField(default=0)
     seq = models.IntegerField(default=0)  # of the newest event
     head = models.CharField(max_length=DIGEST_LENGTH)  # that event's hash
-    revision = models.IntegerField(default=0)  # tells a worker whether what it remembers is still true
+    revision = models.IntegerField(default=0)  # tells a worker whether its cached state is current
 
     created_at = models.DateTimeField()
     status_since = models.DateTimeField()
@@ -173,7 +176,7 @@ class Thread(Spend):
 
 
 class Branch(models.Model):
-    """Where one line of a thread's work stands. These rows are the queue: whatever is due is in this table."""
+    """The position of one branch of a thread. These rows are the queue: whatever is due is in this table."""
 
     pk = models.CompositePrimaryKey("thread", "path")
     thread = models.ForeignKey(Thread, models.CASCADE, related_name="branches", db_index=False)
@@ -197,7 +200,7 @@ class Branch(models.Model):
 
 
 class Call(models.Model):
-    """One model or tool call within an attempt. It is committed, with its reservation, before it goes out."""
+    """One model or tool call within an attempt. It is committed, with its reservation, before it is sent."""
 
     pk = models.CompositePrimaryKey("thread", "number")
     thread = models.ForeignKey(Thread, models.CASCADE, related_name="calls", db_index=False)
@@ -213,7 +216,7 @@ class Call(models.Model):
     answered_by = models.TextField()
     stand_in = models.BooleanField(default=False)  # no real model, and a nominal price
     settings = JSONText(default=dict)
-    price = JSONText(null=True)  # as it stood when the call was made
+    price = JSONText(null=True)  # as it was when the call was made
 
     status = models.TextField()
     reason = models.TextField()
@@ -278,7 +281,7 @@ class Step(Spend):
     policy = models.TextField()  # the retry policy that it ran under
     source_digest = models.TextField()
     worker = models.TextField()
-    taken_away = models.BooleanField(default=False)  # ended without word from its worker, which may still be at it
+    taken_away = models.BooleanField(default=False)  # its lease was revoked, and its worker may still be running it
     settled_as = models.TextField(default="")  # an Answer, once an unknown outcome is settled
 
     output_ref = models.CharField(max_length=DIGEST_LENGTH, null=True)  # null for an empty patch

@@ -1,4 +1,4 @@
-"""The one clock. It is the database's, read now and then and carried forward in between."""
+"""The engine's clock. It reads the database's time every 30 seconds, and adds the monotonic time since then."""
 
 import time
 from datetime import UTC, datetime, timedelta

@@ -34,7 +34,7 @@ def refuse_wrong_secret() -> None:
 
 
 def forget_keys(*, by: Actor) -> None:
-    """Go on with the secret that this machine has. No key that was used before will match again."""
+    """Continue with the secret that this machine has. No key that was used before will match again."""
     with installation_chain() as chain:
         if not KeyCheck.objects.exclude(value=check_value(hashing_secret())).delete()[0]:
             raise Refused("This machine has the right secret, so nothing was forgotten.")

@@ -1,11 +1,4 @@
-"""A flow's daily totals, in the database.
-
-Storing each version of a flow, and refusing a changed graph under a version that has threads.
-
-A thread's past, read back: its state at any place.
-
-Rows into the records that the rules work on.
-"""
+"""Reading from the database: a thread's current and past state, and the stored versions of flows."""
 
 import dataclasses
 from collections.abc import Collection
@@ -42,6 +35,82 @@ from workflow.signing.keys import keyring
 from workflow.store import blobs
 from workflow.store.sql import query, select, table
 
+R = TypeVar("R")
+
+
+class NoSuchThread(Refused):
+    def __init__(self, thread_id: object) -> None:
+        super().__init__(f"There is no thread {thread_id}.")
+
+
+def thread_uuid(thread_id: UUID | str) -> UUID:
+    try:
+        return UUID(str(thread_id))
+    except ValueError:
+        raise NoSuchThread(thread_id) from None
+
+
+def field_names(record: Any) -> list[str]:
+    return [field.name for field in dataclasses.fields(record)]
+
+
+def records(record: type[R], rows: QuerySet[Any]) -> list[R]:
+    return [record(**row) for row in rows.values(*field_names(record))]
+
+
+def load_state(thread_id: UUID, *, lock: bool) -> ThreadState:
+    """With `lock`, the thread stays as read until the transaction ends. Without, the commit checks its revision."""
+    # SQLite locks the whole database when a transaction begins.
+    locking = " FOR NO KEY UPDATE" if lock and connection.features.has_select_for_update else ""
+    found = select(Thread, f"id = %s{locking}", thread_id)
+    if not found:
+        raise NoSuchThread(thread_id)
+    thread = ThreadRecord(**found[0])
+    branches = {
+        row["path"]: BranchRecord(**{**row, "memory": BranchState.model_validate(row["memory"])})
+        for row in select(Branch, "thread_id = %s", thread_id)
+    }
+    graph, loader = graph_with(thread.definition_id), DatabaseLoader(thread_id)
+    return ThreadState(
+        graph, thread, branches, loader, keyring, paused=is_paused(thread.flow), days=DatabaseDayLedger(thread.flow)
+    )
+
+
+def is_current(thread_id: UUID, revision: int) -> bool:
+    return bool(query(f"SELECT 1 FROM {table(Thread).name} WHERE id = %s AND revision = %s", thread_id, revision))
+
+
+def is_paused(flow: str) -> bool:
+    return bool(select(Pause, "flow = %s", flow))
+
+
+@dataclass(frozen=True)
+class DatabaseLoader:
+    thread_id: UUID
+
+    def step(self, number: int) -> StepRecord:
+        return StepRecord(**select(Step, "thread_id = %s AND number = %s", self.thread_id, number)[0])
+
+    def given_up(self) -> list[StepRecord]:
+        rows = select(Step, "thread_id = %s AND settled_as = 'give_up' ORDER BY number", self.thread_id)
+        return [StepRecord(**row) for row in rows]
+
+    def call(self, number: int) -> CallRecord:
+        return CallRecord(**select(Call, "thread_id = %s AND number = %s", self.thread_id, number)[0])
+
+    def open_calls(self) -> list[CallRecord]:
+        return [CallRecord(**row) for row in select(Call, "thread_id = %s AND status = 'running'", self.thread_id)]
+
+    def deliveries(self, wait: str) -> list[DeliveryRecord]:
+        rows = select(Delivery, "thread_id = %s AND wait = %s ORDER BY seq", self.thread_id, wait)
+        return [DeliveryRecord(**row) for row in rows]
+
+    def events(self, kinds: Collection[str]) -> list[EventRecord]:
+        return records(EventRecord, Event.objects.filter(chain=self.thread_id, kind__in=kinds).order_by("seq"))
+
+    def blob(self, digest: str) -> bytes:
+        return blobs.read(self.thread_id, digest)
+
 
 @dataclass(frozen=True)
 class DatabaseDayLedger:
@@ -50,6 +119,33 @@ class DatabaseDayLedger:
     def read(self, day: str) -> DayTotal:
         found = Day.objects.filter(flow=self.flow, day=day).values_list(*DayTotal._fields)
         return next((DayTotal(*row) for row in found), DayTotal(day))
+
+
+def stored_patches(thread_id: UUID, input_ref: str, *, seen_from: str = patches.INPUTS) -> list[StoredPatch]:
+    sql = f"SELECT place, number, output_ref FROM {table(Step).name} WHERE thread_id = %s AND status = 'completed'"
+    if len(slots := seen_from.split(".")) > 1:
+        # An item of a map does not read the patches of the other items.
+        split, own_branch = f"{slots[0]}.%", f"{slots[0]}.{slots[1]}.%"
+        steps = query(f"{sql} AND (place NOT LIKE %s OR place LIKE %s)", thread_id, split, own_branch)
+    else:
+        steps = query(sql, thread_id)
+    refs = [(patches.INPUTS, 0, input_ref), *(step for step in steps if step[2])]
+    bodies = blobs.read_all(thread_id, (ref for _, _, ref in refs))
+    return [StoredPatch(place, step, bodies[ref]) for place, step, ref in refs]
+
+
+def state_of(thread: Thread) -> dict[str, Any]:
+    """As plain JSON, with what its unfinished branches have written so far. Empty once erased."""
+    return _plain({} if thread.erased_at else Fold(patches.ROOT, stored_patches(thread.id, thread.input_ref)).values)
+
+
+def state_before(thread: Thread, place: str) -> dict[str, Any]:
+    """The exact state that the visit at `place` was given."""
+    return _plain({} if thread.erased_at else fold_before(place, stored_patches(thread.id, thread.input_ref)).values)
+
+
+def _plain(state: dict[str, Any]) -> dict[str, Any]:
+    return {name: plain(value) for name, value in state.items()}
 
 
 def register_all() -> None:
@@ -63,6 +159,7 @@ def ensure_registered(flow: Flow[Any]) -> None:
 
 
 def register(flow: Flow[Any]) -> None:
+    """Store this version of the flow. Refuses a changed graph under a version that already has threads."""
     graph, layouts = flow.graph, layouts_of(flow)
     description = graph.model_dump(mode="json")
     same_version = Definition.objects.filter(flow=graph.name, version=graph.version)
@@ -109,107 +206,3 @@ def code_of(thread: Thread | ThreadRecord) -> Flow[Any]:
     if flow := code_for(thread.definition_id):
         return flow
     raise Refused(f"This needs the code of {thread.flow} version {thread.version}, which VIDIMA_FLOWS does not name.")
-
-
-def stored_patches(thread_id: UUID, input_ref: str, *, seen_from: str = patches.INPUTS) -> list[StoredPatch]:
-    sql = f"SELECT place, number, output_ref FROM {table(Step).name} WHERE thread_id = %s AND status = 'completed'"
-    if len(slots := seen_from.split(".")) > 1:
-        # Spares each item of a large map from reading all the others.
-        split, own_branch = f"{slots[0]}.%", f"{slots[0]}.{slots[1]}.%"
-        steps = query(f"{sql} AND (place NOT LIKE %s OR place LIKE %s)", thread_id, split, own_branch)
-    else:
-        steps = query(sql, thread_id)
-    refs = [(patches.INPUTS, 0, input_ref), *(step for step in steps if step[2])]
-    bodies = blobs.read_all(thread_id, (ref for _, _, ref in refs))
-    return [StoredPatch(place, step, bodies[ref]) for place, step, ref in refs]
-
-
-def state_of(thread: Thread) -> dict[str, Any]:
-    """As plain JSON, with what its unfinished branches have written so far. Empty once erased."""
-    return _plain({} if thread.erased_at else Fold(patches.ROOT, stored_patches(thread.id, thread.input_ref)).values)
-
-
-def state_before(thread: Thread, place: str) -> dict[str, Any]:
-    """The exact state that the visit at `place` was given."""
-    return _plain({} if thread.erased_at else fold_before(place, stored_patches(thread.id, thread.input_ref)).values)
-
-
-def _plain(state: dict[str, Any]) -> dict[str, Any]:
-    return {name: plain(value) for name, value in state.items()}
-
-
-R = TypeVar("R")
-
-
-class NoSuchThread(Refused):
-    def __init__(self, thread_id: object) -> None:
-        super().__init__(f"There is no thread {thread_id}.")
-
-
-def thread_uuid(thread_id: UUID | str) -> UUID:
-    try:
-        return UUID(str(thread_id))
-    except ValueError:
-        raise NoSuchThread(thread_id) from None
-
-
-def field_names(record: Any) -> list[str]:
-    return [field.name for field in dataclasses.fields(record)]
-
-
-def records(record: type[R], rows: QuerySet[Any]) -> list[R]:
-    return [record(**row) for row in rows.values(*field_names(record))]
-
-
-def load_state(thread_id: UUID, *, lock: bool) -> ThreadState:
-    """With `lock`, the thread stays as read until the transaction ends. Without, its revision tells at the write."""
-    # SQLite locks the whole database when a transaction begins.
-    locking = " FOR NO KEY UPDATE" if lock and connection.features.has_select_for_update else ""
-    found = select(Thread, f"id = %s{locking}", thread_id)
-    if not found:
-        raise NoSuchThread(thread_id)
-    thread = ThreadRecord(**found[0])
-    branches = {
-        row["path"]: BranchRecord(**{**row, "memory": BranchState.model_validate(row["memory"])})
-        for row in select(Branch, "thread_id = %s", thread_id)
-    }
-    graph, archive = graph_with(thread.definition_id), DatabaseLoader(thread_id)
-    return ThreadState(
-        graph, thread, branches, archive, keyring, paused=is_paused(thread.flow), days=DatabaseDayLedger(thread.flow)
-    )
-
-
-def is_current(thread_id: UUID, revision: int) -> bool:
-    return bool(query(f"SELECT 1 FROM {table(Thread).name} WHERE id = %s AND revision = %s", thread_id, revision))
-
-
-def is_paused(flow: str) -> bool:
-    return bool(select(Pause, "flow = %s", flow))
-
-
-@dataclasses.dataclass(frozen=True)
-class DatabaseLoader:
-    thread_id: UUID
-
-    def step(self, number: int) -> StepRecord:
-        return StepRecord(**select(Step, "thread_id = %s AND number = %s", self.thread_id, number)[0])
-
-    def given_up(self) -> list[StepRecord]:
-        rows = select(Step, "thread_id = %s AND settled_as = 'give_up' ORDER BY number", self.thread_id)
-        return [StepRecord(**row) for row in rows]
-
-    def call(self, number: int) -> CallRecord:
-        return CallRecord(**select(Call, "thread_id = %s AND number = %s", self.thread_id, number)[0])
-
-    def open_calls(self) -> list[CallRecord]:
-        return [CallRecord(**row) for row in select(Call, "thread_id = %s AND status = 'running'", self.thread_id)]
-
-    def deliveries(self, wait: str) -> list[DeliveryRecord]:
-        rows = select(Delivery, "thread_id = %s AND wait = %s ORDER BY seq", self.thread_id, wait)
-        return [DeliveryRecord(**row) for row in rows]
-
-    def events(self, kinds: Collection[str]) -> list[EventRecord]:
-        return records(EventRecord, Event.objects.filter(chain=self.thread_id, kind__in=kinds).order_by("seq"))
-
-    def blob(self, digest: str) -> bytes:
-        return blobs.read(self.thread_id, digest)

@@ -1,11 +1,8 @@
-"""Marks: a file outside the database, with a line for each effect that was about to start.
+"""Detecting a database that has lost commits, and holding the effects that it could repeat.
 
-A mark names the event that committed the effect's claim, by its hash. It is written after that commit and before the
-effect, so a crash leaves no mark that an intact database lacks, and no later work can stand in for a lost event.
-
-Detecting a database that has lost commits, and holding the effects that it could repeat.
-
-A worker calls `admit` between an effect's claim and its code. That is all that the engine knows of this module.
+A worker calls `admit` between an effect's claim and its code, which appends a mark to a file outside the database.
+The mark holds the hash of the event that committed the claim. It is written after that commit and before the effect,
+so an intact database has the event of every mark, and later work cannot produce an event with a lost one's hash.
 """
 
 import fcntl
@@ -34,9 +31,14 @@ from workflow.machine.steps import Job
 from workflow.models import DatabaseOids, Event, LostEffect, Restore, Step, Thread
 from workflow.signing.canonical import sha256
 from workflow.signing.keys import hashing_secret, keyed_hash
-from workflow.store import blobs, clock
+from workflow.store import blobs, clock, routines
 from workflow.store.sql import query, select
 from workflow.store.transaction import change, installation_chain
+
+FOUND, ACKNOWLEDGED = "installation.behind", "installation.restored"
+STARTS_NAMED = 5
+CLOCK_ERROR = timedelta(milliseconds=100)  # between two processes' readings of the database's clock
+BEHIND = "may have run after this copy of the database was made, under another key if its thread was started again"
 
 
 class Mark(BaseModel):
@@ -103,13 +105,6 @@ def newest_first(path: Path) -> Iterator[Mark]:
                     yield Mark.model_validate_json(line)
                 except ValidationError:
                     continue  # torn or still being written, so its effect has not started
-
-
-FOUND, ACKNOWLEDGED = "installation.behind", "installation.restored"
-STARTS_NAMED = 5
-CLOCK_ERROR = timedelta(milliseconds=100)  # between two processes' readings of the database's clock
-
-BEHIND = "may have run after this copy of the database was made, under another key if its thread was started again"
 
 
 def admit(job: Job) -> str | None:
@@ -195,11 +190,7 @@ def _is_from_dump() -> bool:
     """This needs no marks, so it also works on a machine that has lost its disk."""
     if connection.vendor != "postgresql":
         return False
-    [(present, stored)] = query(
-        f"SELECT oid || '/' || %s::regclass::oid, (SELECT value FROM {DatabaseOids._meta.db_table}) "
-        "FROM pg_database WHERE datname = current_database()",
-        DatabaseOids._meta.db_table,
-    )
+    [(present, stored)] = query(routines.sql_file("workflow", "database_oids.postgresql"))
     if stored is None:
         DatabaseOids.objects.get_or_create(id=1, defaults={"value": present})
     return stored not in (None, present)

@@ -17,7 +17,7 @@ class Routine(NamedTuple):
 
     @property
     def definition(self) -> str:
-        """What the database keeps word for word: a function's body, or a trigger's whole statement."""
+        """What the database stores unchanged: a function's body, or a trigger's whole statement."""
         return _spaced(self.sql.split("$$")[1] if self.kind == "FUNCTION" else self.sql)
 
 
@@ -49,7 +49,7 @@ def damaged(routines: Iterable[Routine], using: str) -> list[Routine]:
 
 
 def install(routines: Iterable[Routine], using: str) -> None:
-    """Leaves the sound ones alone, since replacing a trigger locks its table."""
+    """Skips those that are intact, since replacing a trigger locks its table."""
     with transaction.atomic(using), connections[using].cursor() as cursor:
         # One at a time, since dropping a function also drops its triggers.
         for routine in routines:
