@@ -46,7 +46,7 @@ def run_originals():
 @transaction.atomic
 def multiply(threads):
     """Spread copies over a year. A copy has its steps, calls, moves and input, but no other events or content."""
-    _sql("SET LOCAL session_replication_role = replica")  # spares the checks of foreign keys
+    _sql("SET LOCAL session_replication_role = replica")  # skips the checks of foreign keys
     _sql(
         f"CREATE TEMPORARY TABLE copies ON COMMIT DROP AS SELECT id AS original, md5(id::text || n)::uuid AS copy, "
         f"created_at - random() * interval '{DAYS} days' AS began "

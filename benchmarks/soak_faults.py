@@ -33,7 +33,7 @@ class Saboteur:
         self.workers[index] = self._start_worker(index)
 
     def restart_what_ended(self):
-        """As any supervisor would. A process exits if it loses its pool, or finds no database, while it starts."""
+        """Restart ended processes. One exits if it loses its pool, or finds no database, while it starts."""
         for index, worker in enumerate(self.workers):
             if not worker.is_alive():
                 self.kill_worker(index)
@@ -81,7 +81,7 @@ class Saboteur:
             self._waking.join()
 
     def replace_workers(self):
-        """Afterwards no attempt that was taken away can still act."""
+        """Afterwards no attempt whose lease was revoked can still act."""
         for index, worker in enumerate(self.workers):
             worker.stop()
             self.workers[index] = self._start_worker(index)

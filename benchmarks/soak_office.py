@@ -1,4 +1,4 @@
-"""The people of the soak: they start threads, approve them, reconcile them, and hold the records against the ledger."""
+"""What people do in the soak: start, approve and reconcile threads. Also compares the records with the ledger."""
 
 from collections import Counter
 
@@ -26,7 +26,7 @@ class Office:
             decide(request, by=self.person, outcome="approved", manifest_digest=digest, authenticated="soak")
 
     def is_at_work_or_done(self):
-        """So that a fault hits work in hand, and the backlog stays small enough for the last fault to as well."""
+        """So that a fault hits running work, and the backlog stays small enough for the last fault to as well."""
         ready = Branch.objects.filter(phase="ready").count()
         return ready < 10 and (Branch.objects.filter(phase="running").exists() or not ready)
 

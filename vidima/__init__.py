@@ -1,6 +1,6 @@
 """Durable AI workflows that stop for a person and can be explained later.
 
-Names load on first use, so importing this package costs next to nothing and needs no Django settings.
+Names load on first use, so importing this package is quick and needs no Django settings.
 """
 
 from importlib import import_module

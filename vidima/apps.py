@@ -1,3 +1,5 @@
+"""The Django app that holds the API, tokens and webhooks."""
+
 import sys
 
 from django.apps import AppConfig

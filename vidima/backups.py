@@ -1,6 +1,6 @@
 """Backing up and restoring an installation: its database, keys and workspaces.
 
-A backup is a numbered folder. It gets its name only once it is whole and on disk, and the one before it is removed
+A backup is a numbered folder. It gets its name only once it is complete and on disk, and the one before it is removed
 only after that.
 """
 
@@ -84,17 +84,17 @@ def restore(folder: Path, *, replace: bool, by: Actor) -> tuple[Manifest, Path |
         backup = max(folder.glob(NUMBERED), default=folder)
         manifest = _read_manifest(backup)
         _check(backup, manifest)
-        in_the_way = [*_database_in_the_way(), *_keys_in_the_way(backup)]
-        if in_the_way and not replace:
+        conflicts = [*_conflicting_database(), *_conflicting_keys(backup)]
+        if conflicts and not replace:
             raise Refused(
-                f"{in_the_way[0]} is already there, so nothing was restored. To move it aside and restore, stop "
+                f"{conflicts[0]} is already there, so nothing was restored. To move it aside and restore, stop "
                 "every process and add --replace."
             )
         make_home(config().home)
         restores.restore_notice().parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         write_atomically(restores.restore_notice(), b"")
-        aside = _move_aside(in_the_way) if in_the_way else None
-        # Keys that stay are the backup's or later ones, and those know of every rotation since.
+        aside = _move_aside(conflicts) if conflicts else None
+        # Keys that are still here are the backup's or later ones, which record every rotation since.
         if not (key_folder() / SIGNING_KEY).exists():
             _copy_missing(backup / "keys", key_folder(), last=SIGNING_KEY)
         if (backup / SECRET_KEY).exists() and not (config().home / SECRET_KEY).exists():
@@ -108,7 +108,7 @@ def restore(folder: Path, *, replace: bool, by: Actor) -> tuple[Manifest, Path |
 
 def _write_backup(draft: Path) -> None:
     made_at = datetime.now(UTC)
-    # The database comes first: the keys and commits that it names exist before it names them.
+    # The database is copied first, so every key and commit that the copy refers to is copied after it exists.
     _dump_database(draft / DATABASE_FILES[connection.vendor])
     keys = keyring().key_id
     _copy_missing(key_folder(), draft / "keys")
@@ -144,7 +144,7 @@ def _check(backup: Path, manifest: Manifest) -> None:
             raise Refused(f"{backup / name} is missing or has changed since the backup, so nothing was restored.")
 
 
-def _database_in_the_way() -> list[Path]:
+def _conflicting_database() -> list[Path]:
     if connection.vendor == "postgresql":
         if connection.introspection.table_names():
             raise Refused(
@@ -169,13 +169,15 @@ def _is_in_use(path: Path) -> bool:
     return False
 
 
-def _keys_in_the_way(backup: Path) -> list[Path]:
+def _conflicting_keys(backup: Path) -> list[Path]:
     """Keys of another installation, or older than the backup's."""
     if not (key_folder() / SIGNING_KEY).exists():
         return []
-    theirs = load_pem_private_key((backup / "keys" / SIGNING_KEY).read_bytes(), password=None).public_key()
+    backup_key = load_pem_private_key((backup / "keys" / SIGNING_KEY).read_bytes(), password=None).public_key()
     # Later keys still list the backup's key.
-    return [] if isinstance(theirs, Ed25519PublicKey) and key_id(theirs) in keyring().trusted else [key_folder()]
+    return (
+        [] if isinstance(backup_key, Ed25519PublicKey) and key_id(backup_key) in keyring().trusted else [key_folder()]
+    )
 
 
 def _move_aside(paths: list[Path]) -> Path:
@@ -187,7 +189,7 @@ def _move_aside(paths: list[Path]) -> Path:
 
 def _has_tables() -> bool:
     if connection.vendor == "sqlite" and not _sqlite_path().exists():
-        return False  # and asking would make the file
+        return False  # a query would create the file
     return Event._meta.db_table in connection.introspection.table_names()
 
 
@@ -205,7 +207,7 @@ def _dump_database(file: Path) -> None:
 
 
 def _load_database(file: Path) -> None:
-    """All of it or none."""
+    """Atomic: a failure loads nothing."""
     if connection.vendor == "sqlite":
         _copy(file, _sqlite_path())
         sync(_sqlite_path().parent)

@@ -14,7 +14,7 @@ QUEUES = ("vidima", "vidima.bulk")
 
 
 def tls_options(url: str) -> dict[str, Any] | None:
-    """Left to itself, Celery checks no certificate for `rediss://`, and no host name for `amqps://`."""
+    """By default Celery checks no certificate for `rediss://`, and no host name for `amqps://`."""
     first, *fallbacks = map(urlsplit, url.split(";"))
     if "ssl" in parse_qs(first.query):  # it would replace these options
         raise ImproperlyConfigured(
@@ -28,21 +28,21 @@ def tls_options(url: str) -> dict[str, Any] | None:
     return None
 
 
-# Celery's Django fixup would put the working directory first on the import path and reconnect for every task.
+# Celery's Django fixup would put the working directory first on the import path and reconnect forevery task.
 app = Celery("vidima", set_as_current=False, fixups=[], include=["workflow.tasks"])
 app.conf.update(
     task_queues={name: {"exchange": name, "routing_key": name} for name in QUEUES},
     task_default_queue=QUEUES[0],
     accept_content=["json"],
     task_ignore_result=True,
-    # With late acknowledgement a worker takes no message it has no free hand for, so none waits behind a slow node.
+    # With late acknowledgement a worker takes a message only for a free slot, so none waits behind a slow node.
     task_acks_late=True,
     worker_prefetch_multiplier=1,
     worker_enable_remote_control=False,
     worker_hijack_root_logger=False,
     worker_redirect_stdouts=False,
     worker_cancel_long_running_tasks_on_connection_loss=False,
-    # Workers wait for a broker for ever. Publishers give up at once, because the sweeper will send again.
+    # Workers wait for a broker forever. Publishers give up at once, because the sweeper will send again.
     broker_connection_retry_on_startup=True,
     broker_connection_max_retries=None,
     broker_connection_timeout=1,

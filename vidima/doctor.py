@@ -1,4 +1,4 @@
-"""What `vidima doctor` examines. It mends nothing itself."""
+"""The checks of `vidima doctor`. They fix nothing."""
 
 import shutil
 import stat
@@ -24,7 +24,7 @@ from workflow.signing.keys import SIGNING_KEY, key_folder, keyring
 from workflow.store import restores
 from workflow.store.keys import refuse_wrong_secret
 
-LEAST_FREE_BYTES = 1024 * 1024
+MIN_FREE_BYTES = 1024 * 1024
 
 Level = Literal["ok", "warning", "failed"]
 Notes = Iterator[tuple[Level, str]]
@@ -49,13 +49,13 @@ def examine() -> Iterator[Finding]:
             "processes": _processes,
             "webhooks": _webhooks,
         }
-        for part, look in parts.items():
-            yield from _examine(part, look)
+        for part, check in parts.items():
+            yield from _examine(part, check)
 
 
-def _examine(part: str, look: Callable[[], Notes]) -> list[Finding]:
+def _examine(part: str, check: Callable[[], Notes]) -> list[Finding]:
     try:
-        return [Finding(part, level, text) for level, text in look()]
+        return [Finding(part, level, text) for level, text in check()]
     except (Refused, FlowError, Error) as error:
         return [Finding(part, "failed", DISK_FULL if is_disk_full(error) else str(error))]
 
@@ -71,9 +71,9 @@ def _settings() -> Notes:
 
 
 def _disk() -> Notes:
-    """A process cannot say that it is alive on a full disk, so this comes before the checks that would blame it."""
+    """Checked first: on a full disk no process can write its heartbeat, and would be reported as down."""
     home = config().home
-    if home.exists() and (free := shutil.disk_usage(home).free) < LEAST_FREE_BYTES:
+    if home.exists() and (free := shutil.disk_usage(home).free) < MIN_FREE_BYTES:
         yield "failed", f"The disk of {home} is full: {free // 1024:,} KiB are free. Free some space on it."
 
 
@@ -138,7 +138,7 @@ def _processes() -> Notes:
     for check in check_health():
         if check.name == "database":
             continue  # reported with the marks
-        # The broker was just asked. What the processes say of it is news only if they cannot reach it.
+        # The broker was checked above, so report it here only if the processes cannot reach it.
         if check.state == State.DOWN or check.name != "broker":
             yield "ok" if check.is_up else "failed", f"{check.finding}. {check.advice}".strip()
 

@@ -11,13 +11,13 @@ import django
 from django.apps import apps
 from pydantic import ValidationError
 
-from vidima.processes.home import Note, read_note
+from vidima.processes.home import LastRun, read_last_run
 from workflow.config import Config, config, configure
 from workflow.errors import Refused
 
 
 def open_site(*, migrate: bool = False, prepare: bool = True) -> None:
-    """A database that is behind the code is upgraded only if `migrate` says so."""
+    """Set Django up. With `prepare`, set up an empty database; an older one is upgraded only with `migrate`."""
     _checked_config()
     os.environ.setdefault("DJANGO_SETTINGS_MODULE", "vidima.settings")
     with _without_gc():
@@ -32,33 +32,36 @@ def open_site(*, migrate: bool = False, prepare: bool = True) -> None:
 
 
 def join_site(*, prepare: bool = True) -> None:
-    """Open the site for a command run beside `vidima up`, with that one's flows unless VIDIMA_FLOWS is set."""
-    note = read_note(_checked_config().home)
-    if note and not note.embedded_database and not {"DATABASE_URL", "DJANGO_SETTINGS_MODULE"} & set(os.environ):
+    """Open the site with the flows that `vidima up` last ran, unless VIDIMA_FLOWS is set."""
+    last_run = read_last_run(_checked_config().home)
+    if last_run and not last_run.embedded_database and not {"DATABASE_URL", "DJANGO_SETTINGS_MODULE"} & set(os.environ):
         raise Refused(f"The installation in {config().home} was last run with DATABASE_URL. Set it here too.")
     open_site(prepare=prepare)
     adopt_flows()
 
 
 def adopt_flows() -> None:
-    """Those that `vidima up` last ran with, unless VIDIMA_FLOWS is set."""
-    note = read_note(_checked_config().home)
-    if note and not config().flows:
-        sys.path.append(str(note.directory))
+    """Use the flows that `vidima up` last ran, unless VIDIMA_FLOWS is set."""
+    last_run = read_last_run(_checked_config().home)
+    if last_run and not config().flows:
+        sys.path.append(str(last_run.directory))
         use_flows(
-            *(str(note.directory / Path(flow).expanduser()) if flow.endswith(".py") else flow for flow in note.flows)
+            *(
+                str(last_run.directory / Path(flow).expanduser()) if flow.endswith(".py") else flow
+                for flow in last_run.flows
+            )
         )
 
 
 def use_flows(*flows: str) -> None:
-    """For this process and its children."""
+    """Set the flows of this process and its children."""
     os.environ["VIDIMA_FLOWS"] = ",".join(flows)
     configure(**{**config().model_dump(), "flows": flows})
 
 
-def leave_note() -> None:
-    note = Note(flows=config().flows, directory=Path.cwd(), embedded_database=not os.environ.get("DATABASE_URL"))
-    note.write(config().home)
+def record_last_run() -> None:
+    last_run = LastRun(flows=config().flows, directory=Path.cwd(), embedded_database=not os.environ.get("DATABASE_URL"))
+    last_run.write(config().home)
 
 
 @contextmanager

@@ -34,7 +34,7 @@ def logging_settings(*, default_format: str) -> dict[str, Any]:
         "formatters": {"line": dict(FORMATTERS[format])},
         "filters": {"content": {"()": lambda: partial(_drop_content, keep_errors=level == "DEBUG")}},
         "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "line", "filters": ["content"]}},
-        # Lower levels stay with Vidima and Celery: at those, HTTP clients and model SDKs log URLs and prompts.
+        # Lower levels apply only to Vidima and Celery: at those, HTTP clients and model SDKs log URLs and prompts.
         "root": {"handlers": ["stderr"], "level": "WARNING"},
         "loggers": {
             "vidima": {"level": level},
@@ -50,7 +50,7 @@ def _drop_content(record: logging.LogRecord, *, keep_errors: bool) -> bool:
     # Django attaches the request, which as JSON would show its query, and so what someone searched for.
     vars(record).pop("request", None)
     if not keep_errors and record.exc_info and (error := record.exc_info[1]):
-        # An unforeseen error's message can quote anything. Its class and its frames cannot.
+        # An unexpected error's message can quote anything. Its class and its frames cannot.
         name = cause_of(error)
         record.exc_text = "".join(["Traceback:\n", *traceback.format_tb(error.__traceback__), name])
         record.exc_info = None

@@ -1,3 +1,5 @@
+"""Tables of the API, tokens and webhooks."""
+
 import uuid
 from datetime import datetime, timedelta
 
@@ -35,8 +37,8 @@ class Token(models.Model):
     id = models.UUIDField(primary_key=True, default=uuid.uuid4)
     user = models.ForeignKey(settings.AUTH_USER_MODEL, models.CASCADE, related_name="vidima_tokens")
     label = models.CharField(max_length=100, blank=True)
-    digest = models.CharField(max_length=DIGEST_LENGTH, unique=True)  # the secret itself is kept nowhere
-    password_fingerprint = models.CharField(max_length=DIGEST_LENGTH)  # of the account's, which it ends with
+    digest = models.CharField(max_length=DIGEST_LENGTH, unique=True)  # the secret itself is not stored
+    password_fingerprint = models.CharField(max_length=DIGEST_LENGTH)  # a new password ends the token
     last_four = models.CharField(max_length=4)
     created_at = models.DateTimeField()
     expires_at = models.DateTimeField(null=True)
@@ -97,7 +99,7 @@ class Message(OutboxRow):
 
 
 class Attempt(models.Model):
-    """One line of the delivery log. What the receiver wrote back is never read."""
+    """One line of the delivery log. The response's body is never read."""
 
     message = models.ForeignKey(Message, models.CASCADE, related_name="attempts")
     started_at = models.DateTimeField()

@@ -1,4 +1,4 @@
-"""Every page and the API, less signing in. A host site includes this module, under any prefix."""
+"""Every page and the API, without the sign-in pages. A host site includes this module, under any prefix."""
 
 from django.urls import include, path
 

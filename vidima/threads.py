@@ -34,7 +34,10 @@ def start(
 
 
 def send(thread_id: str, wait: str, value: object, *, key: str | None = None) -> None:
-    """A value that comes before the thread waits is kept for it. A key delivers once, and refuses another value."""
+    """A value that comes before the thread waits is kept for it. With a key, a repeat sends nothing.
+
+    The same key with another value raises `Refused`.
+    """
     _set_up_django()
     from workflow.actions import send_value
 

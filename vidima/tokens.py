@@ -17,7 +17,7 @@ from workflow.signals import installation_event_recorded
 from workflow.signing.canonical import sha256, timestamp
 from workflow.store.transaction import installation_chain
 
-PREFIX = "vidima_"  # so that a secret scanner can tell a leaked one
+PREFIX = "vidima_"  # so that a secret scanner can recognise a leaked token
 TOKEN_MADE, TOKEN_REVOKED = "token.made", "token.revoked"
 MAX_LABEL_LENGTH = 100
 

@@ -1,1 +1,1 @@
-"""The REST API under `/api/v1/`, and the tokens that open it."""
+"""The REST API under `/api/v1/`."""

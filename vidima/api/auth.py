@@ -75,7 +75,7 @@ class Caller(NamedTuple):
 
 
 class Bearer(HttpBearer):
-    """Opens an operation to the tokens of accounts with one of `roles`. A session's cookie opens nothing."""
+    """Admits the tokens of accounts with one of `roles`. A session cookie is not accepted."""
 
     def __init__(self, *roles: str, also: Callable[[frozenset[str]], bool] | None = None) -> None:
         super().__init__()

@@ -1,7 +1,4 @@
-"""Lists come a page at a time. The cursor is the last row's id, so rows that arrive meanwhile shift nothing.
-
-Every error of the API is a problem document (RFC 9457).
-"""
+"""What the API's operations share: errors as problem documents (RFC 9457), pages of lists, and common types."""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -13,7 +10,7 @@ from django.db import InterfaceError, OperationalError
 from django.db.models import Model, QuerySet
 from django.http import HttpRequest, HttpResponse
 from ninja.errors import AuthenticationError, HttpError, ValidationError
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, ConfigDict, Field, WithJsonSchema
 
 from review.actions import NotAllowed
 from workflow.errors import DISK_FULL, FlowError, InvalidInput, Refused, Unverified, is_disk_full
@@ -23,7 +20,21 @@ from workflow.web.pagination import rows_after, url_with
 MEDIA_TYPE = "application/problem+json"
 MAX_ERRORS = 20
 
+T = TypeVar("T")
+Row = TypeVar("Row", bound=Model)
+Limit = Annotated[int, Field(ge=1, le=200, description="The most items on a page.")]
+# PostgreSQL cannot compare text that holds NUL.
+Name = Annotated[str, Field(pattern=r"^[^\x00]*$")]
+# A string already, in the format that the commands print.
+Time = Annotated[str, WithJsonSchema({"type": "string", "format": "date-time"})]
+
 logger = logging.getLogger("vidima.api")
+
+
+class Body(BaseModel):
+    """An unknown field is refused."""
+
+    model_config = ConfigDict(extra="forbid")
 
 
 class FieldError(BaseModel):
@@ -35,7 +46,7 @@ class ProblemDocument(BaseModel):
     type: str
     title: str
     status: int
-    detail: str = Field(description="What went wrong, in words fit to show to a person.")
+    detail: str = Field(description="What went wrong, in words that can be shown to a person.")
     errors: list[FieldError] = Field(description="The values at fault, if any.")
 
 
@@ -61,14 +72,14 @@ def invalid(problems: Mapping[str, str]) -> Problem:
     return Problem(422, "; ".join(f"{error.field}: {error.message}" for error in errors), errors=errors)
 
 
-def answer(request: HttpRequest, error: object) -> HttpResponse:
-    if (problem := _from_the_request(error) or _from_the_engine(error)) is None:
+def error_response(request: HttpRequest, error: object) -> HttpResponse:
+    if (problem := _request_problem(error) or _engine_problem(error)) is None:
         logger.error("%s %s failed.", request.method, request.path, exc_info=True)
         problem = Problem(500, "Something went wrong here. The server's log has the cause.")
     return problem.response()
 
 
-def _from_the_request(error: object) -> Problem | None:
+def _request_problem(error: object) -> Problem | None:
     match error:
         case Problem():
             return error
@@ -85,7 +96,7 @@ def _from_the_request(error: object) -> Problem | None:
     return None
 
 
-def _from_the_engine(error: object) -> Problem | None:
+def _engine_problem(error: object) -> Problem | None:
     match error:
         case Exception() if is_disk_full(error):
             logger.error(DISK_FULL)
@@ -110,14 +121,8 @@ def _path(location: Sequence[str | int]) -> str:
     return ".".join(map(str, location[2 if location[0] == "body" else 1 :])) or "body"
 
 
-T = TypeVar("T")
-Row = TypeVar("Row", bound=Model)
-Limit = Annotated[int, Field(ge=1, le=200, description="The most items on a page.")]
-# PostgreSQL cannot compare text that holds NUL.
-Name = Annotated[str, Field(pattern=r"^[^\x00]*$")]
-
-
 class Page(BaseModel, Generic[T]):
+    # The cursor is the last row's id, so rows that are added between pages do not shift them.
     items: list[T]
     next: str | None = Field(description="The URL of the next page, or null on the last.")
 

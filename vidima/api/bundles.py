@@ -22,7 +22,7 @@ class Scope(BaseModel):
 
 @router.get("/threads/{uuid:thread_id}/bundle", summary="Export a bundle", openapi_extra=_AS_ZIP)
 def get_bundle(request: HttpRequest, thread_id: UUID, query: Query[Scope]) -> FileResponse:
-    """The thread's history so far, which `vidima verify` checks away from the server. Each export goes on record."""
+    """The thread's history so far, which `vidima verify` checks offline. Each export is recorded."""
     if query.content and not may_read_content(request):
         raise Problem(403, f"Content needs the role {AUDITOR}. Ask with content=false.")
     return download_bundle(request, thread_id, authenticated=TOKEN, content=query.content)

@@ -1,4 +1,4 @@
-"""The flows that can be started."""
+"""Operations that describe the flows that can be started."""
 
 from typing import Any
 
@@ -7,8 +7,7 @@ from ninja import Router
 from pydantic import BaseModel, Field, create_model
 
 from vidima.api.auth import Bearer
-from vidima.api.base import Page, Problem
-from vidima.api.threads import Body
+from vidima.api.base import Body, Page, Problem
 from workflow.definition.graph import START, NodeKind
 from workflow.models import Pause
 from workflow.runtime.flow import Flow as Code

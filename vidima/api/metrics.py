@@ -48,8 +48,8 @@ def _health() -> Iterator[GaugeMetricFamily]:
 
 
 def _threads() -> Iterator[GaugeMetricFamily]:
-    threads = _gauge("threads", "Threads on record.", "flow", "status")
-    cost = _gauge("cost_usd", "What the threads on record have cost, where the price is known.", "flow")
+    threads = _gauge("threads", "Stored threads.", "flow", "status")
+    cost = _gauge("cost_usd", "What the stored threads have cost, where the price is known.", "flow")
     rows = Thread.objects.values_list("flow", "status").annotate(Count("id"), Sum("cost_nanos"))
     found = {(flow, status): (count, nanos) for flow, status, count, nanos in rows}
     for flow in sorted({flow for flow, _ in found}):

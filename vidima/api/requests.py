@@ -1,4 +1,4 @@
-"""What waits for a reviewer, and deciding it where the gate lets a program do so."""
+"""Operations that read review requests, and decide those whose gate allows the API."""
 
 from dataclasses import asdict
 from typing import Any, Literal
@@ -14,8 +14,7 @@ from review.models import OPEN
 from review.models import ReviewRequest as Row
 from review.permissions import named_by_a_gate
 from vidima.api.auth import Bearer, caller_of
-from vidima.api.base import Limit, Name, Page, Problem, page_of
-from vidima.api.threads import Body, Time
+from vidima.api.base import Body, Limit, Name, Page, Problem, Time, page_of
 from workflow.definition.stored_json import plain
 from workflow.machine.enums import MAX_COMMENT_LENGTH
 from workflow.machine.manifest import Manifest
@@ -91,13 +90,13 @@ def list_requests(request: HttpRequest, query: Query[RequestFilter]) -> object:
     rows = own.filter(**query.model_dump(include={"flow", "thread_id"}, exclude_none=True))
     rows = {"open": rows.filter(status=OPEN), "closed": rows.exclude(status=OPEN), "all": rows}[query.status]
     found, following = page_of(request, rows, ["opened_at", "id"], after=query.after, limit=query.limit)
-    return {"items": [_outline(row) for row in found], "next": following}
+    return {"items": [_summary(row) for row in found], "next": following}
 
 
 @router.get("/requests/{uuid:request_id}", response=Dossier, summary="Read a request")
 def get_request(request: HttpRequest, request_id: UUID) -> object:
     """Everything that a decision on it covers."""
-    return _in_full(_own(request, request_id))
+    return _details(_own(request, request_id))
 
 
 @router.post("/requests/{uuid:request_id}/decisions", response=Dossier, summary="Decide a request")
@@ -105,7 +104,7 @@ def decide_request(request: HttpRequest, request_id: UUID, body: Answer) -> obje
     """Refused with 403 unless the gate has `allow_api=True`. The signed decision says that a token made it."""
     row = _own(request, request_id)
     decide(row, by=caller_of(request).user, authenticated=TOKEN, **body.model_dump())
-    return _in_full(row)
+    return _details(row)
 
 
 def _own(request: HttpRequest, request_id: UUID) -> Row:
@@ -117,7 +116,7 @@ def _own(request: HttpRequest, request_id: UUID) -> Row:
     return row
 
 
-def _outline(row: Row) -> dict[str, Any]:
+def _summary(row: Row) -> dict[str, Any]:
     plain = ("id", "thread_id", "flow", "gate", "role", "status", "manifest_digest")
     return {
         **{name: getattr(row, name) for name in plain},
@@ -127,8 +126,8 @@ def _outline(row: Row) -> dict[str, Any]:
     }
 
 
-def _in_full(row: Row) -> dict[str, Any]:
-    dossier = content_of(row)
+def _details(row: Row) -> dict[str, Any]:
+    content = content_of(row)
     decisions = [
         Decision(
             outcome=decision.outcome,
@@ -141,13 +140,13 @@ def _in_full(row: Row) -> dict[str, Any]:
         for decision, comment in with_comments(row.thread, row.decisions.all())
     ]
     return {
-        **_outline(row),
+        **_summary(row),
         "manifest": row.manifest,
-        "subject": dossier.subject and plain(dossier.subject.value),
-        "evidence": {shown.field: plain(shown.value) for shown in dossier.evidence},
-        "inputs": {name: plain(value) for name, value in dossier.inputs},
-        "warning": dossier.warning,
-        "given_up": [plain(asdict(earlier)) for earlier in dossier.given_up],
-        "fault": dossier.fault or None,
+        "subject": content.subject and plain(content.subject.value),
+        "evidence": {shown.field: plain(shown.value) for shown in content.evidence},
+        "inputs": {name: plain(value) for name, value in content.inputs},
+        "warning": content.warning,
+        "given_up": [plain(asdict(earlier)) for earlier in content.given_up],
+        "fault": content.fault or None,
         "decisions": decisions,
     }

@@ -1,7 +1,4 @@
-"""What several operations take or give.
-
-Starting, reading and steering threads.
-"""
+"""Operations that start, read and control threads."""
 
 from typing import Annotated, Any, Literal
 from uuid import UUID
@@ -10,10 +7,10 @@ from django.http import HttpRequest, HttpResponse
 from django.urls import reverse
 from ninja import Header, Query, Router
 from ninja.responses import Status as WithStatus
-from pydantic import BaseModel, ConfigDict, Field, WithJsonSchema
+from pydantic import BaseModel, Field
 
 from vidima.api.auth import Bearer, caller_of
-from vidima.api.base import Limit, Name, Page, invalid, page_of
+from vidima.api.base import Body, Limit, Name, Page, Time, invalid, page_of
 from workflow import actions, serializers
 from workflow.actions import send_value
 from workflow.errors import InvalidInput, Refused
@@ -22,15 +19,6 @@ from workflow.models import Thread
 from workflow.runtime.registry import flow_named
 from workflow.web.pagination import PAGE_SIZE
 from workflow.web.permissions import OPERATOR, THREAD_READERS, open_content
-
-# Already text, in the one spelling that commands print too.
-Time = Annotated[str, WithJsonSchema({"type": "string", "format": "date-time"})]
-
-
-class Body(BaseModel):
-    """A misspelt name is refused, not dropped."""
-
-    model_config = ConfigDict(extra="forbid")
 
 
 class Cost(BaseModel):
@@ -101,13 +89,13 @@ router = Router(tags=["Threads"])
 operators, readers = Bearer(OPERATOR), Bearer(*THREAD_READERS)
 
 
-class Once(BaseModel):
+class IdempotencyKey(BaseModel):
     key: str | None = Field(
         None,
         alias="Idempotency-Key",
         min_length=1,
         max_length=255,
-        description="Any text that names this act, so that it can be sent again safely.",
+        description="Any text that identifies this call, so that it can be sent again safely.",
     )
 
 
@@ -125,7 +113,7 @@ class Value(Body):
 
 
 class Sent(BaseModel):
-    is_new: bool = Field(description="False if this key had already brought this value.")
+    is_new: bool = Field(description="False if this key had already sent this value.")
     thread: Summary
 
 
@@ -142,13 +130,13 @@ class StepFilter(BaseModel):
 
 
 @router.post("/threads", auth=operators, response={201: Summary, 200: Summary}, summary="Start a thread")
-def start_thread(request: HttpRequest, response: HttpResponse, body: Start, once: Header[Once]) -> object:
+def start_thread(request: HttpRequest, response: HttpResponse, body: Start, header: Header[IdempotencyKey]) -> object:
     """A repeat with the same `Idempotency-Key` gets the first thread, with 200. With other inputs it gets 409."""
     try:
         flow = flow_named(body.flow)
     except Refused as refusal:
         raise invalid({"flow": str(refusal)}) from None
-    started = actions.start_thread(flow, body.input, by=caller_of(request).actor, key=once.key)
+    started = actions.start_thread(flow, body.input, by=caller_of(request).actor, key=header.key)
     response["Location"] = reverse("vidima_api:get_thread", args=[started.id])
     return WithStatus(201 if started.is_new else 200, _summary(started.id))
 
@@ -166,13 +154,13 @@ def list_threads(request: HttpRequest, query: Query[ThreadFilter]) -> object:
 @router.get("/threads/{uuid:thread_id}", auth=readers, response=Details, summary="Read a thread")
 def get_thread(request: HttpRequest, thread_id: UUID) -> object:
     """Its summary, with its state, its steps and its unread values."""
-    return serializers.details(_opened(request, thread_id))
+    return serializers.details(_read(request, thread_id))
 
 
 @router.get("/threads/{uuid:thread_id}/steps", auth=readers, response=Page[Step], summary="List a thread's steps")
 def list_steps(request: HttpRequest, thread_id: UUID, query: Query[StepFilter]) -> object:
     """Oldest first."""
-    thread = _opened(request, thread_id)
+    thread = _read(request, thread_id)
     steps, following = page_of(request, thread.steps.all(), ["number"], after=query.after, limit=query.limit)
     return {"items": serializers.step_summaries(thread, steps), "next": following}
 
@@ -186,23 +174,25 @@ def cancel_thread(request: HttpRequest, thread_id: UUID, body: Why | None = None
 
 @router.post("/threads/{uuid:thread_id}/retry", auth=operators, response=Summary, summary="Retry a failed thread")
 def retry_thread(request: HttpRequest, thread_id: UUID, body: Why | None = None) -> object:
-    """It goes on from the step that failed."""
+    """It continues from the step that failed."""
     actions.retry_thread(thread_id, by=caller_of(request).actor, reason=(body or Why()).reason)
     return _summary(thread_id)
 
 
 @router.post("/threads/{uuid:thread_id}/waits/{wait}", auth=operators, response=Sent, summary="Send a value to a wait")
-def send_to_wait(request: HttpRequest, thread_id: UUID, wait: str, body: Value, once: Header[Once]) -> object:
-    """A value that comes before the thread waits is kept for it. A key that brought another value gets 409."""
+def send_to_wait(
+    request: HttpRequest, thread_id: UUID, wait: str, body: Value, header: Header[IdempotencyKey]
+) -> object:
+    """A value that comes before the thread waits is kept for it. A key that sent another value gets 409."""
     try:
-        is_new = send_value(thread_id, wait, body.value, by=caller_of(request).actor, key=once.key)
+        is_new = send_value(thread_id, wait, body.value, by=caller_of(request).actor, key=header.key)
     except InvalidInput as error:
         raise invalid({"value": "; ".join(error.problems.values())}) from None
     return {"is_new": is_new, "thread": _summary(thread_id)}
 
 
-def _opened(request: HttpRequest, thread_id: UUID) -> Thread:
-    """As on the pages, what an auditor reads goes on record."""
+def _read(request: HttpRequest, thread_id: UUID) -> Thread:
+    """As on the pages, an auditor's read is recorded."""
     thread = serializers.get_thread(thread_id)
     open_content(request, "api", thread=str(thread_id))
     return thread

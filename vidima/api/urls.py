@@ -1,22 +1,13 @@
-"""The OpenAPI document as a page. It is drawn on the server, so it needs no script and nothing from elsewhere.
+"""Version 1 of the API: its routers, its OpenAPI document and its URLs."""
 
-The operations of version 1, put together, and their OpenAPI document.
-"""
-
-import json
-from collections import defaultdict
 from collections.abc import Callable
 from functools import wraps
-from typing import Any, NamedTuple
+from typing import Any
 
 from django.contrib.auth.decorators import login_not_required
 from django.db.transaction import non_atomic_requests
 from django.http import Http404, HttpRequest, HttpResponse
-from django.shortcuts import render
 from django.urls import URLPattern, path, re_path
-from django.utils.html import format_html, format_html_join
-from django.utils.safestring import SafeString
-from django.utils.text import slugify
 from django.views.decorators.cache import never_cache
 from django.views.decorators.csrf import csrf_exempt
 from django.views.decorators.http import require_safe
@@ -29,15 +20,16 @@ from ninja.parser import Parser
 from vidima.api import base, bundles, flows, metrics, requests, threads
 from vidima.api.auth import Bearer
 from vidima.api.base import Problem
+from vidima.api.reference import reference_page
 from workflow.definition.stored_json import read_json
 from workflow.web.permissions import public
 
 ERRORS = {
     401: "The token is missing, unknown, expired or revoked.",
     403: "The token's account may not do this.",
-    404: "There is no such thing.",
-    409: "As things stand, this cannot be done. Nothing changed.",
-    422: "A value does not fit; `errors` names each.",
+    404: "The resource does not exist.",
+    409: "The current state does not allow this. Nothing changed.",
+    422: "A value is invalid; `errors` names each.",
     429: "Too many calls; `Retry-After` says how many seconds to wait.",
     503: "The database does not answer.",
     507: "The server's disk is full.",
@@ -77,106 +69,20 @@ api = API(title="Vidima", version="1", urls_namespace="vidima_api", docs_url=Non
 for module in (threads, requests, flows, bundles, metrics):
     api.add_router("", module.router)
 for kind in (Exception, Http404, HttpError, AuthenticationError, ValidationError):
-    api.add_exception_handler(kind, base.answer)
-
-
-Schema = dict[str, Any]
-
-
-class Member(NamedTuple):
-    name: str
-    place: str
-    type: SafeString
-    required: bool
-    note: SafeString
+    api.add_exception_handler(kind, base.error_response)
 
 
 @public
 @require_safe
 def reference(request: HttpRequest) -> HttpResponse:
-    document = api.get_openapi_schema()
-    shapes: dict[str, Schema] = document["components"]["schemas"]
-    groups = defaultdict(list)
-    for route, operations in document["paths"].items():
-        for method, operation in operations.items():
-            groups[operation["tags"][0]].append({"method": method.upper(), "path": route, **_draw(operation, shapes)})
-    context = {
-        "groups": dict(groups),
-        "shapes": [(name, _anchor(name), _members(shapes[name])) for name in _answered_with(document, shapes)],
-        "errors": [(status, _prose(meaning)) for status, meaning in sorted((ERRORS | BODY_ERRORS).items())],
-        "root": request.build_absolute_uri(api.get_root_path({})),
-    }
-    return render(request, "vidima/api/reference.html", context)
-
-
-def _draw(operation: Schema, shapes: dict[str, Schema]) -> dict[str, Any]:
-    takes = [_member(each["name"], each["in"], each["schema"], each["required"]) for each in operation["parameters"]]
-    for name in _named_in(operation.get("requestBody")):
-        takes += _members(shapes[name], place="body")
-    gives = [
-        (status, _type(content["schema"]) if media == "application/json" else media)
-        for status, response in operation["responses"].items()
-        for media, content in response["content"].items()
-        if status < 400
-    ]
-    note = _prose(operation.get("description", ""))
-    return {**operation, "roles": operation["x-roles"], "note": note, "takes": takes, "gives": gives}
-
-
-def _answered_with(document: Schema, shapes: dict[str, Schema]) -> list[str]:
-    names = _named_in([each["responses"] for path in document["paths"].values() for each in path.values()])
-    for name in names:  # which grows as it is walked
-        names += [inner for inner in _named_in(shapes[name]) if inner not in names]
-    return [name for name in names if "properties" in shapes[name] or "enum" in shapes[name]]
-
-
-def _named_in(part: Any) -> list[str]:
-    if isinstance(part, dict) and "$ref" in part:
-        return [part["$ref"].rpartition("/")[2]]
-    inner = part.values() if isinstance(part, dict) else part if isinstance(part, list) else ()
-    return list(dict.fromkeys(name for each in inner for name in _named_in(each)))
-
-
-def _members(shape: Schema, place: str = "") -> list[Member]:
-    if "enum" in shape:
-        return [_member("one of", place, shape, required=True)]
-    required = shape.get("required", ())
-    return [_member(name, place, schema, name in required) for name, schema in shape["properties"].items()]
-
-
-def _member(name: str, place: str, schema: Schema, required: bool) -> Member:
-    default = f" Default: `{json.dumps(schema['default'])}`." if schema.get("default") else ""
-    return Member(name, place, _type(schema), required, _prose(schema.get("description", "") + default))
-
-
-def _type(schema: Schema) -> SafeString:
-    if "$ref" in schema:
-        (name,) = _named_in(schema)
-        return format_html('<a href="#{}">{}</a>', _anchor(name), name)
-    if "anyOf" in schema:
-        return format_html_join(" or ", "{}", ((_type(each),) for each in schema["anyOf"]))
-    if "enum" in schema:
-        return format_html_join(", ", "<code>{}</code>", ((each,) for each in schema["enum"]))
-    if "items" in schema:
-        return format_html("list of {}", _type(schema["items"]))
-    return format_html("{}", schema.get("format") or schema.get("type", "any"))
-
-
-def _anchor(name: str) -> str:
-    return f"shape-{slugify(name)}"
-
-
-def _prose(text: str) -> SafeString:
-    """Descriptions are Markdown, of which they use only backticks."""
-    parts = enumerate(text.split("`"))
-    return format_html_join("", "{}", ((format_html("<code>{}</code>", part) if n % 2 else part,) for n, part in parts))
+    return reference_page(request, api, ERRORS | BODY_ERRORS)
 
 
 def _as_api(view: Callable[..., HttpResponse]) -> Callable[..., HttpResponse]:
     @wraps(view)
     def answer(request: HttpRequest, **arguments: Any) -> HttpResponse:
         response = view(request, **arguments)
-        if response.status_code == 405:  # which ninja answers in plain text, past its handlers
+        if response.status_code == 405:  # which ninja answers in plain text, without its exception handlers
             allowed = response["Allow"]
             return Problem(405, f"This address takes {allowed}.", headers={"Allow": allowed}).response()
         return response

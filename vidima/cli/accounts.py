@@ -1,3 +1,5 @@
+"""Commands for accounts and API tokens."""
+
 import sys
 from datetime import timedelta
 from typing import Any
@@ -6,25 +8,35 @@ from uuid import UUID
 import click
 
 from vidima.cli import base
-from vidima.cli.base import on_site
+from vidima.cli.base import on_site, print_json_array, print_table
 from workflow.errors import Refused
 from workflow.machine.enums import Actor
+
+_roles = click.option(
+    "--role",
+    "roles",
+    multiple=True,
+    required=True,
+    help="operator, reviewer, auditor, metadata_auditor, admin, or a role that a gate names. Repeat it for several.",
+)
+_password_stdin = click.option(
+    "--password-stdin", is_flag=True, help="Read the password from standard input, and do not ask for it."
+)
 
 
 @click.group("token")
 def token_command() -> None:
-    """Tokens, with which programs call the REST API."""
+    """Manage tokens for the REST API."""
 
 
-@token_command.command()
+@token_command.command("add")
 @click.argument("name")
 @click.option("--label", default="", help="What will use it.")
 @click.option("--days", type=click.FloatRange(0, 36_500, min_open=True), help="Let it expire after so many days.")
 @on_site
-def add(name: str, label: str, days: float | None) -> None:
-    """Print a new token for the account NAME. It is not kept, so it cannot be shown again."""
+def add_token(name: str, label: str, days: float | None) -> None:
+    """Print a new token for the account NAME. It is not stored, so it cannot be shown again."""
     from vidima.tokens import make_token
-    from workflow.machine.enums import Actor
 
     lifetime = timedelta(days=days) if days else None
     click.echo(make_token(_account(name), by=Actor.command(), label=label, lifetime=lifetime).secret)
@@ -35,7 +47,6 @@ def add(name: str, label: str, days: float | None) -> None:
 @on_site
 def list_tokens(as_json: bool) -> None:
     """List every token, oldest first."""
-    from vidima.cli.base import print_json_array, print_table
     from vidima.models import Token
     from workflow.signing.canonical import timestamp
     from workflow.store import clock
@@ -67,7 +78,6 @@ def revoke(token_id: UUID) -> None:
     """Stop a token from working. `vidima token list` gives its ID."""
     from vidima.models import Token
     from vidima.tokens import revoke_token
-    from workflow.machine.enums import Actor
 
     if (token := Token.objects.filter(id=token_id).first()) is None:
         raise click.ClickException(f"There is no token {token_id}.")
@@ -75,31 +85,19 @@ def revoke(token_id: UUID) -> None:
     click.echo("Revoked.", err=True)
 
 
-_roles = click.option(
-    "--role",
-    "roles",
-    multiple=True,
-    required=True,
-    help="operator, reviewer, auditor, metadata_auditor, admin, or a role that a gate names. Repeat it for several.",
-)
-_password_stdin = click.option(
-    "--password-stdin", is_flag=True, help="Read the password from standard input, and do not ask for it."
-)
-
-
 @click.group("user")
 def user_command() -> None:
-    """People who can sign in."""
+    """Manage accounts and their roles."""
 
 
-@user_command.command()
+@user_command.command("add")
 @click.argument("name")
 @_roles
 @click.option("--email", default="", help="The person's address.")
 @_password_stdin
 @on_site
 def add_user(name: str, roles: tuple[str, ...], email: str, password_stdin: bool) -> None:
-    """Make an account."""
+    """Create an account."""
     from review.accounts.actions import add_account, role_names
 
     add_account(name, _password(password_stdin), roles, email=email, by=Actor.command())
@@ -123,7 +121,7 @@ def list_accounts() -> None:
 @_roles
 @on_site
 def change_roles(name: str, roles: tuple[str, ...]) -> None:
-    """Give an account these roles, and take away any other."""
+    """Give an account these roles, and remove its other roles."""
     from review.accounts.actions import role_names, set_roles
 
     user = _account(name)
@@ -162,7 +160,7 @@ def password(name: str, password_stdin: bool, remove_second_factors: bool) -> No
 @click.argument("name")
 @on_site
 def close(name: str) -> None:
-    """Stop an account from signing in, and end its sessions and tokens. Its decisions stand."""
+    """Stop an account from signing in, and end its sessions and tokens. Its decisions stay valid."""
     _set_active(name, False)
 
 
@@ -204,4 +202,6 @@ def _report(opening: str, roles: list[str]) -> None:
     click.echo(f"{opening} {' and '.join(roles)}.")
     for role in roles:
         if role not in ROLES:
-            click.echo(f"{role} is none of {', '.join(ROLES)}. It opens only the gates that name it.", err=True)
+            click.echo(
+                f"{role} is none of {', '.join(ROLES)}. It gives access only to the gates that name it.", err=True
+            )

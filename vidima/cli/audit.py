@@ -1,20 +1,26 @@
+"""Commands for the audit record: verification, bundles, keys, holds, retention and erasure."""
+
 from pathlib import Path
 from typing import Any
 
 import click
 
-from vidima.cli.base import on_site
+from vidima.cli.base import join_site, on_site, print_table, printable
+from workflow.errors import Unverified
+from workflow.machine.enums import Actor
+
+FOREVER = "forever"
 
 
 @click.command("checkpoint")
 @on_site
 def checkpoint_command() -> None:
-    """Seal the log and print its signed checkpoint. Keep that elsewhere, for `vidima verify --checkpoint`.
+    """Seal the log and print its signed checkpoint.
 
-    It also goes to VIDIMA_CHECKPOINTS, if that is set.
+    Keep it on another machine, for `vidima verify --checkpoint`. It is also sent to VIDIMA_CHECKPOINTS,
+    if that is set.
     """
     from audit.log.sealer import current_checkpoint, publish
-    from workflow.errors import Unverified
 
     try:
         click.echo(current_checkpoint().encode(), nl=False)
@@ -25,11 +31,14 @@ def checkpoint_command() -> None:
 
 @click.command("erase")
 @click.argument("thread")
-@click.option("--reason", required=True, help="It stays on the record, so leave personal data out of it.")
+@click.option("--reason", required=True, help="It is never erased, so leave personal data out of it.")
 @click.option("--dry-run", is_flag=True, help="Say what would be erased, and change nothing.")
 @on_site
 def erase_command(thread: str, reason: str, dry_run: bool) -> None:
-    """Erase the content of a thread that has ended, for good. Its history still verifies."""
+    """Permanently erase the content of a thread that has ended.
+
+    Its history still verifies.
+    """
     from audit.events import Signer
     from audit.retention import content_of, erase_thread, erasure_refusal, unexpired_thread
     from audit.scrub import STILL_IN_FILES, scrub
@@ -48,7 +57,7 @@ def erase_command(thread: str, reason: str, dry_run: bool) -> None:
 @click.command("export")
 @click.argument("thread")
 @click.option("--out", required=True, type=click.Path(dir_okay=False, path_type=Path), help="The zip file to write.")
-@click.option("--content/--no-content", default=True, help="Without content, the bundle holds metadata alone.")
+@click.option("--content/--no-content", default=True, help="Without content, the bundle holds only metadata.")
 @click.option(
     "--checkpoint",
     "kept",
@@ -58,7 +67,10 @@ def erase_command(thread: str, reason: str, dry_run: bool) -> None:
 )
 @on_site
 def export_command(thread: str, out: Path, content: bool, kept: tuple[Path, ...]) -> None:
-    """Write a thread's evidence bundle: events, content, signed decisions, proofs and a report."""
+    """Write a thread's evidence bundle.
+
+    It holds the events, content, signed decisions, proofs and a report.
+    """
     from audit.bundles import export_bundle
     from audit.events import Signer
 
@@ -68,7 +80,10 @@ def export_command(thread: str, out: Path, content: bool, kept: tuple[Path, ...]
 
 @click.group("hold")
 def hold_command() -> None:
-    """Legal holds, which keep a thread from being erased or expiring."""
+    """Manage legal holds.
+
+    A thread on hold cannot be erased, and does not expire.
+    """
 
 
 @hold_command.command()
@@ -102,7 +117,6 @@ def release(thread: str, reason: str) -> None:
 def list_holds() -> None:
     """Print each held thread, with its flow, since when it is held, and by whom."""
     from audit.models import Hold
-    from vidima.cli.base import print_table
 
     holds = Hold.objects.order_by("since").values_list("thread_id", "thread__flow", "since", "by_name")
     print_table([thread, flow, f"{since:%Y-%m-%d}", by] for thread, flow, since, by in holds)
@@ -110,7 +124,10 @@ def list_holds() -> None:
 
 @click.group("key")
 def key_command() -> None:
-    """The key that signs decisions, checkpoints and bundles."""
+    """Show or rotate the signing key.
+
+    It signs decisions, checkpoints and bundles.
+    """
 
 
 @key_command.command()
@@ -127,7 +144,7 @@ def show() -> None:
 @key_command.command()
 @on_site
 def rotate() -> None:
-    """Sign with a new key from now on. The old key is trusted for what it has signed, and for nothing more."""
+    """Sign with a new key from now on. The old key stays trusted only for what it has already signed."""
     from audit.events import Signer
     from audit.rotation import rotate_key
     from workflow.signing.keys import key_folder
@@ -140,8 +157,7 @@ def rotate() -> None:
 @click.confirmation_option(prompt="Every start and send key that was used will count as new. Go on?")
 @on_site
 def forget() -> None:
-    """Go on after the secret for start and send keys was lost. A repeated call then acts again."""
-    from workflow.machine.enums import Actor
+    """Forget all idempotency keys, after their secret was lost. A repeated start or send then acts again."""
     from workflow.store.keys import forget_keys
 
     forget_keys(by=Actor.command())
@@ -151,38 +167,33 @@ def forget() -> None:
 @click.command("reindex")
 @on_site
 def reindex_command() -> None:
-    """Build the audit pages' index again, from the threads' own rows."""
+    """Rebuild the index of the audit pages."""
     from audit.index.update import rebuild
 
     rebuild()
     click.echo("The audit pages' index is up to date.", err=True)
 
 
-FOR_EVER = "forever"
-
-
 class Days(click.ParamType[int | str]):
-    name = f"days|{FOR_EVER}"
+    name = f"days|{FOREVER}"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        return FOR_EVER if str(value).lower() == FOR_EVER else click.IntRange(0).convert(value, param, ctx)
+        return FOREVER if str(value).lower() == FOREVER else click.IntRange(0).convert(value, param, ctx)
 
 
 @click.group("retention")
 def retention_command() -> None:
-    """How long each flow's threads are kept after they end."""
+    """Manage how long threads are kept after they end."""
 
 
 @retention_command.command("set")
 @click.argument("flow")
 @click.option("--content", type=Days(), help="Days until a thread's content is erased.")
 @click.option("--metadata", type=Days(), help="Days until the whole thread is deleted, leaving a tombstone.")
-def set_(flow: str, content: int | str | None, metadata: int | str | None) -> None:
+def set_retention(flow: str, content: int | str | None, metadata: int | str | None) -> None:
     """Set a flow's periods. One that is not given stays as it is. They apply to threads that have ended, too."""
     if content is None and metadata is None:
         raise click.UsageError("Give --content, --metadata or both.")
-
-    from vidima.installation import join_site
 
     join_site()
 
@@ -190,23 +201,22 @@ def set_(flow: str, content: int | str | None, metadata: int | str | None) -> No
     from audit.retention import set_periods
 
     given = {"content_days": content, "metadata_days": metadata}
-    changes = {name: None if days == FOR_EVER else int(days) for name, days in given.items() if days is not None}
+    changes = {name: None if days == FOREVER else int(days) for name, days in given.items() if days is not None}
     content_days, metadata_days, *_ = set_periods(flow, Signer.command(), **changes)
     click.echo(f"{flow}: content {_kept(content_days, metadata_days)}, metadata {_kept(metadata_days)}.")
     click.echo("`vidima retention run --dry-run` lists what the sweeper will now delete.", err=True)
 
 
-@retention_command.command()
+@retention_command.command("show")
 @on_site
 def show_retention() -> None:
     """Print each flow's periods."""
     from audit.retention import periods_of_all_flows
-    from vidima.cli.base import print_table
 
     rows = [
         [flow, _kept(each.content_days, each.metadata_days), _kept(each.metadata_days)]
         if each
-        else [flow, *[FOR_EVER] * 2]
+        else [flow, *[FOREVER] * 2]
         for flow, each in periods_of_all_flows().items()
     ]
     print_table([["FLOW", "CONTENT", "METADATA"], *rows])
@@ -220,7 +230,6 @@ def run(dry_run: bool) -> None:
     from audit.events import Signer
     from audit.retention import due_threads, enforce
     from audit.scrub import STILL_IN_FILES, scrub
-    from vidima.cli.base import printable
 
     done = left = 0
     for due, refusal in ((due, None) for due in due_threads()) if dry_run else enforce(Signer.command()):
@@ -239,7 +248,7 @@ def run(dry_run: bool) -> None:
 
 def _kept(*periods: int | None) -> str:
     days = min((each for each in periods if each is not None), default=None)
-    return FOR_EVER if days is None else f"{days:,} {'day' if days == 1 else 'days'}"
+    return FOREVER if days is None else f"{days:,} {'day' if days == 1 else 'days'}"
 
 
 @click.command("verify")
@@ -259,7 +268,10 @@ def _kept(*periods: int | None) -> str:
     help="An earlier checkpoint, or a folder of them, which the log must continue. Repeat it for several.",
 )
 def verify_command(bundle: Path | None, keys: tuple[Path, ...], kept: tuple[Path, ...]) -> None:
-    """Check an evidence bundle, or the whole database, and name the first thing wrong."""
+    """Verify an evidence bundle, or the whole database.
+
+    Prints the first problem that it finds.
+    """
     from audit.log.checkpoints import SUFFIX, checkpoint_files
 
     for folder in kept:
@@ -270,13 +282,13 @@ def verify_command(bundle: Path | None, keys: tuple[Path, ...], kept: tuple[Path
     elif keys:
         _verify_bundle(bundle, keys, kept)
     else:
-        raise click.UsageError("A bundle cannot vouch for itself. Give --key, a file from `vidima key show`.")
+        raise click.UsageError(
+            "A bundle cannot be verified with its own keys. Give --key, a file from `vidima key show`."
+        )
 
 
 def _verify_bundle(bundle: Path, keys: tuple[Path, ...], kept: tuple[Path, ...]) -> None:
     from audit.verifier.bundle import verify_bundle
-    from vidima.cli.base import print_table
-    from workflow.errors import Unverified
     from workflow.signing.keys import read_public_keys
 
     try:
@@ -301,21 +313,18 @@ def _verify_bundle(bundle: Path, keys: tuple[Path, ...], kept: tuple[Path, ...])
     )
     if not is_report_trusted:
         click.echo(
-            "Release 0.1 exported it, with a key that is now retired. The log vouches for its events and content, "
-            "but not for report.html or the line Exported. Export the thread again for those."
+            "Release 0.1 exported it, with a key that is now retired. The log proves its events and content, "
+            "but not report.html or the line Exported. Export the thread again for those."
         )
 
 
 def _verify_database(keys: tuple[Path, ...], kept: tuple[Path, ...]) -> None:
-    from vidima.installation import join_site
 
     join_site()
 
     from django.db import DatabaseError
 
     from audit.integrity.database import labelled_counts, verify_now
-    from vidima.cli.base import print_table
-    from workflow.machine.enums import Actor
     from workflow.signing.keys import read_public_keys
 
     result = verify_now(Actor.command(), kept=kept, keys=read_public_keys(keys) or None)
@@ -332,6 +341,5 @@ def _verify_database(keys: tuple[Path, ...], kept: tuple[Path, ...]) -> None:
 
 
 def _failure(fault: str) -> click.ClickException:
-    from vidima.cli.base import printable
 
     return click.ClickException(f"Verification failed: {printable(fault, width=1_000)}.")

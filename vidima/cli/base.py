@@ -14,15 +14,30 @@ import click
 
 from workflow.errors import DISK_FULL, FlowError, Refused, is_disk_full
 
+P = ParamSpec("P")
+
+port = click.option("--port", type=click.IntRange(0, 65535), default=8000, help="0 takes any free port.")
+workers = click.option(
+    "--workers", "--concurrency", type=click.IntRange(1), default=4, help="How many steps can run at once."
+)
+pool = click.option(
+    "--pool",
+    type=click.Choice(["prefork", "threads"]),
+    default="threads" if sys.platform == "darwin" else "prefork",  # macOS's system libraries crash after a fork
+    help="With prefork, a node can be stopped while it runs. Threads suit many slow calls.",
+)
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
 
 @contextmanager
 def plain_errors() -> Iterator[None]:
+    """Turn an error that the user can fix into one message. Any other is a bug, and keeps its traceback."""
     try:
         yield
     except (Refused, FlowError) as error:
         raise click.ClickException(str(error)) from error
     except click.exceptions.Exit:
-        raise  # how --help ends, which must not load Django
+        raise  # --help ends this way, and must not load Django
     except Exception as error:
         from django.core.exceptions import ImproperlyConfigured
         from django.db import OperationalError
@@ -36,42 +51,28 @@ def plain_errors() -> Iterator[None]:
         raise
 
 
-port = click.option("--port", type=click.IntRange(0, 65535), default=8000, help="0 takes any free port.")
-workers = click.option(
-    "--workers", "--concurrency", type=click.IntRange(1), default=4, help="How many steps can run at once."
-)
-pool = click.option(
-    "--pool",
-    type=click.Choice(["prefork", "threads"]),
-    default="threads" if sys.platform == "darwin" else "prefork",  # macOS's own libraries do not survive a fork
-    help="Processes can be stopped in the middle of a node. Threads suit many slow calls.",
-)
-as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+def join_site(*, prepare: bool = True) -> None:
+    from vidima import installation
 
-
-P = ParamSpec("P")
+    installation.join_site(prepare=prepare)
 
 
 def on_site(command: Callable[P, None]) -> Callable[P, None]:
-    """Join the installation before the command runs, so that it can import models."""
+    """Set Django up before the command runs, so that it can import models."""
 
     @wraps(command)
     def joined(*args: P.args, **kwargs: P.kwargs) -> None:
-        from vidima.installation import join_site
-
         join_site()
         command(*args, **kwargs)
 
     return joined
 
 
-def once_database_answers(command: Callable[P, None]) -> Callable[P, None]:
-    """Like `on_site`, for a process that stays running, and so waits for a database that is down."""
+def on_site_when_ready(command: Callable[P, None]) -> Callable[P, None]:
+    """Like `on_site`, for a long-running process: it waits for a database that is down."""
 
     @wraps(command)
     def joined(*args: P.args, **kwargs: P.kwargs) -> None:
-        from vidima.installation import join_site
-
         join_site(prepare=False)
 
         from vidima.processes.setup import prepare, wait_for_database
@@ -83,7 +84,7 @@ def once_database_answers(command: Callable[P, None]) -> Callable[P, None]:
 
 
 def printable(text: object, *, width: int | None = None) -> str:
-    """On one line, with control characters spelled out."""
+    """On one line, with control characters escaped, so that text from users and models cannot control the terminal."""
     line = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in " ".join(str(text).split()))
     return line if width is None or len(line) <= width else f"{line[: width - 3]}..."
 

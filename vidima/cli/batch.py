@@ -1,3 +1,5 @@
+"""Commands for batches."""
+
 import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -5,18 +7,20 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from vidima.cli import base
-from vidima.cli.base import on_site
+from vidima.cli.base import dollars, on_site, print_json_array, print_table
+from workflow.machine.enums import Actor
 
 if TYPE_CHECKING:
     from workflow.batches.results import Progress
     from workflow.models.operations import Batch
+
 
 FORMATS = ("csv", "xlsx", "jsonl")
 
 
 @click.group("batch")
 def batch_command() -> None:
-    """Follow, cancel and get the results of batches.
+    """Show and cancel batches, and write their results.
 
     `vidima start FLOW --file F` starts one, as the upload page does.
     """
@@ -28,7 +32,6 @@ def batch_command() -> None:
 @on_site
 def list_batches(limit: int, as_json: bool) -> None:
     """List batches, newest first."""
-    from vidima.cli.base import dollars, print_json_array, print_table
     from workflow.batches.results import progress_of
     from workflow.models.operations import Batch
 
@@ -51,7 +54,6 @@ def list_batches(limit: int, as_json: bool) -> None:
 @on_site
 def show(batch: str, as_json: bool) -> None:
     """Show a batch's progress and cost."""
-    from vidima.cli.base import dollars, print_table
     from workflow.batches.results import progress_of
 
     found = _batch(batch)
@@ -73,13 +75,12 @@ def show(batch: str, as_json: bool) -> None:
 
 @batch_command.command()
 @click.argument("batch")
-@click.option("--reason", required=True, help="Why. It goes on record.")
+@click.option("--reason", required=True, help="The reason, for the audit record.")
 @on_site
 def cancel(batch: str, reason: str) -> None:
     """Start no more of a batch's rows, and cancel its threads that have not ended."""
     from workflow.batches.actions import cancel_batch, run_bulk_action
     from workflow.batches.results import progress_of
-    from workflow.machine.enums import Actor
 
     found = _batch(batch)
     run_bulk_action(cancel_batch(found, by=Actor.command(), reason=reason))
@@ -95,7 +96,6 @@ def cancel(batch: str, reason: str) -> None:
 def results(batch: str, out: Any, kind: str | None) -> None:
     """Write each row's status, cost and state, in the file's order."""
     from workflow.batches.results import export_results
-    from workflow.machine.enums import Actor
 
     found = _batch(batch)
     extension = Path(str(getattr(out, "name", ""))).suffix.removeprefix(".").lower()

@@ -1,3 +1,5 @@
+"""Commands for eval cases and eval runs."""
+
 import json
 import sys
 from contextlib import redirect_stdout
@@ -7,12 +9,19 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 import click
 
 from vidima.cli import base
-from vidima.cli.base import on_site
+from vidima.cli.base import join_site, on_site, print_table, printable
+from workflow.errors import FlowError, Refused
+from workflow.machine.enums import Actor
+
+if TYPE_CHECKING:
+    from audit.evals.checks import Check, Grader
+    from audit.models import EvalRun
+    from workflow.calls.model_call import Prompt
 
 
 @click.group("case")
 def case_command() -> None:
-    """Keep the cases that `vidima eval` runs."""
+    """Manage the cases that `vidima eval` runs."""
 
 
 @case_command.command()
@@ -23,13 +32,10 @@ def add(threads: tuple[str, ...], name: str | None, correction: bool) -> None:
     """Make a case of each thread, and print its name."""
     if name is not None and len(threads) > 1:
         raise click.UsageError("--name is for one thread.")
-    from vidima.installation import join_site
 
     join_site()
 
     from audit.evals.cases import add_thread
-    from workflow.errors import Refused
-    from workflow.machine.enums import Actor
 
     refused = False
     for thread in threads:
@@ -49,7 +55,6 @@ def list_cases(show_offered: bool) -> None:
     """List the stored cases."""
     from audit.evals.cases import suggested_corrections
     from audit.models import EvalCase
-    from vidima.cli.base import print_table
 
     if show_offered:
         offers = suggested_corrections().order_by("closed_at").values_list("flow", "thread_id", "gate", "status")
@@ -65,7 +70,6 @@ def list_cases(show_offered: bool) -> None:
 def export(flow: str) -> None:
     """Print a flow's cases as JSON Lines. They hold their threads' content, and erasure cannot reach a file."""
     from audit.evals.cases import export_cases
-    from workflow.machine.enums import Actor
 
     for line in export_cases(flow, by=Actor.command()):
         click.echo(line.encode())
@@ -78,7 +82,6 @@ def export(flow: str) -> None:
 def import_cases(flow: str, file: BinaryIO) -> None:
     """Store the cases of a JSON Lines file, in place of any with the same names."""
     from audit.evals.cases import add_cases, read_cases
-    from workflow.machine.enums import Actor
     from workflow.runtime.registry import flow_named
 
     if not (cases := read_cases(file, flow_named(flow).name)):
@@ -95,49 +98,39 @@ def remove(flow: str, name: str) -> None:
     """Remove a stored case. Its results stay with their runs."""
     from audit.evals.cases import remove_case
     from audit.models import EvalCase
-    from workflow.machine.enums import Actor
 
     if (row := EvalCase.objects.filter(flow=flow, name=name).first()) is None:
         raise click.ClickException(f"{flow} has no case called {name!r}.")
     remove_case(row, by=Actor.command())
 
 
-if TYPE_CHECKING:
-    from audit.evals.checks import Check, Grader
-    from audit.models import EvalRun
-    from workflow.calls.model_call import Prompt
-
-
 @click.command("eval")
 @click.argument("flow_name", metavar="FLOW")
 @click.option("--file", type=click.File("rb"), help="Run the cases of this JSON Lines file, not the stored ones.")
 @click.option("--case", "names", multiple=True, metavar="NAME", help="Run just this case. May be repeated.")
-@click.option("--live", is_flag=True, help="Ask the real models. Tool results still come from the cases.")
+@click.option("--live", is_flag=True, help="Call the real models. Tool results still come from the cases.")
 @click.option("--prompt", "prompts", multiple=True, metavar="NAME=FILE", help="With --live, try another template.")
 @click.option("--checks", multiple=True, metavar="MODULE", help="A module or .py file of your checks and graders.")
 @click.option("--repeat", type=click.IntRange(1, 1000), default=1, help="How many times to run each case.")
 @click.option("--max-usd", default="1.00", metavar="USD", help="The most that live models and graders may cost.")
 @click.option("--min-pass-rate", type=click.FloatRange(0, 1), default=1.0, help="Below this share, the run fails.")
-@click.option("--label", default="", help="A few words by which to know the run.")
+@click.option("--label", default="", help="A short label for the run.")
 @click.option("--junit", type=click.File("wb", lazy=False), help="Write JUnit XML to this file.")
 @base.as_json
-def eval_command(flow_name: str, junit: BinaryIO | None, min_pass_rate: float, as_json: bool, **how: Any) -> None:
+def eval_command(flow_name: str, junit: BinaryIO | None, min_pass_rate: float, as_json: bool, **options: Any) -> None:
     """Run a flow's eval cases. No effect is ever performed.
 
     Exits 1 if too few pass, if any could not be run or judged, or if there are none.
     """
-    if how["prompts"] and not how["live"]:
-        raise click.UsageError("--prompt needs --live: no recording answers a new prompt.")
-
-    from vidima.installation import join_site
+    if options["prompts"] and not options["live"]:
+        raise click.UsageError("--prompt needs --live: a new prompt has no recorded reply.")
 
     join_site()
 
     from audit.evals.reports import junit_of, junit_of_refusal
-    from workflow.errors import FlowError, Refused
 
     try:
-        run = _run(flow_name, **how)
+        run = _run(flow_name, **options)
     except (Refused, FlowError) as refusal:
         if junit:
             junit.write(junit_of_refusal(flow_name, str(refusal)))
@@ -168,8 +161,6 @@ def _run(
     from audit.evals.runner import run_cases
     from audit.evals.trials import SpendingCap
     from vidima.cli.progress import progress_bar
-    from workflow.errors import Refused
-    from workflow.machine.enums import Actor
     from workflow.money import dollars, to_nanos
     from workflow.runtime.registry import flow_named
 
@@ -182,8 +173,8 @@ def _run(
     if unknown := set(names) - {case.name for case in cases}:
         raise Refused(f"There is no case called {min(unknown)!r}.")
     cases = [case for case in cases if case.name in names or not names]
-    theirs = [each for source in checks for each in _checks_in(source)]
-    judge = Judge(flow, cap, live, {prompt.name: prompt for prompt in map(_prompt, prompts)}, theirs)
+    own_checks = [each for source in checks for each in _checks_in(source)]
+    judge = Judge(flow, cap, live, {prompt.name: prompt for prompt in map(_prompt, prompts)}, own_checks)
     with progress_bar() as progress, redirect_stdout(sys.stderr):  # nodes and checks may print
         bar = progress.add_task("Evaluating", total=len(cases) * repeat)
         return run_cases(
@@ -192,12 +183,10 @@ def _run(
 
 
 def _checks_in(source: str) -> list["Check | Grader"]:
-    from vidima.evals import Check as EvalsCheck
-    from vidima.evals import Grader as EvalsGrader
-    from workflow.errors import Refused
+    from audit.evals.checks import Check, Grader
     from workflow.runtime.registry import import_source
 
-    if found := [each for each in vars(import_source(source)).values() if isinstance(each, EvalsCheck | EvalsGrader)]:
+    if found := [each for each in vars(import_source(source)).values() if isinstance(each, Check | Grader)]:
         return found
     raise Refused(f"{source} has no check or grader at its top level.")
 
@@ -205,7 +194,6 @@ def _checks_in(source: str) -> list["Check | Grader"]:
 def _prompt(option: str) -> "Prompt":
     from workflow.batches.readers.csv import decode
     from workflow.calls.model_call import Prompt
-    from workflow.errors import Refused
 
     name, _, path = option.partition("=")
     try:
@@ -216,7 +204,6 @@ def _prompt(option: str) -> "Prompt":
 
 def _describe(run: "EvalRun") -> None:
     from audit.evals.reports import by_case
-    from vidima.cli.base import printable
 
     for report in by_case(run).values():
         rate, worst = report.rate, report.worst

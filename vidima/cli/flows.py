@@ -1,3 +1,5 @@
+"""Commands for writing flows: new, check and replay."""
+
 import json
 import keyword
 import re
@@ -14,9 +16,13 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from vidima.cli import base
+from vidima.cli.base import join_site, printable
+from workflow.errors import Refused
 
 if TYPE_CHECKING:
     from workflow.definition.graph import Graph
+
+SAME, DIFFERS, NO_RECORDING, UNREADABLE = "same", "differs", "no_recording", "cannot_replay"
 
 
 @click.command("check")
@@ -95,23 +101,18 @@ def new_command(name: str, folder: Path) -> None:
     click.echo("\n  ".join(["Next:", *next_steps]), err=True)
 
 
-SAME, DIFFERS, NO_RECORDING, UNREADABLE = "same", "differs", "no_recording", "cannot_replay"
-
-
 @click.command("replay")
 @click.argument("threads", metavar="[THREAD]...", nargs=-1)
 @click.option("--flow", "flow_name", metavar="FLOW", help="Replay every thread of this flow that is not erased.")
 @click.option("--pinned", is_flag=True, help="Use the version of the flow that each thread ran on, not the newest.")
 @base.as_json
 def replay_command(threads: tuple[str, ...], flow_name: str | None, pinned: bool, as_json: bool) -> None:
-    """Run today's code on what a thread recorded, and compare.
+    """Run the current code on a thread's recording, and compare.
 
-    No model, tool or effect is reached, and the thread is left as it is. Exits 0 if path and state agree.
+    It calls no model, tool or effect, and does not change the thread. Exits 0 if path and state are the same.
     """
     if bool(threads) == bool(flow_name):
         raise click.UsageError("Give either threads or --flow.")
-
-    from vidima.installation import join_site
 
     join_site()
 
@@ -132,7 +133,6 @@ def replay_command(threads: tuple[str, ...], flow_name: str | None, pinned: bool
 
 
 def _threads_of(flow_name: str) -> list[str]:
-    from workflow.errors import Refused
     from workflow.models import Thread
     from workflow.runtime.registry import flow_named
 
@@ -144,7 +144,6 @@ def _threads_of(flow_name: str) -> list[str]:
 
 def _replayed(id: str, pinned: bool) -> dict[str, Any]:
     from audit.replay import replay, transcript_of
-    from workflow.errors import Refused
     from workflow.runtime.registry import flow_named
     from workflow.store.queries import code_of
 
@@ -162,7 +161,6 @@ def _replayed(id: str, pinned: bool) -> dict[str, Any]:
 
 
 def _describe(results: list[dict[str, Any]]) -> None:
-    from vidima.cli.base import printable
 
     headings = {
         DIFFERS: "differs at {at}:",

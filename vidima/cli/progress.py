@@ -1,4 +1,4 @@
-"""`--wait`: follows threads until none is running."""
+"""Progress bars, and waiting for threads to stop running."""
 
 import time
 from collections import Counter
@@ -10,8 +10,8 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from workflow.machine.enums import Status
 from workflow.models import Thread
 
-WATCHED_AT_ONCE = 500  # rows run roughly in order, so the first of those left show the progress of all
-PATIENCE_SECONDS = 15
+WATCHED_AT_ONCE = 500  # threads run roughly in order, so only the first of those left are polled
+WARN_AFTER_SECONDS = 15
 
 
 def progress_bar() -> Progress:
@@ -40,7 +40,7 @@ def wait_for(ids: Sequence[str]) -> Counter[str]:
                 tally.update(stopped.values())
                 progress.advance(bar, len(stopped))
                 moved_at = time.monotonic()
-            elif not has_warned and time.monotonic() - moved_at > PATIENCE_SECONDS:
+            elif not has_warned and time.monotonic() - moved_at > WARN_AFTER_SECONDS:
                 progress.console.print(_why_not_moving(Thread.objects.get(id=left[0])), markup=False)
                 has_warned = True
             if left and len(stopped) < WATCHED_AT_ONCE:
@@ -51,4 +51,4 @@ def wait_for(ids: Sequence[str]) -> Counter[str]:
 def _why_not_moving(thread: Thread) -> str:
     if thread.step_count:
         return f"Still waiting. `vidima show {thread.id}` says for what."
-    return "No worker has taken this up. Is `vidima up` running, with the same VIDIMA_HOME and flows?"
+    return "No worker has started this thread. Is `vidima up` running, with the same VIDIMA_HOME and flows?"

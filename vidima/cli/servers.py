@@ -1,13 +1,20 @@
+"""Commands that run and maintain an installation: its processes, database and backups."""
+
+import os
 import signal
 import socket
 import sys
 import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import click
 
 from vidima.cli import base
-from vidima.cli.base import on_site, once_database_answers
+from vidima.cli.base import join_site, on_site, on_site_when_ready, print_json_array, print_table
+from vidima.processes.supervisor import Child, Supervisor
+from workflow.machine.enums import Actor
 
 
 @click.command("backup")
@@ -15,9 +22,8 @@ from vidima.cli.base import on_site, once_database_answers
 def backup_command(folder: Path) -> None:
     """Back up the database, keys and workspaces into DIR.
 
-    Safe while Vidima runs. The backup that DIR held before is removed once the new one is whole.
+    Safe while Vidima runs. The earlier backup in DIR is removed after the new one is complete.
     """
-    from vidima.installation import join_site
 
     join_site(prepare=False)  # a database that waits for an upgrade is backed up as it is
 
@@ -44,22 +50,20 @@ def demo_command(port: int, workers: int, pool: str) -> None:
         raise click.ClickException("The demo makes accounts with every role, so it does not run in production.")
     open_site(migrate=True)
 
-    from vidima.cli.serving import serving
     from vidima.examples import demo
     from vidima.examples.services import service_command
-    from vidima.processes.supervisor import Child
 
     use_flows(*dict.fromkeys([*config().flows, *demo.FLOWS]))
     service = Child("example service", service_command(config().home))
-    with serving(port=port, workers=workers, pool=pool, services=[service]) as site:
+    with _serving(port=port, workers=workers, pool=pool, services=[service]) as (url, supervisor):
         accounts = demo.demo_accounts()
         click.echo("Preparing the sample threads ...", err=True)
         demo.seed({account.role: account.username for account in accounts})
         width = max(len(account.username) for account in accounts)
         table = "\n".join(f"  {account.username:{width}}  {account.password}" for account in accounts)
-        click.echo(f"Vidima is at {site.url}\n\nSign in as one of these, each with the role of its name:\n\n{table}\n")
+        click.echo(f"Vidima is at {url}\n\nSign in as one of these, each with the role of its name:\n\n{table}\n")
         click.echo("Ctrl-C stops it.", err=True)
-        site.supervisor.run()
+        supervisor.run()
 
 
 @click.command("doctor")
@@ -67,10 +71,8 @@ def demo_command(port: int, workers: int, pool: str) -> None:
 def doctor_command(as_json: bool) -> None:
     """Check settings, database, key, flows, broker and processes.
 
-    Says how to mend what it finds, and exits with 1 if any check fails.
+    Says how to fix each problem, and exits with 1 if any check fails.
     """
-    from vidima.cli.base import print_json_array, print_table
-    from vidima.installation import join_site
 
     join_site(prepare=False)
 
@@ -101,13 +103,11 @@ def restore_command(folder: Path, replace: bool) -> None:
 
     On PostgreSQL, DATABASE_URL must name an empty database. Afterwards every effect is held, until `vidima restored`.
     """
-    from vidima.installation import join_site
 
     join_site(prepare=False)
 
     from vidima.backups import restore
     from workflow.health import check_restore
-    from workflow.machine.enums import Actor
 
     manifest, aside = restore(folder, replace=replace, by=Actor.command())
     click.echo(f"Restored the backup of {manifest.made_at:%Y-%m-%d %H:%M:%S} UTC.")
@@ -121,13 +121,12 @@ def restore_command(folder: Path, replace: bool) -> None:
 @click.option("--list", "only_list", is_flag=True, help="List the lost effects, and acknowledge nothing.")
 @on_site
 def restored_command(only_list: bool) -> None:
-    """Acknowledge that the database is an earlier copy, so that new threads can run effects again.
+    """Acknowledge that the database was restored from a copy.
 
-    Lists the effects that are known to have started since the copy was made. Each effect of a thread that is
-    unfinished now, or that repeats a lost thread, still waits at /reconcile/ before it runs.
+    New threads can then run effects again. This lists the effects that are known to have started since the copy was
+    made. Each effect of a thread that is unfinished now, or that repeats a lost thread, still waits at /reconcile/
+    before it runs.
     """
-    from vidima.cli.base import print_table
-    from workflow.machine.enums import Actor
     from workflow.models import LostEffect
     from workflow.store.restores import detect, hold_effects
 
@@ -148,9 +147,9 @@ def restored_command(only_list: bool) -> None:
 
 
 @click.command("sweeper")
-@once_database_answers
+@on_site_when_ready
 def sweeper_command() -> None:
-    """Wake whatever is due: retries, deadlines, lost work."""
+    """Queue due retries, expire deadlines, and run periodic tasks."""
     from workflow.health import SWEEPER, start_heartbeat
     from workflow.sweeper import Sweeper
 
@@ -158,9 +157,9 @@ def sweeper_command() -> None:
     for signum in (signal.SIGINT, signal.SIGTERM):
         # From another thread, since the signal may interrupt this one while it holds the event's lock.
         signal.signal(signum, lambda *_: threading.Thread(target=stop.set).start())
-    leave = start_heartbeat(SWEEPER)
+    stop_heartbeat = start_heartbeat(SWEEPER)
     Sweeper().run(stop)
-    leave()
+    stop_heartbeat()
 
 
 @click.command("up")
@@ -178,17 +177,16 @@ def up_command(port: int, workers: int, pool: str) -> None:
 
     from django.contrib.auth import get_user_model
 
-    from vidima.cli.serving import serving
     from workflow.runtime.registry import newest_flows
 
     flows = ", ".join(newest_flows())
     notes = [f"Flows: {flows}" if flows else "No flows. Name a module or .py file in VIDIMA_FLOWS."]
     if not get_user_model()._default_manager.exists():
         notes.append("No accounts. Make one: vidima user add NAME --role operator --role reviewer")
-    with serving(port=port, workers=workers, pool=pool) as site:
-        click.echo(f"Vidima is at {site.url}")
+    with _serving(port=port, workers=workers, pool=pool) as (url, supervisor):
+        click.echo(f"Vidima is at {url}")
         click.echo("\n".join([*notes, "Ctrl-C stops it."]), err=True)
-        site.supervisor.run()
+        supervisor.run()
 
 
 @click.command("web")
@@ -198,13 +196,13 @@ def up_command(port: int, workers: int, pool: str) -> None:
 @click.option(
     "--proxy",
     envvar="VIDIMA_PROXY",
-    help="The address of the TLS proxy, whose X-Forwarded-For and -Proto are believed; * for any. "
+    help="The address of the TLS proxy, whose X-Forwarded-For and -Proto are trusted; * for any. "
     "In production the default is 127.0.0.1.",
 )
 @click.option("--socket", "inherited", type=int, hidden=True, help="A socket that the supervisor has bound.")
-@once_database_answers
+@on_site_when_ready
 def web_command(host: str, port: int, threads: int, proxy: str | None, inherited: int | None) -> None:
-    """Serve the site, and nothing else."""
+    """Run only the web server."""
     from vidima.processes import web
     from workflow.config import config
 
@@ -219,12 +217,12 @@ def web_command(host: str, port: int, threads: int, proxy: str | None, inherited
 @click.command("worker")
 @base.workers
 @base.pool
-@click.option("--queue", "queues", multiple=True, help="Take from this queue alone: vidima, or vidima.bulk (batches).")
-@once_database_answers
+@click.option("--queue", "queues", multiple=True, help="Take only from this queue: vidima, or vidima.bulk (batches).")
+@on_site_when_ready
 def worker_command(workers: int, pool: str, queues: tuple[str, ...]) -> None:
     """Run the nodes of threads.
 
-    SIGTERM lets the steps in hand finish, and starts no other.
+    On SIGTERM it finishes its running steps and starts no others.
     """
     from vidima.celery import QUEUES
     from vidima.processes.setup import wait_for_database
@@ -237,3 +235,38 @@ def worker_command(workers: int, pool: str, queues: tuple[str, ...]) -> None:
     wait_for_database(require_writable)
     wait_for_database(register_all)
     sys.exit(work(pool=pool, concurrency=workers, queues=queues or QUEUES))
+
+
+@contextmanager
+def _serving(*, port: int, workers: int, pool: str, services: Sequence[Child] = ()) -> Iterator[tuple[str, Supervisor]]:
+    """Run web, worker and sweeper until the block ends. Yields the site's URL once the site answers."""
+    from django.db import connections
+
+    from vidima.installation import record_last_run
+    from vidima.processes import web
+    from workflow.store.queries import register_all
+
+    register_all()  # a flow that cannot load is refused here, once, and not by each restart of each child
+    connections.close_all()
+    with web.bind(port) as listener:
+        record_last_run()
+        vidima = _own_command()
+        socket = listener.fileno()
+        children = [
+            *services,
+            Child("worker", [*vidima, "worker", "--workers", str(workers), "--pool", pool]),
+            Child("sweeper", [*vidima, "sweeper"]),
+            Child("web", [*vidima, "web", "--socket", str(socket)], inherits=[socket]),
+        ]
+        port = listener.getsockname()[1]
+        url = f"http://localhost:{port}"  # not 127.0.0.1, where browsers refuse passkeys
+        os.environ.setdefault("VIDIMA_URL", url)
+        with Supervisor(children) as supervisor:
+            supervisor.run_until(lambda: web.is_healthy(port))
+            yield url, supervisor
+
+
+def _own_command() -> list[str]:
+    """The command line before the subcommand: `vidima`, `python -m vidima` or `manage.py vidima`."""
+    subcommand = sys.argv.index(str(click.get_current_context().info_name), 1)
+    return [sys.executable, *sys.orig_argv[1 : subcommand - len(sys.argv)]]

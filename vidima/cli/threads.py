@@ -1,3 +1,5 @@
+"""Commands that start, show and control threads."""
+
 import json
 from collections.abc import Iterator
 from pathlib import Path
@@ -6,8 +8,14 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 import click
 
 from vidima.cli import base
-from vidima.cli.base import on_site
-from workflow.machine.enums import Status
+from vidima.cli.base import dollars, join_site, on_site, print_json_array, print_table, printable
+from workflow.errors import Refused
+from workflow.machine.enums import Actor, Status
+
+if TYPE_CHECKING:
+    from workflow.batches.readers.table import Conventions
+    from workflow.batches.rows import CheckedFile
+    from workflow.runtime.flow import Flow
 
 
 @click.command("budget")
@@ -15,22 +23,19 @@ from workflow.machine.enums import Status
 @click.option("--usd", metavar="DOLLARS", help="The new total, in US dollars.")
 @click.option("--tokens", type=int, help="The new total of input and output tokens.")
 @click.option("--tool-calls", type=int, help="The new total of tool calls.")
-@click.option("--reason", required=True, help="Why. It is signed, and goes on record.")
+@click.option("--reason", required=True, help="The reason, which is signed for the audit record.")
 def budget_command(thread: str, usd: str | None, tokens: int | None, tool_calls: int | None, reason: str) -> None:
     """Raise a thread's budget, and print its status.
 
-    A thread that its budget stopped goes on from there.
+    A thread that was stopped by its budget continues.
     """
     if (usd, tokens, tool_calls) == (None, None, None):
         raise click.UsageError("Give --usd, --tokens or --tool-calls.")
-
-    from vidima.installation import join_site
 
     join_site()
 
     from workflow.actions import raise_budget
     from workflow.definition.values import Budget
-    from workflow.machine.enums import Actor
     from workflow.serializers import get_thread
 
     try:
@@ -43,7 +48,7 @@ def budget_command(thread: str, usd: str | None, tokens: int | None, tool_calls:
 
 @click.command("cancel")
 @click.argument("thread")
-@click.option("--reason", required=True, help="Why. It goes on record.")
+@click.option("--reason", required=True, help="The reason, for the audit record.")
 @on_site
 def cancel_command(thread: str, reason: str) -> None:
     """Cancel a thread, and print its status.
@@ -51,7 +56,6 @@ def cancel_command(thread: str, reason: str) -> None:
     Nothing new starts. The thread ends once the outcome of each effect that it began is known.
     """
     from workflow.actions import cancel_thread
-    from workflow.machine.enums import Actor
     from workflow.serializers import get_thread
 
     cancel_thread(thread, by=Actor.command(), reason=reason)
@@ -66,7 +70,6 @@ def cancel_command(thread: str, reason: str) -> None:
 @on_site
 def list_command(flow: str | None, status: str | None, limit: int | None, as_json: bool) -> None:
     """List threads, newest first."""
-    from vidima.cli.base import dollars, print_json_array, print_table, printable
     from workflow.models import Thread
     from workflow.serializers import summaries
 
@@ -94,7 +97,7 @@ def list_command(flow: str | None, status: str | None, limit: int | None, as_jso
 
 @click.command("pause")
 @click.argument("flow")
-@click.option("--reason", required=True, help="Why. It goes on record.")
+@click.option("--reason", required=True, help="The reason, for the audit record.")
 @on_site
 def pause_command(flow: str, reason: str) -> None:
     """Pause every thread of a flow.
@@ -102,7 +105,6 @@ def pause_command(flow: str, reason: str) -> None:
     Steps that are running finish, and no other starts. Threads can still be started, and requests decided.
     """
     from workflow.actions import pause_flow
-    from workflow.machine.enums import Actor
 
     pause_flow(flow, by=Actor.command(), reason=reason)
     click.echo(f"{flow} is paused.")
@@ -110,15 +112,14 @@ def pause_command(flow: str, reason: str) -> None:
 
 @click.command("resume")
 @click.argument("flow")
-@click.option("--reason", required=True, help="Why. It goes on record.")
+@click.option("--reason", required=True, help="The reason, for the audit record.")
 @on_site
 def resume_command(flow: str, reason: str) -> None:
-    """Let a paused flow go on.
+    """Resume a paused flow.
 
-    Its threads pick up where they stopped.
+    Its threads continue where they stopped.
     """
     from workflow.actions import resume_flow
-    from workflow.machine.enums import Actor
 
     resume_flow(flow, by=Actor.command(), reason=reason)
     click.echo(f"{flow} is resumed.")
@@ -126,15 +127,14 @@ def resume_command(flow: str, reason: str) -> None:
 
 @click.command("retry")
 @click.argument("thread")
-@click.option("--reason", required=True, help="Why. It goes on record.")
+@click.option("--reason", required=True, help="The reason, for the audit record.")
 @on_site
 def retry_command(thread: str, reason: str) -> None:
     """Retry a failed thread, and print its status.
 
-    It goes on from the node that failed. Steps that completed do not run again.
+    It continues from the node that failed. Steps that completed do not run again.
     """
     from workflow.actions import retry_thread
-    from workflow.machine.enums import Actor
     from workflow.serializers import get_thread
 
     retry_thread(thread, by=Actor.command(), reason=reason)
@@ -145,13 +145,12 @@ def retry_command(thread: str, reason: str) -> None:
 @click.argument("thread")
 @click.argument("wait")
 @click.option("--value", "text", metavar="JSON", required=True, help="""Such as 12, '"text"' or '{"paid": true}'.""")
-@click.option("--key", help="The same key delivers once, and refuses another value.")
+@click.option("--key", help="An idempotency key: a repeat sends nothing, and another value is refused.")
 def send_command(thread: str, wait: str, text: str, key: str | None) -> None:
-    """Bring a value to a thread's wait.
+    """Send a value to a thread's wait node.
 
     A value that comes before the thread waits is kept for it.
     """
-    from vidima.installation import join_site
     from workflow.definition.stored_json import read_json
 
     if key == "":
@@ -163,7 +162,6 @@ def send_command(thread: str, wait: str, text: str, key: str | None) -> None:
     join_site()
 
     from workflow.actions import send_value
-    from workflow.machine.enums import Actor
 
     is_new = send_value(thread, wait, value, by=Actor.command(), key=key)
     click.echo("Sent." if is_new else "This key has already brought this value, so nothing was sent.", err=True)
@@ -185,7 +183,6 @@ def show_command(thread: str, as_json: bool) -> None:
 
 
 def _describe(thread: dict[str, Any]) -> None:
-    from vidima.cli.base import dollars, print_table, printable
 
     print_table(
         [
@@ -220,12 +217,6 @@ def _describe(thread: dict[str, Any]) -> None:
     print_table([["NODE", "VISIT", "ATTEMPT", "STATUS", "COST", "REASON"], *steps], indent="  ")
 
 
-if TYPE_CHECKING:
-    from workflow.batches.readers.table import Conventions
-    from workflow.batches.rows import CheckedFile
-    from workflow.runtime.flow import Flow
-
-
 def _pairs(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
     if not all("=" in each for each in given):
         raise click.BadParameter("write it as INPUT=HEADING")
@@ -240,10 +231,10 @@ def _pairs(context: click.Context, option: click.Parameter, given: tuple[str, ..
     type=click.File("rb"),
     help="CSV, TSV, xlsx or JSON Lines, with a column for each input; - is standard input.",
 )
-@click.option("--key", help="With the same key and inputs again, the same threads come back and none starts twice.")
+@click.option("--key", help="An idempotency key: a repeat prints the same ids and starts nothing.")
 @click.option("--wait", is_flag=True, help="Return once none of the threads is running.")
 @click.option("--encoding", default="utf-8", help="The text encoding of a file with no byte-order mark.")
-@click.option("--decimal", type=click.Choice(["point", "comma"]), help="The file's decimal mark, if it is in doubt.")
+@click.option("--decimal", type=click.Choice(["point", "comma"]), help="The file's decimal mark, if it is ambiguous.")
 @click.option(
     "--dates",
     type=click.Choice(["day-first", "month-first", "year-first"]),
@@ -283,8 +274,6 @@ def start_command(
     if key == "":
         raise click.UsageError("--key is empty.")
 
-    from vidima.installation import join_site
-
     join_site()
 
     from vidima.cli.progress import wait_for
@@ -303,7 +292,6 @@ def start_command(
 def _start_one(flow: "Flow[Any]", text: str, key: str | None) -> list[str]:
     from workflow.actions import start_thread
     from workflow.definition.stored_json import read_json
-    from workflow.machine.enums import Actor
 
     try:
         values = read_json(text.encode(errors="surrogateescape"))
@@ -325,19 +313,16 @@ def _start_file(
     skip_bad_rows: bool,
     repeats: str | None,
 ) -> list[str]:
-    from vidima.cli.base import printable
     from vidima.cli.progress import progress_bar
     from workflow.batches.actions import record_batch, start_all, starts_of, thread_ids
     from workflow.batches.rows import check_file, read_within_limit
-    from workflow.errors import Refused
-    from workflow.machine.enums import Actor
     from workflow.models.operations import RepeatChoice, RowState
 
     try:
         checked = check_file(flow, read_within_limit(file), conventions)
         checked.refuse_if_bad(skip_bad_rows=skip_bad_rows)
         starts = starts_of(flow, checked, key, RepeatChoice(repeats) if repeats else None)
-    except Refused as refusal:  # it may quote the file
+    except Refused as refusal:  # its text can quote the file
         raise Refused("\n  ".join(map(printable, str(refusal).split("\n")))) from refusal
     for note in _notes(checked, flow.name):
         click.echo(printable(note), err=True)
@@ -350,7 +335,7 @@ def _start_file(
             for count in start_all(batch, flow, starts):
                 progress.advance(bar, count)
     finally:
-        # After the bar, which they would tear on a terminal; and even when interrupted, since those threads run.
+        # Printed after the bar has closed, and also after Ctrl-C, since the threads that were started keep running.
         ids = list(map(str, thread_ids(batch)))
         click.echo("".join(f"{id}\n" for id in ids), nl=False)
     if repeated := batch.rows.filter(state=RowState.REPEATED).count():

@@ -1,0 +1,1 @@
+"""The processes of a standalone installation, their supervisor, and the embedded broker."""

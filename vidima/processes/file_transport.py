@@ -20,7 +20,7 @@ from kombu.utils.scheduling import FairCycle
 
 logger = logging.getLogger(__name__)
 
-POLL_SECONDS = 0.1  # at half this, an idle installation takes a fiftieth of a core
+POLL_SECONDS = 0.1  # at 0.05, an idle installation uses 2% of a core
 
 
 class Channel(virtual.Channel):
@@ -60,7 +60,7 @@ class Channel(virtual.Channel):
     def _take(self, path: Path) -> dict[str, Any]:
         message: dict[str, Any] = loads(path.read_bytes())
         self.Message(message, channel=self)  # raises here, rather than in the worker's loop, if it is malformed
-        path.unlink()  # succeeds for one reader alone
+        path.unlink()  # succeeds for only one reader
         return message
 
     def _names(self, queue: str) -> list[str]:
@@ -83,7 +83,7 @@ class Transport(virtual.Transport):
     """Runs on Celery's event loop, as the Redis transport does.
 
     The blocking loop would not do. It acknowledges finished tasks only every two seconds when its prefetch is full,
-    and its pool's processes share one lock, so that killing the one that holds it stops the rest for good.
+    and its pool's processes share one lock, so that killing the one that holds it blocks the others forever.
     """
 
     Channel = Channel
@@ -97,11 +97,11 @@ class Transport(virtual.Transport):
         # Each turn of the loop looks for messages, and a task that finishes makes it turn. The timer is for when idle.
         loop.on_tick.add(self._deliver_waiting)
         loop.call_repeatedly(POLL_SECONDS, lambda: None)
-        self._ear, self._bell = socket.socketpair()
-        loop.add_reader(self._ear, self._ear.recv, 4096)
+        self._wake_reader, self._wake_writer = socket.socketpair()
+        loop.add_reader(self._wake_reader, self._wake_reader.recv, 4096)
 
     def _deliver_waiting(self) -> None:
-        # An idle worker comes here ten times a second, and kombu's round of the queues costs more than a look.
+        # An idle worker comes here ten times a second, and listing the folders is cheaper than kombu's cycle.
         if not any(channel.has_messages() for channel in self.channels):
             return
         delivered = False
@@ -110,4 +110,6 @@ class Transport(virtual.Transport):
                 self.cycle.get(self._deliver)
                 delivered = True
         if delivered:
-            self._bell.send(b".")  # the pool hands tasks to its processes on the next turn, which must come at once
+            self._wake_writer.send(
+                b"."
+            )  # the pool hands tasks to its processes on the next turn, which must come at once

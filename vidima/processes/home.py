@@ -1,7 +1,4 @@
-"""The folder that holds an installation's embedded database, broker and secrets.
-
-What `vidima up` leaves in the home, so that commands run beside it need no settings but VIDIMA_HOME.
-"""
+"""The home folder, which holds an installation's embedded database, broker and secrets."""
 
 import os
 import secrets
@@ -14,6 +11,8 @@ from typing import Literal
 from pydantic import BaseModel, ValidationError
 
 from workflow.errors import Refused
+
+_LAST_RUN_FILE = "up.json"
 
 
 def make_home(home: Path) -> None:
@@ -33,32 +32,31 @@ def secret_key(home: Path) -> str:
             draft.write(secrets.token_urlsafe(50))
             draft.flush()
             os.fsync(draft.fileno())
-            # Of processes that race here, the first to link wins, and none reads half a key.
+            # If processes race, all use the key that was linked first, and none reads a partly written one.
             with suppress(FileExistsError):
                 os.link(draft.name, path)
     return path.read_text().strip()
 
 
-FILE_NAME = "up.json"
+class LastRun(BaseModel):
+    """The settings of the last `vidima up`, so that other commands need only VIDIMA_HOME."""
 
-
-class Note(BaseModel):
     version: Literal[1] = 1
     flows: tuple[str, ...]
     directory: Path  # where modules and relative paths among `flows` are found
     embedded_database: bool
 
     def write(self, home: Path) -> None:
-        draft = home / f"{FILE_NAME}.draft"
+        draft = home / f"{_LAST_RUN_FILE}.draft"
         draft.write_text(self.model_dump_json(indent=2), encoding="utf-8")
-        draft.replace(home / FILE_NAME)
+        draft.replace(home / _LAST_RUN_FILE)
 
 
-def read_note(home: Path) -> Note | None:
-    path = home / FILE_NAME
-    try:
-        return Note.model_validate_json(path.read_bytes())
-    except FileNotFoundError:
+def read_last_run(home: Path) -> LastRun | None:
+    path = home / _LAST_RUN_FILE
+    if not path.is_file():
         return None
+    try:
+        return LastRun.model_validate_json(path.read_bytes())
     except ValidationError as error:
         raise Refused(f"{path} cannot be read. Delete it; `vidima up` writes it again.") from error

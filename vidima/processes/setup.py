@@ -1,7 +1,4 @@
-"""The database's tables and the signing key: when a command may make them, and when it must refuse.
-
-A worker, sweeper or web process may start before its database does.
-"""
+"""Creating, upgrading and checking the database and the signing key when a process starts."""
 
 import fcntl
 import logging
@@ -31,14 +28,18 @@ from workflow.signing.keys import SIGNING_KEY, ensure_keys, key_folder, keyring
 from workflow.store import routines
 from workflow.store.sql import commit_function
 
+FIRST_PAUSE, LONGEST_PAUSE = 0.1, 2.0
+
+logger = logging.getLogger("vidima.processes")
+
 
 def prepare(*, migrate: bool) -> None:
-    """Outside production an empty database is always set up. In production it may be the wrong one."""
+    """Set up an empty database. In production only `migrate` does that, since it may be the wrong one."""
     if config().production and not migrate:
         if is_behind():
             raise Refused("The database is empty, or behind this version of Vidima. Run `vidima migrate`.")
     else:
-        with _alone_in_home():
+        with _setup_lock():
             if migrate and not config().production:
                 ensure_keys()  # first, since a migration may need it
             _prepare_database(migrate=migrate)
@@ -96,7 +97,7 @@ def _prepare_database(*, migrate: bool) -> None:
 
 
 @contextmanager
-def _alone_in_home() -> Iterator[None]:
+def _setup_lock() -> Iterator[None]:
     home = config().home
     try:
         make_home(home)
@@ -108,15 +109,10 @@ def _alone_in_home() -> Iterator[None]:
         yield
 
 
-FIRST_PAUSE, LONGEST_PAUSE = 0.1, 2.0
-
-logger = logging.getLogger("vidima.processes")
-
-
 def wait_for_database(start: Callable[[], object]) -> None:
-    """Call `start` until the database lets it finish. SIGTERM ends the wait, and the process."""
-    usual = signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    pause, said = FIRST_PAUSE, None
+    """Call `start` until it succeeds, since a process may start before its database. SIGTERM ends the process."""
+    previous_handler = signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    pause, logged = FIRST_PAUSE, None
     try:
         while True:
             try:
@@ -127,10 +123,10 @@ def wait_for_database(start: Callable[[], object]) -> None:
                     raise  # there is no server to wait for
                 # No thread has been read yet, so the message quotes no content.
                 cause = "the disk is full" if is_disk_full(error) else " ".join(str(error).split())
-            if cause != said:
+            if cause != logged:
                 logger.warning("Waiting for the database: %s", cause)
             connection.close()
             time.sleep(pause)
-            pause, said = min(pause * 2, LONGEST_PAUSE), cause
+            pause, logged = min(pause * 2, LONGEST_PAUSE), cause
     finally:
-        signal.signal(signal.SIGTERM, usual)
+        signal.signal(signal.SIGTERM, previous_handler)

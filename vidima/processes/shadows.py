@@ -1,4 +1,4 @@
-"""The apps have common names, which a user's own module can hide."""
+"""A check that no module of the user's hides one of Vidima's apps, which have common names."""
 
 from importlib.util import find_spec
 from pathlib import Path

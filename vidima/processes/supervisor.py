@@ -1,4 +1,4 @@
-"""Keeps child processes running, and takes them along when it ends, however it ends."""
+"""Restarts child processes that die, and stops them when the supervisor ends, even by SIGKILL."""
 
 import logging
 import signal
@@ -26,7 +26,7 @@ class Child:
 
 
 class Running:
-    """One child, through its restarts."""
+    """The current process of a child, and when to restart it."""
 
     def __init__(self, child: Child, group: int) -> None:
         self.child, self._group = child, group
@@ -69,13 +69,13 @@ class Supervisor:
 
     def run_until(self, done: Callable[[], bool]) -> None:
         while not done():
-            self._tend()
+            self._restart_dead()
 
     def run(self) -> NoReturn:
         while True:
-            self._tend()
+            self._restart_dead()
 
-    def _tend(self) -> None:
+    def _restart_dead(self) -> None:
         for running in self._running:
             running.keep_alive()
         time.sleep(FIRST_PAUSE)

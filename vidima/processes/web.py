@@ -1,7 +1,4 @@
-"""Load balancers ask for `/healthz` by address and over plain HTTP, which the site would otherwise refuse.
-
-The web process: waitress, on a socket that may have been bound by the supervisor.
-"""
+"""The web process: waitress, on a socket that the supervisor may have bound."""
 
 import signal
 import socket
@@ -15,19 +12,19 @@ from workflow.errors import Refused
 from workflow.signals import run_deferred
 from workflow.web.http import healthz
 
+LOOPBACK = "127.0.0.1"
+PROXY_HEADERS = "x-forwarded-for x-forwarded-proto"
+
 View = Callable[[HttpRequest], HttpResponse]
 
 
 def answer_probes(rest_of_site: View) -> View:
+    """Middleware. Load balancers ask for `/healthz` by address and over plain HTTP, which production would refuse."""
     return lambda request: healthz(request) if request.path_info == "/healthz" else rest_of_site(request)
 
 
-LOOPBACK = "127.0.0.1"
-PROXY_HEADERS = "x-forwarded-for x-forwarded-proto"
-
-
 def bind(port: int, host: str = LOOPBACK) -> socket.socket:
-    """Take the port without listening yet, so that nobody is accepted before there is a site to answer."""
+    """Take the port without listening yet, so that no connection is accepted before the site can answer."""
     listener = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET)
     listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
     try:
@@ -45,7 +42,7 @@ def serve(listener: socket.socket, *, threads: int, proxy: str | None) -> None:
     application = get_internal_wsgi_application()
     run_deferred()
 
-    # waitress answers KeyboardInterrupt by letting the requests in hand finish.
+    # waitress answers KeyboardInterrupt by letting the running requests finish.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     # From any other address these headers are dropped, so a visitor cannot claim HTTPS or someone else's address.
     behind: dict[str, Any] = {"trusted_proxy": proxy, "trusted_proxy_headers": PROXY_HEADERS} if proxy else {}

@@ -18,7 +18,7 @@ from workflow.signals import run_deferred
 
 
 def join_celery() -> None:
-    """Let any worker run threads and stop between their steps, a host site's own worker included."""
+    """Register the task and the Celery signals that every worker needs, also a host site's own."""
     import_module("workflow.tasks")
     signals.worker_init.connect(run_deferred)  # before the pool forks
     signals.worker_ready.connect(_report_alive)
@@ -31,7 +31,7 @@ def work(*, pool: str, concurrency: int, queues: Sequence[str]) -> int:
     signals.task_prerun.connect(_drop_stale_connections)
     signals.task_postrun.connect(_drop_stale_connections)
     signals.setup_logging.connect(_keep_django_logging)
-    # Celery's warning against root is about pickled messages, and this app accepts JSON alone.
+    # Celery's warning against root is about pickled messages, and this app accepts only JSON.
     warnings.simplefilter("ignore", SecurityWarning)
     connections.close_all()  # a connection must not cross the fork
 
@@ -52,8 +52,8 @@ def work(*, pool: str, concurrency: int, queues: Sequence[str]) -> int:
 def _report_alive(sender: Any, **_: object) -> None:
     # A host site's worker may take none of Vidima's queues.
     if queues := [name for name in (QUEUE, BULK_QUEUE) if name in sender.app.amqp.queues.consume_from]:
-        leave = start_heartbeat(WORKER, queues=queues)
-        signals.worker_shutdown.connect(lambda **_: leave(), weak=False)
+        stop_heartbeat = start_heartbeat(WORKER, queues=queues)
+        signals.worker_shutdown.connect(lambda **_: stop_heartbeat(), weak=False)
 
 
 def _stop_claiming(**_: object) -> None:

@@ -32,7 +32,7 @@ def test_a_bundle_verifies_with_the_keys_shown_after_a_rotation(command, tmp_pat
 
     assert str(thread.id) in command("verify", "b.zip", "--key", "all.pem")
     assert "not trusted" in command("verify", "b.zip", "--key", "old.pem", fails=True)
-    assert "cannot vouch for itself" in command("verify", "b.zip", fails=True)
+    assert "cannot be verified with its own keys" in command("verify", "b.zip", fails=True)
     assert "does not hold Ed25519 public keys" in command("verify", "b.zip", "--key", "b.zip", fails=True)
     assert "does not hold" in command("verify", "b.zip", "--key", "home/keys/signing.pem", fails=True)
     assert "Cannot write" in command("export", thread.id, "--out", "nowhere/b.zip", fails=True)

@@ -7,7 +7,7 @@ import pytest
 
 from tests.installation import CHECKOUT, Installation
 from tests.servers import free_port
-from vidima.processes.home import Note
+from vidima.processes.home import LastRun
 
 
 @pytest.fixture
@@ -84,5 +84,5 @@ def test_a_bad_setting_is_a_plain_message(embedded, name, value, message):
 @pytest.mark.parametrize("command", ["list", "reindex"])
 def test_a_command_does_not_fall_back_to_sqlite_beside_an_installation_on_postgres(embedded, command):
     embedded.home.mkdir()
-    Note(flows=(), directory=embedded.directory, embedded_database=False).write(embedded.home)
+    LastRun(flows=(), directory=embedded.directory, embedded_database=False).write(embedded.home)
     assert "was last run with DATABASE_URL" in refusal(embedded, command)

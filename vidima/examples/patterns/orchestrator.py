@@ -1,4 +1,4 @@
-"""Orchestrator and workers: the model decides how many parts the job has, up to a limit that is not its to choose."""
+"""Orchestrator and workers: the model decides how many parts the job has, up to a limit that the flow sets."""
 
 from pydantic import BaseModel, Field
 
