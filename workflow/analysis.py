@@ -1,12 +1,7 @@
-"""What can be told about a flow from its graph alone.
+"""Static analysis of a flow's graph: its paths, its worst-case work, and a Mermaid flowchart.
 
-A flow's graph as a Mermaid flowchart.
-
-A flow's survey in words.
-
-The paths and the worst case of each stretch: from the start, or from a person's decision, to the next or the end.
-
-A flow's graph with its loops unrolled up to their caps, so that it has no cycle for as long as nobody decides.
+A segment runs from the start or from a person's decision to the next decision or the end. Loops are expanded up to
+their caps, so a segment has no cycle.
 """
 
 from collections.abc import Iterator
@@ -31,28 +26,9 @@ SHAPES = {
     NodeKind.WAIT: "(({}))",
 }
 
-
-def mermaid(graph: Graph) -> str:
-    edges = [(node, label, target) for node in graph.declared.values() for label, target in node.ways_out()]
-    shapes = {name: SHAPES[node.kind] for name, node in graph.declared.items()}
-    shapes |= {target: SHAPES[NodeKind.START] for _, _, target in edges if target in (END, FAIL)}
-    # Numbered, since a name such as `end` or `graph` is a keyword there.
-    ids = {name: f"n{number}" for number, name in enumerate(shapes)}
-    lines = [f"{ids[name]}{shape.format(_quoted(name))}" for name, shape in shapes.items()]
-    for node, label, target in edges:
-        arrow = "-.->" if node.fallbacks.get(label) == target else "-->"
-        lines.append(f"{ids[node.name]} {arrow}{'' if label == NEXT else f'|{_quoted(label)}|'} {ids[target]}")
-    for name, node in graph.nodes.items():
-        if node.gate and node.gate.editable and node.gate.recheck:
-            lines.append(f'{ids[name]} -.->|"edited"| {ids[node.gate.recheck]}')
-    return "\n    ".join(["flowchart TD", *lines])
-
-
-def _quoted(text: str) -> str:
-    return '"' + "".join(char if char.isalnum() or char in "_-. " else f"#{ord(char)};" for char in text) + '"'
-
-
-BY_A_PERSON = ("approved", "changes", "rejected")
+MAX_POSITIONS = 50_000
+MAX_LISTED = 20
+DECISION_LABELS = ("approved", "changes", "rejected")
 
 Rounds = frozenset[tuple[str, int]]  # how often each capped node has been visited
 
@@ -60,11 +36,11 @@ Rounds = frozenset[tuple[str, int]]  # how often each capped node has been visit
 class Position(NamedTuple):
     node: str
     rounds: Rounds = frozenset()
-    capped: bool = False  # the node does not run, and passes the thread down its `visits` fallback
+    capped: bool = False  # the node does not run, and passes the thread to its `visits` fallback
     rechecking_for: str | None = None
 
 
-class Unrolling:
+class _LoopExpansion:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self._loop_of = {node: loop for loop in nx.strongly_connected_components(network(graph)) for node in loop}
@@ -101,15 +77,11 @@ class Unrolling:
         if node.gate is None:
             return ways
         by_policy = "approved" if node.gate.auto_approve_low_risk else None
-        return [(label, target) for label, target in ways if label not in BY_A_PERSON or label == by_policy]
-
-
-MAX_POSITIONS = 50_000
-MAX_LISTED = 20
+        return [(label, target) for label, target in ways if label not in DECISION_LABELS or label == by_policy]
 
 
 class TooLarge(Exception):
-    """Its loops can be in more states than are worth counting."""
+    """The loops expand to more than `MAX_POSITIONS` positions, or cannot be expanded."""
 
 
 class Work(NamedTuple):
@@ -129,29 +101,29 @@ class Origin:
 
 
 @dataclass(frozen=True)
-class Stretch:
+class Segment:
     count: int  # of paths; each branch of a fork is one, and a map is one for all its items
     paths: list[list[tuple[str, str]]]  # each node with the label that leaves it; empty where there are too many
     worst: Work
 
 
-class Survey:
+class PathAnalysis:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self._unrolling = Unrolling(graph)
+        self._loops = _LoopExpansion(graph)
         self._branches: dict[tuple[str, str], Work] = {}
 
     def origins(self) -> Iterator[Origin]:
         yield Origin(START, NEXT, Position(START))
         for name, node in self.graph.declared.items():
             if node.gate:
-                decisions = (label for label in BY_A_PERSON if label in node.edges)
-                yield from (Origin(name, label, self._unrolling.arrive(node.edges[label])) for label in decisions)
+                decisions = (label for label in DECISION_LABELS if label in node.edges)
+                yield from (Origin(name, label, self._loops.arrive(node.edges[label])) for label in decisions)
                 if node.gate.editable:
                     recheck = node.gate.recheck
                     yield Origin(name, "edited", Position(recheck, rechecking_for=name) if recheck else Position(name))
 
-    def stretch(self, first: Position, *, join: str | None = None) -> Stretch:
+    def segment(self, first: Position, *, join: str | None = None) -> Segment:
         moves = self._explore(first, join)
         counts: dict[Position, int] = {}
         worst: dict[Position, Work] = {}
@@ -163,17 +135,17 @@ class Survey:
         for position in last_first:
             ways = moves[position]
             counts[position] = self._stops(position, ways) + sum(counts[to] for _, to in ways)
-            onward = [worst[to].plus(self._beside(position, label, to)) for label, to in ways]
-            own = Work() if position.node == join else self._own(position)
+            onward = [worst[to].plus(self._parallel_work(position, label, to)) for label, to in ways]
+            own = Work() if position.node == join else self._own_work(position)
             worst[position] = own.plus(Work(*map(max, zip(*onward, strict=True))))
-        return Stretch(counts[first], self._paths(first, moves) if counts[first] <= MAX_LISTED else [], worst[first])
+        return Segment(counts[first], self._paths(first, moves) if counts[first] <= MAX_LISTED else [], worst[first])
 
     def _explore(self, first: Position, join: str | None) -> dict[Position, list[tuple[str, Position]]]:
         moves: dict[Position, list[tuple[str, Position]]] = {}
         todo = [first]
         while todo:
             if (position := todo.pop()) not in moves:
-                moves[position] = [] if position.node == join else list(self._unrolling.moves(position))
+                moves[position] = [] if position.node == join else list(self._loops.moves(position))
                 todo += [to for _, to in moves[position]]
             if len(moves) > MAX_POSITIONS:
                 raise TooLarge
@@ -182,14 +154,14 @@ class Survey:
     def _stops(self, position: Position, ways: list[tuple[str, Position]]) -> bool:
         return not ways or (self.graph.is_gate(position.node) and not position.capped)
 
-    def _own(self, position: Position) -> Work:
+    def _own_work(self, position: Position) -> Work:
         node = self.graph.nodes.get(position.node)
         if node is None or node.kind == NodeKind.START or position.capped:
             return Work()
         calls = node.limits.max_calls if node.kind in (NodeKind.RECORDED, *EFFECTS) else 0
         return Work(1, node.limits.attempts, node.limits.attempts * calls)
 
-    def _beside(self, position: Position, label: str, to: Position) -> Work:
+    def _parallel_work(self, position: Position, label: str, to: Position) -> Work:
         """What the other branches or items can do while this one is followed."""
         split = self.graph.nodes[position.node].split
         if split is None or label not in ("fork", "map"):
@@ -197,7 +169,7 @@ class Survey:
         total = Work()
         for start in split.to:
             if (start, split.join) not in self._branches:
-                self._branches[start, split.join] = self.stretch(self._unrolling.arrive(start), join=split.join).worst
+                self._branches[start, split.join] = self.segment(self._loops.arrive(start), join=split.join).worst
             total = total.plus(self._branches[start, split.join], config().max_map_items if split.over else 1)
         return total.plus(self._branches[to.node, split.join], -1)
 
@@ -220,27 +192,27 @@ def report(graph: Graph) -> Iterator[str]:
     yield f"{graph.name}, version {graph.version} (fingerprint {graph.fingerprint[:12]})"
     if any(node.split and node.split.over for node in graph.nodes.values()):
         yield f"  The worst cases give each map the {config().max_map_items:,} items that it may have."
-    survey = Survey(graph)
-    for origin in survey.origins():
+    analysis = PathAnalysis(graph)
+    for origin in analysis.origins():
         yield ""
-        yield from _stretch(survey, origin)
+        yield from _describe_segment(analysis, origin)
     for name in unguarded(graph):
         yield ""
         yield f"  Warning: {name} is not safe to repeat, and no gate guards it."
 
 
-def _stretch(survey: Survey, origin: Origin) -> Iterator[str]:
+def _describe_segment(analysis: PathAnalysis, origin: Origin) -> Iterator[str]:
     title = "From the start" if origin.node == START else f"After {_hop(origin.node, origin.label)}"
     limit = f"A thread is stopped at {_count(config().max_steps, 'step')}."
     try:
-        stretch = survey.stretch(origin.first)
+        segment = analysis.segment(origin.first)
     except TooLarge:
         yield f"  {title}: too many paths to count. {limit}"
         return
-    yield f"  {title}: {_count(stretch.count, 'path')}{'' if stretch.paths else ', too many to list'}"
-    for path in stretch.paths:
+    yield f"  {title}: {_count(segment.count, 'path')}{'' if segment.paths else ', too many to list'}"
+    for path in segment.paths:
         yield f"    {' > '.join(_hop(node, label) for node, label in path)}"
-    visits, steps, calls = stretch.worst
+    visits, steps, calls = segment.worst
     if visits:
         retried = f"{_count(steps, 'step')} and {_count(calls, 'call')}"
         worst = f"At worst {_count(visits, 'visit')}; with every retry, {retried}."
@@ -254,3 +226,23 @@ def _hop(node: str, label: str) -> str:
 def _count(number: int, noun: str) -> str:
     figure = f"{number:,}" if number < 10**15 else f"about {Decimal(number):.1e}"
     return f"{figure} {noun}{'s' * (number != 1)}"
+
+
+def mermaid(graph: Graph) -> str:
+    edges = [(node, label, target) for node in graph.declared.values() for label, target in node.ways_out()]
+    shapes = {name: SHAPES[node.kind] for name, node in graph.declared.items()}
+    shapes |= {target: SHAPES[NodeKind.START] for _, _, target in edges if target in (END, FAIL)}
+    # Numbered, since a name such as `end` or `graph` is a keyword there.
+    ids = {name: f"n{number}" for number, name in enumerate(shapes)}
+    lines = [f"{ids[name]}{shape.format(_quoted(name))}" for name, shape in shapes.items()]
+    for node, label, target in edges:
+        arrow = "-.->" if node.fallbacks.get(label) == target else "-->"
+        lines.append(f"{ids[node.name]} {arrow}{'' if label == NEXT else f'|{_quoted(label)}|'} {ids[target]}")
+    for name, node in graph.nodes.items():
+        if node.gate and node.gate.editable and node.gate.recheck:
+            lines.append(f'{ids[name]} -.->|"edited"| {ids[node.gate.recheck]}')
+    return "\n    ".join(["flowchart TD", *lines])
+
+
+def _quoted(text: str) -> str:
+    return '"' + "".join(char if char.isalnum() or char in "_-. " else f"#{ord(char)};" for char in text) + '"'

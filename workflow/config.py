@@ -69,7 +69,7 @@ def configure(**overrides: Any) -> Config:
 
 @contextmanager
 def overridden(**changes: Any) -> Iterator[None]:
-    """Other settings for a while, in the whole process. For tests."""
+    """Override settings for the whole process, until the block ends. For tests and simulations."""
     global _current
     before = config()
     _current = before.model_copy(update=changes)

@@ -1,4 +1,4 @@
-"""Where `async def` code meets the engine, which is synchronous, as Django's ORM is."""
+"""Runs a flow's `async def` code from the engine, which is synchronous like Django's ORM."""
 
 import asyncio
 import contextvars
@@ -19,7 +19,7 @@ def synchronous(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def awaited(result: Any) -> Any:
-    """What a function gave, once it is awaited. Only the result tells if a decorated function is asynchronous."""
+    """A function's result, awaited if needed. Only its result shows whether a decorated function is async."""
     return run_to_end(result) if inspect.isawaitable(result) else result
 
 

@@ -1,17 +1,9 @@
-"""A flow's graph as an SVG picture, plain or marked with what happened on it.
+"""Draws a flow's graph as SVG, optionally marked with the nodes and edges that threads took.
 
-An edge's line, arrowhead and label.
-
-Where boxes and lines go. The rest of the project knows nothing of graphlay.
-
-What a picture can say on top of the graph. Whatever has no mark is dimmed, as not taken.
-
-A node's box: its name, its class by word and icon, and its mark.
-
-The whole picture.
-
-SVG elements, and their colours. All of it is attributes, which a policy that forbids inline styles allows.
+All styling is in attributes, since the content security policy forbids inline styles.
 """
+
+from __future__ import annotations
 
 import math
 import unicodedata
@@ -25,10 +17,320 @@ import graphlay
 
 from workflow.definition.graph import END, FAIL, NEXT, START, Graph, NodeKind, NodeSpec
 
-_OPTIONS = {
+_LAYOUT_OPTIONS = {
     "spacing": {"layer_gap": 12, "node_gap": 16, "dummy_gap": 16, "stub": 11, "port_gap": 20},
     "routing": {"port_sides": "facing_only"},
 }
+
+_MARGIN = 14
+_BROAD = 800  # a page scrolls a picture that is wider than this, rather than shrink it
+_LABEL_SIZE = 11
+_BEND = 8
+_NAME_SIZE, _NOTE_SIZE = 12.5, 11
+_INDENT, _PADDING = 34, 12
+_RANKS = {START: "first", END: "last", FAIL: "last"}
+_BOLT = "M9 1.75 3.25 9H7.5L7 14.25 12.75 7H8.5z"
+_CLASSES = {
+    NodeKind.PURE: ("pure", "M5.5 4.5 2 8l3.5 3.5M10.5 4.5 14 8l-3.5 3.5"),
+    NodeKind.RECORDED: ("recorded", "M8 2c.5 3.5 2.5 5.5 6 6-3.5.5-5.5 2.5-6 6-.5-3.5-2.5-5.5-6-6 3.5-.5 5.5-2.5 6-6z"),
+    NodeKind.IDEMPOTENT: ("idempotent", _BOLT),
+    NodeKind.NON_IDEMPOTENT: ("non-idempotent", _BOLT),
+    NodeKind.GATE: (
+        "gate",
+        "M8 2.5a2.75 2.75 0 1 0 0 5.5 2.75 2.75 0 0 0 0-5.5M2.75 13.75c.6-2.3 2.6-3.5 5.25-3.5s4.65 1.2 5.25 3.5",
+    ),
+    NodeKind.WAIT: ("wait", "M8 2a6 6 0 1 0 0 12A6 6 0 0 0 8 2M8 4.75V8l2.25 1.5"),
+}
+
+# For a picture on its own: light, then dark. In a page, the stylesheet's tokens of the same names apply.
+_COLOURS = {
+    "surface": ("#ffffff", "#17181c"),
+    "line-strong": ("#c9cad3", "#41444f"),
+    "text": ("#1a1b22", "#e9eaee"),
+    "muted": ("#5e616e", "#9b9faa"),
+    "accent": ("#4f46c8", "#a7a3fb"),
+    "good": ("#17703f", "#62cf93"),
+    "warn": ("#875400", "#ecb856"),
+    "bad": ("#b4232c", "#ff8e8e"),
+    "info": ("#1e5bbf", "#84b4ff"),
+    "alarm": ("#a3277f", "#f396d6"),
+}
+_PAINTS = ("fill", "stroke")
+
+
+class Edge(NamedTuple):
+    source: str
+    label: str
+    target: str
+
+
+@dataclass(frozen=True)
+class NodeMark:
+    count: int = 0  # visits; shown from two up
+    note: str = ""  # such as a cost
+    tone: str = ""  # good, warn, bad, info, alarm or plain: highlights the node, such as the current one
+    href: str = ""
+    hint: str = ""
+
+
+@dataclass(frozen=True)
+class EdgeMark:
+    count: int = 0  # times taken; shown from two up
+    share: float | None = None  # from 0 to 1; shown as a percentage and by the line's width
+    href: str = ""
+    hint: str = ""
+
+
+@dataclass(frozen=True)
+class Marks:
+    """What to highlight. Nodes and edges with no mark are dimmed."""
+
+    nodes: Mapping[str, NodeMark] = field(default_factory=dict)
+    edges: Mapping[Edge, EdgeMark] = field(default_factory=dict)
+
+
+def draw(graph: Graph, marks: Marks | None = None, *, standalone: bool = False) -> str:
+    """The graph as an `<svg>` element, with all its text escaped.
+
+    By default it is for one of Vidima's pages, and takes its colours from there. `standalone` gives it colours and a
+    background of its own, for a file.
+    """
+    edges = _edges(graph, marks)
+    nodes = _nodes(graph, edges, marks)
+    layout = _lay_out(tuple(node.box for node in nodes), tuple(_lines(nodes, edges)))
+
+    root = _canvas(f"The flow {graph.name}, version {graph.version}", layout, standalone=standalone)
+    faint, strong, labels = _add(root, "g"), _add(root, "g"), _add(root, "g", text_anchor="middle")
+    for figure, route, label_at in zip(edges, layout.routes, layout.labels, strict=True):
+        figure.draw(faint if figure.dimmed else strong, labels, route, label_at)
+    for node, centre in zip(nodes, layout.centres, strict=True):
+        node.draw(root, centre)
+    _apply_colours(root, standalone=standalone)
+    return tostring(root, encoding="unicode")
+
+
+def _edges(graph: Graph, marks: Marks | None) -> list[_EdgeFigure]:
+    """In the order of a walk from START, so that the picture does not depend on how the graph was stored."""
+    names, edges = [START], []
+    for name in names:
+        for label, target in sorted(graph.nodes[name].ways_out()):
+            edges.append(Edge(name, label, target))
+            if target in graph.nodes and target not in names:
+                names.append(target)
+    # An implied gate is drawn only for a thread that came to it.
+    implied = graph.nodes.keys() - graph.declared.keys()
+    for name in sorted(implied.intersection(marks.nodes if marks else ())):
+        names.append(name)
+        edges += [Edge(name, label, target) for label, target in graph.nodes[name].ways_out()]
+    # An edit moves a thread along no declared edge. A fork's join is drawn as the edges of its branches.
+    taken = marks.edges if marks else {}
+    known = {*names, END, FAIL}
+    edges += sorted(e for e in taken if e not in edges and e.label != "join" and {e.source, e.target} <= known)
+    return [
+        _EdgeFigure(edge, taken.get(edge), dimmed=bool(marks) and edge not in taken, dashed=not _is_usual(graph, edge))
+        for edge in edges
+    ]
+
+
+def _is_usual(graph: Graph, edge: Edge) -> bool:
+    node = graph.nodes[edge.source]
+    return edge.label in node.edges or bool(node.split and edge.target in node.split.to)
+
+
+def _nodes(graph: Graph, edges: list[_EdgeFigure], marks: Marks | None) -> list[_NodeFigure]:
+    names = dict.fromkeys([START, *(figure.edge.target for figure in edges)])
+    reached = marks.nodes if marks else {}
+    return [
+        _NodeFigure(
+            name,
+            None if name == START else graph.nodes.get(name),
+            reached.get(name),
+            dimmed=bool(marks) and name not in reached,
+        )
+        for name in names
+    ]
+
+
+def _lines(nodes: list[_NodeFigure], edges: list[_EdgeFigure]) -> Iterator[Line]:
+    """Ordinary edges are placed first, nearest to START first. An edge that would then close a loop runs upwards."""
+    import networkx as nx  # slow to import
+
+    index = {node.name: position for position, node in enumerate(nodes)}
+    downward: nx.DiGraph[str] = nx.DiGraph()
+    downward.add_nodes_from(index)
+    backward = set()
+    for figure in sorted(edges, key=lambda figure: figure.dashed):
+        source, _, target = figure.edge
+        if nx.has_path(downward, target, source):
+            backward.add(figure.edge)
+        else:
+            downward.add_edge(source, target)
+    for figure in edges:
+        source, _, target = figure.edge
+        is_loop = figure.edge in backward
+        yield Line(index[source], index[target], figure.label_size, is_loop, 1 if is_loop or figure.dashed else 8)
+
+
+def _canvas(title: str, layout: Layout, *, standalone: bool) -> Element:
+    x, y = layout.corner.x - _MARGIN, layout.corner.y - _MARGIN
+    width, height = layout.size.width + 2 * _MARGIN, layout.size.height + 2 * _MARGIN
+    root = Element(
+        "svg",
+        {
+            "xmlns": "http://www.w3.org/2000/svg",
+            "class": "flow broad" if width > _BROAD else "flow",
+            "role": "group",
+            "aria-label": title,
+            "viewBox": " ".join(map(_number, (x, y, width, height))),
+            "width": _number(width),
+            "height": _number(height),
+            "font-family": "Inter, system-ui, Helvetica, Arial, sans-serif",
+            "stroke-linecap": "round",
+            "stroke-linejoin": "round",
+        },
+    )
+    if standalone:
+        _add(root, "title", title)
+        _add(root, "rect", x=x, y=y, width=width, height=height, fill="surface")
+    return root
+
+
+def percent(share: float) -> str:
+    """Rounded, but never to 0% or 100%."""
+    if 0 < share < 0.01:
+        return "<1%"
+    return ">99%" if 0.99 < share < 1 else f"{share:.0%}"
+
+
+@dataclass(frozen=True)
+class _EdgeFigure:
+    edge: Edge
+    mark: EdgeMark | None
+    dimmed: bool
+    dashed: bool  # a fallback, or another edge that the flow does not usually take
+
+    @property
+    def text(self) -> str:
+        words = [] if self.edge.label == NEXT else [self.edge.label]
+        if self.mark and self.mark.share is not None:
+            words.append(percent(self.mark.share))
+        if self.mark and self.mark.count > 1:
+            words.append(f"\N{MULTIPLICATION SIGN}{self.mark.count:,}")
+        return " ".join(words)
+
+    @property
+    def label_size(self) -> Size | None:
+        return Size(_text_width(self.text, _LABEL_SIZE) + 8, 16) if self.text else None
+
+    def draw(self, lines: Element, labels: Element, route: list[Point], label_at: Point) -> None:
+        mark = self.mark or EdgeMark()
+        colour = "line-strong" if self.dimmed else "accent" if self.mark else "muted"
+        width = 1.1 if not self.mark else 1.6 if mark.share is None else 1.1 + 2.4 * mark.share
+        hint = f"{self.edge.source} → {self.edge.target}"
+        if more := "not taken" if self.dimmed else mark.hint:
+            hint += f": {more}"
+
+        edge = _group(lines, href="", hint=hint, class_="edge dimmed" if self.dimmed else "edge")
+        edge.set("data-edge", " ".join(self.edge))
+        tip, length = route[-1], 5 + width
+        base = _towards(tip, route[-2], length)
+        line = _add(edge, "path", d=_rounded([*route[:-1], base]), fill="none", stroke=colour, stroke_width=width)
+        if self.dashed:
+            line.set("stroke-dasharray", "3 5")
+        across = Point((tip.y - base.y) * 0.58, (base.x - tip.x) * 0.58)
+        wings = " ".join(_pair(Point(base.x + side * across.x, base.y + side * across.y)) for side in (1, -1))
+        _add(edge, "path", d=f"M{_pair(tip)} {wings}z", fill=colour)
+
+        if size := self.label_size:
+            label = _group(labels, href=mark.href, hint=hint, class_="label", transform=f"translate({_pair(label_at)})")
+            _add(label, "rect", x=-size.width / 2, y=-8, width=size.width, height=16, rx=4, fill="surface")
+            ink, weight = ("accent", 560) if self.mark else ("muted", 400)
+            _add(label, "text", self.text, y=3.75, font_size=_LABEL_SIZE, font_weight=weight, fill=ink)
+
+
+def _rounded(route: list[Point]) -> str:
+    path = f"M{_pair(route[0])}"
+    for before, corner, after in zip(route, route[1:], route[2:], strict=False):
+        radius = min(_BEND, math.dist(before, corner) / 2, math.dist(corner, after) / 2)
+        path += f"L{_pair(_towards(corner, before, radius))}Q{_pair(corner)} {_pair(_towards(corner, after, radius))}"
+    return f"{path}L{_pair(route[-1])}"
+
+
+def _towards(start: Point, goal: Point, distance: float) -> Point:
+    part = distance / (math.dist(start, goal) or 1)
+    return Point(start.x + (goal.x - start.x) * part, start.y + (goal.y - start.y) * part)
+
+
+@dataclass(frozen=True)
+class _NodeFigure:
+    name: str
+    spec: NodeSpec | None  # None for START, END and FAIL
+    mark: NodeMark | None
+    dimmed: bool
+
+    @property
+    def note(self) -> str:
+        assert self.spec
+        if self.mark and self.mark.note:
+            return self.mark.note
+        cap = f" · up to {self.spec.max_visits}" if self.spec.max_visits else ""
+        return _CLASSES[self.spec.kind][0] + cap
+
+    @property
+    def box(self) -> Box:
+        if not self.spec:
+            return Box(Size(64, 26), _RANKS[self.name])
+        words = max(_text_width(self.name, _NAME_SIZE), _text_width(self.note, _NOTE_SIZE))
+        return Box(Size(max(140, _INDENT + words + _PADDING), 44))
+
+    def draw(self, parent: Element, centre: Point) -> None:
+        mark = self.mark or NodeMark()
+        size = self.box.size
+        tone = "muted" if mark.tone == "plain" else mark.tone
+        colour = tone or ("accent" if self.mark else "muted")
+        node = _group(
+            parent,
+            href=mark.href,
+            hint=f"{self.name}: {mark.hint or self._description}",
+            class_="node dimmed" if self.dimmed else "node",
+            data_node=self.name,
+            transform=f"translate({_pair(Point(centre.x - size.width / 2, centre.y - size.height / 2))})",
+        )
+        is_round = not self.spec or self.spec.kind in (NodeKind.GATE, NodeKind.WAIT)
+        shape = {"width": size.width, "height": size.height, "rx": min(16, size.height / 2) if is_round else 6}
+        _add(node, "rect", None, fill="surface", **shape)
+        outline = _add(node, "rect", None, class_="outline", fill=colour, **shape)
+        outline.set("fill-opacity", "0" if self.dimmed else "0.13" if tone else "0.05")
+        outline.set("stroke", colour if self.mark else "line-strong")
+        outline.set("stroke-width", "1.75" if tone else "1")
+
+        ink = "muted" if self.dimmed else "text"
+        if self.spec:
+            icon = _add(node, "path", d=_CLASSES[self.spec.kind][1], transform="translate(11 14)", fill="none")
+            icon.attrib |= {"stroke": "line-strong" if self.dimmed else colour, "stroke-width": "1.4"}
+            weight = 400 if self.dimmed else 560
+            _add(node, "text", self.name, x=_INDENT, y=19, font_size=_NAME_SIZE, font_weight=weight, fill=ink)
+            _add(node, "text", self.note, x=_INDENT, y=34, font_size=_NOTE_SIZE, fill="muted")
+        else:
+            _add(node, "text", self.name.title(), x=32, y=17, font_size=_NOTE_SIZE, text_anchor="middle", fill=ink)
+        if mark.count > 1:
+            _draw_count(node, f"\N{MULTIPLICATION SIGN}{mark.count:,}", size.width, colour)
+
+    @property
+    def _description(self) -> str:
+        if self.dimmed:
+            return "not reached"
+        return _CLASSES[self.spec.kind][0] if self.spec else "of the flow"
+
+
+def _draw_count(node: Element, text: str, right: float, colour: str) -> None:
+    width = _text_width(text, 10.5) + 10
+    _add(node, "rect", x=right - width + 6, y=-8, width=width, height=16, rx=8, fill=colour)
+    x = right - width / 2 + 6
+    _add(node, "text", text, x=x, y=3.75, font_size=10.5, font_weight=600, text_anchor="middle", fill="surface")
+
+
+# Layout, by graphlay.
 
 
 class Point(NamedTuple):
@@ -63,7 +365,7 @@ class Layout(NamedTuple):
 
 
 @lru_cache(maxsize=256)
-def lay_out(boxes: tuple[Box, ...], lines: tuple[Line, ...]) -> Layout:
+def _lay_out(boxes: tuple[Box, ...], lines: tuple[Line, ...]) -> Layout:
     # Each label is a box of its own, halfway along its line. graphlay's own labels can land beside another line.
     graph = graphlay.Graph()
     for box in boxes:
@@ -74,7 +376,7 @@ def lay_out(boxes: tuple[Box, ...], lines: tuple[Line, ...]) -> Layout:
         upper, lower = (line.target, line.source) if line.backward else (line.source, line.target)
         graph.edge(upper, label, weight=line.weight)
         graph.edge(*((upper, label) if upper == lower else (label, lower)), weight=line.weight)
-    placed = graphlay.layout(graph, preset="process_map", options=_OPTIONS)
+    placed = graphlay.layout(graph, preset="process_map", options=_LAYOUT_OPTIONS)
 
     centres = [_point(node["center"]) for node in placed.nodes]
     halves = [[_point(point) for point in edge["points"]] for edge in placed.edges]
@@ -96,55 +398,13 @@ def _point(point: dict[str, Any]) -> Point:
     return Point(point["x"], point["y"])
 
 
-class Edge(NamedTuple):
-    source: str
-    label: str
-    target: str
+# SVG elements.
 
 
-@dataclass(frozen=True)
-class NodeMark:
-    count: int = 0  # visits; shown from two up
-    note: str = ""  # such as a cost
-    tone: str = ""  # good, warn, bad, info, alarm or plain: sets the node apart, as where a thread stands
-    href: str = ""
-    hint: str = ""
-
-
-@dataclass(frozen=True)
-class EdgeMark:
-    count: int = 0  # times taken; shown from two up
-    share: float | None = None  # from 0 to 1; shown as a percentage and by the line's width
-    href: str = ""
-    hint: str = ""
-
-
-@dataclass(frozen=True)
-class Marks:
-    nodes: Mapping[str, NodeMark] = field(default_factory=dict)
-    edges: Mapping[Edge, EdgeMark] = field(default_factory=dict)
-
-
-# For a picture on its own: light, then dark. In a page, the stylesheet's tokens of the same names apply.
-_COLOURS = {
-    "surface": ("#ffffff", "#17181c"),
-    "line-strong": ("#c9cad3", "#41444f"),
-    "text": ("#1a1b22", "#e9eaee"),
-    "muted": ("#5e616e", "#9b9faa"),
-    "accent": ("#4f46c8", "#a7a3fb"),
-    "good": ("#17703f", "#62cf93"),
-    "warn": ("#875400", "#ecb856"),
-    "bad": ("#b4232c", "#ff8e8e"),
-    "info": ("#1e5bbf", "#84b4ff"),
-    "alarm": ("#a3277f", "#f396d6"),
-}
-_PAINTS = ("fill", "stroke")
-
-
-def add(parent: Element, tag: str, text: str | None = None, **attributes: str | float) -> Element:
-    """`fill` and `stroke` take a colour's name; `apply_colours` spells them out at the end."""
+def _add(parent: Element, tag: str, text: str | None = None, **attributes: str | float) -> Element:
+    """`fill` and `stroke` take a colour's name; `_apply_colours` replaces the names at the end."""
     spelled = {
-        name.rstrip("_").replace("_", "-"): value if isinstance(value, str) else number(value)
+        name.rstrip("_").replace("_", "-"): value if isinstance(value, str) else _number(value)
         for name, value in attributes.items()
     }
     element = SubElement(parent, tag, spelled)
@@ -152,22 +412,22 @@ def add(parent: Element, tag: str, text: str | None = None, **attributes: str | 
     return element
 
 
-def group(parent: Element, *, href: str, hint: str, **attributes: str) -> Element:
-    element = add(parent, "a", None, href=href, **attributes) if href else add(parent, "g", None, **attributes)
-    add(element, "title", hint)
+def _group(parent: Element, *, href: str, hint: str, **attributes: str) -> Element:
+    element = _add(parent, "a", None, href=href, **attributes) if href else _add(parent, "g", None, **attributes)
+    _add(element, "title", hint)
     return element
 
 
-def number(value: float) -> str:
+def _number(value: float) -> str:
     return f"{value:.2f}".rstrip("0").rstrip(".")
 
 
-def pair(point: Point) -> str:
-    return f"{number(point.x)} {number(point.y)}"
+def _pair(point: Point) -> str:
+    return f"{_number(point.x)} {_number(point.y)}"
 
 
-def text_width(text: str, font_size: float) -> int:
-    """An estimate that errs on the wide side, since the font is the viewer's."""
+def _text_width(text: str, font_size: float) -> int:
+    """A generous estimate, since the viewer's font is unknown."""
     return round(font_size * sum(map(_ems, text)))
 
 
@@ -177,277 +437,11 @@ def _ems(char: str) -> float:
     return 0.36 if char in "fijlrt .,:" else 0.74 if char.isupper() else 0.63
 
 
-def apply_colours(root: Element, *, standalone: bool) -> None:
+def _apply_colours(root: Element, *, standalone: bool) -> None:
     for element in root.iter():
         for paint in _PAINTS:
             if (name := element.get(paint)) in _COLOURS:
                 element.set(paint, _COLOURS[name][0] if standalone else f"var(--{name})")
     if standalone:
         rules = (f'.flow [{p}="{light}"]{{{p}:{dark}}}' for light, dark in _COLOURS.values() for p in _PAINTS)
-        add(root, "style", f"@media screen and (prefers-color-scheme:dark){{{''.join(rules)}}}")
-
-
-_FONT_SIZE = 11
-_BEND = 8
-
-
-def percent(share: float) -> str:
-    """Rounded, but never to all or to none."""
-    if 0 < share < 0.01:
-        return "<1%"
-    return ">99%" if 0.99 < share < 1 else f"{share:.0%}"
-
-
-@dataclass(frozen=True)
-class EdgeFigure:
-    edge: Edge
-    mark: EdgeMark | None
-    dimmed: bool
-    dashed: bool  # a fallback, or another way that the flow does not usually take
-
-    @property
-    def text(self) -> str:
-        words = [] if self.edge.label == NEXT else [self.edge.label]
-        if self.mark and self.mark.share is not None:
-            words.append(percent(self.mark.share))
-        if self.mark and self.mark.count > 1:
-            words.append(f"\N{MULTIPLICATION SIGN}{self.mark.count:,}")
-        return " ".join(words)
-
-    @property
-    def label_size(self) -> Size | None:
-        return Size(text_width(self.text, _FONT_SIZE) + 8, 16) if self.text else None
-
-    def draw(self, lines: Element, labels: Element, route: list[Point], label_at: Point) -> None:
-        mark = self.mark or EdgeMark()
-        colour = "line-strong" if self.dimmed else "accent" if self.mark else "muted"
-        width = 1.1 if not self.mark else 1.6 if mark.share is None else 1.1 + 2.4 * mark.share
-        hint = f"{self.edge.source} → {self.edge.target}"
-        if more := "not taken" if self.dimmed else mark.hint:
-            hint += f": {more}"
-
-        edge = group(lines, href="", hint=hint, class_="edge dimmed" if self.dimmed else "edge")
-        edge.set("data-edge", " ".join(self.edge))
-        tip, length = route[-1], 5 + width
-        base = _towards(tip, route[-2], length)
-        line = add(edge, "path", d=_rounded([*route[:-1], base]), fill="none", stroke=colour, stroke_width=width)
-        if self.dashed:
-            line.set("stroke-dasharray", "3 5")
-        across = Point((tip.y - base.y) * 0.58, (base.x - tip.x) * 0.58)
-        wings = " ".join(pair(Point(base.x + side * across.x, base.y + side * across.y)) for side in (1, -1))
-        add(edge, "path", d=f"M{pair(tip)} {wings}z", fill=colour)
-
-        if size := self.label_size:
-            label = group(labels, href=mark.href, hint=hint, class_="label", transform=f"translate({pair(label_at)})")
-            add(label, "rect", x=-size.width / 2, y=-8, width=size.width, height=16, rx=4, fill="surface")
-            ink, weight = ("accent", 560) if self.mark else ("muted", 400)
-            add(label, "text", self.text, y=3.75, font_size=_FONT_SIZE, font_weight=weight, fill=ink)
-
-
-def _rounded(route: list[Point]) -> str:
-    path = f"M{pair(route[0])}"
-    for before, corner, after in zip(route, route[1:], route[2:], strict=False):
-        radius = min(_BEND, math.dist(before, corner) / 2, math.dist(corner, after) / 2)
-        path += f"L{pair(_towards(corner, before, radius))}Q{pair(corner)} {pair(_towards(corner, after, radius))}"
-    return f"{path}L{pair(route[-1])}"
-
-
-def _towards(start: Point, goal: Point, distance: float) -> Point:
-    part = distance / (math.dist(start, goal) or 1)
-    return Point(start.x + (goal.x - start.x) * part, start.y + (goal.y - start.y) * part)
-
-
-_BOLT = "M9 1.75 3.25 9H7.5L7 14.25 12.75 7H8.5z"
-_CLASSES = {
-    NodeKind.PURE: ("pure", "M5.5 4.5 2 8l3.5 3.5M10.5 4.5 14 8l-3.5 3.5"),
-    NodeKind.RECORDED: ("recorded", "M8 2c.5 3.5 2.5 5.5 6 6-3.5.5-5.5 2.5-6 6-.5-3.5-2.5-5.5-6-6 3.5-.5 5.5-2.5 6-6z"),
-    NodeKind.IDEMPOTENT: ("idempotent", _BOLT),
-    NodeKind.NON_IDEMPOTENT: ("non-idempotent", _BOLT),
-    NodeKind.GATE: (
-        "gate",
-        "M8 2.5a2.75 2.75 0 1 0 0 5.5 2.75 2.75 0 0 0 0-5.5M2.75 13.75c.6-2.3 2.6-3.5 5.25-3.5s4.65 1.2 5.25 3.5",
-    ),
-    NodeKind.WAIT: ("wait", "M8 2a6 6 0 1 0 0 12A6 6 0 0 0 8 2M8 4.75V8l2.25 1.5"),
-}
-_RANKS = {START: "first", END: "last", FAIL: "last"}
-_NAME_SIZE, _NOTE_SIZE = 12.5, 11
-_INDENT, _PADDING = 34, 12
-
-
-@dataclass(frozen=True)
-class NodeFigure:
-    name: str
-    spec: NodeSpec | None  # None for START, END and FAIL
-    mark: NodeMark | None
-    dimmed: bool
-
-    @property
-    def note(self) -> str:
-        assert self.spec
-        if self.mark and self.mark.note:
-            return self.mark.note
-        cap = f" · up to {self.spec.max_visits}" if self.spec.max_visits else ""
-        return _CLASSES[self.spec.kind][0] + cap
-
-    @property
-    def box(self) -> Box:
-        if not self.spec:
-            return Box(Size(64, 26), _RANKS[self.name])
-        words = max(text_width(self.name, _NAME_SIZE), text_width(self.note, _NOTE_SIZE))
-        return Box(Size(max(140, _INDENT + words + _PADDING), 44))
-
-    def draw(self, parent: Element, centre: Point) -> None:
-        mark = self.mark or NodeMark()
-        size = self.box.size
-        tone = "muted" if mark.tone == "plain" else mark.tone
-        colour = tone or ("accent" if self.mark else "muted")
-        node = group(
-            parent,
-            href=mark.href,
-            hint=f"{self.name}: {mark.hint or self._description}",
-            class_="node dimmed" if self.dimmed else "node",
-            data_node=self.name,
-            transform=f"translate({pair(Point(centre.x - size.width / 2, centre.y - size.height / 2))})",
-        )
-        is_round = not self.spec or self.spec.kind in (NodeKind.GATE, NodeKind.WAIT)
-        shape = {"width": size.width, "height": size.height, "rx": min(16, size.height / 2) if is_round else 6}
-        add(node, "rect", None, fill="surface", **shape)
-        outline = add(node, "rect", None, class_="outline", fill=colour, **shape)
-        outline.set("fill-opacity", "0" if self.dimmed else "0.13" if tone else "0.05")
-        outline.set("stroke", colour if self.mark else "line-strong")
-        outline.set("stroke-width", "1.75" if tone else "1")
-
-        ink = "muted" if self.dimmed else "text"
-        if self.spec:
-            icon = add(node, "path", d=_CLASSES[self.spec.kind][1], transform="translate(11 14)", fill="none")
-            icon.attrib |= {"stroke": "line-strong" if self.dimmed else colour, "stroke-width": "1.4"}
-            weight = 400 if self.dimmed else 560
-            add(node, "text", self.name, x=_INDENT, y=19, font_size=_NAME_SIZE, font_weight=weight, fill=ink)
-            add(node, "text", self.note, x=_INDENT, y=34, font_size=_NOTE_SIZE, fill="muted")
-        else:
-            add(node, "text", self.name.title(), x=32, y=17, font_size=_NOTE_SIZE, text_anchor="middle", fill=ink)
-        if mark.count > 1:
-            _count(node, f"\N{MULTIPLICATION SIGN}{mark.count:,}", size.width, colour)
-
-    @property
-    def _description(self) -> str:
-        if self.dimmed:
-            return "not reached"
-        return _CLASSES[self.spec.kind][0] if self.spec else "of the flow"
-
-
-def _count(node: Element, text: str, right: float, colour: str) -> None:
-    width = text_width(text, 10.5) + 10
-    add(node, "rect", x=right - width + 6, y=-8, width=width, height=16, rx=8, fill=colour)
-    x = right - width / 2 + 6
-    add(node, "text", text, x=x, y=3.75, font_size=10.5, font_weight=600, text_anchor="middle", fill="surface")
-
-
-_MARGIN = 14
-_BROAD = 800  # a page scrolls a picture that is wider than this, rather than shrink it
-
-
-def draw(graph: Graph, marks: Marks | None = None, *, standalone: bool = False) -> str:
-    """The graph as an `<svg>` element, with all its text escaped.
-
-    By default it is for one of Vidima's pages, and takes its colours from there. `standalone` gives it colours and a
-    background of its own, for a file.
-    """
-    edges = _edges(graph, marks)
-    nodes = _nodes(graph, edges, marks)
-    layout = lay_out(tuple(node.box for node in nodes), tuple(_lines(nodes, edges)))
-
-    root = _canvas(f"The flow {graph.name}, version {graph.version}", layout, standalone=standalone)
-    faint, strong, labels = add(root, "g"), add(root, "g"), add(root, "g", text_anchor="middle")
-    for figure, route, label_at in zip(edges, layout.routes, layout.labels, strict=True):
-        figure.draw(faint if figure.dimmed else strong, labels, route, label_at)
-    for node, centre in zip(nodes, layout.centres, strict=True):
-        node.draw(root, centre)
-    apply_colours(root, standalone=standalone)
-    return tostring(root, encoding="unicode")
-
-
-def _edges(graph: Graph, marks: Marks | None) -> list[EdgeFigure]:
-    """In the order of a walk from START, so that the picture does not depend on how the graph was stored."""
-    names, edges = [START], []
-    for name in names:
-        for label, target in sorted(graph.nodes[name].ways_out()):
-            edges.append(Edge(name, label, target))
-            if target in graph.nodes and target not in names:
-                names.append(target)
-    # An implied gate is drawn only for a thread that came to it.
-    implied = graph.nodes.keys() - graph.declared.keys()
-    for name in sorted(implied.intersection(marks.nodes if marks else ())):
-        names.append(name)
-        edges += [Edge(name, label, target) for label, target in graph.nodes[name].ways_out()]
-    # An edit moves a thread along no declared edge. A fork's join is drawn as the edges of its branches.
-    taken = marks.edges if marks else {}
-    known = {*names, END, FAIL}
-    edges += sorted(e for e in taken if e not in edges and e.label != "join" and {e.source, e.target} <= known)
-    return [
-        EdgeFigure(edge, taken.get(edge), dimmed=bool(marks) and edge not in taken, dashed=not _is_usual(graph, edge))
-        for edge in edges
-    ]
-
-
-def _is_usual(graph: Graph, edge: Edge) -> bool:
-    node = graph.nodes[edge.source]
-    return edge.label in node.edges or bool(node.split and edge.target in node.split.to)
-
-
-def _nodes(graph: Graph, edges: list[EdgeFigure], marks: Marks | None) -> list[NodeFigure]:
-    names = dict.fromkeys([START, *(figure.edge.target for figure in edges)])
-    reached = marks.nodes if marks else {}
-    return [
-        NodeFigure(
-            name,
-            None if name == START else graph.nodes.get(name),
-            reached.get(name),
-            dimmed=bool(marks) and name not in reached,
-        )
-        for name in names
-    ]
-
-
-def _lines(nodes: list[NodeFigure], edges: list[EdgeFigure]) -> Iterator[Line]:
-    """The usual ways are placed first, nearest to START first. An edge that would then close a loop runs upwards."""
-    import networkx as nx  # slow to import
-
-    index = {node.name: position for position, node in enumerate(nodes)}
-    downward: nx.DiGraph[str] = nx.DiGraph()
-    downward.add_nodes_from(index)
-    backward = set()
-    for figure in sorted(edges, key=lambda figure: figure.dashed):
-        source, _, target = figure.edge
-        if nx.has_path(downward, target, source):
-            backward.add(figure.edge)
-        else:
-            downward.add_edge(source, target)
-    for figure in edges:
-        source, _, target = figure.edge
-        is_loop = figure.edge in backward
-        yield Line(index[source], index[target], figure.label_size, is_loop, 1 if is_loop or figure.dashed else 8)
-
-
-def _canvas(title: str, layout: Layout, *, standalone: bool) -> Element:
-    x, y = layout.corner.x - _MARGIN, layout.corner.y - _MARGIN
-    width, height = layout.size.width + 2 * _MARGIN, layout.size.height + 2 * _MARGIN
-    root = Element(
-        "svg",
-        {
-            "xmlns": "http://www.w3.org/2000/svg",
-            "class": "flow broad" if width > _BROAD else "flow",
-            "role": "group",
-            "aria-label": title,
-            "viewBox": " ".join(map(number, (x, y, width, height))),
-            "width": number(width),
-            "height": number(height),
-            "font-family": "Inter, system-ui, Helvetica, Arial, sans-serif",
-            "stroke-linecap": "round",
-            "stroke-linejoin": "round",
-        },
-    )
-    if standalone:
-        add(root, "title", title)
-        add(root, "rect", x=x, y=y, width=width, height=height, fill="surface")
-    return root
+        _add(root, "style", f"@media screen and (prefers-color-scheme:dark){{{''.join(rules)}}}")

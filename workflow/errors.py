@@ -1,41 +1,21 @@
-"""Recognising a full disk, which the operating system and each database report in their own way."""
+"""Vidima's exceptions, and the functions that classify an exception."""
 
 import errno
 import sqlite3
 
 DISK_FULL = "The disk is full. Free some space on it, and then try again."
 
-# SQLite words the second as "disk I/O error": it could not extend the index of its write-ahead log.
+# SQLite reports the second as "disk I/O error": it could not extend the index of its write-ahead log.
 _SQLITE_CODES = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_SHMSIZE)
 _POSTGRESQL_STATE = "53100"
 
 
-def is_disk_full(error: BaseException | None) -> bool:
-    """Also where a full disk led to this error, as when the rollback after a failed write fails too."""
-    seen = set()
-    while error is not None and id(error) not in seen:
-        if (
-            (isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT))
-            or getattr(error, "sqlite_errorcode", None) in _SQLITE_CODES
-            or getattr(error, "sqlstate", None) == _POSTGRESQL_STATE
-        ):
-            return True
-        seen.add(id(error))
-        error = error.__cause__ or error.__context__
-    return False
-
-
-def cause_of(error: BaseException) -> str:
-    """For a log line, which must not hold an error's message, since that can quote content."""
-    return "the disk is full" if is_disk_full(error) else type(error).__name__
-
-
 class Refused(Exception):
-    """What was asked for was not done. The message is fit to show to whoever asked."""
+    """A request was not carried out. The message can be shown to the person who made it."""
 
 
 class InvalidInput(Refused):
-    """Values that do not fit a flow's fields. `problems` holds a message for each field at fault."""
+    """Values that do not fit a flow's fields. `problems` holds a message for each invalid field."""
 
     def __init__(self, problems: dict[str, str]) -> None:
         super().__init__("; ".join(f"{name}: {problem}" for name, problem in problems.items()))
@@ -51,7 +31,7 @@ class FlowError(Exception):
 
 
 class Fatal(Exception):
-    """Another attempt cannot help."""
+    """An error that is not retried."""
 
 
 class OverBudget(Fatal):
@@ -87,7 +67,7 @@ class Interruption(BaseException):
 
 
 class TimedOut(Interruption):
-    pass
+    """The attempt ran past its node's timeout."""
 
 
 class LeaseRevoked(Interruption):
@@ -95,7 +75,7 @@ class LeaseRevoked(Interruption):
 
 
 def leaves(error: BaseException) -> list[BaseException]:
-    """The exceptions in a group, at any depth. Any other exception stands for itself."""
+    """The exceptions in a group, at any depth. For any other exception, a list of itself."""
     if isinstance(error, BaseExceptionGroup):
         return [leaf for each in error.exceptions for leaf in leaves(each)]
     return [error]
@@ -106,7 +86,7 @@ def holds(error: BaseException, cls: type[BaseException]) -> bool:
 
 
 def stops_the_worker(error: BaseException) -> bool:
-    """Ctrl+C, the end of a simulation, and `pytest.fail` or `pytest.skip`, which are known by their `pytrace`."""
+    """Ctrl+C, the end of a simulation, and `pytest.fail` or `pytest.skip`, which are recognised by their `pytrace`."""
     return any(
         (isinstance(leaf, KeyboardInterrupt | Interruption) and not isinstance(leaf, TimedOut | LeaseRevoked))
         or hasattr(leaf, "pytrace")
@@ -117,3 +97,23 @@ def stops_the_worker(error: BaseException) -> bool:
 def is_failure(error: BaseException) -> bool:
     """Whether a flow's code failed, and was not stopped from outside. `CancelledError` is a failure."""
     return not (stops_the_worker(error) or holds(error, Interruption))
+
+
+def is_disk_full(error: BaseException | None) -> bool:
+    """Whether a full disk caused this error or one in its chain, as when a rollback fails after a failed write."""
+    seen = set()
+    while error is not None and id(error) not in seen:
+        if (
+            (isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT))
+            or getattr(error, "sqlite_errorcode", None) in _SQLITE_CODES
+            or getattr(error, "sqlstate", None) == _POSTGRESQL_STATE
+        ):
+            return True
+        seen.add(id(error))
+        error = error.__cause__ or error.__context__
+    return False
+
+
+def cause_of(error: BaseException) -> str:
+    """A description for a log line. It omits the error's message, which can quote content."""
+    return "the disk is full" if is_disk_full(error) else type(error).__name__

@@ -1,20 +1,19 @@
-"""Files that belong to a thread, kept in git.
+"""A thread's files, kept in a bare git repository.
 
-A folder of files that belongs to one attempt, so a worker that was replaced cannot disturb its successor.
-
-A thread's bare git repository, used with none of the machine's or the user's git configuration.
-
-A tool call made while a workspace is open. Its record names the files before and after, so reuse keeps its edits.
+Each attempt gets its own checkout, so a worker that lost its lease cannot change the files of the next attempt.
 """
 
+from __future__ import annotations
+
 import errno
+import logging
 import os
 import re
 import shutil
 import subprocess
 import tempfile
 import threading
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -38,176 +37,17 @@ ENVIRONMENT = {
     **{f"GIT_{who}_{part}": value for who in ("AUTHOR", "COMMITTER") for part, value in IDENTITY.items()},
 }
 SETTINGS = (f"core.hooksPath={os.devnull}", "core.fsmonitor=false", "core.fsync=loose-object", "core.quotePath=false")
-# These outrank a .gitattributes among the files, which could otherwise alter their bytes or hide them from a diff.
+# These override a .gitattributes among the files, which could otherwise alter their bytes or hide them from a diff.
 ATTRIBUTES = "* -text -filter -ident -working-tree-encoding !diff\n"
 
 _OBJECT_ID = re.compile(r"[0-9a-f]{40}")
 
-
-class GitError(Exception):
-    pass
-
-
-def workspace_folder() -> Path:
-    return (config().workspaces or config().home / "workspaces").expanduser().resolve()
-
-
-class Repository:
-    def __init__(self, thread_id: UUID | str) -> None:
-        self.path = workspace_folder() / str(thread_id)
-
-    def create(self) -> None:
-        """Made aside and then renamed, since two branches may get here together and either may be killed."""
-        if self.path.exists():
-            return
-        self.path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-        with tempfile.TemporaryDirectory(prefix=".new-", dir=self.path.parent) as aside:
-            draft = Path(aside, "repository")
-            _git(["init", "--bare", "--template=", str(draft)], Path(aside), {})
-            for folder in ("info", "checkouts"):
-                (draft / folder).mkdir()
-            (draft / "info" / "attributes").write_text(ATTRIBUTES)
-            try:
-                draft.rename(self.path)
-            except OSError:
-                if not self.path.exists():
-                    raise
-
-    def remove(self) -> None:
-        if self.path.exists():
-            remove_folder(self.path)
-
-    def git(self, *arguments: str, files: Path | None = None, index: Path | None = None, input: str = "") -> str:
-        places = {"GIT_DIR": self.path, "GIT_WORK_TREE": files, "GIT_INDEX_FILE": index}
-        return _git(list(arguments), files or self.path, {name: str(at) for name, at in places.items() if at}, input)
-
-    def tree_of(self, object_id: str) -> str:
-        """For a commit or a tree; for "", the empty tree."""
-        if not object_id:
-            return self.git("mktree").strip()
-        if not _OBJECT_ID.fullmatch(object_id):
-            raise Fatal("a workspace takes a commit as `Workspace.commit` returned it: 40 hexadecimal digits")
-        try:
-            return self.git("rev-parse", "--verify", f"{object_id}^{{tree}}").strip()
-        except GitError as error:
-            raise GitError(
-                f"{object_id[:12]} is not in {self.path}. Workers on several machines must share VIDIMA_WORKSPACES."
-            ) from error
-
-
-def remove_folder(folder: Path) -> None:
-    """Some build tools leave folders read-only, and nothing can be deleted from those."""
-    for parent, children, _ in os.walk(folder):
-        for child in (Path(parent, name) for name in children):
-            if not child.is_symlink():
-                child.chmod(0o700)
-    shutil.rmtree(folder)
-
-
-def _git(arguments: list[str], folder: Path, variables: dict[str, str], input: str = "") -> str:
-    if (program := shutil.which("git")) is None:
-        raise Fatal("workspaces need git on the worker's PATH")
-    settings = [word for setting in SETTINGS for word in ("-c", setting)]
-    # Without HOME, git finds no user's configuration, ignore list or attributes.
-    done = subprocess.run(
-        [program, *settings, *arguments],
-        cwd=folder,
-        env=ENVIRONMENT | variables,
-        input=input.encode(),
-        capture_output=True,
-    )
-    if done.returncode and os.strerror(errno.ENOSPC).encode() in done.stderr:
-        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(folder))
-    if done.returncode:
-        raise GitError(f"git {arguments[0]} failed: {done.stderr.decode(errors='replace').strip()}")
-    return done.stdout.decode(errors="replace")
-
-
 IN_USE = "in-use"
-
-
-class Checkout:
-    def __init__(self, repository: Repository, key: str, attempt: int) -> None:
-        # Inside the bare repository, where a `git` that a node runs stops its search short of anyone's own checkout.
-        checkouts = repository.path / "checkouts"
-        for other in checkouts.glob(f"{key}-*"):
-            if int(other.name.split("-")[1]) < attempt:
-                with suppress(OSError):  # its worker may still be writing there
-                    (other / IN_USE).unlink(missing_ok=True)
-                    remove_folder(other)
-        self.folder = Path(tempfile.mkdtemp(prefix=f"{key}-{attempt}-", dir=checkouts))
-        self.files = self.folder / "files"
-        self.files.mkdir()
-        (self.folder / IN_USE).touch()
-        self._repository = repository
-        self._lock = threading.RLock()  # a node may make calls from several threads
-
-    def remove(self) -> None:
-        with suppress(OSError):
-            remove_folder(self.folder)
-
-    def everything(self) -> str:
-        """The tree of all the files, ignored ones too."""
-        with self._lock:
-            self._stage("all", "--force")
-            return self._git("all", "write-tree")
-
-    def tracked(self, since: str) -> str:
-        """The tree of the files, less new ones that a .gitignore names."""
-        with self._lock:
-            self._git("tracked", "read-tree", self._repository.tree_of(since))
-            self._stage("tracked")
-            return self._git("tracked", "write-tree")
-
-    def restore(self, object_id: str) -> None:
-        """Make the files exactly those of a commit or a tree."""
-        with self._lock:
-            self._stage("all", "--force")  # git deletes only what its index knows
-            self._git("all", "read-tree", "--reset", "-u", self._repository.tree_of(object_id))
-
-    def _stage(self, index: str, *options: str) -> None:
-        # Git would keep a link to it in place of its files, and would read its configuration.
-        if nested := next(self.files.rglob(".git"), None):
-            raise Fatal(f"a workspace cannot hold another repository; remove {nested.relative_to(self.files)}")
-        self._git(index, "add", "--all", *options)
-        # A late call is still recorded and may be reused, so what is left of a cleared folder must not count as files.
-        if not (self.folder / IN_USE).exists():
-            raise LeaseRevoked
-
-    def _git(self, index: str, *arguments: str) -> str:
-        return self._repository.git(*arguments, files=self.files, index=self.folder / f"{index}.index").strip()
-
-
-def remove_workspace(thread_id: UUID) -> None:
-    """Runs before the erasure commits, so that no crash can leave files behind a thread that says it has none."""
-    Repository(thread_id).remove()
-
+REPLY_FORMAT = 1
 
 T = TypeVar("T")
 
-REPLY_FORMAT = 1
-
-
-class WorkspaceToolUse(ToolUse[T]):
-    def __init__(self, checkout: Checkout, tool: Tool[..., T], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        super().__init__(tool, args, kwargs)
-        self._checkout, self._was_sent = checkout, False
-        # Each attempt has a folder of its own, and an argument that names it is still the same argument.
-        asked = from_json(self.request.body.replace(to_json(checkout.files)[1:-1], b"<workspace>"))
-        self.request = replace(self.request, body=to_json({**asked, "workspace_tree": checkout.everything()}))
-
-    def send(self) -> CallResult:
-        reply = super().send()
-        self._was_sent = True
-        result = from_json(reply.body or b"null")
-        tree = self._checkout.everything()
-        return replace(reply, body=to_json({"format": REPLY_FORMAT, "result": result, "workspace_tree": tree}))
-
-    def read(self, body: bytes) -> T:
-        reply = from_json(body)
-        if not self._was_sent:
-            self._checkout.restore(reply["workspace_tree"])
-        return super().read(to_json(reply["result"]))
+logger = logging.getLogger("vidima.workspaces")
 
 
 class Workspace:
@@ -248,7 +88,7 @@ class Workspace:
         if not self._head or tree != self._repository.tree_of(self._head):
             parent = ("-p", self._head) if self._head else ()
             self._head = git("commit-tree", *parent, tree, input=f"{message}\n").strip()
-            # A name of its own, so no lock that a killed worker left can be in the way.
+            # A new ref each time, so a lock left by a killed worker cannot block it.
             git("update-ref", f"refs/attempts/{self._checkout.folder.name}", self._head)
         return self._head
 
@@ -257,3 +97,171 @@ class Workspace:
         before = self._repository.tree_of(since)
         after = self._checkout.tracked(self._head)
         return self._repository.git("diff-tree", "-r", "--patch", "--no-ext-diff", "--no-textconv", before, after)
+
+
+class Checkout:
+    def __init__(self, repository: Repository, key: str, attempt: int) -> None:
+        # Inside the bare repository, so that a `git` which a node runs cannot find an enclosing checkout.
+        checkouts = repository.path / "checkouts"
+        for other in checkouts.glob(f"{key}-*"):
+            if int(other.name.split("-")[1]) < attempt:
+                _remove_checkout(other)
+        self.folder = Path(tempfile.mkdtemp(prefix=f"{key}-{attempt}-", dir=checkouts))
+        self.files = self.folder / "files"
+        self.files.mkdir()
+        (self.folder / IN_USE).touch()
+        self._repository = repository
+        self._lock = threading.RLock()  # a node may make calls from several threads
+
+    def remove(self) -> None:
+        _remove_checkout(self.folder)
+
+    def all_files(self) -> str:
+        """The tree of all the files, ignored ones too."""
+        with self._lock:
+            self._stage("all", "--force")
+            return self._git("all", "write-tree")
+
+    def tracked(self, since: str) -> str:
+        """The tree of the files, without new ones that a .gitignore names."""
+        with self._lock:
+            self._git("tracked", "read-tree", self._repository.tree_of(since))
+            self._stage("tracked")
+            return self._git("tracked", "write-tree")
+
+    def restore(self, object_id: str) -> None:
+        """Make the files exactly those of a commit or a tree."""
+        with self._lock:
+            self._stage("all", "--force")  # git deletes only what its index knows
+            self._git("all", "read-tree", "--reset", "-u", self._repository.tree_of(object_id))
+
+    def _stage(self, index: str, *options: str) -> None:
+        # Git would keep a link to it in place of its files, and would read its configuration.
+        if nested := next(self.files.rglob(".git"), None):
+            raise Fatal(f"a workspace cannot hold another repository; remove {nested.relative_to(self.files)}")
+        self._git(index, "add", "--all", *options)
+        # A late call is still recorded and may be reused, so what is left of a cleared folder must not count as files.
+        if not (self.folder / IN_USE).exists():
+            raise LeaseRevoked
+
+    def _git(self, index: str, *arguments: str) -> str:
+        return self._repository.git(*arguments, files=self.files, index=self.folder / f"{index}.index").strip()
+
+
+class WorkspaceToolUse(ToolUse[T]):
+    """A tool call in an open workspace. It records the files before and after, so a reused call keeps its edits."""
+
+    def __init__(self, checkout: Checkout, tool: Tool[..., T], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        super().__init__(tool, args, kwargs)
+        self._checkout, self._was_sent = checkout, False
+        # Each attempt has a folder of its own, so its path is masked for the request to match across attempts.
+        asked = from_json(self.request.body.replace(to_json(checkout.files)[1:-1], b"<workspace>"))
+        self.request = replace(self.request, body=to_json({**asked, "workspace_tree": checkout.all_files()}))
+
+    def send(self) -> CallResult:
+        reply = super().send()
+        self._was_sent = True
+        result = from_json(reply.body or b"null")
+        tree = self._checkout.all_files()
+        return replace(reply, body=to_json({"format": REPLY_FORMAT, "result": result, "workspace_tree": tree}))
+
+    def read(self, body: bytes) -> T:
+        reply = from_json(body)
+        if not self._was_sent:
+            self._checkout.restore(reply["workspace_tree"])
+        return super().read(to_json(reply["result"]))
+
+
+class GitError(Exception):
+    pass
+
+
+def workspace_folder() -> Path:
+    return (config().workspaces or config().home / "workspaces").expanduser().resolve()
+
+
+class Repository:
+    """A thread's bare repository. It ignores the machine's and the user's git configuration."""
+
+    def __init__(self, thread_id: UUID | str) -> None:
+        self.path = workspace_folder() / str(thread_id)
+
+    def create(self) -> None:
+        """Built in a temporary folder and renamed, since two branches may race and either may be killed."""
+        if self.path.exists():
+            return
+        self.path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+        with tempfile.TemporaryDirectory(prefix=".new-", dir=self.path.parent) as temporary:
+            draft = Path(temporary, "repository")
+            _git(["init", "--bare", "--template=", str(draft)], Path(temporary), {})
+            for folder in ("info", "checkouts"):
+                (draft / folder).mkdir()
+            (draft / "info" / "attributes").write_text(ATTRIBUTES)
+            try:
+                draft.rename(self.path)
+            except OSError:
+                if not self.path.exists():
+                    raise
+
+    def remove(self) -> None:
+        if self.path.exists():
+            _remove_folder(self.path)
+
+    def git(self, *arguments: str, files: Path | None = None, index: Path | None = None, input: str = "") -> str:
+        places = {"GIT_DIR": self.path, "GIT_WORK_TREE": files, "GIT_INDEX_FILE": index}
+        return _git(list(arguments), files or self.path, {name: str(at) for name, at in places.items() if at}, input)
+
+    def tree_of(self, object_id: str) -> str:
+        """The tree of a commit or a tree. For "", the empty tree."""
+        if not object_id:
+            return self.git("mktree").strip()
+        if not _OBJECT_ID.fullmatch(object_id):
+            raise Fatal("a workspace takes a commit as `Workspace.commit` returned it: 40 hexadecimal digits")
+        try:
+            return self.git("rev-parse", "--verify", f"{object_id}^{{tree}}").strip()
+        except GitError as error:
+            raise GitError(
+                f"{object_id[:12]} is not in {self.path}. Workers on several machines must share VIDIMA_WORKSPACES."
+            ) from error
+
+
+def _remove_checkout(folder: Path) -> None:
+    """A failure is only logged: another worker may still be writing in the folder, or removing it too."""
+    try:
+        (folder / IN_USE).unlink(missing_ok=True)
+        _remove_folder(folder)
+    except OSError as error:
+        logger.info("A workspace's checkout was not removed (%s).", type(error).__name__)
+
+
+def _remove_folder(folder: Path) -> None:
+    """Some build tools leave folders read-only, and nothing can be deleted from those."""
+    for parent, children, _ in os.walk(folder):
+        for child in (Path(parent, name) for name in children):
+            if not child.is_symlink():
+                child.chmod(0o700)
+    shutil.rmtree(folder)
+
+
+def _git(arguments: list[str], folder: Path, variables: dict[str, str], input: str = "") -> str:
+    if (program := shutil.which("git")) is None:
+        raise Fatal("workspaces need git on the worker's PATH")
+    settings = [word for setting in SETTINGS for word in ("-c", setting)]
+    # Without HOME, git finds no user's configuration, ignore list or attributes.
+    done = subprocess.run(
+        [program, *settings, *arguments],
+        cwd=folder,
+        env=ENVIRONMENT | variables,
+        input=input.encode(),
+        capture_output=True,
+    )
+    if done.returncode and os.strerror(errno.ENOSPC).encode() in done.stderr:
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(folder))
+    if done.returncode:
+        raise GitError(f"git {arguments[0]} failed: {done.stderr.decode(errors='replace').strip()}")
+    return done.stdout.decode(errors="replace")
+
+
+def remove_workspace(thread_id: UUID) -> None:
+    """Runs before the erasure commits, so that no crash can leave files behind a thread that says it has none."""
+    Repository(thread_id).remove()

@@ -180,7 +180,7 @@ def test_agents(code):
     assert (code.thread.status, code.thread.state.answer) == ("completed", "Done.")
     assert "clerk.refund" in code.thread.path
     code.run("def credit")
-    offered = Parameters(code.credit).offer.parameters["properties"]
+    offered = Parameters(code.credit).schema.parameters["properties"]
     assert (list(offered), offered["amount_usd"]["anyOf"][0]["maximum"]) == (["iban", "amount_usd"], 500)
 
 

@@ -1,6 +1,6 @@
 """Test flows with no database, broker or settings.
 
-This package is also a pytest plugin, which every project beside Vidima loads. So its names load on first use.
+This package is also a pytest plugin, loaded wherever Vidima is installed, so its names load on first use.
 """
 
 from importlib import import_module

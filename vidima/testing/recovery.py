@@ -1,7 +1,4 @@
-"""A simulation whose process dies at one chosen point, and the recovery that follows.
-
-Crash a scenario at every point, and hold each ending against that of an undisturbed run.
-"""
+"""`check_recovery`: crashes a scenario at every point, and compares each result with that of a run without a crash."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -30,8 +27,8 @@ from workflow.simulation.store import Transcript
 
 T = TypeVar("T")
 
-# What a commit is known by, where it holds several of these.
-WRITES = {
+# The name of a commit, by the first of these kinds of event that it holds.
+_COMMIT_NAMES = {
     Kind.THREAD_STARTED: "the start",
     Kind.GATE_DECIDED: "a decision",
     Kind.GATE_VOTED: "a vote",
@@ -42,14 +39,26 @@ WRITES = {
     Kind.CALL_FINISHED: "a reply",
 }
 
-
-class _Died(Interruption):
-    pass
+RESUMED, RETRIED, RECONCILIATION = "resumed", "retried safely", "waits for reconciliation"
+FAULTS_SHOWN = 10
 
 
 @dataclass(frozen=True)
-class Spot:
-    """Where a process can die."""
+class Scenario:
+    """One path through a flow. It is run once for each crash, each time as a new thread."""
+
+    inputs: Mapping[str, object] = field(default_factory=dict)
+    _: KW_ONLY
+    script: Script = field(default_factory=dict)
+    play: Callable[[Thread[Any]], object] = lambda thread: None  # what people do, once the thread has first stopped
+    count: Callable[[], Mapping[str, int]] = dict  # the effects that the outside world has seen so far, by kind
+    effects: Mapping[str, int] = field(default_factory=dict)  # how many of each kind one thread adds
+    ignore: Sequence[Field[Any]] = ()  # fields that differ from thread to thread, such as a receipt's number
+
+
+@dataclass(frozen=True)
+class CrashPoint:
+    """A point at which a process can crash."""
 
     point: Point
     node: str
@@ -62,122 +71,9 @@ class Spot:
         return f"{when} {'a call' if what == 'call' else 'the code'} of {self.node}"
 
 
-class Crashing(Simulation):
-    def __init__(
-        self,
-        executor: SimulatedExecutor,
-        *,
-        at: int | None,
-        count_effects: Callable[[], object],
-        results: Mapping[str, list[Change]],
-    ) -> None:
-        """`at` is the index of the spot to die at. `results` holds, by place, the patches of an undisturbed run."""
-        super().__init__(executor)
-        self.spots: list[Spot] = []
-        self.lost_attempt = self.needed_admin = self.probed = False
-        self._at, self._count_effects, self._results = at, count_effects, results
-        self._dead = False
-        self._before_code = count_effects()
-        self._returned: set[str] = set()  # places whose code ran to its end
-
-    def act(self, rule: Callable[[ThreadState], T]) -> T:
-        outcomes: list[T] = []
-        try:
-            with self._watched():
-                super().act(lambda state: outcomes.append(rule(state)))
-        except _Died:
-            if self.spots[-1].point == Point.BEFORE_COMMIT:
-                return self.act(rule)  # as a person who got no answer would
-        return outcomes[-1]
-
-    def work(self) -> None:
-        while True:
-            try:
-                with self._watched():
-                    super().work()
-            except* _Died:
-                self._recover()
-            else:
-                return
-
-    def _recover(self) -> None:
-        self.executor.forget()
-        for lost in self.branches(Phase.RUNNING):
-            acted = lost.place in self._returned or self._count_effects() != self._before_code
-            self.lost_attempt = True
-            self.store.change(partial(_end_lease, path=lost.path))
-            while (branch := self.store.branches.get(lost.path)) and branch.memory.visit.held:
-                if branch.phase == Phase.READY:
-                    self.probed = True
-                    self.step(branch)
-                elif lost.place in self._results or not acted:
-                    # An admin who looks the effect up, and is right.
-                    self.needed_admin = True
-                    answer = Answer.HAPPENED if acted else Answer.RUN_AGAIN
-                    settle(self, branch, answer, self._results.get(lost.place, []))
-                else:
-                    self.needed_admin = True
-                    break
-
-    @contextmanager
-    def _watched(self) -> Iterator[None]:
-        before, failpoints.hook = failpoints.hook, self._reach
-        try:
-            yield
-        finally:
-            failpoints.hook, self._dead = before, False
-
-    def _reach(self, point: Point, subject: ThreadState | Job) -> None:
-        # A dead process commits nothing more, whatever `finally` blocks and other threads of its node go on to try.
-        if self._dead:
-            raise _Died
-        if self._at is not None and len(self.spots) > self._at:
-            return
-        if isinstance(subject, Job):
-            self.spots.append(Spot(point, subject.node.name, ""))
-            if point == Point.BEFORE_CODE:
-                self._before_code = self._count_effects()
-            elif point == Point.AFTER_CODE:
-                self._returned.add(subject.place)
-        else:
-            self.spots.append(Spot(point, *_committing(subject)))
-        if len(self.spots) - 1 == self._at:
-            self._dead = True
-            raise _Died
-
-
-def _end_lease(state: ThreadState, *, path: str) -> None:
-    revoke_lease(state, state.branches[path])
-
-
-def _committing(state: ThreadState) -> tuple[str, str]:
-    changeset = state.changeset
-    kinds = {event.kind for event in changeset.events}
-    write = next((WRITES[kind] for kind in WRITES if kind in kinds), "a reservation" if changeset.calls else "a claim")
-    nodes = [step.node for step in changeset.steps.values()] or [branch.node for branch in changeset.branches.values()]
-    return (nodes[0] if nodes and Kind.THREAD_STARTED not in kinds else "the thread"), write
-
-
-RESUMED, RETRIED, RECONCILIATION = "resumed", "retried safely", "waits for reconciliation"
-FAULTS_SHOWN = 10
-
-
-@dataclass(frozen=True)
-class Scenario:
-    """One way through a flow. It is played once for each crash, each time as a new thread."""
-
-    inputs: Mapping[str, object] = field(default_factory=dict)
-    _: KW_ONLY
-    script: Script = field(default_factory=dict)
-    play: Callable[[Thread[Any]], object] = lambda thread: None  # what people do, once the thread has first stopped
-    count: Callable[[], Mapping[str, int]] = dict  # the effects that the outside world has seen so far, by kind
-    effects: Mapping[str, int] = field(default_factory=dict)  # how many of each kind one thread adds
-    ignore: Sequence[Field[Any]] = ()  # fields that differ from thread to thread, such as a receipt's number
-
-
 @dataclass(frozen=True)
 class Crash:
-    spot: Spot
+    spot: CrashPoint
     outcome: str
     probed: bool  # the node's probe was asked
     faults: list[str]
@@ -208,17 +104,19 @@ class RecoveryError(AssertionError):
 def check_recovery(flow: Flow[Any], scenario: Scenario) -> Recovery:
     """Raises `RecoveryError` if any crash changes the ending, or the count of effects."""
     __tracebackhide__ = True
-    undisturbed = _Play(flow, scenario, at=None, reference=None)
+    undisturbed = _ScenarioRun(flow, scenario, at=None, reference=None)
     if wrong := list(undisturbed.miscounts()):
         raise RecoveryError(f"With no crash at all, {'; '.join(wrong)}.", Recovery([]))
     effects = [step.node for step in undisturbed.transcript.steps.values() if flow.graph.nodes[step.node].is_effect]
     if effects and not scenario.effects:
         raise ValueError(f"The scenario runs the effect {effects[0]}, so it needs `count` and `effects`.")
 
-    plays = (_Play(flow, scenario, at=at, reference=undisturbed) for at in range(len(undisturbed.simulation.spots)))
-    recovery = Recovery([play.judged(spot) for play, spot in zip(plays, undisturbed.simulation.spots, strict=True)])
+    plays = (
+        _ScenarioRun(flow, scenario, at=at, reference=undisturbed) for at in range(len(undisturbed.simulation.spots))
+    )
+    recovery = Recovery([play.result(spot) for play, spot in zip(plays, undisturbed.simulation.spots, strict=True)])
     if failed := [crash for crash in recovery.crashes if crash.faults]:
-        # Where a node answers differently each time, every crash shows it. Those in that node tell the most.
+        # A nondeterministic node makes every crash fail. List the crashes inside that node first.
         failed.sort(key=lambda crash: not any(fault.startswith(f"{crash.spot.node}, ") for fault in crash.faults))
         shown = "".join(f"\n  {crash}" for crash in failed[:FAULTS_SHOWN])
         raise RecoveryError(
@@ -227,10 +125,12 @@ def check_recovery(flow: Flow[Any], scenario: Scenario) -> Recovery:
     return recovery
 
 
-class _Play:
+class _ScenarioRun:
     transcript: Transcript
 
-    def __init__(self, flow: Flow[Any], scenario: Scenario, *, at: int | None, reference: "_Play | None") -> None:
+    def __init__(
+        self, flow: Flow[Any], scenario: Scenario, *, at: int | None, reference: "_ScenarioRun | None"
+    ) -> None:
         self.flow = flow
         self.scenario = scenario
         self.reference = reference or self
@@ -239,7 +139,9 @@ class _Play:
         self.transcript = store.transcript
         results = _results(reference.transcript, as_in=self.transcript) if reference else {}
         executor = ScriptedExecutor(flow, store, scenario.script)
-        self.simulation = Crashing(executor, at=at, count_effects=lambda: dict(scenario.count()), results=results)
+        self.simulation = _CrashSimulation(
+            executor, at=at, count_effects=lambda: dict(scenario.count()), results=results
+        )
         self.effects = Counter({kind: -count for kind, count in scenario.count().items()})
         try:
             scenario.play(Thread(self.simulation, scenario.inputs, by="operator", spot_check=False))
@@ -249,7 +151,7 @@ class _Play:
             self.stopped = str(error)
         self.effects.update(scenario.count())
 
-    def judged(self, spot: Spot) -> Crash:
+    def result(self, spot: CrashPoint) -> Crash:
         simulation = self.simulation
         repeated = simulation.lost_attempt and not simulation.probed
         outcome = RECONCILIATION if simulation.needed_admin else RETRIED if repeated else RESUMED
@@ -287,6 +189,111 @@ class _Play:
         compared = (name for name in self.flow.fields if name not in ignored)
         if names := [name for name in compared if state.get(name) != undisturbed.get(name)]:
             yield f"the final state differs in {', '.join(names)}"
+
+
+class _Crashed(Interruption):
+    pass
+
+
+class _CrashSimulation(Simulation):
+    """A simulation that crashes at one chosen point, and then recovers."""
+
+    def __init__(
+        self,
+        executor: SimulatedExecutor,
+        *,
+        at: int | None,
+        count_effects: Callable[[], object],
+        results: Mapping[str, list[Change]],
+    ) -> None:
+        """`at` is the index of the crash point. `results` holds, by place, the patches of an undisturbed run."""
+        super().__init__(executor)
+        self.spots: list[CrashPoint] = []
+        self.lost_attempt = self.needed_admin = self.probed = False
+        self._at, self._count_effects, self._results = at, count_effects, results
+        self._dead = False
+        self._before_code = count_effects()
+        self._returned: set[str] = set()  # places whose code ran to its end
+
+    def act(self, rule: Callable[[ThreadState], T]) -> T:
+        outcomes: list[T] = []
+        try:
+            with self._watched():
+                super().act(lambda state: outcomes.append(rule(state)))
+        except _Crashed:
+            if self.spots[-1].point == Point.BEFORE_COMMIT:
+                return self.act(rule)  # a person who got no response would try again
+        return outcomes[-1]
+
+    def work(self) -> None:
+        while True:
+            try:
+                with self._watched():
+                    super().work()
+            except* _Crashed:
+                self._recover()
+            else:
+                return
+
+    def _recover(self) -> None:
+        self.executor.forget()
+        for lost in self.branches(Phase.RUNNING):
+            acted = lost.place in self._returned or self._count_effects() != self._before_code
+            self.lost_attempt = True
+            self.store.change(partial(_end_lease, path=lost.path))
+            while (branch := self.store.branches.get(lost.path)) and branch.memory.visit.held:
+                if branch.phase == Phase.READY:
+                    self.probed = True
+                    self.step(branch)
+                elif lost.place in self._results or not acted:
+                    # Act as an admin who looks the effect up and answers correctly.
+                    self.needed_admin = True
+                    answer = Answer.HAPPENED if acted else Answer.RUN_AGAIN
+                    settle(self, branch, answer, self._results.get(lost.place, []))
+                else:
+                    self.needed_admin = True
+                    break
+
+    @contextmanager
+    def _watched(self) -> Iterator[None]:
+        before, failpoints.hook = failpoints.hook, self._reach
+        try:
+            yield
+        finally:
+            failpoints.hook, self._dead = before, False
+
+    def _reach(self, point: Point, subject: ThreadState | Job) -> None:
+        # A dead process commits nothing more, whatever `finally` blocks and other threads of its node go on to try.
+        if self._dead:
+            raise _Crashed
+        if self._at is not None and len(self.spots) > self._at:
+            return
+        if isinstance(subject, Job):
+            self.spots.append(CrashPoint(point, subject.node.name, ""))
+            if point == Point.BEFORE_CODE:
+                self._before_code = self._count_effects()
+            elif point == Point.AFTER_CODE:
+                self._returned.add(subject.place)
+        else:
+            self.spots.append(CrashPoint(point, *_committing(subject)))
+        if len(self.spots) - 1 == self._at:
+            self._dead = True
+            raise _Crashed
+
+
+def _end_lease(state: ThreadState, *, path: str) -> None:
+    revoke_lease(state, state.branches[path])
+
+
+def _committing(state: ThreadState) -> tuple[str, str]:
+    changeset = state.changeset
+    kinds = {event.kind for event in changeset.events}
+    write = next(
+        (_COMMIT_NAMES[kind] for kind in _COMMIT_NAMES if kind in kinds),
+        "a reservation" if changeset.calls else "a claim",
+    )
+    nodes = [step.node for step in changeset.steps.values()] or [branch.node for branch in changeset.branches.values()]
+    return (nodes[0] if nodes and Kind.THREAD_STARTED not in kinds else "the thread"), write
 
 
 def _results(transcript: Transcript, *, as_in: Transcript) -> dict[str, list[Change]]:

@@ -1,4 +1,4 @@
-"""What a test says that models and tools answer. Each answer is then checked, priced and recorded as a real one is."""
+"""Scripted answers for models, tools and nodes. Each is validated, priced and recorded like a real one."""
 
 from collections.abc import Callable, Mapping
 from copy import copy
@@ -60,17 +60,17 @@ class ScriptedExecutor(SimulatedExecutor):
     def invoke(self, job: Job, function: Callable[..., Any], *arguments: Any) -> Any:
         if job.task == JobKind.ATTEMPT and (NODE, job.node.name) in self._script:
             answer = self._answer(NODE, job.node.name)
-            function = function if answer is REAL else self._giving(answer)
+            function = function if answer is REAL else self._as_function(answer)
         return super().invoke(job, function, *arguments)
 
-    def send(self, outgoing: PreparedCall[Any]) -> CallResult:
-        kind, name = outgoing.request.kind, outgoing.request.name
+    def send(self, call: PreparedCall[Any]) -> CallResult:
+        kind, name = call.request.kind, call.request.name
         if (kind, name) not in self._script:
-            self.halt(Unscripted(f"{self._call(kind, name)}, which is not in the script:\n{_asked(outgoing)}"))
+            self.halt(Unscripted(f"{self._call(kind, name)}, which is not in the script:\n{_asked(call)}"))
         if (answer := self._answer(kind, name)) is REAL:
-            return outgoing.send()
-        give = self._giving(answer)
-        scripted = copy(outgoing)
+            return call.send()
+        give = self._as_function(answer)
+        scripted = copy(call)
         if isinstance(scripted, ModelCall):
             model = scripted.model
             respond = lambda _, text: _as_text(give(text))  # noqa: E731
@@ -96,7 +96,7 @@ class ScriptedExecutor(SimulatedExecutor):
             return sum(step.node == name and step.status != StepStatus.CRASHED for step in steps)
         return sum((call.kind, call.name) == (kind, name) and call.status not in UNANSWERED for call in calls)
 
-    def _giving(self, answer: object) -> Callable[..., Any]:
+    def _as_function(self, answer: object) -> Callable[..., Any]:
         def give(*args: Any, **kwargs: Any) -> Any:
             if isinstance(answer, Exception) or (isinstance(answer, type) and issubclass(answer, Exception)):
                 raise answer
@@ -130,6 +130,6 @@ def _as_text(answer: object) -> str | Message:
     return answer if isinstance(answer, str | Message) else to_json(answer, by_alias=True).decode()
 
 
-def _asked(outgoing: PreparedCall[Any]) -> str:
-    asked = outgoing.text if isinstance(outgoing, ModelCall) else outgoing.request.body.decode()
+def _asked(call: PreparedCall[Any]) -> str:
+    asked = call.text if isinstance(call, ModelCall) else call.request.body.decode()
     return asked if len(asked) <= 1000 else f"{asked[:1000]} ..."

@@ -1,9 +1,4 @@
-"""The settings under which the kit runs a flow.
-
-A whole flow in process. Each thing that a test does to the thread runs it on, until it waits or ends.
-
-What a test can read of a thread.
-"""
+"""`run_flow`, and the thread that it returns. After each action the thread runs until it waits or ends."""
 
 import atexit
 import shutil
@@ -38,20 +33,23 @@ from workflow.runtime.flow import Flow
 from workflow.simulation.simulation import Simulation, new_store
 from workflow.simulation.store import Edge
 
-
-def kit_settings(*, spot_check: bool = False) -> AbstractContextManager[None]:
-    """Nothing is left to chance, and nothing is written to VIDIMA_HOME."""
-    return overridden(spot_check_share=float(spot_check), workspaces=config().workspaces or _scratch())
-
-
-@cache
-def _scratch() -> Path:
-    folder = tempfile.mkdtemp(prefix="vidima-testing-")
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    return Path(folder)
-
+REASON = "in a test"
 
 S = TypeVar("S", bound=State)
+
+
+def run_flow(
+    flow: Flow[S],
+    inputs: Mapping[str, object] | None = None,
+    *,
+    script: Script | None = None,
+    by: str = "operator",
+    now: datetime | None = None,
+    spot_check: bool = False,
+) -> "Thread[S]":
+    """Start a thread and run it until it waits or ends. With `spot_check`, every low-risk request goes to a person."""
+    simulation = Simulation(ScriptedExecutor(flow, new_store(flow, now=now), script or {}))
+    return Thread(simulation, inputs or {}, by=by, spot_check=spot_check)
 
 
 @dataclass(frozen=True)
@@ -63,6 +61,8 @@ class Cost:
 
 
 class View(Generic[S]):
+    """What a test can read of a thread."""
+
     def __init__(self, simulation: Simulation) -> None:
         self._simulation, self._transcript = simulation, simulation.transcript
 
@@ -131,27 +131,6 @@ class View(Generic[S]):
         graph = self._simulation.flow.graph
         ways = ((node.name, *way) for node in graph.nodes.values() for way in node.ways_out())
         plugin.note(f"{graph.name} v{graph.version}", ways, (edge[:3] for edge in took))
-
-
-REASON = "in a test"
-
-
-def run_flow(
-    flow: Flow[S],
-    inputs: Mapping[str, object] | None = None,
-    *,
-    script: Script | None = None,
-    by: str = "operator",
-    now: datetime | None = None,
-    spot_check: bool = False,
-) -> "Thread[S]":
-    """Start a thread and run it until it waits or ends. With `spot_check`, every low risk is drawn for a person."""
-    simulation = Simulation(ScriptedExecutor(flow, new_store(flow, now=now), script or {}))
-    return Thread(simulation, inputs or {}, by=by, spot_check=spot_check)
-
-
-def person(name: str) -> Actor:
-    return Actor(f"user:{name}", name)
 
 
 class Thread(View[S]):
@@ -288,3 +267,19 @@ def settle(
 
 def _name(node: Node | str) -> str:
     return node if isinstance(node, str) else node.name
+
+
+def kit_settings(*, spot_check: bool = False) -> AbstractContextManager[None]:
+    """Settings under which spot checks are not random and nothing is written to VIDIMA_HOME."""
+    return overridden(spot_check_share=float(spot_check), workspaces=config().workspaces or _scratch())
+
+
+@cache
+def _scratch() -> Path:
+    folder = tempfile.mkdtemp(prefix="vidima-testing-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return Path(folder)
+
+
+def person(name: str) -> Actor:
+    return Actor(f"user:{name}", name)

@@ -1,4 +1,4 @@
-"""One visit of one node, from a state that the test gives."""
+"""`run_node`: one visit of one node, from a state that the test gives."""
 
 from collections.abc import Iterator, Mapping
 from functools import partial
@@ -20,7 +20,7 @@ from workflow.simulation.store import Edge
 
 
 class Transition(View[S]):
-    """What came of the visit. `status` is the thread's, once a gate or a wait that comes next has opened."""
+    """The result of the visit. `status` is the thread's, once a gate or a wait that comes next has opened."""
 
     def __init__(self, simulation: Simulation, place: str) -> None:
         super().__init__(simulation)
@@ -35,7 +35,7 @@ class Transition(View[S]):
 
     @property
     def edge(self) -> Edge:
-        """The way out that was taken; after a fork or a map, the first branch's."""
+        """The edge that was taken; after a fork or a map, the first branch's."""
         if not self._edges:
             raise AssertionError(f"No edge was taken. The thread is {self.status}: {self.reason}")
         return self._edges[0]
@@ -54,7 +54,7 @@ def run_node(
     visit: int = 1,
     item: int = 0,
 ) -> Transition[S]:
-    """Run `node`, with its retries, and take its way out. A guarded effect is first given the approvals that it needs.
+    """Run `node`, with its retries, and take its edge. A guarded effect is first given the approvals that it needs.
 
     `state` may set any field, and need not set those that the node does not read. `item` is for a node inside a map.
     """
@@ -67,7 +67,7 @@ def run_node(
     with kit_settings():
         simulation.start(_initial(flow, state or {}))
         _approve(simulation, gates)
-        place = simulation.act(partial(_stand, visit=visit, item=item))
+        place = simulation.act(partial(_set_position, visit=visit, item=item))
         while ready := [each for each in simulation.branches(Phase.READY) if each.place == place]:
             simulation.step(ready[0])
         for following in simulation.branches(Phase.READY):
@@ -77,7 +77,7 @@ def run_node(
 
 
 def _leading_to(graph: Graph, name: str, gates: tuple[str, ...]) -> Graph:
-    """The same graph, but that START leads to the node, through its gates."""
+    """The same graph, except that START leads to the node, through its gates."""
     nodes = graph.nodes | {START: NodeSpec(name=START, kind=NodeKind.START)}
     for source, target in pairwise([START, *gates, name]):
         label = NEXT if source == START else Outcome.APPROVED
@@ -86,9 +86,9 @@ def _leading_to(graph: Graph, name: str, gates: tuple[str, ...]) -> Graph:
 
 
 def _initial(flow: Flow[Any], state: Mapping[str, object]) -> Iterator[Change]:
-    if strangers := state.keys() - flow.fields.keys():
-        raise InvalidInput(dict.fromkeys(sorted(strangers), f"no such field; the fields are {', '.join(flow.fields)}"))
-    yield from encode_inputs({name: field for name, field in flow.fields.items() if _has_start(field)}, {})
+    if unknown := state.keys() - flow.fields.keys():
+        raise InvalidInput(dict.fromkeys(sorted(unknown), f"no such field; the fields are {', '.join(flow.fields)}"))
+    yield from encode_inputs({name: field for name, field in flow.fields.items() if _has_initial_value(field)}, {})
     for name, value in state.items():
         field = flow.fields[name]
         if not isinstance(field, Append):
@@ -101,7 +101,7 @@ def _initial(flow: Flow[Any], state: Mapping[str, object]) -> Iterator[Change]:
             raise InvalidInput({name: "give a list of its items"})
 
 
-def _has_start(field: Any) -> bool:
+def _has_initial_value(field: Any) -> bool:
     return bool(field.has_default) or isinstance(field, Append)
 
 
@@ -115,7 +115,7 @@ def _approve(simulation: Simulation, gates: tuple[str, ...]) -> None:
             simulation.decide(open_at[0], Outcome.APPROVED, by=by, comment="in a test")
 
 
-def _stand(state: ThreadState, *, visit: int, item: int) -> str:
+def _set_position(state: ThreadState, *, visit: int, item: int) -> str:
     branch = state.branches[patches.ROOT]
     memory = branch.memory
     memory.visit.number = memory.counters.visits[branch.node] = memory.counters.rounds[branch.node] = visit

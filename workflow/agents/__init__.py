@@ -1,1 +1,1 @@
-"""An agent: a model that picks tools, spelt out as ordinary nodes, routes and gates."""
+"""Agents: a model that chooses tools, built from ordinary nodes, routes and gates."""

@@ -1,4 +1,4 @@
-"""What an agent's own nodes and routes do. All that they know is in the state, so any worker can go on from there."""
+"""`Agent`, and the nodes and routes of its loop. They keep everything in the state, so any worker can continue."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -27,100 +27,7 @@ from workflow.runtime.context import Context
 from workflow.runtime.flow import Flow
 
 MAX_CALLS_IN_A_TURN = 10
-OWN_LABELS = ("done", "next_turn")
-
-
-class _Unusable(Exception):
-    """A tool call that cannot run. The message goes back to the model."""
-
-
-@dataclass
-class Loop:
-    prompt: Prompt
-    values: Callable[[Any], Mapping[str, object]]
-    answer: Replace[Any]
-    model: Models | Callable[[Any, Context], Models]
-    tools: dict[str, ToolNode] = field(default_factory=dict)
-
-    def begin(self, state: AgentState, ctx: Context) -> Patch:
-        prompt, _ = ctx._choices(self.prompt, ())[0]
-        return AgentState.transcript.add(Message(role="user", text=prompt.render(awaited(self.values(state)))))
-
-    def take_turn(self, state: AgentState, ctx: Context) -> Patch:
-        values = awaited(self.values(state))
-        so_far = current_run(state.transcript)
-        offers = [tool.parameters.offer for tool in self.tools.values()]
-        models = awaited(self.model(state, ctx)) if callable(self.model) else self.model
-        turns = [
-            Turn(prompt, [*prompt.instructions(values), *so_far], model, self.answer.annotation, offers)
-            for prompt, model in ctx._choices(self.prompt, models)
-        ]
-        said: Message = ctx._record(turns)
-        if said.tool_calls:
-            return AgentState.transcript.add(said) | self._take_up(said.tool_calls, 0)
-        return AgentState.transcript.add(said) | self.answer.set(turns[0].value_of(said.text.encode()))
-
-    def report(self, state: AgentState, ctx: Context) -> Patch:
-        """Answer the call, however it ended. The tool's own node cannot: an admin may settle it with no patch."""
-        calls, answered = last_turn(state.transcript)
-        tool = self.tools[calls[answered].tool]
-        outcome = Message(role="tool", text=self._edit(tool, state, ctx) + self._outcome(tool, state, ctx))
-        return AgentState.transcript.add(outcome) | self._take_up(calls, answered + 1)
-
-    def choose(self, state: AgentState, ctx: Context) -> Choice:
-        calls, answered = last_turn(state.transcript)
-        if not calls:
-            return Choice("done", because="The model gave its answer.")
-        if answered < len(calls):
-            return Choice(state.tool_call.tool, because=f"The model asked for {state.tool_call.tool}.")
-        return Choice("next_turn", because="Each of the model's tool calls has its answer.")
-
-    def _edit(self, tool: ToolNode, state: AgentState, ctx: Context) -> str:
-        """The model's own message keeps the arguments that it asked for, so the answer says what they became."""
-        if not ctx._was_edited(AgentState.tool_call):
-            return ""
-        arguments = tool.parameters.for_the_model(state.tool_call)
-        return f"A reviewer changed the arguments of this call to {to_json(arguments).decode()}.\n"
-
-    def _outcome(self, tool: ToolNode, state: AgentState, ctx: Context) -> str:
-        decision = ctx.decision(tool.gate) if tool.gate else None
-        if decision and decision.outcome == Outcome.REJECTED:
-            return f"A reviewer rejected this call, so it did not run. Their comment: {decision.comment}"
-        if decision and decision.outcome == Outcome.EXPIRED:
-            return "Nobody approved this call in time, so it did not run."
-        if ctx.failure and ctx._follows_giving_up():
-            return (
-                f"The outcome of this call is unknown: it may have happened. {ctx.failure.reason}\n"
-                f"Any further call of {state.tool_call.tool} will wait for a person's approval."
-            )
-        if ctx.failure:
-            return f"The call failed: {ctx.failure.reason}"
-        return state.tool_result or "The tool ran, and gave no result."
-
-    def _take_up(self, calls: Sequence[ToolCall], first: int) -> Patch:
-        """Make ready the next call that can run, and answer those before it that cannot."""
-        refusals = []
-        ready = Patch()
-        for index in range(first, len(calls)):
-            try:
-                ready = AgentState.tool_call.set(self._checked(calls[index], index)) | AgentState.tool_result.set("")
-                break
-            except _Unusable as why:
-                refusals.append(Message(role="tool", text=f"The call did not run: {why}"))
-        return AgentState.transcript.add(*refusals) | ready if refusals else ready
-
-    def _checked(self, call: ToolCall, index: int) -> ToolCall:
-        if index >= MAX_CALLS_IN_A_TURN:
-            raise _Unusable(f"one turn may make at most {MAX_CALLS_IN_A_TURN} calls.")
-        if call.tool not in self.tools:
-            raise _Unusable(f"there is no such tool. There are: {', '.join(self.tools)}.")
-        try:
-            return self.tools[call.tool].parameters.checked(call)
-        except ValidationError as error:
-            raise _Unusable(f"its arguments do not fit. {problems_in(error)}") from None
-        except Unstorable as error:
-            raise _Unusable(f"its arguments cannot be stored: {error}") from None
-
+_RESERVED_LABELS = ("done", "next_turn")
 
 S = TypeVar("S", bound=AgentState)
 
@@ -131,11 +38,11 @@ class ToolOptions(TypedDict, total=False):
     attempts: int
     timeout: timedelta
     key_ttl: timedelta
-    probe: Callable[[Any, Context], object]  # gives the tool's result, or None for no trace of ctx.key
+    probe: Callable[[Any, Context], object]  # gives the tool's result, or None if the service has not seen ctx.key
 
 
 class Agent(Generic[S]):
-    """A model that picks tools until it has an answer. Give it tools, lead an edge to `start`, and call `then`."""
+    """A model that picks tools until it has an answer. Add tools, wire an edge to `start`, and call `then`."""
 
     def __init__(
         self,
@@ -152,7 +59,7 @@ class Agent(Generic[S]):
         if not issubclass(flow.state, AgentState):
             raise FlowError(f"Flow {flow.name}: it has the agent {name}, so its state must subclass vidima.AgentState.")
         self.flow, self.name = flow, name
-        self._loop = loop = Loop(prompt, values, answer, model)
+        self._loop = loop = _Loop(prompt, values, answer, model)
         self._is_wired = False
 
         def begin(state: S, ctx: Context) -> Patch:
@@ -168,7 +75,7 @@ class Agent(Generic[S]):
         self.start = flow.pure(writes=[AgentState.transcript])(named(name, begin))
         declare_turn = flow.recorded(writes=[*fields, answer], max_visits=max_turns, attempts=attempts)
         self._turn = declare_turn(named(f"{name}.turn", turn))
-        # Never reached before the cap on turns. It tells the load check that a turn's tool calls end.
+        # The cap on turns is always reached first. This one satisfies the check that every loop has a cap.
         declare_report = flow.pure(writes=fields, max_visits=(max_turns + 1) * MAX_CALLS_IN_A_TURN)
         self._declare_report = partial(declare_report, named(f"{name}.report", report))
 
@@ -198,10 +105,10 @@ class Agent(Generic[S]):
         self._is_wired = True
         report = self._declare_report()
         gates = {name: tool.gate for name, tool in tools.items() if tool.gate and tool.needs_approval}
-        onward = {"next_turn": self._turn, **{name: gates.get(name, tool.node) for name, tool in tools.items()}}
+        targets = {"next_turn": self._turn, **{name: gates.get(name, tool.node) for name, tool in tools.items()}}
         flow.chain(self.start, self._turn)
-        flow.route(self._turn, done=done, **onward)(self._loop.choose)
-        flow.route(report, **onward)(self._loop.choose)
+        flow.route(self._turn, done=done, **targets)(self._loop.choose)
+        flow.route(report, **targets)(self._loop.choose)
         flow.fallback(self._turn, visits=visits, budget=budget, error=error)
         flow.fallback(report, visits=visits)
         for name, tool in tools.items():
@@ -214,8 +121,100 @@ class Agent(Generic[S]):
     def _add(self, kind: str, tool: Tool[..., Any], approval: bool | ApprovalOptions, options: ToolOptions) -> Node:
         if self._is_wired:
             raise FlowError(f"Flow {self.flow.name}: give {self.name} all its tools before `then`.")
-        if getattr(tool, "name", None) in (*OWN_LABELS, "turn", "report"):
+        if getattr(tool, "name", None) in (*_RESERVED_LABELS, "turn", "report"):
             raise FlowError(f"Flow {self.flow.name}: an agent's tool cannot be called {tool.name}.")
         added = declare(self.flow, self.name, kind, tool, approval, options)
         self._loop.tools[tool.name] = added
         return added.node
+
+
+class _InvalidCall(Exception):
+    """A tool call that cannot run. The message goes back to the model."""
+
+
+@dataclass
+class _Loop:
+    prompt: Prompt
+    values: Callable[[Any], Mapping[str, object]]
+    answer: Replace[Any]
+    model: Models | Callable[[Any, Context], Models]
+    tools: dict[str, ToolNode] = field(default_factory=dict)
+
+    def begin(self, state: AgentState, ctx: Context) -> Patch:
+        prompt, _ = ctx._choices(self.prompt, ())[0]
+        return AgentState.transcript.add(Message(role="user", text=prompt.render(awaited(self.values(state)))))
+
+    def take_turn(self, state: AgentState, ctx: Context) -> Patch:
+        values = awaited(self.values(state))
+        so_far = current_run(state.transcript)
+        schemas = [tool.parameters.schema for tool in self.tools.values()]
+        models = awaited(self.model(state, ctx)) if callable(self.model) else self.model
+        turns = [
+            Turn(prompt, [*prompt.instructions(values), *so_far], model, self.answer.annotation, schemas)
+            for prompt, model in ctx._choices(self.prompt, models)
+        ]
+        reply: Message = ctx._record(turns)
+        if reply.tool_calls:
+            return AgentState.transcript.add(reply) | self._next_call(reply.tool_calls, 0)
+        return AgentState.transcript.add(reply) | self.answer.set(turns[0].value_of(reply.text.encode()))
+
+    def report(self, state: AgentState, ctx: Context) -> Patch:
+        """Add the call's outcome to the transcript. The tool's node cannot, as an admin may settle it with no patch."""
+        calls, answered = last_turn(state.transcript)
+        tool = self.tools[calls[answered].tool]
+        outcome = Message(role="tool", text=self._edit(tool, state, ctx) + self._outcome(tool, state, ctx))
+        return AgentState.transcript.add(outcome) | self._next_call(calls, answered + 1)
+
+    def choose(self, state: AgentState, ctx: Context) -> Choice:
+        calls, answered = last_turn(state.transcript)
+        if not calls:
+            return Choice("done", because="The model gave its answer.")
+        if answered < len(calls):
+            return Choice(state.tool_call.tool, because=f"The model asked for {state.tool_call.tool}.")
+        return Choice("next_turn", because="Each of the model's tool calls has its answer.")
+
+    def _edit(self, tool: ToolNode, state: AgentState, ctx: Context) -> str:
+        """The model's own message keeps the arguments that it asked for, so the result states the edited ones."""
+        if not ctx._was_edited(AgentState.tool_call):
+            return ""
+        arguments = tool.parameters.for_the_model(state.tool_call)
+        return f"A reviewer changed the arguments of this call to {to_json(arguments).decode()}.\n"
+
+    def _outcome(self, tool: ToolNode, state: AgentState, ctx: Context) -> str:
+        decision = ctx.decision(tool.gate) if tool.gate else None
+        if decision and decision.outcome == Outcome.REJECTED:
+            return f"A reviewer rejected this call, so it did not run. Their comment: {decision.comment}"
+        if decision and decision.outcome == Outcome.EXPIRED:
+            return "Nobody approved this call in time, so it did not run."
+        if ctx.failure and ctx._follows_giving_up():
+            return (
+                f"The outcome of this call is unknown: it may have happened. {ctx.failure.reason}\n"
+                f"Any further call of {state.tool_call.tool} will wait for a person's approval."
+            )
+        if ctx.failure:
+            return f"The call failed: {ctx.failure.reason}"
+        return state.tool_result or "The tool ran, and gave no result."
+
+    def _next_call(self, calls: Sequence[ToolCall], first: int) -> Patch:
+        """Prepare the next valid call, and add an error message for each invalid call before it."""
+        refusals = []
+        ready = Patch()
+        for index in range(first, len(calls)):
+            try:
+                ready = AgentState.tool_call.set(self._checked(calls[index], index)) | AgentState.tool_result.set("")
+                break
+            except _InvalidCall as why:
+                refusals.append(Message(role="tool", text=f"The call did not run: {why}"))
+        return AgentState.transcript.add(*refusals) | ready if refusals else ready
+
+    def _checked(self, call: ToolCall, index: int) -> ToolCall:
+        if index >= MAX_CALLS_IN_A_TURN:
+            raise _InvalidCall(f"one turn may make at most {MAX_CALLS_IN_A_TURN} calls.")
+        if call.tool not in self.tools:
+            raise _InvalidCall(f"there is no such tool. There are: {', '.join(self.tools)}.")
+        try:
+            return self.tools[call.tool].parameters.checked(call)
+        except ValidationError as error:
+            raise _InvalidCall(f"its arguments do not fit. {problems_in(error)}") from None
+        except Unstorable as error:
+            raise _InvalidCall(f"its arguments cannot be stored: {error}") from None

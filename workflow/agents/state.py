@@ -1,4 +1,4 @@
-"""Reading where an agent stands from its transcript."""
+"""An agent's state fields, and the functions that read its progress from the transcript."""
 
 from collections.abc import Sequence
 from typing import Annotated
@@ -13,13 +13,13 @@ class AgentState(State):
     """The fields that agents work in. A flow with an agent subclasses this."""
 
     transcript: Append[Message]
-    # The one that is to run next, and so what a reviewer approves. Its arguments are as its tool's codec stored them.
+    # The next call to run, which is what a reviewer approves. Its arguments are in stored form.
     tool_call: Local[Annotated[ToolCall, AlreadyStored]]
     tool_result: Local[str]
 
 
 def current_run(transcript: Sequence[Message]) -> Sequence[Message]:
-    """From the newest task on. What came before it belongs to another agent, or to an earlier task."""
+    """The messages from the newest task on. Earlier ones belong to another agent, or to an earlier task."""
     return transcript[max(index for index, message in enumerate(transcript) if message.role == "user") :]
 
 
@@ -30,7 +30,7 @@ def last_turn(transcript: Sequence[Message]) -> tuple[Sequence[ToolCall], int]:
 
 
 class Turn(ModelCall):
-    """A question whose answer may be tool calls, so its reply is stored as a whole message."""
+    """A model call whose reply may be tool calls, so its reply is stored as a whole message."""
 
     def stored(self, message: Message) -> bytes:
         return message.model_dump_json().encode()

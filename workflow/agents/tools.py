@@ -1,7 +1,4 @@
-"""A tool's parameters: those that a model fills in, and those that the engine supplies.
-
-One of an agent's tools as a node of its class, behind a gate if it needs approval.
-"""
+"""Declares an agent's tool as a node, behind a gate if it needs approval, and validates its arguments."""
 
 import inspect
 import re
@@ -12,20 +9,20 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Annotated, Any, TypedDict, TypeVar
 
-from pydantic import AliasChoices, AliasPath, BaseModel, ConfigDict, Field, PydanticUserError, create_model
+import pydantic
+from pydantic import AliasChoices, AliasPath, BaseModel, ConfigDict, PydanticUserError, create_model
 from pydantic.fields import FieldInfo
 from pydantic_core import to_json
 
 from workflow.agents.state import AgentState
-from workflow.calls.messages import Offer, ToolCall
+from workflow.calls.messages import ToolCall, ToolSchema
 from workflow.calls.tools import Tool, ToolUse
 from workflow.coroutines import synchronous
 from workflow.definition.codec import Codec
 from workflow.definition.converters import Unstorable
 from workflow.definition.graph import Graph
 from workflow.definition.nodes import EditedPart, Gate, Node, refuse_generator, type_hints
-from workflow.definition.state import Field as StateField
-from workflow.definition.state import Patch, State
+from workflow.definition.state import Field, Patch, State
 from workflow.definition.stored_json import Json, plain
 from workflow.definition.values import Approved, Risk
 from workflow.errors import Fatal, FlowError, NotPerformed, OverBudget
@@ -33,9 +30,33 @@ from workflow.machine.budgets import CallResult
 from workflow.runtime.context import Context
 from workflow.runtime.flow import Flow
 
+F = TypeVar("F", bound=Callable[..., Any])
+
+_TOOL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,63}")  # what every provider accepts
+_NOT_FOR_TOOLS = {
+    "subject": "the subject is always the call",
+    "feedback": "the comment on a rejection goes back to the model",
+    "recheck": "the tool's own types check an edit",
+}
+
+
+class ApprovalOptions(TypedDict, total=False):
+    """As for `flow.gate`."""
+
+    role: str
+    evidence: Sequence[Field[Any]]  # default: the transcript
+    editable: bool | Sequence[str]  # all of the arguments, or those named
+    quorum: int | Callable[[Any], int]
+    independent: bool
+    passkey: bool
+    risk: Callable[[Any], Risk]
+    auto_approve_low_risk: bool
+    expires_after: timedelta
+    allow_api: bool
+
 
 class Parameters:
-    """One annotated as the flow's state or as `Context` is supplied, and the model never hears of it.
+    """A tool's parameters. The engine supplies those annotated as the state or `Context`, and hides them.
 
     The model names the others by their aliases. They are stored, reviewed and edited under their own names.
     """
@@ -60,7 +81,7 @@ class Parameters:
         by_own_name = {name: (Annotated[hint, _named(name)], default) for name, (hint, default) in declared.items()}
         try:
             self._asked, self._stored = self._model(tool.name, declared), self._model(tool.name, by_own_name)
-            self.offer = Offer(tool.name, inspect.getdoc(tool.function) or "", self._asked.model_json_schema())
+            self.schema = ToolSchema(tool.name, inspect.getdoc(tool.function) or "", self._asked.model_json_schema())
         except (PydanticUserError, TypeError) as error:
             raise FlowError(f"The tool {tool.name} has a parameter that a model cannot fill in: {error}") from None
         self._aliases = {name: _alias(self._asked.model_fields[field]) for name, field in self._fields.items()}
@@ -118,60 +139,35 @@ def _field_names(names: Iterable[str]) -> dict[str, str]:
 def _declaration(hint: Any, default: Any) -> tuple[Any, Any]:
     """A type and a default for `create_model`. A `Field` in the default's place joins the type."""
     if isinstance(default, FieldInfo):
-        return Annotated[hint, default], Field()
-    return hint, Field() if default is inspect.Parameter.empty else default
+        return Annotated[hint, default], pydantic.Field()
+    return hint, pydantic.Field() if default is inspect.Parameter.empty else default
 
 
 def _named(name: str) -> Any:
-    return Field(alias=name, validation_alias=name, serialization_alias=name, exclude=False, exclude_if=None)
+    return pydantic.Field(alias=name, validation_alias=name, serialization_alias=name, exclude=False, exclude_if=None)
 
 
 def _alias(field: FieldInfo) -> str | None:
-    """The key that the schema gives it. None where it is read from inside another member, which no schema can say."""
+    """The field's key in the schema. None for a nested alias path, which a schema cannot express."""
     alias = field.validation_alias
     choices = alias.choices if isinstance(alias, AliasChoices) else [alias]
     paths = (each.path if isinstance(each, AliasPath) else [each] for each in choices)
     return next((str(path[0]) for path in paths if len(path) == 1), None)
 
 
-F = TypeVar("F", bound=Callable[..., Any])
-
-_TOOL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,63}")  # what every provider accepts
-_NOT_FOR_TOOLS = {
-    "subject": "the subject is always the call",
-    "feedback": "the comment on a rejection goes back to the model",
-    "recheck": "the tool's own types check an edit",
-}
-
-
-class ApprovalOptions(TypedDict, total=False):
-    """As for `flow.gate`."""
-
-    role: str
-    evidence: Sequence[StateField[Any]]  # default: the transcript
-    editable: bool | Sequence[str]  # all of the arguments, or those named
-    quorum: int | Callable[[Any], int]
-    independent: bool
-    passkey: bool
-    risk: Callable[[Any], Risk]
-    auto_approve_low_risk: bool
-    expires_after: timedelta
-    allow_api: bool
-
-
-class _NotAfforded(OverBudget, NotPerformed):
+class _ToolOverBudget(OverBudget, NotPerformed):
     """The budget stopped a tool before it began, so there is nothing to reconcile."""
 
 
-class _NotBegun(Fatal, NotPerformed):
+class _ToolNotStarted(Fatal, NotPerformed):
     """A call could not be read or recorded, so its tool never began."""
 
 
 class _WatchedUse(ToolUse[Any]):
-    has_begun = False
+    has_started = False
 
     def send(self) -> CallResult:
-        self.has_begun = True
+        self.has_started = True
         return super().send()
 
 
@@ -185,7 +181,7 @@ class ToolNode:
 
 
 def named(name: str, function: F) -> F:
-    """A node takes its function's name."""
+    """Rename a function, since a node takes its function's name."""
     function.__name__ = name
     return function
 
@@ -216,25 +212,25 @@ def declare(
             use = _WatchedUse(tool, (), arguments, unrecorded=parameters.supplied(state, ctx))
             result = ctx._record([use])
         except Exception as error:
-            if use and use.has_begun:
+            if use and use.has_started:
                 raise
-            raise (_NotAfforded if isinstance(error, OverBudget) else _NotBegun)(str(error)) from None
+            raise (_ToolOverBudget if isinstance(error, OverBudget) else _ToolNotStarted)(str(error)) from None
         return _result(result if isinstance(result, str) else plain(tool.codec.store([result])[0]))
 
     if probe := options.get("probe"):
         refuse_generator(probe, f"the probe of {name}")
         look = synchronous(probe)
         options["probe"] = lambda state, ctx: None if (found := look(state, ctx)) is None else _result(found)
-    gate, terms = None, _terms(flow, name, approval, parameters)
+    gate, gate_options = None, _gate_options(flow, name, approval, parameters)
     if approval is not False:
-        gate = options["approval"] = flow.gate(Graph.tool_gate(name), subject=AgentState.tool_call, **terms)
+        gate = options["approval"] = flow.gate(Graph.tool_gate(name), subject=AgentState.tool_call, **gate_options)
     elif kind != "recorded":
         gate = _implied_gate(flow, Graph.tool_gate(name))
     if gate:
         gate.edited_part = EditedPart(("arguments",), parameters.codec)
     node: Node = getattr(flow, kind)(writes=[AgentState.tool_result], **options)(named(name, body))
     node.source_digest = tool.source_digest  # the code that matters is the tool's
-    return ToolNode(parameters, node, gate, approval is not False, terms.get("expires_after") is not None)
+    return ToolNode(parameters, node, gate, approval is not False, gate_options.get("expires_after") is not None)
 
 
 def _without_validation(tool: Tool[..., Any]) -> Tool[..., Any]:
@@ -247,21 +243,24 @@ def _without_validation(tool: Tool[..., Any]) -> Tool[..., Any]:
     return bare
 
 
-def _terms(flow: Flow[Any], name: str, approval: object, parameters: Parameters) -> dict[str, Any]:
+def _gate_options(flow: Flow[Any], name: str, approval: object, parameters: Parameters) -> dict[str, Any]:
     if not isinstance(approval, bool | Mapping):
         raise FlowError(f"Flow {flow.name}: `approval` of {name} must be True, False or a dict of its gate's options.")
-    terms: dict[str, Any] = {"evidence": [AgentState.transcript], **({} if isinstance(approval, bool) else approval)}
-    for option in terms:
+    gate_options: dict[str, Any] = {
+        "evidence": [AgentState.transcript],
+        **({} if isinstance(approval, bool) else approval),
+    }
+    for option in gate_options:
         if option not in ApprovalOptions.__annotations__:
             why = _NOT_FOR_TOOLS.get(option, f"it takes {', '.join(ApprovalOptions.__annotations__)}")
             raise FlowError(f"Flow {flow.name}: `approval` of {name} has no option `{option}`; {why}.")
-    if isinstance(members := terms.get("editable"), list | tuple):
-        terms["editable"] = [parameters.member(each) if isinstance(each, str) else each for each in members]
-    return terms
+    if isinstance(members := gate_options.get("editable"), list | tuple):
+        gate_options["editable"] = [parameters.member(each) if isinstance(each, str) else each for each in members]
+    return gate_options
 
 
 def _implied_gate(flow: Flow[Any], name: str) -> Gate[ToolCall]:
-    """Its code alone. The graph works out the node for itself."""
+    """Register the gate's node object. `Graph` derives its `NodeSpec`."""
     if name in flow.nodes:
         raise FlowError(f"Flow {flow.name}: there is already a node called {name}.")
     gate = flow.nodes[name] = Gate(name, AgentState.tool_call, quorum=1, risk=None)

@@ -16,35 +16,37 @@ _named_as_keys: set[str] = set()
 
 
 class ModelUnavailable(TryLater):
-    """Its server was busy, broken or out of reach."""
+    """The model's server was busy, failing or unreachable."""
 
 
 class ModelRefused(Fatal):
-    """The request, the key or the model's name is at fault."""
+    """The request, the key or the model's name is invalid."""
 
 
 class CallFailed(Exception):
+    """A failed call, with the result to record for it."""
+
     def __init__(self, reply: CallResult, error: BaseException) -> None:
         super().__init__(reply.reason)
         self.reply = reply
-        self.error = error  # what the node is to see
+        self.error = error  # raised in the node
 
 
 def raised(error: BaseException, *, cost_nanos: int = 0) -> CallFailed:
-    """For an exception from the code that a call ran."""
+    """The failure of a call whose own code raised `error`."""
     reason = f"raised {type(error).__name__}"
     reply = CallResult(status=CallStatus.FAILED, reason=reason, error=scrub(str(error)), cost_nanos=cost_nanos)
     return CallFailed(replace(reply, estimated=cost_nanos > 0), error)
 
 
 def key_in(variable: str) -> str:
-    """The API key in an environment variable, which is scrubbed from then on whatever it is called."""
+    """The API key in an environment variable, which `scrub` removes from then on, whatever its name."""
     _named_as_keys.add(variable)
     return os.environ.get(variable, "").strip()
 
 
 def scrub(text: str) -> str:
-    """Error text without the secrets of this process's environment, which services like to repeat."""
+    """Error text without the secrets of this process's environment, which services often echo."""
     for name, value in os.environ.items():
         if len(secret := value.strip()) >= _SHORTEST_SECRET and (_SECRET_NAME.search(name) or name in _named_as_keys):
             text = text.replace(secret, f"[{name}]")

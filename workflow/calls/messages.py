@@ -1,4 +1,4 @@
-"""What is said to a model, and by it. Each can be kept in a flow's state."""
+"""The messages to and from a model. A flow can keep them in its state."""
 
 import base64
 import mimetypes
@@ -14,7 +14,7 @@ from workflow.calls.prices import Usage
 
 MediaType = Literal["image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf"]
 
-# A file's size says little about its tokens, so these are reserved for one unless it says otherwise.
+# A file's size says little about its tokens, so a budget reserves these unless `max_tokens` is set.
 IMAGE_TOKENS, PDF_TOKENS = 50_000, 200_000
 
 
@@ -45,7 +45,7 @@ class Attachment(BaseModel):
         return base64.b64decode(self.base64)
 
     @property
-    def most_tokens(self) -> int:
+    def reserved_tokens(self) -> int:
         return self.max_tokens or (PDF_TOKENS if self.media_type == "application/pdf" else IMAGE_TOKENS)
 
 
@@ -80,8 +80,8 @@ class Message(BaseModel):
 
 
 @dataclass(frozen=True)
-class Offer:
-    """A tool as a model is told of it."""
+class ToolSchema:
+    """A tool's name, description and parameter schema, as sent to a model."""
 
     name: str
     description: str
@@ -95,7 +95,7 @@ class Conversation:
     prompt_name: str
     messages: tuple[Message, ...]
     schema: dict[str, Any] | None = None
-    tools: tuple[Offer, ...] = ()
+    tools: tuple[ToolSchema, ...] = ()
 
     @property
     def text(self) -> str:
@@ -104,7 +104,7 @@ class Conversation:
 
 @dataclass(frozen=True)
 class Completion:
-    """A model's answer, good or bad. `usage` is None where the server's counts are missing or make no sense."""
+    """A model's unchecked answer. `usage` is None if the server's token counts are missing or invalid."""
 
     message: Message
     answered_by: str

@@ -1,4 +1,4 @@
-"""A question for one model: its worst case, and what counts as an answer."""
+"""Prompts, and one call to a model: its request, its maximum cost, and the validation of its reply."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -10,7 +10,7 @@ from pydantic import TypeAdapter, ValidationError
 from pydantic_core import to_json
 
 from workflow.calls.errors import CallFailed, raised, scrub
-from workflow.calls.messages import Completion, Conversation, Message, Offer
+from workflow.calls.messages import Completion, Conversation, Message, ToolSchema
 from workflow.calls.models import Model, for_the_log
 from workflow.calls.prices import Usage, worst_cost
 from workflow.config import config
@@ -21,7 +21,21 @@ from workflow.machine.budgets import MODEL, CallRequest, CallResult
 from workflow.machine.enums import CallStatus
 from workflow.signing.canonical import sha256
 
+if TYPE_CHECKING:
+    import jinja2
+
 T_co = TypeVar("T_co", covariant=True)
+
+REQUEST_FORMAT = 1
+FRAMING_TOKENS = 64  # what a chat template adds around the text
+STRUCTURE_TOKENS = 600  # what a provider adds to explain tools or a schema
+UNFINISHED = {
+    "length": "was cut off at the token limit",
+    "content_filter": "was filtered",
+    "refusal": "was a refusal",
+    "error": "ended in an error",
+}
+_FENCED = re.compile(rb"```(?:json)?(.*)```", re.DOTALL)
 
 
 class PreparedCall(Protocol[T_co]):
@@ -37,23 +51,10 @@ class PreparedCall(Protocol[T_co]):
         """The value that the node gets. It comes from the stored reply, so a reuse gives the same."""
 
 
-if TYPE_CHECKING:
-    import jinja2
-
-
-@cache
-def _jinja() -> "jinja2.Environment":
-    # Slow to import, and a command that loads no flow needs no template.
-    from jinja2 import StrictUndefined
-    from jinja2.sandbox import ImmutableSandboxedEnvironment
-
-    return ImmutableSandboxedEnvironment(undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
-
-
 class Prompt:
     """A Jinja template, with another for any system instructions.
 
-    Their digest is recorded beside `version`, so an edit without a new version shows.
+    Their digest is recorded beside `version`, so an edit without a new version can be seen.
     """
 
     def __init__(self, name: str, template: str, *, version: str, system: str | None = None) -> None:
@@ -87,35 +88,15 @@ class Prompt:
             raise Fatal(f"the prompt {self.name} could not be rendered: {error}") from None
 
 
-REQUEST_FORMAT = 1
-FRAMING_TOKENS = 64  # what a chat template adds around the text
-STRUCTURE_TOKENS = 600  # what a provider adds to explain tools or a schema
-UNFINISHED = {
-    "length": "was cut off at the token limit",
-    "content_filter": "was filtered",
-    "refusal": "was a refusal",
-    "error": "ended in an error",
-}
-_FENCED = re.compile(rb"```(?:json)?(.*)```", re.DOTALL)
-
-
-@cache
-def _adapter(output: Any) -> tuple[TypeAdapter[Any] | None, dict[str, Any] | None]:
-    if output is str:
-        return None, None
-    adapter: TypeAdapter[Any] = TypeAdapter(output)
-    return adapter, adapter.json_schema()
-
-
 class ModelCall:
     def __init__(
-        self, prompt: Prompt, messages: Sequence[Message], model: Model, output: Any, tools: Sequence[Offer] = ()
+        self, prompt: Prompt, messages: Sequence[Message], model: Model, output: Any, tools: Sequence[ToolSchema] = ()
     ) -> None:
         self.prompt, self.model, self.price = prompt, model, model.price
         self.adapter, self.schema = _adapter(output)
         self.conversation = Conversation(prompt.name, tuple(messages), self.schema, tuple(tools))
         asked = {"messages": messages, "output": self.schema, **({"tools": list(map(asdict, tools))} if tools else {})}
-        self.worst = Usage(self._most_input(asked), model.max_tokens)
+        self.worst = Usage(self._max_input_tokens(asked), model.max_tokens)
         self.request = CallRequest(
             kind=MODEL,
             name=prompt.name,
@@ -144,7 +125,7 @@ class ModelCall:
         return self.receive(answer)
 
     def receive(self, answer: Completion) -> CallResult:
-        """An answer, priced and judged. Raises `CallFailed` for one that is of no use."""
+        """Price and validate an answer. Raises `CallFailed` if it is unusable."""
         body = self.stored(answer.message)
         limit = config().max_value_bytes
         usage = answer.usage or self.worst
@@ -159,10 +140,10 @@ class ModelCall:
             cost_nanos=self.price.cost(usage) if self.price and answer.usage else self.request.worst_nanos,
             estimated=answer.usage is None,
         )
-        if flaw := self._flaw(answer) if reply.body is not None else f"was over the limit of {limit:,} bytes":
-            reason, _, details = f"the reply {flaw}".partition(": ")
+        if problem := self._problem(answer) if reply.body is not None else f"was over the limit of {limit:,} bytes":
+            reason, _, details = f"the reply {problem}".partition(": ")
             failed = replace(reply, status=CallStatus.FAILED, reason=reason, error=details)
-            raise CallFailed(failed, BadReply(f"the reply {flaw}"))
+            raise CallFailed(failed, BadReply(f"the reply {problem}"))
         return reply
 
     def stored(self, message: Message) -> bytes:
@@ -177,13 +158,13 @@ class ModelCall:
         fenced = _FENCED.fullmatch(text.strip())
         return self.adapter.validate_json(_with_exact_numbers(fenced[1] if fenced else text))
 
-    def _most_input(self, asked: dict[str, Any]) -> int:
-        """No tokeniser makes more tokens of a text than it has bytes."""
+    def _max_input_tokens(self, asked: dict[str, Any]) -> int:
+        """An upper bound on input tokens: a text never has more tokens than bytes."""
         files = [file for message in self.conversation.messages for file in message.attachments]
         framing = FRAMING_TOKENS + (STRUCTURE_TOKENS if self.schema or self.conversation.tools else 0)
-        return len(to_json(asked)) + framing + sum(file.most_tokens - len(file.base64) for file in files)
+        return len(to_json(asked)) + framing + sum(file.reserved_tokens - len(file.base64) for file in files)
 
-    def _flaw(self, answer: Completion) -> str | None:
+    def _problem(self, answer: Completion) -> str | None:
         if answer.finish_reason in UNFINISHED:
             return UNFINISHED[answer.finish_reason]
         if answer.message.tool_calls:
@@ -197,14 +178,31 @@ class ModelCall:
         return None
 
 
+@cache
+def _adapter(output: Any) -> tuple[TypeAdapter[Any] | None, dict[str, Any] | None]:
+    if output is str:
+        return None, None
+    adapter: TypeAdapter[Any] = TypeAdapter(output)
+    return adapter, adapter.json_schema()
+
+
+@cache
+def _jinja() -> "jinja2.Environment":
+    # Slow to import, and a command that loads no flow needs no template.
+    from jinja2 import StrictUndefined
+    from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+    return ImmutableSandboxedEnvironment(undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+
+
 def _with_exact_numbers(text: bytes) -> bytes:
     """Pydantic reads a JSON number as a float. One with more digits than that holds is given to it as text."""
     try:
         return to_json(read_json(text))
     except ValueError:
-        return text  # for pydantic to say what is wrong with it
+        return text  # pydantic then reports the syntax error
 
 
-def _label(said: str) -> str:
-    """A server's word, fit for a column and an event."""
-    return "".join(filter(str.isprintable, scrub(said)))[:200]
+def _label(text: str) -> str:
+    """A label from a server, made safe to store in a column and an event."""
+    return "".join(filter(str.isprintable, scrub(text)))[:200]

@@ -1,4 +1,4 @@
-"""Why a model gave no answer."""
+"""`Model`, which names a model and its settings, and `StandIn`, which replaces one with a function."""
 
 from collections.abc import Callable, Sequence
 from datetime import timedelta
@@ -8,10 +8,13 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError, with_config
 from typing_extensions import TypedDict
 
 from workflow.calls.messages import Completion, Conversation, Message
-from workflow.calls.prices import MOST_TOKENS, Price, Tariff, Usage
+from workflow.calls.prices import MAX_TOKENS, Price, Tariff, Usage
 from workflow.config import config
 from workflow.definition.codec import problems_in
 from workflow.errors import Fatal, FlowError
+
+PROVIDERS = ("openai", "anthropic", "google")
+DEFAULT_SERVER_KEY = "VIDIMA_MODEL_KEY"
 
 
 @with_config(ConfigDict(extra="forbid", allow_inf_nan=False))
@@ -31,7 +34,7 @@ class Settings(TypedDict, total=False):
 _SETTINGS = TypeAdapter(Settings)
 
 
-def checked(settings: Settings) -> dict[str, Any]:
+def _validated(settings: Settings) -> dict[str, Any]:
     try:
         return dict(sorted(_SETTINGS.validate_python(settings).items()))
     except ValidationError as error:
@@ -39,16 +42,12 @@ def checked(settings: Settings) -> dict[str, Any]:
 
 
 def for_the_log(settings: dict[str, Any]) -> dict[str, Any]:
-    """An event holds no floats, no integer past 2**53 and no content. The stored request has the settings whole."""
+    """Settings for an event, which holds no floats, integers above 2**53 or content. The request has them all."""
     return {
         name: repr(value) if isinstance(value, float) or name == "seed" else value
         for name, value in settings.items()
         if name != "stop_sequences"
     }
-
-
-PROVIDERS = ("openai", "anthropic", "google")
-DEFAULT_SERVER_KEY = "VIDIMA_MODEL_KEY"
 
 
 class Model:
@@ -70,11 +69,11 @@ class Model:
         timeout: timedelta = timedelta(minutes=5),
         **settings: Unpack[Settings],
     ) -> None:
-        if type(max_tokens) is not int or not 1 <= max_tokens <= MOST_TOKENS:
-            raise FlowError(f"`max_tokens` must be a whole number from 1 to {MOST_TOKENS:,}, not {max_tokens!r}.")
+        if type(max_tokens) is not int or not 1 <= max_tokens <= MAX_TOKENS:
+            raise FlowError(f"`max_tokens` must be a whole number from 1 to {MAX_TOKENS:,}, not {max_tokens!r}.")
         self._name, self._base_url, self._price, self._key_variable = name, base_url, price, key_variable
         self.max_tokens, self.timeout = max_tokens, timeout
-        self.settings = {"max_tokens": max_tokens, **checked(settings)}
+        self.settings = {"max_tokens": max_tokens, **_validated(settings)}
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self._name or 'named by VIDIMA_MODEL'}>"
@@ -83,6 +82,10 @@ class Model:
     def configured() -> bool:
         """Whether VIDIMA_MODEL names a default model."""
         return config().model is not None
+
+    @property
+    def has_name(self) -> bool:
+        return bool(self._name or config().model)
 
     @property
     def name(self) -> str:
@@ -97,7 +100,7 @@ class Model:
 
     @property
     def bare_name(self) -> str:
-        """As its server knows it."""
+        """The name without its provider prefix."""
         return self.name.removeprefix(f"{self.provider}:")
 
     @property
@@ -118,16 +121,16 @@ class Model:
         if self._price:
             return self._price
         if not self._name and (rates := config().model_price):
-            return _parsed(rates)
-        if not (self._name or self.configured()) or self.provider is None:
+            return _parse_price(rates)
+        if not self.has_name or self.provider is None:
             return None
-        from workflow.calls.prices import list_price  # the table is slow to import
+        from workflow.calls.price_table import list_price  # the table is slow to import
 
         return list_price(self.provider, self.bare_name)
 
     def complete(self, conversation: Conversation) -> Completion:
-        """Raises `CallFailed` where no answer came."""
-        from workflow.calls.providers import complete  # so are the SDKs
+        """Raises `CallFailed` if no answer came."""
+        from workflow.calls.providers import complete  # the SDKs are slow to import
 
         return complete(self, conversation)
 
@@ -151,8 +154,8 @@ class StandIn(Model):
         self._respond = respond
 
     def answer(self, conversation: Conversation) -> Message:
-        said = self._respond(conversation.prompt_name, conversation.text) if self._respond else ""
-        return said if isinstance(said, Message) else Message(role="assistant", text=said)
+        reply = self._respond(conversation.prompt_name, conversation.text) if self._respond else ""
+        return reply if isinstance(reply, Message) else Message(role="assistant", text=reply)
 
     def complete(self, conversation: Conversation) -> Completion:
         whole = self.answer(conversation)
@@ -173,7 +176,7 @@ def candidates(models: Models) -> list[Model]:
     return found or [Model()]
 
 
-def _parsed(rates: str) -> Price:
+def _parse_price(rates: str) -> Price:
     try:
         input, output = rates.split(",")
         return Price(input=input, output=output)

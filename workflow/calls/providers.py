@@ -1,14 +1,6 @@
-"""Requests to OpenAI, Anthropic, Google and chat-completions servers, through pydantic-ai. Slow to import.
+"""Sends requests to OpenAI, Anthropic, Google and chat-completions servers through pydantic-ai.
 
-Each provider's own SDK, with its retries off: the engine owns those.
-
-One event loop and one pool of connections for all the model calls of a process.
-
-What a failed request means: whether to try again, and whether it may have been billed.
-
-pydantic-ai's response in the engine's terms.
-
-A conversation in pydantic-ai's terms.
+The SDKs' own retries are off, since the engine retries. This module is slow to import.
 """
 
 import asyncio
@@ -25,10 +17,21 @@ from urllib.parse import urlsplit
 
 import httpx2
 from pydantic import TypeAdapter
-from pydantic_ai import exceptions as ai
-from pydantic_ai import messages as pydantic_ai_messages
+from pydantic_ai import exceptions
 from pydantic_ai.direct import model_request
-from pydantic_ai.messages import ModelResponse
+from pydantic_ai.messages import (
+    BinaryContent,
+    ModelMessage,
+    ModelRequest,
+    ModelRequestPart,
+    ModelResponse,
+    ModelResponsePart,
+    SystemPromptPart,
+    TextPart,
+    ToolCallPart,
+    ToolReturnPart,
+    UserPromptPart,
+)
 from pydantic_ai.models import Model as Client
 from pydantic_ai.models import ModelRequestParameters
 from pydantic_ai.output import OutputObjectDefinition
@@ -39,7 +42,7 @@ from pydantic_core import to_json
 from workflow.calls.errors import CallFailed, ModelRefused, ModelUnavailable, key_in, scrub
 from workflow.calls.messages import Completion, Conversation, Message, ToolCall
 from workflow.calls.prices import Usage
-from workflow.definition.stored_json import read_json
+from workflow.definition.stored_json import json_or_none
 from workflow.machine.budgets import CallResult
 from workflow.machine.enums import CallStatus
 
@@ -51,7 +54,26 @@ KEY_VARIABLES = {
 }
 URL_VARIABLES = {"openai": "OPENAI_BASE_URL", "anthropic": "ANTHROPIC_BASE_URL", "google": "GOOGLE_GEMINI_BASE_URL"}
 
-_building = threading.Lock()
+CONNECT_SECONDS = 10
+MAX_REQUEST_SECONDS = 3600  # each model has a shorter timeout of its own
+IDLE_CONNECTIONS = 100
+
+MAX_DETAIL_LENGTH = 2000
+RETRYABLE_STATUSES = (408, 409, 425, 429)  # and every 5xx
+GATEWAY_TIMEOUTS = (504, 524)  # the model behind the gateway may still have finished
+# Providers' finish reasons for an incomplete answer, which pydantic-ai does not translate.
+INCOMPLETE_REASONS = ("abort", "error", "OTHER", "pause_turn")
+
+WRAPPER = "value"  # providers want an object, so any other answer is asked for as this member of one
+RESPONSE_PARTS = TypeAdapter(list[ModelResponsePart])
+
+T = TypeVar("T")
+
+_client_lock = threading.Lock()
+_connections_lock = threading.Lock()
+_by_process: dict[int, "_Connections"] = {}  # threads and sockets cannot be shared across a fork
+# The body of the newest JSON response in this task, for what an SDK's own parsing would round.
+_response_body: ContextVar[list[bytes]] = ContextVar("_response_body")
 
 
 class ModelSpec(Protocol):
@@ -74,21 +96,53 @@ class ModelSpec(Protocol):
     def requires_key(self) -> bool: ...
 
 
-class Address(NamedTuple):
+def complete(model: ModelSpec, conversation: Conversation) -> Completion:
+    """Send one request, with no retry. Raises `CallFailed`."""
+    shared = _connections()
+    try:
+        client = _client_for(model, shared.http)
+        history = _history_of(conversation.messages)
+        parameters = _parameters_for(conversation, client)
+    except Exception as error:
+        raise _failure_of(ModelRefused(str(error)), model) from None
+
+    body: list[bytes] = []
+
+    async def request() -> ModelResponse:
+        _response_body.set(body)
+        async with asyncio.timeout(model.timeout.total_seconds()):
+            return await model_request(
+                client,
+                history,
+                model_settings=_settings_for(model),
+                model_request_parameters=parameters,
+                instrument=False,
+            )
+
+    try:
+        return _completion_of(shared.wait_for(request()), conversation, b"".join(body))
+    except Exception as error:
+        raise _failure_of(error, model) from None
+
+
+# Clients and connections.
+
+
+class _Address(NamedTuple):
     provider: str
     url: str | None
     key: str
 
 
-def client_for(model: ModelSpec, http: httpx2.AsyncClient) -> Client:
+def _client_for(model: ModelSpec, http: httpx2.AsyncClient) -> Client:
     address = _address(model)
     if not (address.key.isascii() and address.key.isprintable()):
-        raise ModelRefused(f"the API key in {key_source(model)} has a character that no key has; paste it again")
-    with _building:  # or a hundred threads would each build the first
+        raise ModelRefused(f"the API key in {_key_source(model)} has a character that no key has; paste it again")
+    with _client_lock:  # so that concurrent first calls build one client
         return _client(address, model.bare_name, http)
 
 
-def settings_for(model: ModelSpec) -> ModelSettings:
+def _settings_for(model: ModelSpec) -> ModelSettings:
     settings = cast(ModelSettings, dict(model.settings))
     if model.provider == "anthropic" and not model.base_url and settings.keys() & {"temperature", "top_p", "top_k"}:
         # The SDK's own version of the API has no sampling settings, so they would be dropped.
@@ -96,8 +150,8 @@ def settings_for(model: ModelSpec) -> ModelSettings:
     return settings
 
 
-def key_source(model: ModelSpec) -> str:
-    """Where the model's key comes from, or should."""
+def _key_source(model: ModelSpec) -> str:
+    """The environment variable that the model's key is read from."""
     if model.key_variable:
         return model.key_variable
     if model.base_url or model.provider is None:
@@ -106,48 +160,48 @@ def key_source(model: ModelSpec) -> str:
     return next(filter(key_in, variables), variables[0])
 
 
-def _address(model: ModelSpec) -> Address:
+def _address(model: ModelSpec) -> _Address:
     if model.base_url:
         if urlsplit(model.base_url).scheme not in ("http", "https"):
             raise ModelRefused(f"the server of {model.name} needs a URL such as http://localhost:11434/v1")
         # A provider's own key is never sent to another server.
         key = key_in(model.key_variable) if model.key_variable else ""
-        return Address(SELF_HOSTED, model.base_url, _key(model) if model.requires_key else key or "unused")
+        return _Address(SELF_HOSTED, model.base_url, _key(model) if model.requires_key else key or "unused")
     if model.provider is None:
         prefixes = ", ".join(f"{provider}:" for provider in KEY_VARIABLES)
         raise ModelRefused(
             f"{model.name} names no provider; begin it with one of {prefixes}, "
             "or give its server as `base_url=` or VIDIMA_MODEL_URL"
         )
-    return Address(model.provider, os.environ.get(URL_VARIABLES[model.provider]) or None, _key(model))
+    return _Address(model.provider, os.environ.get(URL_VARIABLES[model.provider]) or None, _key(model))
 
 
 def _key(model: ModelSpec) -> str:
-    if key := key_in(key_source(model)):
+    if key := key_in(_key_source(model)):
         return key
-    raise ModelRefused(f"{model.name} needs an API key; set {key_source(model)} where the workers run")
+    raise ModelRefused(f"{model.name} needs an API key; set {_key_source(model)} where the workers run")
 
 
 @lru_cache(maxsize=64)
-def _client(address: Address, name: str, http: httpx2.AsyncClient) -> Client:
+def _client(address: _Address, name: str, http: httpx2.AsyncClient) -> Client:
     build = {"anthropic": _anthropic, "google": _google}.get(address.provider, _chat_completions)
     return build(address, name, http)
 
 
-def _chat_completions(address: Address, name: str, http: httpx2.AsyncClient) -> Client:
+def _chat_completions(address: _Address, name: str, http: httpx2.AsyncClient) -> Client:
     from openai import AsyncOpenAI
     from pydantic_ai.models.openai import OpenAIChatModel
     from pydantic_ai.profiles.openai import OpenAIModelProfile
     from pydantic_ai.providers.openai import OpenAIProvider
 
     sdk = AsyncOpenAI(base_url=address.url, api_key=address.key, http_client=http, max_retries=0)
-    # Ollama ignores `max_completion_tokens`, and a reservation rests on the limit.
-    elsewhere = OpenAIModelProfile(openai_chat_supports_max_completion_tokens=False, supports_json_schema_output=True)
-    profile = elsewhere if address.provider == SELF_HOSTED else None
+    # Ollama ignores `max_completion_tokens`, and a reservation depends on the limit.
+    self_hosted = OpenAIModelProfile(openai_chat_supports_max_completion_tokens=False, supports_json_schema_output=True)
+    profile = self_hosted if address.provider == SELF_HOSTED else None
     return OpenAIChatModel(name, provider=OpenAIProvider(openai_client=sdk), profile=profile)
 
 
-def _anthropic(address: Address, name: str, http: httpx2.AsyncClient) -> Client:
+def _anthropic(address: _Address, name: str, http: httpx2.AsyncClient) -> Client:
     from anthropic import AsyncAnthropic
     from pydantic_ai.models.anthropic import AnthropicModel
     from pydantic_ai.providers.anthropic import AnthropicProvider
@@ -156,7 +210,7 @@ def _anthropic(address: Address, name: str, http: httpx2.AsyncClient) -> Client:
     return AnthropicModel(name, provider=AnthropicProvider(anthropic_client=sdk))
 
 
-def _google(address: Address, name: str, http: httpx2.AsyncClient) -> Client:
+def _google(address: _Address, name: str, http: httpx2.AsyncClient) -> Client:
     from pydantic_ai.models.google import GoogleModel
     from pydantic_ai.providers.google import GoogleProvider
 
@@ -164,26 +218,18 @@ def _google(address: Address, name: str, http: httpx2.AsyncClient) -> Client:
     return GoogleModel(name, provider=GoogleProvider(api_key=address.key, base_url=address.url, http_client=http))
 
 
-T = TypeVar("T")
-
-CONNECT_SECONDS = 10
-LONGEST_SECONDS = 3600  # each model has a shorter timeout of its own
-IDLE_CONNECTIONS = 100
-
-# The body of the newest JSON response in this task, for what an SDK's own parsing would round.
-received: ContextVar[list[bytes]] = ContextVar("received")
-
-
 async def _keep_body(response: httpx2.Response) -> None:
     if response.is_success and "json" in response.headers.get("content-type", ""):
-        received.get([])[:] = [await response.aread()]
+        _response_body.get([])[:] = [await response.aread()]
 
 
-class Connections:
+class _Connections:
+    """The event loop and the connection pool that all model calls of a process share."""
+
     def __init__(self) -> None:
         # Workers bound the calls in flight, so the pool need not.
         limits = httpx2.Limits(max_connections=None, max_keepalive_connections=IDLE_CONNECTIONS)
-        timeout = httpx2.Timeout(LONGEST_SECONDS, connect=CONNECT_SECONDS)
+        timeout = httpx2.Timeout(MAX_REQUEST_SECONDS, connect=CONNECT_SECONDS)
         self.http = httpx2.AsyncClient(limits=limits, timeout=timeout, event_hooks={"response": [_keep_body]})
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=self._loop.run_forever, name="vidima-models", daemon=True).start()
@@ -193,56 +239,50 @@ class Connections:
         try:
             return future.result()
         finally:
-            future.cancel()  # a node that timed out hangs up
+            future.cancel()  # closes the request if the node timed out
 
 
-_by_process: dict[int, Connections] = {}  # neither a thread nor a socket may cross a fork
-_making = threading.Lock()
-
-
-def connections() -> Connections:
-    with _making:
+def _connections() -> _Connections:
+    with _connections_lock:
         if os.getpid() not in _by_process:
-            _by_process[os.getpid()] = Connections()
+            _by_process[os.getpid()] = _Connections()
         return _by_process[os.getpid()]
 
 
-MAX_DETAIL_LENGTH = 2000
-WORTH_REPEATING = (408, 409, 425, 429)  # and every 5xx
-GATEWAY_GAVE_UP = (504, 524)  # the model behind it may have gone on to finish
+# Failures: whether to retry, and whether the request may have been billed.
 
 
-def failure_of(error: Exception, model: ModelSpec) -> CallFailed:
-    if isinstance(error, ModelRefused | ai.UserError):
+def _failure_of(error: Exception, model: ModelSpec) -> CallFailed:
+    if isinstance(error, ModelRefused | exceptions.UserError):
         return _failed("could not be made", ModelRefused(_detail(error)))
-    if isinstance(error, ai.ModelHTTPError):
+    if isinstance(error, exceptions.ModelHTTPError):
         return _by_status(error, model)
-    if isinstance(error, ai.ModelConnectionError) and error.phase in ("pool", "connect"):
+    if isinstance(error, exceptions.ModelConnectionError) and error.phase in ("pool", "connect"):
         where = model.base_url or "its provider"
         unreachable = ModelUnavailable(scrub(f"{model.name} could not be reached at {where}"), seconds=0)
         return _failed("did not reach its server", unreachable)
     what = "was sent, and no readable reply came"
-    silence = ModelUnavailable(f"the request to {model.name} {what}: {_detail(error)}", seconds=0)
-    return _failed(what, silence, CallStatus.LOST)
+    no_reply = ModelUnavailable(f"the request to {model.name} {what}: {_detail(error)}", seconds=0)
+    return _failed(what, no_reply, CallStatus.LOST)
 
 
-def _by_status(error: ai.ModelHTTPError, model: ModelSpec) -> CallFailed:
+def _by_status(error: exceptions.ModelHTTPError, model: ModelSpec) -> CallFailed:
     status = error.status_code
     reason, answered = f"was answered with HTTP {status}", f"{model.name} answered HTTP {status}"
     if status < 400:
         return _failed(reason, ModelRefused(f"{answered}; check the server's URL"))
-    if (status >= 500 or status in WORTH_REPEATING) and not isinstance(error, ai.ModelQuotaExceededError):
+    if (status >= 500 or status in RETRYABLE_STATUSES) and not isinstance(error, exceptions.ModelQuotaExceededError):
         busy = ModelUnavailable(f"{answered}: {_detail(error.body)}", seconds=error.retry_after or 0)
-        return _failed(reason, busy, CallStatus.LOST if status in GATEWAY_GAVE_UP else CallStatus.FAILED)
+        return _failed(reason, busy, CallStatus.LOST if status in GATEWAY_TIMEOUTS else CallStatus.FAILED)
     return _failed(reason, ModelRefused(f"{answered}; {_advice(error, model)}. It said: {_detail(error.body)}"))
 
 
-def _advice(error: ai.ModelHTTPError, model: ModelSpec) -> str:
-    if isinstance(error, ai.ModelQuotaExceededError) or error.status_code == 402:
-        return "the account is out of credit or quota, so see to its billing"
-    if isinstance(error, ai.ModelAuthenticationError) or error.status_code in (401, 403):
-        return f"check the API key in {key_source(model)}, and that it may use this model"
-    if isinstance(error, ai.ModelContextWindowExceededError) or error.status_code == 413:
+def _advice(error: exceptions.ModelHTTPError, model: ModelSpec) -> str:
+    if isinstance(error, exceptions.ModelQuotaExceededError) or error.status_code == 402:
+        return "the account is out of credit or quota, so check its billing"
+    if isinstance(error, exceptions.ModelAuthenticationError) or error.status_code in (401, 403):
+        return f"check the API key in {_key_source(model)}, and that it may use this model"
+    if isinstance(error, exceptions.ModelContextWindowExceededError) or error.status_code == 413:
         return "shorten the prompt, or lower `max_tokens`"
     if error.status_code == 404:
         return "check the model's name" + (", and the server's URL, which often ends in /v1" if model.base_url else "")
@@ -257,20 +297,19 @@ def _detail(said: object) -> str:
     return scrub(str(said) or type(said).__name__)[:MAX_DETAIL_LENGTH]
 
 
-WRAPPER = "value"  # providers want an object, so any other answer is asked for as this member of one
-RESPONSE_PARTS = TypeAdapter(list[pydantic_ai_messages.ModelResponsePart])
+# A conversation as a pydantic-ai request.
 
 
-def parameters_for(conversation: Conversation, client: Client) -> ModelRequestParameters:
+def _parameters_for(conversation: Conversation, client: Client) -> ModelRequestParameters:
     tools = [
         ToolDefinition(name=tool.name, description=tool.description, parameters_json_schema=tool.parameters)
         for tool in conversation.tools
     ]
     if conversation.schema is None:
         return ModelRequestParameters(function_tools=tools)
-    # Many servers that hold a reply to a schema then cannot call a tool.
+    # Many servers cannot call a tool while they enforce a schema.
     enforced = client.profile.get("supports_json_schema_output", False) and not tools
-    # Anthropic would hold a dict to no members at all.
+    # Anthropic's enforcement would allow only an empty dict.
     enforced = enforced and not (client.system == "anthropic" and _has_dict(conversation.schema))
     return ModelRequestParameters(
         function_tools=tools,
@@ -279,26 +318,26 @@ def parameters_for(conversation: Conversation, client: Client) -> ModelRequestPa
     )
 
 
-def is_wrapped(schema: dict[str, Any] | None) -> bool:
+def _is_wrapped(schema: dict[str, Any] | None) -> bool:
     return schema is not None and "properties" not in schema
 
 
-def history_of(messages: Sequence[Message]) -> list[pydantic_ai_messages.ModelMessage]:
-    history: list[pydantic_ai_messages.ModelMessage] = []
+def _history_of(messages: Sequence[Message]) -> list[ModelMessage]:
+    history: list[ModelMessage] = []
     unanswered: deque[ToolCall] = deque()
     for message in messages:
         if message.role == "assistant":
-            history.append(pydantic_ai_messages.ModelResponse(parts=list(_said(message))))
+            history.append(ModelResponse(parts=list(_response_parts(message))))
             unanswered = deque(message.tool_calls)
-        elif history and isinstance(history[-1], pydantic_ai_messages.ModelRequest):
-            history[-1].parts = [*history[-1].parts, _told(message, unanswered)]
+        elif history and isinstance(history[-1], ModelRequest):
+            history[-1].parts = [*history[-1].parts, _request_part(message, unanswered)]
         else:
-            history.append(pydantic_ai_messages.ModelRequest(parts=[_told(message, unanswered)]))
+            history.append(ModelRequest(parts=[_request_part(message, unanswered)]))
     return history
 
 
 def _as_object(schema: dict[str, Any]) -> dict[str, Any]:
-    if not is_wrapped(schema):
+    if not _is_wrapped(schema):
         return schema
     inner = {name: part for name, part in schema.items() if name != "$defs"}
     definitions = {"$defs": schema["$defs"]} if "$defs" in schema else {}
@@ -311,61 +350,58 @@ def _has_dict(schema: object) -> bool:
     return isinstance(schema, list) and any(map(_has_dict, schema))
 
 
-def _said(message: Message) -> Iterator[pydantic_ai_messages.ModelResponsePart]:
+def _response_parts(message: Message) -> Iterator[ModelResponsePart]:
     if message.signed_reasoning:
         calls = iter(message.tool_calls)  # these have every digit, which the SDK's own parts may not
         for part in RESPONSE_PARTS.validate_json(message.signed_reasoning):
-            if type(part) is pydantic_ai_messages.ToolCallPart and (call := next(calls, None)):
+            if type(part) is ToolCallPart and (call := next(calls, None)):
                 part.args = dict(call.arguments)
             yield part
         return
     if message.text:
-        yield pydantic_ai_messages.TextPart(message.text)
+        yield TextPart(message.text)
     for call in message.tool_calls:
-        yield pydantic_ai_messages.ToolCallPart(call.tool, dict(call.arguments), call.id)
+        yield ToolCallPart(call.tool, dict(call.arguments), call.id)
 
 
-def _told(message: Message, unanswered: deque[ToolCall]) -> pydantic_ai_messages.ModelRequestPart:
+def _request_part(message: Message, unanswered: deque[ToolCall]) -> ModelRequestPart:
     if message.role == "system":
-        return pydantic_ai_messages.SystemPromptPart(message.text)
+        return SystemPromptPart(message.text)
     if message.role == "user":
-        files = [
-            pydantic_ai_messages.BinaryContent(file.data, media_type=file.media_type) for file in message.attachments
-        ]
-        return pydantic_ai_messages.UserPromptPart([*files, message.text] if files else message.text)
+        files = [BinaryContent(file.data, media_type=file.media_type) for file in message.attachments]
+        return UserPromptPart([*files, message.text] if files else message.text)
     if not unanswered:
         raise ModelRefused("a tool's message must follow the assistant's message that called the tool")
     call = unanswered.popleft()
-    return pydantic_ai_messages.ToolReturnPart(call.tool, message.text, call.id)
+    return ToolReturnPart(call.tool, message.text, call.id)
 
 
-# Providers' words for an answer that they did not finish, which pydantic-ai leaves untranslated.
-BROKEN_OFF = ("abort", "error", "OTHER", "pause_turn")
+# A pydantic-ai response as a completion.
 
 
-def completion_of(response: pydantic_ai_messages.ModelResponse, conversation: Conversation, body: bytes) -> Completion:
+def _completion_of(response: ModelResponse, conversation: Conversation, body: bytes) -> Completion:
     """`body` is the JSON that the response was parsed from."""
     details = response.provider_details or {}
-    text = _whole(response.text or str(details.get("refusal") or ""))
+    text = _valid_utf8(response.text or str(details.get("refusal") or ""))
     as_sent = _argument_objects(body) if response.tool_calls else iter(())
     calls = tuple(_tool_call(part, next(as_sent, None)) for part in response.tool_calls)
     message = Message(
         role="assistant",
-        text=_unwrapped(text) if is_wrapped(conversation.schema) else text,
+        text=_unwrapped(text) if _is_wrapped(conversation.schema) else text,
         tool_calls=calls,
         signed_reasoning=_signed(response) if calls else "",
     )
     return Completion(message, response.model_name or "", _finish_reason(response, details), _usage(response))
 
 
-def _finish_reason(response: pydantic_ai_messages.ModelResponse, details: dict[str, Any]) -> str:
+def _finish_reason(response: ModelResponse, details: dict[str, Any]) -> str:
     said = str(details.get("finish_reason") or "")
     if details.get("refusal") or said == "refusal":
         return "refusal"
-    return "error" if said in BROKEN_OFF else response.finish_reason or said
+    return "error" if said in INCOMPLETE_REASONS else response.finish_reason or said
 
 
-def _usage(response: pydantic_ai_messages.ModelResponse) -> Usage | None:
+def _usage(response: ModelResponse) -> Usage | None:
     counted = response.usage
     usage = Usage(
         counted.input_tokens,
@@ -374,8 +410,8 @@ def _usage(response: pydantic_ai_messages.ModelResponse) -> Usage | None:
         cache_write_tokens=counted.cache_write_tokens,
         reasoning_tokens=counted.output_reasoning_tokens,
     )
-    wrote_for_nothing = bool(response.text or response.tool_calls) and not usage.output_tokens
-    return usage if usage.is_credible and not wrote_for_nothing else None
+    output_uncounted = bool(response.text or response.tool_calls) and not usage.output_tokens
+    return usage if usage.is_valid and not output_uncounted else None
 
 
 def _argument_objects(body: bytes) -> Iterator[Any]:
@@ -388,61 +424,29 @@ def _argument_objects(body: bytes) -> Iterator[Any]:
 
 
 def _exact_object(text: str | bytes) -> dict[str, Any] | None:
-    try:
-        value = read_json(text)
-    except ValueError:
-        return None
+    value = json_or_none(text)
     return value if isinstance(value, dict) else None
 
 
-def _tool_call(part: pydantic_ai_messages.ToolCallPart, as_sent: object) -> ToolCall:
-    arguments = _exact_object(_whole(part.args)) if isinstance(part.args, str) else as_sent
+def _tool_call(part: ToolCallPart, as_sent: object) -> ToolCall:
+    arguments = _exact_object(_valid_utf8(part.args)) if isinstance(part.args, str) else as_sent
     if not isinstance(arguments, dict):
         # Arguments that are not a JSON object come as one marked member, which no tool accepts.
-        arguments = json.loads(_whole(json.dumps(part.args_as_dict(), ensure_ascii=False)), parse_constant=str)
-    return ToolCall(tool=_whole(part.tool_name), arguments=arguments, id=_whole(part.tool_call_id))
+        arguments = json.loads(_valid_utf8(json.dumps(part.args_as_dict(), ensure_ascii=False)), parse_constant=str)
+    return ToolCall(tool=_valid_utf8(part.tool_name), arguments=arguments, id=_valid_utf8(part.tool_call_id))
 
 
-def _signed(response: pydantic_ai_messages.ModelResponse) -> str:
+def _signed(response: ModelResponse) -> str:
     is_signed = any(getattr(part, "signature", None) or part.provider_details for part in response.parts)
     return RESPONSE_PARTS.dump_json(list(response.parts), exclude_none=True).decode() if is_signed else ""
 
 
 def _unwrapped(text: str) -> str:
-    """The text itself where it is not the wrapper, to be judged as it is."""
+    """The value inside the wrapper object, or the text unchanged if it is not one."""
     wrapper = _exact_object(text.strip().removeprefix("```json").strip("`")) or {}
     return to_json(wrapper[WRAPPER]).decode() if WRAPPER in wrapper else text  # a long decimal is written as a string
 
 
-def _whole(text: str) -> str:
+def _valid_utf8(text: str) -> str:
     """JSON can carry half of a surrogate pair, which UTF-8 cannot."""
     return text.encode(errors="replace").decode()
-
-
-def complete(model: ModelSpec, conversation: Conversation) -> Completion:
-    """Sends one request, once."""
-    shared = connections()
-    try:
-        client = client_for(model, shared.http)
-        history = history_of(conversation.messages)
-        parameters = parameters_for(conversation, client)
-    except Exception as error:
-        raise failure_of(ModelRefused(str(error)), model) from None
-
-    body: list[bytes] = []
-
-    async def request() -> ModelResponse:
-        received.set(body)
-        async with asyncio.timeout(model.timeout.total_seconds()):
-            return await model_request(
-                client,
-                history,
-                model_settings=settings_for(model),
-                model_request_parameters=parameters,
-                instrument=False,
-            )
-
-    try:
-        return completion_of(shared.wait_for(request()), conversation, b"".join(body))
-    except Exception as error:
-        raise failure_of(error, model) from None

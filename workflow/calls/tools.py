@@ -1,3 +1,5 @@
+"""`Tool`, a function whose calls are recorded, and `ToolUse`, one call of it."""
+
 import asyncio
 import inspect
 from collections.abc import Awaitable, Callable, Mapping
@@ -38,7 +40,7 @@ class Tool(Generic[P, T]):
 
     @cached_property
     def codec(self) -> Codec:
-        """Of its result. Built late, since the return type may be defined below the tool."""
+        """The codec of its result. Built on first use, since the return type may be defined below the tool."""
         return Codec(type_hints(self.function).get("return", Any))
 
     def check(self) -> None:

@@ -1,1 +1,1 @@
-"""What engineers write flows with, and the checks that a flow passes when it loads."""
+"""A flow as data: its graph, its typed state, how values are stored, and the checks that run when it loads."""

@@ -1,7 +1,4 @@
-"""What a flow must satisfy before it loads. Each check yields problems that name their nodes.
-
-No way may lead to a guarded effect without approvals that it has not yet used.
-"""
+"""The checks that a flow's graph must pass when it loads. Each yields problems that name the nodes involved."""
 
 from collections.abc import Iterator
 from itertools import combinations
@@ -11,8 +8,48 @@ import networkx as nx
 from workflow.definition.graph import END, FAIL, START, FieldSpec, Graph, NodeKind, NodeSpec, SplitSpec
 from workflow.errors import FlowError
 
+_SEQUENCES = ("list[", "tuple[", "Sequence[")
 
-def gate_problems(graph: Graph) -> Iterator[str]:
+Held = frozenset[str]  # the gates whose approval the effect has not used yet
+
+
+def check(graph: Graph) -> None:
+    """Raises `FlowError` with the problems from the first check that finds any."""
+    # Each check may assume that the earlier ones found nothing.
+    for problems in (_wiring_problems, _gate_problems, _split_problems, _cycle_problems, _guard_problems):
+        if found := list(dict.fromkeys(problems(graph))):
+            raise FlowError(f"Flow {graph.name}: " + "\n  ".join(found))
+
+
+def network(graph: Graph) -> "nx.DiGraph[str]":
+    edges: nx.DiGraph[str] = nx.DiGraph()
+    edges.add_nodes_from([*graph.nodes, END, FAIL])
+    edges.add_edges_from((node.name, target) for node in graph.nodes.values() for _, target in node.ways_out())
+    return edges
+
+
+def regions(graph: Graph, split: SplitSpec) -> list[set[str]]:
+    """For each branch, the nodes that it can visit before the join."""
+    edges = network(graph)
+    edges.remove_node(split.join)
+    return [
+        set() if start == split.join else (nx.descendants(edges, start) | {start}) - {END, FAIL} for start in split.to
+    ]
+
+
+def _wiring_problems(graph: Graph) -> Iterator[str]:
+    reached = nx.descendants(network(graph), START) | {START}
+    rechecks = {node.gate.recheck for node in graph.nodes.values() if node.gate}
+    for name, node in graph.declared.items():
+        if name not in reached and name not in rechecks:
+            yield f"{name} cannot be reached from START."
+        if name in reached and not node.edges and not node.split:
+            yield f"{name} has no way out; wire it to another node or to END."
+        if "visits" in node.fallbacks and node.max_visits is None:
+            yield f"{name} has a `visits` fallback but no `max_visits`."
+
+
+def _gate_problems(graph: Graph) -> Iterator[str]:
     for name, node in graph.nodes.items():
         if (gate := node.gate) is None:
             continue
@@ -28,67 +65,7 @@ def gate_problems(graph: Graph) -> Iterator[str]:
             yield f"{name} has an `expired` edge but no `expires_after`."
 
 
-def network(graph: Graph) -> "nx.DiGraph[str]":
-    edges: nx.DiGraph[str] = nx.DiGraph()
-    edges.add_nodes_from([*graph.nodes, END, FAIL])
-    edges.add_edges_from((node.name, target) for node in graph.nodes.values() for _, target in node.ways_out())
-    return edges
-
-
-def wiring_problems(graph: Graph) -> Iterator[str]:
-    reached = nx.descendants(network(graph), START) | {START}
-    rechecks = {node.gate.recheck for node in graph.nodes.values() if node.gate}
-    for name, node in graph.declared.items():
-        if name not in reached and name not in rechecks:
-            yield f"{name} cannot be reached from START."
-        if name in reached and not node.edges and not node.split:
-            yield f"{name} has no way out; wire it to another node or to END."
-        if "visits" in node.fallbacks and node.max_visits is None:
-            yield f"{name} has a `visits` fallback but no `max_visits`."
-
-
-def cycle_problems(graph: Graph) -> Iterator[str]:
-    uncapped = network(graph)
-    uncapped.remove_nodes_from(name for name, node in graph.nodes.items() if node.max_visits)
-    if loop := _a_loop(uncapped):
-        yield f"the loop {loop} has no cap; give one of its nodes `max_visits`."
-        return
-
-    # Once its cap is reached a node still passes the thread on, down its `visits` fallback.
-    past_the_caps: nx.DiGraph[str] = nx.DiGraph()
-    past_the_caps.add_edges_from((name, target) for name, node in graph.nodes.items() for target in _endless(node))
-    if loop := _a_loop(past_the_caps):
-        yield f"the loop {loop} runs through a `visits` fallback, so its cap does not end it."
-
-
-def _endless(node: NodeSpec) -> Iterator[str]:
-    """Targets that the node can pass a thread to any number of times, with no person deciding."""
-    by_a_person = {"approved", "rejected", "changes"} if node.gate else set()
-    if node.gate and node.gate.auto_approve_low_risk:
-        by_a_person.remove("approved")
-    for label, target in node.ways_out():
-        if target == node.fallbacks.get("visits") if node.max_visits else label not in by_a_person:
-            yield target
-
-
-def _a_loop(edges: "nx.DiGraph[str]") -> str | None:
-    loop = next(nx.simple_cycles(edges), None)
-    return " → ".join([*loop, loop[0]]) if loop else None
-
-
-_SEQUENCES = ("list[", "tuple[", "Sequence[")
-
-
-def regions(graph: Graph, split: SplitSpec) -> list[set[str]]:
-    """For each branch, the nodes that it can visit before the join."""
-    edges = network(graph)
-    edges.remove_node(split.join)
-    return [
-        set() if start == split.join else (nx.descendants(edges, start) | {start}) - {END, FAIL} for start in split.to
-    ]
-
-
-def split_problems(graph: Graph) -> Iterator[str]:
+def _split_problems(graph: Graph) -> Iterator[str]:
     for name, node in graph.nodes.items():
         if node.split:
             yield from _shape_problems(graph, name, node.split)
@@ -110,7 +87,7 @@ def _shape_problems(graph: Graph, name: str, split: SplitSpec) -> Iterator[str]:
 
 
 def _conflicts(graph: Graph, name: str, split: SplitSpec) -> Iterator[str]:
-    # What is written on the way to END or FAIL is not merged for any later node to read.
+    # Writes on a path to END or FAIL are never merged, so they cannot conflict.
     merging = nx.ancestors(network(graph), split.join)
     replaced = [
         {
@@ -130,26 +107,55 @@ def _conflicts(graph: Graph, name: str, split: SplitSpec) -> Iterator[str]:
             yield f"{ours[field]} and {theirs[field]} run side by side and both replace `{field}`; {advice}."
 
 
-Held = frozenset[str]  # gates that have approved, unused by the effect
+def _cycle_problems(graph: Graph) -> Iterator[str]:
+    uncapped = network(graph)
+    uncapped.remove_nodes_from(name for name, node in graph.nodes.items() if node.max_visits)
+    if loop := _find_loop(uncapped):
+        yield f"the loop {loop} has no cap; give one of its nodes `max_visits`."
+        return
+
+    # A node at its cap still passes the thread on, by its `visits` fallback.
+    past_the_caps: nx.DiGraph[str] = nx.DiGraph()
+    past_the_caps.add_edges_from(
+        (name, target) for name, node in graph.nodes.items() for target in _unbounded_targets(node)
+    )
+    if loop := _find_loop(past_the_caps):
+        yield f"the loop {loop} runs through a `visits` fallback, so its cap does not end it."
 
 
-def guard_problems(graph: Graph) -> Iterator[str]:
+def _unbounded_targets(node: NodeSpec) -> Iterator[str]:
+    """Targets that the node can pass a thread to any number of times, with no person deciding."""
+    by_a_person = {"approved", "rejected", "changes"} if node.gate else set()
+    if node.gate and node.gate.auto_approve_low_risk:
+        by_a_person.remove("approved")
+    for label, target in node.ways_out():
+        if target == node.fallbacks.get("visits") if node.max_visits else label not in by_a_person:
+            yield target
+
+
+def _find_loop(edges: "nx.DiGraph[str]") -> str | None:
+    loop = next(nx.simple_cycles(edges), None)
+    return " → ".join([*loop, loop[0]]) if loop else None
+
+
+def _guard_problems(graph: Graph) -> Iterator[str]:
+    """Every path to a guarded effect must pass approvals that the effect has not used yet."""
     for effect in graph.nodes.values():
         if effect.approval:
-            search = _Search(graph, effect)
+            search = _ApprovalSearch(graph, effect)
             search.walk(START, frozenset(), join=None)
             needs = " or ".join(" and ".join(gates) for gates in effect.approval)
             for source in sorted(search.unapproved_from):
                 yield f"{effect.name} can be reached from {source} without a fresh approval by {needs}."
 
 
-class _Search:
+class _ApprovalSearch:
     def __init__(self, graph: Graph, effect: NodeSpec) -> None:
         self.graph, self.effect = graph, effect
         self.unapproved_from: set[str] = set()
 
     def walk(self, start: str, held: Held, *, join: str | None, source: str = START) -> set[Held]:
-        """Follow every way from `start`, and return what can be held on reaching `join`."""
+        """Follow every path from `start`. Returns the sets of approvals that can be held on reaching `join`."""
         at_join: set[Held] = set()
         todo = [(source, start, held)]
         seen = set()
@@ -161,10 +167,10 @@ class _Search:
                 seen.add(arrival)
                 if name == self.effect.name and not any(held.issuperset(gates) for gates in self.effect.approval):
                     self.unapproved_from.add(source)
-                todo += [(name, target, after) for target, after in self._onward(self.graph.nodes[name], held)]
+                todo += [(name, target, after) for target, after in self._successors(self.graph.nodes[name], held)]
         return at_join
 
-    def _onward(self, node: NodeSpec, held: Held) -> Iterator[tuple[str, Held]]:
+    def _successors(self, node: NodeSpec, held: Held) -> Iterator[tuple[str, Held]]:
         if "visits" in node.fallbacks:
             yield node.fallbacks["visits"], held
         held = frozenset() if node.name == self.effect.name else held - {node.name}
@@ -176,9 +182,9 @@ class _Search:
             targets = self.graph.nodes[node.gate.recheck].edges.values()
             yield from ((target, held) for target in targets if self.graph.is_gate(target))
         if node.split:
-            yield from ((node.split.join, after) for after in self._through(node.name, node.split, held))
+            yield from ((node.split.join, after) for after in self._through_split(node.name, node.split, held))
 
-    def _through(self, source: str, split: SplitSpec, held: Held) -> set[Held]:
+    def _through_split(self, source: str, split: SplitSpec, held: Held) -> set[Held]:
         users = sum(self.effect.name in region for region in regions(self.graph, split))
         # One approval cannot serve several branches or items.
         given = frozenset() if users > 1 or (users and split.over) else held
@@ -189,13 +195,3 @@ class _Search:
         for ends in branches:
             merged = {(so_far - (given - end)) | (end - given) for so_far in merged for end in ends}
         return merged
-
-
-# Each may assume that those before it found nothing.
-CHECKS = (wiring_problems, gate_problems, split_problems, cycle_problems, guard_problems)
-
-
-def check(graph: Graph) -> None:
-    for problems in CHECKS:
-        if found := list(dict.fromkeys(problems(graph))):
-            raise FlowError(f"Flow {graph.name}: " + "\n  ".join(found))

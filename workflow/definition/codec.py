@@ -1,7 +1,6 @@
-"""Typed values to JSON and back. A value is validated on its way in, and comes back the same at any later time."""
+"""Converts typed values to stored JSON and back. A value is validated once, when it is stored."""
 
 import re
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -19,19 +18,19 @@ _JSON_TYPES = (str, int, float, list, dict)
 
 @dataclass(frozen=True)
 class Stored:
-    """In place of a value: the JSON that it was stored as. It was validated then, and is not validated again."""
+    """JSON that is already in stored form. It is accepted in place of a value, and is not validated again."""
 
     json: Json
 
 
 def problems_in(error: ValidationError, *, skip: int = 0) -> str:
-    """Pydantic's complaints, without the offending values."""
+    """Pydantic's error messages, without the invalid values."""
     return str(Unstorable.of(error, skip=skip))
 
 
 class Codec:
     def __init__(self, annotation: Any) -> None:
-        """Raises `Unstorable` for a type whose values would not come back."""
+        """Raises `Unstorable` for a type whose values cannot be read back unchanged."""
         self.annotation = annotation
         try:
             self._adapter = list_adapter(annotation, BYTES_AS_BASE64)
@@ -40,7 +39,7 @@ class Codec:
             raise Unstorable(str(error)) from None
 
     def encode(self, values: list[Any]) -> list[Json]:
-        """Values from a flow's code, which must be of the declared type already."""
+        """Validate and store values from a flow's code, which must already have the declared type."""
         if values and all(isinstance(value, Stored) for value in values):
             return [value.json for value in values]
         try:
@@ -50,11 +49,11 @@ class Codec:
         return self.store(checked)
 
     def parse(self, value: Any) -> Any:
-        """A value from outside, such as JSON or a cell of a file, as the declared type."""
+        """Convert an external value, such as JSON or a file's cell, to the declared type."""
         return self._parse(value, by_name=None)
 
     def store(self, validated: list[Any]) -> list[Json]:
-        """Values that `parse` or `decode` gave."""
+        """The stored JSON of values from `parse` or `decode`."""
         limits = config()
         too_deep = Unstorable(f"it is nested more than {limits.max_depth} deep")
         try:
@@ -94,7 +93,7 @@ class Codec:
 
     @cached_property
     def layout(self) -> dict[str, str]:
-        """By member, all that decides how a stored value reads: types, aliases, positions and enums' names."""
+        """For each member, everything that affects how it is read: types, aliases, positions and enums' names."""
         return dict(self._converter.layout("", ()))
 
     def _validated_again(self, stored: Json, edited: Any) -> Json:
@@ -108,19 +107,21 @@ class Codec:
             return self._adapter.validate_python([value], by_name=by_name)[0]
         except ValidationError as error:
             refusal, problems = Unstorable.of(error, skip=1), error.errors()
-        # A strict type takes text for a date, or a list for a tuple, from JSON alone.
+        # A strict type accepts text for a date, or a list for a tuple, only when it validates JSON.
         if all(_WRONG_TYPE.fullmatch(each["type"]) and type(each["input"]) in _JSON_TYPES for each in problems):
-            with suppress(ValueError):
+            try:
                 return self._adapter.validate_json(to_json([value]), by_name=by_name)[0]
+            except ValueError:
+                raise refusal from None
         raise refusal
 
 
 class _Edited(dict[str, Any]):
-    """Equal to a stored object and not the same as it, so it is validated again."""
+    """A copy of a stored object. Its different class makes `same` fail, so it is validated again."""
 
 
 def _marked(old: Json, new: Any) -> Json:
-    """`old`, to be validated in just the places where `new` is."""
+    """`old`, marked so that it is validated in the same places as `new`."""
     if isinstance(old, dict) and isinstance(new, dict) and not same(old, new):
         return _Edited({key: _marked(member, new.get(key)) for key, member in old.items()})
     if isinstance(old, list) and isinstance(new, list):

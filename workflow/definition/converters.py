@@ -1,7 +1,7 @@
-"""A converter for each kind of type: it writes a value as JSON, and reads back the same value.
+"""One converter for each kind of type. It writes a value as JSON and reads the same value back.
 
-A value is validated once, on its way in. Reading runs none of the type's validators, so it gives the same value at any
-later time. Writing runs none of its serializers, so what is stored and shown is the value itself.
+Reading runs none of the type's validators, so the result does not depend on when it is read. Writing runs none of its
+serializers, so the stored and displayed value is the real one.
 """
 
 from __future__ import annotations
@@ -42,17 +42,17 @@ from workflow.signing.canonical import digest_of, sha256, source_digest
 
 Location = tuple[str | int, ...]
 Config = Mapping[str, Any]
-Layout = Iterator[tuple[str, str]]  # a member's path, and a fact that decides how it reads
+Layout = Iterator[tuple[str, str]]  # a member's path, and a fact that affects how it is read
 
-BYTES_AS_BASE64 = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")  # or only UTF-8 could be stored
-NEW: Any = object()  # in place of the stored value of a member that an edit adds
+BYTES_AS_BASE64 = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")  # the default accepts only UTF-8
+NEW: Any = object()  # marks a member with no stored value, such as one that an edit adds
 
 # The settings of a model that change the JSON of its members.
 _JSON_SETTINGS = ("ser_json_bytes", "val_json_bytes", "ser_json_timedelta", "ser_json_temporal", "val_temporal_unit")
 _VALIDATORS = (pydantic.AfterValidator, pydantic.BeforeValidator, pydantic.WrapValidator, pydantic.PlainValidator)
 _SECRETS = (pydantic.SecretStr, pydantic.SecretBytes, pydantic.Secret)
 _NOT_DATA = (abc.Callable, abc.Iterable, abc.Iterator, abc.Generator, type)
-_WITHOUT_RULE: dict[Any, type] = {
+_UNCONSTRAINED: dict[Any, type] = {
     **dict.fromkeys([pydantic.AwareDatetime, pydantic.NaiveDatetime], dt.datetime),
     **dict.fromkeys([pydantic.FutureDatetime, pydantic.PastDatetime], dt.datetime),
     **dict.fromkeys([pydantic.FutureDate, pydantic.PastDate], dt.date),
@@ -90,9 +90,11 @@ _SCALARS: dict[str, type] = {
 }
 _CONTAINERS: dict[str, type] = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset, "deque": deque}
 
+_instance_converters: dict[tuple[str, str], Converter] = {}  # by class name and structure
+
 
 class Unstorable(ValueError):
-    """A type or a value that cannot be stored. `problems` has a message for each member at fault."""
+    """A type or a value that cannot be stored. `problems` has a message for each invalid member."""
 
     def __init__(self, problems: str | Mapping[Location, str]) -> None:
         self.problems = {(): problems} if isinstance(problems, str) else dict(problems)
@@ -101,7 +103,7 @@ class Unstorable(ValueError):
 
     @classmethod
     def of(cls, error: ValidationError, *, skip: int = 0) -> Unstorable:
-        """Pydantic's complaints, without the offending values."""
+        """Pydantic's error messages, without the invalid values."""
         return cls({found["loc"][skip:]: found["msg"] for found in error.errors()})
 
     def within(self, key: str | int) -> Unstorable:
@@ -109,7 +111,7 @@ class Unstorable(ValueError):
 
 
 def same(ours: object, theirs: object) -> bool:
-    """Stricter than `==`, which passes a lost zone or scale, and fails a NaN or a time in the repeated hour."""
+    """Like `==`, but time zones and decimal scale must match, and a NaN or an ambiguous local time equals itself."""
     if type(ours) is not type(theirs):
         return False
     if isinstance(ours, float | complex | Decimal):
@@ -164,7 +166,7 @@ class Converter:
         raise NotImplementedError
 
     def could_have_written(self, stored: Json) -> bool:
-        """Judged by the outer level alone."""
+        """Whether the outer level of `stored` has the form that `write` produces."""
         return True
 
     def layout(self, path: str, within: tuple[Converter, ...]) -> Layout:
@@ -192,7 +194,7 @@ def _is_unchanged(stored: Json, edit: Json) -> bool:
     return stored is not NEW and same(plain(stored), edit)
 
 
-def _at(key: str | int, convert: Callable[..., Any], *arguments: Any) -> Any:
+def _at_key(key: str | int, convert: Callable[..., Any], *arguments: Any) -> Any:
     try:
         return convert(*arguments)
     except Unstorable as error:
@@ -334,7 +336,7 @@ class Collection(Converter):
 
     def write(self, value: Any) -> Json:
         _require(value, get_origin(self.annotation) or self.annotation)
-        items = [_at(index, self.item.write, item) for index, item in enumerate(value)]
+        items = [_at_key(index, self.item.write, item) for index, item in enumerate(value)]
         if isinstance(value, abc.Set):
             items.sort(key=to_json)  # a set's order differs from one process to the next
         # A Sequence may be a tuple.
@@ -362,7 +364,7 @@ class Collection(Converter):
             stored = stored["value"]
         before = stored if isinstance(stored, list) else []
         sources = [NEW if index is None else before[index] for index in match_rows(plain(before), edit)]
-        return [_at(index, self.item.edited, *pair) for index, pair in enumerate(zip(sources, edit, strict=True))]
+        return [_at_key(index, self.item.edited, *pair) for index, pair in enumerate(zip(sources, edit, strict=True))]
 
 
 def match_rows(before: list[Json], after: list[Json]) -> list[int | None]:
@@ -394,7 +396,7 @@ class Dictionary(Converter):
         _require(value, abc.Mapping)
         # A key may be content, so errors give its position.
         pairs = [
-            [_at(index, self.key.write, key), _at(index, self.value.write, member)]
+            [_at_key(index, self.key.write, key), _at_key(index, self.value.write, member)]
             for index, (key, member) in enumerate(value.items())
         ]
         texts = [self._as_text(stored, key) for (stored, _), key in zip(pairs, value, strict=True)]
@@ -433,7 +435,7 @@ class Dictionary(Converter):
         if tag_of(stored) or not isinstance(edit, dict):
             return super().edited(stored, edit)
         before = stored if isinstance(stored, dict) else {}
-        return {key: _at(key, self.value.edited, before.get(key, NEW), member) for key, member in edit.items()}
+        return {key: _at_key(key, self.value.edited, before.get(key, NEW), member) for key, member in edit.items()}
 
 
 class Member(NamedTuple):
@@ -461,7 +463,7 @@ class Member(NamedTuple):
             # Pydantic does not check defaults either: `fee: Decimal = 0` leaves an int.
             if not (is_default or self.any_type or (self.info.default_factory and _is_blank(value))):
                 raise error.within(self.name) from None
-            return tagged("any", _at(self.name, ANYTHING.write, value))
+            return tagged("any", _at_key(self.name, ANYTHING.write, value))
         return stored
 
     def is_left_out(self, value: Any) -> bool:
@@ -475,7 +477,7 @@ def _is_blank(value: Any) -> bool:
 class Record(Converter):
     """A model, a dataclass or a TypedDict."""
 
-    members: list[Member]  # set after construction, since a member may be of this very type
+    members: list[Member]  # set after construction, since a member may refer to this type
     extra: Converter | None = None
 
     def __init__(self, annotation: Any) -> None:
@@ -531,7 +533,7 @@ class Record(Converter):
         extra = {key: self.extra.read(stored[key]) for key in stored if key in others} if self.extra else None
         if self._is_dict:
             return values | (extra or {})
-        # Made as `copy` would make it, so that no validator runs.
+        # Built without `__init__`, so that no validator runs.
         instance = object.__new__(self.cls)
         if isinstance(instance, BaseModel):
             given = {each.name for each in self.members if each.key in stored and each.key not in unset} | others
@@ -585,7 +587,7 @@ class Record(Converter):
         for key, value in edit.items():
             member = self._by_key.get(key)
             converter = member.converter if member else self.extra or ANYTHING
-            given[member.input_key if member else key] = _at(key, converter.edited, before.get(key, NEW), value)
+            given[member.input_key if member else key] = _at_key(key, converter.edited, before.get(key, NEW), value)
         return given
 
 
@@ -595,7 +597,10 @@ def _fill(instance: object, attributes: dict[str, Any]) -> None:
 
 
 def _derived_attributes(cls: type, values: dict[str, Any]) -> dict[str, Any]:
-    """What a dataclass's `__post_init__` sets beside its fields. It runs on a copy, and cannot refuse the value."""
+    """The attributes that a dataclass's `__post_init__` sets. It runs on a copy, and its errors are ignored.
+
+    The value was valid when it was stored, and must stay readable if a check in `__post_init__` would fail now.
+    """
     scratch: Any = object.__new__(cls)
     if not (hasattr(scratch, "__post_init__") and hasattr(scratch, "__dict__")):
         return {}
@@ -660,7 +665,8 @@ class Row(Record):
             return edit
         before = stored if self.could_have_written(stored) else [NEW] * len(edit)
         return [
-            _at(each.name, each.converter.edited, *pair) for each, *pair in zip(self.members, before, edit, strict=True)
+            _at_key(each.name, each.converter.edited, *pair)
+            for each, *pair in zip(self.members, before, edit, strict=True)
         ]
 
 
@@ -721,7 +727,7 @@ class Union(Converter):
         for option in self.options:
             alike[sha256(describe(option.annotation).encode())[:8]].append(option)
         for digest, options in alike.items():
-            for option in options:  # just their names tell members of one structure apart
+            for option in options:  # members with the same structure differ only by name
                 yield from option.layout(f"{path}({_class_name(option) if len(options) > 1 else digest})", within)
 
     def member(self, name: str) -> tuple[str, Converter] | None:
@@ -734,7 +740,7 @@ class Union(Converter):
         option = self._writer(stored) if is_known else None
         if option and tag_of(stored) == "option":
             if isinstance(option, Record) and option.could_have_written(edit):
-                return _validated(option, stored["value"], edit)  # or pydantic might take it for another member
+                return _validated(option, stored["value"], edit)  # pydantic might choose another member
             stored = stored["value"]
         if option and (len(self.options) == 1 or _is_unchanged(stored, edit) or option.could_have_written(edit)):
             return option.edited(stored, edit)
@@ -798,7 +804,7 @@ def _decodes(metadata: Any) -> bool:
 
 
 class Opaque(Converter):
-    """A type whose own validator and serializer are the one way to read and write it."""
+    """A type that can be read and written only by its own validator and serializer."""
 
     may_hold_tags = False
 
@@ -826,13 +832,13 @@ class Opaque(Converter):
 
 
 class AlreadyStored(Opaque):
-    """In `Annotated`, it marks a type that holds JSON which another codec wrote. The tags in that stay as they are."""
+    """In `Annotated`, it marks a type that holds JSON which another codec wrote. Its tags are kept."""
 
     may_hold_tags = True
 
 
 def list_adapter(annotation: Any, config: Config) -> TypeAdapter[list[Any]]:
-    """Inside a list, since an adapter of a model itself takes no configuration."""
+    """An adapter for `list[annotation]`, since an adapter for a model itself accepts no configuration."""
     return TypeAdapter(list[annotation], config=typing.cast(ConfigDict, config))
 
 
@@ -846,8 +852,6 @@ def _validated(converter: Converter, stored: Json, edit: Json) -> Any:
 
 # An instance of a class that the declared type does not name: a subclass, or a model under `Any`.
 
-_instance_converters: dict[tuple[str, str], Converter] = {}
-
 
 def _write_instance(value: Any) -> Json:
     cls: type = type(value)
@@ -858,7 +862,7 @@ def _write_instance(value: Any) -> Json:
 
 
 def _instance_converter(stored: Json) -> Converter:
-    """Among the classes that are loaded. What is stored never causes an import."""
+    """Find the class among those already loaded. Stored data never causes an import."""
     name, structure = wanted = stored["name"], stored["structure"]
     if wanted not in _instance_converters:
         named = (
@@ -887,7 +891,7 @@ def _converter_of_class(cls: type) -> Converter:
 
 
 def converter_for(annotation: Any) -> Converter:
-    """Raises `Unstorable` for a type whose values would not come back."""
+    """Raises `Unstorable` for a type whose values cannot be read back unchanged."""
     return _Builder().build(annotation, BYTES_AS_BASE64)
 
 
@@ -910,7 +914,7 @@ def _has_serializer(metadata: Any) -> bool:
 
 
 class _Alias(Converter):
-    """A `type` statement, which may name itself."""
+    """A `type` statement, which may be recursive."""
 
     target: Converter
 
@@ -950,7 +954,7 @@ class _Builder:
         if origin in (typing.Union, types.UnionType):
             return self._union(annotation, arguments, config)
         if isinstance(annotation, typing.TypeVar):
-            return self.build(_stands_for(annotation), config)
+            return self.build(_bound_of(annotation), config)
         if isinstance(annotation, typing.NewType):
             return self.build(annotation.__supertype__, config)
         if typing_objects.is_typealiastype(origin):
@@ -977,11 +981,11 @@ class _Builder:
         if cls in _COLLECTIONS:
             return Collection(annotation, _COLLECTIONS[cls], self.build(arguments[0] if arguments else Any, config))
         if cls in _MAPPINGS:
-            key, value = (*arguments, int)[:2] if arguments else (Any, Any)  # a Counter names its key alone
+            key, value = (*arguments, int)[:2] if arguments else (Any, Any)  # a Counter has only a key type
             return Dictionary(annotation, _MAPPINGS[cls], self.build(key, config), self.build(value, config))
-        if hasattr(cls, "__get_pydantic_core_schema__") and cls not in _WITHOUT_RULE and not issubclass(cls, Enum):
+        if hasattr(cls, "__get_pydantic_core_schema__") and cls not in _UNCONSTRAINED and not issubclass(cls, Enum):
             return Opaque(annotation, config)
-        return Scalar(_WITHOUT_RULE.get(cls, annotation), config)
+        return Scalar(_UNCONSTRAINED.get(cls, annotation), config)
 
     def _annotated(self, annotation: Any, base: Any, metadata: tuple[Any, ...], config: Config) -> Converter:
         if AlreadyStored in metadata:
@@ -1036,7 +1040,7 @@ class _Builder:
             for index, (name, info) in enumerate(_fields_of(cls, arguments, config).items()):
                 if info.exclude:
                     raise Unstorable(f"{cls.__name__}.{name} has exclude=True, so it would be lost")
-                member = _at(name, self._member, name, info, config, _has_validator(cls, name))
+                member = _at_key(name, self._member, name, info, config, _has_validator(cls, name))
                 record.members.append(member._replace(key=str(index)) if isinstance(record, Row) else member)
             if config.get("extra") == "allow" and (issubclass(cls, BaseModel) or is_typeddict(cls)):
                 record.extra = self.build(_extra_type(cls), config)
@@ -1144,7 +1148,7 @@ def _substitute(hint: Any, parameters: tuple[Any, ...], arguments: tuple[Any, ..
     return hint[tuple(given.get(each, each) for each in used)] if given and used else hint
 
 
-def _stands_for(variable: typing.TypeVar) -> Any:
+def _bound_of(variable: typing.TypeVar) -> Any:
     if variable.__constraints__:
         return typing.Union[variable.__constraints__]  # noqa: UP007
     return variable.__bound__ or Any

@@ -1,4 +1,4 @@
-"""A flow as data: what the rules follow, what is stored, and what its fingerprint covers."""
+"""A flow's graph as data. The state machine follows it, the database stores it, and the fingerprint covers it."""
 
 from collections.abc import Iterator
 from enum import StrEnum
@@ -56,9 +56,9 @@ class GateSpec(Spec):
     role: str = "reviewer"
     feedback: str | None = None
     editable: bool = False
-    editable_paths: tuple[Path, ...] = ()  # the members that an edit may change; empty where it names none
+    editable_paths: tuple[Path, ...] = ()  # the members that an edit may change; empty means all
     recheck: str | None = None
-    quorum: int | None = 1  # None where it is worked out from the state
+    quorum: int | None = 1  # None where it is computed from the state
     independent: bool = False
     passkey: bool = False
     auto_approve_low_risk: bool = False
@@ -84,7 +84,7 @@ class NodeSpec(Spec):
     split: SplitSpec | None = None
     fallbacks: dict[str, str] = {}
     limits: Limits = Limits()
-    implied: bool = False  # worked out from the declared nodes, so the fingerprint leaves it out
+    implied: bool = False  # derived from the declared nodes, so the fingerprint leaves it out
 
     @property
     def is_effect(self) -> bool:
@@ -92,7 +92,7 @@ class NodeSpec(Spec):
 
     @property
     def takes_values(self) -> bool:
-        """Whether it is a wait that a value can be sent to. That goes into the one field that it writes."""
+        """Whether it is a wait that a value can be sent to. The value goes into the one field that it writes."""
         return self.kind == NodeKind.WAIT and bool(self.writes)
 
     @property
@@ -110,7 +110,7 @@ class NodeSpec(Spec):
 
 
 def _agent_effects(nodes: dict[str, NodeSpec]) -> Iterator[tuple[NodeSpec, str]]:
-    """Each effect that is an agent's tool, with the tool's name. It is known by how `Agent` names and wires it."""
+    """Each effect that is an agent's tool, with the tool's name. It is recognised by how `Agent` names and wires it."""
     for node in nodes.values():
         agent, _, tool = node.name.rpartition(".")
         if node.is_effect and node.writes == ("tool_result",) and node.edges == {NEXT: f"{agent}.report"}:
@@ -128,7 +128,7 @@ class Graph(Spec):
     @field_validator("nodes")
     @classmethod
     def _with_implied_gates(cls, given: dict[str, NodeSpec]) -> dict[str, NodeSpec]:
-        """An agent's effect without `approval` has a gate all the same, for calls after one that was given up on."""
+        """Add a gate to each agent effect that has none. It is used once an admin has given up on an earlier call."""
         declared = {name: node for name, node in given.items() if not node.implied}
         gates = [
             NodeSpec(
@@ -148,7 +148,7 @@ class Graph(Spec):
 
     @cached_property
     def agent_effects(self) -> dict[str, str]:
-        """Node to the name of its tool."""
+        """Maps each such node to the name of its tool."""
         return {node.name: tool for node, tool in _agent_effects(self.nodes)}
 
     @staticmethod
@@ -156,7 +156,7 @@ class Graph(Spec):
         return f"{node}.approval"
 
     def guarded(self, tool: NodeSpec) -> NodeSpec:
-        """An agent's effect as it is behind its gate. An implied gate hides none of the state from it."""
+        """An agent's effect with its gate as `approval`. Behind an implied gate it can still read the whole state."""
         if tool.approval:
             return tool
         return tool.model_copy(update={"approval": ((self.tool_gate(tool.name),),), "reads": tuple(self.fields)})
@@ -174,11 +174,11 @@ class Graph(Spec):
 
     @cached_property
     def revisited(self) -> frozenset[str]:
-        """The nodes that one branch can come to twice. Visits to the rest need no counting."""
+        """The nodes that one branch can visit twice. Visits to other nodes are not counted."""
         import networkx as nx  # slow to import
 
         if any(node.gate and node.gate.editable for node in self.nodes.values()):
-            return frozenset(self.nodes)  # an edit sends a thread back along no edge
+            return frozenset(self.nodes)  # an edit moves a thread back without an edge
         pairs = ((name, target) for name, node in self.nodes.items() for _, target in node.ways_out())
         edges: nx.DiGraph[str] = nx.DiGraph(pairs)
         loops = (part for part in nx.strongly_connected_components(edges) if len(part) > 1)

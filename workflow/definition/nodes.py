@@ -1,4 +1,4 @@
-"""The handles that a flow is wired with. Each holds its node's code; the graph holds the rest."""
+"""The node objects that a flow is wired with. Each holds its node's code; the graph holds its settings."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from workflow.coroutines import awaited
 from workflow.definition import graph
 from workflow.definition.codec import Codec
-from workflow.definition.state import Field, Loans, Patch, State
+from workflow.definition.state import Field, Patch, ReadTracker, State
 from workflow.definition.values import Choice, Risk
 from workflow.errors import FlowError
 from workflow.signing import canonical
@@ -34,7 +34,7 @@ def function_name(function: Callable[..., Any]) -> str:
 
 
 def type_hints(function: Callable[..., Any]) -> dict[str, Any]:
-    """Of the parameters that a caller can give, and of the result."""
+    """The types of the parameters that a caller can pass, and of the result."""
     hints = typing.get_type_hints(_code_of(inspect.unwrap(function)), include_extras=True)
     names = {*inspect.signature(function).parameters, "return"}
     return {name: hint for name, hint in hints.items() if name in names}
@@ -50,14 +50,14 @@ def source_digest(function: Callable[..., Any]) -> str:
     return canonical.source_digest(_code_of(inspect.unwrap(function)))
 
 
-def _reader(function: Callable[[Any], Any], what: str) -> Callable[[State], Any]:
-    """A function of the state alone. It has no patch to keep a change in, so it may make none."""
+def _read_only(function: Callable[[Any], Any], what: str) -> Callable[[State], Any]:
+    """Wrap a function that only reads the state. It returns no patch, so a change in place is an error."""
     refuse_generator(function, what)
 
     def read(state: State) -> Any:
-        loans = Loans()
-        result = awaited(function(state._lend_through(loans)))
-        loans.check()
+        tracker = ReadTracker()
+        result = awaited(function(state._tracked_by(tracker)))
+        tracker.check()
         return result
 
     return read
@@ -71,7 +71,7 @@ class Node:
             if function:
                 refuse_generator(function, what)
         self.name, self.body, self.probe = name, body, probe
-        # Taken now: by the time the node runs, a deploy may have replaced the file.
+        # Computed now: by the time the node runs, a deploy may have replaced the file.
         self.source_digest = source_digest(body) if body else ""
 
     def __repr__(self) -> str:
@@ -79,7 +79,7 @@ class Node:
 
 
 class Approval(Generic[T]):
-    """Gates over one subject combine: `(manager | deputy) & security`. `&` takes different people."""
+    """Gates over one subject combine: `(manager | deputy) & security`. `&` requires different people."""
 
     def __init__(self, subject_name: str, alternatives: frozenset[frozenset[Gate[T]]]) -> None:
         self.subject_name = subject_name
@@ -113,15 +113,15 @@ class Gate(Node, Approval[T]):
     ) -> None:
         Node.__init__(self, name)
         Approval.__init__(self, subject.name, frozenset([frozenset([self])]))
-        self.quorum = _reader(quorum, f"the quorum of {name}") if callable(quorum) else quorum
-        self.risk = _reader(risk, f"the risk of {name}") if risk else None
+        self.quorum = _read_only(quorum, f"the quorum of {name}") if callable(quorum) else quorum
+        self.risk = _read_only(risk, f"the risk of {name}") if risk else None
         self.edited_part = EditedPart((), subject.codec)
 
 
 class Wait(Node):
     def __init__(self, name: str, until: Callable[[Any], datetime] | None) -> None:
         super().__init__(name)
-        self.until = _reader(until, f"`until` of {name}") if until else None
+        self.until = _read_only(until, f"`until` of {name}") if until else None
 
 
 Route = Callable[[Any, Any], Choice]

@@ -1,9 +1,4 @@
-"""From typed patches and inputs to the changes that are stored.
-
-The fields of a state. A field's class is its merge rule.
-
-Noticing a change made in place to a value that was read from the state. Only a patch changes the thread.
-"""
+"""A flow's typed state: its fields and their merge rules, patches, and the detection of changes made in place."""
 
 from __future__ import annotations
 
@@ -17,7 +12,7 @@ from datetime import date, time, timedelta
 from decimal import Decimal
 from enum import Enum
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, Self, TypeVar, overload
+from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar, overload
 
 from pydantic import BaseModel
 
@@ -31,96 +26,11 @@ _IMMUTABLE = (str, int, float, bytes, type(None), Decimal, date, time, timedelta
 
 Parts = list[Any]
 
-
-class _Loan(NamedTuple):
-    field: str
-    value: object
-    containers: list[tuple[object, Parts]]  # the value and each container in it, with what each held when read
-
-
-class Loans:
-    """The values that one call of a flow's function has read."""
-
-    def __init__(self) -> None:
-        self._loans: list[_Loan] = []
-
-    def lend(self, field: str, value: T) -> T:
-        if not isinstance(value, _IMMUTABLE):
-            self._loans.append(_Loan(field, value, list(_containers(value))))
-        return value
-
-    def check(self, *, but: Collection[str] = (), returned: Mapping[str, Sequence[object]] | None = None) -> None:
-        """Raises `StateError` for a change that would be lost.
-
-        The fields in `but` may change. `returned` holds the values of a patch, by field: what is among them is kept.
-        """
-        patch = _Returned(returned or {})
-        for loan in self._loans:
-            if loan.field not in but and not all(patch.keeps(loan, *each) for each in loan.containers):
-                raise StateError(
-                    f"the field `{loan.field}` was changed in place, which the thread does not see; "
-                    "return the change in a patch, or change a copy"
-                )
-
-
-class _Returned:
-    def __init__(self, values: Mapping[str, Sequence[object]]) -> None:
-        self._values = values
-
-    @cached_property
-    def _contents(self) -> dict[int, Parts]:
-        return {id(each): parts for values in self._values.values() for each, parts in _containers(values)}
-
-    def keeps(self, loan: _Loan, container: object, before: Parts) -> bool:
-        now = _parts(container)
-        if _alike(now, before) or id(container) in self._contents:
-            return True
-        if container is loan.value and _alike(now, [*before, *self._values.get(loan.field, ())]):
-            return True  # the patch appends what was appended in place
-        # A copy counts too, since a model copies the lists that it is made from.
-        return bool(now) and any(_alike(now, parts) for parts in self._contents.values())
-
-
-def _alike(ours: Parts, theirs: Parts) -> bool:
-    return len(ours) == len(theirs) and (all(map(operator.is_, ours, theirs)) or all(map(same, ours, theirs)))
-
-
-def _containers(value: object) -> Iterator[tuple[object, Parts]]:
-    todo, seen = [value], set()
-    while todo:
-        if id(container := todo.pop()) not in seen:
-            seen.add(id(container))
-            parts = _parts(container)
-            yield container, parts
-            todo += [part for part in parts if not isinstance(part, _IMMUTABLE)]
-
-
-def _parts(value: object) -> Parts:
-    """What a value holds directly. A mapping's keys and an object's names each come before their value."""
-    if isinstance(value, list | tuple | set | frozenset | deque | bytearray):
-        return list(value)
-    members = value if isinstance(value, Mapping) else _members(value)
-    return [part for pair in members.items() for part in pair]
-
-
-def _members(value: Any) -> dict[str, Any]:
-    """Private attributes and cached properties are left out, since they are not stored."""
-    cls, attributes = type(value), getattr(value, "__dict__", {})
-    if isinstance(value, BaseModel):
-        return {name: attributes.get(name) for name in cls.__pydantic_fields__} | (value.model_extra or {})
-    if dataclasses.is_dataclass(value):
-        return {each.name: getattr(value, each.name, None) for each in dataclasses.fields(value)}
-    return {name: each for name, each in attributes.items() if not name.startswith("_") and not hasattr(cls, name)}
-
-
-if TYPE_CHECKING:
-    pass
+UNSET: Any = object()
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
 N = TypeVar("N", int, Decimal)
-
-UNSET: Any = object()
 
 
 class Write(NamedTuple):
@@ -255,10 +165,10 @@ class State:
             setattr(cls, name, cls._fields[name])
 
     def __init__(self, stored: Mapping[str, Json], *, visible: Collection[str] | None = None) -> None:
-        self.__dict__.update(_values=stored, _visible=visible, _loans=None)
+        self.__dict__.update(_values=stored, _visible=visible, _tracker=None)
 
-    def _lend_through(self, loans: Loans) -> Self:
-        self.__dict__["_loans"] = loans
+    def _tracked_by(self, tracker: ReadTracker) -> Self:
+        self.__dict__["_tracker"] = tracker
         return self
 
     def _read(self, field: Field[Any]) -> Any:
@@ -269,7 +179,7 @@ class State:
             raise StateError(f"the field `{name}` was read before it was set")
         # Kept on the instance, so that a function which changes a value in place can return it in a patch.
         value = self.__dict__[name] = field.decode(values[name])
-        return loans.lend(name, value) if (loans := self.__dict__["_loans"]) else value
+        return tracker.track(name, value) if (tracker := self.__dict__["_tracker"]) else value
 
     def __setattr__(self, name: str, value: object) -> None:
         raise StateError(f"state cannot be assigned to; return a patch for `{name}`")
@@ -328,7 +238,7 @@ def encode_patch(patch: object, fields: Fields, *, writes: Collection[str], in_b
 
 
 def encode_outside_value(field: Field[Any], value: object) -> Any:
-    """A value that a person or another program gave for a field; for an Append, one item."""
+    """The stored JSON of a value that a person or another program gave for a field; for an Append, of one item."""
     if isinstance(value, Stored):
         return value.json
     try:
@@ -338,7 +248,7 @@ def encode_outside_value(field: Field[Any], value: object) -> Any:
 
 
 def encode_inputs(fields: Fields, values: Mapping[str, object]) -> list[Change]:
-    """The patch that a thread starts from. It holds the defaults too, so a later change of them cannot reach back."""
+    """The patch that a thread starts from. It includes the defaults, so changing them later does not affect it."""
     inputs = [name for name, field in fields.items() if isinstance(field, Input)]
     known = f"the inputs are {', '.join(inputs)}" if inputs else "the flow takes none"
     problems = {str(name): f"no such input; {known}" for name in values if name not in inputs}
@@ -359,3 +269,84 @@ def encode_inputs(fields: Fields, values: Mapping[str, object]) -> list[Change]:
     if problems:
         raise InvalidInput(problems)
     return changes
+
+
+class ReadTracker:
+    """Remembers the values that one call of a flow's function has read, to detect changes made to them in place."""
+
+    def __init__(self) -> None:
+        self._reads: list[_Read] = []
+
+    def track(self, field: str, value: T) -> T:
+        if not isinstance(value, _IMMUTABLE):
+            self._reads.append(_Read(field, value, list(_containers(value))))
+        return value
+
+    def check(self, *, but: Collection[str] = (), returned: Mapping[str, Sequence[object]] | None = None) -> None:
+        """Raises `StateError` for a change that would be lost.
+
+        The fields in `but` may change. `returned` holds the values of a patch, by field. A change to those is stored.
+        """
+        patch = _Returned(returned or {})
+        for read in self._reads:
+            if read.field not in but and not all(patch.keeps(read, *each) for each in read.containers):
+                raise StateError(
+                    f"the field `{read.field}` was changed in place, which the thread does not see; "
+                    "return the change in a patch, or change a copy"
+                )
+
+
+class _Read(NamedTuple):
+    field: str
+    value: object
+    containers: list[tuple[object, Parts]]  # the value and each container in it, with what each held when read
+
+
+class _Returned:
+    def __init__(self, values: Mapping[str, Sequence[object]]) -> None:
+        self._values = values
+
+    @cached_property
+    def _contents(self) -> dict[int, Parts]:
+        return {id(each): parts for values in self._values.values() for each, parts in _containers(values)}
+
+    def keeps(self, read: _Read, container: object, before: Parts) -> bool:
+        now = _parts(container)
+        if _same_parts(now, before) or id(container) in self._contents:
+            return True
+        if container is read.value and _same_parts(now, [*before, *self._values.get(read.field, ())]):
+            return True  # the patch appends what was appended in place
+        # A copy counts too, since a model copies the lists that it is made from.
+        return bool(now) and any(_same_parts(now, parts) for parts in self._contents.values())
+
+
+def _same_parts(ours: Parts, theirs: Parts) -> bool:
+    return len(ours) == len(theirs) and (all(map(operator.is_, ours, theirs)) or all(map(same, ours, theirs)))
+
+
+def _containers(value: object) -> Iterator[tuple[object, Parts]]:
+    todo, seen = [value], set()
+    while todo:
+        if id(container := todo.pop()) not in seen:
+            seen.add(id(container))
+            parts = _parts(container)
+            yield container, parts
+            todo += [part for part in parts if not isinstance(part, _IMMUTABLE)]
+
+
+def _parts(value: object) -> Parts:
+    """What a value holds directly. For a mapping or an object, each key is followed by its value."""
+    if isinstance(value, list | tuple | set | frozenset | deque | bytearray):
+        return list(value)
+    members = value if isinstance(value, Mapping) else _members(value)
+    return [part for pair in members.items() for part in pair]
+
+
+def _members(value: Any) -> dict[str, Any]:
+    """Private attributes and cached properties are left out, since they are not stored."""
+    cls, attributes = type(value), getattr(value, "__dict__", {})
+    if isinstance(value, BaseModel):
+        return {name: attributes.get(name) for name in cls.__pydantic_fields__} | (value.model_extra or {})
+    if dataclasses.is_dataclass(value):
+        return {each.name: getattr(value, each.name, None) for each in dataclasses.fields(value)}
+    return {name: each for name, each in attributes.items() if not name.startswith("_") and not hasattr(cls, name)}

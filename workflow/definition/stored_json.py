@@ -1,7 +1,7 @@
-"""Stored JSON without its declared type.
+"""Reads stored JSON without its declared type.
 
-A value is stored as pydantic would write it. Where that loses something, such as a time's zone or which member of a
-union it is, a tag wraps it: `{"$vidima": KIND, "value": JSON, ...}`.
+A value is stored as pydantic would write it. Where that loses something, such as a time's zone, which member of a
+union it is, or which members of a model were set, a tag wraps it: `{"$vidima": KIND, "value": JSON, ...}`.
 """
 
 import json
@@ -55,9 +55,17 @@ def labelled(stored: Json) -> Json:
 
 
 def read_json(text: str | bytes) -> Json:
-    """JSON from outside. A number with more digits than a float holds becomes a Decimal. Raises `ValueError`."""
+    """Parse external JSON. A number with more digits than a float holds becomes a Decimal. Raises `ValueError`."""
     from_json(text, allow_inf_nan=False)  # unlike json.loads, this bounds nesting and refuses half a surrogate pair
     return json.loads(text, parse_float=_number)
+
+
+def json_or_none(text: str | bytes) -> Json:
+    """As `read_json`, for text that need not be JSON."""
+    try:
+        return read_json(text)
+    except ValueError:
+        return None
 
 
 def _number(text: str) -> float | Decimal:

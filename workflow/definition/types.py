@@ -1,11 +1,6 @@
-"""Questions about a field's type, which decide how a form asks for it and how a file's cell is read.
-
-A type's structure as text. Fingerprints rest on it, so it depends on no library's idea of a schema.
-"""
+"""Inspects type annotations, for forms, file readers and fingerprints."""
 
 import dataclasses
-import enum
-import types
 import typing
 from collections import abc
 from enum import Enum
@@ -16,6 +11,9 @@ from pydantic import BaseModel, RootModel
 from typing_extensions import is_typeddict
 
 from workflow.definition.values import Passage, PolicyResult
+
+# Pages recognise these by name, even without the flow's code.
+KNOWN: dict[type, str] = {Passage: "Passage", PolicyResult: "PolicyResult"}
 
 
 def plain_types(annotation: Any) -> list[Any]:
@@ -44,7 +42,7 @@ def is_model(kind: Any) -> bool:
 
 
 def item_type(kind: Any) -> Any:
-    """`T`, for any collection of `T` alone; else None."""
+    """`T` for a collection whose items are all `T`; otherwise None."""
     origin = get_origin(kind)
     arguments = get_args(kind)
     alike = origin in (list, set, frozenset, abc.Sequence) or (origin is tuple and arguments[1:] == (...,))
@@ -57,18 +55,15 @@ def choices_of(kind: Any) -> tuple[Any, ...] | None:
     return tuple(kind) if isinstance(kind, type) and issubclass(kind, Enum) else None
 
 
-# Pages recognise these by name, even where the flow's code is gone.
-KNOWN: dict[type, str] = {Passage: "Passage", PolicyResult: "PolicyResult"}
-
-
 def describe(annotation: Any, within: tuple[Any, ...] = ()) -> str:
-    origin = typing.get_origin(annotation)
-    arguments = typing.get_args(annotation)
+    """A type's structure as text. Fingerprints include it, so it must not depend on a library's schema format."""
+    origin = get_origin(annotation)
+    arguments = get_args(annotation)
     if origin is Annotated:
         return describe(arguments[0], within)
     if origin is Literal:
         return _one_of(arguments)
-    if origin in (Union, types.UnionType):
+    if origin in (Union, UnionType):
         return " | ".join(sorted(describe(argument, within) for argument in arguments))
     if origin is not None:
         return f"{_name(origin)}[{', '.join(describe(argument, within) for argument in arguments)}]"
@@ -78,7 +73,7 @@ def describe(annotation: Any, within: tuple[Any, ...] = ()) -> str:
 
 
 def _describe_class(cls: type, within: tuple[Any, ...]) -> str:
-    if issubclass(cls, enum.Enum):
+    if issubclass(cls, Enum):
         return _one_of(tuple(cls))
     if issubclass(cls, BaseModel):
         members = {name: field.annotation for name, field in cls.model_fields.items()}
@@ -90,8 +85,8 @@ def _describe_class(cls: type, within: tuple[Any, ...]) -> str:
 
 
 def _one_of(choices: tuple[Any, ...]) -> str:
-    return " | ".join(sorted(repr(choice.value if isinstance(choice, enum.Enum) else choice) for choice in choices))
+    return " | ".join(sorted(repr(choice.value if isinstance(choice, Enum) else choice) for choice in choices))
 
 
 def _name(annotation: Any) -> str:
-    return "None" if annotation in (None, types.NoneType) else str(getattr(annotation, "__name__", annotation))
+    return "None" if annotation in (None, NoneType) else str(getattr(annotation, "__name__", annotation))

@@ -22,7 +22,7 @@ class Passage(BaseModel):
 
 
 class PolicyResult(BaseModel):
-    """As a gate's evidence, one that is not `allowed` can be overruled with a comment and not otherwise."""
+    """A policy check's result. If it is a gate's evidence and not `allowed`, an approval needs a comment."""
 
     allowed: bool
     reason: str
@@ -32,7 +32,7 @@ class PolicyResult(BaseModel):
 
 @dataclass(frozen=True, init=False)
 class Budget:
-    """A ceiling on what a thread spends. None means no ceiling."""
+    """Limits on what a thread spends. None means no limit."""
 
     usd: Decimal | None
     tokens: int | None
@@ -49,7 +49,7 @@ class Budget:
 
 
 class Risk:
-    """How likely a subject is to be wrong, what that would cost, and what a person's look costs."""
+    """How likely a subject is to be wrong, what that would cost, and what a review costs."""
 
     def __init__(self, *, p_error: float, harm_usd: Decimal | str, review_usd: Decimal | str) -> None:
         if not 0 <= p_error <= 1:

@@ -1,0 +1,1 @@
+"""A flow with its code: `Flow`, the `Context` that nodes are given, and the executor that runs them."""

@@ -1,9 +1,9 @@
-"""Working out what a gate opens on, from the state.
+"""Builds what a gate shows when it opens, and verifies approvals just before a guarded effect runs.
 
-The check just before a guarded effect. It rests on signatures and digests, not on the rows that point at them.
+Verification uses signatures and digests. It does not trust the rows that refer to them.
 """
 
-import contextlib
+import logging
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
@@ -31,6 +31,9 @@ from workflow.signing.envelopes import Statement, verified_statement
 from workflow.signing.passkeys import check_statement
 
 MAX_QUORUM = 100
+_EVENT_KINDS = (Kind.GATE_OPENED, Kind.GATE_VOTED, Kind.GATE_DECIDED, Kind.STEP_STARTED)
+
+logger = logging.getLogger("vidima.runtime")
 
 
 def gate_input(
@@ -39,7 +42,7 @@ def gate_input(
     spec = flow.graph.gate(gate.name)
     if spec.subject not in fold.values:
         raise StateError(f"its subject, the field `{spec.subject}`, was never set")
-    unedited = [_without(edit, flow.graph, fold, store) for edit in counters.edits_of(spec.subject)]
+    unedited = [_without_edit(edit, flow.graph, fold, store) for edit in counters.edits_of(spec.subject)]
     quorum = max(_quorum(gate, flow.state(values)) for values in [fold.values, *unedited])
 
     fields = [spec.subject, *spec.evidence]
@@ -85,7 +88,7 @@ def _quorum(gate: Gate[Any], state: Any) -> int:
     return quorum
 
 
-def _without(edit: Edit, graph: Graph, fold: Fold, store: Store) -> dict[str, Any]:
+def _without_edit(edit: Edit, graph: Graph, fold: Fold, store: Store) -> dict[str, Any]:
     """The state as it would be without the edit: with the subject, and what its recheck writes, as they were."""
     before = fold_before(edit.place, store.patches(edit.place)).values
     fields = {graph.gate(edit.gate).subject, *_rechecked(graph, edit.gate)}
@@ -105,7 +108,7 @@ def _still_refused(edit: Edit, flow: Flow[Any], fold: Fold, store: Store) -> boo
     if _any_fails(flow, fold.values, [gate.subject, *gate.evidence]):
         return True
     is_rechecked = gate.subject in _rechecked(flow.graph, edit.gate)
-    return not is_rechecked and _any_fails(flow, _without(edit, flow.graph, fold, store), [gate.subject])
+    return not is_rechecked and _any_fails(flow, _without_edit(edit, flow.graph, fold, store), [gate.subject])
 
 
 def _any_fails(flow: Flow[Any], values: dict[str, Any], fields: Sequence[str]) -> bool:
@@ -120,18 +123,18 @@ def _fails_policy(value: object) -> bool:
 
 
 def _risk(gate: Gate[Any], state: Any) -> RiskFigures | None:
-    """None where the function fails or gives nonsense, which leaves the request to a person."""
-    if gate.risk:
-        with contextlib.suppress(Exception):
-            given = gate.risk(state)
-            # Made afresh, which checks the figures of whatever the function gave.
-            risk = Risk(p_error=float(given.p_error), harm_usd=given.harm_usd, review_usd=given.review_usd)
-            p_error = Decimal(str(risk.p_error))
-            return RiskFigures(p_error=f"{p_error:f}", harm_usd=f"{risk.harm_usd:f}", review_usd=f"{risk.review_usd:f}")
-    return None
-
-
-KINDS = (Kind.GATE_OPENED, Kind.GATE_VOTED, Kind.GATE_DECIDED, Kind.STEP_STARTED)
+    """None if the function fails or returns invalid figures. A person then decides the request."""
+    if gate.risk is None:
+        return None
+    try:
+        given = gate.risk(state)
+        # A new Risk validates the figures, whatever type the function returned.
+        risk = Risk(p_error=float(given.p_error), harm_usd=given.harm_usd, review_usd=given.review_usd)
+    except Exception as error:
+        logger.warning("The risk function of %s failed (%s), so a person decides.", gate.name, type(error).__name__)
+        return None
+    p_error = Decimal(str(risk.p_error))
+    return RiskFigures(p_error=f"{p_error:f}", harm_usd=f"{risk.harm_usd:f}", review_usd=f"{risk.review_usd:f}")
 
 
 @dataclass(frozen=True)
@@ -143,23 +146,23 @@ class Unlocked:
 
 
 def unlock(store: Store, graph: Graph, job: Job, state: Mapping[str, Json]) -> Unlocked:
-    """Raises `Unverified` unless this very visit was approved, on the subject that the state holds now."""
+    """Raises `Unverified` unless this visit was approved, on the subject that the state holds now."""
     held = gates.held(job.memory, job.node, job.place)
     if not held:
         raise Unverified("it has no approval")
-    events = {event.seq: event for event in store.events(KINDS)}
+    events = {event.seq: event for event in store.events(_EVENT_KINDS)}
     inputs = set(graph.inputs)
     values = {field: value for _, field, value in unpack(store.blob(job.input_ref)) if field in inputs}
     covered, statements, subject = set(inputs), [], ""
-    for gate, verdict in sorted(held.items(), key=lambda pair: pair[1].opened):
-        manifest, digest = _manifest(events, verdict, gate, graph, job)
-        statements += _approvals(store, events, verdict, manifest, digest, graph)
-        _check_unused(events.values(), verdict, job)
+    for gate, result in sorted(held.items(), key=lambda pair: pair[1].opened):
+        manifest, digest = _manifest(events, result, gate, graph, job)
+        statements += _approvals(store, events, result, manifest, digest, graph)
+        _check_unused(events.values(), result, job)
         subject = manifest.subject.field
-        for exhibit in (*manifest.evidence, manifest.subject):
-            covered.add(exhibit.field)
-            if exhibit.ref:
-                values[exhibit.field] = from_json(store.blob(exhibit.ref))
+        for item in (*manifest.evidence, manifest.subject):
+            covered.add(item.field)
+            if item.ref:
+                values[item.field] = from_json(store.blob(item.ref))
         if subject not in state or to_json(state[subject]) != to_json(values[subject]):
             raise Unverified(f"`{subject}` is no longer what was approved at {gate}")
 
@@ -170,10 +173,10 @@ def unlock(store: Store, graph: Graph, job: Job, state: Mapping[str, Json]) -> U
 
 
 def _manifest(
-    events: Mapping[int, EventRecord], verdict: GateResult, gate: str, graph: Graph, job: Job
+    events: Mapping[int, EventRecord], result: GateResult, gate: str, graph: Graph, job: Job
 ) -> tuple[Manifest, str]:
     try:
-        data = events[verdict.opened].data["manifest"]
+        data = events[result.opened].data["manifest"]
         manifest = Manifest.model_validate(data)
     except (KeyError, ValidationError):
         raise Unverified(f"the manifest of {gate} is missing or malformed") from None
@@ -186,10 +189,10 @@ def _manifest(
 
 
 def _approvals(
-    store: Store, events: Mapping[int, EventRecord], verdict: GateResult, manifest: Manifest, digest: str, graph: Graph
+    store: Store, events: Mapping[int, EventRecord], result: GateResult, manifest: Manifest, digest: str, graph: Graph
 ) -> list[Statement]:
     trusted, statements = store.keys().trusted, []
-    for vote in verdict.votes:
+    for vote in result.votes:
         if vote.seq not in events or not events[vote.seq].data.get("envelope"):
             raise Unverified(f"an approval at {manifest.gate} has no signature")
         statement = verified_statement(events[vote.seq].data["envelope"], trusted)
@@ -209,8 +212,8 @@ def _approvals(
     return statements
 
 
-def _check_unused(events: Iterable[EventRecord], verdict: GateResult, job: Job) -> None:
+def _check_unused(events: Iterable[EventRecord], result: GateResult, job: Job) -> None:
     for data in (event.data for event in events if event.kind == Kind.STEP_STARTED):
         earlier_visit = data["place"] != job.place and data["number"] < (job.step or 0)
-        if earlier_visit and data["node"] == job.node.name and verdict.opened in data["approvals"]:
+        if earlier_visit and data["node"] == job.node.name and result.opened in data["approvals"]:
             raise Unverified("its approval was already used by an earlier visit")

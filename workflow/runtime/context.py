@@ -1,3 +1,5 @@
+"""`Context`, through which a node makes recorded calls and learns about its visit."""
+
 import asyncio
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -33,7 +35,7 @@ class AskOptions(TypedDict, total=False):
 
 
 class Context:
-    """What a node or a route is handed beside the state."""
+    """What a node or a route is given beside the state."""
 
     thread_id: str
     visit: int  # from 1
@@ -59,17 +61,17 @@ class Context:
     @cached_property
     def failure(self) -> Failure | None:
         """Set when a fallback led here."""
-        if (setback := self._job.memory.visit.setback) is None:
+        if (cause := self._job.memory.visit.setback) is None:
             return None
-        key = visit_key(self._job.thread_id, setback.place)
-        return Failure(node=setback.node, key=key, reason=self._text(setback.reason_ref))
+        key = visit_key(self._job.thread_id, cause.place)
+        return Failure(node=cause.node, key=key, reason=self._text(cause.reason_ref))
 
     def decision(self, gate: Gate[Any]) -> Decision | None:
         """How `gate` was last decided, as this branch knows it."""
-        if (verdict := self._job.memory.counters.verdicts.get(gate.name)) is None:
+        if (result := self._job.memory.counters.verdicts.get(gate.name)) is None:
             return None
-        comment = self._text(verdict.comment_ref) if verdict.comment_ref else ""
-        return Decision(outcome=str(verdict.outcome), by=[vote.name for vote in verdict.votes], comment=comment)
+        comment = self._text(result.comment_ref) if result.comment_ref else ""
+        return Decision(outcome=str(result.outcome), by=[vote.name for vote in result.votes], comment=comment)
 
     def item(self, over: Field[Sequence[T]]) -> T:
         """This branch's item of the map over `over`."""
@@ -80,14 +82,14 @@ class Context:
             raise StateError(f"the field `{over.name}` is not among the node's reads")
         stored = self._values[over.name]
         value: T = over.decode([stored[item]])[0] if self._decodes_in_part(over) else over.decode(stored)[item]
-        return self._recorder.loans.lend(over.name, value)
+        return self._recorder.tracker.track(over.name, value)
 
     def call(self, tool: Tool[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         use: ToolUse[T] = self._tool_use(tool, args, kwargs)
         return self._record([use])
 
     async def call_async(self, tool: Tool[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        """`call`, while the node's other tasks go on. An `async def` tool runs on the node's own event loop."""
+        """`call`, without blocking the node's other tasks. An `async def` tool runs on the node's own event loop."""
         use: ToolUse[T] = self._tool_use(tool, args, kwargs)
         use.loop = asyncio.get_running_loop()
         return await asyncio.to_thread(self._record, [use])
@@ -97,8 +99,8 @@ class Context:
     @overload
     def ask(self, prompt: Prompt, values: Values, *, output: TypeForm[T], **options: Unpack[AskOptions]) -> T: ...
     def ask(self, prompt: Prompt, values: Values, *, output: Any = str, **options: Any) -> Any:
-        """The model's answer, as text or as `output`. Raises `BadReply` for one that is of no use."""
-        return self._record(self._questions(prompt, values, output, **options))
+        """The model's answer, as text or as `output`. Raises `BadReply` for an unusable reply."""
+        return self._record(self._model_calls(prompt, values, output, **options))
 
     @overload
     async def ask_async(self, prompt: Prompt, values: Values, **options: Unpack[AskOptions]) -> str: ...
@@ -107,8 +109,8 @@ class Context:
         self, prompt: Prompt, values: Values, *, output: TypeForm[T], **options: Unpack[AskOptions]
     ) -> T: ...
     async def ask_async(self, prompt: Prompt, values: Values, *, output: Any = str, **options: Any) -> Any:
-        """`ask`, while the node's other tasks go on."""
-        return await asyncio.to_thread(self._record, self._questions(prompt, values, output, **options))
+        """`ask`, without blocking the node's other tasks."""
+        return await asyncio.to_thread(self._record, self._model_calls(prompt, values, output, **options))
 
     def _record(self, options: Sequence[PreparedCall[T]]) -> T:
         """Make the first of these calls that the budget allows. `ask`, `call` and agents are built on it."""
@@ -117,10 +119,10 @@ class Context:
         return off_loop(lambda: self._recorder.call(options))
 
     def _choices(self, prompt: Prompt, models: Models) -> list[tuple[Prompt, Model]]:
-        """The prompt with each model that may answer it. A test or an eval may put others in their place."""
+        """The prompt with each model that may answer it. A test or an eval may substitute others."""
         return [self._recorder.substitute(prompt, model) for model in candidates(models)]
 
-    def _questions(
+    def _model_calls(
         self,
         prompt: Prompt,
         values: Values,
@@ -137,7 +139,7 @@ class Context:
         return [ModelCall(asked, messages(asked), each, output) for asked, each in self._choices(prompt, model)]
 
     def _was_edited(self, field: Field[Any]) -> bool:
-        """By a reviewer, since a node last wrote it."""
+        """Whether a reviewer has edited the field since a node last wrote it."""
         return field.name in self._job.memory.counters.editors
 
     def _has_unchecked_edit(self, field: Field[Any]) -> bool:
@@ -146,9 +148,9 @@ class Context:
 
     def _follows_giving_up(self) -> bool:
         """Whether the fallback that led here was taken because an admin gave up on an effect."""
-        setback = self._job.memory.visit.setback
+        cause = self._job.memory.visit.setback
         events = off_loop(lambda: self._store.events([Kind.EFFECT_UNKNOWN, Kind.EFFECT_SETTLED]))
-        held = {event.seq for event in events if setback and event.data.get("place") == setback.place}
+        held = {event.seq for event in events if cause and event.data.get("place") == cause.place}
         return any(event.data.get("answer") == Answer.GIVE_UP and event.data["held"] in held for event in events)
 
     def _text(self, digest: str) -> str:
@@ -156,7 +158,7 @@ class Context:
 
     @contextmanager
     def _using_tools_by(self, tool_use: Callable[..., ToolUse[Any]]) -> Iterator[None]:
-        """An open workspace records its files with each tool call."""
+        """Replace how tool calls are prepared. An open workspace uses this to record its files with each call."""
         before, self._tool_use = self._tool_use, tool_use
         try:
             yield

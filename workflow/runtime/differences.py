@@ -1,4 +1,4 @@
-"""What differs between a stored definition and a flow's code, in words."""
+"""Describes the differences between a stored definition and a flow's current code."""
 
 from collections.abc import Iterator
 from typing import Any

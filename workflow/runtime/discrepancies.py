@@ -1,4 +1,4 @@
-"""Where the output that an admin gives for an effect differs from what was approved.
+"""Finds where the output that an admin enters for an effect differs from what was approved.
 
 A flow does not declare which output reports which approved value, so they are paired by name and by type.
 """
@@ -6,7 +6,6 @@ A flow does not declare which output reports which approved value, so they are p
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from decimal import Decimal
 from typing import Any, NamedTuple
 
@@ -15,7 +14,7 @@ from pydantic_core import from_json, to_json, to_jsonable_python
 
 from workflow.calls.messages import ToolCall
 from workflow.definition.graph import Change
-from workflow.definition.stored_json import Json, plain, read_json
+from workflow.definition.stored_json import Json, json_or_none, plain
 from workflow.errors import Refused
 from workflow.machine import gates
 from workflow.machine.manifest import Manifest
@@ -27,8 +26,10 @@ from workflow.signing.canonical import sha256
 Path = tuple[str, ...]
 Members = dict[Path, list[Any]]  # the items of a list share their paths
 
-# A receipt has these of its own, so an approved member of the same name is another thing.
-_OWN = re.compile(r"id|uuid|key|ref|reference|receipt|number|url|status|state|type|kind|version|date|time|.*_at")
+# A receipt has its own values for these, so they are not compared with approved members of the same name.
+_RECEIPT_MEMBERS = re.compile(
+    r"id|uuid|key|ref|reference|receipt|number|url|status|state|type|kind|version|date|time|.*_at"
+)
 _CURRENCIES = {"usd": "usd", "dollars": "usd", "eur": "eur", "euros": "eur", "gbp": "gbp", "jpy": "jpy", "chf": "chf"}
 _MONEY = {*_CURRENCIES, "cents", "amount", "total", "price", "paid", "charged", "refund", "refunded"}
 _OTHER_FIGURES = {"fee", "tax", "commission", "discount", "balance", "remaining", "limit", "rate", "percent", "second"}
@@ -69,7 +70,7 @@ def check_output(
     blob: Callable[[str], bytes],
     confirmed: bool | str,
 ) -> bytes | None:
-    """The discrepancies to put on record. Raises `DiffersFromApproval` unless `confirmed` is True or their digest."""
+    """The discrepancies to record. Raises `DiffersFromApproval` unless `confirmed` is True or their digest."""
     held = gates.held(branch.memory, flow.graph.nodes[branch.node], branch.place)
     if not (held and changes):
         return None
@@ -107,9 +108,8 @@ def discrepancies(
         return list(_compare(approved, amounts, _members(output)))
 
     approved, (name, result) = _members([(call.tool, plain(call.arguments))]), output[-1]
-    with suppress(ValueError):
-        if isinstance(structured := read_json(result), dict | list):
-            return list(_compare(approved, _amounts(approved), _members([(name, structured)])))
+    if isinstance(structured := json_or_none(result), dict | list):
+        return list(_compare(approved, _amounts(approved), _members([(name, structured)])))
     return list(_compare_text(_amounts(approved), name, result))
 
 
@@ -123,13 +123,13 @@ def _packed(found: Sequence[Discrepancy]) -> bytes:
 
 def _compare(approved: Members, amounts: Members, given: Members) -> Iterator[Discrepancy]:
     for path, values in given.items():
-        partners = _namesakes(path, approved) or (_like_amounts(path, amounts) if _is_amount(path, values) else {})
+        partners = _with_same_name(path, approved) or (_like_amounts(path, amounts) if _is_amount(path, values) else {})
         if partners and not any(_agree(*partner, path, values) for partner in partners.items()):
             yield from (_discrepancy(*partner, path, values) for partner in partners.items())
 
 
 def _compare_text(amounts: Members, name: str, text: str) -> Iterator[Discrepancy]:
-    """A tool's result in words agrees if it names no amount, or an approved one among others."""
+    """A text result agrees if it contains no amount, or at least one approved amount."""
     named = [Decimal("".join(groups).replace(",", "")) for groups in _AMOUNT_IN_TEXT.findall(text)]
     partners = _like_amounts((name,), amounts)
     if named and not any(_agree(*partner, (name,), [amount]) for partner in partners.items() for amount in named):
@@ -154,10 +154,10 @@ def _members(values: Sequence[tuple[str, Any]]) -> Members:
     return dict(members)
 
 
-def _namesakes(path: Path, approved: Members) -> Members:
+def _with_same_name(path: Path, approved: Members) -> Members:
     if path in approved:
         return {path: approved[path]}
-    if _OWN.fullmatch(path[-1]):
+    if _RECEIPT_MEMBERS.fullmatch(path[-1]):
         return {}
     return {other: values for other, values in approved.items() if other[-1] == path[-1]}
 
@@ -172,7 +172,7 @@ def _is_amount(path: Path, values: Sequence[Any]) -> bool:
 
 
 def _like_amounts(path: Path, amounts: Members) -> Members:
-    """A fee is held against a fee, and a plain amount against a plain one, in the same currency."""
+    """The amounts to compare with: fees for a fee, plain amounts for a plain amount, in the same currency."""
     currency, kind = _currency(path), _kind(path)
     payable = {other: values for other, values in amounts.items() if not currency or _currency(other) in (currency, "")}
     alike = {other: values for other, values in payable.items() if _kind(other) == kind}

@@ -1,4 +1,4 @@
-"""From what a reviewer gave to the subject that is stored."""
+"""Validates a reviewer's edit, and builds the edited subject in stored form."""
 
 from functools import reduce
 from operator import getitem

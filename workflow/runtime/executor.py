@@ -1,9 +1,6 @@
-"""Claim, run, commit, and again.
+"""Runs a thread's jobs: claims one, runs its code outside any transaction, and commits the result."""
 
-From an exception in a flow's code to what the rules need to know of it.
-
-Running the code of one job, outside any transaction.
-"""
+from __future__ import annotations
 
 import inspect
 import traceback
@@ -20,7 +17,7 @@ from workflow.config import config
 from workflow.coroutines import awaited
 from workflow.definition.graph import Verb
 from workflow.definition.nodes import Gate, Node, Wait
-from workflow.definition.state import Loans, Patch, encode_patch
+from workflow.definition.state import Patch, ReadTracker, encode_patch
 from workflow.definition.stored_json import plain
 from workflow.definition.values import Approved, Choice
 from workflow.errors import (
@@ -54,7 +51,7 @@ from workflow.runtime.recorder import Recorder
 from workflow.runtime.store import Store
 
 MAX_ERROR_LENGTH = 20_000
-FAULTS = ((OverBudget, Fault.BUDGET), (Fatal, Fault.FATAL), (NotPerformed, Fault.NOT_PERFORMED))
+_FAULTS = ((OverBudget, Fault.BUDGET), (Fatal, Fault.FATAL), (NotPerformed, Fault.NOT_PERFORMED))
 REASONS = (
     (OverBudget, "was over budget"),
     (StateError, "misused the state"),
@@ -62,58 +59,44 @@ REASONS = (
     (ModelUnavailable, "got no answer from its model"),
     (ModelRefused, "could not use its model"),
 )
-# Of several tasks' failures, the one that decides what follows comes first.
-PRECEDENCE = (Fault.FATAL, Fault.BUDGET, Fault.ERROR, Fault.NOT_PERFORMED)
+# When several tasks fail, the fault that is earliest in this order decides what happens next.
+_PRECEDENCE = (Fault.FATAL, Fault.BUDGET, Fault.ERROR, Fault.NOT_PERFORMED)
 
 
-def failure_from(error: BaseException, *, last_model_call: int | None = None, used_a_tool: bool = False) -> Failed:
-    """`used_a_tool` says that some tool ran in the attempt and did not raise `NotPerformed`."""
-    failures = [_failure(leaf) for leaf in leaves(error)]
-    # A task that raises NotPerformed speaks for itself, and another task of its group may have acted.
-    beside_a_tool = used_a_tool and isinstance(error, BaseExceptionGroup)
-    before_effect = all(each.before_effect for each in failures) and not beside_a_tool
-    worst = min(failures, key=lambda each: PRECEDENCE.index(each.fault))
-    return replace(
-        worst,
-        fault=Fault.ERROR if worst.fault == Fault.NOT_PERFORMED and not before_effect else worst.fault,
-        traceback=_traceback(error),
-        retry_after=max(each.retry_after for each in failures),
-        bad_call=last_model_call if holds(error, BadReply) else None,
-        before_effect=before_effect,
-    )
+def drive(executor: Executor, worker: Worker, job: Job | None, *, may_go_on: Callable[[], bool]) -> None:
+    """Perform a claimed job and those after it, until the thread waits or ends, or `may_go_on` returns False."""
+    while job:
+        failpoints.reach(failpoints.Point.BEFORE_CODE, job)
+        result = executor.perform(job)
+        failpoints.reach(failpoints.Point.AFTER_CODE, job)
+        in_time, job = executor.store.change(partial(_commit, job, result, worker if may_go_on() else None))
+        if not in_time:
+            executor.forget()
 
 
-def _traceback(error: BaseException) -> str:
-    text = "".join(traceback.format_exception(error))
-    # Python heads a group's traceback in another way, and `Failed.message_in` looks for this line.
-    heading = "Traceback (most recent call last):\n" if isinstance(error, BaseExceptionGroup) else ""
-    return scrub(heading + text)[:MAX_ERROR_LENGTH]
+def _commit(job: Job, result: Result, next_worker: Worker | None, state: ThreadState) -> tuple[bool, Job | None]:
+    in_time = owner(state, job) is not None
+    finish(state, job, result)
+    return in_time, claim(state, next_worker, prefer=job.path) if next_worker else None
 
 
-def _failure(error: BaseException) -> Failed:
-    otherwise = "found the disk full" if is_disk_full(error) else f"raised {type(error).__name__}"
-    return Failed(
-        fault=next((fault for cls, fault in FAULTS if isinstance(error, cls)), Fault.ERROR),
-        reason=next((words for cls, words in REASONS if isinstance(error, cls)), otherwise),
-        message=scrub(str(error))[:MAX_ERROR_LENGTH],
-        retry_after=error.seconds if isinstance(error, TryLater) else 0,
-        before_effect=isinstance(error, NotPerformed),
-    )
+def worker_for(executor: Executor, name: str) -> Worker:
+    return Worker(name, {node.name: node.source_digest for node in executor.flow.nodes.values()})
 
 
 class Executor:
-    """Performs one thread's jobs in turn. `invoke` and `send` are its two ways out, which tests and replay replace."""
+    """Performs one thread's jobs in turn. Tests and replay override `invoke`, `send` and `substitute`."""
 
     def __init__(self, flow: Flow[Any], store: Store) -> None:
         self.flow, self.store = flow, store
-        self._left: tuple[str, Fold] | None = None  # place and state after its last success
-        self._entered = False  # whether the function of the job in hand has been called
+        self._cached: tuple[str, Fold] | None = None  # place and state after its last success
+        self._entered = False  # whether the function of the current job has been called
 
     def invoke(self, job: Job, function: Callable[..., Any], *arguments: Any) -> Any:
         return awaited(function(*arguments))
 
-    def send(self, outgoing: PreparedCall[Any]) -> CallResult:
-        return outgoing.send()
+    def send(self, call: PreparedCall[Any]) -> CallResult:
+        return call.send()
 
     def substitute(self, prompt: Prompt, model: Model) -> tuple[Prompt, Model]:
         return prompt, model
@@ -124,7 +107,7 @@ class Executor:
         try:
             with self.store.holding(job):
                 return self._perform(job, recorder)
-        except _NotUnlocked as refusal:
+        except _VerificationFailed as refusal:
             return Failed(Fault.UNVERIFIED, "did not run", str(refusal))
         except BaseException as error:
             if stops_the_worker(error):
@@ -136,15 +119,15 @@ class Executor:
         return failed
 
     def forget(self) -> None:
-        """The last result was not committed, so the state that it led to is not the thread's."""
-        self._left = None
+        """Drop the cached state, because the last result was not committed."""
+        self._cached = None
 
     def _failure(self, error: BaseException, job: Job, recorder: Recorder) -> Failed:
         if holds(error, LeaseRevoked):
             return Failed(Fault.CRASH, "stopped, since its attempt had been taken away")
         if holds(error, TimedOut):
             return timed_out(job.node.limits.timeout_seconds)
-        return failure_from(error, last_model_call=recorder.last_model_call, used_a_tool=recorder.used_a_tool)
+        return _classify(error, last_model_call=recorder.last_model_call, used_a_tool=recorder.used_a_tool)
 
     def _perform(self, job: Job, recorder: Recorder) -> Result:
         if job.memory.visit.split:
@@ -154,7 +137,7 @@ class Executor:
             fold = self._state_for(job)
             arguments = self._arguments(job, fold, recorder) if node.body and job.task != JobKind.ROUTE else ()
         except (Unverified, Refused) as error:
-            raise _NotUnlocked(str(error)) from None
+            raise _VerificationFailed(str(error)) from None
 
         if job.task == JobKind.ROUTE:
             return Done(None, self._exit(job, fold, recorder), facts=self._facts(job, fold, ()))
@@ -178,7 +161,7 @@ class Executor:
         changes = encode_patch(patch, self.flow.fields, writes=job.node.writes, in_branch=job.path != patches.ROOT)
         lost_change = ""
         try:
-            _check_kept(recorder.loans, patch)
+            _check_kept(recorder.tracker, patch)
         except StateError as error:
             if not job.node.is_effect or job.task == JobKind.PROBE:
                 raise
@@ -187,7 +170,7 @@ class Executor:
         fold.apply(changes, job.place, job.step or 0)
         written = frozenset(change.field for change in changes)
         done = Done(body, self._exit(job, fold, recorder), written, self._facts(job, fold, written), lost_change)
-        self._left = None if job.node.split else (job.place, fold)
+        self._cached = None if job.node.split else (job.place, fold)
         return done
 
     def _enter(self, job: Job, node: Node, arguments: tuple[Any, ...]) -> Any:
@@ -203,9 +186,9 @@ class Executor:
         return result
 
     def _state_for(self, job: Job) -> Fold:
-        left, self._left = self._left, None
-        if left and job.task == JobKind.ATTEMPT:
-            place, fold = left
+        cached, self._cached = self._cached, None
+        if cached and job.task == JobKind.ATTEMPT:
+            place, fold = cached
             if job.place == extend(fold.path, order(place)[-1] + 1):
                 return fold
         patches = self.store.patches(job.place)
@@ -224,9 +207,9 @@ class Executor:
             extra = {name: values[name] for name in reads or () if name in values and name not in unlocked.covered}
             values, visible = extra | unlocked.values, {*unlocked.covered, *(reads or ())}
             subject = self.flow.fields[unlocked.subject].decode(values[unlocked.subject])
-            approved = (Approved(recorder.loans.lend(unlocked.subject, subject), unlocked.by),)
+            approved = (Approved(recorder.tracker.track(unlocked.subject, subject), unlocked.by),)
             recorder.approved = unlocked.covered
-        state = self.flow.state(values, visible=visible)._lend_through(recorder.loans)
+        state = self.flow.state(values, visible=visible)._tracked_by(recorder.tracker)
         if job.node.is_effect:
             # Read now, since a value that fails to decode inside the function leaves its outcome unknown.
             for name in values.keys() & (reads or ()):
@@ -234,22 +217,22 @@ class Executor:
         return state, Context(recorder, values, may_call=job.task == JobKind.ATTEMPT), *approved
 
     def _exit(self, job: Job, fold: Fold, recorder: Recorder) -> Exit:
-        """A route's failure is not its node's: the patch stands, whatever happens here."""
+        """Choose the edge to leave by. If the route fails, the node's patch is still committed."""
         node = job.node
         try:
             if node.split and node.split.over:
                 return Exit(items=self._count(node.split.over, fold))
             if not node.routed:
-                return Exit(because=" ".join(recorder.economies))
-            recorder.loans = Loans()
-            state = self.flow.state(fold.values)._lend_through(recorder.loans)
+                return Exit(because=" ".join(recorder.model_notes))
+            recorder.tracker = ReadTracker()
+            state = self.flow.state(fold.values)._tracked_by(recorder.tracker)
             choice = awaited(self.flow.routes[node.name](state, Context(recorder, fold.values, may_call=False)))
-            recorder.loans.check()
+            recorder.tracker.check()
             if not isinstance(choice, Choice):
                 raise Fatal(f"the route returned {type(choice).__name__}, not a Choice")
             if choice.label not in node.edges:
                 raise Fatal(f"the route chose {choice.label!r}, and its labels are {', '.join(node.edges)}")
-            because = " ".join([str(choice.because), *recorder.economies])
+            because = " ".join([str(choice.because), *recorder.model_notes])
             return Exit(choice.label, because[: config().max_value_bytes])
         except BaseException as error:
             if stops_the_worker(error):
@@ -278,12 +261,16 @@ class Executor:
         return {name: plain(fold.values[name]) for name in known if job.path == patches.ROOT or name in written}
 
 
-def _check_kept(loans: Loans, patch: Patch) -> None:
+class _VerificationFailed(Exception):
+    """The node's inputs or approvals failed verification, so none of its code ran."""
+
+
+def _check_kept(tracker: ReadTracker, patch: Patch) -> None:
     """A change in place is kept if the patch replaces its field, or holds what was changed."""
     returned: dict[str, list[Any]] = {}
     for field, _, values in patch._writes:
         returned.setdefault(field.name, []).extend(values)
-    loans.check(but={field.name for field, verb, _ in patch._writes if verb != Verb.APPEND}, returned=returned)
+    tracker.check(but={field.name for field, verb, _ in patch._writes if verb != Verb.APPEND}, returned=returned)
 
 
 def _is_own_generator(result: object, function: Callable[..., Any]) -> bool:
@@ -292,26 +279,36 @@ def _is_own_generator(result: object, function: Callable[..., Any]) -> bool:
     return code is not None and code is getattr(inspect.unwrap(function), "__code__", None)
 
 
-class _NotUnlocked(Exception):
-    """What the node was to be given failed its check, so none of its code ran."""
+def _classify(error: BaseException, *, last_model_call: int | None = None, used_a_tool: bool = False) -> Failed:
+    """Classify an exception. `used_a_tool` means that a tool ran in the attempt without raising `NotPerformed`."""
+    failures = [_classify_one(leaf) for leaf in leaves(error)]
+    # NotPerformed covers only the task that raised it. Another task in the group may have had an effect.
+    beside_a_tool = used_a_tool and isinstance(error, BaseExceptionGroup)
+    before_effect = all(each.before_effect for each in failures) and not beside_a_tool
+    worst = min(failures, key=lambda each: _PRECEDENCE.index(each.fault))
+    return replace(
+        worst,
+        fault=Fault.ERROR if worst.fault == Fault.NOT_PERFORMED and not before_effect else worst.fault,
+        traceback=_traceback(error),
+        retry_after=max(each.retry_after for each in failures),
+        bad_call=last_model_call if holds(error, BadReply) else None,
+        before_effect=before_effect,
+    )
 
 
-def worker_for(executor: Executor, name: str) -> Worker:
-    return Worker(name, {node.name: node.source_digest for node in executor.flow.nodes.values()})
+def _traceback(error: BaseException) -> str:
+    text = "".join(traceback.format_exception(error))
+    # A group's traceback has a different first line, and `Failed.message_in` looks for this line.
+    heading = "Traceback (most recent call last):\n" if isinstance(error, BaseExceptionGroup) else ""
+    return scrub(heading + text)[:MAX_ERROR_LENGTH]
 
 
-def drive(executor: Executor, worker: Worker, job: Job | None, *, may_go_on: Callable[[], bool]) -> None:
-    """Perform a claimed job and those after it, until the thread waits or ends, or `may_go_on` says no."""
-    while job:
-        failpoints.reach(failpoints.Point.BEFORE_CODE, job)
-        result = executor.perform(job)
-        failpoints.reach(failpoints.Point.AFTER_CODE, job)
-        in_time, job = executor.store.change(partial(_commit, job, result, worker if may_go_on() else None))
-        if not in_time:
-            executor.forget()
-
-
-def _commit(job: Job, result: Result, going_on: Worker | None, state: ThreadState) -> tuple[bool, Job | None]:
-    in_time = owner(state, job) is not None
-    finish(state, job, result)
-    return in_time, claim(state, going_on, prefer=job.path) if going_on else None
+def _classify_one(error: BaseException) -> Failed:
+    otherwise = "found the disk full" if is_disk_full(error) else f"raised {type(error).__name__}"
+    return Failed(
+        fault=next((fault for cls, fault in _FAULTS if isinstance(error, cls)), Fault.ERROR),
+        reason=next((words for cls, words in REASONS if isinstance(error, cls)), otherwise),
+        message=scrub(str(error))[:MAX_ERROR_LENGTH],
+        retry_after=error.seconds if isinstance(error, TryLater) else 0,
+        before_effect=isinstance(error, NotPerformed),
+    )

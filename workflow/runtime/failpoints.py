@@ -8,8 +8,8 @@ from workflow.machine.steps import Job
 
 
 class Point(StrEnum):
-    BEFORE_COMMIT = "before_commit"  # with the Run; its journal says what is about to commit
-    AFTER_COMMIT = "after_commit"  # with the Run, before any message is sent
+    BEFORE_COMMIT = "before_commit"  # with the ThreadState; its changeset holds what is about to commit
+    AFTER_COMMIT = "after_commit"  # with the ThreadState, before any message is sent
     BEFORE_CODE = "before_code"  # with the Job
     AFTER_CALL = "after_call"  # with the Job, before the reply is recorded
     AFTER_CODE = "after_code"  # with the Job

@@ -1,7 +1,4 @@
-"""A graph while it is being declared. Mistakes that show at one declaration are refused here, on their own line.
-
-The options of each node class.
-"""
+"""`Flow`, with which engineers declare and wire nodes. A mistake in one declaration is reported on its line."""
 
 from __future__ import annotations
 
@@ -35,6 +32,14 @@ from workflow.errors import FlowError
 from workflow.money import dollars, to_nanos
 from workflow.runtime.context import Context
 
+T = TypeVar("T")
+S = TypeVar("S", bound=State)
+
+Declare = Callable[[Callable[[S, Context], Patch | Awaitable[Patch]]], Node]
+DeclareGuarded = Callable[[Callable[[S, Context, Approved[T]], Patch | Awaitable[Patch]]], Node]
+
+_NAME = re.compile(r"\w[\w.-]{0,99}")
+
 
 class Options(TypedDict, total=False):
     writes: Sequence[Field[Any]]  # default: none
@@ -49,14 +54,14 @@ class RetryOptions(Options, total=False):
 
 
 class EffectOptions(Options, total=False):
-    probe: Callable[[Any, Context], Patch | None]  # asks the outside service; None means no trace of ctx.key
+    probe: Callable[[Any, Context], Patch | None]  # asks the outside service; None means it has not seen ctx.key
 
 
 class IdempotentOptions(EffectOptions, RetryOptions, total=False):
     key_ttl: timedelta  # how long that service remembers a key; default 24 hours
 
 
-ALLOWED = {
+_ALLOWED_OPTIONS = {
     NodeKind.PURE: RetryOptions.__optional_keys__,
     NodeKind.RECORDED: RetryOptions.__optional_keys__,
     NodeKind.IDEMPOTENT: IdempotentOptions.__optional_keys__,
@@ -64,16 +69,186 @@ ALLOWED = {
 }
 
 
-_NAME = re.compile(r"\w[\w.-]{0,99}")
+class Flow(Generic[S]):
+    """A versioned graph of nodes over a typed state. Each one at the top of a module in VIDIMA_FLOWS is loaded."""
+
+    def __init__(
+        self,
+        name: str,
+        state: type[S],
+        *,
+        version: int = 1,
+        budget: Budget | None = None,
+        daily_usd: Decimal | str | None = None,
+        facts: Sequence[Field[Any]] = (),
+    ) -> None:
+        if not (isinstance(state, type) and issubclass(state, State)):
+            raise FlowError(f"Flow {name}: its state must be a subclass of vidima.State.")
+        self.name, self.state, self.version = name, state, version
+        self.budget = budget or Budget()
+        self.daily_usd = None if daily_usd is None else dollars(daily_usd)
+        self.fields = fields_of(state)
+        self._builder = _GraphBuilder(name, version, self.fields)
+        self.facts = self._builder.field_names("`facts`", facts)
+        self.nodes, self.routes = self._builder.nodes, self._builder.routes
+
+    def __repr__(self) -> str:
+        return f"<Flow {self.name} v{self.version}>"
+
+    @cached_property
+    def graph(self) -> Graph:
+        """The flow as data, checked. Nothing can be added to the flow afterwards."""
+        from workflow.definition.checks import check  # networkx is slow to import
+
+        graph = self._builder.graph(None if self.daily_usd is None else to_nanos(self.daily_usd))
+        check(graph)
+        self._builder.is_closed = True
+        return graph
+
+    def pure(self, **options: Unpack[RetryOptions]) -> Declare[S]:
+        """A node that computes from the state alone."""
+        return lambda body: self._builder.add_function(NodeKind.PURE, body, None, options)
+
+    def recorded(self, **options: Unpack[RetryOptions]) -> Declare[S]:
+        """A node that calls models, or tools that are safe to repeat. A new attempt reuses completed calls."""
+        return lambda body: self._builder.add_function(NodeKind.RECORDED, body, None, options)
+
+    @overload
+    def idempotent(self, **options: Unpack[IdempotentOptions]) -> Declare[S]: ...
+    @overload
+    def idempotent(self, *, approval: Approval[T], **options: Unpack[IdempotentOptions]) -> DeclareGuarded[S, T]: ...
+    def idempotent(self, *, approval: Approval[Any] | None = None, **options: Any) -> Callable[..., Node]:
+        """A side effect that its service performs once for each `ctx.key`, however often it is asked."""
+        return lambda body: self._builder.add_function(NodeKind.IDEMPOTENT, body, approval, options)
+
+    @overload
+    def non_idempotent(self, **options: Unpack[EffectOptions]) -> Declare[S]: ...
+    @overload
+    def non_idempotent(self, *, approval: Approval[T], **options: Unpack[EffectOptions]) -> DeclareGuarded[S, T]: ...
+    def non_idempotent(self, *, approval: Approval[Any] | None = None, **options: Any) -> Callable[..., Node]:
+        """A side effect that the engine never repeats. Where its outcome is unknown, an admin settles it."""
+        return lambda body: self._builder.add_function(NodeKind.NON_IDEMPOTENT, body, approval, options)
+
+    def gate(
+        self,
+        name: str,
+        *,
+        subject: Field[T],
+        evidence: Sequence[Field[Any]] = (),
+        role: str = "reviewer",
+        feedback: Append[str] | None = None,
+        editable: bool | Sequence[str] = False,
+        recheck: Node | None = None,
+        quorum: int | Callable[[S], int] = 1,
+        independent: bool = False,
+        passkey: bool = False,
+        risk: Callable[[S], Risk] | None = None,
+        auto_approve_low_risk: bool = False,
+        expires_after: timedelta | None = None,
+        allow_api: bool = False,
+    ) -> Gate[T]:
+        """A node that waits for people of `role` to decide on `subject`, which they see beside `evidence`."""
+        builder = self._builder
+        builder.check_name(role)
+        if auto_approve_low_risk and risk is None:
+            raise builder.error(f"{name} needs a `risk` function to approve low risks by itself.")
+        spec = GateSpec(
+            subject=builder.field_names(name, [subject])[0],
+            evidence=builder.field_names(name, [field for field in evidence if field is not subject]),
+            role=role,
+            feedback=builder.field_names(name, [feedback])[0] if feedback else None,
+            editable=bool(editable),
+            recheck=builder.spec(recheck).name if recheck else None,
+            quorum=None if callable(quorum) else builder.count(name, "quorum", quorum),
+            independent=independent,
+            passkey=passkey,
+            auto_approve_low_risk=auto_approve_low_risk,
+            allow_api=allow_api,
+        )
+        writes = tuple(filter(None, [spec.feedback, spec.subject if editable else None]))
+        expiry = None if expires_after is None else builder.seconds(name, "expires_after", expires_after)
+        gate = Gate(name, subject, quorum, risk)
+        limits = Limits(expires_after_seconds=expiry)
+        builder.add(gate, NodeSpec(name=name, kind=NodeKind.GATE, writes=writes, gate=spec, limits=limits))
+        if not isinstance(editable, bool):
+            builder.limit_edits(name, editable)
+        return gate
+
+    def wait(self, name: str, *, until: Callable[[S], datetime] | None = None, into: Append[Any] | None = None) -> Node:
+        """A node that waits, without a worker, until the time `until` or until `send` gives a value for `into`."""
+        if not (isinstance(into, Append) or (into is None and until)):
+            raise self._builder.error(f"{name} needs `until`, or an Append field as `into`, or both.")
+        wait = Wait(name, until)
+        writes = self._builder.field_names(name, [into] if into else [])
+        self._builder.add(wait, NodeSpec(name=name, kind=NodeKind.WAIT, writes=writes))
+        return wait
+
+    def chain(self, *nodes: Node) -> None:
+        for node, following in pairwise(nodes):
+            self._builder.wire(node, edges={NEXT: self._builder.target(following)})
+
+    def route(self, after: Node, /, **targets: Node) -> Callable[[Callable[[S, Context], Choice]], object]:
+        """Declares the function that picks one of `targets`, by its label, from the state that `after` leaves."""
+
+        def declare(choose: Callable[[S, Context], Choice]) -> object:
+            refuse_generator(choose, f"the route after {after.name}")
+            self._builder.wire(after, edges=self._edges(**targets), routed=True)
+            self.routes[after.name] = choose
+            return choose
+
+        return declare
+
+    def outcomes(
+        self,
+        gate: Gate[Any],
+        *,
+        approved: Node,
+        rejected: Node,
+        changes: Node | None = None,
+        expired: Node | None = None,
+    ) -> None:
+        edges = self._edges(approved=approved, rejected=rejected, changes=changes, expired=expired)
+        self._builder.wire(gate, outcomes=True, edges=edges)
+
+    def fallback(
+        self, node: Node, *, error: Node | None = None, visits: Node | None = None, budget: Node | None = None
+    ) -> None:
+        """Where to go when `node` is out of attempts, visits or budget. Without one the thread fails."""
+        spec = self._builder.spec(node)
+        added = self._edges(error=error, visits=visits, budget=budget)
+        if repeated := sorted(added.keys() & spec.fallbacks.keys()):
+            raise self._builder.error(f"{spec.name} already has a fallback for `{repeated[0]}`.")
+        self._builder.update(spec, fallbacks=spec.fallbacks | added)
+
+    def fork(self, after: Node, *, to: Sequence[Node], join: Node) -> None:
+        """Each branch starts at a node of `to` and is wired to `join` with ordinary edges."""
+        self._builder.wire(
+            after, split=SplitSpec(to=tuple(map(self._builder.target, to)), join=self._builder.target(join))
+        )
+
+    def map(self, after: Node, *, over: Field[Sequence[Any]], to: Node, join: Node, at_once: int = 8) -> None:
+        """One branch for each item, wired like a fork's."""
+        builder = self._builder
+        spec = self._builder.spec(after)
+        split = SplitSpec(
+            to=(builder.target(to),), join=builder.target(join), over=builder.field_names(spec.name, [over])[0]
+        )
+        limits = spec.limits.model_copy(update={"at_once": builder.count(spec.name, "at_once", at_once)})
+        builder.wire(after, split=split, limits=limits)
+
+    def _edges(self, /, **targets: Node | None) -> dict[str, str]:
+        return {label: self._builder.target(node) for label, node in targets.items() if node is not None}
 
 
-class Draft:
+class _GraphBuilder:
+    """The graph while it is being declared."""
+
     def __init__(self, name: str, version: int, fields: Mapping[str, Field[Any]]) -> None:
         self.name, self.version, self.fields = name, version, fields
         self.nodes: dict[str, Node] = {START.name: START}
         self.specs = {START.name: NodeSpec(name=START.name, kind=NodeKind.START)}
         self.routes: dict[str, Route] = {}
-        self._editable: dict[str, tuple[str, ...]] = {}  # by gate, the members as they were named
+        self._editable: dict[str, tuple[str, ...]] = {}  # by gate, the members named in `editable`
         self.is_closed = False
         self.check_name(name)
         self.count("the flow", "version", version)
@@ -124,9 +299,9 @@ class Draft:
         if inputs := [name for name in spec.writes if isinstance(self.fields[name], Input)]:
             raise self.error(f"{node.name} would write `{inputs[0]}`, and an Input is never written.")
         self.nodes[node.name] = node
-        self.amend(spec)
+        self.update(spec)
 
-    def amend(self, spec: NodeSpec, **changes: Any) -> None:
+    def update(self, spec: NodeSpec, **changes: Any) -> None:
         if self.is_closed:
             raise self.error(f"{spec.name} was declared or wired after the flow was first used.")
         self.specs[spec.name] = spec.model_copy(update=changes)
@@ -137,7 +312,7 @@ class Draft:
             raise self.error(f"a gate, and nothing else, is wired with `flow.outcomes`; see {spec.name}.")
         if spec.edges or spec.split:
             raise self.error(f"{spec.name} already has a way out; choose with `route`, or go several ways with `fork`.")
-        self.amend(spec, **way_out)
+        self.update(spec, **way_out)
 
     def limit_edits(self, gate: str, members: Sequence[str]) -> None:
         is_list = isinstance(members, list | tuple) and all(isinstance(member, str) for member in members)
@@ -149,7 +324,7 @@ class Draft:
         self, kind: NodeKind, body: Callable[..., Any], approval: Approval[Any] | None, given: Mapping[str, Any]
     ) -> Node:
         name = function_name(body)
-        if unknown := sorted(given.keys() - ALLOWED[kind]):
+        if unknown := sorted(given.keys() - _ALLOWED_OPTIONS[kind]):
             raise self.error(f"{name} is {kind}, which has no option `{unknown[0]}`.")
         parameters = ("state", "ctx", "approved") if approval else ("state", "ctx")
         try:
@@ -197,177 +372,3 @@ class Draft:
             except Unstorable as error:
                 raise self.error(f"`editable` of {name} names `{member}`: {error}.") from None
         return spec.model_copy(update={"gate": spec.gate.model_copy(update={"editable_paths": tuple(sorted(paths))})})
-
-
-T = TypeVar("T")
-S = TypeVar("S", bound=State)
-
-Declare = Callable[[Callable[[S, Context], Patch | Awaitable[Patch]]], Node]
-DeclareGuarded = Callable[[Callable[[S, Context, Approved[T]], Patch | Awaitable[Patch]]], Node]
-
-
-class Flow(Generic[S]):
-    """A versioned graph of nodes over a typed state. Each one at the top of a module in VIDIMA_FLOWS is loaded."""
-
-    def __init__(
-        self,
-        name: str,
-        state: type[S],
-        *,
-        version: int = 1,
-        budget: Budget | None = None,
-        daily_usd: Decimal | str | None = None,
-        facts: Sequence[Field[Any]] = (),
-    ) -> None:
-        if not (isinstance(state, type) and issubclass(state, State)):
-            raise FlowError(f"Flow {name}: its state must be a subclass of vidima.State.")
-        self.name, self.state, self.version = name, state, version
-        self.budget = budget or Budget()
-        self.daily_usd = None if daily_usd is None else dollars(daily_usd)
-        self.fields = fields_of(state)
-        self._draft = Draft(name, version, self.fields)
-        self.facts = self._draft.field_names("`facts`", facts)
-        self.nodes, self.routes = self._draft.nodes, self._draft.routes
-
-    def __repr__(self) -> str:
-        return f"<Flow {self.name} v{self.version}>"
-
-    @cached_property
-    def graph(self) -> Graph:
-        """The flow as data, checked. Nothing can be added to the flow afterwards."""
-        from workflow.definition.checks import check  # networkx is slow to import
-
-        graph = self._draft.graph(None if self.daily_usd is None else to_nanos(self.daily_usd))
-        check(graph)
-        self._draft.is_closed = True
-        return graph
-
-    def pure(self, **options: Unpack[RetryOptions]) -> Declare[S]:
-        """A node that computes from the state alone."""
-        return lambda body: self._draft.add_function(NodeKind.PURE, body, None, options)
-
-    def recorded(self, **options: Unpack[RetryOptions]) -> Declare[S]:
-        """A node that calls models, or tools that are safe to repeat. A new attempt reuses completed calls."""
-        return lambda body: self._draft.add_function(NodeKind.RECORDED, body, None, options)
-
-    @overload
-    def idempotent(self, **options: Unpack[IdempotentOptions]) -> Declare[S]: ...
-    @overload
-    def idempotent(self, *, approval: Approval[T], **options: Unpack[IdempotentOptions]) -> DeclareGuarded[S, T]: ...
-    def idempotent(self, *, approval: Approval[Any] | None = None, **options: Any) -> Callable[..., Node]:
-        """A side effect that its service performs once for each `ctx.key`, however often it is asked."""
-        return lambda body: self._draft.add_function(NodeKind.IDEMPOTENT, body, approval, options)
-
-    @overload
-    def non_idempotent(self, **options: Unpack[EffectOptions]) -> Declare[S]: ...
-    @overload
-    def non_idempotent(self, *, approval: Approval[T], **options: Unpack[EffectOptions]) -> DeclareGuarded[S, T]: ...
-    def non_idempotent(self, *, approval: Approval[Any] | None = None, **options: Any) -> Callable[..., Node]:
-        """A side effect that the engine never repeats. Where its outcome is unknown, an admin settles it."""
-        return lambda body: self._draft.add_function(NodeKind.NON_IDEMPOTENT, body, approval, options)
-
-    def gate(
-        self,
-        name: str,
-        *,
-        subject: Field[T],
-        evidence: Sequence[Field[Any]] = (),
-        role: str = "reviewer",
-        feedback: Append[str] | None = None,
-        editable: bool | Sequence[str] = False,
-        recheck: Node | None = None,
-        quorum: int | Callable[[S], int] = 1,
-        independent: bool = False,
-        passkey: bool = False,
-        risk: Callable[[S], Risk] | None = None,
-        auto_approve_low_risk: bool = False,
-        expires_after: timedelta | None = None,
-        allow_api: bool = False,
-    ) -> Gate[T]:
-        """A node that waits for people of `role` to decide on `subject`, which they see beside `evidence`."""
-        draft = self._draft
-        draft.check_name(role)
-        if auto_approve_low_risk and risk is None:
-            raise draft.error(f"{name} needs a `risk` function to approve low risks by itself.")
-        terms = GateSpec(
-            subject=draft.field_names(name, [subject])[0],
-            evidence=draft.field_names(name, [field for field in evidence if field is not subject]),
-            role=role,
-            feedback=draft.field_names(name, [feedback])[0] if feedback else None,
-            editable=bool(editable),
-            recheck=draft.spec(recheck).name if recheck else None,
-            quorum=None if callable(quorum) else draft.count(name, "quorum", quorum),
-            independent=independent,
-            passkey=passkey,
-            auto_approve_low_risk=auto_approve_low_risk,
-            allow_api=allow_api,
-        )
-        writes = tuple(filter(None, [terms.feedback, terms.subject if editable else None]))
-        expiry = None if expires_after is None else draft.seconds(name, "expires_after", expires_after)
-        gate = Gate(name, subject, quorum, risk)
-        limits = Limits(expires_after_seconds=expiry)
-        draft.add(gate, NodeSpec(name=name, kind=NodeKind.GATE, writes=writes, gate=terms, limits=limits))
-        if not isinstance(editable, bool):
-            draft.limit_edits(name, editable)
-        return gate
-
-    def wait(self, name: str, *, until: Callable[[S], datetime] | None = None, into: Append[Any] | None = None) -> Node:
-        """Holds no worker. Goes on at `until`, or once `send` brings a value for `into`, whichever is first."""
-        if not (isinstance(into, Append) or (into is None and until)):
-            raise self._draft.error(f"{name} needs `until`, or an Append field as `into`, or both.")
-        wait = Wait(name, until)
-        writes = self._draft.field_names(name, [into] if into else [])
-        self._draft.add(wait, NodeSpec(name=name, kind=NodeKind.WAIT, writes=writes))
-        return wait
-
-    def chain(self, *nodes: Node) -> None:
-        for node, following in pairwise(nodes):
-            self._draft.wire(node, edges={NEXT: self._draft.target(following)})
-
-    def route(self, after: Node, /, **targets: Node) -> Callable[[Callable[[S, Context], Choice]], object]:
-        """Declares the function that picks one of `targets`, by its label, from the state that `after` leaves."""
-
-        def declare(choose: Callable[[S, Context], Choice]) -> object:
-            refuse_generator(choose, f"the route after {after.name}")
-            self._draft.wire(after, edges=self._edges(**targets), routed=True)
-            self.routes[after.name] = choose
-            return choose
-
-        return declare
-
-    def outcomes(
-        self,
-        gate: Gate[Any],
-        *,
-        approved: Node,
-        rejected: Node,
-        changes: Node | None = None,
-        expired: Node | None = None,
-    ) -> None:
-        edges = self._edges(approved=approved, rejected=rejected, changes=changes, expired=expired)
-        self._draft.wire(gate, outcomes=True, edges=edges)
-
-    def fallback(
-        self, node: Node, *, error: Node | None = None, visits: Node | None = None, budget: Node | None = None
-    ) -> None:
-        """Where to go when `node` is out of attempts, visits or budget. Without one the thread fails."""
-        spec = self._draft.spec(node)
-        added = self._edges(error=error, visits=visits, budget=budget)
-        if repeated := sorted(added.keys() & spec.fallbacks.keys()):
-            raise self._draft.error(f"{spec.name} already has a fallback for `{repeated[0]}`.")
-        self._draft.amend(spec, fallbacks=spec.fallbacks | added)
-
-    def fork(self, after: Node, *, to: Sequence[Node], join: Node) -> None:
-        """Each branch starts at a node of `to` and is wired to `join` with ordinary edges."""
-        self._draft.wire(after, split=SplitSpec(to=tuple(map(self._draft.target, to)), join=self._draft.target(join)))
-
-    def map(self, after: Node, *, over: Field[Sequence[Any]], to: Node, join: Node, at_once: int = 8) -> None:
-        """One branch for each item, wired like a fork's."""
-        draft = self._draft
-        spec = self._draft.spec(after)
-        split = SplitSpec(to=(draft.target(to),), join=draft.target(join), over=draft.field_names(spec.name, [over])[0])
-        limits = spec.limits.model_copy(update={"at_once": draft.count(spec.name, "at_once", at_once)})
-        draft.wire(after, split=split, limits=limits)
-
-    def _edges(self, /, **targets: Node | None) -> dict[str, str]:
-        return {label: self._draft.target(node) for label, node in targets.items() if node is not None}

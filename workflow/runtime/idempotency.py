@@ -1,4 +1,4 @@
-"""Keys that make a start or a send safe to repeat, and whether a call that reuses a key is a repeat.
+"""Idempotency keys for starting a thread and sending a value, and the test of whether a call is a repeat.
 
 A key is often a customer's id, so it is stored as a keyed hash. Beside it are two digests of the call's values: as
 they were given, and as their types read them. Neither includes defaults, so a repeat still matches after a deploy or
@@ -35,7 +35,7 @@ _EXACT = Context(prec=MAX_PREC, Emax=MAX_EMAX, Emin=MIN_EMIN, traps=[])
 
 
 class KeyReused(Refused):
-    """A key came again with other values."""
+    """A key was used again with different values."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,12 +49,12 @@ class Key:
         return keyed_hash(self.secret, text_digest(self.text))
 
     def digest_with(self, label: str, value: object) -> str:
-        """Confirming a guess at the value takes the key as well as the secret."""
+        """A digest of the value. Checking a guess at the value requires both the key and the secret."""
         return keyed_hash(self.secret, json.dumps([label, self.text, value_digest(value)]))[:32]
 
 
 class Given:
-    """Values from outside, by name. Each is validated once, when first needed. `fields` are those that take one."""
+    """External values for `fields`, by name. Each is validated once, when first needed."""
 
     def __init__(self, fields: Fields, values: Mapping[str, object], *, validated: bool = False) -> None:
         self._fields, self._values, self._validated = fields, values, validated
@@ -196,7 +196,7 @@ def _scalar(value: Any) -> str | bool | None:
             return f"bytes {value.hex()}"
         case datetime() if value.utcoffset() is not None:
             return f"time {value - datetime.min.replace(tzinfo=UTC)}"
-        case Iterator():  # reading it here would leave nothing for its type
+        case Iterator():  # reading it here would consume it before validation
             return _unique(value)
     return f"text {value if isinstance(value, str) else to_jsonable_python(value, fallback=_unique)}"
 
@@ -227,5 +227,5 @@ def _as_text(canonical: Json) -> str:
 
 
 def _unique(_: object) -> str:
-    """Stands for a value that cannot be compared, and so equals no other."""
+    """A placeholder for a value that cannot be compared. It equals no other value."""
     return uuid4().hex

@@ -1,4 +1,4 @@
-"""The calls of one attempt: each is reused, or reserved, made and settled."""
+"""Records the calls of one attempt. A call is reused from an earlier attempt, or reserved, made and settled."""
 
 import random
 import threading
@@ -13,7 +13,7 @@ from workflow.calls.model_call import PreparedCall, Prompt
 from workflow.calls.models import Model
 from workflow.config import config
 from workflow.definition.graph import NodeKind
-from workflow.definition.state import Loans
+from workflow.definition.state import ReadTracker
 from workflow.definition.values import Budget
 from workflow.errors import Fatal, LeaseRevoked, NotPerformed, is_failure
 from workflow.machine import budgets
@@ -30,7 +30,7 @@ T = TypeVar("T")
 Substitute = Callable[[Prompt, Model], tuple[Prompt, Model]]
 Send = Callable[[PreparedCall[Any]], CallResult]
 FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 0.05, 1.0
-EARLIER: dict[str, str] = {
+_EARLIER_OUTCOMES: dict[str, str] = {
     CallStatus.FAILED: "failed",
     CallStatus.LOST: "was lost",
     CallStatus.REJECTED: "had a reply that its node could not use",
@@ -44,30 +44,30 @@ class Recorder:
         self.store, self.job, self.send, self.substitute = store, job, send, substitute
         self.remaining: Budget = job.remaining
         self.last_model_call: int | None = None
-        self.economies: list[str] = []  # why a later choice of model was taken; it goes on the transition
-        self.loans = Loans()  # what the function in hand has read
+        self.model_notes: list[str] = []  # why a fallback model was used; recorded on the transition
+        self.tracker = ReadTracker()  # what the running function has read
         self.approved: Collection[str] = ()  # the fields that the node's approval covers
-        self.used_a_tool = False  # one ran, and did not raise NotPerformed
+        self.used_a_tool = False  # a tool ran, and did not raise NotPerformed
         self._made = 0
         self._seen: Counter[bytes] = Counter()
-        self._counting = threading.Lock()
+        self._lock = threading.Lock()
 
     def call(self, options: Sequence[PreparedCall[T]]) -> T:
         """Make the first of `options` that the budget allows, unless an earlier attempt made any of them."""
         if self.job.node.is_effect:
             # Any other node can still be failed when it returns. An effect's call cannot be taken back.
-            self.loans.check(but={*self.job.node.writes} - {*self.approved})
+            self.tracker.check(but={*self.job.node.writes} - {*self.approved})
         numbered = self._number([option.request for option in options])
         if reusable := self._reusable(numbered):
             index, original = reusable
             request, body = options[index].request, self.store.blob(original.reply_ref or "")
             number = self._as_owner(lambda state, step: budgets.reuse(state, step, request, original))
-            passed_over = "an earlier attempt chose it, for the budget's sake" if index else ""
+            why_this_model = "an earlier attempt chose it, for the budget's sake" if index else ""
         else:
-            index, number, passed_over = self._reserve(numbered)
+            index, number, why_this_model = self._reserve(numbered)
             body = self._make(options[index], number)
-        if passed_over:
-            self.economies.append(f"Asked {options[index].request.model}: {passed_over}.")
+        if why_this_model:
+            self.model_notes.append(f"Asked {options[index].request.model}: {why_this_model}.")
         if options[index].request.kind == MODEL:
             self.last_model_call = number
         return options[index].read(body)
@@ -78,7 +78,7 @@ class Recorder:
             raise Fatal(f"{node.name} is pure, so it may make no calls; declare it with `flow.recorded`")
         if any(len(request.body) > size_limit for request in requests):
             raise Fatal(f"the request for {requests[0].name} is over the limit of {size_limit:,} bytes")
-        with self._counting:
+        with self._lock:
             self._made += 1
             if self._made > node.limits.max_calls:
                 raise Fatal(f"{node.name} reached its cap of {node.limits.max_calls} calls")
@@ -87,13 +87,13 @@ class Recorder:
 
     @cached_property
     def _earlier(self) -> dict[tuple[bytes, int], CallRecord]:
-        """The newest word on each request of earlier attempts."""
+        """The newest call for each request that earlier attempts made."""
         calls = self.store.calls_at(self.job.place) if self.job.memory.visit.attempts > 1 else []
         earlier = (call for call in calls if call.step != self.job.step)
         return {(self.store.blob(call.request_ref), call.occurrence): call for call in earlier}
 
     def _reusable(self, numbered: list[tuple[CallRequest, int]]) -> tuple[int, CallRecord] | None:
-        # An admin who says to run an effect again means its calls too.
+        # When an admin runs an effect again, its calls are made again too.
         if self.job.node.kind == NodeKind.NON_IDEMPOTENT:
             return None
         for index, (request, occurrence) in enumerate(numbered):
@@ -103,7 +103,7 @@ class Recorder:
         return None
 
     def _reserve(self, numbered: list[tuple[CallRequest, int]]) -> Reserved:
-        because, pause = self._why_afresh(numbered), FIRST_PAUSE_SECONDS
+        because, pause = self._why_repeated(numbered), FIRST_PAUSE_SECONDS
         while (
             reserved := self._as_owner(lambda state, step: budgets.reserve(state, step, numbered, because=because))
         ) is None:
@@ -111,29 +111,30 @@ class Recorder:
             pause = min(pause * 2, LONGEST_PAUSE_SECONDS)
         return reserved
 
-    def _why_afresh(self, numbered: list[tuple[CallRequest, int]]) -> str:
+    def _why_repeated(self, numbered: list[tuple[CallRequest, int]]) -> str:
         """Why a call that an earlier attempt also made is paid for again. Empty for a new one."""
         for request, occurrence in numbered:
             if call := self._earlier.get((request.body, occurrence)):
-                return f"repeats call {call.number}, which {EARLIER.get(call.status, 'an admin said to run again')}"
+                outcome = _EARLIER_OUTCOMES.get(call.status, "an admin said to run again")
+                return f"repeats call {call.number}, which {outcome}"
         names = {request.name for request, _ in numbered}
         unmatched = (call for (body, n), call in self._earlier.items() if call.name in names and self._seen[body] < n)
         changed = next(unmatched, None)
         return f"its request differs from that of call {changed.number}" if changed else ""
 
-    def _make(self, outgoing: PreparedCall[Any], number: int) -> bytes:
+    def _make(self, call: PreparedCall[Any], number: int) -> bytes:
         error: BaseException | None = None
         try:
-            reply = self.send(outgoing)
+            reply = self.send(call)
         except CallFailed as failure:
             reply, error = failure.reply, failure.error
         except BaseException as other:
-            # Such as CancelledError. An Exception here is no failure of the call, or it would be a CallFailed.
+            # Such as CancelledError. A call's own Exception arrives as CallFailed, so any other is re-raised.
             if isinstance(other, Exception) or not is_failure(other):
                 raise
-            reply, error = raised(other, cost_nanos=outgoing.request.worst_nanos or 0).reply, other
+            reply, error = raised(other, cost_nanos=call.request.worst_nanos or 0).reply, other
         finally:
-            if outgoing.request.kind != MODEL and not isinstance(error, NotPerformed):
+            if call.request.kind != MODEL and not isinstance(error, NotPerformed):
                 self.used_a_tool = True
         failpoints.reach(failpoints.Point.AFTER_CALL, self.job)
 
@@ -143,7 +144,7 @@ class Recorder:
 
         self.remaining = self.store.change(settle)
         if error:
-            self.last_model_call = None  # this failure is no fault of an earlier reply
+            self.last_model_call = None  # so that an earlier reply is not rejected for this failure
             raise error
         return reply.body or b""
 

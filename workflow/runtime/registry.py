@@ -1,4 +1,4 @@
-"""The flows that this process has the code of."""
+"""Loads the flows named in VIDIMA_FLOWS, and finds them by name or fingerprint."""
 
 import importlib
 import importlib.util
@@ -17,12 +17,12 @@ from workflow.runtime.flow import Flow
 from workflow.signing.canonical import sha256
 
 _added: dict[tuple[str, int], Flow[Any]] = {}
-_importing = threading.RLock()
+_import_lock = threading.RLock()
 
 
 def flows() -> list[Flow[Any]]:
     """Every version of every flow, by name and then version."""
-    with _importing:
+    with _import_lock:
         found = _configured(config().flows) | _added
     return [found[key] for key in sorted(found)]
 
@@ -47,7 +47,7 @@ def flow_with(fingerprint: str) -> Flow[Any] | None:
 
 
 def add_flow(flow: Flow[Any]) -> None:
-    """Make a flow known to this process, though no module in VIDIMA_FLOWS holds it."""
+    """Register a flow that is in no module of VIDIMA_FLOWS."""
     _added[flow.graph.name, flow.graph.version] = flow
 
 
@@ -70,7 +70,7 @@ def _configured(sources: tuple[str, ...]) -> dict[tuple[str, int], Flow[Any]]:
 
 
 def import_source(source: str) -> ModuleType:
-    """A module by its name, or a .py file by its path. What it prints stays out of a command's results."""
+    """Import a module by name, or a .py file by path. What it prints goes to stderr, not into a command's output."""
     try:
         with redirect_stdout(sys.stderr):
             return _import_file(Path(source)) if source.endswith(".py") else _import_module(source)
@@ -103,6 +103,6 @@ def _import_file(path: Path) -> ModuleType:
 
 
 def _make_importable(folder: Path) -> None:
-    """At the end of the path, where a flow finds its neighbours and they shadow nothing."""
+    """Append to `sys.path`, so a flow can import the files beside it and they cannot shadow installed packages."""
     if str(folder) not in sys.path:
         sys.path.append(str(folder))

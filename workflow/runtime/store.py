@@ -1,3 +1,5 @@
+"""The interface between the executor and a thread's storage. The database and simulations implement it."""
+
 from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager
 from typing import Protocol, TypeVar
@@ -12,7 +14,7 @@ T = TypeVar("T")
 
 
 class Store(Protocol):
-    """Where one thread is kept, as a worker needs it."""
+    """The storage of one thread."""
 
     def change(self, rule: Callable[[ThreadState], T]) -> T:
         """Apply a rule and commit what it did, or nothing if it raises. The rule may be applied more than once."""
@@ -31,7 +33,7 @@ class Store(Protocol):
     def nodes_of(self, steps: Collection[int]) -> dict[int, str]: ...
 
     def calls_at(self, place: str) -> list[CallRecord]:
-        """Those of every attempt at a visit, oldest first."""
+        """The calls of every attempt at a visit, oldest first."""
 
     def events(self, kinds: Collection[str]) -> list[EventRecord]: ...
 

@@ -1,4 +1,4 @@
-"""The one spelling of a value that is hashed or signed: RFC 8785, with times as UTC text."""
+"""Canonical JSON and digests for what is hashed or signed: RFC 8785, with times as UTC text."""
 
 import hashlib
 import inspect
@@ -24,7 +24,7 @@ def canonical(value: Any) -> bytes:
 
 
 def canonical_metadata(value: Any) -> bytes:
-    """The same bytes, many times sooner, for what events hold: no floats, and keys that are Vidima's own words."""
+    """A faster `canonical` for event data, which has no floats and only keys that Vidima defines."""
     text = _METADATA_ENCODER.encode(value)
     _FLOAT_REFUSER.decode(text)
     return text.encode()

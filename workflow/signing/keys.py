@@ -36,13 +36,13 @@ _RETIRED = "VIDIMA RETIRED KEY"
 
 
 def message_digest(message: bytes) -> bytes:
-    """How a retired key's list names something that it signed."""
+    """The digest of a message, as it appears in a retired key's list."""
     return hashlib.sha256(message).digest()[:DIGEST_BYTES]
 
 
 @dataclass(frozen=True)
 class TrustedKey:
-    """A retired key is trusted for a list of messages. A date would not do: whoever has the key can claim any."""
+    """A retired key is trusted for a list of messages. A cut-off date is not enough: a key's holder can backdate."""
 
     public: Ed25519PublicKey
     signed: bytes | None = None  # of a retired key: the digests of those messages, sorted and joined
@@ -143,7 +143,7 @@ def key_folder() -> Path:
 
 
 def keyring() -> Keyring:
-    """Read afresh each time, so that a running process follows a rotation."""
+    """Read again on each call, so that a running process follows a rotation."""
     path = key_folder() / SIGNING_KEY
     try:
         private = serialization.load_pem_private_key(path.read_bytes(), password=None)
@@ -158,7 +158,7 @@ def keyring() -> Keyring:
 
 
 def hashing_secret() -> bytes:
-    """What start and send keys are hashed with. It never changes.
+    """The secret that idempotency keys are hashed with. It never changes.
 
     It is derived from the first signing key, so every machine and every backup that has that key has it too. A
     rotation saves it in a file of its own.
@@ -191,13 +191,13 @@ def ensure_keys() -> None:
         draft.write(private_pem(Ed25519PrivateKey.generate()))
         draft.flush()
         os.fsync(draft.fileno())
-        # A link appears whole or not at all, and never replaces the key of a process that won the race.
+        # Linking is atomic, and never replaces the key of a process that won the race.
         with contextlib.suppress(FileExistsError):
             os.link(draft.name, folder / SIGNING_KEY)
 
 
 def replace_signing_key(new: Ed25519PrivateKey) -> None:
-    """The old key's public half is kept. Its private half is gone."""
+    """The old public key stays trusted. The old private key is deleted."""
     write_atomically(key_folder() / HASHING_SECRET, f"{hashing_secret().hex()}\n".encode())
     keys = keyring()
     save_trusted_key(keys.trusted[keys.key_id])

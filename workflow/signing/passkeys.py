@@ -1,4 +1,4 @@
-"""A person's own signature on a decision, made by a passkey. Checking it needs no server and no database.
+"""A person's own signature on a decision, made by a passkey. Verifying it needs no server or database.
 
 The authenticator cannot sign the server's statement, which names the chain's head at the moment of deciding. It signs
 the hash of an intent: the part of that statement which is known beforehand. The statement then carries the assertion.
@@ -42,7 +42,7 @@ class Assertion(BaseModel):
 
 
 def key_digest(cose_key: bytes) -> str:
-    """What the events of enrolment and removal call a key."""
+    """The id of a key in enrolment and removal events."""
     return sha256(cose_key).hex()
 
 
@@ -52,9 +52,9 @@ def challenge_for(statement: Mapping[str, Any], prepared_at: str) -> bytes:
 
 
 def check_statement(statement: Statement) -> Assertion | None:
-    """The statement's assertion, or None if it claims no passkey. Raises `Unverified` for one that does not hold.
+    """The statement's assertion, or None if it claims no passkey. Raises `Unverified` if it is invalid.
 
-    This shows that the key in the claim signed. Whose key that is, its `passkey.enrolled` event says.
+    This shows that the key in the claim signed. The key's `passkey.enrolled` event says whose it is.
     """
     if PASSKEY not in statement and statement.get("authenticated") != PASSKEY:
         return None
@@ -65,7 +65,7 @@ def check_statement(statement: Statement) -> Assertion | None:
         raise Unverified("the passkey's signature does not match its key") from None
     except Unverified:
         raise
-    except Exception:  # fido2's parsers raise whatever the bytes lead them to
+    except Exception:  # fido2's parsers raise many types of error for malformed bytes
         raise Unverified("the passkey's assertion is missing or malformed") from None
     return assertion
 

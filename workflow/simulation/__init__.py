@@ -1,1 +1,1 @@
-"""A thread in memory, moved by the engine's own rules. The test kit, replay and evals stand on it."""
+"""Threads that run in memory on the real state machine, for the test kit, replay and evals."""

@@ -1,10 +1,9 @@
-"""Calls as they were answered, to be answered the same way again."""
+"""Recorded replies to calls, which replay and evals return in place of making the calls again."""
 
 import builtins
 import re
 import threading
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from decimal import Decimal
 from typing import Any, Literal, cast
 
@@ -20,9 +19,9 @@ from workflow.money import MAX_DOLLARS, from_nanos, to_nanos
 from workflow.runtime.executor import REASONS
 from workflow.simulation.store import Transcript
 
-# Who is asked, and how, is not part of the question.
-NOT_ASKED = ("format", "model", "settings", "output", "tool", "version")
-# What a node that went on after a model's failure must have caught, by the reason on the call's record.
+# These members of a request are ignored when it is matched with a recording.
+_IGNORED_IN_MATCH = ("format", "model", "settings", "output", "tool", "version")
+# The error that a node caught from a failed model call, by the reason in the call's record.
 MODEL_ERRORS = (
     (errors.BadReply, "the reply "),
     (ModelRefused, "could not be made|HTTP (?!408|409|425|429|5)"),
@@ -41,11 +40,12 @@ class Raised(BaseModel):
         loaded = (cls for cls in _subclasses(Exception) if cls.__name__ == self.type and cls.__module__ != __name__)
         base = getattr(errors, self.type, None) or getattr(builtins, self.type, None) or next(loaded, None)
         parts = {"__init__": Exception.__init__, "__str__": lambda _: self.message, "seconds": 0}
-        likeness = type(self.type, (Exception,), parts)
-        with suppress(TypeError):  # a class that cannot be derived from
-            if isinstance(base, type) and issubclass(base, Exception):
-                likeness = type(self.type, (base,), parts)
-        return cast(Exception, likeness(self.message))
+        is_exception = isinstance(base, type) and issubclass(base, Exception)
+        try:
+            rebuilt = type(self.type, (cast(type, base) if is_exception else Exception,), parts)
+        except TypeError:  # the class cannot be subclassed
+            rebuilt = type(self.type, (Exception,), parts)
+        return cast(Exception, rebuilt(self.message))
 
 
 class RecordedCall(BaseModel):
@@ -83,17 +83,17 @@ class Recordings:
     def __init__(self, calls: Iterable[RecordedCall]) -> None:
         self.calls = list(calls)
         self._used: set[int] = set()
-        self._taking = threading.Lock()
+        self._lock = threading.Lock()
 
     def take(self, request: CallRequest, *, whatever_was_asked: bool = False) -> RecordedCall | None:
         question = asked(request.body)
-        with self._taking:
+        with self._lock:
             named = [i for i, call in enumerate(self.calls) if (call.kind, call.name) == (request.kind, request.name)]
-            fitting = [i for i in named if self.calls[i].request == question]
-            fitting = fitting or [i for i in named if whatever_was_asked or self.calls[i].request is None]
-            if not fitting:
+            matches = [i for i in named if self.calls[i].request == question]
+            matches = matches or [i for i in named if whatever_was_asked or self.calls[i].request is None]
+            if not matches:
                 return None
-            chosen = next((i for i in fitting if i not in self._used), fitting[-1])
+            chosen = next((i for i in matches if i not in self._used), matches[-1])
             self._used.add(chosen)
             return self.calls[chosen]
 
@@ -107,7 +107,7 @@ class Recordings:
 
 
 def asked(body: bytes) -> dict[str, Any]:
-    return {key: value for key, value in from_json(body).items() if key not in NOT_ASKED}
+    return {key: value for key, value in from_json(body).items() if key not in _IGNORED_IN_MATCH}
 
 
 def recorded(transcript: Transcript, call: CallRecord) -> RecordedCall:
@@ -128,13 +128,13 @@ def recorded(transcript: Transcript, call: CallRecord) -> RecordedCall:
 
 
 def was_answered(call: CallRecord) -> bool:
-    """Whether its node got a reply or an error from this very call, rather than from a crash or an earlier call."""
-    unheard = call.status == CallStatus.LOST and not call.error_ref
-    return not unheard and call.status not in (CallStatus.RUNNING, CallStatus.REUSED)
+    """Whether its node got a reply or an error from this call, rather than from a crash or an earlier call."""
+    never_returned = call.status == CallStatus.LOST and not call.error_ref
+    return not never_returned and call.status not in (CallStatus.RUNNING, CallStatus.REUSED)
 
 
 def _raised(transcript: Transcript, call: CallRecord) -> Raised:
-    """A tool's error is on record by its class. A model's is known by what it did to its attempt."""
+    """A tool's error class is recorded. A model's is inferred from how its attempt ended."""
     step = transcript.steps[call.step]
     by_call, by_step = (re.search(r"raised (\w+)$", reason) for reason in (call.reason, step.reason))
     is_last = not any(each.step == call.step and each.number > call.number for each in transcript.calls.values())

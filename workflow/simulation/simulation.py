@@ -1,13 +1,4 @@
-"""Models that need no settings, for calls that no provider is going to answer.
-
-A passkey in software, so that a gate which asks for one is passed by its own rules rather than around them.
-
-A performer whose calls are answered from elsewhere, and which can stop the whole simulation.
-
-One thread in memory, with this process as its worker and its sweeper.
-
-Workspaces for simulated threads, apart from the installation's.
-"""
+"""Runs one thread in memory, with this process as its worker and its sweeper."""
 
 import os
 import shutil
@@ -36,7 +27,7 @@ from workflow.definition.graph import Change, Graph, Verb
 from workflow.definition.state import Append, Patch, Write
 from workflow.definition.stored_json import plain
 from workflow.definition.values import Budget
-from workflow.errors import Fatal, Interruption, StateError
+from workflow.errors import Interruption, StateError
 from workflow.machine import decisions, lifecycle, patches
 from workflow.machine.attempts import claim, expire_due
 from workflow.machine.chain import SALT_BYTES
@@ -55,88 +46,7 @@ from workflow.workspaces import Repository
 
 FREE = Price(input="0", output="0")
 
-
-def named(model: Model, name: str, price: Price | None) -> Model:
-    """`model`, or if it is the default and VIDIMA_MODEL is not set, one like it with this name and price."""
-    try:
-        _ = model.name
-    except Fatal:
-        settings: dict[str, Any] = model.settings
-        return Model(name, price=price, **settings)
-    return model
-
-
-SITE = "simulation.invalid"
-
-
-def with_passkey(decision_input: DecisionInput, thread_id: UUID) -> DecisionInput:
-    salt = os.urandom(SALT_BYTES)
-    key = Ed25519PrivateKey.generate()
-    intent = {
-        "chain": str(thread_id),
-        "manifest": decision_input.manifest_digest,
-        "outcome": decision_input.outcome,
-        "actor": decision_input.by.id,
-        "comment_ref": sha256(salt + decision_input.comment.encode()).hex() if decision_input.comment.strip() else None,
-    }
-    client = CollectedClientData.create(CollectedClientData.TYPE.GET, challenge_for(intent, ""), f"https://{SITE}")
-    device = AuthenticatorData.create(sha256(SITE.encode()), AuthenticatorData.FLAG.UP | AuthenticatorData.FLAG.UV, 0)
-    public_key = EdDSA.from_cryptography_key(key.public_key())  # type: ignore[no-untyped-call]
-    assertion = Assertion(
-        prepared_at="",
-        enrolled=0,
-        rp_id=SITE,
-        credential_id="",
-        public_key=websafe_encode(cbor.encode(public_key)),
-        authenticator_data=websafe_encode(device),
-        client_data=websafe_encode(client),
-        signature=websafe_encode(key.sign(device + client.hash)),
-    )
-    return replace(decision_input, authenticated=PASSKEY, comment_salt=salt, claims={PASSKEY: assertion.model_dump()})
-
-
-class _Halted(Interruption):
-    pass
-
-
-class SimulatedExecutor(Executor):
-    store: MemoryStore
-    job: Job  # the one in hand
-
-    def __init__(self, flow: Flow[Any], store: MemoryStore) -> None:
-        super().__init__(flow, store)
-        self._halted_by: Exception | None = None
-
-    def perform(self, job: Job) -> Result:
-        self.job, self._halted_by = job, None
-        try:
-            return super().perform(job)
-        finally:
-            if self._halted_by:
-                raise self._halted_by from self._halted_by.__cause__
-
-    def halt(self, error: Exception) -> NoReturn:
-        """Raise `error` out of the simulation. Neither the node's handlers nor the engine's retries get to see it."""
-        self._halted_by = error
-        raise _Halted
-
-
-def typed_patch(flow: Flow[Any], changes: Iterable[Change]) -> Patch:
-    """Stored changes, as the patch that their node returned."""
-    writes = []
-    for verb, name, value in changes:
-        if name not in flow.fields:
-            raise StateError(f"its recorded result writes `{name}`, which is not a field of the flow")
-        field = flow.fields[name]
-        writes.append(Write(field, Verb(verb), field.codec.decode(value if isinstance(field, Append) else [value])))
-    return Patch(*writes)
-
-
-def recorded_patch(flow: Flow[Any], changes: Iterable[Change]) -> Patch:
-    """Stored changes, for a node to return in place of running. Their values are not validated again."""
-    writes = typed_patch(flow, changes)._writes
-    return Patch(*(Write(field, verb, list(map(Stored, field.codec.store(values)))) for field, verb, values in writes))
-
+_PASSKEY_SITE = "simulation.invalid"
 
 T = TypeVar("T")
 
@@ -144,7 +54,7 @@ T = TypeVar("T")
 def new_store(
     flow: Flow[Any], *, id: UUID | None = None, now: datetime | None = None, graph: Graph | None = None
 ) -> MemoryStore:
-    """For a thread that is yet to start. `graph` is the wiring to follow in place of the flow's own."""
+    """The store of a thread that has not started. `graph` is the wiring to follow in place of the flow's own."""
     now = now or datetime.now(UTC)
     thread = ThreadRecord(
         id=id or uuid4(),
@@ -159,6 +69,34 @@ def new_store(
     return MemoryStore(graph or flow.graph, thread)
 
 
+class _Halted(Interruption):
+    pass
+
+
+class SimulatedExecutor(Executor):
+    """An executor that can stop the whole simulation. Subclasses decide how calls are answered."""
+
+    store: MemoryStore
+    job: Job  # the current job
+
+    def __init__(self, flow: Flow[Any], store: MemoryStore) -> None:
+        super().__init__(flow, store)
+        self._halted_by: Exception | None = None
+
+    def perform(self, job: Job) -> Result:
+        self.job, self._halted_by = job, None
+        try:
+            return super().perform(job)
+        finally:
+            if self._halted_by:
+                raise self._halted_by from self._halted_by.__cause__
+
+    def halt(self, error: Exception) -> NoReturn:
+        """Raise `error` out of the simulation. Neither the node's handlers nor the engine's retries see it."""
+        self._halted_by = error
+        raise _Halted
+
+
 class Simulation:
     def __init__(self, executor: SimulatedExecutor) -> None:
         self.executor, self.flow, self.store = executor, executor.flow, executor.store
@@ -170,7 +108,7 @@ class Simulation:
         return self.store.change(rule)
 
     def act_on(self, branch: BranchRecord, rule: Callable[[ThreadState, BranchRecord], object]) -> None:
-        """The rule gets the run's own copy of the branch."""
+        """As `act`, with the changeable copy of the branch."""
         self.act(lambda state: rule(state, state.branches[branch.path]))
 
     def start(self, inputs: Iterable[Change], *, by: Actor = PROGRAM, budget: Budget | None = None) -> None:
@@ -209,7 +147,7 @@ class Simulation:
             drive(self.executor, *self.claim(first), may_go_on=lambda: True)
 
     def pass_time(self, until: datetime) -> None:
-        """Meet each deadline on the way in its turn, and run what it sets off."""
+        """Advance the clock, and handle each deadline before `until` in order."""
         while due := [at for each in self.branches(Phase.REVIEW, Phase.WAITING) if (at := each.due_at) and at <= until]:
             self.store.now = max(self.store.now, min(due))
             self.act(expire_due)
@@ -219,7 +157,7 @@ class Simulation:
     def decide(self, branch: BranchRecord, outcome: Outcome, *, by: Actor, comment: str = "", edit: Any = None) -> None:
         """`edit` is the new subject as a JSON value."""
         request = request_of(branch)
-        decision_input = decisions.DecisionInput(
+        decision_input = DecisionInput(
             by=by,
             authenticated="simulation",
             outcome=outcome,
@@ -228,7 +166,7 @@ class Simulation:
             edit=edit,
         )
         if request.passkey or self.flow.graph.gate(branch.node).passkey:
-            decision_input = with_passkey(decision_input, self.transcript.thread.id)
+            decision_input = _with_passkey(decision_input, self.transcript.thread.id)
         self.act(partial(decisions.decide, opened=request.seq, decision_input=decision_input))
 
     def send(self, wait: str, value: object, *, key: str | None = None) -> None:
@@ -240,7 +178,7 @@ class Simulation:
 
 @contextmanager
 def scratch_workspace(thread_id: UUID) -> Iterator[None]:
-    """Lend nodes a copy of the thread's repository. Recorded tool calls name files that only it holds."""
+    """Give nodes a temporary copy of the thread's repository, since recorded tool calls refer to its files."""
     real = Repository(thread_id).path
     with tempfile.TemporaryDirectory(prefix="vidima-") as scratch, overridden(workspaces=Path(scratch)):
         if real.exists():
@@ -248,3 +186,57 @@ def scratch_workspace(thread_id: UUID) -> Iterator[None]:
             shutil.copytree(real, copy, ignore=shutil.ignore_patterns("checkouts"))
             (copy / "checkouts").mkdir()
         yield
+
+
+def named(model: Model, name: str, price: Price | None) -> Model:
+    """`model`, or if it is the default and VIDIMA_MODEL is not set, one like it with this name and price."""
+    settings: dict[str, Any] = model.settings
+    return model if model.has_name else Model(name, price=price, **settings)
+
+
+def typed_patch(flow: Flow[Any], changes: Iterable[Change]) -> Patch:
+    """Stored changes, as the patch that their node returned."""
+    writes = []
+    for verb, name, value in changes:
+        if name not in flow.fields:
+            raise StateError(f"its recorded result writes `{name}`, which is not a field of the flow")
+        field = flow.fields[name]
+        writes.append(Write(field, Verb(verb), field.codec.decode(value if isinstance(field, Append) else [value])))
+    return Patch(*writes)
+
+
+def recorded_patch(flow: Flow[Any], changes: Iterable[Change]) -> Patch:
+    """Stored changes, for a node to return in place of running. Their values are not validated again."""
+    writes = typed_patch(flow, changes)._writes
+    return Patch(*(Write(field, verb, list(map(Stored, field.codec.store(values)))) for field, verb, values in writes))
+
+
+def _with_passkey(decision_input: DecisionInput, thread_id: UUID) -> DecisionInput:
+    """Sign the decision with a software passkey, so that the gate's real checks run."""
+    salt = os.urandom(SALT_BYTES)
+    key = Ed25519PrivateKey.generate()
+    intent = {
+        "chain": str(thread_id),
+        "manifest": decision_input.manifest_digest,
+        "outcome": decision_input.outcome,
+        "actor": decision_input.by.id,
+        "comment_ref": sha256(salt + decision_input.comment.encode()).hex() if decision_input.comment.strip() else None,
+    }
+    client = CollectedClientData.create(
+        CollectedClientData.TYPE.GET, challenge_for(intent, ""), f"https://{_PASSKEY_SITE}"
+    )
+    device = AuthenticatorData.create(
+        sha256(_PASSKEY_SITE.encode()), AuthenticatorData.FLAG.UP | AuthenticatorData.FLAG.UV, 0
+    )
+    public_key = EdDSA.from_cryptography_key(key.public_key())  # type: ignore[no-untyped-call]
+    assertion = Assertion(
+        prepared_at="",
+        enrolled=0,
+        rp_id=_PASSKEY_SITE,
+        credential_id="",
+        public_key=websafe_encode(cbor.encode(public_key)),
+        authenticator_data=websafe_encode(device),
+        client_data=websafe_encode(client),
+        signature=websafe_encode(key.sign(device + client.hash)),
+    )
+    return replace(decision_input, authenticated=PASSKEY, comment_salt=salt, claims={PASSKEY: assertion.model_dump()})

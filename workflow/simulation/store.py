@@ -1,7 +1,4 @@
-"""A `Store` and `Archive` in memory. Rules work on copies, so a change commits whole or not at all.
-
-Every record of one thread, wherever it ran, and what can be read from them.
-"""
+"""`Transcript`, all the records of one thread, and `MemoryStore`, which keeps one in memory for a simulation."""
 
 import threading
 from collections.abc import Callable, Collection
@@ -38,6 +35,8 @@ from workflow.money import from_nanos
 from workflow.runtime import failpoints
 from workflow.signing.keys import Keyring
 
+T = TypeVar("T")
+
 
 class Edge(NamedTuple):
     source: str
@@ -67,20 +66,20 @@ class Transcript:
         return from_json(self.blob(digest)) if digest else None
 
     def manifest(self, opened: int) -> Manifest:
-        """Of the `gate.opened` event with this seq."""
+        """The manifest of the `gate.opened` event with this seq."""
         return Manifest.model_validate(self.events[opened - 1].data["manifest"])
 
     def changes(self, step: StepRecord) -> list[Change]:
         return unpack(self.blob(step.output_ref)) if step.output_ref and step.status == StepStatus.COMPLETED else []
 
     def error(self, step: StepRecord) -> str:
-        """Its message, without the traceback."""
+        """The step's error message, without the traceback."""
         return Failed.message_in(self.text(step.error_ref))
 
     def patches(self, *, seen_from: str = patches.INPUTS) -> list[StoredPatch]:
         completed = [step for step in self.steps.values() if step.output_ref and step.status == StepStatus.COMPLETED]
         if len(slots := seen_from.split(".")) > 1:
-            # Spares each item of a large map from folding all the others.
+            # Leave out other branches' patches, so that each item of a large map does not fold them all.
             split, own = f"{slots[0]}.", f"{slots[0]}.{slots[1]}."
             completed = [step for step in completed if step.place.startswith(own) or not step.place.startswith(split)]
         written = [
@@ -104,7 +103,7 @@ class Transcript:
         return {step.place: step for step in self.steps.values()}
 
     def path(self) -> list[str]:
-        """The nodes visited. Parallel branches stand in their declared order."""
+        """The nodes visited. Parallel branches are in their declared order."""
         visits = self.visits()
         return [visits[place].node for place in sorted(visits, key=patches.order)]
 
@@ -116,22 +115,21 @@ class Transcript:
         ]
 
 
-def budget_of(ceilings: dict[str, Any]) -> Budget:
-    """From its form in an event."""
-    usd = None if ceilings["nanos"] is None else from_nanos(ceilings["nanos"])
-    return Budget(usd=usd, tokens=ceilings["tokens"], tool_calls=ceilings["tool_calls"])
-
-
-T = TypeVar("T")
+def budget_of(limits: dict[str, Any]) -> Budget:
+    """A budget from its form in an event."""
+    usd = None if limits["nanos"] is None else from_nanos(limits["nanos"])
+    return Budget(usd=usd, tokens=limits["tokens"], tool_calls=limits["tool_calls"])
 
 
 @cache
-def _throwaway_keys() -> Keyring:
+def _temporary_keys() -> Keyring:
     """No installation trusts this key, so nothing that it signs can unlock a real thread."""
     return Keyring(Ed25519PrivateKey.generate())
 
 
 class MemoryStore:
+    """A `Store` and a `RecordLoader`. Rules work on copies, so a change commits completely or not at all."""
+
     def __init__(self, graph: Graph, thread: ThreadRecord) -> None:
         self.graph = graph
         self.now: datetime = thread.created_at
@@ -139,10 +137,10 @@ class MemoryStore:
         self.branches: dict[str, BranchRecord] = {}
         self._working: dict[str, BranchRecord] | None = None  # the copies, kept for as long as changes commit
         self._deliveries: dict[int, DeliveryRecord] = {}
-        self._changing = threading.RLock()  # a node may make calls from several threads
+        self._lock = threading.RLock()  # a node may make calls from several threads
 
     def change(self, rule: Callable[[ThreadState], T]) -> T:
-        with self._changing:
+        with self._lock:
             branches, self._working = self._working, None
             branches = branches or {path: _copied(branch) for path, branch in self.branches.items()}
             state = ThreadState(self.graph, deepcopy(self.transcript.thread), branches, self, self.keys)
@@ -160,28 +158,28 @@ class MemoryStore:
         return nullcontext()
 
     def patches(self, place: str) -> list[StoredPatch]:
-        with self._changing:
+        with self._lock:
             return self.transcript.patches(seen_from=place)
 
     def blob(self, digest: str) -> bytes:
         return self.transcript.blob(digest)
 
     def calls_of(self, steps: Collection[int]) -> list[CallRecord]:
-        with self._changing:
+        with self._lock:
             return [call for call in self.transcript.calls.values() if call.step in steps]
 
     def nodes_of(self, steps: Collection[int]) -> dict[int, str]:
         return {number: self.transcript.steps[number].node for number in steps}
 
     def calls_at(self, place: str) -> list[CallRecord]:
-        with self._changing:
+        with self._lock:
             return self.calls_of({step.number for step in self.transcript.steps.values() if step.place == place})
 
     def events(self, kinds: Collection[str]) -> list[EventRecord]:
         return [event for event in self.transcript.events if event.kind in kinds]
 
     def keys(self) -> Keyring:
-        return _throwaway_keys()
+        return _temporary_keys()
 
     def step(self, number: int) -> StepRecord:
         return copy(self.transcript.steps[number])

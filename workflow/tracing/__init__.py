@@ -11,7 +11,7 @@ from workflow.machine.steps import Job
 _listening = False
 
 
-def _is_asked_for() -> bool:
+def _is_enabled() -> bool:
     exporters = {name.strip() for name in os.environ.get("OTEL_TRACES_EXPORTER", "").lower().split(",")} - {""}
     if os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() == "true":
         return False
@@ -23,10 +23,10 @@ def _is_asked_for() -> bool:
 def set_up() -> None:
     """Start or stop tracing, as the environment now says."""
     global _listening
-    if _is_asked_for() or _listening:
+    if _is_enabled() or _listening:
         from workflow.tracing.spans import listen
 
-        _listening = _is_asked_for()
+        _listening = _is_enabled()
         listen(_listening)
 
 

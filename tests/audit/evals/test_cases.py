@@ -7,6 +7,7 @@ from audit.models import EvalCase, EvalResult
 from tests.audit.evals.test_checks import REFUND
 from tests.harness import ADA, BEN, pass_time, run, start, work
 from tests.vidima.testing.flows import orders, rater
+from workflow.definition.stored_json import plain
 from workflow.models import Event
 
 
@@ -26,7 +27,7 @@ def test_a_case_holds_what_its_thread_saw_and_spent(waiting, vidima):
         {"text": "Refund my secret purchase."},
         ["moves_money"],
     )
-    assert (search["reply"][0]["snapshot"], draft["version"], draft["model"]) == ("monday", "1", "clerk")
+    assert (plain(search["reply"])[0]["snapshot"], draft["version"], draft["model"]) == ("monday", "1", "clerk")
     assert (case["expect"]["path"], case["expect"]["state"]) == (waiting.path, {"paid": "45"})
     assert float(case["expect"]["max_usd"]) == pytest.approx(float(waiting.cost_usd) * 1.5)
 

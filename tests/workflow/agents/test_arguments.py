@@ -63,7 +63,7 @@ def decorated(function):
 
 
 def schema_of(function):
-    return Parameters(Tool(function, version="1")).offer.parameters
+    return Parameters(Tool(function, version="1")).schema.parameters
 
 
 AT_MOST_100 = {

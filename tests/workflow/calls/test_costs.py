@@ -9,7 +9,8 @@ from tests.workflow.calls.flows import ask, flow_of, statuses
 from tests.workflow.calls.server import MODELS
 from tests.workflow.calls.wire import Say
 from vidima import Budget, Model, NotPerformed, Price, tool
-from workflow.calls.prices import Usage, list_price, worst_cost
+from workflow.calls.price_table import list_price
+from workflow.calls.prices import Usage, worst_cost
 from workflow.money import to_nanos
 
 pytestmark = pytest.mark.django_db

@@ -14,7 +14,7 @@ from tests.workflow.calls.wire import Say
 from vidima import Model
 from vidima.examples.patterns import voting
 from workflow import tracing
-from workflow.tracing.spans import _of_model_call, outbox, step_context
+from workflow.tracing.spans import _of_model_call, exporter, step_context
 
 with_database = pytest.mark.django_db(transaction=True)
 
@@ -57,7 +57,7 @@ def trace_with(collector):
 
 def spans_once_ended(collector):
     def has_root():
-        outbox().flush()
+        exporter().flush()
         return any(not span.parent_span_id for span in collector.spans)
 
     wait_until(has_root, "the thread's span")
@@ -137,7 +137,7 @@ def test_a_nodes_own_spans_hang_from_its_attempt(collector, trace_with):
 def test_the_standard_variables_turn_it_off(server, collector, trace_with, variables):
     trace_with(**variables)
     ask()
-    outbox().flush()
+    exporter().flush()
     assert collector.spans == []
 
 
@@ -145,9 +145,9 @@ def test_the_standard_variables_turn_it_off(server, collector, trace_with, varia
 def test_a_dead_collector_changes_nothing(server, trace_with):
     trace_with(OTEL_EXPORTER_OTLP_ENDPOINT=f"http://127.0.0.1:{free_port()}", OTEL_EXPORTER_OTLP_TIMEOUT="0.1")
     thread = ask()
-    outbox().flush()
+    exporter().flush()
     assert (thread.status, len(thread.steps()), ask().status) == ("completed", 1, "completed")
-    outbox().flush()
+    exporter().flush()
 
 
 @pytest.mark.sqlite

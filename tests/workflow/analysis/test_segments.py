@@ -2,7 +2,7 @@ import pytest
 
 from tests.harness import run
 from vidima import END, START, Append, Choice, Flow, Input, Patch, Risk, State
-from workflow.analysis import Survey, Work, report
+from workflow.analysis import PathAnalysis, Work, report
 
 
 class Job(State):
@@ -26,17 +26,17 @@ def route(flow, after, **targets):
     flow.route(after, **targets)(lambda job, ctx: Choice(next(iter(targets)), because="always"))
 
 
-def stretches(flow):
-    survey = Survey(flow.graph)
-    return {(origin.node, origin.label): survey.stretch(origin.first) for origin in survey.origins()}
+def segments(flow):
+    analysis = PathAnalysis(flow.graph)
+    return {(origin.node, origin.label): analysis.segment(origin.first) for origin in analysis.origins()}
 
 
 def from_start(flow):
-    return stretches(flow)["START", "next"]
+    return segments(flow)["START", "next"]
 
 
-def names(stretch):
-    return [" ".join(node for node, _ in path) for path in stretch.paths]
+def names(segment):
+    return [" ".join(node for node, _ in path) for path in segment.paths]
 
 
 def test_a_loop_is_unrolled_to_its_cap_and_a_decision_starts_the_count_again():
@@ -47,14 +47,14 @@ def test_a_loop_is_unrolled_to_its_cap_and_a_decision_starts_the_count_again():
     route(flow, draft, again=draft, done=gate)
     flow.outcomes(gate, approved=END, rejected=END, changes=draft)
 
-    found = stretches(flow)
+    found = segments(flow)
 
     assert names(found["review", "changes"]) == ["draft draft draft FAIL", "draft draft review", "draft review"]
     assert found["review", "changes"].worst == found["START", "next"].worst == Work(3, 2 * 2 + 3, 2 * 2 * 4)
     assert (names(found["review", "approved"]), found["review", "approved"].worst) == (["END"], Work())
 
 
-def test_a_gate_that_policy_can_approve_does_not_end_a_stretch():
+def test_a_gate_that_policy_can_approve_does_not_end_a_segment():
     flow = Flow("auto", Job)
     risk = Risk(p_error=0, harm_usd="1", review_usd="1")
     gate = flow.gate("review", subject=Job.items, risk=lambda job: risk, auto_approve_low_risk=True)
