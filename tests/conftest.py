@@ -11,6 +11,8 @@ from workflow.store import clock
 
 pytest_plugins = ["tests.browser", "tests.workflow.web.people"]
 
+gc.set_threshold(50_000)  # Django makes many short-lived objects, and the default of 700 collects very often
+
 
 def pytest_collection_finish():
     """Modules and collected tests live until the run ends, so the garbage collector need not scan them again."""

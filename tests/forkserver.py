@@ -78,6 +78,7 @@ def _serve():
     for name in LIBRARIES:
         import_module(name)
     gc.freeze()
+    gc.set_threshold(50_000)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     with socket.socket(fileno=os.dup(0)) as requests:
         while descriptors := socket.recv_fds(requests, 1, 4)[1]:

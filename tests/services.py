@@ -6,6 +6,7 @@ A run is on one database: SQLite, or the PostgreSQL server of DATABASE_URL.
 import os
 import shutil
 from collections import Counter
+from itertools import groupby
 
 import pytest
 
@@ -36,6 +37,18 @@ def pytest_collection_modifyitems(config, items):
     left_out = {item for item in items if not _belongs_in_run(item, config)}
     config.hook.pytest_deselected(items=list(left_out))
     items[:] = [item for item in items if item not in left_out]
+    _spread_process_tests(items)
+
+
+def _spread_process_tests(items):
+    """Tests of real processes spend much time waiting. Placed evenly between modules, they leave no core idle."""
+    waiting = [item for item in items if DATABASE_FIXTURES.intersection(item.fixturenames) == {"installation"}]
+    position = {item: index / len(waiting) for index, item in enumerate(waiting)}
+    others = [item for item in items if item not in position]
+    for _, module in groupby(enumerate(others), key=lambda pair: pair[1].path):
+        indexes, tests = zip(*module, strict=True)
+        position |= dict.fromkeys(tests, indexes[0] / len(others))
+    items.sort(key=position.get)
 
 
 def _belongs_in_run(item, config):

@@ -106,7 +106,7 @@ def delete(rows):
 
 
 def assert_named(fault, model):
-    assert fault is not None
+    assert fault is not None, model
     names = {
         Leaf: ["leaf", "leaves"],
         Log: ["checkpoint"],
@@ -117,10 +117,9 @@ def assert_named(fault, model):
     assert any(name in fault for name in names.get(model, ["thread "])), fault
 
 
-@pytest.mark.parametrize("model", TABLES)
-def test_a_change_to_any_column_is_caught(history, model):
-    row = history.rows(model).last()
-    for field in columns(model):
+def test_a_change_to_any_column_is_caught(history):
+    for model, field in [(table, column) for table in TABLES for column in columns(table)]:
+        row = history.rows(model).last()
         change = {field.attname: another(field, getattr(row, field.attname))}
         fault = history.fault_after(lambda: model.objects.filter(pk=row.pk).update(**change))  # noqa: B023
         assert fault, field
@@ -131,11 +130,11 @@ def test_a_change_to_any_column_is_caught(history, model):
             )
 
 
-@pytest.mark.parametrize("model", TABLES)
-def test_a_deleted_row_is_caught(history, model):
-    keys = list(history.rows(model).values_list("pk", flat=True))
-    for gone in ([keys[0]], [keys[len(keys) // 2]], [keys[-1]], keys):
-        assert_named(history.fault_after(lambda: delete(model.objects.filter(pk__in=gone))), model)  # noqa: B023
+def test_a_deleted_row_is_caught(history):
+    for model in TABLES:
+        keys = tuple(history.rows(model).values_list("pk", flat=True))
+        for gone in dict.fromkeys([(keys[0],), (keys[len(keys) // 2],), (keys[-1],), keys]):
+            assert_named(history.fault_after(lambda: delete(model.objects.filter(pk__in=gone))), model)  # noqa: B023
 
 
 def test_an_inserted_row_is_caught(history):
