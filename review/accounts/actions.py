@@ -236,14 +236,16 @@ def _record_closure(chain: ChainWriter, user: Any, *, active: bool, by: Actor) -
 
 def _delete_sessions(user: Any) -> None:
     """Includes sessions that wait for a second factor, because the sign-in pages do not check a session's stamp."""
-    _delete_sessions(lambda data: data.get(SESSION_KEY) == str(user.pk) or _waits_for_second_factor(data, user))
+    _delete_matching_sessions(
+        lambda data: data.get(SESSION_KEY) == str(user.pk) or _waits_for_second_factor(data, user)
+    )
 
 
 def _delete_pending_sign_ins(user: Any) -> None:
-    _delete_sessions(lambda data: _waits_for_second_factor(data, user))
+    _delete_matching_sessions(lambda data: _waits_for_second_factor(data, user))
 
 
-def _delete_sessions(matches: Callable[[dict[str, Any]], bool]) -> None:
+def _delete_matching_sessions(matches: Callable[[dict[str, Any]], bool]) -> None:
     if not apps.is_installed("django.contrib.sessions"):
         return
     from django.contrib.sessions.models import Session
