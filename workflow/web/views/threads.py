@@ -11,10 +11,11 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, render
 from django.utils.safestring import SafeString, mark_safe
 from django.views.decorators.http import require_safe
-from pydantic_core import from_json
+from pydantic_core import from_json, to_json
 
 from workflow.actions import unread_values
 from workflow.definition.graph import END, FAIL, NEXT, START, Graph
+from workflow.definition.stored_json import TAG, labelled
 from workflow.drawing import Edge, EdgeMark, Marks, NodeMark, draw
 from workflow.errors import Unverified
 from workflow.machine.enums import Cause, Kind, Outcome
@@ -202,12 +203,14 @@ def refs_of(call: Call) -> dict[str, str | None]:
 
 def sections_of(call: Call, texts: dict[str | None, str]) -> list[tuple[str, str]]:
     """The prompt that a model received, message by message, followed by the call's stored texts."""
-    stored = [(name, texts[ref]) for name, ref in refs_of(call).items() if ref]
+    stored = {name: texts[ref] for name, ref in refs_of(call).items() if ref}
+    if call.kind == "tool" and TAG in stored.get("Reply", ""):
+        stored["Reply"] = to_json(labelled(from_json(stored["Reply"]))).decode()
     try:
         messages = from_json(texts[call.request_ref])["messages"] if call.kind == "model" else []
     except ValueError:  # the request is erased or damaged, as its own section says
         messages = []
-    return [*((f"Prompt ({message['role']})", message["text"]) for message in messages), *stored]
+    return [*((f"Prompt ({message['role']})", message["text"]) for message in messages), *stored.items()]
 
 
 def read_texts(thread: Thread, refs: Collection[str | None]) -> dict[str | None, str]:
