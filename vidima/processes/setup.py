@@ -47,7 +47,7 @@ def prepare(*, migrate: bool) -> None:
             if not (key_folder() / SIGNING_KEY).exists() and not Event.objects.exists():
                 ensure_keys()
             if migrate and (key_folder() / SIGNING_KEY).exists():
-                from audit.log.sealer import finish_rotations
+                from audit.rotation import finish_rotations
 
                 finish_rotations()
     if config().production:
