@@ -29,6 +29,6 @@ class Journal:
 
 
 @pytest.fixture
-def changeset(installation):
+def journal(installation):
     installation.use_flows(Path(__file__).parent / "flows" / "payout.py")
     return Journal(installation.directory)

@@ -14,7 +14,7 @@ decide(request, by=User.objects.get(), outcome=Outcome.APPROVED, manifest_digest
 """
 
 
-def test_everything_is_killed_mid_run_and_while_a_gate_waits(installation, changeset):
+def test_everything_is_killed_mid_run_and_while_a_gate_waits(installation, journal):
     installation.use_flows(*Path(__file__).with_name("flows").glob("*.py"))
     installation.migrate()
     up = installation.up("--workers", 4)
@@ -22,21 +22,21 @@ def test_everything_is_killed_mid_run_and_while_a_gate_waits(installation, chang
     installation.run("user", "add", "rita", "--role", "reviewer", "--password-stdin", input="a long passphrase\n")
     at_gate = installation.start("payout", {"name": "at_gate", "needs_review": True}, "--wait")
     for node in ONCE_EACH:
-        changeset.hold(f"in_{node}", node)
+        journal.hold(f"in_{node}", node)
     names = [*(f"in_{node}" for node in ONCE_EACH), "queued"]
     ids = installation.run("start", "payout", "--file", "-", input="\n".join(["name", *names])).stdout.split()
     for node in ONCE_EACH:
-        changeset.wait_for(f"in_{node}", node)
+        journal.wait_for(f"in_{node}", node)
     before = installation.show(at_gate)
 
     up.kill()
-    changeset.release()
-    assert changeset.runs("queued") == {}
+    journal.release()
+    assert journal.runs("queued") == {}
     installation.up()
     installation.wait_until_settled()
 
     status = {thread["id"]: thread["status"] for thread in installation.threads()}
-    assert {name: (status[id], changeset.runs(name)) for name, id in zip(names, ids, strict=True)} == {
+    assert {name: (status[id], journal.runs(name)) for name, id in zip(names, ids, strict=True)} == {
         "in_price": ("completed", ONCE_EACH | {"price": 2}),
         "in_look_up": ("completed", ONCE_EACH | {"look_up": 2}),
         "in_pay": ("waiting_for_reconciliation", {"price": 1, "look_up": 1, "pay": 1}),
@@ -52,4 +52,4 @@ def test_everything_is_killed_mid_run_and_while_a_gate_waits(installation, chang
     installation.wait_until_settled()
     assert installation.show(at_gate)["status"] == "completed"
     assert installation.show(at_wait)["state"] == {"signed_by": ["Ada"]}
-    assert changeset.runs("at_gate") == ONCE_EACH
+    assert journal.runs("at_gate") == ONCE_EACH

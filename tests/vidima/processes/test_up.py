@@ -8,7 +8,7 @@ from tests.servers import wait_until
 
 
 @pytest.mark.sqlite
-def test_it_restarts_each_process_that_dies_and_none_outlives_it(installation, changeset):
+def test_it_restarts_each_process_that_dies_and_none_outlives_it(installation, journal):
     installation.migrate()
     up = installation.up()
     installation.start("payout", {"name": "before"}, "--wait")
@@ -31,17 +31,17 @@ def test_it_restarts_each_process_that_dies_and_none_outlives_it(installation, c
 
 @pytest.mark.parametrize("pool", ["prefork", "threads"])
 @pytest.mark.sqlite
-def test_a_stopped_worker_finishes_its_step_and_starts_no_other(installation, changeset, pool):
-    changeset.hold("a", "pay")
+def test_a_stopped_worker_finishes_its_step_and_starts_no_other(installation, journal, pool):
+    journal.hold("a", "pay")
     installation.migrate()
     up = installation.up("--pool", pool)
     thread = installation.start("payout", {"name": "a"})
-    changeset.wait_for("a", "pay")
+    journal.wait_for("a", "pay")
     family = up.family()
 
     up.popen.terminate()
     wait_until(lambda: "starts no other" in up.stderr, "the worker to hear of it")
-    changeset.release()
+    journal.release()
 
     assert up.popen.wait(60) == 0
     wait_until_gone(family)
@@ -61,7 +61,7 @@ def test_a_port_in_use_is_refused(installation):
 
 
 @pytest.mark.postgres
-def test_a_thread_started_while_the_broker_is_down_runs_when_it_is_back(installation, changeset):
+def test_a_thread_started_while_the_broker_is_down_runs_when_it_is_back(installation, journal):
     installation.migrate()
     installation.up()
     installation.redis.stop()
@@ -71,7 +71,7 @@ def test_a_thread_started_while_the_broker_is_down_runs_when_it_is_back(installa
     assert installation.show(thread)["status"] == "completed"
 
 
-def test_the_worker_goes_on_when_the_processes_of_its_pool_are_killed(installation, changeset):
+def test_the_worker_goes_on_when_the_processes_of_its_pool_are_killed(installation, journal):
     installation.migrate()
     up = installation.up()
     installation.start("payout", {"name": "before"}, "--wait")
@@ -80,4 +80,4 @@ def test_the_worker_goes_on_when_the_processes_of_its_pool_are_killed(installati
         process.kill()
     wait_until_gone(pool)
     installation.start("payout", {"name": "after"})
-    changeset.wait_for("after", "notify")
+    journal.wait_for("after", "notify")

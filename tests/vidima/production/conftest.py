@@ -2,7 +2,7 @@ import secrets
 
 import pytest
 
-from tests.vidima.processes.conftest import changeset  # noqa: F401
+from tests.vidima.processes.conftest import journal  # noqa: F401
 from tests.vidima.production.proxy import HOST
 
 

@@ -43,7 +43,7 @@ def cluster(production):
 
 
 @pytest.mark.postgres
-def test_losing_one_web_process_one_worker_and_one_sweeper_loses_and_repeats_nothing(cluster, changeset):
+def test_losing_one_web_process_one_worker_and_one_sweeper_loses_and_repeats_nothing(cluster, journal):
     with Receiver() as receiver:
         token, secret = cluster.run_python(SET_UP.format(url=receiver.url)).split()
 
@@ -54,14 +54,14 @@ def test_losing_one_web_process_one_worker_and_one_sweeper_loses_and_repeats_not
         doomed = [cluster.spawn("worker", "--workers", 3), cluster.spawn("sweeper")]
         lost_web, web = Web(cluster), Web(cluster)
         for name, node in (("looking", "look_up"), ("paying", "pay")):
-            changeset.hold(name, node)
+            journal.hold(name, node)
             start(lost_web, name)
-            changeset.wait_for(name, node)
+            journal.wait_for(name, node)
         cluster.spawn("worker", "--workers", 2)
         cluster.spawn("sweeper")
-        changeset.hold("t0", "price")
+        journal.hold("t0", "price")
         start(web, "t0")
-        changeset.wait_for("t0", "price")
+        journal.wait_for("t0", "price")
 
         names = [f"t{number}" for number in range(20)]
         first = [start((lost_web, web)[number % 2], name)["id"] for number, name in enumerate(names[:10])]
@@ -70,7 +70,7 @@ def test_losing_one_web_process_one_worker_and_one_sweeper_loses_and_repeats_not
         wait_until(lambda: len(cluster.query(delivered)) == 9, "their webhooks to be noted")
         for process in (*doomed, lost_web.process):
             process.kill()
-        changeset.release()
+        journal.release()
 
         ids = [start(web, name)["id"] for name in names]
         cluster.wait_until_settled()
@@ -81,9 +81,9 @@ def test_losing_one_web_process_one_worker_and_one_sweeper_loses_and_repeats_not
     assert {"ok", "warning"} >= {finding["level"] for finding in json.loads(cluster.run("doctor", "--json").stdout)}
     statuses = Counter(thread["status"] for thread in cluster.threads())
     assert statuses == {"completed": 21, "waiting_for_reconciliation": 1}
-    assert changeset.runs("paying") == {"price": 1, "look_up": 1, "pay": 1}
-    assert changeset.runs("looking") == {**PATH, "look_up": 2}
-    assert [name for name in names[1:] if changeset.runs(name) != PATH] == []
-    assert changeset.runs("t0")["pay"] == 1
+    assert journal.runs("paying") == {"price": 1, "look_up": 1, "pay": 1}
+    assert journal.runs("looking") == {**PATH, "look_up": 2}
+    assert [name for name in names[1:] if journal.runs(name) != PATH] == []
+    assert journal.runs("t0")["pay"] == 1
     told = Counter(post.verified(secret)["data"]["thread_id"] for post in receiver.posts)
     assert set(ids) < set(told) and set(told.values()) == {1}

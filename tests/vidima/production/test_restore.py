@@ -73,7 +73,7 @@ def statuses_after(installation, code):
     return [status for (status,) in installation.query("SELECT status FROM vidima_workflow_thread ORDER BY created_at")]
 
 
-def test_a_database_put_back_by_plain_copy_does_not_pay_again(production, changeset, empty_database, tmp_path):
+def test_a_database_put_back_by_plain_copy_does_not_pay_again(production, journal, empty_database, tmp_path):
     production.migrate()
     production.run("user", "add", "ada", "--role", "reviewer", "--password-stdin", input="a long test password")
     processes = serve(production)
@@ -109,11 +109,11 @@ def test_a_database_put_back_by_plain_copy_does_not_pay_again(production, change
     assert "2 unfinished threads" in production.run("restored").stdout
     assert statuses_after(production, later) == [HELD] * 3  # the last is not in the copy, and its key is sent again
     assert statuses_after(production, SETTLE.format(answers=["happened", "run_again", "happened"])) == ["completed"] * 3
-    assert changeset.runs("paid") == changeset.runs("unpaid") == ONCE
-    assert changeset.runs("later") == ONCE | {"price": 2, "look_up": 2}
+    assert journal.runs("paid") == journal.runs("unpaid") == ONCE
+    assert journal.runs("later") == ONCE | {"price": 2, "look_up": 2}
 
 
-def test_two_backups_into_one_folder_restore_into_an_empty_home(production, changeset, empty_database, tmp_path):
+def test_two_backups_into_one_folder_restore_into_an_empty_home(production, journal, empty_database, tmp_path):
     folder = tmp_path / "backups"
     assert "no database to back up" in production.run("backup", folder, check=False).stderr
     production.migrate()
@@ -154,7 +154,7 @@ def test_two_backups_into_one_folder_restore_into_an_empty_home(production, chan
     assert statuses_after(production, APPROVE.format(count=1)) == ["completed", HELD]
     assert statuses_after(production, SETTLE.format(answers=["run_again"])) == ["completed"] * 2
     production.run("verify")
-    assert changeset.runs("paid") == changeset.runs("unpaid") == ONCE
+    assert journal.runs("paid") == journal.runs("unpaid") == ONCE
 
 
 @pytest.mark.skipif(bool(POSTGRES_URL), reason="PostgreSQL is restored into an empty database alone")

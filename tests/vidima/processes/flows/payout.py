@@ -19,8 +19,8 @@ flow = Flow("payout", Payout)
 
 
 def note(name, node):
-    with Path("journal.txt").open("a") as changeset:
-        changeset.write(f"{name} {node}\n")
+    with Path("journal.txt").open("a") as journal:
+        journal.write(f"{name} {node}\n")
     while Path(f"hold-{name}-{node}").exists():
         time.sleep(0.02)
 
