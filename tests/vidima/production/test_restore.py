@@ -14,7 +14,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from tests.servers import postgres_database, wait_until
 from tests.services import POSTGRES_URL
-from vidima.backups import _keys_in_the_way
+from vidima.backups import _conflicting_keys
 from workflow.signing.keys import ensure_keys, key_folder, replace_signing_key
 
 START = """
@@ -184,9 +184,9 @@ def test_keys_that_were_rotated_after_the_backup_stay_and_older_ones_do_not(conf
     shutil.copytree(key_folder(), tmp_path / "before" / "keys")
     replace_signing_key(Ed25519PrivateKey.generate())
     shutil.copytree(key_folder(), tmp_path / "after" / "keys")
-    assert _keys_in_the_way(tmp_path / "before") == []
+    assert _conflicting_keys(tmp_path / "before") == []
     configure(home=tmp_path / "before")
-    assert _keys_in_the_way(tmp_path / "after") == [key_folder()]
+    assert _conflicting_keys(tmp_path / "after") == [key_folder()]
 
 
 def files_in(folder):
