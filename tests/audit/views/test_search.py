@@ -89,7 +89,7 @@ def test_each_path_and_edge_opens_its_threads(letters, auditor):
     looped = letters.run(rounds=3)
 
     page = auditor.get("/audit/paths/")
-    ways = [(way.choices, way.share, way.endings, found(auditor, url=way.href)) for way in page.context["ways"]]
+    ways = [(way.choices, way.share, way.endings, found(auditor, url=way.href)) for way in page.context["ways"].rows]
     assert ways == [
         ([("done", 1)], "75%", [("completed", 3)], straight),
         ([("again", 2), ("done", 1)], "25%", [("completed", 1)], {looped.id}),
@@ -119,7 +119,7 @@ def test_maps_of_any_size_are_one_path(db, auditor):
     flow.chain(skim, gather, END)
     threads = [run(flow, pages=list(range(size))) for size in (1, 4, 0)]
 
-    ways = auditor.get("/audit/paths/").context["ways"]
+    ways = auditor.get("/audit/paths/").context["ways"].rows
     assert [(way.threads, way.nodes) for way in ways] == [(2, ["plan", "skim", "gather"]), (1, ["plan", "gather"])]
     for move in threads[1].moves:
         assert auditor.get(f"/audit/threads/{threads[1].id}/branches/{move.seq}/").status_code == 200

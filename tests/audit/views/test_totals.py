@@ -117,7 +117,7 @@ def test_a_page_says_when_it_is_behind_and_the_index_can_be_built_again(letters,
     monkeypatch.setattr(update, "_BATCH_SIZE", 1)
     for _ in range(6):
         letters.run()
-    assertContains(auditor.get("/audit/costs/"), "do not have them all yet")
+    assertContains(auditor.get("/audit/costs/"), "do not include them all yet")
     assert not auditor.get("/audit/costs/").context["is_behind"]
 
     DailyCost.objects.update(cost_nanos=1)
