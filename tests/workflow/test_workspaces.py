@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 
+from audit.retention import erase_thread
+from tests.audit.histories import ADMIN
 from tests.harness import pass_time, run, start, work
 from vidima import END, START, Append, Flow, Local, Patch, Replace, State, Workspace, tool
-from workflow.machine.enums import PROGRAM, Kind
-from workflow.store.transaction import change
 from workflow.workspaces import Repository
 
 pytestmark = pytest.mark.django_db(transaction=True)
@@ -231,7 +231,7 @@ def test_erasing_a_thread_removes_its_workspace_alone():
     flow = flow_of(write(a="1"))
     erased, kept = run(flow), run(flow)
 
-    change(erased.id, lambda run: run.changeset.append(Kind.THREAD_ERASED, PROGRAM, {}))
+    erase_thread(erased.id, ADMIN, reason="asked to be forgotten")
 
     assert not Repository(erased.id).path.exists()
     assert committed(kept) == {"a": "1"}

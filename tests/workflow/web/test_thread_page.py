@@ -1,12 +1,16 @@
+from pydantic_core import to_json
 from pytest_django.asserts import assertContains, assertNotContains
 
 from tests.workflow.web.refunds import answer, moved_on
 from vidima import END, START, Choice, Fatal, Flow, State, Sum
 from vidima.examples.support import flow as support
 from workflow.actions import start_thread
+from workflow.definition.codec import Codec
+from workflow.definition.values import Passage
 from workflow.machine.enums import PROGRAM
 from workflow.models import Blob, Call, Thread
 from workflow.runtime.registry import add_flow
+from workflow.web.views.threads import sections_of
 
 
 class Tally(State):
@@ -103,3 +107,9 @@ def test_a_stand_in_is_named_with_its_price_wherever_its_work_shows(transactiona
     draft = Call.objects.filter(kind="model").order_by("number").last()
     assertContains(client.get(f"{url}steps/{draft.step}/"), "Prompt (user)")
     assertContains(client.get(f"/review/{request.id}/"), f"v{draft.version} on <b>{draft.model}</b>")
+
+
+def test_a_tools_reply_is_shown_without_its_storage_tags():
+    reply = to_json(Codec(Passage).encode([Passage(source="faq", text="Hi")])[0]).decode()
+    sections = sections_of(Call(kind="tool", request_ref="a", reply_ref="b"), {"a": "{}", "b": reply})
+    assert dict(sections)["Reply"] == '{"source":"faq","text":"Hi","score":null,"snapshot":null}'
