@@ -1,1 +1,1 @@
-"""Many threads from one file: `files` reads a `Table`, `checking` makes inputs of it, and `starting` threads."""
+"""Batches: start one thread for each row of a file, and export the results."""
