@@ -211,7 +211,7 @@ def _post(url: Url, body: bytes, headers: Mapping[str, str]) -> int:
                 continue
             response.close()
             return response.status
-    raise Refused("The host milliseconds no connection.")
+    raise Refused("The host took no connection.")
 
 
 def _allowed_addresses(host: str, port: int) -> list[str]:

@@ -128,7 +128,7 @@ def test_a_receiver_that_hangs_holds_up_no_other(webhook, receiver):
         wait_until(Attempt.objects.exists, "the second receiver's answer")
     assert Attempt.objects.get().message.webhook.url == other.url
     receiver.answering.set()
-    for thread in sender._rounds.values():
+    for thread in sender._threads.values():
         thread.join()
 
 
