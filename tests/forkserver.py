@@ -112,6 +112,7 @@ def _run(arguments, cwd, env):
     os.chdir(cwd)
     os.environ.clear()
     os.environ.update(env)
+    sys.orig_argv = [sys.executable, *arguments]
     if arguments[0] == "-m":
         sys.argv = arguments[1:]
         sys.path.insert(0, str(Path.cwd()))

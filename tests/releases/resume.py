@@ -63,7 +63,7 @@ def resume(folder):
         print(command("key", "show"), file=keys, flush=True)
         assert "verifies" in command("verify", "--key", keys.name, *checkpoint)
         bundle = command("verify", folder / "bundle.zip", "--key", keys.name)
-        assert "verifies" in bundle and "not for report.html" in bundle
+        assert "verifies" in bundle and "but not report.html" in bundle
 
 
 if __name__ == "__main__":

@@ -12,9 +12,9 @@ settings.configure(
 )
 django.setup()
 
-from workflow.sweeper import _chores
+from workflow.sweeper import _periodic_tasks
 
-print([chore.every_seconds for chore in _chores if chore.work.__name__ == "publish"])
+print([task.every_seconds for task in _periodic_tasks if task.work.__name__ == "publish"])
 """
 
 

@@ -5,10 +5,10 @@ ONCE_EACH = {"price": 1, "look_up": 1, "pay": 1, "notify": 1}
 APPROVE = """
 from django.contrib.auth.models import User
 from review.actions import decide
-from review.models import Request
+from review.models import ReviewRequest
 from workflow.machine.enums import Outcome
 
-request = Request.objects.waiting().get()
+request = ReviewRequest.objects.waiting().get()
 decide(request, by=User.objects.get(), outcome=Outcome.APPROVED, manifest_digest=request.manifest_digest, comment="",
        authenticated="password")
 """
