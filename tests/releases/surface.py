@@ -48,7 +48,7 @@ def settings():
         *URL_VARIABLES.values(),
         *re.findall(r'"((?:VIDIMA|OTEL)_[A-Z_]+)"', source),
         *re.findall(r'environ(?:\.get\(|\.setdefault\(|\[)"([A-Z_]+)"', source),
-        *(f"VIDIMA_OIDC_{name}" for name in re.findall(r'\b_variable\("([A-Z_]+)"', source)),
+        *(f"VIDIMA_OIDC_{name}" for name in re.findall(r'\b_oidc_variable\("([A-Z_]+)"', source)),
     } - {"PATH"}
 
 
