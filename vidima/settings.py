@@ -271,7 +271,7 @@ if is_production(ALLOWED_HOSTS):
     SECURE_HSTS_SECONDS = 365 * 24 * 60 * 60
     SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = True
     CSRF_TRUSTED_ORIGINS = os.environ.get("CSRF_TRUSTED_ORIGINS", "").replace(",", " ").split()
-    MIDDLEWARE = ["vidima.processes.answer_probes", *MIDDLEWARE]
+    MIDDLEWARE = ["vidima.processes.web.answer_probes", *MIDDLEWARE]
 
     CACHES = {
         "default": {

@@ -12,8 +12,10 @@ settings.configure(
 )
 django.setup()
 
+from workflow.signals import run_deferred
 from workflow.sweeper import _periodic_tasks
 
+run_deferred()
 print([task.every_seconds for task in _periodic_tasks if task.work.__name__ == "publish"])
 """
 
