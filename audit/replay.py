@@ -217,9 +217,10 @@ class Playback(SimulatedExecutor):
 
 def _record_call(job: Job, call: CallRecord, state: ThreadState) -> None:
     request = CallRequest(kind=call.kind, name=call.name, version=call.version, source_digest="", body=b"")
-    number = budgets.reserve(state, state.step(job.step or 0), [(request, 1)]).number
+    reserved = budgets.reserve(state, state.step(job.step or 0), [(request, 1)])
+    assert reserved  # calls are charged one at a time, so no other holds a reservation
     spent = CallResult(cost_nanos=call.cost_nanos, input_tokens=call.input_tokens, output_tokens=call.output_tokens)
-    budgets.settle(state, number, spent)
+    budgets.settle(state, reserved.number, spent)
 
 
 class Timeline(Simulation):
