@@ -175,7 +175,7 @@ MFA_ALLOW_UNVERIFIED_EMAIL = True  # an admin or the provider gave the address, 
 MFA_TOTP_ISSUER = "Vidima"
 MFA_TOTP_TOLERANCE = 1
 
-SOCIALACCOUNT_ADAPTER = "review.accounts.sso.GroupsAsRoles"
+SOCIALACCOUNT_ADAPTER = "review.accounts.adapter.GroupsAsRoles"
 SOCIALACCOUNT_EMAIL_VERIFICATION = "none"
 SOCIALACCOUNT_LOGIN_ON_GET = True  # the content policy lets no form lead to another site
 

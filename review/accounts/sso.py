@@ -1,6 +1,7 @@
 """Single sign-on through an OpenID Connect provider. A user's groups at the provider become their roles here.
 
 After sign-in, the provider is asked at intervals whether the user is still allowed, and which groups they are in.
+A host site need not install allauth, so it is imported only in the functions that use the provider.
 """
 
 import base64
@@ -13,17 +14,10 @@ from datetime import timedelta
 from http import HTTPStatus
 from typing import Any, NamedTuple, Self
 
-from allauth.account.adapter import get_adapter as get_account_adapter
-from allauth.core.exceptions import ImmediateHttpResponse
-from allauth.socialaccount.adapter import DefaultSocialAccountAdapter, get_adapter
-from allauth.socialaccount.internal import jwtkit
-from allauth.socialaccount.providers.oauth2.client import OAuth2Error
-from allauth.socialaccount.providers.openid_connect.provider import OpenIDConnectProvider
 from cryptography.fernet import Fernet, InvalidToken, MultiFernet
 from django.conf import settings
 from django.db import transaction
 from django.http import HttpRequest
-from django.shortcuts import render
 from django.utils.crypto import salted_hmac
 
 from review.accounts import actions
@@ -48,33 +42,10 @@ _MAX_REFRESH_TIME = timedelta(seconds=20)  # three requests, each with allauth's
 logger = logging.getLogger("vidima.sign_on")
 
 
-class Provider(OpenIDConnectProvider):  # type: ignore[misc]
-    def extract_uid(self, data: dict[str, Claims]) -> str:
-        id_token = data.get("id_token", {})
-        if "sub" not in id_token or data["userinfo"].get("sub") != id_token["sub"]:
-            raise OAuth2Error("The ID token is missing, or is about another person than the user info.")
-        return _account_key(id_token["iss"], str(id_token["sub"]))
-
-    def get_default_scope(self) -> list[str]:
-        # Most providers give a refresh token only for this scope, and some refuse a scope that they do not list.
-        listed = self.get_oauth2_adapter(self.request).openid_config.get("scopes_supported", ())
-        return [*super().get_default_scope(), *(["offline_access"] if "offline_access" in listed else [])]
-
-
-class GroupsAsRoles(DefaultSocialAccountAdapter):  # type: ignore[misc]
-    def get_provider(self, request: HttpRequest, provider: str, client_id: str | None = None) -> Provider:
-        return Provider(request, app=self.get_app(request, provider, client_id))
-
-    def pre_social_login(self, request: HttpRequest, sociallogin: Any) -> None:
-        try:
-            _sign_in(request, sociallogin)
-        except Refused as refusal:
-            page = render(request, "socialaccount/authentication_error.html", {"refusal": refusal}, status=403)
-            raise ImmediateHttpResponse(page) from None
-
-
-def _sign_in(request: HttpRequest, sociallogin: Any) -> None:
+def sign_in(request: HttpRequest, sociallogin: Any) -> None:
     """An account is found by issuer and subject, never by a name or an address that someone could choose there."""
+    from allauth.account.adapter import get_adapter as get_account_adapter
+
     if sociallogin.state.get("process", "login") != "login":
         raise Refused("Single sign-on makes an account of its own. It cannot be joined to another.")
     extra_data = sociallogin.account.extra_data
@@ -113,7 +84,7 @@ def _store_grant(sociallogin: Any) -> None:
     Identity.objects.update_or_create(user_id=sociallogin.user.pk, defaults=who | fresh)
 
 
-def _account_key(issuer: str, subject: str) -> str:
+def account_key(issuer: str, subject: str) -> str:
     """A subject is unique only within its issuer. Hashed, since the pair can be longer than allauth's column."""
     return sha256(json.dumps([issuer.rstrip("/"), subject]).encode())
 
@@ -226,12 +197,17 @@ class Answer(NamedTuple):
     claims: Claims | None = None  # None if the provider did not say
 
 
-def _configured_provider() -> Provider | None:
-    apps = get_adapter().list_apps(None, provider=PROVIDER_ID)
-    return Provider(None, app=apps[0]) if apps else None
+def _configured_provider() -> Any:
+    from allauth.socialaccount.adapter import get_adapter
+
+    adapter = get_adapter()
+    return adapter.get_provider(None, PROVIDER_ID) if adapter.list_apps(None, provider=PROVIDER_ID) else None
 
 
-def _fetch_claims(provider: Provider, grant: Grant, *, issuer: str, subject: str) -> Answer:
+def _fetch_claims(provider: Any, grant: Grant, *, issuer: str, subject: str) -> Answer:
+    from allauth.socialaccount.adapter import get_adapter
+    from allauth.socialaccount.providers.oauth2.client import OAuth2Error
+
     if not grant.refresh_token and grant.expires_at <= time.time() + _CLOCK_SKEW_SECONDS:
         return Answer(grant)  # a refusal of an expired token would say nothing about the person
     try:
@@ -260,6 +236,8 @@ def _fetch_claims(provider: Provider, grant: Grant, *, issuer: str, subject: str
 
 def _renew(http: Any, app: Any, discovery: dict[str, Any], grant: Grant) -> Grant | None:
     """RFC 6749, section 6. A provider that lists no way for a client to authenticate takes HTTP Basic."""
+    from allauth.socialaccount.internal import jwtkit
+
     form = {"grant_type": "refresh_token", "refresh_token": grant.refresh_token}
     if app.secret and "client_secret_post" not in discovery.get("token_endpoint_auth_methods_supported", ()):
         response = http.post(discovery["token_endpoint"], form, auth=(app.client_id, app.secret))

@@ -10,7 +10,7 @@ from django.db import migrations
 logger = logging.getLogger("vidima.upgrade")
 
 # A host site may have django-allauth too, with accounts that are not Vidima's.
-HAS_SIGN_ON = getattr(settings, "SOCIALACCOUNT_ADAPTER", "") == "review.accounts.sso.GroupsAsRoles"
+HAS_SIGN_ON = getattr(settings, "SOCIALACCOUNT_ADAPTER", "") == "review.accounts.adapter.GroupsAsRoles"
 
 
 def key_accounts_by_issuer(apps: Any, schema_editor: Any) -> None:
