@@ -18,11 +18,12 @@ SET_UP = """
 from django.contrib.auth import get_user_model
 from vidima.tokens import make_token
 from review.accounts.actions import add_account
+from vidima.webhooks.delivery import decrypted
 from vidima.webhooks.views import add_webhook
 from workflow.machine.enums import PROGRAM
 add_account("ada", "a long test password", ["operator"], by=PROGRAM)
 print(make_token(get_user_model().objects.get(), by=PROGRAM).secret)
-print(add_webhook(url="{url}", events=["thread.completed"], by=PROGRAM).secret)
+print(decrypted(add_webhook(url="{url}", events=["thread.completed"], by=PROGRAM).secret))
 """
 PATH = {"price": 1, "look_up": 1, "pay": 1, "notify": 1}
 
