@@ -16,7 +16,7 @@ else:
             import_module("vidima.processes.shadows").refuse_shadows()
             public = import_module("vidima.public")
             if name == "__all__" or name in public.__all__:
-                return getattr(public, name)
+                return globals().setdefault(name, getattr(public, name))  # so that the next use does not come here
         raise AttributeError(f"module 'vidima' has no attribute {name!r}")
 
     def __dir__() -> list[str]:

@@ -53,7 +53,13 @@ if broker_url := os.environ.get("CELERY_BROKER_URL"):
     app.conf.update(
         broker_url=broker_url,
         broker_use_ssl=tls_options(broker_url),
-        broker_transport_options={"max_retries": 0, "socket_connect_timeout": 1, "socket_timeout": 1},
+        broker_transport_options={
+            "max_retries": 0,
+            "socket_connect_timeout": 1,
+            "socket_timeout": 1,
+            # Redis need not keep a copy of each delivered message, since the sweeper sends a lost one again.
+            "ack_emulation": False,
+        },
     )
 else:
     app.conf.update(

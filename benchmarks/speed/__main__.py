@@ -16,6 +16,7 @@ from tests.servers import wait_until
 REPLACE, APPEND = ("replace", 20, 20), ("append", 3, 200)
 LONG, CROWD = ("append", 1, 2000), ("replace", 200, 10, True)
 WORK = {"20 steps that replace": REPLACE, "200 steps that append": APPEND, "200 threads at once, 10 steps each": CROWD}
+LIMIT = "The database's limit"
 
 
 def rates(contenders, work, rounds):
@@ -36,21 +37,30 @@ def report(title, found):
     for name, values in found.items():
         # Round by round, since a shared machine's speed drifts.
         ratios = [ours / theirs for ours, theirs in zip(found["Vidima"], values, strict=True)]
-        print(f"  {name:<26}{spread(values):<28}Vidima is {spread(ratios, '.2f')}x")
+        share = f"Vidima reaches {spread(ratios, '.0%')}" if name == LIMIT else f"Vidima is {spread(ratios, '.2f')}x"
+        print(f"  {name:<26}{spread(values):<28}{share if name != 'Vidima' else ''}", flush=True)
+
+
+def all_contenders(stack, server, options):
+    python = sides.peers_python(options.peers)
+    return {
+        "Vidima": sides.vidima(stack, server),
+        "LangGraph": sides.peer(stack, server, python, "with_langgraph"),
+        "DBOS": sides.peer(stack, server, python, "with_dbos"),
+        LIMIT: sides.peer(stack, server, python, "with_floor"),
+    }
 
 
 def against_peers(stack, server, options):
-    python = sides.peers_python(options.peers)
-    ours = sides.vidima(stack, server)
-    contenders = {
-        "Vidima": ours,
-        "LangGraph": sides.peer(stack, server, python, "with_langgraph"),
-        "DBOS": sides.peer(stack, server, python, "with_dbos"),
-        "Floor": sides.peer(stack, server, python, "with_floor"),
-    }
+    contenders = all_contenders(stack, server, options)
     for title, work in WORK.items():
         report(title, rates(contenders, work, options.rounds))
 
+
+def step_costs(stack, server, options):
+    contenders = all_contenders(stack, server, options)
+    ours = contenders["Vidima"]
+    rates(contenders, REPLACE, rounds=0)
     print("\nEach step that appends 1 KiB")
     for name, side in contenders.items():
         account_for(name, side, "append")
@@ -119,7 +129,13 @@ def with_many_waiting(stack, server, options):
     print(f"\nApproval to effect takes {ratio:.2f}x as long")
 
 
-PARTS = {"peers": against_peers, "approvals": approvals, "calls": model_calls, "waiting": with_many_waiting}
+PARTS = {
+    "peers": against_peers,
+    "costs": step_costs,
+    "approvals": approvals,
+    "calls": model_calls,
+    "waiting": with_many_waiting,
+}
 
 parser = argparse.ArgumentParser(description="DATABASE_URL names a PostgreSQL server that allows 200 connections.")
 parser.add_argument("--only", choices=PARTS, action="append")

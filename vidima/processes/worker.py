@@ -9,7 +9,7 @@ from typing import Any
 
 from celery import signals
 from celery.exceptions import SecurityWarning
-from django.db import close_old_connections, connections
+from django.db import close_old_connections, connection, connections
 
 from workflow import worker
 from workflow.broker import BULK_QUEUE, QUEUE, celery_app
@@ -29,7 +29,6 @@ def work(*, pool: str, concurrency: int, queues: Sequence[str]) -> int:
     """Run until stopped, and return the exit status."""
     join_celery()
     signals.task_prerun.connect(_drop_stale_connections)
-    signals.task_postrun.connect(_drop_stale_connections)
     signals.setup_logging.connect(_keep_django_logging)
     # Celery's warning against root is about pickled messages, and this app accepts only JSON.
     warnings.simplefilter("ignore", SecurityWarning)
@@ -63,6 +62,7 @@ def _stop_claiming(**_: object) -> None:
 
 def _drop_stale_connections(**_: object) -> None:
     close_old_connections()
+    connection.health_check_done = True  # the worker's first read is the check, and reconnects if it fails
 
 
 def _keep_django_logging(**_: object) -> None:

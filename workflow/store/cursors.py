@@ -1,0 +1,51 @@
+"""Running the engine's frequent statements.
+
+Django's cursor quotes every value into the SQL, so PostgreSQL parses and plans each statement again. These are
+prepared instead, unless the connection's `prepare_threshold` forbids it, as it does behind PgBouncer.
+"""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+from uuid import UUID
+
+from django.db import DEFAULT_DB_ALIAS, connections
+
+# A plan that was made for a small table scans all of it, and PostgreSQL would keep that plan until the next ANALYZE.
+REPLAN_SECONDS = 5
+
+
+@dataclass
+class _Kept:
+    cursor: Any
+    planned_at: float
+
+
+def query(sql: str, *arguments: Any) -> Sequence[tuple[Any, ...]]:
+    database: Any = connections[DEFAULT_DB_ALIAS]
+    if database.vendor == "postgresql":
+        database.close_if_health_check_failed()
+        wrap = database.make_debug_cursor if database.queries_logged else database.make_cursor
+        cursor = wrap(kept_cursor(database))
+        cursor.execute(sql, arguments)
+        return list(cursor.fetchall())
+    with database.cursor() as cursor:
+        cursor.execute(sql, [value.hex if isinstance(value, UUID) else value for value in arguments])
+        return list(cursor.fetchall())
+
+
+def kept_cursor(database: Any) -> Any:
+    """The PostgreSQL connection's own psycopg cursor. Do not close it: making one costs as much as a short query."""
+    if database.connection is None:
+        database.ensure_connection()
+    kept: _Kept | None = getattr(database, "vidima_cursor", None)
+    with database.wrap_database_errors:
+        if kept is None or kept.cursor.connection is not database.connection:
+            import psycopg  # slow to import, and not needed on SQLite
+
+            kept = database.vidima_cursor = _Kept(psycopg.Cursor(database.connection), time.monotonic())
+        elif time.monotonic() - kept.planned_at > REPLAN_SECONDS and database.connection.prepare_threshold is not None:
+            kept.cursor.execute("DISCARD PLANS", prepare=False)
+            kept.planned_at = time.monotonic()
+    return kept.cursor
