@@ -42,5 +42,5 @@ def test_each_cell_ends_as_the_matrix_says(installation):
     completed = sum(expected.status == COMPLETED for expected in MATRIX.values())
     assert installation.run_python(STATES).splitlines() == ["acted left right"] * completed
     installation.run("verify")
-    requests = installation.query("SELECT flow FROM vidima_review_request WHERE status = 'open'")
+    requests = installation.query("SELECT flow FROM vidima_review_reviewrequest WHERE status = 'open'")
     assert sorted(flow for (flow,) in requests) == sorted(f"gate.{moment}" for kind, moment in MATRIX if kind == "gate")
