@@ -340,7 +340,7 @@ class Timeline(Simulation):
         attempt = self.original.steps[self._events[event.data["held"]].data["step"]]
         if (branch := self._at(attempt.place, Phase.RECONCILE)) is None:
             return False
-        held = branch.memory.visit.held or 0
+        held = branch.state.visit.held or 0
         answer = Answer(event.data["answer"])
         if answer == Answer.PROBE and self.flow.nodes[branch.node].probe:
             self.act(lambda state: effects.ask_probe(state, held, by=_actor(event)))

@@ -241,7 +241,7 @@ class _CrashSimulation(Simulation):
             acted = lost.place in self._returned or self._count_effects() != self._before_code
             self.lost_attempt = True
             self.store.change(partial(_end_lease, path=lost.path))
-            while (branch := self.store.branches.get(lost.path)) and branch.memory.visit.held:
+            while (branch := self.store.branches.get(lost.path)) and branch.state.visit.held:
                 if branch.phase == Phase.READY:
                     self.probed = True
                     self.step(branch)

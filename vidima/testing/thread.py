@@ -262,7 +262,7 @@ def settle(
         acknowledged=True,
         discrepancies=discrepancies,
     )
-    simulation.act(lambda state: effects.settle(state, branch.memory.visit.held or 0, settlement))
+    simulation.act(lambda state: effects.settle(state, branch.state.visit.held or 0, settlement))
 
 
 def _name(node: Node | str) -> str:

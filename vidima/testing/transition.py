@@ -117,9 +117,9 @@ def _approve(simulation: Simulation, gates: tuple[str, ...]) -> None:
 
 def _set_position(state: ThreadState, *, visit: int, item: int) -> str:
     branch = state.branches[patches.ROOT]
-    memory = branch.memory
-    memory.visit.number = memory.counters.visits[branch.node] = memory.counters.rounds[branch.node] = visit
-    memory.items = {node.split.over: item for node in state.graph.nodes.values() if node.split and node.split.over}
+    stored = branch.state
+    stored.visit.number = stored.counters.visits[branch.node] = stored.counters.rounds[branch.node] = visit
+    stored.items = {node.split.over: item for node in state.graph.nodes.values() if node.split and node.split.over}
     state.save_branch(branch)
     return branch.place
 

@@ -79,7 +79,7 @@ def _next_due(state: ThreadState, prefer: str | None) -> BranchRecord | None:
 def _begin_attempt(state: ThreadState, branch: BranchRecord, worker: Worker) -> bool:
     if gates.divert(state, branch):
         return False
-    node, visit, limit = gates.as_guarded(state, branch), branch.memory.visit, config().max_steps
+    node, visit, limit = gates.as_guarded(state, branch), branch.state.visit, config().max_steps
     out_of_steps = state.thread.step_count >= limit
     if visit.in_doubt and (out_of_steps or _key_has_expired(state, branch)):
         why = "the thread is out of steps" if out_of_steps else "its service no longer remembers the key"
@@ -94,7 +94,7 @@ def _begin_attempt(state: ThreadState, branch: BranchRecord, worker: Worker) -> 
 
     step = open_step(state, branch, worker)
     if node.is_effect:
-        opened = [verdict.opened for verdict in gates.held(branch.memory, node, branch.place).values()]
+        opened = [result.opened for result in gates.held(branch.state, node, branch.place).values()]
         state.changeset.append(Kind.STEP_STARTED, WORKER, {**audited(step), "approvals": opened})
         if state.thread.restored and not visit.cleared:
             effects.hold(state, branch, "may have run after the backup that this database was restored from", by=WORKER)
@@ -103,7 +103,7 @@ def _begin_attempt(state: ThreadState, branch: BranchRecord, worker: Worker) -> 
 
 
 def _key_has_expired(state: ThreadState, branch: BranchRecord) -> bool:
-    node, first_tried = state.node(branch), branch.memory.visit.first_tried
+    node, first_tried = state.node(branch), branch.state.visit.first_tried
     ttl = timedelta(seconds=node.limits.key_ttl_seconds)
     return node.kind == NodeKind.IDEMPOTENT and first_tried is not None and state.now >= first_tried + ttl
 
@@ -118,7 +118,7 @@ def _job(state: ThreadState, branch: BranchRecord) -> Job:
         place=branch.place,
         step=branch.step,
         worker=branch.worker,
-        memory=branch.memory,
+        state=branch.state,
         remaining=remaining(state),
     )
 
@@ -146,8 +146,8 @@ def revoke_lease(state: ThreadState, branch: BranchRecord) -> None:
     if branch.task != JobKind.ROUTE:
         _end_unfinished(state, branch, Failed(Fault.CRASH, "lost its worker"), by=SWEEPER)
         return
-    branch.memory.visit.lost_routes += 1
-    if branch.memory.visit.lost_routes < MAX_LOST_ROUTES:
+    branch.state.visit.lost_routes += 1
+    if branch.state.visit.lost_routes < MAX_LOST_ROUTES:
         queue(state, branch, JobKind.ROUTE)
     else:
         leave(state, branch, Exit(error=f"it lost its worker {MAX_LOST_ROUTES} times"), by=SWEEPER)
@@ -172,30 +172,30 @@ def _end_unfinished(state: ThreadState, branch: BranchRecord, failed: Failed, *,
     else:
         step = state.current_step(branch)
         step.taken_away = True
-        branch.memory.visit.silent.append(step.number)
+        branch.state.visit.orphaned_steps.append(step.number)
         _attempt_failed(state, branch, failed, by=by)
 
 
 def _route_finished(state: ThreadState, branch: BranchRecord, result: Result) -> None:
     if isinstance(result, Done):
         state.thread.facts |= result.facts
-    if isinstance(result, Done) and branch.memory.visit.split:
+    if isinstance(result, Done) and branch.state.visit.split:
         transitions.join(state, branch)
     else:
         leave(state, branch, result.exit if isinstance(result, Done) else Exit(error=str(result)), by=WORKER)
 
 
 def _attempt_succeeded(state: ThreadState, branch: BranchRecord, done: Done) -> None:
-    step, memory = state.current_step(branch), branch.memory
+    step, branch_state = state.current_step(branch), branch.state
     budgets.lose_open_calls(state, step, by=WORKER)
     step.output_ref = state.changeset.put_blob(done.patch) if done.patch else None
     step.error_ref = state.changeset.put_blob(done.lost_change) if done.lost_change else None
     close_step(state, step, StepStatus.COMPLETED, LOST_A_CHANGE if done.lost_change else "", by=WORKER)
     state.thread.facts |= done.facts
-    memory.visit.in_doubt = False
-    if not memory.visit.rechecking_for:
+    branch_state.visit.in_doubt = False
+    if not branch_state.visit.rechecking_for:
         for field in done.written:
-            memory.counters.forget_edits(field)
+            branch_state.counters.forget_edits(field)
     if done.lost_change:
         branch.task = JobKind.ROUTE  # so that a retry continues after the effect
         fail(state, branch, Cause.ERROR, f"{step.node} had its effect and its patch stands, but {done.lost_change}.")
@@ -204,14 +204,14 @@ def _attempt_succeeded(state: ThreadState, branch: BranchRecord, done: Done) -> 
 
 
 def _attempt_failed(state: ThreadState, branch: BranchRecord, failed: Failed, *, by: Actor) -> None:
-    node, visit, step = state.node(branch), branch.memory.visit, state.current_step(branch)
+    node, visit, step = state.node(branch), branch.state.visit, state.current_step(branch)
     budgets.lose_open_calls(state, step, by=by)
     if failed.bad_call is not None:
         budgets.reject_call(state, failed.bad_call)
     step.error_ref = state.changeset.put_blob(failed.text) if failed.text else None
     visit.in_doubt |= node.is_effect and failed.fault not in WITHOUT_EFFECT and not failed.before_effect
 
-    tries = visit.attempts - visit.forgiven
+    tries = visit.attempts - visit.attempts_before_retry
     again = failed.fault in RETRIED and node.kind != NodeKind.NON_IDEMPOTENT and tries < node.limits.attempts
     if visit.in_doubt and not again:
         effects.hold(state, branch, failed.reason, by=by)

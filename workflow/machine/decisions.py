@@ -84,11 +84,11 @@ def decide(state: ThreadState, opened: int, decision_input: DecisionInput) -> Ev
     votes = [*request.votes, vote] if outcome == Outcome.APPROVED else [vote]
     state.current_step(branch).output_ref = patch_ref
     close_gate(state, branch, outcome, votes, comment_ref, by=by)
-    branch.memory.counters.person_decided()
+    branch.state.counters.person_decided()
     branch.bulk = False  # work that a person has just unblocked does not queue behind a batch
     because = f"{' and '.join(each.name for each in votes)} {DID[outcome]}" + (f": {comment}" if comment else "")
     if edit_rules:
-        branch.memory.counters.edits.setdefault(gate.subject, {})[opened] = edit_rules
+        branch.state.counters.edits.setdefault(gate.subject, {})[opened] = edit_rules
         _after_edit(state, branch, because, by=by)
     else:
         move(state, branch, outcome, state.node(branch).edges[outcome], because, by=by)
@@ -158,25 +158,25 @@ def _patch(state: ThreadState, branch: BranchRecord, decision_input: DecisionInp
 
 def _approvals_cancelled_by_edit(state: ThreadState, branch: BranchRecord) -> list[str]:
     """The partner gates whose approvals an edit here would cancel, earliest first."""
-    verdicts = branch.memory.counters.verdicts
+    gate_results = branch.state.counters.gate_results
     standing = (
         name
-        for name in gates.partners(state.graph, branch.node) & verdicts.keys()
-        if verdicts[name].outcome == Outcome.APPROVED and not verdicts[name].used
+        for name in gates.partners(state.graph, branch.node) & gate_results.keys()
+        if gate_results[name].outcome == Outcome.APPROVED and not gate_results[name].used
     )
-    return sorted(standing, key=lambda name: verdicts[name].opened)
+    return sorted(standing, key=lambda name: gate_results[name].opened)
 
 
 def _after_edit(state: ThreadState, branch: BranchRecord, because: str, *, by: Actor) -> None:
-    gate, counters = state.graph.gate(branch.node), branch.memory.counters
+    gate, counters = state.graph.gate(branch.node), branch.state.counters
     counters.editors[gate.subject] = sorted({by.id, *counters.editors.get(gate.subject, ())})
-    del counters.verdicts[branch.node]
+    del counters.gate_results[branch.node]
 
     # A partner gate approved the old subject, so the round starts again at the earliest of them.
     cancelled = _approvals_cancelled_by_edit(state, branch)
     for name in cancelled:
-        del counters.verdicts[name]
+        del counters.gate_results[name]
     back_to = cancelled[0] if cancelled else branch.node
     move(state, branch, Outcome.EDITED, gate.recheck or back_to, because, by=by)
     if gate.recheck:
-        branch.memory.visit.rechecking_for = back_to
+        branch.state.visit.rechecking_for = back_to

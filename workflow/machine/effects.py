@@ -25,7 +25,7 @@ class Settlement:
 
 def hold(state: ThreadState, branch: BranchRecord, reason: str, *, by: Actor) -> None:
     node, step = gates.as_guarded(state, branch), state.current_step(branch)
-    branch.memory.visit.in_doubt = True
+    branch.state.visit.in_doubt = True
     step.settled_as = ""
     close_step(state, step, StepStatus.UNKNOWN, reason, by=by)
     event = state.changeset.append(
@@ -36,10 +36,10 @@ def hold(state: ThreadState, branch: BranchRecord, reason: str, *, by: Actor) ->
             "node": node.name,
             "place": branch.place,
             "key": patches.visit_key(state.thread.id, branch.place),
-            "approvals": [verdict.opened for verdict in gates.held(branch.memory, node, branch.place).values()],
+            "approvals": [result.opened for result in gates.held(branch.state, node, branch.place).values()],
         },
     )
-    branch.memory.visit.held = event.seq
+    branch.state.visit.held = event.seq
     if node.limits.has_probe:
         _send_probe(state, branch)
     else:
@@ -59,7 +59,7 @@ def ask_probe(state: ThreadState, held: int, *, by: Actor) -> EventRecord | None
 def record_probe(state: ThreadState, branch: BranchRecord, result: Result) -> None:
     found = "found" if isinstance(result, Done) else "error" if isinstance(result, Failed) else "nothing"
     error_ref = state.changeset.put_blob(str(result)) if isinstance(result, Failed) else None
-    held = branch.memory.visit.held
+    held = branch.state.visit.held
     state.changeset.append(Kind.EFFECT_PROBED, WORKER, {"held": held, "found": found, "error_ref": error_ref})
     if not isinstance(result, Done):
         # The outcome is still unknown, because a stalled worker may act later.
@@ -93,22 +93,22 @@ def record_late(state: ThreadState, job: Job, result: Result) -> None:
         )
     branch = state.branches.get(job.path)
     # A running branch is left alone: writing it could undo its heartbeat.
-    if branch and branch.phase != Phase.RUNNING and step.number in branch.memory.visit.silent:
-        branch.memory.visit.silent.remove(step.number)
-        branch.memory.visit.succeeded_late |= isinstance(result, Done)
+    if branch and branch.phase != Phase.RUNNING and step.number in branch.state.visit.orphaned_steps:
+        branch.state.visit.orphaned_steps.remove(step.number)
+        branch.state.visit.succeeded_late |= isinstance(result, Done)
         state.save_branch(branch)
 
 
 def settle(state: ThreadState, held: int, settlement: Settlement) -> EventRecord:
     branch, answer, by = held_branch(state, held), settlement.answer, settlement.by
-    step, visit, changeset = state.current_step(branch), branch.memory.visit, state.changeset
+    step, visit, changeset = state.current_step(branch), branch.state.visit, state.changeset
     if answer not in (Answer.HAPPENED, Answer.RUN_AGAIN, Answer.GIVE_UP):
         raise Refused("Say that it happened, that it may run again, or give up.")
     reason = checked_comment(settlement.reason, needed_for="Settling an effect")
     if answer == Answer.RUN_AGAIN and not settlement.acknowledged:
         if visit.succeeded_late:
             raise Refused("Its worker has since reported success. Acknowledge that running it again repeats it.")
-        if visit.silent:
+        if visit.orphaned_steps:
             raise Refused("Its first worker may still be alive and act. Acknowledge that before it runs again.")
 
     if answer == Answer.HAPPENED and settlement.patch:
@@ -134,14 +134,14 @@ def settle(state: ThreadState, held: int, settlement: Settlement) -> EventRecord
     )
     event = changeset.append(Kind.EFFECT_SETTLED, by, {**claims, "envelope": sign(statement, state.keys())})
     branch.bulk = False
-    branch.memory.counters.person_decided()
+    branch.state.counters.person_decided()
 
     if answer == Answer.HAPPENED:
         _close(state, branch, answer, StepStatus.COMPLETED, "an admin found that it happened", by=by)
         queue(state, branch, JobKind.ROUTE)
     elif answer == Answer.RUN_AGAIN:
         _close(state, branch, answer, StepStatus.FAILED, "an admin found that it did not happen", by=by)
-        visit.forgiven, visit.first_tried, visit.cleared = visit.attempts, None, True
+        visit.attempts_before_retry, visit.first_tried, visit.cleared = visit.attempts, None, True
         queue(state, branch, JobKind.ATTEMPT)
     else:
         _close(state, branch, answer, StepStatus.FAILED, "an admin gave it up", by=by)
@@ -152,7 +152,7 @@ def settle(state: ThreadState, held: int, settlement: Settlement) -> EventRecord
 def held_branch(state: ThreadState, held: int) -> BranchRecord:
     """The branch that waits under the `effect.unknown` event with this seq."""
     for branch in state.branches.values():
-        if branch.memory.visit.held == held:
+        if branch.state.visit.held == held:
             return branch
     raise Refused("This effect has already been settled.")
 
@@ -165,11 +165,11 @@ def _send_probe(state: ThreadState, branch: BranchRecord) -> None:
 def _close(
     state: ThreadState, branch: BranchRecord, answer: Answer, status: StepStatus, reason: str, *, by: Actor
 ) -> None:
-    step, visit = state.current_step(branch), branch.memory.visit
+    step, visit = state.current_step(branch), branch.state.visit
     step.settled_as = answer
     close_step(state, step, status, reason, by=by)
     # An attempt whose worker never reported may still report a success that contradicts this answer.
-    for earlier in (state.step(number) for number in visit.silent if number != step.number):
+    for earlier in (state.step(number) for number in visit.orphaned_steps if number != step.number):
         earlier.settled_as = answer
         restate_step(state, earlier, by=by)
     visit.in_doubt, visit.held, visit.succeeded_late = False, None, False

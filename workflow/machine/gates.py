@@ -29,7 +29,7 @@ _GIVEN_UP_LABEL = "given_up"
 
 def open_gate(state: ThreadState, branch: BranchRecord, gate_input: GateInput) -> None:
     gate, step, thread = state.graph.gate(branch.node), state.current_step(branch), state.thread
-    counters, lifetime = branch.memory.counters, state.node(branch).limits.expires_after_seconds
+    counters, lifetime = branch.state.counters, state.node(branch).limits.expires_after_seconds
     new_expiry = state.now + timedelta(seconds=lifetime) if lifetime else None
     expires_at = _expiry(state.graph, counters, branch.node, new_expiry)
     kept = binding(state.graph, counters, branch.node)
@@ -66,7 +66,7 @@ def open_gate(state: ThreadState, branch: BranchRecord, gate_input: GateInput) -
     digest = manifest.digest
     event = state.changeset.append(Kind.GATE_OPENED, WORKER, {"digest": digest, "manifest": manifest.as_data()})
     barred = {thread.started_by: "started this thread"} | dict.fromkeys(editors, "edited this subject")
-    branch.memory.visit.request = OpenRequest(
+    branch.state.visit.request = OpenRequest(
         seq=event.seq,
         digest=digest,
         given_up=given_up,
@@ -75,7 +75,7 @@ def open_gate(state: ThreadState, branch: BranchRecord, gate_input: GateInput) -
         against_policy=gate_input.against_policy,
         barred=barred if independent else {},
     )
-    counters.verdicts.pop(branch.node, None)
+    counters.gate_results.pop(branch.node, None)
     thread.facts |= gate_input.facts
     step.status = StepStatus.WAITING
     state.save_step(step)
@@ -85,7 +85,7 @@ def open_gate(state: ThreadState, branch: BranchRecord, gate_input: GateInput) -
 
 
 def request_of(branch: BranchRecord) -> OpenRequest:
-    request = branch.memory.visit.request
+    request = branch.state.visit.request
     assert request is not None
     return request
 
@@ -95,10 +95,10 @@ def close_gate(
 ) -> None:
     result = GateResult(outcome=outcome, opened=request_of(branch).seq, votes=votes, comment_ref=comment_ref)
     result.given_up = request_of(branch).given_up
-    branch.memory.counters.verdicts[branch.node] = result
-    branch.memory.visit.request = None
+    branch.state.counters.gate_results[branch.node] = result
+    branch.state.visit.request = None
     if outcome != Outcome.EDITED:
-        _note_closed(state.graph, branch.memory.counters, branch.node, outcome)
+        _note_closed(state.graph, branch.state.counters, branch.node, outcome)
     reason = "changes were requested" if outcome == Outcome.CHANGES else str(outcome)
     fails_thread = outcome == Outcome.EXPIRED and outcome not in state.node(branch).edges
     close_step(
@@ -119,14 +119,14 @@ def expire(state: ThreadState, branch: BranchRecord) -> None:
 def withdraw(state: ThreadState, branch: BranchRecord, *, by: Actor) -> None:
     data = {"opened": request_of(branch).seq, "gate": branch.node, "ending": state.thread.ending}
     state.changeset.append(Kind.GATE_WITHDRAWN, by, data)
-    branch.memory.visit.request = None
+    branch.state.visit.request = None
 
 
-def held(memory: BranchState, node: NodeSpec, place: str) -> dict[str, GateResult]:
+def held(branch_state: BranchState, node: NodeSpec, place: str) -> dict[str, GateResult]:
     """By gate, the newest set of approvals that unlocks this visit. Empty if there is none."""
     usable = {
         gate: result
-        for gate, result in memory.counters.verdicts.items()
+        for gate, result in branch_state.counters.gate_results.items()
         if result.outcome == Outcome.APPROVED and result.used.get(node.name, place) == place
     }
     complete = [{gate: usable[gate] for gate in gates} for gates in node.approval if usable.keys() >= set(gates)]
@@ -135,11 +135,11 @@ def held(memory: BranchState, node: NodeSpec, place: str) -> dict[str, GateResul
 
 def spend(branch: BranchRecord, node: NodeSpec) -> bool:
     """Mark as used by this visit every approval that could unlock the node."""
-    if not held(branch.memory, node, branch.place):
+    if not held(branch.state, node, branch.place):
         return False
-    verdicts = branch.memory.counters.verdicts
-    for gate in node.guards & verdicts.keys():
-        verdicts[gate].used.setdefault(node.name, branch.place)
+    gate_results = branch.state.counters.gate_results
+    for gate in node.guards & gate_results.keys():
+        gate_results[gate].used.setdefault(node.name, branch.place)
     return True
 
 
@@ -153,14 +153,14 @@ def partner_votes(state: ThreadState, branch: BranchRecord) -> Iterator[tuple[st
     """Unused approvals at this gate's partners, in this branch and in forks around it."""
     gates = partners(state.graph, branch.node)
     for other in state.branches.values():
-        memory = other.memory
-        if any(branch.memory.items.get(over) != index for over, index in memory.items.items()):
+        branch_state = other.state
+        if any(branch.state.items.get(over) != index for over, index in branch_state.items.items()):
             continue
-        if memory.visit.request and other.node in gates:
-            yield from ((other.node, vote) for vote in memory.visit.request.votes)
-        counters = memory.visit.split.gathered if memory.visit.split else memory.counters
-        for gate in gates & counters.verdicts.keys():
-            result = counters.verdicts[gate]
+        if branch_state.visit.request and other.node in gates:
+            yield from ((other.node, vote) for vote in branch_state.visit.request.votes)
+        counters = branch_state.visit.split.gathered if branch_state.visit.split else branch_state.counters
+        for gate in gates & counters.gate_results.keys():
+            result = counters.gate_results[gate]
             if result.outcome == Outcome.APPROVED and not _is_spent(state.graph, gate, result):
                 yield from ((gate, vote) for vote in result.votes)
 
@@ -214,12 +214,12 @@ def _members(value: dict[str, Json] | list[Json]) -> dict[str, Json]:
 
 def rules_of(state: ThreadState, branch: BranchRecord, cancelled: Sequence[str]) -> Edit:
     """The rules of the request that is being edited. `cancelled` are the partner gates that had approved."""
-    request, gate, counters = branch.memory.visit.request, state.graph.gate(branch.node), branch.memory.counters
+    request, gate, counters = branch.state.visit.request, state.graph.gate(branch.node), branch.state.counters
     assert request is not None
     return Edit(
         gate=branch.node,
         place=branch.place,
-        quorums={name: len(counters.verdicts[name].votes) for name in cancelled} | {branch.node: request.quorum},
+        quorums={name: len(counters.gate_results[name].votes) for name in cancelled} | {branch.node: request.quorum},
         passkey=gate.passkey or request.passkey,
         independent=gate.independent or bool(request.barred),
         against_policy=request.against_policy,
@@ -278,11 +278,11 @@ def divert(state: ThreadState, branch: BranchRecord) -> bool:
 
     A call that an admin gave up on may have happened, so each later call of that tool needs a person's approval.
     """
-    visit = branch.memory.visit
+    visit = branch.state.visit
     if branch.node not in state.graph.agent_effects or visit.in_doubt or visit.cleared:
         return False  # the last two are further attempts at a call that was already sent
     gate = state.graph.tool_gate(branch.node)
-    result = held(branch.memory, state.graph.guarded(state.node(branch)), branch.place).get(gate)
+    result = held(branch.state, state.graph.guarded(state.node(branch)), branch.place).get(gate)
     if set(given_up_steps(state, branch.node)) <= set(result.given_up if result else ()):
         return False
     because = f"An earlier call of {state.graph.agent_effects[branch.node]} was given up on, and may have happened."
@@ -293,7 +293,10 @@ def divert(state: ThreadState, branch: BranchRecord) -> bool:
 def as_guarded(state: ThreadState, branch: BranchRecord) -> NodeSpec:
     """The branch's node. Once the branch has passed a tool's implied gate, that guards the tool as any gate would."""
     node = state.node(branch)
-    if node.name in state.graph.agent_effects and state.graph.tool_gate(node.name) in branch.memory.counters.verdicts:
+    if (
+        node.name in state.graph.agent_effects
+        and state.graph.tool_gate(node.name) in branch.state.counters.gate_results
+    ):
         return state.graph.guarded(node)
     return node
 
@@ -317,8 +320,8 @@ def _unlocks(state: ThreadState, name: str, gate: GateSpec) -> tuple[Unlock, ...
 
 
 def _policy_may_approve(state: ThreadState, branch: BranchRecord, gate_input: GateInput) -> bool:
-    gate, counters, risk = state.graph.gate(branch.node), branch.memory.counters, gate_input.risk
-    last = counters.verdicts.get(branch.node)
+    gate, counters, risk = state.graph.gate(branch.node), branch.state.counters, gate_input.risk
+    last = counters.gate_results.get(branch.node)
     a_person_objected = gate.subject in counters.editors or (last is not None and last.outcome != Outcome.APPROVED)
     if not gate.auto_approve_low_risk or risk is None or gate_input.against_policy or a_person_objected:
         return False

@@ -52,7 +52,7 @@ def start(state: ThreadState, inputs: bytes, budget: Budget, *, by: Actor) -> No
         place=patches.INPUTS,
         node=START,
         bulk=thread.bulk,
-        memory=BranchState(format=1),
+        state=BranchState(format=2),
     )
     state.save_branch(root)
     go_on(state, root, "", by=by)
@@ -121,21 +121,21 @@ def mark_restored(state: ThreadState, *, by: Actor) -> None:
     state.thread.restored = True
     state.changeset.append(Kind.THREAD_RESTORED, by, {})
     for branch in state.branches.values():
-        if branch.memory.visit.cleared:  # writing any other could undo its worker's heartbeat
-            branch.memory.visit.cleared = False
+        if branch.state.visit.cleared:  # writing any other could undo its worker's heartbeat
+            branch.state.visit.cleared = False
             state.save_branch(branch)
 
 
 def _retry_branch(state: ThreadState, branch: BranchRecord, *, by: Actor) -> None:
-    visit, stopped_by = branch.memory.visit, branch.memory.visit.stopped_by
+    visit, stopped_by = branch.state.visit, branch.state.visit.stopped_by
     if branch.node == END:
         finish_branch(state, branch, END)  # as version 0.1 stored one that reached END while a sibling failed
         return
     if stopped_by == Cause.FAIL:
         end(state, Status.FAILED, Cause.FAIL, f"The flow leads from {branch.node} to FAIL.")
         return
-    visit.stopped_by, visit.forgiven, visit.lost_routes = None, visit.attempts, 0
-    branch.memory.counters.person_decided()
+    visit.stopped_by, visit.attempts_before_retry, visit.lost_routes = None, visit.attempts, 0
+    branch.state.counters.person_decided()
     if stopped_by == Cause.VISITS:
         count_visit(state, branch)
     if stopped_by == Cause.GAVE_UP:
@@ -210,7 +210,7 @@ def _withdraw_needless_requests(state: ThreadState) -> None:
         parent = state.parent(branch)
         if parent is None or state.thread.ending:
             continue
-        progress, split = parent.memory.visit.split, state.node(parent).split
+        progress, split = parent.state.visit.split, state.node(parent).split
         assert progress and split
         if progress.ended and not split.over and state.node(branch).edges[Outcome.APPROVED] == split.join:
             by = _last_actor(state)
@@ -229,7 +229,7 @@ def _halt_branches(state: ThreadState) -> None:
     for branch in state.in_phase(Phase.READY, Phase.QUEUED):
         if branch.task == JobKind.PROBE:
             continue
-        if branch.memory.visit.in_doubt:
+        if branch.state.visit.in_doubt:
             effects.hold(state, branch, f"{state.current_step(branch).reason}, and its thread is ending", by=by)
         else:
             state.set_phase(branch, Phase.HALTED)

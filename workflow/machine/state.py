@@ -100,7 +100,7 @@ class Counters(BaseModel):
     visits: dict[str, int] = Field(default_factory=dict)
     rounds: dict[str, int] = Field(default_factory=dict)  # visits since a person last decided
     decisions: int = 0
-    verdicts: dict[str, GateResult] = Field(default_factory=dict)
+    gate_results: dict[str, GateResult] = Field(default_factory=dict)
     editors: dict[str, list[str]] = Field(default_factory=dict)  # subject field to the actors who edited it
     edits: dict[str, dict[int, Edit]] = Field(default_factory=dict)  # by subject field and the request's seq
 
@@ -137,15 +137,15 @@ class Split(BaseModel):
 class Visit(BaseModel):
     number: int = 0
     attempts: int = 0
-    forgiven: int = 0  # attempts made before a person last retried
+    attempts_before_retry: int = 0
     first_tried: datetime | None = None
     in_doubt: bool = False  # some attempt may have had its effect
-    silent: list[int] = Field(default_factory=list)  # steps whose lease was revoked and whose worker has not reported
+    orphaned_steps: list[int] = Field(default_factory=list)  # their lease was revoked, and no worker has reported
     succeeded_late: bool = False
     held: int | None = None  # seq of the event that sent it to reconciliation
     cleared: bool = False  # an admin let it run, after a restore
     lost_routes: int = 0
-    setback: FallbackCause | None = None
+    fallback_cause: FallbackCause | None = None
     rechecking_for: str | None = None
     request: OpenRequest | None = None
     split: Split | None = None
@@ -155,7 +155,7 @@ class Visit(BaseModel):
 class BranchState(BaseModel):
     """What the engine stores about a branch. Nodes cannot read it."""
 
-    format: Literal[1]
+    format: Literal[2]
     counters: Counters = Field(default_factory=Counters)
     visit: Visit = Field(default_factory=Visit)
     items: dict[str, int] = Field(default_factory=dict)  # field mapped over to this branch's index, innermost last
@@ -220,7 +220,7 @@ class BranchRecord:
     worker: str = ""
     due_at: datetime | None = None
     bulk: bool = False
-    memory: BranchState
+    state: BranchState
 
 
 @dataclass(slots=True, kw_only=True)

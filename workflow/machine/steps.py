@@ -35,7 +35,7 @@ class Job:
     place: str
     step: int | None
     worker: str
-    memory: BranchState
+    state: BranchState
     remaining: Budget
 
 
@@ -139,7 +139,7 @@ def audited(record: StepRecord | CallRecord) -> dict[str, Any]:
 
 
 def open_step(state: ThreadState, branch: BranchRecord, worker: Worker) -> StepRecord:
-    node, visit = state.node(branch), branch.memory.visit
+    node, visit = state.node(branch), branch.state.visit
     trigger = _trigger(state, branch)
     visit.attempts += 1
     visit.first_tried = visit.first_tried or state.now
@@ -151,7 +151,7 @@ def open_step(state: ThreadState, branch: BranchRecord, worker: Worker) -> StepR
         kind=node.kind,
         place=branch.place,
         visit=visit.number,
-        item=next(reversed(branch.memory.items.values()), None),
+        item=next(reversed(branch.state.items.values()), None),
         attempt=visit.attempts,
         status=StepStatus.RUNNING,
         reason="",
@@ -180,10 +180,10 @@ def restate_step(state: ThreadState, step: StepRecord, *, by: Actor) -> None:
 def _trigger(state: ThreadState, branch: BranchRecord) -> str:
     if branch.step is None:
         return ""
-    previous, visit = state.step(branch.step), branch.memory.visit
+    previous, visit = state.step(branch.step), branch.state.visit
     if previous.settled_as == Answer.RUN_AGAIN:
         return "an admin said to run it again"
-    if visit.forgiven == visit.attempts:
+    if visit.attempts_before_retry == visit.attempts:
         return "the thread was retried"
     return f"attempt {previous.attempt} {previous.reason}"
 

@@ -22,7 +22,7 @@ def go_on(state: ThreadState, branch: BranchRecord, because: str, *, by: Actor) 
 
 
 def leave(state: ThreadState, branch: BranchRecord, exit: Exit, *, by: Actor) -> None:
-    node, visit = state.node(branch), branch.memory.visit
+    node, visit = state.node(branch), branch.state.visit
     if exit.error is not None:
         branch.task = JobKind.ROUTE
         fail(state, branch, Cause.ROUTE, f"The way out of {node.name} could not be chosen: {exit.error}")
@@ -30,7 +30,7 @@ def leave(state: ThreadState, branch: BranchRecord, exit: Exit, *, by: Actor) ->
         move(state, branch, "rechecked", visit.rechecking_for, "an edited subject always goes back for approval", by=by)
     elif node.split:
         total = exit.items if node.split.over else len(node.split.to)
-        visit.split = Split(total=total, gathered=branch.memory.counters.model_copy(deep=True))
+        visit.split = Split(total=total, gathered=branch.state.counters.model_copy(deep=True))
         state.set_phase(branch, Phase.SPLIT)
     else:
         move(state, branch, exit.label, node.edges[exit.label], exit.because, by=by)
@@ -42,7 +42,7 @@ def move(
     reason_ref = state.changeset.put_blob(because) if because else None
     edge = {"from": branch.node, "to": target, "label": label, "place": branch.place, "step": branch.step}
     state.changeset.append(Kind.MOVED, by, {**edge, "because_ref": reason_ref})
-    setback = (
+    fallback_cause = (
         FallbackCause(node=branch.node, place=branch.place, reason_ref=reason_ref) if failed and reason_ref else None
     )
 
@@ -55,25 +55,25 @@ def move(
         state.set_phase(branch, Phase.HALTED)
         end(state, Status.COMPLETED, Cause.END, reason)
     elif target == FAIL:
-        came_by = branch.memory.visit.setback
+        came_by = branch.state.visit.fallback_cause
         source = f"{branch.node}, the fallback of {came_by.node}," if came_by else branch.node
         fail(state, branch, Cause.FAIL, because or f"The flow leads from {source} to FAIL.")
     else:
-        _arrive(state, branch, state.graph.nodes[target], setback, by=by)
+        _arrive(state, branch, state.graph.nodes[target], fallback_cause, by=by)
 
 
 def fall_back(state: ThreadState, branch: BranchRecord, cause: Cause, reason: str, *, by: Actor) -> None:
     label = FALLBACK_FOR.get(cause, "")
     target = state.node(branch).fallbacks.get(label)
     # A fallback must not carry an edited subject away from its gate.
-    if target is None or branch.memory.visit.rechecking_for:
+    if target is None or branch.state.visit.rechecking_for:
         fail(state, branch, cause, reason)
     else:
         move(state, branch, label, target, reason, by=by, failed=True)
 
 
 def fail(state: ThreadState, branch: BranchRecord, cause: Cause, reason: str) -> None:
-    branch.memory.visit.stopped_by = cause
+    branch.state.visit.stopped_by = cause
     state.set_phase(branch, Phase.FAILED)
     end(state, Status.FAILED, cause, reason)
 
@@ -91,13 +91,13 @@ def queue(state: ThreadState, branch: BranchRecord, task: JobKind) -> None:
 
 
 def _arrive(
-    state: ThreadState, branch: BranchRecord, node: NodeSpec, setback: FallbackCause | None, *, by: Actor
+    state: ThreadState, branch: BranchRecord, node: NodeSpec, fallback_cause: FallbackCause | None, *, by: Actor
 ) -> None:
-    counters = branch.memory.counters
+    counters = branch.state.counters
     rounds = counters.rounds.get(node.name, 0)
     branch.node, branch.step, branch.task = node.name, None, JobKind.ATTEMPT
     branch.place = patches.extend(branch.path, patches.order(branch.place)[-1] + 1)
-    branch.memory.visit = Visit(number=counters.visits.get(node.name, 0) + 1, setback=setback)
+    branch.state.visit = Visit(number=counters.visits.get(node.name, 0) + 1, fallback_cause=fallback_cause)
     if node.max_visits and rounds >= node.max_visits:
         fall_back(state, branch, Cause.VISITS, f"{node.name} reached its cap of {node.max_visits} visits", by=by)
     else:
@@ -106,9 +106,9 @@ def _arrive(
 
 
 def count_visit(state: ThreadState, branch: BranchRecord) -> None:
-    counters = branch.memory.counters
+    counters = branch.state.counters
     if branch.node in state.graph.revisited:
-        counters.visits[branch.node] = branch.memory.visit.number
+        counters.visits[branch.node] = branch.state.visit.number
         if state.node(branch).max_visits:
             counters.rounds[branch.node] = counters.rounds.get(branch.node, 0) + 1
 
@@ -117,11 +117,11 @@ def finish_branch(state: ThreadState, branch: BranchRecord, target: str) -> None
     """A branch of a split has come to its join, or to END. Either way its siblings continue."""
     parent = state.parent(branch)
     assert parent
-    progress, split = parent.memory.visit.split, state.node(parent).split
+    progress, split = parent.state.visit.split, state.node(parent).split
     assert progress and split
     progress.joined += 1
     progress.ended += target != split.join
-    _gather(progress.gathered, branch.memory.counters, per_item=split.over is not None)
+    _gather(progress.gathered, branch.state.counters, per_item=split.over is not None)
     state.save_branch(parent)
     state.drop(branch)
 
@@ -137,12 +137,12 @@ def _gather(gathered: Counters, counters: Counters, *, per_item: bool) -> None:
         pairs.append((gathered.rounds, counters.rounds))
     for ours, theirs in pairs:
         ours.update({node: max(count, ours.get(node, 0)) for node, count in theirs.items()})
-    for gate, verdict in counters.verdicts.items():
-        known = gathered.verdicts.setdefault(gate, verdict)
-        if verdict.opened > known.opened:
-            gathered.verdicts[gate] = verdict
-        elif verdict.opened == known.opened:
-            known.used |= verdict.used
+    for gate, result in counters.gate_results.items():
+        known = gathered.gate_results.setdefault(gate, result)
+        if result.opened > known.opened:
+            gathered.gate_results[gate] = result
+        elif result.opened == known.opened:
+            known.used |= result.used
     gathered.gather_edits(counters)
 
 
@@ -159,9 +159,9 @@ def advance(state: ThreadState) -> None:
 
 def join(state: ThreadState, parent: BranchRecord) -> None:
     """Continue after a split whose branches have all finished. If any reached END, so does the split."""
-    progress, split = parent.memory.visit.split, state.node(parent).split
+    progress, split = parent.state.visit.split, state.node(parent).split
     assert progress and split
-    parent.memory.counters = progress.gathered
+    parent.state.counters = progress.gathered
     if progress.ended:
         ended = f"{progress.ended} of {progress.total} {'items' if split.over else 'branches'} reached END"
         move(state, parent, "join", END, f"{ended}, so {split.join} did not run", by=WORKER)
@@ -171,7 +171,7 @@ def join(state: ThreadState, parent: BranchRecord) -> None:
 
 
 def _step_split(state: ThreadState, parent: BranchRecord, slots: "_Slots") -> bool:
-    progress, split = parent.memory.visit.split, state.node(parent).split
+    progress, split = parent.state.visit.split, state.node(parent).split
     assert progress and split
     if progress.joined == progress.total:
         ends_thread = parent.path == patches.ROOT and (progress.ended or split.join == END)
@@ -188,12 +188,12 @@ def _step_split(state: ThreadState, parent: BranchRecord, slots: "_Slots") -> bo
         return False
     progress.started += 1
     state.save_branch(parent)
-    memory = BranchState(
-        format=1, counters=parent.memory.counters.model_copy(deep=True), items=dict(parent.memory.items)
+    branch_state = BranchState(
+        format=2, counters=parent.state.counters.model_copy(deep=True), items=dict(parent.state.items)
     )
     if split.over:
-        memory.items.pop(split.over, None)
-        memory.items[split.over] = index
+        branch_state.items.pop(split.over, None)
+        branch_state.items[split.over] = index
     child = BranchRecord(
         thread_id=state.thread.id,
         path=path,
@@ -201,7 +201,7 @@ def _step_split(state: ThreadState, parent: BranchRecord, slots: "_Slots") -> bo
         node=parent.node,
         step=parent.step,
         bulk=parent.bulk,
-        memory=memory,
+        state=branch_state,
     )
     state.save_branch(child)
     move(state, child, "map" if split.over else "fork", split.to[0 if split.over else index], "", by=WORKER)

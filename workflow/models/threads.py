@@ -189,7 +189,7 @@ class Branch(models.Model):
     worker = models.TextField(default="")
     due_at = models.DateTimeField(null=True)
     bulk = models.BooleanField(default=False)
-    memory = JSONText()
+    state = JSONText()
 
     class Meta:
         indexes = [

@@ -147,7 +147,7 @@ class Unlocked:
 
 def unlock(store: Store, graph: Graph, job: Job, state: Mapping[str, Json]) -> Unlocked:
     """Raises `Unverified` unless this visit was approved, on the subject that the state holds now."""
-    held = gates.held(job.memory, job.node, job.place)
+    held = gates.held(job.state, job.node, job.place)
     if not held:
         raise Unverified("it has no approval")
     events = {event.seq: event for event in store.events(_EVENT_KINDS)}

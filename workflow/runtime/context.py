@@ -46,8 +46,8 @@ class Context:
         self._job, self._store = recorder.job, recorder.store
         self._tool_use: Callable[..., ToolUse[Any]] = ToolUse
         self.thread_id = str(self._job.thread_id)
-        self.visit = self._job.memory.visit.number
-        self.attempt = self._job.memory.visit.attempts
+        self.visit = self._job.state.visit.number
+        self.attempt = self._job.state.visit.attempts
 
     @cached_property
     def key(self) -> str:
@@ -61,21 +61,21 @@ class Context:
     @cached_property
     def failure(self) -> Failure | None:
         """Set when a fallback led here."""
-        if (cause := self._job.memory.visit.setback) is None:
+        if (cause := self._job.state.visit.fallback_cause) is None:
             return None
         key = visit_key(self._job.thread_id, cause.place)
         return Failure(node=cause.node, key=key, reason=self._text(cause.reason_ref))
 
     def decision(self, gate: Gate[Any]) -> Decision | None:
         """How `gate` was last decided, as this branch knows it."""
-        if (result := self._job.memory.counters.verdicts.get(gate.name)) is None:
+        if (result := self._job.state.counters.gate_results.get(gate.name)) is None:
             return None
         comment = self._text(result.comment_ref) if result.comment_ref else ""
         return Decision(outcome=str(result.outcome), by=[vote.name for vote in result.votes], comment=comment)
 
     def item(self, over: Field[Sequence[T]]) -> T:
         """This branch's item of the map over `over`."""
-        item = self._job.memory.items.get(over.name)
+        item = self._job.state.items.get(over.name)
         if item is None:
             raise StateError(f"this is not inside a map over `{over.name}`")
         if over.name not in self._values:
@@ -140,15 +140,15 @@ class Context:
 
     def _was_edited(self, field: Field[Any]) -> bool:
         """Whether a reviewer has edited the field since a node last wrote it."""
-        return field.name in self._job.memory.counters.editors
+        return field.name in self._job.state.counters.editors
 
     def _has_unchecked_edit(self, field: Field[Any]) -> bool:
         """Version 0.1 stored an edit of a tool's arguments without checking it, and kept no record of its rules."""
-        return self._was_edited(field) and not self._job.memory.counters.edits_of(field.name)
+        return self._was_edited(field) and not self._job.state.counters.edits_of(field.name)
 
     def _follows_giving_up(self) -> bool:
         """Whether the fallback that led here was taken because an admin gave up on an effect."""
-        cause = self._job.memory.visit.setback
+        cause = self._job.state.visit.fallback_cause
         events = off_loop(lambda: self._store.events([Kind.EFFECT_UNKNOWN, Kind.EFFECT_SETTLED]))
         held = {event.seq for event in events if cause and event.data.get("place") == cause.place}
         return any(event.data.get("answer") == Answer.GIVE_UP and event.data["held"] in held for event in events)

@@ -71,13 +71,13 @@ def check_output(
     confirmed: bool | str,
 ) -> bytes | None:
     """The discrepancies to record. Raises `DiffersFromApproval` unless `confirmed` is True or their digest."""
-    held = gates.held(branch.memory, flow.graph.nodes[branch.node], branch.place)
+    held = gates.held(branch.state, flow.graph.nodes[branch.node], branch.place)
     if not (held and changes):
         return None
-    manifests = [manifest(verdict.opened) for verdict in held.values()]
+    manifests = [manifest(result.opened) for result in held.values()]
 
     def approved(name: str, stored: Json) -> Any:
-        value, item = flow.fields[name].decode(stored), branch.memory.items.get(name)
+        value, item = flow.fields[name].decode(stored), branch.state.items.get(name)
         return value[item : item + 1] if item is not None and isinstance(value, list | tuple) else value
 
     subjects = {

@@ -130,7 +130,7 @@ class Executor:
         return _classify(error, last_model_call=recorder.last_model_call, used_a_tool=recorder.used_a_tool)
 
     def _perform(self, job: Job, recorder: Recorder) -> Result:
-        if job.memory.visit.split:
+        if job.state.visit.split:
             return self._after_split(job)
         node = self.flow.nodes[job.node.name]
         try:
@@ -142,7 +142,7 @@ class Executor:
         if job.task == JobKind.ROUTE:
             return Done(None, self._exit(job, fold, recorder), facts=self._facts(job, fold, ()))
         if isinstance(node, Gate):
-            return gate_input(node, self.flow, fold, self.store, self._facts(job, fold, ()), job.memory.counters)
+            return gate_input(node, self.flow, fold, self.store, self._facts(job, fold, ()), job.state.counters)
         if isinstance(node, Wait):
             return self._until(node, fold)
         return self._run_function(job, node, arguments, fold, recorder)

@@ -88,7 +88,7 @@ class Recorder:
     @cached_property
     def _earlier(self) -> dict[tuple[bytes, int], CallRecord]:
         """The newest call for each request that earlier attempts made."""
-        calls = self.store.calls_at(self.job.place) if self.job.memory.visit.attempts > 1 else []
+        calls = self.store.calls_at(self.job.place) if self.job.state.visit.attempts > 1 else []
         earlier = (call for call in calls if call.step != self.job.step)
         return {(self.store.blob(call.request_ref), call.occurrence): call for call in earlier}
 

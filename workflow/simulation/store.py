@@ -210,4 +210,4 @@ class MemoryStore:
 
 
 def _copied(branch: BranchRecord) -> BranchRecord:
-    return replace(branch, memory=BranchState.model_validate_json(branch.memory.model_dump_json()))
+    return replace(branch, state=BranchState.model_validate_json(branch.state.model_dump_json()))

@@ -67,7 +67,7 @@ def load_state(thread_id: UUID, *, lock: bool) -> ThreadState:
         raise NoSuchThread(thread_id)
     thread = ThreadRecord(**found[0])
     branches = {
-        row["path"]: BranchRecord(**{**row, "memory": BranchState.model_validate(row["memory"])})
+        row["path"]: BranchRecord(**{**row, "state": BranchState.model_validate(row["state"])})
         for row in select(Branch, "thread_id = %s", thread_id)
     }
     graph, loader = graph_with(thread.definition_id), DatabaseLoader(thread_id)

@@ -262,7 +262,7 @@ def _reason_to_hold(job: Job, origin: str, *, restored: bool) -> str | None:
         # The admin must look for the lost thread's key, since the outside service has never seen this one's.
         started = _starts(LostEffect.objects.filter(repeated_by=job.thread_id, node=job.node.name))
         return f"may repeat a lost thread with the same start key or inputs, which {started or 'has no mark for it'}"
-    if not (unacknowledged() or (restored and not job.memory.visit.cleared)):
+    if not (unacknowledged() or (restored and not job.state.visit.cleared)):
         return None
     started = _starts(LostEffect.objects.filter(thread_id=job.thread_id, node=job.node.name))
     return f"may have run after this copy of the database was made: a worker {started}" if started else BEHIND

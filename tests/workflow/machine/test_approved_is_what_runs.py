@@ -127,7 +127,7 @@ def test_a_signed_objection_passed_off_as_an_approval_stops_the_effect():
     thread = run(case.flow, text="x")
     thread.answer("changes", comment="no")
     branch = Branch.objects.get(thread_id=thread.id)
-    branch.memory["counters"]["verdicts"]["review"]["outcome"] = "approved"
+    branch.state["counters"]["gate_results"]["review"]["outcome"] = "approved"
     branch.node = "pay"
     branch.save()
     work()

@@ -9,7 +9,7 @@ from workflow.runtime import failpoints
 
 def kill_in_first_test(point, job):
     if point == failpoints.Point.AFTER_CALL:
-        visit = job.memory.visit
+        visit = job.state.visit
         if (job.node.name, visit.number, visit.attempts) == ("test", 1, 1):
             os.kill(os.getpid(), signal.SIGKILL)
 
