@@ -3,7 +3,7 @@
 import logging
 import time
 from typing import TYPE_CHECKING
-from uuid import UUID
+from uuid import UUID, uuid4
 
 from django.conf import settings
 from django.utils.module_loading import import_string
@@ -33,11 +33,23 @@ def wake(thread_id: UUID, *, bulk: bool) -> bool:
     if time.monotonic() < _quiet_until:
         return False
     try:
-        celery_app().send_task(
-            TASK, [str(thread_id)], queue=BULK_QUEUE if bulk else QUEUE, retry=False, ignore_result=True
-        )
+        _publish(thread_id, BULK_QUEUE if bulk else QUEUE)
     except Exception as error:
         _quiet_until = time.monotonic() + QUIET_SECONDS
         logger.warning("The broker did not accept a message (%s); the sweeper will send it later.", cause_of(error))
         return False
     return True
+
+
+def _publish(thread_id: UUID, queue: str) -> None:
+    """The least that Celery's message protocol, version 2, requires. `send_task` takes half as much CPU again."""
+    app = celery_app()
+    with app.producer_pool.acquire(block=True) as producer:
+        producer.publish(
+            ([str(thread_id)], {}, None),
+            headers={"lang": "py", "task": TASK, "id": str(uuid4())},
+            exchange="",
+            routing_key=queue,
+            declare=[app.amqp.queues[queue]],
+            serializer=app.conf.task_serializer,
+        )

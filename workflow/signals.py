@@ -36,7 +36,7 @@ class _EventSignal(Signal):
         return super().send(sender, **named)
 
 
-event_recorded = _EventSignal()
+event_recorded = _EventSignal(use_caching=True)
 """Sent for each event of a thread, before its changeset is written.
 
 Receivers get `event`, `thread` (a `ThreadRecord`, as it is after the whole change) and `changeset`. A receiver may

@@ -21,17 +21,18 @@ from workflow.machine import patches
 from workflow.machine.budgets import MODEL as MODEL_CALL
 from workflow.machine.chain import EventRecord
 from workflow.machine.enums import SWEEPER, CallStatus, Kind, Status
-from workflow.machine.state import Changeset
+from workflow.machine.state import Changeset, Write
 from workflow.models import Call, Event, Step, Thread
 from workflow.signals import event_recorded
 from workflow.signing.canonical import digest_of, sha256
 from workflow.store import clock
-from workflow.store.sql import insert
+from workflow.store.routines import sql_file
 
 GROUP_KEYS = ("day", "flow", "version", "status")
 MODEL, PROMPT, REVIEWER, FACT, HAD = "model", "prompt", "reviewer", "fact", "had"
 FIRST, RETRY, LOST, UNPRICED = "first", "retry", "lost", "unpriced"
 
+_MARK = sql_file("audit", "mark_unindexed")
 _BATCH_SIZE = 100
 _THREADS_IN_MEMORY = 5000
 _LOCK = 0x7669_6469_6D61_01  # an arbitrary key for PostgreSQL's advisory lock
@@ -153,16 +154,16 @@ def connect_receivers() -> None:
     event_recorded.connect(_changed_status, sender=Kind.THREAD_STATUS)
     # These can change a thread without changing its status: it waits for a second vote, or at another node.
     for kind in (Kind.GATE_VOTED, Kind.GATE_DECIDED, Kind.EFFECT_SETTLED, Kind.VALUE_SENT):
-        event_recorded.connect(_answered, sender=kind)
+        event_recorded.connect(_mark, sender=kind)
 
 
 def _changed_status(event: EventRecord, changeset: Changeset, **_: Any) -> None:
     if event.data["status"] != Status.RUNNING:
-        changeset.writes.append(insert(Unindexed(thread_id=event.chain)))
+        _mark(event, changeset)
 
 
-def _answered(event: EventRecord, changeset: Changeset, **_: Any) -> None:
-    changeset.writes.append(insert(Unindexed(thread_id=event.chain)))
+def _mark(event: EventRecord, changeset: Changeset, **_: Any) -> None:
+    changeset.writes.append(Write(_MARK, [event.chain.hex]))
 
 
 @contextmanager

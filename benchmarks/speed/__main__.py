@@ -22,9 +22,13 @@ LIMIT = "The database's limit"
 def rates(contenders, work, rounds):
     """Steps a second in each round. The contenders take turns, after one round that warms them up."""
     found = {name: [] for name in contenders}
-    for _ in range(rounds + 1):
-        for name, side in contenders.items():
-            found[name].append(work[1] * work[2] / side.seconds(*work))
+    with ExitStack() as stack:
+        rests = {name: stack.enter_context(ExitStack()) for name in contenders}
+        for _ in range(rounds + 1):
+            for name, side in contenders.items():
+                rests[name].close()
+                found[name].append(work[1] * work[2] / side.seconds(*work))
+                rests[name].enter_context(side.resting())
     return {name: each[1:] for name, each in found.items()}
 
 
@@ -107,10 +111,8 @@ def idle_share(up, seconds=20):
 
 def model_calls(stack, server, options):
     model = {"VIDIMA_MODEL": "slow", "VIDIMA_MODEL_URL": slow_model.start(), "VIDIMA_MODEL_PRICE": "1,1"}
-    threads = ("--pool", "threads", "--workers", str(100 // sides.CORES))
-    side = sides.vidima(stack, server, *threads, **model)
-    workers = [side.up.child("worker")]
-    workers += [side.site.spawn("worker", *threads).popen for _ in range(sides.CORES - 1)]
+    side = sides.vidima_on_threads(stack, server, 100 // sides.CORES, **model)
+    workers = [side.up.child("worker"), *side.other_workers]
     seconds = [side.seconds("ask", 200, 5, True) for _ in range(options.rounds + 2)][2:]
     memory = sum(psutil.Process(worker.pid).memory_full_info().pss for worker in workers) / 2**20
     print("\n200 threads of 5 model calls, 100 in flight")

@@ -5,7 +5,7 @@ import os
 import subprocess
 import sys
 import tempfile
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import psutil
@@ -33,6 +33,7 @@ class Side:
     def __init__(self, stack: ExitStack, python, module: str, environment, processes: int = 1) -> None:
         self.database_url = environment.get("DATABASE_URL")
         self.site = self.up = None
+        self.other_workers = []
         self._processes = []
         for _ in range(processes):
             command = [python, "-m", f"benchmarks.speed.{module}"]
@@ -51,6 +52,18 @@ class Side:
     def seconds(self, kind: str, threads: int, steps: int, at_once: bool = False) -> float:
         shares = len(self._processes) if at_once else 1
         return self.ask("run", shares, kind=kind, threads=threads // shares, steps=steps, at_once=at_once)
+
+    @contextmanager
+    def resting(self):
+        """Stop the sweeper, so that Vidima seals and indexes in its own time, and not in another contender's."""
+        sweepers = [psutil.Process(self.up.child("sweeper").pid)] if self.up else []
+        for sweeper in sweepers:
+            sweeper.suspend()
+        try:
+            yield
+        finally:
+            for sweeper in sweepers:
+                sweeper.resume()
 
     def cpu_seconds(self) -> tuple[float, float]:
         """So far, of this contender's processes and of its connections to a PostgreSQL on this machine."""
@@ -87,4 +100,12 @@ def vidima(stack: ExitStack, server: str | None, *up_options: str, **variables: 
     up = site.up(*up_options)
     side = Side(stack, sys.executable, "with_vidima", site.environment | {"DJANGO_SETTINGS_MODULE": "vidima.settings"})
     side.site, side.up = site, up
+    return side
+
+
+def vidima_on_threads(stack: ExitStack, server: str, threads: int, **variables: str) -> Side:
+    """A worker for each core, each with a pool of this many threads."""
+    options = ("--pool", "threads", "--workers", str(threads))
+    side = vidima(stack, server, *options, **variables)
+    side.other_workers = [side.site.spawn("worker", *options).popen for _ in range(CORES - 1)]
     return side

@@ -22,11 +22,11 @@ from workflow.models import Blob, Branch, Event, Step, Thread  # noqa: E402
 from workflow.store.queries import state_of  # noqa: E402
 from workflow.store.sql import query  # noqa: E402
 
+# A thread gets this mark in the commit that stops it. A trigger on the thread's own row would slow every step.
 ANNOUNCE_COMPLETIONS = """
 CREATE FUNCTION announce() RETURNS trigger LANGUAGE plpgsql AS
-$$ BEGIN PERFORM pg_notify('completed', NEW.id::text); RETURN NULL; END $$;
-CREATE TRIGGER announce AFTER UPDATE ON vidima_workflow_thread
-FOR EACH ROW WHEN (NEW.status = 'completed') EXECUTE FUNCTION announce();
+$$ BEGIN PERFORM pg_notify('completed', NEW.thread_id::text); RETURN NULL; END $$;
+CREATE TRIGGER announce AFTER INSERT ON vidima_audit_unindexed FOR EACH ROW EXECUTE FUNCTION announce();
 LISTEN completed
 """
 PATIENCE_SECONDS = 300
@@ -50,19 +50,22 @@ def listener():
 
 def complete(kind, threads, steps):
     completions = listener().notifies(timeout=PATIENCE_SECONDS) if connection.vendor == "postgresql" else None
-    left = {vidima.start(kind, {"steps": steps}) for _ in range(threads)}
+    started = [vidima.start(kind, {"steps": steps}) for _ in range(threads)]
+    left = set(started)
     while left:
         if completions:
             left.discard(next(completions).payload)
         else:
             wait_for(left.pop())
+    return started
 
 
 def run(kind, threads, steps, at_once):
     began = time.perf_counter()
-    for count in [threads] if at_once else [1] * threads:
-        complete(kind, count, steps)
-    return time.perf_counter() - began
+    started = [each for count in ([threads] if at_once else [1] * threads) for each in complete(kind, count, steps)]
+    seconds = time.perf_counter() - began
+    assert Thread.objects.filter(id__in=started, status="completed", step_count=steps).count() == threads
+    return seconds
 
 
 def waiting_request():

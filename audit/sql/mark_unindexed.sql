@@ -1,0 +1,1 @@
+INSERT INTO vidima_audit_unindexed (thread_id) VALUES (%s)
