@@ -32,6 +32,7 @@ from workflow.files import atomic_write
 from workflow.machine.chain import ChainWriter, EventRecord
 from workflow.machine.enums import Actor
 from workflow.machine.patches import unpack
+from workflow.machine.wording import sentence
 from workflow.models import Blob, Event, Thread
 from workflow.money import usd_text
 from workflow.serializers import error_message
@@ -193,7 +194,7 @@ def _render_report(
 ) -> Iterator[str]:
     """Render from events and blobs, never from rows. Streams, so a long thread is not held in memory."""
     jinja = Environment(loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined)
-    jinja.filters.update(marked=_marked, label=label, when=_when, usd=usd_text)
+    jinja.filters.update(marked=_marked, label=label, sentence=sentence, when=_when, usd=usd_text)
     return jinja.get_template("bundle_report.html").generate(
         history=history,
         ledger=history.ledger,
@@ -229,7 +230,10 @@ def _decoded(body: bytes, text: str, key: str) -> Any:
         return {name: labelled(value) for verb, name, value in unpack(body) if verb != Verb.CLEAR}
     if key in ("output_ref", "patch_ref"):
         return {name if verb == Verb.SET else f"{name} ({verb})": labelled(value) for verb, name, value in unpack(body)}
-    if key in ("ref", "request_ref", "reply_ref", "summary_ref", "discrepancies_ref"):
+    if key == "summary_ref":
+        summary = json.loads(text)
+        return labelled(summary | {"reason": sentence(summary["reason"])})
+    if key in ("ref", "request_ref", "reply_ref", "discrepancies_ref"):
         return labelled(json.loads(text))
     return text
 

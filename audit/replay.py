@@ -26,15 +26,17 @@ from workflow.definition.state import encode_inputs
 from workflow.definition.stored_json import labelled, tag_of
 from workflow.errors import InvalidInput, OverBudget, Refused, Unverified
 from workflow.machine import budgets, effects, gates, lifecycle, waits
-from workflow.machine.attempts import LOST_A_CHANGE, owner
+from workflow.machine.attempts import owner
 from workflow.machine.budgets import MODEL, CallRequest, CallResult
 from workflow.machine.chain import EventRecord
 from workflow.machine.enums import Actor, Answer, CallStatus, JobKind, Kind, Outcome, Phase, StepStatus
 from workflow.machine.patches import unpack
+from workflow.machine.reasons import Code, code_of
 from workflow.machine.state import BranchRecord, CallRecord, StepRecord, ThreadState
 from workflow.machine.steps import Done, Failed, Fault, Job, Result, Worker
+from workflow.machine.wording import sentence
 from workflow.models import Blob, Call, Event, Step
-from workflow.runtime.executor import REASONS, drive
+from workflow.runtime.executor import drive
 from workflow.runtime.flow import Flow
 from workflow.signing.envelopes import unverified_statement
 from workflow.simulation.recordings import Recordings, recorded, was_answered
@@ -52,8 +54,7 @@ from workflow.store.queries import load_state, records, thread_uuid
 
 ABSENT: Any = object()
 MAX_SHOWN_CHARACTERS = 160
-OVER_BUDGET = dict(REASONS)[OverBudget]
-FAULT_FOR = {"did not run": Fault.UNVERIFIED, OVER_BUDGET: Fault.BUDGET}
+FAULT_FOR = {Code.DID_NOT_RUN: Fault.UNVERIFIED, Code.OVER_BUDGET: Fault.BUDGET}
 UNFINISHED_FAULTS = {StepStatus.CRASHED: Fault.CRASH, StepStatus.TIMED_OUT: Fault.TIMEOUT}
 REASON = "replayed"
 WAITED = (StepStatus.WAITING, StepStatus.COMPLETED, StepStatus.WITHDRAWN)
@@ -169,7 +170,7 @@ class Playback(SimulatedExecutor):
             self._charge(job, [call for call in calls if not was_answered(call)])
             return Failed(UNFINISHED_FAULTS[StepStatus(attempt.status)], attempt.reason)
         result = super().perform(job)
-        if isinstance(result, Done) and attempt.reason == LOST_A_CHANGE:
+        if isinstance(result, Done) and code_of(attempt.reason) == Code.CHANGED_IN_PLACE:
             return replace(result, lost_change=self.original.error(attempt))
         return result
 
@@ -191,7 +192,7 @@ class Playback(SimulatedExecutor):
         recordings = self._recordings[self.job.place]
         if recording := recordings.take(outgoing.request):
             return recording.answer()
-        if self.attempt and self.attempt.reason == OVER_BUDGET:
+        if self.attempt and code_of(self.attempt.reason) == Code.OVER_BUDGET:
             # The call was refused by a daily budget, which other threads had used up.
             raise CallFailed(CallResult(status=CallStatus.FAILED), OverBudget(self.original.error(self.attempt)))
         return self.halt(NoRecording(self.job.place, recordings.why_none(outgoing.request)))
@@ -204,7 +205,7 @@ class Playback(SimulatedExecutor):
         """A fault with the same result as the recorded one: reconciliation, a retry or the fallback."""
         if attempt.number in self._held:
             return Failed(Fault.FATAL, attempt.reason)
-        fault = FAULT_FOR.get(attempt.reason, Fault.NOT_PERFORMED)
+        fault = FAULT_FOR.get(code_of(attempt.reason), Fault.NOT_PERFORMED)
         return Failed(fault, attempt.reason, self.original.error(attempt), before_effect=True)
 
     def _charge(self, job: Job, calls: list[CallRecord]) -> None:
@@ -465,7 +466,7 @@ def _outcome(then: Transcript, step: StepRecord, now: Transcript, again: StepRec
 def _status_text(transcript: Transcript, step: StepRecord) -> str:
     if step.status in (StepStatus.COMPLETED, StepStatus.WAITING):
         return "completed" if step.status == StepStatus.COMPLETED else "waits"
-    return ": ".join(filter(None, [step.reason or f"is {step.status}", transcript.error(step)]))
+    return ": ".join(filter(None, [sentence(step.reason) or f"is {step.status}", transcript.error(step)]))
 
 
 def _written(changes: list[Change]) -> dict[str, Any]:
@@ -487,5 +488,5 @@ def _ending(then: Transcript, now: Transcript) -> Difference | None:
     was = then.values()
     how = list(_changed_values(was, {name: value for name, value in now.values().items() if name in was}, ""))
     if then.thread.status != now.thread.status:
-        how.append(f"it was {then.thread.status}, and is now {now.thread.status}: {now.thread.reason}")
+        how.append(f"it was {then.thread.status}, and is now {now.thread.status}: {sentence(now.thread.reason)}")
     return Difference(None, "the end of the thread", 1, how) if how else None

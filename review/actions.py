@@ -22,8 +22,9 @@ from workflow.actions import decide_gate
 from workflow.definition.graph import GateSpec
 from workflow.errors import Refused
 from workflow.machine.chain import EventRecord
-from workflow.machine.decisions import DID, DecisionInput, NotOpen
+from workflow.machine.decisions import DecisionInput, NotOpen
 from workflow.machine.enums import Actor, Kind, Outcome
+from workflow.machine.wording import sentence
 from workflow.models import Thread
 from workflow.signing.envelopes import unverified_statement
 from workflow.signing.passkeys import PASSKEY
@@ -41,6 +42,13 @@ UNCLAIMED: dict[str, Any] = {"claimant": None, "claimed_until": None}
 
 ANSWERS = (Outcome.APPROVED, Outcome.CHANGES, Outcome.REJECTED)
 TOKEN = "token"
+
+_DID = {
+    Outcome.APPROVED: "approved",
+    Outcome.REJECTED: "rejected",
+    Outcome.CHANGES: "requested changes",
+    Outcome.EDITED: "edited the subject",
+}
 
 
 class NotAllowed(Refused):
@@ -154,11 +162,11 @@ def _as_reviewer(request: ReviewRequest, by: AbstractBaseUser, authenticated: st
 def _how_it_closed(request: ReviewRequest, asker: Actor) -> str:
     if request.status == WITHDRAWN:
         thread = Thread.objects.get(id=request.thread_id)
-        return f"This request was withdrawn, so your answer was not recorded. {thread.ending_reason}".strip()
+        return f"This request was withdrawn, so your answer was not recorded. {sentence(thread.ending_reason)}".strip()
     if request.status == Outcome.EXPIRED:
         return "This request has expired, so your answer was not recorded."
     final = request.decisions.get(final=True)
-    did = DID[Outcome(final.outcome)]
+    did = _DID[Outcome(final.outcome)]
     if final.actor == asker.id:
         return f"You already {did}, and that decision stands."
     return f"{final.actor_name or final.actor} {did} first, so your answer was not recorded."

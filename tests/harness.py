@@ -14,6 +14,7 @@ from workflow.actions import decide_gate
 from workflow.machine.attempts import claim, expire_due, finish
 from workflow.machine.decisions import DecisionInput
 from workflow.machine.enums import Actor, Kind, Outcome, Phase
+from workflow.machine.wording import sentence
 from workflow.models import Branch, Event, Pause, Thread
 from workflow.runtime.executor import Executor, worker_for
 from workflow.runtime.registry import add_flow
@@ -80,8 +81,14 @@ def in_parallel(*actions):
         return list(pool.map(act, actions))
 
 
+def in_english(record, *names):
+    for name in names:
+        setattr(record, name, sentence(getattr(record, name)))
+    return record
+
+
 class Handle:
-    """A thread, always read afresh. Any attribute of its row can be read from it."""
+    """A thread, always read afresh, with its reasons as sentences. Any attribute of its row can be read from it."""
 
     def __init__(self, thread_id):
         self.id = serializers.get_thread(thread_id).id
@@ -92,6 +99,10 @@ class Handle:
     @property
     def row(self):
         return Thread.objects.get(pk=self.id)
+
+    @property
+    def reason(self):
+        return sentence(self.row.reason)
 
     @property
     def state(self):
@@ -105,16 +116,17 @@ class Handle:
     def moves(self):
         def move(event):
             ref, names = event.data["because_ref"], {"source": event.data["from"], "target": event.data["to"]}
-            because = ref and blobs.read(self.id, ref).decode()
-            return SimpleNamespace(**event.data, **names, because=because, seq=event.seq, actor=event.actor)
+            because = sentence(event.data.get("because", ""), blobs.read(self.id, ref).decode() if ref else "") or None
+            return SimpleNamespace(**event.data | {"because": because}, **names, seq=event.seq, actor=event.actor)
 
         return [move(event) for event in self.events(Kind.MOVED)]
 
     def steps(self, node=None):
-        return [step for step in self.row.steps.order_by("number") if node in (None, step.node)]
+        steps = (step for step in self.row.steps.order_by("number") if node in (None, step.node))
+        return [in_english(step, "reason", "trigger", "policy") for step in steps]
 
     def calls(self):
-        return list(self.row.calls.order_by("number"))
+        return [in_english(call, "reason") for call in self.row.calls.order_by("number")]
 
     def events(self, kind=None):
         return [event for event in Event.objects.filter(chain=self.id).order_by("seq") if kind in (None, event.kind)]

@@ -25,8 +25,10 @@ from workflow.machine.enums import Actor, Answer, Cause, Kind, Outcome, Phase, S
 from workflow.machine.gates import request_of
 from workflow.machine.manifest import Manifest
 from workflow.machine.patches import pack, unpack
+from workflow.machine.reasons import Code
 from workflow.machine.state import BranchRecord, ThreadRecord, ThreadState
 from workflow.machine.waits import value_in
+from workflow.machine.wording import sentence
 from workflow.models import Definition, Event, Pause, Thread
 from workflow.runtime.discrepancies import check_output
 from workflow.runtime.edits import edited_subject
@@ -188,7 +190,7 @@ def pause_flow(flow: str, *, by: Actor, reason: str) -> None:
         reason_ref = chain.put_blob(reason)
         chain.append(Kind.FLOW_PAUSED, by, {"flow": flow, "reason_ref": reason_ref})
         Pause.objects.create(flow=flow, by_name=str(by), reason_ref=reason_ref, since=chain.now)
-    transaction.on_commit(lambda: _update_running_threads(flow, Cause.PAUSED, "The flow is paused."))
+    transaction.on_commit(lambda: _update_running_threads(flow, Cause.PAUSED, Code.PAUSED()))
 
 
 def resume_flow(flow: str, *, by: Actor, reason: str) -> None:
@@ -197,7 +199,7 @@ def resume_flow(flow: str, *, by: Actor, reason: str) -> None:
         if not Pause.objects.filter(flow=flow).delete()[0]:
             raise Refused(f"{flow} is not paused.")
         chain.append(Kind.FLOW_RESUMED, by, {"flow": flow, "reason_ref": chain.put_blob(reason)})
-    transaction.on_commit(lambda: _update_running_threads(flow, Cause.WORKING, "The flow was resumed."))
+    transaction.on_commit(lambda: _update_running_threads(flow, Cause.WORKING, Code.RESUMED()))
 
 
 def _update_running_threads(flow: str, cause: Cause, reason: str) -> None:
@@ -232,7 +234,8 @@ def why_barred(thread: Thread, gate: str, opened: int, actor: Actor) -> str | No
         return None
     state = load_state(thread.id, lock=False)
     waiting = (branch for branch in state.in_phase(Phase.REVIEW) if request_of(branch).seq == opened)
-    return next((decisions.why_barred(state, branch, actor) for branch in waiting), None)
+    reason = next((decisions.why_barred(state, branch, actor) for branch in waiting), None)
+    return reason and sentence(reason)
 
 
 def settle_effect(

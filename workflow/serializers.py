@@ -11,6 +11,7 @@ from django.db.models import QuerySet
 from workflow.actions import unread_values
 from workflow.machine import patches
 from workflow.machine.steps import Failed
+from workflow.machine.wording import sentence
 from workflow.models import Step, Thread
 from workflow.models.threads import Spend
 from workflow.money import usd_text
@@ -82,7 +83,7 @@ def _summary(thread: Thread, branch_path: list[str]) -> dict[str, Any]:
         "flow": thread.flow,
         "version": thread.version,
         "status": thread.status,
-        "reason": thread.reason,
+        "reason": sentence(thread.reason),
         "outcome": thread.outcome,
         "current_nodes": thread.current_nodes,
         "branch_path": branch_path,
@@ -94,7 +95,7 @@ def _summary(thread: Thread, branch_path: list[str]) -> dict[str, Any]:
 
 
 def _step(step: Step, error: str) -> dict[str, Any]:
-    outcome = ": ".join(filter(None, [step.reason, error]))
+    outcome, trigger = sentence(step.reason, error), sentence(step.trigger)
     return {
         "step_id": f"{step.thread_id}:{step.number}",
         "node": step.node,
@@ -102,9 +103,9 @@ def _step(step: Step, error: str) -> dict[str, Any]:
         "item": step.item,
         "attempt": step.attempt,
         "status": step.status,
-        "reason": f"{step.node} {outcome}" if step.error_ref else outcome or step.trigger or "first attempt",
-        "trigger": step.trigger or None,
-        "policy": step.policy,
+        "reason": f"{step.node} {outcome}" if step.error_ref else outcome or trigger or "first attempt",
+        "trigger": trigger or None,
+        "policy": sentence(step.policy),
         "started_at": timestamp(step.started_at),
         "finished_at": step.finished_at and timestamp(step.finished_at),
         "input_ref": step.place,

@@ -21,6 +21,7 @@ from workflow.definition.state import Input, Patch, Replace, State
 from workflow.machine import patches
 from workflow.machine.budgets import MODEL, TOOL
 from workflow.machine.enums import Cause, Status
+from workflow.machine.wording import sentence
 from workflow.runtime.context import Context
 from workflow.runtime.flow import Flow
 from workflow.signing.canonical import sha256
@@ -69,7 +70,7 @@ def wrong_outcome(trial: Trial) -> Iterator[str]:
     expect, values, stop = trial.case.expect, trial.values, trial.stop
     if not stop and (trial.status != expect.status if expect.status else trial.status == Status.FAILED):
         instead = f" instead of {expect.status}" if expect.status else ""
-        yield f"the thread is {trial.status}{instead}: {trial.transcript.thread.reason}"
+        yield f"the thread is {trial.status}{instead}: {sentence(trial.transcript.thread.reason)}"
     # A trial that stops at a gate has not set all its fields yet.
     wrong = list(
         mismatches({name: each for name, each in expect.state.items() if name in values or not stop}, values, "")
@@ -140,7 +141,7 @@ def over_budget(trial: Trial) -> Iterator[str]:
     if expect.max_tokens is not None and (tokens := thread.input_tokens + thread.output_tokens) > expect.max_tokens:
         yield f"it used {tokens:,} tokens, and the case allows {expect.max_tokens:,}"
     if thread.cause == Cause.BUDGET and expect.status != Status.FAILED:
-        yield thread.reason
+        yield sentence(thread.reason)
 
 
 BUILT_IN = (
@@ -178,7 +179,7 @@ class Grader:
         simulation.start([Change(Verb.SET, "work", work)])
         simulation.work()
         if simulation.transcript.thread.status != Status.COMPLETED:
-            raise DidNotRun(simulation.transcript.thread.reason)
+            raise DidNotRun(sentence(simulation.transcript.thread.reason))
         return Grade.model_validate(simulation.transcript.values()["grade"])
 
     @cached_property

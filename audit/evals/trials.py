@@ -24,6 +24,7 @@ from workflow.machine.budgets import MODEL, CallRequest, CallResult
 from workflow.machine.enums import Actor, CallStatus, JobKind, Outcome, Phase
 from workflow.machine.state import BranchRecord
 from workflow.machine.steps import Job
+from workflow.machine.wording import sentence
 from workflow.money import from_nanos, usd_text
 from workflow.runtime.edits import edited_subject
 from workflow.runtime.flow import Flow
@@ -99,7 +100,7 @@ class LiveExecutor(SimulatedExecutor):
         except CallFailed as failure:
             self.cap.settle(request, failure.reply)
             if not isinstance(failure.error, BadReply):  # an invalid reply is judged as the model's answer
-                problem = ": ".join(filter(None, [failure.reply.reason, failure.reply.error]))
+                problem = sentence(failure.reply.reason, failure.reply.error)
                 self.unanswered[self.job.place, request.name] = f"the call to {request.model} failed: {problem}"
             raise
         self.cap.settle(request, reply)

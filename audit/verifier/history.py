@@ -21,12 +21,12 @@ from workflow.machine.gates import changed_outside
 from workflow.machine.lifecycle import outcome_after
 from workflow.machine.manifest import Manifest
 from workflow.machine.patches import unpack
+from workflow.machine.reasons import Code, code_of
 from workflow.signing.canonical import digest_of, timestamp
 from workflow.signing.envelopes import Statement, verified_statement
 from workflow.signing.keys import Trusted
 from workflow.signing.passkeys import PASSKEY, check_statement
 
-STOPPED_BY_THE_ENGINE = "did not run"
 # What reading data of the wrong shape can raise.
 MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 STATEMENT_TYPES: dict[str, str] = {
@@ -259,7 +259,7 @@ class Gates:
             self._lacking[data["number"]] = self._lack_of_approval(data)
         elif event.kind == Kind.STEP_FINISHED and self._is_guarded(data):
             lack = self._lacking.get(data["number"], "its start is not on record")
-            was_stopped = data["status"] == StepStatus.FAILED and data["reason"].startswith(STOPPED_BY_THE_ENGINE)
+            was_stopped = data["status"] == StepStatus.FAILED and code_of(data["reason"]) == Code.DID_NOT_RUN
             if lack and not was_stopped:
                 raise Unverified(f"{data['node']} ran without its approvals: {lack}")
 

@@ -26,7 +26,7 @@ from workflow.store import queries
 from workflow.text import count_of
 from workflow.web.pagination import paginate
 from workflow.web.permissions import AUDITORS, open_content, requires
-from workflow.web.views.threads import NodeTotal, folded_as, node_totals, open_thread, picture_of, read_texts
+from workflow.web.views.threads import NodeTotal, explain, folded_as, node_totals, open_thread, picture_of
 
 _MIN_LENGTH_CHANGE = 0.05  # the smallest relative change in tokens that counts as a cause
 _MOVES_COMPARED = 200
@@ -132,8 +132,8 @@ def _moves(thread: Thread, readable: bool) -> list[Move]:
     """Parallel branches are listed in their declared order, whatever their timing."""
     events = list(Event.objects.filter(chain=thread.id, kind=Kind.MOVED).order_by("seq")[:_MOVES_COMPARED])
     events.sort(key=lambda event: order_of(event.data))
-    reasons = read_texts(thread, [event.data["because_ref"] for event in events]) if readable else {}
-    return [Move(event, reasons.get(event.data["because_ref"], "")) for event in events]
+    reasons = explain(thread, events) if readable else {}
+    return [Move(event, reasons.get(event.seq, "")) for event in events]
 
 
 def _aligned(left: list[Move], right: list[Move]) -> list[tuple[bool, tuple[Move | None, ...]]]:

@@ -18,6 +18,7 @@ from audit.index.update import catch_up, charges_of
 from audit.views.search import Filters, Selection
 from workflow.batches.results import escape_formula
 from workflow.machine.enums import Actor
+from workflow.machine.wording import sentence
 from workflow.models import Thread
 from workflow.money import usd_text
 from workflow.serializers import branch_paths
@@ -50,6 +51,7 @@ def _threads(thread_ids: list[UUID]) -> Iterator[dict[str, Any]]:
     for thread in Thread.objects.filter(id__in=thread_ids).order_by("created_at", "id"):
         yield vars(thread) | {
             "id": str(thread.id),
+            "reason": sentence(thread.reason),
             "started_by": thread.started_by_name or thread.started_by,
             "created_at": timestamp(thread.created_at),
             "finished_at": thread.finished_at and timestamp(thread.finished_at),

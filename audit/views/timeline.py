@@ -24,6 +24,7 @@ from workflow.machine import patches
 from workflow.machine.budgets import MODEL
 from workflow.machine.enums import ENDED, Actor, Answer, Kind
 from workflow.machine.patches import ROOT, Fold, path_of, precedes, within
+from workflow.machine.wording import sentence
 from workflow.models import Call, Event, Step, Thread
 from workflow.serializers import error_message
 from workflow.signing import passkeys
@@ -35,7 +36,7 @@ from workflow.text import label
 from workflow.web.formatting import Look, look_of
 from workflow.web.pagination import Page, paginate
 from workflow.web.permissions import AUDITORS, has_role, requires
-from workflow.web.views.threads import open_thread, picture_of, read_texts, state_card, with_calls
+from workflow.web.views.threads import explain, open_thread, picture_of, read_texts, state_card, with_calls
 
 _MAX_SOURCE_STEPS = 50
 _PROBES = {"found": "The probe found the effect", "nothing": "The probe found nothing", "error": "The probe failed"}
@@ -145,7 +146,7 @@ def _entries(request: HttpRequest, thread: Thread, *, node: str | None, readable
 
     entries: list[AttemptEntry | BranchEntry | EventEntry] = []
     for event in events:
-        remark = texts.get(_remark_ref(event), "")
+        remark = sentence(event.data.get("because", ""), texts.get(_remark_ref(event), "")) if readable else ""
         if event.kind == Kind.MOVED:
             entries.append(_branch_entry(thread.definition.graph, event, remark))
         else:
@@ -263,7 +264,7 @@ def branch(request: HttpRequest, thread_id: UUID, seq: int) -> HttpResponse:
         fold = Fold(patches.ROOT)
         context["fault"] = str(fault)
     if head["readable"]:
-        context["reason"] = read_texts(thread, [move["because_ref"]]).get(move["because_ref"])
+        context["reason"] = explain(thread, [event])[event.seq]
         context["state"] = state_card(graph, fold.values)
     return render(request, "vidima/audit/timeline/branch.html", head | context | _source_calls(thread, move, fold))
 

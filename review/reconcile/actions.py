@@ -24,6 +24,7 @@ from workflow.machine.chain import EventRecord
 from workflow.machine.enums import Actor, Answer, Kind, checked_comment
 from workflow.machine.patches import unpack
 from workflow.machine.state import BranchState, ThreadState
+from workflow.machine.wording import sentence
 from workflow.models import Call, Event, Step, Thread
 from workflow.runtime.discrepancies import Discrepancy, unpack_discrepancies
 from workflow.runtime.registry import flow_with
@@ -33,7 +34,7 @@ from workflow.store import blobs, queries
 from workflow.store.transaction import change
 from workflow.text import label
 from workflow.web.permissions import ADMIN, roles_of
-from workflow.web.views.threads import read_texts
+from workflow.web.views.threads import explain, read_texts
 
 ANSWERS = (Answer.HAPPENED, Answer.RUN_AGAIN, Answer.GIVE_UP)
 DID = {
@@ -211,8 +212,9 @@ class Findings:
 
     @cached_property
     def late_results(self) -> list[tuple[LateResult, list[Change], str]]:
-        errors = read_texts(self.thread, [late.error_ref for late in self.late])
-        return [(late, self._changes(late.output_ref), errors.get(late.error_ref, "")) for late in self.late]
+        events = Event.objects.filter(chain=self.thread.id, seq__in=[late.seq for late in self.late])
+        errors = explain(self.thread, events, "error_ref")
+        return [(late, self._changes(late.output_ref), errors.get(late.seq, "")) for late in self.late]
 
     @property
     def reported(self) -> list[Change] | None:
@@ -230,7 +232,9 @@ class Findings:
 
     @property
     def probe_error(self) -> str:
-        return self._remark(self.doubt.probe_error_ref)
+        probes = Event.objects.filter(chain=self.thread.id, kind=Kind.EFFECT_PROBED, seq__gt=self.doubt.seq)
+        newest = next((each for each in probes.order_by("-seq") if each.data["held"] == self.doubt.seq), None)
+        return sentence(newest.data.get("because", "") if newest else "", self._remark(self.doubt.probe_error_ref))
 
     @property
     def reason(self) -> str:

@@ -19,6 +19,7 @@ from workflow.definition.state import Append, Field, Sum
 from workflow.errors import Refused
 from workflow.health import check_restore
 from workflow.machine.enums import Actor, Answer, StepStatus
+from workflow.machine.wording import sentence
 from workflow.models import Step, Thread
 from workflow.runtime.discrepancies import DiffersFromApproval
 from workflow.store.queries import code_of
@@ -45,7 +46,7 @@ def queue(request: HttpRequest) -> HttpResponse:
         page = paginate(request, effects.waiting(), ["opened_at", "id"])
     about = previews([effect.thread for effect in page.rows])
     steps = Step.objects.filter(thread_id__in=[effect.thread_id for effect in page.rows], status=StepStatus.UNKNOWN)
-    causes = {(thread, number): reason for thread, number, reason in steps.values_list("thread", "number", "reason")}
+    causes = {(step.thread_id, step.number): sentence(step.reason) for step in steps.only("reason")}
     context = {
         "page": page,
         "rows": [(row, about.get(row.thread_id, ""), causes.get((row.thread_id, row.step), "")) for row in page.rows],

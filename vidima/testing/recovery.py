@@ -19,6 +19,7 @@ from workflow.machine.enums import Answer, Kind, Phase, StepStatus
 from workflow.machine.patches import visit_key
 from workflow.machine.state import ThreadState
 from workflow.machine.steps import Job
+from workflow.machine.wording import sentence
 from workflow.runtime import failpoints
 from workflow.runtime.failpoints import Point
 from workflow.runtime.flow import Flow
@@ -181,7 +182,8 @@ class _ScenarioRun:
         if self.stopped:
             yield f"the scenario could not go on: {self.stopped}"
         if ours.thread.status != theirs.thread.status:
-            yield f"the thread is {ours.thread.status} instead of {theirs.thread.status}: {ours.thread.reason}"
+            why = sentence(ours.thread.reason)
+            yield f"the thread is {ours.thread.status} instead of {theirs.thread.status}: {why}"
         elif ours.path() != theirs.path():
             yield f"the path is {' > '.join(ours.path())} instead of {' > '.join(theirs.path())}"
         state = ours.values()

@@ -5,7 +5,7 @@ import shutil
 import tempfile
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from decimal import Decimal
 from functools import cache
@@ -26,6 +26,7 @@ from workflow.machine.enums import Actor, Answer, Outcome, Phase
 from workflow.machine.gates import request_of
 from workflow.machine.patches import pack, unpack
 from workflow.machine.state import BranchRecord, CallRecord, StepRecord, ThreadState
+from workflow.machine.wording import sentence
 from workflow.money import from_nanos
 from workflow.runtime.discrepancies import check_output
 from workflow.runtime.edits import edited_subject
@@ -79,7 +80,7 @@ class View(Generic[S]):
 
     @property
     def reason(self) -> str:
-        return self._transcript.thread.reason
+        return sentence(self._transcript.thread.reason)
 
     @property
     def outcome(self) -> str | None:
@@ -113,11 +114,14 @@ class View(Generic[S]):
 
     @property
     def steps(self) -> list[StepRecord]:
-        return list(self._transcript.steps.values())
+        return [
+            replace(step, reason=sentence(step.reason), trigger=sentence(step.trigger), policy=sentence(step.policy))
+            for step in self._transcript.steps.values()
+        ]
 
     @property
     def calls(self) -> list[CallRecord]:
-        return list(self._transcript.calls.values())
+        return [replace(call, reason=sentence(call.reason)) for call in self._transcript.calls.values()]
 
     @property
     def events(self) -> list[EventRecord]:

@@ -14,6 +14,7 @@ from workflow.errors import InvalidInput
 from workflow.machine import patches
 from workflow.machine.enums import Outcome, Phase
 from workflow.machine.state import ThreadState
+from workflow.machine.wording import sentence
 from workflow.runtime.flow import Flow
 from workflow.simulation.simulation import Simulation, new_store, typed_patch
 from workflow.simulation.store import Edge
@@ -109,7 +110,7 @@ def _approve(simulation: Simulation, gates: tuple[str, ...]) -> None:
     for gate in gates:
         simulation.step(simulation.branches(Phase.READY)[0])
         if simulation.transcript.thread.ending:
-            raise AssertionError(simulation.transcript.thread.reason)
+            raise AssertionError(sentence(simulation.transcript.thread.reason))
         while open_at := simulation.branches(Phase.REVIEW):
             by = person(f"{gate}-{len(simulation.transcript.events)}")
             simulation.decide(open_at[0], Outcome.APPROVED, by=by, comment="in a test")

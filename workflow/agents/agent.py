@@ -23,6 +23,8 @@ from workflow.definition.state import Patch, Replace
 from workflow.definition.values import Choice
 from workflow.errors import FlowError
 from workflow.machine.enums import Outcome
+from workflow.machine.reasons import Code
+from workflow.machine.steps import CodedChoice
 from workflow.runtime.context import Context
 from workflow.runtime.flow import Flow
 
@@ -168,10 +170,10 @@ class _Loop:
     def choose(self, state: AgentState, ctx: Context) -> Choice:
         calls, answered = last_turn(state.transcript)
         if not calls:
-            return Choice("done", because="The model gave its answer.")
+            return CodedChoice("done", because=Code.MODEL_ANSWERED())
         if answered < len(calls):
-            return Choice(state.tool_call.tool, because=f"The model asked for {state.tool_call.tool}.")
-        return Choice("next_turn", because="Each of the model's tool calls has its answer.")
+            return CodedChoice(state.tool_call.tool, because=Code.MODEL_ASKED(state.tool_call.tool))
+        return CodedChoice("next_turn", because=Code.TOOLS_ANSWERED())
 
     def _edit(self, tool: ToolNode, state: AgentState, ctx: Context) -> str:
         """The model's own message keeps the arguments that it asked for, so the result states the edited ones."""

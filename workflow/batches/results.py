@@ -23,6 +23,7 @@ from django.db.models import Count, Sum
 from workflow.definition.types import describe, is_model, plain_types
 from workflow.errors import Unverified
 from workflow.machine.enums import LIVE, Actor, Status
+from workflow.machine.wording import sentence
 from workflow.models import Definition
 from workflow.models.operations import Batch, BatchRow, RowState
 from workflow.money import from_nanos, usd_text
@@ -159,7 +160,7 @@ def _result(row: BatchRow) -> Result:
         result = {"line": row.line, "thread": None, "status": standing(row.state, None)}
         return result | {"reason": why_not_started(row), "cost_usd": None, "outcome": None, "state": {}}
     try:
-        reason = "Its content was erased." if thread.erased_at else thread.reason
+        reason = "Its content was erased." if thread.erased_at else sentence(thread.reason)
         state = state_of(thread)
     except Unverified as fault:
         reason, state = f"Its content cannot be read: {fault}.", {}

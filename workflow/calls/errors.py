@@ -7,6 +7,8 @@ from dataclasses import replace
 from workflow.errors import Fatal, TryLater
 from workflow.machine.budgets import CallResult
 from workflow.machine.enums import CallStatus
+from workflow.machine.reasons import Code
+from workflow.machine.wording import for_node
 
 _SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASSWORD|CREDENTIAL", re.IGNORECASE)
 _URL_PASSWORD = re.compile(r"(?<=://)([^\s:/@]{0,200}):[^\s/@]{1,200}@")
@@ -27,16 +29,20 @@ class CallFailed(Exception):
     """A failed call, with the result to record for it."""
 
     def __init__(self, reply: CallResult, error: BaseException) -> None:
-        super().__init__(reply.reason)
+        super().__init__(for_node(reply.reason))
         self.reply = reply
         self.error = error  # raised in the node
 
 
 def raised(error: BaseException, *, cost_nanos: int = 0) -> CallFailed:
     """The failure of a call whose own code raised `error`."""
-    reason = f"raised {type(error).__name__}"
+    reason = Code.RAISED(type(error).__name__)
     reply = CallResult(status=CallStatus.FAILED, reason=reason, error=scrub(str(error)), cost_nanos=cost_nanos)
     return CallFailed(replace(reply, estimated=cost_nanos > 0), error)
+
+
+def is_retryable(http_status: int) -> bool:
+    return http_status >= 500 or http_status in (408, 409, 425, 429)
 
 
 def key_in(variable: str) -> str:

@@ -19,6 +19,8 @@ from workflow.definition.stored_json import read_json
 from workflow.errors import BadReply, Fatal, FlowError
 from workflow.machine.budgets import MODEL, CallRequest, CallResult
 from workflow.machine.enums import CallStatus
+from workflow.machine.reasons import Code, Explanation
+from workflow.machine.wording import for_node
 from workflow.signing.canonical import sha256
 
 if TYPE_CHECKING:
@@ -30,10 +32,10 @@ REQUEST_FORMAT = 1
 FRAMING_TOKENS = 64  # what a chat template adds around the text
 STRUCTURE_TOKENS = 600  # what a provider adds to explain tools or a schema
 UNFINISHED = {
-    "length": "was cut off at the token limit",
-    "content_filter": "was filtered",
-    "refusal": "was a refusal",
-    "error": "ended in an error",
+    "length": Code.REPLY_CUT_OFF,
+    "content_filter": Code.REPLY_FILTERED,
+    "refusal": Code.REPLY_REFUSAL,
+    "error": Code.REPLY_ERROR,
 }
 _FENCED = re.compile(rb"```(?:json)?(.*)```", re.DOTALL)
 
@@ -130,7 +132,7 @@ class ModelCall:
         limit = config().max_value_bytes
         usage = answer.usage or self.worst
         reply = CallResult(
-            reason="" if answer.usage else "its server gave no usable token counts",
+            reason="" if answer.usage else Code.NO_USAGE(),
             body=body if len(body) <= limit else None,
             answered_by=_label(answer.answered_by),
             finish_reason=_label(answer.finish_reason),
@@ -140,10 +142,9 @@ class ModelCall:
             cost_nanos=self.price.cost(usage) if self.price and answer.usage else self.request.worst_nanos,
             estimated=answer.usage is None,
         )
-        if problem := self._problem(answer) if reply.body is not None else f"was over the limit of {limit:,} bytes":
-            reason, _, details = f"the reply {problem}".partition(": ")
-            failed = replace(reply, status=CallStatus.FAILED, reason=reason, error=details)
-            raise CallFailed(failed, BadReply(f"the reply {problem}"))
+        if problem := self._problem(answer) if reply.body is not None else Explanation(Code.REPLY_TOO_LARGE(limit)):
+            failed = replace(reply, status=CallStatus.FAILED, reason=problem.reason, error=problem.text)
+            raise CallFailed(failed, BadReply(for_node(*problem)))
         return reply
 
     def stored(self, message: Message) -> bytes:
@@ -164,17 +165,17 @@ class ModelCall:
         framing = FRAMING_TOKENS + (STRUCTURE_TOKENS if self.schema or self.conversation.tools else 0)
         return len(to_json(asked)) + framing + sum(file.reserved_tokens - len(file.base64) for file in files)
 
-    def _problem(self, answer: Completion) -> str | None:
+    def _problem(self, answer: Completion) -> Explanation | None:
         if answer.finish_reason in UNFINISHED:
-            return UNFINISHED[answer.finish_reason]
+            return Explanation(UNFINISHED[answer.finish_reason]())
         if answer.message.tool_calls:
-            return None if self.conversation.tools else "asked for a tool, and none was offered"
+            return None if self.conversation.tools else Explanation(Code.REPLY_ASKS_FOR_TOOL())
         if not answer.message.text.strip():
-            return "was empty"
+            return Explanation(Code.REPLY_EMPTY())
         try:
             self.value_of(answer.message.text.encode())
         except ValidationError as error:
-            return f"had the wrong shape: {problems_in(error)}"
+            return Explanation(Code.REPLY_WRONG_SHAPE(), problems_in(error))
         return None
 
 

@@ -39,12 +39,13 @@ from pydantic_ai.settings import ModelSettings
 from pydantic_ai.tools import ToolDefinition
 from pydantic_core import to_json
 
-from workflow.calls.errors import CallFailed, ModelRefused, ModelUnavailable, key_in, scrub
+from workflow.calls.errors import CallFailed, ModelRefused, ModelUnavailable, is_retryable, key_in, scrub
 from workflow.calls.messages import Completion, Conversation, Message, ToolCall
 from workflow.calls.prices import Usage
 from workflow.definition.stored_json import json_or_none
 from workflow.machine.budgets import CallResult
 from workflow.machine.enums import CallStatus
+from workflow.machine.reasons import Code
 
 SELF_HOSTED = "self-hosted"
 KEY_VARIABLES = {
@@ -59,7 +60,6 @@ MAX_REQUEST_SECONDS = 3600  # each model has a shorter timeout of its own
 IDLE_CONNECTIONS = 100
 
 MAX_DETAIL_LENGTH = 2000
-RETRYABLE_STATUSES = (408, 409, 425, 429)  # and every 5xx
 GATEWAY_TIMEOUTS = (504, 524)  # the model behind the gateway may still have finished
 # Providers' finish reasons for an incomplete answer, which pydantic-ai does not translate.
 INCOMPLETE_REASONS = ("abort", "error", "OTHER", "pause_turn")
@@ -254,24 +254,24 @@ def _connections() -> _Connections:
 
 def _failure_of(error: Exception, model: ModelSpec) -> CallFailed:
     if isinstance(error, ModelRefused | exceptions.UserError):
-        return _failed("could not be made", ModelRefused(_detail(error)))
+        return _failed(Code.NOT_SENT(), ModelRefused(_detail(error)))
     if isinstance(error, exceptions.ModelHTTPError):
         return _by_status(error, model)
     if isinstance(error, exceptions.ModelConnectionError) and error.phase in ("pool", "connect"):
         where = model.base_url or "its provider"
         unreachable = ModelUnavailable(scrub(f"{model.name} could not be reached at {where}"), seconds=0)
-        return _failed("did not reach its server", unreachable)
+        return _failed(Code.UNREACHABLE(), unreachable)
     what = "was sent, and no readable reply came"
     no_reply = ModelUnavailable(f"the request to {model.name} {what}: {_detail(error)}", seconds=0)
-    return _failed(what, no_reply, CallStatus.LOST)
+    return _failed(Code.NO_REPLY(), no_reply, CallStatus.LOST)
 
 
 def _by_status(error: exceptions.ModelHTTPError, model: ModelSpec) -> CallFailed:
     status = error.status_code
-    reason, answered = f"was answered with HTTP {status}", f"{model.name} answered HTTP {status}"
+    reason, answered = Code.HTTP_STATUS(status), f"{model.name} answered HTTP {status}"
     if status < 400:
         return _failed(reason, ModelRefused(f"{answered}; check the server's URL"))
-    if (status >= 500 or status in RETRYABLE_STATUSES) and not isinstance(error, exceptions.ModelQuotaExceededError):
+    if is_retryable(status) and not isinstance(error, exceptions.ModelQuotaExceededError):
         busy = ModelUnavailable(f"{answered}: {_detail(error.body)}", seconds=error.retry_after or 0)
         return _failed(reason, busy, CallStatus.LOST if status in GATEWAY_TIMEOUTS else CallStatus.FAILED)
     return _failed(reason, ModelRefused(f"{answered}; {_advice(error, model)}. It said: {_detail(error.body)}"))

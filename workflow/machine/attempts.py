@@ -7,8 +7,9 @@ from workflow.config import config
 from workflow.definition.graph import NodeKind
 from workflow.machine import budgets, effects, gates, transitions, waits
 from workflow.machine.budgets import remaining
-from workflow.machine.enums import SWEEPER, WORKER, Actor, Cause, JobKind, Kind, Phase, StepStatus
+from workflow.machine.enums import SWEEPER, WORKER, Actor, Cause, JobKind, Kind, Phase, StepStatus, one_line
 from workflow.machine.lifecycle import advance
+from workflow.machine.reasons import Code, Explanation, read, with_numbers
 from workflow.machine.state import BranchRecord, ThreadState
 from workflow.machine.steps import (
     Done,
@@ -30,7 +31,6 @@ RETRIED = (Fault.ERROR, Fault.NOT_PERFORMED, Fault.TIMEOUT, Fault.CRASH)
 WITHOUT_EFFECT = (Fault.NOT_PERFORMED, Fault.UNVERIFIED)
 STATUS_FOR = {Fault.CRASH: StepStatus.CRASHED, Fault.TIMEOUT: StepStatus.TIMED_OUT}
 CAUSE_FOR = {Fault.BUDGET: Cause.BUDGET, Fault.UNVERIFIED: Cause.UNVERIFIED}
-LOST_A_CHANGE = "changed the state in place"
 MAX_LOST_ROUTES = 3
 MAX_RETRY_AFTER_SECONDS = 86_400
 
@@ -82,14 +82,14 @@ def _begin_attempt(state: ThreadState, branch: BranchRecord, worker: Worker) -> 
     node, visit, limit = gates.as_guarded(state, branch), branch.state.visit, config().max_steps
     out_of_steps = state.thread.step_count >= limit
     if visit.in_doubt and (out_of_steps or _key_has_expired(state, branch)):
-        why = "the thread is out of steps" if out_of_steps else "its service no longer remembers the key"
-        effects.hold(state, branch, f"{state.current_step(branch).reason}, and {why}", by=WORKER)
+        code = Code.HELD_OUT_OF_STEPS if out_of_steps else Code.HELD_KEY_EXPIRED
+        effects.hold(state, branch, code(read(state.current_step(branch).reason)), by=WORKER)
         return False
     if out_of_steps:
-        fail(state, branch, Cause.STEPS, f"The thread reached the limit of {limit:,} steps, at {node.name}.")
+        fail(state, branch, Cause.STEPS, Code.STEP_LIMIT(limit, node.name))
         return False
     if node.approval and not gates.spend(branch, node):
-        fail(state, branch, Cause.UNVERIFIED, f"{node.name} did not run: it has no unused approval.")
+        fail(state, branch, Cause.UNVERIFIED, Code.NO_APPROVAL(node.name))
         return False
 
     step = open_step(state, branch, worker)
@@ -97,7 +97,7 @@ def _begin_attempt(state: ThreadState, branch: BranchRecord, worker: Worker) -> 
         opened = [result.opened for result in gates.held(branch.state, node, branch.place).values()]
         state.changeset.append(Kind.STEP_STARTED, WORKER, {**audited(step), "approvals": opened})
         if state.thread.restored and not visit.cleared:
-            effects.hold(state, branch, "may have run after the backup that this database was restored from", by=WORKER)
+            effects.hold(state, branch, Code.HELD_RESTORED(), by=WORKER)
             return False
     return True
 
@@ -144,13 +144,13 @@ def finish(state: ThreadState, job: Job, result: Result) -> None:
 def revoke_lease(state: ThreadState, branch: BranchRecord) -> None:
     """End a job whose lease has expired. Its worker is lost: a live one renews the lease or reports a time-out."""
     if branch.task != JobKind.ROUTE:
-        _end_unfinished(state, branch, Failed(Fault.CRASH, "lost its worker"), by=SWEEPER)
+        _end_unfinished(state, branch, Failed(Fault.CRASH, Code.LOST_WORKER()), by=SWEEPER)
         return
     branch.state.visit.lost_routes += 1
     if branch.state.visit.lost_routes < MAX_LOST_ROUTES:
         queue(state, branch, JobKind.ROUTE)
     else:
-        leave(state, branch, Exit(error=f"it lost its worker {MAX_LOST_ROUTES} times"), by=SWEEPER)
+        leave(state, branch, Exit(error=Explanation(Code.ROUTE_LOST_WORKERS(MAX_LOST_ROUTES))), by=SWEEPER)
 
 
 def time_out(state: ThreadState, job: Job) -> None:
@@ -160,7 +160,7 @@ def time_out(state: ThreadState, job: Job) -> None:
 
 
 def timed_out(seconds: float) -> Failed:
-    return Failed(Fault.TIMEOUT, f"timed out after {seconds:g} s")
+    return Failed(Fault.TIMEOUT, with_numbers(Code.TIMED_OUT, seconds))
 
 
 def _end_unfinished(state: ThreadState, branch: BranchRecord, failed: Failed, *, by: Actor) -> None:
@@ -182,7 +182,8 @@ def _route_finished(state: ThreadState, branch: BranchRecord, result: Result) ->
     if isinstance(result, Done) and branch.state.visit.split:
         transitions.join(state, branch)
     else:
-        leave(state, branch, result.exit if isinstance(result, Done) else Exit(error=str(result)), by=WORKER)
+        assert isinstance(result, Done | Failed)
+        leave(state, branch, result.exit if isinstance(result, Done) else Exit(error=result.explanation), by=WORKER)
 
 
 def _attempt_succeeded(state: ThreadState, branch: BranchRecord, done: Done) -> None:
@@ -190,7 +191,7 @@ def _attempt_succeeded(state: ThreadState, branch: BranchRecord, done: Done) -> 
     budgets.lose_open_calls(state, step, by=WORKER)
     step.output_ref = state.changeset.put_blob(done.patch) if done.patch else None
     step.error_ref = state.changeset.put_blob(done.lost_change) if done.lost_change else None
-    close_step(state, step, StepStatus.COMPLETED, LOST_A_CHANGE if done.lost_change else "", by=WORKER)
+    close_step(state, step, StepStatus.COMPLETED, Code.CHANGED_IN_PLACE() if done.lost_change else "", by=WORKER)
     state.thread.facts |= done.facts
     branch_state.visit.in_doubt = False
     if not branch_state.visit.rechecking_for:
@@ -198,7 +199,7 @@ def _attempt_succeeded(state: ThreadState, branch: BranchRecord, done: Done) -> 
             branch_state.counters.forget_edits(field)
     if done.lost_change:
         branch.task = JobKind.ROUTE  # so that a retry continues after the effect
-        fail(state, branch, Cause.ERROR, f"{step.node} had its effect and its patch stands, but {done.lost_change}.")
+        fail(state, branch, Cause.ERROR, Code.EFFECT_CHANGED_STATE(step.node, one_line(done.lost_change)))
     else:
         leave(state, branch, done.exit, by=WORKER)
 
@@ -220,8 +221,9 @@ def _attempt_failed(state: ThreadState, branch: BranchRecord, failed: Failed, *,
     if again:
         state.set_phase(branch, Phase.READY, state.now + _backoff(failed, tries))
     else:
-        counted = f" (attempt {tries} of {node.limits.attempts})" if tries > 1 else ""
-        fall_back(state, branch, CAUSE_FOR.get(failed.fault, Cause.ERROR), f"{node.name}{counted} {failed}", by=by)
+        what = node.name, read(failed.reason)
+        reason = Code.NODE_FAILED_AGAIN(*what, tries, node.limits.attempts) if tries > 1 else Code.NODE_FAILED(*what)
+        fall_back(state, branch, CAUSE_FOR.get(failed.fault, Cause.ERROR), Explanation(reason, failed.message), by=by)
 
 
 def _backoff(failed: Failed, tries: int) -> timedelta:

@@ -11,8 +11,10 @@ from typing import Any, NamedTuple
 from workflow.definition.values import Budget
 from workflow.errors import OverBudget
 from workflow.machine.enums import WORKER, Actor, CallStatus, Kind
+from workflow.machine.reasons import Code, joined
 from workflow.machine.state import CallRecord, DayLimit, DayTotal, StepRecord, ThreadState
 from workflow.machine.steps import audited, restate_step
+from workflow.machine.wording import for_node
 from workflow.money import from_nanos, usd_text
 
 MODEL, TOOL = "model", "tool"
@@ -46,7 +48,7 @@ class CallRequest:
 @dataclass(frozen=True, kw_only=True)
 class CallResult:
     status: CallStatus = CallStatus.COMPLETED
-    reason: str = ""  # free of content
+    reason: str = ""  # a stored reason
     body: bytes | None = None
     error: str = ""
     answered_by: str = ""
@@ -61,7 +63,7 @@ class CallResult:
 class Reserved(NamedTuple):
     option: int
     number: int  # of the call
-    passed_over: str  # why the options before it did not fit
+    passed_over: str  # the stored reason why the options before it did not fit
 
 
 def remaining(state: ThreadState) -> Budget:
@@ -115,13 +117,13 @@ def reserve(
         else:
             call = _new_call(state, step, request, occurrence, state.changeset.put_blob(request.body))
             call.reserved_nanos, call.reserved_tokens = request.worst_nanos, request.worst_tokens
-            call.reason, call.budget_day = "; ".join(filter(None, [*refusals, because])), day.day if day else ""
+            call.reason, call.budget_day = joined(*refusals, because), day.day if day else ""
             _reserve_for_day(state, call, +1)
             if day and request.worst_nanos:
                 _require_room(state, day.day)
             state.save_call(call)
-            return Reserved(index, call.number, "; ".join(refusals))
-    raise OverBudget("; ".join(refusals))
+            return Reserved(index, call.number, joined(*refusals))
+    raise OverBudget(for_node(joined(*refusals)))
 
 
 def reuse(state: ThreadState, step: StepRecord, request: CallRequest, original: CallRecord) -> int:
@@ -132,7 +134,7 @@ def reuse(state: ThreadState, step: StepRecord, request: CallRequest, original: 
         original.answered_by,
         original.finish_reason,
     )
-    _close(state, call, CallStatus.REUSED, "an earlier attempt had the reply", by=WORKER)
+    _close(state, call, CallStatus.REUSED, Code.REUSED(), by=WORKER)
     return call.number
 
 
@@ -162,11 +164,11 @@ def lose_open_calls(state: ThreadState, step: StepRecord, *, by: Actor) -> None:
         _reserve_for_day(state, call, -1)
         _charge_reservation(call)
         _charge(state, call, +1)
-        _close(state, call, CallStatus.LOST, "its attempt ended before a reply was recorded", by=by)
+        _close(state, call, CallStatus.LOST, Code.ATTEMPT_ENDED(), by=by)
 
 
 def reject_call(state: ThreadState, number: int) -> None:
-    _close(state, state.call(number), CallStatus.REJECTED, "its node could not use the reply", by=WORKER)
+    _close(state, state.call(number), CallStatus.REJECTED, Code.REPLY_UNUSED(), by=WORKER)
 
 
 def _new_call(
@@ -200,7 +202,7 @@ def _new_call(
 
 def _close(state: ThreadState, call: CallRecord, status: CallStatus, reason: str, *, by: Actor) -> None:
     call.status, call.finished_at = status, call.finished_at or state.now
-    call.reason = "; ".join(filter(None, [call.reason, reason]))
+    call.reason = joined(call.reason, reason)
     state.save_call(call)
     state.changeset.append(Kind.CALL_FINISHED, by, audited(call))
 
@@ -238,13 +240,13 @@ def _require_room(state: ThreadState, day: str) -> None:
 
 def _refusal(request: CallRequest, left: _Left) -> str | None:
     name, worst = request.model or request.name, request.worst_nanos
-    for nanos, budget in ((left.nanos, "the budget"), (left.nanos_today, "the flow's budget for today")):
+    for nanos, over in ((left.nanos, Code.OVER_DOLLARS), (left.nanos_today, Code.OVER_DOLLARS_TODAY)):
         if nanos is not None and worst is None:
-            return f"{name} has no known price, which a dollar budget needs; give it `price=` or set VIDIMA_MODEL_PRICE"
+            return Code.NO_PRICE(name)
         if nanos is not None and worst is not None and worst > nanos:
-            return f"{name} may cost ${usd_text(worst)}, and {budget} has ${usd_text(nanos)} left"
+            return over(name, usd_text(worst), usd_text(nanos))
     if left.tokens is not None and request.worst_tokens > left.tokens:
-        return f"{name} may use {request.worst_tokens:,} tokens, and the budget has {left.tokens:,} left"
+        return Code.OVER_TOKENS(name, request.worst_tokens, left.tokens)
     if left.tool_calls == 0 and request.kind == TOOL:
-        return f"the budget has no tool call left for {name}"
+        return Code.OVER_TOOL_CALLS(name)
     return None

@@ -11,17 +11,19 @@ from workflow.machine.chain import BlobRecord, EventRecord
 from workflow.machine.enums import Actor, Kind, Outcome, Phase, checked_comment
 from workflow.machine.gates import close_gate, request_of
 from workflow.machine.patches import pack
+from workflow.machine.reasons import Code, Explanation
 from workflow.machine.state import BranchRecord, ThreadState, Vote
 from workflow.machine.transitions import move
+from workflow.machine.wording import sentence
 from workflow.signing.canonical import sha256
 from workflow.signing.envelopes import sign
 from workflow.signing.passkeys import PASSKEY, check_statement
 
-DID = {
-    Outcome.APPROVED: "approved",
-    Outcome.REJECTED: "rejected",
-    Outcome.CHANGES: "requested changes",
-    Outcome.EDITED: "edited the subject",
+DECIDED_BY = {
+    Outcome.APPROVED: Code.APPROVED_BY,
+    Outcome.REJECTED: Code.REJECTED_BY,
+    Outcome.CHANGES: Code.CHANGES_BY,
+    Outcome.EDITED: Code.EDITED_BY,
 }
 
 
@@ -86,7 +88,7 @@ def decide(state: ThreadState, opened: int, decision_input: DecisionInput) -> Ev
     close_gate(state, branch, outcome, votes, comment_ref, by=by)
     branch.state.counters.person_decided()
     branch.bulk = False  # work that a person has just unblocked does not queue behind a batch
-    because = f"{' and '.join(each.name for each in votes)} {DID[outcome]}" + (f": {comment}" if comment else "")
+    because = Explanation(DECIDED_BY[outcome](*(each.name for each in votes)), comment)
     if edit_rules:
         branch.state.counters.edits.setdefault(gate.subject, {})[opened] = edit_rules
         _after_edit(state, branch, because, by=by)
@@ -109,7 +111,9 @@ def _check_input(state: ThreadState, branch: BranchRecord, decision_input: Decis
     request, gate, outcome = request_of(branch), state.graph.gate(branch.node), decision_input.outcome
     if decision_input.manifest_digest != request.digest:
         raise Refused("This answer was given for something other than what is now up for review. Read it again.")
-    offered = gate.editable if outcome == Outcome.EDITED else outcome in DID and outcome in state.node(branch).edges
+    offered = (
+        gate.editable if outcome == Outcome.EDITED else outcome in DECIDED_BY and outcome in state.node(branch).edges
+    )
     if not offered:
         raise Refused(f"{branch.node} does not take that answer.")
     if outcome == Outcome.EDITED:
@@ -118,7 +122,7 @@ def _check_input(state: ThreadState, branch: BranchRecord, decision_input: Decis
         if (gate.passkey or request.passkey) and decision_input.authenticated != PASSKEY:
             raise Refused(f"Approving at {branch.node} takes a passkey.")
         if why := why_barred(state, branch, decision_input.by):
-            raise Refused(f"You {why}, so someone else must approve.")
+            raise Refused(f"You {sentence(why)}, so someone else must approve.")
     needed_for = {
         Outcome.REJECTED: "Rejecting",
         Outcome.CHANGES: "Requesting changes",
@@ -128,13 +132,13 @@ def _check_input(state: ThreadState, branch: BranchRecord, decision_input: Decis
 
 
 def why_barred(state: ThreadState, branch: BranchRecord, actor: Actor) -> str | None:
-    """Why this person may not approve, as words that follow "You"."""
+    """The stored reason why this person may not approve, if there is one."""
     request = request_of(branch)
     if any(vote.actor == actor.id for vote in request.votes):
-        return "have already approved this"
+        return Code.ALREADY_APPROVED()
     for gate, vote in gates.partner_votes(state, branch):
         if vote.actor == actor.id:
-            return f"approved this at {gate}"
+            return Code.APPROVED_AT_PARTNER(gate)
     return request.barred.get(actor.id)
 
 
@@ -167,7 +171,7 @@ def _approvals_cancelled_by_edit(state: ThreadState, branch: BranchRecord) -> li
     return sorted(standing, key=lambda name: gate_results[name].opened)
 
 
-def _after_edit(state: ThreadState, branch: BranchRecord, because: str, *, by: Actor) -> None:
+def _after_edit(state: ThreadState, branch: BranchRecord, because: Explanation, *, by: Actor) -> None:
     gate, counters = state.graph.gate(branch.node), branch.state.counters
     counters.editors[gate.subject] = sorted({by.id, *counters.editors.get(gate.subject, ())})
     del counters.gate_results[branch.node]

@@ -6,6 +6,7 @@ from workflow.errors import Refused
 from workflow.machine import gates, patches
 from workflow.machine.chain import EventRecord
 from workflow.machine.enums import WORKER, Actor, Answer, Cause, JobKind, Kind, Phase, StepStatus, checked_comment
+from workflow.machine.reasons import Code, Explanation
 from workflow.machine.state import BranchRecord, ThreadState
 from workflow.machine.steps import Done, Failed, Job, Result, close_step, restate_step
 from workflow.machine.transitions import fall_back, leave, queue
@@ -58,16 +59,15 @@ def ask_probe(state: ThreadState, held: int, *, by: Actor) -> EventRecord | None
 
 def record_probe(state: ThreadState, branch: BranchRecord, result: Result) -> None:
     found = "found" if isinstance(result, Done) else "error" if isinstance(result, Failed) else "nothing"
-    error_ref = state.changeset.put_blob(str(result)) if isinstance(result, Failed) else None
     held = branch.state.visit.held
-    state.changeset.append(Kind.EFFECT_PROBED, WORKER, {"held": held, "found": found, "error_ref": error_ref})
+    state.changeset.append(Kind.EFFECT_PROBED, WORKER, {"held": held, "found": found, **_error_data(state, result)})
     if not isinstance(result, Done):
         # The outcome is still unknown, because a stalled worker may act later.
         state.set_phase(branch, Phase.RECONCILE)
         return
     state.current_step(branch).output_ref = state.changeset.put_blob(result.patch) if result.patch else None
     state.changeset.append(Kind.EFFECT_SETTLED, WORKER, {"held": held, "answer": Answer.PROBE})
-    _close(state, branch, Answer.PROBE, StepStatus.COMPLETED, "its probe found the effect", by=WORKER)
+    _close(state, branch, Answer.PROBE, StepStatus.COMPLETED, Code.PROBE_FOUND(), by=WORKER)
     state.thread.facts |= result.facts
     leave(state, branch, result.exit, by=WORKER)
 
@@ -84,7 +84,7 @@ def record_late(state: ThreadState, job: Job, result: Result) -> None:
         "place": step.place,
         "succeeded": not isinstance(result, Failed),
         "output_ref": state.changeset.put_blob(result.patch) if isinstance(result, Done) and result.patch else None,
-        "error_ref": state.changeset.put_blob(str(result)) if isinstance(result, Failed) else None,
+        **_error_data(state, result),
     }
     state.changeset.append(Kind.STEP_LATE, WORKER, data)
     if isinstance(result, Done) and step.settled_as in (Answer.RUN_AGAIN, Answer.GIVE_UP):
@@ -137,15 +137,15 @@ def settle(state: ThreadState, held: int, settlement: Settlement) -> EventRecord
     branch.state.counters.person_decided()
 
     if answer == Answer.HAPPENED:
-        _close(state, branch, answer, StepStatus.COMPLETED, "an admin found that it happened", by=by)
+        _close(state, branch, answer, StepStatus.COMPLETED, Code.HAPPENED(), by=by)
         queue(state, branch, JobKind.ROUTE)
     elif answer == Answer.RUN_AGAIN:
-        _close(state, branch, answer, StepStatus.FAILED, "an admin found that it did not happen", by=by)
+        _close(state, branch, answer, StepStatus.FAILED, Code.DID_NOT_HAPPEN(), by=by)
         visit.attempts_before_retry, visit.first_tried, visit.cleared = visit.attempts, None, True
         queue(state, branch, JobKind.ATTEMPT)
     else:
-        _close(state, branch, answer, StepStatus.FAILED, "an admin gave it up", by=by)
-        fall_back(state, branch, Cause.GAVE_UP, f"{by} gave up on {step.node}: {reason}", by=by)
+        _close(state, branch, answer, StepStatus.FAILED, Code.GIVEN_UP(), by=by)
+        fall_back(state, branch, Cause.GAVE_UP, Explanation(Code.GAVE_UP(str(by), step.node), reason), by=by)
     return event
 
 
@@ -155,6 +155,12 @@ def held_branch(state: ThreadState, held: int) -> BranchRecord:
         if branch.state.visit.held == held:
             return branch
     raise Refused("This effect has already been settled.")
+
+
+def _error_data(state: ThreadState, result: Result) -> dict[str, str | None]:
+    if not isinstance(result, Failed):
+        return {"error_ref": None}
+    return {"because": result.reason, "error_ref": state.changeset.put_blob(result.message) if result.message else None}
 
 
 def _send_probe(state: ThreadState, branch: BranchRecord) -> None:

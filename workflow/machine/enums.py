@@ -55,7 +55,7 @@ LIVE = tuple(status for status in Status if status not in ENDED)
 
 
 class Cause(StrEnum):
-    """Why a thread has its status, as a code with no content. `Thread.reason` gives it as a sentence."""
+    """Why a thread has its status, as a code with no content. `Thread.reason` has the details."""
 
     WORKING = "working"
     BACKING_OFF = "backing_off"

@@ -17,6 +17,7 @@ from workflow.errors import Refused
 from workflow.machine import patches
 from workflow.machine.enums import POLICY, SWEEPER, WORKER, Actor, Cause, Kind, Outcome, Phase, StepStatus
 from workflow.machine.manifest import EvidenceItem, Manifest, RiskFigures, Unlock
+from workflow.machine.reasons import Code, Explanation
 from workflow.machine.state import BranchRecord, BranchState, Counters, Edit, GateResult, OpenRequest, ThreadState, Vote
 from workflow.machine.steps import GateInput, Shown, close_step
 from workflow.machine.transitions import fail, move
@@ -65,7 +66,7 @@ def open_gate(state: ThreadState, branch: BranchRecord, gate_input: GateInput) -
     )
     digest = manifest.digest
     event = state.changeset.append(Kind.GATE_OPENED, WORKER, {"digest": digest, "manifest": manifest.as_data()})
-    barred = {thread.started_by: "started this thread"} | dict.fromkeys(editors, "edited this subject")
+    barred = {thread.started_by: Code.STARTED_THREAD()} | dict.fromkeys(editors, Code.EDITED_SUBJECT())
     branch.state.visit.request = OpenRequest(
         seq=event.seq,
         digest=digest,
@@ -99,7 +100,7 @@ def close_gate(
     branch.state.visit.request = None
     if outcome != Outcome.EDITED:
         _note_closed(state.graph, branch.state.counters, branch.node, outcome)
-    reason = "changes were requested" if outcome == Outcome.CHANGES else str(outcome)
+    reason = Code(outcome.value)()
     fails_thread = outcome == Outcome.EXPIRED and outcome not in state.node(branch).edges
     close_step(
         state, state.current_step(branch), StepStatus.FAILED if fails_thread else StepStatus.COMPLETED, reason, by=by
@@ -111,9 +112,9 @@ def expire(state: ThreadState, branch: BranchRecord) -> None:
     state.changeset.append(Kind.GATE_DECIDED, SWEEPER, {**data, "envelope": None})
     close_gate(state, branch, Outcome.EXPIRED, [], None, by=SWEEPER)
     if target := state.node(branch).edges.get(Outcome.EXPIRED):
-        move(state, branch, Outcome.EXPIRED, target, "nobody decided in time", by=SWEEPER)
+        move(state, branch, Outcome.EXPIRED, target, Explanation(Code.NOBODY_DECIDED()), by=SWEEPER)
     else:
-        fail(state, branch, Cause.EXPIRED, f"Nobody decided at {branch.node} in time.")
+        fail(state, branch, Cause.EXPIRED, Code.GATE_EXPIRED(branch.node))
 
 
 def withdraw(state: ThreadState, branch: BranchRecord, *, by: Actor) -> None:
@@ -285,7 +286,7 @@ def divert(state: ThreadState, branch: BranchRecord) -> bool:
     result = held(branch.state, state.graph.guarded(state.node(branch)), branch.place).get(gate)
     if set(given_up_steps(state, branch.node)) <= set(result.given_up if result else ()):
         return False
-    because = f"An earlier call of {state.graph.agent_effects[branch.node]} was given up on, and may have happened."
+    because = Explanation(Code.TOOL_GIVEN_UP(state.graph.agent_effects[branch.node]))
     move(state, branch, _GIVEN_UP_LABEL, gate, because, by=WORKER)
     return True
 
@@ -348,8 +349,5 @@ def _approve_by_policy(state: ThreadState, branch: BranchRecord, risk: RiskFigur
     data = {"opened": request.seq, "gate": branch.node, "outcome": outcome, "comment_ref": None}
     event = state.changeset.append(Kind.GATE_DECIDED, POLICY, {**data, "envelope": sign(statement, state.keys())})
     close_gate(state, branch, outcome, [Vote(actor=POLICY.id, name=POLICY.id, seq=event.seq)], None, by=POLICY)
-    because = (
-        f"approved by policy, with no person: a review (${risk.review_usd}) costs no less than "
-        f"the expected harm ({risk.p_error} of ${risk.harm_usd})"
-    )
+    because = Explanation(Code.APPROVED_BY_POLICY(risk.review_usd, risk.p_error, risk.harm_usd))
     move(state, branch, outcome, state.node(branch).edges[outcome], because, by=POLICY)

@@ -23,13 +23,15 @@ from workflow.machine.enums import (
     checked_comment,
     one_line,
 )
+from workflow.machine.reasons import Code, read, with_text
 from workflow.machine.state import BranchRecord, BranchState, ThreadRecord, ThreadState
 from workflow.machine.steps import close_step
 from workflow.machine.transitions import count_visit, end, finish_branch, go_on
+from workflow.machine.wording import sentence
 from workflow.money import to_nanos
 from workflow.signing.envelopes import sign
 
-SUMMARY_FORMAT = 1
+SUMMARY_FORMAT = 2
 THREAD_OUTCOMES = (Outcome.APPROVED, Outcome.REJECTED, Outcome.EXPIRED)
 AT_A_NODE = tuple(phase for phase in Phase if phase not in (Phase.SPLIT, Phase.HALTED))
 WAITS = (
@@ -63,10 +65,10 @@ def cancel(state: ThreadState, reason: str, *, by: Actor) -> None:
     # A failed thread can be cancelled, which rules out a retry.
     could_continue = thread.status not in ENDED or (thread.status == Status.FAILED and not thread.erased_at)
     if not could_continue or thread.ending == Status.CANCELLED:
-        raise Refused(f"This thread is already {thread.ending}. {thread.ending_reason}".strip())
+        raise Refused(f"This thread is already {thread.ending}. {sentence(thread.ending_reason)}".strip())
     state.changeset.append(Kind.THREAD_CANCELLED, by, {"reason_ref": state.changeset.put_blob(reason)})
     thread.ending, thread.ending_cause = Status.CANCELLED, Cause.CANCEL
-    thread.ending_reason = one_line(f"Cancelled by {by}: {reason}")
+    thread.ending_reason = with_text(Code.CANCELLED(str(by)), one_line(reason))
     # A running effect is left to finish, so that its outcome is known. Other jobs are withdrawn at once.
     for branch in state.in_phase(Phase.RUNNING):
         if branch.task == JobKind.ROUTE:
@@ -75,7 +77,7 @@ def cancel(state: ThreadState, reason: str, *, by: Actor) -> None:
             step = state.current_step(branch)
             step.taken_away = True
             budgets.lose_open_calls(state, step, by=by)
-            close_step(state, step, StepStatus.WITHDRAWN, "its thread was cancelled", by=by)
+            close_step(state, step, StepStatus.WITHDRAWN, Code.THREAD_CANCELLED(), by=by)
             state.set_phase(branch, Phase.HALTED)
 
 
@@ -132,7 +134,7 @@ def _retry_branch(state: ThreadState, branch: BranchRecord, *, by: Actor) -> Non
         finish_branch(state, branch, END)  # as version 0.1 stored one that reached END while a sibling failed
         return
     if stopped_by == Cause.FAIL:
-        end(state, Status.FAILED, Cause.FAIL, f"The flow leads from {branch.node} to FAIL.")
+        end(state, Status.FAILED, Cause.FAIL, Code.LED_TO_FAIL(branch.node))
         return
     visit.stopped_by, visit.attempts_before_retry, visit.lost_routes = None, visit.attempts, 0
     branch.state.counters.person_decided()
@@ -140,7 +142,7 @@ def _retry_branch(state: ThreadState, branch: BranchRecord, *, by: Actor) -> Non
         count_visit(state, branch)
     if stopped_by == Cause.GAVE_UP:
         # Giving up did not make the outcome known, and an operator's retry must not repeat the effect.
-        effects.hold(state, branch, "was given up before its thread was retried", by=by)
+        effects.hold(state, branch, Code.HELD_AFTER_GIVING_UP(), by=by)
     else:
         state.set_phase(branch, Phase.QUEUED)
 
@@ -215,7 +217,7 @@ def _withdraw_needless_requests(state: ThreadState) -> None:
         if progress.ended and not split.over and state.node(branch).edges[Outcome.APPROVED] == split.join:
             by = _last_actor(state)
             gates.withdraw(state, branch, by=by)
-            close_step(state, state.current_step(branch), StepStatus.WITHDRAWN, "another branch reached END", by=by)
+            close_step(state, state.current_step(branch), StepStatus.WITHDRAWN, Code.SIBLING_ENDED(), by=by)
             finish_branch(state, branch, split.join)
 
 
@@ -224,13 +226,13 @@ def _halt_branches(state: ThreadState) -> None:
     for branch in state.in_phase(Phase.REVIEW, Phase.WAITING):
         if branch.phase == Phase.REVIEW:
             gates.withdraw(state, branch, by=by)
-        close_step(state, state.current_step(branch), StepStatus.WITHDRAWN, "its thread was ending", by=by)
+        close_step(state, state.current_step(branch), StepStatus.WITHDRAWN, Code.THREAD_ENDING(), by=by)
         state.set_phase(branch, Phase.HALTED)
     for branch in state.in_phase(Phase.READY, Phase.QUEUED):
         if branch.task == JobKind.PROBE:
             continue
         if branch.state.visit.in_doubt:
-            effects.hold(state, branch, f"{state.current_step(branch).reason}, and its thread is ending", by=by)
+            effects.hold(state, branch, Code.HELD_THREAD_ENDING(read(state.current_step(branch).reason)), by=by)
         else:
             state.set_phase(branch, Phase.HALTED)
 
@@ -241,36 +243,37 @@ def _status_of(state: ThreadState) -> tuple[str, str, str]:
         return Status.RUNNING, *_activity(state, active)
     for phase, status, cause in WAITS:
         if waiting := state.in_phase(phase):
-            then = f" The thread then ends as {thread.ending}. {thread.ending_reason}" if thread.ending else ""
-            return status, cause, _why_waiting(state, waiting) + then
+            reason = _why_waiting(state, waiting)
+            if thread.ending:
+                reason = Code.THEN_ENDS(read(reason), thread.ending, read(thread.ending_reason))
+            return status, cause, reason
     return thread.ending, thread.ending_cause, thread.ending_reason
 
 
 def _activity(state: ThreadState, active: list[BranchRecord]) -> tuple[Cause, str]:
-    thread, names = state.thread, ", ".join(_names(active))
+    thread, names = state.thread, _names(active)
     if thread.ending:
-        return Cause.ENDING, f"Ending as {thread.ending}, once {names} has finished. {thread.ending_reason}"
+        return Cause.ENDING, Code.ENDING(thread.ending, names, read(thread.ending_reason))
     if running := [branch for branch in active if branch.phase == Phase.RUNNING]:
-        return Cause.WORKING, f"Running {', '.join(_names(running))}."
+        return Cause.WORKING, Code.RUNNING(*_names(running))
     if state.paused:
-        return Cause.PAUSED, f"The flow is paused; {names} will run once it is resumed."
+        return Cause.PAUSED, Code.PAUSED_BEFORE(*names)
     if state.lacks_definition:
-        needed = f"{thread.flow} version {thread.version} (fingerprint {thread.definition_id[:12]})"
-        return Cause.NO_DEFINITION, f"Needs a worker that has {needed}; add its code to VIDIMA_FLOWS."
+        return Cause.NO_DEFINITION, Code.NO_DEFINITION(thread.flow, thread.version, thread.definition_id[:12])
     first = active[0]
     if first.task == JobKind.ATTEMPT and first.step and not any(map(state.is_due, active)):
         step = state.current_step(first)
-        return Cause.BACKING_OFF, f"{step.node} {step.reason} on attempt {step.attempt}, and will be tried again."
-    return Cause.WORKING, f"Queued for {names}."
+        return Cause.BACKING_OFF, Code.BACKING_OFF(step.node, read(step.reason), step.attempt)
+    return Cause.WORKING, Code.QUEUED(*names)
 
 
 def _why_waiting(state: ThreadState, waiting: list[BranchRecord]) -> str:
-    first, names = waiting[0], ", ".join(_names(waiting))
+    first, names = waiting[0], _names(waiting)
     if first.phase == Phase.REVIEW:
-        return f"Waiting for a decision at {names}."
+        return Code.AT_GATE(*names)
     if first.phase == Phase.WAITING:
-        return f"Waiting at {names} for {'a value' if state.node(first).writes else 'its time'}."
-    return f"{first.node} {state.current_step(first).reason}, so it is unknown whether its effect took place."
+        return Code.AWAITS_VALUE(*names) if state.node(first).writes else Code.AWAITS_TIME(*names)
+    return Code.UNKNOWN_OUTCOME(first.node, read(state.current_step(first).reason))
 
 
 def _names(branches: list[BranchRecord]) -> list[str]:

@@ -57,7 +57,7 @@ class OpenRequest(BaseModel):
     quorum: int
     against_policy: bool
     passkey: bool = False  # also where only an edit at another gate asks for one
-    barred: dict[str, str]  # actor id to why they may not approve
+    barred: dict[str, str]  # actor id to the stored reason why they may not approve
     votes: list[Vote] = Field(default_factory=list)
     given_up: tuple[int, ...] = ()  # as in its manifest
 
@@ -78,7 +78,8 @@ class FallbackCause(BaseModel):
 
     node: str
     place: str
-    reason_ref: str
+    reason: str = ""  # format 1 has none: its blob holds the whole sentence
+    reason_ref: str | None = None  # the error's message, or the admin's comment
 
 
 class Edit(BaseModel):

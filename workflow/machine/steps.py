@@ -10,11 +10,14 @@ from uuid import UUID
 
 from workflow.config import config
 from workflow.definition.graph import NEXT, NodeKind, NodeSpec
-from workflow.definition.values import Budget
+from workflow.definition.values import Budget, Choice
 from workflow.machine.enums import Actor, Answer, Kind, StepStatus
 from workflow.machine.manifest import Origin, RiskFigures
+from workflow.machine.reasons import Code, Explanation, read, with_numbers
 from workflow.machine.state import BranchRecord, BranchState, CallRecord, StepRecord, ThreadState
 from workflow.signing.canonical import timestamp
+
+_NO_EXPLANATION = Explanation()
 
 
 @dataclass(frozen=True)
@@ -44,9 +47,13 @@ class Exit:
     """Which edge leaves a node, where that depends on the state."""
 
     label: str = NEXT
-    because: str = ""
+    because: Explanation = _NO_EXPLANATION
     items: int = 0  # for a map
-    error: str | None = None
+    error: Explanation | None = None
+
+
+class CodedChoice(Choice):
+    """The answer of one of the engine's own routes. Its `because` is a stored reason, not text."""
 
 
 @dataclass(frozen=True)
@@ -71,7 +78,7 @@ class Fault(Enum):
 @dataclass(frozen=True)
 class Failed:
     fault: Fault
-    reason: str  # free of content
+    reason: str  # a stored reason
     message: str = ""
     traceback: str = ""
     retry_after: float = 0
@@ -87,8 +94,9 @@ class Failed:
         """The message that a stored `text` began with, exactly."""
         return f"\n\n{text}".partition("\n\nTraceback (most recent call last):")[0].removeprefix("\n\n")
 
-    def __str__(self) -> str:
-        return f"{self.reason}: {self.message}" if self.message else self.reason
+    @property
+    def explanation(self) -> Explanation:
+        return Explanation(self.reason, self.message)
 
 
 @dataclass(frozen=True)
@@ -182,17 +190,17 @@ def _trigger(state: ThreadState, branch: BranchRecord) -> str:
         return ""
     previous, visit = state.step(branch.step), branch.state.visit
     if previous.settled_as == Answer.RUN_AGAIN:
-        return "an admin said to run it again"
+        return Code.RUN_AGAIN()
     if visit.attempts_before_retry == visit.attempts:
-        return "the thread was retried"
-    return f"attempt {previous.attempt} {previous.reason}"
+        return Code.THREAD_RETRIED()
+    return Code.AFTER_ATTEMPT(previous.attempt, read(previous.reason))
 
 
 def _policy(node: NodeSpec) -> str:
     limits, settings = node.limits, config()
-    timeout = f"timeout {limits.timeout_seconds:g} s"
     if node.kind == NodeKind.NON_IDEMPOTENT:
-        return f"never repeated, {timeout}"
-    backoff = f"back-off {settings.backoff_seconds:g} to {settings.max_backoff_seconds:g} s"
-    ttl = f", key kept {limits.key_ttl_seconds:g} s" if node.kind == NodeKind.IDEMPOTENT else ""
-    return f"attempts {limits.attempts}, {backoff}, {timeout}{ttl}"
+        return with_numbers(Code.ONCE, limits.timeout_seconds)
+    retries = limits.attempts, settings.backoff_seconds, settings.max_backoff_seconds, limits.timeout_seconds
+    if node.kind == NodeKind.IDEMPOTENT:
+        return with_numbers(Code.RETRY_WITH_KEY, *retries, limits.key_ttl_seconds)
+    return with_numbers(Code.RETRY, *retries)

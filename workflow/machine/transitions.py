@@ -6,28 +6,29 @@ from collections.abc import Iterator
 from workflow.definition.graph import END, FAIL, NodeSpec
 from workflow.machine import patches
 from workflow.machine.enums import WORKER, Actor, Cause, JobKind, Kind, Phase, Status, one_line
+from workflow.machine.reasons import Code, Explanation, read, with_text
 from workflow.machine.state import BranchRecord, BranchState, Counters, FallbackCause, Split, ThreadState, Visit
 from workflow.machine.steps import Exit
 
 FALLBACK_FOR = {Cause.ERROR: "error", Cause.GAVE_UP: "error", Cause.BUDGET: "budget", Cause.VISITS: "visits"}
 
 
-def go_on(state: ThreadState, branch: BranchRecord, because: str, *, by: Actor) -> None:
+def go_on(state: ThreadState, branch: BranchRecord, reason: str, *, by: Actor) -> None:
     """Leave a node that no worker finished. An edge that depends on the state is left for a worker to choose."""
     node = state.node(branch)
     if node.routed or (node.split and node.split.over):
         queue(state, branch, JobKind.ROUTE)
     else:
-        leave(state, branch, Exit(because=because), by=by)
+        leave(state, branch, Exit(because=Explanation(reason)), by=by)
 
 
 def leave(state: ThreadState, branch: BranchRecord, exit: Exit, *, by: Actor) -> None:
     node, visit = state.node(branch), branch.state.visit
     if exit.error is not None:
         branch.task = JobKind.ROUTE
-        fail(state, branch, Cause.ROUTE, f"The way out of {node.name} could not be chosen: {exit.error}")
+        fail(state, branch, Cause.ROUTE, Code.ROUTE_FAILED(node.name, read(_in_one_line(exit.error))))
     elif visit.rechecking_for and not state.graph.is_gate(node.edges.get(exit.label, "")):
-        move(state, branch, "rechecked", visit.rechecking_for, "an edited subject always goes back for approval", by=by)
+        move(state, branch, "rechecked", visit.rechecking_for, Explanation(Code.RECHECKED()), by=by)
     elif node.split:
         total = exit.items if node.split.over else len(node.split.to)
         visit.split = Split(total=total, gathered=branch.state.counters.model_copy(deep=True))
@@ -37,39 +38,50 @@ def leave(state: ThreadState, branch: BranchRecord, exit: Exit, *, by: Actor) ->
 
 
 def move(
-    state: ThreadState, branch: BranchRecord, label: str, target: str, because: str, *, by: Actor, failed: bool = False
+    state: ThreadState,
+    branch: BranchRecord,
+    label: str,
+    target: str,
+    because: Explanation,
+    *,
+    by: Actor,
+    failed: bool = False,
 ) -> None:
-    reason_ref = state.changeset.put_blob(because) if because else None
+    text_ref = state.changeset.put_blob(because.text) if because.text else None
+    reason_data = {"because": because.reason} if because.reason else {}
     edge = {"from": branch.node, "to": target, "label": label, "place": branch.place, "step": branch.step}
-    state.changeset.append(Kind.MOVED, by, {**edge, "because_ref": reason_ref})
+    state.changeset.append(Kind.MOVED, by, {**edge, **reason_data, "because_ref": text_ref})
     fallback_cause = (
-        FallbackCause(node=branch.node, place=branch.place, reason_ref=reason_ref) if failed and reason_ref else None
+        FallbackCause(node=branch.node, place=branch.place, reason=because.reason, reason_ref=text_ref)
+        if failed
+        else None
     )
 
     parent = state.parent(branch)
     if parent and (split := state.node(parent).split) and target in (split.join, END):
         finish_branch(state, branch, target)
     elif target == END:
-        reason = f"Ended after {branch.node}" + (f": {because}" if because else ".")
+        why = _in_one_line(because)
+        reason = Code.ENDED_BECAUSE(branch.node, read(why)) if why else Code.ENDED(branch.node)
         branch.node = END
         state.set_phase(branch, Phase.HALTED)
         end(state, Status.COMPLETED, Cause.END, reason)
     elif target == FAIL:
         came_by = branch.state.visit.fallback_cause
-        source = f"{branch.node}, the fallback of {came_by.node}," if came_by else branch.node
-        fail(state, branch, Cause.FAIL, because or f"The flow leads from {source} to FAIL.")
+        led = Code.FALLBACK_LED_TO_FAIL(branch.node, came_by.node) if came_by else Code.LED_TO_FAIL(branch.node)
+        fail(state, branch, Cause.FAIL, _in_one_line(because) or led)
     else:
         _arrive(state, branch, state.graph.nodes[target], fallback_cause, by=by)
 
 
-def fall_back(state: ThreadState, branch: BranchRecord, cause: Cause, reason: str, *, by: Actor) -> None:
+def fall_back(state: ThreadState, branch: BranchRecord, cause: Cause, because: Explanation, *, by: Actor) -> None:
     label = FALLBACK_FOR.get(cause, "")
     target = state.node(branch).fallbacks.get(label)
     # A fallback must not carry an edited subject away from its gate.
     if target is None or branch.state.visit.rechecking_for:
-        fail(state, branch, cause, reason)
+        fail(state, branch, cause, _in_one_line(because))
     else:
-        move(state, branch, label, target, reason, by=by, failed=True)
+        move(state, branch, label, target, because, by=by, failed=True)
 
 
 def fail(state: ThreadState, branch: BranchRecord, cause: Cause, reason: str) -> None:
@@ -82,7 +94,12 @@ def end(state: ThreadState, status: Status, cause: Cause, reason: str) -> None:
     """Only the first ending counts. It takes effect once nothing runs and no effect's outcome is unknown."""
     thread = state.thread
     if not thread.ending:
-        thread.ending, thread.ending_cause, thread.ending_reason = status, cause, one_line(reason)
+        thread.ending, thread.ending_cause, thread.ending_reason = status, cause, reason
+
+
+def _in_one_line(because: Explanation) -> str:
+    """As the thread's row stores it. The full text stays in its blob."""
+    return with_text(because.reason, one_line(because.text))
 
 
 def queue(state: ThreadState, branch: BranchRecord, task: JobKind) -> None:
@@ -99,7 +116,7 @@ def _arrive(
     branch.place = patches.extend(branch.path, patches.order(branch.place)[-1] + 1)
     branch.state.visit = Visit(number=counters.visits.get(node.name, 0) + 1, fallback_cause=fallback_cause)
     if node.max_visits and rounds >= node.max_visits:
-        fall_back(state, branch, Cause.VISITS, f"{node.name} reached its cap of {node.max_visits} visits", by=by)
+        fall_back(state, branch, Cause.VISITS, Explanation(Code.VISIT_LIMIT(node.name, node.max_visits)), by=by)
     else:
         count_visit(state, branch)
         state.set_phase(branch, Phase.QUEUED)
@@ -163,10 +180,10 @@ def join(state: ThreadState, parent: BranchRecord) -> None:
     assert progress and split
     parent.state.counters = progress.gathered
     if progress.ended:
-        ended = f"{progress.ended} of {progress.total} {'items' if split.over else 'branches'} reached END"
-        move(state, parent, "join", END, f"{ended}, so {split.join} did not run", by=WORKER)
+        code = Code.ITEMS_ENDED if split.over else Code.BRANCHES_ENDED
+        move(state, parent, "join", END, Explanation(code(progress.ended, progress.total, split.join)), by=WORKER)
     else:
-        because = f"all {progress.total} branches finished" if progress.total else "there were no items"
+        because = Explanation(Code.JOINED(progress.total) if progress.total else Code.NO_ITEMS())
         move(state, parent, "join", split.join, because, by=WORKER)
 
 
@@ -204,7 +221,7 @@ def _step_split(state: ThreadState, parent: BranchRecord, slots: "_Slots") -> bo
         state=branch_state,
     )
     state.save_branch(child)
-    move(state, child, "map" if split.over else "fork", split.to[0 if split.over else index], "", by=WORKER)
+    move(state, child, "map" if split.over else "fork", split.to[0 if split.over else index], Explanation(), by=WORKER)
     return True
 
 

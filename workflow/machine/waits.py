@@ -6,6 +6,7 @@ from typing import Any
 from workflow.errors import Refused
 from workflow.machine.enums import SWEEPER, WORKER, Actor, Kind, Phase, Status, StepStatus
 from workflow.machine.patches import unpack
+from workflow.machine.reasons import Code
 from workflow.machine.state import BranchRecord, DeliveryRecord, ThreadState
 from workflow.machine.steps import close_step
 from workflow.machine.transitions import go_on
@@ -26,7 +27,7 @@ def begin_wait(state: ThreadState, branch: BranchRecord, deadline: datetime | No
 
 
 def reach_deadline(state: ThreadState, branch: BranchRecord) -> None:
-    _end_wait(state, branch, "its time came", by=SWEEPER)
+    _end_wait(state, branch, Code.DEADLINE(), by=SWEEPER)
 
 
 def deliver(
@@ -69,7 +70,7 @@ def _hand_over(state: ThreadState, branch: BranchRecord, delivery: DeliveryRecor
     delivery.step = branch.step
     state.changeset.deliveries[delivery.seq] = delivery
     state.current_step(branch).output_ref = delivery.patch_ref
-    _end_wait(state, branch, "a value arrived", by=by)
+    _end_wait(state, branch, Code.VALUE_ARRIVED(), by=by)
 
 
 def _end_wait(state: ThreadState, branch: BranchRecord, reason: str, *, by: Actor) -> None:

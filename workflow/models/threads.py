@@ -110,7 +110,7 @@ class Spend(models.Model):
 class Thread(Spend):
     """One run of a flow, in summary. Every change to a thread or its records locks this row first.
 
-    `reason`, `ending_reason` and `facts` are content; the rest is metadata.
+    `reason`, `ending_reason` and `facts` are content; the rest is metadata. Show a reason with `wording.sentence`.
     """
 
     id = models.UUIDField(primary_key=True)

@@ -20,6 +20,7 @@ from workflow.definition.values import Budget, Decision, Failure
 from workflow.errors import Fatal, StateError
 from workflow.machine.enums import Answer, Kind
 from workflow.machine.patches import visit_key
+from workflow.machine.wording import for_node
 from workflow.runtime.recorder import Recorder
 
 T = TypeVar("T")
@@ -64,7 +65,8 @@ class Context:
         if (cause := self._job.state.visit.fallback_cause) is None:
             return None
         key = visit_key(self._job.thread_id, cause.place)
-        return Failure(node=cause.node, key=key, reason=self._text(cause.reason_ref))
+        text = self._text(cause.reason_ref) if cause.reason_ref else ""
+        return Failure(node=cause.node, key=key, reason=for_node(cause.reason, text))
 
     def decision(self, gate: Gate[Any]) -> Decision | None:
         """How `gate` was last decided, as this branch knows it."""

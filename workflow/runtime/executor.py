@@ -41,8 +41,9 @@ from workflow.machine.attempts import claim, finish, owner, timed_out
 from workflow.machine.budgets import CallResult
 from workflow.machine.enums import JobKind
 from workflow.machine.patches import Fold, extend, fold_before, order, pack, unpack
+from workflow.machine.reasons import Code, Explanation
 from workflow.machine.state import ThreadState
-from workflow.machine.steps import Done, Exit, Failed, Fault, Job, NoTrace, Result, Until, Worker
+from workflow.machine.steps import CodedChoice, Done, Exit, Failed, Fault, Job, NoTrace, Result, Until, Worker
 from workflow.runtime import failpoints
 from workflow.runtime.approvals import gate_input, unlock
 from workflow.runtime.context import Context
@@ -52,12 +53,12 @@ from workflow.runtime.store import Store
 
 MAX_ERROR_LENGTH = 20_000
 _FAULTS = ((OverBudget, Fault.BUDGET), (Fatal, Fault.FATAL), (NotPerformed, Fault.NOT_PERFORMED))
-REASONS = (
-    (OverBudget, "was over budget"),
-    (StateError, "misused the state"),
-    (BadReply, "got an unusable reply"),
-    (ModelUnavailable, "got no answer from its model"),
-    (ModelRefused, "could not use its model"),
+_CODES = (
+    (OverBudget, Code.OVER_BUDGET),
+    (StateError, Code.MISUSED_STATE),
+    (BadReply, Code.BAD_REPLY),
+    (ModelUnavailable, Code.MODEL_UNAVAILABLE),
+    (ModelRefused, Code.MODEL_REFUSED),
 )
 # When several tasks fail, the fault that is earliest in this order decides what happens next.
 _PRECEDENCE = (Fault.FATAL, Fault.BUDGET, Fault.ERROR, Fault.NOT_PERFORMED)
@@ -108,7 +109,7 @@ class Executor:
             with self.store.holding(job):
                 return self._perform(job, recorder)
         except _VerificationFailed as refusal:
-            return Failed(Fault.UNVERIFIED, "did not run", str(refusal))
+            return Failed(Fault.UNVERIFIED, Code.DID_NOT_RUN(), str(refusal))
         except BaseException as error:
             if stops_the_worker(error):
                 raise
@@ -124,7 +125,7 @@ class Executor:
 
     def _failure(self, error: BaseException, job: Job, recorder: Recorder) -> Failed:
         if holds(error, LeaseRevoked):
-            return Failed(Fault.CRASH, "stopped, since its attempt had been taken away")
+            return Failed(Fault.CRASH, Code.LEASE_REVOKED())
         if holds(error, TimedOut):
             return timed_out(job.node.limits.timeout_seconds)
         return _classify(error, last_model_call=recorder.last_model_call, used_a_tool=recorder.used_a_tool)
@@ -223,7 +224,7 @@ class Executor:
             if node.split and node.split.over:
                 return Exit(items=self._count(node.split.over, fold))
             if not node.routed:
-                return Exit(because=" ".join(recorder.model_notes))
+                return Exit(because=Explanation(recorder.with_model_notes()))
             recorder.tracker = ReadTracker()
             state = self.flow.state(fold.values)._tracked_by(recorder.tracker)
             choice = awaited(self.flow.routes[node.name](state, Context(recorder, fold.values, may_call=False)))
@@ -232,12 +233,14 @@ class Executor:
                 raise Fatal(f"the route returned {type(choice).__name__}, not a Choice")
             if choice.label not in node.edges:
                 raise Fatal(f"the route chose {choice.label!r}, and its labels are {', '.join(node.edges)}")
-            because = " ".join([str(choice.because), *recorder.model_notes])
-            return Exit(choice.label, because[: config().max_value_bytes])
+            if isinstance(choice, CodedChoice):
+                return Exit(choice.label, Explanation(recorder.with_model_notes(choice.because)))
+            text = str(choice.because)[: config().max_value_bytes]
+            return Exit(choice.label, Explanation(recorder.with_model_notes(), text))
         except BaseException as error:
             if stops_the_worker(error):
                 raise
-            return Exit(error=scrub(f"{type(error).__name__}: {error}"))
+            return Exit(error=Explanation(text=scrub(f"{type(error).__name__}: {error}")))
 
     def _count(self, over: str, fold: Fold) -> int:
         if over not in fold.values:
@@ -304,10 +307,10 @@ def _traceback(error: BaseException) -> str:
 
 
 def _classify_one(error: BaseException) -> Failed:
-    otherwise = "found the disk full" if is_disk_full(error) else f"raised {type(error).__name__}"
+    otherwise = Code.DISK_FULL() if is_disk_full(error) else Code.RAISED(type(error).__name__)
     return Failed(
         fault=next((fault for cls, fault in _FAULTS if isinstance(error, cls)), Fault.ERROR),
-        reason=next((words for cls, words in REASONS if isinstance(error, cls)), otherwise),
+        reason=next((code() for cls, code in _CODES if isinstance(error, cls)), otherwise),
         message=scrub(str(error))[:MAX_ERROR_LENGTH],
         retry_after=error.seconds if isinstance(error, TryLater) else 0,
         before_effect=isinstance(error, NotPerformed),

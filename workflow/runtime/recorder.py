@@ -20,6 +20,7 @@ from workflow.machine import budgets
 from workflow.machine.attempts import owner
 from workflow.machine.budgets import MODEL, CallRequest, CallResult, Reserved
 from workflow.machine.enums import CallStatus
+from workflow.machine.reasons import Code, joined, read
 from workflow.machine.state import CallRecord, StepRecord, ThreadState
 from workflow.machine.steps import Job
 from workflow.runtime import failpoints
@@ -30,10 +31,10 @@ T = TypeVar("T")
 Substitute = Callable[[Prompt, Model], tuple[Prompt, Model]]
 Send = Callable[[PreparedCall[Any]], CallResult]
 FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 0.05, 1.0
-_EARLIER_OUTCOMES: dict[str, str] = {
-    CallStatus.FAILED: "failed",
-    CallStatus.LOST: "was lost",
-    CallStatus.REJECTED: "had a reply that its node could not use",
+_REPEATS: dict[str, Code] = {
+    CallStatus.FAILED: Code.REPEATS_FAILED,
+    CallStatus.LOST: Code.REPEATS_LOST,
+    CallStatus.REJECTED: Code.REPEATS_REJECTED,
 }
 
 
@@ -44,10 +45,10 @@ class Recorder:
         self.store, self.job, self.send, self.substitute = store, job, send, substitute
         self.remaining: Budget = job.remaining
         self.last_model_call: int | None = None
-        self.model_notes: list[str] = []  # why a fallback model was used; recorded on the transition
         self.tracker = ReadTracker()  # what the running function has read
         self.approved: Collection[str] = ()  # the fields that the node's approval covers
         self.used_a_tool = False  # a tool ran, and did not raise NotPerformed
+        self._model_notes: list[str] = []
         self._made = 0
         self._seen: Counter[bytes] = Counter()
         self._lock = threading.Lock()
@@ -62,15 +63,21 @@ class Recorder:
             index, original = reusable
             request, body = options[index].request, self.store.blob(original.reply_ref or "")
             number = self._as_owner(lambda state, step: budgets.reuse(state, step, request, original))
-            why_this_model = "an earlier attempt chose it, for the budget's sake" if index else ""
+            why_this_model = Code.CHOSEN_EARLIER() if index else ""
         else:
             index, number, why_this_model = self._reserve(numbered)
             body = self._make(options[index], number)
         if why_this_model:
-            self.model_notes.append(f"Asked {options[index].request.model}: {why_this_model}.")
+            self._model_notes.append(Code.OTHER_MODEL(options[index].request.model, read(why_this_model)))
         if options[index].request.kind == MODEL:
             self.last_model_call = number
         return options[index].read(body)
+
+    def with_model_notes(self, *reasons: str) -> str:
+        """The reason to store on the next edge: these, and why any fallback model was used."""
+        if not self._model_notes:
+            return joined(*reasons)
+        return Code.OTHER_MODELS(*map(read, [*reasons, *self._model_notes]))
 
     def _number(self, requests: list[CallRequest]) -> list[tuple[CallRequest, int]]:
         node, size_limit = self.job.node, config().max_value_bytes
@@ -115,12 +122,11 @@ class Recorder:
         """Why a call that an earlier attempt also made is paid for again. Empty for a new one."""
         for request, occurrence in numbered:
             if call := self._earlier.get((request.body, occurrence)):
-                outcome = _EARLIER_OUTCOMES.get(call.status, "an admin said to run again")
-                return f"repeats call {call.number}, which {outcome}"
+                return _REPEATS.get(call.status, Code.REPEATS_FOR_ADMIN)(call.number)
         names = {request.name for request, _ in numbered}
         unmatched = (call for (body, n), call in self._earlier.items() if call.name in names and self._seen[body] < n)
         changed = next(unmatched, None)
-        return f"its request differs from that of call {changed.number}" if changed else ""
+        return Code.REQUEST_DIFFERS(changed.number) if changed else ""
 
     def _make(self, call: PreparedCall[Any], number: int) -> bytes:
         error: BaseException | None = None

@@ -1,7 +1,6 @@
 """Recorded replies to calls, which replay and evals return in place of making the calls again."""
 
 import builtins
-import re
 import threading
 from collections.abc import Iterable, Iterator
 from decimal import Decimal
@@ -11,21 +10,24 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt
 from pydantic_core import from_json, to_json
 
 from workflow import errors
-from workflow.calls.errors import CallFailed, ModelRefused, ModelUnavailable
+from workflow.calls.errors import CallFailed, ModelRefused, ModelUnavailable, is_retryable
+from workflow.calls.model_call import UNFINISHED
 from workflow.machine.budgets import MODEL, TOOL, CallRequest, CallResult
 from workflow.machine.enums import CallStatus
+from workflow.machine.reasons import Code, code_of, parts_of, read
 from workflow.machine.state import CallRecord
+from workflow.machine.wording import for_node
 from workflow.money import MAX_DOLLARS, from_nanos, to_nanos
-from workflow.runtime.executor import REASONS
 from workflow.simulation.store import Transcript
 
 # These members of a request are ignored when it is matched with a recording.
 _IGNORED_IN_MATCH = ("format", "model", "settings", "output", "tool", "version")
-# The error that a node caught from a failed model call, by the reason in the call's record.
-MODEL_ERRORS = (
-    (errors.BadReply, "the reply "),
-    (ModelRefused, "could not be made|HTTP (?!408|409|425|429|5)"),
-    (ModelUnavailable, ""),
+_BAD_REPLIES = (
+    *UNFINISHED.values(),
+    Code.REPLY_TOO_LARGE,
+    Code.REPLY_ASKS_FOR_TOOL,
+    Code.REPLY_EMPTY,
+    Code.REPLY_WRONG_SHAPE,
 )
 
 
@@ -70,7 +72,7 @@ class RecordedCall(BaseModel):
         }
         if self.error:
             failed = CallResult(
-                status=CallStatus.FAILED, reason=f"raised {self.error.type}", error=self.error.message, **spent
+                status=CallStatus.FAILED, reason=Code.RAISED(self.error.type), error=self.error.message, **spent
             )
             raise CallFailed(failed, self.error.rebuilt())
         is_text = self.kind == MODEL and isinstance(self.reply, str)
@@ -136,12 +138,23 @@ def was_answered(call: CallRecord) -> bool:
 def _raised(transcript: Transcript, call: CallRecord) -> Raised:
     """A tool's error class is recorded. A model's is inferred from how its attempt ended."""
     step = transcript.steps[call.step]
-    by_call, by_step = (re.search(r"raised (\w+)$", reason) for reason in (call.reason, step.reason))
+    by_step = _error_class(step.reason) if code_of(step.reason) in (Code.RAISED, Code.BAD_REPLY) else None
     is_last = not any(each.step == call.step and each.number > call.number for each in transcript.calls.values())
-    if call.kind == MODEL and is_last and (by_step or step.reason == dict(REASONS)[errors.BadReply]):
-        return Raised(type=by_step[1] if by_step else "BadReply", message=transcript.error(step))
-    name = by_call[1] if by_call else next(cls.__name__ for cls, sign in MODEL_ERRORS if re.search(sign, call.reason))
-    return Raised(type=name, message=transcript.text(call.error_ref) or call.reason)
+    if call.kind == MODEL and is_last and by_step:
+        return Raised(type=by_step, message=transcript.error(step))
+    return Raised(type=_error_class(call.reason), message=transcript.text(call.error_ref) or for_node(call.reason))
+
+
+def _error_class(stored: str) -> str:
+    """The name of the error that a node caught, by the last part of a step's or a call's reason."""
+    value, *figures = (parts_of(stored) or [read(stored)])[-1]
+    code = Code(value)
+    if code == Code.RAISED:
+        return str(figures[0])
+    if code == Code.BAD_REPLY or code in _BAD_REPLIES:
+        return errors.BadReply.__name__
+    refused = code == Code.NOT_SENT or (code == Code.HTTP_STATUS and not is_retryable(figures[0]))
+    return (ModelRefused if refused else ModelUnavailable).__name__
 
 
 def _subclasses(cls: type[Exception]) -> Iterator[type[Exception]]:

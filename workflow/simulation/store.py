@@ -31,6 +31,7 @@ from workflow.machine.state import (
     ThreadState,
 )
 from workflow.machine.steps import Failed, Job
+from workflow.machine.wording import sentence
 from workflow.money import from_nanos
 from workflow.runtime import failpoints
 from workflow.signing.keys import Keyring
@@ -109,10 +110,10 @@ class Transcript:
 
     def edges(self) -> list[Edge]:
         moves = (event.data for event in self.events if event.kind == Kind.MOVED)
-        return [
-            Edge(move["from"], move["label"], move["to"], self.text(move["because_ref"]), move["place"])
-            for move in moves
-        ]
+        return [Edge(move["from"], move["label"], move["to"], self._because(move), move["place"]) for move in moves]
+
+    def _because(self, move: dict[str, Any]) -> str:
+        return sentence(move.get("because", ""), self.text(move["because_ref"]))
 
 
 def budget_of(limits: dict[str, Any]) -> Budget:

@@ -27,9 +27,10 @@ from workflow.machine import lifecycle
 from workflow.machine.chain import INSTALLATION
 from workflow.machine.enums import LIVE, WORKER, Actor, Answer, Cause, Kind, Status
 from workflow.machine.patches import visit_key
+from workflow.machine.reasons import Code, Reason, read
 from workflow.machine.steps import Job
 from workflow.models import DatabaseOids, Event, LostEffect, Restore, Step, Thread
-from workflow.signing.canonical import sha256
+from workflow.signing.canonical import sha256, timestamp
 from workflow.signing.keys import hashing_secret, keyed_hash
 from workflow.store import blobs, clock, routines
 from workflow.store.sql import query, select
@@ -38,7 +39,7 @@ from workflow.store.transaction import change, installation_chain
 FOUND, ACKNOWLEDGED = "installation.behind", "installation.restored"
 STARTS_NAMED = 5
 CLOCK_ERROR = timedelta(milliseconds=100)  # between two processes' readings of the database's clock
-BEHIND = "may have run after this copy of the database was made, under another key if its thread was started again"
+BEHIND = Code.HELD_DATABASE_BEHIND()
 
 
 class Mark(BaseModel):
@@ -261,18 +262,18 @@ def _reason_to_hold(job: Job, origin: str, *, restored: bool) -> str | None:
     if repeats:
         # The admin must look for the lost thread's key, since the outside service has never seen this one's.
         started = _starts(LostEffect.objects.filter(repeated_by=job.thread_id, node=job.node.name))
-        return f"may repeat a lost thread with the same start key or inputs, which {started or 'has no mark for it'}"
+        return Code.HELD_REPEATS_THREAD(*(started or [read(Code.NO_MARK())]))
     if not (unacknowledged() or (restored and not job.state.visit.cleared)):
         return None
     started = _starts(LostEffect.objects.filter(thread_id=job.thread_id, node=job.node.name))
-    return f"may have run after this copy of the database was made: a worker {started}" if started else BEHIND
+    return Code.HELD_ALREADY_STARTED(*started) if started else BEHIND
 
 
-def _starts(lost: QuerySet[LostEffect]) -> str:
+def _starts(lost: QuerySet[LostEffect]) -> list[Reason]:
     first = lost.order_by("started_at")[:STARTS_NAMED]
-    starts = [f"started it at {each.started_at:%Y-%m-%d %H:%M:%S} UTC under the key {each.key}" for each in first]
+    starts = [Code.MARK(timestamp(each.started_at), each.key) for each in first]
     more = lost.count() - len(starts)
-    return ", and ".join([*starts, f"{more:,} more times"] if more else starts)
+    return [read(each) for each in ([*starts, Code.MORE_MARKS(more)] if more else starts)]
 
 
 def _repeats_lost_thread(job: Job, origin: str) -> bool:

@@ -6,6 +6,7 @@ from django import template
 from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
+from workflow.machine.wording import sentence
 from workflow.models import Thread
 from workflow.text import dollars, duration, label
 from workflow.web import formatting, registry
@@ -14,6 +15,7 @@ from workflow.web.permissions import roles_in
 register = template.Library()
 
 register.filter("label", label)
+register.filter("sentence", sentence)
 register.filter("dollars", dollars)
 register.filter("look", formatting.look_of)
 register.filter("drawn", formatting.draw)

@@ -33,6 +33,7 @@ from workflow.machine.budgets import MODEL
 from workflow.machine.chain import EventRecord
 from workflow.machine.enums import ENDED, CallStatus, Kind, Status, StepStatus
 from workflow.machine.state import ThreadRecord
+from workflow.machine.wording import sentence
 from workflow.money import usd_text
 from workflow.signals import event_committed
 from workflow.signing.canonical import timestamp
@@ -164,7 +165,8 @@ def _of_thread(thread: ThreadRecord) -> dict[str, Any]:
 
 
 def _of_record(thread: ThreadRecord, record: Mapping[str, Any]) -> dict[str, Any]:
-    return {**_of_thread(thread), "vidima.status": record["status"], "vidima.reason": record.get("reason")}
+    reason = sentence(record.get("reason", "")) or None
+    return {**_of_thread(thread), "vidima.status": record["status"], "vidima.reason": reason}
 
 
 def _of_tool_call(call: Mapping[str, Any]) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from tests.harness import Handle, in_parallel, work
 from workflow.batches import actions
 from workflow.batches.actions import feed_batches, run_bulk_actions, thread_ids
 from workflow.batches.tasks import forget_content
+from workflow.machine.wording import sentence
 from workflow.models import Batch, BatchRow, BulkAction, Event, Thread, Upload
 from workflow.runtime.registry import add_flow, forget_added_flows
 from workflow.store import clock
@@ -140,7 +141,7 @@ def test_a_cancel_stops_the_rows_and_the_threads_and_outlives_its_request(operat
     assertContains(operator.post(url, {"reason": "wrong file"}, follow=True), "Cancelling")
     run_bulk_actions()
     feed_batches()
-    assert list(Thread.objects.values_list("reason", flat=True)) == ["Cancelled by otto: wrong file"] * 25
+    assert [sentence(thread.reason) for thread in Thread.objects.all()] == ["Cancelled by otto: wrong file"] * 25
     assert not batch.rows.exclude(held=None).exists()
     assert not BulkAction.objects.exists()
     assert Event.objects.get(kind="batch.cancelled").data.items() >= {"rows": 2, "threads": 25}.items()

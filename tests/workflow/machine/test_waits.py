@@ -76,7 +76,7 @@ def test_a_value_that_races_the_deadline_ends_the_wait_once():
     work()
     (wait,) = thread.steps("payment")
     outcome = (wait.reason, thread.status, thread.state["payments"])
-    assert outcome in [("a value arrived", "completed", [1]), ("its time came", "failed", [])]
+    assert outcome in [("a value arrived", "completed", [1]), ("its deadline was reached", "failed", [])]
 
 
 @pytest.mark.django_db(transaction=True)

@@ -21,6 +21,7 @@ from workflow.errors import Unverified
 from workflow.machine.enums import Cause, Kind, Outcome
 from workflow.machine.manifest import Manifest
 from workflow.machine.patches import unpack
+from workflow.machine.wording import sentence
 from workflow.models import Call, Event, Step, Thread
 from workflow.money import from_nanos
 from workflow.store import blobs, queries
@@ -96,7 +97,7 @@ def open_thread(request: HttpRequest, thread_id: UUID, page: str, **where: Any) 
 
 
 def standing_of(thread: Thread, *, readable: bool) -> str:
-    return (readable and thread.reason) or _CAUSES.get(thread.cause) or label(thread.cause)
+    return (readable and sentence(thread.reason)) or _CAUSES.get(thread.cause) or label(thread.cause)
 
 
 def _revision(thread: Thread) -> str:
@@ -226,6 +227,12 @@ def read_texts(thread: Thread, refs: Collection[str | None]) -> dict[str | None,
     return {ref: found[ref].decode() if ref in found else missing for ref in wanted}
 
 
+def explain(thread: Thread, events: Collection[Event], key: str = "because_ref") -> dict[int, str]:
+    """By seq, each event's reason as a sentence, with the text of the blob that it names under `key`."""
+    texts = read_texts(thread, [event.data.get(key) for event in events])
+    return {each.seq: sentence(each.data.get("because", ""), texts.get(each.data.get(key), "")) for each in events}
+
+
 @dataclass(frozen=True)
 class Move:
     source: str  # empty unless it differs from the previous move's target, as with parallel branches
@@ -238,7 +245,7 @@ class Move:
 def path_of(request: HttpRequest, thread: Thread, *, with_reasons: bool) -> dict[str, Any]:
     page = paginate(request, Event.objects.filter(chain=thread.id, kind=Kind.MOVED), ["seq"], name="path")
     edges = [event.data for event in page.rows]
-    reasons = read_texts(thread, [edge["because_ref"] for edge in edges]) if with_reasons else {}
+    reasons = explain(thread, page.rows) if with_reasons else {}
     newest = {} if page.next else {edge["to"]: index for index, edge in enumerate(edges)}
     here = {newest.get(node) for node in (*thread.current_nodes, END, FAIL)}
     moves = [
@@ -246,7 +253,7 @@ def path_of(request: HttpRequest, thread: Thread, *, with_reasons: bool) -> dict
             source=edge["from"] if index and edge["from"] != edges[index - 1]["to"] else "",
             to=edge["to"].lower() if edge["to"] in (END, FAIL) else edge["to"],
             label="" if edge["label"] == NEXT else edge["label"],
-            reason=reasons.get(edge["because_ref"], ""),
+            reason=reasons.get(page.rows[index].seq, ""),
             here=index in here,
         )
         for index, edge in enumerate(edges)
