@@ -1,10 +1,12 @@
 """The Django app that holds the API, tokens and webhooks."""
 
 import sys
+from typing import Any
 
 from django.apps import AppConfig
 from django.conf import settings
 from django.core import checks
+from django.db.models.signals import pre_migrate
 
 from workflow.signals import defer
 
@@ -20,6 +22,7 @@ class VidimaConfig(AppConfig):
         from vidima.checks import check_host_site
 
         checks.register(check_host_site)
+        pre_migrate.connect(_record_migrations_atomically, sender=self)
         tokens.connect_receivers()
         # A host site starts its own workers. `vidima worker` calls `join_celery` itself.
         if "celery" in sys.modules or getattr(settings, "VIDIMA_CELERY_APP", None) != "vidima.celery.app":
@@ -35,3 +38,21 @@ class VidimaConfig(AppConfig):
         delivery.listen()
         add_periodic_task(delivery.Dispatcher().dispatch, every_seconds=1)
         add_periodic_task(delivery.prune, every_seconds=600)
+
+
+def _record_migrations_atomically(plan: list[tuple[Any, bool]] | None = None, **_: Any) -> None:
+    """Leave no deferred SQL, such as a new foreign key, at the end of one of Vidima's migrations.
+
+    Django commits such a migration first and records it afterwards. If it was killed in between, it would fail when
+    run again.
+    """
+    from django.db.migrations import RunPython
+
+    for migration, is_backwards in plan or ():
+        if migration.app_label.partition("_")[0] == "vidima" and not is_backwards:
+            migration.operations = [*migration.operations, RunPython(_run_deferred_sql)]
+
+
+def _run_deferred_sql(_: Any, editor: Any) -> None:
+    while editor.deferred_sql:
+        editor.execute(editor.deferred_sql.pop(0), None)

@@ -1,5 +1,6 @@
 """A home that a release left with threads in every state is upgraded in place. See docs/contributing.md."""
 
+import ast
 import gzip
 import shutil
 import sqlite3
@@ -8,6 +9,17 @@ from pathlib import Path
 
 import psycopg
 import pytest
+
+from tests.installation import CHECKOUT
+from tests.releases.surface import APPS
+
+# Column types, the installation's secret, which never changes, and what a refusal needs.
+FOR_MIGRATIONS = (
+    "workflow.models.fields",
+    "workflow.signing.keys.hashing_secret",
+    "workflow.signing.keys.key_folder",
+    "workflow.errors.Refused",
+)
 
 
 @pytest.fixture(params=sorted(Path(__file__).parent.glob("homes/[0-9]*")), ids=lambda release: release.name)
@@ -38,3 +50,15 @@ def test_it_verifies_and_each_thread_finishes_with_each_effect_once(installation
 
 def test_a_migration_that_was_killed_can_be_run_again(installation, folder):
     installation.run_python(f"from tests.releases import upgrade; upgrade.interrupt_and_upgrade({str(folder)!r})")
+
+
+def test_no_migration_imports_code_that_could_change_what_it_does():
+    imported = set()
+    for file in (file for app in APPS for file in CHECKOUT.glob(f"{app}/migrations/*.py")):
+        for node in ast.walk(ast.parse(file.read_text())):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+                imported |= {(file.name, prefix + each.name) for each in node.names}
+
+    own = {(file, name) for file, name in imported if name.partition(".")[0] in APPS}
+    assert own and not {(file, name) for file, name in own if not name.startswith(FOR_MIGRATIONS)}

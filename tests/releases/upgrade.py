@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import multiprocessing
 import os
 import signal
 from collections import Counter
@@ -30,11 +31,9 @@ REFUNDED = ["pay 45.50", "notify"]
 EFFECTS = {
     "edited": ["pay 40.00", "notify"],
     "map_at_gates": ["pay 1.10", "pay 2.20", "pay 3.30", "close after pay 1.10, pay 2.20, pay 3.30"],
-    **dict.fromkeys(["in_fork", "unread_value"], ["open for Zoë with passport and 120.00"]),
-    **dict.fromkeys(
-        ["agent_completed", "agent_at_approval", "agent_between_turns", "agent_dead_in_turn"], ["repay 12.50"]
-    ),
-    **dict.fromkeys(["rejected", "cancelled", "sent_to_fail"], []),
+    **{name: ["open for Zoë with passport and 120.00"] for name in ("in_fork", "unread_value")},
+    **{f"agent_{name}": ["repay 12.50"] for name in ("completed", "at_approval", "between_turns", "dead_in_turn")},
+    **{name: [] for name in ("rejected", "cancelled", "sent_to_fail")},
 }
 ENDINGS = {"cancelled": "cancelled", "sent_to_fail": "failed"}
 PAGES = ["/", "/flows/", "/failures/", "/batches/", "/review/", "/reconcile/", "/evals/", "/tokens/", "/webhooks/"]
@@ -162,53 +161,55 @@ def upgrade_and_finish(folder):
         home.verify(f"{name}.zip")
 
 
-def interrupt_and_upgrade(folder):
-    """Kill `vidima migrate` twice in each data migration: at its first write, and just before it is recorded."""
-    home, passed = Home(folder), Path("interruptions.txt")
-    passed.touch()
+class Killer:
+    """Kills its process, once at each of these points: a data migration's first write, and just before a migration is
+    recorded, if it has moved data or is already committed."""
 
-    def die_once(point):
-        if point not in passed.read_text().splitlines():
-            with passed.open("a") as file:
+    def __init__(self):
+        self.log, self.has_moved_data = Path("interruptions.txt"), False
+        self.log.touch()
+
+    def die_once(self, point):
+        if point not in self.log.read_text().splitlines():
+            with self.log.open("a") as file:
                 print(point, file=file)
             os.kill(os.getpid(), signal.SIGKILL)
 
-    run, record = migrations.RunPython.database_forwards, MigrationRecorder.record_applied
-    has_data = False
+    def migrate(self):
+        run, record = migrations.RunPython.database_forwards, MigrationRecorder.record_applied
 
-    def run_until_write(operation, app, *arguments):
-        nonlocal has_data
-        has_data = True
+        def run_until_write(operation, *arguments):
+            def execute(send, sql, *more):
+                result = send(sql, *more)
+                if sql.lstrip().upper().startswith(("INSERT", "UPDATE", "DELETE")):
+                    self.has_moved_data = True
+                    self.die_once(f"writing in {operation.code.__module__}.{operation.code.__name__}")
+                return result
 
-        def execute(send, sql, *more):
-            result = send(sql, *more)
-            if sql.lstrip().upper().startswith(("INSERT", "UPDATE", "DELETE")):
-                die_once(f"writing in {operation.code.__module__}.{operation.code.__name__}")
-            return result
+            with connection.execute_wrapper(execute):
+                run(operation, *arguments)
 
-        with connection.execute_wrapper(execute):
-            run(operation, app, *arguments)
+        def record_late(recorder, app, name):
+            if self.has_moved_data or not connection.in_atomic_block:
+                self.die_once(f"recording {app}.{name}")
+            self.has_moved_data = False
+            record(recorder, app, name)
 
-    def record_late(recorder, app, name):
-        nonlocal has_data
-        if has_data:
-            die_once(f"recording {app}.{name}")
-        has_data = False
-        record(recorder, app, name)
-
-    def migrate():
-        connections.close_all()
-        if child := os.fork():
-            return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
         with (
             patch.object(migrations.RunPython, "database_forwards", run_until_write),
             patch.object(MigrationRecorder, "record_applied", record_late),
         ):
             command("migrate")
-        os._exit(0)
 
-    while (status := migrate()) == -signal.SIGKILL:
-        assert len(passed.read_text().splitlines()) < 100
-    assert status == 0, passed.read_text()
-    assert "writing in" in passed.read_text() and "recording" in passed.read_text()
+
+def interrupt_and_upgrade(folder):
+    home, killer, status = Home(folder), Killer(), -signal.SIGKILL
+    connections.close_all()
+    while status == -signal.SIGKILL:
+        process = multiprocessing.get_context("fork").Process(target=killer.migrate)
+        process.start()
+        process.join()
+        status = process.exitcode
+    points = killer.log.read_text()
+    assert status == 0 and "writing in" in points and "recording" in points, points
     home.check_unchanged()

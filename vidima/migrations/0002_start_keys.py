@@ -1,12 +1,16 @@
 """The API's keys, which each account had for itself, join those of their threads' flows."""
 
+import hmac
 from typing import Any
 
 from django.db import migrations
 
 from workflow.errors import Refused
-from workflow.models.operations import check_value
-from workflow.signing.keys import hashing_secret, key_folder, keyed_hash
+from workflow.signing.keys import hashing_secret, key_folder
+
+
+def keyed_hash(secret: bytes, text: str) -> str:
+    return hmac.digest(secret, text.encode(), "sha256").hex()
 
 
 def move_keys(apps: Any, schema_editor: Any) -> None:
@@ -16,12 +20,12 @@ def move_keys(apps: Any, schema_editor: Any) -> None:
     if not keys.exists():
         return
     secret = hashing_secret()
+    check = keyed_hash(secret, "check")
     checks = apps.get_model("vidima_workflow", "KeyCheck").objects.using(database)
-    if checks.get_or_create(id=1, defaults={"value": check_value(secret)})[0].value != check_value(secret):
+    if checks.get_or_create(id=1, defaults={"value": check})[0].value != check:
         raise Refused(f"The keys in {key_folder()} are not those with which this upgrade began.")
-    for thread_id, flow, old in list(
-        keys.order_by("thread__created_at").values_list("thread", "thread__flow", "key_digest")
-    ):
+    oldest_first = keys.order_by("thread__created_at").values_list("thread", "thread__flow", "key_digest")
+    for thread_id, flow, old in oldest_first.iterator():
         digest = keyed_hash(secret, old)
         rank = threads.filter(flow=flow, key_digest=digest).count()
         threads.filter(id=thread_id).update(key_digest=digest, key_rank=rank)

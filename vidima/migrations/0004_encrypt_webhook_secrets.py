@@ -1,8 +1,18 @@
+import hmac
+from base64 import urlsafe_b64encode
 from typing import Any
 
+from cryptography.fernet import Fernet
 from django.db import migrations
 
-from vidima.webhooks.delivery import PREFIX, encrypted
+from workflow.signing.keys import hashing_secret
+
+PREFIX = "whsec_"
+
+
+def encrypted(secret: str) -> str:
+    key = hmac.digest(hashing_secret(), b"\xffvidima-webhook-secrets-1", "sha256")
+    return Fernet(urlsafe_b64encode(key)).encrypt(secret.encode()).decode()
 
 
 def encrypt(apps: Any, schema_editor: Any) -> None:

@@ -1,17 +1,21 @@
 """Start and send keys get a keyed hash, and threads get their outcome. A keyed hash cannot be undone."""
 
+import hashlib
+import hmac
 from collections.abc import Iterator
 from typing import Any
 
 from django.db import migrations, models
 
 import workflow.models.fields
-from workflow.models.operations import check_value
-from workflow.signing.canonical import sha256
-from workflow.signing.keys import hashing_secret, keyed_hash
+from workflow.signing.keys import hashing_secret
 
 ROWS_AT_ONCE = 500
 HELD_VERSION = 2
+
+
+def keyed_hash(secret: bytes, text: str) -> str:
+    return hmac.digest(secret, text.encode(), "sha256").hex()
 
 
 def hash_keys(apps: Any, schema_editor: Any) -> None:
@@ -23,7 +27,7 @@ def hash_keys(apps: Any, schema_editor: Any) -> None:
     if not any(each.exists() for each in keyed.values()):
         return  # as in a new installation, which has no secret yet
     secret = hashing_secret()
-    rows("KeyCheck").create(value=check_value(secret))
+    rows("KeyCheck").create(value=keyed_hash(secret, "check"))
     for name, column in columns.items():
         for pk, old in _each(keyed[name], column):
             new = _held(old, secret) if column == "held" else keyed_hash(secret, old)
@@ -31,7 +35,7 @@ def hash_keys(apps: Any, schema_editor: Any) -> None:
 
 
 def _held(old: dict[str, Any], secret: bytes) -> dict[str, Any]:
-    keys = [keyed_hash(secret, sha256(old["key"].encode()))] if old["key"] else []
+    keys = [keyed_hash(secret, hashlib.sha256(old["key"].encode()).hexdigest())] if old["key"] else []
     return {"format": HELD_VERSION, "keys": keys, "values": old["values"]}
 
 

@@ -22,7 +22,7 @@ HERE = Path(__file__).resolve().parent
 TEXT = "Charged twice: 45,50 €"
 
 
-def make(folder, home):
+def make(folder, home):  # noqa: C901
     command("migrate")
 
     from django.db import connections
