@@ -64,8 +64,12 @@ def main(embedded, threads, faults, seed):
 
         saboteur.wait_until_all_are_awake()
         come_to_rest()
+        done = Counter(fault.__name__.replace("_", " ") for fault in plan)
+        planned = done["kill in shared commit"]
+        done["kill in shared commit"] -= saboteur.call_off_kills()
         saboteur.replace_workers()
         figures, checks = office.figures(), office.checks()
+        checks["no kill met a shared commit"] = int(planned and not done["kill in shared commit"])
         figures |= office.reconcile()
         come_to_rest()
         checks |= office.final_checks()
@@ -74,7 +78,6 @@ def main(embedded, threads, faults, seed):
         checks["exit status of `vidima verify`"] = verified.returncode
         connection.close()
 
-    done = Counter(fault.__name__.replace("_", " ") for fault in plan)
     for name, count in {"threads": threads, **done, **figures, **checks}.items():
         click.echo(f"{count:>7,}  {name}")
     click.echo(f"{time.monotonic() - began:>7.0f}  seconds")

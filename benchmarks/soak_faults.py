@@ -2,13 +2,14 @@
 
 import signal
 import threading
+import uuid
 from contextlib import suppress
 
 import psutil
 
 from tests.servers import wait_until
 
-WORKERS = (("prefork", 3), ("threads", 4))
+WORKERS = (("prefork", 3), ("threads", 8))
 
 
 class Saboteur:
@@ -17,11 +18,13 @@ class Saboteur:
         self.lease = float(installation.environment["VIDIMA_LEASE_SECONDS"])
         self.workers = [self._start_worker(index) for index in range(len(WORKERS))]
         self.sweeper = installation.spawn("sweeper")
+        self.due_kills = installation.home / "due-kills"
+        self.due_kills.mkdir(exist_ok=True)
         self._waking = None
 
     def plan(self, count):
-        shares = {self.kill_worker: 5, self.kill_pool_process: 3, self.pause_worker: 4, self.kill_sweeper: 1}
-        shares[self.empty_broker] = 3
+        shares = {self.kill_worker: 4, self.kill_pool_process: 2, self.pause_worker: 4, self.kill_sweeper: 1}
+        shares |= {self.empty_broker: 3, self.kill_in_shared_commit: 2}
         shares |= {self.crash_database: 3, self.crash_broker: 1} if self.database else {self.kill_everything: 4}
         twenty = [fault for fault, share in shares.items() for _ in range(share)]
         rounds = (self.chance.sample(twenty, len(twenty)) for _ in range(count // len(twenty) + 1))
@@ -47,6 +50,17 @@ class Saboteur:
 
         with suppress(psutil.NoSuchProcess):
             self.chance.choice(wait_until(pool, "the pool")).kill()
+
+    def kill_in_shared_commit(self):
+        """The flow's failpoint takes this file, and kills its process, in the next commit that threads share."""
+        (self.due_kills / uuid.uuid4().hex).touch()
+
+    def call_off_kills(self):
+        """Returns how many were still waiting for a shared commit."""
+        due = list(self.due_kills.iterdir())
+        for each in due:
+            each.unlink(missing_ok=True)
+        return len(due)
 
     def pause_worker(self):
         """For two leases, while the soak goes on."""

@@ -1,13 +1,20 @@
 """The soak's flow. Its effects go to the example service, whose ledger records a repeated payment as two."""
 
+import os
 import random
+import signal
+import threading
 import time
 from decimal import Decimal
+from pathlib import Path
 
 from vidima import END, START, Choice, Flow, Input, Patch, Replace, State, tool
 from vidima.examples.services import client as services
+from workflow.runtime import failpoints
 
 ATTEMPTS = 20  # so that no thread fails just by being unlucky three times
+DUE_KILLS = Path(os.environ["VIDIMA_HOME"], "due-kills")  # the saboteur adds a file for each
+TICK_SECONDS = 0.2
 
 
 class Order(State):
@@ -16,6 +23,21 @@ class Order(State):
 
 
 flow = Flow("soak", Order)
+
+
+def kill_in_shared_commit(point, _):
+    """While a kill is due, a pool's threads finish their nodes on the same tick, so that they commit together."""
+    if threading.current_thread() is threading.main_thread() or not (due := next(DUE_KILLS.iterdir(), None)):
+        return
+    if point == failpoints.Point.AFTER_CODE:
+        time.sleep(-time.time() % TICK_SECONDS)
+    elif point == failpoints.Point.IN_SHARED_COMMIT:
+        due.unlink(missing_ok=True)
+        os.kill(os.getpid(), signal.SIGKILL)
+
+
+DUE_KILLS.mkdir(parents=True, exist_ok=True)
+failpoints.hook = kill_in_shared_commit
 
 
 def linger():

@@ -2,20 +2,19 @@
 
 from collections import Counter
 
-from django.contrib.auth.models import Group, User
-
 import vidima
+from review.accounts.actions import add_account
 from review.actions import decide
 from review.models import Alarm, LateResult, ReviewRequest, UnknownOutcome
 from review.reconcile.actions import settle
+from workflow.machine.enums import Actor
 from workflow.models import Branch, Step, Thread
 
 
 class Office:
     def __init__(self, ledger):
         self.ledger, self.started = ledger, set()
-        self.person = User.objects.create(username="soak")
-        self.person.groups.set(Group.objects.get_or_create(name=role)[0] for role in ("reviewer", "admin"))
+        self.person = add_account("soak", None, ["reviewer", "admin"], by=Actor.command())
 
     def start_up_to(self, total):
         self.started |= {vidima.start("soak", {"number": number}) for number in range(len(self.started), total)}
@@ -59,12 +58,12 @@ class Office:
 
     def reconcile(self):
         answers = Counter()
-        for doubt in UnknownOutcome.objects.waiting():
-            answer = "happened" if self.ledger.payments(doubt.key) else "run_again"
+        for effect in UnknownOutcome.objects.waiting():
+            answer = "happened" if self.ledger.payments(effect.key) else "run_again"
             answers[f"settled from the ledger as {answer}"] += 1
-            seen = LateResult.objects.filter(thread_id=doubt.thread_id, place=doubt.place).count()
+            seen = LateResult.objects.filter(thread_id=effect.thread_id, place=effect.place).count()
             settle(
-                doubt,
+                effect,
                 by=self.person,
                 authenticated="soak",
                 answer=answer,
