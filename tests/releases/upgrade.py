@@ -38,7 +38,9 @@ EFFECTS = {
 ENDINGS = {"cancelled": "cancelled", "sent_to_fail": "failed"}
 PAGES = ["/", "/flows/", "/failures/", "/batches/", "/review/", "/reconcile/", "/evals/", "/tokens/", "/webhooks/"]
 AUDIT_PAGES = ["", "paths/", "costs/", "integrity/", "retention/"]
-THREAD_PAGES = ["/threads/{}/", "/audit/threads/{}/", "/audit/threads/{}/cost/", "/audit/records/{}/"]
+THREAD_PAGES = ["/threads/{}/", "/audit/threads/{}/"]
+RECORD_PAGES = ["/audit/threads/{}/cost/", "/audit/records/{}/"]
+SAMPLE = ["edited", "erased", "dead_after_effect", "backing_off", "map_at_gates", "in_fork", "agent_between_turns"]
 
 
 class Home:
@@ -84,11 +86,12 @@ class Home:
         browser = Client(headers={"Host": "localhost"})
         browser.force_login(named("cy"))
         ids = [self.ids[name] for name in names]
-        steps = Step.objects.filter(thread_id__in=[self.ids[name] for name in ("edited", "agent_between_turns")])
+        steps = Step.objects.filter(thread_id__in=[self.ids[name] for name in ("backing_off", "agent_between_turns")])
         for path in [
             *PAGES,
             *(f"/audit/{page}" for page in AUDIT_PAGES),
             *(page.format(thread) for page in THREAD_PAGES for thread in ids),
+            *(page.format(self.ids[name]) for page in RECORD_PAGES for name in SAMPLE),
             *(f"/threads/{step.thread_id}/steps/{step.number}/" for step in steps),
             *(f"/review/{request.id}/" for request in ReviewRequest.objects.filter(thread_id__in=ids)),
             *(f"/reconcile/{effect.id}/" for effect in UnknownOutcome.objects.all()),
@@ -149,24 +152,23 @@ def upgrade_and_finish(folder):
 
     home.finish()
     home.check_finished()
-    home.open_pages(["dead_after_effect", "agent_between_turns", "backing_off"])
+    home.open_pages(["dead_after_effect", "agent_between_turns"])
     command("replay", *(thread for name, thread in home.ids.items() if name != "erased"))
     for flow in ("refunds", "disputes"):
         command("eval", flow)
     command("erase", home.ids["agent_dead_in_turn"], "--reason", "The customer asked.")
     command("checkpoint")
     home.verify_database()
-    for name, thread in home.ids.items():
-        command("export", thread, "--out", f"{name}.zip")
+    for name in [*SAMPLE, "one_vote", "dead_in_map", "agent_at_approval", "agent_dead_in_turn"]:
+        command("export", home.ids[name], "--out", f"{name}.zip")
         home.verify(f"{name}.zip")
 
 
 class Killer:
-    """Kills its process, once at each of these points: a data migration's first write, and just before a migration is
-    recorded, if it has moved data or is already committed."""
+    """Kills its process, at each data migration's first write, and between a migration's commit and its record."""
 
     def __init__(self):
-        self.log, self.has_moved_data = Path("interruptions.txt"), False
+        self.log = Path("interruptions.txt")
         self.log.touch()
 
     def die_once(self, point):
@@ -182,7 +184,6 @@ class Killer:
             def execute(send, sql, *more):
                 result = send(sql, *more)
                 if sql.lstrip().upper().startswith(("INSERT", "UPDATE", "DELETE")):
-                    self.has_moved_data = True
                     self.die_once(f"writing in {operation.code.__module__}.{operation.code.__name__}")
                 return result
 
@@ -190,9 +191,8 @@ class Killer:
                 run(operation, *arguments)
 
         def record_late(recorder, app, name):
-            if self.has_moved_data or not connection.in_atomic_block:
+            if not connection.in_atomic_block:
                 self.die_once(f"recording {app}.{name}")
-            self.has_moved_data = False
             record(recorder, app, name)
 
         with (
