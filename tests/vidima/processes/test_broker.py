@@ -2,22 +2,30 @@ import os
 import socket
 import subprocess
 import sys
+from urllib.parse import urlsplit
 
-from tests.servers import free_port
+import pytest
+
+from tests.servers import Redis, free_port
 
 PUBLISH = """
-from kombu.exceptions import OperationalError
-from vidima.celery import app
-try:
-    app.send_task("vidima.drive", ["1"])
-except OperationalError:
-    print("gave up")
+from uuid import uuid4
+from django.conf import settings
+from workflow.broker import wake
+settings.configure(VIDIMA_CELERY_APP="vidima.celery.app")
+print("sent" if wake(uuid4(), bulk=False) else "gave up")
 """
 
 
 def publish_to(port):
     environment = {**os.environ, "CELERY_BROKER_URL": f"redis://127.0.0.1:{port}/0"}
     return subprocess.run([sys.executable, "-c", PUBLISH], env=environment, capture_output=True, text=True, timeout=60)
+
+
+@pytest.mark.redis
+def test_publishing_reaches_a_broker_that_is_up(tmp_path):
+    with Redis(tmp_path) as broker:
+        assert publish_to(urlsplit(broker.url).port).stdout == "sent\n"
 
 
 def test_publishing_gives_up_on_a_broker_that_is_down():
