@@ -13,7 +13,7 @@ from vidima.examples.demo import TICKETS
 from vidima.examples.services import client as services
 from vidima.examples.support import flow as support
 from workflow import broker
-from workflow.models import Blob, Call, Event, Step, Thread
+from workflow.models import Blob, Call, Event, StoredStep, Thread
 
 ORIGINALS = 200
 DAYS = 365
@@ -56,7 +56,7 @@ def multiply(threads):
     day = "(began AT TIME ZONE 'UTC')::date"
     for model, key, changes, where in [
         (Thread, "id", {"created_at": "began"}, "true"),
-        (Step, "thread_id", {}, "true"),
+        (StoredStep, "thread_id", {}, "true"),
         (Call, "thread_id", {}, "true"),
         (Event, "chain", {}, "kind = 'moved'"),
         (Blob, "chain", {}, f"digest IN (SELECT DISTINCT input_ref FROM {Thread._meta.db_table})"),
@@ -83,7 +83,7 @@ def make_a_long_thread():
     series = f", generate_series(3, {LONG}) n WHERE"
     later = "{} + n * interval '1 second'".format
     of_step = {"number": "n", "place": "n::text", "visit": "n", "started_at": later("finished_at")}
-    _copy(Step, of_step, f"{series} thread_id = '{thread.id}' AND number = 1")
+    _copy(StoredStep, of_step, f"{series} thread_id = '{thread.id}' AND number = 1")
     _copy(Call, {"number": "n", "step": "n"}, f"{series} thread_id = '{thread.id}' AND number = 1")
     data = "(data::jsonb || jsonb_build_object('place', n::text, 'step', n))::text"
     changes = {"seq": "seq + 3 * n", "at": later("at"), "data": data}

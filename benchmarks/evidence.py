@@ -67,7 +67,7 @@ def copy_thread(original: UUID, count: int) -> None:
     from audit.log.sealer import seal
     from audit.models import Unindexed
     from workflow.machine.chain import event_hash
-    from workflow.models import Blob, Event, Step, Thread, Unsealed
+    from workflow.models import Blob, Event, StoredStep, Thread, Unsealed
     from workflow.models.fields import json_text
 
     events = list(Event.objects.filter(chain=original).order_by("seq").values())
@@ -85,7 +85,7 @@ def copy_thread(original: UUID, count: int) -> None:
         with cursor.copy("COPY copies FROM STDIN") as copy:
             for row in heads.items():
                 copy.write_row(row)
-        for model, key in [(Thread, "id"), (Step, "thread_id"), (Blob, "chain")]:
+        for model, key in [(Thread, "id"), (StoredStep, "thread_id"), (Blob, "chain")]:
             columns = [field.column for field in model._meta.concrete_fields]
             values = [{key: "copies.id", "head": "copies.head"}.get(column, f'it."{column}"') for column in columns]
             cursor.execute(

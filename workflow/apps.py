@@ -5,7 +5,7 @@ from django.apps import AppConfig
 from django.conf import settings
 from django.core.signals import request_started
 from django.db.backends.signals import connection_created
-from django.db.models.signals import post_migrate
+from django.db.models.signals import post_migrate, pre_migrate
 
 from workflow.config import Config, config, configure
 from workflow.signals import defer, run_deferred
@@ -28,10 +28,11 @@ class WorkflowConfig(AppConfig):
         _adopt_django_settings()
 
     def ready(self) -> None:
-        from workflow.store.sql import install_commit_function
+        from workflow.store.commits import drop_routines_to_migrate, install_routines
 
         connection_created.connect(set_up_connection)
-        post_migrate.connect(install_commit_function, sender=self)
+        pre_migrate.connect(drop_routines_to_migrate, sender=self)
+        post_migrate.connect(install_routines, sender=self)
         request_started.connect(run_deferred)
         defer(self._add_receivers_and_tasks)
 

@@ -33,6 +33,7 @@ from workflow.models import Branch, Call, Event, Step
 from workflow.runtime.executor import Executor, drive, worker_for
 from workflow.signing.keys import Keyring, keyring
 from workflow.store import blobs, clock, restores
+from workflow.store.pool import pool
 from workflow.store.queries import NoSuchThread, code_for, is_current, load_state, records, stored_patches
 from workflow.store.transaction import apply, change, change_state, commit
 
@@ -88,14 +89,16 @@ def drive_thread(thread_id: UUID) -> None:
 
 
 class DatabaseStore:
-    """A worker's access to one thread. It caches the state between commits, and reconnects after an outage."""
+    """A worker's access to one thread. It caches the state between commits, and reconnects after an outage.
+
+    It borrows a connection for each operation, and holds none while a node's code runs.
+    """
 
     def __init__(self, thread_id: UUID) -> None:
         self.thread_id = thread_id
         self._input_ref = ""
         self._state: ThreadState | None = None
         self._busy = threading.Lock()  # a node may make calls from several threads
-        self._owner_ident = threading.get_ident()
 
     def change(self, rule: Callable[[ThreadState], T]) -> T:
         try:
@@ -175,19 +178,16 @@ class DatabaseStore:
         pause = 0.05
         with self._busy:
             while True:
-                try:
-                    return work()
-                except Error as error:
-                    if connection.in_atomic_block or not _is_lost_connection(error):
-                        raise
-                    logger.warning("The database cannot be used (%s); trying again.", cause_of(error))
-                    connection.close()
-                    time.sleep(pause)
-                    pause = min(pause * 2, MAX_RECONNECT_SECONDS)
-                finally:
-                    # Nobody else would close the connection of a thread that a node started.
-                    if threading.get_ident() != self._owner_ident and not connection.in_atomic_block:
+                with pool.borrowed():
+                    try:
+                        return work()
+                    except Error as error:
+                        if connection.in_atomic_block or not _is_lost_connection(error):
+                            raise
+                        logger.warning("The database cannot be used (%s); trying again.", cause_of(error))
                         connection.close()
+                time.sleep(pause)
+                pause = min(pause * 2, MAX_RECONNECT_SECONDS)
 
 
 def _is_lost_connection(error: Error) -> bool:
@@ -237,6 +237,7 @@ def _run_heartbeat() -> None:
     while True:
         interval = config().lease_seconds / RENEWALS_PER_LEASE
         time.sleep(min(interval / 2, MAX_SLEEP_SECONDS))
+        pool.close_idle()
         for lease in list(_leases.values()):
             if lease.overdue_at <= time.monotonic():
                 lease.overdue_at = math.inf

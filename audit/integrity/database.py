@@ -22,8 +22,8 @@ from review.models import Alarm, Decision, ReviewRequest, UnknownOutcome
 from workflow.definition.graph import Graph
 from workflow.errors import Refused, Unverified
 from workflow.machine.chain import INSTALLATION, EventRecord, checked_body
-from workflow.machine.enums import Actor, Kind, one_line
-from workflow.models import Blob, Definition, Event, Installation, Thread, Unsealed
+from workflow.machine.enums import Actor, Kind, Phase, one_line
+from workflow.models import Blob, Branch, Definition, Event, Installation, Thread, Unsealed
 from workflow.signing.envelopes import verified_statement
 from workflow.signing.keys import Trusted, keyring
 from workflow.signing.passkeys import ENROLLED, PASSKEY, Assertion
@@ -228,7 +228,7 @@ class ChainChecks:
             raise Unverified(f"event {history.seq + 1} is missing from the end")
         if (tip["seq"], tip["head"]) != (history.seq, history.head):
             raise Unverified(f"its newest event, {history.seq}, is not the `seq` and `head` that its row names")
-        if max(sealed, marked) < history.seq:
+        if max(sealed, marked) < history.seq and not _is_running(tables):
             raise Unverified(f"event {max(sealed, marked) + 1} is neither sealed nor waiting to be")
         self.counts.update(events=history.seq, unsealed=history.seq - sealed, signatures=history.signatures)
 
@@ -269,6 +269,11 @@ def _check_enrolments(gates: Gates) -> None:
 def was_enrolled(assertion: Assertion, actor_id: str) -> bool:
     enrolment = Event.objects.filter(chain=INSTALLATION, seq=assertion.enrolled, kind=ENROLLED).first()
     return enrolment is not None and (enrolment.data["account"], enrolment.data["key"]) == (actor_id, assertion.key)
+
+
+def _is_running(tables: Tables) -> bool:
+    """The sealer finds such a thread without a mark."""
+    return tables.has(Branch) and Branch.objects.filter(thread_id=tables.chain, phase=Phase.RUNNING).exists()
 
 
 def _check_expired(tables: Tables, trusted: Trusted) -> None:

@@ -10,7 +10,7 @@ from uuid import UUID
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from django.db import connection, transaction
-from django.db.models import OuterRef, QuerySet, Subquery
+from django.db.models import Exists, F, OuterRef, QuerySet, Subquery
 
 from audit.log import merkle
 from audit.log.checkpoints import SUFFIX, Checkpoint, sign_checkpoint, verified_checkpoint
@@ -19,7 +19,8 @@ from audit.models import Leaf, Log
 from workflow.config import config
 from workflow.errors import Refused, Unverified
 from workflow.files import write_atomically
-from workflow.models import Event, Unsealed
+from workflow.machine.enums import Phase
+from workflow.models import Branch, Event, Thread, Unsealed
 from workflow.signing.keys import (
     keyring,
 )
@@ -31,11 +32,25 @@ MARKS_PER_BATCH = 2_000
 
 def seal(chain: UUID | None = None) -> None:
     """Add a leaf for each chain with unsealed events, and sign a checkpoint. Safe to run in several processes."""
+    # A commit that leaves a branch running writes no mark. Those threads come first: if one stops running meanwhile,
+    # it has left a mark by the time that the marks are read.
+    running = _running_heads().filter(id=chain) if chain else _running_heads()
     marks = Unsealed.objects.filter(chain=chain) if chain else Unsealed.objects.all()
     # Check first, so that an idle sealer takes no lock.
-    while marks.exists():
-        if _seal_batch(marks) < MARKS_PER_BATCH:
-            return
+    if running.exists() or marks.exists():
+        while _seal_batch(running, marks) == MARKS_PER_BATCH:
+            running = running.none()
+
+
+def unsealed_chains() -> int:
+    return Unsealed.objects.values("chain").union(_running_heads().values("id")).count()
+
+
+def _running_heads() -> QuerySet[Thread]:
+    # Name both queues and `due_at`, so that the index of branches serves the query.
+    running = Branch.objects.filter(phase=Phase.RUNNING, bulk__in=[False, True], due_at__isnull=False)
+    sealed = Leaf.objects.filter(chain=OuterRef("id"), seq__gte=OuterRef("seq"))
+    return Thread.objects.filter(~Exists(sealed), id__in=running.values("thread_id"))
 
 
 def current_checkpoint() -> str:
@@ -52,7 +67,7 @@ def sign_log_with(key: Ed25519PrivateKey) -> None:
     log.save(update_fields=["note"])
 
 
-def _seal_batch(marks: QuerySet[Unsealed]) -> int:
+def _seal_batch(running: QuerySet[Thread], marks: QuerySet[Unsealed]) -> int:
     with transaction.atomic():
         log = _locked_log()
         # Read under the lock, to see another sealer's batch and a key that was just rotated.
@@ -63,18 +78,25 @@ def _seal_batch(marks: QuerySet[Unsealed]) -> int:
             # A new checkpoint would make the tampered leaves look valid.
             raise Unverified("the log's leaves do not match its checkpoint, so nothing more is sealed")
 
-        head = Subquery(Event.objects.filter(chain=OuterRef("chain"), seq=OuterRef("seq")).values("hash"))
+        heads = list(_with_hashes(running.annotate(chain=F("id"))).values_list("chain", "seq", "hash"))
         # Keep a mark whose event is missing, so that `vidima verify` reports it.
-        marked = marks.annotate(head=head).filter(head__isnull=False).order_by("chain", "seq")
-        batch = list(marked.values_list("chain", "seq", "head")[:MARKS_PER_BATCH])
-        newest = {mark[0]: mark for mark in batch}.values()
-        leaves = [_append(frontier, *mark) for mark in newest]
-        Leaf.objects.bulk_create(leaves)
-        _clear_marks(leaves)
+        sealed = Exists(Leaf.objects.filter(chain=OuterRef("chain"), seq__gte=OuterRef("seq")))
+        marked = _with_hashes(marks).annotate(sealed=sealed).order_by("chain", "seq")
+        batch = list(marked.values_list("chain", "seq", "hash", "sealed")[:MARKS_PER_BATCH])
+        _clear_marks({chain: seq for chain, seq, _, _ in batch})
+        heads += [(chain, seq, head) for chain, seq, head, is_sealed in batch if not is_sealed]
+        newest = {head[0]: head for head in sorted(heads)}.values()
+        Leaf.objects.bulk_create([_append(frontier, *head) for head in newest])
         log.note = sign_checkpoint(Checkpoint(checkpoint.origin, frontier.size, frontier.root), keys.private)
         log.sealed_at = clock.now()
         log.save(update_fields=["note", "sealed_at"])
     return len(batch)
+
+
+def _with_hashes(positions: QuerySet[Any]) -> QuerySet[Any]:
+    event = Event.objects.filter(chain=OuterRef("chain"), seq=OuterRef("seq"))
+    found: QuerySet[Any] = positions.annotate(hash=Subquery(event.values("hash"))).filter(hash__isnull=False)
+    return found
 
 
 def _locked_log() -> Log:
@@ -93,12 +115,12 @@ def _append(frontier: merkle.Frontier, chain: UUID, seq: int, head: str) -> Leaf
     return Leaf(index=index, chain=chain, seq=seq, head=head, subtrees=subtrees)
 
 
-def _clear_marks(leaves: list[Leaf]) -> None:
+def _clear_marks(up_to: dict[UUID, int]) -> None:
     as_stored = Unsealed._meta.get_field("chain").get_db_prep_value
     with connection.cursor() as cursor:
         cursor.executemany(
             f"DELETE FROM {Unsealed._meta.db_table} WHERE chain = %s AND seq <= %s",
-            [(as_stored(leaf.chain, connection), leaf.seq) for leaf in leaves],
+            [(as_stored(chain, connection), seq) for chain, seq in up_to.items()],
         )
 
 

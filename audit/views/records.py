@@ -33,7 +33,7 @@ from workflow.config import config
 from workflow.errors import Refused, Unverified
 from workflow.machine.chain import INSTALLATION
 from workflow.machine.enums import Actor, Kind
-from workflow.models import Event, Thread, Unsealed
+from workflow.models import Event, Thread
 from workflow.signing.keys import keyring
 from workflow.web.http import page_or_part, typed_text
 from workflow.web.pagination import PAGE_SIZE, paginate
@@ -144,7 +144,7 @@ def integrity(request: HttpRequest) -> HttpResponse:
         "last": finished[0] if finished else None,
         "counts": labelled_counts(finished[0].counts) if finished else [],
         "earlier": finished[1:],
-        "waiting": Unsealed.objects.count(),
+        "waiting": sealer.unsealed_chains(),
         "publishes": bool(config().checkpoints),
         **_log(),
     }

@@ -18,7 +18,7 @@ from django.contrib.auth.models import Group, User  # noqa: E402
 
 from review.actions import decide  # noqa: E402
 from review.models import ReviewRequest  # noqa: E402
-from workflow.models import Blob, Branch, Event, Step, Thread  # noqa: E402
+from workflow.models import Blob, Branch, Event, StoredStep, Thread  # noqa: E402
 from workflow.store.queries import state_of  # noqa: E402
 from workflow.store.sql import query  # noqa: E402
 
@@ -96,7 +96,7 @@ def crowd(threads):
         cursor.execute(
             "CREATE TEMP TABLE copies AS SELECT gen_random_uuid() AS id FROM generate_series(1, %s)", [threads]
         )
-        for model in (Thread, Branch, Step, Event, Blob, ReviewRequest):
+        for model in (Thread, Branch, StoredStep, Event, Blob, ReviewRequest):
             columns = [field.column for field in model._meta.concrete_fields if not field.auto_created]
             owner = next(name for name in ("thread_id", "chain", "id") if name in columns)
             fresh = {"id": "gen_random_uuid()", owner: "copies.id"}

@@ -26,7 +26,7 @@ from workflow.errors import Refused, is_disk_full
 from workflow.models import Event
 from workflow.signing.keys import SIGNING_KEY, ensure_keys, key_folder, keyring
 from workflow.store import routines
-from workflow.store.sql import commit_function
+from workflow.store.commits import store_routines
 
 FIRST_PAUSE, LONGEST_PAUSE = 0.1, 2.0
 
@@ -69,8 +69,8 @@ def _own_migrations() -> Iterator[tuple[str, str]]:
 
 
 def damaged_routines() -> str:
-    """The names of the functions and triggers that are missing, changed or disabled."""
-    broken = routines.damaged([*commit_function(), *triggers()], DEFAULT_DB_ALIAS)
+    """The names of the functions, views and triggers that are missing, changed or disabled."""
+    broken = routines.damaged([*store_routines(), *triggers()], DEFAULT_DB_ALIAS)
     return ", ".join(f"the {routine.kind.lower()} {routine.name}" for routine in broken)
 
 
@@ -92,7 +92,7 @@ def _prepare_database(*, migrate: bool) -> None:
         click.echo("Setting up the database ..." if is_new else "Upgrading the database ...", err=True)
         call_command("migrate", interactive=False, verbosity=0)
     elif broken := damaged_routines():
-        routines.install([*commit_function(), *triggers()], DEFAULT_DB_ALIAS)
+        routines.install([*store_routines(), *triggers()], DEFAULT_DB_ALIAS)
         click.echo(f"Repaired {broken}.", err=True)
 
 

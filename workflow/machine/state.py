@@ -338,6 +338,8 @@ class ThreadState:
     lacks_definition: bool = False
     days: DayLedger | None = None  # without one, no daily budget applies
     changeset: Changeset = field(init=False)
+    # The seldom changed columns of the thread's row as last committed, so that a commit can leave them out.
+    stored_summary: dict[str, Any] | None = field(default=None, init=False)
     _steps: dict[int, StepRecord] = field(default_factory=dict, init=False)
 
     def begin(self, now: datetime) -> None:

@@ -21,6 +21,7 @@ from workflow.models.threads import (
     Installation,
     Pause,
     Step,
+    StoredStep,
     Thread,
     Unsealed,
 )
@@ -45,6 +46,7 @@ __all__ = [
     "ProcessHeartbeat",
     "Restore",
     "Step",
+    "StoredStep",
     "Thread",
     "Unsealed",
     "Upload",

@@ -45,7 +45,10 @@ class Blob(models.Model):
 
 
 class Unsealed(models.Model):
-    """Marks the newest event of a commit for the sealer, which a cursor over ids could miss."""
+    """Marks a chain's newest event for the sealer, which a cursor over ids could miss.
+
+    A thread with a running branch needs no mark: the sealer finds it by that branch.
+    """
 
     pk = models.CompositePrimaryKey("chain", "seq")
     chain = models.UUIDField()
@@ -190,6 +193,7 @@ class Branch(models.Model):
     due_at = models.DateTimeField(null=True)
     bulk = models.BooleanField(default=False)
     state = JSONText()
+    attempt = models.TextField(null=True)  # while one runs, its row of `Step` as JSON
 
     class Meta:
         indexes = [
@@ -262,11 +266,9 @@ class Delivery(models.Model):
         ]
 
 
-class Step(Spend):
+class Attempt(Spend):
     """One attempt at a visit. It holds no content: that is in the blobs that it refers to."""
 
-    pk = models.CompositePrimaryKey("thread", "number")
-    thread = models.ForeignKey(Thread, models.CASCADE, related_name="steps", db_index=False)
     number = models.IntegerField()
     node = models.TextField()
     kind = models.TextField()  # the node's class
@@ -296,6 +298,17 @@ class Step(Spend):
     finished_at = models.DateTimeField(null=True)
 
     class Meta:
+        abstract = True
+
+
+class StoredStep(Attempt):
+    """An attempt that has stopped running. Most are written once; a wait, a late result or a settlement changes one."""
+
+    pk = models.CompositePrimaryKey("thread", "number")
+    # No constraint, which would cost a query for each step: a commit holds its thread's lock.
+    thread = models.ForeignKey(Thread, models.CASCADE, related_name="+", db_index=False, db_constraint=False)
+
+    class Meta:
         constraints = [
             models.UniqueConstraint(
                 fields=["thread", "place"],
@@ -303,6 +316,16 @@ class Step(Spend):
                 name="vidima_one_live_attempt_per_visit",
             )
         ]
+
+
+class Step(Attempt):
+    """Every attempt, stored or running. It is a view, in `workflow/sql/steps.*.sql`, and cannot be written."""
+
+    pk = models.CompositePrimaryKey("thread", "number")
+    thread = models.ForeignKey(Thread, models.DO_NOTHING, related_name="steps", db_index=False)
+
+    class Meta:
+        managed = False
 
     @property
     def idempotency_key(self) -> str | None:

@@ -9,6 +9,9 @@ from workflow.machine.steps import Job
 
 class Point(StrEnum):
     BEFORE_COMMIT = "before_commit"  # with the ThreadState; its changeset holds what is about to commit
+    # With the first thread's state. SQLite has written that thread's rows, and has not committed. PostgreSQL has
+    # committed them all in one statement, and no thread has been told.
+    IN_SHARED_COMMIT = "in_shared_commit"
     AFTER_COMMIT = "after_commit"  # with the ThreadState, before any message is sent
     BEFORE_CODE = "before_code"  # with the Job
     AFTER_CALL = "after_call"  # with the Job, before the reply is recorded

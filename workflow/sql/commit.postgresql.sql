@@ -1,22 +1,28 @@
 -- One commit of a thread. It returns 'written', or else 'stale' or 'key_retired' with nothing written.
--- Each `_rows` argument is a JSON array, or null. `workflow/store/sql.py` fills in the lists of columns.
+-- Each `_rows` argument is a JSON array, or null. A binary column is given as its start and length in `content`.
+-- `workflow/store/commits.py` fills in the lists of columns.
 -- Rows are locked in this order: the thread, the day, the installation.
 
 CREATE FUNCTION vidima_commit(
-    is_new boolean, thread_rows json, dropped text[],
-    branch_rows json, step_rows json, call_rows json, delivery_rows json,
-    blob_rows json, event_rows json, unsealed_rows json,
-    limited_day text, max_used_nanos bigint, signers text[], writes text[]
+    may_wait boolean, this_thread uuid, read_revision integer, is_whole boolean, thread_row json,
+    dropped text[], branch_rows json, attempt_rows json, lease_slack double precision,
+    step_rows json, call_rows json, delivery_rows json, blob_rows json, event_rows json, content bytea,
+    unsealed_seq integer, limited_day text, max_used_nanos bigint, signers text[], writes text[]
 ) RETURNS text LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET enable_seqscan = off AS $$
 DECLARE
-    latest record;
+    latest vidima_workflow_thread := json_populate_record(NULL::vidima_workflow_thread, thread_row);
+    branch vidima_workflow_branch;
     used_nanos bigint;
     retired text[];
     statement text;
 BEGIN
-    SELECT {thread.values} FROM json_to_recordset(thread_rows) AS given({thread.types}) INTO latest;
-    IF NOT is_new AND (limited_day IS NOT NULL OR signers IS NOT NULL) THEN
-        PERFORM FROM vidima_workflow_thread WHERE id = latest.id AND revision = latest.revision - 1 FOR NO KEY UPDATE;
+    IF NOT may_wait THEN
+        -- In a shared commit, one locked thread must not delay the others.
+        PERFORM FROM vidima_workflow_thread WHERE id = this_thread AND revision = read_revision
+        FOR NO KEY UPDATE SKIP LOCKED;
+        IF NOT FOUND THEN RETURN 'stale'; END IF;
+    ELSIF read_revision IS NOT NULL AND (limited_day IS NOT NULL OR signers IS NOT NULL) THEN
+        PERFORM FROM vidima_workflow_thread WHERE id = this_thread AND revision = read_revision FOR NO KEY UPDATE;
         IF NOT FOUND THEN RETURN 'stale'; END IF;
     END IF;
     IF limited_day IS NOT NULL THEN
@@ -33,47 +39,64 @@ BEGIN
         WHERE id = '{installation}' FOR UPDATE;
         IF signers && retired THEN RETURN 'key_retired'; END IF;
     END IF;
-    IF is_new THEN
-        INSERT INTO vidima_workflow_thread ({thread.columns}) VALUES ({thread.latest_row});
-    ELSE
+    IF read_revision IS NULL THEN
+        INSERT INTO vidima_workflow_thread VALUES (latest.*);
+    ELSIF is_whole THEN
         UPDATE vidima_workflow_thread SET ({thread.changeable}) = ROW({thread.latest})
-        WHERE id = latest.id AND revision = latest.revision - 1;
-        IF NOT FOUND THEN RETURN 'stale'; END IF;
+        WHERE id = this_thread AND revision = read_revision;
+    ELSE
+        UPDATE vidima_workflow_thread SET ({progress.columns}) = ROW({progress.latest})
+        WHERE id = this_thread AND revision = read_revision;
     END IF;
+    IF NOT FOUND THEN RETURN 'stale'; END IF;
     IF dropped IS NOT NULL THEN
-        DELETE FROM vidima_workflow_branch WHERE thread_id = latest.id AND path = ANY(dropped);
+        DELETE FROM vidima_workflow_branch WHERE thread_id = this_thread AND path = ANY(dropped);
     END IF;
     IF branch_rows IS NOT NULL THEN
-        INSERT INTO vidima_workflow_branch ({branch.columns})
-        SELECT {branch.values} FROM json_to_recordset(branch_rows) AS given({branch.types})
-        ON CONFLICT ({branch.key}) DO UPDATE SET ({branch.changeable}) = ROW({branch.excluded});
+        FOR branch IN SELECT * FROM json_populate_recordset(NULL::vidima_workflow_branch, branch_rows) LOOP
+            -- A worker keeps its lease from step to step while the lease is nearly whole. No indexed column changes
+            -- then, so the update is heap-only.
+            UPDATE vidima_workflow_branch SET ({branch.besides_due_at}) = ROW({branch.latest}), due_at = CASE
+                WHEN phase = 'running' AND branch.phase = 'running' AND worker = branch.worker
+                    AND date_part('epoch', branch.due_at - due_at) BETWEEN 0 AND lease_slack
+                THEN due_at ELSE branch.due_at END
+            WHERE thread_id = this_thread AND path = branch.path;
+            IF NOT FOUND THEN
+                branch.thread_id := this_thread;
+                INSERT INTO vidima_workflow_branch VALUES (branch.*);
+            END IF;
+        END LOOP;
+    END IF;
+    IF attempt_rows IS NOT NULL THEN
+        UPDATE vidima_workflow_branch stored SET attempt = given.attempt
+        FROM json_to_recordset(attempt_rows) AS given(path text, attempt text)
+        WHERE thread_id = this_thread AND stored.path = given.path;
     END IF;
     IF step_rows IS NOT NULL THEN
-        INSERT INTO vidima_workflow_step ({step.columns})
-        SELECT {step.values} FROM json_to_recordset(step_rows) AS given({step.types})
+        INSERT INTO vidima_workflow_storedstep (thread_id, {step.columns})
+        SELECT this_thread, {step.values} FROM json_to_recordset(step_rows) AS given({step.types})
         ON CONFLICT ({step.key}) DO UPDATE SET ({step.changeable}) = ROW({step.excluded});
     END IF;
     IF call_rows IS NOT NULL THEN
-        INSERT INTO vidima_workflow_call ({call.columns})
-        SELECT {call.values} FROM json_to_recordset(call_rows) AS given({call.types})
+        INSERT INTO vidima_workflow_call (thread_id, {call.columns})
+        SELECT this_thread, {call.values} FROM json_to_recordset(call_rows) AS given({call.types})
         ON CONFLICT ({call.key}) DO UPDATE SET ({call.changeable}) = ROW({call.excluded});
     END IF;
     IF delivery_rows IS NOT NULL THEN
-        INSERT INTO vidima_workflow_delivery ({delivery.columns})
-        SELECT {delivery.values} FROM json_to_recordset(delivery_rows) AS given({delivery.types})
+        INSERT INTO vidima_workflow_delivery (thread_id, {delivery.columns})
+        SELECT this_thread, {delivery.values} FROM json_to_recordset(delivery_rows) AS given({delivery.types})
         ON CONFLICT ({delivery.key}) DO UPDATE SET ({delivery.changeable}) = ROW({delivery.excluded});
     END IF;
     IF blob_rows IS NOT NULL THEN
-        INSERT INTO vidima_workflow_blob ({blob.columns})
-        SELECT {blob.values} FROM json_to_recordset(blob_rows) AS given({blob.types});
+        INSERT INTO vidima_workflow_blob (chain, {blob.columns})
+        SELECT this_thread, {blob.values} FROM json_to_recordset(blob_rows) AS given({blob.types});
     END IF;
     IF event_rows IS NOT NULL THEN
-        INSERT INTO vidima_workflow_event ({event.columns})
-        SELECT {event.values} FROM json_to_recordset(event_rows) AS given({event.types});
+        INSERT INTO vidima_workflow_event (chain, {event.columns})
+        SELECT this_thread, {event.values} FROM json_to_recordset(event_rows) AS given({event.types});
     END IF;
-    IF unsealed_rows IS NOT NULL THEN
-        INSERT INTO vidima_workflow_unsealed ({unsealed.columns})
-        SELECT {unsealed.values} FROM json_to_recordset(unsealed_rows) AS given({unsealed.types});
+    IF unsealed_seq IS NOT NULL THEN
+        INSERT INTO vidima_workflow_unsealed (chain, seq) VALUES (this_thread, unsealed_seq) ON CONFLICT DO NOTHING;
     END IF;
     IF writes IS NOT NULL THEN
         FOREACH statement IN ARRAY writes LOOP

@@ -1,4 +1,4 @@
--- Vidima's triggers, as the database has them: name, definition, whether it is enabled, and how to drop it.
-SELECT name, sql, TRUE, 'DROP TRIGGER ' || name
+-- Vidima's triggers and views, as installed: name, definition, whether it is enabled, and how to drop it.
+SELECT name, CASE type WHEN 'trigger' THEN sql ELSE '' END, TRUE, 'DROP ' || type || ' ' || name
 FROM sqlite_master
-WHERE type = 'trigger' AND name GLOB 'vidima_*';
+WHERE type IN ('trigger', 'view') AND name GLOB 'vidima_*';

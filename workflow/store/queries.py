@@ -26,14 +26,14 @@ from workflow.machine.state import (
     ThreadRecord,
     ThreadState,
 )
-from workflow.models import Branch, Call, Definition, Delivery, Event, Pause, Step, Thread
+from workflow.models import Branch, Call, Definition, Delivery, Event, Pause, Step, StoredStep, Thread
 from workflow.models.operations import Day
 from workflow.runtime.differences import Layouts, differences, layouts_of
 from workflow.runtime.flow import Flow
 from workflow.runtime.registry import flow_with, flows
 from workflow.signing.keys import keyring
 from workflow.store import blobs
-from workflow.store.sql import query, select, table
+from workflow.store.sql import Row, query, select, table
 
 R = TypeVar("R")
 
@@ -66,14 +66,16 @@ def load_state(thread_id: UUID, *, lock: bool) -> ThreadState:
     if not found:
         raise NoSuchThread(thread_id)
     thread = ThreadRecord(**found[0])
-    branches = {
-        row["path"]: BranchRecord(**{**row, "state": BranchState.model_validate(row["state"])})
-        for row in select(Branch, "thread_id = %s", thread_id)
-    }
+    branches = {row["path"]: _branch(row) for row in select(Branch, "thread_id = %s", thread_id)}
     graph, loader = graph_with(thread.definition_id), DatabaseLoader(thread_id)
     return ThreadState(
         graph, thread, branches, loader, keyring, paused=is_paused(thread.flow), days=DatabaseDayLedger(thread.flow)
     )
+
+
+def _branch(row: Row) -> BranchRecord:
+    del row["attempt"]  # read through `Step`
+    return BranchRecord(**{**row, "state": BranchState.model_validate(row["state"])})
 
 
 def is_current(thread_id: UUID, revision: int) -> bool:
@@ -92,7 +94,7 @@ class DatabaseLoader:
         return StepRecord(**select(Step, "thread_id = %s AND number = %s", self.thread_id, number)[0])
 
     def given_up(self) -> list[StepRecord]:
-        rows = select(Step, "thread_id = %s AND settled_as = 'give_up' ORDER BY number", self.thread_id)
+        rows = select(StoredStep, "thread_id = %s AND settled_as = 'give_up' ORDER BY number", self.thread_id)
         return [StepRecord(**row) for row in rows]
 
     def call(self, number: int) -> CallRecord:
@@ -122,7 +124,9 @@ class DatabaseDayLedger:
 
 
 def stored_patches(thread_id: UUID, input_ref: str, *, seen_from: str = patches.INPUTS) -> list[StoredPatch]:
-    sql = f"SELECT place, number, output_ref FROM {table(Step).name} WHERE thread_id = %s AND status = 'completed'"
+    sql = (
+        f"SELECT place, number, output_ref FROM {table(StoredStep).name} WHERE thread_id = %s AND status = 'completed'"
+    )
     if len(slots := seen_from.split(".")) > 1:
         # An item of a map does not read the patches of the other items.
         split, own_branch = f"{slots[0]}.%", f"{slots[0]}.{slots[1]}.%"

@@ -1,4 +1,4 @@
-"""Functions and triggers in the database. Each is written in an `.sql` file, and replaced if it differs."""
+"""Functions, triggers and views in the database. Each is written in an `.sql` file, and replaced if it differs."""
 
 import re
 from collections.abc import Iterable
@@ -7,17 +7,19 @@ from typing import NamedTuple
 
 from django.db import connections, transaction
 
-_STATEMENT = re.compile(r"^CREATE (FUNCTION|TRIGGER) (\w+).*?(?=;\n(?:\n|\Z))", re.MULTILINE | re.DOTALL)
+_STATEMENT = re.compile(r"^CREATE (FUNCTION|TRIGGER|VIEW) (\w+).*?(?=;\n(?:\n|\Z))", re.MULTILINE | re.DOTALL)
 
 
 class Routine(NamedTuple):
-    kind: str  # FUNCTION or TRIGGER
+    kind: str  # FUNCTION, TRIGGER or VIEW
     name: str
     sql: str
 
     @property
     def definition(self) -> str:
         """What the database stores unchanged: a function's body, or a trigger's whole statement."""
+        if self.kind == "VIEW":
+            return ""  # PostgreSQL respells it. `vidima verify` reads through the view, and so checks what it shows.
         return _spaced(self.sql.split("$$")[1] if self.kind == "FUNCTION" else self.sql)
 
 

@@ -1,6 +1,7 @@
 """Changing a thread: load its state, apply a rule of the state machine, and commit the changeset.
 
 Every change goes through `commit`. On PostgreSQL that is one statement, which needs no transaction around it.
+Outside a transaction, the committer may write it together with those of other threads.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -24,8 +25,9 @@ from workflow.runtime import failpoints
 from workflow.signals import event_committed, event_recorded, installation_event_recorded
 from workflow.signing.envelopes import Envelope, signer_of
 from workflow.store import clock
+from workflow.store.commits import Commit, WriteResult, write_chain, write_commits
+from workflow.store.committer import committer
 from workflow.store.queries import load_state, thread_uuid
-from workflow.store.sql import WriteResult, write_chain, write_changeset
 
 T = TypeVar("T")
 
@@ -67,12 +69,18 @@ def commit(state: ThreadState, *, is_new: bool = False) -> bool:
     for event in changeset.events:
         event_recorded.send(event.kind, event=event, thread=state.thread, changeset=changeset)
     failpoints.reach(failpoints.Point.BEFORE_COMMIT, state)
-    result = write_changeset(state, is_new=is_new)
+    pending, in_transaction = Commit(state, is_new=is_new), connection.in_atomic_block
+    result = write_commits([pending])[0] if in_transaction else committer.write(pending)
     if result == WriteResult.KEY_RETIRED:
         raise KeyRetired(_KEY_RETIRED)
-    if result == WriteResult.WRITTEN:
+    if result == WriteResult.STALE:
+        return False
+    state.stored_summary = pending.summary
+    if in_transaction:
         transaction.on_commit(partial(_after_commit, state))
-    return result == WriteResult.WRITTEN
+    else:
+        _after_commit(state)
+    return True
 
 
 def _after_commit(state: ThreadState) -> None:

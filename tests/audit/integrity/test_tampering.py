@@ -15,7 +15,7 @@ from tests.audit.histories import ADMIN, finished, reconciled, waiting
 from tests.tampering import rehash, tampering
 from workflow.errors import Unverified
 from workflow.machine.chain import INSTALLATION, new_blob
-from workflow.models import Blob, Call, Definition, Delivery, Event, Installation, Step, Thread, Unsealed
+from workflow.models import Blob, Call, Definition, Delivery, Event, Installation, StoredStep, Thread, Unsealed
 from workflow.models.fields import JSONText
 
 pytestmark = pytest.mark.django_db
@@ -40,7 +40,7 @@ COVERED = {
     },
 }
 TABLES = [
-    *(Event, Blob, Thread, Step, Call, Delivery, ReviewRequest, Decision, UnknownOutcome, LateResult, Alarm),
+    *(Event, Blob, Thread, StoredStep, Call, Delivery, ReviewRequest, Decision, UnknownOutcome, LateResult, Alarm),
     *(Definition, Installation, Hold, Leaf, Log, Tombstone),
 ]
 
@@ -124,8 +124,8 @@ def test_a_change_to_any_column_is_caught(history):
         fault = history.fault_after(lambda: model.objects.filter(pk=row.pk).update(**change))  # noqa: B023
         assert fault, field
         assert_named(fault, model)
-        if model in (Step, Call) and field not in model._meta.pk_fields:
-            assert fault == f"thread {row.thread_id}: {model.__name__.lower()} {row.number} " + (
+        if model in (StoredStep, Call) and field not in model._meta.pk_fields:
+            assert fault == f"thread {row.thread_id}: {'call' if model is Call else 'step'} {row.number} " + (
                 f"differs from the events in `{field.attname}`"
             )
 
@@ -146,8 +146,8 @@ def test_an_inserted_row_is_caught(history):
         (Event, {"chain": uuid4()}, "never started"),
         (Blob, {"digest": blob.digest, "salt": blob.salt, "body": blob.body}, "is named by no event"),
         (Thread, {"id": uuid4()}, "event 1 is missing"),
-        (Step, {"number": 999, "place": "99"}, "step 999 has a row, but no event"),
-        (Step, {"number": 999, "place": "99", "status": "running"}, "step 999 has a row, but no event"),
+        (StoredStep, {"number": 999, "place": "99"}, "step 999 has a row, but no event"),
+        (StoredStep, {"number": 999, "place": "99", "status": "running"}, "step 999 has a row, but no event"),
         (Call, {"number": 999}, "call 999 has a row, but no event"),
         (Call, {"number": 999, "status": "running"}, "call 999 has a row, but no event"),
         (Delivery, {"seq": 999}, "the delivery of event 999 has a row, but no such event"),
@@ -169,7 +169,14 @@ def test_an_inserted_row_is_caught(history):
 
 @pytest.mark.parametrize(
     ("model", "position"),
-    [(Event, "seq"), (Step, "number"), (Call, "number"), (ReviewRequest, "seq"), (Decision, "seq"), (Leaf, "index")],
+    [
+        (Event, "seq"),
+        (StoredStep, "number"),
+        (Call, "number"),
+        (ReviewRequest, "seq"),
+        (Decision, "seq"),
+        (Leaf, "index"),
+    ],
 )
 def test_reordered_rows_are_caught(history, model, position):
     rows = history.rows(model)

@@ -5,7 +5,7 @@ import pytest
 from tests.audit.histories import finished, waiting
 from tests.servers import wait_until
 from tests.vidima.cli.conftest import vidima  # noqa: F401
-from workflow.models import Step
+from workflow.models import StoredStep
 from workflow.signing.keys import ensure_keys
 
 
@@ -47,7 +47,7 @@ def test_verify_names_the_first_thing_wrong(command, tmp_path):
     assert command("verify", "--checkpoint", "kept").startswith("The database verifies.")
     assert "holds no .checkpoint file" in command("verify", "--checkpoint", "home", fails=True)
     assert "not in the form of a checkpoint" in command("verify", "--checkpoint", "home/keys/signing.pem", fails=True)
-    Step.objects.filter(number=1).update(cost_nanos=0)
+    StoredStep.objects.filter(number=1).update(cost_nanos=0)
     fault = f"thread {thread.id}: step 1 differs from the events in `cost_nanos`"
     assert command("verify", fails=True) == f"Error: Verification failed: {fault}.\n"
 

@@ -62,7 +62,8 @@ def shop():
 @contextmanager
 def lost():
     """Whatever commits inside is lost at the end."""
-    tables = [model._meta.db_table for model in apps.get_models() if model._meta.app_label.startswith("vidima")]
+    own = [model._meta for model in apps.get_models() if model._meta.app_label.startswith("vidima")]
+    tables = [meta.db_table for meta in own if meta.managed]
     with connection.cursor() as cursor:
         for table in tables:
             cursor.execute(f"CREATE TEMPORARY TABLE saved_{table} AS SELECT * FROM {table}")

@@ -42,7 +42,7 @@ from workflow.definition.stored_json import TAG
 from workflow.errors import Refused
 from workflow.health import check_health
 from workflow.machine.enums import LIVE, Actor, Cause, Phase, Status, StepStatus, one_line
-from workflow.models import Batch, Blob, Branch, BulkAction, Call, Definition, Pause, Step, Thread
+from workflow.models import Batch, Blob, Branch, BulkAction, Call, Definition, Pause, StoredStep, Thread
 from workflow.money import from_nanos
 from workflow.signing.canonical import sha256
 from workflow.store import clock
@@ -447,7 +447,7 @@ def _failure_groups(threads: QuerySet[Thread]) -> list[FailureGroup]:
 def _failed(threads: QuerySet[Thread]) -> QuerySet[Thread]:
     """Erased threads are excluded, because they can be neither retried nor cancelled."""
     faults = (StepStatus.FAILED, StepStatus.CRASHED, StepStatus.TIMED_OUT)
-    last = Step.objects.filter(thread=OuterRef("pk"), status__in=faults).order_by("-number").values("reason")[:1]
+    last = StoredStep.objects.filter(thread=OuterRef("pk"), status__in=faults).order_by("-number").values("reason")[:1]
     error = Case(When(cause=Cause.ERROR, then=Subquery(last)), output_field=TextField())
     failed = threads.filter(status=Status.FAILED, erased_at=None)
     return failed.annotate(error=Coalesce(error, Value(""), output_field=TextField()))

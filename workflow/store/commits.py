@@ -1,0 +1,322 @@
+"""The rows of a commit, and writing them.
+
+A running attempt is kept on its branch, and is appended to `StoredStep` when it stops running. The view behind `Step`
+joins the two. On PostgreSQL, any number of commits are one statement, which calls the function in
+`workflow/sql/commit.postgresql.sql` for each. SQLite has no round trips, and runs one statement for each row.
+"""
+
+from collections.abc import Collection, Iterable, Sequence
+from enum import StrEnum
+from functools import cache, cached_property
+from operator import attrgetter
+from types import SimpleNamespace
+from typing import Any
+
+from django.db import DEFAULT_DB_ALIAS, connections, models, transaction
+from pydantic_core import to_json
+
+from workflow.config import config
+from workflow.machine.chain import INSTALLATION, ChainWriter
+from workflow.machine.enums import Phase, StepStatus
+from workflow.machine.state import BranchRecord, ThreadState, Write
+from workflow.models import Blob, Branch, Call, Day, Delivery, Event, Installation, StoredStep, Thread, Unsealed
+from workflow.models.fields import JSONText, json_text
+from workflow.runtime import failpoints
+from workflow.signing.envelopes import signer_of
+from workflow.store import routines
+from workflow.store.cursors import kept_cursor
+from workflow.store.sql import Row, quoted, select, table
+
+# The columns of a thread that change from step to step. None is in an index, so their update is heap-only.
+PROGRESS = (
+    *("revision", "seq", "head", "step_count", "call_count", "updated_at", "reason", "current_nodes"),
+    *("cost_nanos", "unpriced_calls", "input_tokens", "output_tokens", "tool_calls"),
+)
+LEASE_SLACK = 1 / 16  # of a lease: how much of it a worker may have used before its next step renews it
+_ADD_TO_DAY = routines.sql_file("workflow", "add_to_day")
+
+
+class WriteResult(StrEnum):
+    WRITTEN = "written"
+    STALE = "stale"  # the thread has changed or is locked, or the daily budget no longer has room
+    KEY_RETIRED = "key_retired"
+
+
+class Columns:
+    """Reads some of a model's columns from its records."""
+
+    def __init__(self, model: type[models.Model], *, without: Collection[str]) -> None:
+        self.model = model
+        self.fields = [field for field in table(model).fields if field.column not in without]
+        self.names = [field.column for field in self.fields]
+        self.binary = [field.column for field in self.fields if isinstance(field, models.BinaryField)]
+        self._json = [field.column for field in self.fields if isinstance(field, JSONText)]
+        self._values_of = attrgetter(*self.names)
+
+    def row(self, record: Any) -> Row:
+        row = dict(zip(self.names, self._values_of(record), strict=True))
+        for name in self._json:
+            row[name] = json_text(row[name])
+        return row
+
+
+_PROGRESS = Columns(Thread, without=set(table(Thread).columns) - set(PROGRESS))
+_SUMMARY = Columns(Thread, without=PROGRESS)
+_BRANCH = Columns(Branch, without=["thread_id", "attempt"])
+_STEP, _CALL, _DELIVERY = (Columns(model, without=["thread_id"]) for model in (StoredStep, Call, Delivery))
+_BLOB, _EVENT = (Columns(model, without=["chain"]) for model in (Blob, Event))
+
+
+class Commit:
+    """One thread's changeset as rows. Writing it needs nothing more from the state, so another thread may do it."""
+
+    def __init__(self, state: ThreadState, *, is_new: bool = False) -> None:
+        thread, changeset = state.thread, state.changeset
+        self.state = state
+        self.read_revision = None if is_new else thread.revision
+        thread.revision += 1
+        self.summary = _SUMMARY.row(thread)
+        self.is_whole = self.summary != state.stored_summary or changeset.day_limit is not None
+        self.thread = _PROGRESS.row(thread) | self.summary if self.is_whole else _PROGRESS.row(thread)
+
+        self.branches = [_BRANCH.row(each) | {"attempt": _attempt(state, each)} for each in changeset.branches.values()]
+        # Writing the rest of such a branch would undo the renewal of its lease.
+        self.attempts = [
+            {"path": branch.path, "attempt": _attempt(state, branch)}
+            for branch in state.branches.values()
+            if branch.step in changeset.steps and branch.path not in changeset.branches
+        ]
+        self.rows = {
+            _STEP: [_STEP.row(step) for step in changeset.steps.values() if step.status != StepStatus.RUNNING],
+            _CALL: [*map(_CALL.row, changeset.calls.values())],
+            _DELIVERY: [*map(_DELIVERY.row, changeset.deliveries.values())],
+            **_chain_rows(changeset),
+        }
+        # The sealer finds a thread by its running branch, so a commit needs a mark only if it leaves none.
+        self.unsealed_seq = None if state.in_phase(Phase.RUNNING) else thread.seq
+        self.signers = [signer_of(event.data["envelope"]) for event in changeset.events if event.data.get("envelope")]
+        charges = [Write(_ADD_TO_DAY, [thread.flow, *charge]) for charge in sorted(changeset.day_charges)]
+        self.writes = [*charges, *changeset.writes]
+
+    @property
+    def can_be_shared(self) -> bool:
+        """Not if it locks a day or the installation: a shared commit could not take those locks in order."""
+        changeset = self.state.changeset
+        return self.read_revision is not None and not (self.signers or changeset.day_limit or changeset.day_charges)
+
+    @cached_property
+    def arguments(self) -> list[Any]:
+        """Those of `vidima_commit`, after the first."""
+        changeset, content = self.state.changeset, bytearray()
+
+        def span(value: bytes) -> tuple[int, int]:
+            content.extend(value)
+            return len(content) - len(value) + 1, len(value)
+
+        def encoded(rows: list[Row], binary: Collection[str] = ()) -> str | None:
+            if binary:
+                rows = [row | {name: span(row[name]) for name in binary} for row in rows]
+            return to_json(rows).decode() if rows else None
+
+        return [
+            self.state.thread.id,
+            self.read_revision,
+            self.is_whole,
+            to_json(self.thread).decode(),
+            list(changeset.dropped) or None,
+            encoded(self.branches),
+            encoded(self.attempts),
+            config().lease_seconds * LEASE_SLACK,
+            *[encoded(rows, columns.binary) for columns, rows in self.rows.items()],
+            content,
+            self.unsealed_seq,
+            *(changeset.day_limit or (None, None)),
+            self.signers or None,
+            [_composed(write) for write in self.writes] or None,
+        ]
+
+
+def _attempt(state: ThreadState, branch: BranchRecord) -> str | None:
+    if branch.phase != Phase.RUNNING or branch.step is None:
+        return None
+    step = state.step(branch.step)
+    return to_json(_STEP.row(step)).decode() if step.status == StepStatus.RUNNING else None
+
+
+def _chain_rows(chain: ChainWriter) -> dict[Columns, list[Row]]:
+    return {_BLOB: [*map(_BLOB.row, chain.blobs)], _EVENT: [*map(_EVENT.row, chain.events)]}
+
+
+def _composed(write: Write) -> str:
+    operations: Any = connections[DEFAULT_DB_ALIAS].ops
+    return str(operations.compose_sql(*write))
+
+
+def write_commits(commits: Sequence[Commit]) -> list[WriteResult]:
+    """Write them in one transaction, in the order given. If there are several, a locked thread is stale."""
+    database = connections[DEFAULT_DB_ALIAS]
+    return (_write_to_postgresql if database.vendor == "postgresql" else _write_to_sqlite)(database, commits)
+
+
+def write_chain(chain: ChainWriter) -> None:
+    database = connections[DEFAULT_DB_ALIAS]
+    with database.cursor() as cursor:
+        for columns, rows in _chain_rows(chain).items():
+            _insert(database, cursor, columns.model, rows, chain.tip.id)
+        _insert(database, cursor, Unsealed, [{"seq": event.seq} for event in chain.events[-1:]], chain.tip.id)
+
+
+def _write_to_postgresql(database: Any, commits: Sequence[Commit]) -> list[WriteResult]:
+    is_alone = len(commits) == 1
+    arguments = [argument for commit in commits for argument in (is_alone, *commit.arguments)]
+    call = f"vidima_commit({', '.join(['%s'] * (len(arguments) // len(commits)))})"
+    cursor = kept_cursor(database)
+    with database.wrap_database_errors:
+        cursor.execute(f"SELECT {', '.join([call] * len(commits))}", arguments, prepare=is_alone)
+        results = cursor.fetchone()
+    if not is_alone:
+        failpoints.reach(failpoints.Point.IN_SHARED_COMMIT, commits[0].state)
+    return [WriteResult(result) for result in results]
+
+
+def _write_to_sqlite(database: Any, commits: Sequence[Commit]) -> list[WriteResult]:
+    """The transaction locks the whole database."""
+    results: list[WriteResult] = []
+    with transaction.atomic(savepoint=False), database.cursor() as cursor:
+        for commit in commits:
+            if len(results) == 1:
+                failpoints.reach(failpoints.Point.IN_SHARED_COMMIT, commits[0].state)
+            results.append(_write_one(database, cursor, commit))
+    return results
+
+
+def _write_one(database: Any, cursor: Any, commit: Commit) -> WriteResult:
+    """The same steps as in `commit.postgresql.sql`."""
+    thread, changeset = commit.state.thread, commit.state.changeset
+    if limit := changeset.day_limit:
+        days = select(Day, "flow = %s AND day = %s", thread.flow, limit.day)
+        if sum(day["spent_nanos"] + day["reserved_nanos"] for day in days) > limit.max_used_nanos:
+            return WriteResult.STALE
+    if commit.signers:
+        retired = Installation.objects.get_or_create(id=INSTALLATION)[0].retired_keys.split()
+        if any(signer in retired for signer in commit.signers):
+            return WriteResult.KEY_RETIRED
+    changes = {name: value for name, value in commit.thread.items() if name != "id"}
+    if commit.read_revision is None:
+        _insert(database, cursor, Thread, [changes], thread.id)
+    elif not _update(database, cursor, Thread, changes, id=thread.id, revision=commit.read_revision):
+        return WriteResult.STALE
+    _write_rows(database, cursor, commit)
+    return WriteResult.WRITTEN
+
+
+def _write_rows(database: Any, cursor: Any, commit: Commit) -> None:
+    thread, changeset = commit.state.thread, commit.state.changeset
+    if changeset.dropped:
+        Branch.objects.filter(thread_id=thread.id, path__in=changeset.dropped).delete()
+    _insert(database, cursor, Branch, commit.branches, thread.id)
+    for row in commit.attempts:
+        _update(database, cursor, Branch, {"attempt": row["attempt"]}, thread_id=thread.id, path=row["path"])
+    for columns, rows in commit.rows.items():
+        _insert(database, cursor, columns.model, rows, thread.id)
+    if commit.unsealed_seq is not None:
+        _insert(database, cursor, Unsealed, [{"seq": commit.unsealed_seq}], thread.id)
+    for write in commit.writes:
+        cursor.execute(*write)
+
+
+def _insert(database: Any, cursor: Any, model: type[models.Model], rows: Iterable[Row], chain: Any) -> None:
+    for row in rows:
+        whole = {table(model).key[0]: chain, **row}
+        cursor.execute(_insert_sql(model, tuple(whole)), _adapted(database, model, whole))
+
+
+def _update(database: Any, cursor: Any, model: type[models.Model], changes: Row, **where: Any) -> bool:
+    assignments, conditions = ([f'"{name}" = %s' for name in names] for names in (changes, where))
+    cursor.execute(
+        f"UPDATE {table(model).name} SET {', '.join(assignments)} WHERE {' AND '.join(conditions)}",
+        [*_adapted(database, model, changes), *_adapted(database, model, where)],
+    )
+    return bool(cursor.rowcount)
+
+
+def _adapted(database: Any, model: type[models.Model], row: Row) -> list[Any]:
+    fields = _fields_to_adapt(model)
+    return [fields[name].get_db_prep_save(value, database) if name in fields else value for name, value in row.items()]
+
+
+@cache
+def _fields_to_adapt(model: type[models.Model]) -> dict[str, Any]:
+    kinds = (models.UUIDField, models.DateTimeField, models.ForeignKey)
+    return {field.column: field for field in table(model).fields if isinstance(field, kinds)}
+
+
+@cache
+def _insert_sql(model: type[models.Model], columns: tuple[str, ...]) -> str:
+    into = table(model)
+    sql = f"INSERT INTO {into.name} ({quoted(columns)}) VALUES ({', '.join(['%s'] * len(columns))})"
+    if model in (Branch, StoredStep, Call, Delivery):
+        changes = ", ".join(f'"{column}" = excluded."{column}"' for column in into.changeable)
+        return f"{sql} ON CONFLICT ({quoted(into.key)}) DO UPDATE SET {changes}"
+    return f"{sql} ON CONFLICT DO NOTHING" if model is Unsealed else sql
+
+
+def store_routines(using: str = DEFAULT_DB_ALIAS) -> list[routines.Routine]:
+    """The view of steps and, on PostgreSQL, the commit function. Empty until the tables exist."""
+    database = connections[using]
+    if database.vendor not in ("postgresql", "sqlite"):  # a host site's other database
+        return []
+    if table(StoredStep).name not in database.introspection.table_names():
+        return []
+    branch = [name for name in table(Branch).changeable if name != "due_at"]
+    lists = {
+        "installation": INSTALLATION,
+        "thread": SimpleNamespace(
+            changeable=quoted(table(Thread).changeable), latest=quoted(table(Thread).changeable, "latest.")
+        ),
+        "progress": SimpleNamespace(columns=quoted(PROGRESS), latest=quoted(PROGRESS, "latest.")),
+        "branch": SimpleNamespace(besides_due_at=quoted(branch), latest=quoted(branch, "branch.")),
+        "step": _column_lists(_STEP, database),
+        **{each.model.__name__.lower(): _column_lists(each, database) for each in (_CALL, _DELIVERY, _BLOB, _EVENT)},
+    }
+    files = [f"steps.{database.vendor}", *(["commit.postgresql"] if database.vendor == "postgresql" else [])]
+    templates = (routines.sql_file("workflow", name) for name in files)
+    return [routine for template in templates for routine in routines.routines_in(template.format(**lists))]
+
+
+def _column_lists(columns: Columns, database: Any) -> SimpleNamespace:
+    def type_of(field: Any) -> str:
+        return f'"{field.column}" {"integer[]" if field.column in columns.binary else field.db_type(database)}'
+
+    def value_of(name: str) -> str:
+        return f'substring(content FROM "{name}"[1] FOR "{name}"[2])' if name in columns.binary else f'"{name}"'
+
+    def extracted(field: Any) -> str:
+        # SQLite searches a view by index only if both of its halves give a column the same affinity.
+        value = f"json_extract(attempt, '$.{field.column}')"
+        if isinstance(field, models.DateTimeField):
+            value = f"replace(replace({value}, 'T', ' '), 'Z', '')"
+        return value if isinstance(field, models.DateTimeField) else f"CAST({value} AS {field.db_type(database)})"
+
+    into = table(columns.model)
+    return SimpleNamespace(
+        columns=quoted(columns.names),
+        types=", ".join(map(type_of, columns.fields)),
+        values=", ".join(map(value_of, columns.names)),
+        key=quoted(into.key),
+        changeable=quoted(into.changeable),
+        excluded=quoted(into.changeable, "excluded."),
+        running=quoted(columns.names, "running."),
+        extracted=", ".join(map(extracted, columns.fields)),
+    )
+
+
+def install_routines(*, using: str = DEFAULT_DB_ALIAS, **_: object) -> None:
+    routines.install(store_routines(using), using)
+
+
+def drop_routines_to_migrate(*, using: str = DEFAULT_DB_ALIAS, plan: list[Any] | None = None, **_: object) -> None:
+    """Neither database can alter a table that a view reads."""
+    is_ours = any(migration.app_label == Thread._meta.app_label for migration, _ in plan or ())
+    if is_ours and (installed := store_routines(using)):
+        routines.drop(installed, using)
