@@ -65,7 +65,7 @@ def show(batch: str, as_json: bool) -> None:
         "Batch": found.id,
         "File": found.name,
         "Flow": f"{found.flow}, version {found.version}",
-        "Status": f"{shown['status']} {found.trouble}",
+        "Status": f"{shown['status']} {shown['reason']}",
         "Cost": dollars(shown["cost_usd"]),
         "Rows": found.size,
     }
@@ -115,6 +115,8 @@ def _batch(id: str) -> "Batch":
 
 
 def _summary(progress: "Progress") -> dict[str, Any]:
+    from workflow.machine.wording import sentence
+
     batch, cost = progress.batch, progress.cost_usd
     return {
         "id": str(batch.id),
@@ -122,7 +124,7 @@ def _summary(progress: "Progress") -> dict[str, Any]:
         "version": batch.version,
         "file": batch.name,
         "status": progress.status,
-        "reason": batch.trouble,
+        "reason": sentence(batch.trouble),
         "rows": batch.size,
         "counts": dict(progress.parts),
         "cost_usd": None if cost is None else f"{cost:f}",

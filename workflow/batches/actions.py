@@ -19,6 +19,7 @@ from workflow.batches.rows import CheckedFile, forget_rows, read_within_limit, s
 from workflow.definition.stored_json import Json
 from workflow.errors import FlowError, InvalidInput, Refused, cause_of
 from workflow.machine.enums import LIVE, Actor, Phase, checked_comment, one_line
+from workflow.machine.reasons import Code
 from workflow.models import Branch, Definition, Thread
 from workflow.models.operations import (
     Batch,
@@ -124,7 +125,7 @@ def _new_rows(batch: Batch, checked: CheckedFile, starts: Starts, skipped: dict[
 
 
 def _skip_reason(inputs: list[str]) -> str:
-    return f"Its {', '.join(inputs)} is not valid." if any(inputs) else "The line could not be read as a row."
+    return Code.INVALID_INPUTS(*inputs) if any(inputs) else Code.NOT_A_ROW()
 
 
 def start_all(batch: Batch, flow: Flow[Any], starts: Starts) -> Iterator[int]:
@@ -149,7 +150,7 @@ def start_next(batch: Batch, flow: Flow[Any], start_of: Callable[[BatchRow], Sta
         first = earlier.get(row.digest or "")
         if first and first.thread_id and _is_skipped_for(first, row, has_key=bool(start.keys)):
             row.thread_id, row.state = first.thread_id, RowState.REPEATED
-            row.note = f"Already started from line {first.line} of batch {first.batch_id}."
+            row.note = Code.ALREADY_STARTED(first.line, str(first.batch_id))
             shared.append(first.thread_id)
             continue
         try:
@@ -232,9 +233,9 @@ def _feed(batch: Batch) -> int:
     try:
         if flow := code_for(batch.fingerprint):
             return start_next(batch, flow, _held_start)
-        trouble = f"The sweeper lacks the code of {batch.flow} version {batch.version}. Add it to VIDIMA_FLOWS."
+        trouble = Code.SWEEPER_LACKS_CODE(batch.flow, batch.version)
     except FlowError as error:
-        trouble = str(error)
+        trouble = Code.TEXT(str(error))
     Batch.objects.filter(id=batch.id).exclude(trouble=trouble).update(trouble=trouble)
     return 0
 

@@ -147,7 +147,7 @@ def why_not_started(row: BatchRow) -> str:
         RowState.CANCELLED: "The batch was cancelled before it started.",
         RowState.STARTED: "Its thread has expired.",
     }
-    return (row.sent or {}).get("problem") or row.note or unstarted[RowState(row.state)]
+    return (row.sent or {}).get("problem") or sentence(row.note) or unstarted[RowState(row.state)]
 
 
 def _cells(row: BatchRow) -> list[Cell]:
@@ -166,7 +166,7 @@ def _result(row: BatchRow) -> Result:
         reason, state = f"Its content cannot be read: {fault}.", {}
     cost = None if thread.unpriced_calls else usd_text(thread.cost_nanos)
     if row.state == RowState.REPEATED:
-        reason, cost = f"{row.note} Its thread is {thread.status}. {reason}".rstrip(), None
+        reason, cost = f"{sentence(row.note)} Its thread is {thread.status}. {reason}".rstrip(), None
     return {
         "line": row.line,
         "thread": str(thread.id),

@@ -159,6 +159,14 @@ class Code(Enum):
     ALREADY_APPROVED = "already_approved"
     APPROVED_AT_PARTNER = "approved_at_partner"
 
+    # Why a batch's row was skipped, or why the batch cannot go on.
+    INVALID_INPUTS = "invalid_inputs"
+    ROW_HIDDEN = "row_hidden"
+    ROW_TOTAL = "row_total"
+    NOT_A_ROW = "not_a_row"
+    ALREADY_STARTED = "already_started"
+    SWEEPER_LACKS_CODE = "sweeper_lacks_code"
+
 
 _CODES = {code.value: code for code in Code}
 
@@ -183,7 +191,7 @@ def read(stored: str) -> Reason:
             reason: Reason = from_json(stored)
             if reason[0] in _CODES:
                 return reason
-    return format1.read(stored)
+    return format1.read(stored) if stored else [Code.TEXT.value, ""]
 
 
 def code_of(stored: str) -> Code:

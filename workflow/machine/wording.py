@@ -143,6 +143,13 @@ SENTENCES = {
     Code.EDITED_SUBJECT: "edited this subject",
     Code.ALREADY_APPROVED: "have already approved this",
     Code.APPROVED_AT_PARTNER: "approved this at {0}",
+    # Why a batch's row was skipped, or why the batch cannot go on.
+    Code.INVALID_INPUTS: "Its {parts:names} is not valid.",
+    Code.ROW_HIDDEN: "The row is hidden.",
+    Code.ROW_TOTAL: "The row is a total.",
+    Code.NOT_A_ROW: "The line could not be read as a row.",
+    Code.ALREADY_STARTED: "Already started from line {0:d} of batch {1}.",
+    Code.SWEEPER_LACKS_CODE: "The sweeper lacks the code of {0} version {1:d}. Add it to VIDIMA_FLOWS.",
 }
 
 # What a flow's code reads, in `ctx.failure` or an exception. Never reword these: a node may put them in its state or

@@ -17,6 +17,7 @@ from workflow.errors import Unverified
 from workflow.machine import gates
 from workflow.machine.enums import SWEEPER, Outcome
 from workflow.machine.gates import close_gate
+from workflow.machine.reasons import Explanation
 from workflow.machine.transitions import move
 from workflow.store.transaction import change
 from workflow.web.views.threads import picture_of
@@ -188,7 +189,7 @@ def test_an_approval_that_nobody_signed_does_not_pass_the_implied_gate(given_up,
     def forge(run):
         branch = run.branches[""]
         close_gate(run, branch, Outcome.APPROVED, [], None, by=SWEEPER)
-        move(run, branch, "approved", "clerk.pay", "", by=SWEEPER)
+        move(run, branch, "approved", "clerk.pay", Explanation(), by=SWEEPER)
 
     thread, _ = given_up()
     change(thread.id, forge)

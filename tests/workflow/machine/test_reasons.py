@@ -1,5 +1,6 @@
 """Reasons are stored as codes. Their English is made when they are read, and nothing depends on it."""
 
+import gzip
 import json
 import random
 import re
@@ -88,9 +89,9 @@ def refusing(error=None, because=""):
             raise error
         return Patch()
 
-    flow.edge(START, check)
+    flow.chain(START, check)
 
-    @flow.route(check, to={"no": FAIL, "yes": END})
+    @flow.route(check, no=FAIL, yes=END)
     def choose(state, ctx):
         return Choice("no", because=because)
 
@@ -131,9 +132,10 @@ def test_each_sentence_of_format_1_is_read_as_its_code(code):
 
 
 def test_the_sentences_in_a_released_database_are_known():
-    dump = (ROOT / "tests/releases/0.1/database.sql").read_text()
-    found = set(re.findall(r'"(?:reason|trigger|policy)": ?"([^"]+)"', dump))
-    assert len(found) > 5
+    dump = gzip.decompress((ROOT / "tests/releases/homes/0.1/sqlite/database.sql.gz").read_bytes()).decode()
+    found = set(re.findall(r'"status": ?"\w+", ?"reason": ?"([^"]+)"', dump))
+    found |= set(re.findall(r'"(?:trigger|policy)": ?"([^"]+)"', dump))
+    assert len(found) == 10
     assert [each for each in found if code_of(each) == Code.TEXT] == []
 
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Self
 from workflow.config import config
 from workflow.definition.state import Field
 from workflow.errors import Refused
+from workflow.machine.reasons import Code
 
 # How to resolve each ambiguity on the command line. The upload page has a field for each.
 FLAGS = {
@@ -22,7 +23,7 @@ FLAGS = {
 LINES_SEARCHED = 50
 
 SHEET_LINES = 1_048_576  # a spreadsheet may save all of its rows, though they are empty
-HIDDEN, TOTAL = "The row is hidden.", "The row is a total."  # why a row is left out
+HIDDEN, TOTAL = Code.ROW_HIDDEN(), Code.ROW_TOTAL()  # why a row is left out
 LINES_NAMED = 10
 
 
