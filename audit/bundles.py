@@ -29,11 +29,12 @@ from workflow.definition.graph import Verb
 from workflow.definition.stored_json import labelled
 from workflow.errors import Refused, Unverified
 from workflow.files import atomic_write
+from workflow.machine.blobs import BlobReader
 from workflow.machine.chain import ChainWriter, EventRecord
 from workflow.machine.enums import Actor
 from workflow.machine.patches import unpack
 from workflow.machine.wording import sentence
-from workflow.models import Blob, Event, Thread
+from workflow.models import Event, Thread
 from workflow.money import usd_text
 from workflow.serializers import error_message
 from workflow.signing.envelopes import Statement, payload_of, sign, signer_of
@@ -159,11 +160,9 @@ def _event_lines(leaf: Leaf, history: ThreadHistory) -> Iterator[bytes]:
 def _add_content(bundle: _Bundle, history: ThreadHistory) -> list[bytes]:
     """Add the blobs, and return the lines of their index."""
     index = []
-    blobs = Blob.objects.filter(chain=history.chain).order_by("digest").values_list("digest", "salt", "body")
-    for digest, salt, body in blobs.iterator(16):
-        if digest in history.blobs:
-            bundle.put(files.content_name(digest), bytes(body))
-            index.append(files.line_of({"digest": digest, "salt": salt.hex(), "size": len(body)}))
+    for blob in blobs.needed_by(history.chain, history.blobs):
+        bundle.put(files.content_name(blob.digest), blob.body)
+        index.append(files.line_of({"digest": blob.digest, "salt": blob.salt.hex(), "size": len(blob.body)}))
     return index
 
 
@@ -204,16 +203,16 @@ def _render_report(
         key_id=key_id,
         max_depth=MAX_SHOWN_DEPTH,
         references=references,
-        shown=partial(_shown, history, included=manifest["content"]),
+        shown=partial(_shown, history, blobs.reader(history.chain), included=manifest["content"]),
     )
 
 
-def _shown(history: ThreadHistory, digest: str, key: str = "", *, included: bool) -> Shown:
+def _shown(history: ThreadHistory, reader: BlobReader, digest: str, key: str = "", *, included: bool) -> Shown:
     if digest in history.erased:
         return Shown(note="Erased")
     if not included:
         return Shown(note="Left out of this bundle")
-    body = blobs.read(history.chain, digest)
+    body = reader.read(digest)
     whole = body.decode(errors="replace")
     if key == "error_ref" and (message := error_message(whole)) != whole.strip():
         return Shown(message[:MAX_SHOWN_CHARACTERS], f"The traceback is in {content_name(digest)}")

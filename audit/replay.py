@@ -35,11 +35,11 @@ from workflow.machine.reasons import Code, code_of
 from workflow.machine.state import BranchRecord, CallRecord, StepRecord, ThreadState
 from workflow.machine.steps import Done, Failed, Fault, Job, Result, Worker
 from workflow.machine.wording import sentence
-from workflow.models import Blob, Call, Event, Step
+from workflow.models import Call, Event, Step
 from workflow.runtime.executor import drive
 from workflow.runtime.flow import Flow
 from workflow.signing.envelopes import unverified_statement
-from workflow.simulation.recordings import Recordings, recorded, was_answered
+from workflow.simulation.recordings import Recordings, abridged, in_full, recorded, was_answered
 from workflow.simulation.simulation import (
     SimulatedExecutor,
     Simulation,
@@ -49,7 +49,7 @@ from workflow.simulation.simulation import (
     scratch_workspace,
 )
 from workflow.simulation.store import Edge, MemoryStore, Transcript, budget_of
-from workflow.store.blobs import read_many
+from workflow.store.blobs import stored_bodies
 from workflow.store.queries import load_state, records, thread_uuid
 
 ABSENT: Any = object()
@@ -129,7 +129,7 @@ def transcript_of(thread_id: UUID | str) -> Transcript:
         calls = records(CallRecord, Call.objects.filter(thread_id=id).order_by("number"))
         events = records(EventRecord, Event.objects.filter(chain=id).order_by("seq"))
         try:
-            blobs = read_many(id, Blob.objects.filter(chain=id).values_list("digest", flat=True))
+            blobs = stored_bodies(id)
         except Unverified as fault:
             raise damaged(id, fault) from None
     return Transcript(
@@ -153,8 +153,12 @@ class Playback(SimulatedExecutor):
         self._recordings: defaultdict[str, Recordings] = defaultdict(lambda: Recordings([]))
         for call in original.calls.values():
             self._calls_by_step[call.step].append(call)
-            if was_answered(call):
-                self._recordings[original.steps[call.step].place].calls.append(recorded(original, call))
+        answered = [call for call in original.calls.values() if was_answered(call)]
+        # Abridged first, so that the turns of a conversation share their messages in memory.
+        for call, recording in zip(
+            answered, in_full(abridged(recorded(original, each) for each in answered)), strict=True
+        ):
+            self._recordings[original.steps[call.step].place].calls.append(recording)
         self._asked = {call.name: call for call in original.calls.values() if call.kind == MODEL}
 
     def perform(self, job: Job) -> Result:

@@ -12,8 +12,7 @@ from typing import NamedTuple
 from uuid import UUID
 
 from django.db import transaction
-from django.db.models import Count, Q, QuerySet, Sum
-from django.db.models.functions import Length
+from django.db.models import Q, QuerySet
 
 from audit.enums import AuditKind
 from audit.events import SCHEDULE, Signer, append_signed
@@ -29,14 +28,14 @@ from workflow.errors import Refused, Unverified
 from workflow.machine.chain import INSTALLATION
 from workflow.machine.enums import ENDED, Kind, checked_comment
 from workflow.machine.state import ThreadRecord, ThreadState
-from workflow.models import Blob, Definition, Event, Thread
+from workflow.models import Definition, Event, Thread
 from workflow.serializers import get_thread
 from workflow.signals import thread_erased
 from workflow.signing.keys import keyring
-from workflow.store import clock
+from workflow.store import blobs, clock
+from workflow.store.blobs import ContentSize, content_of
 from workflow.store.queries import load_state, thread_uuid
 from workflow.store.transaction import bounded_transaction, change, change_state, installation_chain
-from workflow.text import count_of
 from workflow.workspaces import remove_workspace
 
 logger = logging.getLogger("vidima.audit")
@@ -148,20 +147,6 @@ def release_hold(thread_id: UUID | str, signer: Signer, *, reason: str, seen: st
     change(unexpired_thread(thread_id).id, release)
 
 
-class ContentSize(NamedTuple):
-    blobs: int
-    size: int  # in bytes
-
-    def __str__(self) -> str:
-        return f"{count_of(self.blobs, 'piece')} of content ({self.size:,} bytes)"
-
-
-def content_of(thread_id: UUID) -> ContentSize:
-    return ContentSize(
-        **Blob.objects.filter(chain=thread_id).aggregate(blobs=Count("digest"), size=Sum(Length("body"), default=0))
-    )
-
-
 def erasure_refusal(thread: Thread | ThreadRecord) -> str | None:
     if thread.erased_at:
         return "This thread's content has already been erased."
@@ -181,7 +166,7 @@ def erase_thread(thread_id: UUID | str, signer: Signer, *, reason: str) -> Conte
         if refusal := erasure_refusal(thread):
             raise Refused(refusal)
         amount = content_of(thread.id)
-        Blob.objects.filter(chain=thread.id).delete()
+        blobs.delete_all(thread.id)
         thread.erased_at, thread.facts, thread.reason, thread.ending_reason = state.now, {}, "", ""
         claims = {"reason_ref": state.changeset.put_blob(reason), **amount._asdict()}
         append_signed(state.changeset, Kind.THREAD_ERASED, "erasure", signer, **claims)
@@ -220,7 +205,7 @@ def expire_thread(thread_id: UUID, signer: Signer, *, days: int) -> None:
         Decision.objects.filter(request__thread_id=thread_id).delete()
         Thread.objects.filter(id=thread_id).delete()
         Event.objects.filter(chain=thread_id).delete()
-        Blob.objects.filter(chain=thread_id).delete()
+        blobs.delete_all(thread_id)
         Unindexed.objects.create(thread_id=thread_id)
         schedule_scrub()
 

@@ -110,10 +110,10 @@ def _read(request: ReviewRequest) -> ReviewContent:
     if manifest.digest != request.manifest_digest:
         raise Unverified("its manifest has been altered")
     items = (manifest.subject, *manifest.evidence)
-    calls = list(thread.calls.filter(number__in=[origin.call for origin in request.origins]))
+    calls = list(thread.calls.filter(number__in=[call for origin in request.origins for call in origin.calls]))
 
     def show(item: EvidenceItem) -> Shown:
-        numbers = {origin.call for origin in item.origins}
+        numbers = {call for origin in item.origins for call in origin.calls}
         value = blobs.read_json(thread.id, item.ref) if item.ref else None
         return Shown(item.field, value, [call for call in calls if call.number in numbers])
 

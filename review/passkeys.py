@@ -13,7 +13,7 @@ from fido2.utils import websafe_encode
 from review.accounts.actions import enrolment_of, passkeys_of, relying_party
 from review.models import ReviewRequest
 from workflow.errors import Refused
-from workflow.machine.chain import SALT_BYTES
+from workflow.machine.blobs import SALT_BYTES
 from workflow.machine.enums import Actor, checked_comment
 from workflow.signing.canonical import sha256, timestamp
 from workflow.signing.passkeys import Assertion, challenge_for

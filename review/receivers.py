@@ -54,7 +54,7 @@ def _open_request(event: EventRecord, thread: ThreadRecord, changeset: Changeset
     if manifest.independent or graph_with(thread.definition_id).gate(manifest.gate).independent:
         request.bar(thread.started_by, *manifest.edited_by)
     request.rises_at = ranking.rises_at(event.at, request.expires_at)
-    subject = next((blob.body for blob in changeset.blobs if blob.digest == manifest.subject.ref), None)
+    subject = changeset.contents.get(manifest.subject.ref or "")
     request.summary, request.search_text = evidence.summary_and_search_text(manifest, subject)
     notice = Notice(
         kind=Notice.Kind.OPENED,

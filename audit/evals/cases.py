@@ -25,7 +25,7 @@ from workflow.machine.enums import Actor, CallStatus, Kind, Outcome, Status, Ste
 from workflow.models import Thread
 from workflow.money import MAX_DOLLARS, from_nanos
 from workflow.runtime.registry import flow_with
-from workflow.simulation.recordings import Raised, RecordedCall, recorded, was_answered
+from workflow.simulation.recordings import Raised, RecordedCall, abridged, recorded, was_answered
 from workflow.simulation.store import Transcript, budget_of
 from workflow.store import clock
 from workflow.store.queries import graph_with
@@ -283,7 +283,7 @@ def case_from(
         flow=thread.flow,
         thread=thread.id,
         input={field: plain(value) for _, field, value in transcript.inputs() if field in graph.inputs},
-        calls=list(_calls(transcript)),
+        calls=list(abridged(_calls(transcript))),
         decisions=decisions,
         effects=list(_effects(transcript)),
         arrivals=list(_arrivals(transcript)),

@@ -21,7 +21,8 @@ from audit.verifier.history import Gates, History, ThreadHistory, chain_name, ch
 from review.models import Alarm, Decision, ReviewRequest, UnknownOutcome
 from workflow.definition.graph import Graph
 from workflow.errors import Refused, Unverified
-from workflow.machine.chain import INSTALLATION, EventRecord, checked_body
+from workflow.machine.blobs import MARKER, checked_body
+from workflow.machine.chain import INSTALLATION, EventRecord
 from workflow.machine.enums import Actor, Kind, Phase, one_line
 from workflow.models import Blob, Branch, Definition, Event, Installation, Thread, Unsealed
 from workflow.signing.envelopes import verified_statement
@@ -194,7 +195,7 @@ class ChainChecks:
         for event in self._events(history, dict(tip or {"seq": 0, "head": ""}), tables):
             if event.kind == Kind.THREAD_EXPIRED:
                 _check_tombstone_exists(event)
-        history.check_content(digest for digest, _ in self._blobs(tables))
+        history.check_content(self._blobs(tables))
 
     def _thread(self, thread: Row, tables: Tables) -> None:
         if tables.has(Tombstone):
@@ -232,11 +233,11 @@ class ChainChecks:
             raise Unverified(f"event {max(sealed, marked) + 1} is neither sealed nor waiting to be")
         self.counts.update(events=history.seq, unsealed=history.seq - sealed, signatures=history.signatures)
 
-    def _content(self, thread: Row, summary_ref: str | None, tables: Tables) -> Iterator[str]:
+    def _content(self, thread: Row, summary_ref: str | None, tables: Tables) -> Iterator[tuple[str, bytes]]:
         for digest, body in self._blobs(tables):
-            yield digest
+            yield digest, body
             if digest == summary_ref:
-                check_summary(thread, body)
+                check_summary(thread, blobs.read(tables.chain, digest) if body.startswith(MARKER) else body)
 
     def _blobs(self, tables: Tables) -> Iterator[tuple[str, bytes]]:
         for blob in tables.take(Blob):

@@ -12,6 +12,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 from uuid import UUID
@@ -22,7 +23,8 @@ from audit.log.checkpoints import Checkpoint, checkpoint_files, read_checkpoint,
 from audit.verifier.history import ThreadHistory, check_edits, within
 from workflow.definition.graph import Graph
 from workflow.errors import Refused, Unverified
-from workflow.machine.chain import EVENT_FORMAT, SALT_BYTES, EventRecord
+from workflow.machine.blobs import MARKER, SALT_BYTES, BlobReader
+from workflow.machine.chain import EVENT_FORMAT, EventRecord
 from workflow.signing.canonical import canonical_metadata, timestamp
 from workflow.signing.envelopes import PAYLOAD_TYPE, Envelope, Statement, payload_of, signer_of, verified_statement
 from workflow.signing.keys import Trusted, TrustedKey
@@ -30,7 +32,7 @@ from workflow.signing.keys import Trusted, TrustedKey
 MAX_DIRECTORY_BYTES = 64 * 2**20  # about half a million files
 MAX_UNPACKED_BYTES = 8 * 2**30
 MAX_PIECE_BYTES = 16 * 2**20  # of a line, or of a file that is read whole
-BUNDLE_FORMAT = 1
+BUNDLE_FORMAT = 2
 MANIFEST = "manifest.json"
 FLOW = "flow.json"
 EVENTS = "events.jsonl"
@@ -69,6 +71,10 @@ class Archive:
     def read(self, name: str, *, at_most: int = MAX_PIECE_BYTES) -> bytes:
         with self._open(name, at_most=at_most) as file:
             return file.read(at_most)
+
+    def starts_with(self, name: str, prefix: bytes) -> bool:
+        with self._open(name, at_most=MAX_UNPACKED_BYTES) as file:
+            return file.read(len(prefix)) == prefix
 
     def lines(self, name: str) -> Iterator[bytes]:
         with self._open(name, at_most=MAX_UNPACKED_BYTES) as file:
@@ -168,7 +174,7 @@ def verify_bundle(path: Path, trusted: Trusted, *, kept: Iterable[Path] = (), na
         history = _history(archive, manifest, {**trusted, signer_of(envelope): TrustedKey(key.public)})
         if manifest["content"]:
             history.check_content(_content(archive))
-            check_edits(history, lambda digest: archive.read(content_name(digest), at_most=MAX_UNPACKED_BYTES))
+            check_edits(history, BlobReader(partial(_bodies, archive)).read)
         archive.check_nothing_else()
         checkpoint = verified_checkpoint(archive.read(CHECKPOINT).decode(), trusted, name=CHECKPOINT)
         if not key.is_trusted_for(checkpoint.text.encode()):
@@ -199,7 +205,7 @@ def _manifest(archive: Archive, trusted: Trusted) -> tuple[Envelope, Statement, 
             raise Unverified("it was changed")
         if manifest["type"] != "bundle":
             raise Unverified("what it signs is not a bundle")
-        if manifest["format"] != BUNDLE_FORMAT:
+        if manifest["format"] not in range(1, BUNDLE_FORMAT + 1):
             raise Unverified(f"it has format {manifest['format']}, which needs a newer Vidima")
         key = trusted[signer_of(envelope)]
         export = unlisted_export(manifest["chain"], manifest["actor"], content=manifest["content"])
@@ -227,13 +233,18 @@ def _history(archive: Archive, manifest: Statement, trusted: Trusted) -> ThreadH
     return history
 
 
-def _content(archive: Archive) -> Iterator[str]:
+def _bodies(archive: Archive, digests: Iterable[str]) -> dict[str, bytes]:
+    return {digest: archive.read(content_name(digest), at_most=MAX_UNPACKED_BYTES) for digest in digests}
+
+
+def _content(archive: Archive) -> Iterator[tuple[str, bytes]]:
     for blob in map(json.loads, archive.lines(CONTENT_INDEX)):
         salt = bytes.fromhex(blob["salt"])
         if len(salt) != SALT_BYTES:
             raise Unverified(f"the salt of blob {blob['digest'][:12]} does not have {SALT_BYTES} bytes")
-        archive.check(content_name(blob["digest"]), blob["size"], blob["digest"], salt=salt)
-        yield blob["digest"]
+        name = content_name(blob["digest"])
+        archive.check(name, blob["size"], blob["digest"], salt=salt)
+        yield blob["digest"], archive.read(name, at_most=blob["size"]) if archive.starts_with(name, MARKER) else b""
 
 
 def _check_kept(kept: Checkpoint, path: Path, checkpoint: Checkpoint, proofs: list[dict[str, Any]]) -> None:

@@ -14,6 +14,7 @@ from audit.enums import AuditKind
 from workflow.definition.graph import Graph
 from workflow.errors import Unverified
 from workflow.machine import gates, patches
+from workflow.machine.blobs import MARKER, shared_by
 from workflow.machine.budgets import TOOL
 from workflow.machine.chain import INSTALLATION, EventRecord, event_hash
 from workflow.machine.enums import ENDED, POLICY, Answer, Kind, Outcome, Status, StepStatus
@@ -82,16 +83,20 @@ class History:
     def follow(self, event: EventRecord, statement: Statement | None) -> None:
         """Hook for checks on an event whose hash and signature are valid."""
 
-    def check_content(self, present: Iterable[str], *, not_yet_named: Iterable[str] = ()) -> None:
-        """Once every event is added: the blobs present must be those that are named and not erased."""
-        missing = dict.fromkeys(not_yet_named, 0) | self.blobs
-        for digest in present:
-            if missing.pop(digest, None) is None:
-                why = "was erased, and is back" if digest in self.erased else "is named by no event"
-                raise Unverified(f"blob {digest[:12]} {why}")
-        for digest, seq in missing.items():
-            owner = f"event {seq}" if seq else "a running call"
+    def check_content(self, present: Iterable[tuple[str, bytes]], *, not_yet_named: Iterable[str] = ()) -> None:
+        """Once every event is added: the blobs present must be those that are named and not erased, and their parts.
+
+        `present` gives each digest with its checked body. A body that does not start with `MARKER` may be left empty.
+        """
+        bodies = {digest: body if body.startswith(MARKER) else b"" for digest, body in present}
+        named = dict.fromkeys(not_yet_named, 0) | self.blobs
+        needed = named | {digest: named[root] for digest, root in shared_by(named, bodies)}
+        for digest in (digest for digest in needed if digest not in bodies):
+            owner = f"event {needed[digest]}" if needed[digest] else "a running call"
             raise Unverified(f"blob {digest[:12]}, of {owner}, is missing, and no signed erasure covers it")
+        for digest in (digest for digest in bodies if digest not in needed):
+            why = "was erased, and is back" if digest in self.erased else "is named by no event"
+            raise Unverified(f"blob {digest[:12]} {why}")
 
     def _hash_of(self, event: EventRecord) -> str:
         return event_hash(

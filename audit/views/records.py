@@ -18,7 +18,6 @@ from audit.log import sealer
 from audit.log.checkpoints import SUFFIX, verified_checkpoint
 from audit.models import Hold, Leaf, Log, Tombstone, Verification
 from audit.retention import (
-    content_of,
     due_threads,
     erase_thread,
     erasure_refusal,
@@ -35,6 +34,7 @@ from workflow.machine.chain import INSTALLATION
 from workflow.machine.enums import Actor, Kind
 from workflow.models import Event, Thread
 from workflow.signing.keys import keyring
+from workflow.store.blobs import content_of
 from workflow.web.http import page_or_part, typed_text
 from workflow.web.pagination import PAGE_SIZE, paginate
 from workflow.web.permissions import ADMIN, AUDITORS, has_role, may_read_content, open_content, requires, signed_in_by

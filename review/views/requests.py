@@ -133,7 +133,7 @@ def standing(request: HttpRequest, request_id: UUID) -> HttpResponse:
 def call(request: HttpRequest, request_id: UUID, number: int) -> HttpResponse:
     review = own_request(request, request_id)
     # A reviewer may not read threads, so they see only the calls that this request names.
-    if all(origin.call != number for origin in review.origins):
+    if all(number not in origin.calls for origin in review.origins):
         raise Http404
     found = get_object_or_404(review.thread.calls, number=number)
     context = {

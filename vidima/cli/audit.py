@@ -40,8 +40,9 @@ def erase_command(thread: str, reason: str, dry_run: bool) -> None:
     Its history still verifies.
     """
     from audit.events import Signer
-    from audit.retention import content_of, erase_thread, erasure_refusal, unexpired_thread
+    from audit.retention import erase_thread, erasure_refusal, unexpired_thread
     from audit.scrub import STILL_IN_FILES, scrub
+    from workflow.store.blobs import content_of
 
     found = unexpired_thread(thread)
     if dry_run:

@@ -5,11 +5,12 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import partial
 from typing import Any, Generic, TypedDict, TypeVar, Unpack
+from weakref import WeakKeyDictionary
 
 from pydantic import ValidationError
 from pydantic_core import to_json
 
-from workflow.agents.state import AgentState, Turn, current_run, last_turn
+from workflow.agents.state import AgentState, TranscriptReader, Turn
 from workflow.agents.tools import ApprovalOptions, ToolNode, declare, named
 from workflow.calls.messages import Message, ToolCall
 from workflow.calls.model_call import Prompt
@@ -27,6 +28,7 @@ from workflow.machine.reasons import Code
 from workflow.machine.steps import CodedChoice
 from workflow.runtime.context import Context
 from workflow.runtime.flow import Flow
+from workflow.runtime.store import Store
 
 MAX_CALLS_IN_A_TURN = 10
 _RESERVED_LABELS = ("done", "next_turn")
@@ -141,6 +143,8 @@ class _Loop:
     answer: Replace[Any]
     model: Models | Callable[[Any, Context], Models]
     tools: dict[str, ToolNode] = field(default_factory=dict)
+    # A store lasts for one drive of one thread, so no content outlives the drive.
+    _readers: WeakKeyDictionary[Store, TranscriptReader] = field(default_factory=WeakKeyDictionary, init=False)
 
     def begin(self, state: AgentState, ctx: Context) -> Patch:
         prompt, _ = ctx._choices(self.prompt, ())[0]
@@ -148,13 +152,14 @@ class _Loop:
 
     def take_turn(self, state: AgentState, ctx: Context) -> Patch:
         values = awaited(self.values(state))
-        so_far = current_run(state.transcript)
+        so_far, as_json = self._reader(ctx).current_run(ctx._values[AgentState.transcript.name])
         schemas = [tool.parameters.schema for tool in self.tools.values()]
         models = awaited(self.model(state, ctx)) if callable(self.model) else self.model
-        turns = [
-            Turn(prompt, [*prompt.instructions(values), *so_far], model, self.answer.annotation, schemas)
-            for prompt, model in ctx._choices(self.prompt, models)
-        ]
+        turns = []
+        for prompt, model in ctx._choices(self.prompt, models):
+            system = prompt.instructions(values)
+            messages, encoded = [*system, *so_far], [*map(to_json, system), *as_json]
+            turns.append(Turn(prompt, messages, model, self.answer.annotation, schemas, as_json=encoded))
         reply: Message = ctx._record(turns)
         if reply.tool_calls:
             return AgentState.transcript.add(reply) | self._next_call(reply.tool_calls, 0)
@@ -162,18 +167,24 @@ class _Loop:
 
     def report(self, state: AgentState, ctx: Context) -> Patch:
         """Add the call's outcome to the transcript. The tool's node cannot, as an admin may settle it with no patch."""
-        calls, answered = last_turn(state.transcript)
+        calls, answered = self._last_turn(ctx)
         tool = self.tools[calls[answered].tool]
         outcome = Message(role="tool", text=self._edit(tool, state, ctx) + self._outcome(tool, state, ctx))
         return AgentState.transcript.add(outcome) | self._next_call(calls, answered + 1)
 
     def choose(self, state: AgentState, ctx: Context) -> Choice:
-        calls, answered = last_turn(state.transcript)
+        calls, answered = self._last_turn(ctx)
         if not calls:
             return CodedChoice("done", because=Code.MODEL_ANSWERED())
         if answered < len(calls):
             return CodedChoice(state.tool_call.tool, because=Code.MODEL_ASKED(state.tool_call.tool))
         return CodedChoice("next_turn", because=Code.TOOLS_ANSWERED())
+
+    def _reader(self, ctx: Context) -> TranscriptReader:
+        return self._readers.setdefault(ctx._store, TranscriptReader())
+
+    def _last_turn(self, ctx: Context) -> tuple[Sequence[ToolCall], int]:
+        return self._reader(ctx).last_turn(ctx._values[AgentState.transcript.name])
 
     def _edit(self, tool: ToolNode, state: AgentState, ctx: Context) -> str:
         """The model's own message keeps the arguments that it asked for, so the result states the edited ones."""

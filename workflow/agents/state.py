@@ -1,12 +1,16 @@
-"""An agent's state fields, and the functions that read its progress from the transcript."""
+"""An agent's state fields, and the reader that finds its progress in the transcript."""
 
-from collections.abc import Sequence
-from typing import Annotated
+from collections.abc import Callable, Sequence
+from typing import Annotated, NamedTuple
+
+from pydantic_core import to_json
 
 from workflow.calls.messages import Message, ToolCall
 from workflow.calls.model_call import ModelCall
 from workflow.definition.converters import AlreadyStored
 from workflow.definition.state import Append, Local, State
+from workflow.definition.stored_json import Json
+from workflow.errors import StateError
 
 
 class AgentState(State):
@@ -18,15 +22,39 @@ class AgentState(State):
     tool_result: Local[str]
 
 
-def current_run(transcript: Sequence[Message]) -> Sequence[Message]:
-    """The messages from the newest task on. Earlier ones belong to another agent, or to an earlier task."""
-    return transcript[max(index for index, message in enumerate(transcript) if message.role == "user") :]
+class _Entry(NamedTuple):
+    stored: Json  # kept, so that its id is not reused
+    message: Message
+    json: bytes
 
 
-def last_turn(transcript: Sequence[Message]) -> tuple[Sequence[ToolCall], int]:
-    """The tool calls of the model's newest message, and how many of them have been answered."""
-    answered, message = next((n, each) for n, each in enumerate(reversed(transcript)) if each.role != "tool")
-    return message.tool_calls, answered
+class TranscriptReader:
+    """Reads a stored transcript from its end. It decodes and serializes each message once, however often it is read."""
+
+    def __init__(self) -> None:
+        self._entries: dict[int, _Entry] = {}
+
+    def current_run(self, stored: Sequence[Json]) -> tuple[list[Message], list[bytes]]:
+        """The messages from the newest task on, and their JSON. Earlier ones belong to another agent or task."""
+        run = self._back_to(stored, lambda role: role == "user")
+        self._entries = {id(entry.stored): entry for entry in run}
+        return [entry.message for entry in run], [entry.json for entry in run]
+
+    def last_turn(self, stored: Sequence[Json]) -> tuple[Sequence[ToolCall], int]:
+        """The tool calls of the model's newest message, and how many of them have been answered."""
+        asked, *answers = self._back_to(stored, lambda role: role != "tool")
+        return asked.message.tool_calls, len(answers)
+
+    def _back_to(self, stored: Sequence[Json], is_first: Callable[[str], bool]) -> list[_Entry]:
+        entries = []
+        for item in reversed(stored):
+            if id(item) not in self._entries:
+                (message,) = AgentState.transcript.decode([item])
+                self._entries[id(item)] = _Entry(item, message, to_json(message))
+            entries.append(self._entries[id(item)])
+            if is_first(entries[-1].message.role):
+                return entries[::-1]
+        raise StateError("the field `transcript` has lost the agent's task")
 
 
 class Turn(ModelCall):

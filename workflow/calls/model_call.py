@@ -17,6 +17,7 @@ from workflow.config import config
 from workflow.definition.codec import problems_in
 from workflow.definition.stored_json import read_json
 from workflow.errors import BadReply, Fatal, FlowError
+from workflow.machine.blobs import Listed
 from workflow.machine.budgets import MODEL, CallRequest, CallResult
 from workflow.machine.enums import CallStatus
 from workflow.machine.reasons import Code, Explanation
@@ -92,19 +93,33 @@ class Prompt:
 
 class ModelCall:
     def __init__(
-        self, prompt: Prompt, messages: Sequence[Message], model: Model, output: Any, tools: Sequence[ToolSchema] = ()
+        self,
+        prompt: Prompt,
+        messages: Sequence[Message],
+        model: Model,
+        output: Any,
+        tools: Sequence[ToolSchema] = (),
+        *,
+        as_json: Sequence[bytes] = (),
     ) -> None:
+        """`as_json` is the JSON of each message, where the caller has it already."""
         self.prompt, self.model, self.price = prompt, model, model.price
         self.adapter, self.schema = _adapter(output)
         self.conversation = Conversation(prompt.name, tuple(messages), self.schema, tuple(tools))
-        asked = {"messages": messages, "output": self.schema, **({"tools": list(map(asdict, tools))} if tools else {})}
-        self.worst = Usage(self._max_input_tokens(asked), model.max_tokens)
+        head = to_json({"format": REQUEST_FORMAT, "model": model.name, "settings": model.settings})[:-1]
+        tail = to_json({"output": self.schema, **({"tools": list(map(asdict, tools))} if tools else {})})[1:]
+        items = as_json or [to_json(message) for message in messages]
+        # The system message is rendered from the state, so it may differ on each turn.
+        listed = Listed(head + b',"messages":[', items, b"]," + tail, leading=int(messages[0].role == "system"))
+        body = listed.joined()
+        self.worst = Usage(self._max_input_tokens(len(body) - len(head)), model.max_tokens)
         self.request = CallRequest(
             kind=MODEL,
             name=prompt.name,
             version=prompt.version,
             source_digest=prompt.digest,
-            body=to_json({"format": REQUEST_FORMAT, "model": model.name, "settings": model.settings, **asked}),
+            body=body,
+            messages=listed,
             model=model.name,
             stand_in=model.stand_in,
             settings=for_the_log(model.settings),
@@ -159,11 +174,11 @@ class ModelCall:
         fenced = _FENCED.fullmatch(text.strip())
         return self.adapter.validate_json(_with_exact_numbers(fenced[1] if fenced else text))
 
-    def _max_input_tokens(self, asked: dict[str, Any]) -> int:
+    def _max_input_tokens(self, json_bytes: int) -> int:
         """An upper bound on input tokens: a text never has more tokens than bytes."""
         files = [file for message in self.conversation.messages for file in message.attachments]
         framing = FRAMING_TOKENS + (STRUCTURE_TOKENS if self.schema or self.conversation.tools else 0)
-        return len(to_json(asked)) + framing + sum(file.reserved_tokens - len(file.base64) for file in files)
+        return json_bytes + framing + sum(file.reserved_tokens - len(file.base64) for file in files)
 
     def _problem(self, answer: Completion) -> Explanation | None:
         if answer.finish_reason in UNFINISHED:

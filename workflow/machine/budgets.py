@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from workflow.definition.values import Budget
 from workflow.errors import OverBudget
+from workflow.machine.blobs import Listed
 from workflow.machine.enums import WORKER, Actor, CallStatus, Kind
 from workflow.machine.reasons import Code, joined
 from workflow.machine.state import CallRecord, DayLimit, DayTotal, StepRecord, ThreadState
@@ -37,6 +38,7 @@ class CallRequest:
     version: str
     source_digest: str
     body: bytes  # equal bodies are the same request
+    messages: Listed | None = None  # the body of a request to a model, split at its messages
     model: str = ""
     stand_in: bool = False
     settings: dict[str, Any] = field(default_factory=dict)  # no floats: it goes into an event
@@ -115,7 +117,8 @@ def reserve(
         elif _refusal(request, _left(state, day, reserved=True)):
             return None
         else:
-            call = _new_call(state, step, request, occurrence, state.changeset.put_blob(request.body))
+            request_ref = state.changeset.put_request(request.messages or request.body)
+            call = _new_call(state, step, request, occurrence, request_ref)
             call.reserved_nanos, call.reserved_tokens = request.worst_nanos, request.worst_tokens
             call.reason, call.budget_day = joined(*refusals, because), day.day if day else ""
             _reserve_for_day(state, call, +1)
@@ -146,7 +149,7 @@ def settle(state: ThreadState, number: int, reply: CallResult) -> None:
         _charge(state, call, -1)  # the real figures replace the estimate
     else:
         _reserve_for_day(state, call, -1)
-    call.reply_ref = None if reply.body is None else state.changeset.put_blob(reply.body)
+    call.reply_ref = None if reply.body is None else state.changeset.put_reply(reply.body)
     call.error_ref = state.changeset.put_blob(reply.error) if reply.error else None
     call.answered_by, call.finish_reason, call.usage = reply.answered_by, reply.finish_reason, reply.usage
     call.input_tokens, call.output_tokens = reply.input_tokens, reply.output_tokens

@@ -1,27 +1,17 @@
 """Appending to a hash chain, and the blobs that its events commit to."""
 
-import os
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Protocol
 from uuid import UUID
 
-from workflow.errors import Unverified
+from workflow.machine.blobs import BlobRecord, new_blob
 from workflow.machine.enums import Actor
 from workflow.signing.canonical import canonical_metadata, sha256, timestamp
 from workflow.signing.envelopes import Statement
 
 INSTALLATION = UUID(int=0)
 EVENT_FORMAT = 1
-SALT_BYTES = 16
-
-
-@dataclass(slots=True, kw_only=True, frozen=True)
-class BlobRecord:
-    chain: UUID
-    digest: str
-    salt: bytes
-    body: bytes
 
 
 @dataclass(slots=True, kw_only=True, frozen=True)
@@ -47,17 +37,6 @@ def event_hash(
 ) -> str:
     link = {"format": EVENT_FORMAT, "chain": str(chain), "seq": seq, "previous": previous, "at": timestamp(at)}
     return sha256(canonical_metadata({**link, "kind": kind, "actor": actor, "actor_name": actor_name, "data": data}))
-
-
-def new_blob(chain: UUID, body: bytes) -> BlobRecord:
-    salt = os.urandom(SALT_BYTES)
-    return BlobRecord(chain=chain, digest=sha256(salt + body), salt=salt, body=body)
-
-
-def checked_body(digest: str, salt: bytes, body: bytes) -> bytes:
-    if len(salt) != SALT_BYTES or sha256(salt + body) != digest:
-        raise Unverified(f"the content of blob {digest[:12]} has been altered")
-    return body
 
 
 @dataclass

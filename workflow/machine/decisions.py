@@ -7,7 +7,8 @@ from typing import Any
 from workflow.definition.graph import Change, Verb
 from workflow.errors import Refused, Unverified
 from workflow.machine import gates
-from workflow.machine.chain import BlobRecord, EventRecord
+from workflow.machine.blobs import BlobRecord
+from workflow.machine.chain import EventRecord
 from workflow.machine.enums import Actor, Kind, Outcome, Phase, checked_comment
 from workflow.machine.gates import close_gate, request_of
 from workflow.machine.patches import pack

@@ -44,7 +44,7 @@ WAITS = (
 def start(state: ThreadState, inputs: bytes, budget: Budget, *, by: Actor) -> None:
     thread = state.thread
     thread.created_at = thread.status_since = state.now
-    thread.input_ref = state.changeset.put_blob(inputs)
+    thread.input_ref = state.changeset.put_input(inputs)
     identity = {"flow": thread.flow, "version": thread.version, "fingerprint": thread.definition_id}
     data = {**identity, "input_ref": thread.input_ref, "budget": _set_budget(thread, budget)}
     state.changeset.append(Kind.THREAD_STARTED, by, data)

@@ -23,6 +23,12 @@ class Origin(Frozen):
     source_digest: str
     model: str
     stand_in: bool
+    # Calls that differ only in `step` and `call`. Left out when empty, so that older manifests keep their digests.
+    later_calls: tuple[int, ...] = Field(default=(), exclude_if=lambda calls: not calls)
+
+    @property
+    def calls(self) -> tuple[int, ...]:
+        return self.call, *self.later_calls
 
 
 class EvidenceItem(Frozen):

@@ -14,6 +14,7 @@ from pydantic import BaseModel, Field
 
 from workflow.definition.graph import Graph, NodeSpec
 from workflow.machine import patches
+from workflow.machine.blobs import MIN_MESSAGE_BYTES, MIN_VALUE_BYTES, BlobRecord, BlobWriter, Listed, StoredBlobs
 from workflow.machine.chain import ChainWriter, EventRecord
 from workflow.machine.enums import CallStatus, Cause, JobKind, Outcome, Phase, Status
 from workflow.signing.keys import Keyring
@@ -297,7 +298,7 @@ class DeliveryRecord:
     step: int | None = None
 
 
-class RecordLoader(Protocol):
+class RecordLoader(StoredBlobs, Protocol):
     """The thread's stored records, for the few rules that need more than its branches."""
 
     def step(self, number: int) -> StepRecord: ...
@@ -313,6 +314,10 @@ class RecordLoader(Protocol):
 class Changeset(ChainWriter):
     """Everything that one commit writes."""
 
+    tip: ThreadRecord
+    writer: BlobWriter = field(kw_only=True)
+    has_messages: bool = field(kw_only=True)
+    contents: dict[str, bytes] = field(default_factory=dict)  # of its patches and evidence, by digest
     branches: dict[str, BranchRecord] = field(default_factory=dict)
     dropped: set[str] = field(default_factory=set)
     steps: dict[int, StepRecord] = field(default_factory=dict)
@@ -325,6 +330,30 @@ class Changeset(ChainWriter):
     @property
     def is_empty(self) -> bool:
         return not (self.events or self.branches or self.dropped or self.steps or self.calls or self.deliveries)
+
+    def put_blob(self, content: bytes | str) -> str:
+        """Bytes are JSON, whose long strings are stored once in the thread."""
+        if isinstance(content, str):
+            return super().put_blob(content)
+        min_bytes = MIN_MESSAGE_BYTES if self.has_messages else MIN_VALUE_BYTES
+        digest = self._put(self.writer.of_json(content, self.tip.input_ref, min_bytes=min_bytes))
+        self.contents[digest] = content
+        return digest
+
+    def put_input(self, patch: bytes) -> str:
+        return self._put(self.writer.of_input(patch))
+
+    def put_request(self, request: bytes | Listed) -> str:
+        if isinstance(request, Listed):
+            return self._put(self.writer.of_list(request, self.tip.input_ref))
+        return self._put(self.writer.of_json(request, self.tip.input_ref, min_bytes=MIN_MESSAGE_BYTES))
+
+    def put_reply(self, reply: bytes) -> str:
+        return self._put(self.writer.of_reply(reply, self.tip.input_ref))
+
+    def _put(self, blobs: list[BlobRecord]) -> str:
+        self.blobs += blobs
+        return blobs[-1].digest
 
 
 @dataclass
@@ -343,9 +372,14 @@ class ThreadState:
     _steps: dict[int, StepRecord] = field(default_factory=dict, init=False)
 
     def begin(self, now: datetime) -> None:
-        self.changeset = Changeset(self.thread, now)
+        has_messages = self.thread.call_count > 0 or "transcript" in self.graph.fields
+        self.changeset = Changeset(self.thread, now, writer=self.blob_writer, has_messages=has_messages)
         current = {branch.step for branch in self.branches.values()}
         self._steps = {number: step for number, step in self._steps.items() if number in current}
+
+    @cached_property
+    def blob_writer(self) -> BlobWriter:
+        return BlobWriter(self.thread.id, self.loader)
 
     @property
     def now(self) -> datetime:

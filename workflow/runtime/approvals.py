@@ -22,7 +22,7 @@ from workflow.machine.chain import EventRecord
 from workflow.machine.enums import POLICY, CallStatus, Kind, Outcome
 from workflow.machine.manifest import Manifest, Origin, RiskFigures
 from workflow.machine.patches import Fold, fold_before, unpack
-from workflow.machine.state import Counters, Edit, GateResult
+from workflow.machine.state import CallRecord, Counters, Edit, GateResult
 from workflow.machine.steps import GateInput, Job, Shown
 from workflow.runtime.flow import Flow
 from workflow.runtime.store import Store
@@ -52,21 +52,7 @@ def gate_input(
 
     def shown(field: str) -> Shown:
         writers = set(fold.writers.get(field, ()))
-        origins = tuple(
-            Origin(
-                node=nodes[call.step],
-                step=call.step,
-                call=call.number,
-                kind=call.kind,
-                name=call.name,
-                version=call.version,
-                source_digest=call.source_digest,
-                model=call.model,
-                stand_in=call.stand_in,
-            )
-            for call in used
-            if call.step in writers
-        )
+        origins = _origins([call for call in used if call.step in writers], nodes)
         return Shown(field, to_json(fold.values[field]) if field in fold.values else None, origins)
 
     kept = gates.binding(flow.graph, counters, gate.name)
@@ -78,6 +64,29 @@ def gate_input(
         against_policy=_any_fails(flow, fold.values, fields)
         or any(_still_refused(each, flow, fold, store) for each in kept),
         facts=facts,
+    )
+
+
+def _origins(calls: Iterable[CallRecord], nodes: Mapping[int, str]) -> tuple[Origin, ...]:
+    """One for each kind of call, since an agent's transcript comes from a call on every turn."""
+    alike: dict[tuple[object, ...], list[CallRecord]] = {}
+    for call in calls:
+        kind = (nodes[call.step], call.kind, call.name, call.version, call.source_digest, call.model, call.stand_in)
+        alike.setdefault(kind, []).append(call)
+    return tuple(
+        Origin(
+            node=nodes[first.step],
+            step=first.step,
+            call=first.number,
+            kind=first.kind,
+            name=first.name,
+            version=first.version,
+            source_digest=first.source_digest,
+            model=first.model,
+            stand_in=first.stand_in,
+            later_calls=tuple(call.number for call in later),
+        )
+        for first, *later in alike.values()
     )
 
 

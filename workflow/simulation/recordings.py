@@ -58,6 +58,7 @@ class RecordedCall(BaseModel):
     version: str = ""
     model: str = ""
     request: dict[str, Any] | None = None  # without it, the recording answers any request of its name
+    continues: bool = False  # its request leaves out the messages of the last call of its name
     reply: Any = None
     error: Raised | None = None
     input_tokens: NonNegativeInt = 0
@@ -83,7 +84,7 @@ class Recordings:
     """Equal requests get their recordings in turn, and then the last one again."""
 
     def __init__(self, calls: Iterable[RecordedCall]) -> None:
-        self.calls = list(calls)
+        self.calls = list(in_full(calls))
         self._used: set[int] = set()
         self._lock = threading.Lock()
 
@@ -106,6 +107,41 @@ class Recordings:
             return f"it {verb} {request.name}, and there is no recording of that"
         changed = f" (version {versions[-1]} then, {request.version} now)" if versions[-1] != request.version else ""
         return f"it {verb} {request.name} with other {noun} than before{changed}, and there is no recording of that"
+
+
+def abridged(calls: Iterable[RecordedCall]) -> Iterator[RecordedCall]:
+    """Leave out of each request the conversation that the last call of its name had."""
+    last: dict[tuple[str, str], list[Any]] = {}
+    for call in calls:
+        system, messages = _messages_of(call)
+        earlier, last[call.kind, call.name] = last.get((call.kind, call.name), []), messages
+        is_longer = 0 < len(earlier) < len(messages) and messages[: len(earlier)] == earlier
+        yield _with_messages(call, system + messages[len(earlier) :], continues=True) if is_longer else call
+
+
+def in_full(calls: Iterable[RecordedCall]) -> Iterator[RecordedCall]:
+    """The inverse of `abridged`."""
+    last: dict[tuple[str, str], list[Any]] = {}
+    for call in calls:
+        system, messages = _messages_of(call)
+        if call.continues:
+            messages = last.get((call.kind, call.name), []) + messages
+        last[call.kind, call.name] = messages
+        yield _with_messages(call, system + messages, continues=False) if call.continues else call
+
+
+def _messages_of(call: RecordedCall) -> tuple[list[Any], list[Any]]:
+    """Any system message, which may differ on each turn, and the others."""
+    match (call.request or {}).get("messages"):
+        case [{"role": "system"} as system, *others]:
+            return [system], others
+        case [*others]:
+            return [], others
+    return [], []
+
+
+def _with_messages(call: RecordedCall, messages: list[Any], *, continues: bool) -> RecordedCall:
+    return call.model_copy(update={"request": {**(call.request or {}), "messages": messages}, "continues": continues})
 
 
 def asked(body: bytes) -> dict[str, Any]:

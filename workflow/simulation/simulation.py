@@ -30,7 +30,7 @@ from workflow.definition.values import Budget
 from workflow.errors import Interruption, StateError
 from workflow.machine import decisions, lifecycle, patches
 from workflow.machine.attempts import claim, expire_due
-from workflow.machine.chain import SALT_BYTES
+from workflow.machine.blobs import SALT_BYTES
 from workflow.machine.decisions import DecisionInput
 from workflow.machine.enums import PROGRAM, Actor, Outcome, Phase
 from workflow.machine.gates import request_of

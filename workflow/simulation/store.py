@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, nullcontext
 from copy import copy, deepcopy
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, NamedTuple, TypeVar
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
@@ -14,8 +14,8 @@ from pydantic_core import from_json
 
 from workflow.definition.graph import Change, Graph
 from workflow.definition.values import Budget
-from workflow.errors import Unverified
 from workflow.machine import patches
+from workflow.machine.blobs import BlobReader, BlobWriter
 from workflow.machine.chain import EventRecord
 from workflow.machine.enums import Answer, CallStatus, Kind, StepStatus
 from workflow.machine.lifecycle import conclude
@@ -53,12 +53,14 @@ class Transcript:
     steps: dict[int, StepRecord] = field(default_factory=dict)  # by number, oldest first; the calls likewise
     calls: dict[int, CallRecord] = field(default_factory=dict)
     events: list[EventRecord] = field(default_factory=list)
-    blobs: dict[str, bytes] = field(default_factory=dict)
+    blobs: dict[str, bytes] = field(default_factory=dict)  # as stored, with their parts not joined
 
     def blob(self, digest: str) -> bytes:
-        if digest not in self.blobs:
-            raise Unverified(f"blob {digest[:12]} is missing")
-        return self.blobs[digest]
+        return self._reader.read(digest)
+
+    @cached_property
+    def _reader(self) -> BlobReader:
+        return BlobReader(lambda _: self.blobs)
 
     def text(self, digest: str | None) -> str:
         return self.blob(digest).decode() if digest else ""
@@ -137,6 +139,7 @@ class MemoryStore:
         self.transcript = Transcript(thread)
         self.branches: dict[str, BranchRecord] = {}
         self._working: dict[str, BranchRecord] | None = None  # the copies, kept for as long as changes commit
+        self._blob_writer: BlobWriter | None = None  # likewise
         self._deliveries: dict[int, DeliveryRecord] = {}
         self._lock = threading.RLock()  # a node may make calls from several threads
 
@@ -145,6 +148,8 @@ class MemoryStore:
             branches, self._working = self._working, None
             branches = branches or {path: _copied(branch) for path, branch in self.branches.items()}
             state = ThreadState(self.graph, deepcopy(self.transcript.thread), branches, self, self.keys)
+            writer, self._blob_writer = self._blob_writer, None
+            state.blob_writer = writer or state.blob_writer
             state.begin(self.now)
             outcome = rule(state)
             conclude(state)
@@ -152,7 +157,7 @@ class MemoryStore:
                 failpoints.reach(failpoints.Point.BEFORE_COMMIT, state)
                 self._write(state)
                 failpoints.reach(failpoints.Point.AFTER_COMMIT, state)
-            self._working = state.branches
+            self._working, self._blob_writer = state.branches, state.blob_writer
             return outcome
 
     def holding(self, job: Job) -> AbstractContextManager[None]:
@@ -164,6 +169,12 @@ class MemoryStore:
 
     def blob(self, digest: str) -> bytes:
         return self.transcript.blob(digest)
+
+    def salt_of(self, digest: str) -> bytes:
+        return self.transcript.thread.id.bytes  # nothing in memory is erased, so any key will do
+
+    def blobs_among(self, digests: Collection[str]) -> list[str]:
+        return [digest for digest in digests if digest in self.transcript.blobs]
 
     def calls_of(self, steps: Collection[int]) -> list[CallRecord]:
         with self._lock:

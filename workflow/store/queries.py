@@ -113,6 +113,12 @@ class DatabaseLoader:
     def blob(self, digest: str) -> bytes:
         return blobs.read(self.thread_id, digest)
 
+    def salt_of(self, digest: str) -> bytes | None:
+        return blobs.salt_of(self.thread_id, digest)
+
+    def blobs_among(self, digests: Collection[str]) -> set[str]:
+        return blobs.among(self.thread_id, digests)
+
 
 @dataclass(frozen=True)
 class DatabaseDayLedger:

@@ -14,7 +14,8 @@ from review.models import Alarm, Decision, LateResult, ReviewRequest, UnknownOut
 from tests.audit.histories import ADMIN, finished, reconciled, waiting
 from tests.tampering import rehash, tampering
 from workflow.errors import Unverified
-from workflow.machine.chain import INSTALLATION, new_blob
+from workflow.machine.blobs import new_blob
+from workflow.machine.chain import INSTALLATION
 from workflow.models import Blob, Call, Definition, Delivery, Event, Installation, StoredStep, Thread, Unsealed
 from workflow.models.fields import JSONText
 
