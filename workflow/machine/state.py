@@ -369,6 +369,7 @@ class ThreadState:
     changeset: Changeset = field(init=False)
     # The seldom changed columns of the thread's row as last committed, so that a commit can leave them out.
     stored_summary: dict[str, Any] | None = field(default=None, init=False)
+    stored_attempts: dict[str, int | None] = field(default_factory=dict, init=False)  # path to step, as last committed
     _steps: dict[int, StepRecord] = field(default_factory=dict, init=False)
 
     def begin(self, now: datetime) -> None:

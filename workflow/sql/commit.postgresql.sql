@@ -5,13 +5,12 @@
 
 CREATE FUNCTION vidima_commit(
     may_wait boolean, this_thread uuid, read_revision integer, is_whole boolean, thread_row json,
-    dropped text[], branch_rows json, attempt_rows json, lease_slack double precision,
+    dropped text[], branch_rows json, attempt_rows json,
     step_rows json, call_rows json, delivery_rows json, blob_rows json, event_rows json, content bytea,
     unsealed_seq integer, limited_day text, max_used_nanos bigint, signers text[], writes text[]
 ) RETURNS text LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET enable_seqscan = off AS $$
 DECLARE
     latest vidima_workflow_thread := json_populate_record(NULL::vidima_workflow_thread, thread_row);
-    branch vidima_workflow_branch;
     used_nanos bigint;
     retired text[];
     statement text;
@@ -53,19 +52,9 @@ BEGIN
         DELETE FROM vidima_workflow_branch WHERE thread_id = this_thread AND path = ANY(dropped);
     END IF;
     IF branch_rows IS NOT NULL THEN
-        FOR branch IN SELECT * FROM json_populate_recordset(NULL::vidima_workflow_branch, branch_rows) LOOP
-            -- A worker keeps its lease from step to step while the lease is nearly whole. No indexed column changes
-            -- then, so the update is heap-only.
-            UPDATE vidima_workflow_branch SET ({branch.besides_due_at}) = ROW({branch.latest}), due_at = CASE
-                WHEN phase = 'running' AND branch.phase = 'running' AND worker = branch.worker
-                    AND date_part('epoch', branch.due_at - due_at) BETWEEN 0 AND lease_slack
-                THEN due_at ELSE branch.due_at END
-            WHERE thread_id = this_thread AND path = branch.path;
-            IF NOT FOUND THEN
-                branch.thread_id := this_thread;
-                INSERT INTO vidima_workflow_branch VALUES (branch.*);
-            END IF;
-        END LOOP;
+        INSERT INTO vidima_workflow_branch (thread_id, {branch.columns})
+        SELECT this_thread, {branch.values} FROM json_to_recordset(branch_rows) AS given({branch.types})
+        ON CONFLICT ({branch.key}) DO UPDATE SET ({branch.changeable}) = ROW({branch.excluded});
     END IF;
     IF attempt_rows IS NOT NULL THEN
         UPDATE vidima_workflow_branch stored SET attempt = given.attempt
@@ -103,5 +92,38 @@ BEGIN
             EXECUTE statement;
         END LOOP;
     END IF;
+    RETURN 'written';
+END $$;
+
+-- The same, for the usual commit: a running attempt finishes, and its branch moves on to the next. Plain arguments
+-- cost the server much less than rows in JSON. It returns 'written' or 'stale'.
+
+CREATE FUNCTION vidima_commit_step(
+    may_wait boolean, this_thread uuid, read_revision integer, lease_slack double precision,
+    {usual.parameters}
+) RETURNS text LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET enable_seqscan = off AS $$
+BEGIN
+    IF NOT may_wait THEN
+        PERFORM FROM vidima_workflow_thread WHERE id = this_thread AND revision = read_revision
+        FOR NO KEY UPDATE SKIP LOCKED;
+        IF NOT FOUND THEN RETURN 'stale'; END IF;
+    END IF;
+    UPDATE vidima_workflow_thread SET ({progress.columns}) = ROW({usual.progress})
+    WHERE id = this_thread AND revision = read_revision;
+    IF NOT FOUND THEN RETURN 'stale'; END IF;
+    -- A worker keeps its lease from step to step while the lease is nearly whole. No indexed column changes then,
+    -- so the update is heap-only.
+    UPDATE vidima_workflow_branch SET ({usual.branch_columns}) = ROW({usual.branch}), due_at = CASE
+        WHEN date_part('epoch', branch_due_at - due_at) BETWEEN 0 AND lease_slack THEN due_at ELSE branch_due_at END
+    WHERE thread_id = this_thread AND path = branch_path;
+    INSERT INTO vidima_workflow_storedstep (thread_id, {step.columns}) VALUES (this_thread, {usual.step});
+    IF patch_digest IS NOT NULL THEN
+        INSERT INTO vidima_workflow_blob (chain, {blob.columns}) VALUES (this_thread, {usual.patch});
+    END IF;
+    IF because_digest IS NOT NULL THEN
+        INSERT INTO vidima_workflow_blob (chain, {blob.columns}) VALUES (this_thread, {usual.because});
+    END IF;
+    INSERT INTO vidima_workflow_event (chain, {event.columns})
+    VALUES (this_thread, {usual.finished}), (this_thread, {usual.moved});
     RETURN 'written';
 END $$;

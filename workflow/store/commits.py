@@ -1,13 +1,14 @@
 """The rows of a commit, and writing them.
 
 A running attempt is kept on its branch, and is appended to `StoredStep` when it stops running. The view behind `Step`
-joins the two. On PostgreSQL, any number of commits are one statement, which calls the function in
+joins the two. On PostgreSQL, any number of commits are one statement, which calls a function in
 `workflow/sql/commit.postgresql.sql` for each. SQLite has no round trips, and runs one statement for each row.
 """
 
 from collections.abc import Collection, Iterable, Sequence
 from enum import StrEnum
-from functools import cache, cached_property
+from functools import cache, lru_cache
+from itertools import count
 from operator import attrgetter
 from types import SimpleNamespace
 from typing import Any
@@ -24,7 +25,7 @@ from workflow.models.fields import JSONText, json_text
 from workflow.runtime import failpoints
 from workflow.signing.envelopes import signer_of
 from workflow.store import routines
-from workflow.store.cursors import kept_cursor
+from workflow.store.cursors import kept_raw_cursor
 from workflow.store.sql import Row, quoted, select, table
 
 # The columns of a thread that change from step to step. None is in an index, so their update is heap-only.
@@ -63,8 +64,10 @@ class Columns:
 _PROGRESS = Columns(Thread, without=set(table(Thread).columns) - set(PROGRESS))
 _SUMMARY = Columns(Thread, without=PROGRESS)
 _BRANCH = Columns(Branch, without=["thread_id", "attempt"])
+_WHOLE_BRANCH = Columns(Branch, without=["thread_id"])  # `attempt` is its last column
 _STEP, _CALL, _DELIVERY = (Columns(model, without=["thread_id"]) for model in (StoredStep, Call, Delivery))
 _BLOB, _EVENT = (Columns(model, without=["chain"]) for model in (Blob, Event))
+_NO_BLOB = dict.fromkeys(_BLOB.names)
 
 
 class Commit:
@@ -104,36 +107,24 @@ class Commit:
         changeset = self.state.changeset
         return self.read_revision is not None and not (self.signers or changeset.day_limit or changeset.day_charges)
 
-    @cached_property
-    def arguments(self) -> list[Any]:
-        """Those of `vidima_commit`, after the first."""
-        changeset, content = self.state.changeset, bytearray()
+    @property
+    def is_usual_step(self) -> bool:
+        """Whether it just finishes a branch's running attempt and starts the next."""
+        changeset = self.state.changeset
+        if self.is_whole or self.writes or self.signers or self.attempts or changeset.dropped:
+            return False
+        steps, calls, deliveries, blobs, events = self.rows.values()
+        if (len(self.branches), len(steps), len(events)) != (1, 1, 2) or calls or deliveries or len(blobs) > 2:
+            return False
+        [branch], [step] = self.branches, steps
+        return bool(branch["attempt"]) and self.state.stored_attempts.get(branch["path"]) == step["number"]
 
-        def span(value: bytes) -> tuple[int, int]:
-            content.extend(value)
-            return len(content) - len(value) + 1, len(value)
-
-        def encoded(rows: list[Row], binary: Collection[str] = ()) -> str | None:
-            if binary:
-                rows = [row | {name: span(row[name]) for name in binary} for row in rows]
-            return to_json(rows).decode() if rows else None
-
-        return [
-            self.state.thread.id,
-            self.read_revision,
-            self.is_whole,
-            to_json(self.thread).decode(),
-            list(changeset.dropped) or None,
-            encoded(self.branches),
-            encoded(self.attempts),
-            config().lease_seconds * LEASE_SLACK,
-            *[encoded(rows, columns.binary) for columns, rows in self.rows.items()],
-            content,
-            self.unsealed_seq,
-            *(changeset.day_limit or (None, None)),
-            self.signers or None,
-            [_composed(write) for write in self.writes] or None,
-        ]
+    def remember(self) -> None:
+        """Call once it is written."""
+        state = self.state
+        state.stored_summary = self.summary
+        running = [row["path"] for row in (*self.branches, *self.attempts) if row["attempt"]]
+        state.stored_attempts = {path: state.branches[path].step for path in running}
 
 
 def _attempt(state: ThreadState, branch: BranchRecord) -> str | None:
@@ -168,15 +159,62 @@ def write_chain(chain: ChainWriter) -> None:
 
 def _write_to_postgresql(database: Any, commits: Sequence[Commit]) -> list[WriteResult]:
     is_alone = len(commits) == 1
-    arguments = [argument for commit in commits for argument in (is_alone, *commit.arguments)]
-    call = f"vidima_commit({', '.join(['%s'] * (len(arguments) // len(commits)))})"
-    cursor = kept_cursor(database)
+    calls = [_step_call(commit) if commit.is_usual_step else _general_call(commit) for commit in commits]
+    statement = _select(tuple((function, len(arguments) + 1) for function, arguments in calls))
+    values = [value for _, arguments in calls for value in (is_alone, *arguments)]
+    cursor = kept_raw_cursor(database)
     with database.wrap_database_errors:
-        cursor.execute(f"SELECT {', '.join([call] * len(commits))}", arguments, prepare=is_alone)
+        cursor.execute(statement, values, prepare=is_alone)
         results = cursor.fetchone()
     if not is_alone:
         failpoints.reach(failpoints.Point.IN_SHARED_COMMIT, commits[0].state)
     return [WriteResult(result) for result in results]
+
+
+@lru_cache(maxsize=64)
+def _select(calls: tuple[tuple[str, int], ...]) -> str:
+    """Cached, also because psycopg keeps its adapters for as long as it is given the same string object."""
+    numbers = count(1)
+    each = (f"{function}({', '.join(f'${next(numbers)}' for _ in range(arity))})" for function, arity in calls)
+    return f"SELECT {', '.join(each)}"
+
+
+def _step_call(commit: Commit) -> tuple[str, list[Any]]:
+    rows = commit.rows
+    blobs = [*rows[_BLOB], _NO_BLOB, _NO_BLOB][:2]
+    arguments = [commit.state.thread.id, commit.read_revision, config().lease_seconds * LEASE_SLACK]
+    for row in (commit.thread, *commit.branches, *rows[_STEP], *blobs, *rows[_EVENT]):
+        arguments.extend(row.values())
+    return "vidima_commit_step", arguments
+
+
+def _general_call(commit: Commit) -> tuple[str, list[Any]]:
+    changeset, content = commit.state.changeset, bytearray()
+
+    def span(value: bytes) -> tuple[int, int]:
+        content.extend(value)
+        return len(content) - len(value) + 1, len(value)
+
+    def encoded(rows: list[Row], binary: Collection[str] = ()) -> str | None:
+        if binary:
+            rows = [row | {name: span(row[name]) for name in binary} for row in rows]
+        return to_json(rows).decode() if rows else None
+
+    return "vidima_commit", [
+        commit.state.thread.id,
+        commit.read_revision,
+        commit.is_whole,
+        to_json(commit.thread).decode(),
+        list(changeset.dropped) or None,
+        encoded(commit.branches),
+        encoded(commit.attempts),
+        *[encoded(rows, columns.binary) for columns, rows in commit.rows.items()],
+        content,
+        commit.unsealed_seq,
+        *(changeset.day_limit or (None, None)),
+        commit.signers or None,
+        [_composed(write) for write in commit.writes] or None,
+    ]
 
 
 def _write_to_sqlite(database: Any, commits: Sequence[Commit]) -> list[WriteResult]:
@@ -268,20 +306,35 @@ def store_routines(using: str = DEFAULT_DB_ALIAS) -> list[routines.Routine]:
         return []
     if table(StoredStep).name not in database.introspection.table_names():
         return []
-    branch = [name for name in table(Branch).changeable if name != "due_at"]
     lists = {
         "installation": INSTALLATION,
         "thread": SimpleNamespace(
             changeable=quoted(table(Thread).changeable), latest=quoted(table(Thread).changeable, "latest.")
         ),
-        "progress": SimpleNamespace(columns=quoted(PROGRESS), latest=quoted(PROGRESS, "latest.")),
-        "branch": SimpleNamespace(besides_due_at=quoted(branch), latest=quoted(branch, "branch.")),
+        "progress": SimpleNamespace(columns=quoted(_PROGRESS.names), latest=quoted(_PROGRESS.names, "latest.")),
+        "branch": _column_lists(_WHOLE_BRANCH, database),
+        "usual": _usual_step_lists(database),
         "step": _column_lists(_STEP, database),
         **{each.model.__name__.lower(): _column_lists(each, database) for each in (_CALL, _DELIVERY, _BLOB, _EVENT)},
     }
     files = [f"steps.{database.vendor}", *(["commit.postgresql"] if database.vendor == "postgresql" else [])]
     templates = (routines.sql_file("workflow", name) for name in files)
     return [routine for template in templates for routine in routines.routines_in(template.format(**lists))]
+
+
+def _usual_step_lists(database: Any) -> SimpleNamespace:
+    """`vidima_commit_step` has a parameter for each column of these rows, in the order of `_step_call`."""
+    rows = {"progress": _PROGRESS, "branch": _WHOLE_BRANCH, "step": _STEP}
+    rows |= {"patch": _BLOB, "because": _BLOB, "finished": _EVENT, "moved": _EVENT}
+    names = {row: columns.names for row, columns in rows.items()}
+    names["branch"] = [name for name in names["branch"] if name not in ("path", "due_at")]
+    return SimpleNamespace(
+        parameters=", ".join(
+            f"{row}_{field.column} {field.db_type(database)}" for row in rows for field in rows[row].fields
+        ),
+        branch_columns=quoted(names["branch"]),
+        **{row: ", ".join(f"{row}_{name}" for name in names[row]) for row in rows},
+    )
 
 
 def _column_lists(columns: Columns, database: Any) -> SimpleNamespace:

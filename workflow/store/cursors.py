@@ -19,6 +19,7 @@ REPLAN_SECONDS = 5
 @dataclass
 class _Kept:
     cursor: Any
+    raw_cursor: Any
     planned_at: float
 
 
@@ -44,8 +45,15 @@ def kept_cursor(database: Any) -> Any:
         if kept is None or kept.cursor.connection is not database.connection:
             import psycopg  # slow to import, and not needed on SQLite
 
-            kept = database.vidima_cursor = _Kept(psycopg.Cursor(database.connection), time.monotonic())
+            cursors = psycopg.Cursor(database.connection), psycopg.RawCursor(database.connection)
+            kept = database.vidima_cursor = _Kept(*cursors, time.monotonic())
         elif time.monotonic() - kept.planned_at > REPLAN_SECONDS and database.connection.prepare_threshold is not None:
             kept.cursor.execute("DISCARD PLANS", prepare=False)
             kept.planned_at = time.monotonic()
     return kept.cursor
+
+
+def kept_raw_cursor(database: Any) -> Any:
+    """Another, for statements with many parameters. They are written as `$1`, so psycopg need not parse them."""
+    kept_cursor(database)
+    return database.vidima_cursor.raw_cursor

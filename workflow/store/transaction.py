@@ -75,7 +75,7 @@ def commit(state: ThreadState, *, is_new: bool = False) -> bool:
         raise KeyRetired(_KEY_RETIRED)
     if result == WriteResult.STALE:
         return False
-    state.stored_summary = pending.summary
+    pending.remember()
     if in_transaction:
         transaction.on_commit(partial(_after_commit, state))
     else:
