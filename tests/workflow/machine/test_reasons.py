@@ -5,6 +5,7 @@ import json
 import random
 import re
 from datetime import UTC, datetime, timedelta
+from importlib import import_module
 from pathlib import Path
 from string import Formatter
 
@@ -20,6 +21,7 @@ from vidima.testing import REAL, InTurn, run_flow
 from workflow.actions import cancel_thread
 from workflow.machine import format1, wording
 from workflow.machine.reasons import Code, code_of, joined, read
+from workflow.machine.state import BranchState
 from workflow.machine.wording import SENTENCES, for_node, sentence
 from workflow.models import Event
 from workflow.simulation import simulation
@@ -152,3 +154,15 @@ def test_a_reason_of_format_1_can_be_part_of_a_new_one():
 )
 def test_what_is_not_understood_is_shown_as_it_is(stored):
     assert sentence(stored) == stored
+
+
+def test_the_migration_keeps_each_renamed_value_of_a_branchs_state():
+    counters = {"verdicts": {"verdicts": {"outcome": "approved", "opened": 4, "votes": []}}}
+    cause = {"node": "pay", "place": "1", "reason_ref": "ab"}
+    visit = {"forgiven": 2, "silent": [3], "setback": cause, "split": {"total": 2, "gathered": counters}}
+    old = json.dumps({"format": 1, "counters": counters, "visit": visit})
+    migration = import_module("workflow.migrations.0009_branch_state_keys")
+    state = BranchState.model_validate(migration.in_format_2(json.loads(old)))
+    visit = state.visit
+    assert (visit.attempts_before_retry, visit.orphaned_steps, visit.fallback_cause.reason_ref) == (2, [3], "ab")
+    assert [list(each.gate_results) for each in (state.counters, visit.split.gathered)] == [["verdicts"]] * 2

@@ -15,7 +15,7 @@ from workflow.actions import pause_flow, start_thread
 from workflow.broker import BULK_QUEUE, QUEUE
 from workflow.health import SWEEPER, WORKER
 from workflow.machine.enums import PROGRAM
-from workflow.models import Call, Pause, Thread
+from workflow.models import Call, Pause, StoredStep, Thread
 from workflow.runtime.registry import add_flow, forget_added_flows
 from workflow.store import clock
 from workflow.web.views import dashboard
@@ -99,6 +99,14 @@ def test_what_nobody_takes_is_stuck_unless_it_is_paused_or_queues_in_a_moving_ba
     assert stuck() == {single}
     pause_flow("jobs", by=PROGRAM, reason="for now")
     assert stuck() == set()
+
+
+def test_a_failure_that_format_1_stored_is_in_the_same_group(operator):
+    flow = jobs()
+    old, _ = run(flow, fault="down"), run(flow, fault="down")
+    StoredStep.objects.filter(thread_id=old.id).update(reason="raised Down")
+    [group] = operator.get("/").context["groups"]
+    assert (group.title, group.count, group.threads().count()) == ("fetch raised Down", 2, 2)
 
 
 def test_failures_are_grouped_by_cause_and_settled_together(operator):

@@ -42,6 +42,8 @@ from workflow.definition.stored_json import TAG
 from workflow.errors import Refused
 from workflow.health import check_health
 from workflow.machine.enums import LIVE, Actor, Cause, Phase, Status, StepStatus, one_line
+from workflow.machine.reasons import read
+from workflow.machine.wording import sentence
 from workflow.models import Batch, Blob, Branch, BulkAction, Call, Definition, Pause, StoredStep, Thread
 from workflow.money import from_nanos
 from workflow.signing.canonical import sha256
@@ -62,7 +64,6 @@ _FAILURE_CAUSES = {
     Cause.EXPIRED: "expired with no decision",
     Cause.GAVE_UP: "was given up by an admin",
 }
-_FAILURE_KEY = ("flow", "cause", "current_nodes", "error")
 
 _PREVIEW_BYTES = 2048
 _PREVIEW_LENGTH = 160
@@ -376,27 +377,32 @@ class FailureGroup:
     flow: str
     cause: str
     nodes: list[str]
-    error: str
+    errors: list[str]  # one reason, as each format stored it
     count: int
     first_at: datetime
     last_at: datetime
 
     @property
     def id(self) -> str:
-        return sha256(json.dumps([self.flow, self.cause, self.nodes, self.error]).encode())[:16]
+        return sha256(json.dumps([self.flow, self.cause, self.nodes, read(self.errors[0])]).encode())[:16]
 
     @property
     def title(self) -> str:
-        what = self.error or _FAILURE_CAUSES.get(Cause(self.cause), "failed")
+        what = sentence(self.errors[0]) or _FAILURE_CAUSES.get(Cause(self.cause), "failed")
         return f"{', '.join(self.nodes) or 'The thread'} {what}"
 
     @property
     def can_retry(self) -> bool:
         return self.cause != Cause.FAIL
 
+    def merged(self, other: "FailureGroup") -> "FailureGroup":
+        first_at, last_at = min(self.first_at, other.first_at), max(self.last_at, other.last_at)
+        errors, count = self.errors + other.errors, self.count + other.count
+        return FailureGroup(self.flow, self.cause, self.nodes, errors, count, first_at, last_at)
+
     def threads(self) -> QuerySet[Thread]:
-        key = dict(zip(_FAILURE_KEY, (self.flow, self.cause, self.nodes, self.error), strict=True))
-        return _failed(Thread.objects.all()).filter(**key)
+        alike = Thread.objects.filter(flow=self.flow, cause=self.cause, current_nodes=self.nodes)
+        return _failed(alike).filter(error__in=self.errors)
 
 
 @requires(*THREAD_READERS)
@@ -439,9 +445,13 @@ def settle_failure(request: HttpRequest, group_id: str) -> HttpResponse:
 
 def _failure_groups(threads: QuerySet[Thread]) -> list[FailureGroup]:
     """The largest first."""
-    groups = _failed(threads).values_list(*_FAILURE_KEY)
-    totals = groups.annotate(count=Count("*"), first=Min("status_since"), last=Max("status_since"))
-    return [FailureGroup(*group) for group in totals.order_by("-count", "-last")]
+    rows = _failed(threads).values_list("flow", "cause", "current_nodes", "error")
+    totals = rows.annotate(count=Count("*"), first=Min("status_since"), last=Max("status_since"))
+    groups: dict[str, FailureGroup] = {}
+    for flow, cause, nodes, error, count, first, last in totals.order_by():
+        group = FailureGroup(flow, cause, nodes, [error], count, first, last)
+        groups[group.id] = group.merged(groups[group.id]) if group.id in groups else group
+    return sorted(groups.values(), key=lambda group: (group.count, group.last_at), reverse=True)
 
 
 def _failed(threads: QuerySet[Thread]) -> QuerySet[Thread]:
