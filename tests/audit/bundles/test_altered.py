@@ -76,7 +76,7 @@ def test_the_server_s_signature_excuses_no_flaw_in_what_it_signed(bundle):
     ]
     for name, data, words in cases:
         assert words in fault_of(zipped(bundle, signed_again({**files, name: data}, keyring())))
-    assert "needs a newer Vidima" in fault_of(zipped(bundle, signed_again(files, keyring(), format=2)))
+    assert "needs a newer Vidima" in fault_of(zipped(bundle, signed_again(files, keyring(), format=3)))
 
 
 @pytest.mark.filterwarnings("ignore:Duplicate name")

@@ -14,7 +14,6 @@ from django.contrib import messages
 from django.core.cache.backends.locmem import LocMemCache
 from django.core.exceptions import PermissionDenied
 from django.db.models import (
-    BinaryField,
     Case,
     Count,
     Max,
@@ -32,7 +31,6 @@ from django.db.models import (
 from django.db.models.functions import Cast, Coalesce, Substr
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
-from django.utils.encoding import force_bytes
 from django.views.decorators.http import require_http_methods, require_safe
 from pydantic_core import from_json
 
@@ -44,10 +42,10 @@ from workflow.health import check_health
 from workflow.machine.enums import LIVE, Actor, Cause, Phase, Status, StepStatus, one_line
 from workflow.machine.reasons import read
 from workflow.machine.wording import sentence
-from workflow.models import Batch, Blob, Branch, BulkAction, Call, Definition, Pause, StoredStep, Thread
+from workflow.models import Batch, Branch, BulkAction, Call, Definition, Pause, StoredStep, Thread
 from workflow.money import from_nanos
 from workflow.signing.canonical import sha256
-from workflow.store import clock
+from workflow.store import blobs, clock
 from workflow.text import count_of
 from workflow.web import registry
 from workflow.web.http import page_or_part, typed_text
@@ -169,9 +167,8 @@ def previews(threads: Sequence[Thread]) -> dict[UUID, str]:
     """A short label for each thread, from the first bytes of its input. It is not verified, so it is not evidence."""
     prefetch_related_objects(threads, "definition")
     inputs = {thread.id: thread.definition.graph.inputs for thread in threads}
-    blobs = Blob.objects.filter(chain__in=inputs, digest__in=[thread.input_ref for thread in threads])
-    starts = blobs.values_list("chain", Substr("body", 1, _PREVIEW_BYTES, output_field=BinaryField()))
-    return {chain: _preview(force_bytes(start), inputs[chain]) for chain, start in starts}
+    starts = blobs.read_starts({thread.id: thread.input_ref for thread in threads}, _PREVIEW_BYTES)
+    return {chain: _preview(start, inputs[chain]) for chain, start in starts.items()}
 
 
 def _preview(start: bytes, inputs: Collection[str]) -> str:
