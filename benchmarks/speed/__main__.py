@@ -2,6 +2,7 @@ import argparse
 import os
 import time
 from contextlib import ExitStack
+from itertools import product
 from pathlib import Path
 from statistics import median
 
@@ -9,6 +10,7 @@ import psutil
 import psycopg
 
 from benchmarks.speed import sides, slow_model
+from benchmarks.speed.contender import PEER_THREADS
 from tests.installation import CHECKOUT
 from tests.servers import wait_until
 
@@ -16,7 +18,7 @@ from tests.servers import wait_until
 REPLACE, APPEND = ("replace", 20, 20), ("append", 3, 200)
 LONG, CROWD = ("append", 1, 2000), ("replace", 200, 10, True)
 WORK = {"20 steps that replace": REPLACE, "200 steps that append": APPEND, "200 threads at once, 10 steps each": CROWD}
-LIMIT = "The database's limit"
+LIMIT, ON_THREADS = "The database's limit", "Vidima with --pool threads"
 
 
 def rates(contenders, work, rounds):
@@ -39,10 +41,12 @@ def spread(values, form=",.0f"):
 def report(title, found):
     print(f"\n{title}, steps a second")
     for name, values in found.items():
+        print(f"  {name:<28}{spread(values)}")
+    own = [name for name in found if name in ("Vidima", ON_THREADS)]
+    for ours, theirs in product(own, (name for name in found if name not in own)):
         # Round by round, since a shared machine's speed drifts.
-        ratios = [ours / theirs for ours, theirs in zip(found["Vidima"], values, strict=True)]
-        share = f"Vidima reaches {spread(ratios, '.0%')}" if name == LIMIT else f"Vidima is {spread(ratios, '.2f')}x"
-        print(f"  {name:<26}{spread(values):<28}{share if name != 'Vidima' else ''}", flush=True)
+        ratios = [mine / other for mine, other in zip(found[ours], found[theirs], strict=True)]
+        print(f"  {ours} / {theirs}: {spread(ratios, '.0%' if theirs == LIMIT else '.2f')}", flush=True)
 
 
 def all_contenders(stack, server, options):
@@ -58,6 +62,8 @@ def all_contenders(stack, server, options):
 def against_peers(stack, server, options):
     contenders = all_contenders(stack, server, options)
     for title, work in WORK.items():
+        if work is CROWD:  # commits are shared only among the threads of one process
+            contenders[ON_THREADS] = sides.vidima_on_threads(stack, server, options.pool_threads)
         report(title, rates(contenders, work, options.rounds))
 
 
@@ -142,6 +148,7 @@ PARTS = {
 parser = argparse.ArgumentParser(description="DATABASE_URL names a PostgreSQL server that allows 200 connections.")
 parser.add_argument("--only", choices=PARTS, action="append")
 parser.add_argument("--rounds", type=int, default=9)
+parser.add_argument("--pool-threads", type=int, default=PEER_THREADS, help="of each worker with --pool threads")
 parser.add_argument("--peers", type=Path, default=CHECKOUT / ".venv-peers", help="where the peers' environment is made")
 options = parser.parse_args()
 if not (server := os.environ.get("DATABASE_URL")):

@@ -26,7 +26,7 @@ def canonical(value: Any) -> bytes:
 def canonical_metadata(value: Any) -> bytes:
     """A faster `canonical` for event data, which has no floats and only keys that Vidima defines."""
     text = _METADATA_ENCODER.encode(value)
-    _FLOAT_REFUSER.decode(text)
+    _FLOAT_REFUSER.raw_decode(text)
     return text.encode()
 
 

@@ -13,9 +13,9 @@ _reading: tuple[datetime, float] | None = None
 
 def now() -> datetime:
     global _reading
-    if connection.vendor == "sqlite":
-        return datetime.now(UTC) + shift  # an embedded database has this machine's clock
     if _reading is None or time.monotonic() - _reading[1] > REREAD_SECONDS:
+        if connection.vendor == "sqlite":
+            return datetime.now(UTC) + shift  # an embedded database has this machine's clock
         with connection.cursor() as cursor:
             cursor.execute("SELECT clock_timestamp()")
             _reading = cursor.fetchone()[0], time.monotonic()
