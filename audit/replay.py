@@ -30,7 +30,7 @@ from workflow.machine.attempts import owner
 from workflow.machine.budgets import MODEL, CallRequest, CallResult
 from workflow.machine.chain import EventRecord
 from workflow.machine.enums import Actor, Answer, CallStatus, JobKind, Kind, Outcome, Phase, StepStatus
-from workflow.machine.patches import unpack
+from workflow.machine.patches import path_of, unpack
 from workflow.machine.reasons import Code, code_of
 from workflow.machine.state import BranchRecord, CallRecord, StepRecord, ThreadState
 from workflow.machine.steps import Done, Failed, Fault, Job, Result, Worker
@@ -383,7 +383,8 @@ class Timeline(Simulation):
         )
 
     def _at(self, place: str, phase: Phase) -> BranchRecord | None:
-        return next((each for each in self.store.branches.values() if (each.place, each.phase) == (place, phase)), None)
+        branch = self.store.branches.get(path_of(place))
+        return branch if branch and (branch.place, branch.phase) == (place, phase) else None
 
     def _on(self, branch: BranchRecord | None, rule: Callable[[ThreadState, BranchRecord], None]) -> bool:
         if branch:
@@ -402,11 +403,11 @@ def _actor(event: EventRecord) -> Actor:
 
 def first_difference(then: Transcript, now: Transcript, notes: Mapping[str, str]) -> Difference | None:
     """`notes` maps a place to the reason why the replay stopped there."""
-    replayed = now.visits()
+    recorded, replayed = then.visits(), now.visits()
     edges_then = _edges_by_place(then)
     edges_now = _edges_by_place(now)
     unfinished = None
-    for place, step in then.visits().items():
+    for place, step in recorded.items():
         again = replayed.get(place)
         if place in notes:
             how = [notes[place]]
@@ -419,7 +420,7 @@ def first_difference(then: Transcript, now: Transcript, notes: Mapping[str, str]
         if how:
             return _at(step, how)
     # Edges with no source step: from START, into a branch, and past a node at its visit limit.
-    for place in (place for place in edges_then | edges_now if place not in then.visits()):
+    for place in (place for place in edges_then | edges_now if place not in recorded):
         edges = edges_then.get(place), edges_now.get(place)
         if how := list(_edge_change(*edges)):
             return Difference(None, f"the way out of {next(filter(None, edges)).source}", 1, how)

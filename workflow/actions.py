@@ -21,14 +21,12 @@ from workflow.definition.values import Budget
 from workflow.errors import InvalidInput, Refused, Unverified
 from workflow.machine import decisions, effects, gates, lifecycle
 from workflow.machine.chain import EventRecord
-from workflow.machine.enums import Actor, Answer, Cause, Kind, Outcome, Phase, Status, checked_comment
-from workflow.machine.gates import request_of
+from workflow.machine.enums import Actor, Answer, Cause, Kind, Outcome, Status, checked_comment
 from workflow.machine.manifest import Manifest
 from workflow.machine.patches import pack, unpack
 from workflow.machine.reasons import Code
 from workflow.machine.state import BranchRecord, ThreadRecord, ThreadState
 from workflow.machine.waits import value_in
-from workflow.machine.wording import sentence
 from workflow.models import Definition, Event, Pause, Thread
 from workflow.runtime.discrepancies import check_output
 from workflow.runtime.edits import edited_subject
@@ -233,9 +231,9 @@ def why_barred(thread: Thread, gate: str, opened: int, actor: Actor) -> str | No
     ):
         return None
     state = load_state(thread.id, lock=False)
-    waiting = (branch for branch in state.in_phase(Phase.REVIEW) if request_of(branch).seq == opened)
-    reason = next((decisions.why_barred(state, branch, actor) for branch in waiting), None)
-    return reason and sentence(reason)
+    state.begin(state.thread.updated_at)
+    branch = decisions.branch_with_request(state, opened)
+    return decisions.why_barred(state, branch, actor) if branch else None
 
 
 def settle_effect(

@@ -26,15 +26,16 @@ from workflow.machine import effects
 from workflow.machine.attempts import claim, owner, postpone, time_out
 from workflow.machine.chain import EventRecord
 from workflow.machine.enums import WORKER, JobKind, Phase
-from workflow.machine.patches import StoredPatch
+from workflow.machine.patches import PatchRef
 from workflow.machine.state import CallRecord, ThreadState
 from workflow.machine.steps import Job, Worker
 from workflow.models import Branch, Call, Event, Step
+from workflow.runtime.cache import StateCache
 from workflow.runtime.executor import Executor, drive, worker_for
 from workflow.signing.keys import Keyring, keyring
-from workflow.store import blobs, clock, restores
+from workflow.store import blobs, clock, queries, restores, snapshots
 from workflow.store.pool import pool
-from workflow.store.queries import NoSuchThread, code_for, is_current, load_state, records, stored_patches
+from workflow.store.queries import NoSuchThread, code_for, is_current, load_state, records
 from workflow.store.transaction import apply, change, change_state, commit
 
 logger = logging.getLogger("vidima.engine")
@@ -94,6 +95,8 @@ class DatabaseStore:
     It borrows a connection for each operation, and holds none while a node's code runs.
     """
 
+    cache = StateCache()  # one for the process
+
     def __init__(self, thread_id: UUID) -> None:
         self.thread_id = thread_id
         self._input_ref = ""
@@ -114,11 +117,26 @@ class DatabaseStore:
             with time_limit(job.node.limits.timeout_seconds, unless=self._busy.locked), tracing.within_attempt(job):
                 yield
 
-    def patches(self, place: str) -> list[StoredPatch]:
-        return self._retry_on_disconnect(lambda: stored_patches(self.thread_id, self._input_ref, seen_from=place))
+    def patches_by(self, nodes: Collection[str], *, up_to: int | None, limit: int) -> list[PatchRef]:
+        return self._retry_on_disconnect(lambda: queries.patches_by(self.thread_id, nodes, up_to=up_to, limit=limit))
+
+    def patches_at(self, places: Collection[str]) -> list[PatchRef]:
+        return self._retry_on_disconnect(lambda: queries.patches_at(self.thread_id, places))
+
+    def patches_under(self, place: str) -> list[PatchRef]:
+        return self._retry_on_disconnect(lambda: queries.patches_under(self.thread_id, place))
+
+    def blobs(self, digests: Collection[str]) -> dict[str, bytes]:
+        return self._retry_on_disconnect(lambda: blobs.read_all(self.thread_id, digests))
 
     def blob(self, digest: str) -> bytes:
         return self._retry_on_disconnect(lambda: blobs.read(self.thread_id, digest))
+
+    def snapshot(self, field: str) -> bytes | None:
+        return self._retry_on_disconnect(lambda: snapshots.read(self.thread_id, field))
+
+    def save_snapshot(self, field: str, body: bytes) -> None:
+        self._retry_on_disconnect(lambda: snapshots.write(self.thread_id, field, body))
 
     def calls_of(self, steps: Collection[int]) -> list[CallRecord]:
         calls = Call.objects.filter(thread_id=self.thread_id, step__in=steps).order_by("number")
@@ -135,6 +153,12 @@ class DatabaseStore:
     def events(self, kinds: Collection[str]) -> list[EventRecord]:
         events = Event.objects.filter(chain=self.thread_id, kind__in=kinds).order_by("seq")
         return self._retry_on_disconnect(lambda: records(EventRecord, events))
+
+    def events_at(self, seqs: Collection[int]) -> list[EventRecord]:
+        return self._retry_on_disconnect(lambda: queries.events_at(self.thread_id, seqs))
+
+    def starts_with_approval(self, opened: int) -> list[EventRecord]:
+        return self._retry_on_disconnect(lambda: queries.starts_with_approval(self.thread_id, opened))
 
     def keys(self) -> Keyring:
         return keyring()
@@ -246,6 +270,7 @@ def _run_heartbeat() -> None:
         if time.monotonic() - renewed_at < interval:
             continue
         renewed_at = time.monotonic()
+        DatabaseStore.cache.expire()
         try:
             for lease in list(_leases.values()):
                 if lease.began + interval <= time.monotonic() < lease.renew_until:

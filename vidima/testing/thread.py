@@ -91,7 +91,7 @@ class View(Generic[S]):
     def unread(self) -> list[tuple[str, Any]]:
         """Each value that was sent and that no wait has taken, after the name of its wait. Oldest first."""
         flow, store = self._simulation.flow, self._simulation.store
-        kept = [each for wait in flow.graph.nodes for each in store.deliveries(wait) if each.step is None]
+        kept = [each for at_wait in store.kept.values() for each in at_wait.values()]
         patches = [
             (each.wait, unpack(store.blob(each.patch_ref))[0]) for each in sorted(kept, key=lambda each: each.seq)
         ]

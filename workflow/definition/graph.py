@@ -184,6 +184,15 @@ class Graph(Spec):
         loops = (part for part in nx.strongly_connected_components(edges) if len(part) > 1)
         return frozenset(nx.nodes_with_selfloops(edges)).union(*loops, self.nodes.keys() - self.declared.keys())
 
+    @cached_property
+    def writers(self) -> dict[str, frozenset[str]]:
+        """By field, the nodes whose patches can change it. A gate's patch holds an edit or a comment."""
+        fields = {
+            name: {*node.writes, *((node.gate.subject, node.gate.feedback) if node.gate else ())}
+            for name, node in self.nodes.items()
+        }
+        return {field: frozenset(name for name in fields if field in fields[name]) for field in self.fields}
+
     @property
     def inputs(self) -> list[str]:
         return [name for name, field in self.fields.items() if field.rule == "input"]

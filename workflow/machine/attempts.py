@@ -240,6 +240,7 @@ def expire_due(state: ThreadState, *, leases: bool = True) -> None:
     if leases:
         handlers[Phase.RUNNING] = revoke_lease
     for phase, handle in handlers.items():
-        for branch in state.in_phase(phase):
+        state.load(phase, only_due=True)
+        for branch in state.loaded(phase):
             if state.is_due(branch):
                 handle(state, branch)

@@ -11,7 +11,7 @@ from workflow.machine.blobs import BlobRecord
 from workflow.machine.chain import EventRecord
 from workflow.machine.enums import Actor, Kind, Outcome, Phase, checked_comment
 from workflow.machine.gates import close_gate, request_of
-from workflow.machine.patches import pack
+from workflow.machine.patches import pack, path_of
 from workflow.machine.reasons import Code, Explanation
 from workflow.machine.state import BranchRecord, ThreadState, Vote
 from workflow.machine.transitions import move
@@ -99,12 +99,18 @@ def decide(state: ThreadState, opened: int, decision_input: DecisionInput) -> Ev
 
 
 def open_branch(state: ThreadState, opened: int) -> BranchRecord:
-    for branch in state.in_phase(Phase.REVIEW):
-        if request_of(branch).seq == opened:
-            if state.is_due(branch):
-                raise NotOpen("This request has expired.")
-            return branch
-    raise NotOpen("This request is no longer open.")
+    if (branch := branch_with_request(state, opened)) is None:
+        raise NotOpen("This request is no longer open.")
+    if state.is_due(branch):
+        raise NotOpen("This request has expired.")
+    return branch
+
+
+def branch_with_request(state: ThreadState, opened: int) -> BranchRecord | None:
+    for event in state.loader.events_at([opened]) if state.unloaded else ():
+        if event.kind == Kind.GATE_OPENED:
+            state.branch(path_of(event.data["manifest"]["place"]))
+    return next((branch for branch in state.loaded(Phase.REVIEW) if request_of(branch).seq == opened), None)
 
 
 def _check_input(state: ThreadState, branch: BranchRecord, decision_input: DecisionInput) -> str:

@@ -91,7 +91,7 @@ def record_late(state: ThreadState, job: Job, result: Result) -> None:
         state.changeset.append(
             Kind.EFFECT_ALARM, WORKER, {"step": step.number, "node": step.node, "after": step.settled_as}
         )
-    branch = state.branches.get(job.path)
+    branch = state.branch(job.path)
     # A running branch is left alone: writing it could undo its heartbeat.
     if branch and branch.phase != Phase.RUNNING and step.number in branch.state.visit.orphaned_steps:
         branch.state.visit.orphaned_steps.remove(step.number)
@@ -151,7 +151,7 @@ def settle(state: ThreadState, held: int, settlement: Settlement) -> EventRecord
 
 def held_branch(state: ThreadState, held: int) -> BranchRecord:
     """The branch that waits under the `effect.unknown` event with this seq."""
-    for branch in state.branches.values():
+    for branch in state.all_branches():
         if branch.state.visit.held == held:
             return branch
     raise Refused("This effect has already been settled.")

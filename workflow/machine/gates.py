@@ -153,7 +153,8 @@ def partners(graph: Graph, gate: str) -> set[str]:
 def partner_votes(state: ThreadState, branch: BranchRecord) -> Iterator[tuple[str, Vote]]:
     """Unused approvals at this gate's partners, in this branch and in forks around it."""
     gates = partners(state.graph, branch.node)
-    for other in state.branches.values():
+    # The items of a map share no approvals, so those that are parked are not needed.
+    for other in list(state.branches.values()) if state.is_mapping else state.all_branches():
         branch_state = other.state
         if any(branch.state.items.get(over) != index for over, index in branch_state.items.items()):
             continue
@@ -172,7 +173,7 @@ def _is_spent(graph: Graph, gate: str, result: GateResult) -> bool:
 
 def subject_of(state: ThreadState, opened: int) -> Json:
     """The stored subject of the request that the event with seq `opened` made."""
-    event = next(event for event in state.loader.events([Kind.GATE_OPENED]) if event.seq == opened)
+    (event,) = state.loader.events_at([opened])
     ref = Manifest.model_validate(event.data["manifest"]).subject.ref
     assert ref is not None
     return from_json(state.loader.blob(ref))

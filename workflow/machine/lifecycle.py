@@ -122,7 +122,7 @@ def mark_restored(state: ThreadState, *, by: Actor) -> None:
     """From here on, each effect of this thread waits for an admin before it runs."""
     state.thread.restored = True
     state.changeset.append(Kind.THREAD_RESTORED, by, {})
-    for branch in state.branches.values():
+    for branch in state.all_branches():
         if branch.state.visit.cleared:  # writing any other could undo its worker's heartbeat
             branch.state.visit.cleared = False
             state.save_branch(branch)
@@ -187,9 +187,9 @@ def conclude(state: ThreadState) -> None:
             data["summary_ref"] = state.changeset.put_blob(to_json(summary))
         state.changeset.append(Kind.THREAD_STATUS, _last_actor(state), data)
     if status in (Status.COMPLETED, Status.CANCELLED):
-        for branch in list(state.branches.values()):
+        for branch in state.all_branches():
             state.drop(branch)
-    current = state.in_phase(*AT_A_NODE)
+    current = state.one_or_more_at_each_node(*AT_A_NODE)
     thread.current_nodes = [name for name in _names(current) if name not in (START, END)]
     thread.updated_at = state.now
 
@@ -208,7 +208,9 @@ def _last_actor(state: ThreadState) -> Actor:
 
 def _withdraw_needless_requests(state: ThreadState) -> None:
     """Once a branch of a fork has reached END, its join will not run. Ask nobody to approve going there."""
-    for branch in state.in_phase(Phase.REVIEW):
+    if state.unloaded and not state.is_mapping:
+        state.load(Phase.REVIEW)
+    for branch in state.loaded(Phase.REVIEW):
         parent = state.parent(branch)
         if parent is None or state.thread.ending:
             continue
@@ -239,10 +241,10 @@ def _halt_branches(state: ThreadState) -> None:
 
 def _status_of(state: ThreadState) -> tuple[str, str, str]:
     thread = state.thread
-    if active := state.in_phase(Phase.RUNNING, Phase.READY, Phase.QUEUED):
+    if active := state.one_or_more_at_each_node(Phase.RUNNING, Phase.READY, Phase.QUEUED):
         return Status.RUNNING, *_activity(state, active)
     for phase, status, cause in WAITS:
-        if waiting := state.in_phase(phase):
+        if waiting := state.one_or_more_at_each_node(phase):
             reason = _why_waiting(state, waiting)
             if thread.ending:
                 reason = Code.THEN_ENDS(read(reason), thread.ending, read(thread.ending_reason))

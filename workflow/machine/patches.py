@@ -64,6 +64,20 @@ class StoredPatch(NamedTuple):
     body: bytes
 
 
+class PatchRef(NamedTuple):
+    """A completed step, and where its patch is."""
+
+    place: str
+    step: int
+    node: str
+    ref: str  # empty if it changed nothing
+
+
+def is_seen(change: Change, place: str, path: str) -> bool:
+    """Whether the branch at `path` sees a change that precedes it. A local value is dropped at its branch's join."""
+    return change.verb != Verb.SET_LOCAL or within(path, path_of(place))
+
+
 def pack(changes: Iterable[Change]) -> bytes:
     return to_json({"format": PATCH_FORMAT, "changes": list(changes)})
 
@@ -79,20 +93,32 @@ class Fold:
         self.path = path
         self.values: dict[str, Any] = {}
         self.writers: dict[str, list[int]] = {}  # field to the steps that its value comes from
+        self._own_lists: set[str] = set()  # any other list may be shared, so it is copied before it is extended
         for patch in sorted(patches, key=lambda patch: order(patch.place)):
             self.apply(unpack(patch.body), patch.place, patch.step)
 
+    def restore(self, field: str, values: dict[str, Any], writers: list[int]) -> None:
+        """Start a field from its value in another fold, if it has one."""
+        if field in values:
+            self.values[field], self.writers[field] = values[field], list(writers)
+            self._own_lists.discard(field)
+
     def apply(self, changes: Iterable[Change], place: str, step: int) -> None:
-        for verb, field, value in changes:
-            if verb == Verb.SET_LOCAL and not within(self.path, path_of(place)):
+        for change in changes:
+            verb, field, value = change
+            if not is_seen(change, place, self.path):
                 continue
             if verb == Verb.APPEND:
+                if field not in self._own_lists:
+                    self.values[field] = list(self.values[field])
+                    self._own_lists.add(field)
                 self.values[field].extend(value)
             elif verb == Verb.ADD:
                 self.values[field] = _add(self.values[field], value)
             else:
                 self.values[field] = [] if verb == Verb.CLEAR else value
                 self.writers[field] = []
+                self._own_lists.discard(field)
             self.writers[field].append(step)
 
 

@@ -19,6 +19,10 @@ from workflow.machine.chain import ChainWriter, EventRecord
 from workflow.machine.enums import CallStatus, Cause, JobKind, Outcome, Phase, Status
 from workflow.signing.keys import Keyring
 
+# A map can have a thousand items in these phases. They are loaded only when a rule asks for them.
+PARKED = (Phase.QUEUED, Phase.REVIEW, Phase.WAITING)
+MAX_LOADED_BRANCHES = 16
+
 
 class DayTotal(NamedTuple):
     """What all threads of a flow with a daily budget spent on one day."""
@@ -224,6 +228,11 @@ class BranchRecord:
     bulk: bool = False
     state: BranchState
 
+    @property
+    def is_parked(self) -> bool:
+        """Whether it is a child of the root branch that waits for a slot, a person, a value or a time."""
+        return self.phase in PARKED and self.path.count(".") == 1
+
 
 @dataclass(slots=True, kw_only=True)
 class StepRecord(Spend):
@@ -305,9 +314,18 @@ class RecordLoader(StoredBlobs, Protocol):
     def given_up(self) -> list[StepRecord]: ...
     def call(self, number: int) -> CallRecord: ...
     def open_calls(self) -> list[CallRecord]: ...
-    def deliveries(self, wait: str) -> list[DeliveryRecord]: ...
+    def first_kept(self, wait: str) -> DeliveryRecord | None: ...
+    def count_kept(self, wait: str) -> int: ...
+    def delivery(self, wait: str, key_digest: str) -> DeliveryRecord | None: ...
+    def events_at(self, seqs: Collection[int]) -> list[EventRecord]: ...
+    def branch(self, path: str) -> BranchRecord | None: ...
     def events(self, kinds: Collection[str]) -> list[EventRecord]: ...
     def blob(self, digest: str) -> bytes: ...
+
+    def parked(
+        self, phase: str, node: str, *, but: Collection[str], limit: int | None, due_by: datetime | None
+    ) -> list[BranchRecord]:
+        """The first parked branches with this phase and node, in their declared order, without the paths in `but`."""
 
 
 @dataclass
@@ -360,12 +378,13 @@ class Changeset(ChainWriter):
 class ThreadState:
     graph: Graph
     thread: ThreadRecord
-    branches: dict[str, BranchRecord]
+    branches: dict[str, BranchRecord]  # those that are loaded: at least all that are not parked
     loader: RecordLoader
     keys: Callable[[], Keyring]
     paused: bool = False
     lacks_definition: bool = False
     days: DayLedger | None = None  # without one, no daily budget applies
+    unloaded: set[tuple[str, str]] = field(default_factory=set)  # phases and nodes with more parked branches
     changeset: Changeset = field(init=False)
     # The seldom changed columns of the thread's row as last committed, so that a commit can leave them out.
     stored_summary: dict[str, Any] | None = field(default=None, init=False)
@@ -375,6 +394,10 @@ class ThreadState:
     def begin(self, now: datetime) -> None:
         has_messages = self.thread.call_count > 0 or "transcript" in self.graph.fields
         self.changeset = Changeset(self.thread, now, writer=self.blob_writer, has_messages=has_messages)
+        if len(self.branches) > MAX_LOADED_BRANCHES:
+            for branch in [branch for branch in self.branches.values() if branch.is_parked]:
+                self.unloaded.add((branch.phase, branch.node))
+                del self.branches[branch.path]
         current = {branch.step for branch in self.branches.values()}
         self._steps = {number: step for number, step in self._steps.items() if number in current}
 
@@ -392,7 +415,46 @@ class ThreadState:
     def parent(self, branch: BranchRecord) -> BranchRecord | None:
         return self.branches[patches.parent_path(branch.path)] if branch.path else None
 
+    @property
+    def is_mapping(self) -> bool:
+        """Whether the root branch's children are the items of a map."""
+        root = self.branches.get(patches.ROOT)
+        split = self.node(root).split if root and root.phase == Phase.SPLIT else None
+        return split is not None and split.over is not None
+
+    def branch(self, path: str) -> BranchRecord | None:
+        is_unknown = self.unloaded and path not in self.branches and path not in self.changeset.dropped
+        if is_unknown and (stored := self.loader.branch(path)):
+            self.branches[path] = stored
+        return self.branches.get(path)
+
+    def all_branches(self) -> list[BranchRecord]:
+        self.load(*PARKED)
+        return list(self.branches.values())
+
     def in_phase(self, *phases: Phase) -> list[BranchRecord]:
+        if self.unloaded:
+            self.load(*phases)
+        return self.loaded(*phases)
+
+    def one_or_more_at_each_node(self, *phases: Phase) -> list[BranchRecord]:
+        """Enough of the branches in these phases to tell at which nodes there are any."""
+        if self.unloaded:
+            for phase, node in self.unloaded - {(branch.phase, branch.node) for branch in self.branches.values()}:
+                if phase in phases:
+                    self.load(phase, node=node, limit=1)
+        return self.loaded(*phases)
+
+    def load(self, *phases: str, node: str | None = None, limit: int | None = None, only_due: bool = False) -> None:
+        """Load parked branches. With `limit`, that many more at each node, in their declared order."""
+        for group in [(phase, at) for phase, at in self.unloaded if phase in phases and node in (None, at)]:
+            known, due_by = {*self.branches, *self.changeset.dropped}, self.now if only_due else None
+            found = self.loader.parked(*group, but=known, limit=limit, due_by=due_by)
+            self.branches |= {branch.path: branch for branch in found}
+            if not only_due and (limit is None or len(found) < limit):
+                self.unloaded.remove(group)
+
+    def loaded(self, *phases: Phase) -> list[BranchRecord]:
         found = [branch for branch in self.branches.values() if branch.phase in phases]
         return sorted(found, key=lambda branch: patches.order(branch.path)) if len(found) > 1 else found
 

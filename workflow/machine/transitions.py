@@ -165,9 +165,11 @@ def _gather(gathered: Counters, counters: Counters, *, per_item: bool) -> None:
 
 def advance(state: ThreadState) -> None:
     """Make queued branches ready. A map's items get their rows one by one, as slots become free."""
-    while not state.thread.ending and state.in_phase(Phase.QUEUED, Phase.SPLIT):
+    while not state.thread.ending and state.loaded(Phase.QUEUED, Phase.SPLIT):
         slots = _Slots(state)
-        for branch in state.in_phase(Phase.QUEUED):
+        if state.unloaded and (free := slots.free_at_root()) != 0:
+            state.load(Phase.QUEUED, limit=free)
+        for branch in state.loaded(Phase.QUEUED):
             if slots.take(branch.path):
                 state.set_phase(branch, Phase.READY, state.now)
         if not any(_step_split(state, parent, slots) for parent in reversed(state.in_phase(Phase.SPLIT))):
@@ -234,6 +236,11 @@ class _Slots:
         for branch in state.in_phase(Phase.READY, Phase.RUNNING):
             for parent, item, _ in self._maps_around(branch.path):
                 self.taken[parent].add(item)
+
+    def free_at_root(self) -> int | None:
+        """None where the root branch's split has no limit."""
+        at_once = self.state.node(self.state.branches[patches.ROOT]).limits.at_once
+        return max(at_once - len(self.taken[patches.ROOT]), 0) if at_once else None
 
     def take(self, path: str) -> bool:
         maps = list(self._maps_around(path))

@@ -19,8 +19,7 @@ def begin_wait(state: ThreadState, branch: BranchRecord, deadline: datetime | No
     step.status = StepStatus.WAITING
     state.save_step(step)
     state.set_phase(branch, Phase.WAITING, deadline)
-    deliveries = state.loader.deliveries(branch.node) if state.node(branch).writes else []
-    if kept := next((delivery for delivery in deliveries if delivery.step is None), None):
+    if state.node(branch).writes and (kept := state.loader.first_kept(branch.node)):
         _hand_over(state, branch, kept, by=WORKER)
     elif state.is_due(branch):
         reach_deadline(state, branch)
@@ -42,7 +41,7 @@ def deliver(
     """Hand a value to the first branch that waits for one, or keep it."""
     if state.thread.ending in (Status.COMPLETED, Status.CANCELLED) or state.thread.erased_at:
         raise Refused("This thread has ended, so it takes no more values.")
-    if sum(delivery.step is None for delivery in state.loader.deliveries(wait)) >= MAX_KEPT_VALUES:
+    if state.loader.count_kept(wait) >= MAX_KEPT_VALUES:
         raise Refused(f"{wait} already holds {MAX_KEPT_VALUES:,} values that the thread has not taken.")
 
     patch_ref = state.changeset.put_blob(patch)
@@ -55,10 +54,16 @@ def deliver(
         value_digests=value_digests,
         patch_ref=patch_ref,
     )
-    # A wait that is past its deadline takes no value, even if the sweeper has not ended it yet.
-    waiting = (branch for branch in state.in_phase(Phase.WAITING) if branch.node == wait and not state.is_due(branch))
-    if branch := next(waiting, None):
+    if branch := _first_waiting(state, wait):
         _hand_over(state, branch, delivery, by=by)
+
+
+def _first_waiting(state: ThreadState, wait: str) -> BranchRecord | None:
+    """A wait that is past its deadline takes no value, even if the sweeper has not ended it yet."""
+    state.load(Phase.WAITING, node=wait, limit=1)
+    if any(map(state.is_due, state.loaded(Phase.WAITING))):
+        state.load(Phase.WAITING, node=wait)
+    return next((each for each in state.loaded(Phase.WAITING) if each.node == wait and not state.is_due(each)), None)
 
 
 def value_in(patch: bytes) -> Any:

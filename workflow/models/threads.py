@@ -266,6 +266,16 @@ class Delivery(models.Model):
         ]
 
 
+class Snapshot(models.Model):
+    """A cache of one field's value. It is content, and can be deleted at any time."""
+
+    pk = models.CompositePrimaryKey("thread", "field")
+    thread = models.ForeignKey(Thread, models.CASCADE, related_name="+", db_index=False)
+    field = models.TextField()
+    body = models.TextField()
+    mac = models.CharField(max_length=DIGEST_LENGTH)
+
+
 class Attempt(Spend):
     """One attempt at a visit. It holds no content: that is in the blobs that it refers to."""
 

@@ -4,10 +4,11 @@ Verification uses signatures and digests. It does not trust the rows that refer 
 """
 
 import logging
+from collections import ChainMap
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Any
+from typing import Any, cast
 
 from pydantic import ValidationError
 from pydantic_core import from_json, to_json
@@ -21,48 +22,47 @@ from workflow.machine import gates, patches
 from workflow.machine.chain import EventRecord
 from workflow.machine.enums import POLICY, CallStatus, Kind, Outcome
 from workflow.machine.manifest import Manifest, Origin, RiskFigures
-from workflow.machine.patches import Fold, fold_before, unpack
 from workflow.machine.state import CallRecord, Counters, Edit, GateResult
 from workflow.machine.steps import GateInput, Job, Shown
 from workflow.runtime.flow import Flow
+from workflow.runtime.folds import VisitState
 from workflow.runtime.store import Store
 from workflow.signing.canonical import digest_of
 from workflow.signing.envelopes import Statement, verified_statement
 from workflow.signing.passkeys import check_statement
 
 MAX_QUORUM = 100
-_EVENT_KINDS = (Kind.GATE_OPENED, Kind.GATE_VOTED, Kind.GATE_DECIDED, Kind.STEP_STARTED)
+_EVENT_KINDS = (Kind.GATE_OPENED, Kind.GATE_VOTED, Kind.GATE_DECIDED)
 
 logger = logging.getLogger("vidima.runtime")
 
 
 def gate_input(
-    gate: Gate[Any], flow: Flow[Any], fold: Fold, store: Store, facts: dict[str, Any], counters: Counters
+    gate: Gate[Any], flow: Flow[Any], fold: VisitState, store: Store, facts: dict[str, Any], counters: Counters
 ) -> GateInput:
     spec = flow.graph.gate(gate.name)
-    if spec.subject not in fold.values:
+    if spec.subject not in fold:
         raise StateError(f"its subject, the field `{spec.subject}`, was never set")
-    unedited = [_without_edit(edit, flow.graph, fold, store) for edit in counters.edits_of(spec.subject)]
-    quorum = max(_quorum(gate, flow.state(values)) for values in [fold.values, *unedited])
+    unedited = [_without_edit(edit, flow.graph, fold) for edit in counters.edits_of(spec.subject)]
+    quorum = max(_quorum(gate, flow.state(values)) for values in [fold, *unedited])
 
     fields = [spec.subject, *spec.evidence]
-    calls = store.calls_of({step for field in fields for step in fold.writers.get(field, ())})
+    calls = store.calls_of({step for field in fields for step in fold.writers(field)})
     used = [call for call in calls if call.status in (CallStatus.COMPLETED, CallStatus.REUSED)]
     nodes = store.nodes_of({call.step for call in used})
 
     def shown(field: str) -> Shown:
-        writers = set(fold.writers.get(field, ()))
+        writers = set(fold.writers(field))
         origins = _origins([call for call in used if call.step in writers], nodes)
-        return Shown(field, to_json(fold.values[field]) if field in fold.values else None, origins)
+        return Shown(field, to_json(fold[field]) if field in fold else None, origins)
 
     kept = gates.binding(flow.graph, counters, gate.name)
     return GateInput(
         subject=shown(spec.subject),
         evidence=tuple(map(shown, spec.evidence)),
         quorum=quorum,
-        risk=_risk(gate, flow.state(fold.values)),
-        against_policy=_any_fails(flow, fold.values, fields)
-        or any(_still_refused(each, flow, fold, store) for each in kept),
+        risk=_risk(gate, flow.state(fold)),
+        against_policy=_any_fails(flow, fold, fields) or any(_still_refused(each, flow, fold) for each in kept),
         facts=facts,
     )
 
@@ -97,11 +97,11 @@ def _quorum(gate: Gate[Any], state: Any) -> int:
     return quorum
 
 
-def _without_edit(edit: Edit, graph: Graph, fold: Fold, store: Store) -> dict[str, Any]:
+def _without_edit(edit: Edit, graph: Graph, fold: VisitState) -> Mapping[str, Json]:
     """The state as it would be without the edit: with the subject, and what its recheck writes, as they were."""
-    before = fold_before(edit.place, store.patches(edit.place)).values
+    before = fold.before(edit.place)
     fields = {graph.gate(edit.gate).subject, *_rechecked(graph, edit.gate)}
-    return fold.values | {field: before[field] for field in fields & before.keys()}
+    return ChainMap({field: before[field] for field in fields if field in before}, cast(Any, fold))
 
 
 def _rechecked(graph: Graph, gate: str) -> tuple[str, ...]:
@@ -109,18 +109,18 @@ def _rechecked(graph: Graph, gate: str) -> tuple[str, ...]:
     return graph.nodes[recheck].writes if recheck else ()
 
 
-def _still_refused(edit: Edit, flow: Flow[Any], fold: Fold, store: Store) -> bool:
+def _still_refused(edit: Edit, flow: Flow[Any], fold: VisitState) -> bool:
     """A policy's refusal is lifted by the recheck, and never by the edit itself or by another gate's evidence."""
     if not edit.against_policy:
         return False
     gate = flow.graph.gate(edit.gate)
-    if _any_fails(flow, fold.values, [gate.subject, *gate.evidence]):
+    if _any_fails(flow, fold, [gate.subject, *gate.evidence]):
         return True
     is_rechecked = gate.subject in _rechecked(flow.graph, edit.gate)
-    return not is_rechecked and _any_fails(flow, _without_edit(edit, flow.graph, fold, store), [gate.subject])
+    return not is_rechecked and _any_fails(flow, _without_edit(edit, flow.graph, fold), [gate.subject])
 
 
-def _any_fails(flow: Flow[Any], values: dict[str, Any], fields: Sequence[str]) -> bool:
+def _any_fails(flow: Flow[Any], values: Mapping[str, Json], fields: Sequence[str]) -> bool:
     state = flow.state(values)
     return any(_fails_policy(getattr(state, field)) for field in fields if field in values)
 
@@ -154,19 +154,20 @@ class Unlocked:
     by: list[str]
 
 
-def unlock(store: Store, graph: Graph, job: Job, state: Mapping[str, Json]) -> Unlocked:
+def unlock(store: Store, graph: Graph, job: Job, state: VisitState) -> Unlocked:
     """Raises `Unverified` unless this visit was approved, on the subject that the state holds now."""
     held = gates.held(job.state, job.node, job.place)
     if not held:
         raise Unverified("it has no approval")
-    events = {event.seq: event for event in store.events(_EVENT_KINDS)}
+    seqs = {seq for result in held.values() for seq in (result.opened, *(vote.seq for vote in result.votes))}
+    events = {event.seq: event for event in store.events_at(seqs) if event.kind in _EVENT_KINDS}
     inputs = set(graph.inputs)
-    values = {field: value for _, field, value in unpack(store.blob(job.input_ref)) if field in inputs}
+    values = {field: value for _, field, value in state.inputs() if field in inputs}
     covered, statements, subject = set(inputs), [], ""
     for gate, result in sorted(held.items(), key=lambda pair: pair[1].opened):
         manifest, digest = _manifest(events, result, gate, graph, job)
         statements += _approvals(store, events, result, manifest, digest, graph)
-        _check_unused(events.values(), result, job)
+        _check_unused(store.starts_with_approval(result.opened), result, job)
         subject = manifest.subject.field
         for item in (*manifest.evidence, manifest.subject):
             covered.add(item.field)
@@ -222,7 +223,7 @@ def _approvals(
 
 
 def _check_unused(events: Iterable[EventRecord], result: GateResult, job: Job) -> None:
-    for data in (event.data for event in events if event.kind == Kind.STEP_STARTED):
+    for data in (event.data for event in events):
         earlier_visit = data["place"] != job.place and data["number"] < (job.step or 0)
         if earlier_visit and data["node"] == job.node.name and result.opened in data["approvals"]:
             raise Unverified("its approval was already used by an earlier visit")

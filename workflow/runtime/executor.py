@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import traceback
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
@@ -18,7 +18,7 @@ from workflow.coroutines import awaited
 from workflow.definition.graph import Verb
 from workflow.definition.nodes import Gate, Node, Wait
 from workflow.definition.state import Patch, ReadTracker, encode_patch
-from workflow.definition.stored_json import plain
+from workflow.definition.stored_json import Json, plain
 from workflow.definition.values import Approved, Choice
 from workflow.errors import (
     BadReply,
@@ -40,7 +40,7 @@ from workflow.machine import patches
 from workflow.machine.attempts import claim, finish, owner, timed_out
 from workflow.machine.budgets import CallResult
 from workflow.machine.enums import JobKind
-from workflow.machine.patches import Fold, extend, fold_before, order, pack, unpack
+from workflow.machine.patches import extend, order, pack
 from workflow.machine.reasons import Code, Explanation
 from workflow.machine.state import ThreadState
 from workflow.machine.steps import CodedChoice, Done, Exit, Failed, Fault, Job, NoTrace, Result, Until, Worker
@@ -48,6 +48,7 @@ from workflow.runtime import failpoints
 from workflow.runtime.approvals import gate_input, unlock
 from workflow.runtime.context import Context
 from workflow.runtime.flow import Flow
+from workflow.runtime.folds import VisitState
 from workflow.runtime.recorder import Recorder
 from workflow.runtime.store import Store
 
@@ -90,7 +91,8 @@ class Executor:
 
     def __init__(self, flow: Flow[Any], store: Store) -> None:
         self.flow, self.store = flow, store
-        self._cached: tuple[str, Fold] | None = None  # place and state after its last success
+        self._cached: tuple[str, VisitState] | None = None  # place and state after its last success
+        self._fold: VisitState | None = None  # of the current job
         self._entered = False  # whether the function of the current job has been called
 
     def invoke(self, job: Job, function: Callable[..., Any], *arguments: Any) -> Any:
@@ -103,6 +105,15 @@ class Executor:
         return prompt, model
 
     def perform(self, job: Job) -> Result:
+        self._fold = None
+        result = self._attempt(job)
+        # An effect's state is read before its code runs. Other code may have caught the error, and gone on without it.
+        if self._fold is not None and (fault := self._fold.fault) and not (job.node.is_effect and self._entered):
+            self.forget()
+            return Failed(Fault.UNVERIFIED, Code.DID_NOT_RUN(), str(fault))
+        return result
+
+    def _attempt(self, job: Job) -> Result:
         recorder = Recorder(self.store, job, self.send, self.substitute)
         self._entered = False
         try:
@@ -151,9 +162,11 @@ class Executor:
     def _after_split(self, job: Job) -> Done:
         """The facts of a thread that ends with a split, from the merged patches of its branches."""
         place = patches.extend(job.path, patches.order(job.place)[-1] + 1)
-        return Done(None, Exit(), facts=self._facts(job, fold_before(place, self.store.patches(place)), ()))
+        return Done(None, Exit(), facts=self._facts(job, self._state_at(job, place), ()))
 
-    def _run_function(self, job: Job, node: Node, arguments: tuple[Any, ...], fold: Fold, recorder: Recorder) -> Result:
+    def _run_function(
+        self, job: Job, node: Node, arguments: tuple[Any, ...], fold: VisitState, recorder: Recorder
+    ) -> Result:
         if job.task == JobKind.PROBE:
             if node.probe is None or (patch := self.invoke(job, node.probe, *arguments[:2])) is None:
                 return NoTrace()
@@ -186,38 +199,49 @@ class Executor:
             raise Fatal("it is a generator, so none of its code ran; use `return` in place of `yield`")
         return result
 
-    def _state_for(self, job: Job) -> Fold:
+    def _state_for(self, job: Job) -> VisitState:
         cached, self._cached = self._cached, None
         if cached and job.task == JobKind.ATTEMPT:
             place, fold = cached
-            if job.place == extend(fold.path, order(place)[-1] + 1):
+            if job.place == extend(fold.path, order(place)[-1] + 1) and (
+                _may_use_snapshots(job) or not fold.used_snapshot
+            ):
+                fold.use_snapshots = _may_use_snapshots(job)
+                self._fold = fold
                 return fold
-        patches = self.store.patches(job.place)
-        fold = fold_before(job.place, patches)
+        fold = self._state_at(job, job.place)
         if job.task == JobKind.ROUTE:
-            for own in (patch for patch in patches if patch.place == job.place):
-                fold.apply(unpack(own.body), own.place, own.step)
+            fold.apply_own_patch()
         return fold
 
-    def _arguments(self, job: Job, fold: Fold, recorder: Recorder) -> tuple[Any, ...]:
-        reads, values = job.node.reads, fold.values
+    def _state_at(self, job: Job, place: str) -> VisitState:
+        self._fold = VisitState(
+            self.store, self.flow.graph, job.input_ref, place, use_snapshots=_may_use_snapshots(job)
+        )
+        return self._fold
+
+    def _arguments(self, job: Job, fold: VisitState, recorder: Recorder) -> tuple[Any, ...]:
+        reads = job.node.reads
+        values: Mapping[str, Json] = fold
         visible: Collection[str] | None = reads
         approved: tuple[Approved[Any], ...] = ()
         if job.node.approval:
-            unlocked = unlock(self.store, self.flow.graph, job, values)
-            extra = {name: values[name] for name in reads or () if name in values and name not in unlocked.covered}
+            unlocked = unlock(self.store, self.flow.graph, job, fold)
+            extra = {name: values[name] for name in reads or () if name not in unlocked.covered and name in values}
             values, visible = extra | unlocked.values, {*unlocked.covered, *(reads or ())}
             subject = self.flow.fields[unlocked.subject].decode(values[unlocked.subject])
             approved = (Approved(recorder.tracker.track(unlocked.subject, subject), unlocked.by),)
             recorder.approved = unlocked.covered
         state = self.flow.state(values, visible=visible)._tracked_by(recorder.tracker)
         if job.node.is_effect:
+            fold.load([*self.flow.facts, *(self.flow.fields if visible is None else ())])
             # Read now, since a value that fails to decode inside the function leaves its outcome unknown.
-            for name in values.keys() & (reads or ()):
-                getattr(state, name)
+            for name in reads or ():
+                if name in values:
+                    getattr(state, name)
         return state, Context(recorder, values, may_call=job.task == JobKind.ATTEMPT), *approved
 
-    def _exit(self, job: Job, fold: Fold, recorder: Recorder) -> Exit:
+    def _exit(self, job: Job, fold: VisitState, recorder: Recorder) -> Exit:
         """Choose the edge to leave by. If the route fails, the node's patch is still committed."""
         node = job.node
         try:
@@ -226,8 +250,8 @@ class Executor:
             if not node.routed:
                 return Exit(because=Explanation(recorder.with_model_notes()))
             recorder.tracker = ReadTracker()
-            state = self.flow.state(fold.values)._tracked_by(recorder.tracker)
-            choice = awaited(self.flow.routes[node.name](state, Context(recorder, fold.values, may_call=False)))
+            state = self.flow.state(fold)._tracked_by(recorder.tracker)
+            choice = awaited(self.flow.routes[node.name](state, Context(recorder, fold, may_call=False)))
             recorder.tracker.check()
             if not isinstance(choice, Choice):
                 raise Fatal(f"the route returned {type(choice).__name__}, not a Choice")
@@ -242,30 +266,35 @@ class Executor:
                 raise
             return Exit(error=Explanation(text=scrub(f"{type(error).__name__}: {error}")))
 
-    def _count(self, over: str, fold: Fold) -> int:
-        if over not in fold.values:
+    def _count(self, over: str, fold: VisitState) -> int:
+        if over not in fold:
             raise StateError(f"the field `{over}` was mapped over before it was set")
-        count, limit = len(plain(fold.values[over])), config().max_map_items
+        count, limit = len(plain(fold[over])), config().max_map_items
         if count > limit:
             raise StateError(f"`{over}` has {count:,} items, and a map takes at most {limit:,}")
         return count
 
-    def _until(self, wait: Wait, fold: Fold) -> Until:
+    def _until(self, wait: Wait, fold: VisitState) -> Until:
         if wait.until is None:
             return Until(None)
-        deadline = wait.until(self.flow.state(fold.values))
+        deadline = wait.until(self.flow.state(fold))
         if not isinstance(deadline, datetime) or deadline.utcoffset() is None:
             raise Fatal("`until` must return a datetime with a time zone")
         return Until(deadline)
 
-    def _facts(self, job: Job, fold: Fold, written: Collection[str]) -> dict[str, Any]:
+    def _facts(self, job: Job, fold: VisitState, written: Collection[str]) -> dict[str, Any]:
         """A branch sees only part of the state, so it reports just the facts that it wrote."""
-        known = (name for name in self.flow.facts if name in fold.values)
-        return {name: plain(fold.values[name]) for name in known if job.path == patches.ROOT or name in written}
+        reported = (name for name in self.flow.facts if job.path == patches.ROOT or name in written)
+        return {name: plain(fold[name]) for name in reported if name in fold}
 
 
 class _VerificationFailed(Exception):
     """The node's inputs or approvals failed verification, so none of its code ran."""
+
+
+def _may_use_snapshots(job: Job) -> bool:
+    """What an effect gets, and what a gate shows for approval, is always folded from the patches."""
+    return not (job.node.is_effect or job.node.gate)
 
 
 def _check_kept(tracker: ReadTracker, patch: Patch) -> None:

@@ -130,8 +130,7 @@ def deliver_once(
 ) -> bool:
     """False for a repeat. Raises `KeyReused` if the key brought another value."""
     (into,) = state.graph.nodes[wait].writes
-    earlier = state.loader.deliveries(wait) if key else []
-    if key and (first := next((each for each in earlier if each.key_digest == key.digest), None)):
+    if key and (first := state.loader.delivery(wait, key.digest)):
 
         def read_first() -> Json | None:
             return None if state.thread.erased_at else {into: waits.value_in(read_blob(first.patch_ref))}

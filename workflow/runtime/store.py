@@ -5,9 +5,10 @@ from contextlib import AbstractContextManager
 from typing import Protocol, TypeVar
 
 from workflow.machine.chain import EventRecord
-from workflow.machine.patches import StoredPatch
+from workflow.machine.patches import PatchRef
 from workflow.machine.state import CallRecord, ThreadState
 from workflow.machine.steps import Job
+from workflow.runtime.cache import StateCache
 from workflow.signing.keys import Keyring
 
 T = TypeVar("T")
@@ -16,17 +17,33 @@ T = TypeVar("T")
 class Store(Protocol):
     """The storage of one thread."""
 
+    cache: StateCache
+
     def change(self, rule: Callable[[ThreadState], T]) -> T:
         """Apply a rule and commit what it did, or nothing if it raises. The rule may be applied more than once."""
 
     def holding(self, job: Job) -> AbstractContextManager[None]:
         """Keep the job's lease while its code runs, up to its timeout."""
 
-    def patches(self, place: str) -> list[StoredPatch]:
-        """At least every patch that the visit at `place` sees."""
+    def patches_by(self, nodes: Collection[str], *, up_to: int | None, limit: int) -> list[PatchRef]:
+        """The patches of these nodes, newest first, from the step numbered `up_to` back."""
+
+    def patches_at(self, places: Collection[str]) -> list[PatchRef]:
+        """The completed steps at these places, with a patch or without."""
+
+    def patches_under(self, place: str) -> list[PatchRef]:
+        """The completed steps of the branches that the visit at `place` split into."""
+
+    def blobs(self, digests: Collection[str]) -> dict[str, bytes]:
+        """Raises `Unverified` if any is missing or altered."""
 
     def blob(self, digest: str) -> bytes:
         """Raises `Unverified` if it is missing or altered."""
+
+    def snapshot(self, field: str) -> bytes | None:
+        """What `save_snapshot` was last given, unless it has been dropped or altered."""
+
+    def save_snapshot(self, field: str, body: bytes) -> None: ...
 
     def calls_of(self, steps: Collection[int]) -> list[CallRecord]: ...
 
@@ -36,5 +53,10 @@ class Store(Protocol):
         """The calls of every attempt at a visit, oldest first."""
 
     def events(self, kinds: Collection[str]) -> list[EventRecord]: ...
+
+    def events_at(self, seqs: Collection[int]) -> list[EventRecord]: ...
+
+    def starts_with_approval(self, opened: int) -> list[EventRecord]:
+        """At least every `step.started` event that names the request with this seq among its approvals."""
 
     def keys(self) -> Keyring: ...

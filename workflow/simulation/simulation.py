@@ -28,7 +28,7 @@ from workflow.definition.state import Append, Patch, Write
 from workflow.definition.stored_json import plain
 from workflow.definition.values import Budget
 from workflow.errors import Interruption, StateError
-from workflow.machine import decisions, lifecycle, patches
+from workflow.machine import decisions, lifecycle
 from workflow.machine.attempts import claim, expire_due
 from workflow.machine.blobs import SALT_BYTES
 from workflow.machine.decisions import DecisionInput
@@ -109,7 +109,13 @@ class Simulation:
 
     def act_on(self, branch: BranchRecord, rule: Callable[[ThreadState, BranchRecord], object]) -> None:
         """As `act`, with the changeable copy of the branch."""
-        self.act(lambda state: rule(state, state.branches[branch.path]))
+
+        def on_copy(state: ThreadState) -> None:
+            changeable = state.branch(branch.path)
+            assert changeable
+            rule(state, changeable)
+
+        self.act(on_copy)
 
     def start(self, inputs: Iterable[Change], *, by: Actor = PROGRAM, budget: Budget | None = None) -> None:
         inputs = list(inputs)
@@ -124,8 +130,7 @@ class Simulation:
         self.act(start)
 
     def branches(self, *phases: Phase) -> list[BranchRecord]:
-        found = (branch for branch in self.store.branches.values() if branch.phase in phases)
-        return sorted(found, key=lambda branch: patches.order(branch.path))
+        return self.store.in_phase(*phases)
 
     def claim(self, branch: BranchRecord) -> tuple[Worker, Job | None]:
         """Take a ready branch as a new worker, once its back-off is over."""

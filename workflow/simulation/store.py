@@ -1,12 +1,16 @@
 """`Transcript`, all the records of one thread, and `MemoryStore`, which keeps one in memory for a simulation."""
 
 import threading
+from bisect import bisect_left, bisect_right, insort
+from collections import defaultdict
 from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager, nullcontext
 from copy import copy, deepcopy
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cache, cached_property
+from itertools import islice
+from operator import attrgetter
 from typing import Any, NamedTuple, TypeVar
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
@@ -20,11 +24,12 @@ from workflow.machine.chain import EventRecord
 from workflow.machine.enums import Answer, CallStatus, Kind, StepStatus
 from workflow.machine.lifecycle import conclude
 from workflow.machine.manifest import Manifest
-from workflow.machine.patches import Fold, StoredPatch, unpack
+from workflow.machine.patches import Fold, PatchRef, StoredPatch, unpack
 from workflow.machine.state import (
     BranchRecord,
     BranchState,
     CallRecord,
+    Changeset,
     DeliveryRecord,
     StepRecord,
     ThreadRecord,
@@ -34,9 +39,11 @@ from workflow.machine.steps import Failed, Job
 from workflow.machine.wording import sentence
 from workflow.money import from_nanos
 from workflow.runtime import failpoints
+from workflow.runtime.cache import StateCache
 from workflow.signing.keys import Keyring
 
 T = TypeVar("T")
+_STEP = attrgetter("step")
 
 
 class Edge(NamedTuple):
@@ -79,12 +86,8 @@ class Transcript:
         """The step's error message, without the traceback."""
         return Failed.message_in(self.text(step.error_ref))
 
-    def patches(self, *, seen_from: str = patches.INPUTS) -> list[StoredPatch]:
-        completed = [step for step in self.steps.values() if step.output_ref and step.status == StepStatus.COMPLETED]
-        if len(slots := seen_from.split(".")) > 1:
-            # Leave out other branches' patches, so that each item of a large map does not fold them all.
-            split, own = f"{slots[0]}.", f"{slots[0]}.{slots[1]}."
-            completed = [step for step in completed if step.place.startswith(own) or not step.place.startswith(split)]
+    def patches(self) -> list[StoredPatch]:
+        completed = (step for step in self.steps.values() if step.status == StepStatus.COMPLETED)
         written = [
             StoredPatch(step.place, step.number, self.blob(ref)) for step in completed if (ref := step.output_ref)
         ]
@@ -140,14 +143,26 @@ class MemoryStore:
         self.branches: dict[str, BranchRecord] = {}
         self._working: dict[str, BranchRecord] | None = None  # the copies, kept for as long as changes commit
         self._blob_writer: BlobWriter | None = None  # likewise
-        self._deliveries: dict[int, DeliveryRecord] = {}
+        self._unloaded: set[tuple[str, str]] = set()
+        self._keyed: dict[tuple[str, str], DeliveryRecord] = {}  # by wait and key
+        self.kept: defaultdict[str, dict[int, DeliveryRecord]] = defaultdict(dict)  # by wait and seq, oldest first
+        self.cache = StateCache()
+        # Indexes, so that no read grows with the thread.
+        self._completed: dict[str, PatchRef] = {}  # by place
+        self._patches_by: defaultdict[str, list[PatchRef]] = defaultdict(list)  # by node, oldest first
+        self._at: defaultdict[tuple[str, str], list[str]] = defaultdict(list)  # paths in order, by phase and node
+        self._starts: defaultdict[int, list[EventRecord]] = defaultdict(list)  # by the seq of a request that they used
         self._lock = threading.RLock()  # a node may make calls from several threads
 
     def change(self, rule: Callable[[ThreadState], T]) -> T:
         with self._lock:
             branches, self._working = self._working, None
-            branches = branches or {path: _copied(branch) for path, branch in self.branches.items()}
-            state = ThreadState(self.graph, deepcopy(self.transcript.thread), branches, self, self.keys)
+            if not branches:
+                branches = {path: _copied(branch) for path, branch in self.branches.items()}
+                self._unloaded = set()
+            state = ThreadState(
+                self.graph, deepcopy(self.transcript.thread), branches, self, self.keys, unloaded=self._unloaded
+            )
             writer, self._blob_writer = self._blob_writer, None
             state.blob_writer = writer or state.blob_writer
             state.begin(self.now)
@@ -163,9 +178,23 @@ class MemoryStore:
     def holding(self, job: Job) -> AbstractContextManager[None]:
         return nullcontext()
 
-    def patches(self, place: str) -> list[StoredPatch]:
+    def patches_by(self, nodes: Collection[str], *, up_to: int | None, limit: int) -> list[PatchRef]:
+        found: list[PatchRef] = []
         with self._lock:
-            return self.transcript.patches(seen_from=place)
+            for written in (self._patches_by[node] for node in nodes):
+                end = len(written) if up_to is None else bisect_right(written, up_to, key=_STEP)
+                found += written[max(end - limit, 0) : end]
+        return sorted(found, key=_STEP, reverse=True)[:limit]
+
+    def patches_at(self, places: Collection[str]) -> list[PatchRef]:
+        return [self._completed[place] for place in places if place in self._completed]
+
+    def patches_under(self, place: str) -> list[PatchRef]:
+        with self._lock:
+            return [patch for patch in self._completed.values() if patch.place.startswith(f"{place}.")]
+
+    def blobs(self, digests: Collection[str]) -> dict[str, bytes]:
+        return {digest: self.blob(digest) for digest in digests}
 
     def blob(self, digest: str) -> bytes:
         return self.transcript.blob(digest)
@@ -175,6 +204,12 @@ class MemoryStore:
 
     def blobs_among(self, digests: Collection[str]) -> list[str]:
         return [digest for digest in digests if digest in self.transcript.blobs]
+
+    def snapshot(self, field: str) -> bytes | None:
+        return None
+
+    def save_snapshot(self, field: str, body: bytes) -> None:
+        """No other process reads this thread, so `cache` is enough."""
 
     def calls_of(self, steps: Collection[int]) -> list[CallRecord]:
         with self._lock:
@@ -189,6 +224,12 @@ class MemoryStore:
 
     def events(self, kinds: Collection[str]) -> list[EventRecord]:
         return [event for event in self.transcript.events if event.kind in kinds]
+
+    def events_at(self, seqs: Collection[int]) -> list[EventRecord]:
+        return [self.transcript.events[seq - 1] for seq in sorted(seqs) if 0 < seq <= len(self.transcript.events)]
+
+    def starts_with_approval(self, opened: int) -> list[EventRecord]:
+        return self._starts[opened]
 
     def keys(self) -> Keyring:
         return _temporary_keys()
@@ -205,20 +246,63 @@ class MemoryStore:
     def open_calls(self) -> list[CallRecord]:
         return [copy(call) for call in self.transcript.calls.values() if call.status == CallStatus.RUNNING]
 
-    def deliveries(self, wait: str) -> list[DeliveryRecord]:
-        return [copy(delivery) for delivery in self._deliveries.values() if delivery.wait == wait]
+    def first_kept(self, wait: str) -> DeliveryRecord | None:
+        return copy(next(iter(self.kept[wait].values()), None))
+
+    def count_kept(self, wait: str) -> int:
+        return len(self.kept[wait])
+
+    def delivery(self, wait: str, key_digest: str) -> DeliveryRecord | None:
+        return self._keyed.get((wait, key_digest))
+
+    def branch(self, path: str) -> BranchRecord | None:
+        return _copied(self.branches[path]) if path in self.branches else None
+
+    def parked(
+        self, phase: str, node: str, *, but: Collection[str], limit: int | None, due_by: datetime | None
+    ) -> list[BranchRecord]:
+        found = (self.branches[path] for path in self._at[phase, node] if path not in but)
+        due = (each for each in found if due_by is None or (each.due_at and each.due_at <= due_by))
+        return list(map(_copied, islice(due, limit)))
+
+    def in_phase(self, *phases: str) -> list[BranchRecord]:
+        paths = (path for (phase, _), paths in self._at.items() if phase in phases for path in paths)
+        return [self.branches[path] for path in sorted(paths, key=patches.order)]
 
     def _write(self, state: ThreadState) -> None:
         changeset, transcript = state.changeset, self.transcript
         transcript.thread = state.thread
-        for path in changeset.dropped:
-            self.branches.pop(path, None)
-        self.branches |= {path: _copied(branch) for path, branch in changeset.branches.items()}
+        for path in changeset.dropped | changeset.branches.keys():
+            if old := self.branches.pop(path, None):
+                paths = self._at[old.phase, old.node]
+                del paths[bisect_left(paths, patches.order(path), key=patches.order)]
+        for path, branch in changeset.branches.items():
+            self.branches[path] = _copied(branch)
+            insort(self._at[branch.phase, branch.node], path, key=patches.order)
         transcript.steps |= changeset.steps
         transcript.calls |= changeset.calls
         transcript.events += changeset.events
         transcript.blobs |= {blob.digest: blob.body for blob in changeset.blobs}
-        self._deliveries |= changeset.deliveries
+        self._index(changeset)
+
+    def _index(self, changeset: Changeset) -> None:
+        for delivery in changeset.deliveries.values():
+            if delivery.key_digest:
+                self._keyed[delivery.wait, delivery.key_digest] = delivery
+            if delivery.step is None:
+                self.kept[delivery.wait][delivery.seq] = delivery
+            else:
+                self.kept[delivery.wait].pop(delivery.seq, None)
+        for step in changeset.steps.values():
+            if step.status == StepStatus.COMPLETED and step.place not in self._completed:
+                patch = self._completed[step.place] = PatchRef(
+                    step.place, step.number, step.node, step.output_ref or ""
+                )
+                if patch.ref:
+                    insort(self._patches_by[step.node], patch, key=_STEP)
+        for event in changeset.events:
+            for opened in event.data["approvals"] if event.kind == Kind.STEP_STARTED else ():
+                self._starts[opened].append(event)
 
 
 def _copied(branch: BranchRecord) -> BranchRecord:

@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Collection
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any, TypeVar
 from uuid import UUID
 
@@ -15,8 +16,10 @@ from workflow.definition.stored_json import plain
 from workflow.errors import FlowError, Refused
 from workflow.machine import patches
 from workflow.machine.chain import EventRecord
-from workflow.machine.patches import Fold, StoredPatch, fold_before
+from workflow.machine.enums import Kind, Phase
+from workflow.machine.patches import Fold, PatchRef, StoredPatch, fold_before
 from workflow.machine.state import (
+    PARKED,
     BranchRecord,
     BranchState,
     CallRecord,
@@ -36,6 +39,9 @@ from workflow.store import blobs
 from workflow.store.sql import Row, query, select, table
 
 R = TypeVar("R")
+
+_IS_CHILD_OF_ROOT = "path <> '' AND path NOT LIKE '%%.%%.%%'"
+_IS_PARKED = f"phase IN {tuple(phase.value for phase in PARKED)} AND {_IS_CHILD_OF_ROOT}"
 
 
 class NoSuchThread(Refused):
@@ -66,16 +72,32 @@ def load_state(thread_id: UUID, *, lock: bool) -> ThreadState:
     if not found:
         raise NoSuchThread(thread_id)
     thread = ThreadRecord(**found[0])
-    branches = {row["path"]: _branch(row) for row in select(Branch, "thread_id = %s", thread_id)}
+    branches = {branch.path: branch for branch in _branches(thread_id, f"NOT ({_IS_PARKED})")}
+    root, unloaded = branches.get(patches.ROOT), set()
+    if root and root.phase == Phase.SPLIT:
+        sql = f"SELECT DISTINCT phase, node FROM {table(Branch).name} WHERE thread_id = %s AND {_IS_PARKED}"
+        unloaded = set(query(sql, thread_id))
     graph, loader = graph_with(thread.definition_id), DatabaseLoader(thread_id)
     return ThreadState(
-        graph, thread, branches, loader, keyring, paused=is_paused(thread.flow), days=DatabaseDayLedger(thread.flow)
+        graph,
+        thread,
+        branches,
+        loader,
+        keyring,
+        unloaded=unloaded,
+        paused=is_paused(thread.flow),
+        days=DatabaseDayLedger(thread.flow),
     )
 
 
 def _branch(row: Row) -> BranchRecord:
     del row["attempt"]  # read through `Step`
     return BranchRecord(**{**row, "state": BranchState.model_validate(row["state"])})
+
+
+def _branches(thread_id: UUID, where: str, *arguments: Any) -> list[BranchRecord]:
+    rows = select(Branch, f"thread_id = %s AND {where}", thread_id, *arguments)
+    return [_branch(row) for row in rows]
 
 
 def is_current(thread_id: UUID, revision: int) -> bool:
@@ -103,9 +125,37 @@ class DatabaseLoader:
     def open_calls(self) -> list[CallRecord]:
         return [CallRecord(**row) for row in select(Call, "thread_id = %s AND status = 'running'", self.thread_id)]
 
-    def deliveries(self, wait: str) -> list[DeliveryRecord]:
-        rows = select(Delivery, "thread_id = %s AND wait = %s ORDER BY seq", self.thread_id, wait)
-        return [DeliveryRecord(**row) for row in rows]
+    def first_kept(self, wait: str) -> DeliveryRecord | None:
+        return self._delivery(wait, "step IS NULL ORDER BY seq LIMIT 1")
+
+    def count_kept(self, wait: str) -> int:
+        sql = f"SELECT COUNT(*) FROM {table(Delivery).name} WHERE thread_id = %s AND wait = %s AND step IS NULL"
+        return int(query(sql, self.thread_id, wait)[0][0])
+
+    def delivery(self, wait: str, key_digest: str) -> DeliveryRecord | None:
+        return self._delivery(wait, "key_digest = %s", key_digest)
+
+    def _delivery(self, wait: str, where: str, *arguments: Any) -> DeliveryRecord | None:
+        rows = select(Delivery, f"thread_id = %s AND wait = %s AND {where}", self.thread_id, wait, *arguments)
+        return DeliveryRecord(**rows[0]) if rows else None
+
+    def branch(self, path: str) -> BranchRecord | None:
+        return next(iter(_branches(self.thread_id, "path = %s", path)), None)
+
+    def parked(
+        self, phase: str, node: str, *, but: Collection[str], limit: int | None, due_by: datetime | None
+    ) -> list[BranchRecord]:
+        where = f"phase = %s AND node = %s AND {_IS_CHILD_OF_ROOT} AND path NOT IN ({_placeholders(but)})"
+        arguments: list[Any] = [str(phase), node, *but]
+        if due_by:
+            where += " AND due_at <= %s"
+            arguments.append(connection.ops.adapt_datetimefield_value(due_by))
+        if limit:
+            where += f" ORDER BY LENGTH(path), path LIMIT {limit:d}"
+        return _branches(self.thread_id, where, *arguments)
+
+    def events_at(self, seqs: Collection[int]) -> list[EventRecord]:
+        return events_at(self.thread_id, seqs)
 
     def events(self, kinds: Collection[str]) -> list[EventRecord]:
         return records(EventRecord, Event.objects.filter(chain=self.thread_id, kind__in=kinds).order_by("seq"))
@@ -127,6 +177,45 @@ class DatabaseDayLedger:
     def read(self, day: str) -> DayTotal:
         found = Day.objects.filter(flow=self.flow, day=day).values_list(*DayTotal._fields)
         return next((DayTotal(*row) for row in found), DayTotal(day))
+
+
+def patches_by(thread_id: UUID, nodes: Collection[str], *, up_to: int | None, limit: int) -> list[PatchRef]:
+    bound = [] if up_to is None else [up_to]
+    where = f"node IN ({_placeholders(nodes)}) AND output_ref IS NOT NULL{' AND number <= %s' * len(bound)}"
+    return _completed(thread_id, f"{where} ORDER BY number DESC LIMIT %s", *nodes, *bound, limit)
+
+
+def patches_at(thread_id: UUID, places: Collection[str]) -> list[PatchRef]:
+    # SQLite uses a partial index only for a query that repeats its condition.
+    where = f"status IN ('running', 'waiting', 'completed') AND place IN ({_placeholders(places)})"
+    return _completed(thread_id, where, *places)
+
+
+def patches_under(thread_id: UUID, place: str) -> list[PatchRef]:
+    return _completed(thread_id, "place LIKE %s", f"{place}.%")
+
+
+def _completed(thread_id: UUID, where: str, *arguments: Any) -> list[PatchRef]:
+    sql = f"SELECT place, number, node, COALESCE(output_ref, '') FROM {table(StoredStep).name} WHERE thread_id = %s"
+    return [PatchRef(*row) for row in query(f"{sql} AND status = 'completed' AND {where}", thread_id, *arguments)]
+
+
+def events_at(thread_id: UUID, seqs: Collection[int]) -> list[EventRecord]:
+    return _events(thread_id, f"seq IN ({_placeholders(seqs)})", *seqs)
+
+
+def starts_with_approval(thread_id: UUID, opened: int) -> list[EventRecord]:
+    """The pattern may match other events too, so the caller checks each."""
+    where = "seq > %s AND kind = %s AND data LIKE %s"
+    return _events(thread_id, where, opened, Kind.STEP_STARTED.value, f'%"approvals":%{opened}%')
+
+
+def _events(thread_id: UUID, where: str, *arguments: Any) -> list[EventRecord]:
+    return [EventRecord(**row) for row in select(Event, f"chain = %s AND {where} ORDER BY seq", thread_id, *arguments)]
+
+
+def _placeholders(values: Collection[Any]) -> str:
+    return ", ".join(["%s"] * len(values))
 
 
 def stored_patches(thread_id: UUID, input_ref: str, *, seen_from: str = patches.INPUTS) -> list[StoredPatch]:
