@@ -162,8 +162,9 @@ class BranchState(BaseModel):
     """What the engine stores about a branch. Nodes cannot read it."""
 
     format: Literal[2]
-    counters: Counters = Field(default_factory=Counters)
-    visit: Visit = Field(default_factory=Visit)
+    # pydantic would call a factory without an argument at every commit, to compare the value with its default.
+    counters: Counters = Field(default_factory=lambda _: Counters())
+    visit: Visit = Field(default_factory=lambda _: Visit())
     items: dict[str, int] = Field(default_factory=dict)  # field mapped over to this branch's index, innermost last
 
 

@@ -105,7 +105,7 @@ def is_current(thread_id: UUID, revision: int) -> bool:
 
 
 def is_paused(flow: str) -> bool:
-    return bool(select(Pause, "flow = %s", flow))
+    return bool(query(f"SELECT 1 FROM {table(Pause).name} WHERE flow = %s", flow))
 
 
 @dataclass(frozen=True)
