@@ -7,6 +7,8 @@ from tests.harness import ADA, in_parallel, pass_time, run, start, work
 from tests.workflow.machine.effects import around
 from workflow.actions import cancel_thread, retry_thread
 from workflow.errors import Refused
+from workflow.machine.reasons import Code
+from workflow.machine.steps import Failed, Fault
 from workflow.runtime.registry import forget_added_flows
 from workflow.signing.envelopes import verified_statement
 from workflow.signing.keys import keyring
@@ -135,3 +137,14 @@ def test_without_the_flows_code_only_the_output_cannot_be_given(shop, admin):
     assert "needs the code of order version 1" in admin.get(lost.url).text
     assert admin.post(lost.url, {"_answer": "happened", "_reason": "Seen"}).status_code == 422
     assert admin.post(lost.url, GIVE_UP).status_code == 302
+
+
+def test_a_late_failure_is_explained_and_no_page_shows_a_stored_code(shop, admin):
+    lost = shop.lose()
+    lost.worker.result = Failed(Fault.ERROR, Code.RAISED("OSError"), "no line")
+    lost.worker.commit()
+    assert "raised OSError: no line" in admin.get(lost.url).text
+    thread, step = f"/threads/{lost.thread.id}/", lost.thread.steps()[-1].number
+    for url in (lost.url, "/reconcile/", "/", thread, f"{thread}steps/{step}/"):
+        text = admin.get(url).text
+        assert ("lost its worker" in text, "[&quot;" in text) == (True, False), url
