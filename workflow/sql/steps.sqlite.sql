@@ -2,6 +2,6 @@
 -- `workflow/store/commits.py` fills in the lists of columns.
 
 CREATE VIEW vidima_workflow_step AS
-SELECT thread_id, {step.columns} FROM vidima_workflow_storedstep
+SELECT thread_id, {step.stored} FROM vidima_workflow_storedstep
 UNION ALL
 SELECT thread_id, {step.extracted} FROM vidima_workflow_branch WHERE attempt IS NOT NULL;

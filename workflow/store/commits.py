@@ -344,12 +344,16 @@ def _column_lists(columns: Columns, database: Any) -> SimpleNamespace:
     def value_of(name: str) -> str:
         return f'substring(content FROM "{name}"[1] FOR "{name}"[2])' if name in columns.binary else f'"{name}"'
 
+    # SQLite searches a view by index only if both of its halves give each column the same affinity.
+    def stored(field: Any) -> str:
+        name = f'"{field.column}"'
+        return f"CAST({name} AS text) AS {name}" if isinstance(field, models.DateTimeField) else name
+
     def extracted(field: Any) -> str:
-        # SQLite searches a view by index only if both of its halves give a column the same affinity.
         value = f"json_extract(attempt, '$.{field.column}')"
         if isinstance(field, models.DateTimeField):
-            value = f"replace(replace({value}, 'T', ' '), 'Z', '')"
-        return value if isinstance(field, models.DateTimeField) else f"CAST({value} AS {field.db_type(database)})"
+            return f"CAST(replace(replace({value}, 'T', ' '), 'Z', '') AS text)"
+        return f"CAST({value} AS {field.db_type(database)})"
 
     into = table(columns.model)
     return SimpleNamespace(
@@ -360,6 +364,7 @@ def _column_lists(columns: Columns, database: Any) -> SimpleNamespace:
         changeable=quoted(into.changeable),
         excluded=quoted(into.changeable, "excluded."),
         running=quoted(columns.names, "running."),
+        stored=", ".join(map(stored, columns.fields)),
         extracted=", ".join(map(extracted, columns.fields)),
     )
 

@@ -1,5 +1,8 @@
 """A step is written once, and its thread stays visible to pages, `verify` and the sealer while it runs."""
 
+import re
+from uuid import uuid4
+
 import pytest
 from django.db import connection, transaction
 
@@ -96,3 +99,17 @@ def test_a_lease_that_has_run_down_is_renewed_by_the_next_step(configure):
 
     run(counting(use_up_some), up_to=6)
     assert (len(left), min(left) > 145) == (6, True)
+
+
+def test_a_threads_steps_are_found_by_index():
+    thread = run(counting(), up_to=2).row
+    if connection.vendor == "postgresql":
+        with connection.cursor() as cursor:
+            cursor.execute("SET enable_seqscan = off")
+    page = thread.steps.order_by("number")[:50]
+    one = Step.objects.select_related("thread__definition").filter(thread=thread, number=1)
+    several = Step.objects.filter(thread_id__in=[thread.id, uuid4()], attempt=1)
+    plans = [steps.explain() for steps in (page, one, several)]
+    connection.close()
+
+    assert not re.search(r"(Seq Scan on|SCAN) vidima_workflow_(storedstep|branch)", "\n".join(plans))
