@@ -37,7 +37,7 @@ def seal(chain: UUID | None = None) -> None:
     running = _running_heads().filter(id=chain) if chain else _running_heads()
     marks = Unsealed.objects.filter(chain=chain) if chain else Unsealed.objects.all()
     # Check first, so that an idle sealer takes no lock.
-    if running.exists() or marks.exists():
+    if marks.values("chain").union(running.values("id"), all=True).exists():
         while _seal_batch(running, marks) == MARKS_PER_BATCH:
             running = running.none()
 

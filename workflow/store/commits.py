@@ -50,7 +50,7 @@ class Columns:
         self.model = model
         self.fields = [field for field in table(model).fields if field.column not in without]
         self.names = [field.column for field in self.fields]
-        self.binary = [field.column for field in self.fields if isinstance(field, models.BinaryField)]
+        self.binary = [str(field.column) for field in self.fields if isinstance(field, models.BinaryField)]
         self._json = [field.column for field in self.fields if isinstance(field, JSONText)]
         self._values_of = attrgetter(*self.names)
 
@@ -82,9 +82,11 @@ class Commit:
         self.is_whole = self.summary != state.stored_summary or changeset.day_limit is not None
         self.thread = _PROGRESS.row(thread) | self.summary if self.is_whole else _PROGRESS.row(thread)
 
-        self.branches = [_BRANCH.row(each) | {"attempt": _attempt(state, each)} for each in changeset.branches.values()]
+        self.branches: list[Row] = [
+            _BRANCH.row(each) | {"attempt": _attempt(state, each)} for each in changeset.branches.values()
+        ]
         # Writing the rest of such a branch would undo the renewal of its lease.
-        self.attempts = [
+        self.attempts: list[Row] = [
             {"path": branch.path, "attempt": _attempt(state, branch)}
             for branch in state.branches.values()
             if branch.step in changeset.steps and branch.path not in changeset.branches
@@ -286,7 +288,7 @@ def _adapted(database: Any, model: type[models.Model], row: Row) -> list[Any]:
 @cache
 def _fields_to_adapt(model: type[models.Model]) -> dict[str, Any]:
     kinds = (models.UUIDField, models.DateTimeField, models.ForeignKey)
-    return {field.column: field for field in table(model).fields if isinstance(field, kinds)}
+    return {str(field.column): field for field in table(model).fields if isinstance(field, kinds)}
 
 
 @cache
