@@ -13,7 +13,8 @@ from uuid import UUID
 from django.db import DEFAULT_DB_ALIAS, connections
 
 # A plan that was made for a small table scans all of it, and PostgreSQL would keep that plan until the next ANALYZE.
-REPLAN_SECONDS = 5
+# So a slow query has the connection's plans made again, though not more often than this.
+SLOW_SECONDS, REPLAN_SECONDS = 0.005, 5
 
 
 @dataclass
@@ -28,32 +29,32 @@ def query(sql: str, *arguments: Any) -> Sequence[tuple[Any, ...]]:
     if database.vendor == "postgresql":
         database.close_if_health_check_failed()
         wrap = database.make_debug_cursor if database.queries_logged else database.make_cursor
-        cursor = wrap(kept_cursor(database))
+        kept, began = _kept(database), time.monotonic()
+        cursor = wrap(kept.cursor)
         cursor.execute(sql, arguments)
-        return list(cursor.fetchall())
+        rows = list(cursor.fetchall())
+        if time.monotonic() - began > SLOW_SECONDS and began - kept.planned_at > REPLAN_SECONDS:
+            kept.planned_at = began
+            cursor.execute("DISCARD PLANS")
+        return rows
     with database.cursor() as cursor:
         cursor.execute(sql, [value.hex if isinstance(value, UUID) else value for value in arguments])
         return list(cursor.fetchall())
 
 
-def kept_cursor(database: Any) -> Any:
-    """The PostgreSQL connection's own psycopg cursor. Do not close it: making one costs as much as a short query."""
+def kept_raw_cursor(database: Any) -> Any:
+    """For statements with many parameters. They are written as `$1`, so psycopg need not parse them."""
+    return _kept(database).raw_cursor
+
+
+def _kept(database: Any) -> _Kept:
+    """The PostgreSQL connection's own cursors. They are not closed: making one costs as much as a short query."""
     if database.connection is None:
         database.ensure_connection()
-    kept: _Kept | None = getattr(database, "vidima_cursor", None)
-    with database.wrap_database_errors:
-        if kept is None or kept.cursor.connection is not database.connection:
-            import psycopg  # slow to import, and not needed on SQLite
+    kept: _Kept | None = getattr(database, "vidima_cursors", None)
+    if kept is None or kept.cursor.connection is not database.connection:
+        import psycopg  # slow to import, and not needed on SQLite
 
-            cursors = psycopg.Cursor(database.connection), psycopg.RawCursor(database.connection)
-            kept = database.vidima_cursor = _Kept(*cursors, time.monotonic())
-        elif time.monotonic() - kept.planned_at > REPLAN_SECONDS and database.connection.prepare_threshold is not None:
-            kept.cursor.execute("DISCARD PLANS", prepare=False)
-            kept.planned_at = time.monotonic()
-    return kept.cursor
-
-
-def kept_raw_cursor(database: Any) -> Any:
-    """Another, for statements with many parameters. They are written as `$1`, so psycopg need not parse them."""
-    kept_cursor(database)
-    return database.vidima_cursor.raw_cursor
+        cursors = psycopg.Cursor(database.connection), psycopg.RawCursor(database.connection)
+        kept = database.vidima_cursors = _Kept(*cursors, time.monotonic())
+    return kept

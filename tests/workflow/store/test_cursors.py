@@ -11,12 +11,13 @@ pytestmark = [pytest.mark.postgres, pytest.mark.django_db(transaction=True)]
 FIND = "SELECT id FROM growing WHERE id = %s"
 
 
-def test_a_plan_made_for_a_small_table_is_dropped_once_the_table_has_grown(monkeypatch):
+def test_a_plan_made_for_a_small_table_is_dropped_after_a_slow_query(monkeypatch):
     def plan():
         [(name,)] = query("SELECT name FROM pg_prepared_statements WHERE statement = %s", FIND % "$1")
         return query(f"EXPLAIN EXECUTE {name}(1)")[0][0]
 
     connection.close()
+    monkeypatch.setattr(cursors, "SLOW_SECONDS", 0)
     monkeypatch.setattr(cursors, "REPLAN_SECONDS", 3600)
     with connection.cursor() as cursor:
         cursor.execute(
