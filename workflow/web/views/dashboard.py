@@ -62,6 +62,7 @@ _FAILURE_CAUSES = {
     Cause.EXPIRED: "expired with no decision",
     Cause.GAVE_UP: "was given up by an admin",
 }
+_FAILURE_KEY: list[str] = ["flow", "cause", "current_nodes", "error"]
 
 _PREVIEW_BYTES = 2048
 _PREVIEW_LENGTH = 160
@@ -399,7 +400,7 @@ class FailureGroup:
 
     def threads(self) -> QuerySet[Thread]:
         alike = Thread.objects.filter(flow=self.flow, cause=self.cause, current_nodes=self.nodes)
-        return _failed(alike).filter(error__in=self.errors)
+        return _failed(alike).filter(Q(error__in=self.errors))
 
 
 @requires(*THREAD_READERS)
@@ -442,7 +443,7 @@ def settle_failure(request: HttpRequest, group_id: str) -> HttpResponse:
 
 def _failure_groups(threads: QuerySet[Thread]) -> list[FailureGroup]:
     """The largest first."""
-    rows = _failed(threads).values_list("flow", "cause", "current_nodes", "error")
+    rows = _failed(threads).values_list(*_FAILURE_KEY)
     totals = rows.annotate(count=Count("*"), first=Min("status_since"), last=Max("status_since"))
     groups: dict[str, FailureGroup] = {}
     for flow, cause, nodes, error, count, first, last in totals.order_by():
