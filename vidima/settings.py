@@ -43,7 +43,7 @@ if _database["ENGINE"] == "django.db.backends.sqlite3":
         "timeout": 60,
     }
 else:
-    # Only the engine's commit uses a prepared statement. Behind PgBouncer, the next connection would not have it.
+    # Only the engine uses prepared statements. Behind PgBouncer, the next connection would not have them.
     _prepared = {} if config().pgbouncer else {"prepare_threshold": 5}
     _database["OPTIONS"] = {"connect_timeout": 10, **_prepared, **_database.get("OPTIONS", {})}
     # A server-side cursor outlives its transaction, and PgBouncer may give the next transaction another connection.
