@@ -10,7 +10,6 @@ import psutil
 import psycopg
 
 from benchmarks.speed import sides, slow_model
-from benchmarks.speed.contender import PEER_THREADS
 from tests.installation import CHECKOUT
 from tests.servers import wait_until
 
@@ -148,7 +147,7 @@ PARTS = {
 parser = argparse.ArgumentParser(description="DATABASE_URL names a PostgreSQL server that allows 200 connections.")
 parser.add_argument("--only", choices=PARTS, action="append")
 parser.add_argument("--rounds", type=int, default=9)
-parser.add_argument("--pool-threads", type=int, default=PEER_THREADS, help="of each worker with --pool threads")
+parser.add_argument("--pool-threads", type=int, default=16, help="of each worker with --pool threads")
 parser.add_argument("--peers", type=Path, default=CHECKOUT / ".venv-peers", help="where the peers' environment is made")
 options = parser.parse_args()
 if not (server := os.environ.get("DATABASE_URL")):
