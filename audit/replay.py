@@ -54,8 +54,12 @@ from workflow.store.queries import load_state, records, thread_uuid
 
 ABSENT: Any = object()
 MAX_SHOWN_CHARACTERS = 160
-FAULT_FOR = {Code.DID_NOT_RUN: Fault.UNVERIFIED, Code.OVER_BUDGET: Fault.BUDGET}
-UNFINISHED_FAULTS = {StepStatus.CRASHED: Fault.CRASH, StepStatus.TIMED_OUT: Fault.TIMEOUT}
+FAULT_FOR = {Code.DID_NOT_RUN: Fault.UNVERIFIED, Code.OVER_BUDGET: Fault.BUDGET, Code.POSTPONED: Fault.POSTPONED}
+UNFINISHED_FAULTS = {
+    StepStatus.CRASHED: Fault.CRASH,
+    StepStatus.TIMED_OUT: Fault.TIMEOUT,
+    StepStatus.DEFERRED: Fault.DEFERRED,
+}
 REASON = "replayed"
 WAITED = (StepStatus.WAITING, StepStatus.COMPLETED, StepStatus.WITHDRAWN)
 

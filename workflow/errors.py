@@ -2,6 +2,7 @@
 
 import errno
 import sqlite3
+from datetime import timedelta
 
 DISK_FULL = "The disk is full. Free some space on it, and then try again."
 
@@ -43,7 +44,16 @@ class StateError(Fatal):
 
 
 class NotPerformed(Exception):
-    """The side effect certainly did not take place, so nobody needs to reconcile it."""
+    """The side effect certainly did not take place, so nobody needs to reconcile it.
+
+    With `retry_in`, the node runs again after that time, with the same key and the same approval.
+    """
+
+    retry_in: timedelta | None = None  # also for a subclass with a constructor of its own
+
+    def __init__(self, *args: object, retry_in: timedelta | None = None) -> None:
+        super().__init__(*args)
+        self.retry_in = retry_in  # not checked here: another exception would make the outcome unknown
 
 
 class BadReply(Exception):
@@ -74,6 +84,10 @@ class LeaseRevoked(Interruption):
     """The attempt no longer owns its visit."""
 
 
+class Deferred(Interruption):
+    """The attempt has to wait, and gives up its worker. It starts again later, and reuses its completed calls."""
+
+
 def leaves(error: BaseException) -> list[BaseException]:
     """The exceptions in a group, at any depth. For any other exception, a list of itself."""
     if isinstance(error, BaseExceptionGroup):
@@ -87,8 +101,9 @@ def holds(error: BaseException, cls: type[BaseException]) -> bool:
 
 def stops_the_worker(error: BaseException) -> bool:
     """Ctrl+C, the end of a simulation, and `pytest.fail` or `pytest.skip`, which are recognised by their `pytrace`."""
+    stops_the_attempt = TimedOut | LeaseRevoked | Deferred
     return any(
-        (isinstance(leaf, KeyboardInterrupt | Interruption) and not isinstance(leaf, TimedOut | LeaseRevoked))
+        (isinstance(leaf, KeyboardInterrupt | Interruption) and not isinstance(leaf, stops_the_attempt))
         or hasattr(leaf, "pytrace")
         for leaf in leaves(error)
     )

@@ -31,10 +31,10 @@ def get_thread(thread_id: UUID | str) -> Thread:
 
 def branch_paths(thread_ids: Collection[UUID]) -> dict[UUID, list[str]]:
     """The nodes that each thread has visited; parallel branches are in their declared order."""
-    visits: defaultdict[UUID, list[tuple[tuple[int, ...], str]]] = defaultdict(list)
+    visits: defaultdict[UUID, set[tuple[tuple[int, ...], str]]] = defaultdict(set)
     first_attempts = Step.objects.filter(thread_id__in=thread_ids, attempt=1)
     for thread_id, place, node in first_attempts.values_list("thread_id", "place", "node"):
-        visits[thread_id].append((patches.order(place), node))
+        visits[thread_id].add((patches.order(place), node))
     return {thread_id: [node for _, node in sorted(visits[thread_id])] for thread_id in thread_ids}
 
 

@@ -25,13 +25,14 @@ from workflow.machine.steps import (
     close_step,
     open_step,
 )
-from workflow.machine.transitions import fail, fall_back, leave, queue
+from workflow.machine.transitions import defer, fail, fall_back, leave, queue
 
-RETRIED = (Fault.ERROR, Fault.NOT_PERFORMED, Fault.TIMEOUT, Fault.CRASH)
-WITHOUT_EFFECT = (Fault.NOT_PERFORMED, Fault.UNVERIFIED)
+RETRIED = (Fault.ERROR, Fault.NOT_PERFORMED, Fault.POSTPONED, Fault.TIMEOUT, Fault.CRASH)
+WITHOUT_EFFECT = (Fault.NOT_PERFORMED, Fault.POSTPONED, Fault.UNVERIFIED)
 STATUS_FOR = {Fault.CRASH: StepStatus.CRASHED, Fault.TIMEOUT: StepStatus.TIMED_OUT}
 CAUSE_FOR = {Fault.BUDGET: Cause.BUDGET, Fault.UNVERIFIED: Cause.UNVERIFIED}
 MAX_LOST_ROUTES = 3
+MAX_POSTPONEMENTS = 50
 MAX_RETRY_AFTER_SECONDS = 86_400
 
 
@@ -80,7 +81,7 @@ def _begin_attempt(state: ThreadState, branch: BranchRecord, worker: Worker) -> 
     if gates.divert(state, branch):
         return False
     node, visit, limit = gates.as_guarded(state, branch), branch.state.visit, config().max_steps
-    out_of_steps = state.thread.step_count >= limit
+    out_of_steps = state.thread.step_count - visit.deferrals >= limit
     if visit.in_doubt and (out_of_steps or _key_has_expired(state, branch)):
         code = Code.HELD_OUT_OF_STEPS if out_of_steps else Code.HELD_KEY_EXPIRED
         effects.hold(state, branch, code(read(state.current_step(branch).reason)), by=WORKER)
@@ -210,9 +211,17 @@ def _attempt_failed(state: ThreadState, branch: BranchRecord, failed: Failed, *,
     if failed.bad_call is not None:
         budgets.reject_call(state, failed.bad_call)
     step.error_ref = state.changeset.put_blob(failed.text) if failed.text else None
+    if failed.fault == Fault.DEFERRED:
+        close_step(state, step, StepStatus.DEFERRED, failed.reason, by=by)
+        visit.attempts, visit.deferrals = visit.attempts - 1, visit.deferrals + 1
+        defer(state, branch, failed.reason, state.now + _asked_for(failed))
+        return
+    if failed.fault == Fault.POSTPONED and not visit.in_doubt:
+        _postpone_attempt(state, branch, failed, by=by)
+        return
     visit.in_doubt |= node.is_effect and failed.fault not in WITHOUT_EFFECT and not failed.before_effect
 
-    tries = visit.attempts - visit.attempts_before_retry
+    tries = visit.attempts - visit.attempts_before_retry - visit.postponements
     again = failed.fault in RETRIED and node.kind != NodeKind.NON_IDEMPOTENT and tries < node.limits.attempts
     if visit.in_doubt and not again:
         effects.hold(state, branch, failed.reason, by=by)
@@ -226,12 +235,28 @@ def _attempt_failed(state: ThreadState, branch: BranchRecord, failed: Failed, *,
         fall_back(state, branch, CAUSE_FOR.get(failed.fault, Cause.ERROR), Explanation(reason, failed.message), by=by)
 
 
+def _postpone_attempt(state: ThreadState, branch: BranchRecord, failed: Failed, *, by: Actor) -> None:
+    """No attempt of the visit has had an effect, so a node of any class may run again."""
+    visit = branch.state.visit
+    close_step(state, state.current_step(branch), StepStatus.FAILED, failed.reason, by=by)
+    visit.postponements += 1
+    visit.first_tried = None  # the service has no key to forget yet
+    if visit.postponements < MAX_POSTPONEMENTS:
+        defer(state, branch, failed.reason, state.now + _asked_for(failed))
+    else:
+        reason = Code.NODE_FAILED(branch.node, read(Code.POSTPONED_TOO_OFTEN(MAX_POSTPONEMENTS)))
+        fall_back(state, branch, Cause.ERROR, Explanation(reason, failed.message), by=by)
+
+
+def _asked_for(failed: Failed) -> timedelta:
+    return timedelta(seconds=min(failed.retry_after, MAX_RETRY_AFTER_SECONDS))
+
+
 def _backoff(failed: Failed, tries: int) -> timedelta:
     if failed.fault == Fault.CRASH:
         return timedelta(0)  # it has already waited for the lease to expire
     ceiling = min(config().backoff_seconds * 2 ** min(tries - 1, 32), config().max_backoff_seconds)
-    asked_for = min(failed.retry_after, MAX_RETRY_AFTER_SECONDS)
-    return timedelta(seconds=max(random.uniform(ceiling / 2, ceiling), asked_for))
+    return max(timedelta(seconds=random.uniform(ceiling / 2, ceiling)), _asked_for(failed))
 
 
 def expire_due(state: ThreadState, *, leases: bool = True) -> None:

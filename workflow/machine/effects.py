@@ -141,7 +141,8 @@ def settle(state: ThreadState, held: int, settlement: Settlement) -> EventRecord
         queue(state, branch, JobKind.ROUTE)
     elif answer == Answer.RUN_AGAIN:
         _close(state, branch, answer, StepStatus.FAILED, Code.DID_NOT_HAPPEN(), by=by)
-        visit.attempts_before_retry, visit.first_tried, visit.cleared = visit.attempts, None, True
+        visit.renew_attempts()
+        visit.first_tried, visit.cleared = None, True
         queue(state, branch, JobKind.ATTEMPT)
     else:
         _close(state, branch, answer, StepStatus.FAILED, Code.GIVEN_UP(), by=by)

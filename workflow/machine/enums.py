@@ -59,6 +59,7 @@ class Cause(StrEnum):
 
     WORKING = "working"
     BACKING_OFF = "backing_off"
+    DEFERRED = "deferred"
     PAUSED = "paused"
     NO_DEFINITION = "no_definition"
     ENDING = "ending"
@@ -79,7 +80,7 @@ class Cause(StrEnum):
 
 
 class Phase(StrEnum):
-    READY = "ready"  # a worker may claim it from `due_at`
+    READY = "ready"  # a worker may claim it from `due_at`, which is null while it waits for a limit
     QUEUED = "queued"  # ready, but its map has no free slot
     RUNNING = "running"  # `due_at` is the end of the lease
     REVIEW = "review"  # `due_at` is the request's expiry
@@ -106,6 +107,7 @@ class StepStatus(StrEnum):
     CRASHED = "crashed"
     TIMED_OUT = "timed_out"
     UNKNOWN = "unknown"
+    DEFERRED = "deferred"  # it had to wait, and the next step is the same attempt again
     WITHDRAWN = "withdrawn"
 
 

@@ -136,7 +136,8 @@ def _retry_branch(state: ThreadState, branch: BranchRecord, *, by: Actor) -> Non
     if stopped_by == Cause.FAIL:
         end(state, Status.FAILED, Cause.FAIL, Code.LED_TO_FAIL(branch.node))
         return
-    visit.stopped_by, visit.attempts_before_retry, visit.lost_routes = None, visit.attempts, 0
+    visit.renew_attempts()
+    visit.stopped_by, visit.lost_routes = None, 0
     branch.state.counters.person_decided()
     if stopped_by == Cause.VISITS:
         count_visit(state, branch)
@@ -262,6 +263,8 @@ def _activity(state: ThreadState, active: list[BranchRecord]) -> tuple[Cause, st
         return Cause.PAUSED, Code.PAUSED_BEFORE(*names)
     if state.lacks_definition:
         return Cause.NO_DEFINITION, Code.NO_DEFINITION(thread.flow, thread.version, thread.definition_id[:12])
+    if deferred := next((branch for branch in active if branch.state.visit.deferred), None):
+        return Cause.DEFERRED, Code.DEFERRED(deferred.node, read(deferred.state.visit.deferred))
     first = active[0]
     if first.task == JobKind.ATTEMPT and first.step and not any(map(state.is_due, active)):
         step = state.current_step(first)

@@ -29,6 +29,9 @@ class Code(Enum):
     # Why a step has its status.
     RAISED = "raised"
     OVER_BUDGET = "over_budget"
+    POSTPONED = "postponed"
+    POSTPONED_TOO_OFTEN = "postponed_too_often"
+    AWAITS_LIMIT = "awaits_limit"
     MISUSED_STATE = "misused_state"
     BAD_REPLY = "bad_reply"
     MODEL_UNAVAILABLE = "model_unavailable"
@@ -69,6 +72,7 @@ class Code(Enum):
 
     # A step's trigger and policy.
     AFTER_ATTEMPT = "after_attempt"
+    AFTER_DEFERRAL = "after_deferral"
     RUN_AGAIN = "run_again"
     THREAD_RETRIED = "thread_retried"
     ONCE = "once"
@@ -107,6 +111,7 @@ class Code(Enum):
     NODE_FAILED = "node_failed"
     NODE_FAILED_AGAIN = "node_failed_again"
     VISIT_LIMIT = "visit_limit"
+    LIMIT_KEY_FAILED = "limit_key_failed"
     GAVE_UP = "gave_up"
     APPROVED_BY = "approved_by"
     REJECTED_BY = "rejected_by"
@@ -131,6 +136,7 @@ class Code(Enum):
     RUNNING = "running"
     QUEUED = "queued"
     BACKING_OFF = "backing_off"
+    DEFERRED = "deferred"
     PAUSED_BEFORE = "paused_before"
     PAUSED = "paused"
     RESUMED = "resumed"

@@ -144,6 +144,9 @@ class Visit(BaseModel):
     number: int = 0
     attempts: int = 0
     attempts_before_retry: int = 0
+    postponements: int = 0  # of the attempts since then, those that raised `NotPerformed` with `retry_in`
+    deferrals: int = 0  # steps that were deferred; `attempts` does not count them
+    deferred: str = ""  # the stored reason why a ready branch waits
     first_tried: datetime | None = None
     in_doubt: bool = False  # some attempt may have had its effect
     orphaned_steps: list[int] = Field(default_factory=list)  # their lease was revoked, and no worker has reported
@@ -156,6 +159,9 @@ class Visit(BaseModel):
     request: OpenRequest | None = None
     split: Split | None = None
     stopped_by: Cause | None = None
+
+    def renew_attempts(self) -> None:
+        self.attempts_before_retry, self.postponements = self.attempts, 0
 
 
 class BranchState(BaseModel):
@@ -461,6 +467,8 @@ class ThreadState:
 
     def set_phase(self, branch: BranchRecord, phase: Phase, due_at: datetime | None = None) -> None:
         branch.phase, branch.due_at, branch.worker = phase, due_at, ""
+        if branch.state.visit.deferred:
+            branch.state.visit.deferred = ""
         self.save_branch(branch)
 
     def save_branch(self, branch: BranchRecord) -> None:

@@ -70,6 +70,8 @@ class Fault(Enum):
     FATAL = auto()
     BUDGET = auto()
     NOT_PERFORMED = auto()
+    POSTPONED = auto()  # not performed, and the node asked to run again after `retry_after`
+    DEFERRED = auto()  # it has to wait, and spends no attempt
     UNVERIFIED = auto()  # the node's body was never entered
     TIMEOUT = auto()
     CRASH = auto()
@@ -189,6 +191,8 @@ def _trigger(state: ThreadState, branch: BranchRecord) -> str:
     if branch.step is None:
         return ""
     previous, visit = state.step(branch.step), branch.state.visit
+    if previous.status == StepStatus.DEFERRED:
+        return Code.AFTER_DEFERRAL(previous.number)
     if previous.settled_as == Answer.RUN_AGAIN:
         return Code.RUN_AGAIN()
     if visit.attempts_before_retry == visit.attempts:

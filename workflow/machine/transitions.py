@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from datetime import datetime
 
 from workflow.definition.graph import END, FAIL, NodeSpec
 from workflow.machine import patches
@@ -105,6 +106,12 @@ def _in_one_line(because: Explanation) -> str:
 def queue(state: ThreadState, branch: BranchRecord, task: JobKind) -> None:
     branch.task = task
     state.set_phase(branch, Phase.QUEUED)
+
+
+def defer(state: ThreadState, branch: BranchRecord, reason: str, until: datetime | None) -> None:
+    """Make a branch wait without a worker. With no time, it waits until something else makes it due."""
+    state.set_phase(branch, Phase.READY, until)
+    branch.state.visit.deferred = reason
 
 
 def _arrive(

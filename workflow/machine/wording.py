@@ -16,6 +16,9 @@ SENTENCES = {
     # Why a step has its status.
     Code.RAISED: "raised {0}",
     Code.OVER_BUDGET: "was over budget",
+    Code.POSTPONED: "was not performed, and asked to be tried again in {0:g} s",
+    Code.POSTPONED_TOO_OFTEN: "was not performed in {0:d} tries",
+    Code.AWAITS_LIMIT: "waits for the limit {0}",
     Code.MISUSED_STATE: "misused the state",
     Code.BAD_REPLY: "got an unusable reply",
     Code.MODEL_UNAVAILABLE: "got no answer from its model",
@@ -56,6 +59,7 @@ SENTENCES = {
     Code.NO_MARK: "has no mark for it",
     # A step's trigger and policy.
     Code.AFTER_ATTEMPT: "attempt {0:d} {1:reason}",
+    Code.AFTER_DEFERRAL: "step {0:d} was deferred",
     Code.RUN_AGAIN: "an admin said to run it again",
     Code.THREAD_RETRIED: "the thread was retried",
     Code.ONCE: "never repeated, timeout {0:g} s",
@@ -89,6 +93,7 @@ SENTENCES = {
     Code.REPLY_EMPTY: "the reply was empty",
     Code.REPLY_WRONG_SHAPE: "the reply had the wrong shape",
     # Why an edge was taken.
+    Code.LIMIT_KEY_FAILED: "the key of a limit of {0} could not be computed",
     Code.NODE_FAILED: "{0} {1:reason}",
     Code.NODE_FAILED_AGAIN: "{0} (attempt {2:d} of {3:d}) {1:reason}",
     Code.VISIT_LIMIT: "{0} reached its cap of {1:d} visits",
@@ -117,6 +122,7 @@ SENTENCES = {
     Code.RUNNING: "Running {parts:names}.",
     Code.QUEUED: "Queued for {parts:names}.",
     Code.BACKING_OFF: "{0} {1:reason} on attempt {2:d}, and will be tried again.",
+    Code.DEFERRED: "{0} {1:reason}.",
     Code.PAUSED_BEFORE: "The flow is paused; {parts:names} will run once it is resumed.",
     Code.PAUSED: "The flow is paused.",
     Code.RESUMED: "The flow was resumed.",
@@ -159,6 +165,9 @@ _FOR_NODES = {Code(code): words for code, words in format1.SENTENCES.items()} | 
     Code.QUOTE: "{0:reason}: {1}",
     Code.ALL: "{parts:reasons}",
     Code.DISK_FULL: "found the disk full",
+    Code.POSTPONED: "was not performed, and asked to be tried again in {0:g} s",
+    Code.POSTPONED_TOO_OFTEN: "was not performed in {0:d} tries",
+    Code.LIMIT_KEY_FAILED: "the key of a limit of {0} could not be computed",
     Code.NODE_FAILED: "{0} {1:reason}",
     Code.NODE_FAILED_AGAIN: "{0} (attempt {2:d} of {3:d}) {1:reason}",
     Code.VISIT_LIMIT: "{0} reached its cap of {1:d} visits",

@@ -6,7 +6,7 @@ import inspect
 import traceback
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import partial
 from typing import Any
 
@@ -15,7 +15,7 @@ from workflow.calls.model_call import PreparedCall, Prompt
 from workflow.calls.models import Model
 from workflow.config import config
 from workflow.coroutines import awaited
-from workflow.definition.graph import Verb
+from workflow.definition.graph import NodeKind, Verb
 from workflow.definition.nodes import Gate, Node, Wait
 from workflow.definition.state import Patch, ReadTracker, encode_patch
 from workflow.definition.stored_json import Json, plain
@@ -37,11 +37,11 @@ from workflow.errors import (
     stops_the_worker,
 )
 from workflow.machine import patches
-from workflow.machine.attempts import claim, finish, owner, timed_out
+from workflow.machine.attempts import MAX_RETRY_AFTER_SECONDS, WITHOUT_EFFECT, claim, finish, owner, timed_out
 from workflow.machine.budgets import CallResult
 from workflow.machine.enums import JobKind
 from workflow.machine.patches import extend, order, pack
-from workflow.machine.reasons import Code, Explanation
+from workflow.machine.reasons import Code, Explanation, with_numbers
 from workflow.machine.state import ThreadState
 from workflow.machine.steps import CodedChoice, Done, Exit, Failed, Fault, Job, NoTrace, Result, Until, Worker
 from workflow.runtime import failpoints
@@ -62,7 +62,7 @@ _CODES = (
     (ModelRefused, Code.MODEL_REFUSED),
 )
 # When several tasks fail, the fault that is earliest in this order decides what happens next.
-_PRECEDENCE = (Fault.FATAL, Fault.BUDGET, Fault.ERROR, Fault.NOT_PERFORMED)
+_PRECEDENCE = (Fault.FATAL, Fault.BUDGET, Fault.ERROR, Fault.NOT_PERFORMED, Fault.POSTPONED)
 
 
 def drive(executor: Executor, worker: Worker, job: Job | None, *, may_go_on: Callable[[], bool]) -> None:
@@ -118,7 +118,10 @@ class Executor:
         self._entered = False
         try:
             with self.store.holding(job):
-                return self._perform(job, recorder)
+                result = self._perform(job, recorder)
+            if recorder.deferral:  # the node caught `Deferred`, and went on without its reply
+                self.forget()
+            return recorder.deferral or result
         except _VerificationFailed as refusal:
             return Failed(Fault.UNVERIFIED, Code.DID_NOT_RUN(), str(refusal))
         except BaseException as error:
@@ -139,7 +142,14 @@ class Executor:
             return Failed(Fault.CRASH, Code.LEASE_REVOKED())
         if holds(error, TimedOut):
             return timed_out(job.node.limits.timeout_seconds)
-        return _classify(error, last_model_call=recorder.last_model_call, used_a_tool=recorder.used_a_tool)
+        if recorder.deferral:
+            return recorder.deferral
+        failed = _classify(error, last_model_call=recorder.last_model_call, used_a_tool=recorder.used_a_tool)
+        # A tool's refusal says nothing about the tools before it, and this class of node would call them again.
+        repeats_tools = job.node.kind == NodeKind.NON_IDEMPOTENT and recorder.used_a_tool
+        if failed.fault == Fault.POSTPONED and repeats_tools and error is recorder.last_tool_error:
+            return replace(failed, fault=Fault.NOT_PERFORMED, reason=Code.RAISED(type(error).__name__))
+        return failed
 
     def _perform(self, job: Job, recorder: Recorder) -> Result:
         if job.state.visit.split:
@@ -318,9 +328,12 @@ def _classify(error: BaseException, *, last_model_call: int | None = None, used_
     beside_a_tool = used_a_tool and isinstance(error, BaseExceptionGroup)
     before_effect = all(each.before_effect for each in failures) and not beside_a_tool
     worst = min(failures, key=lambda each: _PRECEDENCE.index(each.fault))
+    if worst.fault in WITHOUT_EFFECT and not before_effect:
+        worst = replace(
+            worst, fault=Fault.ERROR, reason=Code.RAISED(type(leaves(error)[failures.index(worst)]).__name__)
+        )
     return replace(
         worst,
-        fault=Fault.ERROR if worst.fault == Fault.NOT_PERFORMED and not before_effect else worst.fault,
         traceback=_traceback(error),
         retry_after=max(each.retry_after for each in failures),
         bad_call=last_model_call if holds(error, BadReply) else None,
@@ -337,10 +350,17 @@ def _traceback(error: BaseException) -> str:
 
 def _classify_one(error: BaseException) -> Failed:
     otherwise = Code.DISK_FULL() if is_disk_full(error) else Code.RAISED(type(error).__name__)
-    return Failed(
+    failed = Failed(
         fault=next((fault for cls, fault in _FAULTS if isinstance(error, cls)), Fault.ERROR),
         reason=next((code() for cls, code in _CODES if isinstance(error, cls)), otherwise),
         message=scrub(str(error))[:MAX_ERROR_LENGTH],
         retry_after=error.seconds if isinstance(error, TryLater) else 0,
         before_effect=isinstance(error, NotPerformed),
     )
+    retry_in: object = getattr(error, "retry_in", None) if failed.fault == Fault.NOT_PERFORMED else None
+    if retry_in is None:
+        return failed
+    if not isinstance(retry_in, timedelta):
+        return replace(failed, message=f"{failed.message} (`retry_in` was ignored, because it is not a timedelta)")
+    seconds = min(max(retry_in.total_seconds(), 0), MAX_RETRY_AFTER_SECONDS)
+    return replace(failed, fault=Fault.POSTPONED, reason=with_numbers(Code.POSTPONED, seconds), retry_after=seconds)

@@ -6,7 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 from workflow.calls.errors import CallFailed, raised
 from workflow.calls.model_call import PreparedCall, Prompt
@@ -15,14 +15,14 @@ from workflow.config import config
 from workflow.definition.graph import NodeKind
 from workflow.definition.state import ReadTracker
 from workflow.definition.values import Budget
-from workflow.errors import Fatal, LeaseRevoked, NotPerformed, is_failure
+from workflow.errors import Deferred, Fatal, LeaseRevoked, NotPerformed, is_failure
 from workflow.machine import budgets
 from workflow.machine.attempts import owner
 from workflow.machine.budgets import MODEL, CallRequest, CallResult, Reserved
 from workflow.machine.enums import CallStatus
 from workflow.machine.reasons import Code, joined, read
 from workflow.machine.state import CallRecord, StepRecord, ThreadState
-from workflow.machine.steps import Job
+from workflow.machine.steps import Failed, Fault, Job
 from workflow.runtime import failpoints
 from workflow.runtime.store import Store
 
@@ -48,6 +48,8 @@ class Recorder:
         self.tracker = ReadTracker()  # what the running function has read
         self.approved: Collection[str] = ()  # the fields that the node's approval covers
         self.used_a_tool = False  # a tool ran, and did not raise NotPerformed
+        self.last_tool_error: BaseException | None = None
+        self.deferral: Failed | None = None  # once set, it is the attempt's result, whatever the node does next
         self._model_notes: list[str] = []
         self._made = 0
         self._seen: Counter[bytes] = Counter()
@@ -55,6 +57,8 @@ class Recorder:
 
     def call(self, options: Sequence[PreparedCall[T]]) -> T:
         """Make the first of `options` that the budget allows, unless an earlier attempt made any of them."""
+        if self.deferral:
+            raise Deferred
         if self.job.node.is_effect:
             # Any other node can still be failed when it returns. An effect's call cannot be taken back.
             self.tracker.check(but={*self.job.node.writes} - {*self.approved})
@@ -72,6 +76,16 @@ class Recorder:
         if options[index].request.kind == MODEL:
             self.last_model_call = number
         return options[index].read(body)
+
+    @property
+    def may_defer(self) -> bool:
+        """An effect is never stopped halfway, since that would make its outcome unknown."""
+        return not self.job.node.is_effect
+
+    def defer(self, reason: str, *, seconds: float = 0) -> NoReturn:
+        """Give up the worker, and start this attempt again after `seconds`."""
+        self.deferral = self.deferral or Failed(Fault.DEFERRED, reason, retry_after=seconds)
+        raise Deferred
 
     def with_model_notes(self, *reasons: str) -> str:
         """The reason to store on the next edge: these, and why any fallback model was used."""
@@ -95,7 +109,8 @@ class Recorder:
     @cached_property
     def _earlier(self) -> dict[tuple[bytes, int], CallRecord]:
         """The newest call for each request that earlier attempts made."""
-        calls = self.store.calls_at(self.job.place) if self.job.state.visit.attempts > 1 else []
+        visit = self.job.state.visit
+        calls = self.store.calls_at(self.job.place) if visit.attempts > 1 or visit.deferrals else []
         earlier = (call for call in calls if call.step != self.job.step)
         return {(self.store.blob(call.request_ref), call.occurrence): call for call in earlier}
 
@@ -140,8 +155,10 @@ class Recorder:
                 raise
             reply, error = raised(other, cost_nanos=call.request.worst_nanos or 0).reply, other
         finally:
-            if call.request.kind != MODEL and not isinstance(error, NotPerformed):
-                self.used_a_tool = True
+            if call.request.kind != MODEL:
+                self.last_tool_error = error
+                if not isinstance(error, NotPerformed):
+                    self.used_a_tool = True
         failpoints.reach(failpoints.Point.AFTER_CALL, self.job)
 
         def settle(state: ThreadState) -> Budget:

@@ -124,7 +124,7 @@ def _thread_span(thread: ThreadRecord, now: datetime) -> Span:
 
 def _step_span(thread: ThreadRecord, step: Mapping[str, Any]) -> Span:
     """`step` is the data of a `step.finished` event."""
-    succeeded = step["status"] in (StepStatus.COMPLETED, StepStatus.WITHDRAWN)
+    succeeded = step["status"] in (StepStatus.COMPLETED, StepStatus.WITHDRAWN, StepStatus.DEFERRED)
     shown = ("number", "node", "kind", "visit", "item", "attempt")
     return Span(
         name=step["node"],

@@ -196,6 +196,7 @@ _STATUS_LOOKS = {
     "crashed": Look("Crashed", "failed", "bad"),
     "timed_out": Look("Timed out", "clock", "bad"),
     "lost": Look("Lost", "alert", "alarm"),
+    "deferred": Look("Deferred", "clock", "plain"),
     "reused": Look("Reused", "again", "plain"),
     "unknown": Look("Outcome unknown", "alert", "alarm"),
     # Requests and decisions.

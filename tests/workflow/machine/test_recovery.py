@@ -220,3 +220,37 @@ def test_two_sweepers_that_find_one_orphan_make_one_new_attempt():
     assert in_parallel(Sweeper().sweep, Sweeper().sweep) == [None, None]
     work()
     assert [step.status for step in thread.steps("act")] == ["crashed", "completed"]
+
+
+THROTTLED = NotPerformed("throttled", retry_in=timedelta(seconds=2))
+
+
+@pytest.mark.parametrize(
+    ("kind", "script", "statuses", "path"),
+    [
+        ("non_idempotent", [THROTTLED] * 4, ["failed"] * 4 + ["completed"], "after"),
+        ("idempotent", [THROTTLED] * 4 + [DOWN, DOWN], ["failed"] * 6 + ["completed"], "after"),
+        ("recorded", [THROTTLED] * 4, ["failed"] * 4 + ["completed"], "after"),
+        ("non_idempotent", [THROTTLED] * 50, ["failed"] * 50, "compensate"),
+        ("non_idempotent", [THROTTLED, DOWN], ["failed", "unknown"], None),
+        ("idempotent", [DOWN, THROTTLED, THROTTLED], ["failed", "failed", "unknown"], None),
+        ("non_idempotent", [ExceptionGroup("", [THROTTLED, DOWN])], ["unknown"], None),
+        ("non_idempotent", [ExceptionGroup("", [THROTTLED, DECLINED])], ["failed"], "compensate"),
+        ("non_idempotent", [NotPerformed("throttled", retry_in="soon")], ["failed"], "compensate"),
+    ],
+)
+def test_retry_in_runs_a_node_again_unless_an_outcome_is_unknown(kind, script, statuses, path):
+    case = around(kind, *script)
+    thread = run(case.flow)
+    assert [(step.attempt, step.status) for step in thread.steps("act")] == list(enumerate(statuses, 1))
+    assert (thread.status, thread.path) == (("completed", ["act", path]) if path else (HELD, ["act"]))
+    assert len(set(case.keys)) == 1
+
+
+def test_a_thread_waits_for_retry_in_without_a_worker():
+    thread = start(around("non_idempotent", THROTTLED).flow)
+    work(skip_backoffs=False)
+    assert (thread.status, thread.reason) == ("running", "act was not performed, and asked to be tried again in 2 s.")
+    pass_time(seconds=2)
+    work(skip_backoffs=False)
+    assert thread.status == "completed"

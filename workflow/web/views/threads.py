@@ -18,7 +18,7 @@ from workflow.definition.graph import END, FAIL, NEXT, START, Graph
 from workflow.definition.stored_json import TAG, labelled
 from workflow.drawing import Edge, EdgeMark, Marks, NodeMark, draw
 from workflow.errors import Unverified
-from workflow.machine.enums import Cause, Kind, Outcome
+from workflow.machine.enums import Cause, Kind, Outcome, StepStatus
 from workflow.machine.manifest import Manifest
 from workflow.machine.patches import unpack
 from workflow.machine.wording import sentence
@@ -36,6 +36,7 @@ from workflow.web.permissions import METADATA_AUDITOR, THREAD_READERS, open_cont
 _CAUSES: dict[str, str] = {
     Cause.WORKING: "Running.",
     Cause.BACKING_OFF: "A step failed, and will be tried again.",
+    Cause.DEFERRED: "Waiting for a limit, a provider, or the time of its next try.",
     Cause.PAUSED: "Its flow is paused.",
     Cause.NO_DEFINITION: "No worker has its version of the flow.",
     Cause.ENDING: "It will end once its running steps have ended.",
@@ -270,8 +271,8 @@ class NodeTotal(NamedTuple):
 
 def node_totals(thread: Thread) -> dict[str, NodeTotal]:
     rows = thread.steps.values_list("node").annotate(
-        visits=Count("number", filter=Q(attempt=1)),
-        retries=Count("number", filter=Q(attempt__gt=1)),
+        visits=Count("place", distinct=True),
+        retries=Count("number", filter=Q(attempt__gt=1) & ~Q(status=StepStatus.DEFERRED)),
         nanos=Sum("cost_nanos"),
         unpriced=Sum("unpriced_calls"),
     )
