@@ -27,6 +27,7 @@ from workflow.machine.patches import pack, unpack
 from workflow.machine.reasons import Code
 from workflow.machine.state import BranchRecord, ThreadRecord, ThreadState
 from workflow.machine.waits import value_in
+from workflow.machine.wording import sentence
 from workflow.models import Definition, Event, Pause, Thread
 from workflow.runtime.discrepancies import check_output
 from workflow.runtime.edits import edited_subject
@@ -233,7 +234,8 @@ def why_barred(thread: Thread, gate: str, opened: int, actor: Actor) -> str | No
     state = load_state(thread.id, lock=False)
     state.begin(state.thread.updated_at)
     branch = decisions.branch_with_request(state, opened)
-    return decisions.why_barred(state, branch, actor) if branch else None
+    why = decisions.why_barred(state, branch, actor) if branch else None
+    return why and sentence(why)
 
 
 def settle_effect(

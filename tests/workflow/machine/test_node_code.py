@@ -12,7 +12,7 @@ from tests.workflow.machine.effects import Order
 from vidima import END, START, Choice, Fatal, Flow, FlowError, NotPerformed, OverBudget, Patch, Risk, tool
 from workflow import serializers
 from workflow.errors import TimedOut
-from workflow.worker import DatabaseStore
+from workflow.runtime.folds import VisitState
 
 pytestmark = pytest.mark.django_db
 
@@ -209,7 +209,7 @@ def test_an_effect_whose_code_cannot_be_entered_is_not_reconciled(body):
 
 @pytest.mark.parametrize(("error", "status"), [(OSError(), "failed"), (TimedOut(), "timed_out")])
 def test_an_effect_that_fails_while_its_state_is_read_is_not_reconciled(monkeypatch, error, status):
-    monkeypatch.setattr(DatabaseStore, "patches", raising(error))
+    monkeypatch.setattr(VisitState, "load", raising(error))
     assert ending(run(one_node(giving(Patch())))) == ([status], "error")
 
 
