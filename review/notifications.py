@@ -23,7 +23,7 @@ from django.urls import NoReverseMatch, reverse
 from review.accounts.actions import email_of, holding
 from review.models import OPEN, Mail, Notice, ReviewRequest
 from workflow.config import config
-from workflow.machine.enums import Phase
+from workflow.machine.enums import Phase, Priority
 from workflow.models import Branch
 from workflow.store import clock
 from workflow.store.outbox import delete_in_chunks
@@ -84,7 +84,9 @@ def _is_ready_to_send(notices: QuerySet[Notice], bulk: bool) -> bool:
         return False
     if now - span["first"] >= (LONGEST_WAIT_FOR_A_BATCH if bulk else LONGEST_WAIT):
         return True
-    running = Branch.objects.filter(phase__in=[Phase.READY, Phase.RUNNING], bulk=True, due_at__isnull=False)
+    running = Branch.objects.filter(
+        phase__in=[Phase.READY, Phase.RUNNING], priority=Priority.LOW, thread__bulk=True, due_at__isnull=False
+    )
     return now - span["last"] >= QUIET_PERIOD and not (bulk and running.exists())
 
 

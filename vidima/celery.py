@@ -58,6 +58,7 @@ if broker_url := os.environ.get("CELERY_BROKER_URL"):
             "socket_connect_timeout": 1,
             "socket_timeout": 1,
             # Redis need not keep a copy of each delivered message, since the sweeper sends a lost one again.
+            # With the copies, an acknowledgement that fails costs the worker a slot for good.
             "ack_emulation": False,
         },
     )

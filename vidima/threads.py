@@ -6,7 +6,7 @@ from typing import Any
 
 from workflow.definition.values import Budget
 from workflow.errors import Refused
-from workflow.machine.enums import PROGRAM, Actor
+from workflow.machine.enums import PROGRAM, Actor, Priority, PriorityName
 from workflow.runtime.flow import Flow
 from workflow.runtime.registry import add_flow, flow_named
 
@@ -18,6 +18,7 @@ def start(
     key: str | None = None,
     by: str | None = None,
     budget: Budget | None = None,
+    priority: PriorityName = "normal",
 ) -> str:
     """Start a thread and return its id. `by` is a username, and `budget` takes the place of the flow's.
 
@@ -30,7 +31,9 @@ def start(
     if isinstance(flow, Flow):
         add_flow(flow)
     chosen = flow_named(flow) if isinstance(flow, str) else flow
-    return str(start_thread(chosen, values, by=_actor(by), key=key, budget=budget).id)
+    return str(
+        start_thread(chosen, values, by=_actor(by), key=key, budget=budget, priority=Priority.named(priority)).id
+    )
 
 
 def send(thread_id: str, wait: str, value: object, *, key: str | None = None) -> None:

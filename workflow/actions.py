@@ -21,7 +21,7 @@ from workflow.definition.values import Budget
 from workflow.errors import InvalidInput, Refused, Unverified
 from workflow.machine import decisions, effects, gates, lifecycle
 from workflow.machine.chain import EventRecord
-from workflow.machine.enums import Actor, Answer, Cause, Kind, Outcome, Status, checked_comment
+from workflow.machine.enums import Actor, Answer, Cause, Kind, Outcome, Priority, Status, checked_comment
 from workflow.machine.manifest import Manifest
 from workflow.machine.patches import pack, unpack
 from workflow.machine.reasons import Code
@@ -60,7 +60,7 @@ def start_thread(
     *,
     by: Actor,
     key: str | None = None,
-    bulk: bool = False,
+    priority: Priority = Priority.NORMAL,
     budget: Budget | None = None,
     validated: bool = False,
 ) -> Started:
@@ -71,7 +71,7 @@ def start_thread(
     """
     given = _given_to(flow, values, validated)
     if (used := key_from(key)) is None:
-        return Started(_insert(flow, given.stored(), by=by, bulk=bulk, budget=budget), is_new=True)
+        return Started(_insert(flow, given.stored(), by=by, priority=priority, budget=budget), is_new=True)
 
     def find() -> UUID | None:
         threads = _threads_with(flow.name, [used.digest])
@@ -86,14 +86,18 @@ def start_thread(
 
     def insert() -> UUID:
         stored, digests = given.stored(), given.digests(used)
-        return _insert(flow, stored, by=by, bulk=bulk, budget=budget, key_digest=used.digest, input_digests=digests)
+        return _insert(
+            flow, stored, by=by, priority=priority, budget=budget, key_digest=used.digest, input_digests=digests
+        )
 
     return _find_or_insert(find, insert)
 
 
 def start_row(flow: Flow[Any], stored: Mapping[str, Json], key_digests: Sequence[str], *, by: Actor) -> Started:
     """A batch's row, which is already validated. Its keys come from its values; the first is the one to store."""
-    insert = partial(_insert, flow, stored, by=by, bulk=True, key_digest=next(iter(key_digests), None))
+    insert = partial(
+        _insert, flow, stored, by=by, priority=Priority.LOW, bulk=True, key_digest=next(iter(key_digests), None)
+    )
     return _find_or_insert(lambda: next((thread.id for thread in _threads_with(flow.name, key_digests)), None), insert)
 
 
@@ -114,7 +118,8 @@ def _insert(
     stored: Mapping[str, Json],
     *,
     by: Actor,
-    bulk: bool,
+    priority: Priority,
+    bulk: bool = False,
     budget: Budget | None = None,
     key_digest: str | None = None,
     input_digests: list[str] | None = None,
@@ -132,6 +137,7 @@ def _insert(
         key_digest=key_digest,
         input_digests=input_digests,
         bulk=bulk,
+        priority=priority,
         started_by=by.id,
         started_by_name=by.name,
         facts={field: plain(value) for _, field, value in inputs if field in flow.facts and value is not None},

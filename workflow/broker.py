@@ -2,13 +2,16 @@
 
 import logging
 import time
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 from uuid import UUID, uuid4
 
 from django.conf import settings
 from django.utils.module_loading import import_string
 
+from workflow.definition.graph import DEFAULT_QUEUE
 from workflow.errors import cause_of
+from workflow.machine.enums import Priority
 
 if TYPE_CHECKING:
     from celery import Celery
@@ -28,12 +31,25 @@ def celery_app() -> "Celery":
     return import_string(path) if path else current_app
 
 
-def wake(thread_id: UUID, *, bulk: bool) -> bool:
+def queue_name(queue: str, priority: int = Priority.NORMAL) -> str:
+    """The broker's queue for a node's queue."""
+    if queue == DEFAULT_QUEUE:
+        return BULK_QUEUE if priority == Priority.LOW else QUEUE
+    return f"{QUEUE}.{queue}"
+
+
+def node_queues(names: Iterable[str]) -> set[str]:
+    """The reverse of `queue_name`. It leaves out a host site's own queues."""
+    ours = (name for name in names if name.partition(".")[0] == QUEUE)
+    return {DEFAULT_QUEUE if name in (QUEUE, BULK_QUEUE) else name.partition(".")[2] for name in ours}
+
+
+def wake(thread_id: UUID, queue: str = DEFAULT_QUEUE, priority: int = Priority.NORMAL) -> bool:
     global _quiet_until
     if time.monotonic() < _quiet_until:
         return False
     try:
-        _publish(thread_id, BULK_QUEUE if bulk else QUEUE)
+        _publish(thread_id, queue_name(queue, priority), priority)
     except Exception as error:
         _quiet_until = time.monotonic() + QUIET_SECONDS
         logger.warning("The broker did not accept a message (%s); the sweeper will send it later.", cause_of(error))
@@ -41,12 +57,12 @@ def wake(thread_id: UUID, *, bulk: bool) -> bool:
     return True
 
 
-def _publish(thread_id: UUID, queue: str) -> None:
+def _publish(thread_id: UUID, queue: str, priority: int) -> None:
     """The least that Celery's message protocol, version 2, requires. `send_task` takes half as much CPU again."""
     app = celery_app()
     with app.producer_pool.acquire(block=True) as producer:
         producer.publish(
-            ([str(thread_id)], {}, None),
+            ([str(thread_id), int(priority)], {}, None),
             headers={"lang": "py", "task": TASK, "id": str(uuid4())},
             exchange="",
             routing_key=queue,

@@ -15,25 +15,28 @@ from enum import StrEnum
 from django.db import Error, connection
 from django.template.defaultfilters import pluralize
 
-from workflow.broker import BULK_QUEUE, QUEUE, celery_app
+from workflow.broker import BULK_QUEUE, QUEUE, celery_app, queue_name
 from workflow.errors import cause_of
 from workflow.models import LostEffect, ProcessHeartbeat
+from workflow.models.operations import SILENT_AFTER
+from workflow.scheduler import queues_in_use
 from workflow.store import clock, restores
 
 WORKER, SWEEPER = "worker", "sweeper"
 EVERY_SECONDS = 10
 DELETED_AFTER = timedelta(days=1)
 GRACE_SECONDS = 2
-SILENT_AFTER = timedelta(seconds=3.5 * EVERY_SECONDS)
 
 logger = logging.getLogger("vidima.health")
 
 
-def start_heartbeat(role: str, *, queues: Sequence[str] = ()) -> Callable[[], None]:
+def start_heartbeat(
+    role: str, *, queues: Sequence[str] = (), is_stalled: Callable[[], bool] = lambda: False
+) -> Callable[[], None]:
     """Write heartbeats in the background. The returned function stops that, and deletes the process's row."""
     stop = threading.Event()
     thread = threading.Thread(
-        target=_beat_until, args=(stop, role, queues), name="vidima-process-heartbeat", daemon=True
+        target=_beat_until, args=(stop, role, queues, is_stalled), name="vidima-process-heartbeat", daemon=True
     )
     thread.start()
 
@@ -44,9 +47,9 @@ def start_heartbeat(role: str, *, queues: Sequence[str] = ()) -> Callable[[], No
     return leave
 
 
-def beat(role: str, *, queues: Sequence[str] = ()) -> None:
+def beat(role: str, *, queues: Sequence[str] = (), stalled: bool = False) -> None:
     heartbeat = ProcessHeartbeat(role=role, process=_process(), queues=list(queues), reaches_broker=broker_answers())
-    heartbeat.seen_at = clock.now()
+    heartbeat.stalled, heartbeat.seen_at = stalled, clock.now()
     heartbeat.save()
 
 
@@ -59,11 +62,11 @@ def broker_answers() -> bool:
     return True
 
 
-def _beat_until(stop: threading.Event, role: str, queues: Sequence[str]) -> None:
+def _beat_until(stop: threading.Event, role: str, queues: Sequence[str], is_stalled: Callable[[], bool]) -> None:
     _run_and_log_errors(lambda: ProcessHeartbeat.objects.filter(seen_at__lt=clock.now() - DELETED_AFTER).delete())
     while not stop.is_set():
         _run_and_log_errors(restores.detect)
-        _run_and_log_errors(lambda: beat(role, queues=queues))
+        _run_and_log_errors(lambda: beat(role, queues=queues, stalled=is_stalled()))
         stop.wait(EVERY_SECONDS)
     _run_and_log_errors(ProcessHeartbeat.objects.filter(role=role, process=_process()).delete)
 
@@ -137,9 +140,15 @@ def _workers(alive: list[ProcessHeartbeat], seen_at: datetime | None) -> Check:
     if not alive:
         advice = "No step runs, and nothing is lost. Start one with `vidima worker`, or everything with `vidima up`."
         return Check("workers", State.DOWN, "No worker is running", advice, seen_at=seen_at)
-    for queue, work in ((QUEUE, "single threads"), (BULK_QUEUE, "batches")):
-        if not any(queue in heartbeat.queues for heartbeat in alive):
-            advice = f"They wait until one does. Start it with `vidima worker --queue {queue}`."
+    if stalled := [heartbeat.process for heartbeat in alive if heartbeat.stalled]:
+        finding = f"A worker has stopped taking work: {', '.join(stalled)}"
+        advice = "It has room and messages wait, but connecting again has not helped. Read its log, and restart it."
+        return Check("workers", State.DOWN, finding, advice, len(alive), seen_at)
+    needed = [(QUEUE, "single threads", QUEUE), (BULK_QUEUE, "batches", BULK_QUEUE)]
+    needed += [(queue_name(queue), f"the queue {queue}", queue) for queue in queues_in_use()]
+    for name, work, option in needed:
+        if not any(name in heartbeat.queues for heartbeat in alive):
+            advice = f"That work waits until one does. Start it with `vidima worker --queues {option}`."
             return Check("workers", State.DOWN, f"No worker takes {work}", advice, len(alive), seen_at)
     return Check("workers", State.UP, f"{len(alive)} worker{pluralize(len(alive))}", "", len(alive), seen_at)
 

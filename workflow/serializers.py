@@ -15,6 +15,7 @@ from workflow.machine.wording import sentence
 from workflow.models import Step, Thread
 from workflow.models.threads import Spend
 from workflow.money import usd_text
+from workflow.scheduler import missing_workers
 from workflow.signing.canonical import timestamp
 from workflow.store import blobs, queries
 from workflow.store.queries import NoSuchThread, thread_uuid
@@ -46,11 +47,12 @@ def summaries(threads: QuerySet[Thread]) -> Iterator[dict[str, Any]]:
 
 def summaries_of(threads: Collection[Thread]) -> list[dict[str, Any]]:
     paths = branch_paths([thread.id for thread in threads])
-    return [_summary(thread, paths[thread.id]) for thread in threads]
+    unserved = missing_workers(threads)
+    return [_summary(thread, paths[thread.id], unserved.get(thread.id)) for thread in threads]
 
 
 def summary(thread: Thread) -> dict[str, Any]:
-    return _summary(thread, branch_paths([thread.id])[thread.id])
+    return summaries_of([thread])[0]
 
 
 def details(thread: Thread) -> dict[str, Any]:
@@ -77,14 +79,15 @@ def cost(spend: Spend) -> dict[str, Any]:
     }
 
 
-def _summary(thread: Thread, branch_path: list[str]) -> dict[str, Any]:
+def _summary(thread: Thread, branch_path: list[str], missing_worker: str | None) -> dict[str, Any]:
     return {
         "id": str(thread.id),
         "flow": thread.flow,
         "version": thread.version,
         "status": thread.status,
-        "reason": sentence(thread.reason),
+        "reason": missing_worker or sentence(thread.reason),
         "outcome": thread.outcome,
+        "priority": thread.priority_name,
         "current_nodes": thread.current_nodes,
         "branch_path": branch_path,
         "facts": thread.facts,

@@ -4,7 +4,6 @@ import logging
 import threading
 import time
 from collections.abc import Callable
-from datetime import datetime
 from functools import partial
 from typing import NamedTuple
 from uuid import UUID
@@ -16,24 +15,21 @@ from workflow import broker
 from workflow.config import config
 from workflow.errors import cause_of
 from workflow.machine.attempts import expire_due
-from workflow.machine.enums import Phase
-from workflow.models import Branch, Pause
+from workflow.machine.enums import Phase, Priority
+from workflow.models import Branch
+from workflow.scheduler import Lane, Ready, oldest_ready, queues_in_use
 from workflow.signals import run_deferred
 from workflow.store import clock
 from workflow.store.sql import query, table
-from workflow.store.transaction import change
+from workflow.store.transaction import bounded_transaction, change, lock_free_threads
 
 TICK_SECONDS = 0.25
 EXPIRIES_PER_TICK = 200
-RESENDS_PER_QUEUE = 100
 STALLED_SECONDS = 0.5
+LOCKED_SECONDS = 1  # before a locked thread is tried again
 TASK_GRACE_SECONDS = 2
-QUEUES = (False, True)  # values of `bulk`; a query lists both so that it can use the index on (phase, bulk)
 
 logger = logging.getLogger("vidima.engine")
-
-
-Due = tuple[UUID, str, datetime | None]
 
 
 class Resend(NamedTuple):
@@ -43,9 +39,9 @@ class Resend(NamedTuple):
 
 class Sweeper:
     def __init__(self) -> None:
-        self._resends: dict[Due, Resend] = {}
-        self._heads: dict[bool, tuple[Due, float]] = {}  # the oldest of each queue, and since when
-        self._broken: dict[UUID, float] = {}  # threads that could not be changed, and when to try again
+        self._resends: dict[Ready, Resend] = {}
+        self._heads: dict[Lane, tuple[Ready, float]] = {}  # the oldest of each lane, and since when
+        self._skipped: dict[UUID, float] = {}  # threads that were locked or damaged, and when to try again
 
     def run(self, stop: threading.Event) -> None:
         tasks = start_periodic_tasks(stop)
@@ -71,53 +67,57 @@ class Sweeper:
         if not _is_any_due([*expiring, Phase.READY]):
             self._resends.clear()
             return
-        due = Branch.objects.filter(bulk__in=QUEUES, due_at__lte=clock.now())
-        self._expire(due.filter(phase__in=expiring), leases)
-        self._re_enqueue(due.filter(phase=Phase.READY))
+        self._expire(Branch.objects.filter(phase__in=expiring, due_at__lte=clock.now()), leases)
+        resends: dict[Ready, Resend] = {}
+        for queue in queues_in_use():
+            for priority in Priority:
+                resends |= self._re_enqueue(Lane(queue, priority))
+        self._resends = resends
 
     def _expire(self, due: QuerySet[Branch], leases: bool) -> None:
-        self._broken = {thread_id: at for thread_id, at in self._broken.items() if at > time.monotonic()}
+        self._skipped = {thread_id: at for thread_id, at in self._skipped.items() if at > time.monotonic()}
         for thread_id in set(
-            due.exclude(thread_id__in=self._broken).values_list("thread_id", flat=True)[:EXPIRIES_PER_TICK]
+            due.exclude(thread_id__in=self._skipped).values_list("thread_id", flat=True)[:EXPIRIES_PER_TICK]
         ):
             try:
-                change(thread_id, partial(expire_due, leases=leases))
+                with bounded_transaction():
+                    if lock_free_threads([thread_id]):
+                        change(thread_id, partial(expire_due, leases=leases))
+                    else:
+                        self._skipped[thread_id] = time.monotonic() + LOCKED_SECONDS
             except Exception as error:
                 if connection.connection is None or not connection.is_usable():
                     raise
                 # One damaged thread must not stop the sweeping of the rest.
-                self._broken[thread_id] = time.monotonic() + config().lease_seconds
+                self._skipped[thread_id] = time.monotonic() + config().lease_seconds
                 logger.error("Thread %s could not be swept (%s).", thread_id, cause_of(error))
 
-    def _re_enqueue(self, ready: QuerySet[Branch]) -> None:
-        """Resend messages for the oldest branches of each queue, with back-off, so a long queue is not sent twice."""
-        if paused := list(Pause.objects.values_list("flow", flat=True)):
-            ready = ready.exclude(thread__flow__in=paused)
-        now, resends = time.monotonic(), {}
-        for bulk in QUEUES:
-            oldest = ready.filter(bulk=bulk).order_by("due_at").values_list("thread_id", "path", "due_at", "step")
-            stalled = None
-            for thread_id, path, due_at, step in oldest[:RESENDS_PER_QUEUE]:
-                resend = self._resends.get((thread_id, path, due_at), Resend(now, then_after=1))
-                if stalled is None:
-                    stalled = self._is_stalled(bulk, (thread_id, path, due_at), now)
-                # A first attempt has a message on its way, unless its queue has stopped moving. A back-off has none.
-                if (step or stalled) and resend.at <= now and broker.wake(thread_id, bulk=bulk):
-                    resend = Resend(now + resend.then_after, min(resend.then_after * 2, config().lease_seconds))
-                resends[thread_id, path, due_at] = resend
-        self._resends = resends
+    def _re_enqueue(self, lane: Lane) -> dict[Ready, Resend]:
+        """Resend messages for the lane's oldest branches, with back-off, so a long queue is not sent twice."""
+        now, oldest = time.monotonic(), oldest_ready(lane)
+        resends = {ready: self._resends.get(ready, Resend(now, then_after=1)) for ready in oldest}
+        stalled = bool(oldest) and self._is_stalled(lane, oldest[0], now)
+        # A first attempt has a message on its way, unless its lane has stopped moving. A back-off has none.
+        due = [ready for ready in oldest if (ready.step or stalled) and resends[ready].at <= now]
+        # Each message for a locked thread would keep one more of a worker's slots waiting.
+        free = lock_free_threads(ready.thread_id for ready in due)
+        for ready in due:
+            if ready.thread_id in free and broker.wake(ready.thread_id, *lane):
+                pause = resends[ready].then_after
+                resends[ready] = Resend(now + pause, min(pause * 2, config().lease_seconds))
+        return resends
 
-    def _is_stalled(self, bulk: bool, oldest: Due, now: float) -> bool:
-        known, since = self._heads.get(bulk, (None, now))
-        self._heads[bulk] = oldest, since if known == oldest else now
-        return now - self._heads[bulk][1] >= STALLED_SECONDS
+    def _is_stalled(self, lane: Lane, oldest: Ready, now: float) -> bool:
+        known, since = self._heads.get(lane, (None, now))
+        self._heads[lane] = oldest, since if known == oldest else now
+        return now - self._heads[lane][1] >= STALLED_SECONDS
 
 
 def _is_any_due(phases: list[Phase]) -> bool:
     """In plain SQL, since it is all that an idle sweeper does."""
-    where = f"phase IN ({', '.join(['%s'] * len(phases))}) AND bulk IN (%s, %s) AND due_at <= %s"
+    where = f"phase IN ({', '.join(['%s'] * len(phases))}) AND due_at <= %s"
     now = connection.ops.adapt_datetimefield_value(clock.now())
-    return bool(query(f"SELECT 1 FROM {table(Branch).name} WHERE {where} LIMIT 1", *map(str, phases), *QUEUES, now))
+    return bool(query(f"SELECT 1 FROM {table(Branch).name} WHERE {where} LIMIT 1", *map(str, phases), now))
 
 
 class PeriodicTask(NamedTuple):

@@ -32,6 +32,7 @@ from workflow.machine.steps import Job, Worker
 from workflow.models import Branch, Call, Event, Step
 from workflow.runtime.cache import StateCache
 from workflow.runtime.executor import Executor, drive, worker_for
+from workflow.scheduler import scheduler
 from workflow.signing.keys import Keyring, keyring
 from workflow.store import blobs, clock, queries, restores, snapshots
 from workflow.store.pool import pool
@@ -79,7 +80,7 @@ def drive_thread(thread_id: UUID) -> None:
             postpone(state)
             return None
         executor = Executor(flow, store)
-        worker = worker_for(executor, name)
+        worker = worker_for(executor, name, scheduler.queues)
         return executor, worker, claim(state, worker)
 
     try:

@@ -47,8 +47,8 @@ def unsealed_chains() -> int:
 
 
 def _running_heads() -> QuerySet[Thread]:
-    # Name both queues and `due_at`, so that the index of branches serves the query.
-    running = Branch.objects.filter(phase=Phase.RUNNING, bulk__in=[False, True], due_at__isnull=False)
+    # Name `due_at`, so that the index of branches serves the query.
+    running = Branch.objects.filter(phase=Phase.RUNNING, due_at__isnull=False)
     sealed = Leaf.objects.filter(chain=OuterRef("id"), seq__gte=OuterRef("seq"))
     return Thread.objects.filter(~Exists(sealed), id__in=running.values("thread_id"))
 

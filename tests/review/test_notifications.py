@@ -18,7 +18,7 @@ from tests.servers import free_port
 from tests.workflow.web.refunds import Refunds, answer, moved_on
 from vidima import END, START, Flow, Input, State
 from vidima.settings import mail_server
-from workflow.actions import start_thread
+from workflow.actions import start_row
 from workflow.machine.enums import PROGRAM
 
 pytestmark = pytest.mark.django_db(transaction=True)
@@ -82,7 +82,7 @@ def test_mail_arrives_once_after_an_outage_with_a_link_and_no_content(postbox, r
 
 
 def test_a_slow_batch_makes_one_message(postbox, refunds, rita):
-    threads = [start_thread(refunds.flow, {"text": "row"}, by=PROGRAM, bulk=True).id for _ in range(3)]
+    threads = [start_row(refunds.flow, {"text": "row"}, [], by=PROGRAM).id for _ in range(3)]
     for thread_id in threads[:2]:
         moved_on(thread_id)
         assert postbox.after(minutes=5) == []

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from datetime import datetime
 
-from django.db.models import Count, Min, Sum
+from django.db.models import Count, Min, Q, Sum
 from django.http import HttpRequest, HttpResponse
 from ninja import Router
 from prometheus_client import generate_latest
@@ -14,7 +14,7 @@ from review.models import ReviewRequest
 from vidima.api.auth import Bearer
 from vidima.models import Message
 from workflow.health import check_health
-from workflow.machine.enums import Phase, Status
+from workflow.machine.enums import Phase, Priority, Status
 from workflow.models import Branch, Pause, Thread
 from workflow.store import clock
 from workflow.web.permissions import METADATA_AUDITOR, THREAD_READERS
@@ -65,8 +65,8 @@ def _queues() -> Iterator[GaugeMetricFamily]:
     steps = _gauge("steps_due", "Steps that are due and that no worker has taken.", "lane")
     wait = _gauge("oldest_step_due_seconds", "How long the first of them has waited.", "lane")
     due = Branch.objects.filter(phase=Phase.READY, due_at__lte=clock.now())
-    for lane, bulk in (("single", False), ("batch", True)):
-        in_lane = due.filter(bulk=bulk).exclude(thread__flow__in=Pause.objects.values("flow"))
+    for lane, priorities in (("single", Q(priority__gt=Priority.LOW)), ("batch", Q(priority=Priority.LOW))):
+        in_lane = due.filter(priorities).exclude(thread__flow__in=Pause.objects.values("flow"))
         found = in_lane.aggregate(count=Count("*"), since=Min("due_at"))
         steps.add_metric([lane], found["count"])
         wait.add_metric([lane], _age(found["since"]))

@@ -14,7 +14,7 @@ from vidima.api.base import Body, Limit, Name, Page, Time, invalid, page_of
 from workflow import actions, serializers
 from workflow.actions import send_value
 from workflow.errors import InvalidInput, Refused
-from workflow.machine.enums import MAX_COMMENT_LENGTH, Status, StepStatus
+from workflow.machine.enums import MAX_COMMENT_LENGTH, Priority, PriorityName, Status, StepStatus
 from workflow.models import Thread
 from workflow.runtime.registry import flow_named
 from workflow.web.pagination import PAGE_SIZE
@@ -37,6 +37,7 @@ class Summary(BaseModel):
     outcome: Literal["approved", "rejected", "expired"] | None = Field(
         description="How its last gate ended. Null if it met none, or if that gate has not ended in one of these ways."
     )
+    priority: PriorityName
     current_nodes: list[str]
     branch_path: list[str] = Field(description="The nodes visited so far.")
     facts: dict[str, Any]
@@ -102,6 +103,7 @@ class IdempotencyKey(BaseModel):
 class Start(Body):
     flow: str = Field(description="Its newest version is started.")
     input: dict[str, Any] = Field({}, description="A value for each input; `GET /flows` has their schema.")
+    priority: PriorityName = Field("normal", description="Workers take threads of higher priority first.")
 
 
 class Why(Body):
@@ -136,7 +138,9 @@ def start_thread(request: HttpRequest, response: HttpResponse, body: Start, head
         flow = flow_named(body.flow)
     except Refused as refusal:
         raise invalid({"flow": str(refusal)}) from None
-    started = actions.start_thread(flow, body.input, by=caller_of(request).actor, key=header.key)
+    started = actions.start_thread(
+        flow, body.input, by=caller_of(request).actor, key=header.key, priority=Priority.named(body.priority)
+    )
     response["Location"] = reverse("vidima_api:get_thread", args=[started.id])
     return WithStatus(201 if started.is_new else 200, _summary(started.id))
 

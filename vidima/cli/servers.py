@@ -217,24 +217,41 @@ def web_command(host: str, port: int, threads: int, proxy: str | None, inherited
 @click.command("worker")
 @base.workers
 @base.pool
-@click.option("--queue", "queues", multiple=True, help="Take only from this queue: vidima, or vidima.bulk (batches).")
+@click.option(
+    "--queues",
+    "--queue",
+    multiple=True,
+    metavar="NAMES",
+    help="Take only these queues, with commas between. `default` has the nodes that name none.",
+)
 @on_site_when_ready
 def worker_command(workers: int, pool: str, queues: tuple[str, ...]) -> None:
     """Run the nodes of threads.
 
     On SIGTERM it finishes its running steps and starts no others.
     """
-    from vidima.celery import QUEUES
     from vidima.processes.setup import wait_for_database
     from vidima.processes.worker import work
     from workflow.store.queries import register_all
     from workflow.store.restores import require_writable
 
-    if unknown := set(queues) - set(QUEUES):
-        raise click.UsageError(f"There is no queue {min(unknown)}. The queues are {' and '.join(QUEUES)}.")
     wait_for_database(require_writable)
     wait_for_database(register_all)
-    sys.exit(work(pool=pool, concurrency=workers, queues=queues or QUEUES))
+    sys.exit(work(pool=pool, concurrency=workers, queues=_broker_queues(queues)))
+
+
+def _broker_queues(options: Sequence[str]) -> list[str]:
+    """The two halves of the default queue can also be named, as the broker names them."""
+    from workflow.broker import BULK_QUEUE, QUEUE, queue_name
+    from workflow.machine.enums import Priority
+    from workflow.scheduler import known_queues
+
+    known = {queue: {queue_name(queue, priority) for priority in Priority} for queue in sorted(known_queues())}
+    choices = known | {name: {name} for name in (QUEUE, BULK_QUEUE)}
+    chosen = [name.strip() for option in options for name in option.split(",")] or list(known)
+    if unknown := [name for name in chosen if name not in choices]:
+        raise click.UsageError(f"No loaded flow has a queue {unknown[0]!r}. The queues are: {', '.join(choices)}.")
+    return sorted({name for queue in chosen for name in choices[queue]})
 
 
 @contextmanager

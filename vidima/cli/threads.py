@@ -10,7 +10,7 @@ import click
 from vidima.cli import base
 from vidima.cli.base import dollars, join_site, on_site, print_json_array, print_table, printable
 from workflow.errors import Refused
-from workflow.machine.enums import Actor, Status
+from workflow.machine.enums import PRIORITY_NAMES, Actor, Priority, Status
 
 if TYPE_CHECKING:
     from workflow.batches.readers.table import Conventions
@@ -249,6 +249,7 @@ def _pairs(context: click.Context, option: click.Parameter, given: tuple[str, ..
     metavar="INPUT=HEADING",
     help="Take an input from a column of another name.",
 )
+@click.option("--priority", type=click.Choice(PRIORITY_NAMES), help="The default is normal. A file's threads are low.")
 @click.option("--skip-bad-rows", is_flag=True, help="Start the good rows of a file that has bad ones.")
 @click.option(
     "--repeats",
@@ -260,6 +261,7 @@ def start_command(
     values: str | None,
     file: BinaryIO | None,
     key: str | None,
+    priority: str | None,
     wait: bool,
     skip_bad_rows: bool,
     repeats: str | None,
@@ -273,6 +275,8 @@ def start_command(
         raise click.UsageError("Give either --input or --file.")
     if key == "":
         raise click.UsageError("--key is empty.")
+    if file and priority not in (None, "low"):
+        raise click.UsageError("The threads of a file have low priority. --priority is for --input.")
 
     join_site()
 
@@ -284,12 +288,12 @@ def start_command(
     if file:
         ids = _start_file(flow, file, key, Conventions(**conventions), skip_bad_rows=skip_bad_rows, repeats=repeats)
     else:
-        ids = _start_one(flow, values or "", key)
+        ids = _start_one(flow, values or "", key, Priority.named(priority or "normal"))
     if wait:
         click.echo(", ".join(f"{count:,} {status}" for status, count in wait_for(ids).most_common()), err=True)
 
 
-def _start_one(flow: "Flow[Any]", text: str, key: str | None) -> list[str]:
+def _start_one(flow: "Flow[Any]", text: str, key: str | None, priority: Priority) -> list[str]:
     from workflow.actions import start_thread
     from workflow.definition.stored_json import read_json
 
@@ -299,7 +303,7 @@ def _start_one(flow: "Flow[Any]", text: str, key: str | None) -> list[str]:
         raise click.BadParameter(f"it is not JSON: {error}", param_hint="--input") from error
     if not isinstance(values, dict):
         raise click.BadParameter('it must be a JSON object, such as {"text": "Hello"}', param_hint="--input")
-    id = str(start_thread(flow, values, by=Actor.command(), key=key).id)
+    id = str(start_thread(flow, values, by=Actor.command(), key=key, priority=priority).id)
     click.echo(id)
     return [id]
 

@@ -11,9 +11,11 @@ from celery import signals
 from celery.exceptions import SecurityWarning
 from django.db import close_old_connections, connection, connections
 
+from vidima.processes.watchdog import Watchdog
 from workflow import worker
-from workflow.broker import BULK_QUEUE, QUEUE, celery_app
+from workflow.broker import celery_app, node_queues
 from workflow.health import WORKER, start_heartbeat
+from workflow.scheduler import scheduler
 from workflow.signals import run_deferred
 
 
@@ -21,6 +23,7 @@ def join_celery() -> None:
     """Register the task and the Celery signals that every worker needs, also a host site's own."""
     import_module("workflow.tasks")
     signals.worker_init.connect(run_deferred)  # before the pool forks
+    signals.worker_init.connect(_serve_queues)
     signals.worker_ready.connect(_report_alive)
     signals.worker_shutting_down.connect(_stop_claiming)
 
@@ -48,10 +51,16 @@ def work(*, pool: str, concurrency: int, queues: Sequence[str]) -> int:
     return worker.exitcode or 0
 
 
+def _serve_queues(sender: Any, **_: object) -> None:
+    scheduler.serve(sender.app.amqp.queues.consume_from)
+
+
 def _report_alive(sender: Any, **_: object) -> None:
     # A host site's worker may take none of Vidima's queues.
-    if queues := [name for name in (QUEUE, BULK_QUEUE) if name in sender.app.amqp.queues.consume_from]:
-        stop_heartbeat = start_heartbeat(WORKER, queues=queues)
+    if queues := [name for name in sender.app.amqp.queues.consume_from if node_queues([name])]:
+        watchdog = Watchdog(sender, queues)
+        watchdog.start()
+        stop_heartbeat = start_heartbeat(WORKER, queues=queues, is_stalled=watchdog.is_stalled)
         signals.worker_shutdown.connect(lambda **_: stop_heartbeat(), weak=False)
 
 

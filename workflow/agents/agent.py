@@ -42,6 +42,7 @@ class ToolOptions(TypedDict, total=False):
     attempts: int
     timeout: timedelta
     key_ttl: timedelta
+    queue: str
     probe: Callable[[Any, Context], object]  # gives the tool's result, or None if the service has not seen ctx.key
 
 

@@ -18,7 +18,7 @@ from workflow.batches.repeats import ChoiceNeeded, Earlier, Repeats, batch_keys,
 from workflow.batches.rows import CheckedFile, forget_rows, read_within_limit, sent_rows, storable
 from workflow.definition.stored_json import Json
 from workflow.errors import FlowError, InvalidInput, Refused, cause_of
-from workflow.machine.enums import LIVE, Actor, Phase, checked_comment, one_line
+from workflow.machine.enums import LIVE, Actor, Phase, Priority, checked_comment, one_line
 from workflow.machine.reasons import Code
 from workflow.models import Branch, Definition, Thread
 from workflow.models.operations import (
@@ -226,7 +226,7 @@ def feed_batches() -> None:
 
 def _feed(batch: Batch) -> int:
     queued = Branch.objects.filter(
-        phase=Phase.READY, bulk=True, due_at__isnull=False, thread__batch_rows__batch=batch.id
+        phase=Phase.READY, priority=Priority.LOW, due_at__isnull=False, thread__batch_rows__batch=batch.id
     )
     if queued[:QUEUED_AT_MOST].count() >= QUEUED_AT_MOST:
         return 0

@@ -11,6 +11,7 @@ from workflow.signing.canonical import digest_of
 
 START, END, FAIL = "START", "END", "FAIL"
 NEXT = "next"  # the label of a plain edge
+DEFAULT_QUEUE = "default"
 
 Path = tuple[str, ...]  # keys in stored JSON; `*` stands for every item
 Rule = Literal["input", "replace", "local", "append", "sum"]
@@ -48,6 +49,7 @@ class Limits(Spec):
     at_once: int | None = None
     expires_after_seconds: float | None = None
     has_probe: bool = False
+    queue: str = DEFAULT_QUEUE
 
 
 class GateSpec(Spec):

@@ -42,7 +42,7 @@ def claim(state: ThreadState, worker: Worker, *, prefer: str | None = None) -> J
         if running.worker == worker.name:
             return _job(state, running)
 
-    while branch := _next_due(state, prefer):
+    while branch := _next_due(state, worker, prefer):
         if branch.task != JobKind.ATTEMPT or _begin_attempt(state, branch, worker):
             state.set_phase(branch, Phase.RUNNING, state.now + timedelta(seconds=config().lease_seconds))
             branch.worker = worker.name
@@ -71,9 +71,14 @@ def postpone(state: ThreadState) -> None:
             state.lacks_definition = True
 
 
-def _next_due(state: ThreadState, prefer: str | None) -> BranchRecord | None:
+def _next_due(state: ThreadState, worker: Worker, prefer: str | None) -> BranchRecord | None:
     advance(state)
     due = [branch for branch in state.in_phase(Phase.READY) if claimable(state, branch)]
+    for branch in due:
+        if branch.queue != state.node(branch).limits.queue:  # the flow's code has changed since
+            branch.queue = state.node(branch).limits.queue
+            state.save_branch(branch)
+    due = [branch for branch in due if worker.takes(branch.queue)]
     return next((branch for branch in due if branch.path == prefer), due[0] if due else None)
 
 
@@ -195,6 +200,8 @@ def _attempt_succeeded(state: ThreadState, branch: BranchRecord, done: Done) -> 
     close_step(state, step, StepStatus.COMPLETED, Code.CHANGED_IN_PLACE() if done.lost_change else "", by=WORKER)
     state.thread.facts |= done.facts
     branch_state.visit.in_doubt = False
+    if state.node(branch).is_effect:
+        state.end_urgency(branch)
     if not branch_state.visit.rechecking_for:
         for field in done.written:
             branch_state.counters.forget_edits(field)

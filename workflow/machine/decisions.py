@@ -9,7 +9,7 @@ from workflow.errors import Refused, Unverified
 from workflow.machine import gates
 from workflow.machine.blobs import BlobRecord
 from workflow.machine.chain import EventRecord
-from workflow.machine.enums import Actor, Kind, Outcome, Phase, checked_comment
+from workflow.machine.enums import Actor, Kind, Outcome, Phase, Priority, checked_comment
 from workflow.machine.gates import close_gate, request_of
 from workflow.machine.patches import pack, path_of
 from workflow.machine.reasons import Code, Explanation
@@ -88,7 +88,7 @@ def decide(state: ThreadState, opened: int, decision_input: DecisionInput) -> Ev
     state.current_step(branch).output_ref = patch_ref
     close_gate(state, branch, outcome, votes, comment_ref, by=by)
     branch.state.counters.person_decided()
-    branch.bulk = False  # work that a person has just unblocked does not queue behind a batch
+    branch.priority = Priority.URGENT
     because = Explanation(DECIDED_BY[outcome](*(each.name for each in votes)), comment)
     if edit_rules:
         branch.state.counters.edits.setdefault(gate.subject, {})[opened] = edit_rules

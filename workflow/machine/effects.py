@@ -5,7 +5,18 @@ from dataclasses import dataclass
 from workflow.errors import Refused
 from workflow.machine import gates, patches
 from workflow.machine.chain import EventRecord
-from workflow.machine.enums import WORKER, Actor, Answer, Cause, JobKind, Kind, Phase, StepStatus, checked_comment
+from workflow.machine.enums import (
+    WORKER,
+    Actor,
+    Answer,
+    Cause,
+    JobKind,
+    Kind,
+    Phase,
+    Priority,
+    StepStatus,
+    checked_comment,
+)
 from workflow.machine.reasons import Code, Explanation
 from workflow.machine.state import BranchRecord, ThreadState
 from workflow.machine.steps import Done, Failed, Job, Result, close_step, restate_step
@@ -133,7 +144,7 @@ def settle(state: ThreadState, held: int, settlement: Settlement) -> EventRecord
         **claims,
     )
     event = changeset.append(Kind.EFFECT_SETTLED, by, {**claims, "envelope": sign(statement, state.keys())})
-    branch.bulk = False
+    branch.priority = Priority.URGENT
     branch.state.counters.person_decided()
 
     if answer == Answer.HAPPENED:

@@ -2,8 +2,8 @@
 
 import getpass
 from dataclasses import dataclass
-from enum import StrEnum
-from typing import Any, Self
+from enum import IntEnum, StrEnum
+from typing import Any, Literal, Self, get_args
 
 from workflow.errors import Refused
 
@@ -52,6 +52,27 @@ class Status(StrEnum):
 
 ENDED = (Status.COMPLETED, Status.FAILED, Status.CANCELLED)
 LIVE = tuple(status for status in Status if status not in ENDED)
+
+
+class Priority(IntEnum):
+    LOW = 0
+    NORMAL = 1
+    HIGH = 2
+    URGENT = 3  # of a branch, from a person's decision until its effect has run or it waits again
+
+    @classmethod
+    def named(cls, name: str) -> "Priority":
+        if name not in PRIORITY_NAMES:
+            raise Refused(f"There is no priority {name!r}. Use low, normal or high.")
+        return cls[name.upper()]
+
+    @property
+    def label(self) -> str:
+        return self.name.lower()
+
+
+PriorityName = Literal["low", "normal", "high"]
+PRIORITY_NAMES: tuple[PriorityName, ...] = get_args(PriorityName)
 
 
 class Cause(StrEnum):

@@ -53,7 +53,7 @@ def start(state: ThreadState, inputs: bytes, budget: Budget, *, by: Actor) -> No
         path=patches.ROOT,
         place=patches.INPUTS,
         node=START,
-        bulk=thread.bulk,
+        priority=thread.priority,
         state=BranchState(format=2),
     )
     state.save_branch(root)

@@ -12,11 +12,11 @@ from uuid import UUID
 
 from pydantic import BaseModel, Field
 
-from workflow.definition.graph import Graph, NodeSpec
+from workflow.definition.graph import DEFAULT_QUEUE, Graph, NodeSpec
 from workflow.machine import patches
 from workflow.machine.blobs import MIN_MESSAGE_BYTES, MIN_VALUE_BYTES, BlobRecord, BlobWriter, Listed, StoredBlobs
 from workflow.machine.chain import ChainWriter, EventRecord
-from workflow.machine.enums import CallStatus, Cause, JobKind, Outcome, Phase, Status
+from workflow.machine.enums import CallStatus, Cause, JobKind, Outcome, Phase, Priority, Status
 from workflow.signing.keys import Keyring
 
 # A map can have a thousand items in these phases. They are loaded only when a rule asks for them.
@@ -193,6 +193,7 @@ class ThreadRecord(Spend):
     key_rank: int = 0
     input_digests: list[str] | None = None
     bulk: bool = False
+    priority: int = Priority.NORMAL
     started_by: str
     started_by_name: str = ""
     input_ref: str = ""
@@ -232,7 +233,8 @@ class BranchRecord:
     step: int | None = None
     worker: str = ""
     due_at: datetime | None = None
-    bulk: bool = False
+    queue: str = DEFAULT_QUEUE
+    priority: int = Priority.NORMAL
     state: BranchState
 
     @property
@@ -469,7 +471,16 @@ class ThreadState:
         branch.phase, branch.due_at, branch.worker = phase, due_at, ""
         if branch.state.visit.deferred:
             branch.state.visit.deferred = ""
+        if phase == Phase.READY:
+            branch.queue = self.node(branch).limits.queue
+        elif phase in (Phase.REVIEW, Phase.WAITING):
+            self.end_urgency(branch)
         self.save_branch(branch)
+
+    def end_urgency(self, branch: BranchRecord) -> None:
+        """It does not go back to low priority, so what a person has unblocked never waits behind a batch."""
+        if branch.priority == Priority.URGENT:
+            branch.priority = max(self.thread.priority, Priority.NORMAL)
 
     def save_branch(self, branch: BranchRecord) -> None:
         self.branches[branch.path] = self.changeset.branches[branch.path] = branch

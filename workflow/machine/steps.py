@@ -26,6 +26,10 @@ class Worker:
 
     name: str
     sources: Mapping[str, str]  # node to the digest of its source
+    queues: frozenset[str] | None = None  # whose nodes it may run; None means all
+
+    def takes(self, queue: str) -> bool:
+        return self.queues is None or queue in self.queues
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -226,7 +226,7 @@ def _step_split(state: ThreadState, parent: BranchRecord, slots: "_Slots") -> bo
         place=patches.extend(path, 0),
         node=parent.node,
         step=parent.step,
-        bulk=parent.bulk,
+        priority=parent.priority,
         state=branch_state,
     )
     state.save_branch(child)

@@ -1,6 +1,7 @@
 """Batches, bulk actions, daily totals, process heartbeats, and the records of restores."""
 
 from collections.abc import Sequence
+from datetime import datetime, timedelta
 from enum import StrEnum
 
 from django.db import models
@@ -8,6 +9,8 @@ from django.db import models
 from workflow.models.fields import DIGEST_LENGTH, JSONText
 from workflow.models.threads import Thread
 from workflow.signing.keys import keyed_hash
+
+SILENT_AFTER = timedelta(seconds=35)  # a process with no heartbeat for this long counts as stopped
 
 
 class Upload(models.Model):
@@ -138,7 +141,12 @@ class ProcessHeartbeat(models.Model):
     process = models.TextField()  # host and process id
     queues = JSONText(default=list)  # that a worker takes from
     reaches_broker = models.BooleanField()
+    stalled = models.BooleanField(default=False)  # a worker has room, and receives none of the messages that wait
     seen_at = models.DateTimeField()
+
+    @classmethod
+    def alive(cls, now: datetime) -> models.QuerySet["ProcessHeartbeat"]:
+        return cls.objects.filter(seen_at__gte=now - SILENT_AFTER)
 
 
 class Restore(models.Model):

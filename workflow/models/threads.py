@@ -9,9 +9,9 @@ from functools import cached_property
 
 from django.db import models
 
-from workflow.definition.graph import EFFECTS, Graph
+from workflow.definition.graph import DEFAULT_QUEUE, EFFECTS, Graph
 from workflow.machine.chain import EventRecord
-from workflow.machine.enums import ENDED
+from workflow.machine.enums import ENDED, Priority
 from workflow.machine.patches import visit_key
 from workflow.models.fields import DIGEST_LENGTH, JSONText
 from workflow.money import from_nanos
@@ -124,7 +124,8 @@ class Thread(Spend):
     # Release 0.1 let several threads of a flow have one key. This tells those apart, and is 0 for any other.
     key_rank = models.IntegerField(default=0)
     input_digests = JSONText(null=True)  # tell whether a start with the same key has the same inputs
-    bulk = models.BooleanField(default=False)
+    bulk = models.BooleanField(default=False)  # a batch started it
+    priority = models.SmallIntegerField(default=Priority.NORMAL.value)
     started_by = models.TextField()  # an Actor's id
     started_by_name = models.TextField()
     input_ref = models.CharField(max_length=DIGEST_LENGTH)  # the patch that holds inputs and defaults
@@ -177,6 +178,10 @@ class Thread(Spend):
     def has_ended(self) -> bool:
         return self.status in ENDED
 
+    @property
+    def priority_name(self) -> str:
+        return Priority(self.priority).label
+
 
 class Branch(models.Model):
     """The position of one branch of a thread. These rows are the queue: whatever is due is in this table."""
@@ -191,15 +196,19 @@ class Branch(models.Model):
     step = models.IntegerField(null=True)  # number of this visit's newest step record
     worker = models.TextField(default="")
     due_at = models.DateTimeField(null=True)
-    bulk = models.BooleanField(default=False)
+    queue = models.TextField(default=DEFAULT_QUEUE)  # of its node, while it is ready
+    priority = models.SmallIntegerField(default=Priority.NORMAL.value)
     state = JSONText()
     attempt = models.TextField(null=True)  # while one runs, its row of `Step` as JSON
 
     class Meta:
         indexes = [
             models.Index(
-                fields=["phase", "bulk", "due_at"], condition=models.Q(due_at__isnull=False), name="vidima_branch_due"
-            )
+                fields=["phase", "due_at"], condition=models.Q(due_at__isnull=False), name="vidima_branch_due"
+            ),
+            models.Index(
+                fields=["queue", "priority", "due_at"], condition=models.Q(phase="ready"), name="vidima_branch_ready"
+            ),
         ]
 
 

@@ -82,8 +82,8 @@ def _commit(job: Job, result: Result, next_worker: Worker | None, state: ThreadS
     return in_time, claim(state, next_worker, prefer=job.path) if next_worker else None
 
 
-def worker_for(executor: Executor, name: str) -> Worker:
-    return Worker(name, {node.name: node.source_digest for node in executor.flow.nodes.values()})
+def worker_for(executor: Executor, name: str, queues: frozenset[str] | None = None) -> Worker:
+    return Worker(name, {node.name: node.source_digest for node in executor.flow.nodes.values()}, queues)
 
 
 class Executor:

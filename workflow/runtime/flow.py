@@ -39,6 +39,8 @@ Declare = Callable[[Callable[[S, Context], Patch | Awaitable[Patch]]], Node]
 DeclareGuarded = Callable[[Callable[[S, Context, Approved[T]], Patch | Awaitable[Patch]]], Node]
 
 _NAME = re.compile(r"\w[\w.-]{0,99}")
+_QUEUE = re.compile(r"[a-z0-9][a-z0-9_-]{0,49}")
+_RESERVED_QUEUES = ("vidima", "bulk")
 
 
 class Options(TypedDict, total=False):
@@ -47,6 +49,7 @@ class Options(TypedDict, total=False):
     max_visits: int  # since a person last decided; per item inside a map; every cycle needs one
     max_calls: int  # model and tool calls per attempt; default 25
     timeout: timedelta  # default 10 minutes
+    queue: str  # only workers that take this queue run the node
 
 
 class RetryOptions(Options, total=False):
@@ -355,7 +358,16 @@ class _GraphBuilder:
         for option in ("timeout", "key_ttl"):
             if option in given:
                 limits[f"{option}_seconds"] = self.seconds(name, option, given[option])
+        if "queue" in given:
+            limits["queue"] = self._queue(name, given["queue"])
         return Limits(**limits)
+
+    def _queue(self, owner: str, queue: object) -> str:
+        if not (isinstance(queue, str) and _QUEUE.fullmatch(queue)):
+            raise self.error(f"`queue` of {owner} must be up to 50 small letters, digits, `_` and `-`, such as erp.")
+        if queue in _RESERVED_QUEUES:
+            raise self.error(f"`queue` of {owner} cannot be {queue}, a name that Vidima uses itself.")
+        return queue
 
     def graph(self, daily_nanos: int | None) -> Graph:
         fields = {name: FieldSpec(rule=each.rule, type=describe(each.annotation)) for name, each in self.fields.items()}

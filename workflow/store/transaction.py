@@ -20,7 +20,7 @@ from workflow.machine.chain import INSTALLATION, ChainWriter
 from workflow.machine.enums import Actor
 from workflow.machine.lifecycle import conclude
 from workflow.machine.state import ThreadState
-from workflow.models import Installation
+from workflow.models import Installation, Thread
 from workflow.runtime import failpoints
 from workflow.signals import event_committed, event_recorded, installation_event_recorded
 from workflow.signing.envelopes import Envelope, signer_of
@@ -28,6 +28,7 @@ from workflow.store import clock
 from workflow.store.commits import Commit, WriteResult, write_chain, write_commits
 from workflow.store.committer import committer
 from workflow.store.queries import load_state, thread_uuid
+from workflow.store.sql import query, table
 
 T = TypeVar("T")
 
@@ -52,6 +53,18 @@ def change_state(thread_id: UUID, rule: Callable[[ThreadState], T]) -> tuple[Thr
             # Under the lock, a commit is stale only if another thread has just used the flow's daily budget.
             if state.changeset.is_empty or commit(state):
                 return state, outcome
+
+
+def lock_free_threads(thread_ids: Iterable[UUID]) -> set[UUID]:
+    """Lock those of the threads that nobody else has locked, and return them. It never waits for a row.
+
+    Outside a transaction the locks end at once, so it just tells which threads are free.
+    """
+    ids = list(thread_ids)
+    if not ids or connection.vendor == "sqlite":  # which has no row locks
+        return set(ids)
+    free = query(f"SELECT id FROM {table(Thread).name} WHERE id = ANY(%s) FOR NO KEY UPDATE SKIP LOCKED", ids)
+    return {thread_id for (thread_id,) in free}
 
 
 def apply(state: ThreadState, rule: Callable[[ThreadState], T]) -> T:
@@ -87,7 +100,7 @@ def _after_commit(state: ThreadState) -> None:
     failpoints.reach(failpoints.Point.AFTER_COMMIT, state)
     for branch in state.changeset.branches.values():
         if claimable(state, branch):
-            broker.wake(state.thread.id, bulk=branch.bulk)
+            broker.wake(state.thread.id, branch.queue, branch.priority)
     for event in state.changeset.events:
         event_committed.send(event.kind, event=event, thread=state.thread)
 

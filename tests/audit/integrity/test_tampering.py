@@ -23,7 +23,7 @@ pytestmark = pytest.mark.django_db
 
 # Columns that no event states. docs/evidence.md lists them.
 UNCOVERED = {
-    Thread: {"key_digest", "key_rank", "input_digests", "bulk", "current_nodes", "revision", "updated_at"},
+    Thread: {"key_digest", "key_rank", "input_digests", "bulk", "priority", "current_nodes", "revision", "updated_at"},
     Delivery: {"key_digest", "value_digests"},
     Decision: {"id"},
     UnknownOutcome: {"probe", "probed_at", "probe_error_ref"},

@@ -13,7 +13,7 @@ from uuid import uuid4
 from django.conf import settings
 from workflow.broker import wake
 settings.configure(VIDIMA_CELERY_APP="vidima.celery.app")
-print("sent" if wake(uuid4(), bulk=False) else "gave up")
+print("sent" if wake(uuid4()) else "gave up")
 """
 
 

@@ -82,7 +82,7 @@ def test_a_value_that_races_the_deadline_ends_the_wait_once():
 @pytest.mark.django_db(transaction=True)
 def test_a_thread_started_in_a_transaction_is_woken_after_the_commit_or_never(monkeypatch):
     woken = []
-    monkeypatch.setattr(broker, "wake", lambda thread_id, bulk: woken.append(thread_id))
+    monkeypatch.setattr(broker, "wake", lambda thread_id, *lane: woken.append(thread_id))
     with pytest.raises(ZeroDivisionError), transaction.atomic():
         start(collecting())
         _ = 1 / 0

@@ -11,7 +11,7 @@ from pytest_django.asserts import assertContains, assertNotContains
 from tests.harness import run, start, work
 from vidima import END, START, Append, Fatal, Flow, Input, Patch, State
 from workflow import health
-from workflow.actions import pause_flow, start_thread
+from workflow.actions import pause_flow, start_row
 from workflow.broker import BULK_QUEUE, QUEUE
 from workflow.health import SWEEPER, WORKER
 from workflow.machine.enums import PROGRAM
@@ -91,7 +91,7 @@ def test_what_nobody_takes_is_stuck_unless_it_is_paused_or_queues_in_a_moving_ba
 
     flow = jobs()
     single = start(flow).id
-    row, other = (start_thread(flow, {}, by=PROGRAM, bulk=True).id for _ in range(2))
+    row, other = (start_row(flow, {}, [], by=PROGRAM).id for _ in range(2))
     assert stuck() == set()
     clock.shift += timedelta(minutes=3)
     assert stuck() == {single, row, other}

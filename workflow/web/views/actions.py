@@ -14,7 +14,7 @@ from django.views.decorators.http import require_http_methods, require_safe
 from workflow.actions import cancel_thread, raise_budget, retry_thread, send_value, start_thread
 from workflow.definition.values import Budget
 from workflow.errors import FlowError, InvalidInput, Refused, Unverified
-from workflow.machine.enums import Actor, Cause, Kind, Phase, Status
+from workflow.machine.enums import PRIORITY_NAMES, Actor, Cause, Kind, Phase, Priority, Status
 from workflow.machine.lifecycle import why_no_retry
 from workflow.machine.patches import unpack
 from workflow.machine.state import ThreadRecord
@@ -57,12 +57,13 @@ def start(request: HttpRequest, name: str) -> HttpResponse:
     posted = request.POST if request.method == "POST" else None
     initial = _copied_inputs(earlier, flow) if earlier else {}
     form = TypedForm(_inputs_of(flow), posted, files=request.FILES, initial=initial)
+    priority = request.POST.get("_priority", earlier.priority_name if earlier else "normal")
     if form.is_valid():
         by = Actor.of(request.user)
         # Each rendering of the form has its own `_key`, so a double click starts one thread.
         key = f"form:{by.id}:{request.POST.urlencode()}" if request.POST.get("_key") else None
         try:
-            started = start_thread(flow, form.values, by=by, key=key, validated=True)
+            started = start_thread(flow, form.values, by=by, key=key, priority=Priority.named(priority), validated=True)
         except KeyReused:
             form.add_error(None, "This form was already sent, with another file. Send it again for a new thread.")
         except InvalidInput as invalid:
@@ -73,6 +74,7 @@ def start(request: HttpRequest, name: str) -> HttpResponse:
         else:
             return redirect("vidima_workflow:thread", started.id)
     context = {"flow": flow, "form": form, "key": uuid.uuid4().hex, "earlier": earlier}
+    context |= {"priority": priority, "priorities": PRIORITY_NAMES}
     return render(request, "vidima/threads/start.html", context, status=422 if form.errors else 200)
 
 

@@ -39,7 +39,7 @@ from workflow.batches.results import Progress, progress_of
 from workflow.definition.stored_json import TAG
 from workflow.errors import Refused
 from workflow.health import check_health
-from workflow.machine.enums import LIVE, Actor, Cause, Phase, Status, StepStatus, one_line
+from workflow.machine.enums import LIVE, Actor, Cause, Phase, Priority, Status, StepStatus, one_line
 from workflow.machine.reasons import read
 from workflow.machine.wording import sentence
 from workflow.models import Batch, Branch, BulkAction, Call, Definition, Pause, StoredStep, Thread
@@ -350,17 +350,16 @@ def _cutoff() -> datetime:
 
 
 def _unclaimed() -> Q:
-    # Batch rows may queue for a long time, so they are stuck only when none of them makes progress.
-    moving = Thread.objects.filter(bulk=True, updated_at__gte=_cutoff(), step_count__gt=0)
-    long_queued = Branch.objects.filter(phase=Phase.READY, bulk=True, due_at__lt=_cutoff())
-    queues = [False, True] if long_queued.exists() and not moving.exists() else [False]
-    overdue = Q(phase=Phase.READY, bulk__in=queues, due_at__lt=_cutoff())
+    # Threads of low priority may queue for a long time, so they are stuck only when none of them makes progress.
+    moving = Thread.objects.filter(priority=Priority.LOW, updated_at__gte=_cutoff(), step_count__gt=0)
+    overdue = Q(phase=Phase.READY, due_at__lt=_cutoff())
+    if not Branch.objects.filter(overdue, priority=Priority.LOW).exists() or moving.exists():
+        overdue &= Q(priority__gt=Priority.LOW)
     return overdue & ~Q(thread__flow__in=Pause.objects.values("flow")) & ~Q(thread__cause=Cause.NO_DEFINITION)
 
 
 def _past_deadline() -> Q:
-    # Name both queues, so that the index on (phase, bulk) serves the query.
-    return Q(phase__in=[Phase.RUNNING, Phase.REVIEW, Phase.WAITING], bulk__in=[False, True], due_at__lt=_cutoff())
+    return Q(phase__in=[Phase.RUNNING, Phase.REVIEW, Phase.WAITING], due_at__lt=_cutoff())
 
 
 def _lacking_code() -> Q:

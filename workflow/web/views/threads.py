@@ -24,6 +24,7 @@ from workflow.machine.patches import unpack
 from workflow.machine.wording import sentence
 from workflow.models import Call, Event, Step, Thread
 from workflow.money import from_nanos
+from workflow.scheduler import missing_workers
 from workflow.store import blobs, queries
 from workflow.text import dollars, label
 from workflow.web import registry
@@ -90,7 +91,7 @@ def open_thread(request: HttpRequest, thread_id: UUID, page: str, **where: Any) 
     return thread, {
         "thread": thread,
         "readable": readable,
-        "standing": standing_of(thread, readable=readable),
+        "standing": missing_workers([thread]).get(thread.id) or standing_of(thread, readable=readable),
         "stand_in": thread.calls.filter(stand_in=True).exists(),
         "actions": registry.thread_actions.render(request, thread),
         "tabs": registry.thread_tabs.render(request, thread),

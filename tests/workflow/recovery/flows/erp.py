@@ -1,0 +1,18 @@
+"""A flow whose one node needs a worker of the queue `erp`."""
+
+from vidima import END, START, Flow, Input, Patch, State
+
+
+class Booking(State):
+    name: Input[str]
+
+
+flow = Flow("booking", Booking)
+
+
+@flow.idempotent(queue="erp")
+def book(booking, ctx):
+    return Patch()
+
+
+flow.chain(START, book, END)
