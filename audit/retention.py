@@ -35,7 +35,7 @@ from workflow.signing.keys import keyring
 from workflow.store import blobs, clock
 from workflow.store.blobs import ContentSize, content_of
 from workflow.store.queries import load_state, thread_uuid
-from workflow.store.transaction import bounded_transaction, change, change_state, installation_chain
+from workflow.store.transaction import bounded_transaction, change, change_state, installation_chain, lock_free_threads
 from workflow.workspaces import remove_workspace
 
 logger = logging.getLogger("vidima.audit")
@@ -191,7 +191,7 @@ def expire_thread(thread_id: UUID, signer: Signer, *, days: int) -> None:
     """Delete an erased thread and its events. Its leaves stay in the log, and a signed tombstone is added."""
     seal(thread_id)
     with transaction.atomic():
-        thread = load_state(thread_id, lock=True).thread
+        thread = _locked_at_once(thread_id)
         if not thread.erased_at or is_held(thread_id):
             raise Refused("This thread is on hold, or has not been erased.")
         if not Leaf.objects.filter(chain=thread_id, seq=thread.seq, head=thread.head).exists():
@@ -260,13 +260,22 @@ def _apply(due: Due, signer: Signer) -> None:
     # Verify first: deleting would hide tampering, such as an end time moved into the past.
     verify_thread(due.thread_id)
     with transaction.atomic():
-        thread = load_state(due.thread_id, lock=True).thread
+        thread = _locked_at_once(due.thread_id)
         if thread.finished_at != due.finished_at:
             raise Refused("It was retried meanwhile.")
         if not thread.erased_at:
             erase_thread(due.thread_id, signer, reason=f"The retention period of {due.days:,} days has passed.")
     if due.action == Action.EXPIRE:
         expire_thread(due.thread_id, signer, days=due.days)
+
+
+def _locked_at_once(thread_id: UUID) -> ThreadRecord:
+    """Retention does not wait for a lock, which would delay every thread after this one."""
+    is_free = lock_free_threads([thread_id])
+    thread = load_state(thread_id, lock=False).thread
+    if not is_free:
+        raise Refused("Another transaction has locked it. The next run tries again.")
+    return thread
 
 
 def _ended_by(threads: QuerySet[Thread], cutoff: datetime) -> Iterator[tuple[UUID, datetime]]:

@@ -30,6 +30,7 @@ from workflow.signing.envelopes import unverified_statement
 from workflow.signing.passkeys import PASSKEY
 from workflow.store import clock
 from workflow.store.queries import graph_with
+from workflow.store.transaction import lock_free_threads
 from workflow.web.permissions import roles_of
 
 _RAISED_PER_RUN = 2_000
@@ -230,13 +231,16 @@ def _claim_refusal(request: ReviewRequest) -> Refused:
 
 def raise_expiring() -> None:
     """Move requests that are near expiry to the head of the queue, and remind their reviewers."""
-    for request in ReviewRequest.objects.filter(rises_at__lte=clock.now()).defer("search_text")[:_RAISED_PER_RUN]:
+    due = ReviewRequest.objects.filter(rises_at__lte=clock.now())
+    # One thread can have more requests than a run takes, so those of locked threads are left out first.
+    free = lock_free_threads(due.order_by().values_list("thread_id", flat=True).distinct()[:_RAISED_PER_RUN])
+    for request in due.filter(thread_id__in=free).defer("search_text")[:_RAISED_PER_RUN]:
         assert request.expires_at is not None
         # Another sweeper may have raised it, and closing a request clears the time too.
         still_due = ReviewRequest.objects.filter(id=request.id, rises_at__isnull=False)
         with transaction.atomic():
-            lock_thread(request.thread_id)
-            if still_due.update(rises_at=None, rank=rank_near_expiry(request.expires_at)):
+            is_ours = lock_free_threads([request.thread_id])
+            if is_ours and still_due.update(rises_at=None, rank=rank_near_expiry(request.expires_at)):
                 post(Notice.Kind.EXPIRING, request)
 
 

@@ -10,7 +10,7 @@ from datetime import timedelta
 from typing import IO, Any, NamedTuple
 from uuid import UUID, uuid4
 
-from django.db import Error, transaction
+from django.db import Error, OperationalError, transaction
 from django.db.models import Exists, OuterRef
 
 from workflow.actions import cancel_thread, retry_thread, start_row
@@ -34,10 +34,11 @@ from workflow.models.operations import (
 from workflow.runtime.flow import Flow
 from workflow.store import clock
 from workflow.store.queries import code_for, ensure_registered
-from workflow.store.transaction import installation_chain
+from workflow.store.transaction import bounded_transaction, installation_chain, is_lock_timeout, lock_free_threads
 
 RETRY, CANCEL = "retry", "cancel"
 _BULK_VERBS = {RETRY: (retry_thread, "Retrying"), CANCEL: (cancel_thread, "Cancelling")}
+_LOCK_SECONDS = 0.5  # for which the sweeper waits, before it goes on to the other batches
 _ITEMS_PER_QUERY = 100
 SECONDS_IN_REQUEST = 2  # how long a page works on a bulk action; the sweeper does the rest
 
@@ -220,8 +221,17 @@ def _leave_to_sweeper(batch: Batch, starts: Starts) -> None:
 
 def feed_batches() -> None:
     """Start rows of each batch in turn, until every batch is finished or has a full queue."""
-    while sum(_feed(batch) for batch in Batch.objects.filter(feeding=True).order_by("created_at")):
-        pass
+    waiting: list[UUID] = []  # for a lock, such as that of an earlier thread that one of their rows repeats
+    started = True
+    while started:
+        started = False
+        for batch in Batch.objects.filter(feeding=True).exclude(id__in=waiting).order_by("created_at"):
+            try:
+                started |= _feed(batch) > 0
+            except OperationalError as error:
+                if not is_lock_timeout(error):
+                    raise
+                waiting.append(batch.id)
 
 
 def _feed(batch: Batch) -> int:
@@ -232,7 +242,8 @@ def _feed(batch: Batch) -> int:
         return 0
     try:
         if flow := code_for(batch.fingerprint):
-            return start_next(batch, flow, _held_start)
+            with bounded_transaction(lock_seconds=_LOCK_SECONDS):
+                return start_next(batch, flow, _held_start)
         trouble = Code.SWEEPER_LACKS_CODE(batch.flow, batch.version)
     except FlowError as error:
         trouble = Code.TEXT(str(error))
@@ -278,26 +289,36 @@ def create_bulk_action(verb: str, thread_ids: Iterable[UUID], *, by: Actor, reas
 
 
 def run_bulk_action(action: BulkAction, *, seconds: float = float("inf")) -> bool:
-    """Work for up to `seconds`, and return whether it is finished. Several processes may run one action."""
+    """Work for up to `seconds`, and return whether it is finished. Several processes may run one action.
+
+    A locked thread is left for the sweeper's next run.
+    """
     until = time.monotonic() + seconds
     items = BulkActionItem.objects.filter(order_id=action.id)
-    while some := list(items.values_list("thread_id", flat=True)[:_ITEMS_PER_QUERY]):
+    locked: set[UUID] = set()
+    while some := list(items.exclude(thread_id__in=locked).values_list("thread_id", flat=True)[:_ITEMS_PER_QUERY]):
         for thread_id in some:
             if time.monotonic() > until:
                 return False
             with transaction.atomic():
-                if items.filter(thread_id=thread_id).delete()[0]:
+                if not lock_free_threads([thread_id]):
+                    locked.add(thread_id)
+                elif items.filter(thread_id=thread_id).delete()[0]:
                     _apply(action, thread_id)
     BulkAction.objects.filter(id=action.id).exclude(
         Exists(BulkActionItem.objects.filter(order=OuterRef("id")))
     ).delete()
-    return True
+    return not locked
 
 
 def run_bulk_actions() -> None:
+    """Run each action in turn, until all are finished or only locked threads are left."""
     while pending := list(BulkAction.objects.order_by("id")):
+        before = BulkActionItem.objects.count()
         for action in pending:
             run_bulk_action(action, seconds=1)
+        if BulkActionItem.objects.count() == before:
+            return
 
 
 def _apply(action: BulkAction, thread_id: UUID) -> None:

@@ -33,6 +33,7 @@ from workflow.store.sql import query, table
 T = TypeVar("T")
 
 CONTENT_EXPORTED = "content.exported"
+LOCK_NOT_AVAILABLE = "55P03"  # SQLSTATE
 _KEY_RETIRED = (
     "The signing key has been rotated, so nothing was saved. Try again. If this comes again, copy "
     "VIDIMA_HOME/keys to this machine from the one that rotated it."
@@ -132,14 +133,23 @@ def refuse_retired_keys(envelopes: Iterable[Envelope]) -> None:
 
 
 @contextmanager
-def bounded_transaction() -> Iterator[None]:
-    """PostgreSQL ends this transaction if it is idle for one lease, so a frozen process cannot keep a thread locked."""
+def bounded_transaction(*, lock_seconds: float | None = None) -> Iterator[None]:
+    """PostgreSQL ends this transaction if it is idle for one lease, so a frozen process cannot keep a thread locked.
+
+    With `lock_seconds`, a longer wait for a row raises an error for which `is_lock_timeout` holds.
+    """
     is_outermost = not connection.in_atomic_block
     with transaction.atomic():
         if is_outermost and connection.vendor == "postgresql":
             with connection.cursor() as cursor:
                 cursor.execute(f"SET LOCAL idle_in_transaction_session_timeout = {config().lease_seconds * 1000:.0f}")
+                if lock_seconds:
+                    cursor.execute(f"SET LOCAL lock_timeout = {lock_seconds * 1000:.0f}")
         yield
+
+
+def is_lock_timeout(error: Exception) -> bool:
+    return getattr(error.__cause__, "sqlstate", None) == LOCK_NOT_AVAILABLE
 
 
 @contextmanager

@@ -158,3 +158,10 @@ def test_what_an_auditor_reads_goes_on_record(operator, caller, refunds):
         assert reader.get(f"threads/{thread_id}").status_code == 200
     reading = Event.objects.get(kind="content.read")
     assert (reading.actor_name, reading.data["thread"]) == ("audrey", str(thread_id))
+
+
+def test_a_start_takes_a_priority_and_a_repeat_keeps_it(operator, refunds):
+    problem(operator.post("threads", CLAIM | {"priority": "urgent"}), 422)
+    first = operator.post("threads", CLAIM | {"priority": "high"}, key="7")
+    again, plain = operator.post("threads", CLAIM, key="7"), operator.post("threads", CLAIM)
+    assert [each.json()["priority"] for each in (first, again, plain)] == ["high", "high", "normal"]

@@ -13,9 +13,11 @@ from openpyxl.utils.escape import unescape
 from pytest_django.asserts import assertContains, assertNotContains
 
 from tests.harness import Handle, in_parallel, work
+from tests.workflow.recovery.test_locked_rows import locked
 from workflow.batches import actions
 from workflow.batches.actions import feed_batches, run_bulk_actions, thread_ids
 from workflow.batches.tasks import forget_content
+from workflow.machine.enums import Priority
 from workflow.machine.wording import sentence
 from workflow.models import Batch, BatchRow, BulkAction, Event, Thread, Upload
 from workflow.runtime.registry import add_flow, forget_added_flows
@@ -212,3 +214,17 @@ def test_an_auditors_look_at_the_names_of_files_is_on_record(person, client_of):
     client_of(person("iris", "auditor")).get(reverse("vidima_workflow:batches"))
     reading = Event.objects.get(kind="content.read")
     assert (reading.actor_name, reading.data) == ("iris", {"page": "batches"})
+
+
+@pytest.mark.postgres
+@pytest.mark.django_db(transaction=True)
+def test_a_batch_that_repeats_a_locked_thread_delays_no_other_batch(operator):
+    started(operator, "text\nold\n")
+    feed_batches()
+    repeating = started(operator, "text\nold\nnew\n", repeats="skip")
+    other = started(operator, numbered(2))
+    with locked(Thread.objects.get()) as do:
+        do(feed_batches)
+        assert (len(states(repeating)), len(states(other))) == (0, 2)
+    feed_batches()
+    assert Thread.objects.filter(priority=Priority.LOW).count() == 4

@@ -4,6 +4,7 @@ from html import unescape
 
 import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
+from django.urls import reverse
 from pytest_django.asserts import assertContains
 
 from tests.harness import work
@@ -74,3 +75,15 @@ def test_a_file_that_does_not_fit_is_refused_beside_its_field(seen, operator, co
     assert "at most" in errors["export"][0]
     assert "Choose a PDF" in errors["receipt"][0]
     assert not Thread.objects.exists()
+
+
+def test_the_form_sets_a_priority_which_outlasts_an_error_and_is_offered_again(seen, operator):
+    def post(day, priority):
+        values = {"day": day, "export": SimpleUploadedFile("a.bin", BINARY), "_priority": priority}
+        return operator.post(reverse("vidima_workflow:start", args=["expenses"]), values)
+
+    assertContains(post("soon", "high"), 'value="high" selected', status_code=422)
+    assertContains(post("2026-01-31", "urgent"), "There is no priority", status_code=422)
+    assertContains(operator.get(post("2026-01-31", "high").url), "<dt>Priority</dt><dd>High</dd>")
+    again = operator.get(reverse("vidima_workflow:start", args=["expenses"]), {"like": Thread.objects.get().id})
+    assertContains(again, 'value="high" selected')
