@@ -39,7 +39,7 @@ from workflow.models import Call, Event, Step
 from workflow.runtime.executor import drive
 from workflow.runtime.flow import Flow
 from workflow.signing.envelopes import unverified_statement
-from workflow.simulation.recordings import Recordings, abridged, in_full, recorded, was_answered
+from workflow.simulation.recordings import Recordings, abridged, answered_calls, in_full, recorded
 from workflow.simulation.simulation import (
     SimulatedExecutor,
     Simulation,
@@ -157,7 +157,8 @@ class Playback(SimulatedExecutor):
         self._recordings: defaultdict[str, Recordings] = defaultdict(lambda: Recordings([]))
         for call in original.calls.values():
             self._calls_by_step[call.step].append(call)
-        answered = [call for call in original.calls.values() if was_answered(call)]
+        self._answered = answered_calls(original)
+        answered = self._answered.values()
         # Abridged first, so that the turns of a conversation share their messages in memory.
         for call, recording in zip(
             answered, in_full(abridged(recorded(original, each) for each in answered)), strict=True
@@ -175,7 +176,7 @@ class Playback(SimulatedExecutor):
             if attempt.number in self._held or attempt.status != StepStatus.COMPLETED:
                 return self._failure_of_effect(attempt)
         elif attempt.status in UNFINISHED_FAULTS:
-            self._charge(job, [call for call in calls if not was_answered(call)])
+            self._charge(job, [call for call in calls if call.number not in self._answered])
             return Failed(UNFINISHED_FAULTS[StepStatus(attempt.status)], attempt.reason)
         result = super().perform(job)
         if isinstance(result, Done) and code_of(attempt.reason) == Code.CHANGED_IN_PLACE:
@@ -213,6 +214,8 @@ class Playback(SimulatedExecutor):
         """A fault with the same result as the recorded one: reconciliation, a retry or the fallback."""
         if attempt.number in self._held:
             return Failed(Fault.FATAL, attempt.reason)
+        if attempt.status == StepStatus.DEFERRED:
+            return Failed(Fault.DEFERRED, attempt.reason)
         fault = FAULT_FOR.get(code_of(attempt.reason), Fault.NOT_PERFORMED)
         return Failed(fault, attempt.reason, self.original.error(attempt), before_effect=True)
 

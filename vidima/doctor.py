@@ -23,6 +23,7 @@ from workflow.signing.envelopes import verified_statement
 from workflow.signing.keys import SIGNING_KEY, key_folder, keyring
 from workflow.store import restores
 from workflow.store.keys import refuse_wrong_secret
+from workflow.store.outages import current_outages
 
 MIN_FREE_BYTES = 1024 * 1024
 
@@ -47,6 +48,7 @@ def examine() -> Iterator[Finding]:
             "flows": _flows,
             "broker": _broker,
             "processes": _processes,
+            "providers": _providers,
             "webhooks": _webhooks,
         }
         for part, check in parts.items():
@@ -141,6 +143,11 @@ def _processes() -> Notes:
         # The broker was checked above, so report it here only if the processes cannot reach it.
         if check.state == State.DOWN or check.name != "broker":
             yield "ok" if check.is_up else "failed", f"{check.finding}. {check.advice}".strip()
+
+
+def _providers() -> Notes:
+    for outage in current_outages():
+        yield "warning", f"{outage.finding}. {outage.advice}"
 
 
 def _webhooks() -> Notes:

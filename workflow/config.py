@@ -31,6 +31,7 @@ class Config(BaseSettings):
     slice_seconds: PositiveFloat = 10
     backoff_seconds: PositiveFloat = 1
     max_backoff_seconds: PositiveFloat = 300
+    max_outage_seconds: Annotated[float, Field(ge=0, le=86_400)] = 1800
     spot_check_share: Annotated[float, Field(ge=0, le=1)] = 0.05
 
     seal_seconds: PositiveFloat = 5

@@ -35,6 +35,7 @@ from workflow.runtime.executor import Executor, drive, worker_for
 from workflow.scheduler import scheduler
 from workflow.signing.keys import Keyring, keyring
 from workflow.store import blobs, clock, queries, restores, snapshots
+from workflow.store.outages import DatabaseOutages
 from workflow.store.pool import pool
 from workflow.store.queries import NoSuchThread, code_for, is_current, load_state, records
 from workflow.store.transaction import apply, change, change_state, commit
@@ -100,6 +101,7 @@ class DatabaseStore:
 
     def __init__(self, thread_id: UUID) -> None:
         self.thread_id = thread_id
+        self.outages = DatabaseOutages(self._retry_on_disconnect)
         self._input_ref = ""
         self._state: ThreadState | None = None
         self._busy = threading.Lock()  # a node may make calls from several threads

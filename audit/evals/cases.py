@@ -25,7 +25,7 @@ from workflow.machine.enums import Actor, CallStatus, Kind, Outcome, Status, Ste
 from workflow.models import Thread
 from workflow.money import MAX_DOLLARS, from_nanos
 from workflow.runtime.registry import flow_with
-from workflow.simulation.recordings import Raised, RecordedCall, abridged, recorded, was_answered
+from workflow.simulation.recordings import Raised, RecordedCall, abridged, answered_calls, recorded
 from workflow.simulation.store import Transcript, budget_of
 from workflow.store import clock
 from workflow.store.queries import graph_with
@@ -306,10 +306,11 @@ def _cost_limits(transcript: Transcript) -> dict[str, Any]:
 def _calls(transcript: Transcript) -> Iterator[RecordedCall]:
     """The calls of each visit's last attempt. Earlier attempts are omitted, so that outages are not replayed."""
     last = {step.number for step in transcript.visits().values() if step.kind not in EFFECTS}
+    answered = answered_calls(transcript)
     for call in (call for call in transcript.calls.values() if call.step in last):
         if call.status == CallStatus.REUSED and call.reused_from:
             yield recorded(transcript, transcript.calls[call.reused_from])
-        elif was_answered(call):
+        elif call.number in answered:
             yield recorded(transcript, call)
 
 

@@ -17,6 +17,7 @@ from workflow.health import check_health
 from workflow.machine.enums import Phase, Priority, Status
 from workflow.models import Branch, Pause, Thread
 from workflow.store import clock
+from workflow.store.outages import OutageState, current_outages
 from workflow.web.permissions import METADATA_AUDITOR, THREAD_READERS
 
 MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -33,7 +34,7 @@ def get_metrics(request: HttpRequest) -> HttpResponse:
 
 class Gauges(Collector):
     def collect(self) -> Iterator[GaugeMetricFamily]:
-        for family in (_health, _threads, _queues, _requests, _webhooks):
+        for family in (_health, _threads, _queues, _providers, _requests, _webhooks):
             yield from family()
 
 
@@ -71,6 +72,16 @@ def _queues() -> Iterator[GaugeMetricFamily]:
         steps.add_metric([lane], found["count"])
         wait.add_metric([lane], _age(found["since"]))
     return iter((steps, wait))
+
+
+def _providers() -> Iterator[GaugeMetricFamily]:
+    states = _gauge("provider_outage", "1 for the state of a model that is in an outage.", "model", "state")
+    age = _gauge("provider_outage_seconds", "How long ago its outage began.", "model")
+    for outage in current_outages():
+        for state in OutageState:
+            states.add_metric([outage.endpoint, state], state == outage.state)
+        age.add_metric([outage.endpoint], _age(outage.since))
+    return iter((states, age))
 
 
 def _requests() -> Iterator[GaugeMetricFamily]:

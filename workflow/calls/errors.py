@@ -20,6 +20,9 @@ _named_as_keys: set[str] = set()
 class ModelUnavailable(TryLater):
     """The model's server was busy, failing or unreachable."""
 
+    is_outage = False  # it would refuse other requests too
+    waits_for: tuple[str, ...] = ()  # the paused endpoints that its node may wait for, without spending an attempt
+
 
 class ModelRefused(Fatal):
     """The request, the key or the model's name is invalid."""

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import to_json
 
+from workflow.calls.endpoints import endpoint_of
 from workflow.calls.errors import CallFailed, raised, scrub
 from workflow.calls.messages import Completion, Conversation, Message, ToolSchema
 from workflow.calls.models import Model, for_the_log
@@ -121,6 +122,7 @@ class ModelCall:
             body=body,
             messages=listed,
             model=model.name,
+            endpoint="" if model.stand_in else endpoint_of(model),
             stand_in=model.stand_in,
             settings=for_the_log(model.settings),
             price=self.price.as_data() if self.price else None,

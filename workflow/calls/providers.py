@@ -6,6 +6,7 @@ The SDKs' own retries are off, since the engine retries. This module is slow to 
 import asyncio
 import json
 import os
+import re
 import threading
 from collections import deque
 from collections.abc import Coroutine, Iterator, Sequence
@@ -39,13 +40,14 @@ from pydantic_ai.settings import ModelSettings
 from pydantic_ai.tools import ToolDefinition
 from pydantic_core import to_json
 
+from workflow.calls.endpoints import URL_VARIABLES
 from workflow.calls.errors import CallFailed, ModelRefused, ModelUnavailable, is_retryable, key_in, scrub
 from workflow.calls.messages import Completion, Conversation, Message, ToolCall
 from workflow.calls.prices import Usage
 from workflow.definition.stored_json import json_or_none
 from workflow.machine.budgets import CallResult
 from workflow.machine.enums import CallStatus
-from workflow.machine.reasons import Code
+from workflow.machine.reasons import Code, joined
 
 SELF_HOSTED = "self-hosted"
 KEY_VARIABLES = {
@@ -53,14 +55,17 @@ KEY_VARIABLES = {
     "anthropic": ("ANTHROPIC_API_KEY",),
     "google": ("GOOGLE_API_KEY", "GEMINI_API_KEY"),
 }
-URL_VARIABLES = {"openai": "OPENAI_BASE_URL", "anthropic": "ANTHROPIC_BASE_URL", "google": "GOOGLE_GEMINI_BASE_URL"}
 
 CONNECT_SECONDS = 10
 MAX_REQUEST_SECONDS = 3600  # each model has a shorter timeout of its own
 IDLE_CONNECTIONS = 100
 
 MAX_DETAIL_LENGTH = 2000
+BUSY_STATUSES = (429, 503, 529)
 GATEWAY_TIMEOUTS = (504, 524)  # the model behind the gateway may still have finished
+# HTTP 429 for a request that is larger than a whole minute's quota (OpenAI), or for a quota of zero (Google).
+OVER_WHOLE_QUOTA = re.compile(r"Request too large|\blimit: 0(?![.\d])")
+DECIMAL_SECONDS = re.compile(r"\d+\.\d+")
 # Providers' finish reasons for an incomplete answer, which pydantic-ai does not translate.
 INCOMPLETE_REASONS = ("abort", "error", "OTHER", "pause_turn")
 
@@ -260,6 +265,7 @@ def _failure_of(error: Exception, model: ModelSpec) -> CallFailed:
     if isinstance(error, exceptions.ModelConnectionError) and error.phase in ("pool", "connect"):
         where = model.base_url or "its provider"
         unreachable = ModelUnavailable(scrub(f"{model.name} could not be reached at {where}"), seconds=0)
+        unreachable.is_outage = True
         return _failed(Code.UNREACHABLE(), unreachable)
     what = "was sent, and no readable reply came"
     no_reply = ModelUnavailable(f"the request to {model.name} {what}: {_detail(error)}", seconds=0)
@@ -271,13 +277,33 @@ def _by_status(error: exceptions.ModelHTTPError, model: ModelSpec) -> CallFailed
     reason, answered = Code.HTTP_STATUS(status), f"{model.name} answered HTTP {status}"
     if status < 400:
         return _failed(reason, ModelRefused(f"{answered}; check the server's URL"))
-    if is_retryable(status) and not isinstance(error, exceptions.ModelQuotaExceededError):
-        busy = ModelUnavailable(f"{answered}: {_detail(error.body)}", seconds=error.retry_after or 0)
-        return _failed(reason, busy, CallStatus.LOST if status in GATEWAY_TIMEOUTS else CallStatus.FAILED)
+    if is_retryable(status):
+        if not (isinstance(error, exceptions.ModelQuotaExceededError) or _is_over_whole_quota(error)):
+            unavailable = ModelUnavailable(f"{answered}: {_detail(error.body)}", seconds=_retry_after(error))
+            unavailable.is_outage = _is_outage(error)
+            return _failed(reason, unavailable, CallStatus.LOST if status in GATEWAY_TIMEOUTS else CallStatus.FAILED)
+        reason = joined(reason, Code.OVER_QUOTA())
     return _failed(reason, ModelRefused(f"{answered}; {_advice(error, model)}. It said: {_detail(error.body)}"))
 
 
+def _is_outage(error: exceptions.ModelHTTPError) -> bool:
+    is_busy = error.status_code in BUSY_STATUSES or isinstance(error, exceptions.ModelUnavailableError)
+    return is_busy and error.status_code not in GATEWAY_TIMEOUTS and error.provider_retry_hint is not False
+
+
+def _is_over_whole_quota(error: exceptions.ModelHTTPError) -> bool:
+    return error.status_code == 429 and OVER_WHOLE_QUOTA.search(str(error.body)) is not None
+
+
+def _retry_after(error: exceptions.ModelHTTPError) -> float:
+    """pydantic-ai reads `retry-after-ms`, Google's `RetryInfo`, and `Retry-After` as a date or a whole number."""
+    decimal = DECIMAL_SECONDS.fullmatch((error.headers or {}).get("retry-after", ""))
+    return error.retry_after or (float(decimal[0]) if decimal else 0)
+
+
 def _advice(error: exceptions.ModelHTTPError, model: ModelSpec) -> str:
+    if _is_over_whole_quota(error):
+        return "the request is over the account's whole rate limit, so shorten it or raise that limit"
     if isinstance(error, exceptions.ModelQuotaExceededError) or error.status_code == 402:
         return "the account is out of credit or quota, so check its billing"
     if isinstance(error, exceptions.ModelAuthenticationError) or error.status_code in (401, 403):

@@ -86,7 +86,7 @@ def _begin_attempt(state: ThreadState, branch: BranchRecord, worker: Worker) -> 
     if gates.divert(state, branch):
         return False
     node, visit, limit = gates.as_guarded(state, branch), branch.state.visit, config().max_steps
-    out_of_steps = state.thread.step_count - visit.deferrals >= limit
+    out_of_steps = state.thread.step_count >= limit and _steps_spent(state) >= limit
     if visit.in_doubt and (out_of_steps or _key_has_expired(state, branch)):
         code = Code.HELD_OUT_OF_STEPS if out_of_steps else Code.HELD_KEY_EXPIRED
         effects.hold(state, branch, code(read(state.current_step(branch).reason)), by=WORKER)
@@ -94,6 +94,10 @@ def _begin_attempt(state: ThreadState, branch: BranchRecord, worker: Worker) -> 
     if out_of_steps:
         fail(state, branch, Cause.STEPS, Code.STEP_LIMIT(limit, node.name))
         return False
+    if visit.waits_for and worker.outages and (turn := worker.outages.next_turn(visit.waits_for)):
+        defer(state, branch, Code.AWAITS_MODEL(turn.endpoint), turn.at)
+        return False
+    visit.waits_for = ()
     if node.approval and not gates.spend(branch, node):
         fail(state, branch, Cause.UNVERIFIED, Code.NO_APPROVAL(node.name))
         return False
@@ -106,6 +110,11 @@ def _begin_attempt(state: ThreadState, branch: BranchRecord, worker: Worker) -> 
             effects.hold(state, branch, Code.HELD_RESTORED(), by=WORKER)
             return False
     return True
+
+
+def _steps_spent(state: ThreadState) -> int:
+    unwritten = sum(step.status == StepStatus.DEFERRED for step in state.changeset.steps.values())
+    return state.thread.step_count - state.loader.count_deferred() - unwritten
 
 
 def _key_has_expired(state: ThreadState, branch: BranchRecord) -> bool:
@@ -221,6 +230,9 @@ def _attempt_failed(state: ThreadState, branch: BranchRecord, failed: Failed, *,
     if failed.fault == Fault.DEFERRED:
         close_step(state, step, StepStatus.DEFERRED, failed.reason, by=by)
         visit.attempts, visit.deferrals = visit.attempts - 1, visit.deferrals + 1
+        visit.in_doubt |= node.is_effect and not failed.before_effect
+        if failed.waits_for:
+            visit.waits_for, visit.refused_seconds = failed.waits_for, visit.refused_seconds + failed.retry_after
         defer(state, branch, failed.reason, state.now + _asked_for(failed))
         return
     if failed.fault == Fault.POSTPONED and not visit.in_doubt:

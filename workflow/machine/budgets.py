@@ -40,6 +40,7 @@ class CallRequest:
     body: bytes  # equal bodies are the same request
     messages: Listed | None = None  # the body of a request to a model, split at its messages
     model: str = ""
+    endpoint: str = ""  # what an outage would pause; none for a tool or a stand-in
     stand_in: bool = False
     settings: dict[str, Any] = field(default_factory=dict)  # no floats: it goes into an event
     price: dict[str, Any] | None = None

@@ -147,6 +147,8 @@ class Visit(BaseModel):
     postponements: int = 0  # of the attempts since then, those that raised `NotPerformed` with `retry_in`
     deferrals: int = 0  # steps that were deferred; `attempts` does not count them
     deferred: str = ""  # the stored reason why a ready branch waits
+    waits_for: tuple[str, ...] = ()  # paused endpoints, any one of which would let it go on
+    refused_seconds: float = 0  # how long it has been told to wait after its own calls were refused
     first_tried: datetime | None = None
     in_doubt: bool = False  # some attempt may have had its effect
     orphaned_steps: list[int] = Field(default_factory=list)  # their lease was revoked, and no worker has reported
@@ -161,7 +163,7 @@ class Visit(BaseModel):
     stopped_by: Cause | None = None
 
     def renew_attempts(self) -> None:
-        self.attempts_before_retry, self.postponements = self.attempts, 0
+        self.attempts_before_retry, self.postponements, self.refused_seconds = self.attempts, 0, 0
 
 
 class BranchState(BaseModel):
@@ -321,6 +323,7 @@ class RecordLoader(StoredBlobs, Protocol):
 
     def step(self, number: int) -> StepRecord: ...
     def given_up(self) -> list[StepRecord]: ...
+    def count_deferred(self) -> int: ...
     def call(self, number: int) -> CallRecord: ...
     def open_calls(self) -> list[CallRecord]: ...
     def first_kept(self, wait: str) -> DeliveryRecord | None: ...

@@ -13,6 +13,7 @@ from workflow.definition.graph import NEXT, NodeKind, NodeSpec
 from workflow.definition.values import Budget, Choice
 from workflow.machine.enums import Actor, Answer, Kind, StepStatus
 from workflow.machine.manifest import Origin, RiskFigures
+from workflow.machine.outages import Outages
 from workflow.machine.reasons import Code, Explanation, read, with_numbers
 from workflow.machine.state import BranchRecord, BranchState, CallRecord, StepRecord, ThreadState
 from workflow.signing.canonical import timestamp
@@ -27,6 +28,7 @@ class Worker:
     name: str
     sources: Mapping[str, str]  # node to the digest of its source
     queues: frozenset[str] | None = None  # whose nodes it may run; None means all
+    outages: Outages | None = None
 
     def takes(self, queue: str) -> bool:
         return self.queues is None or queue in self.queues
@@ -90,6 +92,7 @@ class Failed:
     retry_after: float = 0
     bad_call: int | None = None
     before_effect: bool = False  # whatever the fault, this attempt certainly had no effect
+    waits_for: tuple[str, ...] = ()  # the paused endpoints that deferred it
 
     @property
     def text(self) -> str:

@@ -149,6 +149,20 @@ class ProcessHeartbeat(models.Model):
         return cls.objects.filter(seen_at__gte=now - SILENT_AFTER)
 
 
+class Outage(models.Model):
+    """A model whose provider refused a call as busy, or could not be reached. See `workflow/store/outages.py`."""
+
+    endpoint = models.TextField(primary_key=True)  # it holds no secret
+    reason = models.TextField()  # of the last call that was refused
+    since = models.DateTimeField()
+    refused_at = models.DateTimeField()
+    failing_since = models.DateTimeField(null=True)  # the first refusal after the last answer
+    resume_at = models.DateTimeField()  # no call is sent before this
+    permits = models.IntegerField(default=0)  # how many more calls may be sent
+    probe_at = models.DateTimeField()  # from then on, calls may be sent although no permit is left
+    last_turn = models.DateTimeField()  # when the last of the waiting branches looks again
+
+
 class Restore(models.Model):
     """A time when this database was found to be an earlier copy. Every effect is held until it is acknowledged."""
 

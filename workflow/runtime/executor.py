@@ -83,7 +83,12 @@ def _commit(job: Job, result: Result, next_worker: Worker | None, state: ThreadS
 
 
 def worker_for(executor: Executor, name: str, queues: frozenset[str] | None = None) -> Worker:
-    return Worker(name, {node.name: node.source_digest for node in executor.flow.nodes.values()}, queues)
+    return Worker(
+        name,
+        {node.name: node.source_digest for node in executor.flow.nodes.values()},
+        queues,
+        outages=executor.store.outages,
+    )
 
 
 class Executor:
@@ -142,8 +147,8 @@ class Executor:
             return Failed(Fault.CRASH, Code.LEASE_REVOKED())
         if holds(error, TimedOut):
             return timed_out(job.node.limits.timeout_seconds)
-        if recorder.deferral:
-            return recorder.deferral
+        if deferral := recorder.deferral or recorder.deferral_for(error):
+            return deferral
         failed = _classify(error, last_model_call=recorder.last_model_call, used_a_tool=recorder.used_a_tool)
         # A tool's refusal says nothing about the tools before it, and this class of node would call them again.
         repeats_tools = job.node.kind == NodeKind.NON_IDEMPOTENT and recorder.used_a_tool

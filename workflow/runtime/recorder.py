@@ -6,21 +6,22 @@ import time
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from functools import cached_property
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NamedTuple, NoReturn, TypeVar
 
-from workflow.calls.errors import CallFailed, raised
+from workflow.calls.errors import CallFailed, ModelUnavailable, raised
 from workflow.calls.model_call import PreparedCall, Prompt
 from workflow.calls.models import Model
 from workflow.config import config
 from workflow.definition.graph import NodeKind
 from workflow.definition.state import ReadTracker
 from workflow.definition.values import Budget
-from workflow.errors import Deferred, Fatal, LeaseRevoked, NotPerformed, is_failure
+from workflow.errors import Deferred, Fatal, LeaseRevoked, NotPerformed, OverBudget, is_failure, leaves
 from workflow.machine import budgets
 from workflow.machine.attempts import owner
 from workflow.machine.budgets import MODEL, CallRequest, CallResult, Reserved
 from workflow.machine.enums import CallStatus
-from workflow.machine.reasons import Code, joined, read
+from workflow.machine.outages import Outages, probe_interval
+from workflow.machine.reasons import Code, code_of, joined, read
 from workflow.machine.state import CallRecord, StepRecord, ThreadState
 from workflow.machine.steps import Failed, Fault, Job
 from workflow.runtime import failpoints
@@ -38,6 +39,13 @@ _REPEATS: dict[str, Code] = {
 }
 
 
+class _Made(NamedTuple):
+    option: int
+    number: int  # of the call
+    passed_over: str  # the stored reason why no earlier option was used
+    body: bytes
+
+
 class Recorder:
     def __init__(
         self, store: Store, job: Job, send: Send, substitute: Substitute = lambda prompt, model: (prompt, model)
@@ -50,13 +58,14 @@ class Recorder:
         self.used_a_tool = False  # a tool ran, and did not raise NotPerformed
         self.last_tool_error: BaseException | None = None
         self.deferral: Failed | None = None  # once set, it is the attempt's result, whatever the node does next
+        self._asked_to_wait: dict[str, float] = {}  # the endpoints that refused a call, and their `Retry-After`
         self._model_notes: list[str] = []
         self._made = 0
         self._seen: Counter[bytes] = Counter()
         self._lock = threading.Lock()
 
     def call(self, options: Sequence[PreparedCall[T]]) -> T:
-        """Make the first of `options` that the budget allows, unless an earlier attempt made any of them."""
+        """Make the first of `options` that is affordable and available, unless an earlier attempt made any of them."""
         if self.deferral:
             raise Deferred
         if self.job.node.is_effect:
@@ -69,8 +78,7 @@ class Recorder:
             number = self._as_owner(lambda state, step: budgets.reuse(state, step, request, original))
             why_this_model = Code.CHOSEN_EARLIER() if index else ""
         else:
-            index, number, why_this_model = self._reserve(numbered)
-            body = self._make(options[index], number)
+            index, number, why_this_model, body = self._make_one_of(options, numbered)
         if why_this_model:
             self._model_notes.append(Code.OTHER_MODEL(options[index].request.model, read(why_this_model)))
         if options[index].request.kind == MODEL:
@@ -86,6 +94,21 @@ class Recorder:
         """Give up the worker, and start this attempt again after `seconds`."""
         self.deferral = self.deferral or Failed(Fault.DEFERRED, reason, retry_after=seconds)
         raise Deferred
+
+    def deferral_for(self, error: BaseException) -> Failed | None:
+        """The attempt's result, if its node ended with nothing but the errors of paused models, and may wait."""
+        waits = [leaf.waits_for if isinstance(leaf, ModelUnavailable) else () for leaf in leaves(error)]
+        if not all(waits) or self.job.node.kind == NodeKind.NON_IDEMPOTENT:
+            return None
+        endpoints, seconds = waits[0], 0.0
+        if self._asked_to_wait:
+            # The ceiling also applies to each visit, since a provider may refuse one request and answer all others.
+            refused_for = self.job.state.visit.refused_seconds
+            if refused_for >= config().max_outage_seconds:
+                return None
+            asked = min(self._asked_to_wait.get(endpoint, 0) for endpoint in endpoints)
+            seconds = min(max(probe_interval(refused_for), asked), config().max_outage_seconds - refused_for)
+        return Failed(Fault.DEFERRED, Code.AWAITS_MODEL(endpoints[0]), retry_after=seconds, waits_for=endpoints)
 
     def with_model_notes(self, *reasons: str) -> str:
         """The reason to store on the next edge: these, and why any fallback model was used."""
@@ -124,8 +147,31 @@ class Recorder:
                 return index, call
         return None
 
-    def _reserve(self, numbered: list[tuple[CallRequest, int]]) -> Reserved:
-        because, pause = self._why_repeated(numbered), FIRST_PAUSE_SECONDS
+    def _make_one_of(self, options: Sequence[PreparedCall[Any]], numbered: list[tuple[CallRequest, int]]) -> _Made:
+        """A model that is in an outage gives way to the next."""
+        index, number, passed_over = self._reserve(numbered)
+        waits_for: tuple[str, ...] = ()
+        while True:
+            try:
+                body = self._make(options[index], number, is_last=index == len(options) - 1)
+                return _Made(index, number, passed_over, body)
+            except ModelUnavailable as error:
+                if not (error.is_outage and self.store.outages and options[index].request.endpoint):
+                    raise
+                waits_for = error.waits_for = (*waits_for, *error.waits_for)
+                if (reserved := self._reserve_in_place_of(number, numbered[index + 1 :])) is None:
+                    raise
+            passed_over = joined(passed_over, Code.MODEL_BUSY(options[index].request.model), reserved.passed_over)
+            index, number = index + 1 + reserved.option, reserved.number
+
+    def _reserve_in_place_of(self, number: int, numbered: list[tuple[CallRequest, int]]) -> Reserved | None:
+        try:
+            return self._reserve(numbered, because=Code.REPLACES_CALL(number)) if numbered else None
+        except OverBudget:
+            return None  # the model that is busy does fit the budget, so the node waits for it
+
+    def _reserve(self, numbered: list[tuple[CallRequest, int]], *, because: str = "") -> Reserved:
+        because, pause = because or self._why_repeated(numbered), FIRST_PAUSE_SECONDS
         while (
             reserved := self._as_owner(lambda state, step: budgets.reserve(state, step, numbered, because=because))
         ) is None:
@@ -143,10 +189,11 @@ class Recorder:
         changed = next(unmatched, None)
         return Code.REQUEST_DIFFERS(changed.number) if changed else ""
 
-    def _make(self, call: PreparedCall[Any], number: int) -> bytes:
+    def _make(self, call: PreparedCall[Any], number: int, *, is_last: bool) -> bytes:
         error: BaseException | None = None
+        outages = self.store.outages if call.request.endpoint else None
         try:
-            reply = self.send(call)
+            reply = self._send_unless_paused(call, outages, is_last=is_last) if outages else self.send(call)
         except CallFailed as failure:
             reply, error = failure.reply, failure.error
         except BaseException as other:
@@ -171,6 +218,26 @@ class Recorder:
             raise error
         return reply.body or b""
 
+    def _send_unless_paused(self, call: PreparedCall[Any], outages: Outages, *, is_last: bool) -> CallResult:
+        endpoint = call.request.endpoint
+        # A non-idempotent node cannot be run again later, so its last option is always tried.
+        must_send = is_last and self.job.node.kind == NodeKind.NON_IDEMPOTENT
+        if not must_send and not outages.admit(endpoint):
+            raise _not_sent(endpoint)
+        sent_at = time.monotonic()
+        try:
+            reply = self.send(call)
+        except CallFailed as failure:
+            error, reason = failure.error, failure.reply.reason
+            if isinstance(error, ModelUnavailable):
+                if error.is_outage and outages.refused(endpoint, reason, retry_after=error.seconds):
+                    error.waits_for, self._asked_to_wait[endpoint] = (endpoint,), error.seconds
+            elif code_of(reason) != Code.NOT_SENT:
+                outages.answered(endpoint, took=time.monotonic() - sent_at)
+            raise
+        outages.answered(endpoint, took=time.monotonic() - sent_at)
+        return reply
+
     def _as_owner(self, rule: Callable[[ThreadState, StepRecord], T]) -> T:
         def checked(state: ThreadState) -> T:
             if (branch := owner(state, self.job)) is None:
@@ -178,3 +245,9 @@ class Recorder:
             return rule(state, state.current_step(branch))
 
         return self.store.change(checked)
+
+
+def _not_sent(endpoint: str) -> CallFailed:
+    error = ModelUnavailable(f"calls to {endpoint} are paused, because it is busy or unreachable", seconds=0)
+    error.is_outage, error.waits_for = True, (endpoint,)
+    return CallFailed(CallResult(status=CallStatus.FAILED, reason=Code.MODEL_PAUSED(), error=str(error)), error)

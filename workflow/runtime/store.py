@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager
 from typing import Protocol, TypeVar
 
 from workflow.machine.chain import EventRecord
+from workflow.machine.outages import Outages
 from workflow.machine.patches import PatchRef
 from workflow.machine.state import CallRecord, ThreadState
 from workflow.machine.steps import Job
@@ -18,6 +19,9 @@ class Store(Protocol):
     """The storage of one thread."""
 
     cache: StateCache
+
+    @property
+    def outages(self) -> Outages | None: ...
 
     def change(self, rule: Callable[[ThreadState], T]) -> T:
         """Apply a rule and commit what it did, or nothing if it raises. The rule may be applied more than once."""

@@ -13,9 +13,9 @@ from workflow import errors
 from workflow.calls.errors import CallFailed, ModelRefused, ModelUnavailable, is_retryable
 from workflow.calls.model_call import UNFINISHED
 from workflow.machine.budgets import MODEL, TOOL, CallRequest, CallResult
-from workflow.machine.enums import CallStatus
+from workflow.machine.enums import CallStatus, StepStatus
 from workflow.machine.reasons import Code, code_of, parts_of, read
-from workflow.machine.state import CallRecord
+from workflow.machine.state import CallRecord, StepRecord
 from workflow.machine.wording import for_node
 from workflow.money import MAX_DOLLARS, from_nanos, to_nanos
 from workflow.simulation.store import Transcript
@@ -165,10 +165,22 @@ def recorded(transcript: Transcript, call: CallRecord) -> RecordedCall:
     )
 
 
-def was_answered(call: CallRecord) -> bool:
-    """Whether its node got a reply or an error from this call, rather than from a crash or an earlier call."""
-    never_returned = call.status == CallStatus.LOST and not call.error_ref
-    return not never_returned and call.status not in (CallStatus.RUNNING, CallStatus.REUSED)
+def answered_calls(transcript: Transcript) -> dict[int, CallRecord]:
+    """By number, the calls that gave a node a reply or an error which it acted on."""
+    parts = (part for call in transcript.calls.values() for part in parts_of(call.reason))
+    replaced = {figures[0] for code, *figures in parts if code == Code.REPLACES_CALL.value}
+    return {
+        number: call
+        for number, call in transcript.calls.items()
+        if number not in replaced and _was_answered(call, transcript.steps[call.step])
+    }
+
+
+def _was_answered(call: CallRecord, step: StepRecord) -> bool:
+    if call.status in (CallStatus.FAILED, CallStatus.LOST):
+        # A deferred step has no outcome, and the next step makes its failed calls again.
+        return (call.status == CallStatus.FAILED or bool(call.error_ref)) and step.status != StepStatus.DEFERRED
+    return call.status not in (CallStatus.RUNNING, CallStatus.REUSED)
 
 
 def _raised(transcript: Transcript, call: CallRecord) -> Raised:
@@ -189,7 +201,7 @@ def _error_class(stored: str) -> str:
         return str(figures[0])
     if code == Code.BAD_REPLY or code in _BAD_REPLIES:
         return errors.BadReply.__name__
-    refused = code == Code.NOT_SENT or (code == Code.HTTP_STATUS and not is_retryable(figures[0]))
+    refused = code in (Code.NOT_SENT, Code.OVER_QUOTA) or (code == Code.HTTP_STATUS and not is_retryable(figures[0]))
     return (ModelRefused if refused else ModelUnavailable).__name__
 
 

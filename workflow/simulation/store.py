@@ -24,6 +24,7 @@ from workflow.machine.chain import EventRecord
 from workflow.machine.enums import Answer, CallStatus, Kind, StepStatus
 from workflow.machine.lifecycle import conclude
 from workflow.machine.manifest import Manifest
+from workflow.machine.outages import Outages
 from workflow.machine.patches import Fold, PatchRef, StoredPatch, unpack
 from workflow.machine.state import (
     BranchRecord,
@@ -136,6 +137,8 @@ def _temporary_keys() -> Keyring:
 class MemoryStore:
     """A `Store` and a `RecordLoader`. Rules work on copies, so a change commits completely or not at all."""
 
+    outages: Outages | None = None  # a simulation shares no pause: a busy provider costs it an attempt
+
     def __init__(self, graph: Graph, thread: ThreadRecord) -> None:
         self.graph = graph
         self.now: datetime = thread.created_at
@@ -239,6 +242,9 @@ class MemoryStore:
 
     def given_up(self) -> list[StepRecord]:
         return [copy(step) for step in self.transcript.steps.values() if step.settled_as == Answer.GIVE_UP]
+
+    def count_deferred(self) -> int:
+        return sum(step.status == StepStatus.DEFERRED for step in self.transcript.steps.values())
 
     def call(self, number: int) -> CallRecord:
         return copy(self.transcript.calls[number])

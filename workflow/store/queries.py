@@ -119,6 +119,9 @@ class DatabaseLoader:
         rows = select(StoredStep, "thread_id = %s AND settled_as = 'give_up' ORDER BY number", self.thread_id)
         return [StepRecord(**row) for row in rows]
 
+    def count_deferred(self) -> int:
+        return StoredStep.objects.filter(thread_id=self.thread_id, status="deferred").count()
+
     def call(self, number: int) -> CallRecord:
         return CallRecord(**select(Call, "thread_id = %s AND number = %s", self.thread_id, number)[0])
 

@@ -26,6 +26,7 @@ class Refuse:
     message: str = "No."
     headers: dict = field(default_factory=dict)
     code: str | None = None
+    details: object = None
 
 
 @dataclass
@@ -49,7 +50,9 @@ class Handler(BaseHTTPRequestHandler):
         if reply is HANG_UP:
             self.close_connection = True
         elif isinstance(reply, Refuse):
-            self.send(reply.status, wire.error_for(self.path, reply.status, reply.message, reply.code), reply.headers)
+            body = wire.error_for(self.path, reply.status, reply.message, reply.code)
+            body["error"] |= {"details": reply.details} if reply.details else {}
+            self.send(reply.status, body, reply.headers)
         elif isinstance(reply, Say | str):
             self.send(200, wire.answer_to(self.path, Say(reply) if isinstance(reply, str) else reply))
         else:

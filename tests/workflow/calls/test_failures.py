@@ -6,11 +6,10 @@ from datetime import timedelta
 import pytest
 
 from tests.harness import pass_time, run, start, work
-from tests.servers import free_port
 from tests.workflow.calls.flows import SAY, ask, flow_of, statuses
 from tests.workflow.calls.server import HANG_UP, KEY, MODELS, Refuse
 from tests.workflow.calls.wire import Say
-from vidima import Model, Price
+from vidima import Model
 from vidima.examples.support import flow as support
 from workflow.models import Blob, Branch, Call, Event, Step, Thread
 from workflow.store import clock
@@ -81,12 +80,6 @@ def test_a_fault_in_the_request_fails_at_once_and_says_what_to_fix(server, model
     assert "Their own words." in thread.reason
 
 
-def test_an_empty_account_is_not_a_busy_server(server):
-    server.will(Refuse(429, "You exceeded your current quota.", code="insufficient_quota"))
-    thread = ask(Model(MODELS["openai"]))
-    assert (len(server.seen), "billing" in thread.reason) == (1, True)
-
-
 def test_a_key_that_an_error_repeats_is_in_no_record(server, model, caplog):
     server.will(Refuse(401, f"Incorrect API key provided: {KEY}"))
     assert "Incorrect API key provided: [" in ask(model).reason
@@ -121,9 +114,3 @@ def test_a_server_that_never_answers_is_given_up(server):
     thread = ask(Model(timeout=timedelta(seconds=0.3)), attempts=1)
     released.set()
     assert (thread.status, statuses(thread)) == ("failed", ["lost"])
-
-
-def test_a_server_that_is_down_costs_nothing(server):
-    thread = ask(Model("small", base_url=f"http://127.0.0.1:{free_port()}/v1", price=Price(input="1", output="1")))
-    assert (statuses(thread), thread.cost_nanos) == (["failed"] * 3, 0)
-    assert "could not be reached" in thread.reason

@@ -76,7 +76,7 @@ def test_tokens_written_to_a_cache_have_their_conventional_name():
 @with_database
 def test_each_attempt_and_call_has_a_span_with_no_content(server, collector, trace_with):
     trace_with()
-    server.will(Refuse(503, "private error"), Say("private reply", tokens=(12, 3), cached=2))
+    server.will(Refuse(500, "private error"), Say("private reply", tokens=(12, 3), cached=2))
     thread = ask(Model(MODELS["google"], temperature=0.5))
     spans = spans_once_ended(collector)
     failed_call, failed_attempt, call, attempt, root = spans

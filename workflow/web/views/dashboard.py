@@ -46,6 +46,7 @@ from workflow.models import Batch, Branch, BulkAction, Call, Definition, Pause, 
 from workflow.money import from_nanos
 from workflow.signing.canonical import sha256
 from workflow.store import blobs, clock
+from workflow.store.outages import current_outages
 from workflow.text import count_of
 from workflow.web import registry
 from workflow.web.http import page_or_part, typed_text
@@ -218,6 +219,7 @@ def overview(listed: dict[str, Any]) -> dict[str, Any]:
         "groups": groups[:_OVERVIEW_ITEMS],
         "group_count": len(groups),
         "batches": [each for each in cached_progress(list(recent[:_OVERVIEW_ITEMS])) if each.is_open],
+        "provider_outages": current_outages(),
         "pauses": Pause.objects.filter(**same_flow).order_by("flow"),
         "orders": BulkAction.objects.annotate(left=Count("items")).filter(left__gt=0),
     }
