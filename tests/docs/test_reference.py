@@ -59,7 +59,9 @@ def test_every_status_is_listed():
 
 def test_every_file_that_declares_a_format_is_listed_with_its_version():
     declaration = re.compile(r'(?:^[A-Z]+_FORMAT = |^ +format: Literal\[|"format": )(\d+)', re.MULTILINE)
-    sources = (file for app in surface.APPS for file in (CHECKOUT / app).rglob("*.py"))
+    sources = (
+        file for app in surface.APPS for file in (CHECKOUT / app).rglob("*.py") if "migrations" not in file.parts
+    )
     declared = {
         (str(file.relative_to(CHECKOUT)), version)
         for file in sources

@@ -6,13 +6,17 @@ import pytest
 from workflow.signals import defer, event_recorded
 
 
+class Sender:
+    """Stands for a kind of event that has no other receiver."""
+
+
 @pytest.fixture
 def receiver():
     def receiver(**_):
         return "received"
 
     yield receiver
-    event_recorded.disconnect(receiver, sender="test")
+    event_recorded.disconnect(receiver, sender=Sender)
 
 
 def test_no_thread_sends_an_event_before_the_deferred_receivers_are_connected(receiver):
@@ -21,14 +25,14 @@ def test_no_thread_sends_an_event_before_the_deferred_receivers_are_connected(re
     def connect():
         connecting.set()
         both_sending.wait(10)
-        calls.append(event_recorded.connect(receiver, sender="test"))
+        calls.append(event_recorded.connect(receiver, sender=Sender))
 
     defer(connect)
     with ThreadPoolExecutor() as pool:
-        first = pool.submit(event_recorded.send, "test")
+        first = pool.submit(event_recorded.send, Sender)
         connecting.wait(10)
         both_sending.wait(10)
-        assert event_recorded.send("test") == first.result() == [(receiver, "received")]
+        assert event_recorded.send(Sender) == first.result() == [(receiver, "received")]
     assert len(calls) == 1
 
 
@@ -38,9 +42,9 @@ def test_a_deferred_set_up_that_fails_stops_the_event_and_is_called_again(receiv
     def connect():
         if errors:
             raise errors.pop()
-        event_recorded.connect(receiver, sender="test")
+        event_recorded.connect(receiver, sender=Sender)
 
     defer(connect)
     with pytest.raises(OSError):
-        event_recorded.send("test")
-    assert event_recorded.send("test") == [(receiver, "received")]
+        event_recorded.send(Sender)
+    assert event_recorded.send(Sender) == [(receiver, "received")]

@@ -13,7 +13,8 @@ from tests.installation import CHECKOUT
 MIB = 2**20
 READ_EACH = """
 import resource, sys
-import psutil
+import django, psutil
+django.setup()
 import workflow.batches.readers.xlsx
 from vidima import Flow, Input, Refused, State
 from workflow.batches.rows import check_file

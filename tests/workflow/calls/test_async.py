@@ -12,6 +12,7 @@ from tests.workflow.calls.flows import SAY, Result, flow_of, statuses
 from tests.workflow.calls.server import Refuse
 from vidima import END, START, Flow, tool
 from workflow.models import Thread
+from workflow.store.pool import pool
 
 pytestmark = pytest.mark.django_db(transaction=True)
 
@@ -47,9 +48,15 @@ def opened():
         if threading.current_thread().name not in ("MainThread", "vidima-heartbeat"):
             found.append(connection)
 
+    pool.close_idle(0)
     connection_created.connect(note)
     yield found
     connection_created.disconnect(note)
+
+
+def assert_all_were_borrowed(opened):
+    pool.close_idle(0)
+    assert {each.connection for each in opened} == {None}
 
 
 def test_every_kind_of_call_works_in_an_async_node(server):
@@ -87,16 +94,16 @@ def test_one_node_has_many_calls_out_at_once_and_leaves_no_connection_open(serve
 
     thread = run_async(work)
     assert (thread.state["value"], thread.input_tokens) == ([f"Say {n}." for n in range(20)], 200)
-    assert {each.connection for each in opened} == {None}
+    assert_all_were_borrowed(opened)
 
 
 def test_threads_that_a_node_starts_leave_no_connection_open(server, opened):
     def work(ctx):
-        with ThreadPoolExecutor(4) as pool:
-            return list(pool.map(lambda n: ctx.ask(SAY, {"what": n}), range(8)))
+        with ThreadPoolExecutor(4) as threads:
+            return list(threads.map(lambda n: ctx.ask(SAY, {"what": n}), range(8)))
 
     assert statuses(run(flow_of(work))) == ["completed"] * 8
-    assert {each.connection for each in opened} == {None}
+    assert_all_were_borrowed(opened)
 
 
 def test_a_call_in_flight_when_another_fails_is_waited_for_and_reused(server):

@@ -30,17 +30,17 @@ def make(folder, home):  # noqa: C901
     from review.decisions import decide, edit
     from review.people.accounts import add_account
     from vidima.webhooks.actions import add_webhook
+    from workflow.engine import clock
     from workflow.engine.driving import drive_thread
     from workflow.engine.shutdown import stopping
     from workflow.rules.actors import Actor
+    from workflow.running import faults
     from workflow.running.faults import Point
 
     from review.models import Request
     from tests.harness import work
     from vidima.cli.accounts import account_named
-    from workflow.engine import clock
     from workflow.models import Branch
-    from workflow.running import faults
 
     threads = {}
 
