@@ -25,7 +25,7 @@ from workflow.definition.graph import EFFECTS, Change, NodeKind
 from workflow.definition.state import encode_inputs
 from workflow.definition.stored_json import labelled, tag_of
 from workflow.errors import InvalidInput, OverBudget, Refused, Unverified
-from workflow.machine import budgets, effects, gates, lifecycle, waits
+from workflow.machine import budgets, effects, gates, lifecycle, limits, waits
 from workflow.machine.attempts import owner
 from workflow.machine.budgets import MODEL, CallRequest, CallResult
 from workflow.machine.chain import EventRecord
@@ -290,6 +290,9 @@ class Timeline(Simulation):
             # A call that is sent to its gate instead has no step to be claimed.
             if branch.task == JobKind.ATTEMPT and branch.node in self.flow.graph.agent_effects:
                 self.act_on(branch, gates.divert)
+        for branch in self.branches(Phase.READY):
+            if branch.task == JobKind.ATTEMPT and self.flow.limits.get(branch.node):
+                self.act_on(branch, limits.ask_for_keys)
         return next(filter(self._was_claimed, self.branches(Phase.READY)), None)
 
     def _was_claimed(self, branch: BranchRecord) -> bool:

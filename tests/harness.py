@@ -18,7 +18,7 @@ from workflow.machine.wording import sentence
 from workflow.models import Branch, Event, Pause, Thread
 from workflow.runtime.executor import Executor, worker_for
 from workflow.runtime.registry import add_flow
-from workflow.store import blobs, clock, queries
+from workflow.store import blobs, clock, limits, queries
 from workflow.store.transaction import change
 from workflow.worker import DatabaseStore, drive_thread
 
@@ -30,6 +30,9 @@ def pass_time(**duration):
     clock.shift += timedelta(**duration)
     for thread_id in set(Branch.objects.filter(due_at__lte=clock.now()).values_list("thread_id", flat=True)):
         change(thread_id, expire_due)
+    with transaction.atomic():
+        limits.expire(leases=True)
+        limits.clear_stranded()
 
 
 def work(*, skip_backoffs=True):
@@ -45,7 +48,9 @@ def work(*, skip_backoffs=True):
 
 
 def _ready():
-    return Branch.objects.filter(phase=Phase.READY).exclude(thread__flow__in=Pause.objects.values("flow"))
+    return Branch.objects.filter(phase=Phase.READY, due_at__isnull=False).exclude(
+        thread__flow__in=Pause.objects.values("flow")
+    )
 
 
 def start(flow, by=None, **values):

@@ -8,6 +8,7 @@ from workflow.calls.model_call import Prompt
 from workflow.calls.models import Model, Models, StandIn
 from workflow.calls.prices import Price
 from workflow.calls.tools import Tool, tool
+from workflow.definition.limits import Limit
 from workflow.definition.nodes import END, FAIL, START, Approval, Gate, Node
 from workflow.definition.state import Append, Field, Input, Local, Patch, Replace, State, Sum
 from workflow.definition.values import Approved, Budget, Choice, Decision, Failure, Passage, PolicyResult, Risk
@@ -19,8 +20,8 @@ from workflow.workspaces import Workspace
 __all__ = [
     "END", "FAIL", "START", "Agent", "AgentState", "Append", "Approval", "Approved", "Attachment", "BadReply", "Budget",
     "Choice", "Context", "Conversation", "Decision", "EffectOptions", "Failure", "Fatal", "Field", "Flow", "FlowError",
-    "Gate", "IdempotentOptions", "Input", "InvalidInput", "Local", "Message", "Model", "Models", "Node", "NotPerformed",
-    "Options", "OverBudget", "Passage", "Patch", "PolicyResult", "Price", "Prompt", "Refused", "Replace",
-    "RetryOptions", "Risk", "StandIn", "State", "Sum", "Tool", "ToolCall", "TryLater", "Workspace", "send", "start",
-    "tool",
+    "Gate", "IdempotentOptions", "Input", "InvalidInput", "Limit", "Local", "Message", "Model", "Models", "Node",
+    "NotPerformed", "Options", "OverBudget", "Passage", "Patch", "PolicyResult", "Price", "Prompt", "Refused",
+    "Replace", "RetryOptions", "Risk", "StandIn", "State", "Sum", "Tool", "ToolCall", "TryLater", "Workspace", "send",
+    "start", "tool",
 ]  # fmt: skip

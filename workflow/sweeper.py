@@ -19,15 +19,17 @@ from workflow.machine.enums import Phase, Priority
 from workflow.models import Branch
 from workflow.scheduler import Lane, Ready, oldest_ready, queues_in_use
 from workflow.signals import run_deferred
-from workflow.store import clock
+from workflow.store import clock, limits
 from workflow.store.sql import query, table
-from workflow.store.transaction import bounded_transaction, change, lock_free_threads
+from workflow.store.transaction import bounded_transaction, change, is_lock_timeout, lock_free_threads
 
 TICK_SECONDS = 0.25
 EXPIRIES_PER_TICK = 200
 STALLED_SECONDS = 0.5
 LOCKED_SECONDS = 1  # before a locked thread is tried again
 TASK_GRACE_SECONDS = 2
+MIN_PAUSE_SECONDS = 0.02
+STRANDED_SECONDS = 2  # between searches for waiters that are stranded in a limit's line
 
 logger = logging.getLogger("vidima.engine")
 
@@ -42,22 +44,29 @@ class Sweeper:
         self._resends: dict[Ready, Resend] = {}
         self._heads: dict[Lane, tuple[Ready, float]] = {}  # the oldest of each lane, and since when
         self._skipped: dict[UUID, float] = {}  # threads that were locked or damaged, and when to try again
+        self._stranded_at = 0.0
 
     def run(self, stop: threading.Event) -> None:
         tasks = start_periodic_tasks(stop)
-        reachable_since = None
+        reachable_since, sweep_at = None, 0.0
         while not stop.is_set():
+            pause = TICK_SECONDS
             try:
                 # After a start or an outage, workers get the length of one lease to renew their leases.
                 waited = 0.0 if reachable_since is None else time.monotonic() - reachable_since
-                self.sweep(leases=waited >= config().lease_seconds)
+                leases = waited >= config().lease_seconds
+                if sweep_at <= time.monotonic():
+                    self.sweep(leases=leases)
+                    sweep_at = time.monotonic() + TICK_SECONDS
+                # A rate's permits come free between ticks too.
+                pause = max(min(self.sweep_limits(leases=leases), sweep_at - time.monotonic()), MIN_PAUSE_SECONDS)
                 reachable_since = reachable_since or time.monotonic()
             except Error as error:
                 if reachable_since:
                     logger.warning("The sweeper cannot use the database (%s).", cause_of(error))
                 reachable_since = None
                 connection.close()
-            stop.wait(TICK_SECONDS)
+            stop.wait(pause)
         connection.close()
         for task in tasks:
             task.join(TASK_GRACE_SECONDS)
@@ -73,6 +82,24 @@ class Sweeper:
             for priority in Priority:
                 resends |= self._re_enqueue(Lane(queue, priority))
         self._resends = resends
+
+    def sweep_limits(self, *, leases: bool = True) -> float:
+        """Returns the seconds until the next permit comes free."""
+        try:
+            if self._stranded_at <= time.monotonic():
+                self._stranded_at = time.monotonic() + STRANDED_SECONDS
+                if limits.has_stranded():
+                    with bounded_transaction(lock_seconds=LOCKED_SECONDS):
+                        limits.clear_stranded()
+            if (seconds := limits.seconds_to_next_expiry(leases=leases)) > 0:
+                return seconds
+            with bounded_transaction(lock_seconds=LOCKED_SECONDS):
+                limits.expire(leases=leases)
+        except Error as error:
+            if not is_lock_timeout(error):
+                raise
+            logger.warning("The limits are locked by another process; the sweeper will try again.")
+        return 0
 
     def _expire(self, due: QuerySet[Branch], leases: bool) -> None:
         self._skipped = {thread_id: at for thread_id, at in self._skipped.items() if at > time.monotonic()}

@@ -33,8 +33,9 @@ from workflow.models import Branch, Call, Event, Step
 from workflow.runtime.cache import StateCache
 from workflow.runtime.executor import Executor, drive, worker_for
 from workflow.scheduler import scheduler
-from workflow.signing.keys import Keyring, keyring
-from workflow.store import blobs, clock, queries, restores, snapshots
+from workflow.signing.keys import Keyring, keyed_hash, keyring
+from workflow.store import blobs, clock, limits, queries, restores, snapshots
+from workflow.store.keys import checked_secret
 from workflow.store.outages import DatabaseOutages
 from workflow.store.pool import pool
 from workflow.store.queries import NoSuchThread, code_for, is_current, load_state, records
@@ -166,6 +167,9 @@ class DatabaseStore:
     def keys(self) -> Keyring:
         return keyring()
 
+    def keyed_hash(self, text: str) -> str:
+        return keyed_hash(self._retry_on_disconnect(checked_secret), text)
+
     def _admit(self, job: Job) -> None:
         """Write the effect's mark, or give the effect to an admin if a restored database could repeat it."""
         if not (reason := self._retry_on_disconnect(lambda: restores.admit(job))):
@@ -278,6 +282,8 @@ def _run_heartbeat() -> None:
             for lease in list(_leases.values()):
                 if lease.began + interval <= time.monotonic() < lease.renew_until:
                     _renew(lease.job)
+            # Also past a job's timeout, since its code may still be using what the limit protects.
+            limits.renew(holder__in=[lease.job.holder for lease in list(_leases.values())])
         except Error as error:
             logger.warning("A lease could not be extended (%s).", cause_of(error))
         finally:

@@ -128,6 +128,7 @@ class ModelCall:
             price=self.price.as_data() if self.price else None,
             worst_nanos=worst_cost(self.price, self.worst.input_tokens, model.max_tokens) if self.price else None,
             worst_tokens=self.worst.input_tokens + model.max_tokens,
+            limits=model.limits,
         )
 
     @property

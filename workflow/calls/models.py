@@ -11,6 +11,7 @@ from workflow.calls.messages import Completion, Conversation, Message
 from workflow.calls.prices import MAX_TOKENS, Price, Tariff, Usage
 from workflow.config import config
 from workflow.definition.codec import problems_in
+from workflow.definition.limits import Limit, checked_limits
 from workflow.errors import Fatal, FlowError
 
 PROVIDERS = ("openai", "anthropic", "google")
@@ -67,12 +68,14 @@ class Model:
         price: Price | None = None,
         key_variable: str | None = None,
         timeout: timedelta = timedelta(minutes=5),
+        limits: Sequence[Limit] = (),
         **settings: Unpack[Settings],
     ) -> None:
         if type(max_tokens) is not int or not 1 <= max_tokens <= MAX_TOKENS:
             raise FlowError(f"`max_tokens` must be a whole number from 1 to {MAX_TOKENS:,}, not {max_tokens!r}.")
         self._name, self._base_url, self._price, self._key_variable = name, base_url, price, key_variable
         self.max_tokens, self.timeout = max_tokens, timeout
+        self.limits = checked_limits(limits, f"the model {name or 'named by VIDIMA_MODEL'}")
         self.settings = {"max_tokens": max_tokens, **_validated(settings)}
 
     def __repr__(self) -> str:
@@ -148,9 +151,10 @@ class StandIn(Model):
         *,
         price: Price,
         max_tokens: int = 1024,
+        limits: Sequence[Limit] = (),
     ) -> None:
         """`respond` takes the prompt's name and its rendered text. To see each message, override `answer`."""
-        super().__init__(name, max_tokens=max_tokens, price=price)
+        super().__init__(name, max_tokens=max_tokens, price=price, limits=limits)
         self._respond = respond
 
     def answer(self, conversation: Conversation) -> Message:

@@ -39,6 +39,20 @@ class FieldSpec(Spec):
     type: str  # its structure; for an Append, that of one item
 
 
+class LimitSpec(Spec):
+    """A `Limit` without its key function."""
+
+    name: str
+    rate: int | None = None
+    per_seconds: float = 0
+    at_once: int | None = None
+    is_keyed: bool = False
+
+    def __str__(self) -> str:
+        sizes = [self.rate and f"{self.rate:,} in {self.per_seconds:g} s", self.at_once and f"{self.at_once:,} at once"]
+        return " and ".join(map(str, filter(None, sizes))) + (" for each key" if self.is_keyed else "")
+
+
 class Limits(Spec):
     """These may be tuned without a new version, so the fingerprint leaves them out."""
 
@@ -49,6 +63,7 @@ class Limits(Spec):
     at_once: int | None = None
     expires_after_seconds: float | None = None
     has_probe: bool = False
+    shared: tuple[LimitSpec, ...] = ()  # with other threads
     queue: str = DEFAULT_QUEUE
 
 

@@ -50,7 +50,7 @@ def source_digest(function: Callable[..., Any]) -> str:
     return canonical.source_digest(_code_of(inspect.unwrap(function)))
 
 
-def _read_only(function: Callable[[Any], Any], what: str) -> Callable[[State], Any]:
+def read_only(function: Callable[[Any], Any], what: str) -> Callable[[State], Any]:
     """Wrap a function that only reads the state. It returns no patch, so a change in place is an error."""
     refuse_generator(function, what)
 
@@ -113,15 +113,15 @@ class Gate(Node, Approval[T]):
     ) -> None:
         Node.__init__(self, name)
         Approval.__init__(self, subject.name, frozenset([frozenset([self])]))
-        self.quorum = _read_only(quorum, f"the quorum of {name}") if callable(quorum) else quorum
-        self.risk = _read_only(risk, f"the risk of {name}") if risk else None
+        self.quorum = read_only(quorum, f"the quorum of {name}") if callable(quorum) else quorum
+        self.risk = read_only(risk, f"the risk of {name}") if risk else None
         self.edited_part = EditedPart((), subject.codec)
 
 
 class Wait(Node):
     def __init__(self, name: str, until: Callable[[Any], datetime] | None) -> None:
         super().__init__(name)
-        self.until = _read_only(until, f"`until` of {name}") if until else None
+        self.until = read_only(until, f"`until` of {name}") if until else None
 
 
 Route = Callable[[Any, Any], Choice]

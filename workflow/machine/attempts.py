@@ -5,7 +5,7 @@ from datetime import timedelta
 
 from workflow.config import config
 from workflow.definition.graph import NodeKind
-from workflow.machine import budgets, effects, gates, transitions, waits
+from workflow.machine import budgets, effects, gates, limits, transitions, waits
 from workflow.machine.budgets import remaining
 from workflow.machine.enums import SWEEPER, WORKER, Actor, Cause, JobKind, Kind, Phase, StepStatus, one_line
 from workflow.machine.lifecycle import advance
@@ -18,6 +18,7 @@ from workflow.machine.steps import (
     Fault,
     GateInput,
     Job,
+    LimitKeys,
     Result,
     Until,
     Worker,
@@ -43,7 +44,7 @@ def claim(state: ThreadState, worker: Worker, *, prefer: str | None = None) -> J
             return _job(state, running)
 
     while branch := _next_due(state, worker, prefer):
-        if branch.task != JobKind.ATTEMPT or _begin_attempt(state, branch, worker):
+        if _begin(state, branch, worker):
             state.set_phase(branch, Phase.RUNNING, state.now + timedelta(seconds=config().lease_seconds))
             branch.worker = worker.name
             return _job(state, branch)
@@ -82,6 +83,15 @@ def _next_due(state: ThreadState, worker: Worker, prefer: str | None) -> BranchR
     return next((branch for branch in due if branch.path == prefer), due[0] if due else None)
 
 
+def _begin(state: ThreadState, branch: BranchRecord, worker: Worker) -> bool:
+    if branch.task == JobKind.ATTEMPT:
+        limits.ask_for_keys(state, branch)
+    if branch.task == JobKind.ATTEMPT:
+        return _begin_attempt(state, branch, worker)
+    # A probe asks the same service as its effect.
+    return branch.task != JobKind.PROBE or limits.take_for_job(state, branch, worker, step=branch.step)
+
+
 def _begin_attempt(state: ThreadState, branch: BranchRecord, worker: Worker) -> bool:
     if gates.divert(state, branch):
         return False
@@ -101,12 +111,15 @@ def _begin_attempt(state: ThreadState, branch: BranchRecord, worker: Worker) -> 
     if node.approval and not gates.spend(branch, node):
         fail(state, branch, Cause.UNVERIFIED, Code.NO_APPROVAL(node.name))
         return False
+    is_held = node.is_effect and state.thread.restored and not visit.cleared
+    if not (is_held or limits.take_for_job(state, branch, worker, step=state.thread.step_count + 1)):
+        return False
 
     step = open_step(state, branch, worker)
     if node.is_effect:
         opened = [result.opened for result in gates.held(branch.state, node, branch.place).values()]
         state.changeset.append(Kind.STEP_STARTED, WORKER, {**audited(step), "approvals": opened})
-        if state.thread.restored and not visit.cleared:
+        if is_held:
             effects.hold(state, branch, Code.HELD_RESTORED(), by=WORKER)
             return False
     return True
@@ -124,24 +137,31 @@ def _key_has_expired(state: ThreadState, branch: BranchRecord) -> bool:
 
 
 def _job(state: ThreadState, branch: BranchRecord) -> Job:
+    node = gates.as_guarded(state, branch)
+    is_limited = bool(node.limits.shared or branch.state.visit.needs_of_call)
     return Job(
         thread_id=state.thread.id,
         input_ref=state.thread.input_ref,
         task=branch.task,
-        node=gates.as_guarded(state, branch),
+        node=node,
         path=branch.path,
         place=branch.place,
         step=branch.step,
         worker=branch.worker,
         state=branch.state,
         remaining=remaining(state),
+        has_permits=is_limited and branch.task in (JobKind.ATTEMPT, JobKind.PROBE),
     )
 
 
 def finish(state: ThreadState, job: Job, result: Result) -> None:
+    if (job.has_permits or (isinstance(result, Failed) and result.needs)) and not _may_still_act(job, result):
+        limits.release(state, job.holder)
     branch = owner(state, job)
     if branch is None:
         effects.record_late(state, job, result)
+    elif job.task == JobKind.LIMIT_KEYS:
+        _keys_computed(state, branch, result)
     elif job.task == JobKind.PROBE:
         effects.record_probe(state, branch, result)
     elif job.task == JobKind.ROUTE:
@@ -154,6 +174,33 @@ def finish(state: ThreadState, job: Job, result: Result) -> None:
         waits.begin_wait(state, branch, result.deadline)
     elif isinstance(result, Done):
         _attempt_succeeded(state, branch, result)
+
+
+def _may_still_act(job: Job, result: Result) -> bool:
+    """Whether a service may still be working on the job's request. Its permits then last until its lease would end."""
+    is_effect = job.node.is_effect and job.task == JobKind.ATTEMPT
+    return is_effect and isinstance(result, Failed) and _may_have_acted(result)
+
+
+def _may_have_acted(failed: Failed) -> bool:
+    return failed.fault not in WITHOUT_EFFECT and not failed.before_effect
+
+
+def _keys_computed(state: ThreadState, branch: BranchRecord, result: Result, *, by: Actor = WORKER) -> None:
+    visit, branch.task = branch.state.visit, JobKind.ATTEMPT
+    if isinstance(result, LimitKeys):
+        visit.limit_keys = result.keys
+        queue(state, branch, JobKind.ATTEMPT)
+        return
+    assert isinstance(result, Failed)
+    visit.lost_routes += result.fault == Fault.CRASH
+    if result.fault == Fault.CRASH and visit.lost_routes < MAX_LOST_ROUTES:
+        queue(state, branch, JobKind.LIMIT_KEYS)
+    elif visit.in_doubt:
+        effects.hold(state, branch, state.current_step(branch).reason, by=by)
+    else:
+        because = Explanation(Code.LIMIT_KEY_FAILED(branch.node, read(result.reason)), result.message)
+        fall_back(state, branch, CAUSE_FOR.get(result.fault, Cause.ERROR), because, by=by)
 
 
 def revoke_lease(state: ThreadState, branch: BranchRecord) -> None:
@@ -184,6 +231,8 @@ def _end_unfinished(state: ThreadState, branch: BranchRecord, failed: Failed, *,
         effects.record_probe(state, branch, failed)
     elif branch.task == JobKind.ROUTE:
         _route_finished(state, branch, failed)
+    elif branch.task == JobKind.LIMIT_KEYS:
+        _keys_computed(state, branch, failed, by=by)
     else:
         step = state.current_step(branch)
         step.taken_away = True
@@ -227,6 +276,7 @@ def _attempt_failed(state: ThreadState, branch: BranchRecord, failed: Failed, *,
     if failed.bad_call is not None:
         budgets.reject_call(state, failed.bad_call)
     step.error_ref = state.changeset.put_blob(failed.text) if failed.text else None
+    visit.needs_of_call = failed.needs
     if failed.fault == Fault.DEFERRED:
         close_step(state, step, StepStatus.DEFERRED, failed.reason, by=by)
         visit.attempts, visit.deferrals = visit.attempts - 1, visit.deferrals + 1
@@ -238,7 +288,7 @@ def _attempt_failed(state: ThreadState, branch: BranchRecord, failed: Failed, *,
     if failed.fault == Fault.POSTPONED and not visit.in_doubt:
         _postpone_attempt(state, branch, failed, by=by)
         return
-    visit.in_doubt |= node.is_effect and failed.fault not in WITHOUT_EFFECT and not failed.before_effect
+    visit.in_doubt |= node.is_effect and _may_have_acted(failed)
 
     tries = visit.attempts - visit.attempts_before_retry - visit.postponements
     again = failed.fault in RETRIED and node.kind != NodeKind.NON_IDEMPOTENT and tries < node.limits.attempts

@@ -3,11 +3,12 @@
 A call reserves its highest possible cost before it is sent, and settles its real cost afterwards.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC
 from typing import Any, NamedTuple
 
+from workflow.definition.limits import Limit
 from workflow.definition.values import Budget
 from workflow.errors import OverBudget
 from workflow.machine.blobs import Listed
@@ -46,6 +47,7 @@ class CallRequest:
     price: dict[str, Any] | None = None
     worst_nanos: int | None = 0  # None where the price is unknown
     worst_tokens: int = 0
+    limits: tuple[Limit, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -103,11 +105,17 @@ def _left(state: ThreadState, day: DayTotal | None, *, reserved: bool) -> _Left:
 
 
 def reserve(
-    state: ThreadState, step: StepRecord, options: Sequence[tuple[CallRequest, int]], *, because: str = ""
+    state: ThreadState,
+    step: StepRecord,
+    options: Sequence[tuple[CallRequest, int]],
+    *,
+    because: str = "",
+    admit: Callable[[int], bool] = lambda option: True,
 ) -> Reserved | None:
     """Open a call for the first (request, occurrence) that the budget allows. Raises `OverBudget` if none does.
 
-    Returns None if the call would fit without the reservations of other calls. The caller waits and tries again.
+    Returns None if the call would fit without the reservations of other calls, or if `admit` refuses the chosen
+    option. The caller waits and tries again.
     """
     may_cost = any(request.worst_nanos != 0 for request, _ in options)
     day = _today(state) if may_cost else None
@@ -115,7 +123,7 @@ def reserve(
     for index, (request, occurrence) in enumerate(options):
         if refusal := _refusal(request, _left(state, day, reserved=False)):
             refusals.append(refusal)
-        elif _refusal(request, _left(state, day, reserved=True)):
+        elif _refusal(request, _left(state, day, reserved=True)) or not admit(index):
             return None
         else:
             request_ref = state.changeset.put_request(request.messages or request.body)

@@ -118,6 +118,7 @@ class JobKind(StrEnum):
     ATTEMPT = "attempt"
     ROUTE = "route"  # choose the edge after a step that no worker finished
     PROBE = "probe"
+    LIMIT_KEYS = "limit_keys"  # compute the keys of the node's limits
 
 
 class StepStatus(StrEnum):

@@ -71,7 +71,7 @@ def cancel(state: ThreadState, reason: str, *, by: Actor) -> None:
     thread.ending_reason = with_text(Code.CANCELLED(str(by)), one_line(reason))
     # A running effect is left to finish, so that its outcome is known. Other jobs are withdrawn at once.
     for branch in state.in_phase(Phase.RUNNING):
-        if branch.task == JobKind.ROUTE:
+        if branch.task in (JobKind.ROUTE, JobKind.LIMIT_KEYS):
             state.set_phase(branch, Phase.HALTED)
         elif not state.node(branch).is_effect:
             step = state.current_step(branch)

@@ -91,6 +91,7 @@ class Code(Enum):
     REPEATS_REJECTED = "repeats_rejected"
     REPEATS_FOR_ADMIN = "repeats_for_admin"
     REPLACES_CALL = "replaces_call"
+    REPEATS_POSTPONED = "repeats_postponed"
     REQUEST_DIFFERS = "request_differs"
     REUSED = "reused"
     ATTEMPT_ENDED = "attempt_ended"

@@ -3,7 +3,7 @@
 Each `...Record` has the fields of the model of the same name, which documents them.
 """
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
@@ -41,6 +41,32 @@ class DayLimit(NamedTuple):
 
 class DayLedger(Protocol):
     def read(self, day: str) -> DayTotal: ...
+
+
+class Need(BaseModel, frozen=True):
+    """One permit of a limit. A limit with both `rate` and `at_once` has one for each."""
+
+    name: str
+    key: str = ""  # a keyed hash
+    size: int  # how many such permits there are
+    seconds: float = 0  # for a rate, its `per`
+
+
+class Ticket(NamedTuple):
+    """Who asks for permits. Asking again under the same `name` replaces the earlier request."""
+
+    name: str
+    holder: str  # the job that will hold them
+    branch: "BranchRecord"
+    since: datetime
+
+
+class Limiter(Protocol):
+    def take(self, ticket: Ticket, needs: Sequence[Need], *, spare: Sequence[Need]) -> str | None:
+        """Take all, or put the ticket in line and return the name of a full limit. `spare` is for the job's calls."""
+
+    def release(self, holder: str, ticket_name: str | None) -> list[tuple[UUID, str]]:
+        """Returns the thread and path of each branch that was offered a permit."""
 
 
 class Write(NamedTuple):
@@ -149,6 +175,9 @@ class Visit(BaseModel):
     deferred: str = ""  # the stored reason why a ready branch waits
     waits_for: tuple[str, ...] = ()  # paused endpoints, any one of which would let it go on
     refused_seconds: float = 0  # how long it has been told to wait after its own calls were refused
+    limit_keys: dict[str, str] = Field(default_factory=lambda _: {})  # by limit, a keyed hash
+    needs_of_call: tuple[Need, ...] = ()  # of the call that its last step was deferred at
+    in_line_since: datetime | None = None
     first_tried: datetime | None = None
     in_doubt: bool = False  # some attempt may have had its effect
     orphaned_steps: list[int] = Field(default_factory=list)  # their lease was revoked, and no worker has reported
@@ -355,6 +384,7 @@ class Changeset(ChainWriter):
     deliveries: dict[int, DeliveryRecord] = field(default_factory=dict)
     day_charges: list[DayTotal] = field(default_factory=list)
     day_limit: DayLimit | None = None
+    lacks_limiter: bool = False  # the rule needed one, so a database must not commit this
     writes: list[Write] = field(default_factory=list)
 
     @property
@@ -396,6 +426,7 @@ class ThreadState:
     paused: bool = False
     lacks_definition: bool = False
     days: DayLedger | None = None  # without one, no daily budget applies
+    limiter: Limiter | None = None  # only while the thread is locked
     unloaded: set[tuple[str, str]] = field(default_factory=set)  # phases and nodes with more parked branches
     changeset: Changeset = field(init=False)
     # The seldom changed columns of the thread's row as last committed, so that a commit can leave them out.

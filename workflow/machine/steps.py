@@ -15,7 +15,7 @@ from workflow.machine.enums import Actor, Answer, Kind, StepStatus
 from workflow.machine.manifest import Origin, RiskFigures
 from workflow.machine.outages import Outages
 from workflow.machine.reasons import Code, Explanation, read, with_numbers
-from workflow.machine.state import BranchRecord, BranchState, CallRecord, StepRecord, ThreadState
+from workflow.machine.state import BranchRecord, BranchState, CallRecord, Need, StepRecord, ThreadState
 from workflow.signing.canonical import timestamp
 
 _NO_EXPLANATION = Explanation()
@@ -46,6 +46,16 @@ class Job:
     worker: str
     state: BranchState
     remaining: Budget
+    has_permits: bool = False  # taken with its claim
+
+    @property
+    def holder(self) -> str:
+        return holder_name(self.worker, self.place, self.task, self.step)
+
+
+def holder_name(worker: str, place: str, task: str, step: int | None) -> str:
+    """The name under which a job holds permits."""
+    return f"{worker}/{place}/{task}/{step}"
 
 
 @dataclass(frozen=True)
@@ -92,6 +102,7 @@ class Failed:
     retry_after: float = 0
     bad_call: int | None = None
     before_effect: bool = False  # whatever the fault, this attempt certainly had no effect
+    needs: tuple[Need, ...] = ()  # of the call that it was deferred at
     waits_for: tuple[str, ...] = ()  # the paused endpoints that deferred it
 
     @property
@@ -137,7 +148,12 @@ class NoTrace:
     """A probe found no sign of its effect."""
 
 
-Result = Done | Failed | GateInput | Until | NoTrace
+@dataclass(frozen=True)
+class LimitKeys:
+    keys: dict[str, str]  # by limit, a keyed hash
+
+
+Result = Done | Failed | GateInput | Until | NoTrace | LimitKeys
 
 
 # Events omit falsy fields, except these, where 0 is meaningful.

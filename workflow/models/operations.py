@@ -163,6 +163,39 @@ class Outage(models.Model):
     last_turn = models.DateTimeField()  # when the last of the waiting branches looks again
 
 
+class Permit(models.Model):
+    """One use of a limit: waited for, offered, taken, or ended and still counted by a rate.
+
+    It holds no content. Times are seconds since 1970, so that both databases can add to them.
+    """
+
+    id = models.BigAutoField(primary_key=True)
+    counter = models.TextField()  # the limit's name, its kind, and the keyed hash of its key
+    name = models.TextField()
+    size = models.IntegerField()  # as the asking code defines the limit
+    seconds = models.FloatField()  # for how long it counts after its job
+    status = models.TextField()
+    free_at = models.FloatField(null=True)  # null while it is waited for
+
+    ticket = models.TextField()  # the permits of one ticket are taken together
+    holder = models.TextField()
+    is_spare = models.BooleanField()  # taken with a claim, for a call that the job will make
+    thread_id = models.UUIDField()
+    path = models.TextField()
+    place = models.TextField()
+    since = models.FloatField()
+    turn = models.FloatField()  # the lowest in a line goes first
+
+    class Meta:
+        indexes = [
+            models.Index(fields=["counter", "turn"], condition=models.Q(free_at=None), name="vidima_permit_line"),
+            models.Index(fields=["counter"], condition=models.Q(free_at__isnull=False), name="vidima_permit_in_use"),
+            models.Index(fields=["free_at"], condition=models.Q(free_at__isnull=False), name="vidima_permit_due"),
+            models.Index(fields=["ticket"], name="vidima_permit_by_ticket"),
+            models.Index(fields=["holder"], name="vidima_permit_by_holder"),
+        ]
+
+
 class Restore(models.Model):
     """A time when this database was found to be an earlier copy. Every effect is held until it is acknowledged."""
 

@@ -16,6 +16,7 @@ from workflow.calls.models import Model
 from workflow.config import config
 from workflow.coroutines import awaited
 from workflow.definition.graph import NodeKind, Verb
+from workflow.definition.limits import Limit
 from workflow.definition.nodes import Gate, Node, Wait
 from workflow.definition.state import Patch, ReadTracker, encode_patch
 from workflow.definition.stored_json import Json, plain
@@ -43,7 +44,19 @@ from workflow.machine.enums import JobKind
 from workflow.machine.patches import extend, order, pack
 from workflow.machine.reasons import Code, Explanation, with_numbers
 from workflow.machine.state import ThreadState
-from workflow.machine.steps import CodedChoice, Done, Exit, Failed, Fault, Job, NoTrace, Result, Until, Worker
+from workflow.machine.steps import (
+    CodedChoice,
+    Done,
+    Exit,
+    Failed,
+    Fault,
+    Job,
+    LimitKeys,
+    NoTrace,
+    Result,
+    Until,
+    Worker,
+)
 from workflow.runtime import failpoints
 from workflow.runtime.approvals import gate_input, unlock
 from workflow.runtime.context import Context
@@ -162,6 +175,9 @@ class Executor:
         node = self.flow.nodes[job.node.name]
         try:
             fold = self._state_for(job)
+            if job.task == JobKind.LIMIT_KEYS:
+                return LimitKeys(self._limit_keys(fold, self.flow.limits[node.name]))
+            recorder.limit_keys = partial(self._limit_keys, fold)
             arguments = self._arguments(job, fold, recorder) if node.body and job.task != JobKind.ROUTE else ()
         except (Unverified, Refused) as error:
             raise _VerificationFailed(str(error)) from None
@@ -173,6 +189,11 @@ class Executor:
         if isinstance(node, Wait):
             return self._until(node, fold)
         return self._run_function(job, node, arguments, fold, recorder)
+
+    def _limit_keys(self, fold: VisitState, limits: Collection[Limit]) -> dict[str, str]:
+        """A key may be content, so only its keyed hash is stored."""
+        keys = {limit.name: limit.key_in(self.flow.state(fold)) for limit in limits if limit.spec.is_keyed}
+        return {name: self.store.keyed_hash(f"limit/{name}/{key}") for name, key in keys.items()}
 
     def _after_split(self, job: Job) -> Done:
         """The facts of a thread that ends with a split, from the merged patches of its branches."""

@@ -13,6 +13,7 @@ from typing import Any, Generic, TypedDict, TypeVar, Unpack, overload
 
 from workflow.definition.converters import Unstorable
 from workflow.definition.graph import NEXT, FieldSpec, GateSpec, Graph, Limits, NodeKind, NodeSpec, SplitSpec
+from workflow.definition.limits import Limit, checked_limits, refuse_disagreement
 from workflow.definition.nodes import (
     END,
     FAIL,
@@ -49,6 +50,7 @@ class Options(TypedDict, total=False):
     max_visits: int  # since a person last decided; per item inside a map; every cycle needs one
     max_calls: int  # model and tool calls per attempt; default 25
     timeout: timedelta  # default 10 minutes
+    limits: Sequence[Limit]  # an attempt starts once all of them have room
     queue: str  # only workers that take this queue run the node
 
 
@@ -93,7 +95,7 @@ class Flow(Generic[S]):
         self.fields = fields_of(state)
         self._builder = _GraphBuilder(name, version, self.fields)
         self.facts = self._builder.field_names("`facts`", facts)
-        self.nodes, self.routes = self._builder.nodes, self._builder.routes
+        self.nodes, self.routes, self.limits = self._builder.nodes, self._builder.routes, self._builder.limits
 
     def __repr__(self) -> str:
         return f"<Flow {self.name} v{self.version}>"
@@ -251,6 +253,7 @@ class _GraphBuilder:
         self.nodes: dict[str, Node] = {START.name: START}
         self.specs = {START.name: NodeSpec(name=START.name, kind=NodeKind.START)}
         self.routes: dict[str, Route] = {}
+        self.limits: dict[str, tuple[Limit, ...]] = {}  # by node
         self._editable: dict[str, tuple[str, ...]] = {}  # by gate, the members named in `editable`
         self.is_closed = False
         self.check_name(name)
@@ -336,6 +339,7 @@ class _GraphBuilder:
             raise self.error(f"{name} must take ({', '.join(parameters)}).") from None
         alternatives = approval.alternatives if approval else frozenset()
         node = Node(name, body, given.get("probe"))
+        shared = checked_limits(given.get("limits", ()), name)
         spec = NodeSpec(
             name=name,
             kind=kind,
@@ -343,12 +347,15 @@ class _GraphBuilder:
             reads=tuple(sorted(self.field_names(name, given["reads"]))) if "reads" in given else None,
             max_visits=self.count(name, "max_visits", given["max_visits"]) if "max_visits" in given else None,
             approval=tuple(sorted(tuple(sorted(map(self.name_of, gates))) for gates in alternatives)),
-            limits=self._limits(name, kind, given),
+            limits=self._limits(name, kind, given, shared),
         )
         self.add(node, spec)
+        self.limits[name] = shared
+        if shared:
+            refuse_disagreement((limit.spec, user) for user, limits in self.limits.items() for limit in limits)
         return node
 
-    def _limits(self, name: str, kind: NodeKind, given: Mapping[str, Any]) -> Limits:
+    def _limits(self, name: str, kind: NodeKind, given: Mapping[str, Any], shared: Sequence[Limit]) -> Limits:
         limits: dict[str, Any] = {"has_probe": given.get("probe") is not None}
         if kind == NodeKind.NON_IDEMPOTENT:
             limits["attempts"] = 1
@@ -360,7 +367,7 @@ class _GraphBuilder:
                 limits[f"{option}_seconds"] = self.seconds(name, option, given[option])
         if "queue" in given:
             limits["queue"] = self._queue(name, given["queue"])
-        return Limits(**limits)
+        return Limits(**limits, shared=tuple(limit.spec for limit in shared))
 
     def _queue(self, owner: str, queue: object) -> str:
         if not (isinstance(queue, str) and _QUEUE.fullmatch(queue)):

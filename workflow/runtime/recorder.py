@@ -6,6 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from functools import cached_property
+from itertools import count
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
 from workflow.calls.errors import CallFailed, ModelUnavailable, raised
@@ -13,16 +14,17 @@ from workflow.calls.model_call import PreparedCall, Prompt
 from workflow.calls.models import Model
 from workflow.config import config
 from workflow.definition.graph import NodeKind
+from workflow.definition.limits import Limit
 from workflow.definition.state import ReadTracker
 from workflow.definition.values import Budget
 from workflow.errors import Deferred, Fatal, LeaseRevoked, NotPerformed, OverBudget, is_failure, leaves
-from workflow.machine import budgets
+from workflow.machine import budgets, limits
 from workflow.machine.attempts import owner
 from workflow.machine.budgets import MODEL, CallRequest, CallResult, Reserved
 from workflow.machine.enums import CallStatus
 from workflow.machine.outages import Outages, probe_interval
 from workflow.machine.reasons import Code, code_of, joined, read
-from workflow.machine.state import CallRecord, StepRecord, ThreadState
+from workflow.machine.state import CallRecord, Need, StepRecord, ThreadState
 from workflow.machine.steps import Failed, Fault, Job
 from workflow.runtime import failpoints
 from workflow.runtime.store import Store
@@ -59,6 +61,10 @@ class Recorder:
         self.last_tool_error: BaseException | None = None
         self.deferral: Failed | None = None  # once set, it is the attempt's result, whatever the node does next
         self._asked_to_wait: dict[str, float] = {}  # the endpoints that refused a call, and their `Retry-After`
+        self.limit_keys: Callable[[Collection[Limit]], dict[str, str]] = lambda limits: {}
+        self._tickets: dict[int, str] = {}  # by number, of the open calls that hold permits
+        self._ticket_numbers = count(1)
+        self._would_pay_again = False  # it has made a call that a new step could not reuse
         self._model_notes: list[str] = []
         self._made = 0
         self._seen: Counter[bytes] = Counter()
@@ -90,9 +96,9 @@ class Recorder:
         """An effect is never stopped halfway, since that would make its outcome unknown."""
         return not self.job.node.is_effect
 
-    def defer(self, reason: str, *, seconds: float = 0) -> NoReturn:
+    def defer(self, reason: str, *, seconds: float = 0, needs: Sequence[Need] = ()) -> NoReturn:
         """Give up the worker, and start this attempt again after `seconds`."""
-        self.deferral = self.deferral or Failed(Fault.DEFERRED, reason, retry_after=seconds)
+        self.deferral = self.deferral or Failed(Fault.DEFERRED, reason, retry_after=seconds, needs=tuple(needs))
         raise Deferred
 
     def deferral_for(self, error: BaseException) -> Failed | None:
@@ -172,18 +178,48 @@ class Recorder:
 
     def _reserve(self, numbered: list[tuple[CallRequest, int]], *, because: str = "") -> Reserved:
         because, pause = because or self._why_repeated(numbered), FIRST_PAUSE_SECONDS
-        while (
-            reserved := self._as_owner(lambda state, step: budgets.reserve(state, step, numbered, because=because))
-        ) is None:
+        needs = [self._needs_of(request) for request, _ in numbered]
+        ticket = f"{self.job.holder}/{next(self._ticket_numbers)}"
+
+        def reserve(state: ThreadState, step: StepRecord) -> tuple[Reserved | None, dict[int, str]]:
+            full: dict[int, str] = {}  # by option, the limit that has no room
+
+            def admit(option: int) -> bool:
+                if needs[option] and (name := limits.take_for_call(state, self.job, ticket, needs[option])):
+                    full[option] = name
+                return not full
+
+            return budgets.reserve(state, step, numbered, because=because, admit=admit), full
+
+        while True:
+            reserved, full = self._as_owner(reserve)
+            if reserved:
+                break
+            if full and self.may_defer and not self._would_pay_again:
+                [(option, name)] = full.items()
+                self.defer(Code.AWAITS_LIMIT(name), needs=needs[option])
             time.sleep(random.uniform(pause / 2, pause))
             pause = min(pause * 2, LONGEST_PAUSE_SECONDS)
+        if needs[reserved.option]:
+            self._tickets[reserved.number] = ticket
+        if because and code_of(because) == Code.REQUEST_DIFFERS:
+            self._would_pay_again = True
         return reserved
+
+    def _needs_of(self, request: CallRequest) -> list[Need]:
+        if not request.limits:
+            return []
+        if both := {limit.name for limit in request.limits} & {limit.name for limit in self.job.node.limits.shared}:
+            # The call could wait for ever for the permit that its own node holds.
+            raise Fatal(f"the limit {min(both)} is on both {self.job.node.name} and its model; keep one of the two")
+        return limits.needs_of((limit.spec for limit in request.limits), self.limit_keys(request.limits))
 
     def _why_repeated(self, numbered: list[tuple[CallRequest, int]]) -> str:
         """Why a call that an earlier attempt also made is paid for again. Empty for a new one."""
         for request, occurrence in numbered:
             if call := self._earlier.get((request.body, occurrence)):
-                return _REPEATS.get(call.status, Code.REPEATS_FOR_ADMIN)(call.number)
+                completed = Code.REPEATS_POSTPONED if self.job.state.visit.postponements else Code.REPEATS_FOR_ADMIN
+                return _REPEATS.get(call.status, completed)(call.number)
         names = {request.name for request, _ in numbered}
         unmatched = (call for (body, n), call in self._earlier.items() if call.name in names and self._seen[body] < n)
         changed = next(unmatched, None)
@@ -209,11 +245,14 @@ class Recorder:
         failpoints.reach(failpoints.Point.AFTER_CALL, self.job)
 
         def settle(state: ThreadState) -> Budget:
+            if number in self._tickets:
+                limits.release(state, self.job.holder, ticket_name=self._tickets[number])
             budgets.settle(state, number, reply)
             return budgets.remaining(state)
 
         self.remaining = self.store.change(settle)
         if error:
+            self._would_pay_again |= call.request.kind != MODEL or reply.cost_nanos != 0
             self.last_model_call = None  # so that an earlier reply is not rejected for this failure
             raise error
         return reply.body or b""

@@ -11,6 +11,7 @@ from types import ModuleType
 from typing import Any
 
 from workflow.config import config
+from workflow.definition.limits import refuse_disagreement
 from workflow.errors import FlowError, Refused
 from workflow.runtime.differences import layouts_of
 from workflow.runtime.flow import Flow
@@ -66,6 +67,12 @@ def _configured(sources: tuple[str, ...]) -> dict[tuple[str, int], Flow[Any]]:
             first = found.setdefault((flow.name, flow.version), flow)
             if (first.graph.fingerprint, layouts_of(first)) != (flow.graph.fingerprint, layouts_of(flow)):
                 raise FlowError(f"Two different flows are both {flow.name} version {flow.version}; one is in {source}.")
+    refuse_disagreement(
+        (limit.spec, f"{node} of {flow.name} version {flow.version}")
+        for flow in found.values()
+        for node, limits in flow.limits.items()
+        for limit in limits
+    )
     return found
 
 

@@ -64,3 +64,6 @@ class Store(Protocol):
         """At least every `step.started` event that names the request with this seq among its approvals."""
 
     def keys(self) -> Keyring: ...
+
+    def keyed_hash(self, text: str) -> str:
+        """The same on every machine, and of no use for guessing the text without the installation's secret."""

@@ -41,7 +41,7 @@ from workflow.machine.wording import sentence
 from workflow.money import from_nanos
 from workflow.runtime import failpoints
 from workflow.runtime.cache import StateCache
-from workflow.signing.keys import Keyring
+from workflow.signing.keys import Keyring, keyed_hash
 
 T = TypeVar("T")
 _STEP = attrgetter("step")
@@ -236,6 +236,9 @@ class MemoryStore:
 
     def keys(self) -> Keyring:
         return _temporary_keys()
+
+    def keyed_hash(self, text: str) -> str:
+        return keyed_hash(b"", text)  # nothing of a simulation is stored
 
     def step(self, number: int) -> StepRecord:
         return copy(self.transcript.steps[number])

@@ -27,6 +27,7 @@ from workflow.signing.envelopes import Envelope, signer_of
 from workflow.store import clock
 from workflow.store.commits import Commit, WriteResult, write_chain, write_commits
 from workflow.store.committer import committer
+from workflow.store.limits import DatabaseLimiter
 from workflow.store.queries import load_state, thread_uuid
 from workflow.store.sql import query, table
 
@@ -50,10 +51,13 @@ def change_state(thread_id: UUID, rule: Callable[[ThreadState], T]) -> tuple[Thr
     while True:
         with bounded_transaction():
             state = load_state(thread_id, lock=True)
+            state.limiter = DatabaseLimiter()
             outcome = apply(state, rule)
+            state.limiter = None
             # Under the lock, a commit is stale only if another thread has just used the flow's daily budget.
             if state.changeset.is_empty or commit(state):
                 return state, outcome
+            transaction.set_rollback(True)  # of any permits that the rule took or released
 
 
 def lock_free_threads(thread_ids: Iterable[UUID]) -> set[UUID]:
@@ -78,8 +82,10 @@ def apply(state: ThreadState, rule: Callable[[ThreadState], T]) -> T:
 
 
 def commit(state: ThreadState, *, is_new: bool = False) -> bool:
-    """Write the changeset atomically. Returns False, and writes nothing, if what the rule read has since changed."""
+    """Write the changeset atomically. Returns False, and writes nothing, if the rule must be applied again."""
     changeset = state.changeset
+    if changeset.lacks_limiter:
+        return False
     for event in changeset.events:
         event_recorded.send(event.kind, event=event, thread=state.thread, changeset=changeset)
     failpoints.reach(failpoints.Point.BEFORE_COMMIT, state)

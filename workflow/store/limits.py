@@ -1,0 +1,189 @@
+"""The permits of limits, as rows, and the lines of those who wait for them.
+
+A rate is counted like `at_once`, except that a permit stays in use for `per` after its job ends. A request is sent at
+some time during its job, so the system that is called never sees more than `rate` of them in any time of that length.
+
+Nobody polls. Whoever frees a permit offers it to the first waiter that has room in all of its limits, and wakes that
+waiter alone. So no waiter has room when the lock is released, and a newcomer that finds room passes nobody.
+One lock covers all limits. Take it after a thread's lock, and before any branch's row is written.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from functools import cache, partial
+from uuid import UUID
+
+from django.db import connection, transaction
+from django.db.models import Exists, F, OuterRef, Q, QuerySet
+from django.db.models.expressions import Combinable
+
+from workflow import broker
+from workflow.config import config
+from workflow.machine.enums import Phase
+from workflow.machine.state import Need, Ticket
+from workflow.models import Branch, Pause, Permit
+from workflow.store import clock, routines
+from workflow.store.sql import query, table
+
+LOCK = 0x76696469_6C696D69  # the key of PostgreSQL's advisory lock
+OFFER_SECONDS = 300  # for a waiter's message to reach a worker
+OVERDUE_SECONDS = 60
+DROPS_PER_PASS = 5000
+SECONDS_PER_PRIORITY = 3600  # a waiter goes before those of the next higher priority that came this much later
+
+WAITING, OFFERED, TAKEN, ENDED = "waiting", "offered", "taken", "ended"
+Offer = tuple[UUID, str]  # a thread, and the path of its branch
+
+
+class DatabaseLimiter:
+    """Use it in the transaction of a thread's commit."""
+
+    def take(self, ticket: Ticket, needs: Sequence[Need], *, spare: Sequence[Need]) -> str | None:
+        rows = [_row(ticket, need, is_spare=False) for need in needs]
+        rows += [_row(ticket, need, is_spare=True) for need in spare]
+        own = Permit.objects.filter(ticket=ticket.name, status__in=[WAITING, OFFERED])
+        spares = Permit.objects.filter(holder=ticket.holder, is_spare=True, counter__in=[row.counter for row in rows])
+        _lock()
+        # What was offered to this ticket, or taken for it in advance, is freed here and taken again below.
+        (own | spares).delete()
+        Permit.objects.bulk_create(rows)
+        if full := query(_full_limits("%s"), ticket.name, _now() - OVERDUE_SECONDS):
+            return str(full[0][0])
+        own.update(status=TAKEN, free_at=_end_of_lease())
+        return None
+
+    def release(self, holder: str, ticket_name: str | None) -> list[Offer]:
+        permits = Permit.objects.filter(holder=holder, **({"ticket": ticket_name} if ticket_name else {}))
+        _lock()
+        permits.filter(status=TAKEN, seconds__gt=0).update(status=ENDED, free_at=F("seconds") + _now())
+        return _free(permits.exclude(status=ENDED))
+
+
+def renew(**which: object) -> None:
+    """Extend the permits of jobs whose code is running. It waits for no lock, since the heartbeat calls it."""
+    permits = Permit.objects.filter(status=TAKEN, **which)
+    if permits.exists():
+        with transaction.atomic():
+            unlocked = list(permits.select_for_update(skip_locked=True).values_list("id", flat=True))
+            Permit.objects.filter(id__in=unlocked).update(free_at=_end_of_lease())
+
+
+def seconds_to_next_expiry(*, leases: bool) -> float:
+    """In plain SQL, since an idle sweeper asks this."""
+    where = "free_at IS NOT NULL" if leases else f"free_at IS NOT NULL AND status <> '{TAKEN}'"
+    [(free_at,)] = query(f"SELECT MIN(free_at) FROM {table(Permit).name} WHERE {where}")
+    return math.inf if free_at is None else float(free_at) - _now()
+
+
+def expire(*, leases: bool) -> None:
+    """Free the permits whose time has passed. With `leases`, also those of lost workers. Call in a transaction."""
+    _lock()
+    due = Permit.objects.filter(free_at__lte=_now())
+    _free(due if leases else due.exclude(status=TAKEN))
+
+
+def has_stranded() -> bool:
+    """Whether `clear_stranded` has anything to do. This reads every waiter, so it is done without the lock."""
+    return _gone().exists() or _next_waiter(None, locking=False) is not None
+
+
+def clear_stranded() -> None:
+    """Drop the waiters that cannot go on, and make the offers that were missed. Call in a transaction."""
+    _lock()
+    gone = Permit.objects.filter(id__in=list(_gone().values_list("id", flat=True)[:DROPS_PER_PASS]))
+    _make_due(Branch.objects.filter(Exists(gone.filter(thread_id=OuterRef("thread_id"), path=OuterRef("path")))))
+    _free(gone)
+    while ticket := _next_waiter(None):
+        _offer(ticket)
+
+
+def _gone() -> QuerySet[Permit]:
+    """Of branches that have stopped or moved on, or whose flow is paused. These join the line again if they go on."""
+    can_go_on = Q(phase=Phase.RUNNING) | (Q(phase=Phase.READY) & ~Q(thread__flow__in=Pause.objects.values("flow")))
+    branch = Branch.objects.filter(thread_id=OuterRef("thread_id"), path=OuterRef("path"), place=OuterRef("place"))
+    # A commit that wrote the branch at the moment of the offer may have left it waiting.
+    missed_offer = Q(status=OFFERED) & Exists(branch.filter(phase=Phase.READY, due_at=None))
+    return Permit.objects.filter(~Exists(branch.filter(can_go_on)) | missed_offer, status__in=[WAITING, OFFERED])
+
+
+def _free(permits: QuerySet[Permit]) -> list[Offer]:
+    found = list(permits.values_list("counter", "status", "thread_id", "path"))
+    if not found:
+        return []
+    permits.delete()
+    offers = []
+    for counter, count in Counter(counter for counter, status, *_ in found if status != WAITING).items():
+        while count and (ticket := _next_waiter(counter)):
+            offers.append(_offer(ticket))
+            count -= 1
+    return offers
+
+
+def _offer(ticket: str) -> Offer:
+    permits = Permit.objects.filter(ticket=ticket, status=WAITING)
+    thread_id, path = permits.values_list("thread_id", "path")[0]
+    permits.update(status=OFFERED, free_at=_now() + OFFER_SECONDS)
+    _make_due(Branch.objects.filter(thread_id=thread_id, path=path))
+    return thread_id, path
+
+
+def _make_due(branches: QuerySet[Branch]) -> None:
+    """This needs no lock on the thread: like a lease's renewal, it changes one column, on a condition."""
+    waiting = branches.filter(phase=Phase.READY, due_at=None)
+    for message in waiting.values_list("thread_id", "queue", "priority"):
+        transaction.on_commit(partial(broker.wake, *message))
+    waiting.update(due_at=clock.now())
+
+
+def _next_waiter(counter: str | None, *, locking: bool = True) -> str | None:
+    """In one counter's line, or in any."""
+    sql = _next_waiter_sql(counter is not None, locking and connection.features.has_select_for_update_skip_locked)
+    found = query(sql, *([counter] if counter else []), _now() - OVERDUE_SECONDS)
+    return str(found[0][0]) if found else None
+
+
+@cache
+def _next_waiter_sql(in_one_line: bool, locking: bool) -> str:
+    return routines.sql_file("workflow", "next_waiter").format(
+        line="waiter.counter = %s" if in_one_line else "TRUE",
+        skip_locked="FOR NO KEY UPDATE SKIP LOCKED" if locking else "",
+        full_limits=_full_limits("waiter.ticket"),
+    )
+
+
+@cache
+def _full_limits(ticket: str) -> str:
+    return routines.sql_file("workflow", "full_limits").format(ticket=ticket)
+
+
+def _row(ticket: Ticket, need: Need, *, is_spare: bool) -> Permit:
+    branch, since = ticket.branch, ticket.since.timestamp()
+    return Permit(
+        counter=f"{need.name}/{'rate' if need.seconds else 'at_once'}/{need.key}",
+        name=need.name,
+        size=need.size,
+        seconds=need.seconds,
+        status=WAITING,
+        ticket=ticket.name,
+        holder=ticket.holder,
+        is_spare=is_spare,
+        thread_id=branch.thread_id,
+        path=branch.path,
+        place=branch.place,
+        since=since,
+        turn=since - branch.priority * SECONDS_PER_PRIORITY,
+    )
+
+
+def _lock() -> None:
+    if connection.vendor == "postgresql":  # SQLite locks the whole database when a transaction begins
+        query("SELECT pg_advisory_xact_lock(%s)", LOCK)
+
+
+def _end_of_lease() -> Combinable:
+    return F("seconds") + _now() + config().lease_seconds
+
+
+def _now() -> float:
+    return clock.now().timestamp()
