@@ -11,6 +11,7 @@ from django.test.utils import isolate_apps
 from django.urls import include, path
 from pydantic import BaseModel
 
+import vidima
 from audit.events import Signer
 from audit.retention import erase_thread
 from tests import harness
@@ -291,3 +292,20 @@ def test_embedding(code, order_model, django_user_model, settings, tmp_path):
     harness.work()
     harness.Handle(code.thread_id).decide()
     assert order_model.objects.get().refunded == 35
+
+
+def test_queues(code, db):
+    class Invoice(State):
+        text: Input[str]
+
+    flow, erp = Flow("invoices", Invoice), Mock()
+    review = flow.gate("review", subject=Invoice.text)
+    code.run("queue=", flow=flow, review=review, erp=erp, Patch=Patch)
+    flow.chain(START, review)
+    flow.outcomes(review, approved=code.book, rejected=END)
+    flow.chain(code.book, END)
+    assert run_flow(flow, {"text": "Paper"}).approve(by="ada").status == "completed"
+    erp.book.assert_called_once()
+
+    code.run("priority=", vidima=vidima)
+    assert harness.Handle(code.thread_id).priority_name == "high"
