@@ -129,6 +129,15 @@ def test_recovery(code):
     assert run_flow(flow, {"amount": 500}).path == ["pay", "tell_the_customer"]
 
 
+def test_limits(code):
+    class Invoice(State):
+        vendor: Input[str]
+
+    flow = Flow("invoices", Invoice)
+    code.run("Limit(", flow=flow, Invoice=Invoice, Payment=str, review=flow.gate("review", subject=Invoice.vendor))
+    assert (flow.limits["pay"], len(code.SMALL.limits)) == ((code.ERP, code.VENDOR), 1)
+
+
 class Sorting(BaseModel):
     desk: str
 
