@@ -27,6 +27,7 @@ from workflow.models import Batch, Pause, Thread, Upload
 from workflow.models.operations import RepeatChoice, RowState
 from workflow.runtime.flow import Flow
 from workflow.runtime.registry import flow_named, newest_flows
+from workflow.store.outages import current_outages
 from workflow.text import label
 from workflow.web.http import page_or_part, typed_text
 from workflow.web.pagination import paginate
@@ -95,6 +96,7 @@ def batch_page(request: HttpRequest, batch_id: UUID) -> HttpResponse:
         "stand_in": with_stand_in(threads),
         "status": status,
         "health": check_health() if progress.status in ("running", "cancelling") else [],
+        "provider_outages": current_outages() if progress.is_open else [],
         "pauses": Pause.objects.filter(flow=batch.flow) if progress.is_open else [],
         "may_cancel": has_role(request, OPERATOR) and progress.is_open and not batch.cancelled_at,
     }
