@@ -9,7 +9,7 @@ import psutil
 
 from tests.servers import wait_until
 
-WORKERS = (("prefork", 3), ("threads", 8))
+WORKERS = (("mixed", 6), ("threads", 8))
 
 
 class Saboteur:

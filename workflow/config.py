@@ -29,6 +29,7 @@ class Config(BaseSettings):
 
     lease_seconds: PositiveFloat = 30
     slice_seconds: PositiveFloat = 10
+    isolated_processes: PositiveInt = 16
     backoff_seconds: PositiveFloat = 1
     max_backoff_seconds: PositiveFloat = 300
     max_outage_seconds: Annotated[float, Field(ge=0, le=86_400)] = 1800

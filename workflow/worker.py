@@ -1,57 +1,51 @@
-"""What a worker does with a message: it drives one thread, renews its leases, and enforces its time limits."""
+"""What a worker does with a message: it drives one thread, through a store that outlasts a database outage."""
 
 import logging
-import math
 import mmap
 import os
 import secrets
-import signal
 import socket
 import threading
 import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
-from datetime import timedelta
-from functools import partial
 from typing import TypeVar
 from uuid import UUID
+from weakref import WeakValueDictionary
 
 from django.db import Error, InterfaceError, OperationalError, connection
 
 from workflow import tracing
 from workflow.config import config
-from workflow.errors import KeyRetired, LeaseRevoked, Refused, TimedOut, cause_of
+from workflow.errors import KeyRetired, LeaseRevoked, cause_of
+from workflow.leases import expire_regularly, keeper
 from workflow.machine import effects
-from workflow.machine.attempts import claim, owner, postpone, time_out
+from workflow.machine.attempts import claim, owner, postpone
 from workflow.machine.chain import EventRecord
-from workflow.machine.enums import WORKER, JobKind, Phase
+from workflow.machine.enums import WORKER, JobKind, Phase, Placement
 from workflow.machine.patches import PatchRef
-from workflow.machine.state import CallRecord, ThreadState
-from workflow.machine.steps import Job, Worker
-from workflow.models import Branch, Call, Event, Step
+from workflow.machine.state import CallRecord, Handover, ThreadState
+from workflow.machine.steps import SHARED_SUFFIX, Job, Worker
+from workflow.models import Call, Event, Step
 from workflow.runtime.cache import StateCache
 from workflow.runtime.executor import Executor, drive, worker_for
 from workflow.scheduler import scheduler
 from workflow.signing.keys import Keyring, keyed_hash, keyring
-from workflow.store import blobs, clock, limits, queries, restores, snapshots
+from workflow.store import blobs, queries, restores, snapshots
 from workflow.store.keys import checked_secret
 from workflow.store.outages import DatabaseOutages
-from workflow.store.pool import pool
+from workflow.store.pool import LOCK_SECONDS, pool
 from workflow.store.queries import NoSuchThread, code_for, is_current, load_state, records
-from workflow.store.transaction import apply, change, change_state, commit
+from workflow.store.transaction import apply, change_state, commit, is_lock_timeout
 
 logger = logging.getLogger("vidima.engine")
 
-REPEAT_SECONDS = 0.25
 MAX_RECONNECT_SECONDS = 2
 IDLE_IN_TRANSACTION = "25P03"  # SQLSTATE: PostgreSQL ended the session of a frozen worker
 LIMIT_EXCEEDED = "54"  # SQLSTATE class: not retryable
 T = TypeVar("T")
-
-RENEWALS_PER_LEASE = 4
-MAX_SLEEP_SECONDS = 0.25
-INTERRUPT_GRACE_SECONDS = 2  # for code that a signal interrupts to unwind and report by itself
 
 
 class Flag:
@@ -70,24 +64,57 @@ class Flag:
 stopping = Flag()  # tells every process of a worker's pool to claim no more jobs
 
 
+@dataclass(kw_only=True)
+class Slot:
+    """Where a thread is driven. Vidima's own pool fills this in; under any other, every job runs where it is."""
+
+    process: str = ""
+    placement: Placement = Placement.ANY
+    is_draining: Callable[[], bool] = lambda: False
+    hand_over: Callable[[Handover], None] = lambda _: None
+    on_stuck: Callable[[], None] | None = None  # has the process replaced, once a node has ignored its time-out
+    has_handed_over: bool = False
+
+
+_UNSUPERVISED = Slot()
+current_slot: ContextVar[Slot] = ContextVar("current_slot", default=_UNSUPERVISED)
+
+
+def process_name(token: str, pid: int | None = None) -> str:
+    """How the name of each worker in that process begins."""
+    return f"{socket.gethostname()}:{pid or os.getpid()}:{token}"
+
+
 def drive_thread(thread_id: UUID) -> None:
     """Run what is due in a thread, for one time slice. Where nothing is due, nothing happens."""
     if stopping.is_set():
         return
-    store, name = DatabaseStore(thread_id), f"{socket.gethostname()}:{os.getpid()}:{secrets.token_hex(4)}"
+    slot = current_slot.get()
+    if slot.has_handed_over:  # that thread ran ahead of this one, so it gets the slot first
+        slot.hand_over(Handover(thread_id, slot.placement))
+        return
+    store = DatabaseStore(thread_id, on_stuck=slot.on_stuck)
+    suffix = SHARED_SUFFIX if slot.placement == Placement.SHARED else ""
+    name = f"{slot.process or process_name('')}{secrets.token_hex(4)}{suffix}"
     slice_ends = time.monotonic() + config().slice_seconds
+
+    def may_go_on() -> bool:
+        return not (stopping.is_set() or slot.is_draining()) and time.monotonic() < slice_ends
 
     def begin(state: ThreadState) -> tuple[Executor, Worker, Job | None] | None:
         if (flow := code_for(state.thread.definition_id)) is None:
             postpone(state)
             return None
         executor = Executor(flow, store)
-        worker = worker_for(executor, name, scheduler.queues)
+        worker = worker_for(executor, name, scheduler.queues, slot.placement)
         return executor, worker, claim(state, worker)
 
     try:
         if begun := store.change(begin):
-            drive(*begun, may_go_on=lambda: not stopping.is_set() and time.monotonic() < slice_ends)
+            drive(*begun, may_go_on=may_go_on)
+        if handover := store.handover:
+            slot.has_handed_over = True
+            slot.hand_over(handover)
     except NoSuchThread:
         logger.info("Dropped a message for thread %s, which has expired or is in another database.", thread_id)
 
@@ -100,12 +127,16 @@ class DatabaseStore:
 
     cache = StateCache()  # one for the process
 
-    def __init__(self, thread_id: UUID) -> None:
-        self.thread_id = thread_id
+    def __init__(self, thread_id: UUID, *, on_stuck: Callable[[], None] | None = None) -> None:
+        self.thread_id, self._on_stuck = thread_id, on_stuck
         self.outages = DatabaseOutages(self._retry_on_disconnect)
         self._input_ref = ""
         self._state: ThreadState | None = None
         self._busy = threading.Lock()  # a node may make calls from several threads
+
+    @property
+    def handover(self) -> Handover | None:
+        return self._state.handover if self._state else None
 
     def change(self, rule: Callable[[ThreadState], T]) -> T:
         try:
@@ -115,10 +146,10 @@ class DatabaseStore:
 
     @contextmanager
     def holding(self, job: Job) -> Iterator[None]:
-        with _keep_leased(job):
+        with keeper.keeping(job, busy=self._busy, on_stuck=self._on_stuck) as lease:
             if job.node.is_effect and job.task == JobKind.ATTEMPT:
                 self._admit(job)
-            with time_limit(job.node.limits.timeout_seconds, unless=self._busy.locked), tracing.within_attempt(job):
+            with tracing.within_attempt(job), keeper.time_limit(lease):
                 yield
 
     def patches_by(self, nodes: Collection[str], *, up_to: int | None, limit: int) -> list[PatchRef]:
@@ -198,14 +229,19 @@ class DatabaseStore:
                 if is_current(self.thread_id, state.thread.revision):
                     raise
             else:
-                if not state.changeset.is_empty and commit(state):
+                # The process that a thread is handed to reads it afresh, so that needs no lock.
+                if state.handover if state.changeset.is_empty else commit(state):
                     self._state = state
                     return outcome
-        self._state, outcome = change_state(self.thread_id, rule)
+        if not pool.has_borrowed():
+            self._state, outcome = change_state(self.thread_id, rule)
+            return outcome
+        with _turn_among_branches(self.thread_id):
+            self._state, outcome = change_state(self.thread_id, rule, lock_seconds=LOCK_SECONDS)
         return outcome
 
     def _retry_on_disconnect(self, work: Callable[[], T]) -> T:
-        """Retry until the database is reachable, so the result is not lost."""
+        """Retry until the database is reachable and the thread is not locked, so the result is not lost."""
         pause = 0.05
         with self._busy:
             while True:
@@ -215,10 +251,30 @@ class DatabaseStore:
                     except Error as error:
                         if connection.in_atomic_block or not _is_lost_connection(error):
                             raise
-                        logger.warning("The database cannot be used (%s); trying again.", cause_of(error))
-                        connection.close()
+                        if not is_lock_timeout(error):
+                            logger.warning("The database cannot be used (%s); trying again.", cause_of(error))
+                            connection.close()
                 time.sleep(pause)
                 pause = min(pause * 2, MAX_RECONNECT_SECONDS)
+
+
+expire_regularly(DatabaseStore.cache.expire)
+_turns: WeakValueDictionary[UUID, threading.Lock] = WeakValueDictionary()
+_turns_lock = threading.Lock()
+
+
+@contextmanager
+def _turn_among_branches(thread_id: UUID) -> Iterator[None]:
+    """The branches of one thread queue here, so that they do not each hold a connection while they wait for its row."""
+    with _turns_lock:
+        turn = _turns.setdefault(thread_id, threading.Lock())
+    if not turn.acquire(blocking=False):
+        with pool.released():
+            turn.acquire()
+    try:
+        yield
+    finally:
+        turn.release()
 
 
 def _is_lost_connection(error: Error) -> bool:
@@ -226,107 +282,3 @@ def _is_lost_connection(error: Error) -> bool:
     if state.startswith(LIMIT_EXCEEDED):
         return False
     return isinstance(error, OperationalError | InterfaceError) or state == IDLE_IN_TRANSACTION
-
-
-@dataclass
-class _Lease:
-    job: Job
-    began: float  # on the monotonic clock
-    overdue_at: float  # infinite once the time-out is being recorded
-    renew_until: float  # the lease outlasts the timeout, so that the time-out is on record before it ends
-
-
-_leases: dict[int, _Lease] = {}
-_heartbeat_pid: int | None = None
-_starting = threading.Lock()
-
-
-@contextmanager
-def _keep_leased(job: Job) -> Iterator[None]:
-    global _heartbeat_pid
-    if _heartbeat_pid != os.getpid():  # a thread does not survive a fork
-        with _starting:
-            if _heartbeat_pid != os.getpid():
-                threading.Thread(target=_run_heartbeat, name="vidima-heartbeat", daemon=True).start()
-                _heartbeat_pid = os.getpid()
-    grace = INTERRUPT_GRACE_SECONDS if threading.current_thread() is threading.main_thread() else 0
-    now = time.monotonic()
-    overdue_at = now + job.node.limits.timeout_seconds + grace
-    _leases[id(job)] = _Lease(job, now, overdue_at, overdue_at + config().lease_seconds)
-    try:
-        yield
-    finally:
-        del _leases[id(job)]
-
-
-def _run_heartbeat() -> None:
-    """Renew this process's leases, and record the time-outs of jobs whose code cannot be interrupted.
-
-    A lease therefore expires only if its worker is lost.
-    """
-    renewed_at = time.monotonic()
-    while True:
-        interval = config().lease_seconds / RENEWALS_PER_LEASE
-        time.sleep(min(interval / 2, MAX_SLEEP_SECONDS))
-        pool.close_idle()
-        for lease in list(_leases.values()):
-            if lease.overdue_at <= time.monotonic():
-                lease.overdue_at = math.inf
-                # In a thread of its own: it waits for a row's lock, and the other leases must not wait with it.
-                threading.Thread(target=_record_time_out, args=(lease,), name="vidima-time-out", daemon=True).start()
-        if time.monotonic() - renewed_at < interval:
-            continue
-        renewed_at = time.monotonic()
-        DatabaseStore.cache.expire()
-        try:
-            for lease in list(_leases.values()):
-                if lease.began + interval <= time.monotonic() < lease.renew_until:
-                    _renew(lease.job)
-            # Also past a job's timeout, since its code may still be using what the limit protects.
-            limits.renew(holder__in=[lease.job.holder for lease in list(_leases.values())])
-        except Error as error:
-            logger.warning("A lease could not be extended (%s).", cause_of(error))
-        finally:
-            connection.close()
-
-
-def _record_time_out(lease: _Lease) -> None:
-    try:
-        change(lease.job.thread_id, partial(time_out, job=lease.job))
-    except (Error, Refused) as error:
-        logger.warning("A time-out could not be recorded (%s); trying again.", cause_of(error))
-        lease.overdue_at = time.monotonic() + config().lease_seconds / RENEWALS_PER_LEASE
-    finally:
-        connection.close()
-
-
-def _renew(job: Job) -> None:
-    due_at = clock.now() + timedelta(seconds=config().lease_seconds)
-    # Conditional, since the sweeper may have just revoked the lease. It needs no other lock.
-    lease = Branch.objects.filter(thread_id=job.thread_id, path=job.path, phase=Phase.RUNNING)
-    lease.filter(worker=job.worker, step=job.step).update(due_at=due_at)
-
-
-@contextmanager
-def time_limit(seconds: float, *, unless: Callable[[], bool]) -> Iterator[None]:
-    """Raise `TimedOut` in the block after `seconds`, and again until it ends, but never while `unless()` holds.
-
-    Signals reach only the main thread. In other threads the code keeps running, and the heartbeat records the time-out.
-    """
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-
-    def interrupt(*_: object) -> None:
-        if armed and not unless():
-            raise TimedOut
-
-    armed = True
-    previous = signal.signal(signal.SIGALRM, interrupt)
-    signal.setitimer(signal.ITIMER_REAL, seconds, REPEAT_SECONDS)
-    try:
-        yield
-    finally:
-        armed = False
-        signal.setitimer(signal.ITIMER_REAL, 0)
-        signal.signal(signal.SIGALRM, previous)

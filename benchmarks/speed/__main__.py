@@ -1,12 +1,14 @@
 import argparse
 import os
+import resource
 import time
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack
+from functools import partial
 from itertools import product
 from pathlib import Path
 from statistics import median
 
-import psutil
 import psycopg
 
 from benchmarks.speed import sides, slow_model
@@ -17,7 +19,8 @@ from tests.servers import wait_until
 REPLACE, APPEND = ("replace", 20, 20), ("append", 3, 200)
 LONG, CROWD = ("append", 1, 2000), ("replace", 200, 10, True)
 WORK = {"20 steps that replace": REPLACE, "200 steps that append": APPEND, "200 threads at once, 10 steps each": CROWD}
-LIMIT, ON_THREADS = "The database's limit", "Vidima with --pool threads"
+CALLS, CALL_SECONDS = 3, 2
+LIMIT = "The database's limit"
 
 
 def rates(contenders, work, rounds):
@@ -41,7 +44,7 @@ def report(title, found):
     print(f"\n{title}, steps a second")
     for name, values in found.items():
         print(f"  {name:<28}{spread(values)}")
-    own = [name for name in found if name in ("Vidima", ON_THREADS)]
+    own = [name for name in found if name.startswith("Vidima")]
     for ours, theirs in product(own, (name for name in found if name not in own)):
         # Round by round, since a shared machine's speed drifts.
         ratios = [mine / other for mine, other in zip(found[ours], found[theirs], strict=True)]
@@ -61,8 +64,6 @@ def all_contenders(stack, server, options):
 def against_peers(stack, server, options):
     contenders = all_contenders(stack, server, options)
     for title, work in WORK.items():
-        if work is CROWD:  # commits are shared only among the threads of one process
-            contenders[ON_THREADS] = sides.vidima_on_threads(stack, server, options.pool_threads)
         report(title, rates(contenders, work, options.rounds))
 
 
@@ -114,15 +115,31 @@ def idle_share(up, seconds=20):
     return (used() - before) / seconds
 
 
-def model_calls(stack, server, options):
-    model = {"VIDIMA_MODEL": "slow", "VIDIMA_MODEL_URL": slow_model.start(), "VIDIMA_MODEL_PRICE": "1,1"}
-    side = sides.vidima_on_threads(stack, server, 100 // sides.CORES, **model)
-    workers = [side.up.child("worker"), *side.other_workers]
-    seconds = [side.seconds("ask", 200, 5, True) for _ in range(options.rounds + 2)][2:]
-    memory = sum(psutil.Process(worker.pid).memory_full_info().pss for worker in workers) / 2**20
-    print("\n200 threads of 5 model calls, 100 in flight")
-    print(f"  {spread(seconds, '.2f')} s, {median(seconds) / 5:.2f}x the ideal")
-    print(f"  The workers hold {memory:.0f} MiB.")
+def slow_calls(stack, server, options, threads):
+    python, url = sides.peers_python(options.peers), slow_model.start(CALL_SECONDS)
+    model = {"VIDIMA_MODEL": "slow", "VIDIMA_MODEL_URL": url, "VIDIMA_MODEL_PRICE": "1,1"}
+    contenders = {
+        "Vidima": (sides.vidima(stack, server, SLOW_URL=url), "call"),
+        "Vidima, with a model's SDK": (sides.vidima(stack, server, **model), "ask"),
+        "LangGraph": (sides.peer(stack, server, python, "with_langgraph", SLOW_URL=url), "call"),
+        "DBOS": (sides.peer(stack, server, python, "with_dbos", SLOW_URL=url), "call"),
+    }
+    found, connections, memory = ({name: [] for name in contenders} for _ in range(3))
+    for side, kind in contenders.values():
+        side.seconds(kind, 20, 1, True)
+    with ExitStack() as resting, ThreadPoolExecutor(1) as background:
+        rests = {name: resting.enter_context(ExitStack()) for name in contenders}
+        for _, (name, (side, kind)) in product(range(options.rounds), contenders.items()):
+            rests[name].close()
+            run = background.submit(side.seconds, kind, threads, CALLS, True)
+            while not wait([run], timeout=1).done:
+                connections[name].append(side.connections())
+                memory[name].append(side.memory_mib())
+            found[name].append(threads * CALLS / run.result())
+            rests[name].enter_context(side.resting())
+    report(f"{threads:,} threads of {CALLS} calls of {CALL_SECONDS} s, at best {threads / CALL_SECONDS:,.0f}", found)
+    for name in contenders:
+        print(f"  {name:<28}at most {max(connections[name])} connections and {max(memory[name]):,.0f} MiB")
 
 
 def with_many_waiting(stack, server, options):
@@ -140,14 +157,14 @@ PARTS = {
     "peers": against_peers,
     "costs": step_costs,
     "approvals": approvals,
-    "calls": model_calls,
+    "calls": partial(slow_calls, threads=300),
+    "many-calls": partial(slow_calls, threads=3000),
     "waiting": with_many_waiting,
 }
 
 parser = argparse.ArgumentParser(description="DATABASE_URL names a PostgreSQL server that allows 200 connections.")
 parser.add_argument("--only", choices=PARTS, action="append")
 parser.add_argument("--rounds", type=int, default=9)
-parser.add_argument("--pool-threads", type=int, default=16, help="of each worker with --pool threads")
 parser.add_argument("--peers", type=Path, default=CHECKOUT / ".venv-peers", help="where the peers' environment is made")
 options = parser.parse_args()
 if not (server := os.environ.get("DATABASE_URL")):
@@ -155,6 +172,7 @@ if not (server := os.environ.get("DATABASE_URL")):
 with psycopg.connect(server) as database:
     if any(database.execute(f"SHOW {name}").fetchone() != ("on",) for name in ("fsync", "synchronous_commit")):
         parser.error("the server must have fsync and synchronous_commit on")
+resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)  # a socket a call
 for part in options.only or PARTS:
     with ExitStack() as stack:
         PARTS[part](stack, server, options)

@@ -1,7 +1,7 @@
 import time
 
-from benchmarks.speed.contender import fresh_text
-from vidima import END, START, Append, Choice, Flow, Input, Prompt, Replace, State
+from benchmarks.speed.contender import fresh_text, slow_call
+from vidima import END, START, Append, Choice, Flow, Input, Prompt, Replace, State, tool
 
 ASK = Prompt("ask", "Say something about {{ number }}.", version="1")
 
@@ -37,9 +37,18 @@ def ask(work, ctx):
     return Work.text.set(ctx.ask(ASK, {"number": ctx.visit}))
 
 
+@tool(version="1")
+def service() -> str:
+    return slow_call()
+
+
+def call(work, ctx):
+    return Work.text.set(ctx.call(service))
+
+
 replacing, appending = looping("replace", "pure", replace), looping("append", "pure", append)
 explaining = looping("explain", "pure", append, because="There is more to append.")
-asking = looping("ask", "recorded", ask)
+asking, calling = looping("ask", "recorded", ask), looping("call", "recorded", call)
 
 gated = Flow("gated", Work)
 gate = gated.gate("gate", subject=Work.steps)

@@ -33,7 +33,6 @@ class Side:
     def __init__(self, stack: ExitStack, python, module: str, environment, processes: int = 1) -> None:
         self.database_url = environment.get("DATABASE_URL")
         self.site = self.up = None
-        self.other_workers = []
         self._processes = []
         for _ in range(processes):
             command = [python, "-m", f"benchmarks.speed.{module}"]
@@ -72,6 +71,15 @@ class Side:
         own = [psutil.Process(process.pid) for process in self._processes] + (self.up.family() if self.up else [])
         return tuple(sum(sum(process.cpu_times()[:2]) for process in group) for group in (own, backends))
 
+    def connections(self) -> int:
+        with psycopg.connect(self.database_url) as database:
+            return len(database.execute(BACKENDS).fetchall())
+
+    def memory_mib(self) -> float:
+        """Of all that `vidima up` runs, or of a peer's processes. Shared pages are counted once."""
+        family = self.up.family() if self.up else [psutil.Process(process.pid) for process in self._processes]
+        return sum(process.memory_full_info().pss for process in family) / 2**20
+
     def stored_bytes(self) -> int:
         """Tables, indexes and all, without the dead rows that updates leave until a vacuum."""
         with psycopg.connect(self.database_url, autocommit=True) as database:
@@ -82,9 +90,9 @@ class Side:
             )
 
 
-def peer(stack: ExitStack, server: str, python: Path, module: str) -> Side:
+def peer(stack: ExitStack, server: str, python: Path, module: str, **variables: str) -> Side:
     environment = {"PATH": os.environ["PATH"], "DATABASE_URL": stack.enter_context(postgres_database(server))}
-    return Side(stack, python, module, environment, processes=CORES)
+    return Side(stack, python, module, environment | variables, processes=CORES)
 
 
 def vidima(stack: ExitStack, server: str | None, *up_options: str, **variables: str) -> Side:
@@ -97,15 +105,8 @@ def vidima(stack: ExitStack, server: str | None, *up_options: str, **variables: 
         site.environment["DATABASE_URL"] = stack.enter_context(postgres_database(server))
         site.environment["CELERY_BROKER_URL"] = stack.enter_context(Redis(folder)).url
     stack.callback(site.close)
-    up = site.up(*up_options)
+    up = site.spawn("up", "--port", 0, *up_options)
+    up.wait_for_output("Vidima is at")
     side = Side(stack, sys.executable, "with_vidima", site.environment | {"DJANGO_SETTINGS_MODULE": "vidima.settings"})
     side.site, side.up = site, up
-    return side
-
-
-def vidima_on_threads(stack: ExitStack, server: str, threads: int, **variables: str) -> Side:
-    """A worker for each core, each with a pool of this many threads."""
-    options = ("--pool", "threads", "--workers", str(threads))
-    side = vidima(stack, server, *options, **variables)
-    side.other_workers = [side.site.spawn("worker", *options).popen for _ in range(CORES - 1)]
     return side

@@ -2,7 +2,7 @@ import os
 
 from dbos import DBOS
 
-from benchmarks.speed.contender import fresh_text, serve, timed
+from benchmarks.speed.contender import fresh_text, serve, slow_call, timed
 
 DBOS(config={"name": "speed", "system_database_url": os.environ["DATABASE_URL"], "log_level": "ERROR"})
 
@@ -12,13 +12,18 @@ def step():
     return fresh_text()
 
 
+@DBOS.step()
+def call():
+    return slow_call()
+
+
 @DBOS.workflow()
 def run_thread(kind, steps):
     lines = []
     for _ in range(steps):
         if kind == "replace":
             lines.clear()
-        lines.append(step())
+        lines.append(call() if kind == "call" else step())
     return len(lines)
 
 

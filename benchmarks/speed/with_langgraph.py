@@ -8,7 +8,7 @@ from langgraph.graph import END, START, StateGraph
 from psycopg.rows import dict_row
 from psycopg_pool import ConnectionPool
 
-from benchmarks.speed.contender import PEER_THREADS, fresh_text, serve, timed
+from benchmarks.speed.contender import PEER_THREADS, fresh_text, serve, slow_call, timed
 
 
 def extend(lines, writes):
@@ -35,6 +35,7 @@ saver.setup()
 lines = DeltaChannel(extend, snapshot_frequency=1000)
 graphs = {
     "replace": compiled("text", str, fresh_text),
+    "call": compiled("text", str, slow_call),
     "append": compiled("lines", Annotated[list, lines], lambda: [fresh_text()]),
 }
 serve(run=timed(run_thread))

@@ -4,7 +4,6 @@
 """
 
 import json
-import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import wraps
@@ -18,13 +17,16 @@ P = ParamSpec("P")
 
 port = click.option("--port", type=click.IntRange(0, 65535), default=8000, help="0 takes any free port.")
 workers = click.option(
-    "--workers", "--concurrency", type=click.IntRange(1), default=4, help="How many steps can run at once."
+    "--workers",
+    "--concurrency",
+    type=click.IntRange(1),
+    help="The most steps that run at once. The default is 1,000, or 4 with --pool prefork or threads.",
 )
 pool = click.option(
     "--pool",
-    type=click.Choice(["prefork", "threads"]),
-    default="threads" if sys.platform == "darwin" else "prefork",  # macOS's system libraries crash after a fork
-    help="With prefork, a node can be stopped while it runs. Threads suit many slow calls.",
+    type=click.Choice(["mixed", "prefork", "threads"]),
+    help="By default (mixed), steps that are safe to repeat share processes, and the others get one each. "
+    "With prefork every step gets one. With threads all share one, and none can be stopped.",
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 

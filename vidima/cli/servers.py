@@ -37,7 +37,7 @@ def backup_command(folder: Path) -> None:
 @base.port
 @base.workers
 @base.pool
-def demo_command(port: int, workers: int, pool: str) -> None:
+def demo_command(port: int, workers: int | None, pool: str | None) -> None:
     """Run the examples, with accounts and sample threads.
 
     This is `up`, plus the examples' outside services. Each start gives the demo's accounts new passwords.
@@ -166,7 +166,7 @@ def sweeper_command() -> None:
 @base.port
 @base.workers
 @base.pool
-def up_command(port: int, workers: int, pool: str) -> None:
+def up_command(port: int, workers: int | None, pool: str | None) -> None:
     """Run the site, a worker and the sweeper on this machine.
 
     Sets up the database and keys first, and restarts any process that dies.
@@ -225,7 +225,7 @@ def web_command(host: str, port: int, threads: int, proxy: str | None, inherited
     help="Take only these queues, with commas between. `default` has the nodes that name none.",
 )
 @on_site_when_ready
-def worker_command(workers: int, pool: str, queues: tuple[str, ...]) -> None:
+def worker_command(workers: int | None, pool: str | None, queues: tuple[str, ...]) -> None:
     """Run the nodes of threads.
 
     On SIGTERM it finishes its running steps and starts no others.
@@ -255,7 +255,9 @@ def _broker_queues(options: Sequence[str]) -> list[str]:
 
 
 @contextmanager
-def _serving(*, port: int, workers: int, pool: str, services: Sequence[Child] = ()) -> Iterator[tuple[str, Supervisor]]:
+def _serving(
+    *, port: int, workers: int | None, pool: str | None, services: Sequence[Child] = ()
+) -> Iterator[tuple[str, Supervisor]]:
     """Run web, worker and sweeper until the block ends. Yields the site's URL once the site answers."""
     from django.db import connections
 
@@ -269,9 +271,10 @@ def _serving(*, port: int, workers: int, pool: str, services: Sequence[Child] = 
         record_last_run()
         vidima = _own_command()
         socket = listener.fileno()
+        options = [f"--{name}={value}" for name, value in (("workers", workers), ("pool", pool)) if value]
         children = [
             *services,
-            Child("worker", [*vidima, "worker", "--workers", str(workers), "--pool", pool]),
+            Child("worker", [*vidima, "worker", *options]),
             Child("sweeper", [*vidima, "sweeper"]),
             Child("web", [*vidima, "web", "--socket", str(socket)], inherits=[socket]),
         ]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from datetime import timedelta
+from importlib import import_module
 from typing import Any, Literal, Unpack
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError, with_config
@@ -16,6 +17,8 @@ from workflow.errors import Fatal, FlowError
 
 PROVIDERS = ("openai", "anthropic", "google")
 DEFAULT_SERVER_KEY = "VIDIMA_MODEL_KEY"
+
+_named: set[tuple[str, str | None]] = set()  # each model that the flows have named, with its server
 
 
 @with_config(ConfigDict(extra="forbid", allow_inf_nan=False))
@@ -77,6 +80,8 @@ class Model:
         self.max_tokens, self.timeout = max_tokens, timeout
         self.limits = checked_limits(limits, f"the model {name or 'named by VIDIMA_MODEL'}")
         self.settings = {"max_tokens": max_tokens, **_validated(settings)}
+        if name and not self.stand_in:
+            _named.add((name, base_url))
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self._name or 'named by VIDIMA_MODEL'}>"
@@ -186,3 +191,12 @@ def _parse_price(rates: str) -> Price:
         return Price(input=input, output=output)
     except ValueError:
         raise Fatal("VIDIMA_MODEL_PRICE must be `input,output`, in dollars for a million tokens") from None
+
+
+def preload_providers() -> None:
+    """Import the SDKs of the known models, which takes seconds, so that no forked process has to."""
+    default = [(config().model, config().model_url)] if config().model else []
+    for name, base_url in [*_named, *default]:
+        provider = str(name).partition(":")[0]
+        import_module("workflow.calls.providers")
+        import_module(f"pydantic_ai.models.{provider if provider in PROVIDERS and not base_url else 'openai'}")

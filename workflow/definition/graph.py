@@ -65,6 +65,7 @@ class Limits(Spec):
     has_probe: bool = False
     shared: tuple[LimitSpec, ...] = ()  # with other threads
     queue: str = DEFAULT_QUEUE
+    isolated: bool = False
 
 
 class GateSpec(Spec):

@@ -7,11 +7,12 @@ from workflow.config import config
 from workflow.definition.graph import NodeKind
 from workflow.machine import budgets, effects, gates, limits, transitions, waits
 from workflow.machine.budgets import remaining
-from workflow.machine.enums import SWEEPER, WORKER, Actor, Cause, JobKind, Kind, Phase, StepStatus, one_line
+from workflow.machine.enums import SWEEPER, WORKER, Actor, Cause, JobKind, Kind, Phase, Placement, StepStatus, one_line
 from workflow.machine.lifecycle import advance
 from workflow.machine.reasons import Code, Explanation, read, with_numbers
-from workflow.machine.state import BranchRecord, ThreadState
+from workflow.machine.state import BranchRecord, Handover, ThreadState
 from workflow.machine.steps import (
+    SHARED_SUFFIX,
     Done,
     Exit,
     Failed,
@@ -72,6 +73,14 @@ def postpone(state: ThreadState) -> None:
             state.lacks_definition = True
 
 
+def placement_of(state: ThreadState, branch: BranchRecord) -> Placement:
+    """A job is isolated if it has already crashed or hung, or if a neighbour's crash would leave it to a person."""
+    node = state.node(branch)
+    cannot_repeat = node.kind == NodeKind.NON_IDEMPOTENT or branch.task == JobKind.PROBE
+    is_isolated = cannot_repeat or node.limits.isolated or branch.state.visit.isolated
+    return Placement.ISOLATED if is_isolated else Placement.SHARED
+
+
 def _next_due(state: ThreadState, worker: Worker, prefer: str | None) -> BranchRecord | None:
     advance(state)
     due = [branch for branch in state.in_phase(Phase.READY) if claimable(state, branch)]
@@ -79,8 +88,14 @@ def _next_due(state: ThreadState, worker: Worker, prefer: str | None) -> BranchR
         if branch.queue != state.node(branch).limits.queue:  # the flow's code has changed since
             branch.queue = state.node(branch).limits.queue
             state.save_branch(branch)
-    due = [branch for branch in due if worker.takes(branch.queue)]
-    return next((branch for branch in due if branch.path == prefer), due[0] if due else None)
+    due = sorted((branch for branch in due if worker.takes(branch.queue)), key=lambda branch: branch.path != prefer)
+    for branch in due:
+        if worker.placement in (Placement.ANY, placement_of(state, branch)):
+            return branch
+    if due:
+        first = due[0]
+        state.handover = Handover(state.thread.id, placement_of(state, first), first.priority, first.path, len(due))
+    return None
 
 
 def _begin(state: ThreadState, branch: BranchRecord, worker: Worker) -> bool:
@@ -193,7 +208,8 @@ def _keys_computed(state: ThreadState, branch: BranchRecord, result: Result, *, 
         queue(state, branch, JobKind.ATTEMPT)
         return
     assert isinstance(result, Failed)
-    visit.lost_routes += result.fault == Fault.CRASH
+    visit.isolated |= result.fault == Fault.CRASH
+    visit.lost_routes += result.fault == Fault.CRASH and not result.is_spared
     if result.fault == Fault.CRASH and visit.lost_routes < MAX_LOST_ROUTES:
         queue(state, branch, JobKind.LIMIT_KEYS)
     elif visit.in_doubt:
@@ -203,16 +219,35 @@ def _keys_computed(state: ThreadState, branch: BranchRecord, result: Result, *, 
         fall_back(state, branch, CAUSE_FOR.get(result.fault, Cause.ERROR), because, by=by)
 
 
-def revoke_lease(state: ThreadState, branch: BranchRecord) -> None:
-    """End a job whose lease has expired. Its worker is lost: a live one renews the lease or reports a time-out."""
+def revoke_lease(state: ThreadState, branch: BranchRecord, *, by: Actor = SWEEPER) -> None:
+    """End a job whose worker is lost: a live one renews the lease or reports a time-out."""
+    visit, was_shared = branch.state.visit, branch.worker.endswith(SHARED_SUFFIX)
     if branch.task != JobKind.ROUTE:
-        _end_unfinished(state, branch, Failed(Fault.CRASH, Code.LOST_WORKER()), by=SWEEPER)
+        reason = Code.LOST_SHARED_PROCESS() if was_shared else Code.LOST_WORKER()
+        _end_unfinished(state, branch, Failed(Fault.CRASH, reason, is_spared=was_shared), by=by)
         return
-    branch.state.visit.lost_routes += 1
-    if branch.state.visit.lost_routes < MAX_LOST_ROUTES:
+    visit.isolated = True
+    visit.lost_routes += not was_shared
+    if visit.lost_routes < MAX_LOST_ROUTES:
         queue(state, branch, JobKind.ROUTE)
     else:
-        leave(state, branch, Exit(error=Explanation(Code.ROUTE_LOST_WORKERS(MAX_LOST_ROUTES))), by=SWEEPER)
+        leave(state, branch, Exit(error=Explanation(Code.ROUTE_LOST_WORKERS(MAX_LOST_ROUTES))), by=by)
+
+
+def lose_process(state: ThreadState, process: str, *, ran_one_job: bool) -> None:
+    """End the jobs of a process that is known to be dead. `process` begins the names of its workers.
+
+    A job that was past its timeout has timed out, unless a neighbour may have kept it from running.
+    """
+    for branch in state.in_phase(Phase.RUNNING):
+        if not branch.worker.startswith(process):
+            continue
+        seconds = state.node(branch).limits.timeout_seconds
+        is_attempt = ran_one_job and branch.task == JobKind.ATTEMPT
+        if is_attempt and state.now >= state.current_step(branch).started_at + timedelta(seconds=seconds):
+            _end_unfinished(state, branch, timed_out(seconds), by=WORKER)
+        else:
+            revoke_lease(state, branch, by=WORKER)
 
 
 def time_out(state: ThreadState, job: Job) -> None:
@@ -289,8 +324,10 @@ def _attempt_failed(state: ThreadState, branch: BranchRecord, failed: Failed, *,
         _postpone_attempt(state, branch, failed, by=by)
         return
     visit.in_doubt |= node.is_effect and _may_have_acted(failed)
+    visit.isolated |= failed.fault in (Fault.CRASH, Fault.TIMEOUT)
+    visit.shared_crashes += failed.is_spared
 
-    tries = visit.attempts - visit.attempts_before_retry - visit.postponements
+    tries = visit.attempts - visit.attempts_before_retry - visit.postponements - visit.shared_crashes
     again = failed.fault in RETRIED and node.kind != NodeKind.NON_IDEMPOTENT and tries < node.limits.attempts
     if visit.in_doubt and not again:
         effects.hold(state, branch, failed.reason, by=by)
@@ -323,7 +360,7 @@ def _asked_for(failed: Failed) -> timedelta:
 
 def _backoff(failed: Failed, tries: int) -> timedelta:
     if failed.fault == Fault.CRASH:
-        return timedelta(0)  # it has already waited for the lease to expire
+        return timedelta(0)  # a crash says nothing about the services that the node calls
     ceiling = min(config().backoff_seconds * 2 ** min(tries - 1, 32), config().max_backoff_seconds)
     return max(timedelta(seconds=random.uniform(ceiling / 2, ceiling)), _asked_for(failed))
 

@@ -121,6 +121,14 @@ class JobKind(StrEnum):
     LIMIT_KEYS = "limit_keys"  # compute the keys of the node's limits
 
 
+class Placement(StrEnum):
+    """Which jobs a worker's process runs."""
+
+    SHARED = "shared"  # those that are safe to repeat, many at once
+    ISOLATED = "isolated"  # the others, one at a time
+    ANY = "any"
+
+
 class StepStatus(StrEnum):
     RUNNING = "running"
     WAITING = "waiting"

@@ -40,6 +40,7 @@ class Code(Enum):
     DISK_FULL = "disk_full"
     TIMED_OUT = "timed_out"
     LOST_WORKER = "lost_worker"
+    LOST_SHARED_PROCESS = "lost_shared_process"
     LEASE_REVOKED = "lease_revoked"
     DID_NOT_RUN = "did_not_run"
     CHANGED_IN_PLACE = "changed_in_place"

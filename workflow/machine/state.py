@@ -16,7 +16,7 @@ from workflow.definition.graph import DEFAULT_QUEUE, Graph, NodeSpec
 from workflow.machine import patches
 from workflow.machine.blobs import MIN_MESSAGE_BYTES, MIN_VALUE_BYTES, BlobRecord, BlobWriter, Listed, StoredBlobs
 from workflow.machine.chain import ChainWriter, EventRecord
-from workflow.machine.enums import CallStatus, Cause, JobKind, Outcome, Phase, Priority, Status
+from workflow.machine.enums import CallStatus, Cause, JobKind, Outcome, Phase, Placement, Priority, Status
 from workflow.signing.keys import Keyring
 
 # A map can have a thousand items in these phases. They are loaded only when a rule asks for them.
@@ -74,6 +74,16 @@ class Write(NamedTuple):
 
     sql: str
     params: Any
+
+
+class Handover(NamedTuple):
+    """Says that a thread's due branches need the other kind of process."""
+
+    thread_id: UUID
+    to: Placement
+    priority: int = Priority.NORMAL
+    path: str = patches.ROOT  # of the first
+    branches: int = 1
 
 
 class Vote(BaseModel):
@@ -185,6 +195,8 @@ class Visit(BaseModel):
     held: int | None = None  # seq of the event that sent it to reconciliation
     cleared: bool = False  # an admin let it run, after a restore
     lost_routes: int = 0
+    isolated: bool = False  # a job of it crashed or timed out, so later ones share no process
+    shared_crashes: int = 0  # attempts that do not count, since a neighbour may have caused the crash
     fallback_cause: FallbackCause | None = None
     rechecking_for: str | None = None
     request: OpenRequest | None = None
@@ -192,7 +204,8 @@ class Visit(BaseModel):
     stopped_by: Cause | None = None
 
     def renew_attempts(self) -> None:
-        self.attempts_before_retry, self.postponements, self.refused_seconds = self.attempts, 0, 0
+        self.attempts_before_retry = self.attempts
+        self.postponements = self.shared_crashes = self.refused_seconds = 0
 
 
 class BranchState(BaseModel):
@@ -429,6 +442,7 @@ class ThreadState:
     limiter: Limiter | None = None  # only while the thread is locked
     unloaded: set[tuple[str, str]] = field(default_factory=set)  # phases and nodes with more parked branches
     changeset: Changeset = field(init=False)
+    handover: Handover | None = field(default=None, init=False)  # from a claim in this changeset
     # The seldom changed columns of the thread's row as last committed, so that a commit can leave them out.
     stored_summary: dict[str, Any] | None = field(default=None, init=False)
     stored_attempts: dict[str, int | None] = field(default_factory=dict, init=False)  # path to step, as last committed
@@ -437,6 +451,7 @@ class ThreadState:
     def begin(self, now: datetime) -> None:
         has_messages = self.thread.call_count > 0 or "transcript" in self.graph.fields
         self.changeset = Changeset(self.thread, now, writer=self.blob_writer, has_messages=has_messages)
+        self.handover = None
         if len(self.branches) > MAX_LOADED_BRANCHES:
             for branch in [branch for branch in self.branches.values() if branch.is_parked]:
                 self.unloaded.add((branch.phase, branch.node))

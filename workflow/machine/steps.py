@@ -11,13 +11,14 @@ from uuid import UUID
 from workflow.config import config
 from workflow.definition.graph import NEXT, NodeKind, NodeSpec
 from workflow.definition.values import Budget, Choice
-from workflow.machine.enums import Actor, Answer, Kind, StepStatus
+from workflow.machine.enums import Actor, Answer, Kind, Placement, StepStatus
 from workflow.machine.manifest import Origin, RiskFigures
 from workflow.machine.outages import Outages
 from workflow.machine.reasons import Code, Explanation, read, with_numbers
 from workflow.machine.state import BranchRecord, BranchState, CallRecord, Need, StepRecord, ThreadState
 from workflow.signing.canonical import timestamp
 
+SHARED_SUFFIX = ":shared"  # ends the name of a worker in a shared process
 _NO_EXPLANATION = Explanation()
 
 
@@ -29,6 +30,7 @@ class Worker:
     sources: Mapping[str, str]  # node to the digest of its source
     queues: frozenset[str] | None = None  # whose nodes it may run; None means all
     outages: Outages | None = None
+    placement: Placement = Placement.ANY
 
     def takes(self, queue: str) -> bool:
         return self.queues is None or queue in self.queues
@@ -104,6 +106,7 @@ class Failed:
     before_effect: bool = False  # whatever the fault, this attempt certainly had no effect
     needs: tuple[Need, ...] = ()  # of the call that it was deferred at
     waits_for: tuple[str, ...] = ()  # the paused endpoints that deferred it
+    is_spared: bool = False  # it does not count against the node's attempts
 
     @property
     def text(self) -> str:

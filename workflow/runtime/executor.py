@@ -40,7 +40,7 @@ from workflow.errors import (
 from workflow.machine import patches
 from workflow.machine.attempts import MAX_RETRY_AFTER_SECONDS, WITHOUT_EFFECT, claim, finish, owner, timed_out
 from workflow.machine.budgets import CallResult
-from workflow.machine.enums import JobKind
+from workflow.machine.enums import JobKind, Placement
 from workflow.machine.patches import extend, order, pack
 from workflow.machine.reasons import Code, Explanation, with_numbers
 from workflow.machine.state import ThreadState
@@ -95,13 +95,11 @@ def _commit(job: Job, result: Result, next_worker: Worker | None, state: ThreadS
     return in_time, claim(state, next_worker, prefer=job.path) if next_worker else None
 
 
-def worker_for(executor: Executor, name: str, queues: frozenset[str] | None = None) -> Worker:
-    return Worker(
-        name,
-        {node.name: node.source_digest for node in executor.flow.nodes.values()},
-        queues,
-        outages=executor.store.outages,
-    )
+def worker_for(
+    executor: Executor, name: str, queues: frozenset[str] | None = None, placement: Placement = Placement.ANY
+) -> Worker:
+    sources = {node.name: node.source_digest for node in executor.flow.nodes.values()}
+    return Worker(name, sources, queues, executor.store.outages, placement)
 
 
 class Executor:

@@ -52,6 +52,7 @@ class Options(TypedDict, total=False):
     timeout: timedelta  # default 10 minutes
     limits: Sequence[Limit]  # an attempt starts once all of them have room
     queue: str  # only workers that take this queue run the node
+    isolated: bool  # run in a process of its own, as a non-idempotent node always does
 
 
 class RetryOptions(Options, total=False):
@@ -367,7 +368,9 @@ class _GraphBuilder:
                 limits[f"{option}_seconds"] = self.seconds(name, option, given[option])
         if "queue" in given:
             limits["queue"] = self._queue(name, given["queue"])
-        return Limits(**limits, shared=tuple(limit.spec for limit in shared))
+        if not isinstance(isolated := given.get("isolated", False), bool):
+            raise self.error(f"`isolated` of {name} must be True or False, not {isolated!r}.")
+        return Limits(**limits, isolated=isolated, shared=tuple(limit.spec for limit in shared))
 
     def _queue(self, owner: str, queue: object) -> str:
         if not (isinstance(queue, str) and _QUEUE.fullmatch(queue)):

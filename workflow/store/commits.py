@@ -26,6 +26,7 @@ from workflow.runtime import failpoints
 from workflow.signing.envelopes import signer_of
 from workflow.store import routines
 from workflow.store.cursors import kept_raw_cursor
+from workflow.store.pool import pool
 from workflow.store.sql import Row, quoted, select, table
 
 # The columns of a thread that change from step to step. None is in an index, so their update is heap-only.
@@ -146,7 +147,10 @@ def _composed(write: Write) -> str:
 
 
 def write_commits(commits: Sequence[Commit]) -> list[WriteResult]:
-    """Write them in one transaction, in the order given. If there are several, a locked thread is stale."""
+    """Write them in one transaction, in the order given.
+
+    A locked thread is stale if there are several, or if waiting for it would hold one of the pool's connections.
+    """
     database = connections[DEFAULT_DB_ALIAS]
     return (_write_to_postgresql if database.vendor == "postgresql" else _write_to_sqlite)(database, commits)
 
@@ -163,7 +167,8 @@ def _write_to_postgresql(database: Any, commits: Sequence[Commit]) -> list[Write
     is_alone = len(commits) == 1
     calls = [_step_call(commit) if commit.is_usual_step else _general_call(commit) for commit in commits]
     statement = _select(tuple((function, len(arguments) + 1) for function, arguments in calls))
-    values = [value for _, arguments in calls for value in (is_alone, *arguments)]
+    may_wait = is_alone and (commits[0].read_revision is None or not pool.has_borrowed())
+    values = [value for _, arguments in calls for value in (may_wait, *arguments)]
     cursor = kept_raw_cursor(database)
     with database.wrap_database_errors:
         cursor.execute(statement, values, prepare=is_alone)

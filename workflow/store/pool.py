@@ -9,8 +9,12 @@ from typing import Any
 
 from django.db import DEFAULT_DB_ALIAS, connections
 
+from workflow.store.lending import usual_connection
+
 SIZE = 6
-IDLE_SECONDS = 2
+IDLE_SECONDS = 5
+LAST_IDLE_SECONDS = 600  # one connection stays, so that a lone step need not wait for a new one
+LOCK_SECONDS = 0.25  # how long a borrower waits for a locked row, before it lets others use the connection
 
 
 class Pool:
@@ -30,7 +34,7 @@ class Pool:
 
         The main thread keeps its own, since a process has just one such thread. So does a thread in a transaction.
         """
-        if threading.current_thread() is threading.main_thread() or self._has_borrowed() or _in_transaction():
+        if threading.current_thread() is threading.main_thread() or self.has_borrowed() or _in_transaction():
             yield
             return
         self._take()
@@ -42,7 +46,7 @@ class Pool:
     @contextmanager
     def released(self) -> Iterator[None]:
         """Let others use the borrowed connection while this thread waits, outside any transaction."""
-        if not self._has_borrowed():
+        if not self.has_borrowed():
             yield
             return
         self._give_back()
@@ -51,12 +55,15 @@ class Pool:
         finally:
             self._take()
 
-    def close_idle(self, seconds: float = IDLE_SECONDS) -> None:
+    def close_idle(self, seconds: float | None = None) -> None:
         with self._lock:
-            while self._idle and self._idle[0][1] <= time.monotonic() - seconds:
+            while self._idle:
+                usual = IDLE_SECONDS if len(self._idle) > 1 else LAST_IDLE_SECONDS
+                if time.monotonic() - self._idle[0][1] < (usual if seconds is None else seconds):
+                    return
                 self._idle.pop(0)[0].close()
 
-    def _has_borrowed(self) -> bool:
+    def has_borrowed(self) -> bool:
         return hasattr(self._borrower, "own")
 
     def _take(self) -> None:
@@ -64,7 +71,7 @@ class Pool:
         with self._lock:
             database = self._idle.pop()[0] if self._idle else None
         if database is None:
-            database = connections.create_connection(DEFAULT_DB_ALIAS)  # it connects when it is first used
+            database = usual_connection()
             database.inc_thread_sharing()
         self._borrower.own, connections[DEFAULT_DB_ALIAS] = connections[DEFAULT_DB_ALIAS], database
 

@@ -41,15 +41,17 @@ _KEY_RETIRED = (
 )
 
 
-def change(thread_id: UUID | str, rule: Callable[[ThreadState], T]) -> T:
+def change(thread_id: UUID | str, rule: Callable[[ThreadState], T], *, lock_seconds: float | None = None) -> T:
     """Apply a rule under the thread's lock, and commit. Joins the caller's transaction, if there is one."""
-    return change_state(thread_uuid(thread_id), rule)[1]
+    return change_state(thread_uuid(thread_id), rule, lock_seconds=lock_seconds)[1]
 
 
-def change_state(thread_id: UUID, rule: Callable[[ThreadState], T]) -> tuple[ThreadState, T]:
+def change_state(
+    thread_id: UUID, rule: Callable[[ThreadState], T], *, lock_seconds: float | None = None
+) -> tuple[ThreadState, T]:
     """Like `change`, and also returns the new state."""
     while True:
-        with bounded_transaction():
+        with bounded_transaction(lock_seconds=lock_seconds):
             state = load_state(thread_id, lock=True)
             state.limiter = DatabaseLimiter()
             outcome = apply(state, rule)
@@ -105,8 +107,9 @@ def commit(state: ThreadState, *, is_new: bool = False) -> bool:
 
 def _after_commit(state: ThreadState) -> None:
     failpoints.reach(failpoints.Point.AFTER_COMMIT, state)
+    handed_over = state.handover.path if state.handover else None  # the worker's pool runs that one
     for branch in state.changeset.branches.values():
-        if claimable(state, branch):
+        if claimable(state, branch) and branch.path != handed_over:
             broker.wake(state.thread.id, branch.queue, branch.priority)
     for event in state.changeset.events:
         event_committed.send(event.kind, event=event, thread=state.thread)

@@ -14,7 +14,7 @@ def test_it_restarts_each_process_that_dies_and_none_outlives_it(installation, j
     installation.start("payout", {"name": "before"}, "--wait")
     first = up.family()[1:]
     children = [up.child(name) for name in ("web", "worker", "sweeper")]
-    pool = up.child("worker").children()
+    pool = up.child("worker").children(recursive=True)
     for child in children:
         child.kill()
     wait_until_gone([*children, *pool])
@@ -29,7 +29,7 @@ def test_it_restarts_each_process_that_dies_and_none_outlives_it(installation, j
     wait_until_gone([*first, *second])
 
 
-@pytest.mark.parametrize("pool", ["prefork", "threads"])
+@pytest.mark.parametrize("pool", ["mixed", "threads"])
 @pytest.mark.sqlite
 def test_a_stopped_worker_finishes_its_step_and_starts_no_other(installation, journal, pool):
     journal.hold("a", "pay")
@@ -75,7 +75,7 @@ def test_the_worker_goes_on_when_the_processes_of_its_pool_are_killed(installati
     installation.migrate()
     up = installation.up()
     installation.start("payout", {"name": "before"}, "--wait")
-    pool = up.child("worker").children()
+    pool = up.child("worker").children(recursive=True)
     for process in pool:
         process.kill()
     wait_until_gone(pool)

@@ -18,7 +18,7 @@ AFTER_A_TIMEOUT = {
 }
 
 
-@pytest.mark.parametrize("pool", ["prefork", "threads"])
+@pytest.mark.parametrize("pool", ["mixed", "threads"])
 def test_a_hung_node_times_out_by_its_class_while_a_healthy_one_outlasts_three_leases(installation, stage, pool):
     for kind in AFTER_A_TIMEOUT:
         stage.hold(kind, "act")

@@ -3,6 +3,7 @@
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 from django.db import DatabaseError, connection, transaction
@@ -57,6 +58,11 @@ def noted(thread, *writes):
 
 def commit_from_a_thread(state):
     with pool.borrowed():
+        return commit(state)
+
+
+def commit_on_its_own_connection(state):
+    with closing(connection):
         return commit(state)
 
 
@@ -147,7 +153,8 @@ def test_a_locked_thread_delays_neither_a_shared_commit_nor_those_queued_behind_
             assert commit_together([noted(locked), noted(free)]) == [False, True]
 
             monkeypatch.setattr(committers, "PATIENCE_SECONDS", 0.01)
-            waiting = threads.submit(commit_from_a_thread, noted(locked))
+            assert not threads.submit(commit_from_a_thread, noted(locked)).result(timeout=30)  # it frees its connection
+            waiting = threads.submit(commit_on_its_own_connection, noted(locked))
             while committer._leader is None and not waiting.done():
                 time.sleep(0.001)
             assert threads.submit(commit_from_a_thread, noted(free)).result(timeout=30)
