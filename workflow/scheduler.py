@@ -111,28 +111,29 @@ class Scheduler:
         self._lanes = [lane for lane in lanes if broker.queue_name(*lane) in broker_queues]
         self.queues = frozenset(lane.queue for lane in self._lanes)
 
-    def run(self, thread_id: UUID, priority: Priority, drive: Callable[[UUID], None]) -> None:
+    def run(self, thread_id: UUID, priority: Priority, drive: Callable[[UUID, int], None]) -> None:
         """Handle a message. A thread that ran ahead has a message too, which later finds nothing to do."""
         until = time.monotonic() + MAX_AHEAD_SECONDS
         for _ in range(MAX_AHEAD):
             if time.monotonic() > until or (ahead := self._take_above(priority)) is None:
                 break
             try:
-                drive(ahead)
+                drive(ahead.thread_id, ahead.priority)
             except Exception as error:  # one damaged thread must not stop the message's own
-                logger.error("Thread %s could not be run (%s).", ahead, cause_of(error))
-        drive(thread_id)
+                logger.error("Thread %s could not be run (%s).", ahead.thread_id, cause_of(error))
+        drive(thread_id, priority)
 
     def take_urgent(self) -> UUID | None:
         """A thread on which a person has just decided, for a worker that is too full to receive its message."""
-        return self._take_above(Priority.HIGH)
+        ready = self._take_above(Priority.HIGH)
+        return ready.thread_id if ready else None
 
-    def _take_above(self, priority: Priority) -> UUID | None:
+    def _take_above(self, priority: Priority) -> Ready | None:
         try:
             while ready := self._next_above(priority):
                 with pool.borrowed():
                     if lock_free_threads([ready.thread_id]):
-                        return ready.thread_id
+                        return ready
         except Error as error:  # the order is lost, and nothing else: each thread has its own message
             logger.warning("The ready threads could not be read (%s).", cause_of(error))
         return None

@@ -24,7 +24,7 @@ from workflow.leases import expire_regularly, keeper
 from workflow.machine import effects
 from workflow.machine.attempts import claim, owner, postpone
 from workflow.machine.chain import EventRecord
-from workflow.machine.enums import WORKER, JobKind, Phase, Placement
+from workflow.machine.enums import WORKER, JobKind, Phase, Placement, Priority
 from workflow.machine.patches import PatchRef
 from workflow.machine.state import CallRecord, Handover, ThreadState
 from workflow.machine.steps import SHARED_SUFFIX, Job, Worker
@@ -85,13 +85,13 @@ def process_name(token: str, pid: int | None = None) -> str:
     return f"{socket.gethostname()}:{pid or os.getpid()}:{token}"
 
 
-def drive_thread(thread_id: UUID) -> None:
+def drive_thread(thread_id: UUID, priority: int = Priority.NORMAL) -> None:
     """Run what is due in a thread, for one time slice. Where nothing is due, nothing happens."""
     if stopping.is_set():
         return
     slot = current_slot.get()
     if slot.has_handed_over:  # that thread ran ahead of this one, so it gets the slot first
-        slot.hand_over(Handover(thread_id, slot.placement))
+        slot.hand_over(Handover(thread_id, slot.placement, priority))
         return
     store = DatabaseStore(thread_id, on_stuck=slot.on_stuck)
     suffix = SHARED_SUFFIX if slot.placement == Placement.SHARED else ""

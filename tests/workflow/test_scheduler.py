@@ -128,7 +128,7 @@ def test_urgency_lasts_until_the_effect_has_run(desk, started, afterwards):
 
 
 def test_a_damaged_or_paused_thread_of_high_priority_delays_no_other(desk):
-    def drive(thread_id):
+    def drive(thread_id, priority):
         tried.append(thread_id)
         if thread_id == damaged.id:
             raise ValueError

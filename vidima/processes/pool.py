@@ -68,15 +68,16 @@ class _Task:
     priority: int = Priority.NORMAL
     thread_id: UUID | None = None  # known unless it is the message's own task
     is_repeat: bool = False
+    created_at: float = field(default_factory=time.monotonic)  # orders the threads that came of one message
 
     @property
     def is_urgent(self) -> bool:
         return self.priority == Priority.URGENT
 
     @property
-    def turn(self) -> tuple[bool, float]:
+    def turn(self) -> tuple[bool, float, float]:
         """Priority is a head start, so a task of low priority does not wait for ever."""
-        return not self.is_urgent, self.since - self.priority * HEAD_START_SECONDS
+        return not self.is_urgent, self.since - self.priority * HEAD_START_SECONDS, self.created_at
 
     def __lt__(self, other: "_Task") -> bool:
         return self.turn < other.turn

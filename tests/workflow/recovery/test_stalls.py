@@ -83,6 +83,22 @@ def test_the_sweeper_recovers_other_threads_while_one_is_locked(installation, st
     assert locked.attempts("look_up") == ["crashed", "completed"]
 
 
+@pytest.mark.usefixtures("watched")
+def test_an_approved_effect_runs_while_every_slot_is_busy(installation, stage):
+    installation.spawn("worker")
+    stage.payouts("approved", needs_review=True)
+    installation.wait_until_settled()
+    for name in "ab":
+        stage.hold(name, "look_up")
+    stage.payouts("a", "b", "backlog")
+    for name in "ab":
+        stage.wait_for(name, "look_up")
+
+    installation.run_python(APPROVE_ALL)
+    stage.wait_for("approved", "pay")
+    assert stage.runs("backlog") == {}
+
+
 def test_a_worker_takes_an_approval_first_then_by_priority_and_only_from_its_queues(installation, stage):
     installation.environment["VIDIMA_FLOWS"] += f",{FLOWS / 'erp.py'}"
     installation.spawn("worker", "--workers", 1, "--queues", "default")
@@ -100,6 +116,8 @@ def test_a_worker_takes_an_approval_first_then_by_priority_and_only_from_its_que
     lines = (installation.directory / "journal.txt").read_text().splitlines()
     paid = [line.removesuffix(" pay") for line in lines if line.endswith(" pay")]
     assert paid == ["first", "approved", "high", "normal", "low"]
+    assert [line for line in lines if line.endswith(" price")][2:] == ["high price", "normal price", "low price"]
+    assert lines.index("approved pay") < lines.index("high price")
 
     shown = installation.show(booking)
     assert (shown["priority"], "queue erp, which no worker takes" in shown["reason"]) == ("high", True)
