@@ -29,7 +29,7 @@ class Outages(Protocol):
         """Report a call that was sent `took` seconds ago."""
 
     def next_turn(self, endpoints: Collection[str]) -> Turn | None:
-        """Join the queue for the endpoint that may be tried first. None if any of them would admit a call now."""
+        """Join the queue for the endpoint that may be tried first. None if the branch may start now."""
 
 
 def probe_interval(failing_seconds: float) -> float:

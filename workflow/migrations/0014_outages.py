@@ -20,6 +20,7 @@ class Migration(migrations.Migration):
                 ("resume_at", models.DateTimeField()),
                 ("permits", models.IntegerField(default=0)),
                 ("probe_at", models.DateTimeField()),
+                ("release_at", models.DateTimeField()),
                 ("last_turn", models.DateTimeField()),
             ],
         ),

@@ -160,6 +160,7 @@ class Outage(models.Model):
     resume_at = models.DateTimeField()  # no call is sent before this
     permits = models.IntegerField(default=0)  # how many more calls may be sent
     probe_at = models.DateTimeField()  # from then on, calls may be sent although no permit is left
+    release_at = models.DateTimeField()  # no other waiting branch is released before this
     last_turn = models.DateTimeField()  # when the last of the waiting branches looks again
 
 

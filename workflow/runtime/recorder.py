@@ -65,6 +65,8 @@ class Recorder:
         self._tickets: dict[int, str] = {}  # by number, of the open calls that hold permits
         self._ticket_numbers = count(1)
         self._would_pay_again = False  # it has made a call that a new step could not reuse
+        self._has_paid = False
+        self._reused: set[int] = set()  # the numbers of earlier steps' calls
         self._model_notes: list[str] = []
         self._made = 0
         self._seen: Counter[bytes] = Counter()
@@ -80,6 +82,7 @@ class Recorder:
         numbered = self._number([option.request for option in options])
         if reusable := self._reusable(numbered):
             index, original = reusable
+            self._reused.add(original.number)
             request, body = options[index].request, self.store.blob(original.reply_ref or "")
             number = self._as_owner(lambda state, step: budgets.reuse(state, step, request, original))
             why_this_model = Code.CHOSEN_EARLIER() if index else ""
@@ -104,7 +107,7 @@ class Recorder:
     def deferral_for(self, error: BaseException) -> Failed | None:
         """The attempt's result, if its node ended with nothing but the errors of paused models, and may wait."""
         waits = [leaf.waits_for if isinstance(leaf, ModelUnavailable) else () for leaf in leaves(error)]
-        if not all(waits) or self.job.node.kind == NodeKind.NON_IDEMPOTENT:
+        if not all(waits) or self.job.node.kind == NodeKind.NON_IDEMPOTENT or self._has_paid_again():
             return None
         endpoints, seconds = waits[0], 0.0
         if self._asked_to_wait:
@@ -115,6 +118,11 @@ class Recorder:
             asked = min(self._asked_to_wait.get(endpoint, 0) for endpoint in endpoints)
             seconds = min(max(probe_interval(refused_for), asked), config().max_outage_seconds - refused_for)
         return Failed(Fault.DEFERRED, Code.AWAITS_MODEL(endpoints[0]), retry_after=seconds, waits_for=endpoints)
+
+    def _has_paid_again(self) -> bool:
+        """Whether starting again after a wait cost money. Such a step spends an attempt, so its cost has a bound."""
+        unused = (call for call in self._earlier.values() if call.number not in self._reused)
+        return self._has_paid and self.job.state.visit.deferrals > 0 and any(call.cost_nanos != 0 for call in unused)
 
     def with_model_notes(self, *reasons: str) -> str:
         """The reason to store on the next edge: these, and why any fallback model was used."""
@@ -251,6 +259,7 @@ class Recorder:
             return budgets.remaining(state)
 
         self.remaining = self.store.change(settle)
+        self._has_paid |= reply.cost_nanos != 0
         if error:
             self._would_pay_again |= call.request.kind != MODEL or reply.cost_nanos != 0
             self.last_model_call = None  # so that an earlier reply is not rejected for this failure

@@ -119,7 +119,7 @@ def _record_refusal(endpoint: str, reason: str, retry_after: float) -> bool:
     with bounded_transaction():
         now = clock.now()
         while (outage := _locked(endpoint)) is None:
-            times = dict.fromkeys(["since", "refused_at", "resume_at", "probe_at", "last_turn"], now)
+            times = dict.fromkeys(["since", "refused_at", "resume_at", "probe_at", "release_at", "last_turn"], now)
             Outage.objects.bulk_create([Outage(endpoint=endpoint, **times)], ignore_conflicts=True)
         outage.reason, outage.refused_at, outage.permits = reason, now, 0
         outage.failing_since = outage.failing_since or now
@@ -140,11 +140,16 @@ def _record_answer(endpoint: str, took: float) -> None:
 
 def _next_turn(endpoints: Collection[str]) -> Turn | None:
     with bounded_transaction():
-        locked, now = [_locked(endpoint) for endpoint in sorted(endpoints)], clock.now()
-        closed = [each for each in locked if each and not (_has_permit(each, now) or _is_past_ceiling(each, now))]
-        if len(closed) < len(locked):
+        outages, now = [outage for endpoint in sorted(endpoints) if (outage := _locked(endpoint))], clock.now()
+        if len(outages) < len(endpoints) or any(_is_past_ceiling(outage, now) for outage in outages):
             return None
-        outage = min(closed, key=partial(_turn_at, now=now))
+        for outage in outages:
+            if _has_permit(outage, now) and now >= outage.release_at:
+                # A branch takes its permit only when it makes its call. Spacing keeps many from starting for one.
+                outage.release_at = now + _look_interval() / max(outage.permits, PROBES)
+                outage.save()
+                return None
+        outage = min(outages, key=partial(_turn_at, now=now))
         outage.last_turn = _turn_at(outage, now)
         outage.save()
         return Turn(outage.last_turn, outage.endpoint)
@@ -152,8 +157,11 @@ def _next_turn(endpoints: Collection[str]) -> Turn | None:
 
 def _turn_at(outage: Outage, now: datetime) -> datetime:
     # A call in flight may be answered at any moment, so the branch does not wait for the next probe.
-    soon = now + timedelta(seconds=config().backoff_seconds / 2)
-    return max(outage.resume_at if now < outage.resume_at else soon, outage.last_turn + TURN_GAP)
+    return max(outage.resume_at if now < outage.resume_at else now + _look_interval(), outage.last_turn + TURN_GAP)
+
+
+def _look_interval() -> timedelta:
+    return timedelta(seconds=config().backoff_seconds / 2)
 
 
 def _locked(endpoint: str) -> Outage | None:

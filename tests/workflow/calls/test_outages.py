@@ -3,6 +3,7 @@
 import asyncio
 from datetime import UTC, datetime, timedelta
 from email.utils import format_datetime
+from itertools import count, pairwise
 from pathlib import Path
 
 import pytest
@@ -214,6 +215,13 @@ def test_calls_before_the_pause_are_reused_and_a_case_holds_no_refusal(server):
     assert evaluated(thread, flow) == ["one", "two"]
 
 
+def test_a_node_that_pays_again_each_time_it_starts_spends_its_attempts(server):
+    server.will(first_is_busy)
+    numbers = count()
+    thread = run(flow_of(lambda ctx: [ctx.ask(SAY, {"what": next(numbers)}, model=each) for each in (SECOND, FIRST)]))
+    assert [step.status for step in thread.steps()] == ["deferred", "failed", "failed", "failed"]
+
+
 def evaluated(thread, flow):
     case = case_from(transcript_of(thread.id), flow.graph, name="case", usual_budget=None, correction=False)
     assert not any(call.error for call in case.calls)
@@ -314,6 +322,16 @@ def test_calls_return_gradually_and_a_lost_probe_is_replaced():
             shared.answered("m", took=0)
         rounds.append(admitted())
     assert rounds == [2, 4, 8, 16]
+
+
+def test_waiting_branches_are_released_one_at_a_time_and_look_again_in_turn(configure):
+    configure(backoff_seconds=600)
+    shared = DatabaseOutages()
+    shared.refused("m", Code.HTTP_STATUS(503), retry_after=0)
+    pass_time(seconds=16)
+    released, *turns = [shared.next_turn(["m"]) for _ in range(5)]
+    assert released is None
+    assert all(later.at - earlier.at >= timedelta(milliseconds=20) for earlier, later in pairwise(turns))
 
 
 def test_calls_to_a_healthy_provider_share_one_query(monkeypatch, django_assert_num_queries):
