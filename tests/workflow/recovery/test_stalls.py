@@ -101,6 +101,7 @@ def test_an_approved_effect_runs_while_every_slot_is_busy(installation, stage):
 
 def test_a_worker_takes_an_approval_first_then_by_priority_and_only_from_its_queues(installation, stage):
     installation.environment["VIDIMA_FLOWS"] += f",{FLOWS / 'erp.py'}"
+    installation.environment["VIDIMA_SLICE_SECONDS"] = "600"  # so that the held thread keeps the slot
     installation.spawn("worker", "--workers", 1, "--queues", "default")
     stage.payouts("approved", needs_review=True)
     installation.wait_until_settled()
