@@ -1,12 +1,11 @@
 """Chromium, for the tests that use pages as people do. Mark such a test `browser`, and take `page` or `new_page`."""
 
-import shutil
 from types import SimpleNamespace
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.services import require
+from tests.services import CHROMIUM, require
 
 FLAGS = [
     "--disable-background-networking",
@@ -25,7 +24,7 @@ def chromium(request):
     with pytest.MonkeyPatch.context() as patch, sync_playwright() as playwright:
         patch.setenv("DJANGO_ALLOW_ASYNC_UNSAFE", "1")  # or Django takes that loop for async code of ours
         expect.set_options(timeout=PATIENCE_MS)
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=FLAGS)
+        browser = playwright.chromium.launch(executable_path=CHROMIUM, args=FLAGS)
         yield browser
         browser.close()
 

@@ -12,10 +12,13 @@ import pytest
 
 POSTGRES_URL = url if (url := os.environ.get("DATABASE_URL", "")).startswith("postgres") else None
 
+# The headless shell has no browser window to draw, so it needs much less CPU.
+CHROMIUM = shutil.which("chromium-headless-shell") or shutil.which("chromium")
+
 SERVICES = {
     "postgres": (POSTGRES_URL, "PostgreSQL: set DATABASE_URL to a server on which the user may create databases"),
     "redis": (shutil.which("redis-server"), "Redis: put redis-server on PATH"),
-    "browser": (shutil.which("chromium"), "Chromium: put chromium on PATH"),
+    "browser": (CHROMIUM, "Chromium: put chromium on PATH"),
 }
 DATABASE_FIXTURES = {"db", "transactional_db", "live_server", "installation"}
 WANT = "for want of "
