@@ -87,8 +87,10 @@ class Sweeper:
         """Returns the seconds until the next permit comes free."""
         try:
             if self._stranded_at <= time.monotonic():
-                self._stranded_at = time.monotonic() + STRANDED_SECONDS
-                if limits.has_stranded():
+                began, has_stranded = time.monotonic(), limits.has_stranded()
+                # With very many waiters, the search must not take more than a twentieth of the sweeper's time.
+                self._stranded_at = began + max(STRANDED_SECONDS, 20 * (time.monotonic() - began))
+                if has_stranded:
                     with bounded_transaction(lock_seconds=LOCKED_SECONDS):
                         limits.clear_stranded()
             if (seconds := limits.seconds_to_next_expiry(leases=leases)) > 0:

@@ -1,7 +1,7 @@
 """Metrics for Prometheus. All are read from the database, so every web process gives the same figures."""
 
 from collections.abc import Iterator
-from datetime import datetime
+from datetime import UTC, datetime
 
 from django.db.models import Count, Min, Q, Sum
 from django.http import HttpRequest, HttpResponse
@@ -15,7 +15,7 @@ from vidima.api.auth import Bearer
 from vidima.models import Message
 from workflow.health import check_health
 from workflow.machine.enums import Phase, Priority, Status
-from workflow.models import Branch, Pause, Thread
+from workflow.models import Branch, Pause, Permit, Thread
 from workflow.store import clock
 from workflow.store.outages import OutageState, current_outages
 from workflow.web.permissions import METADATA_AUDITOR, THREAD_READERS
@@ -34,7 +34,7 @@ def get_metrics(request: HttpRequest) -> HttpResponse:
 
 class Gauges(Collector):
     def collect(self) -> Iterator[GaugeMetricFamily]:
-        for family in (_health, _threads, _queues, _providers, _requests, _webhooks):
+        for family in (_health, _threads, _queues, _limits, _providers, _requests, _webhooks):
             yield from family()
 
 
@@ -72,6 +72,16 @@ def _queues() -> Iterator[GaugeMetricFamily]:
         steps.add_metric([lane], found["count"])
         wait.add_metric([lane], _age(found["since"]))
     return iter((steps, wait))
+
+
+def _limits() -> Iterator[GaugeMetricFamily]:
+    waiters = _gauge("limit_waiters", "Steps and calls that are in a limit's line.", "limit")
+    wait = _gauge("oldest_limit_waiter_seconds", "How long the first of them has waited.", "limit")
+    lines = Permit.objects.filter(free_at=None).values_list("name")
+    for name, count, since in lines.annotate(Count("ticket", distinct=True), Min("since")):
+        waiters.add_metric([name], count)
+        wait.add_metric([name], _age(datetime.fromtimestamp(since, UTC)))
+    return iter((waiters, wait))
 
 
 def _providers() -> Iterator[GaugeMetricFamily]:

@@ -18,7 +18,7 @@ from workflow.machine.attempts import revoke_lease
 from workflow.machine.enums import Answer, Kind, Phase, StepStatus
 from workflow.machine.patches import visit_key
 from workflow.machine.state import ThreadState
-from workflow.machine.steps import Job
+from workflow.machine.steps import Failed, Fault, Job, Result
 from workflow.machine.wording import sentence
 from workflow.runtime import failpoints
 from workflow.runtime.failpoints import Point
@@ -215,7 +215,7 @@ class _CrashSimulation(Simulation):
         self._at, self._count_effects, self._results = at, count_effects, results
         self._dead = False
         self._before_code = count_effects()
-        self._returned: set[str] = set()  # places whose code ran to its end
+        self._returned: set[int | None] = set()  # steps whose code ran to its end, and may have acted
 
     def act(self, rule: Callable[[ThreadState], T]) -> T:
         outcomes: list[T] = []
@@ -240,7 +240,7 @@ class _CrashSimulation(Simulation):
     def _recover(self) -> None:
         self.executor.forget()
         for lost in self.branches(Phase.RUNNING):
-            acted = lost.place in self._returned or self._count_effects() != self._before_code
+            acted = lost.step in self._returned or self._count_effects() != self._before_code
             self.lost_attempt = True
             self.store.change(partial(_end_lease, path=lost.path))
             while (branch := self.store.branches.get(lost.path)) and branch.state.visit.held:
@@ -274,13 +274,17 @@ class _CrashSimulation(Simulation):
             self.spots.append(CrashPoint(point, subject.node.name, ""))
             if point == Point.BEFORE_CODE:
                 self._before_code = self._count_effects()
-            elif point == Point.AFTER_CODE:
-                self._returned.add(subject.place)
+            elif point == Point.AFTER_CODE and not _was_postponed(self.executor.result):
+                self._returned.add(subject.step)
         else:
             self.spots.append(CrashPoint(point, *_committing(subject)))
         if len(self.spots) - 1 == self._at:
             self._dead = True
             raise _Crashed
+
+
+def _was_postponed(result: Result) -> bool:
+    return isinstance(result, Failed) and result.fault == Fault.POSTPONED
 
 
 def _end_lease(state: ThreadState, *, path: str) -> None:

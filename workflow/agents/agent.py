@@ -19,6 +19,7 @@ from workflow.calls.tools import Tool
 from workflow.coroutines import awaited
 from workflow.definition.codec import problems_in
 from workflow.definition.converters import Unstorable
+from workflow.definition.limits import Limit
 from workflow.definition.nodes import Node
 from workflow.definition.state import Patch, Replace
 from workflow.definition.values import Choice
@@ -43,6 +44,7 @@ class ToolOptions(TypedDict, total=False):
     timeout: timedelta
     key_ttl: timedelta
     queue: str
+    limits: Sequence[Limit]
     probe: Callable[[Any, Context], object]  # gives the tool's result, or None if the service has not seen ctx.key
 
 

@@ -20,7 +20,7 @@ from workflow.definition.stored_json import Json
 from workflow.errors import FlowError, InvalidInput, Refused, cause_of
 from workflow.machine.enums import LIVE, Actor, Phase, Priority, checked_comment, one_line
 from workflow.machine.reasons import Code
-from workflow.models import Branch, Definition, Thread
+from workflow.models import Branch, Definition, Permit, Thread
 from workflow.models.operations import (
     Batch,
     BatchRow,
@@ -48,6 +48,7 @@ ROWS_A_COMMIT = 25  # small, so that workers do not wait long for SQLite's singl
 
 # Keeps the broker's queue short, lets batches take turns, and leaves most rows unstarted for a cancel.
 QUEUED_AT_MOST = 300
+IN_LINE_AT_MOST = 5_000  # permits that a batch's threads wait for; many, since rows with other keys could run
 HELD_FORMAT = 2
 
 KEPT_FOR = timedelta(hours=1)
@@ -239,6 +240,8 @@ def _feed(batch: Batch) -> int:
         phase=Phase.READY, priority=Priority.LOW, due_at__isnull=False, thread__batch_rows__batch=batch.id
     )
     if queued[:QUEUED_AT_MOST].count() >= QUEUED_AT_MOST:
+        return 0
+    if Permit.objects.filter(free_at=None, thread_id__in=batch.rows.values("thread_id")).count() >= IN_LINE_AT_MOST:
         return 0
     try:
         if flow := code_for(batch.fingerprint):

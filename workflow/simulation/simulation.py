@@ -78,6 +78,7 @@ class SimulatedExecutor(Executor):
 
     store: MemoryStore
     job: Job  # the current job
+    result: Result  # of the last job
 
     def __init__(self, flow: Flow[Any], store: MemoryStore) -> None:
         super().__init__(flow, store)
@@ -86,7 +87,8 @@ class SimulatedExecutor(Executor):
     def perform(self, job: Job) -> Result:
         self.job, self._halted_by = job, None
         try:
-            return super().perform(job)
+            self.result = super().perform(job)
+            return self.result
         finally:
             if self._halted_by:
                 raise self._halted_by from self._halted_by.__cause__

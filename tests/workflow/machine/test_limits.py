@@ -8,9 +8,31 @@ from types import SimpleNamespace
 import pytest
 
 import vidima
+from audit.integrity.database import verify_thread
 from audit.replay import replay, transcript_of
 from tests.harness import ADA, Handle, pass_time, run, start, work
-from vidima import END, START, Flow, FlowError, Input, Limit, NotPerformed, Patch, Price, Prompt, StandIn, State, tool
+from vidima import (
+    END,
+    START,
+    Agent,
+    AgentState,
+    Flow,
+    FlowError,
+    Input,
+    Limit,
+    Message,
+    NotPerformed,
+    Patch,
+    Price,
+    Prompt,
+    Replace,
+    StandIn,
+    State,
+    ToolCall,
+    tool,
+)
+from vidima.api.metrics import Gauges
+from vidima.testing import Scenario, check_recovery
 from workflow import actions, broker, serializers
 from workflow.config import config
 from workflow.models import Branch, Permit
@@ -63,6 +85,7 @@ def raising(error):
 
 
 def replays(thread, flow):
+    verify_thread(thread.id)
     return replay(transcript_of(thread.id), flow).difference is None
 
 
@@ -71,6 +94,8 @@ def test_a_waiter_says_what_it_waits_for_and_spends_nothing():
     waiter = run(paying(ONE, name="another"), vendor="globex")
     summary = serializers.summary(waiter.row)
     assert (summary["status"], summary["reason"], waiter.steps()) == ("running", "pay waits for the limit one.", [])
+    [gauge] = [family for family in Gauges().collect() if family.name == "vidima_limit_waiters"]
+    assert [(sample.labels, sample.value) for sample in gauge.samples] == [({"limit": "one"}, 1)]
     holder.perform().commit()
     assert (statuses(waiter), [step.attempt for step in waiter.steps()]) == (["completed"], [1])
     assert not Permit.objects.exists()
@@ -350,6 +375,50 @@ def test_retry_in_keeps_the_key_and_the_approval_and_frees_the_permit():
     assert (statuses(thread), Permit.objects.count()) == (["running"], 0)
     work()
     assert (thread.status, tries) == ("completed", [(attempt, tries[0][1], "acme") for attempt in (1, 2, 3)])
+    assert replays(thread, flow)
+
+
+def test_the_test_kit_crashes_a_limited_and_throttled_effect_everywhere():
+    paid = []
+
+    def body(bill, ctx):
+        if ctx.attempt == 1:
+            raise NotPerformed("throttled", retry_in=SECOND)
+        paid.append(ctx.key)
+
+    scenario = Scenario({"vendor": "acme"}, count=lambda: {"paid": len(paid)}, effects={"paid": 1})
+    assert check_recovery(paying(VENDOR, body=body), scenario).outcomes["waits for reconciliation"]
+
+
+def test_an_agents_tool_waits_for_its_limit_and_is_tried_again():
+    class Task(AgentState):
+        answer: Replace[str]
+
+    class Asking(StandIn):
+        def answer(self, conversation):
+            calls = () if tries else (ToolCall(tool="transfer", arguments={}),)
+            return Message(role="assistant", text="Done.", tool_calls=calls)
+
+    @tool(version="1")
+    def transfer() -> str:
+        tries.append(1)
+        if len(tries) == 1:
+            raise NotPerformed("throttled", retry_in=SECOND)
+        return "sent"
+
+    flow, tries = Flow("clerk", Task), []
+    model = Asking("asking", price=Price(input="1", output="1"), limits=[OTHER])
+    agent = Agent(flow, "clerk", ASK, values=lambda _: {"text": "Pay."}, answer=Task.answer, model=model)
+    agent.non_idempotent(transfer, limits=[ONE])
+    flow.chain(START, agent.start)
+    agent.then(END)
+    model_holder, tool_holder = holding(paying(OTHER, name="other")), holding(paying(ONE))
+    thread = run(flow)
+    for holder, limit in ((model_holder, "other"), (tool_holder, "one")):
+        assert thread.reason.endswith(f"waits for the limit {limit}.")
+        holder.perform().commit()
+        work()
+    assert (thread.status, tries) == ("completed", [1, 1])
     assert replays(thread, flow)
 
 
