@@ -218,7 +218,7 @@ def _renew(held: QuerySet[Branch], **permits: object) -> None:
         with bounded_transaction():
             workers = list(held.select_for_update(skip_locked=True).values_list("worker", flat=True))
             held.filter(worker__in=workers).update(due_at=due_at)
-        limits.renew(**permits)
+            limits.renew(**permits)
     except Error as error:
         logger.warning("A lease could not be extended (%s).", cause_of(error))
     finally:

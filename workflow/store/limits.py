@@ -61,12 +61,10 @@ class DatabaseLimiter:
 
 
 def renew(**which: object) -> None:
-    """Extend the permits of jobs whose code is running. It waits for no lock, since the heartbeat calls it."""
+    """Extend the permits of jobs whose code is running. It waits for no lock. Call in a transaction."""
     permits = Permit.objects.filter(status=TAKEN, **which)
-    if permits.exists():
-        with transaction.atomic():
-            unlocked = list(permits.select_for_update(skip_locked=True).values_list("id", flat=True))
-            Permit.objects.filter(id__in=unlocked).update(free_at=_end_of_lease())
+    if unlocked := list(permits.select_for_update(skip_locked=True).values_list("id", flat=True)):
+        Permit.objects.filter(id__in=unlocked).update(free_at=_end_of_lease())
 
 
 def seconds_to_next_expiry(*, leases: bool) -> float:

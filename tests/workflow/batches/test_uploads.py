@@ -13,7 +13,9 @@ from openpyxl.utils.escape import unescape
 from pytest_django.asserts import assertContains, assertNotContains
 
 from tests.harness import Handle, in_parallel, work
+from tests.workflow.machine.test_limits import paying
 from tests.workflow.recovery.test_locked_rows import locked
+from vidima import Limit
 from workflow.batches import actions
 from workflow.batches.actions import feed_batches, run_bulk_actions, thread_ids
 from workflow.batches.tasks import forget_content
@@ -129,6 +131,19 @@ def test_rows_start_only_a_little_ahead_of_the_workers_and_batches_take_turns(op
     work()
     feed_batches()
     assert len(thread_ids(large)) == 30
+
+
+def test_rows_stop_starting_while_many_wait_for_a_limit(operator, monkeypatch):
+    monkeypatch.setattr(actions, "QUEUED_AT_MOST", 10)
+    monkeypatch.setattr(actions, "IN_LINE_AT_MOST", 10)
+    add_flow(paying(Limit("erp", rate=1, per=timedelta(hours=1))))
+    file = SimpleUploadedFile("bills.csv", numbered(30).replace("text", "vendor").encode())
+    preview = operator.post("/batches/new/", {"flow": "paying", "file": file}).url
+    batch = Batch.objects.get(id=operator.post(preview).url.split("/")[-2])
+    for _ in range(2):
+        feed_batches()
+        work()
+    assert len(thread_ids(batch)) == 25
 
 
 def test_a_cancel_stops_the_rows_and_the_threads_and_outlives_its_request(operator, monkeypatch):
