@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import partial
+from uuid import UUID
 
 from django.db import DEFAULT_DB_ALIAS, Error, connection, connections
 from django.db.models import QuerySet
@@ -65,6 +66,7 @@ class Keeper:
     def _empty(self) -> None:
         self._lock = threading.Lock()
         self._leases: set[_Lease] = set()
+        self._workers: dict[str, tuple[UUID, float]] = {}  # by name: its thread, and when it began
         self._heartbeat: Heartbeat | None = None
         self._is_supervised = False
 
@@ -80,8 +82,21 @@ class Keeper:
             return self._heartbeat
 
     @contextmanager
+    def driving(self, thread_id: UUID, worker: str) -> Iterator[None]:
+        """Renew this worker's lease in the block, also while a result waits for its turn to be committed."""
+        if self._heartbeat is None:
+            self.start()
+        with self._lock:
+            self._workers[worker] = thread_id, time.monotonic()
+        try:
+            yield
+        finally:
+            with self._lock:
+                del self._workers[worker]
+
+    @contextmanager
     def keeping(self, job: Job, *, busy: threading.Lock, on_stuck: Callable[[], None] | None) -> Iterator[_Lease]:
-        """`on_stuck` is called if the block is still running once its time-out is on record. It ends the process."""
+        """Watch a job's code. `on_stuck` is called if the block is still running once its time-out is on record."""
         heartbeat, now = self._heartbeat or self.start(), time.monotonic()
         grace = INTERRUPT_GRACE_SECONDS if on_stuck or _is_main_thread() else 0
         overdue_at = now + job.node.limits.timeout_seconds + grace
@@ -167,12 +182,14 @@ class Keeper:
                 continue
             renewed_at = now
             with self._lock:
-                jobs = [lease.job for lease in self._leases if lease.began + interval <= now < lease.renew_until]
+                workers = {name: thread for name, (thread, began) in self._workers.items() if began + interval <= now}
                 # Permits last past a job's timeout, since its code may still be using what the limit protects.
                 holders = [lease.job.holder for lease in self._leases]
-            if holders:
-                threads, workers = {job.thread_id for job in jobs}, [job.worker for job in jobs]
-                held = Branch.objects.filter(thread_id__in=threads, worker__in=workers, phase=Phase.RUNNING)
+                for lease in self._leases:
+                    if now >= lease.renew_until:
+                        workers.pop(lease.job.worker, None)
+            if workers or holders:
+                held = Branch.objects.filter(thread_id__in=workers.values(), worker__in=workers, phase=Phase.RUNNING)
                 _renew(held, holder__in=holders)
 
 

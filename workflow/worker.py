@@ -110,8 +110,9 @@ def drive_thread(thread_id: UUID, priority: int = Priority.NORMAL) -> None:
         return executor, worker, claim(state, worker)
 
     try:
-        if begun := store.change(begin):
-            drive(*begun, may_go_on=may_go_on)
+        with keeper.driving(thread_id, name):
+            if begun := store.change(begin):
+                drive(*begun, may_go_on=may_go_on)
         if handover := store.handover:
             slot.has_handed_over = True
             slot.hand_over(handover)

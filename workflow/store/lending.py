@@ -7,6 +7,7 @@ transaction. It keeps the connection once it has used the session's state, such 
 import re
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
 from typing import Any
 
@@ -47,9 +48,42 @@ def close_idle() -> None:
         lender.close_idle()
 
 
+class Places:
+    """A semaphore that serves its waiters in order. With `threading.Semaphore`, newcomers can pass one for ever."""
+
+    def __init__(self, size: int) -> None:
+        self._free, self._lock = size, threading.Lock()
+        self._waiters: deque[threading.Lock] = deque()
+
+    def acquire(self, *, goes_first: bool = False) -> None:
+        with self._lock:
+            if self._free:
+                self._free -= 1
+                return
+            turn = threading.Lock()
+            turn.acquire()
+            self._waiters.insert(0 if goes_first else len(self._waiters), turn)
+        try:
+            turn.acquire()
+        except BaseException:  # its node has timed out
+            with self._lock:
+                if was_waiting := turn in self._waiters:
+                    self._waiters.remove(turn)
+            if not was_waiting:
+                self.release()
+            raise
+
+    def release(self) -> None:
+        with self._lock:
+            if self._waiters:
+                self._waiters.popleft().release()
+            else:
+                self._free += 1
+
+
 class _Lender:
     def __init__(self) -> None:
-        self._places = threading.Semaphore(SIZE)
+        self._places = Places(SIZE)
         self._lock = threading.Lock()
         self._idle: list[tuple[Any, float]] = []  # with the time of their return, oldest first
 

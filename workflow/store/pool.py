@@ -9,7 +9,7 @@ from typing import Any
 
 from django.db import DEFAULT_DB_ALIAS, connections
 
-from workflow.store.lending import usual_connection
+from workflow.store.lending import Places, usual_connection
 
 SIZE = 6
 IDLE_SECONDS = 5
@@ -23,7 +23,7 @@ class Pool:
         os.register_at_fork(after_in_child=self._empty)
 
     def _empty(self) -> None:
-        self._places = threading.Semaphore(SIZE)
+        self._places = Places(SIZE)
         self._lock = threading.Lock()
         self._idle: list[tuple[Any, float]] = []  # with the time of their return, oldest first
         self._borrower = threading.local()  # `own` is the connection that a borrowed one stands in for
@@ -53,7 +53,7 @@ class Pool:
         try:
             yield
         finally:
-            self._take()
+            self._take(goes_first=True)  # it has queued once for this operation
 
     def close_idle(self, seconds: float | None = None) -> None:
         with self._lock:
@@ -66,8 +66,8 @@ class Pool:
     def has_borrowed(self) -> bool:
         return hasattr(self._borrower, "own")
 
-    def _take(self) -> None:
-        self._places.acquire()
+    def _take(self, *, goes_first: bool = False) -> None:
+        self._places.acquire(goes_first=goes_first)
         with self._lock:
             database = self._idle.pop()[0] if self._idle else None
         if database is None:
