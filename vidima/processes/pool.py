@@ -244,7 +244,7 @@ class Pool(BasePool):
                 by_descriptor = {child.connection.fileno(): child for child in self._children}
                 is_blocked = self._waiting[SHARED] and self._running() < self.limit and not self._is_stopping
             poll = select.poll()
-            for descriptor in (*by_descriptor, self._to_supervisor.reader):
+            for descriptor in (*by_descriptor, self._to_supervisor.reader.fileno()):
                 poll.register(descriptor, select.POLLIN)
             events = poll.poll(1000 * (RETRY_SECONDS if is_blocked else max(next_tick - time.monotonic(), 0)))
             with self._lock:

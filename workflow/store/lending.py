@@ -36,6 +36,12 @@ def usual_connection(alias: str = DEFAULT_DB_ALIAS) -> Any:
     return type(connections).create_connection(connections, alias)
 
 
+def give_back_if_unused(database: Any) -> None:
+    """For a node that has run the engine's statements, as `vidima.start` does. Their cursors are never closed."""
+    if isinstance(database, _Borrower) and database.connection is not None:
+        database.give_back_if_unused()
+
+
 def _class_for(usual: Any) -> Any:
     if usual.vendor == "sqlite" or usual.settings_dict["OPTIONS"].get("pool"):
         return type(usual)
@@ -160,7 +166,7 @@ class _Borrower:
                 cursor.close()
             finally:
                 self._open_cursors -= 1
-                self._give_back_if_unused()
+                self.give_back_if_unused()
 
         wrapper.close = close
         self._open_cursors += 1
@@ -168,13 +174,13 @@ class _Borrower:
 
     def set_autocommit(self, *arguments: Any, **options: Any) -> None:
         super().set_autocommit(*arguments, **options)  # type: ignore[misc]
-        self._give_back_if_unused()
+        self.give_back_if_unused()
 
     def _note_session(self, execute: Callable[..., Any], sql: Any, *rest: Any) -> Any:
         self._uses_session |= not self._is_connecting and bool(_USES_SESSION.search(str(sql)))
         return execute(sql, *rest)
 
-    def _give_back_if_unused(self) -> None:
+    def give_back_if_unused(self) -> None:
         is_needed = self._open_cursors or self._uses_session or self._is_connecting or self.in_atomic_block
         if self.autocommit and not is_needed:
             self.close()  # type: ignore[attr-defined]

@@ -9,7 +9,7 @@ from typing import Any
 
 from django.db import DEFAULT_DB_ALIAS, connections
 
-from workflow.store.lending import Places, usual_connection
+from workflow.store.lending import Places, give_back_if_unused, usual_connection
 
 SIZE = 6
 IDLE_SECONDS = 5
@@ -37,6 +37,7 @@ class Pool:
         if threading.current_thread() is threading.main_thread() or self.has_borrowed() or _in_transaction():
             yield
             return
+        give_back_if_unused(connections[DEFAULT_DB_ALIAS])
         self._take()
         try:
             yield

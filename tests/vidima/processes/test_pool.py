@@ -13,6 +13,17 @@ from tests.installation import wait_until_gone
 from tests.servers import wait_until
 
 CONNECTIONS = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database()"
+APPROVE_WITHOUT_A_MESSAGE = """
+from tests.harness import Handle
+from tests.servers import wait_until
+from workflow import broker
+import vidima
+thread = Handle(vidima.start("reviewed", {"name": "approved"}))
+wait_until(thread.requests, "the gate to open")
+broker.wake = lambda *_: False
+thread.answer("approved")
+print(thread.id)
+"""
 
 
 class Neighbours:
@@ -65,6 +76,7 @@ def wait_until_ended(pid):
 
 
 def test_by_default_a_hundred_steps_share_a_few_processes_and_connections(installation, neighbours):
+    installation.environment["VIDIMA_ISOLATED_PROCESSES"] = "3"
     installation.spawn("worker")
     crowd = [("look_up", f"crowd{number}", "query") for number in range(120)]
     neighbours.start(*crowd, ("pay", "pay1"), ("pay", "pay2"), ("alone", "alone"), held=True)
@@ -76,12 +88,16 @@ def test_by_default_a_hundred_steps_share_a_few_processes_and_connections(instal
     if installation.redis:
         assert installation.query(CONNECTIONS)[0][0] <= 13 * len(shared) + 8
 
+    # A full worker would not receive the message, and here every isolated process is busy too.
+    neighbours.ids["approved"] = installation.run_python(APPROVE_WITHOUT_A_MESSAGE).strip()
+    wait_until(lambda: neighbours.attempts["approved"][1:] == ["completed"], "the approved payment")
+
     leases = "SELECT min(due_at) FROM vidima_workflow_branch"
     first = installation.query("SELECT max(due_at) FROM vidima_workflow_branch")
     wait_until(lambda: installation.query(leases) > first, "every lease to be renewed")
     neighbours.release()
     installation.wait_until_settled()
-    assert neighbours.attempts == {name: ["completed"] for name in neighbours.ids}
+    assert {status for attempts in neighbours.attempts.values() for status in attempts} == {"completed"}
 
 
 def test_a_crash_of_a_shared_process_costs_no_attempt_and_no_payment(installation, neighbours):

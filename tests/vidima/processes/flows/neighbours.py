@@ -49,8 +49,10 @@ ACTS = {
 }
 
 
-def flow_for(name, kind, **options):
+def flow_for(name, kind, *, is_gated=False, **options):
     flow = Flow(name, Visit)
+
+    gate = flow.gate("gate", subject=Visit.name) if is_gated else None
 
     @getattr(flow, kind)(**options)
     def act(visit, ctx):
@@ -62,7 +64,10 @@ def flow_for(name, kind, **options):
             time.sleep(0.1)
         return Patch()
 
-    flow.chain(START, act, END)
+    flow.chain(START, gate or act)
+    flow.chain(act, END)
+    if gate:
+        flow.outcomes(gate, approved=act, rejected=END)
     return flow
 
 
@@ -70,5 +75,6 @@ SOON = timedelta(seconds=0.5)
 look_up = flow_for("look_up", "recorded", attempts=1)
 alone = flow_for("alone", "recorded", isolated=True)
 pay = flow_for("pay", "non_idempotent")
+reviewed = flow_for("reviewed", "non_idempotent", is_gated=True)
 quick_look_up = flow_for("quick_look_up", "recorded", timeout=SOON)
 quick_pay = flow_for("quick_pay", "non_idempotent", timeout=SOON)
