@@ -44,6 +44,7 @@ class ToolOptions(TypedDict, total=False):
     timeout: timedelta
     key_ttl: timedelta
     queue: str
+    isolated: bool
     limits: Sequence[Limit]
     probe: Callable[[Any, Context], object]  # gives the tool's result, or None if the service has not seen ctx.key
 

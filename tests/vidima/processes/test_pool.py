@@ -11,6 +11,8 @@ import pytest
 
 from tests.installation import wait_until_gone
 from tests.servers import wait_until
+from tests.vidima.processes.flows.neighbours import flow_for
+from workflow.errors import FlowError
 
 CONNECTIONS = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database()"
 APPROVE_WITHOUT_A_MESSAGE = """
@@ -73,6 +75,12 @@ def neighbours(installation):
 
 def wait_until_ended(pid):
     wait_until(lambda: not psutil.pid_exists(pid), "the process to be replaced")
+
+
+def test_isolating_a_node_needs_no_new_version():
+    assert flow_for("a", "pure", isolated=True).graph.fingerprint == flow_for("a", "pure").graph.fingerprint
+    with pytest.raises(FlowError, match="`isolated` of act must be True or False"):
+        flow_for("a", "pure", isolated="no")
 
 
 def test_by_default_a_hundred_steps_share_a_few_processes_and_connections(installation, neighbours):
