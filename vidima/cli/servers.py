@@ -192,7 +192,7 @@ def up_command(port: int, workers: int | None, pool: str | None) -> None:
 @click.command("web")
 @click.option("--host", default="127.0.0.1", help="The address to listen on. Name the site in ALLOWED_HOSTS too.")
 @base.port
-@click.option("--threads", type=click.IntRange(1), default=8, help="How many requests are served at once.")
+@click.option("--threads", type=click.IntRange(1), default=8, help="How many views run at once. A stream holds none.")
 @click.option(
     "--proxy",
     envvar="VIDIMA_PROXY",
