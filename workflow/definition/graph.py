@@ -243,6 +243,7 @@ class Verb(StrEnum):
     APPEND = "append"
     CLEAR = "clear"
     ADD = "add"
+    UNSET = "unset"  # only in the patch of a move
 
 
 class Change(NamedTuple):

@@ -108,18 +108,23 @@ class Fold:
             verb, field, value = change
             if not is_seen(change, place, self.path):
                 continue
+            if verb == Verb.UNSET:
+                self.values.pop(field, None)
+                self.writers.pop(field, None)
+                self._own_lists.discard(field)
+                continue
             if verb == Verb.APPEND:
                 if field not in self._own_lists:
-                    self.values[field] = list(self.values[field])
+                    self.values[field] = list(self.values.get(field, ()))
                     self._own_lists.add(field)
                 self.values[field].extend(value)
             elif verb == Verb.ADD:
-                self.values[field] = _add(self.values[field], value)
+                self.values[field] = _add(self.values.get(field, 0), value)
             else:
                 self.values[field] = [] if verb == Verb.CLEAR else value
                 self.writers[field] = []
                 self._own_lists.discard(field)
-            self.writers[field].append(step)
+            self.writers.setdefault(field, []).append(step)
 
 
 def fold_before(place: str, patches: Iterable[StoredPatch]) -> Fold:

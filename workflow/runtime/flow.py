@@ -9,7 +9,7 @@ from datetime import datetime, timedelta
 from decimal import Decimal
 from functools import cached_property
 from itertools import pairwise
-from typing import Any, Generic, TypedDict, TypeVar, Unpack, overload
+from typing import Any, Generic, NamedTuple, TypedDict, TypeVar, Unpack, overload
 
 from workflow.definition.converters import Unstorable
 from workflow.definition.graph import NEXT, FieldSpec, GateSpec, Graph, Limits, NodeKind, NodeSpec, SplitSpec
@@ -44,7 +44,13 @@ _QUEUE = re.compile(r"[a-z0-9][a-z0-9_-]{0,49}")
 _RESERVED_QUEUES = ("vidima", "bulk")
 
 
+class Migration(NamedTuple):
+    nodes: Mapping[str, str]
+    state: Callable[[dict[str, Any]], Mapping[str, object]] | None
+
+
 class Options(TypedDict, total=False):
+    name: str  # in the graph; default: the function's
     writes: Sequence[Field[Any]]  # default: none
     reads: Sequence[Field[Any]]  # the rest is hidden; default: all, or under `approval` the inputs, subject, evidence
     max_visits: int  # since a person last decided; per item inside a map; every cycle needs one
@@ -97,6 +103,7 @@ class Flow(Generic[S]):
         self._builder = _GraphBuilder(name, version, self.fields)
         self.facts = self._builder.field_names("`facts`", facts)
         self.nodes, self.routes, self.limits = self._builder.nodes, self._builder.routes, self._builder.limits
+        self.migrations: dict[int, Migration] = {}  # by the version that they move threads from
 
     def __repr__(self) -> str:
         return f"<Flow {self.name} v{self.version}>"
@@ -108,6 +115,9 @@ class Flow(Generic[S]):
 
         graph = self._builder.graph(None if self.daily_usd is None else to_nanos(self.daily_usd))
         check(graph)
+        for version, migration in self.migrations.items():
+            if unknown := set(migration.nodes.values()) - {*graph.nodes, END.name, FAIL.name}:
+                raise self._builder.error(f"the migration from version {version} leads to {min(unknown)}, not a node.")
         self._builder.is_closed = True
         return graph
 
@@ -242,6 +252,34 @@ class Flow(Generic[S]):
         limits = spec.limits.model_copy(update={"at_once": builder.count(spec.name, "at_once", at_once)})
         builder.wire(after, split=split, limits=limits)
 
+    def migrate(
+        self,
+        *,
+        from_version: int,
+        nodes: Mapping[str, str | Node] | None = None,
+        state: Callable[[dict[str, Any]], Mapping[str, object]] | None = None,
+    ) -> None:
+        """How threads of an earlier version move to this one.
+
+        `nodes` maps the node where a thread stands to the node where it goes on. `state` is given the old state as
+        JSON values, and returns the fields to set. Other nodes and fields are matched by name.
+        """
+        builder = self._builder
+        if builder.count("a migration", "from_version", from_version) >= self.version:
+            raise builder.error(f"it is version {self.version}, so it cannot migrate from version {from_version}.")
+        if from_version in self.migrations:
+            raise builder.error(f"there is already a migration from version {from_version}.")
+        if not (isinstance(nodes, Mapping | None) and (state is None or callable(state))):
+            raise builder.error("a migration takes `nodes` as a dict of names, and `state` as a function.")
+        targets = {old: new if isinstance(new, str) else builder.name_of(new) for old, new in (nodes or {}).items()}
+        for name in (*targets, *targets.values()):
+            builder.check_name(name)
+        if START.name in targets.values():
+            raise builder.error("a migration cannot lead to START.")
+        if state:
+            refuse_generator(state, f"`state` of the migration from version {from_version}")
+        self.migrations[from_version] = Migration(targets, state)
+
     def _edges(self, /, **targets: Node | None) -> dict[str, str]:
         return {label: self._builder.target(node) for label, node in targets.items() if node is not None}
 
@@ -330,7 +368,7 @@ class _GraphBuilder:
     def add_function(
         self, kind: NodeKind, body: Callable[..., Any], approval: Approval[Any] | None, given: Mapping[str, Any]
     ) -> Node:
-        name = function_name(body)
+        name = given.get("name", function_name(body))
         if unknown := sorted(given.keys() - _ALLOWED_OPTIONS[kind]):
             raise self.error(f"{name} is {kind}, which has no option `{unknown[0]}`.")
         parameters = ("state", "ctx", "approved") if approval else ("state", "ctx")

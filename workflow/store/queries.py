@@ -31,7 +31,7 @@ from workflow.machine.state import (
 )
 from workflow.models import Branch, Call, Definition, Delivery, Event, Pause, Step, StoredStep, Thread
 from workflow.models.operations import Day
-from workflow.runtime.differences import Layouts, differences, layouts_of
+from workflow.runtime.differences import Layouts, StoredFlow, differences, layouts_of
 from workflow.runtime.flow import Flow
 from workflow.runtime.registry import flow_with, flows
 from workflow.signing.keys import keyring
@@ -269,7 +269,9 @@ def register(flow: Flow[Any]) -> None:
         return
     with transaction.atomic():
         stored = same_version.select_for_update().first()
-        if stored and (changes := list(differences(stored.graph, stored.layouts, flow))):
+        if stored and (
+            changes := [each.text for each in differences(StoredFlow(stored.graph, stored.layouts, {}), flow)]
+        ):
             if stored.threads.exists():
                 listed = "".join(f"\n  {change}" for change in changes)
                 raise FlowError(
