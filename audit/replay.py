@@ -8,6 +8,7 @@ import json
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from copy import copy
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import partial
@@ -39,7 +40,7 @@ from workflow.models import Call, Event, Step
 from workflow.runtime.executor import drive
 from workflow.runtime.flow import Flow
 from workflow.signing.envelopes import unverified_statement
-from workflow.simulation.recordings import Recordings, abridged, answered_calls, in_full, recorded
+from workflow.simulation.recordings import Recordings, abridged, answered_calls, in_full, recorded, texts_in
 from workflow.simulation.simulation import (
     SimulatedExecutor,
     Simulation,
@@ -165,6 +166,10 @@ class Playback(SimulatedExecutor):
         ):
             self._recordings[original.steps[call.step].place].calls.append(recording)
         self._asked = {call.name: call for call in original.calls.values() if call.kind == MODEL}
+        self._texts = texts_in(call for recordings in self._recordings.values() for call in recordings.calls)
+        self._max_tokens = {
+            (call.name, call.model): call.settings.get("max_tokens") for call in reversed(original.calls.values())
+        }
 
     def perform(self, job: Job) -> Result:
         attempt = self.attempt
@@ -195,7 +200,10 @@ class Playback(SimulatedExecutor):
         call = self._asked.get(prompt.name)
         rates = (call.price or {}) if call else {"input": "0", "output": "0"}
         price = Price(input=rates["input"], output=rates["output"]) if rates.keys() >= {"input", "output"} else None
-        return prompt, named(model, call.model if call else "unrecorded", price)
+        model = copy(named(model, call.model if call else "unrecorded", price))
+        # A default that has grown since would reserve more of the budget than the thread did.
+        model.given_max_tokens = model.given_max_tokens or self._max_tokens.get((prompt.name, model.name))
+        return prompt.for_replay(self._texts), model
 
     def send(self, outgoing: PreparedCall[Any]) -> CallResult:
         recordings = self._recordings[self.job.place]

@@ -11,6 +11,7 @@ URL_VARIABLES = {"openai": "OPENAI_BASE_URL", "anthropic": "ANTHROPIC_BASE_URL",
 
 # Only the host and port, since a URL's password, path or query may be a secret.
 _HOST = re.compile(r"https?://(?:[^/?#]*@)?([\w.-]+(?::\d+)?|\[[\da-f:.]+\](?::\d+)?)(?:[/?#]|$)", re.IGNORECASE)
+_OPENAI_REASONING = re.compile(r"(ft:)?(o\d|gpt-([5-9]|[1-2]\d)|codex)(?!.*(chat|search-api|audio))")
 
 
 class Addressed(Protocol):
@@ -24,6 +25,11 @@ class Addressed(Protocol):
     def key_variable(self) -> str | None: ...
     @property
     def requires_key(self) -> bool: ...
+
+
+def is_openai_reasoning_model(name: str) -> bool:
+    """The o-series, and GPT-5 and later. They refuse `max_tokens`, and most need the Responses API to use tools."""
+    return _OPENAI_REASONING.match(name) is not None
 
 
 def endpoint_of(model: Addressed) -> str:

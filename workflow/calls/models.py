@@ -1,13 +1,16 @@
 """`Model`, which names a model and its settings, and `StandIn`, which replaces one with a function."""
 
+import re
 from collections.abc import Callable, Sequence
 from datetime import timedelta
+from functools import cache
 from importlib import import_module
 from typing import Any, Literal, Unpack
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError, with_config
 from typing_extensions import TypedDict
 
+from workflow.calls.endpoints import is_openai_reasoning_model
 from workflow.calls.messages import Completion, Conversation, Message
 from workflow.calls.prices import MAX_TOKENS, Price, Tariff, Usage
 from workflow.config import config
@@ -17,6 +20,14 @@ from workflow.errors import Fatal, FlowError
 
 PROVIDERS = ("openai", "anthropic", "google")
 DEFAULT_SERVER_KEY = "VIDIMA_MODEL_KEY"
+
+DEFAULT_MAX_TOKENS = 1024
+# Above Anthropic's largest thinking budget, and below the limit from which its SDK insists on streaming.
+REASONING_MAX_TOKENS = 20_000
+_REASONS_BY_DEFAULT = re.compile(
+    r"gemini-(2\.5|[3-9]|flash|pro)|gemma-?[4-9]|gpt-oss|deepseek-(r1|v[4-9]|flash)|qwq|qwen-?3(?!.*(coder|instruct))"
+    r"|glm-?(4\.[5-9]|[5-9])|kimi-k(2\.|[3-9])|minimax-m|magistral|grok-[4-9]|thinking|(?<!non-)reason"
+)
 
 _named: set[tuple[str, str | None]] = set()  # each model that the flows have named, with its server
 
@@ -58,6 +69,7 @@ class Model:
     """`name` is "provider:model"; with `base_url`, a model on a chat-completions server. Default: VIDIMA_MODEL.
 
     `key_variable` names the environment variable that holds the API key, where it is not the provider's usual one.
+    `max_tokens` includes reasoning, so its default is larger for a model that reasons.
     """
 
     stand_in = False
@@ -67,19 +79,19 @@ class Model:
         name: str | None = None,
         *,
         base_url: str | None = None,
-        max_tokens: int = 1024,
+        max_tokens: int | None = None,
         price: Price | None = None,
         key_variable: str | None = None,
         timeout: timedelta = timedelta(minutes=5),
         limits: Sequence[Limit] = (),
         **settings: Unpack[Settings],
     ) -> None:
-        if type(max_tokens) is not int or not 1 <= max_tokens <= MAX_TOKENS:
+        if max_tokens is not None and (type(max_tokens) is not int or not 1 <= max_tokens <= MAX_TOKENS):
             raise FlowError(f"`max_tokens` must be a whole number from 1 to {MAX_TOKENS:,}, not {max_tokens!r}.")
         self._name, self._base_url, self._price, self._key_variable = name, base_url, price, key_variable
-        self.max_tokens, self.timeout = max_tokens, timeout
+        self.given_max_tokens, self.timeout = max_tokens, timeout
         self.limits = checked_limits(limits, f"the model {name or 'named by VIDIMA_MODEL'}")
-        self.settings = {"max_tokens": max_tokens, **_validated(settings)}
+        self._sampling = _validated(settings)
         if name and not self.stand_in:
             _named.add((name, base_url))
 
@@ -100,6 +112,17 @@ class Model:
         if name := self._name or config().model:
             return name
         raise Fatal("no model is named; set VIDIMA_MODEL, or pass `model=`")
+
+    @property
+    def max_tokens(self) -> int:
+        if self.given_max_tokens:
+            return self.given_max_tokens
+        reasons = self._sampling.get("thinking") or (self.has_name and _reasons_by_default(self.bare_name))
+        return REASONING_MAX_TOKENS if reasons else DEFAULT_MAX_TOKENS
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {"max_tokens": self.max_tokens, **self._sampling}
 
     @property
     def provider(self) -> str | None:
@@ -155,7 +178,7 @@ class StandIn(Model):
         respond: Callable[[str, str], str | Message] | None = None,
         *,
         price: Price,
-        max_tokens: int = 1024,
+        max_tokens: int = DEFAULT_MAX_TOKENS,
         limits: Sequence[Limit] = (),
     ) -> None:
         """`respond` takes the prompt's name and its rendered text. To see each message, override `answer`."""
@@ -183,6 +206,16 @@ def candidates(models: Models) -> list[Model]:
     if not all(isinstance(model, Model) for model in found):
         raise Fatal('`model` takes a Model, such as Model("openai:gpt-4o-mini"), or a list of them')
     return found or [Model()]
+
+
+@cache
+def _reasons_by_default(name: str) -> bool:
+    name = name.lower().rpartition("/")[2]  # gateways put the maker's name first
+    if name.startswith("claude"):
+        from pydantic_ai.profiles.anthropic import anthropic_model_profile  # slow to import
+
+        return (anthropic_model_profile(name) or {}).get("thinking_enabled_by_default", False)
+    return is_openai_reasoning_model(name) or _REASONS_BY_DEFAULT.search(name) is not None
 
 
 def _parse_price(rates: str) -> Price:

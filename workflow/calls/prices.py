@@ -1,5 +1,6 @@
 """Token counts, prices, and the cost of a call."""
 
+import re
 from dataclasses import asdict, dataclass, replace
 from decimal import Decimal
 from typing import Any, Protocol
@@ -9,6 +10,8 @@ from workflow.money import dollars, to_nanos
 MAX_TOKENS = 10**8  # far above any context window, and within an integer column
 
 TOKENS_PER_RATE = 1_000_000
+# A word of Latin, Greek or Cyrillic letters, three digits, or four Chinese, Japanese or Korean characters.
+_TOKEN_OR_MORE = re.compile(r"[A-Za-z'\xc0-\u052f]{1,20}|[0-9]{1,3}|[\u3040-\ud7af]{1,4}")
 
 
 @dataclass(frozen=True)
@@ -71,6 +74,11 @@ class Price:
 
     def as_data(self) -> dict[str, Any]:
         return {name: f"{rate:f}" for name, rate in vars(self).items() if rate is not None}
+
+
+def fewest_tokens(text: str) -> int:
+    """A lower bound for any model. Tokenizers split text at least this often, and a fifth is left as a margin."""
+    return sum(1 for _ in _TOKEN_OR_MORE.finditer(text)) * 4 // 5
 
 
 def worst_cost(tariff: Tariff, input_tokens: int, output_tokens: int) -> int:

@@ -1,6 +1,7 @@
 """Sends requests to OpenAI, Anthropic, Google and chat-completions servers through pydantic-ai.
 
-The SDKs' own retries are off, since the engine retries. This module is slow to import.
+A call is billed at most once: the SDKs neither retry nor continue a reply, since the engine does.
+This module is slow to import.
 """
 
 import asyncio
@@ -9,14 +10,16 @@ import os
 import re
 import threading
 from collections import deque
-from collections.abc import Coroutine, Iterator, Sequence
+from collections.abc import Callable, Coroutine, Iterator, Sequence
 from contextvars import ContextVar
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import lru_cache
 from typing import Any, NamedTuple, Protocol, TypeVar, cast
 from urllib.parse import urlsplit
 
 import httpx2
+from cachetools import LRUCache
 from pydantic import TypeAdapter
 from pydantic_ai import exceptions
 from pydantic_ai.direct import model_request
@@ -29,6 +32,7 @@ from pydantic_ai.messages import (
     ModelResponsePart,
     SystemPromptPart,
     TextPart,
+    ThinkingPart,
     ToolCallPart,
     ToolReturnPart,
     UserPromptPart,
@@ -40,10 +44,11 @@ from pydantic_ai.settings import ModelSettings
 from pydantic_ai.tools import ToolDefinition
 from pydantic_core import to_json
 
-from workflow.calls.endpoints import URL_VARIABLES
+from workflow.calls.endpoints import URL_VARIABLES, is_openai_reasoning_model
 from workflow.calls.errors import CallFailed, ModelRefused, ModelUnavailable, is_retryable, key_in, scrub
 from workflow.calls.messages import Completion, Conversation, Message, ToolCall
 from workflow.calls.prices import Usage
+from workflow.calls.replies import ANSWER_NAME, WRAPPER, json_in
 from workflow.definition.stored_json import json_or_none
 from workflow.machine.budgets import CallResult
 from workflow.machine.enums import CallStatus
@@ -66,10 +71,15 @@ GATEWAY_TIMEOUTS = (504, 524)  # the model behind the gateway may still have fin
 # HTTP 429 for a request that is larger than a whole minute's quota (OpenAI), or for a quota of zero (Google).
 OVER_WHOLE_QUOTA = re.compile(r"Request too large|\blimit: 0(?![.\d])")
 DECIMAL_SECONDS = re.compile(r"\d+\.\d+")
-# Providers' finish reasons for an incomplete answer, which pydantic-ai does not translate.
-INCOMPLETE_REASONS = ("abort", "error", "OTHER", "pause_turn")
+# What some chat-completions servers say for a complete answer, which pydantic-ai does not translate.
+OTHER_WORDS_FOR_STOP = ("eos", "eos_token", "end_turn", "stop_sequence", "complete", "stop")
+REASONING_FIELDS = ("reasoning_content", "reasoning")
+THINK_BLOCK = re.compile(r"\s*<think>.*?</think>\s*", re.DOTALL)
+OPENAI_WITHOUT_SCHEMAS = re.compile(r"(ft:)?(gpt-3|gpt-4(-|$)|gpt-4o-2024-05-13|chatgpt-4o|o1-(mini|preview))")
+SCHEMA_REFUSED = re.compile(
+    r"response.?format|json.?(schema|mode)|text\.format|structured.?output|grammar", re.IGNORECASE
+)
 
-WRAPPER = "value"  # providers want an object, so any other answer is asked for as this member of one
 RESPONSE_PARTS = TypeAdapter(list[ModelResponsePart])
 
 T = TypeVar("T")
@@ -77,16 +87,16 @@ T = TypeVar("T")
 _client_lock = threading.Lock()
 _connections_lock = threading.Lock()
 _by_process: dict[int, "_Connections"] = {}  # threads and sockets cannot be shared across a fork
-# The body of the newest JSON response in this task, for what an SDK's own parsing would round.
-_response_body: ContextVar[list[bytes]] = ContextVar("_response_body")
+_exchange: ContextVar["_Exchange"] = ContextVar("_exchange")
 
 
 class ModelSpec(Protocol):
     """What a request needs to know of a `Model`."""
 
-    settings: dict[str, Any]
     timeout: timedelta
 
+    @property
+    def settings(self) -> dict[str, Any]: ...
     @property
     def name(self) -> str: ...
     @property
@@ -101,33 +111,97 @@ class ModelSpec(Protocol):
     def requires_key(self) -> bool: ...
 
 
+@dataclass
+class _Exchange:
+    """What the transport saw of one call."""
+
+    is_sent: bool = False
+    body: bytes = b""  # of a JSON response, for what an SDK's own parsing would round or cut
+
+
 def complete(model: ModelSpec, conversation: Conversation) -> Completion:
-    """Send one request, with no retry. Raises `CallFailed`."""
-    shared = _connections()
-    try:
-        client = _client_for(model, shared.http)
-        history = _history_of(conversation.messages)
-        parameters = _parameters_for(conversation, client)
-    except Exception as error:
-        raise _failure_of(ModelRefused(str(error)), model) from None
+    """Make one call, with no retry. Raises `CallFailed`."""
+    shared, exchange = _connections(), _Exchange()
 
-    body: list[bytes] = []
-
-    async def request() -> ModelResponse:
-        _response_body.set(body)
+    async def request(client: Client, dialect: _Dialect) -> ModelResponse:
+        _exchange.set(exchange)
+        exchange.is_sent = False
         async with asyncio.timeout(model.timeout.total_seconds()):
             return await model_request(
                 client,
                 history,
-                model_settings=_settings_for(model),
-                model_request_parameters=parameters,
+                model_settings=_settings_for(model, dialect),
+                model_request_parameters=_parameters_for(conversation, client, dialect),
                 instrument=False,
             )
 
     try:
-        return _completion_of(shared.wait_for(request()), conversation, b"".join(body))
+        history = _history_of(conversation.messages)
+        response = _in_an_accepted_dialect(request, model, conversation, shared)
+        return _completion_of(_with_whole_text(response, exchange.body), conversation, exchange.body)
     except Exception as error:
-        raise _failure_of(error, model) from None
+        raise failure_of(error, model, is_sent=exchange.is_sent) from None
+
+
+# Dialects: the forms of a request that some servers take and others refuse.
+
+
+class _Dialect(NamedTuple):
+    responses_api: bool
+    max_completion_tokens: bool  # in place of `max_tokens`, which is all that Ollama and DeepSeek read
+    enforces_schema: bool
+
+
+_accepted_dialects: LRUCache[tuple["_Address", str, bytes], _Dialect] = LRUCache(maxsize=256)
+
+
+def _in_an_accepted_dialect(
+    request: Callable[[Client, _Dialect], Coroutine[Any, Any, ModelResponse]],
+    model: ModelSpec,
+    conversation: Conversation,
+    shared: "_Connections",
+) -> ModelResponse:
+    """A request that is refused for its form is not billed, so it is sent again in the form that the server names."""
+    address = _address(model)
+    key = (address, model.bare_name, to_json(conversation.schema))
+    with _client_lock:
+        tried = [_accepted_dialects.get(key) or _usual_dialect(address, model.bare_name)]
+    while True:
+        dialect = tried[-1]
+        with _client_lock:  # so that concurrent first calls build one client
+            client = _client(address, model.bare_name, dialect, shared.http)
+        try:
+            response = shared.wait_for(request(client, dialect))
+        except exceptions.ModelHTTPError as error:
+            if (other := _dialect_asked_for(error, dialect, address, conversation)) in tried:
+                raise
+            tried.append(other)
+        else:
+            with _client_lock:
+                _accepted_dialects[key] = dialect
+            return response
+
+
+def _usual_dialect(address: "_Address", name: str) -> _Dialect:
+    is_openai, reasons = address.provider == "openai", is_openai_reasoning_model(name)
+    return _Dialect(is_openai and reasons, is_openai or reasons, not OPENAI_WITHOUT_SCHEMAS.match(name))
+
+
+def _dialect_asked_for(
+    error: exceptions.ModelHTTPError, dialect: _Dialect, address: "_Address", conversation: Conversation
+) -> _Dialect:
+    said = str(error.body)
+    if error.status_code in (404, 405, 501) and dialect.responses_api and address.url:
+        return dialect._replace(responses_api=False)
+    if error.status_code not in (400, 404, 422):
+        return dialect
+    if address.provider in ("openai", SELF_HOSTED):
+        if "v1/responses" in said:
+            return dialect._replace(responses_api=True)
+        if "max_completion_tokens" in said and "max_tokens" in said and "unsupported" in said.lower():
+            return dialect._replace(max_completion_tokens=True)
+    is_refused = isinstance(error, exceptions.ModelSchemaTooComplexError) or SCHEMA_REFUSED.search(said)
+    return dialect._replace(enforces_schema=False) if is_refused and conversation.schema else dialect
 
 
 # Clients and connections.
@@ -139,16 +213,11 @@ class _Address(NamedTuple):
     key: str
 
 
-def _client_for(model: ModelSpec, http: httpx2.AsyncClient) -> Client:
-    address = _address(model)
-    if not (address.key.isascii() and address.key.isprintable()):
-        raise ModelRefused(f"the API key in {_key_source(model)} has a character that no key has; paste it again")
-    with _client_lock:  # so that concurrent first calls build one client
-        return _client(address, model.bare_name, http)
-
-
-def _settings_for(model: ModelSpec) -> ModelSettings:
+def _settings_for(model: ModelSpec, dialect: _Dialect) -> ModelSettings:
     settings = cast(ModelSettings, dict(model.settings))
+    if dialect.responses_api:
+        # Unlike Chat Completions, that API would keep each request and reply at OpenAI.
+        settings = cast(ModelSettings, {**settings, "openai_store": False})
     if model.provider == "anthropic" and not model.base_url and settings.keys() & {"temperature", "top_p", "top_k"}:
         # The SDK's own version of the API has no sampling settings, so they would be dropped.
         settings["extra_headers"] = {"anthropic-version": "2023-06-01"}
@@ -166,9 +235,16 @@ def _key_source(model: ModelSpec) -> str:
 
 
 def _address(model: ModelSpec) -> _Address:
+    address = _unchecked_address(model)
+    if address.url and urlsplit(address.url).scheme not in ("http", "https"):
+        raise ModelRefused(f"the server of {model.name} needs a URL such as http://localhost:11434/v1")
+    if not (address.key.isascii() and address.key.isprintable()):
+        raise ModelRefused(f"the API key in {_key_source(model)} has a character that no key has; paste it again")
+    return address
+
+
+def _unchecked_address(model: ModelSpec) -> _Address:
     if model.base_url:
-        if urlsplit(model.base_url).scheme not in ("http", "https"):
-            raise ModelRefused(f"the server of {model.name} needs a URL such as http://localhost:11434/v1")
         # A provider's own key is never sent to another server.
         key = key_in(model.key_variable) if model.key_variable else ""
         return _Address(SELF_HOSTED, model.base_url, _key(model) if model.requires_key else key or "unused")
@@ -188,22 +264,32 @@ def _key(model: ModelSpec) -> str:
 
 
 @lru_cache(maxsize=64)
-def _client(address: _Address, name: str, http: httpx2.AsyncClient) -> Client:
-    build = {"anthropic": _anthropic, "google": _google}.get(address.provider, _chat_completions)
-    return build(address, name, http)
+def _client(address: _Address, name: str, dialect: _Dialect, http: httpx2.AsyncClient) -> Client:
+    if address.provider == "anthropic":
+        return _anthropic(address, name, http)
+    return (_google if address.provider == "google" else _openai)(address, name, dialect, http)
 
 
-def _chat_completions(address: _Address, name: str, http: httpx2.AsyncClient) -> Client:
+def _openai(address: _Address, name: str, dialect: _Dialect, http: httpx2.AsyncClient) -> Client:
     from openai import AsyncOpenAI
-    from pydantic_ai.models.openai import OpenAIChatModel
+    from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel
     from pydantic_ai.profiles.openai import OpenAIModelProfile
     from pydantic_ai.providers.openai import OpenAIProvider
 
     sdk = AsyncOpenAI(base_url=address.url, api_key=address.key, http_client=http, max_retries=0)
-    # Ollama ignores `max_completion_tokens`, and a reservation depends on the limit.
-    self_hosted = OpenAIModelProfile(openai_chat_supports_max_completion_tokens=False, supports_json_schema_output=True)
-    profile = self_hosted if address.provider == SELF_HOSTED else None
-    return OpenAIChatModel(name, provider=OpenAIProvider(openai_client=sdk), profile=profile)
+    provider = OpenAIProvider(openai_client=sdk)
+    profile = OpenAIModelProfile(
+        supports_json_object_output=False,  # a server that is held to JSON cannot call a tool, and some refuse the mode
+        openai_chat_supports_max_completion_tokens=dialect.max_completion_tokens,
+        openai_chat_function_tools_require_reasoning_off=False,  # a gateway may allow it, so the server decides
+    )
+    if address.provider == SELF_HOSTED:
+        # Some servers accept a schema and ignore it, and some chat templates take only one system message.
+        profile["native_output_requires_schema_in_instructions"] = True
+        profile["openai_chat_supports_multiple_system_messages"] = False
+    return (OpenAIResponsesModel if dialect.responses_api else OpenAIChatModel)(
+        name, provider=provider, profile=profile
+    )
 
 
 def _anthropic(address: _Address, name: str, http: httpx2.AsyncClient) -> Client:
@@ -215,17 +301,37 @@ def _anthropic(address: _Address, name: str, http: httpx2.AsyncClient) -> Client
     return AnthropicModel(name, provider=AnthropicProvider(anthropic_client=sdk))
 
 
-def _google(address: _Address, name: str, http: httpx2.AsyncClient) -> Client:
+def _google(address: _Address, name: str, dialect: _Dialect, http: httpx2.AsyncClient) -> Client:
     from pydantic_ai.models.google import GoogleModel
     from pydantic_ai.providers.google import GoogleProvider
 
+    class OneRequest(GoogleModel):
+        async def _build_content_and_config(self, *args: Any, **kwargs: Any) -> Any:
+            # The SDK would continue a long reply in further requests, which nothing has reserved or recorded.
+            contents, config = await super()._build_content_and_config(*args, **kwargs)
+            if not dialect.enforces_schema:
+                config["response_mime_type"] = None
+            return contents, {**config, "automatic_continuation": False}
+
     # This SDK retries only when it is given options for it.
-    return GoogleModel(name, provider=GoogleProvider(api_key=address.key, base_url=address.url, http_client=http))
+    provider = GoogleProvider(api_key=address.key, base_url=address.url, http_client=http)
+    return OneRequest(name, provider=provider)
+
+
+async def _watch_request(request: httpx2.Request) -> None:
+    exchange = _exchange.get(_Exchange())
+
+    async def trace(event: str, details: dict[str, Any]) -> None:
+        # CONNECT asks a proxy for a tunnel.
+        if event.endswith("send_request_body.started") and details["request"].method != b"CONNECT":
+            exchange.is_sent = True
+
+    request.extensions["trace"] = trace
 
 
 async def _keep_body(response: httpx2.Response) -> None:
     if response.is_success and "json" in response.headers.get("content-type", ""):
-        _response_body.get([])[:] = [await response.aread()]
+        _exchange.get(_Exchange()).body = await response.aread()
 
 
 class _Connections:
@@ -235,7 +341,9 @@ class _Connections:
         # Workers bound the calls in flight, so the pool need not.
         limits = httpx2.Limits(max_connections=None, max_keepalive_connections=IDLE_CONNECTIONS)
         timeout = httpx2.Timeout(MAX_REQUEST_SECONDS, connect=CONNECT_SECONDS)
-        self.http = httpx2.AsyncClient(limits=limits, timeout=timeout, event_hooks={"response": [_keep_body]})
+        self.http = httpx2.AsyncClient(
+            limits=limits, timeout=timeout, event_hooks={"request": [_watch_request], "response": [_keep_body]}
+        )
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=self._loop.run_forever, name="vidima-models", daemon=True).start()
 
@@ -257,12 +365,14 @@ def _connections() -> _Connections:
 # Failures: whether to retry, and whether the request may have been billed.
 
 
-def _failure_of(error: Exception, model: ModelSpec) -> CallFailed:
-    if isinstance(error, ModelRefused | exceptions.UserError):
-        return _failed(Code.NOT_SENT(), ModelRefused(_detail(error)))
+def failure_of(error: Exception, model: ModelSpec, *, is_sent: bool = True) -> CallFailed:
+    """`is_sent` is false if the transport never saw the request leave."""
     if isinstance(error, exceptions.ModelHTTPError):
         return _by_status(error, model)
-    if isinstance(error, exceptions.ModelConnectionError) and error.phase in ("pool", "connect"):
+    is_sent = is_sent and not _says_it_was_not_sent(error)
+    if not is_sent and not isinstance(error, exceptions.ModelConnectionError | httpx2.TransportError | TimeoutError):
+        return _failed(Code.NOT_SENT(), ModelRefused(_detail(error)))
+    if not is_sent:
         where = model.base_url or "its provider"
         unreachable = ModelUnavailable(scrub(f"{model.name} could not be reached at {where}"), seconds=0)
         unreachable.is_outage = True
@@ -270,6 +380,14 @@ def _failure_of(error: Exception, model: ModelSpec) -> CallFailed:
     what = "was sent, and no readable reply came"
     no_reply = ModelUnavailable(f"the request to {model.name} {what}: {_detail(error)}", seconds=0)
     return _failed(Code.NO_REPLY(), no_reply, CallStatus.LOST)
+
+
+def _says_it_was_not_sent(error: Exception) -> bool:
+    if isinstance(error, exceptions.ModelConnectionError):
+        return error.phase in ("pool", "connect")
+    if isinstance(error, exceptions.ModelRequestRejectedError):
+        return error.body is None  # pydantic-ai refused it in the provider's place
+    return isinstance(error, ModelRefused | exceptions.UserError)
 
 
 def _by_status(error: exceptions.ModelHTTPError, model: ModelSpec) -> CallFailed:
@@ -326,7 +444,7 @@ def _detail(said: object) -> str:
 # A conversation as a pydantic-ai request.
 
 
-def _parameters_for(conversation: Conversation, client: Client) -> ModelRequestParameters:
+def _parameters_for(conversation: Conversation, client: Client, dialect: _Dialect) -> ModelRequestParameters:
     tools = [
         ToolDefinition(name=tool.name, description=tool.description, parameters_json_schema=tool.parameters)
         for tool in conversation.tools
@@ -334,13 +452,13 @@ def _parameters_for(conversation: Conversation, client: Client) -> ModelRequestP
     if conversation.schema is None:
         return ModelRequestParameters(function_tools=tools)
     # Many servers cannot call a tool while they enforce a schema.
-    enforced = client.profile.get("supports_json_schema_output", False) and not tools
+    enforced = dialect.enforces_schema and client.profile.get("supports_json_schema_output", False) and not tools
     # Anthropic's enforcement would allow only an empty dict.
     enforced = enforced and not (client.system == "anthropic" and _has_dict(conversation.schema))
     return ModelRequestParameters(
         function_tools=tools,
         output_mode="native" if enforced else "prompted",
-        output_object=OutputObjectDefinition(_as_object(conversation.schema), name="answer"),
+        output_object=OutputObjectDefinition(_as_object(conversation.schema), name=ANSWER_NAME),
     )
 
 
@@ -405,6 +523,21 @@ def _request_part(message: Message, unanswered: deque[ToolCall]) -> ModelRequest
 # A pydantic-ai response as a completion.
 
 
+def _with_whole_text(response: ModelResponse, body: bytes) -> ModelResponse:
+    """pydantic-ai takes any `<think>` in a chat completion for reasoning. Only a block that opens the reply is."""
+    choices = json.loads(body).get("choices") if b"think" in body else None
+    if not choices or not isinstance(text := choices[0]["message"].get("content"), str) or "<think>" not in text:
+        return response
+    reasoning: list[ModelResponsePart] = [part for part in response.parts if _is_reasoning_field(part)]
+    if not reasoning and (block := THINK_BLOCK.match(text)):
+        text = text[block.end() :]
+    return replace(response, parts=[*reasoning, TextPart(text), *response.tool_calls])
+
+
+def _is_reasoning_field(part: ModelResponsePart) -> bool:
+    return isinstance(part, ThinkingPart) and part.id in REASONING_FIELDS
+
+
 def _completion_of(response: ModelResponse, conversation: Conversation, body: bytes) -> Completion:
     """`body` is the JSON that the response was parsed from."""
     details = response.provider_details or {}
@@ -415,19 +548,21 @@ def _completion_of(response: ModelResponse, conversation: Conversation, body: by
         role="assistant",
         text=_unwrapped(text) if _is_wrapped(conversation.schema) else text,
         tool_calls=calls,
-        signed_reasoning=_signed(response) if calls else "",
+        signed_reasoning=_reasoning_to_send_back(response) if conversation.tools else "",
     )
-    return Completion(message, response.model_name or "", _finish_reason(response, details), _usage(response))
+    return Completion(message, response.model_name or "", _finish_reason(response, details), usage_of(response))
 
 
 def _finish_reason(response: ModelResponse, details: dict[str, Any]) -> str:
     said = str(details.get("finish_reason") or "")
     if details.get("refusal") or said == "refusal":
         return "refusal"
-    return "error" if said in INCOMPLETE_REASONS else response.finish_reason or said
+    if response.state != "complete":
+        return response.finish_reason if response.finish_reason in ("length", "content_filter") else said or "error"
+    return response.finish_reason or ("stop" if said.lower() in OTHER_WORDS_FOR_STOP else said)
 
 
-def _usage(response: ModelResponse) -> Usage | None:
+def usage_of(response: ModelResponse) -> Usage | None:
     counted = response.usage
     usage = Usage(
         counted.input_tokens,
@@ -462,14 +597,21 @@ def _tool_call(part: ToolCallPart, as_sent: object) -> ToolCall:
     return ToolCall(tool=_valid_utf8(part.tool_name), arguments=arguments, id=_valid_utf8(part.tool_call_id))
 
 
-def _signed(response: ModelResponse) -> str:
+def _reasoning_to_send_back(response: ModelResponse) -> str:
+    """Providers check the signatures beside a tool call. DeepSeek and others want every turn's reasoning text."""
     is_signed = any(getattr(part, "signature", None) or part.provider_details for part in response.parts)
-    return RESPONSE_PARTS.dump_json(list(response.parts), exclude_none=True).decode() if is_signed else ""
+    if not ((is_signed and response.tool_calls) or any(map(_is_reasoning_field, response.parts))):
+        return ""
+    parts = [
+        replace(part, content=_valid_utf8(part.content)) if isinstance(part, TextPart | ThinkingPart) else part
+        for part in response.parts
+    ]
+    return RESPONSE_PARTS.dump_json(parts, exclude_none=True).decode()
 
 
 def _unwrapped(text: str) -> str:
     """The value inside the wrapper object, or the text unchanged if it is not one."""
-    wrapper = _exact_object(text.strip().removeprefix("```json").strip("`")) or {}
+    wrapper = _exact_object(json_in(text)) or {}
     return to_json(wrapper[WRAPPER]).decode() if WRAPPER in wrapper else text  # a long decimal is written as a string
 
 

@@ -39,6 +39,7 @@ class CallRequest:
     version: str
     source_digest: str
     body: bytes  # equal bodies are the same request
+    earlier_body: bytes = b""  # with version 0.1's lower token limit; a complete reply to it answers this one too
     messages: Listed | None = None  # the body of a request to a model, split at its messages
     model: str = ""
     endpoint: str = ""  # what an outage would pause; none for a tool or a stand-in

@@ -103,6 +103,7 @@ class Code(Enum):
     NO_REPLY = "no_reply"
     HTTP_STATUS = "http_status"
     OVER_QUOTA = "over_quota"
+    PROMPT_CUT = "prompt_cut"
     REPLY_UNUSED = "reply_unused"
     REPLY_TOO_LARGE = "reply_too_large"
     REPLY_CUT_OFF = "reply_cut_off"

@@ -22,6 +22,7 @@ from workflow.simulation.store import Transcript
 
 # These members of a request are ignored when it is matched with a recording.
 _IGNORED_IN_MATCH = ("format", "model", "settings", "output", "tool", "version")
+_REFUSALS = (Code.NOT_SENT, Code.OVER_QUOTA, Code.PROMPT_CUT)
 _BAD_REPLIES = (
     *UNFINISHED.values(),
     Code.REPLY_TOO_LARGE,
@@ -144,6 +145,12 @@ def _with_messages(call: RecordedCall, messages: list[Any], *, continues: bool) 
     return call.model_copy(update={"request": {**(call.request or {}), "messages": messages}, "continues": continues})
 
 
+def texts_in(calls: Iterable[RecordedCall]) -> set[str]:
+    """The text of each message that was sent to a model."""
+    requests = (call.request or {} for call in calls if call.kind == MODEL)
+    return {message.get("text", "") for request in requests for message in request.get("messages", ())}
+
+
 def asked(body: bytes) -> dict[str, Any]:
     return {key: value for key, value in from_json(body).items() if key not in _IGNORED_IN_MATCH}
 
@@ -201,7 +208,7 @@ def _error_class(stored: str) -> str:
         return str(figures[0])
     if code == Code.BAD_REPLY or code in _BAD_REPLIES:
         return errors.BadReply.__name__
-    refused = code in (Code.NOT_SENT, Code.OVER_QUOTA) or (code == Code.HTTP_STATUS and not is_retryable(figures[0]))
+    refused = code in _REFUSALS or (code == Code.HTTP_STATUS and not is_retryable(figures[0]))
     return (ModelRefused if refused else ModelUnavailable).__name__
 
 

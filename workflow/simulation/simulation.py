@@ -197,7 +197,7 @@ def scratch_workspace(thread_id: UUID) -> Iterator[None]:
 
 def named(model: Model, name: str, price: Price | None) -> Model:
     """`model`, or if it is the default and VIDIMA_MODEL is not set, one like it with this name and price."""
-    settings: dict[str, Any] = model.settings
+    settings: dict[str, Any] = {**model.settings, "max_tokens": model.given_max_tokens}
     return model if model.has_name else Model(name, price=price, **settings)
 
 
