@@ -41,7 +41,7 @@ def logging_settings(*, default_format: str) -> dict[str, Any]:
             "celery": {"level": level},
             "django": {"handlers": [], "level": "WARNING"},
             "django.request": {"level": "ERROR"},
-            "waitress.queue": {"level": "ERROR"},
+            "uvicorn.error": {"level": "ERROR"},
         },
     }
 
