@@ -184,6 +184,29 @@ class PathAnalysis:
         return paths
 
 
+def with_agents_folded(graph: Graph) -> Graph:
+    """The graph in which an agent's turn leads straight to one of its gates, or out of the agent.
+
+    The orders in which a model could call its tools are too many for their number to mean anything.
+    """
+    nodes = dict(graph.declared)
+    for agent in (name.removesuffix(".turn") for name in graph.declared if name.endswith(".turn")):
+        turn, report = nodes[f"{agent}.turn"], nodes.get(f"{agent}.report")
+        if report is None or report.edges.get("next_turn") != turn.name:
+            continue
+        tools = {label: target for label, target in report.edges.items() if label not in ("done", "next_turn")}
+        gates = {label: target for label, target in tools.items() if graph.is_gate(target)}
+        exits = {"done": turn.edges["done"], **gates, **turn.fallbacks}
+        at_cap = {label: target for label, target in turn.fallbacks.items() if label == "visits"}
+        nodes[turn.name] = turn.model_copy(update={"edges": exits, "fallbacks": at_cap})
+        nodes[report.name] = report.model_copy(update={"edges": exits, "fallbacks": {}, "max_visits": None})
+        for name in gates.values():  # an expiry, or an approval by policy, only goes on inside the agent
+            nodes[name] = nodes[name].model_copy(update={"edges": {}})
+        for name in (f"{agent}.{label}" for label in tools):
+            nodes[name] = nodes[name].model_copy(update={"fallbacks": {}})  # they lead where the report's edges do
+    return graph if nodes == graph.declared else Graph(**{**dict(graph), "nodes": nodes})
+
+
 def unguarded(graph: Graph) -> list[str]:
     return [name for name, node in graph.nodes.items() if node.kind == NodeKind.NON_IDEMPOTENT and not node.approval]
 
@@ -192,31 +215,42 @@ def report(graph: Graph) -> Iterator[str]:
     yield f"{graph.name}, version {graph.version} (fingerprint {graph.fingerprint[:12]})"
     if any(node.split and node.split.over for node in graph.nodes.values()):
         yield f"  The worst cases give each map the {config().max_map_items:,} items that it may have."
-    analysis = PathAnalysis(graph)
+    analysis, folded = PathAnalysis(graph), with_agents_folded(graph)
+    if folded is not graph:
+        yield "  An agent's turns count as one part of a path, whichever tools it calls without approval."
+    for_paths = analysis if folded is graph else PathAnalysis(folded)
     for origin in analysis.origins():
         yield ""
-        yield from _describe_segment(analysis, origin)
+        yield from _describe_segment(for_paths, analysis, origin)
     for name in unguarded(graph):
         yield ""
         yield f"  Warning: {name} is not safe to repeat, and no gate guards it."
 
 
-def _describe_segment(analysis: PathAnalysis, origin: Origin) -> Iterator[str]:
+def _describe_segment(for_paths: PathAnalysis, for_work: PathAnalysis, origin: Origin) -> Iterator[str]:
     title = "From the start" if origin.node == START else f"After {_hop(origin.node, origin.label)}"
     limit = f"A thread is stopped at {_count(config().max_steps, 'step')}."
-    try:
-        segment = analysis.segment(origin.first)
-    except TooLarge:
+    if (segment := _segment(for_paths, origin)) is None:
         yield f"  {title}: too many paths to count. {limit}"
         return
     yield f"  {title}: {_count(segment.count, 'path')}{'' if segment.paths else ', too many to list'}"
     for path in segment.paths:
         yield f"    {' > '.join(_hop(node, label) for node, label in path)}"
-    visits, steps, calls = segment.worst
+    if (unfolded := segment if for_work is for_paths else _segment(for_work, origin)) is None:
+        yield f"    Its worst case is too large to compute. {limit}"
+        return
+    visits, steps, calls = unfolded.worst
     if visits:
         retried = f"{_count(steps, 'step')} and {_count(calls, 'call')}"
         worst = f"At worst {_count(visits, 'visit')}; with every retry, {retried}."
         yield f"    {worst} {limit}" if steps > config().max_steps else f"    {worst}"
+
+
+def _segment(analysis: PathAnalysis, origin: Origin) -> Segment | None:
+    try:
+        return analysis.segment(origin.first)
+    except TooLarge:
+        return None
 
 
 def _hop(node: str, label: str) -> str:

@@ -1,6 +1,7 @@
 import pytest
 
 from tests.harness import run
+from tests.workflow.agents.desk import desk
 from vidima import END, START, Append, Choice, Flow, Input, Patch, Risk, State
 from workflow.analysis import PathAnalysis, Work, report
 
@@ -102,3 +103,17 @@ def test_loops_with_too_many_states_are_given_up_on():
         route(flow, node, a=a, b=b, c=c, end=END)
 
     assert "too many paths to count" in "".join(report(flow.graph))
+
+
+@pytest.mark.parametrize("approval", [True, {"auto_approve_low_risk": True, "risk": lambda job: None}])
+def test_an_agents_turns_are_one_part_of_a_path(approval):
+    def refund(amount: int) -> str: ...
+
+    lines = [line.strip() for line in report(desk(refund, approval=approval).graph)]
+    start = lines.index("From the start: 2 paths")
+    assert lines[start + 1 : start + 3] == [
+        "START > clerk > clerk.turn [done] > END",
+        "START > clerk > clerk.turn [refund] > clerk.refund.approval",
+    ]
+    assert lines[start + 3].startswith("At worst")
+    assert "After clerk.refund.approval [approved]: 2 paths" in lines
