@@ -72,7 +72,9 @@ class CaseReport:
 
     @cached_property
     def usd(self) -> Decimal | None:
-        """The mean of its repeats."""
+        """The mean of its repeats. None if that of any repeat which ran is unknown."""
+        if any(result.status and result.cost_nanos is None for result in self.results):
+            return None
         costs = [result.cost_nanos for result in self.results if result.cost_nanos is not None]
         return from_nanos(sum(costs) // len(costs)) if costs else None
 
@@ -190,13 +192,15 @@ class Comparison:
     @property
     def cost_change(self) -> str:
         was, now = self.costs
-        return f"{now / was - 1:+.0%}" if was and now != was else ""
+        return f"{now / was - 1:+.0%}" if was and now is not None and now != was else ""
 
     @cached_property
-    def costs(self) -> tuple[Decimal, Decimal]:
+    def costs(self) -> tuple[Decimal | None, Decimal | None]:
         """Totals over the cases with a known cost in both runs, so that a skipped case does not count as a saving."""
         sides = ((pair.before.usd, pair.after.usd) for pair in self.pairs if pair.before and pair.after)
         known = [(was, now) for was, now in sides if was is not None and now is not None]
+        if not known:
+            return None, None
         return sum((was for was, _ in known), Decimal(0)), sum((now for _, now in known), Decimal(0))
 
 

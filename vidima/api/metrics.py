@@ -1,5 +1,6 @@
 """Metrics for Prometheus. All are read from the database, so every web process gives the same figures."""
 
+import math
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
@@ -51,15 +52,18 @@ def _health() -> Iterator[GaugeMetricFamily]:
 def _threads() -> Iterator[GaugeMetricFamily]:
     threads = _gauge("threads", "Stored threads.", "flow", "status")
     cost = _gauge("cost_usd", "What the stored threads have cost, where the price is known.", "flow")
-    rows = Thread.objects.values_list("flow", "status").annotate(Count("id"), Sum("cost_nanos"))
-    found = {(flow, status): (count, nanos) for flow, status, count, nanos in rows}
+    unpriced = _gauge("unpriced_calls", "Calls of the stored threads whose cost is unknown.", "flow")
+    rows = Thread.objects.values_list("flow", "status").annotate(Count("id"), Sum("cost_nanos"), Sum("unpriced_calls"))
+    found = {(flow, status): (count, nanos, unknown) for flow, status, count, nanos, unknown in rows}
     for flow in sorted({flow for flow, _ in found}):
         # Zeros too, so that an alert on a status has a series to watch before the first such thread.
-        figures = {status: found.get((flow, status), (0, 0)) for status in Status}
-        for status, (count, _) in figures.items():
+        figures = {status: found.get((flow, status), (0, 0, 0)) for status in Status}
+        for status, (count, _, _) in figures.items():
             threads.add_metric([flow, status], count)
-        cost.add_metric([flow], sum(int(nanos) for _, nanos in figures.values()) / 1e9)
-    return iter((threads, cost))
+        _, nanos, unknown = (int(sum(column)) for column in zip(*figures.values(), strict=True))
+        cost.add_metric([flow], math.nan if unknown and not nanos else nanos / 1e9)
+        unpriced.add_metric([flow], unknown)
+    return iter((threads, cost, unpriced))
 
 
 def _queues() -> Iterator[GaugeMetricFamily]:

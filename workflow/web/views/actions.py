@@ -222,8 +222,10 @@ class BudgetForm(SettingsForm):
     reason = forms.CharField(widget=forms.Textarea({"rows": 3}), help_text="It is signed, and kept under your name.")
 
     def __init__(self, thread: Thread, data: Any) -> None:
+        known = [f"${usd_text(thread.cost_nanos)}"] if thread.cost_nanos or not thread.unpriced_calls else []
+        spent = " and ".join([*known, "an unknown amount"] if thread.unpriced_calls else known)
         limits = {
-            "usd": (thread.budget_nanos, usd_text(thread.budget_nanos or 0), f"${usd_text(thread.cost_nanos)}"),
+            "usd": (thread.budget_nanos, usd_text(thread.budget_nanos or 0), spent),
             "tokens": (thread.budget_tokens, thread.budget_tokens, f"{thread.input_tokens + thread.output_tokens:,}"),
             "tool_calls": (thread.budget_tool_calls, thread.budget_tool_calls, f"{thread.tool_calls:,}"),
         }
