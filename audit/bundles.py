@@ -70,11 +70,11 @@ def export_bundle(
             seal(thread.id)
             with within(f"thread {thread.id}"), snapshot():
                 leaf = Leaf.objects.filter(chain=thread.id).order_by("seq").last()
-                if unexpired_thread(thread.id).erased_at != thread.erased_at:
+                if (current := unexpired_thread(thread.id)).erased_at != thread.erased_at:
                     raise Refused("This thread was erased a moment ago. Export it again.")
                 if leaf is None or leaf.seq < thread.seq:
                     raise Unverified("its newest events are missing, or are neither sealed nor waiting to be")
-                _write_bundle(draft, thread, leaf, signer, content=content, kept=kept)
+                _write_bundle(draft, current, leaf, signer, content=content, kept=kept)
             draft.flush()
             envelope = verify_bundle(Path(draft.name), keyring().trusted, name=f"thread {thread.id}").envelope
             signed = {"key": signer_of(envelope), "manifest": message_digest(payload_of(envelope)).hex()}
@@ -95,10 +95,13 @@ def _write_bundle(
     keys = keyring()
     note = sealer.stored_checkpoint() or ""
     checkpoint = verified_checkpoint(note, keys.trusted)
-    history = ThreadHistory(thread.id, keys.trusted, thread.definition.graph)
+    earlier = [definition.graph for definition in thread.earlier_definitions.values()]
+    history = ThreadHistory(thread.id, keys.trusted, thread.definition.graph, earlier)
     with ZipFile(out, "w") as zip_file:
         bundle = _Bundle(zip_file)
         bundle.add(files.FLOW, [files.line_of(history.gates.graph.structure)])
+        if earlier:
+            bundle.add(files.EARLIER_FLOWS, (files.line_of(graph.structure) for graph in earlier))
         bundle.add(files.EVENTS, _event_lines(leaf, history))
         envelopes = (event.data.get("envelope") for event in _events(leaf))
         bundle.add(files.DECISIONS, map(files.line_of, filter(None, envelopes)))
@@ -225,7 +228,7 @@ def _shown(history: ThreadHistory, reader: BlobReader, digest: str, key: str = "
 
 
 def _decoded(body: bytes, text: str, key: str) -> Any:
-    if key == "input_ref":
+    if key in ("input_ref", "inputs_ref"):
         return {name: labelled(value) for verb, name, value in unpack(body) if verb != Verb.CLEAR}
     if key in ("output_ref", "patch_ref"):
         return {name if verb == Verb.SET else f"{name} ({verb})": labelled(value) for verb, name, value in unpack(body)}

@@ -139,7 +139,7 @@ def decision_from(event: EventRecord, request_id: UUID | Subquery) -> Decision:
 
 
 def gate_of(request: ReviewRequest) -> GateSpec:
-    return graph_with(request.thread.definition_id).gate(request.gate)
+    return graph_with(request.thread.definition_at(seq=request.seq).pk).gate(request.gate)
 
 
 @contextmanager
@@ -163,6 +163,8 @@ def _as_reviewer(request: ReviewRequest, by: AbstractBaseUser, authenticated: st
 def _how_it_closed(request: ReviewRequest, asker: Actor) -> str:
     if request.status == WITHDRAWN:
         thread = Thread.objects.get(id=request.thread_id)
+        if thread.version != request.manifest.version:
+            return f"This request's thread was moved to version {thread.version}, so your answer was not recorded."
         return f"This request was withdrawn, so your answer was not recorded. {sentence(thread.ending_reason)}".strip()
     if request.status == Outcome.EXPIRED:
         return "This request has expired, so your answer was not recorded."

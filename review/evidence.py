@@ -117,7 +117,7 @@ def _read(request: ReviewRequest) -> ReviewContent:
         value = blobs.read_json(thread.id, item.ref) if item.ref else None
         return Shown(item.field, value, [call for call in calls if call.number in numbers])
 
-    unshown = set(thread.definition.graph.inputs) - {item.field for item in items}
+    unshown = set(thread.graph_at(seq=request.seq).inputs) - {item.field for item in items}
     given = unpack(blobs.read(thread.id, manifest.inputs_ref))
     return ReviewContent(
         subject=show(manifest.subject),
@@ -133,7 +133,7 @@ def _given_up(request: ReviewRequest) -> list[GivenUp]:
     found = [
         GivenUp(
             step=effect.step,
-            call=queries.state_before(thread, effect.place).get(request.manifest.subject.field),
+            call=queries.state_before(thread, effect.place, step=effect.step).get(request.manifest.subject.field),
             by=effect.actor_name or effect.actor,
             reason=blobs.read(thread.id, effect.reason_ref or "").decode(),
         )

@@ -10,6 +10,7 @@ from django.db.models import QuerySet, Subquery
 from review import evidence, ranking
 from review.actions import UNCLAIMED, decision_from
 from review.models import WITHDRAWN, Alarm, LateResult, Notice, ReviewRequest, UnknownOutcome
+from workflow.definition.graph import EFFECTS
 from workflow.machine.chain import EventRecord
 from workflow.machine.enums import POLICY, SWEEPER, Answer, Kind
 from workflow.machine.manifest import Manifest
@@ -113,8 +114,8 @@ def _settle_by_probe(event: EventRecord, changeset: Changeset, **_: Any) -> None
         )
 
 
-def _record_late_result(event: EventRecord, thread: ThreadRecord, changeset: Changeset, **_: Any) -> None:
-    if graph_with(thread.definition_id).nodes[event.data["node"]].is_effect:
+def _record_late_result(event: EventRecord, changeset: Changeset, **_: Any) -> None:
+    if Step.objects.filter(thread_id=event.chain, number=event.data["step"], kind__in=EFFECTS).exists():
         result = {name: event.data[name] for name in ("step", "place", "succeeded", "output_ref", "error_ref")}
         changeset.writes.append(insert(LateResult(thread_id=event.chain, seq=event.seq, arrived_at=event.at, **result)))
 

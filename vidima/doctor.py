@@ -18,12 +18,13 @@ from workflow.errors import DISK_FULL, FlowError, Refused, Unverified, is_disk_f
 from workflow.health import State, check_health, check_restore
 from workflow.machine.enums import LIVE, Actor
 from workflow.models import Definition, Event, Thread
-from workflow.runtime.registry import flow_with, flows
+from workflow.runtime.registry import flows, load_problems
 from workflow.signing.envelopes import verified_statement
 from workflow.signing.keys import SIGNING_KEY, key_folder, keyring
 from workflow.store import restores
 from workflow.store.keys import refuse_wrong_secret
 from workflow.store.outages import current_outages
+from workflow.store.queries import code_for, refusal_of
 
 MIN_FREE_BYTES = 1024 * 1024
 
@@ -120,8 +121,10 @@ def _marks() -> Notes:
 def _flows() -> Notes:
     loaded = ", ".join(f"{flow.name} v{flow.version}" for flow in flows())
     yield ("ok", f"{loaded}.") if loaded else ("warning", "None is loaded. Name their files in VIDIMA_FLOWS.")
+    for problem in (*load_problems().values(), *filter(None, map(refusal_of, flows()))):
+        yield "failed", problem
     for fingerprint, count in Thread.objects.filter(status__in=LIVE).values_list("definition").annotate(Count("id")):
-        if flow_with(fingerprint) is None:
+        if code_for(fingerprint) is None:
             old = Definition.objects.get(pk=fingerprint)
             yield "failed", f"{old.flow} v{old.version} has unfinished threads ({count:,}), and VIDIMA_FLOWS lacks it."
 

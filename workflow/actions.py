@@ -39,7 +39,7 @@ from workflow.store.keys import key_from
 from workflow.store.queries import (
     DatabaseLoader,
     code_for,
-    code_of,
+    code_in,
     ensure_registered,
     graph_with,
     is_paused,
@@ -223,7 +223,7 @@ def decide_gate(thread_id: UUID, opened: int, decision_input: decisions.Decision
         if decision_input.outcome != Outcome.EDITED:
             return decisions.decide(state, opened, decision_input)
         gate = decisions.open_branch(state, opened).node
-        stored = edited_subject(code_of(state.thread), gate, gates.subject_of(state, opened), decision_input.edit)
+        stored = edited_subject(code_in(state), gate, gates.subject_of(state, opened), decision_input.edit)
         return decisions.decide(state, opened, replace(decision_input, edit=stored))
 
     return change(thread_id, decide)
@@ -232,6 +232,8 @@ def decide_gate(thread_id: UUID, opened: int, decision_input: decisions.Decision
 def why_barred(thread: Thread, gate: str, opened: int, actor: Actor) -> str | None:
     """Why someone who has not yet voted may not approve, as words that follow "You". Pages show it in advance."""
     graph = graph_with(thread.definition_id)
+    if not graph.is_gate(gate):
+        return None  # the thread has been moved, and the request withdrawn
     # A request may keep the rule of an independent gate at which its subject was edited.
     if not any(node.gate and node.gate.independent for node in graph.nodes.values()) and not gates.partners(
         graph, gate
@@ -292,7 +294,7 @@ def _discrepancies(
 
     blob = partial(blobs.read, state.thread.id)
     try:
-        return check_output(code_of(state.thread), branch, changes, manifest=manifest, blob=blob, confirmed=confirmed)
+        return check_output(code_in(state), branch, changes, manifest=manifest, blob=blob, confirmed=confirmed)
     except Unverified as fault:
         raise Refused(f"The output cannot be checked against what was approved: {fault}.") from fault
 
@@ -300,7 +302,7 @@ def _discrepancies(
 def _changes(state: ThreadState, writes: tuple[str, ...], output: Mapping[str, Any]) -> list[Change]:
     if unknown := [name for name in output if name not in writes]:
         raise InvalidInput(dict.fromkeys(unknown, "the node does not write this field"))
-    fields, changes = code_of(state.thread).fields, []
+    fields, changes = code_in(state).fields, []
     for name, value in output.items():
         field = fields[name]
         if not isinstance(field, Append):
@@ -325,7 +327,7 @@ def send_value(
             known = f"Those that do: {', '.join(receiving)}." if receiving else "It has none that does."
             raise Refused(f"{state.thread.flow} has no wait called {wait!r} that takes a value. {known}")
         (into,) = state.graph.nodes[wait].writes
-        given = Given({into: code_of(state.thread).fields[into]}, {into: value}, validated=validated)
+        given = Given({into: code_in(state).fields[into]}, {into: value}, validated=validated)
         return deliver_once(state, wait, given, used, partial(blobs.read, state.thread.id), by=by)
 
     return change(thread_id, send)

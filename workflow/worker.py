@@ -105,6 +105,7 @@ def drive_thread(thread_id: UUID, priority: int = Priority.NORMAL) -> None:
         if (flow := code_for(state.thread.definition_id)) is None:
             postpone(state)
             return None
+        queries.pin_to(state, flow)
         executor = Executor(flow, store)
         worker = worker_for(executor, name, scheduler.queues, slot.placement)
         return executor, worker, claim(state, worker)

@@ -24,11 +24,10 @@ from workflow.machine import patches
 from workflow.machine.enums import Actor, CallStatus, Kind, Outcome, Status, StepStatus, one_line
 from workflow.models import Thread
 from workflow.money import MAX_DOLLARS, from_nanos
-from workflow.runtime.registry import flow_with
 from workflow.simulation.recordings import Raised, RecordedCall, abridged, answered_calls, recorded
 from workflow.simulation.store import Transcript, budget_of
 from workflow.store import clock
-from workflow.store.queries import graph_with
+from workflow.store.queries import code_for, graph_with
 from workflow.store.transaction import installation_chain
 
 MAX_NAME_LENGTH = 120
@@ -165,7 +164,7 @@ def add_thread(thread_id: UUID | str, *, by: Actor, correction: bool = False, na
     """Save a thread as a case. The thread stays locked until then, so that it cannot be erased meanwhile."""
     transcript = transcript_of(thread_id)
     thread = transcript.thread
-    code = flow_with(thread.definition_id)
+    code = code_for(thread.definition_id)
     name = name if name is not None else f"{'correction' if correction else 'thread'}-{str(thread.id)[:8]}"
     graph = graph_with(thread.definition_id)
     budget = code.budget if code else None
@@ -249,6 +248,8 @@ def case_from(
 ) -> Case:
     """Build a case. A `correction` stops at the first rejection or edit, and expects a different draft."""
     thread = transcript.thread
+    if any(event.kind == Kind.THREAD_MOVED for event in transcript.events):
+        raise Refused("This thread was moved between versions, so no one version can run it from its start.")
     decisions = list(_decisions(transcript))
     if not correction and thread.status not in SAVABLE_STATUSES:
         raise Refused(f"This thread is {thread.status.replace('_', ' ')}, so it has no outcome for a case to expect.")

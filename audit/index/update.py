@@ -22,7 +22,7 @@ from workflow.machine.budgets import MODEL as MODEL_CALL
 from workflow.machine.chain import EventRecord
 from workflow.machine.enums import SWEEPER, CallStatus, Kind, Status
 from workflow.machine.state import Changeset, Write
-from workflow.models import Call, Event, Step, Thread
+from workflow.models import Call, Definition, Event, Step, Thread
 from workflow.signals import event_recorded
 from workflow.signing.canonical import digest_of, sha256
 from workflow.store import clock
@@ -153,7 +153,7 @@ def connect_receivers() -> None:
     """Mark a thread as out of date in the commit that stops it or answers it."""
     event_recorded.connect(_changed_status, sender=Kind.THREAD_STATUS)
     # These can change a thread without changing its status: it waits for a second vote, or at another node.
-    for kind in (Kind.GATE_VOTED, Kind.GATE_DECIDED, Kind.EFFECT_SETTLED, Kind.VALUE_SENT):
+    for kind in (Kind.GATE_VOTED, Kind.GATE_DECIDED, Kind.EFFECT_SETTLED, Kind.VALUE_SENT, Kind.THREAD_MOVED):
         event_recorded.connect(_mark, sender=kind)
 
 
@@ -218,9 +218,14 @@ def index_rows(thread_ids: Collection[UUID]) -> IndexRows:
     for chain, actor, name in answers.values_list("chain", "actor", "actor_name"):
         reviewers[chain].add(name or actor)
 
+    # The definitions of one version have the same edges, so their threads share paths.
+    definitions = Definition.objects.filter(flow__in={thread.flow for thread in threads}).order_by("-created_at")
+    first = {(flow, version): key for flow, version, key in definitions.values_list("flow", "version", "pk")}
+
     found = IndexRows()
     for thread in threads:
-        _add(found, thread, path_of(thread, moves[thread.id]), charges[thread.id], reviewers[thread.id])
+        path = path_of(thread, moves[thread.id], first[thread.flow, thread.version])
+        _add(found, thread, path, charges[thread.id], reviewers[thread.id])
     return found
 
 
@@ -282,7 +287,7 @@ def charges_of(thread_ids: Collection[UUID]) -> Iterator[Charge]:
         yield Charge(call, *steps.get((call.thread_id, call.step), ("", "", 1)))
 
 
-def path_of(thread: Thread, moves: Iterable[Mapping[str, Any]]) -> Path:
+def path_of(thread: Thread, moves: Iterable[Mapping[str, Any]], fingerprint: str) -> Path:
     """Build the path from `moved` events. An edge's count is the highest count in any one branch."""
     by_branch = Counter(
         (Edge(move["from"], move["label"], move["to"]), patches.path_of(move["place"]))
@@ -292,7 +297,7 @@ def path_of(thread: Thread, moves: Iterable[Mapping[str, Any]]) -> Path:
     for (edge, _), count in by_branch.items():
         times[edge] = max(count, times.get(edge, 0))
     edges = [[*edge, count] for edge, count in times.items()]
-    return Path(digest_of([thread.definition_id, sorted(edges)])[:16], thread.flow, thread.version, edges)
+    return Path(digest_of([fingerprint, sorted(edges)])[:16], thread.flow, thread.version, edges)
 
 
 def order_of(move: Mapping[str, Any]) -> tuple[float, ...]:

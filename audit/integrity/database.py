@@ -200,7 +200,8 @@ class ChainChecks:
     def _thread(self, thread: Row, tables: Tables) -> None:
         if tables.has(Tombstone):
             raise Unverified("it has a tombstone, though it has not expired")
-        history = ThreadHistory(tables.chain, self.trusted, self._graph(thread["definition_id"]))
+        earlier = [self._graph(move["from_fingerprint"]) for move in thread["moves"] or ()]
+        history = ThreadHistory(tables.chain, self.trusted, self._graph(thread["definition_id"]), earlier)
         if not sum(1 for _ in self._events(history, thread, tables)):
             raise Unverified("it has no events")
         _check_enrolments(history.gates)

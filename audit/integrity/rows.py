@@ -11,10 +11,11 @@ from pydantic_core import from_json
 from audit.models import Hold, Leaf, Tombstone
 from audit.verifier.history import Gates, Ledger, ThreadHistory, within
 from review.models import OPEN, WITHDRAWN, Alarm, Decision, LateResult, ReviewRequest, UnknownOutcome
-from workflow.definition.graph import Graph
+from workflow.definition.graph import EFFECTS
 from workflow.errors import Unverified
 from workflow.machine.chain import EventRecord
 from workflow.machine.enums import CallStatus, Kind, StepStatus
+from workflow.machine.patches import Move
 from workflow.machine.state import CallRecord, StepRecord
 from workflow.machine.steps import audited
 from workflow.models import Blob, Branch, Call, Delivery, Event, Step, Thread, Unsealed
@@ -115,7 +116,7 @@ def check_rows(thread: Row, history: ThreadHistory, tables: Tables) -> list[str]
     unfinished = _check_steps(tables.take(Step), ledger, busy, count=thread["step_count"])
     requests = _check_calls(tables.take(Call), ledger, unfinished, count=thread["call_count"])
     _check_reviews(tables, history.gates)
-    _check_reconciliations(tables, ledger.about_effects, history.gates.graph)
+    _check_reconciliations(tables, ledger.about_effects, ledger.steps)
     takers = {step.get("output_ref"): number for number, step in ledger.steps.items()}
     sent = {
         seq: {"wait": data["wait"], "patch_ref": data["patch_ref"], "step": takers.get(data["patch_ref"])}
@@ -137,7 +138,10 @@ def _thread_row(history: ThreadHistory) -> Row:
     ledger, started = history.ledger, history.ledger.started
     ended = {"cause": ledger.cause, "ending": ledger.status, "ending_cause": ledger.cause}
     return {
-        **{name: started.data[name] for name in ("flow", "version", "input_ref")},
+        **{name: started.data[name] for name in ("flow", "input_ref")},
+        "version": [started, *ledger.moves][-1].data["version"],
+        "definition_id": history.gates.graph.fingerprint,
+        "moves": [Move.of(event.seq, event.data)._asdict() for event in ledger.moves] or None,
         "started_by": started.actor,
         "started_by_name": started.actor_name,
         "created_at": started.at,
@@ -243,7 +247,7 @@ def _check_reviews(tables: Tables, gates: Gates) -> None:
     _compare_all("the decision of event", tables.take(Decision), expected_decisions)
 
 
-def _check_reconciliations(tables: Tables, events: Iterable[EventRecord], graph: Graph) -> None:
+def _check_reconciliations(tables: Tables, events: Iterable[EventRecord], steps: Mapping[int, Row]) -> None:
     unknown: dict[int, Row] = {}
     late: dict[int, Row] = {}
     alarms: dict[int, Row] = {}
@@ -253,7 +257,7 @@ def _check_reconciliations(tables: Tables, events: Iterable[EventRecord], graph:
             unknown[seq] = _stated(event, "step", "node", "place", "key", "approvals", opened_at=event.at) | _UNSETTLED
         elif event.kind == Kind.EFFECT_SETTLED:
             unknown[data["held"]] |= _settlement(event)
-        elif event.kind == Kind.STEP_LATE and graph.nodes[data["node"]].is_effect:
+        elif event.kind == Kind.STEP_LATE and steps[data["step"]]["kind"] in EFFECTS:
             late[seq] = _stated(event, "step", "place", "succeeded", "output_ref", "error_ref", arrived_at=event.at)
         elif event.kind == Kind.EFFECT_ALARM:
             alarms[seq] = {"raised_at": event.at, **_UNCLEARED}

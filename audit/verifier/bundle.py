@@ -35,6 +35,7 @@ MAX_PIECE_BYTES = 16 * 2**20  # of a line, or of a file that is read whole
 BUNDLE_FORMAT = 2
 MANIFEST = "manifest.json"
 FLOW = "flow.json"
+EARLIER_FLOWS = "earlier-flows.jsonl"  # only for a thread that was moved or upgraded
 EVENTS = "events.jsonl"
 DECISIONS = "decisions.jsonl"
 CONTENT_INDEX = "content.jsonl"
@@ -168,7 +169,7 @@ def verify_bundle(path: Path, trusted: Trusted, *, kept: Iterable[Path] = (), na
         envelope, manifest, key = _manifest(archive, trusted)
         is_listed = key.is_trusted_for(payload_of(envelope))
         # Nothing else is parsed until it is known to be what was signed.
-        for listed in LISTED:
+        for listed in (*LISTED, *manifest["files"].keys() & {EARLIER_FLOWS}):
             archive.check(listed, manifest["files"][listed]["size"], manifest["files"][listed]["sha256"])
         # A retired key's list lacks the statements of expired threads. The checkpoint, checked below, covers them.
         history = _history(archive, manifest, {**trusted, signer_of(envelope): TrustedKey(key.public)})
@@ -215,7 +216,8 @@ def _manifest(archive: Archive, trusted: Trusted) -> tuple[Envelope, Statement, 
 
 
 def _history(archive: Archive, manifest: Statement, trusted: Trusted) -> ThreadHistory:
-    history = ThreadHistory(UUID(manifest["chain"]), trusted, Graph.model_validate_json(archive.read(FLOW)))
+    earlier = map(Graph.model_validate_json, archive.lines(EARLIER_FLOWS) if EARLIER_FLOWS in manifest["files"] else ())
+    history = ThreadHistory(UUID(manifest["chain"]), trusted, Graph.model_validate_json(archive.read(FLOW)), earlier)
     decisions = archive.lines(DECISIONS)
     with within(EVENTS):
         for line in archive.lines(EVENTS):

@@ -13,7 +13,7 @@ from pydantic_core import from_json
 from audit.enums import AuditKind
 from workflow.definition.graph import Graph
 from workflow.errors import Unverified
-from workflow.machine import gates, patches
+from workflow.machine import gates, moves, patches
 from workflow.machine.blobs import MARKER, shared_by
 from workflow.machine.budgets import TOOL
 from workflow.machine.chain import INSTALLATION, EventRecord, event_hash
@@ -21,7 +21,7 @@ from workflow.machine.enums import ENDED, POLICY, Answer, Kind, Outcome, Status,
 from workflow.machine.gates import changed_outside
 from workflow.machine.lifecycle import outcome_after
 from workflow.machine.manifest import Manifest
-from workflow.machine.patches import unpack
+from workflow.machine.patches import Move, unpack
 from workflow.machine.reasons import Code, code_of
 from workflow.signing.canonical import digest_of, timestamp
 from workflow.signing.envelopes import Statement, verified_statement
@@ -35,6 +35,8 @@ STATEMENT_TYPES: dict[str, str] = {
     Kind.GATE_DECIDED: "decision",
     Kind.EFFECT_SETTLED: "reconciliation",
     Kind.BUDGET_RAISED: "budget",
+    Kind.THREAD_MOVED: "move",
+    Kind.THREAD_UPGRADED: "move",
     Kind.THREAD_ERASED: "erasure",
     Kind.THREAD_EXPIRED: "tombstone",
     AuditKind.HOLD_PLACED: "hold",
@@ -130,6 +132,7 @@ class Ledger:
     calls: dict[int, Data] = field(default_factory=dict)
     deliveries: dict[int, Data] = field(default_factory=dict)
     about_effects: list[EventRecord] = field(default_factory=list)
+    moves: list[EventRecord] = field(default_factory=list)
 
     def follow(self, event: EventRecord) -> None:
         data = event.data
@@ -175,21 +178,39 @@ class Ledger:
 class ThreadHistory(History):
     ledger: Ledger  # from the first event on
 
-    def __init__(self, chain: UUID, trusted: Trusted, graph: Graph) -> None:
+    def __init__(self, chain: UUID, trusted: Trusted, graph: Graph, earlier: Iterable[Graph] = ()) -> None:
+        """`earlier` are the graphs that the thread was moved or upgraded from."""
         super().__init__(chain, trusted)
+        self.graphs = {each.fingerprint: each for each in (*earlier, graph)}
         self.gates = Gates(graph)
 
     def follow(self, event: EventRecord, statement: Statement | None) -> None:
         if (event.seq == 1) != (event.kind == Kind.THREAD_STARTED):
             raise Unverified("a thread starts once, with its first event")
         if event.seq == 1:
-            if event.data["fingerprint"] != self.gates.graph.fingerprint:
+            if event.data["fingerprint"] not in self.graphs:
                 raise Unverified("the flow's stored graph is not the one that the thread started with")
+            self.gates.graph = self.graphs[event.data["fingerprint"]]
             self.ledger = Ledger(event, event.data["budget"], event.at)
         if event.kind == Kind.THREAD_ERASED and (self.ledger.hold or not self.ledger.has_ended):
             raise Unverified("the thread was live or on hold")
         self.ledger.follow(event)
         self.gates.follow(event, statement)
+        if event.kind in moves.KINDS:
+            self._follow_move(event, statement or {})
+
+    def _follow_move(self, event: EventRecord, statement: Statement) -> None:
+        move, old = Move.of(event.seq, event.data), self.gates.graph
+        if move != Move.of(event.seq, statement):
+            raise Unverified("its statement was signed for another move")
+        if move.from_fingerprint != old.fingerprint or (new := self.graphs.get(move.fingerprint)) is None:
+            raise Unverified("the flow's stored graphs are not those that it moved the thread between")
+        if new.name != old.name or (old.version, new.version) != (statement["from_version"], statement["version"]):
+            raise Unverified("it names another flow or version than its graphs do")
+        if (event.kind == Kind.THREAD_UPGRADED) != (new.version == old.version) or new.version < old.version:
+            raise Unverified("a move goes to a later version, and an upgrade stays in its own")
+        self.ledger.moves.append(event)
+        self.gates.follow_move(move, new)
 
 
 def statement_in(event: EventRecord, previous: str, trusted: Trusted) -> Statement | None:
@@ -228,6 +249,8 @@ def _needs_signature(event: EventRecord) -> bool:
 class Opening:
     event: EventRecord
     manifest: Manifest
+    graph: Graph  # at the time
+    is_void: bool = False  # a move has changed what it covered
     answers: list[tuple[EventRecord, Statement | None]] = field(default_factory=list)
     closing: EventRecord | None = None
     used: dict[str, str] = field(default_factory=dict)  # effect to the place of the one visit that it unlocked
@@ -252,6 +275,7 @@ class Gates:
     _given_up: dict[int, str] = field(default_factory=dict)  # step to its tool, where later calls need a person
     _repeats: dict[int, set[int]] = field(default_factory=dict)  # a later call's step, to the steps given up on
     _lacking: dict[int, str | None] = field(default_factory=dict)  # by guarded step, the approval that it lacked
+    _steps_before_move: int = 0
 
     def follow(self, event: EventRecord, statement: Statement | None) -> None:
         data = event.data
@@ -267,6 +291,15 @@ class Gates:
             was_stopped = data["status"] == StepStatus.FAILED and code_of(data["reason"]) == Code.DID_NOT_RUN
             if lack and not was_stopped:
                 raise Unverified(f"{data['node']} ran without its approvals: {lack}")
+
+    def follow_move(self, move: Move, graph: Graph) -> None:
+        if wrongly := set(move.carried) - set(moves.carried_gates(self.graph, graph, move.changed)):
+            raise Unverified(f"it carries over the approvals at {min(wrongly)}, though what they cover has changed")
+        for opening in self.openings.values():
+            opening.is_void |= opening.manifest.gate not in move.carried
+            if opening.is_void and not opening.closing:
+                raise Unverified(f"it leaves the request at {opening.manifest.gate} open, and does not carry it over")
+        self.graph, self._steps_before_move = graph, move.steps
 
     def _follow_repeats(self, event: EventRecord, statement: Statement | None) -> None:
         data = event.data
@@ -284,7 +317,7 @@ class Gates:
         if (manifest.thread, manifest.fingerprint) != (str(event.chain), self.graph.fingerprint):
             raise Unverified("its manifest is of another thread or flow")
         self._check_kept_rules(manifest)
-        self.openings[event.seq] = Opening(event, manifest)
+        self.openings[event.seq] = Opening(event, manifest, self.graph)
 
     def _check_kept_rules(self, new: Manifest) -> None:
         """Check that a request is no weaker than the edited requests before it, in its branch and its ancestors."""
@@ -298,7 +331,7 @@ class Gates:
         for opening in earlier if self._has_edits else ():
             is_same_subject = opening.manifest.subject.field == new.subject.field
             is_direct &= is_same_subject and opening.outcome == Outcome.EDITED
-            if not (is_direct or new.edited_by):
+            if opening.is_void or not (is_direct or new.edited_by):
                 break
             if not is_same_subject:
                 continue
@@ -367,6 +400,8 @@ class Gates:
     def _is_guarded(self, step: dict[str, Any]) -> bool:
         if step["number"] in self._repeats:
             return True
+        if step["number"] <= self._steps_before_move:
+            return step["number"] in self._lacking
         return step["node"] in self.graph.nodes and bool(self.graph.nodes[step["node"]].approval)
 
     def _lack_of_approval(self, step: dict[str, Any]) -> str | None:
@@ -378,6 +413,8 @@ class Gates:
         if not any(approved.keys() >= set(gates) for gates in node.approval):
             return "it needs " + ", or ".join(" and ".join(gates) for gates in node.approval)
         for gate, opening in approved.items():
+            if opening.is_void:
+                return f"the approval at {gate} was given before a move that changed what it covered"
             if not given_up.issubset(opening.manifest.given_up):
                 return f"the request at {gate} did not say that an earlier call was given up on"
             if not patches.precedes(opening.manifest.place, place):
@@ -389,9 +426,17 @@ class Gates:
 
 
 def check_edits(history: ThreadHistory, read: Read) -> None:
-    """Check that each edit changed only what its gate allows. Call after checking the blobs' digests."""
-    graph = history.gates.graph
+    """Check that each edit changed only what its gate allows, and each move only what it states.
+
+    Call after checking the blobs' digests.
+    """
+    for move in history.ledger.moves:
+        if (ref := move.data["patch_ref"]) and ref not in history.erased:
+            known = history.graphs[move.data["from_fingerprint"]].fields
+            if unstated := {each.field for each in unpack(read(ref)) if each.field in known} - {*move.data["changed"]}:
+                raise Unverified(f"event {move.seq} ({move.kind}): it changes `{min(unstated)}` without saying so")
     for opening in history.gates.openings.values():
+        graph = opening.graph
         is_limited = opening.outcome == Outcome.EDITED and graph.editable_paths(opening.manifest.gate)
         if is_limited and opening.manifest.subject.ref not in history.erased:
             event, _ = opening.answers[-1]

@@ -90,7 +90,7 @@ def _busiest(sums: list[Any], filters: Filters) -> dict[str, Any]:
         way.share = percent(way.threads / threads)
         way.href = filters.link("threads", path=way.path.id, **scope)
 
-    graph = Definition.objects.get(**scope).graph
+    graph = Definition.objects.filter(**scope).latest("created_at").graph
     return {
         **scope,
         "threads": threads,

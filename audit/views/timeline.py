@@ -23,7 +23,8 @@ from workflow.errors import Refused, Unverified
 from workflow.machine import patches
 from workflow.machine.budgets import MODEL
 from workflow.machine.enums import ENDED, Actor, Answer, Kind
-from workflow.machine.patches import ROOT, Fold, path_of, precedes, within
+from workflow.machine.moves import LABEL as MOVE_LABEL
+from workflow.machine.patches import ROOT, Fold, moves_of, path_of, precedes, within
 from workflow.machine.wording import sentence
 from workflow.models import Call, Event, Step, Thread
 from workflow.serializers import error_message
@@ -112,6 +113,10 @@ class EventEntry:
     manifest: dict[str, Any] | None  # of the request that it answers
     discrepancies: list[Sides]
 
+    @property
+    def renamed(self) -> list[str]:
+        return [f"{was} to {now}" for was, now in self.event.data.get("renamed", {}).items()]
+
 
 @requires(*AUDITORS)
 @require_safe
@@ -148,7 +153,7 @@ def _entries(request: HttpRequest, thread: Thread, *, node: str | None, readable
     for event in events:
         remark = sentence(event.data.get("because", ""), texts.get(_remark_ref(event), "")) if readable else ""
         if event.kind == Kind.MOVED:
-            entries.append(_branch_entry(thread.definition.graph, event, remark))
+            entries.append(_branch_entry(thread.graph_at(seq=event.seq), event, remark))
         else:
             manifest = manifests.get(event.data.get("opened"))
             signature, discrepancies = signatures.get(event.seq), discrepancies_in(event) if readable else []
@@ -189,7 +194,9 @@ def _manifests(thread: Thread, events: Sequence[Event]) -> dict[int | None, dict
 
 
 def _branch_entry(graph: Graph, event: Event, reason: str) -> BranchEntry:
-    source, label = graph.nodes[event.data["from"]], event.data["label"]
+    source, label = graph.nodes.get(event.data["from"]), event.data["label"]
+    if source is None or label == MOVE_LABEL:
+        return BranchEntry(event.at, event, reason, [])
     is_shown_above = source.gate is not None and Actor(event.actor).is_person  # the decision's entry has the comment
     not_taken = [other for other in source.edges if other != label] if label in source.edges else []
     return BranchEntry(event.at, event, "" if is_shown_above else reason, not_taken)
@@ -204,6 +211,10 @@ def _wording(event: Event) -> Wording:
             return Wording(look_of(data["outcome"])._replace(word="Approved, short of a quorum,"))
         case Kind.THREAD_STATUS:
             return Wording(look_of(data["status"]), False)
+        case Kind.THREAD_MOVED:
+            return Wording(Look(f"Moved from version {data['from_version']} to {data['version']}", "flow", "info"))
+        case Kind.THREAD_UPGRADED:
+            return Wording(Look(f"Upgraded to changed code of version {data['version']}", "flow", "plain"), False)
         case Kind.EFFECT_PROBED:
             return Wording(Look(_PROBES[data["found"]], "info", "plain"), False)
         case Kind.EFFECT_SETTLED if data.get("differs"):
@@ -256,10 +267,11 @@ def _has_passkey(statement: Statement) -> bool:
 def branch(request: HttpRequest, thread_id: UUID, seq: int) -> HttpResponse:
     event = get_object_or_404(Event, chain=thread_id, seq=seq, kind=Kind.MOVED)
     thread, head = open_thread(request, thread_id, "branch", seq=seq)
-    move, graph = event.data, thread.definition.graph
-    context: dict[str, Any] = {"event": event, "move": move, "ways": list(graph.nodes[move["from"]].ways_out())}
+    move, graph = event.data, thread.graph_at(seq=seq)
+    source = graph.nodes.get(move["from"])
+    context: dict[str, Any] = {"event": event, "move": move, "ways": list(source.ways_out()) if source else []}
     try:
-        fold = _state_after(thread, move)
+        fold = _state_after(thread, move, seq)
     except Unverified as fault:
         fold = Fold(patches.ROOT)
         context["fault"] = str(fault)
@@ -269,17 +281,20 @@ def branch(request: HttpRequest, thread_id: UUID, seq: int) -> HttpResponse:
     return render(request, "vidima/audit/timeline/branch.html", head | context | _source_calls(thread, move, fold))
 
 
-def _state_after(thread: Thread, move: dict[str, Any]) -> Fold:
+def _state_after(thread: Thread, move: dict[str, Any], seq: int) -> Fold:
     if thread.erased_at:
         return Fold(ROOT)
     place = move["place"]
-    patches = stored_patches(thread.id, thread.input_ref, seen_from=place)
+    moves = [each for each in moves_of(thread) if each.seq < seq]
+    patches = stored_patches(thread.id, thread.input_ref, seen_from=place, moves=moves)
     # A join has its fork's place, and sees the writes of all that fork's branches.
     joined = move["label"] == "join"
     seen = (
         patch
         for patch in patches
-        if patch.place == place or precedes(patch.place, place) or (joined and within(patch.place, place))
+        if patch.place in (place, f"{place}+")
+        or precedes(patch.place, place)
+        or (joined and within(patch.place, place))
     )
     return Fold(path_of(place), seen)
 

@@ -27,7 +27,6 @@ from workflow.machine.state import BranchState, ThreadState
 from workflow.machine.wording import sentence
 from workflow.models import Call, Event, Step, Thread
 from workflow.runtime.discrepancies import Discrepancy, unpack_discrepancies
-from workflow.runtime.registry import flow_with
 from workflow.serializers import error_message
 from workflow.signing.envelopes import unverified_statement
 from workflow.store import blobs, queries
@@ -166,8 +165,9 @@ def differing_settlements(thread: Thread) -> dict[int, list[Sides]]:
 class Findings:
     def __init__(self, doubt: UnknownOutcome) -> None:
         self.doubt, self.thread = doubt, doubt.thread
-        self.node = self.thread.definition.graph.nodes[doubt.node]
-        self.flow = flow_with(self.thread.definition_id)
+        self.definition = self.thread.definition_at(step=doubt.step)
+        self.node = self.definition.graph.nodes[doubt.node]
+        self.flow = queries.code_for(self.definition.pk)
         self.steps = list(self.thread.steps.filter(place=doubt.place, number__lte=doubt.step).order_by("number"))
         self.late = list(LateResult.objects.filter(thread=self.thread, place=doubt.place))
 
@@ -197,11 +197,11 @@ class Findings:
     def given(self) -> list[tuple[str, Any]]:
         """What the node could read, apart from what its approvals show."""
         try:
-            state = queries.state_before(self.thread, self.doubt.place)
+            state = queries.state_before(self.thread, self.doubt.place, step=self.doubt.step)
         except Unverified:
             return []
         if self.node.approval:
-            names = [*self.thread.definition.graph.inputs, *(self.node.reads or ())]
+            names = [*self.definition.graph.inputs, *(self.node.reads or ())]
         else:
             names = list(state if self.node.reads is None else self.node.reads)
         return [(name, state[name]) for name in dict.fromkeys(names) if name in state and state[name] != []]

@@ -133,7 +133,7 @@ def _adds_or_removes_a_row(request: HttpRequest) -> bool:
 
 
 def _output(request: HttpRequest, effect: UnknownOutcome) -> dict[str, Any] | None:
-    writes = effect.thread.definition.graph.nodes[effect.node].writes
+    writes = effect.thread.graph_at(step=effect.step).nodes[effect.node].writes
     if request.POST.get("_answer") != Answer.HAPPENED or not writes:
         return None
     fields = code_of(effect.thread).fields

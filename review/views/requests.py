@@ -85,7 +85,8 @@ def _show(request: HttpRequest, review: ReviewRequest, *, status: int = 200, **o
         "asks": asks,
         "barred": why_barred(thread, review.gate, review.seq, me) if asks else None,
         "lacks_passkey": asks and review.manifest.passkey and not passkeys_of(person),
-        "offers_changes": Outcome.CHANGES in thread.definition.graph.nodes[review.gate].edges,
+        "offers_changes": Outcome.CHANGES
+        in thread.graph_at(seq=None if review.is_open else review.seq).nodes[review.gate].edges,
         "colleagues": holding(review.role).exclude(pk=person.pk) if review.is_open else [],
         # htmx replaces only the form, which must keep the digest of the page that is still on the screen.
         "shown_digest": request.POST.get("manifest_digest", "") if from_htmx(request) else review.manifest.digest,

@@ -120,7 +120,7 @@ def _summary(row: Row) -> dict[str, Any]:
     plain = ("id", "thread_id", "flow", "gate", "role", "status", "manifest_digest")
     return {
         **{name: getattr(row, name) for name in plain},
-        "allow_api": row.thread.definition.graph.gate(row.gate).allow_api,
+        "allow_api": row.thread.graph_at(seq=row.seq).gate(row.gate).allow_api,
         "opened_at": timestamp(row.opened_at),
         "closed_at": row.closed_at and timestamp(row.closed_at),
     }

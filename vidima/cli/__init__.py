@@ -12,7 +12,7 @@ _BY_MODULE = {
     "audit": ("checkpoint", "erase", "export", "hold", "key", "reindex", "retention", "verify"),
     "batch": ("batch",),
     "evals": ("case", "eval"),
-    "flows": ("check", "new", "replay"),
+    "flows": ("check", "move", "new", "replay"),
     "servers": ("backup", "demo", "doctor", "migrate", "restore", "restored", "sweeper", "up", "web", "worker"),
     "threads": ("budget", "cancel", "list", "pause", "resume", "retry", "send", "show", "start"),
 }

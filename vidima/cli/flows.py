@@ -1,4 +1,4 @@
-"""Commands for writing flows: new, check and replay."""
+"""Commands for writing flows: new, check, move and replay."""
 
 import json
 import keyword
@@ -30,28 +30,48 @@ SAME, DIFFERS, NO_RECORDING, UNREADABLE = "same", "differs", "no_recording", "ca
 @click.option("--draw", type=click.Choice(["svg", "mermaid"], case_sensitive=False), help="Print one flow's graph.")
 @click.option("--version", type=int, help="This version alone. A drawing is otherwise of the newest.")
 @click.option("--strict", is_flag=True, help="Fail if no gate guards a non-idempotent node.")
-def check_command(wanted: tuple[str, ...], draw: str | None, version: int | None, strict: bool) -> None:
+@click.option("--database", is_flag=True, help="Check the flows against the threads that exist. It changes nothing.")
+def check_command(wanted: tuple[str, ...], draw: str | None, version: int | None, strict: bool, database: bool) -> None:
     """Load flows, and print their paths and worst cases.
 
-    Paths, steps and calls are counted from one person's decision to the next. This needs no database, and runs no node.
+    Paths, steps and calls are counted from one person's decision to the next. This runs no node, and needs a database
+    only with --database.
     """
+    if database and draw:
+        raise click.UsageError("Give either --database or --draw.")
+    if database:
+        join_site()
     graphs = _load(wanted, version)
 
     from workflow.analysis import report, unguarded
 
-    click.echo(_drawing(graphs, draw) if draw else "\n\n".join("\n".join(report(graph)) for graph in graphs))
+    if database:
+        _check_deploy({graph.name for graph in graphs} if wanted else None)
+    else:
+        click.echo(_drawing(graphs, draw) if draw else "\n\n".join("\n".join(report(graph)) for graph in graphs))
     if strict and (bare := [f"{name} in {graph.name}" for graph in graphs for name in unguarded(graph)]):
         raise click.ClickException(f"No gate guards {', '.join(bare)}.")
 
 
+def _check_deploy(names: set[str] | None) -> None:
+    from workflow.moves import check_deploy
+
+    findings = list(check_deploy(names))
+    for finding in findings:
+        click.echo("\n  ".join(map(printable, [finding.heading, *finding.details])))
+    if any(finding.is_problem for finding in findings):
+        raise click.ClickException("Some threads could not go on after this deploy.")
+
+
 def _load(wanted: tuple[str, ...], version: int | None) -> "list[Graph]":
     from vidima.installation import adopt_flows, use_flows
-    from workflow.runtime.registry import flow_named, flows
+    from workflow.runtime.registry import flow_named, flows, refuse_load_problems
 
     if files := [each for each in wanted if each.endswith(".py")]:
         use_flows(*files)
     else:
         adopt_flows()
+    refuse_load_problems()
     names = {flow_named(each).name for each in wanted if each not in files}
     graphs = [flow.graph for flow in flows() if flow.name in names or not names]
     if not graphs:
@@ -69,6 +89,56 @@ def _drawing(graphs: "list[Graph]", form: str) -> str:
     if len(names := sorted({graph.name for graph in graphs})) > 1:
         raise click.UsageError(f"Say which flow to draw: {', '.join(names)}.")
     return draw(graphs[-1], standalone=True) if form == "svg" else mermaid(graphs[-1])
+
+
+@click.command("move")
+@click.argument("flow")
+@click.option(
+    "--from", "version", type=click.IntRange(1, 2**31 - 1), required=True, help="The version that they are on."
+)
+@click.option("--failed", is_flag=True, help="Also move failed threads that can be retried.")
+@click.option("--dry-run", is_flag=True, help="Print what would happen, and change nothing.")
+@click.option("--reason", help="The reason, which is signed for the audit record. A dry run needs none.")
+def move_command(flow: str, version: int, failed: bool, dry_run: bool, reason: str | None) -> None:
+    """Move a version's live threads to the newest version.
+
+    Exits 1 if any is left behind, and says why. It is safe to run again, also after an interruption.
+    """
+    if reason is None and not dry_run:
+        raise click.UsageError("Give --reason, or --dry-run.")
+
+    join_site()
+
+    from vidima.cli.progress import progress_bar
+    from workflow.machine.enums import Actor
+    from workflow.moves import THREADS_NAMED, Mover, some_of
+    from workflow.text import count_of
+
+    mover = Mover(flow, version, with_failed=failed)
+    ids = list(mover.threads())
+    with progress_bar() as progress, redirect_stdout(sys.stderr):  # the migration's function may print
+        tracked = (
+            progress.track(ids, description="Planning" if dry_run else "Moving") if len(ids) > THREADS_NAMED else ids
+        )
+        if dry_run:
+            report = mover.preview(tracked)
+        else:
+            report = mover.move(tracked, by=Actor.command(), authenticated="command", reason=reason or "")
+    moved, left = ("Would move", "Would leave") if dry_run else ("Moved", "Left")
+    headings = [
+        (f"{moved} {count_of(report.moved_count, 'thread')} of {flow} to version {mover.flow.version}.", report.moved),
+        *(
+            [(f"{left} {count_of(report.left_count, 'thread')} on version {version}.", report.left)]
+            if report.left
+            else []
+        ),
+    ]
+    for heading, groups in headings:
+        click.echo(heading)
+        for text, threads in groups.items():
+            click.echo(f"  {len(threads):,}: {printable(text)}\n    {some_of(threads)}")
+    if report.left:
+        raise click.exceptions.Exit(1)
 
 
 @click.command("new")

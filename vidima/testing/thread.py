@@ -31,6 +31,7 @@ from workflow.money import from_nanos
 from workflow.runtime.discrepancies import check_output
 from workflow.runtime.edits import edited_subject
 from workflow.runtime.flow import Flow
+from workflow.simulation.moves import switch_flow
 from workflow.simulation.simulation import Simulation, new_store
 from workflow.simulation.store import Edge
 
@@ -219,6 +220,15 @@ class Thread(View[S]):
         return self._act(
             lambda state: lifecycle.raise_budget(state, budget, REASON, by=person("admin"), authenticated="test")
         )
+
+    def move(self, flow: Flow[Any]) -> Self:
+        """Go on under `flow`: a later version, or a change to this one that needs no new version."""
+
+        def move() -> None:
+            switch_flow(self._simulation, flow, by=person("admin"), reason=REASON)
+            self._flow = flow
+
+        return self._then_run(move)
 
     def _decide(self, branch: BranchRecord, outcome: Outcome, by: str, comment: str, edit: object = None) -> Self:
         return self._then_run(

@@ -27,9 +27,8 @@ from workflow.machine.wording import sentence
 from workflow.models import Definition
 from workflow.models.operations import Batch, BatchRow, RowState
 from workflow.money import from_nanos, usd_text
-from workflow.runtime.registry import flow_with
 from workflow.store import clock
-from workflow.store.queries import state_of
+from workflow.store.queries import code_for, state_of
 from workflow.store.transaction import record_export
 
 EXPIRED = "expired"
@@ -180,7 +179,7 @@ def _result(row: BatchRow) -> Result:
 
 def _state_columns(batch: Batch) -> list[StateColumn]:
     """The state values that get a column. If the flow's code is loaded, each member of a model gets one."""
-    flow = flow_with(batch.fingerprint)
+    flow = code_for(batch.fingerprint)
     stored = Definition.objects.filter(pk=batch.fingerprint).first()
     columns = []
     for name, spec in (stored.graph.fields if stored else {}).items():

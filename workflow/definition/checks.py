@@ -142,14 +142,14 @@ def _guard_problems(graph: Graph) -> Iterator[str]:
     """Every path to a guarded effect must pass approvals that the effect has not used yet."""
     for effect in graph.nodes.values():
         if effect.approval:
-            search = _ApprovalSearch(graph, effect)
+            search = ApprovalSearch(graph, effect)
             search.walk(START, frozenset(), join=None)
             needs = " or ".join(" and ".join(gates) for gates in effect.approval)
             for source in sorted(search.unapproved_from):
                 yield f"{effect.name} can be reached from {source} without a fresh approval by {needs}."
 
 
-class _ApprovalSearch:
+class ApprovalSearch:
     def __init__(self, graph: Graph, effect: NodeSpec) -> None:
         self.graph, self.effect = graph, effect
         self.unapproved_from: set[str] = set()
@@ -167,10 +167,10 @@ class _ApprovalSearch:
                 seen.add(arrival)
                 if name == self.effect.name and not any(held.issuperset(gates) for gates in self.effect.approval):
                     self.unapproved_from.add(source)
-                todo += [(name, target, after) for target, after in self._successors(self.graph.nodes[name], held)]
+                todo += [(name, target, after) for target, after in self.successors(self.graph.nodes[name], held)]
         return at_join
 
-    def _successors(self, node: NodeSpec, held: Held) -> Iterator[tuple[str, Held]]:
+    def successors(self, node: NodeSpec, held: Held) -> Iterator[tuple[str, Held]]:
         if "visits" in node.fallbacks:
             yield node.fallbacks["visits"], held
         held = frozenset() if node.name == self.effect.name else held - {node.name}

@@ -9,6 +9,7 @@ from workflow.machine import budgets, effects, gates, limits, transitions, waits
 from workflow.machine.budgets import remaining
 from workflow.machine.enums import SWEEPER, WORKER, Actor, Cause, JobKind, Kind, Phase, Placement, StepStatus, one_line
 from workflow.machine.lifecycle import advance
+from workflow.machine.patches import moves_of
 from workflow.machine.reasons import Code, Explanation, read, with_numbers
 from workflow.machine.state import BranchRecord, Handover, ThreadState
 from workflow.machine.steps import (
@@ -43,6 +44,8 @@ def claim(state: ThreadState, worker: Worker, *, prefer: str | None = None) -> J
     for running in state.in_phase(Phase.RUNNING):
         if running.worker == worker.name:
             return _job(state, running)
+    if worker.fingerprint not in ("", state.thread.definition_id):
+        return None  # the thread was moved or upgraded while this worker ran its last job
 
     while branch := _next_due(state, worker, prefer):
         if _begin(state, branch, worker):
@@ -165,6 +168,7 @@ def _job(state: ThreadState, branch: BranchRecord) -> Job:
         worker=branch.worker,
         state=branch.state,
         remaining=remaining(state),
+        moves=moves_of(state.thread),
         has_permits=is_limited and branch.task in (JobKind.ATTEMPT, JobKind.PROBE),
     )
 

@@ -174,6 +174,8 @@ class Kind(StrEnum):
     THREAD_STATUS = "thread.status"
     THREAD_CANCELLED = "thread.cancelled"
     THREAD_RETRIED = "thread.retried"
+    THREAD_MOVED = "thread.moved"
+    THREAD_UPGRADED = "thread.upgraded"
     THREAD_RESTORED = "thread.restored"
     THREAD_ERASED = "thread.erased"
     THREAD_EXPIRED = "thread.expired"

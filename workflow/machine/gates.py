@@ -49,7 +49,7 @@ def open_gate(state: ThreadState, branch: BranchRecord, gate_input: GateInput) -
         visit=step.visit,
         place=branch.place,
         step=step.number,
-        inputs_ref=thread.input_ref,
+        inputs_ref=patches.current_inputs(thread.input_ref, patches.moves_of(thread)),
         subject=_evidence_item(state, gate_input.subject),
         evidence=tuple(_evidence_item(state, shown) for shown in gate_input.evidence),
         unlocks=_unlocks(state, branch.node, gate),

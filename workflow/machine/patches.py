@@ -2,13 +2,15 @@
 
 A place is numbers joined by dots. "4" is the root branch's fourth visit; "4.2.1" is the first visit of branch 2 of the
 fork or map after it. So a branch's path has an even count of numbers and a place an odd one. The inputs are at "0".
+The patch of a move lies between visits: "4-" is just before "4", and "4+" is just after it, ahead of its branches.
 """
 
 import hashlib
-from collections.abc import Iterable
+import sys
+from collections.abc import Iterable, Mapping, Sequence
 from decimal import MAX_PREC, Context, Decimal
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 from uuid import UUID
 
 from pydantic_core import from_json, to_json
@@ -20,11 +22,15 @@ _EXACT = Context(prec=MAX_PREC)
 
 ROOT = ""
 INPUTS = "0"
+_BETWEEN = ("-", "+")
 
 
 @lru_cache(maxsize=4096)
 def order(place: str) -> tuple[int, ...]:
     """The key that sorts patches into the order in which they merge."""
+    if place.endswith(_BETWEEN):
+        visit = int(place[:-1])
+        return (visit, -1) if place.endswith("+") else (visit - 1, sys.maxsize)
     return tuple(map(int, place.split("."))) if place else ()
 
 
@@ -48,6 +54,8 @@ def within(place: str, path: str) -> bool:
 def precedes(earlier: str, later: str) -> bool:
     """Whether a visit at `later` sees what was written at `earlier`. Siblings never see each other."""
     theirs, ours = order(earlier), order(later)
+    if earlier.endswith(_BETWEEN):
+        return theirs < ours
     for slot, (their_number, our_number) in enumerate(zip(theirs, ours, strict=False)):
         if their_number != our_number:
             return slot % 2 == 0 and their_number < our_number
@@ -71,6 +79,39 @@ class PatchRef(NamedTuple):
     step: int
     node: str
     ref: str  # empty if it changed nothing
+
+
+class Move(NamedTuple):
+    """A move or an upgrade, as its event states it and as `Thread.moves` lists it."""
+
+    seq: int
+    from_fingerprint: str
+    fingerprint: str
+    steps: int  # how many had begun before it
+    place: str
+    patch_ref: str | None
+    inputs_ref: str
+    changed: list[str]  # fields
+    carried: list[str]  # the gates whose requests and approvals stayed valid
+    renamed: dict[str, str]  # nodes
+    former_writers: list[str]  # old nodes whose patches the new graph does not account for
+
+    @classmethod
+    def of(cls, seq: int, data: Mapping[str, Any]) -> "Move":
+        return cls(seq, *(data[name] for name in cls._fields[1:]))
+
+
+class Movable(Protocol):
+    @property
+    def moves(self) -> Any: ...
+
+
+def moves_of(thread: Movable) -> list[Move]:
+    return [Move(**each) for each in thread.moves or ()]
+
+
+def current_inputs(input_ref: str, moves: Sequence[Move]) -> str:
+    return moves[-1].inputs_ref if moves else input_ref
 
 
 def is_seen(change: Change, place: str, path: str) -> bool:

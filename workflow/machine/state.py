@@ -241,6 +241,7 @@ class ThreadRecord(Spend):
     started_by: str
     started_by_name: str = ""
     input_ref: str = ""
+    moves: list[dict[str, Any]] | None = None
     status: str = Status.RUNNING
     cause: str = ""
     reason: str = ""

@@ -1,7 +1,7 @@
 """Jobs, their results, and the step records that store them."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import Enum, auto
@@ -14,6 +14,7 @@ from workflow.definition.values import Budget, Choice
 from workflow.machine.enums import Actor, Answer, Kind, Placement, StepStatus
 from workflow.machine.manifest import Origin, RiskFigures
 from workflow.machine.outages import Outages
+from workflow.machine.patches import Move
 from workflow.machine.reasons import Code, Explanation, read, with_numbers
 from workflow.machine.state import BranchRecord, BranchState, CallRecord, Need, StepRecord, ThreadState
 from workflow.signing.canonical import timestamp
@@ -31,6 +32,7 @@ class Worker:
     queues: frozenset[str] | None = None  # whose nodes it may run; None means all
     outages: Outages | None = None
     placement: Placement = Placement.ANY
+    fingerprint: str = ""  # of the code that it runs
 
     def takes(self, queue: str) -> bool:
         return self.queues is None or queue in self.queues
@@ -49,6 +51,7 @@ class Job:
     state: BranchState
     remaining: Budget
     has_permits: bool = False  # taken with its claim
+    moves: Sequence[Move] = ()
 
     @property
     def holder(self) -> str:

@@ -12,7 +12,7 @@ from django.db import models
 from workflow.definition.graph import DEFAULT_QUEUE, EFFECTS, Graph
 from workflow.machine.chain import EventRecord
 from workflow.machine.enums import ENDED, Priority
-from workflow.machine.patches import visit_key
+from workflow.machine.patches import moves_of, visit_key
 from workflow.models.fields import DIGEST_LENGTH, JSONText
 from workflow.money import from_nanos
 
@@ -66,17 +66,19 @@ class Installation(models.Model):
 
 
 class Definition(models.Model):
-    """One version of a flow as data, so that its threads can be decided and drawn without its code."""
+    """A flow as data, so that its threads can be decided, drawn and moved without its code.
+
+    A version has several if its code has changed in ways that need no new version.
+    """
 
     fingerprint = models.CharField(primary_key=True, max_length=DIGEST_LENGTH)
     flow = models.TextField()
     version = models.IntegerField()
     description = JSONText()
     layouts = JSONText(null=True)  # by field, what else decides how its stored values read; null until its code loads
+    defaults = JSONText(null=True)  # of the members that its stored values may lack, so these cannot change
+    was_moved_from = models.BooleanField(default=False, db_default=False)  # so histories need it, even with no threads
     created_at = models.DateTimeField(auto_now_add=True)
-
-    class Meta:
-        constraints = [models.UniqueConstraint(fields=["flow", "version"], name="vidima_one_graph_per_version")]
 
     @cached_property
     def graph(self) -> Graph:
@@ -129,6 +131,7 @@ class Thread(Spend):
     started_by = models.TextField()  # an Actor's id
     started_by_name = models.TextField()
     input_ref = models.CharField(max_length=DIGEST_LENGTH)  # the patch that holds inputs and defaults
+    moves = JSONText(null=True)  # each a `patches.Move`, oldest first
 
     status = models.TextField()
     cause = models.TextField()
@@ -177,6 +180,20 @@ class Thread(Spend):
     @property
     def has_ended(self) -> bool:
         return self.status in ENDED
+
+    def definition_at(self, *, step: int | None = None, seq: int | None = None) -> Definition:
+        """The one that it was pinned to when that step began, or when that event was written."""
+        for move in moves_of(self):
+            if (step is not None and step <= move.steps) or (seq is not None and seq < move.seq):
+                return self.earlier_definitions[move.from_fingerprint]
+        return self.definition
+
+    def graph_at(self, *, step: int | None = None, seq: int | None = None) -> Graph:
+        return self.definition_at(step=step, seq=seq).graph
+
+    @cached_property
+    def earlier_definitions(self) -> dict[str, Definition]:
+        return Definition.objects.in_bulk([move.from_fingerprint for move in moves_of(self)])
 
     @property
     def priority_name(self) -> str:

@@ -100,7 +100,7 @@ def _quorum(gate: Gate[Any], state: Any) -> int:
 def _without_edit(edit: Edit, graph: Graph, fold: VisitState) -> Mapping[str, Json]:
     """The state as it would be without the edit: with the subject, and what its recheck writes, as they were."""
     before = fold.before(edit.place)
-    fields = {graph.gate(edit.gate).subject, *_rechecked(graph, edit.gate)}
+    fields = {graph.gate(edit.gate).subject, *_rechecked(graph, edit.gate)} - fold.moved_since(edit.place)
     return ChainMap({field: before[field] for field in fields if field in before}, cast(Any, fold))
 
 
@@ -161,6 +161,7 @@ def unlock(store: Store, graph: Graph, job: Job, state: VisitState) -> Unlocked:
         raise Unverified("it has no approval")
     seqs = {seq for result in held.values() for seq in (result.opened, *(vote.seq for vote in result.votes))}
     events = {event.seq: event for event in store.events_at(seqs) if event.kind in _EVENT_KINDS}
+    _check_moves(store, graph, job)
     inputs = set(graph.inputs)
     values = {field: value for _, field, value in state.inputs() if field in inputs}
     covered, statements, subject = set(inputs), [], ""
@@ -182,6 +183,21 @@ def unlock(store: Store, graph: Graph, job: Job, state: VisitState) -> Unlocked:
     return Unlocked(subject, values, covered, [each["actor_name"] or each["actor"] for each in statements])
 
 
+def _check_moves(store: Store, graph: Graph, job: Job) -> None:
+    """The thread's list of moves must be as it was signed, and lead to this graph without a gap."""
+    if not job.moves:
+        return
+    events = {event.seq: event for event in store.events_at([move.seq for move in job.moves])}
+    trusted, leads_to = store.keys().trusted, graph.fingerprint
+    for move in reversed(job.moves):
+        envelope = events[move.seq].data.get("envelope") if move.seq in events else None
+        statement = verified_statement(envelope or {}, trusted)
+        is_its_own = (statement["type"], statement["chain"]) == ("move", str(job.thread_id))
+        if not is_its_own or patches.Move.of(move.seq, statement) != move or move.fingerprint != leads_to:
+            raise Unverified("a move of its thread is not what was signed")
+        leads_to = move.from_fingerprint
+
+
 def _manifest(
     events: Mapping[int, EventRecord], result: GateResult, gate: str, graph: Graph, job: Job
 ) -> tuple[Manifest, str]:
@@ -190,7 +206,12 @@ def _manifest(
         manifest = Manifest.model_validate(data)
     except (KeyError, ValidationError):
         raise Unverified(f"the manifest of {gate} is missing or malformed") from None
-    expected = (str(job.thread_id), graph.fingerprint, gate, job.input_ref)
+    earlier = [move for move in job.moves if move.seq < result.opened]
+    later = job.moves[len(earlier) :]
+    if any(gate not in move.carried for move in later):
+        raise Unverified(f"the approval at {gate} was given before a move that changed what it covered")
+    fingerprint = later[0].from_fingerprint if later else graph.fingerprint
+    expected = (str(job.thread_id), fingerprint, gate, patches.current_inputs(job.input_ref, earlier))
     if (manifest.thread, manifest.fingerprint, manifest.gate, manifest.inputs_ref) != expected:
         raise Unverified(f"the approval at {gate} was given for another thread, gate or input")
     if not patches.precedes(manifest.place, job.place):

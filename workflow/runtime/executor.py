@@ -99,7 +99,7 @@ def worker_for(
     executor: Executor, name: str, queues: frozenset[str] | None = None, placement: Placement = Placement.ANY
 ) -> Worker:
     sources = {node.name: node.source_digest for node in executor.flow.nodes.values()}
-    return Worker(name, sources, queues, executor.store.outages, placement)
+    return Worker(name, sources, queues, executor.store.outages, placement, executor.flow.graph.fingerprint)
 
 
 class Executor:
@@ -250,7 +250,7 @@ class Executor:
 
     def _state_at(self, job: Job, place: str) -> VisitState:
         self._fold = VisitState(
-            self.store, self.flow.graph, job.input_ref, place, use_snapshots=_may_use_snapshots(job)
+            self.store, self.flow.graph, job.input_ref, place, moves=job.moves, use_snapshots=_may_use_snapshots(job)
         )
         return self._fold
 

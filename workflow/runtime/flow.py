@@ -116,8 +116,8 @@ class Flow(Generic[S]):
         graph = self._builder.graph(None if self.daily_usd is None else to_nanos(self.daily_usd))
         check(graph)
         for version, migration in self.migrations.items():
-            if unknown := set(migration.nodes.values()) - {*graph.nodes, END.name, FAIL.name}:
-                raise self._builder.error(f"the migration from version {version} leads to {min(unknown)}, not a node.")
+            if unknown := set(migration.nodes.values()) - {*graph.nodes, END.name}:
+                raise self._builder.error(f"the migration from version {version} cannot lead to {min(unknown)}.")
         self._builder.is_closed = True
         return graph
 

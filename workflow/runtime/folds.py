@@ -1,12 +1,14 @@
 """The state that a job sees. A field is folded when it is first read, from the patches that its value needs.
 
 The graph says which nodes write a field. Their patches are read newest first, back to one that replaces the value, or
-to a point at which the value is known: from this process's cache, or else from a snapshot.
+to a point at which the value is known: from this process's cache, or else from a snapshot. The patch of each move
+is read among them.
 """
 
+import heapq
 import threading
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import groupby, islice, takewhile
 from typing import Any, NamedTuple
 
@@ -16,7 +18,19 @@ from workflow.coroutines import off_loop
 from workflow.definition.graph import START, Change, Graph, Verb
 from workflow.definition.stored_json import Json
 from workflow.errors import Unverified
-from workflow.machine.patches import INPUTS, Fold, PatchRef, extend, is_seen, order, path_of, precedes, unpack
+from workflow.machine.patches import (
+    INPUTS,
+    Fold,
+    Move,
+    PatchRef,
+    current_inputs,
+    extend,
+    is_seen,
+    order,
+    path_of,
+    precedes,
+    unpack,
+)
 from workflow.runtime.store import Store
 
 FIRST_PAGE, MAX_PAGE = 8, 512  # steps in one query
@@ -55,12 +69,23 @@ class _Folded(NamedTuple):
 class VisitState(Mapping[str, Json]):
     """The stored values that the visit at `place` is given, and what its branch has written since."""
 
-    def __init__(self, store: Store, graph: Graph, input_ref: str, place: str, *, use_snapshots: bool = False) -> None:
+    def __init__(
+        self,
+        store: Store,
+        graph: Graph,
+        input_ref: str,
+        place: str,
+        *,
+        moves: Sequence[Move] = (),
+        use_snapshots: bool = False,
+    ) -> None:
         self.path = path_of(place)
         self.use_snapshots, self.used_snapshot = use_snapshots, False
         self.fault: Unverified | None = None  # kept here, because a node's code may catch it
         self._store, self._graph, self._place = store, graph, place
         self._inputs = PatchRef(INPUTS, 0, "", input_ref)
+        self._moves = moves
+        self._former_writers = frozenset(node for move in moves for node in move.former_writers)
         self._fold = Fold(self.path)
         self._loaded: set[str] = set()
         self._pending: defaultdict[str, list[_Write]] = defaultdict(list)  # additions to fields not yet loaded
@@ -108,14 +133,21 @@ class VisitState(Mapping[str, Json]):
         for patch in self._store.patches_at([self._place]):
             if patch.ref:
                 self.apply(self._read([patch])[0].changes, patch.place, patch.step)
+        for patch in self._patches_of_moves():
+            if patch.place == f"{self._place}+":
+                self.apply(self._read([patch])[0].changes, patch.place, patch.step)
 
     def before(self, place: str) -> "VisitState":
         """The state of another visit of the same thread."""
-        return VisitState(self._store, self._graph, self._inputs.ref, place)
+        return VisitState(self._store, self._graph, self._inputs.ref, place, moves=self._moves)
+
+    def moved_since(self, place: str) -> set[str]:
+        """The fields that a move has changed since the visit at `place`."""
+        return {field for move in self._moves if not precedes(move.place, place) for field in move.changed}
 
     def inputs(self) -> list[Change]:
-        """The patch that the thread started from."""
-        return self._read([self._inputs])[0].changes
+        """The patch that the thread started from, or the inputs as its last move left them."""
+        return self._read([self._inputs._replace(ref=current_inputs(self._inputs.ref, self._moves))])[0].changes
 
     def _require(self, field: str) -> None:
         if field in self._loaded:
@@ -130,6 +162,8 @@ class VisitState(Mapping[str, Json]):
 
     def _load(self, field: str) -> None:
         nodes = self._graph.writers.get(field, frozenset())
+        if self._former_writers:
+            nodes |= self._former_writers
         in_branch = (patch for patch in self._in_split() if patch.node in nodes) if nodes else ()
         writes, _ = self._writes(field, in_branch)
         if not (writes and writes[0].replaces):
@@ -143,16 +177,17 @@ class VisitState(Mapping[str, Json]):
 
     def _at_root(self, field: str, nodes: frozenset[str]) -> _Folded:
         """The field before the split that this visit is in, if any. All items of a map share this."""
-        key = (self._inputs.ref, field)
+        name = f"{field}@{len(self._moves)}" if self._moves else field  # a move may add a patch before a known one
+        key = (self._inputs.ref, name)
         cached: _Folded | None = self._store.cache.get(key)
         if cached and (self.use_snapshots or not cached.from_snapshot):
             folded, _ = self._fold_since(cached, field, nodes)
         else:
             is_long = bool(nodes) and self.use_snapshots and order(self._place)[0] > SNAPSHOT_FROM_PATCHES
-            stored = self._snapshot(field) if is_long else None
+            stored = self._snapshot(name) if is_long else None
             folded, count = self._fold_since(stored, field, nodes)
             if is_long and count > SNAPSHOT_FROM_PATCHES:
-                self._store.save_snapshot(field, to_json([folded.last, folded.value, folded.writers]))
+                self._store.save_snapshot(name, to_json([folded.last, folded.value, folded.writers]))
             if not (stored or count >= CACHE_FROM_PATCHES or (count > 1 and folded.size >= CACHE_FROM_BYTES)):
                 return folded
         if folded is not cached:
@@ -218,10 +253,19 @@ class VisitState(Mapping[str, Json]):
         return found
 
     def _root_patches(self, nodes: frozenset[str]) -> Iterator[PatchRef]:
+        if not self._moves:
+            return self._patches_of_steps(nodes)
+        moved = [patch for patch in reversed(self._patches_of_moves()) if precedes(patch.place, self._place)]
+        return heapq.merge(moved, self._patches_of_steps(nodes), key=lambda patch: order(patch.place), reverse=True)
+
+    def _patches_of_moves(self) -> list[PatchRef]:
+        return [PatchRef(move.place, 0, "", move.patch_ref) for move in self._moves if move.patch_ref]
+
+    def _patches_of_steps(self, nodes: frozenset[str]) -> Iterator[PatchRef]:
         """The patches of `nodes` up to this visit or its outermost split, in the reverse of merge order."""
         slots = order(self._place)
         last_visit = slots[0] if self.path else slots[0] - 1
-        if nodes and (last_visit > 0 or (slots[0] > 0 and self._graph.nodes[START].split)):
+        if nodes and (last_visit > 0 or (slots[0] > 0 and self._may_have_split(START))):
             # Step numbers follow the root's visits. Only inside a split do they differ from the merge order.
             for visit, patches in groupby(self._steps(nodes), key=lambda patch: order(patch.place)[0]):
                 if visit <= last_visit:
@@ -254,13 +298,16 @@ class VisitState(Mapping[str, Json]):
             self._visits = self._store.patches_at(places[:-1])
         return self._visits
 
+    def _may_have_split(self, node: str) -> bool:
+        return node in self._former_writers or bool(node in self._graph.nodes and self._graph.nodes[node].split)
+
     def _in_split(self) -> list[PatchRef]:
         """The patches that this visit sees inside the outermost split, in the reverse of merge order."""
         if not self.path or order(self._place)[2:] == (1,):
             return []
         found = [patch for patch in self._along_path() if path_of(patch.place)]
         for patch in list(found):
-            if self._graph.nodes[patch.node].split and not self._place.startswith(f"{patch.place}."):
+            if self._may_have_split(patch.node) and not self._place.startswith(f"{patch.place}."):
                 found += self._store.patches_under(patch.place)
         seen = (patch for patch in found if patch.ref and precedes(patch.place, self._place))
         return sorted(seen, key=lambda patch: order(patch.place), reverse=True)

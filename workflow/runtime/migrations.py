@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any
 
 from workflow.definition.converters import Unstorable, same
-from workflow.definition.graph import END, FAIL, Change, Verb
+from workflow.definition.graph import END, Change, Verb
 from workflow.definition.state import Append, Field, Input, Local, encode_inputs
 from workflow.definition.stored_json import Json, plain
 from workflow.errors import Refused
@@ -27,7 +27,7 @@ class Migrator:
     def target(self, node: str) -> str:
         """Where a thread that stands at `node` goes on."""
         target = self.declared.nodes.get(node, node)
-        if target not in (*self.new.nodes, END, FAIL):
+        if target not in (*self.new.nodes, END):
             raise Refused(
                 f"Version {self.new.version} has no node {node}. Say where to go on, in `nodes` of {self.declaration}."
             )

@@ -8,7 +8,7 @@ from contextlib import redirect_stdout
 from functools import cache
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 from workflow.config import config
 from workflow.definition.limits import refuse_disagreement
@@ -17,6 +17,15 @@ from workflow.runtime.differences import layouts_of
 from workflow.runtime.flow import Flow
 from workflow.signing.canonical import sha256
 
+
+class _Loaded(NamedTuple):
+    flows: dict[tuple[str, int], Flow[Any]]
+    problems: dict[str, str]
+
+    def refuse(self, source: str, error: FlowError) -> None:
+        self.problems[source] = "\n".join(filter(None, [self.problems.get(source), str(error)]))
+
+
 _added: dict[tuple[str, int], Flow[Any]] = {}
 _import_lock = threading.RLock()
 
@@ -24,8 +33,19 @@ _import_lock = threading.RLock()
 def flows() -> list[Flow[Any]]:
     """Every version of every flow, by name and then version."""
     with _import_lock:
-        found = _configured(config().flows) | _added
+        found = _configured(config().flows).flows | _added
     return [found[key] for key in sorted(found)]
+
+
+def load_problems() -> dict[str, str]:
+    """By entry of VIDIMA_FLOWS, why some or all of its flows did not load. The other flows are loaded without them."""
+    with _import_lock:
+        return _configured(config().flows).problems
+
+
+def refuse_load_problems() -> None:
+    if problems := load_problems():
+        raise FlowError("\n".join(problems.values()))
 
 
 def newest_flows() -> dict[str, Flow[Any]]:
@@ -36,6 +56,7 @@ def newest_flows() -> dict[str, Flow[Any]]:
 def flow_named(name: str) -> Flow[Any]:
     newest = newest_flows()
     if name not in newest:
+        refuse_load_problems()
         known = (
             f"The flows are: {', '.join(newest)}." if newest else "None is loaded; name their files in VIDIMA_FLOWS."
         )
@@ -57,23 +78,48 @@ def forget_added_flows() -> None:
 
 
 @cache
-def _configured(sources: tuple[str, ...]) -> dict[tuple[str, int], Flow[Any]]:
-    found: dict[tuple[str, int], Flow[Any]] = {}
+def _configured(sources: tuple[str, ...]) -> _Loaded:
+    loaded, ambiguous = _Loaded({}, {}), set()
     for source in sources:
-        declared = [value for value in vars(import_source(source)).values() if isinstance(value, Flow)]
-        if not declared:
-            raise FlowError(f"{source} has no Flow at its top level.")
+        try:
+            declared = _flows_in(source)
+        except FlowError as error:
+            loaded.refuse(source, error)
+            continue
         for flow in declared:
-            first = found.setdefault((flow.name, flow.version), flow)
-            if (first.graph.fingerprint, layouts_of(first)) != (flow.graph.fingerprint, layouts_of(flow)):
-                raise FlowError(f"Two different flows are both {flow.name} version {flow.version}; one is in {source}.")
+            try:
+                if _is_another(flow, loaded.flows.get((flow.name, flow.version), flow)):
+                    ambiguous.add((flow.name, flow.version))
+                    both = f"{flow.name} version {flow.version}"
+                    raise FlowError(f"Two different flows are both {both}; one is in {source}.")
+                _refuse_disagreement([*loaded.flows.values(), flow])
+            except FlowError as error:
+                loaded.refuse(source, error)
+            else:
+                loaded.flows.setdefault((flow.name, flow.version), flow)
+    for key in ambiguous:
+        del loaded.flows[key]
+    return loaded
+
+
+def _flows_in(source: str) -> list[Flow[Any]]:
+    if not (declared := [value for value in vars(import_source(source)).values() if isinstance(value, Flow)]):
+        raise FlowError(f"{source} has no Flow at its top level.")
+    return declared
+
+
+def _is_another(flow: Flow[Any], first: Flow[Any]) -> bool:
+    """Raises `FlowError` for a flow that fails its checks."""
+    return (first.graph.fingerprint, layouts_of(first)) != (flow.graph.fingerprint, layouts_of(flow))
+
+
+def _refuse_disagreement(loaded: list[Flow[Any]]) -> None:
     refuse_disagreement(
         (limit.spec, f"{node} of {flow.name} version {flow.version}")
-        for flow in found.values()
+        for flow in loaded
         for node, limits in flow.limits.items()
         for limit in limits
     )
-    return found
 
 
 def import_source(source: str) -> ModuleType:

@@ -3,7 +3,7 @@
 import threading
 from bisect import bisect_left, bisect_right, insort
 from collections import defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from copy import copy, deepcopy
 from dataclasses import dataclass, field, replace
@@ -25,7 +25,7 @@ from workflow.machine.enums import Answer, CallStatus, Kind, StepStatus
 from workflow.machine.lifecycle import conclude
 from workflow.machine.manifest import Manifest
 from workflow.machine.outages import Outages
-from workflow.machine.patches import Fold, PatchRef, StoredPatch, unpack
+from workflow.machine.patches import Fold, PatchRef, StoredPatch, moves_of, unpack
 from workflow.machine.state import (
     BranchRecord,
     BranchState,
@@ -41,7 +41,7 @@ from workflow.machine.wording import sentence
 from workflow.money import from_nanos
 from workflow.runtime import failpoints
 from workflow.runtime.cache import StateCache
-from workflow.signing.keys import Keyring, keyed_hash
+from workflow.signing.keys import Keyring, TrustedKey, keyed_hash
 
 T = TypeVar("T")
 _STEP = attrgetter("step")
@@ -92,7 +92,10 @@ class Transcript:
         written = [
             StoredPatch(step.place, step.number, self.blob(ref)) for step in completed if (ref := step.output_ref)
         ]
-        return [StoredPatch(patches.INPUTS, 0, self.blob(self.thread.input_ref)), *written]
+        moved = [
+            StoredPatch(move.place, 0, self.blob(ref)) for move in moves_of(self.thread) if (ref := move.patch_ref)
+        ]
+        return [StoredPatch(patches.INPUTS, 0, self.blob(self.thread.input_ref)), *written, *moved]
 
     def values(self) -> dict[str, Any]:
         """The state, as JSON values."""
@@ -150,6 +153,7 @@ class MemoryStore:
         self._keyed: dict[tuple[str, str], DeliveryRecord] = {}  # by wait and key
         self.kept: defaultdict[str, dict[int, DeliveryRecord]] = defaultdict(dict)  # by wait and seq, oldest first
         self.cache = StateCache()
+        self._keys = _temporary_keys()
         # Indexes, so that no read grows with the thread.
         self._completed: dict[str, PatchRef] = {}  # by place
         self._patches_by: defaultdict[str, list[PatchRef]] = defaultdict(list)  # by node, oldest first
@@ -235,7 +239,11 @@ class MemoryStore:
         return self._starts[opened]
 
     def keys(self) -> Keyring:
-        return _temporary_keys()
+        return self._keys
+
+    def trust(self, keys: Iterable[TrustedKey]) -> None:
+        """For a simulation that goes on from a real record."""
+        self._keys = Keyring(self._keys.private, keys)
 
     def keyed_hash(self, text: str) -> str:
         return keyed_hash(b"", text)  # nothing of a simulation is stored

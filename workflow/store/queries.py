@@ -1,7 +1,8 @@
 """Reading from the database: a thread's current and past state, and the stored versions of flows."""
 
 import dataclasses
-from collections.abc import Collection
+import logging
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, TypeVar
@@ -17,7 +18,8 @@ from workflow.errors import FlowError, Refused
 from workflow.machine import patches
 from workflow.machine.chain import EventRecord
 from workflow.machine.enums import Kind, Phase
-from workflow.machine.patches import Fold, PatchRef, StoredPatch, fold_before
+from workflow.machine.moves import upgrade
+from workflow.machine.patches import Fold, Move, PatchRef, StoredPatch, fold_before, moves_of
 from workflow.machine.state import (
     PARKED,
     BranchRecord,
@@ -31,14 +33,17 @@ from workflow.machine.state import (
 )
 from workflow.models import Branch, Call, Definition, Delivery, Event, Pause, Step, StoredStep, Thread
 from workflow.models.operations import Day
-from workflow.runtime.differences import Layouts, StoredFlow, differences, layouts_of
+from workflow.runtime.differences import StoredFlow, breaking, defaults_needed, layouts_of
 from workflow.runtime.flow import Flow
-from workflow.runtime.registry import flow_with, flows
+from workflow.runtime.migrations import Migrator
+from workflow.runtime.registry import flow_with, flows, load_problems
 from workflow.signing.keys import keyring
 from workflow.store import blobs
 from workflow.store.sql import Row, query, select, table
 
 R = TypeVar("R")
+
+logger = logging.getLogger("vidima.engine")
 
 _IS_CHILD_OF_ROOT = "path <> '' AND path NOT LIKE '%%.%%.%%'"
 _IS_PARKED = f"phase IN {tuple(phase.value for phase in PARKED)} AND {_IS_CHILD_OF_ROOT}"
@@ -221,7 +226,12 @@ def _placeholders(values: Collection[Any]) -> str:
     return ", ".join(["%s"] * len(values))
 
 
-def stored_patches(thread_id: UUID, input_ref: str, *, seen_from: str = patches.INPUTS) -> list[StoredPatch]:
+def stored_patches(
+    thread_id: UUID, input_ref: str, *, seen_from: str = patches.INPUTS, moves: Sequence[Move] | None = None
+) -> list[StoredPatch]:
+    """Those of the inputs, the steps and `moves`. By default, the thread's moves are looked up."""
+    if moves is None:
+        moves = moves_of(Thread.objects.only("moves").get(id=thread_id))
     sql = (
         f"SELECT place, number, output_ref FROM {table(StoredStep).name} WHERE thread_id = %s AND status = 'completed'"
     )
@@ -232,18 +242,24 @@ def stored_patches(thread_id: UUID, input_ref: str, *, seen_from: str = patches.
     else:
         steps = query(sql, thread_id)
     refs = [(patches.INPUTS, 0, input_ref), *(step for step in steps if step[2])]
+    refs += [(move.place, 0, move.patch_ref) for move in moves if move.patch_ref]
     bodies = blobs.read_all(thread_id, (ref for _, _, ref in refs))
     return [StoredPatch(place, step, bodies[ref]) for place, step, ref in refs]
 
 
 def state_of(thread: Thread) -> dict[str, Any]:
     """As plain JSON, with what its unfinished branches have written so far. Empty once erased."""
-    return _plain({} if thread.erased_at else Fold(patches.ROOT, stored_patches(thread.id, thread.input_ref)).values)
+    if thread.erased_at:
+        return {}
+    return _plain(Fold(patches.ROOT, stored_patches(thread.id, thread.input_ref, moves=moves_of(thread))).values)
 
 
-def state_before(thread: Thread, place: str) -> dict[str, Any]:
-    """The exact state that the visit at `place` was given."""
-    return _plain({} if thread.erased_at else fold_before(place, stored_patches(thread.id, thread.input_ref)).values)
+def state_before(thread: Thread, place: str, *, step: int | None = None) -> dict[str, Any]:
+    """The exact state that the visit at `place` was given: in that step, or else as it would be now."""
+    if thread.erased_at:
+        return {}
+    moves = [move for move in moves_of(thread) if step is None or move.steps < step]
+    return _plain(fold_before(place, stored_patches(thread.id, thread.input_ref, moves=moves)).values)
 
 
 def _plain(state: dict[str, Any]) -> dict[str, Any]:
@@ -251,52 +267,105 @@ def _plain(state: dict[str, Any]) -> dict[str, Any]:
 
 
 def register_all() -> None:
+    """Logs each flow that did not load or is refused. Its threads wait, and the other flows run."""
+    problems = list(load_problems().values())
     for flow in flows():
-        register(flow)
+        if refusal := refusal_of(flow):
+            problems.append(refusal)
+        else:
+            register(flow)
+    for problem in problems:
+        logger.error("%s", problem)
 
 
 def ensure_registered(flow: Flow[Any]) -> None:
-    if _stored_layouts(flow.graph.fingerprint) != layouts_of(flow):
+    if not _is_registered(flow):
         register(flow)
 
 
 def register(flow: Flow[Any]) -> None:
-    """Store this version of the flow. Refuses a changed graph under a version that already has threads."""
-    graph, layouts = flow.graph, layouts_of(flow)
-    description = graph.model_dump(mode="json")
+    """Store the flow's definition. Raises `FlowError` if it needs a new version."""
+    graph = flow.graph
+    fields = {"description": graph.model_dump(mode="json"), "layouts": layouts_of(flow)}
     same_version = Definition.objects.filter(flow=graph.name, version=graph.version)
-    if same_version.filter(fingerprint=graph.fingerprint, description=description, layouts=layouts).exists():
+    if same_version.filter(fingerprint=graph.fingerprint, defaults=None, **fields).exists():
         return
     with transaction.atomic():
-        stored = same_version.select_for_update().first()
-        if stored and (
-            changes := [each.text for each in differences(StoredFlow(stored.graph, stored.layouts, {}), flow)]
-        ):
-            if stored.threads.exists():
-                listed = "".join(f"\n  {change}" for change in changes)
-                raise FlowError(
-                    f"Flow {graph.name} has changed, but is still version {graph.version}, which has threads:{listed}\n"
-                    f"Make it version {graph.version + 1}, and keep the old code loaded until its threads have ended."
-                )
-            stored.delete()
+        stored = same_version.select_for_update().order_by("created_at").in_bulk()
+        if refusal := refusal_of(flow):
+            raise FlowError(refusal)
+        own, defaults = stored.get(graph.fingerprint), None
+        if not any(each.was_moved_from or each.threads.exists() for each in stored.values()):
+            same_version.filter(pk__in=stored.keys() - {graph.fingerprint}).delete()
+        elif own:
+            defaults = defaults_needed(stored_flow(own), flow) or None
         Definition.objects.update_or_create(
             fingerprint=graph.fingerprint,
-            defaults={"flow": graph.name, "version": graph.version, "description": description, "layouts": layouts},
+            defaults={"flow": graph.name, "version": graph.version, "defaults": defaults, **fields},
         )
 
 
-def code_for(fingerprint: str) -> Flow[Any] | None:
-    """The loaded flow that reads a definition's values as they were stored."""
-    if (flow := flow_with(fingerprint)) is None:
+def refusal_of(flow: Flow[Any]) -> str | None:
+    """Why the flow needs a new version, if it does. Code that was accepted before still is, for a rollback."""
+    stored = Definition.objects.filter(flow=flow.name, version=flow.version).order_by("created_at")
+    changes = {each: breaking(stored_flow(each), flow) for each in stored}
+    if any(each.pk == flow.graph.fingerprint and not found for each, found in changes.items()):
         return None
-    stored = _stored_layouts(fingerprint)
-    return flow if stored is None or stored == layouts_of(flow) else None
+    listed = dict.fromkeys(text for each, found in changes.items() if found and each.threads.exists() for text in found)
+    if not listed:
+        return None
+    lines = [f"Flow {flow.name} has changed, but is still version {flow.version}, which has threads:", *listed]
+    advice = f"Make it version {flow.version + 1}. Then move its threads, or keep the old code loaded until they end."
+    return "\n  ".join(lines) + f"\n{advice}"
 
 
-def _stored_layouts(fingerprint: str) -> Layouts | None:
-    found = query(f"SELECT layouts FROM {table(Definition).name} WHERE fingerprint = %s", fingerprint)
-    layouts: Layouts | None = from_json(found[0][0]) if found and found[0][0] else None
-    return layouts
+def stored_flow(definition: Definition) -> StoredFlow:
+    return StoredFlow(definition.graph, definition.layouts, definition.defaults or {})
+
+
+def code_for(fingerprint: str) -> Flow[Any] | None:
+    """The loaded flow that can run a definition's threads: its own code, or a change to it that needs no version."""
+    flow = flow_with(fingerprint)
+    if (flow and _is_registered(flow)) or (stored := Definition.objects.filter(pk=fingerprint).first()) is None:
+        return flow
+    flow = next((each for each in flows() if (each.name, each.version) == (stored.flow, stored.version)), None)
+    return flow if flow and not (breaking(stored_flow(stored), flow) or refusal_of(flow)) else None
+
+
+def _is_registered(flow: Flow[Any]) -> bool:
+    sql = f"SELECT layouts, defaults FROM {table(Definition).name} WHERE fingerprint = %s"
+    for layouts, defaults in query(sql, flow.graph.fingerprint):
+        if layouts and (stored := from_json(layouts)) == layouts_of(flow):
+            return not (defaults and breaking(StoredFlow(flow.graph, stored, from_json(defaults)), flow))
+    return False
+
+
+def pin_to(state: ThreadState, flow: Flow[Any]) -> None:
+    """Call with the result of `code_for`, before that code writes to the thread. Older code then no longer runs it."""
+    thread = state.thread
+    if thread.definition_id != flow.graph.fingerprint and patches.ROOT in state.branches and not thread.erased_at:
+        definition = Definition.objects.get(pk=thread.definition_id)
+        prepare_move(definition, flow)
+        upgrade(state, flow.graph, Migrator(stored_flow(definition), flow).changes({}))
+
+
+def prepare_move(definition: Definition, flow: Flow[Any]) -> None:
+    """Store what the threads of `definition` will need once they run under `flow`."""
+    ensure_registered(flow)
+    if not definition.was_moved_from:
+        Definition.objects.filter(pk=definition.pk).update(was_moved_from=True)
+    target = Definition.objects.filter(pk=flow.graph.fingerprint).only("defaults")
+    needed = defaults_needed(stored_flow(definition), flow)
+    if needed and needed.keys() - (target.get().defaults or {}).keys():
+        with transaction.atomic():
+            target.update(defaults=needed | (target.select_for_update(no_key=True).get().defaults or {}))
+
+
+def code_in(state: ThreadState) -> Flow[Any]:
+    """As `code_of`, for a rule that stores a value with the flow's types."""
+    flow = code_of(state.thread)
+    pin_to(state, flow)
+    return flow
 
 
 def graph_with(fingerprint: str) -> Graph:

@@ -264,8 +264,9 @@ def test_two_definitions_that_are_loaded_together_are_refused(tmp_path):
         f"from {__name__} import Limit, paying\n"
         "a, b = paying(Limit('erp', at_once=1), name='a'), paying(Limit('erp', at_once=2), name='b')"
     )
-    with pytest.raises(FlowError, match="erp is 1 at once for pay of a version 1, and 2 at once for pay of b"):
-        registry._configured((str(source),))
+    flows, problems = registry._configured((str(source),))
+    assert "erp is 1 at once for pay of a version 1, and 2 at once for pay of b" in problems[str(source)]
+    assert list(flows) == [("a", 1)]
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,8 @@ from workflow.drawing import Edge, EdgeMark, Marks, NodeMark, draw
 from workflow.errors import Unverified
 from workflow.machine.enums import Cause, Kind, Outcome, StepStatus
 from workflow.machine.manifest import Manifest
-from workflow.machine.patches import unpack
+from workflow.machine.moves import LABEL as MOVE_LABEL
+from workflow.machine.patches import moves_of, unpack
 from workflow.machine.wording import sentence
 from workflow.models import Call, Event, Step, Thread
 from workflow.money import from_nanos
@@ -122,14 +123,15 @@ def _thread_content(thread: Thread) -> dict[str, Any]:
 
 def _unapproved(thread: Thread) -> str | None:
     """The subject that the last gate did not approve, unless a step has written it since."""
-    events, graph = Event.objects.filter(chain=thread.id).order_by("seq"), thread.definition.graph
+    events = Event.objects.filter(chain=thread.id).order_by("seq")
     not_approved = thread.outcome in (Outcome.REJECTED, Outcome.EXPIRED)
     if not (not_approved and (decided := events.filter(kind=Kind.GATE_DECIDED).last())):
         return None
-    subject = graph.gate(decided.data["gate"]).subject
+    subject = thread.graph_at(seq=decided.seq).gate(decided.data["gate"]).subject
     later = events.filter(kind=Kind.STEP_FINISHED, seq__gt=decided.seq)
     nodes = {data["node"] for data in later.values_list("data", flat=True)} - {decided.data["gate"]}
-    return None if any(subject in graph.nodes[node].writes for node in nodes) else subject
+    writers = thread.definition.graph.writers.get(subject)
+    return None if writers is None or nodes & writers else subject
 
 
 def with_calls(thread: Thread, steps: list[Step]) -> list[tuple[Step, list[Call]]]:
@@ -166,7 +168,7 @@ def _step_content(thread: Thread, step: Step, calls: list[Call]) -> dict[str, An
     try:
         found["changes"] = unpack(blobs.read(thread.id, step.output_ref)) if step.output_ref else []
         values, found["input_note"] = _step_input(thread, step)
-        found["input"] = state_card(thread.definition.graph, values)
+        found["input"] = state_card(thread.graph_at(step=step.number), values)
     except Unverified as fault:
         found["fault"] = str(fault)
     return found
@@ -174,9 +176,9 @@ def _step_content(thread: Thread, step: Step, calls: list[Call]) -> dict[str, An
 
 def _step_input(thread: Thread, step: Step) -> tuple[dict[str, Any], str]:
     """The exact values that the step's node received, and a caption for them. Raises `Unverified`."""
-    graph = thread.definition.graph
+    graph = thread.graph_at(step=step.number)
     node = graph.nodes[step.node]
-    state = queries.state_before(thread, step.place)
+    state = queries.state_before(thread, step.place, step=step.number)
     if not node.approval and node.reads is None:
         return state, "The whole state before this visit"
     visible = {*(node.reads or ()), *(graph.inputs if node.approval else ())}
@@ -245,22 +247,39 @@ class Move:
 
 
 def path_of(request: HttpRequest, thread: Thread, *, with_reasons: bool) -> dict[str, Any]:
-    page = paginate(request, Event.objects.filter(chain=thread.id, kind=Kind.MOVED), ["seq"], name="path")
-    edges = [event.data for event in page.rows]
-    reasons = explain(thread, page.rows) if with_reasons else {}
-    newest = {} if page.next else {edge["to"]: index for index, edge in enumerate(edges)}
+    page = paginate(
+        request, Event.objects.filter(chain=thread.id, kind__in=[Kind.MOVED, Kind.THREAD_MOVED]), ["seq"], name="path"
+    )
+    rows = [event for event in page.rows if event.kind == Kind.MOVED]
+    edges = [event.data for event in rows]
+    reasons = explain(thread, rows) if with_reasons else {}
+    newest = {} if page.next else {_name_now(thread, row.data["to"], row.seq): index for index, row in enumerate(rows)}
     here = {newest.get(node) for node in (*thread.current_nodes, END, FAIL)}
     moves = [
         Move(
             source=edge["from"] if index and edge["from"] != edges[index - 1]["to"] else "",
             to=edge["to"].lower() if edge["to"] in (END, FAIL) else edge["to"],
             label="" if edge["label"] == NEXT else edge["label"],
-            reason=reasons.get(page.rows[index].seq, ""),
+            reason=reasons.get(rows[index].seq, ""),
             here=index in here,
         )
         for index, edge in enumerate(edges)
     ]
+    changes = [event for event in page.rows if event.kind == Kind.THREAD_MOVED]
+    reasons = explain(thread, changes, "reason_ref") if with_reasons and changes else {}
+    for event in reversed(changes):
+        # It is listed before the edges that it took, which its commit holds too.
+        index = sum(row.seq < event.seq and (row.at, row.data["label"]) != (event.at, MOVE_LABEL) for row in rows)
+        moves.insert(
+            index, Move("", f"moved to version {event.data['version']}", "", reasons.get(event.seq, ""), False)
+        )
     return {"path": moves, "path_page": page}
+
+
+def _name_now(thread: Thread, node: str, seq: int) -> str:
+    for move in moves_of(thread):
+        node = move.renamed.get(node, node) if seq < move.seq else node
+    return node
 
 
 class NodeTotal(NamedTuple):
@@ -281,8 +300,11 @@ def node_totals(thread: Thread) -> dict[str, NodeTotal]:
 
 
 def picture_of(thread: Thread, href: Callable[[str], str] = lambda node: "") -> SafeString:
-    moves = Event.objects.filter(chain=thread.id, kind=Kind.MOVED).values_list("data", flat=True)
-    taken = Counter(Edge(move["from"], move["label"], move["to"]) for move in moves)
+    moves = Event.objects.filter(chain=thread.id, kind=Kind.MOVED).values_list("seq", "data")
+    taken = Counter(
+        Edge(_name_now(thread, move["from"], seq), move["label"], _name_now(thread, move["to"], seq))
+        for seq, move in moves
+    )
     totals = node_totals(thread)
     tone = look_of(thread.status).tone
     nodes = {START: NodeMark()}
