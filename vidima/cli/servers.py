@@ -263,9 +263,12 @@ def _serving(
 
     from vidima.installation import record_last_run
     from vidima.processes import web
+    from workflow.runtime.registry import flows, refuse_load_problems
     from workflow.store.queries import register_all
 
-    register_all()  # a flow that cannot load is refused here, once, and not by each restart of each child
+    if not flows():
+        refuse_load_problems()  # otherwise they are logged, and the other flows run
+    register_all()
     connections.close_all()
     with web.bind(port) as listener:
         record_last_run()
