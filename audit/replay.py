@@ -1,7 +1,7 @@
 """Replays a recorded thread on the current code, and finds the first difference.
 
 A replay calls no model, tool or effect, and writes nothing. Events are played in their recorded order, so races between
-branches end as they did.
+branches end as they did. A thread that was moved is replayed from its last move, since the earlier code may be gone.
 """
 
 import json
@@ -22,15 +22,16 @@ from workflow.calls.errors import CallFailed
 from workflow.calls.model_call import PreparedCall, Prompt
 from workflow.calls.models import Model
 from workflow.calls.prices import Price
-from workflow.definition.graph import EFFECTS, Change, NodeKind
+from workflow.definition.graph import EFFECTS, END, Change, NodeKind
 from workflow.definition.state import encode_inputs
-from workflow.definition.stored_json import labelled, tag_of
+from workflow.definition.stored_json import labelled, split_unset, tag_of, with_unset
 from workflow.errors import InvalidInput, OverBudget, Refused, Unverified
 from workflow.machine import budgets, effects, gates, lifecycle, limits, waits
 from workflow.machine.attempts import owner
 from workflow.machine.budgets import MODEL, CallRequest, CallResult
 from workflow.machine.chain import EventRecord
 from workflow.machine.enums import Actor, Answer, CallStatus, JobKind, Kind, Outcome, Phase, StepStatus
+from workflow.machine.moves import Position
 from workflow.machine.patches import path_of, unpack
 from workflow.machine.reasons import Code, code_of
 from workflow.machine.state import BranchRecord, CallRecord, StepRecord, ThreadState
@@ -40,6 +41,8 @@ from workflow.models import Call, Event, Step
 from workflow.runtime.executor import drive
 from workflow.runtime.flow import Flow
 from workflow.signing.envelopes import unverified_statement
+from workflow.signing.keys import keyring
+from workflow.simulation.moves import resume_at_move
 from workflow.simulation.recordings import Recordings, abridged, answered_calls, in_full, recorded, texts_in
 from workflow.simulation.simulation import (
     SimulatedExecutor,
@@ -101,7 +104,11 @@ def replay(original: Transcript, flow: Flow[Any]) -> Replay:
     try:
         timeline = Timeline(Playback(flow, new_store(flow, id=thread.id, now=thread.created_at), original))
         by = Actor(thread.started_by, thread.started_by_name)
-        timeline.start(_inputs(original, flow), by=by, budget=original.starting_budget())
+        if move := next((each for each in reversed(original.events) if each.kind == Kind.THREAD_MOVED), None):
+            if gone := timeline.resume(move):
+                return Replay(Difference(None, "its move", 1, [f"it led to {gone}, which the flow no longer has"]))
+        else:
+            timeline.start(_inputs(original, flow), by=by, budget=original.starting_budget())
         missing = {}
         try:
             with scratch_workspace(thread.id):
@@ -256,10 +263,22 @@ class Timeline(Simulation):
         self._unclaimed: defaultdict[tuple[str, str], deque[StepRecord]] = defaultdict(deque)
         self._admitted = 0  # the number of the last step admitted
         self._claimed: dict[str, tuple[Worker, Job]] = {}
+        self._resumed_at = 0  # the seq of the last event that is taken from the record, and not replayed
+
+    def resume(self, move: EventRecord) -> str | None:
+        """Start where that move left the thread. Returns a node that it cannot start at, if there is one."""
+        position = Position.model_validate_json(self.original.blob(move.data["position_ref"]))
+        if gone := {branch.node for branch in position.branches} - {*self.flow.graph.nodes, END}:
+            return min(gone)
+        self.store.trust(keyring().trusted.values())
+        self.transcript.blobs.update(self.original.blobs)
+        self.act(partial(resume_at_move, self.original, move, position, self.flow))
+        self._resumed_at, self._admitted = move.seq, move.data["steps"]
+        return None
 
     def play(self) -> None:
         actions = self._actions()
-        self._admit_steps(after=0)
+        self._admit_steps(after=self._resumed_at)
         self._claim_recorded_steps()
         # Changed code may reach things in another order, or never.
         while (played := next((index for index, action in enumerate(actions) if action()), None)) is not None:
@@ -322,7 +341,7 @@ class Timeline(Simulation):
         }
         actions: list[ReplayAction] = []
         ended: set[int] = set()
-        for event in self.original.events:
+        for event in self.original.events[self._resumed_at :]:
             if event.kind in acts:
                 actions.append(partial(acts[Kind(event.kind)], event))
             elif event.kind in (Kind.STEP_FINISHED, Kind.GATE_OPENED):
@@ -446,6 +465,8 @@ def first_difference(then: Transcript, now: Transcript, notes: Mapping[str, str]
 
 
 def _changed_values(then: Any, now: Any, name: str) -> Iterator[str]:
+    if tag_of(now) == "defaults" and isinstance(members := split_unset(then)[0], dict):
+        now = _without_added_members(now, members)
     if tag_of(now) and not tag_of(then) and then is not ABSENT:
         # A value stored without a tag has no zone or class, so compare only the value.
         yield from _changed_values(then, now["value"], name)
@@ -458,6 +479,14 @@ def _changed_values(then: Any, now: Any, name: str) -> Iterator[str]:
                 yield from _changed_values(*pair, f"{name}[{index}]")
         else:
             yield f"{name} was {shown(then)}, and is now {shown(now)}"
+
+
+def _without_added_members(now: Any, then: dict[str, Any]) -> Any:
+    """A member that was added since, and that holds its default, is no difference."""
+    members, unset = split_unset(now)
+    added = set(unset) - then.keys()
+    kept = {key: member for key, member in members.items() if key not in added}
+    return with_unset(kept, [key for key in unset if key not in added])
 
 
 def exactly(value: Any) -> str:

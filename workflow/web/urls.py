@@ -24,6 +24,7 @@ urlpatterns = [
     path("flows/<str:name>/", flows.flow_page, name="flow"),
     path("flows/<str:name>/pause/", flows.switch_flow, {"verb": "pause"}, name="pause"),
     path("flows/<str:name>/resume/", flows.switch_flow, {"verb": "resume"}, name="resume"),
+    path("flows/<str:name>/move/<int:version>/", flows.move, name="move"),
     path("batches/", batches.batch_list, name="batches"),
     path("batches/new/", batches.upload, name="upload"),
     path("batches/new/<uuid:upload_id>/", batches.preview, name="preview"),
