@@ -37,11 +37,11 @@ class CallFailed(Exception):
         self.error = error  # raised in the node
 
 
-def raised(error: BaseException, *, cost_nanos: int = 0) -> CallFailed:
+def raised(error: BaseException, *, cost_nanos: int | None = 0) -> CallFailed:
     """The failure of a call whose own code raised `error`."""
     reason = Code.RAISED(type(error).__name__)
     reply = CallResult(status=CallStatus.FAILED, reason=reason, error=scrub(str(error)), cost_nanos=cost_nanos)
-    return CallFailed(replace(reply, estimated=cost_nanos > 0), error)
+    return CallFailed(replace(reply, estimated=bool(cost_nanos)), error)
 
 
 def is_retryable(http_status: int) -> bool:

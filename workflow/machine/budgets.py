@@ -4,7 +4,7 @@ A call reserves its highest possible cost before it is sent, and settles its rea
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC
 from typing import Any, NamedTuple
 
@@ -170,6 +170,22 @@ def settle(state: ThreadState, number: int, reply: CallResult) -> None:
     _close(state, call, reply.status, reply.reason, by=WORKER)
     if (step := state.step(call.step)).finished_at:
         restate_step(state, step, by=WORKER)
+
+
+def charge(state: ThreadState, step_number: int, request: CallRequest, spent: CallResult) -> str | None:
+    """Record a call that was made some other way. Returns why, if the budget was used up before it."""
+    if state.thread.erased_at:
+        return None
+    day = _today(state)
+    left = _left(state, day, reserved=False)
+    call = _new_call(state, state.step(step_number), request, 1, state.changeset.put_request(request.body))
+    call.budget_day = day.day if day else ""
+    state.save_call(call)
+    settle(state, call.number, replace(spent, reason=Code.CHARGED()))
+    # Only a limit with nothing left counts. That is how a loop of such calls ends.
+    used_up = _Left(*(0 if amount == 0 else None for amount in left))
+    tokens = spent.input_tokens + spent.output_tokens
+    return _refusal(replace(request, worst_nanos=spent.cost_nanos, worst_tokens=tokens), used_up)
 
 
 def lose_open_calls(state: ThreadState, step: StepRecord, *, by: Actor) -> None:

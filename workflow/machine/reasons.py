@@ -95,6 +95,7 @@ class Code(Enum):
     REPEATS_POSTPONED = "repeats_postponed"
     REQUEST_DIFFERS = "request_differs"
     REUSED = "reused"
+    CHARGED = "charged"
     ATTEMPT_ENDED = "attempt_ended"
     NO_USAGE = "no_usage"
     NOT_SENT = "not_sent"
@@ -138,6 +139,7 @@ class Code(Enum):
     CHOSEN_EARLIER = "chosen_earlier"
     MODEL_ANSWERED = "model_answered"
     MODEL_ASKED = "model_asked"
+    MODEL_ASKED_UNCLASSED = "model_asked_unclassed"
     TOOLS_ANSWERED = "tools_answered"
 
     # Why a thread has its status.

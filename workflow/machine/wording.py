@@ -80,6 +80,7 @@ SENTENCES = {
     Code.REPLACES_CALL: "replaces call {0:d}",
     Code.REPEATS_POSTPONED: "repeats call {0:d}, whose node was not performed",
     Code.REQUEST_DIFFERS: "its request differs from that of call {0:d}",
+    Code.CHARGED: "it was made some other way, and its node reported it",
     Code.REUSED: "an earlier attempt had the reply",
     Code.ATTEMPT_ENDED: "its attempt ended before a reply was recorded",
     Code.NO_USAGE: "its server gave no usable token counts",
@@ -124,6 +125,7 @@ SENTENCES = {
     Code.MODEL_BUSY: "{0} was busy or unreachable",
     Code.CHOSEN_EARLIER: "an earlier attempt chose it, to stay within the budget or because of an outage",
     Code.MODEL_ANSWERED: "The model gave its answer.",
+    Code.MODEL_ASKED_UNCLASSED: "The model asked for a tool that is not classed as safe to run without approval.",
     Code.MODEL_ASKED: "The model asked for {0}.",
     Code.TOOLS_ANSWERED: "Each of the model's tool calls has its answer.",
     # Why a thread has its status.

@@ -6,11 +6,13 @@ from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, ParamSpec, TypedDict, TypeVar, Unpack, overload
 
+from pydantic_core import to_json
 from typing_extensions import TypeForm
 
 from workflow.calls.messages import Attachment, Message
 from workflow.calls.model_call import ModelCall, PreparedCall, Prompt
 from workflow.calls.models import Model, Models, candidates
+from workflow.calls.prices import MAX_TOKENS, Tariff, Usage
 from workflow.calls.tools import Tool, ToolUse
 from workflow.coroutines import off_loop
 from workflow.definition.nodes import Gate
@@ -18,6 +20,7 @@ from workflow.definition.state import Append, Field
 from workflow.definition.stored_json import Json
 from workflow.definition.values import Budget, Decision, Failure
 from workflow.errors import Fatal, StateError
+from workflow.machine.budgets import MODEL, CallRequest, CallResult
 from workflow.machine.enums import Answer, Kind
 from workflow.machine.patches import visit_key
 from workflow.machine.wording import for_node
@@ -25,6 +28,8 @@ from workflow.runtime.recorder import Recorder
 
 T = TypeVar("T")
 P = ParamSpec("P")
+
+_NO_CALLS = "routes and probes record no calls; make the call in a recorded node, and read its result"
 
 Values = Mapping[str, object]
 
@@ -114,10 +119,49 @@ class Context:
         """`ask`, without blocking the node's other tasks."""
         return await asyncio.to_thread(self._record, self._model_calls(prompt, values, output, **options))
 
+    def charge(
+        self,
+        model: Model | str,
+        *,
+        input_tokens: int | None = None,
+        output_tokens: int | None = None,
+        cached_tokens: int = 0,
+    ) -> None:
+        """Record a call to `model` that was made some other way. Without its tokens, its cost is unknown."""
+        model = Model(model) if isinstance(model, str) else model
+        usage, price = None, model.price
+        if input_tokens is not None and output_tokens is not None:
+            usage = Usage(input_tokens, output_tokens, cached_tokens)
+        # A server may count no input. `is_valid` takes that for a missing count.
+        if usage and not (
+            usage.is_valid or (input_tokens == 0 == cached_tokens and Usage(1, usage.output_tokens).is_valid)
+        ):
+            self._charge(model.name, None, None)
+            raise Fatal(f"tokens are whole numbers from 0 to {MAX_TOKENS:,}, and cached ones are part of the input")
+        self._charge(model.name, usage, price.cost(usage) if price and usage else None, price)
+
+    def _charge(self, model: str, usage: Usage | None, nanos: int | None, price: Tariff | None = None) -> None:
+        if not self._may_call:
+            raise Fatal(_NO_CALLS)
+        request = CallRequest(
+            kind=MODEL,
+            name="charge",
+            version="1",
+            source_digest="",
+            body=to_json({"model": model, "messages": []}),
+            model=model,
+            price=price.as_data() if price else None,
+        )
+        usage = usage or Usage(0, 0)
+        spent = CallResult(
+            input_tokens=usage.input_tokens, output_tokens=usage.output_tokens, usage=usage.parts, cost_nanos=nanos
+        )
+        off_loop(lambda: self._recorder.charge(request, spent))
+
     def _record(self, options: Sequence[PreparedCall[T]]) -> T:
         """Make the first of these calls that the budget allows. `ask`, `call` and agents are built on it."""
         if not self._may_call:
-            raise Fatal("routes and probes record no calls; make the call in a recorded node, and read its result")
+            raise Fatal(_NO_CALLS)
         return off_loop(lambda: self._recorder.call(options))
 
     def _choices(self, prompt: Prompt, models: Models) -> list[tuple[Prompt, Model]]:

@@ -26,6 +26,7 @@ from workflow.machine.outages import Outages, probe_interval
 from workflow.machine.reasons import Code, code_of, joined, read
 from workflow.machine.state import CallRecord, Need, StepRecord, ThreadState
 from workflow.machine.steps import Failed, Fault, Job
+from workflow.machine.wording import for_node
 from workflow.runtime import failpoints
 from workflow.runtime.store import Store
 
@@ -93,6 +94,20 @@ class Recorder:
         if options[index].request.kind == MODEL:
             self.last_model_call = number
         return options[index].read(body)
+
+    def charge(self, request: CallRequest, spent: CallResult) -> None:
+        """Record a call that was made some other way, even if the attempt has lost its visit."""
+        if self.job.node.kind == NodeKind.PURE:
+            raise Fatal(f"{self.job.node.name} is pure, so it may make no calls; declare it with `flow.recorded`")
+
+        def charge(state: ThreadState) -> tuple[str | None, Budget]:
+            return budgets.charge(state, self.job.step or 0, request, spent), budgets.remaining(state)
+
+        refusal, self.remaining = self.store.change(charge)
+        if spent.cost_nanos != 0:
+            self._has_paid = self._would_pay_again = True
+        if refusal and not self.job.node.is_effect:
+            raise OverBudget(for_node(refusal))
 
     @property
     def may_defer(self) -> bool:
@@ -246,7 +261,7 @@ class Recorder:
             # Such as CancelledError. A call's own Exception arrives as CallFailed, so any other is re-raised.
             if isinstance(other, Exception) or not is_failure(other):
                 raise
-            reply, error = raised(other, cost_nanos=call.request.worst_nanos or 0).reply, other
+            reply, error = raised(other, cost_nanos=call.request.worst_nanos).reply, other
         finally:
             if call.request.kind != MODEL:
                 self.last_tool_error = error

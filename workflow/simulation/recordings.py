@@ -184,6 +184,8 @@ def answered_calls(transcript: Transcript) -> dict[int, CallRecord]:
 
 
 def _was_answered(call: CallRecord, step: StepRecord) -> bool:
+    if code_of(call.reason) == Code.CHARGED:
+        return False
     if call.status in (CallStatus.FAILED, CallStatus.LOST):
         # A deferred step has no outcome, and the next step makes its failed calls again.
         return (call.status == CallStatus.FAILED or bool(call.error_ref)) and step.status != StepStatus.DEFERRED
