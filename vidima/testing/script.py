@@ -66,6 +66,8 @@ class ScriptedExecutor(SimulatedExecutor):
     def send(self, call: PreparedCall[Any]) -> CallResult:
         kind, name = call.request.kind, call.request.name
         if (kind, name) not in self._script:
+            if isinstance(call, ToolUse) and not call.needs_script:
+                return call.send()
             self.halt(Unscripted(f"{self._call(kind, name)}, which is not in the script:\n{_asked(call)}"))
         if (answer := self._answer(kind, name)) is REAL:
             return call.send()

@@ -4,32 +4,46 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import partial
-from typing import Any, Generic, TypedDict, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, Generic, TypedDict, TypeVar, Unpack
 from weakref import WeakKeyDictionary
 
 from pydantic import ValidationError
 from pydantic_core import to_json
 
 from workflow.agents.state import AgentState, TranscriptReader, Turn
-from workflow.agents.tools import ApprovalOptions, ToolNode, declare, named
+from workflow.agents.tools import (
+    NO_RESULT,
+    ApprovalOptions,
+    Parameters,
+    ToolNode,
+    declare,
+    edit_note,
+    named,
+    why_no_result,
+)
 from workflow.calls.messages import Message, ToolCall
 from workflow.calls.model_call import Prompt
 from workflow.calls.models import Models
+from workflow.calls.prices import Price
 from workflow.calls.tools import Tool
 from workflow.coroutines import awaited
 from workflow.definition.codec import problems_in
 from workflow.definition.converters import Unstorable
 from workflow.definition.limits import Limit
 from workflow.definition.nodes import Node
-from workflow.definition.state import Patch, Replace
+from workflow.definition.state import Field, Patch, Replace
 from workflow.definition.values import Choice
 from workflow.errors import FlowError
-from workflow.machine.enums import Outcome
 from workflow.machine.reasons import Code
 from workflow.machine.steps import CodedChoice
 from workflow.runtime.context import Context
 from workflow.runtime.flow import Flow
 from workflow.runtime.store import Store
+
+if TYPE_CHECKING:
+    import pydantic_ai
+
+    from workflow.agents.pydantic_ai.loop import PydanticLoop
 
 MAX_CALLS_IN_A_TURN = 10
 _RESERVED_LABELS = ("done", "next_turn")
@@ -50,7 +64,11 @@ class ToolOptions(TypedDict, total=False):
 
 
 class Agent(Generic[S]):
-    """A model that picks tools until it has an answer. Add tools, wire an edge to `start`, and call `then`."""
+    """A model that picks tools until it has an answer. Add tools, wire an edge to `start`, and call `then`.
+
+    With `pydantic_agent`, that agent brings the tools, and each is classed by its name. `deps` gives its dependencies,
+    and `price` that of its own model.
+    """
 
     def __init__(
         self,
@@ -63,11 +81,31 @@ class Agent(Generic[S]):
         model: Models | Callable[[S, Context], Models] = (),
         max_turns: int = 10,
         attempts: int = 3,
+        pydantic_agent: "pydantic_ai.Agent[Any, Any] | None" = None,
+        deps: Callable[[S], object] | None = None,
+        price: Price | None = None,
     ) -> None:
         if not issubclass(flow.state, AgentState):
             raise FlowError(f"Flow {flow.name}: it has the agent {name}, so its state must subclass vidima.AgentState.")
         self.flow, self.name = flow, name
-        self._loop = loop = _Loop(prompt, values, answer, model)
+        loop: _Loop | PydanticLoop
+        fields: list[Field[Any]] = [AgentState.transcript, AgentState.tool_call, AgentState.tool_result]
+        # The cap on turns is nearly always reached first. This one satisfies the check that every loop has a cap.
+        max_reports = (max_turns + 1) * MAX_CALLS_IN_A_TURN
+        if pydantic_agent is None:
+            if deps or price:
+                raise FlowError(f"Flow {flow.name}: `deps` and `price` of {name} need `pydantic_agent`.")
+            loop, journal = _Loop(flow, name, prompt, values, answer, model), []
+            declare_report = flow.pure(writes=fields, max_visits=max_reports)
+        else:
+            from workflow.agents.pydantic_ai import loop as adapter  # slow to import
+
+            loop = adapter.PydanticLoop(flow, name, prompt, values, answer, model, pydantic_agent, deps, price)
+            journal = [loop.journal]
+            # The run goes on from a tool's result, so it may list tools, or end.
+            writes = [*fields, *journal, answer]
+            declare_report = flow.recorded(writes=writes, max_visits=max_reports, attempts=attempts)
+        self._loop = loop
         self._is_wired = False
 
         def begin(state: S, ctx: Context) -> Patch:
@@ -79,26 +117,23 @@ class Agent(Generic[S]):
         def report(state: S, ctx: Context) -> Patch:
             return loop.report(state, ctx)
 
-        fields = [AgentState.transcript, AgentState.tool_call, AgentState.tool_result]
-        self.start = flow.pure(writes=[AgentState.transcript])(named(name, begin))
-        declare_turn = flow.recorded(writes=[*fields, answer], max_visits=max_turns, attempts=attempts)
+        self.start = flow.pure(writes=[AgentState.transcript, *journal])(named(name, begin))
+        declare_turn = flow.recorded(writes=[*fields, *journal, answer], max_visits=max_turns, attempts=attempts)
         self._turn = declare_turn(named(f"{name}.turn", turn))
-        # The cap on turns is always reached first. This one satisfies the check that every loop has a cap.
-        declare_report = flow.pure(writes=fields, max_visits=(max_turns + 1) * MAX_CALLS_IN_A_TURN)
         self._declare_report = partial(declare_report, named(f"{name}.report", report))
 
-    def recorded(self, tool: Tool[..., Any], **options: Unpack[ToolOptions]) -> Node:
+    def recorded(self, tool: Tool[..., Any] | str, **options: Unpack[ToolOptions]) -> Node:
         """A tool that is safe to repeat."""
         return self._add("recorded", tool, False, options)
 
     def idempotent(
-        self, tool: Tool[..., Any], *, approval: bool | ApprovalOptions = False, **options: Unpack[ToolOptions]
+        self, tool: Tool[..., Any] | str, *, approval: bool | ApprovalOptions = False, **options: Unpack[ToolOptions]
     ) -> Node:
         """An effect that its service performs once for each `ctx.key`."""
         return self._add("idempotent", tool, approval, options)
 
     def non_idempotent(
-        self, tool: Tool[..., Any], *, approval: bool | ApprovalOptions = False, **options: Unpack[ToolOptions]
+        self, tool: Tool[..., Any] | str, *, approval: bool | ApprovalOptions = False, **options: Unpack[ToolOptions]
     ) -> Node:
         """An effect that the engine never repeats. Where its outcome is unknown, an admin settles it."""
         return self._add("non_idempotent", tool, approval, options)
@@ -108,17 +143,20 @@ class Agent(Generic[S]):
     ) -> None:
         """Where to go with an answer, or out of turns, budget or attempts. Without a fallback the thread fails."""
         flow, tools = self.flow, self._loop.tools
-        if not tools:
-            raise FlowError(f"Flow {flow.name}: give {self.name} a tool before `then`.")
+        self._loop.complete()
         self._is_wired = True
         report = self._declare_report()
         gates = {name: tool.gate for name, tool in tools.items() if tool.gate and tool.needs_approval}
         targets = {"next_turn": self._turn, **{name: gates.get(name, tool.node) for name, tool in tools.items()}}
         flow.chain(self.start, self._turn)
         flow.route(self._turn, done=done, **targets)(self._loop.choose)
-        flow.route(report, **targets)(self._loop.choose)
         flow.fallback(self._turn, visits=visits, budget=budget, error=error)
-        flow.fallback(report, visits=visits)
+        if isinstance(self._loop, _Loop):
+            flow.route(report, **targets)(self._loop.choose)
+            flow.fallback(report, visits=visits)
+        else:
+            flow.route(report, done=done, **targets)(self._loop.choose)
+            flow.fallback(report, visits=visits, budget=budget, error=error)
         for name, tool in tools.items():
             flow.chain(tool.node, report)
             flow.fallback(tool.node, error=report, budget=budget)
@@ -126,14 +164,14 @@ class Agent(Generic[S]):
                 expired = report if tool.may_expire else None
                 flow.outcomes(gates[name], approved=tool.node, rejected=report, expired=expired)
 
-    def _add(self, kind: str, tool: Tool[..., Any], approval: bool | ApprovalOptions, options: ToolOptions) -> Node:
+    def _add(
+        self, kind: str, tool: Tool[..., Any] | str, approval: bool | ApprovalOptions, options: ToolOptions
+    ) -> Node:
         if self._is_wired:
             raise FlowError(f"Flow {self.flow.name}: give {self.name} all its tools before `then`.")
-        if getattr(tool, "name", None) in (*_RESERVED_LABELS, "turn", "report"):
-            raise FlowError(f"Flow {self.flow.name}: an agent's tool cannot be called {tool.name}.")
-        added = declare(self.flow, self.name, kind, tool, approval, options)
-        self._loop.tools[tool.name] = added
-        return added.node
+        if (name := getattr(tool, "name", tool)) in (*_RESERVED_LABELS, "turn", "report"):
+            raise FlowError(f"Flow {self.flow.name}: an agent's tool cannot be called {name}.")
+        return self._loop.add(kind, tool, approval, options).node
 
 
 class _InvalidCall(Exception):
@@ -142,13 +180,25 @@ class _InvalidCall(Exception):
 
 @dataclass
 class _Loop:
+    flow: Flow[Any]
+    name: str
     prompt: Prompt
     values: Callable[[Any], Mapping[str, object]]
     answer: Replace[Any]
     model: Models | Callable[[Any, Context], Models]
     tools: dict[str, ToolNode] = field(default_factory=dict)
+    parameters: dict[str, Parameters] = field(default_factory=dict)
     # A store lasts for one drive of one thread, so no content outlives the drive.
     _readers: WeakKeyDictionary[Store, TranscriptReader] = field(default_factory=WeakKeyDictionary, init=False)
+
+    def add(self, kind: str, tool: Any, approval: bool | ApprovalOptions, options: Mapping[str, Any]) -> ToolNode:
+        added, parameters = declare(self.flow, self.name, kind, tool, approval, options)
+        self.tools[tool.name], self.parameters[tool.name] = added, parameters
+        return added
+
+    def complete(self) -> None:
+        if not self.tools:
+            raise FlowError(f"Flow {self.flow.name}: give {self.name} a tool before `then`.")
 
     def begin(self, state: AgentState, ctx: Context) -> Patch:
         prompt, _ = ctx._choices(self.prompt, ())[0]
@@ -157,7 +207,7 @@ class _Loop:
     def take_turn(self, state: AgentState, ctx: Context) -> Patch:
         values = awaited(self.values(state))
         so_far, as_json = self._reader(ctx).current_run(ctx._values[AgentState.transcript.name])
-        schemas = [tool.parameters.schema for tool in self.tools.values()]
+        schemas = [each.schema for each in self.parameters.values()]
         models = awaited(self.model(state, ctx)) if callable(self.model) else self.model
         turns = []
         for prompt, model in ctx._choices(self.prompt, models):
@@ -172,8 +222,11 @@ class _Loop:
     def report(self, state: AgentState, ctx: Context) -> Patch:
         """Add the call's outcome to the transcript. The tool's node cannot, as an admin may settle it with no patch."""
         calls, answered = self._last_turn(ctx)
-        tool = self.tools[calls[answered].tool]
-        outcome = Message(role="tool", text=self._edit(tool, state, ctx) + self._outcome(tool, state, ctx))
+        name, note = calls[answered].tool, ""
+        if ctx._was_edited(AgentState.tool_call):
+            note = edit_note(self.parameters[name].for_the_model(state.tool_call))
+        result = why_no_result(self.tools[name], state, ctx) or state.tool_result or NO_RESULT
+        outcome = Message(role="tool", text=note + result)
         return AgentState.transcript.add(outcome) | self._next_call(calls, answered + 1)
 
     def choose(self, state: AgentState, ctx: Context) -> Choice:
@@ -189,28 +242,6 @@ class _Loop:
 
     def _last_turn(self, ctx: Context) -> tuple[Sequence[ToolCall], int]:
         return self._reader(ctx).last_turn(ctx._values[AgentState.transcript.name])
-
-    def _edit(self, tool: ToolNode, state: AgentState, ctx: Context) -> str:
-        """The model's own message keeps the arguments that it asked for, so the result states the edited ones."""
-        if not ctx._was_edited(AgentState.tool_call):
-            return ""
-        arguments = tool.parameters.for_the_model(state.tool_call)
-        return f"A reviewer changed the arguments of this call to {to_json(arguments).decode()}.\n"
-
-    def _outcome(self, tool: ToolNode, state: AgentState, ctx: Context) -> str:
-        decision = ctx.decision(tool.gate) if tool.gate else None
-        if decision and decision.outcome == Outcome.REJECTED:
-            return f"A reviewer rejected this call, so it did not run. Their comment: {decision.comment}"
-        if decision and decision.outcome == Outcome.EXPIRED:
-            return "Nobody approved this call in time, so it did not run."
-        if ctx.failure and ctx._follows_giving_up():
-            return (
-                f"The outcome of this call is unknown: it may have happened. {ctx.failure.reason}\n"
-                f"Any further call of {state.tool_call.tool} will wait for a person's approval."
-            )
-        if ctx.failure:
-            return f"The call failed: {ctx.failure.reason}"
-        return state.tool_result or "The tool ran, and gave no result."
 
     def _next_call(self, calls: Sequence[ToolCall], first: int) -> Patch:
         """Prepare the next valid call, and add an error message for each invalid call before it."""
@@ -230,7 +261,7 @@ class _Loop:
         if call.tool not in self.tools:
             raise _InvalidCall(f"there is no such tool. There are: {', '.join(self.tools)}.")
         try:
-            return self.tools[call.tool].parameters.checked(call)
+            return self.parameters[call.tool].checked(call)
         except ValidationError as error:
             raise _InvalidCall(f"its arguments do not fit. {problems_in(error)}") from None
         except Unstorable as error:

@@ -3,7 +3,8 @@
 import inspect
 import re
 import typing
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from copy import copy
 from dataclasses import dataclass
 from datetime import timedelta
@@ -27,10 +28,13 @@ from workflow.definition.stored_json import Json, plain
 from workflow.definition.values import Approved, Risk
 from workflow.errors import Fatal, FlowError, NotPerformed, OverBudget
 from workflow.machine.budgets import CallResult
+from workflow.machine.enums import Outcome
 from workflow.runtime.context import Context
 from workflow.runtime.flow import Flow
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+NO_RESULT = "The tool ran, and gave no result."
 
 _TOOL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,63}")  # what every provider accepts
 _NOT_FOR_TOOLS = {
@@ -76,7 +80,7 @@ class Parameters:
             is_by_name = parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY)
             if parameter.name not in hints or not is_by_name:
                 raise FlowError(f"The tool {tool.name}: give `{parameter.name}` a type, and let it be passed by name.")
-        self._fields = _field_names(each.name for each in asked)
+        self._fields = field_names(each.name for each in asked)
         declared = {each.name: _declaration(hints[each.name], each.default) for each in asked}
         by_own_name = {name: (Annotated[hint, _named(name)], default) for name, (hint, default) in declared.items()}
         try:
@@ -128,7 +132,7 @@ def _is_supplied(hint: object) -> bool:
     return hint is Context or (typing.get_origin(hint) is None and isinstance(hint, type) and issubclass(hint, State))
 
 
-def _field_names(names: Iterable[str]) -> dict[str, str]:
+def field_names(names: Iterable[str]) -> dict[str, str]:
     """A parameter may be called `json` or `_id`, and a pydantic field may not."""
     return {
         name: f"parameter {name}" if name.startswith(("_", "model_")) or hasattr(BaseModel, name) else name
@@ -159,11 +163,11 @@ class _ToolOverBudget(OverBudget, NotPerformed):
     """The budget stopped a tool before it began, so there is nothing to reconcile."""
 
 
-class _ToolNotStarted(Fatal, NotPerformed):
+class ToolNotStarted(Fatal, NotPerformed):
     """A call could not be read or recorded, so its tool never began."""
 
 
-class _WatchedUse(ToolUse[Any]):
+class WatchedUse(ToolUse[Any]):
     has_started = False
 
     def send(self) -> CallResult:
@@ -171,9 +175,20 @@ class _WatchedUse(ToolUse[Any]):
         return super().send()
 
 
+@contextmanager
+def until_started() -> Iterator[list[WatchedUse]]:
+    """An error that comes before the use in this list has started leaves nothing to reconcile."""
+    uses: list[WatchedUse] = []
+    try:
+        yield uses
+    except Exception as error:
+        if any(use.has_started for use in uses):
+            raise
+        raise (_ToolOverBudget if isinstance(error, OverBudget) else ToolNotStarted)(str(error)) from None
+
+
 @dataclass(frozen=True)
 class ToolNode:
-    parameters: Parameters
     node: Node
     gate: Gate[ToolCall] | None  # an effect has one, declared or implied
     needs_approval: bool
@@ -193,44 +208,55 @@ def declare(
     tool: Tool[..., Any],
     approval: bool | ApprovalOptions,
     given: Mapping[str, Any],
-) -> ToolNode:
+) -> tuple[ToolNode, Parameters]:
     if not (isinstance(tool, Tool) and _TOOL_NAME.fullmatch(tool.name)):
         raise FlowError(f"{agent} needs a `vidima.tool` whose name is up to 64 ASCII letters, digits and `_`.")
-    name = f"{agent}.{tool.name}"
     tool = _without_validation(tool)
     parameters = Parameters(tool)
     tool.check()
-    options = dict(given)
 
     def body(state: AgentState, ctx: Context, approved: Approved[ToolCall] | None = None) -> Patch:
-        use = None
-        try:
+        with until_started() as uses:
             call = approved.value if approved else state.tool_call
             if call.tool != tool.name:
                 raise Fatal(f"the call names the tool {call.tool}, and this is {tool.name}")
             arguments = parameters.values(call, validate=ctx._has_unchecked_edit(AgentState.tool_call))
-            use = _WatchedUse(tool, (), arguments, unrecorded=parameters.supplied(state, ctx))
-            result = ctx._record([use])
-        except Exception as error:
-            if use and use.has_started:
-                raise
-            raise (_ToolOverBudget if isinstance(error, OverBudget) else _ToolNotStarted)(str(error)) from None
-        return _result(result if isinstance(result, str) else plain(tool.codec.store([result])[0]))
+            uses.append(WatchedUse(tool, (), arguments, unrecorded=parameters.supplied(state, ctx)))
+            result = ctx._record(uses)
+        return result_patch(result if isinstance(result, str) else plain(tool.codec.store([result])[0]))
 
+    name = f"{agent}.{tool.name}"
+    added = declare_node(flow, name, kind, body, parameters.codec, approval, given, member=parameters.member)
+    added.node.source_digest = tool.source_digest  # the code that matters is the tool's
+    return added, parameters
+
+
+def declare_node(
+    flow: Flow[Any],
+    name: str,
+    kind: str,
+    body: Callable[..., Patch],
+    arguments: Codec,
+    approval: bool | ApprovalOptions,
+    given: Mapping[str, Any],
+    *,
+    member: Callable[[str], str] = str,
+) -> ToolNode:
+    """`member` turns a path in `editable` into one that `arguments` knows."""
+    options = dict(given)
     if probe := options.get("probe"):
         refuse_generator(probe, f"the probe of {name}")
         look = synchronous(probe)
-        options["probe"] = lambda state, ctx: None if (found := look(state, ctx)) is None else _result(found)
-    gate, gate_options = None, _gate_options(flow, name, approval, parameters)
+        options["probe"] = lambda state, ctx: None if (found := look(state, ctx)) is None else result_patch(found)
+    gate, gate_options = None, _gate_options(flow, name, approval, member)
     if approval is not False:
         gate = options["approval"] = flow.gate(Graph.tool_gate(name), subject=AgentState.tool_call, **gate_options)
     elif kind != "recorded":
         gate = _implied_gate(flow, Graph.tool_gate(name))
     if gate:
-        gate.edited_part = EditedPart(("arguments",), parameters.codec)
+        gate.edited_part = EditedPart(("arguments",), arguments)
     node: Node = getattr(flow, kind)(writes=[AgentState.tool_result], **options)(named(name, body))
-    node.source_digest = tool.source_digest  # the code that matters is the tool's
-    return ToolNode(parameters, node, gate, approval is not False, gate_options.get("expires_after") is not None)
+    return ToolNode(node, gate, approval is not False, gate_options.get("expires_after") is not None)
 
 
 def _without_validation(tool: Tool[..., Any]) -> Tool[..., Any]:
@@ -243,7 +269,7 @@ def _without_validation(tool: Tool[..., Any]) -> Tool[..., Any]:
     return bare
 
 
-def _gate_options(flow: Flow[Any], name: str, approval: object, parameters: Parameters) -> dict[str, Any]:
+def _gate_options(flow: Flow[Any], name: str, approval: object, member: Callable[[str], str]) -> dict[str, Any]:
     if not isinstance(approval, bool | Mapping):
         raise FlowError(f"Flow {flow.name}: `approval` of {name} must be True, False or a dict of its gate's options.")
     gate_options: dict[str, Any] = {
@@ -255,7 +281,7 @@ def _gate_options(flow: Flow[Any], name: str, approval: object, parameters: Para
             why = _NOT_FOR_TOOLS.get(option, f"it takes {', '.join(ApprovalOptions.__annotations__)}")
             raise FlowError(f"Flow {flow.name}: `approval` of {name} has no option `{option}`; {why}.")
     if isinstance(members := gate_options.get("editable"), list | tuple):
-        gate_options["editable"] = [parameters.member(each) if isinstance(each, str) else each for each in members]
+        gate_options["editable"] = [member(each) if isinstance(each, str) else each for each in members]
     return gate_options
 
 
@@ -267,5 +293,25 @@ def _implied_gate(flow: Flow[Any], name: str) -> Gate[ToolCall]:
     return gate
 
 
-def _result(value: object) -> Patch:
+def result_patch(value: object) -> Patch:
     return AgentState.tool_result.set(value if isinstance(value, str) else to_json(value).decode())
+
+
+def edit_note(arguments: object) -> str:
+    """The model's own message keeps the arguments that it asked for, so the result states the edited ones."""
+    return f"A reviewer changed the arguments of this call to {to_json(arguments).decode()}.\n"
+
+
+def why_no_result(tool: ToolNode, state: AgentState, ctx: Context) -> str:
+    """What the model is told of a call that did not run, or failed. Empty if it has a result."""
+    decision = ctx.decision(tool.gate) if tool.gate else None
+    if decision and decision.outcome == Outcome.REJECTED:
+        return f"A reviewer rejected this call, so it did not run. Their comment: {decision.comment}"
+    if decision and decision.outcome == Outcome.EXPIRED:
+        return "Nobody approved this call in time, so it did not run."
+    if ctx.failure and ctx._follows_giving_up():
+        return (
+            f"The outcome of this call is unknown: it may have happened. {ctx.failure.reason}\n"
+            f"Any further call of {state.tool_call.tool} will wait for a person's approval."
+        )
+    return f"The call failed: {ctx.failure.reason}" if ctx.failure else ""

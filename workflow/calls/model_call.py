@@ -128,10 +128,11 @@ class ModelCall:
         tools: Sequence[ToolSchema] = (),
         *,
         as_json: Sequence[bytes] = (),
+        schema: dict[str, Any] | None = None,
     ) -> None:
-        """`as_json` is the JSON of each message, where the caller has it already."""
+        """`as_json` is the JSON of each message, where the caller has it already. It checks `schema` itself."""
         self.prompt, self.model, self.price = prompt, model, model.price
-        self.adapter, self.schema = _adapter(output)
+        self.adapter, self.schema = (None, schema) if schema else _adapter(output)
         self.conversation = Conversation(prompt.name, tuple(messages), self.schema, tuple(tools))
         settings = model.settings
         head = _head(model.name, settings)

@@ -67,6 +67,7 @@ def tool(*, version: str, price: Decimal | str = "0") -> _Declare:
 
 class ToolUse(Generic[T]):
     loop: asyncio.AbstractEventLoop | None = None  # where an `async def` tool runs; without one it gets its own
+    needs_script = True  # in the test kit
 
     def __init__(
         self,

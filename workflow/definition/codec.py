@@ -81,6 +81,10 @@ class Codec:
             before = stored  # the edit corrects a value that is no longer valid
         return _merge(stored, before, after)
 
+    def for_value(self, stored: Json) -> "Codec":
+        """The codec that a form for this value is made from. It differs where the declared type says too little."""
+        return self
+
     def stored_path(self, path: str) -> tuple[str, ...]:
         """The keys in stored JSON of a member such as `lines.*.amount_usd`. Raises `Unstorable` if there is none."""
         keys, converter = [], self._converter

@@ -29,6 +29,7 @@ class RevisingForm(TypedForm):
         files: MultiValueDict[str, Any] | None = None,
         editable: Sequence[Path] = (),
     ) -> None:
+        codec = codec.for_value(stored)
         super().__init__([Entry(name, codec.annotation)], data, files=files, initial={name: codec.decode([stored])[0]})
         self.revised = self._stored = stored
         self._codec, self._top = codec, self.root.parts[name]
