@@ -39,9 +39,12 @@ class WorkflowConfig(AppConfig):
     def _add_receivers_and_tasks(self) -> None:
         from workflow import tracing
         from workflow.batches import tasks
+        from workflow.schedules import Timer
+        from workflow.sweeper import add_periodic_task
 
         tracing.set_up()
         tasks.install()
+        add_periodic_task(Timer().tick, every_seconds=1)
 
 
 def _adopt_django_settings() -> None:

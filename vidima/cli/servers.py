@@ -166,7 +166,8 @@ def sweeper_command() -> None:
 @base.port
 @base.workers
 @base.pool
-def up_command(port: int, workers: int | None, pool: str | None) -> None:
+@click.option("--reload", is_flag=True, help="Restart the processes when a Python file beside the flows is edited.")
+def up_command(port: int, workers: int | None, pool: str | None, reload: bool) -> None:
     """Run the site, a worker and the sweeper on this machine.
 
     Sets up the database and keys first, and restarts any process that dies.
@@ -177,8 +178,12 @@ def up_command(port: int, workers: int | None, pool: str | None) -> None:
 
     from django.contrib.auth import get_user_model
 
-    from workflow.runtime.registry import newest_flows
+    from vidima.processes import reloader
+    from workflow.runtime.registry import newest_flows, refuse_load_problems
 
+    edits = reloader.edits() if reload else None
+    if not (reload or newest_flows()):
+        refuse_load_problems()  # otherwise they are logged, and the other flows run
     flows = ", ".join(newest_flows())
     notes = [f"Flows: {flows}" if flows else "No flows. Name a module or .py file in VIDIMA_FLOWS."]
     if not get_user_model()._default_manager.exists():
@@ -186,6 +191,8 @@ def up_command(port: int, workers: int | None, pool: str | None) -> None:
     with _serving(port=port, workers=workers, pool=pool) as (url, supervisor):
         click.echo(f"Vidima is at {url}")
         click.echo("\n".join([*notes, "Ctrl-C stops it."]), err=True)
+        if edits:
+            reloader.reload_on(edits, supervisor, check=[*_own_command(), "check"])
         supervisor.run()
 
 
@@ -263,11 +270,8 @@ def _serving(
 
     from vidima.installation import record_last_run
     from vidima.processes import web
-    from workflow.runtime.registry import flows, refuse_load_problems
     from workflow.store.queries import register_all
 
-    if not flows():
-        refuse_load_problems()  # otherwise they are logged, and the other flows run
     register_all()
     connections.close_all()
     with web.bind(port) as listener:

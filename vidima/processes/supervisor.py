@@ -31,6 +31,7 @@ class Running:
     def __init__(self, child: Child, group: int) -> None:
         self.child, self._group = child, group
         self._pause = FIRST_PAUSE
+        self.replaced: list[subprocess.Popen[bytes]] = []  # earlier processes, which are finishing their work
         self._start()
 
     def _start(self) -> None:
@@ -40,8 +41,15 @@ class Running:
         self._started_at = time.monotonic()
         self._restart_at: float | None = None
 
+    def restart(self) -> None:
+        self.process.terminate()
+        self.replaced.append(self.process)
+        self._pause = FIRST_PAUSE
+        self._start()
+
     def keep_alive(self) -> None:
         now = time.monotonic()
+        self.replaced = [process for process in self.replaced if process.poll() is None]
         if self._restart_at is not None:
             if now >= self._restart_at:
                 self._start()
@@ -75,9 +83,17 @@ class Supervisor:
         while True:
             self._restart_dead()
 
-    def _restart_dead(self) -> None:
+    def restart(self) -> None:
+        """Start each child anew. Its present process finishes what it is doing, and then ends."""
+        for running in self._running:
+            running.restart()
+
+    def keep_alive(self) -> None:
         for running in self._running:
             running.keep_alive()
+
+    def _restart_dead(self) -> None:
+        self.keep_alive()
         time.sleep(FIRST_PAUSE)
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> bool:
@@ -85,11 +101,12 @@ class Supervisor:
         with suppress(KeyboardInterrupt, subprocess.TimeoutExpired):
             for running in reversed(self._running):
                 running.process.terminate()
-                try:
-                    running.process.wait(3)
-                except subprocess.TimeoutExpired:
-                    logger.warning("Waiting for the %s to finish. Ctrl-C ends it at once.", running.child.name)
-                    running.process.wait(deadline - time.monotonic())
+                for process in (running.process, *running.replaced):
+                    try:
+                        process.wait(3)
+                    except subprocess.TimeoutExpired:
+                        logger.warning("Waiting for the %s to finish. Ctrl-C ends it at once.", running.child.name)
+                        process.wait(deadline - time.monotonic())
         self._guard.communicate()
         for running in self._running:
             running.process.kill()

@@ -11,6 +11,7 @@ from workflow.models.operations import (
     Permit,
     ProcessHeartbeat,
     Restore,
+    StoredSchedule,
     Upload,
 )
 from workflow.models.threads import (
@@ -52,6 +53,7 @@ __all__ = [
     "Restore",
     "Snapshot",
     "Step",
+    "StoredSchedule",
     "StoredStep",
     "Thread",
     "Unsealed",

@@ -1,4 +1,4 @@
-"""Batches, bulk actions, daily totals, process heartbeats, and the records of restores."""
+"""Batches, bulk actions, schedules, daily totals, process heartbeats, and the records of restores."""
 
 from collections.abc import Sequence
 from datetime import datetime, timedelta
@@ -6,6 +6,7 @@ from enum import StrEnum
 
 from django.db import models
 
+from workflow.definition.schedules import Timetable
 from workflow.models.fields import DIGEST_LENGTH, JSONText
 from workflow.models.threads import Thread
 from workflow.signing.keys import keyed_hash
@@ -93,6 +94,25 @@ def save_rows(rows: Sequence[BatchRow], fields: list[str]) -> None:
     BatchRow.objects.bulk_create(
         rows, batch_size=2_000, update_conflicts=True, unique_fields=["batch", "line"], update_fields=fields
     )
+
+
+class StoredSchedule(models.Model):
+    """A schedule that a flow declares. Lock it before any thread, and before the installation's chain."""
+
+    pk = models.CompositePrimaryKey("flow", "name")
+    flow = models.TextField()
+    name = models.TextField()
+    cron = models.TextField()
+    tz = models.TextField()
+    next_due = models.DateTimeField()  # the first due time that has no thread
+    trouble = models.TextField(default="")  # why that thread could not be started
+    failed_at = models.DateTimeField(null=True)
+    paused_at = models.DateTimeField(null=True)
+    paused_by_name = models.TextField(default="")
+
+    @property
+    def timetable(self) -> Timetable:
+        return Timetable(self.cron, self.tz)
 
 
 class Day(models.Model):

@@ -26,6 +26,7 @@ from workflow.definition.nodes import (
     function_name,
     refuse_generator,
 )
+from workflow.definition.schedules import Schedule, Timetable
 from workflow.definition.state import Append, Field, Input, Patch, State, fields_of
 from workflow.definition.types import describe
 from workflow.definition.values import Approved, Budget, Choice, Risk
@@ -103,6 +104,7 @@ class Flow(Generic[S]):
         self._builder = _GraphBuilder(name, version, self.fields)
         self.facts = self._builder.field_names("`facts`", facts)
         self.nodes, self.routes, self.limits = self._builder.nodes, self._builder.routes, self._builder.limits
+        self.schedules: dict[str, Schedule] = {}
         self.migrations: dict[int, Migration] = {}  # by the version that they move threads from
 
     def __repr__(self) -> str:
@@ -279,6 +281,24 @@ class Flow(Generic[S]):
         if state:
             refuse_generator(state, f"`state` of the migration from version {from_version}")
         self.migrations[from_version] = Migration(targets, state)
+
+    def schedule(
+        self, name: str, cron: str, *, tz: str = "UTC", inputs: Callable[[datetime], Mapping[str, object]] | None = None
+    ) -> Schedule:
+        """Start one thread at each due time of `cron` in the zone `tz`. `inputs` is given that time, in that zone."""
+        builder, timetable = self._builder, Timetable(cron, tz)
+        builder.check_name(name)
+        if name in self.schedules:
+            raise builder.error(f"there is already a schedule called {name}.")
+        if problem := timetable.problem():
+            raise builder.error(f"the schedule {name} is refused: {problem}.")
+        if not (inputs is None or callable(inputs)):
+            raise builder.error(f"`inputs` of the schedule {name} must be a function of the due time.")
+        required = [each.name for each in self.fields.values() if isinstance(each, Input) and not each.has_default]
+        if required and inputs is None:
+            raise builder.error(f"the schedule {name} needs `inputs`, since `{required[0]}` has no default.")
+        self.schedules[name] = Schedule(name, timetable, inputs)
+        return self.schedules[name]
 
     def _edges(self, /, **targets: Node | None) -> dict[str, str]:
         return {label: self._builder.target(node) for label, node in targets.items() if node is not None}

@@ -3,7 +3,7 @@
 from django.urls import path
 
 from workflow.web import http, registry
-from workflow.web.views import actions, batches, dashboard, flows, threads
+from workflow.web.views import actions, batches, dashboard, flows, schedules, threads
 
 app_name = "vidima_workflow"
 
@@ -24,6 +24,10 @@ urlpatterns = [
     path("flows/<str:name>/", flows.flow_page, name="flow"),
     path("flows/<str:name>/pause/", flows.switch_flow, {"verb": "pause"}, name="pause"),
     path("flows/<str:name>/resume/", flows.switch_flow, {"verb": "resume"}, name="resume"),
+    *(
+        path(f"flows/<str:flow>/schedules/<str:name>/{verb}/", schedules.switch_schedule, {"verb": verb}, name=name)
+        for verb, name in (("pause", "pause_schedule"), ("resume", "resume_schedule"))
+    ),
     path("flows/<str:name>/move/<int:version>/", flows.move, name="move"),
     path("batches/", batches.batch_list, name="batches"),
     path("batches/new/", batches.upload, name="upload"),

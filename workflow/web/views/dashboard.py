@@ -44,6 +44,7 @@ from workflow.machine.reasons import read
 from workflow.machine.wording import sentence
 from workflow.models import Batch, Branch, BulkAction, Call, Definition, Pause, StoredStep, Thread
 from workflow.money import from_nanos
+from workflow.schedules import declared_schedules
 from workflow.signing.canonical import sha256
 from workflow.store import blobs, clock
 from workflow.store.outages import current_outages
@@ -219,6 +220,7 @@ def overview(listed: dict[str, Any]) -> dict[str, Any]:
         "groups": groups[:_OVERVIEW_ITEMS],
         "group_count": len(groups),
         "batches": [each for each in cached_progress(list(recent[:_OVERVIEW_ITEMS])) if each.is_open],
+        "schedules": declared_schedules(flow),
         "provider_outages": current_outages(),
         "pauses": Pause.objects.filter(**same_flow).order_by("flow"),
         "orders": BulkAction.objects.annotate(left=Count("items")).filter(left__gt=0),
