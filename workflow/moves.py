@@ -16,14 +16,14 @@ from workflow.machine.enums import ENDED, LIVE, Actor, Cause, Status, checked_co
 from workflow.machine.moves import Plan, move_thread
 from workflow.machine.patches import moves_of
 from workflow.machine.state import ThreadState
-from workflow.models import Definition, Thread
+from workflow.models import Batch, Definition, Thread
 from workflow.runtime.differences import breaking, differences
 from workflow.runtime.flow import Flow
 from workflow.runtime.migrations import Migrator
 from workflow.runtime.moves import describe, plan_move
 from workflow.runtime.registry import flow_named, flows
 from workflow.store import clock, queries
-from workflow.store.queries import NoSuchThread, load_state, refusal_of, stored_flow
+from workflow.store.queries import NoSuchThread, code_for, load_state, refusal_of, stored_flow
 from workflow.store.transaction import change, snapshot
 from workflow.text import count_of
 
@@ -143,6 +143,12 @@ def check_deploy(names: Iterable[str] | None = None) -> Iterator[Finding]:
             yield _changes(flow, used)
         elif Thread.objects.filter(definition__in=used, status__in=LIVE).exists():
             yield _without_code(name, version, used, has_newer=any(n == name and v > version for n, v in loaded))
+    for batch in Batch.objects.filter(feeding=True).order_by("created_at"):
+        if (wanted is None or batch.flow in wanted) and code_for(batch.fingerprint) is None:
+            heading = f"Batch {batch.id} has rows left to start, which need {batch.flow} version {batch.version}."
+            yield Finding(
+                heading, ["Keep that code loaded until they have started, or cancel the batch."], is_problem=True
+            )
 
 
 def _changes(flow: Flow[Any], used: list[Definition]) -> Finding:

@@ -67,6 +67,25 @@ def test_flows(code):
     assert (thread.status, thread.path.count("summarise")) == ("completed", 2)
 
 
+def test_changing(code):
+    class Old(State):
+        address: Input[dict[str, str]]
+
+    class Letter(Old):
+        country: Replace[str]
+
+    old = Flow("letters", Old)
+    review = old.gate("review", subject=Old.address)
+    old.chain(START, review)
+    old.outcomes(review, approved=(send_it := idle(old, "send_it")["send_it"]), rejected=END)
+    old.chain(send_it, END)
+
+    code.run("flow.migrate", Letter=Letter)
+    code.flow.chain(START, *idle(code.flow, "sanctions", "deliver").values(), END)
+    thread = run_flow(old, {"address": {"country": "NO"}}).move(code.flow)
+    assert (thread.path, thread.state.country) == (["review", "sanctions", "deliver"], "NO")
+
+
 def test_gates(code, capsys):
     code.run("class Claim")
     thread = run_flow(code.flow, {"asked_usd": 800}).request_changes("Half of that.").edit(Decimal(600))

@@ -71,9 +71,8 @@ def in_layout(stored: StoredFlow, flow: Flow[Any], name: str) -> Iterator[Differ
         return
     codec = _codecs(flow)[name]
     before, after = stored.layouts[name], codec.layout
-    for member, was in stored.defaults.items():
-        path = member.removeprefix(name)
-        if is_within(member, name) and (now := _widenings(codec).defaults.get(path, "not fixed")) != was:
+    for member, was in _fixed_defaults(stored, name).items():
+        if (now := _widenings(codec).defaults.get(member.removeprefix(name), "not fixed")) != was:
             yield Difference(f"the default of `{member}` was {was} and is now {now}, and older values lack that member")
     if before == after:
         return
@@ -95,9 +94,15 @@ def defaults_needed(stored: StoredFlow, flow: Flow[Any]) -> dict[str, str]:
     for name, codec in _codecs(flow).items():
         before = (stored.layouts or {}).get(name)
         if before is not None and not any(each.needs_version for each in in_layout(stored, flow, name)):
-            needed |= {member: default for member, default in stored.defaults.items() if is_within(member, name)}
+            needed |= _fixed_defaults(stored, name)
             needed |= {name + path: _widenings(codec).defaults[path] for path in added_members(before, codec.layout)}
     return needed
+
+
+def _fixed_defaults(stored: StoredFlow, name: str) -> dict[str, str]:
+    """An agent may have the name of a field. Only the names of its tools' arguments have a colon."""
+    own = (member for member in stored.defaults if is_within(member, name) and ":" not in member.removeprefix(name))
+    return {member: stored.defaults[member] for member in own}
 
 
 def _codecs(flow: Flow[Any]) -> dict[str, Codec]:
