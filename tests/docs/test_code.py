@@ -1,6 +1,6 @@
 """Each test runs the Python blocks of the page that it is named for, with what those blocks take for granted."""
 
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from types import SimpleNamespace
 from unittest.mock import Mock
@@ -211,6 +211,16 @@ def test_agents(code):
     code.run("def credit")
     offered = Parameters(code.credit).schema.parameters["properties"]
     assert (list(offered), offered["amount_usd"]["anyOf"][0]["maximum"]) == (["iban", "amount_usd"], 500)
+
+
+def test_schedules(code):
+    class Report(State):
+        day: Input[date]
+
+    code.run("flow.schedule", flow=Flow("reports", Report))
+    code.flow.chain(START, END)
+    code.run("next_after", datetime=datetime, UTC=UTC, run_flow=run_flow)
+    assert (code.due.hour, code.thread.state.day) == (3, date(2027, 3, 28))
 
 
 def test_workspaces(code):
