@@ -6,9 +6,26 @@ import pytest
 from pydantic import create_model
 
 from audit.verifier.history import ThreadHistory, check_edits
+from tests.workflow.agents.desk import TASK, Job, asks
 from tests.workflow.moves.flows import Refund, migrating, refunds, state_with
-from vidima import END, START, Append, Choice, Flow, FlowError, Input, Local, Patch, Refused, Replace, State, Sum
-from vidima.testing import run_flow
+from vidima import (
+    END,
+    START,
+    Agent,
+    Append,
+    Choice,
+    Flow,
+    FlowError,
+    Input,
+    Local,
+    Patch,
+    Refused,
+    Replace,
+    State,
+    Sum,
+    tool,
+)
+from vidima.testing import REAL, InTurn, run_flow
 
 AFTER_APPROVAL = "draft review hold send_it"
 
@@ -265,6 +282,81 @@ def test_the_approval_of_a_finished_branch_carries_over_or_the_move_is_refused()
     with pytest.raises(Refused, match="After the join it would reach pay"):
         thread.move(two_gates(2, paid, role="director"))
     assert (thread.move(two_gates(2, paid)).approve(by="ben").status, paid) == ("completed", [1])
+
+
+def clerk(version, pay):
+    flow = Flow("desk", Job, version=version)
+    agent = Agent(flow, "clerk", TASK, values=lambda job: {}, answer=Job.answer)
+    agent.non_idempotent(tool(version="1")(pay), approval=True)
+    flow.chain(START, agent.start)
+    agent.then(END)
+    return flow
+
+
+def test_an_agents_call_waits_through_a_new_parameter_and_not_through_a_changed_one():
+    paid = []
+
+    def pay(usd: int) -> str:
+        return "Paid."
+
+    old = clerk(1, pay)
+
+    def pay(usd: Decimal) -> str:
+        return "Paid."
+
+    retyped = clerk(2, pay)
+
+    def pay(usd: int, note: str = "none") -> str:
+        paid.append((usd, note))
+        return "Paid."
+
+    thread = run_flow(old, script={TASK: InTurn(asks("pay", usd=1), asks("pay", usd=2), "Done."), "pay": REAL})
+    with pytest.raises(Refused, match="whose parameters have changed"):
+        thread.move(retyped)
+    thread.move(clerk(1, pay)).approve().move(clerk(2, pay)).approve()
+    assert (thread.status, paid, opened(thread)) == ("completed", [(1, "none"), (2, "none")], 2)
+
+
+def nested(version, fields):
+    """A map whose items each fork, join and then wait. Each version renames every function, and adds a field."""
+    state = state_with(items=(Input[list[int]], [1, 2]), seen=Local[str], **dict.fromkeys(fields, Append[str]))
+    flow = Flow("nested", state, version=version)
+
+    def node(name):
+        def write(s, ctx):
+            patch = state.log.add(f"{name}:{len(s.log)}") | state.seen.set(name)
+            return patch | getattr(state, fields[-1]).add(name)
+
+        writes = [state.log, state.seen, getattr(state, fields[-1])]
+        return flow.pure(name=f"{name}{version}", writes=writes)(write)
+
+    plan, item, left, right, joined, after, total = map(
+        node, ["plan", "item", "left", "right", "joined", "after", "total"]
+    )
+    first, last = flow.gate("first", subject=state.seen), flow.gate("last", subject=state.seen)
+    flow.chain(START, plan)
+    flow.map(plan, over=state.items, to=item, join=total)
+    flow.fork(item, to=[left, first], join=joined)
+    flow.outcomes(first, approved=right, rejected=END)
+    flow.outcomes(last, approved=after, rejected=END)
+    flow.chain(left, joined, last)
+    flow.chain(right, joined)
+    flow.chain(after, total, END)
+    if version > 1:
+        names = [name[:-1] for name in flow.nodes if name[-1].isdigit()]
+        flow.migrate(from_version=version - 1, nodes={f"{name}{version - 1}": f"{name}{version}" for name in names})
+    return flow
+
+
+def test_a_move_before_each_decision_in_nested_splits_changes_no_value_that_a_node_reads():
+    versions = [nested(version, "abcde"[:version]) for version in range(1, 6)]
+    unmoved, moved = run_flow(versions[0]), run_flow(versions[0])
+    for flow in versions[1:]:
+        unmoved.approve()
+        moved.move(flow).approve()
+    assert (moved.status, moved.state.log, opened(moved)) == ("completed", unmoved.state.log, 4)
+    assert sorted(each for name in "abcde" for each in getattr(moved.state, name)) == sorted(unmoved.state.a)
+    verify(moved, *versions)
 
 
 @pytest.mark.parametrize(
