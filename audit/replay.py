@@ -159,6 +159,9 @@ class Playback(SimulatedExecutor):
     def __init__(self, flow: Flow[Any], store: MemoryStore, original: Transcript) -> None:
         super().__init__(flow, store)
         self.original = original
+        # Version 0.1 stored this reason as a sentence. Under it, a value did not restart the count for `max_visits`.
+        took_values = (step for step in original.steps.values() if code_of(step.reason) == Code.VALUE_ARRIVED)
+        store.keeps_rounds_at = {step.place for step in took_values if step.reason != Code.VALUE_ARRIVED()}
         self._held = {event.data["step"] for event in original.events if event.kind == Kind.EFFECT_UNKNOWN}
         self._calls_by_step: defaultdict[int, list[CallRecord]] = defaultdict(list)
         # Grouped by visit, not by attempt: the current code may need fewer attempts.

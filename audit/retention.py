@@ -28,7 +28,7 @@ from workflow.errors import Refused, Unverified
 from workflow.machine.chain import INSTALLATION
 from workflow.machine.enums import ENDED, Kind, checked_comment
 from workflow.machine.state import ThreadRecord, ThreadState
-from workflow.models import Definition, Event, Snapshot, Thread
+from workflow.models import Definition, Event, Snapshot, TextChunk, Thread
 from workflow.serializers import get_thread
 from workflow.signals import thread_erased
 from workflow.signing.keys import keyring
@@ -167,6 +167,7 @@ def erase_thread(thread_id: UUID | str, signer: Signer, *, reason: str) -> Conte
             raise Refused(refusal)
         amount = content_of(thread.id)
         Snapshot.objects.filter(thread_id=thread.id).delete()
+        TextChunk.objects.filter(thread_id=thread.id).delete()
         blobs.delete_all(thread.id)
         thread.erased_at, thread.facts, thread.reason, thread.ending_reason = state.now, {}, "", ""
         claims = {"reason_ref": state.changeset.put_blob(reason), **amount._asdict()}

@@ -1,6 +1,6 @@
 """Every name that `import vidima` offers."""
 
-from vidima.threads import send, start
+from vidima.threads import cancel, events, result, send, start, status
 from workflow.agents.agent import Agent
 from workflow.agents.state import AgentState
 from workflow.calls.messages import Attachment, Conversation, Message, ToolCall
@@ -12,7 +12,18 @@ from workflow.definition.limits import Limit
 from workflow.definition.nodes import END, FAIL, START, Approval, Gate, Node
 from workflow.definition.state import Append, Field, Input, Local, Patch, Replace, State, Sum
 from workflow.definition.values import Approved, Budget, Choice, Decision, Failure, Passage, PolicyResult, Risk
-from workflow.errors import BadReply, Fatal, FlowError, InvalidInput, NotPerformed, OverBudget, Refused, TryLater
+from workflow.errors import (
+    BadReply,
+    Fatal,
+    FlowError,
+    InvalidInput,
+    NotPerformed,
+    OverBudget,
+    Refused,
+    ThreadFailed,
+    TryLater,
+)
+from workflow.machine.feed import ThreadEvent
 from workflow.runtime.context import Context
 from workflow.runtime.flow import EffectOptions, Flow, IdempotentOptions, Options, RetryOptions
 from workflow.workspaces import Workspace
@@ -22,6 +33,6 @@ __all__ = [
     "Choice", "Context", "Conversation", "Decision", "EffectOptions", "Failure", "Fatal", "Field", "Flow", "FlowError",
     "Gate", "IdempotentOptions", "Input", "InvalidInput", "Limit", "Local", "Message", "Model", "Models", "Node",
     "NotPerformed", "Options", "OverBudget", "Passage", "Patch", "PolicyResult", "Price", "Prompt", "Refused",
-    "Replace", "RetryOptions", "Risk", "StandIn", "State", "Sum", "Tool", "ToolCall", "TryLater", "Workspace", "send",
-    "start", "tool",
+    "Replace", "RetryOptions", "Risk", "StandIn", "State", "Sum", "ThreadEvent", "ThreadFailed", "Tool", "ToolCall",
+    "TryLater", "Workspace", "cancel", "events", "result", "send", "start", "status", "tool",
 ]  # fmt: skip

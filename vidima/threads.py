@@ -1,14 +1,27 @@
-"""Starting threads and sending to them from a program. Django is set up on first use, unless it already is."""
+"""Starting, following and controlling threads from a program. Django is set up on first use, unless it is already."""
 
 import os
-from collections.abc import Mapping
-from typing import Any
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from itertools import chain
+from typing import TYPE_CHECKING, Any
 
+from workflow.definition.state import State
 from workflow.definition.values import Budget
-from workflow.errors import Refused
-from workflow.machine.enums import PROGRAM, Actor, Priority, PriorityName
+from workflow.errors import Refused, ThreadFailed
+from workflow.machine.enums import PROGRAM, Actor, Priority, PriorityName, Status
+from workflow.machine.feed import ThreadEvent
 from workflow.runtime.flow import Flow
 from workflow.runtime.registry import add_flow, flow_named
+
+if TYPE_CHECKING:
+    from workflow.following import Follower
+
+CANCEL_REASON = "Asked for by a program."
+
+django_is_set_up = threading.Event()
+_set_up_lock = threading.RLock()
 
 
 def start(
@@ -25,7 +38,7 @@ def start(
     With a key that the flow has seen, equal values return the first thread's id and other values raise `Refused`.
     Inside a transaction, the thread runs once that commits, and never if it rolls back.
     """
-    _set_up_django()
+    set_up_django()
     from workflow.actions import start_thread
 
     if isinstance(flow, Flow):
@@ -41,13 +54,85 @@ def send(thread_id: str, wait: str, value: object, *, key: str | None = None) ->
 
     The same key with another value raises `Refused`.
     """
-    _set_up_django()
+    set_up_django()
     from workflow.actions import send_value
 
     send_value(thread_id, wait, value, by=PROGRAM, key=key)
 
 
-def _set_up_django() -> None:
+def status(thread_id: str) -> dict[str, Any]:
+    """The thread's summary, as the API gives it."""
+    set_up_django()
+    from workflow.serializers import get_thread, summary
+
+    return summary(get_thread(thread_id))
+
+
+def cancel(thread_id: str, *, reason: str = CANCEL_REASON, by: str | None = None) -> None:
+    """An effect that is under way is waited for, so the thread may end later. `by` is a username."""
+    set_up_django()
+    from workflow.actions import cancel_thread
+
+    cancel_thread(thread_id, by=_actor(by), reason=reason)
+
+
+def result(thread_id: str, timeout: float | None = 30) -> Any:
+    """Wait for the thread to complete, and return its state, as an instance of the flow's `State`.
+
+    Raises `ThreadFailed` if it fails or is cancelled, and `TimeoutError` after `timeout` seconds. The thread goes on.
+    """
+    deadline, pause = time.monotonic() + (float("inf") if timeout is None else timeout), 0.01
+    while (state := state_if_ended(thread_id)) is None:
+        if (left := deadline - time.monotonic()) <= 0:
+            raise timed_out(thread_id, timeout)
+        time.sleep(min(pause, left))
+        pause = min(pause * 1.5, 0.25)
+    return state
+
+
+def events(thread_id: str, after: str | None = None) -> Iterator[ThreadEvent]:
+    """The thread's events and streamed text, from its beginning or after a cursor, until the thread ends."""
+    return chain.from_iterable(follower(thread_id, after))
+
+
+def follower(thread_id: str, after: str | None) -> "Follower":
+    set_up_django()
+    from workflow.following import Follower
+
+    return Follower(thread_id, after)
+
+
+def follower_from_now(thread_id: str) -> "Follower":
+    from workflow.following import head_of
+    from workflow.store.queries import thread_uuid
+
+    return follower(thread_id, str(head_of(thread_uuid(thread_id)).cursor))
+
+
+def state_if_ended(thread_id: str) -> State | None:
+    set_up_django()
+    from workflow.machine.wording import sentence
+    from workflow.serializers import get_thread
+    from workflow.store.queries import typed_state
+
+    thread = get_thread(thread_id)
+    if thread.has_ended and thread.status != Status.COMPLETED:
+        raise ThreadFailed(str(thread.id), thread.status, sentence(thread.reason))
+    return typed_state(thread) if thread.has_ended else None
+
+
+def timed_out(thread_id: str, timeout: float | None) -> TimeoutError:
+    return TimeoutError(f"Thread {thread_id} did not end within {timeout} s.")
+
+
+def set_up_django() -> None:
+    if not django_is_set_up.is_set():
+        with _set_up_lock:  # Django is ready before a new installation's database is
+            _set_up_unless_ready()
+            django_is_set_up.set()
+
+
+def _set_up_unless_ready() -> None:
     from django.apps import apps
     from django.conf import settings
 

@@ -1,7 +1,7 @@
 """Static analysis of a flow's graph: its paths, its worst-case work, and a Mermaid flowchart.
 
-A segment runs from the start or from a person's decision to the next decision or the end. Loops are expanded up to
-their caps, so a segment has no cycle.
+A segment runs from the start, a person's decision or a value that a wait takes, to the next of those or the end. Loops
+are expanded up to their caps, so a segment has no cycle.
 """
 
 from collections.abc import Iterator
@@ -38,6 +38,7 @@ class Position(NamedTuple):
     rounds: Rounds = frozenset()
     capped: bool = False  # the node does not run, and passes the thread to its `visits` fallback
     rechecking_for: str | None = None
+    has_value: bool = False  # the node is a wait that has just taken one
 
 
 class _LoopExpansion:
@@ -57,7 +58,7 @@ class _LoopExpansion:
         return Position(name, frozenset(counts.items()), capped)
 
     def moves(self, position: Position) -> Iterator[tuple[str, Position]]:
-        """Each label that can be taken with no person deciding, and where it leads."""
+        """Each label that can be taken with no person deciding and no value sent, and where it leads."""
         if (node := self.graph.nodes.get(position.node)) is None:
             return
         for label, target in self._ways_out(node, position):
@@ -71,6 +72,8 @@ class _LoopExpansion:
             gates = [(label, target) for label, target in node.edges.items() if self.graph.is_gate(target)]
             goes_back = not gates or len(gates) < len(node.edges)
             return [*gates, ("rechecked", position.rechecking_for)] if goes_back else gates
+        if node.limits.ends_only_by_value and not position.has_value:
+            return list(node.fallbacks.items())
         ways = list(node.ways_out())
         if "visits" in node.fallbacks:
             ways.remove(("visits", node.fallbacks["visits"]))
@@ -116,6 +119,8 @@ class PathAnalysis:
     def origins(self) -> Iterator[Origin]:
         yield Origin(START, NEXT, Position(START))
         for name, node in self.graph.declared.items():
+            if node.takes_values:
+                yield Origin(name, "value", Position(name, has_value=True))
             if node.gate:
                 decisions = (label for label in DECISION_LABELS if label in node.edges)
                 yield from (Origin(name, label, self._loops.arrive(node.edges[label])) for label in decisions)
@@ -152,11 +157,14 @@ class PathAnalysis:
         return moves
 
     def _stops(self, position: Position, ways: list[tuple[str, Position]]) -> bool:
-        return not ways or (self.graph.is_gate(position.node) and not position.capped)
+        if not ways:
+            return True
+        node = self.graph.nodes[position.node]
+        return bool(node.gate and not position.capped) or (node.takes_values and not position.has_value)
 
     def _own_work(self, position: Position) -> Work:
         node = self.graph.nodes.get(position.node)
-        if node is None or node.kind == NodeKind.START or position.capped:
+        if node is None or node.kind == NodeKind.START or position.capped or position.has_value:
             return Work()
         calls = node.limits.max_calls if node.kind in (NodeKind.RECORDED, *EFFECTS) else 0
         return Work(1, node.limits.attempts, node.limits.attempts * calls)

@@ -40,10 +40,12 @@ class WorkflowConfig(AppConfig):
         from workflow import tracing
         from workflow.batches import tasks
         from workflow.schedules import Timer
+        from workflow.store import chunks
         from workflow.sweeper import add_periodic_task
 
         tracing.set_up()
         tasks.install()
+        add_periodic_task(chunks.expire, every_seconds=60)
         add_periodic_task(Timer().tick, every_seconds=1)
 
 

@@ -27,6 +27,17 @@ class KeyRetired(Refused):
     """A statement was signed with a key that has been rotated, so it was not stored."""
 
 
+class ThreadFailed(Exception):
+    """A thread has no result. `status` is "failed" or "cancelled", and `reason` says why."""
+
+    def __init__(self, thread_id: str, status: str, reason: str) -> None:
+        super().__init__(thread_id, status, reason)
+        self.thread_id, self.status, self.reason = thread_id, status, reason
+
+    def __str__(self) -> str:
+        return f"Thread {self.thread_id} ended as {self.status}. {self.reason}".strip()
+
+
 class FlowError(Exception):
     """A flow cannot be loaded as it is written."""
 

@@ -33,7 +33,7 @@ from workflow.runtime.cache import StateCache
 from workflow.runtime.executor import Executor, drive, worker_for
 from workflow.scheduler import scheduler
 from workflow.signing.keys import Keyring, keyed_hash, keyring
-from workflow.store import blobs, queries, restores, snapshots
+from workflow.store import blobs, chunks, queries, restores, snapshots
 from workflow.store.keys import checked_secret
 from workflow.store.outages import DatabaseOutages
 from workflow.store.pool import LOCK_SECONDS, pool
@@ -174,6 +174,9 @@ class DatabaseStore:
 
     def save_snapshot(self, field: str, body: bytes) -> None:
         self._retry_on_disconnect(lambda: snapshots.write(self.thread_id, field, body))
+
+    def write_chunk(self, call: int, piece: int, body: bytes) -> None:
+        self._retry_on_disconnect(lambda: chunks.write(self.thread_id, call, piece, body, lock_seconds=LOCK_SECONDS))
 
     def calls_of(self, steps: Collection[int]) -> list[CallRecord]:
         calls = Call.objects.filter(thread_id=self.thread_id, step__in=steps).order_by("number")

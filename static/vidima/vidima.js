@@ -55,6 +55,26 @@ for (const name of ["pointerup", "pointercancel", "contextmenu"]) addEventListen
 const isLive = (event) => event.detail.requestConfig.elt.matches("[data-live]");
 const isSelectedIn = (part) => !getSelection().isCollapsed && part.contains(getSelection().anchorNode);
 
+// A part marked data-stream shows text as a model writes it. A hidden tab gives up its connection, since a browser
+// has only a few for each site.
+let source = null;
+
+function followText() {
+  source?.close();
+  const part = document.querySelector("[data-stream]");
+  if (!part || document.hidden) return;
+  source = new EventSource(`${part.dataset.stream}?after=${part.dataset.after}`);
+  const show = ({ type, data, lastEventId }) => {
+    const { call, html } = JSON.parse(data); // the server has escaped it
+    const reply = part.querySelector(`[data-call="${call}"] > bdi`);
+    if (type === "reset") reply?.replaceChildren();
+    else reply?.insertAdjacentHTML("beforeend", html);
+    part.dataset.after = lastEventId;
+  };
+  for (const type of ["text", "reset"]) source.addEventListener(type, show);
+}
+document.addEventListener("visibilitychange", followText);
+
 document.addEventListener("htmx:beforeRequest", (event) => {
   if (isLive(event) && document.hidden) event.preventDefault();
 });
@@ -77,6 +97,7 @@ document.addEventListener("htmx:afterSwap", () => {
   for (const id of unfolded) document.getElementById(id)?.setAttribute("open", "");
   showTimes();
   restoreTyping();
+  followText();
 });
 
 document.addEventListener("htmx:afterRequest", ({ detail: { xhr, requestConfig } }) => {
@@ -96,4 +117,5 @@ addEventListener("pageshow", (event) => event.persisted && location.reload());
 
 showTimes();
 restoreTyping();
+followText();
 setInterval(showTimes, 30_000);

@@ -27,7 +27,7 @@ from workflow.machine.enums import Actor
 from workflow.signing.canonical import sha256
 from workflow.store import clock
 from workflow.web.pagination import paginate
-from workflow.web.permissions import ADMIN, ROLES, Access, has_role, person_in, requires, roles_in
+from workflow.web.permissions import ADMIN, ROLES, Access, has_role, person_in, requires, roles_in, roles_of
 
 _SECOND = 1_000_000_000
 _MINUTE = 60 * _SECOND
@@ -98,6 +98,15 @@ class Bearer(HttpBearer):
         if int(request.META.get("CONTENT_LENGTH") or 0) > limits.max_request_bytes:
             raise Problem(413, f"A request's body can have at most {limits.max_request_bytes:,} bytes.")
         return Caller(user, actor, roles)
+
+
+def still_has_role(request: HttpRequest, *any_of: str) -> bool:
+    """For a response that stays open: whether its token is still valid, and its account still has the role."""
+    try:
+        token = recognise(request.headers["Authorization"].partition(" ")[2].strip())
+    except Refused:
+        return False
+    return not roles_of(token.user).isdisjoint(any_of)
 
 
 def caller_of(request: HttpRequest) -> Caller:

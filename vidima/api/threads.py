@@ -3,20 +3,23 @@
 from typing import Annotated, Any, Literal
 from uuid import UUID
 
-from django.http import HttpRequest, HttpResponse
+from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.urls import reverse
 from ninja import Header, Query, Router
 from ninja.responses import Status as WithStatus
 from pydantic import BaseModel, Field
 
-from vidima.api.auth import Bearer, caller_of
+from vidima.api.auth import Bearer, caller_of, still_has_role
 from vidima.api.base import Body, Limit, Name, Page, Time, invalid, page_of
 from workflow import actions, serializers
 from workflow.actions import send_value
 from workflow.errors import InvalidInput, Refused
+from workflow.following import Follower
 from workflow.machine.enums import MAX_COMMENT_LENGTH, Priority, PriorityName, Status, StepStatus
 from workflow.models import Thread
 from workflow.runtime.registry import flow_named
+from workflow.store.queries import NoSuchThread
+from workflow.web.event_stream import MEDIA_TYPE, event_stream
 from workflow.web.pagination import PAGE_SIZE
 from workflow.web.permissions import OPERATOR, THREAD_READERS, open_content
 
@@ -131,6 +134,22 @@ class StepFilter(BaseModel):
     limit: Limit = PAGE_SIZE
 
 
+class EventFilter(BaseModel):
+    after: str | None = Field(None, description="The `cursor` of the last event that you have.")
+
+
+class LastEvent(BaseModel):
+    after: str | None = Field(None, alias="Last-Event-ID", description="The same. It overrides `after`.")
+
+
+_AS_EVENTS = {
+    "responses": {
+        200: {"content": {MEDIA_TYPE: {"schema": {"type": "string"}}}},
+        204: {"description": "The thread has ended, and has no later event.", "content": {}},
+    }
+}
+
+
 @router.post("/threads", auth=operators, response={201: Summary, 200: Summary}, summary="Start a thread")
 def start_thread(request: HttpRequest, response: HttpResponse, body: Start, header: Header[IdempotencyKey]) -> object:
     """A repeat with the same `Idempotency-Key` gets the first thread, with 200. With other inputs it gets 409."""
@@ -167,6 +186,21 @@ def list_steps(request: HttpRequest, thread_id: UUID, query: Query[StepFilter]) 
     thread = _read(request, thread_id)
     steps, following = page_of(request, thread.steps.all(), ["number"], after=query.after, limit=query.limit)
     return {"items": serializers.step_summaries(thread, steps), "next": following}
+
+
+@router.get("/threads/{uuid:thread_id}/events", auth=readers, summary="Follow a thread", openapi_extra=_AS_EVENTS)
+def follow_thread(
+    request: HttpRequest, thread_id: UUID, query: Query[EventFilter], header: Header[LastEvent]
+) -> HttpResponseBase:
+    """Its events and streamed text, as server-sent events, from its beginning until it ends."""
+    try:
+        follower = Follower(thread_id, header.after or query.after or None)
+    except NoSuchThread:
+        raise
+    except Refused as refusal:
+        raise invalid({"Last-Event-ID" if header.after else "after": str(refusal)}) from None
+    open_content(request, "api", thread=str(thread_id))
+    return event_stream(follower, may_read=lambda: still_has_role(request, *THREAD_READERS))
 
 
 @router.post("/threads/{uuid:thread_id}/cancel", auth=operators, response=Summary, summary="Cancel a thread")

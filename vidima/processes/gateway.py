@@ -11,7 +11,7 @@ from collections.abc import Awaitable, Callable, MutableMapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
 from tempfile import SpooledTemporaryFile
-from typing import IO, Any
+from typing import IO, Any, cast
 from urllib.parse import unquote_to_bytes
 from wsgiref.types import WSGIApplication
 from wsgiref.util import FileWrapper
@@ -19,6 +19,7 @@ from wsgiref.util import FileWrapper
 from django.http import HttpResponse, StreamingHttpResponse
 
 from workflow.config import config
+from workflow.web.event_stream import EventStream
 
 Scope = Message = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Message]]
@@ -63,8 +64,8 @@ class Gateway:
         try:
             if isinstance(response, HttpResponse):
                 return response.content
-            if isinstance(response, StreamingHttpResponse) and response.is_async:
-                return response
+            if isinstance(response, EventStream) or getattr(response, "is_async", False):
+                return cast(StreamingHttpResponse, response)
             return b"" if all(map(reply.write_from_thread, response)) else None
         finally:
             if hasattr(response, "close"):

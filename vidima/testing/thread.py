@@ -23,6 +23,7 @@ from workflow.errors import Refused
 from workflow.machine import effects, lifecycle, patches
 from workflow.machine.chain import EventRecord
 from workflow.machine.enums import Actor, Answer, Outcome, Phase
+from workflow.machine.feed import voiding_by
 from workflow.machine.gates import request_of
 from workflow.machine.patches import pack, unpack
 from workflow.machine.state import BranchRecord, CallRecord, StepRecord, ThreadState
@@ -123,6 +124,14 @@ class View(Generic[S]):
     @property
     def calls(self) -> list[CallRecord]:
         return [replace(call, reason=sentence(call.reason)) for call in self._transcript.calls.values()]
+
+    @property
+    def streamed(self) -> list[str]:
+        """Each reply that `stream=True` has sent to callers, unless a reset has voided it."""
+        calls, streamed = self._transcript.calls, self._simulation.store.streamed
+        voidings = list(filter(None, map(voiding_by, self._transcript.events)))
+        kept = (call for call in sorted(streamed) if not any(each.covers(calls[call].step, call) for each in voidings))
+        return [streamed[call].decode() for call in kept]
 
     @property
     def events(self) -> list[EventRecord]:

@@ -2,7 +2,8 @@
 
 import base64
 import mimetypes
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from decimal import Decimal
 from os import PathLike
 from pathlib import Path
@@ -96,6 +97,8 @@ class Conversation:
     messages: tuple[Message, ...]
     schema: dict[str, Any] | None = None
     tools: tuple[ToolSchema, ...] = ()
+    # Set where the reply is streamed. Call it with each piece of text; it does not block.
+    on_text: Callable[[str], None] | None = field(default=None, compare=False, repr=False)
 
     @property
     def text(self) -> str:

@@ -1,6 +1,6 @@
 """Prompts, and one call to a model: its request, its maximum cost, and the validation of its reply."""
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from copy import copy
 from dataclasses import asdict, replace
 from functools import cache
@@ -128,12 +128,13 @@ class ModelCall:
         tools: Sequence[ToolSchema] = (),
         *,
         as_json: Sequence[bytes] = (),
+        on_text: Callable[[str], None] | None = None,
         schema: dict[str, Any] | None = None,
     ) -> None:
         """`as_json` is the JSON of each message, where the caller has it already. It checks `schema` itself."""
         self.prompt, self.model, self.price = prompt, model, model.price
         self.adapter, self.schema = (None, schema) if schema else _adapter(output)
-        self.conversation = Conversation(prompt.name, tuple(messages), self.schema, tuple(tools))
+        self.conversation = Conversation(prompt.name, tuple(messages), self.schema, tuple(tools), on_text)
         settings = model.settings
         head = _head(model.name, settings)
         tail = to_json({"output": self.schema, **({"tools": list(map(asdict, tools))} if tools else {})})[1:]

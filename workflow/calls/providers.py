@@ -22,7 +22,7 @@ import httpx2
 from cachetools import LRUCache
 from pydantic import TypeAdapter
 from pydantic_ai import exceptions
-from pydantic_ai.direct import model_request
+from pydantic_ai.direct import model_request, model_request_stream
 from pydantic_ai.messages import (
     BinaryContent,
     ModelMessage,
@@ -30,15 +30,18 @@ from pydantic_ai.messages import (
     ModelRequestPart,
     ModelResponse,
     ModelResponsePart,
+    PartDeltaEvent,
+    PartStartEvent,
     SystemPromptPart,
     TextPart,
+    TextPartDelta,
     ThinkingPart,
     ToolCallPart,
     ToolReturnPart,
     UserPromptPart,
 )
 from pydantic_ai.models import Model as Client
-from pydantic_ai.models import ModelRequestParameters
+from pydantic_ai.models import ModelRequestParameters, StreamedResponse
 from pydantic_ai.output import OutputObjectDefinition
 from pydantic_ai.settings import ModelSettings
 from pydantic_ai.tools import ToolDefinition
@@ -75,6 +78,7 @@ DECIMAL_SECONDS = re.compile(r"\d+\.\d+")
 OTHER_WORDS_FOR_STOP = ("eos", "eos_token", "end_turn", "stop_sequence", "complete", "stop")
 REASONING_FIELDS = ("reasoning_content", "reasoning")
 THINK_BLOCK = re.compile(r"\s*<think>.*?</think>\s*", re.DOTALL)
+UNUSED_TAGS = ("\ufdd0<think>", "\ufdd0</think>")  # U+FDD0 is a noncharacter
 OPENAI_WITHOUT_SCHEMAS = re.compile(r"(ft:)?(gpt-3|gpt-4(-|$)|gpt-4o-2024-05-13|chatgpt-4o|o1-(mini|preview))")
 SCHEMA_REFUSED = re.compile(
     r"response.?format|json.?(schema|mode)|text\.format|structured.?output|grammar", re.IGNORECASE
@@ -126,14 +130,17 @@ def complete(model: ModelSpec, conversation: Conversation) -> Completion:
     async def request(client: Client, dialect: _Dialect) -> ModelResponse:
         _exchange.set(exchange)
         exchange.is_sent = False
+        options: dict[str, Any] = {
+            "model_settings": _settings_for(model, dialect),
+            "model_request_parameters": _parameters_for(conversation, client, dialect),
+            "instrument": False,
+        }
         async with asyncio.timeout(model.timeout.total_seconds()):
-            return await model_request(
-                client,
-                history,
-                model_settings=_settings_for(model, dialect),
-                model_request_parameters=_parameters_for(conversation, client, dialect),
-                instrument=False,
-            )
+            if conversation.on_text is None:
+                return await model_request(client, history, **options)
+            async with model_request_stream(client, history, **options) as stream:
+                is_chat = client.system == "openai" and not dialect.responses_api
+                return await _read_stream(stream, conversation.on_text, _Opening(may_be_thought=is_chat))
 
     try:
         history = _history_of(conversation.messages)
@@ -143,6 +150,53 @@ def complete(model: ModelSpec, conversation: Conversation) -> Completion:
         raise failure_of(error, model, is_sent=exchange.is_sent) from None
 
 
+# Streamed replies.
+
+
+class _Opening:
+    """Holds back the start of a chat completion while it may be a `<think>` block, as in `_with_whole_text`."""
+
+    def __init__(self, *, may_be_thought: bool) -> None:
+        self.may_be_thought, self.thought_length, self._held = may_be_thought, 0, ""
+
+    def let_through(self, text: str) -> str:
+        if not self.may_be_thought:
+            return text
+        self._held += text
+        if (self.thought_length or ">" in text) and (block := THINK_BLOCK.match(self._held)):
+            self.thought_length = block.end()
+        after_thought = self._held[self.thought_length :]
+        if self.thought_length:
+            self.may_be_thought = not after_thought
+        else:
+            self.may_be_thought = "<think>".startswith(after_thought.lstrip()[: len("<think>")])
+        return "" if self.may_be_thought else after_thought
+
+
+async def _read_stream(stream: StreamedResponse, on_text: Callable[[str], None], opening: _Opening) -> ModelResponse:
+    has_begun = False
+    try:
+        async for event in stream:
+            match event:
+                case PartStartEvent(part=ThinkingPart()) if not has_begun:
+                    opening.may_be_thought = False  # this server sends reasoning apart
+                case PartStartEvent(part=TextPart(content=text)):
+                    on_text(opening.let_through(text))
+                case PartDeltaEvent(delta=TextPartDelta(content_delta=text)):
+                    on_text(opening.let_through(text))
+            has_begun = True
+    except exceptions.ModelHTTPError as error:
+        if has_begun:  # so it is billed, whatever the error's status says
+            raise ConnectionError(f"the stream broke off: {error.body}") from None
+        raise
+    response = stream.get()
+    if not (response.finish_reason or {"finish_reason", "refusal"} & (response.provider_details or {}).keys()):
+        raise ConnectionError("the stream ended before the reply did")
+    if opening.thought_length:
+        return replace(response, parts=[TextPart((response.text or "")[opening.thought_length :])])
+    return response
+
+
 # Dialects: the forms of a request that some servers take and others refuse.
 
 
@@ -150,6 +204,7 @@ class _Dialect(NamedTuple):
     responses_api: bool
     max_completion_tokens: bool  # in place of `max_tokens`, which is all that Ollama and DeepSeek read
     enforces_schema: bool
+    streams: bool = False
 
 
 _accepted_dialects: LRUCache[tuple["_Address", str, bytes], _Dialect] = LRUCache(maxsize=256)
@@ -168,8 +223,9 @@ def _in_an_accepted_dialect(
         tried = [_accepted_dialects.get(key) or _usual_dialect(address, model.bare_name)]
     while True:
         dialect = tried[-1]
+        streaming = dialect._replace(streams=conversation.on_text is not None)
         with _client_lock:  # so that concurrent first calls build one client
-            client = _client(address, model.bare_name, dialect, shared.http)
+            client = _client(address, model.bare_name, streaming, shared.http)
         try:
             response = shared.wait_for(request(client, dialect))
         except exceptions.ModelHTTPError as error:
@@ -283,6 +339,10 @@ def _openai(address: _Address, name: str, dialect: _Dialect, http: httpx2.AsyncC
         openai_chat_supports_max_completion_tokens=dialect.max_completion_tokens,
         openai_chat_function_tools_require_reasoning_off=False,  # a gateway may allow it, so the server decides
     )
+    if dialect.streams:
+        # By default a stream that is cut short counts as complete, and any `<think>` in it starts reasoning.
+        profile["openai_chat_streaming_requires_finish_reason"] = True
+        profile["thinking_tags"] = UNUSED_TAGS
     if address.provider == SELF_HOSTED:
         # Some servers accept a schema and ignore it, and some chat templates take only one system message.
         profile["native_output_requires_schema_in_instructions"] = True

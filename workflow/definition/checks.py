@@ -28,6 +28,11 @@ def network(graph: Graph) -> "nx.DiGraph[str]":
     return edges
 
 
+def may_reach_a_gate(graph: Graph, node: str) -> bool:
+    is_recheck = any(each.gate and each.gate.recheck == node for each in graph.nodes.values())
+    return is_recheck or any(map(graph.is_gate, nx.descendants(network(graph), node)))
+
+
 def regions(graph: Graph, split: SplitSpec) -> list[set[str]]:
     """For each branch, the nodes that it can visit before the join."""
     edges = network(graph)
@@ -124,7 +129,10 @@ def _cycle_problems(graph: Graph) -> Iterator[str]:
 
 
 def _unbounded_targets(node: NodeSpec) -> Iterator[str]:
-    """Targets that the node can pass a thread to any number of times, with no person deciding."""
+    """Targets that the node can pass a thread to any number of times, with no person deciding and no value sent."""
+    if node.limits.ends_only_by_value:
+        yield from node.fallbacks.values()
+        return
     by_a_person = {"approved", "rejected", "changes"} if node.gate else set()
     if node.gate and node.gate.auto_approve_low_risk:
         by_a_person.remove("approved")

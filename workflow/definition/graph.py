@@ -63,6 +63,7 @@ class Limits(Spec):
     at_once: int | None = None
     expires_after_seconds: float | None = None
     has_probe: bool = False
+    ends_only_by_value: bool = False  # a wait with no `until`
     shared: tuple[LimitSpec, ...] = ()  # with other threads
     queue: str = DEFAULT_QUEUE
     isolated: bool = False

@@ -140,13 +140,16 @@ class Counters(BaseModel):
     """The part of a branch's state that its children inherit and its join merges."""
 
     visits: dict[str, int] = Field(default_factory=dict)
-    rounds: dict[str, int] = Field(default_factory=dict)  # visits since a person last decided
-    decisions: int = 0
+    rounds: dict[str, int] = Field(default_factory=dict)  # visits since a person last decided, or a wait took a value
+    decisions: int = 0  # how often `rounds` has been restarted
     gate_results: dict[str, GateResult] = Field(default_factory=dict)
     editors: dict[str, list[str]] = Field(default_factory=dict)  # subject field to the actors who edited it
     edits: dict[str, dict[int, Edit]] = Field(default_factory=dict)  # by subject field and the request's seq
 
     def person_decided(self) -> None:
+        self.restart_rounds()
+
+    def restart_rounds(self) -> None:
         self.decisions += 1
         self.rounds = {}
 
@@ -442,6 +445,7 @@ class ThreadState:
     days: DayLedger | None = None  # without one, no daily budget applies
     limiter: Limiter | None = None  # only while the thread is locked
     unloaded: set[tuple[str, str]] = field(default_factory=set)  # phases and nodes with more parked branches
+    keeps_rounds_at: Collection[str] = ()  # for a replay: the places of waits that took their value under version 0.1
     changeset: Changeset = field(init=False)
     handover: Handover | None = field(default=None, init=False)  # from a claim in this changeset
     # The seldom changed columns of the thread's row as last committed, so that a commit can leave them out.

@@ -75,6 +75,8 @@ def _hand_over(state: ThreadState, branch: BranchRecord, delivery: DeliveryRecor
     delivery.step = branch.step
     state.changeset.deliveries[delivery.seq] = delivery
     state.current_step(branch).output_ref = delivery.patch_ref
+    if branch.place not in state.keeps_rounds_at:
+        branch.state.counters.restart_rounds()
     _end_wait(state, branch, Code.VALUE_ARRIVED(), by=by)
 
 

@@ -26,6 +26,7 @@ from workflow.models.threads import (
     Snapshot,
     Step,
     StoredStep,
+    TextChunk,
     Thread,
     Unsealed,
 )
@@ -55,6 +56,7 @@ __all__ = [
     "Step",
     "StoredSchedule",
     "StoredStep",
+    "TextChunk",
     "Thread",
     "Unsealed",
     "Upload",

@@ -302,6 +302,29 @@ class Snapshot(models.Model):
     mac = models.CharField(max_length=DIGEST_LENGTH)
 
 
+class TextChunk(models.Model):
+    """A part of a model's reply, stored while the model writes. It is content, and expires."""
+
+    pk = models.CompositePrimaryKey("thread", "number")
+    thread = models.ForeignKey(Thread, models.CASCADE, related_name="+", db_index=False)
+    number = models.IntegerField()
+    seq = models.IntegerField()  # of the thread's newest event at the time
+    node = models.TextField()
+    step = models.IntegerField()
+    call = models.IntegerField()
+    piece = models.IntegerField()  # its number within the call
+    draft = models.BooleanField()  # a gate may come after its node
+    body = models.BinaryField()  # UTF-8. An empty one voids the call's earlier chunks.
+    written_at = models.DateTimeField()
+    is_expired = models.BooleanField(default=False)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["thread", "call", "piece"], name="vidima_one_chunk_per_piece")]
+        indexes = [
+            models.Index(fields=["written_at"], condition=models.Q(is_expired=False), name="vidima_chunk_unexpired")
+        ]
+
+
 class Attempt(Spend):
     """One attempt at a visit. It holds no content: that is in the blobs that it refers to."""
 

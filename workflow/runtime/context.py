@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ParamSpec, TypedDict, TypeVar, Unpack, overload
 
 from pydantic_core import to_json
@@ -25,6 +25,7 @@ from workflow.machine.enums import Answer, Kind
 from workflow.machine.patches import visit_key
 from workflow.machine.wording import for_node
 from workflow.runtime.recorder import Recorder
+from workflow.runtime.streaming import TextStream
 
 T = TypeVar("T")
 P = ParamSpec("P")
@@ -38,6 +39,7 @@ class AskOptions(TypedDict, total=False):
     model: Models  # default: VIDIMA_MODEL
     history: Sequence[Message]  # these come between the system instructions and the prompt
     attachments: Sequence[Attachment]
+    stream: bool  # callers who follow the thread get the text while the model writes it
 
 
 class Context:
@@ -107,7 +109,7 @@ class Context:
     def ask(self, prompt: Prompt, values: Values, *, output: TypeForm[T], **options: Unpack[AskOptions]) -> T: ...
     def ask(self, prompt: Prompt, values: Values, *, output: Any = str, **options: Any) -> Any:
         """The model's answer, as text or as `output`. Raises `BadReply` for an unusable reply."""
-        return self._record(self._model_calls(prompt, values, output, **options))
+        return self._prepare_ask(prompt, values, output, **options)()
 
     @overload
     async def ask_async(self, prompt: Prompt, values: Values, **options: Unpack[AskOptions]) -> str: ...
@@ -117,7 +119,14 @@ class Context:
     ) -> T: ...
     async def ask_async(self, prompt: Prompt, values: Values, *, output: Any = str, **options: Any) -> Any:
         """`ask`, without blocking the node's other tasks."""
-        return await asyncio.to_thread(self._record, self._model_calls(prompt, values, output, **options))
+        return await asyncio.to_thread(self._prepare_ask(prompt, values, output, **options))
+
+    def _prepare_ask(
+        self, prompt: Prompt, values: Values, output: Any, *, stream: bool = False, **options: Any
+    ) -> Callable[[], Any]:
+        text = TextStream(self._store.write_chunk) if stream else None
+        calls = self._model_calls(prompt, values, output, text.add if text else None, **options)
+        return partial(self._record, calls, text)
 
     def charge(
         self,
@@ -158,11 +167,11 @@ class Context:
         )
         off_loop(lambda: self._recorder.charge(request, spent))
 
-    def _record(self, options: Sequence[PreparedCall[T]]) -> T:
+    def _record(self, options: Sequence[PreparedCall[T]], text: TextStream | None = None) -> T:
         """Make the first of these calls that the budget allows. `ask`, `call` and agents are built on it."""
         if not self._may_call:
             raise Fatal(_NO_CALLS)
-        return off_loop(lambda: self._recorder.call(options))
+        return off_loop(lambda: self._recorder.call(options, text))
 
     def _choices(self, prompt: Prompt, models: Models) -> list[tuple[Prompt, Model]]:
         """The prompt with each model that may answer it. A test or an eval may substitute others."""
@@ -173,6 +182,7 @@ class Context:
         prompt: Prompt,
         values: Values,
         output: Any,
+        on_text: Callable[[str], None] | None = None,
         *,
         model: Models = (),
         history: Sequence[Message] = (),
@@ -182,7 +192,8 @@ class Context:
             question = Message(role="user", text=prompt.render(values), attachments=tuple(attachments))
             return [*prompt.instructions(values), *history, question]
 
-        return [ModelCall(asked, messages(asked), each, output) for asked, each in self._choices(prompt, model)]
+        choices = self._choices(prompt, model)
+        return [ModelCall(asked, messages(asked), each, output, on_text=on_text) for asked, each in choices]
 
     def _was_edited(self, field: Field[Any]) -> bool:
         """Whether a reviewer has edited the field since a node last wrote it."""

@@ -198,7 +198,8 @@ class Flow(Generic[S]):
             raise self._builder.error(f"{name} needs `until`, or an Append field as `into`, or both.")
         wait = Wait(name, until)
         writes = self._builder.field_names(name, [into] if into else [])
-        self._builder.add(wait, NodeSpec(name=name, kind=NodeKind.WAIT, writes=writes))
+        limits = Limits(ends_only_by_value=until is None)
+        self._builder.add(wait, NodeSpec(name=name, kind=NodeKind.WAIT, writes=writes, limits=limits))
         return wait
 
     def chain(self, *nodes: Node) -> None:

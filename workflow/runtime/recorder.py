@@ -5,6 +5,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
+from contextlib import nullcontext
 from functools import cached_property
 from itertools import count
 from typing import Any, NamedTuple, NoReturn, TypeVar
@@ -29,6 +30,7 @@ from workflow.machine.steps import Failed, Fault, Job
 from workflow.machine.wording import for_node
 from workflow.runtime import failpoints
 from workflow.runtime.store import Store
+from workflow.runtime.streaming import TextStream
 
 T = TypeVar("T")
 
@@ -73,7 +75,7 @@ class Recorder:
         self._seen: Counter[bytes] = Counter()
         self._lock = threading.Lock()
 
-    def call(self, options: Sequence[PreparedCall[T]]) -> T:
+    def call(self, options: Sequence[PreparedCall[T]], text: TextStream | None = None) -> T:
         """Make the first of `options` that is affordable and available, unless an earlier attempt made any of them."""
         if self.deferral:
             raise Deferred
@@ -88,7 +90,9 @@ class Recorder:
             number = self._as_owner(lambda state, step: budgets.reuse(state, step, request, original))
             why_this_model = Code.CHOSEN_EARLIER() if index else ""
         else:
-            index, number, why_this_model, body = self._make_one_of(options, numbered)
+            index, number, why_this_model, body = self._make_one_of(options, numbered, text)
+        if text:
+            text.finish(number, body)
         if why_this_model:
             self._model_notes.append(Code.OTHER_MODEL(options[index].request.model, read(why_this_model)))
         if options[index].request.kind == MODEL:
@@ -178,13 +182,16 @@ class Recorder:
                 return index, call
         return None
 
-    def _make_one_of(self, options: Sequence[PreparedCall[Any]], numbered: list[tuple[CallRequest, int]]) -> _Made:
+    def _make_one_of(
+        self, options: Sequence[PreparedCall[Any]], numbered: list[tuple[CallRequest, int]], text: TextStream | None
+    ) -> _Made:
         """A model that is in an outage gives way to the next."""
         index, number, passed_over = self._reserve(numbered)
         waits_for: tuple[str, ...] = ()
         while True:
             try:
-                body = self._make(options[index], number, is_last=index == len(options) - 1)
+                with text.of_call(number) if text else nullcontext():
+                    body = self._make(options[index], number, is_last=index == len(options) - 1)
                 return _Made(index, number, passed_over, body)
             except ModelUnavailable as error:
                 if not (error.is_outage and self.store.outages and options[index].request.endpoint):

@@ -49,6 +49,9 @@ class Store(Protocol):
 
     def save_snapshot(self, field: str, body: bytes) -> None: ...
 
+    def write_chunk(self, call: int, piece: int, body: bytes) -> None:
+        """Store a part of a call's text for those who follow the thread. It is no part of the record."""
+
     def calls_of(self, steps: Collection[int]) -> list[CallRecord]: ...
 
     def nodes_of(self, steps: Collection[int]) -> dict[int, str]: ...

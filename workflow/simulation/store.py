@@ -152,6 +152,8 @@ class MemoryStore:
         self._unloaded: set[tuple[str, str]] = set()
         self._keyed: dict[tuple[str, str], DeliveryRecord] = {}  # by wait and key
         self.kept: defaultdict[str, dict[int, DeliveryRecord]] = defaultdict(dict)  # by wait and seq, oldest first
+        self.streamed: dict[int, bytes] = {}  # by call
+        self.keeps_rounds_at: Collection[str] = ()
         self.cache = StateCache()
         self._keys = _temporary_keys()
         # Indexes, so that no read grows with the thread.
@@ -170,6 +172,7 @@ class MemoryStore:
             state = ThreadState(
                 self.graph, deepcopy(self.transcript.thread), branches, self, self.keys, unloaded=self._unloaded
             )
+            state.keeps_rounds_at = self.keeps_rounds_at
             writer, self._blob_writer = self._blob_writer, None
             state.blob_writer = writer or state.blob_writer
             state.begin(self.now)
@@ -217,6 +220,9 @@ class MemoryStore:
 
     def save_snapshot(self, field: str, body: bytes) -> None:
         """No other process reads this thread, so `cache` is enough."""
+
+    def write_chunk(self, call: int, piece: int, body: bytes) -> None:
+        self.streamed[call] = self.streamed.get(call, b"") + body if body else b""
 
     def calls_of(self, steps: Collection[int]) -> list[CallRecord]:
         with self._lock:

@@ -13,6 +13,7 @@ from django.db.models import QuerySet
 from pydantic_core import from_json
 
 from workflow.definition.graph import Graph
+from workflow.definition.state import Append, State, encode_inputs
 from workflow.definition.stored_json import plain
 from workflow.errors import FlowError, Refused
 from workflow.machine import patches
@@ -252,6 +253,19 @@ def state_of(thread: Thread) -> dict[str, Any]:
     if thread.erased_at:
         return {}
     return _plain(Fold(patches.ROOT, stored_patches(thread.id, thread.input_ref, moves=moves_of(thread))).values)
+
+
+def typed_state(thread: Thread) -> State:
+    """As an instance of its flow's class."""
+    if thread.erased_at:
+        raise Refused(f"The content of thread {thread.id} was erased.")
+    flow = code_of(thread)
+    values = Fold(patches.ROOT, stored_patches(thread.id, thread.input_ref, moves=moves_of(thread))).values
+    # Fields that a deploy has added since the thread ended.
+    defaults = {name: each for name, each in flow.fields.items() if each.has_default or isinstance(each, Append)}
+    added = encode_inputs({name: each for name, each in defaults.items() if name not in values}, {})
+    state: State = flow.state({change.field: change.value for change in added} | values)
+    return state
 
 
 def state_before(thread: Thread, place: str, *, step: int | None = None) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 from django.urls import path
 
 from workflow.web import http, registry
-from workflow.web.views import actions, batches, dashboard, flows, schedules, threads
+from workflow.web.views import actions, batches, dashboard, flows, schedules, text, threads
 
 app_name = "vidima_workflow"
 
@@ -13,6 +13,7 @@ urlpatterns = [
     path("start/<str:name>/", actions.start, name="start"),
     path("threads/<uuid:thread_id>/", threads.thread, name="thread"),
     path("threads/<uuid:thread_id>/steps/<int:number>/", threads.step, name="step"),
+    path("threads/<uuid:thread_id>/text/", text.text_stream, name="text"),
     path("threads/<uuid:thread_id>/cancel/", actions.cancel, name="cancel"),
     path("threads/<uuid:thread_id>/retry/", actions.retry, name="retry"),
     path("threads/<uuid:thread_id>/budget/", actions.budget, name="budget"),

@@ -30,6 +30,7 @@ WHO_MAY = {
     "list_threads": READERS,
     "get_thread": READERS,
     "list_steps": READERS,
+    "follow_thread": READERS,
     "list_flows": READERS,
     "get_flow": READERS,
     "get_metrics": READERS | {"metadata_auditor"},

@@ -5,6 +5,7 @@ import pytest
 from playwright.sync_api import expect
 from pydantic import JsonValue
 
+import vidima
 from tests import harness
 from tests.vidima.api.callers import Caller
 from tests.vidima.api.test_access import WHO_MAY
@@ -39,6 +40,10 @@ values = ["{request.manifest_digest}"]
 [[operations]]
 include-operation-id = "cancel_thread"
 parameters = {{ "path.thread_id" = "{spare.id}" }}
+
+[[operations]]
+include-operation-id = "follow_thread"
+parameters = {{ "path.thread_id" = "{ended.id}" }}
 """
 
 
@@ -53,7 +58,9 @@ def test_schemathesis_finds_no_server_error_and_no_breach_of_the_schema(
     flow = Flow("inbox", Inbox)
     flow.chain(START, flow.wait("arrival", into=Inbox.anything), END)
     waiting, spare = harness.start(flow), harness.start(flow)
-    settings = SETTINGS.format(request=refunds.waiting(), waiting=waiting, spare=spare)
+    ended = harness.start(flow)  # the stream of a live thread would stay open
+    vidima.cancel(ended.id)
+    settings = SETTINGS.format(request=refunds.waiting(), waiting=waiting, spare=spare, ended=ended)
     (tmp_path / "schemathesis.toml").write_text(settings)
     command = [
         *(sys.executable, "-m", "schemathesis.cli", "run", f"{live_server.url}/api/v1/openapi.json"),

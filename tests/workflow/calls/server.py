@@ -8,6 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from tests.workflow.calls import wire
+from tests.workflow.calls.streams import Stream
 from tests.workflow.calls.wire import Say
 from vidima import Model
 
@@ -49,6 +50,8 @@ class Handler(BaseHTTPRequestHandler):
         reply = self.server.reply_to(Seen(self.path, headers, self.rfile.read(int(headers["content-length"])).decode()))
         if reply is HANG_UP:
             self.close_connection = True
+        elif isinstance(reply, Stream):
+            reply.send_to(self)
         elif isinstance(reply, Refuse):
             body = wire.error_for(self.path, reply.status, reply.message, reply.code)
             body["error"] |= {"details": reply.details} if reply.details else {}

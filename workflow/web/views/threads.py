@@ -33,6 +33,7 @@ from workflow.web.formatting import look_of
 from workflow.web.http import page_or_part
 from workflow.web.pagination import paginate
 from workflow.web.permissions import METADATA_AUDITOR, THREAD_READERS, open_content, requires
+from workflow.web.views import text
 
 # Shown instead of the thread's reason to users who may not read content.
 _CAUSES: dict[str, str] = {
@@ -67,13 +68,16 @@ def thread(request: HttpRequest, thread_id: UUID) -> HttpResponse:
     if gone := registry.gone_threads.render(request, thread_id):
         return HttpResponse(gone[0], status=410)
     seen = request.headers.get("Vidima-Seen")
-    if seen and seen in map(_revision, Thread.objects.filter(id=thread_id).only("seq", "revision")):
+    current = Thread.objects.filter(id=thread_id).only("seq", "revision", "status", "call_count")
+    if seen and any(seen == _revision(each, text.streaming_calls(each)) for each in current):
         return HttpResponse(status=204)
     thread, head = open_thread(request, thread_id, "summary")
     page = paginate(request, thread.steps.all(), ["number"])
+    streaming = text.streaming_calls(thread)
     context = {
         **head,
-        "revision": _revision(thread),
+        "revision": _revision(thread, streaming),
+        "writing": text.card(thread, streaming) if head["readable"] else None,
         "budget": None if thread.budget_nanos is None else from_nanos(thread.budget_nanos),
         "page": page,
         "steps": with_calls(thread, page.rows),
@@ -103,8 +107,8 @@ def standing_of(thread: Thread, *, readable: bool) -> str:
     return (readable and sentence(thread.reason)) or _CAUSES.get(thread.cause) or label(thread.cause)
 
 
-def _revision(thread: Thread) -> str:
-    return f"{thread.seq}.{thread.revision}"
+def _revision(thread: Thread, streaming_calls: list[int]) -> str:
+    return ".".join(map(str, [thread.seq, thread.revision, *streaming_calls]))
 
 
 def _thread_content(thread: Thread) -> dict[str, Any]:
