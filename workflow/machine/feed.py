@@ -15,7 +15,6 @@ EventKind = Literal[
     "reset",
     "thread.started",
     "thread.status",
-    "step.started",
     "step.finished",
     "gate.opened",
     "gate.decided",
@@ -24,7 +23,6 @@ EventKind = Literal[
 SHOWN = (
     Kind.THREAD_STARTED,
     Kind.THREAD_STATUS,
-    Kind.STEP_STARTED,
     Kind.STEP_FINISHED,
     Kind.GATE_OPENED,
     Kind.GATE_DECIDED,

@@ -36,11 +36,9 @@ def test_text_is_a_draft_before_a_gate_and_is_no_part_of_the_record():
     thread.decide()
     events = list(vidima.events(thread.id))
     assert [(each.kind, each.node, each.status or each.text) for each in events if each.node] == [
-        ("step.started", "write", "running"),
         ("text", "write", "Dear "),
         ("text", "write", "Ada\0\n"),
         ("step.finished", "write", "completed"),
-        ("step.started", "review", "running"),
         ("gate.opened", "review", ""),
         ("gate.decided", "review", "approved"),
         ("step.finished", "review", "completed"),

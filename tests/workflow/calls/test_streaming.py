@@ -20,7 +20,7 @@ def stored(count):
     return wait
 
 
-@pytest.mark.parametrize("name", [*MODELS.values(), "openai:gpt-5-mini", None])
+@pytest.mark.parametrize("name", [*MODELS.values(), "openai:gpt-5.4", None])
 def test_text_arrives_as_it_is_written_and_a_stream_that_stops_early_is_no_reply(server, name):
     server.will(Stream("Dear", stored(1), cut=True), Stream("Dear ", stored(2), "<think>Ada"))
     thread = run(letters(Model(name, max_tokens=100)))
