@@ -1,5 +1,6 @@
 """Each test runs the Python blocks of the page that it is named for, with what those blocks take for granted."""
 
+import asyncio
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from types import SimpleNamespace
@@ -27,6 +28,7 @@ from vidima.webhooks.delivery import new_secret, signed_headers
 from workflow.agents.tools import Parameters
 from workflow.config import Config
 from workflow.runtime.registry import add_flow
+from workflow.simulation.simulation import FREE
 
 
 def test_each_page_with_python_has_a_test_here():
@@ -279,6 +281,25 @@ def test_api(code):
     code.flow.chain(START, code.sign_off)
     code.flow.outcomes(code.sign_off, approved=END, rejected=END)
     assert code.flow.graph.gate("sign_off").allow_api
+
+
+def test_callers(code, transactional_db, monkeypatch, capsys):
+    class Chat(State):
+        question: Input[str]
+        answer: Replace[str]
+
+    monkeypatch.setattr(
+        "workflow.runtime.context.candidates", lambda _: [vidima.StandIn("m", lambda *_: "Sorry.", price=FREE)]
+    )
+    code.run("stream=True", flow=Flow("chat", Chat), Chat=Chat, REPLY=Prompt("reply", "{{ question }}", version="1"))
+    code.flow.chain(START, code.answer, END)
+    add_flow(code.flow)
+    monkeypatch.setattr("workflow.broker.wake", lambda *_: harness.work())
+    code.run("vidima.result")
+    assert capsys.readouterr().out == "completed\nSorry.\n"
+    code.run("async def show")
+    asyncio.run(code.show(code.thread_id))
+    assert capsys.readouterr().out.endswith("Sorry.\n")
 
 
 def test_webhooks(code):
