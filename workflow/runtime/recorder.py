@@ -175,9 +175,9 @@ class Recorder:
         if self.job.node.kind == NodeKind.NON_IDEMPOTENT:
             return None
         for index, (request, occurrence) in enumerate(numbered):
-            call = self._earlier.get((request.body, occurrence)) or self._earlier.get(
-                (request.earlier_body, occurrence)
-            )
+            call = self._earlier.get((request.body, occurrence))
+            if call is None and request.earlier_body:
+                call = self._earlier.get((request.earlier_body, occurrence))
             if call and call.status in (CallStatus.COMPLETED, CallStatus.REUSED):
                 return index, call
         return None
