@@ -161,7 +161,12 @@ def _entries(request: HttpRequest, thread: Thread, *, node: str | None, readable
     for step, calls in with_calls(thread, page.rows):
         entries.append(AttemptEntry(step.started_at, step, calls, error_message(texts.get(step.error_ref, ""))))
     # The sort is stable, so a move stays ahead of the step that the same commit began.
-    return {"page": page, "entries": sorted(entries, key=lambda entry: entry.at)}
+    return {"page": page, "entries": sorted(entries, key=lambda entry: (entry.at, not _is_thread_move(entry)))}
+
+
+def _is_thread_move(entry: object) -> bool:
+    """Its event is written after the withdrawals and edges that it causes, and is shown before them."""
+    return isinstance(entry, EventEntry) and entry.event.kind == Kind.THREAD_MOVED
 
 
 def _events_among(thread: Thread, page: Page[Step], steps: QuerySet[Step]) -> QuerySet[Event]:

@@ -47,10 +47,7 @@ def move_thread(state: ThreadState, plan: Plan, reason: str, *, by: Actor, authe
     thread, old, new = state.thread, state.graph, plan.graph
     reason_ref = state.changeset.put_blob(checked_comment(reason, needed_for="Moving"))
     place, carried = place_of_move(state), carried_gates(old, new, plan.changed)
-    branches, because = (
-        {branch.path: branch for branch in state.all_branches()},
-        Code.TEXT(f"its thread was moved to version {new.version}"),
-    )
+    branches = {branch.path: branch for branch in state.all_branches()}
 
     state.graph = new
     for branch in branches.values():
@@ -64,8 +61,8 @@ def move_thread(state: ThreadState, plan: Plan, reason: str, *, by: Actor, authe
         if branch.phase == Phase.REVIEW:
             gates.withdraw(state, branch, by=by)
         if branch.phase in (Phase.REVIEW, Phase.WAITING):
-            close_step(state, state.current_step(branch), StepStatus.WITHDRAWN, because, by=by)
-        transitions.move(state, branch, LABEL, node, Explanation(because), by=by)
+            close_step(state, state.current_step(branch), StepStatus.WITHDRAWN, Code.MOVED(new.version), by=by)
+        transitions.move(state, branch, LABEL, node, Explanation(), by=by)
 
     thread.facts = plan.facts
     ending = (thread.ending, thread.ending_cause, thread.ending_reason)

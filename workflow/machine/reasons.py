@@ -54,6 +54,7 @@ class Code(Enum):
     THREAD_CANCELLED = "thread_cancelled"
     THREAD_ENDING = "thread_ending"
     SIBLING_ENDED = "sibling_ended"
+    MOVED = "moved"
     PROBE_FOUND = "probe_found"
     HAPPENED = "happened"
     DID_NOT_HAPPEN = "did_not_happen"

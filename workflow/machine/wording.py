@@ -41,6 +41,7 @@ SENTENCES = {
     Code.THREAD_CANCELLED: "its thread was cancelled",
     Code.THREAD_ENDING: "its thread was ending",
     Code.SIBLING_ENDED: "another branch reached END",
+    Code.MOVED: "its thread was moved to version {0:d}",
     Code.PROBE_FOUND: "its probe found the effect",
     Code.HAPPENED: "an admin found that it happened",
     Code.DID_NOT_HAPPEN: "an admin found that it did not happen",

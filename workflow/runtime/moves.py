@@ -56,7 +56,7 @@ def plan_move(migrator: Migrator, state: ThreadState, patches: Sequence[StoredPa
 
 def describe(plan: Plan, state: ThreadState) -> list[str]:
     """What a plan does, in the same words for each thread that it does the same to."""
-    lines = []
+    lines, carried = [], carried_gates(state.graph, plan.graph, plan.changed)
     for branch in state.all_branches():
         node = plan.stays.get(branch.path) or plan.jumps[branch.path]
         if branch.path in plan.stays:
@@ -67,6 +67,10 @@ def describe(plan: Plan, state: ThreadState) -> list[str]:
         else:
             is_withdrawn = ", and its request is withdrawn" if branch.phase == Phase.REVIEW else ""
             lines.append(f"Goes from {branch.node} to {node}{is_withdrawn}.")
+        for gate, result in branch.state.counters.gate_results.items():
+            is_unused = any(effect.name not in result.used for effect in state.graph.unlocked_by(gate))
+            if result.outcome == Outcome.APPROVED and is_unused and gate not in carried:
+                lines.append(f"Its approval at {gate} does not carry over.")
     if names := [change.field for change in plan.changes if change.verb != Verb.UNSET]:
         lines.append(f"Sets {', '.join(names)}.")
     if names := [name for name in state.graph.fields if name not in plan.graph.fields]:
@@ -187,10 +191,15 @@ class _Positions:
             return stand
         results = sorted(branch.state.counters.gate_results.items(), key=lambda pair: -pair[1].opened)
         for gate in (gate for gate, result in results if result.outcome == Outcome.APPROVED):
-            back = self.migrator.same_node(gate) or self.migrator.declared.nodes.get(gate)
-            if back and back in self._level(branch) - {END} and not self._unapproved(branch, Stand(back)):
-                return Stand(back)
+            # Like a thread that still waits at the gate, it first takes any step that was inserted before it.
+            for back in (self.migrator.declared.nodes.get(gate), self.migrator.same_node(gate)):
+                if back and self._leads_to_gate(branch, back, gate) and not self._unapproved(branch, Stand(back)):
+                    return Stand(back)
         raise Refused(f"From {stand.node} it would reach {lacking} without approval. Map {branch.node} to its gate.")
+
+    def _leads_to_gate(self, branch: BranchRecord, node: str, gate: str) -> bool:
+        ahead, same = _ahead_of(self.new, Stand(node)), self.migrator.same_node(gate)
+        return node in self._level(branch) and (same in ahead if same else any(map(self.new.is_gate, ahead)))
 
     def _unapproved(self, branch: BranchRecord, stand: Stand) -> str | None:
         return next((effect.name for effect in self.guarded if self._ahead(branch, stand, effect) is None), None)

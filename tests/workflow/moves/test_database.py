@@ -122,7 +122,7 @@ def test_threads_are_moved_and_finish_without_the_old_code(command, monkeypatch,
     heads = [thread.head for thread in threads]
     planned = command("move", "refunds", "--from", "1", "--dry-run")
     assert "3: Goes from review to sanctions, and its request is withdrawn." in planned.output
-    assert "1: Goes from send_it to review." in planned.output
+    assert "1: Goes from send_it to sanctions. Its approval at review does not carry over." in planned.output
     assert [thread.head for thread in threads] == heads
 
     def die_in_the_third(point, state):
