@@ -21,7 +21,22 @@ from tests.harness import run
 from tests.workflow.agents.desk import TASK, WAITING, Job
 from tests.workflow.calls.server import Refuse
 from tests.workflow.calls.wire import Say
-from vidima import END, START, Agent, AgentState, Budget, Flow, Message, Price, Replace, ToolCall
+from vidima import (
+    END,
+    START,
+    Agent,
+    AgentState,
+    Append,
+    Budget,
+    Flow,
+    Input,
+    Local,
+    Message,
+    Patch,
+    Price,
+    Replace,
+    ToolCall,
+)
 from vidima.testing import REAL, InTurn, Scenario, check_recovery, run_flow
 from workflow.errors import FlowError, InvalidInput, Refused
 from workflow.store import blobs
@@ -258,6 +273,9 @@ def test_a_budget_limits_the_output_and_needs_a_price():
     assert for_real(desk(agent, budget=Budget(usd="1"), price=PRICE)).status == "completed"
     assert for_real(desk(agent)).status == "completed"
     assert [info.model_settings for _, info in model.seen] == [{"max_tokens": 4096}, None]
+    agent.model_settings = {"max_tokens": 7, "temperature": 0.5, "extra_headers": {"key": "secret"}}
+    [call] = for_real(desk(agent, budget=Budget(usd="0.001"), price=PRICE)).calls
+    assert call.settings == {"max_tokens": 7, "temperature": "0.5"}
 
 
 def test_a_failing_model_is_retried_and_a_fallback_model_answers():
@@ -275,6 +293,57 @@ def test_a_provider_may_not_call_an_mcp_server():
     thread = for_real(desk(pydantic_ai.Agent(Script("Done."), capabilities=[NativeTool(tool)])))
     assert (thread.status, thread.calls) == ("failed", [])
     assert "unapproved" in thread.content(thread.steps[-1].error_ref)
+
+
+def test_a_toolset_that_is_added_while_a_call_waits_does_not_stop_it(refund, ran):
+    agent = pydantic_ai.Agent(Script(REFUND, "Done."), tools=[refund])
+    thread = for_real(desk(agent), "refund")
+    agent.toolset(lambda ctx: FunctionToolset())
+    assert (thread.approve().status, len(ran)) == ("completed", 1)
+
+
+def test_each_item_of_a_map_has_a_run_of_its_own():
+    class Letters(AgentState):
+        names: Input[list[str]]
+        answer: Local[str]
+        answers: Append[str]
+
+    def respond(messages, info):
+        last = messages[-1].parts[-1]
+        return ModelResponse([TextPart(last.content) if len(messages) > 1 else ToolCallPart("sign", {})])
+
+    def sign(ctx: RunContext[str]):
+        return ctx.deps
+
+    flow = Flow("letters", Letters)
+    options = {"values": lambda s: {}, "answer": Letters.answer, "deps": lambda s: s.answer}
+    clerk = Agent(
+        flow, "clerk", TASK, pydantic_agent=pydantic_ai.Agent(FunctionModel(respond), tools=[sign]), **options
+    )
+
+    @flow.pure()
+    def split(state, ctx):
+        return Patch()
+
+    @flow.pure(writes=[Letters.answer])
+    def pick(state, ctx):
+        return Letters.answer.set(ctx.item(Letters.names))
+
+    @flow.pure(writes=[Letters.answers])
+    def keep(state, ctx):
+        return Letters.answers.add(state.answer)
+
+    @flow.pure()
+    def join(state, ctx):
+        return Patch()
+
+    flow.chain(START, split)
+    flow.map(split, over=Letters.names, to=pick, join=join)
+    flow.chain(pick, clerk.start)
+    clerk.then(keep)
+    flow.chain(keep, join, END)
+    thread = run_flow(flow, {"names": ["ada", "bo"]}, script={TASK: REAL, "sign": REAL})
+    assert thread.approve(item=1).approve(item=0).state.answers == ["ada", "bo"]
 
 
 def test_a_run_that_takes_another_path_when_it_is_rebuilt_calls_nothing(refund, ran):

@@ -30,9 +30,11 @@ from pydantic_ai.messages import InstructionPart, ToolReturn
 from pydantic_ai.models import Model, ModelRequestContext
 from pydantic_ai.models.wrapper import WrapperModel
 from pydantic_ai.native_tools import MCPServerTool
+from pydantic_ai.settings import merge_model_settings
 from pydantic_ai.tools import DeferredToolRequests, DeferredToolResults, ToolDefinition
 from pydantic_ai.toolsets import AbstractToolset, ExternalToolset, FunctionToolset, ToolsetTool, WrapperToolset
 from pydantic_ai.toolsets.external import TOOL_SCHEMA_VALIDATOR
+from pydantic_ai.toolsets.function import FunctionToolsetTool
 from pydantic_ai.usage import RunUsage
 from pydantic_core import to_json
 
@@ -45,6 +47,7 @@ from workflow.definition.codec import problems_in
 from workflow.definition.stored_json import Json
 from workflow.errors import Fatal, NotPerformed
 from workflow.runtime.context import Context
+from workflow.signing.canonical import sha256
 
 CONTEXT_KEY = "vidima"  # in `RunContext.metadata`, while a tool runs
 _OWN_TOOL_KINDS = ("tool-search", "capability-load")  # pydantic-ai's own tools, which change nothing but the run
@@ -92,7 +95,7 @@ class VidimaDurability(BaseDurabilityCapability[Any]):
             run = current.get()
             run.model = request_context.model
             if run.has_budget:  # a reservation needs a limit that the provider enforces
-                settings = request_context.model_settings or {}
+                settings = merge_model_settings(run.model.settings, request_context.model_settings) or {}
                 request_context.model_settings = {"max_tokens": default_max_tokens(run.model), **settings}
         return await super().prepare_model_request(ctx, request_context)
 
@@ -172,8 +175,10 @@ class Interception(AbstractCapability[Any]):
         numbers = count(1)
 
         def listed(leaf: AbstractToolset[Any]) -> AbstractToolset[Any]:
-            is_local = isinstance(leaf, FunctionToolset | ExternalToolset)
-            return leaf if is_local else _Listed(leaf, f"list_tools_{next(numbers)}")
+            if isinstance(leaf, FunctionToolset | ExternalToolset):
+                return leaf
+            # An id may come from a URL, which is not for the log.
+            return _Listed(leaf, f"list_tools_{sha256(leaf.id.encode())[:8] if leaf.id else next(numbers)}")
 
         return _Intercepted(toolset.visit_and_replace(listed), self.safe_tools)
 
@@ -329,7 +334,7 @@ class _Listed(WrapperToolset[Any]):
             try:
                 return await toolset.call_tool(name, values, ctx, real)
             except (ModelRetry, ToolFailed) as error:
-                if real.args_validator is TOOL_SCHEMA_VALIDATOR:  # a server's error does not say how far it got
+                if not isinstance(real, FunctionToolsetTool):  # a server's error does not say how far it got
                     raise error from ToolError(error.message)
                 raise
 

@@ -235,7 +235,8 @@ class PydanticLoop:
         run.answer(unit, Entry(unit=unit.name, result=result))
 
     def _pending_call(self, run: Run, call: ToolCall, ctx: Context) -> ToolUnit:
-        unit = run.pending()
+        while type(unit := run.pending()) is Unit:  # such as listing a toolset that was added since
+            self._run_other(run, unit, ctx)
         if isinstance(unit, Ended) and unit.error:
             raise unit.error
         if not (isinstance(unit, ToolUnit) and (unit.call.tool, unit.call.id) == (call.tool, call.id)):

@@ -24,14 +24,14 @@ from pydantic_ai.models import ModelRequestParameters
 from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.models.wrapper import WrapperModel
-from pydantic_ai.settings import ModelSettings
+from pydantic_ai.settings import ModelSettings, merge_model_settings
 from pydantic_core import from_json, to_json, to_jsonable_python
 
 from workflow.agents.pydantic_ai.run import Entry, Unit
 from workflow.calls.errors import ModelUnavailable
 from workflow.calls.messages import Attachment, Completion, Conversation, Message, ToolCall, ToolSchema
 from workflow.calls.model_call import UNFINISHED, ModelCall, Prompt
-from workflow.calls.models import Model
+from workflow.calls.models import Model, Settings
 from workflow.calls.price_table import list_price
 from workflow.calls.prices import Price, Tariff, worst_cost
 from workflow.calls.providers import failure_of, usage_of
@@ -87,12 +87,18 @@ class OwnModel(Model):
     """The model that the agent was built with."""
 
     def __init__(self, client: Client, unit: ModelUnit | None, price: Price | None) -> None:
-        limit = unit and ((unit.settings or {}).get("max_tokens") or default_max_tokens(client))
+        self._given: dict[str, Any] = dict(merge_model_settings(client.settings, unit.settings) or {}) if unit else {}
+        limit = unit and (self._given.get("max_tokens") or default_max_tokens(client))
         super().__init__(max_tokens=limit, price=price)
         self._unit, self._clients = unit, _candidates(client)
         # Set afterwards, since no SDK has to be loaded for this name.
         self._name = ",".join(f"{each.system}:{each.model_name}" for each in self._clients)
         self._base_url = self._clients[0].base_url
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Those that are sent. Others, such as headers, may hold secrets."""
+        return {name: self._given[name] for name in ("max_tokens", *Settings.__annotations__) if name in self._given}
 
     @property
     def price(self) -> Tariff | None:
