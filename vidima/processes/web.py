@@ -6,6 +6,7 @@ import socket
 from collections.abc import Callable
 from http.client import HTTPConnection, HTTPException
 
+from django.db import connections
 from django.http import HttpRequest, HttpResponse
 
 from vidima.processes.gateway import Application, Gateway, Receive, Scope, Send
@@ -45,6 +46,9 @@ def serve(listener: socket.socket, *, threads: int, proxy: str | None) -> None:
 
     gateway = Gateway(get_internal_wsgi_application(), threads=threads)
     run_deferred()
+    connections.close_all()  # this thread now runs only the event loop
+    # Connections inherit it. Without it, a response's body waits 40 ms for the client to acknowledge its headers.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
     class Server(uvicorn.Server):
         async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:

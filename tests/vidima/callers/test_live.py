@@ -1,8 +1,7 @@
-"""Under `vidima up`, with a model on loopback that writes each piece only once the last has been seen."""
+"""Real processes, with a model on loopback that writes each piece only once the last has been seen."""
 
 import json
 import re
-import sys
 import threading
 from pathlib import Path
 
@@ -11,7 +10,7 @@ import urllib3
 from playwright.sync_api import expect
 
 from tests.browser import sign_in
-from tests.installation import Process
+from tests.servers import accepts_connections, wait_until
 from tests.workflow.calls.server import ModelServer
 from tests.workflow.calls.streams import Stream
 from tests.workflow.web.people import PASSWORD
@@ -19,16 +18,19 @@ from tests.workflow.web.people import PASSWORD
 HERE = Path(__file__).parent
 
 
-def events_in(response):
-    for line in response:
+def serve(installation):
+    web = installation.spawn("web", "--port", 0, "--threads", 1)  # which an open stream must leave free
+    port = int(web.wait_for_output(r"port (\d+)\n")[1])
+    wait_until(lambda: accepts_connections(port), "the web process")
+    return web, f"http://127.0.0.1:{port}"
+
+
+def follow(site, thread_id, token, last=""):
+    url = f"{site}/api/v1/threads/{thread_id}/events"
+    headers = {"Authorization": f"Bearer {token}", "Last-Event-ID": last}
+    for line in urllib3.request("GET", url, headers=headers, preload_content=False, timeout=90):
         if line.startswith(b"data: "):
             yield json.loads(line.removeprefix(b"data: "))
-
-
-def lines_of(url, token, last=""):
-    headers = {"Authorization": f"Bearer {token}", "Last-Event-ID": last}
-    response = urllib3.request("GET", url, headers=headers, preload_content=False, timeout=90)
-    return (line for chunk in response.read_chunked() for line in chunk.splitlines())
 
 
 @pytest.mark.browser
@@ -42,16 +44,16 @@ def test_a_program_the_api_and_the_page_get_text_while_the_model_writes(installa
         installation.migrate()
         installation.run("user", "add", "otto", "--role", "operator", "--password-stdin", input=PASSWORD)
         token = installation.run("token", "add", "otto").stdout.strip()
-        up = installation.up()
-        program = Process([sys.executable, HERE / "follow.py"], installation.home / "log", env=installation.environment)
-        installation.processes.append(program)
+        for command in ("worker", "sweeper"):
+            installation.spawn(command)
+        program = installation.spawn_program(HERE / "follow.py")
+        web, site = serve(installation)
 
         thread_id = program.wait_for_output(r"started (\S+)\n")[1]
         program.wait_for_output("text 'Because '")
-        url = f"{installation.url}/api/v1/threads/{thread_id}/events"
-        stream = events_in(lines_of(url, token))
+        stream = follow(site, thread_id, token)
         first = next(event for event in stream if event["text"])
-        sign_in(page, f"{installation.url}/threads/{thread_id}/", "otto", PASSWORD)
+        sign_in(page, f"{site}/threads/{thread_id}/", "otto", PASSWORD)
         expect(page.locator("[data-call]")).to_have_text("Because ")
 
         first_seen.set()
@@ -59,13 +61,12 @@ def test_a_program_the_api_and_the_page_get_text_while_the_model_writes(installa
         expect(page.locator("[data-call]")).to_have_text("Because <i>so</i>")
         program.wait_for_output("text '<i>so</i>'")
 
-        up.child("web").terminate()  # it ends its streams and stops, and `up` starts another
-        assert list(stream) == []
+        assert (web.stop(), list(stream), web.stderr) == (0, [], "")
+        _, site = serve(installation)
         second_seen.set()
-        rest = list(events_in(lines_of(url, token, last=first["cursor"])))
+        rest = list(follow(site, thread_id, token, last=first["cursor"]))
         assert rest[0] == second and "".join(event["text"] for event in rest) == "<i>so</i>."
         assert rest[-1]["status"] == "completed"
 
         program.wait_for_output(re.escape("result Answer(text='Because <i>so</i>.')"))
         assert re.findall("text '(.*)'\n", program.stdout) == ["Because ", "<i>so</i>", "."]
-        assert "ended with status 0" in up.stderr and "ERROR" not in up.stderr
