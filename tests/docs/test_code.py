@@ -6,6 +6,7 @@ from decimal import Decimal
 from types import SimpleNamespace
 from unittest.mock import Mock
 
+import pydantic_ai
 import pytest
 from django.db import connection, models, transaction
 from django.test.utils import isolate_apps
@@ -199,6 +200,16 @@ def test_budgets(code, db):
     code.run("Budget(", Ticket=Ticket, vidima=SimpleNamespace(start=start))
     assert (code.flow.budget.usd, started[0].budget_nanos) == (Decimal("0.25"), 2 * 10**9)
 
+    flow = Flow("charging", Ticket)
+
+    @flow.recorded()
+    def ask(ticket, ctx):
+        code.run("ctx.charge", ctx=ctx)
+        return Patch()
+
+    flow.chain(START, ask, END)
+    assert run_flow(flow, {"text": "Why?"}).cost.model_input_tokens == 1200
+
 
 def test_agents(code):
     @code.tool(version="1")
@@ -213,6 +224,12 @@ def test_agents(code):
     code.run("def credit")
     offered = Parameters(code.credit).schema.parameters["properties"]
     assert (list(offered), offered["amount_usd"]["anyOf"][0]["maximum"]) == (["iban", "amount_usd"], 500)
+
+    def refund(payment_id: str, amount_usd: Decimal) -> str: ...
+
+    code.run("pydantic_agent=", support_agent=pydantic_ai.Agent(tools=[refund]))
+    thread = run_flow(code.flow, code.inputs, script={task: InTurn(code.asks, "Done."), "refund": "Paid."})
+    assert thread.approve().state.answer == "Done."
 
 
 def test_schedules(code):
