@@ -1,13 +1,14 @@
 """An async program with no Django of its own. It reconnects after every event."""
 
 import asyncio
+import sys
 from contextlib import aclosing
 
 import vidima
 
 
 async def main():
-    thread_id = await vidima.aio.start("chat", {"question": "Why?"})
+    thread_id = await vidima.aio.start("chat", {"question": sys.argv[1]})
     print("started", thread_id, flush=True)
     cursor = None
     while True:

@@ -2,7 +2,9 @@
 
 import json
 import re
+import sys
 import threading
+from copy import copy
 from pathlib import Path
 
 import pytest
@@ -46,8 +48,10 @@ def test_a_program_the_api_and_the_page_get_text_while_the_model_writes(installa
         token = installation.run("token", "add", "otto").stdout.strip()
         for command in ("worker", "sweeper"):
             installation.spawn(command)
-        program = installation.spawn_program(HERE / "follow.py")
         web, site = serve(installation)
+        caller = copy(installation)
+        caller.command = [sys.executable, HERE / "follow.py"]
+        program = caller.spawn("Why?")
 
         thread_id = program.wait_for_output(r"started (\S+)\n")[1]
         program.wait_for_output("text 'Because '")
