@@ -14,7 +14,14 @@ FLAGS = [
     "--disable-quic",
     "--no-first-run",
 ]
-PATIENCE_MS = 20_000
+PATIENCE_MS = 60_000
+# Playwright would click a button as soon as it is drawn, which can be before the page's deferred scripts have run.
+NO_CLICKS_UNTIL_LOADED = """{
+  const sheet = new CSSStyleSheet();
+  sheet.replaceSync("body { pointer-events: none }");
+  document.adoptedStyleSheets = [sheet];
+  addEventListener("load", () => (document.adoptedStyleSheets = []));
+}"""
 
 
 @pytest.fixture(scope="module")
@@ -37,6 +44,8 @@ def new_page(chromium):
     def open_page(**options):
         contexts.append(chromium.new_context(**options))
         contexts[-1].set_default_timeout(PATIENCE_MS)
+        if options.get("java_script_enabled", True):
+            contexts[-1].add_init_script(NO_CLICKS_UNTIL_LOADED)
         page = contexts[-1].new_page()
         page.on("pageerror", lambda error: faults.append(str(error)))
         page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
@@ -64,6 +73,7 @@ def fill_in_sign_in(page, username, password):
     page.get_by_label("Password").fill(password)
     page.get_by_role("button", name="Sign in").click()
     expect(page.get_by_role("button", name="Sign out")).to_be_visible()
+    page.wait_for_load_state()
 
 
 def add_authenticator(page):

@@ -1,7 +1,9 @@
 import gc
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
+from itertools import count
 
 import pytest
+from django.core.cache import cache
 
 from workflow import broker, config
 from workflow.runtime import failpoints
@@ -9,7 +11,7 @@ from workflow.runtime.registry import forget_added_flows
 from workflow.signing.keys import ensure_keys
 from workflow.store import clock
 
-pytest_plugins = ["tests.browser", "tests.workflow.web.people"]
+pytest_plugins = ["tests.browser", "tests.database", "tests.workflow.web.people"]
 
 gc.set_threshold(50_000)  # Django makes many short-lived objects, and the default of 700 collects very often
 
@@ -26,9 +28,17 @@ def _fresh_engine(monkeypatch):
     monkeypatch.setattr(clock, "shift", timedelta(0))
     monkeypatch.setattr(broker, "_quiet_until", 0.0)
     monkeypatch.setattr(failpoints, "hook", None)
+    cache.clear()  # of the counts that limit sign-ins and API calls
     ensure_keys()
     yield
     forget_added_flows()
+
+
+@pytest.fixture
+def slow_clock(monkeypatch):
+    """The engine's clock moves a little at each reading, so that no back-off ends because the machine stalled."""
+    start, readings = datetime.now(UTC), count()
+    monkeypatch.setattr(clock, "now", lambda: start + timedelta(microseconds=10 * next(readings)) + clock.shift)
 
 
 @pytest.fixture

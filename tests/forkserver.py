@@ -1,8 +1,9 @@
-"""Starts Python programs by forking a process that has already imported the libraries, which saves most of a start.
+"""Starts Python programs by forking a process that has already imported most modules, which saves most of a start.
 
-Each program is a real process with its own environment, folder and streams. It imports all of Vidima by itself.
+Each program is a real process with its own environment, folder and streams. It sets Django up by itself.
 """
 
+import atexit
 import gc
 import json
 import os
@@ -12,17 +13,25 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 from importlib import import_module
 from pathlib import Path
 
 import psutil
+from django.conf import settings
+from django.db import connections
 
-# Importing these reads no Django setting.
-LIBRARIES = """
+# Importing these reads no setting.
+MODULES = """
     celery.app.base celery.apps.worker celery.concurrency.prefork celery.contrib.django.task celery.worker.consumer
     click cryptography.hazmat.primitives.serialization cryptography.x509 django.contrib.admin django.core.management
     django.core.servers.basehttp django.db.migrations.executor django.db.models django.forms django.test
     django.views.generic fido2.server httpx2 jinja2 kombu.transport.redis psycopg pydantic_settings requests
+    django.contrib.auth.hashers django.contrib.auth.password_validation django.contrib.sessions.backends.db
+    django.core.management.commands.shell django.db.backends.postgresql.base django.db.backends.sqlite3.base
+    networkx prometheus_client regex rich.progress uvicorn
+    vidima.cli.base vidima.public workflow.drawing workflow.runtime.executor workflow.runtime.registry
+    workflow.signing.keys workflow.simulation.simulation
 """.split()  # noqa: SIM905
 
 
@@ -74,9 +83,10 @@ class ForkedProcess(psutil.Process):
 
 
 def _serve():
-    """Fork for each request until the tests end. The forked process runs its program and exits as Python would."""
-    for name in LIBRARIES:
+    """Fork for each request until the tests end. The forked process runs its program, and exits."""
+    for name in MODULES:
         import_module(name)
+    assert sys.modules["workflow.config"]._current is None, "Each program must read its own settings."
     gc.freeze()
     gc.set_threshold(50_000)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
@@ -88,7 +98,25 @@ def _serve():
                 os.close(descriptor)
         else:
             return
-    _run(**_fork_program(*descriptors))
+    request = _fork_program(*descriptors)
+    try:
+        _run(**request)
+    except SystemExit as exit:
+        if not isinstance(exit.code, int | None):
+            raise
+        _exit(exit.code or 0)
+    _exit(0)
+
+
+def _exit(status):
+    """As Python does, but without freeing each module, which would first copy the memory shared with the server."""
+    threading._shutdown()
+    atexit._run_exitfuncs()
+    sys.stdout.flush()
+    sys.stderr.flush()
+    if settings.configured:
+        connections.close_all()  # SQLite then removes its write-ahead log
+    os._exit(status)
 
 
 def _fork_program(channel, *streams):

@@ -42,7 +42,8 @@ def _fork_server():
 @cache
 def _template(*, on_postgres):
     """An installation on which `vidima migrate` has run, and nothing else."""
-    template = Installation(Path(_session.enter_context(tempfile.TemporaryDirectory(prefix="vidima-template-"))))
+    folder = _session.enter_context(tempfile.TemporaryDirectory(prefix="vidima-template-"))
+    template = Installation(Path(folder), _fork_server().popen)
     if on_postgres:
         template.environment["DATABASE_URL"] = _session.enter_context(postgres_database(POSTGRES_URL))
     template.run("migrate")
@@ -166,11 +167,25 @@ class Installation:
             assert not check or status == 0, process.stderr
             return subprocess.CompletedProcess(command, status, process.stdout, process.stderr)
 
-    def spawn(self, *args):
-        log = self.directory / f"{args[0]}-{len(self.processes)}"
-        process = Process([*self.command, *args], log, popen=self._popen, cwd=self.directory, env=self.environment)
+    def spawn(self, *args, lease=None):
+        """A sweeper's `lease` is how long it waits, after its start or an outage, before it expires any."""
+        log, environment = self.directory / f"{args[0]}-{len(self.processes)}", dict(self.environment)
+        if lease:
+            environment["VIDIMA_LEASE_SECONDS"] = str(lease)
+        elif args[0] == "sweeper":
+            environment.setdefault("VIDIMA_LEASE_SECONDS", "2")
+        process = Process([*self.command, *args], log, popen=self._popen, cwd=self.directory, env=environment)
         self.processes.append(process)
         return process
+
+    def crash(self, *processes):
+        """Kill them with their descendants, and skip the rest of their leases."""
+        pids = [member.pid for process in processes for member in process.family()]
+        for process in processes:
+            process.kill()
+        theirs = " OR ".join(f"worker LIKE '%:{pid}:%'" for pid in pids)
+        expire = "UPDATE vidima_workflow_branch SET due_at = CURRENT_TIMESTAMP"
+        self.query(f"{expire} WHERE phase = 'running' AND ({theirs}) RETURNING 1")
 
     def up(self, *args, command="up"):
         """Start everything on a free port, and set `url` once it answers."""
@@ -197,7 +212,9 @@ class Installation:
         """Rows straight from the database, for polling without the cost of a command."""
         url = self.environment.get("DATABASE_URL")
         with closing(psycopg.connect(url) if url else sqlite3.connect(self.home / "vidima.sqlite3", 60)) as database:
-            return database.execute(sql).fetchall()
+            rows = database.execute(sql).fetchall()
+            database.commit()
+            return rows
 
     def empty_broker(self):
         if self.redis:
@@ -208,7 +225,7 @@ class Installation:
     def wait_until_settled(self):
         """Wait until no thread is running."""
         running = "SELECT 1 FROM vidima_workflow_thread WHERE status = 'running'"
-        wait_until(lambda: not self.query(running), "threads to settle")
+        wait_until(lambda: not self.query(running), "threads to settle", every=0.1)
 
     def close(self):
         for process in self.processes:
@@ -219,6 +236,9 @@ class Installation:
 @pytest.fixture
 def installation(request, tmp_path):
     installation = Installation(tmp_path, _fork_server().popen)
+    # On a loaded machine, a healthy worker could lose a short lease, or come to the end of a time slice.
+    del installation.environment["VIDIMA_LEASE_SECONDS"]
+    installation.environment["VIDIMA_SLICE_SECONDS"] = "600"
     with ExitStack() as stack:
         if POSTGRES_URL:
             require("redis", request.config)

@@ -14,6 +14,8 @@ from urllib.parse import urlsplit
 import psycopg
 import redis
 
+_ports, _reservations = iter(range(20_000, 32_000)), []
+
 
 def wait_until(condition, what, *, seconds=90, every=0.05):
     """Return the first true value of `condition()`. `what` ends the sentence "Gave up waiting for"."""
@@ -25,8 +27,21 @@ def wait_until(condition, what, *, seconds=90, every=0.05):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    """A port that stays free: the system gives out none so low, and other test processes find it reserved."""
+    return next(filter(_reserve, _ports))
+
+
+def _reserve(port):
+    """Holds the UDP port of that number, until this process ends."""
+    reservation = socket.socket(type=socket.SOCK_DGRAM)
+    try:
+        reservation.bind(("127.0.0.1", port))
+        socket.create_server(("127.0.0.1", port)).close()
+    except OSError:
+        reservation.close()
+        return False
+    _reservations.append(reservation)
+    return True
 
 
 def accepts_connections(port):

@@ -32,6 +32,7 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     config.addinivalue_line("markers", "postgres: needs DATABASE_URL to name a PostgreSQL server")
     config.addinivalue_line("markers", "sqlite: needs SQLite, or is slow and would show nothing more on PostgreSQL")
+    config.addinivalue_line("markers", "each_database: runs on PostgreSQL too, though its module is marked sqlite")
     config.addinivalue_line("markers", "redis: needs redis-server on PATH")
     config.addinivalue_line("markers", "browser: needs chromium on PATH")
 
@@ -55,13 +56,11 @@ def _spread_process_tests(items):
 
 
 def _belongs_in_run(item, config):
-    if POSTGRES_URL and item.get_closest_marker("sqlite"):
+    marks = {mark.name for mark in item.iter_markers()}
+    if POSTGRES_URL and "sqlite" in marks and not marks & {"postgres", "each_database"}:
         return False
-    return not config.getoption("--database-only") or (
-        DATABASE_FIXTURES.intersection(item.fixturenames)
-        or item.get_closest_marker("django_db")
-        or item.get_closest_marker("postgres")
-    )
+    uses_database = DATABASE_FIXTURES.intersection(item.fixturenames) or marks & {"django_db", "postgres"}
+    return uses_database or not config.getoption("--database-only")
 
 
 @pytest.hookimpl(tryfirst=True)

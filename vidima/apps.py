@@ -46,13 +46,13 @@ def _record_migrations_atomically(plan: list[tuple[Any, bool]] | None = None, **
     Django commits such a migration first and records it afterwards. If it was killed in between, it would fail when
     run again.
     """
-    from django.db.migrations import RunPython
+    from django.db.migrations import RunSQL
+
+    class RunDeferredSQL(RunSQL):  # RunPython would build every model again, which doubles the time of `migrate`
+        def database_forwards(self, app_label: str, schema_editor: Any, from_state: Any, to_state: Any) -> None:
+            while schema_editor.deferred_sql:
+                schema_editor.execute(schema_editor.deferred_sql.pop(0), None)
 
     for migration, is_backwards in plan or ():
         if migration.app_label.partition("_")[0] == "vidima" and not is_backwards:
-            migration.operations = [*migration.operations, RunPython(_run_deferred_sql)]
-
-
-def _run_deferred_sql(_: Any, editor: Any) -> None:
-    while editor.deferred_sql:
-        editor.execute(editor.deferred_sql.pop(0), None)
+            migration.operations = [*migration.operations, RunDeferredSQL("")]

@@ -18,6 +18,8 @@ from workflow.machine.chain import INSTALLATION
 from workflow.models import Event
 from workflow.web.permissions import roles_of
 
+pytestmark = pytest.mark.sqlite
+
 
 @pytest.fixture(autouse=True)
 def _no_earlier_attempts():

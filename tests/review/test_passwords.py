@@ -19,7 +19,7 @@ from vidima.models import Token
 from workflow.machine.enums import PROGRAM
 
 NEW = "another long password"
-pytestmark = pytest.mark.django_db(transaction=True)
+pytestmark = [pytest.mark.django_db(transaction=True), pytest.mark.sqlite]
 
 
 def by_an_admin(user):

@@ -31,7 +31,11 @@ from vidima.settings import openid_provider
 from workflow.store import clock
 from workflow.web.permissions import roles_of
 
-pytestmark = [pytest.mark.django_db(transaction=True), pytest.mark.filterwarnings("ignore::DeprecationWarning")]
+pytestmark = [
+    pytest.mark.django_db(transaction=True),
+    pytest.mark.filterwarnings("ignore::DeprecationWarning"),
+    pytest.mark.sqlite,
+]
 
 
 class Provider:
@@ -102,6 +106,7 @@ def without(name):
     return lambda answer: {key: value for key, value in answer.items() if key != name}
 
 
+@pytest.mark.each_database
 def test_roles_follow_the_providers_groups_at_each_sign_in(provider):
     for groups, roles in [(["leads", "other"], {"reviewer", "admin"}), ("cn=support,o=acme", {"reviewer"})]:
         provider.knows(groups=groups)
@@ -180,6 +185,7 @@ def test_user_info_about_someone_else_signs_nobody_in(provider, sam, client):
 
 
 @pytest.mark.parametrize("moved", [False, True])
+@pytest.mark.each_database
 def test_an_account_stored_without_its_issuer_is_upgraded(provider, settings, sam, moved):
     Identity.objects.all().delete()
     SocialAccount.objects.update(uid="u-1")
@@ -223,6 +229,7 @@ def test_signing_in_straight_after_a_reset_at_the_provider_does_not_hide_it(prov
     assert (SignedIn(provider).statuses(), sam.statuses()) == (IN, OUT)
 
 
+@pytest.mark.each_database
 def test_the_sweeper_asks_about_people_who_are_away(provider, sam):
     provider.knows(groups=[])
     clock.shift += timedelta(minutes=10)
@@ -259,6 +266,7 @@ def test_groups_that_come_only_in_the_id_token_are_followed(provider, groups, se
     assert sam.statuses(after_minutes=15) == statuses
 
 
+@pytest.mark.each_database
 def test_requests_that_come_together_ask_once_and_all_get_the_answer(provider, sam):
     def call(_):
         try:

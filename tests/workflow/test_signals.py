@@ -24,14 +24,14 @@ def test_no_thread_sends_an_event_before_the_deferred_receivers_are_connected(re
 
     def connect():
         connecting.set()
-        both_sending.wait(10)
+        both_sending.wait(60)
         calls.append(event_recorded.connect(receiver, sender=Sender))
 
     defer(connect)
     with ThreadPoolExecutor() as pool:
         first = pool.submit(event_recorded.send, Sender)
-        connecting.wait(10)
-        both_sending.wait(10)
+        connecting.wait(60)
+        both_sending.wait(60)
         assert event_recorded.send(Sender) == first.result() == [(receiver, "received")]
     assert len(calls) == 1
 

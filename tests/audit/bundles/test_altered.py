@@ -13,6 +13,8 @@ from tests.audit.bundles.zips import files_of, signed_again, zipped
 from workflow.errors import Unverified
 from workflow.signing.keys import Keyring, keyring
 
+pytestmark = pytest.mark.sqlite
+
 
 def fault_of(path):
     with pytest.raises(Unverified) as raised:

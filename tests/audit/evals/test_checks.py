@@ -7,6 +7,8 @@ import pytest
 from audit.evals.checks import BUILT_IN
 from tests.harness import run
 
+pytestmark = pytest.mark.sqlite
+
 REFUND = {"text": "We refund it.", "refund_usd": "45", "citations": ["help/fees"]}
 FAULTS = {
     "wrong_outcome": (REFUND, {"reply": REFUND | {"refund_usd": "450"}}, 'reply.refund_usd is "450" instead of "45"'),

@@ -12,6 +12,8 @@ from audit.models import EvalResult, EvalRun
 from tests.harness import run
 from vidima import END, START, Flow, Input, Replace, State
 
+pytestmark = pytest.mark.sqlite
+
 
 @pytest.fixture
 def compare(desk, vidima):

@@ -55,6 +55,7 @@ def test_a_comparison_of_runs_that_do_not_exist_is_not_found(person, client_of, 
 
 
 @pytest.mark.browser
+@pytest.mark.sqlite
 def test_the_demos_two_runs_differ_and_the_comparison_shows_how(live_server, service, person, page):
     for sample in TICKETS:
         thread = run(support, **sample.values)

@@ -23,6 +23,7 @@ def url(name, *args):
 
 
 @pytest.mark.browser
+@pytest.mark.sqlite
 def test_an_auditor_downloads_a_bundle_and_verifies_the_database(live_server, page, person):
     thread = finished()
     person("iris", "auditor")
@@ -40,6 +41,7 @@ def test_an_auditor_downloads_a_bundle_and_verifies_the_database(live_server, pa
 
 
 @pytest.mark.browser
+@pytest.mark.sqlite
 def test_an_admin_erases_and_the_thread_says_so(live_server, page, person):
     thread = finished()
     person("max", "admin")

@@ -15,6 +15,8 @@ from vidima.examples.support import policy
 from workflow.models import Blob, Event, Thread
 from workflow.runtime.registry import add_flow
 
+pytestmark = pytest.mark.sqlite
+
 CHATTY = """
 from vidima import END, START, Flow, Patch, State
 

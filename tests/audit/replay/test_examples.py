@@ -9,6 +9,8 @@ from vidima import start
 from vidima.examples import demo
 from vidima.examples.services import client
 
+pytestmark = pytest.mark.sqlite
+
 
 @pytest.mark.parametrize(
     ("example", "samples"), list(zip(demo.FLOWS, (demo.TICKETS, demo.DISPUTES, demo.RELEASES), strict=True))

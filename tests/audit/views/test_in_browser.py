@@ -7,7 +7,7 @@ from workflow.models import Call
 from workflow.money import from_nanos
 from workflow.text import dollars
 
-pytestmark = pytest.mark.browser
+pytestmark = [pytest.mark.browser, pytest.mark.sqlite]
 
 
 @pytest.fixture

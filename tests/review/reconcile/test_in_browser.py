@@ -9,7 +9,7 @@ from tests.workflow.machine.effects import around
 from tests.workflow.web.people import PASSWORD
 from vidima import Fatal
 
-pytestmark = pytest.mark.browser
+pytestmark = [pytest.mark.browser, pytest.mark.sqlite]
 
 
 @pytest.fixture

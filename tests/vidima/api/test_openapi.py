@@ -74,6 +74,7 @@ def test_schemathesis_finds_no_server_error_and_no_breach_of_the_schema(
 
 
 @pytest.mark.browser
+@pytest.mark.sqlite
 def test_the_reference_page_shows_every_operation_and_loads_nothing_from_elsewhere(live_server, page):
     loaded = []
     page.on("response", lambda response: loaded.append((response.url.startswith(live_server.url), response.ok)))

@@ -10,6 +10,8 @@ from vidima.examples import demo
 from vidima.examples.services import client
 from workflow.models import Event, Thread
 
+pytestmark = pytest.mark.sqlite
+
 
 @pytest.mark.django_db(transaction=True)
 def test_seeding_shows_every_kind_of_ticket_and_can_be_repeated(service, configure, person, monkeypatch):

@@ -5,7 +5,7 @@ from vidima.examples.agent import flow
 from vidima.examples.demo import DISPUTES
 from vidima.examples.services import client
 
-pytestmark = [pytest.mark.django_db, pytest.mark.usefixtures("service")]
+pytestmark = [pytest.mark.django_db, pytest.mark.usefixtures("service"), pytest.mark.sqlite]
 
 CINEMA, TRAM, GARAGE = (sample.values for sample in DISPUTES)
 

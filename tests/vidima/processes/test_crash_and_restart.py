@@ -29,10 +29,11 @@ def test_everything_is_killed_mid_run_and_while_a_gate_waits(installation, journ
         journal.wait_for(f"in_{node}", node)
     before = installation.show(at_gate)
 
-    up.kill()
+    installation.crash(up)
     journal.release()
     assert journal.runs("queued") == {}
     installation.up()
+    installation.spawn("sweeper")  # that of `up` first waits for a whole lease
     installation.wait_until_settled()
 
     status = {thread["id"]: thread["status"] for thread in installation.threads()}

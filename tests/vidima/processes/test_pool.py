@@ -85,7 +85,7 @@ def test_isolating_a_node_needs_no_new_version():
 
 def test_by_default_a_hundred_steps_share_a_few_processes_and_connections(installation, neighbours):
     installation.environment["VIDIMA_ISOLATED_PROCESSES"] = "3"
-    installation.spawn("worker")
+    installation.spawn("worker", lease=12)
     crowd = [("look_up", f"crowd{number}", "query") for number in range(120)]
     neighbours.start(*crowd, ("pay", "pay1"), ("pay", "pay2"), ("alone", "alone"), held=True)
 
@@ -162,17 +162,20 @@ def test_a_shared_process_with_a_stuck_node_finishes_its_other_steps_and_is_repl
 
 @pytest.mark.sqlite
 def test_a_sites_own_prefork_worker_loses_stuck_nodes_and_drains_too(installation, neighbours):
-    installation.spawn("sweeper")
+    sweeper = installation.spawn("sweeper")
     installation.command = [sys.executable, "-m"]
     installation.environment["DJANGO_SETTINGS_MODULE"] = "vidima.settings"
     (installation.directory / "own.py").write_text(
         "import celery, django\ndjango.setup()\nfrom vidima.celery import app"
     )
-    own = installation.spawn("celery", "-A", "own", "worker", "--concurrency", 2, "--queues", "vidima,vidima.bulk")
+    options = "--concurrency", 2, "--queues", "vidima,vidima.bulk"
+    own = installation.spawn("celery", "-A", "own", "worker", *options, lease=3)
     neighbours.start(("quick_pay", "block", "block"), ("quick_look_up", "freeze", "freeze"))
-    neighbours.start(("pay", "pay"), held=True)
     wait_until(lambda: neighbours.attempts["freeze"] == ["crashed", "completed"], "the second attempt")
     wait_until_ended(neighbours.pids["block"][0])
+    installation.wait_until_settled()
+    sweeper.kill()  # or a stall could cost the payment its short lease
+    neighbours.start(("pay", "pay"), held=True)
 
     own.signal_all(signal.SIGTERM)
     wait_until(lambda: "starts no other" in own.stderr, "the worker to hear of it")

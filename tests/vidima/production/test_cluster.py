@@ -32,7 +32,6 @@ PATH = {"price": 1, "look_up": 1, "pay": 1, "notify": 1}
 def cluster(production):
     environment = production.environment
     environment["VIDIMA_WEBHOOK_NETWORKS"] = "127.0.0.1/32"
-    environment["VIDIMA_LEASE_SECONDS"] = "6"
     if broker := os.environ.get("TEST_BROKER_URL"):
         environment["CELERY_BROKER_URL"] = broker
     if pooler := os.environ.get("TEST_PGBOUNCER"):
@@ -69,8 +68,7 @@ def test_losing_one_web_process_one_worker_and_one_sweeper_loses_and_repeats_not
         wait_until(lambda: len(receiver.posts) >= 9, "the second worker to finish the rest of them")
         delivered = "SELECT 1 FROM vidima_message WHERE standing = 'delivered'"
         wait_until(lambda: len(cluster.query(delivered)) == 9, "their webhooks to be noted")
-        for process in (*doomed, lost_web.process):
-            process.kill()
+        cluster.crash(*doomed, lost_web.process)
         journal.release()
 
         ids = [start(web, name)["id"] for name in names]

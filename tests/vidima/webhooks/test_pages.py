@@ -42,6 +42,7 @@ def test_each_change_is_on_the_chain_without_its_secrets(admin, receiver):
 
 
 @pytest.mark.browser
+@pytest.mark.sqlite
 def test_an_admin_adds_a_webhook_sees_it_fail_and_sends_again(live_server, page, person, receiver):
     person("ada", "admin")
     sign_in(page, f"{live_server.url}/webhooks/", "ada", PASSWORD)

@@ -40,6 +40,8 @@ from workflow.errors import Refused
 from workflow.machine.state import Counters
 from workflow.store.queries import register
 
+pytestmark = pytest.mark.sqlite
+
 LONG = "1234567.123456789012345678901"
 ran = []
 
@@ -363,7 +365,7 @@ def test_an_edit_that_the_release_stored_unchecked_is_checked_before_it_runs(mon
 def test_a_deploy_may_not_change_how_the_arguments_of_an_effect_read(db, approval):
     start(desk(taking(Line), approval=approval))
     with pytest.raises(FlowError, match="still version 1"):
-        register(desk(taking(Credit | None), approval=approval))
+        register(desk(taking(list[Line]), approval=approval))
 
 
 def test_the_edit_form_takes_the_named_argument_alone(transactional_db, server, person, client_of):

@@ -22,6 +22,8 @@ from workflow.machine.transitions import move
 from workflow.store.transaction import change
 from workflow.web.views.threads import picture_of
 
+pytestmark = pytest.mark.sqlite
+
 LOW_RISK = {"risk": lambda job: Risk(p_error=0, harm_usd="1", review_usd="5"), "auto_approve_low_risk": True}
 
 

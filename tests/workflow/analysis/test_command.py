@@ -7,6 +7,8 @@ from click.testing import CliRunner
 
 from vidima.cli import main
 
+pytestmark = pytest.mark.sqlite
+
 PAYOUT = str(Path(__file__).parents[2] / "vidima" / "processes" / "flows" / "payout.py")
 
 

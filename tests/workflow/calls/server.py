@@ -1,6 +1,7 @@
 """A model server on loopback that speaks all three providers' formats, and the fixtures that aim every SDK at it."""
 
 import json
+import sys
 import threading
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -115,6 +116,8 @@ def server(monkeypatch, configure):
             monkeypatch.setenv(name, value)
         configure(model="small", model_url=f"{server.url}/v1", model_price="1,2")
         yield server
+    if providers := sys.modules.get("workflow.calls.providers"):
+        providers._accepted_dialects.clear()  # a later server may get the same port
 
 
 @pytest.fixture(params=MODELS)

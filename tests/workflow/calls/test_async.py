@@ -45,7 +45,7 @@ def opened():
     found = []
 
     def note(connection, **_):
-        if threading.current_thread().name not in ("MainThread", "vidima-heartbeat"):
+        if threading.current_thread().name not in ("MainThread", "vidima-leases"):
             found.append(connection)
 
     pool.close_idle(0)

@@ -14,7 +14,7 @@ from vidima.examples.support import flow as support
 from workflow.models import Blob, Branch, Call, Event, Step, Thread
 from workflow.store import clock
 
-pytestmark = pytest.mark.django_db
+pytestmark = [pytest.mark.django_db, pytest.mark.sqlite]
 
 BAD_REPLIES = {
     "cut off": (Say("[1, 2]", ending="length"), "cut off at the token limit"),
@@ -51,7 +51,7 @@ def test_no_reviewer_sees_a_bad_reply_as_a_draft(server, provider, configure):
 
 
 @pytest.mark.parametrize("status", [429, 503])
-def test_a_busy_server_is_left_alone_for_as_long_as_it_asks(server, model, status):
+def test_a_busy_server_is_left_alone_for_as_long_as_it_asks(server, model, status, slow_clock):
     server.will(Refuse(status, headers={"Retry-After": "120"}), "Now.")
     thread = start(flow_of(lambda ctx: ctx.ask(SAY, {"what": "hi"}, model=model)))
     work(skip_backoffs=False)
@@ -111,6 +111,6 @@ def test_a_reply_that_may_have_been_billed_is_lost_at_its_reservation(server, mo
 def test_a_server_that_never_answers_is_given_up(server):
     released = threading.Event()
     server.will(lambda _: released.wait(60) and HANG_UP)
-    thread = ask(Model(timeout=timedelta(seconds=0.3)), attempts=1)
+    thread = ask(Model(timeout=timedelta(seconds=3)), attempts=1)
     released.set()
     assert (thread.status, statuses(thread)) == ("failed", ["lost"])

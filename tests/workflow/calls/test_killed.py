@@ -14,7 +14,7 @@ def kill_and_finish(installation, server, flow):
     worker = installation.spawn("worker", "--workers", 1)
     thread = installation.start(flow, {"models": list(MODELS.values())})
     wait_until((installation.directory / "standing").exists, "the worker to get there")
-    worker.kill()
+    installation.crash(worker)
     seen_before = len(server.seen)
     installation.spawn("worker", "--workers", 1)
     installation.spawn("sweeper")

@@ -26,7 +26,7 @@ from workflow.models import Branch, Call, Outage, Step
 from workflow.store import clock, outages
 from workflow.store.outages import DatabaseOutages, current_outages
 
-pytestmark = pytest.mark.django_db
+pytestmark = [pytest.mark.django_db, pytest.mark.usefixtures("slow_clock")]
 
 PRICE = Price(input="1", output="1")
 FIRST, SECOND = Model(MODELS["openai"]), Model(MODELS["anthropic"])
@@ -67,7 +67,7 @@ def test_threads_live_through_an_outage_with_a_few_probes(server):
     assert len(server.seen) - 8 <= 10
     assert Step.objects.count() <= 8 + 8 + 10  # a thread that finds the model still paused makes no step
     assert {call.cost_nanos for call in Call.objects.filter(status="failed")} == {0}
-    assert all(replays_alike(thread, flow) for thread in threads)
+    assert [replay(transcript_of(thread.id), flow).difference for thread in threads] == [None] * 8
 
 
 def test_a_waiting_thread_is_running_and_says_what_it_waits_for(server, operator):

@@ -3,7 +3,7 @@ import pytest
 from tests.harness import run
 from vidima.examples.patterns import chain, evaluator, orchestrator, routing, sections, voting
 
-pytestmark = pytest.mark.django_db
+pytestmark = [pytest.mark.django_db, pytest.mark.sqlite]
 
 
 def test_a_chain_asks_again_or_stops_at_its_checks(server):

@@ -14,6 +14,8 @@ from tests.workflow.calls.flows import flow_of
 from vidima import Fatal, Prompt
 from workflow.calls import rendering
 
+pytestmark = pytest.mark.sqlite
+
 
 class Size(Enum):
     LARGE = "large"

@@ -11,7 +11,7 @@ from tests.workflow.calls.wire import Say
 from vidima import Attachment, FlowError, Message, Model, Prompt
 from workflow.store import blobs
 
-pytestmark = pytest.mark.django_db
+pytestmark = [pytest.mark.django_db, pytest.mark.sqlite]
 
 
 class City(BaseModel):
@@ -90,6 +90,7 @@ def test_a_self_hosted_server_gets_its_own_key_and_a_limit_that_it_reads(server,
     assert default.headers["authorization"] == "Bearer for-the-default-server"
 
 
+@pytest.mark.each_database
 @pytest.mark.parametrize("text", ["nul \0 inside", "half a pair \ud83d"])
 def test_whatever_a_server_calls_its_model_can_be_stored(server, text):
     server.will(Say(text, model=text * 100))

@@ -14,7 +14,7 @@ from tests.harness import ADA, run, work
 from vidima import END, START, Append, Choice, Flow, Input, Patch, Replace, Risk, State, tool
 from workflow.actions import retry_thread
 
-pytestmark = pytest.mark.django_db
+pytestmark = [pytest.mark.django_db, pytest.mark.sqlite]
 
 
 @dataclass(slots=True)

@@ -14,7 +14,7 @@ from workflow.signing.keys import keyring
 from workflow.store.transaction import change
 from workflow.worker import drive_thread
 
-pytestmark = pytest.mark.django_db
+pytestmark = [pytest.mark.django_db, pytest.mark.usefixtures("slow_clock")]
 
 HELD, DOWN = "waiting_for_reconciliation", OSError("down")
 

@@ -39,7 +39,7 @@ from workflow.models import Branch, Permit
 from workflow.runtime import registry
 from workflow.store import limits
 
-pytestmark = pytest.mark.django_db
+pytestmark = [pytest.mark.django_db, pytest.mark.usefixtures("slow_clock")]
 
 SECOND = timedelta(seconds=1)
 ONE = Limit("one", at_once=1)

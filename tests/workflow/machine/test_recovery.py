@@ -247,7 +247,7 @@ def test_retry_in_runs_a_node_again_unless_an_outcome_is_unknown(kind, script, s
     assert len(set(case.keys)) == 1
 
 
-def test_a_thread_waits_for_retry_in_without_a_worker():
+def test_a_thread_waits_for_retry_in_without_a_worker(slow_clock):
     thread = start(around("non_idempotent", THROTTLED).flow)
     work(skip_backoffs=False)
     assert (thread.status, thread.reason) == ("running", "act was not performed, and asked to be tried again in 2 s.")

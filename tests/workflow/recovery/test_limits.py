@@ -12,7 +12,7 @@ def test_limits_hold_across_workers_and_a_killed_holder_frees_its_permit(install
     calls.touch()
     stage.hold("slow", "pay")
     for _ in range(2):
-        installation.spawn("worker", "--workers", 3)
+        installation.spawn("worker", "--workers", 3, lease=16)  # which the killed payment's permit lasts for
     installation.spawn("sweeper")
     first = stage.start(
         ("limited.non_idempotent", {"name": "killed", "vendor": "v0"}),

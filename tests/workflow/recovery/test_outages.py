@@ -7,6 +7,7 @@ from tests.workflow.recovery.acts import APPROVE_ALL
 from tests.workflow.recovery.conftest import Stage
 
 ONCE_EACH = {"price": 1, "look_up": 1, "pay": 1, "notify": 1}
+HAS_SWEPT = "SELECT 1 FROM pg_stat_activity WHERE query LIKE 'SELECT MIN(free_at)%' AND state = 'idle'"
 
 
 def test_a_broker_emptied_after_a_start_and_after_an_approval_loses_nothing(installation, stage):
@@ -53,14 +54,15 @@ def test_the_database_crashes_during_a_step_and_again_during_recovery(installati
         stage = Stage(installation)
         installation.run("migrate")
         stage.hold("orphan", "look_up")
-        doomed = installation.spawn("worker", "--workers", 1)
-        sweeper = installation.spawn("sweeper")
+        doomed = installation.spawn("worker", "--workers", 1, lease=2)
         (orphan,) = stage.payouts("orphan").values()
         stage.wait_for("orphan", "look_up")
         stage.hold("paying", "pay")
-        survivor = installation.spawn("worker", "--workers", 2)
+        survivor = installation.spawn("worker", "--workers", 2, lease=2)
         (paying,) = stage.payouts("paying").values()
         stage.wait_for("paying", "pay")
+        sweeper = installation.spawn("sweeper", lease=14)  # the time that the survivor gets to report after an outage
+        wait_until(lambda: installation.query(HAS_SWEPT), "the first sweep")
 
         database.crash()
         doomed.kill()

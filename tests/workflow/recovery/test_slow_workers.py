@@ -23,8 +23,8 @@ def test_a_hung_node_times_out_by_its_class_while_a_healthy_one_outlasts_three_l
     for kind in AFTER_A_TIMEOUT:
         stage.hold(kind, "act")
     stage.hold("healthy", "pay")
-    installation.spawn("worker", "--pool", pool, "--workers", 6)
-    installation.spawn("sweeper")
+    installation.spawn("worker", "--pool", pool, "--workers", 6, lease=2)
+    installation.spawn("sweeper", lease=600)  # so it expires none, even if the machine stalls
     hung = stage.start(("payout", {"name": "healthy"}), *((f"hang.{kind}", {"name": kind}) for kind in AFTER_A_TIMEOUT))
     healthy = hung.pop("healthy")
 
@@ -70,8 +70,7 @@ def between_writes(installation):
 def test_a_worker_paused_past_its_lease_is_replaced_and_changes_nothing_when_it_wakes(installation, stage):
     stage.hold("safe", "notify")
     stage.hold("unsafe", "pay")
-    paused = installation.spawn("worker", "--workers", 2)
-    installation.spawn("sweeper")
+    paused = installation.spawn("worker", "--workers", 2, lease=3)
     safe, unsafe = stage.payouts("safe", "unsafe").values()
     stage.wait_for("safe", "notify")
     stage.wait_for("unsafe", "pay")
@@ -79,6 +78,7 @@ def test_a_worker_paused_past_its_lease_is_replaced_and_changes_nothing_when_it_
     with between_writes(installation):
         paused.signal_all(signal.SIGSTOP)
     stage.release()
+    installation.spawn("sweeper")
     installation.spawn("worker", "--workers", 1)
     installation.wait_until_settled()
     assert (safe.status, unsafe.status) == ("completed", "waiting_for_reconciliation")
@@ -99,7 +99,7 @@ def test_a_worker_paused_past_its_lease_is_replaced_and_changes_nothing_when_it_
 def test_a_worker_frozen_with_a_threads_lock_loses_it(installation, stage):
     (thread,) = stage.payouts("a").values()
     (installation.directory / "freeze").touch()
-    frozen = installation.spawn("worker", "--workers", 1)
+    frozen = installation.spawn("worker", "--workers", 1, lease=3)
     wait_until((installation.directory / "frozen").exists, "the worker to freeze")
 
     installation.spawn("worker", "--workers", 1)

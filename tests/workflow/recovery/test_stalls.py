@@ -69,7 +69,7 @@ def test_the_sweeper_recovers_other_threads_while_one_is_locked(installation, st
     stage.wait_for("locked", "look_up")
     (free,) = stage.payouts("free").values()
     stage.wait_for("free", "look_up")
-    doomed.kill()
+    installation.crash(doomed)
     stage.release()
 
     with psycopg.connect(installation.environment["DATABASE_URL"]) as other:
@@ -101,7 +101,6 @@ def test_an_approved_effect_runs_while_every_slot_is_busy(installation, stage):
 
 def test_a_worker_takes_an_approval_first_then_by_priority_and_only_from_its_queues(installation, stage):
     installation.environment["VIDIMA_FLOWS"] += f",{FLOWS / 'erp.py'}"
-    installation.environment["VIDIMA_SLICE_SECONDS"] = "600"  # so that the held thread keeps the slot
     installation.spawn("worker", "--workers", 1, "--queues", "default")
     stage.payouts("approved", needs_review=True)
     installation.wait_until_settled()

@@ -16,6 +16,8 @@ from vidima.examples.patterns import voting
 from workflow import tracing
 from workflow.tracing.spans import _of_model_call, exporter, step_context
 
+pytestmark = pytest.mark.sqlite
+
 with_database = pytest.mark.django_db(transaction=True)
 
 
@@ -150,7 +152,6 @@ def test_a_dead_collector_changes_nothing(server, trace_with):
     exporter().flush()
 
 
-@pytest.mark.sqlite
 def test_a_trace_outlives_a_killed_worker(installation, server, collector):
     installation.use_flows(Path(__file__).parents[1] / "calls" / "killed.py")
     installation.environment |= server.environment
@@ -159,7 +160,7 @@ def test_a_trace_outlives_a_killed_worker(installation, server, collector):
     first = installation.spawn("worker", "--workers", 1)
     thread = installation.start("three", {"models": [MODELS["openai"]] * 3})
     wait_until(lambda: len(collector.spans) == 2 and (installation.directory / "standing").exists(), "two calls")
-    first.kill()
+    installation.crash(first)
     installation.spawn("worker", "--workers", 1)
     installation.spawn("sweeper")
     wait_until(lambda: len(collector.spans) == 8, "five calls, two attempts and the thread")

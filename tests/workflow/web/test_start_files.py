@@ -13,6 +13,8 @@ from workflow.calls.messages import Attachment
 from workflow.models import Thread
 from workflow.runtime.registry import add_flow
 
+pytestmark = pytest.mark.sqlite
+
 BINARY = bytes(range(256))
 
 

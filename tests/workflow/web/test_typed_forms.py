@@ -13,6 +13,8 @@ from pydantic import BaseModel, Field, model_validator
 
 from workflow.web.forms.typed import Entry, TypedForm
 
+pytestmark = pytest.mark.sqlite
+
 
 class Tier(Enum):
     FREE = 1

@@ -1,0 +1,68 @@
+"""The database of the tests that run in this process: emptying it between them, and letting go of it at the end."""
+
+import threading
+
+import pytest
+from django.core.signals import request_finished, request_started
+from django.db import DEFAULT_DB_ALIAS, connection, transaction
+from django.dispatch import receiver
+from django.test import TransactionTestCase
+
+from audit.log.triggers import triggers
+from tests.servers import wait_until
+from tests.tampering import tampering
+from workflow.store import routines
+from workflow.store.commits import store_routines
+from workflow.store.pool import pool
+from workflow.store.restores import mark_file
+
+FILLED_BY_MIGRATE = {"auth_permission", "django_content_type", "django_migrations"}
+USED_TABLES = """
+SELECT relname FROM pg_class
+WHERE relkind = 'r' AND relnamespace = 'public'::regnamespace AND pg_relation_size(oid) > 0
+"""
+OTHER_SESSIONS = "FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()"
+
+_serving = set()  # the live server's threads that are in a request
+
+
+@receiver(request_started)
+def _note_request(environ=(), **_):
+    if "SERVER_SOFTWARE" in environ:
+        _serving.add(threading.current_thread())
+
+
+@receiver(request_finished)
+def _note_response(**_):
+    _serving.discard(threading.current_thread())
+
+
+@pytest.fixture(scope="session")
+def django_db_setup(django_db_setup, django_db_blocker):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(TransactionTestCase, "_fixture_teardown", lambda _: empty_database())
+        yield
+    if connection.vendor == "postgresql":
+        # Threads that have outlived their tests may still be connected, and the database could not be dropped.
+        with django_db_blocker.unblock(), connection.cursor() as cursor:
+            cursor.execute(f"SELECT pg_terminate_backend(pid) {OTHER_SESSIONS} AND backend_type = 'client backend'")
+
+
+def empty_database():
+    """Like `flush`, which takes several times as long: it empties unused tables too, and makes each permission anew."""
+    # A page's last poll can outlast its browser. It would write to the next test's tables, or deadlock with this.
+    wait_until(lambda: not any(thread.is_alive() for thread in _serving.copy()), "the live server's last requests")
+    pool.close_idle(0)
+    if connection.vendor == "postgresql":
+        # Not DELETE, after which the order of rows would depend on when the table was last vacuumed.
+        with tampering(connection), connection.cursor() as cursor:
+            if used := {name for (name,) in cursor.execute(USED_TABLES).fetchall()} - FILLED_BY_MIGRATE:
+                cursor.execute(f"TRUNCATE {', '.join(sorted(used))} CASCADE")
+    else:
+        with tampering(connection), connection.cursor() as cursor:
+            for name in set(connection.introspection.table_names(cursor)) - FILLED_BY_MIGRATE:
+                cursor.execute(f'DELETE FROM "{name}"')
+    with transaction.atomic():
+        if routines.damaged(expected := [*store_routines(), *triggers()], DEFAULT_DB_ALIAS):
+            routines.install(expected, DEFAULT_DB_ALIAS)
+    mark_file().unlink(missing_ok=True)
