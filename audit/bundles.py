@@ -3,7 +3,7 @@
 import hashlib
 import json
 from base64 import b64encode
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
@@ -20,7 +20,7 @@ from audit.events import Signer
 from audit.log import sealer
 from audit.log.checkpoints import Checkpoint, checkpoint_files, read_checkpoint, verified_checkpoint
 from audit.log.sealer import seal
-from audit.models import Leaf
+from audit.models import Leaf, Tombstone
 from audit.retention import unexpired_thread
 from audit.verifier import bundle as files
 from audit.verifier.bundle import content_name, verify_bundle
@@ -67,66 +67,104 @@ def export_bundle(
         raise Refused(f"{out} is not an ordinary file.")
     try:
         with atomic_write(out) as draft:
-            seal(thread.id)
-            with within(f"thread {thread.id}"), snapshot():
-                leaf = Leaf.objects.filter(chain=thread.id).order_by("seq").last()
-                if (current := unexpired_thread(thread.id)).erased_at != thread.erased_at:
-                    raise Refused("This thread was erased a moment ago. Export it again.")
-                if leaf is None or leaf.seq < thread.seq:
-                    raise Unverified("its newest events are missing, or are neither sealed nor waiting to be")
-                _write_bundle(draft, current, leaf, signer, content=content, kept=kept)
+            with within(f"thread {thread.id}"):
+                sealed = _seal_with_children(thread)
+                with snapshot():
+                    if any(unexpired_thread(each.id).erased_at != each.erased_at for each in sealed):
+                        raise Refused("This thread was erased a moment ago. Export it again.")
+                    leaves = {leaf.chain: leaf for leaf in sealed.values()}
+                    _write_bundle(draft, thread, leaves, signer, content=content, kept=kept)
             draft.flush()
             envelope = verify_bundle(Path(draft.name), keyring().trusted, name=f"thread {thread.id}").envelope
             signed = {"key": signer_of(envelope), "manifest": message_digest(payload_of(envelope)).hex()}
             with installation_chain() as chain:
                 refuse_retired_keys([envelope])
                 kind = CONTENT_EXPORTED if content else AuditKind.METADATA_EXPORTED
-                chain.append(kind, signer.by, {"page": "bundle", "thread": str(thread.id), **signed})
+                for each in sealed:
+                    chain.append(kind, signer.by, {"page": "bundle", "thread": str(each.id), **signed})
     except Unverified as fault:
         raise Refused(f"No bundle was made, because the history does not verify: {fault}.") from fault
     except OSError as error:
         raise Refused(f"Cannot write {out}: {error.strerror}.") from error
 
 
+def _seal_with_children(top: Thread) -> dict[Thread, Leaf]:
+    """A child is sealed after its parent, so its leaf covers every event that its parent's names."""
+    threads, leaves = [top], {}
+    for thread in threads:
+        seal(thread.id)
+        leaf = Leaf.objects.filter(chain=thread.id).order_by("seq").last()
+        if leaf is None or leaf.seq < thread.seq:
+            unexpired_thread(thread.id)
+            raise Unverified("its newest events are missing, or are neither sealed nor waiting to be")
+        leaves[thread] = leaf
+        threads += [child for child in Thread.objects.filter(parent_id=thread.id) if child not in leaves]
+    return leaves
+
+
 def _write_bundle(
-    out: IO[bytes], thread: Thread, leaf: Leaf, signer: Signer, *, content: bool, kept: Sequence[Path]
+    out: IO[bytes], thread: Thread, leaves: Mapping[UUID, Leaf], signer: Signer, *, content: bool, kept: Sequence[Path]
 ) -> None:
-    """Write the thread's events up to `leaf`. Call inside a snapshot."""
+    """Write the thread, and those below it, each up to its leaf. Call inside a snapshot."""
     keys = keyring()
     note = sealer.stored_checkpoint() or ""
-    checkpoint = verified_checkpoint(note, keys.trusted)
-    earlier = [definition.graph for definition in thread.earlier_definitions.values()]
-    history = ThreadHistory(thread.id, keys.trusted, thread.definition.graph, earlier)
+    write = partial(_write_thread, signer=signer, checkpoint=verified_checkpoint(note, keys.trusted), content=content)
     with ZipFile(out, "w") as zip_file:
         bundle = _Bundle(zip_file)
-        bundle.add(files.FLOW, [files.line_of(history.gates.graph.structure)])
-        if earlier:
-            bundle.add(files.EARLIER_FLOWS, (files.line_of(graph.structure) for graph in earlier))
-        bundle.add(files.EVENTS, _event_lines(leaf, history))
-        envelopes = (event.data.get("envelope") for event in _events(leaf))
-        bundle.add(files.DECISIONS, map(files.line_of, filter(None, envelopes)))
-        bundle.add(files.CONTENT_INDEX, _add_content(bundle, history) if content else [])
         bundle.add(files.CHECKPOINT, [note.encode()])
-        bundle.add(files.PROOFS, [files.line_of(_proofs(leaf, checkpoint, kept, keys.trusted))])
-
-        thread.seq, thread.head = leaf.seq, leaf.head
-        manifest = ChainWriter(thread, clock.now()).statement(
-            "bundle",
-            signer.by,
-            role=signer.role,
-            authenticated=signer.authenticated,
-            format=files.BUNDLE_FORMAT,
-            seq=leaf.seq,
-            content=content,
-        )
-        report = _render_report(history, _events(leaf), manifest, checkpoint, keys.key_id)
-        bundle.add(files.REPORT, (piece.encode(errors="backslashreplace") for piece in report))
+        manifest, children = write(bundle, leaves[thread.id], kept=kept)
+        lines: list[dict[str, Any]] = []
+        for child in children:
+            if child not in leaves:
+                if not Tombstone.objects.filter(chain=child).exists():
+                    raise Unverified(f"its child, thread {child}, is missing")
+                lines.append({"chain": str(child), "expired": True})
+                continue
+            folder = _Bundle(zip_file, files.child_folder(child))
+            stated, below = write(folder, leaves[child], kept=())
+            lines.append(
+                {name: stated[name] for name in ("chain", "seq", "head", "content")} | {"files": folder.listing}
+            )
+            children += below
+        if lines:
+            bundle.add(files.CHILDREN, map(files.line_of, lines))
         bundle.put(files.MANIFEST, files.line_of(sign({**manifest, "files": bundle.listing}, keys)))
 
 
+def _write_thread(
+    bundle: "_Bundle", leaf: Leaf, *, signer: Signer, checkpoint: Checkpoint, content: bool, kept: Sequence[Path]
+) -> tuple[Statement, list[UUID]]:
+    """Returns its manifest, without the list of files, and its children."""
+    keys, thread = keyring(), unexpired_thread(leaf.chain)
+    earlier = [definition.graph for definition in thread.earlier_definitions.values()]
+    history = ThreadHistory(thread.id, keys.trusted, thread.definition.graph, earlier)
+    bundle.add(files.FLOW, [files.line_of(history.gates.graph.structure)])
+    if earlier:
+        bundle.add(files.EARLIER_FLOWS, (files.line_of(graph.structure) for graph in earlier))
+    bundle.add(files.EVENTS, _event_lines(leaf, history))
+    envelopes = (event.data.get("envelope") for event in _events(leaf))
+    bundle.add(files.DECISIONS, map(files.line_of, filter(None, envelopes)))
+    bundle.add(files.CONTENT_INDEX, _add_content(bundle, history) if content else [])
+    bundle.add(files.PROOFS, [files.line_of(_proofs(leaf, checkpoint, kept, keys.trusted))])
+
+    thread.seq, thread.head = leaf.seq, leaf.head
+    manifest = ChainWriter(thread, clock.now()).statement(
+        "bundle",
+        signer.by,
+        role=signer.role,
+        authenticated=signer.authenticated,
+        format=files.BUNDLE_FORMAT,
+        seq=leaf.seq,
+        content=content,
+    )
+    report = _render_report(history, _events(leaf), manifest, checkpoint, keys.key_id, is_child=bool(bundle.folder))
+    bundle.add(files.REPORT, (piece.encode(errors="backslashreplace") for piece in report))
+    return manifest, [UUID(child) for child in history.links.started]
+
+
 class _Bundle:
-    def __init__(self, zip_file: ZipFile) -> None:
-        self._zip = zip_file
+    def __init__(self, zip_file: ZipFile, folder: str = "") -> None:
+        self._zip, self.folder = zip_file, folder
         self._date = clock.now().timetuple()[:6]
         self.listing: dict[str, dict[str, Any]] = {}
 
@@ -144,7 +182,7 @@ class _Bundle:
         self._zip.writestr(self._entry(name), data)
 
     def _entry(self, name: str) -> ZipInfo:
-        entry = ZipInfo(name, self._date)
+        entry = ZipInfo(self.folder + name, self._date)
         entry.compress_type = ZIP_DEFLATED
         return entry
 
@@ -192,7 +230,13 @@ class Shown(NamedTuple):
 
 
 def _render_report(
-    history: ThreadHistory, events: Iterable[EventRecord], manifest: Statement, checkpoint: Checkpoint, key_id: str
+    history: ThreadHistory,
+    events: Iterable[EventRecord],
+    manifest: Statement,
+    checkpoint: Checkpoint,
+    key_id: str,
+    *,
+    is_child: bool,
 ) -> Iterator[str]:
     """Render from events and blobs, never from rows. Streams, so a long thread is not held in memory."""
     jinja = Environment(loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined)
@@ -204,6 +248,7 @@ def _render_report(
         manifest=manifest,
         checkpoint=checkpoint,
         key_id=key_id,
+        is_child=is_child,
         max_depth=MAX_SHOWN_DEPTH,
         references=references,
         shown=partial(_shown, history, blobs.reader(history.chain), included=manifest["content"]),

@@ -23,21 +23,22 @@ from workflow.calls.model_call import PreparedCall, Prompt
 from workflow.calls.models import Model
 from workflow.calls.prices import Price
 from workflow.definition.graph import EFFECTS, END, Change, NodeKind
-from workflow.definition.state import encode_inputs
+from workflow.definition.state import Patch, encode_inputs
 from workflow.definition.stored_json import labelled, split_unset, tag_of, with_unset
 from workflow.errors import InvalidInput, OverBudget, Refused, Unverified
-from workflow.machine import budgets, effects, gates, lifecycle, limits, waits
+from workflow.machine import budgets, children, effects, gates, lifecycle, limits, messages, waits
 from workflow.machine.attempts import owner
 from workflow.machine.budgets import MODEL, CallRequest, CallResult
 from workflow.machine.chain import EventRecord
-from workflow.machine.enums import Actor, Answer, CallStatus, JobKind, Kind, Outcome, Phase, StepStatus
+from workflow.machine.enums import Actor, Answer, CallStatus, JobKind, Kind, Outcome, Phase, Status, StepStatus
 from workflow.machine.moves import Position
-from workflow.machine.patches import path_of, unpack
+from workflow.machine.patches import ROOT, Fold, path_of, unpack
 from workflow.machine.reasons import Code, code_of
-from workflow.machine.state import BranchRecord, CallRecord, StepRecord, ThreadState
+from workflow.machine.state import BranchRecord, CallRecord, SharedBudget, StepRecord, ThreadState, Use
 from workflow.machine.steps import Done, Failed, Fault, Job, Result, Worker
 from workflow.machine.wording import sentence
-from workflow.models import Call, Event, Step
+from workflow.models import Call, Event, Step, Thread
+from workflow.runtime.children import FlowCall
 from workflow.runtime.executor import drive
 from workflow.runtime.flow import Flow
 from workflow.signing.envelopes import unverified_statement
@@ -54,7 +55,7 @@ from workflow.simulation.simulation import (
 )
 from workflow.simulation.store import Edge, MemoryStore, Transcript, budget_of
 from workflow.store.blobs import stored_bodies
-from workflow.store.queries import load_state, records, thread_uuid
+from workflow.store.queries import load_state, records, stored_patches, thread_uuid
 
 ABSENT: Any = object()
 MAX_SHOWN_CHARACTERS = 160
@@ -103,6 +104,7 @@ def replay(original: Transcript, flow: Flow[Any]) -> Replay:
     thread = original.thread
     try:
         timeline = Timeline(Playback(flow, new_store(flow, id=thread.id, now=thread.created_at), original))
+        timeline.transcript.thread.depth = thread.depth
         by = Actor(thread.started_by, thread.started_by_name)
         if move := next((each for each in reversed(original.events) if each.kind == Kind.THREAD_MOVED), None):
             if gone := timeline.resume(move):
@@ -141,12 +143,28 @@ def transcript_of(thread_id: UUID | str) -> Transcript:
         calls = records(CallRecord, Call.objects.filter(thread_id=id).order_by("number"))
         events = records(EventRecord, Event.objects.filter(chain=id).order_by("seq"))
         try:
-            blobs = stored_bodies(id)
+            blobs, child_values = stored_bodies(id), dict(_child_values(events))
         except Unverified as fault:
             raise damaged(id, fault) from None
     return Transcript(
-        thread, {each.number: each for each in steps}, {each.number: each for each in calls}, events, blobs
+        thread,
+        {each.number: each for each in steps},
+        {each.number: each for each in calls},
+        events,
+        blobs,
+        child_values,
     )
+
+
+def _child_values(events: list[EventRecord]) -> Iterator[tuple[UUID, dict[str, Any]]]:
+    """Without what undo nodes wrote later. A child that is erased is left out."""
+    for data in (event.data for event in events if event.kind == Kind.CHILD_ENDED):
+        completed = (
+            Thread.objects.filter(id=data["child"], erased_at=None) if data["status"] == Status.COMPLETED else ()
+        )
+        for child in completed:
+            patches = (patch for patch in stored_patches(child.id, child.input_ref) if patch.step <= data["steps"])
+            yield child.id, Fold(ROOT, patches).values
 
 
 def damaged(thread_id: UUID, fault: Unverified) -> Unreadable:
@@ -206,6 +224,16 @@ class Playback(SimulatedExecutor):
             return None
         return recorded_patch(self.flow, self.original.changes(attempt))
 
+    def stand_in(self, job: Job, *arguments: Any) -> Patch | None:
+        """`into` runs on the child's recorded state. If that has been erased, its recorded result is used."""
+        child, node = job.state.visit.child, self.flow.nodes[job.node.name]
+        if child is None or not isinstance(node, FlowCall):
+            return None
+        if child.id in self.original.child_values:
+            self.store.child_states[child.id] = partial(node.flow.state, self.original.child_values[child.id])
+            return None
+        return recorded_patch(self.flow, self.original.changes(self.attempt) if self.attempt else [])
+
     def substitute(self, prompt: Prompt, model: Model) -> tuple[Prompt, Model]:
         call = self._asked.get(prompt.name)
         rates = (call.price or {}) if call else {"input": "0", "output": "0"}
@@ -253,6 +281,17 @@ def _record_call(job: Job, call: CallRecord, state: ThreadState) -> None:
     budgets.settle(state, reserved.number, spent)
 
 
+class _RecordedBudgets:
+    """The thread's own budget, less what its children had spent when they ended."""
+
+    def __init__(self, store: MemoryStore) -> None:
+        self._store = store
+        self.spent: dict[str, Use] = {}  # by child
+
+    def read(self, *, lock: bool) -> list[SharedBudget]:
+        return [SharedBudget(self._store.transcript.thread.limits, Use().plus(*self.spent.values()))]
+
+
 class Timeline(Simulation):
     """Replays the events in order. The clock is fixed: requests expire and waits end where the record says."""
 
@@ -265,7 +304,11 @@ class Timeline(Simulation):
         self._events = {event.seq: event for event in self.original.events}
         self._unclaimed: defaultdict[tuple[str, str], deque[StepRecord]] = defaultdict(deque)
         self._admitted = 0  # the number of the last step admitted
+        self._ended_before_retry: set[int] = set()
         self._claimed: dict[str, tuple[Worker, Job]] = {}
+        self._starts = {each.data["step"] for each in self.original.events if each.kind == Kind.CHILD_STARTED}
+        self._budgets = _RecordedBudgets(self.store)
+        self.store.shared_budgets = self._budgets if self._starts else None
         self._resumed_at = 0  # the seq of the last event that is taken from the record, and not replayed
 
     def resume(self, move: EventRecord) -> str | None:
@@ -277,6 +320,11 @@ class Timeline(Simulation):
         self.transcript.blobs.update(self.original.blobs)
         self.act(partial(resume_at_move, self.original, move, position, self.flow))
         self._resumed_at, self._admitted = move.seq, move.data["steps"]
+        for branch in (branch for branch in position.branches if branch.state.visit.child and branch.step):
+            if self.transcript.steps[branch.step or 0].status == StepStatus.WAITING:
+                self._expect_into(self.original.steps[branch.step or 0], branch.node)
+        ended = (event.data for event in self.original.events[: move.seq] if event.kind == Kind.CHILD_ENDED)
+        self._budgets.spent = {data["child"]: Use(**data["spent"]) for data in ended}
         return None
 
     def play(self) -> None:
@@ -296,10 +344,11 @@ class Timeline(Simulation):
         events = self.original.events
         retry = next((event for event in events[after:] if event.kind == Kind.THREAD_RETRIED), None)
         ended = (
-            (event.data["number"] for event in events[: retry.seq] if event.kind == Kind.STEP_FINISHED)
+            {event.data["number"] for event in events[: retry.seq] if event.kind == Kind.STEP_FINISHED}
             if retry
-            else self.original.steps
+            else set(self.original.steps)
         )
+        self._ended_before_retry = ended
         last = max(ended, default=0)
         for step in (self.original.steps[number] for number in range(self._admitted + 1, last + 1)):
             self._unclaimed[step.place, step.node].append(step)
@@ -309,11 +358,24 @@ class Timeline(Simulation):
         while branch := self._next_claimed():
             worker, job = self.claim(branch)
             attempt = self._unclaimed[branch.place, branch.node].popleft() if branch.task == JobKind.ATTEMPT else None
+            if attempt and attempt.number in self._starts:
+                self._start_recorded_child(worker, job, attempt)
             # No event marks the moment at which a wait begins.
-            if job and attempt and not (attempt.kind == NodeKind.WAIT and attempt.status in WAITED):
+            elif job and attempt and not (attempt.kind == NodeKind.WAIT and attempt.status in WAITED):
                 self._claimed[job.place] = worker, job
             else:
                 self._perform(worker, job, None)
+
+    def _start_recorded_child(self, worker: Worker, job: Job | None, attempt: StepRecord) -> None:
+        """The child itself is not run."""
+        self._starts.remove(attempt.number)
+        self._perform(worker, job, None)
+        self._expect_into(attempt, attempt.node)
+
+    def _expect_into(self, attempt: StepRecord, node: str) -> None:
+        """If `into` ended the step that started a child, the same step is claimed again for that."""
+        if not (_failed_with_child(attempt) or attempt.status in (StepStatus.WAITING, StepStatus.WITHDRAWN)):
+            self._unclaimed[attempt.place, node].appendleft(attempt)
 
     def _next_claimed(self) -> BranchRecord | None:
         for branch in self.branches(Phase.READY):
@@ -326,7 +388,11 @@ class Timeline(Simulation):
         return next(filter(self._was_claimed, self.branches(Phase.READY)), None)
 
     def _was_claimed(self, branch: BranchRecord) -> bool:
-        return branch.task != JobKind.ATTEMPT or bool(self._unclaimed[branch.place, branch.node])
+        if branch.task != JobKind.ATTEMPT:
+            return True
+        waiting = self._unclaimed[branch.place, branch.node]
+        # A step that started its child before a retry may have run `into` only after it.
+        return bool(waiting) and (not branch.state.visit.child or waiting[0].number in self._ended_before_retry)
 
     def _perform(self, worker: Worker, job: Job | None, attempt: StepRecord | None) -> None:
         self.executor.attempt = attempt
@@ -341,6 +407,8 @@ class Timeline(Simulation):
             Kind.THREAD_CANCELLED: self._cancel,
             Kind.THREAD_RETRIED: self._retry,
             Kind.BUDGET_RAISED: self._raise_budget,
+            Kind.CHILD_ENDED: self._end_child,
+            Kind.CHILD_RESUMED: self._resume_child,
         }
         actions: list[ReplayAction] = []
         ended: set[int] = set()
@@ -349,7 +417,9 @@ class Timeline(Simulation):
                 actions.append(partial(acts[Kind(event.kind)], event))
             elif event.kind in (Kind.STEP_FINISHED, Kind.GATE_OPENED):
                 number = event.data["number"] if event.kind == Kind.STEP_FINISHED else event.data["manifest"]["step"]
-                if number not in ended and event.data.get("status") != StepStatus.WITHDRAWN:
+                # A call that finds its thread ending withdraws its own step.
+                was_stopped = event.data.get("status") == StepStatus.WITHDRAWN and event.data["kind"] != NodeKind.CALL
+                if number not in ended and not (was_stopped or _failed_with_child(self.original.steps[number])):
                     actions.append(partial(self._finish, self.original.steps[number]))
                 ended.add(number)
         return actions
@@ -408,7 +478,22 @@ class Timeline(Simulation):
             lambda state: waits.deliver(state, event.data["wait"], patch, None, by=_actor(event))
         )
 
+    def _end_child(self, event: EventRecord) -> bool:
+        data = event.data
+        if not self.act(lambda state: children.branch_of(state, UUID(data["child"]), data["place"])):
+            return False
+        self._budgets.spent[data["child"]] = Use(**data["spent"])
+        reason = self.original.text(data["reason_ref"])
+        self.act(lambda state: children.record_ending(state, data, reason, by=_actor(event)))
+        return True
+
+    def _resume_child(self, event: EventRecord) -> bool:
+        child, place = UUID(event.data["child"]), event.data["place"]
+        return self._unless_refused(lambda state: messages.follow_retry(state, child, place, by=_actor(event)))
+
     def _cancel(self, event: EventRecord) -> bool:
+        if event.data.get("because") == Code.PARENT_GAVE_UP():
+            return self._unless_refused(lambda state: messages.cancel_for_parent(state, by=_actor(event)))
         return self._unless_refused(lambda state: lifecycle.cancel(state, REASON, by=_actor(event)))
 
     def _retry(self, event: EventRecord) -> bool:
@@ -437,6 +522,10 @@ class Timeline(Simulation):
         return True
 
 
+def _failed_with_child(step: StepRecord) -> bool:
+    return step.kind == NodeKind.CALL and code_of(step.reason) in (Code.CHILD_FAILED, Code.CHILD_CANCELLED)
+
+
 def _actor(event: EventRecord) -> Actor:
     return Actor(event.actor, event.actor_name)
 
@@ -446,6 +535,7 @@ def first_difference(then: Transcript, now: Transcript, notes: Mapping[str, str]
     recorded, replayed = then.visits(), now.visits()
     edges_then = _edges_by_place(then)
     edges_now = _edges_by_place(now)
+    inputs_then, inputs_now = _child_inputs(then), _child_inputs(now)
     unfinished = None
     for place, step in recorded.items():
         again = replayed.get(place)
@@ -456,7 +546,8 @@ def first_difference(then: Transcript, now: Transcript, notes: Mapping[str, str]
             unfinished = unfinished or _at(step, ["the replay did not get to it"])
             continue
         else:
-            how = [*_outcome(then, step, now, again), *_edge_change(edges_then.get(place), edges_now.get(place))]
+            how = [*_changed_inputs(inputs_then.get(place), inputs_now.get(place))]
+            how += [*_outcome(then, step, now, again), *_edge_change(edges_then.get(place), edges_now.get(place))]
         if how:
             return _at(step, how)
     # Edges with no source step: from START, into a branch, and past a node at its visit limit.
@@ -465,6 +556,18 @@ def first_difference(then: Transcript, now: Transcript, notes: Mapping[str, str]
         if how := list(_edge_change(*edges)):
             return Difference(None, f"the way out of {next(filter(None, edges)).source}", 1, how)
     return unfinished or _ending(then, now)
+
+
+def _child_inputs(transcript: Transcript) -> dict[str, dict[str, Any]]:
+    """By place, what a call gave its child."""
+    starts = (event.data for event in transcript.events if event.kind == Kind.CHILD_STARTED)
+    return {data["place"]: _written(unpack(transcript.blob(data["input_ref"]))) for data in starts}
+
+
+def _changed_inputs(then: dict[str, Any] | None, now: dict[str, Any] | None) -> Iterator[str]:
+    if then is not None and now is not None:
+        # A field that the called flow has gained since is no difference.
+        yield from _changed_values(then, {name: now[name] for name in now if name in then}, "its child's input")
 
 
 def _changed_values(then: Any, now: Any, name: str) -> Iterator[str]:

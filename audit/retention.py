@@ -12,7 +12,7 @@ from typing import NamedTuple
 from uuid import UUID
 
 from django.db import transaction
-from django.db.models import Q, QuerySet
+from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from audit.enums import AuditKind
 from audit.events import SCHEDULE, Signer, append_signed
@@ -26,7 +26,7 @@ from review.models import Decision, ReviewRequest
 from workflow.batches.rows import erase_cells
 from workflow.errors import Refused, Unverified
 from workflow.machine.chain import INSTALLATION
-from workflow.machine.enums import ENDED, Kind, checked_comment
+from workflow.machine.enums import ENDED, LIVE, Cause, Kind, Status, checked_comment
 from workflow.machine.state import ThreadRecord, ThreadState
 from workflow.models import Definition, Event, Snapshot, TextChunk, Thread
 from workflow.serializers import get_thread
@@ -34,6 +34,7 @@ from workflow.signals import thread_erased
 from workflow.signing.keys import keyring
 from workflow.store import blobs, clock
 from workflow.store.blobs import ContentSize, content_of
+from workflow.store.call_tree import ancestors, descendants
 from workflow.store.queries import load_state, thread_uuid
 from workflow.store.transaction import bounded_transaction, change, change_state, installation_chain, lock_free_threads
 from workflow.workspaces import remove_workspace
@@ -147,7 +148,7 @@ def release_hold(thread_id: UUID | str, signer: Signer, *, reason: str, seen: st
     change(unexpired_thread(thread_id).id, release)
 
 
-def erasure_refusal(thread: Thread | ThreadRecord) -> str | None:
+def _own_refusal(thread: Thread | ThreadRecord) -> str | None:
     if thread.erased_at:
         return "This thread's content has already been erased."
     if thread.status not in ENDED:
@@ -157,13 +158,37 @@ def erasure_refusal(thread: Thread | ThreadRecord) -> str | None:
     return None
 
 
-def erase_thread(thread_id: UUID | str, signer: Signer, *, reason: str) -> ContentSize:
-    """Delete the content, but keep `reason`. Call `scrub` afterwards, or let the sweeper do it."""
-    reason = checked_comment(reason, needed_for="Erasing")
+def erasure_refusal(thread: Thread) -> str | None:
+    """A parent holds its child's inputs and result, and a child holds parts of its parent. They are erased together."""
+    if refusal := _own_refusal(thread):
+        return refusal
+    if holders := [each for each in ancestors(thread.parent_id) if not each.erased_at]:
+        return f"A thread above this one holds its inputs and result. Erase {holders[-1].id}, which erases both."
+    return _refusal_below(thread)
 
+
+def _refusal_below(thread: Thread | ThreadRecord) -> str | None:
+    for child in descendants(thread.id).filter(erased_at=None):
+        if refusal := _own_refusal(child):
+            return f"It called thread {child.id}, which cannot be erased. {refusal}"
+    return None
+
+
+def erase_thread(thread_id: UUID | str, signer: Signer, *, reason: str) -> ContentSize:
+    """Delete the content of the thread and of those below it, but keep `reason`.
+
+    Call `scrub` afterwards, or let the sweeper do it.
+    """
+    reason, thread = checked_comment(reason, needed_for="Erasing"), unexpired_thread(thread_id)
+    if refusal := erasure_refusal(thread):
+        raise Refused(refusal)
+    return _erase_together(thread.id, descendants(thread.id), signer, reason)
+
+
+def _erase_together(top: UUID, below: QuerySet[Thread], signer: Signer, reason: str) -> ContentSize:
     def erase(state: ThreadState) -> ContentSize:
         thread = state.thread
-        if refusal := erasure_refusal(thread):
+        if refusal := _own_refusal(thread):
             raise Refused(refusal)
         amount = content_of(thread.id)
         Snapshot.objects.filter(thread_id=thread.id).delete()
@@ -175,17 +200,25 @@ def erase_thread(thread_id: UUID | str, signer: Signer, *, reason: str) -> Conte
         schedule_scrub()
         return amount
 
-    thread_id = unexpired_thread(thread_id).id
+    amounts = []
     with bounded_transaction():
-        state, amount = change_state(thread_id, erase)
-        erase_cells(state.thread)
-        ReviewRequest.objects.filter(thread_id=thread_id).update(summary="", search_text="")
-        erase_fact_tags(thread_id)
-        EvalCase.objects.filter(thread_id=thread_id).delete()
-        EvalResult.objects.filter(thread_id=thread_id).update(details=None)  # verdicts stay, for their runs' totals
-        thread_erased.send(sender=None, thread_id=str(thread_id))
-        remove_workspace(thread_id)  # last, since a rollback cannot restore files
-    return amount
+        # Lock them all first, since signing takes the installation's lock, which must come last.
+        load_state(top, lock=True)
+        thread_ids = [top, *below.filter(erased_at=None).order_by("depth", "id").values_list("id", flat=True)]
+        for thread_id in thread_ids[1:]:
+            load_state(thread_id, lock=True)
+        for thread_id in thread_ids:
+            state, amount = change_state(thread_id, erase)
+            erase_cells(state.thread)
+            ReviewRequest.objects.filter(thread_id=thread_id).update(summary="", search_text="")
+            erase_fact_tags(thread_id)
+            EvalCase.objects.filter(thread_id=thread_id).delete()
+            EvalResult.objects.filter(thread_id=thread_id).update(details=None)  # verdicts stay, for their runs' totals
+            thread_erased.send(sender=None, thread_id=str(thread_id))
+            amounts.append(amount)
+        for thread_id in thread_ids:
+            remove_workspace(thread_id)  # last, since a rollback cannot restore files
+    return ContentSize(*map(sum, zip(*amounts, strict=True)))
 
 
 def expire_thread(thread_id: UUID, signer: Signer, *, days: int) -> None:
@@ -229,7 +262,8 @@ def due_threads() -> Iterator[Due]:
     """List the threads that are past a period. Writes nothing."""
     now = clock.now()
     for flow, (content_days, metadata_days, *_) in periods_by_flow().items():
-        threads = Thread.objects.filter(flow=flow, hold=None)
+        has_live_parent = Exists(Thread.objects.filter(id=OuterRef("parent_id"), status__in=LIVE))
+        threads = Thread.objects.filter(~has_live_parent, flow=flow, hold=None)
         if metadata_days is not None:
             cutoff = now - timedelta(days=metadata_days)
             yield from (Due(id, flow, at, Action.EXPIRE, metadata_days) for id, at in _ended_by(threads, cutoff))
@@ -265,9 +299,26 @@ def _apply(due: Due, signer: Signer) -> None:
         if thread.finished_at != due.finished_at:
             raise Refused("It was retried meanwhile.")
         if not thread.erased_at:
-            erase_thread(due.thread_id, signer, reason=f"The retention period of {due.days:,} days has passed.")
+            if refusal := _refusal_above(thread) or _refusal_below(thread):
+                raise Refused(refusal)
+            below = descendants(thread.id)
+            below = (
+                below.exclude(flow__in=periods_by_flow()) if below.exists() else below
+            )  # those keep their own periods
+            for child in below.filter(erased_at=None):
+                verify_thread(child.id)
+            _erase_together(thread.id, below, signer, f"The retention period of {due.days:,} days has passed.")
     if due.action == Action.EXPIRE:
         expire_thread(due.thread_id, signer, days=due.days)
+
+
+def _refusal_above(thread: ThreadRecord) -> str | None:
+    """A thread above this one may still read its state, or have it undo its effects."""
+    for each in ancestors(thread.parent_id):
+        can_be_retried = each.status == Status.FAILED and each.ending_cause != Cause.FAIL and not each.erased_at
+        if can_be_retried or not each.has_ended or is_held(each.id):
+            return f"Thread {each.id}, above it, can still go on or is on legal hold."
+    return None
 
 
 def _locked_at_once(thread_id: UUID) -> ThreadRecord:

@@ -18,7 +18,7 @@ from workflow.machine.wording import sentence
 from workflow.models import Branch, Event, Pause, Thread
 from workflow.runtime.executor import Executor, worker_for
 from workflow.runtime.registry import add_flow
-from workflow.store import blobs, clock, limits, queries
+from workflow.store import blobs, clock, limits, queries, relay
 from workflow.store.transaction import change
 from workflow.worker import DatabaseStore, drive_thread
 
@@ -37,7 +37,7 @@ def pass_time(**duration):
 
 def work(*, skip_backoffs=True):
     """Be the workers until nothing is ready."""
-    while branch := _ready().order_by("due_at").first():
+    while branch := _next_ready():
         if (wait := branch.due_at - clock.now()) > timedelta(0):
             if not skip_backoffs:
                 return
@@ -45,6 +45,12 @@ def work(*, skip_backoffs=True):
         drive_thread(branch.thread_id)
         if Thread.objects.get(pk=branch.thread_id).cause == "no_definition":
             return
+
+
+def _next_ready():
+    while relay.deliver_all():  # inside a test's transaction, no commit sends them
+        continue
+    return _ready().order_by("due_at").first()
 
 
 def _ready():

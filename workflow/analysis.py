@@ -24,6 +24,7 @@ SHAPES = {
     NodeKind.NON_IDEMPOTENT: "[[{}]]",
     NodeKind.GATE: "{{{{{}}}}}",
     NodeKind.WAIT: "(({}))",
+    NodeKind.CALL: ">{}]",
 }
 
 MAX_POSITIONS = 50_000
@@ -216,7 +217,8 @@ def with_agents_folded(graph: Graph) -> Graph:
 
 
 def unguarded(graph: Graph) -> list[str]:
-    return [name for name, node in graph.nodes.items() if node.kind == NodeKind.NON_IDEMPOTENT and not node.approval]
+    nodes = (node for node in graph.nodes.values() if node.name not in graph.undo_nodes.values())
+    return [node.name for node in nodes if node.kind == NodeKind.NON_IDEMPOTENT and not node.approval]
 
 
 def report(graph: Graph) -> Iterator[str]:
@@ -283,6 +285,7 @@ def mermaid(graph: Graph) -> str:
     for name, node in graph.nodes.items():
         if node.gate and node.gate.editable and node.gate.recheck:
             lines.append(f'{ids[name]} -.->|"edited"| {ids[node.gate.recheck]}')
+    lines += [f'{ids[effect]} -.->|"undo"| {ids[name]}' for effect, name in graph.undo_nodes.items()]
     return "\n    ".join(["flowchart TD", *lines])
 
 

@@ -15,7 +15,7 @@ from xml.etree.ElementTree import Element, SubElement, tostring
 
 import graphlay
 
-from workflow.definition.graph import END, FAIL, NEXT, START, Graph, NodeKind, NodeSpec
+from workflow.definition.graph import END, FAIL, NEXT, START, UNDO, Graph, NodeKind, NodeSpec
 
 _LAYOUT_OPTIONS = {
     "spacing": {"layer_gap": 12, "node_gap": 16, "dummy_gap": 16, "stub": 11, "port_gap": 20},
@@ -39,6 +39,7 @@ _CLASSES = {
         "gate",
         "M8 2.5a2.75 2.75 0 1 0 0 5.5 2.75 2.75 0 0 0 0-5.5M2.75 13.75c.6-2.3 2.6-3.5 5.25-3.5s4.65 1.2 5.25 3.5",
     ),
+    NodeKind.CALL: ("calls a flow", "M3.5 2.5v5a2 2 0 0 0 2 2h7M9.5 6.25l3.25 3.25-3.25 3.25"),
     NodeKind.WAIT: ("wait", "M8 2a6 6 0 1 0 0 12A6 6 0 0 0 8 2M8 4.75V8l2.25 1.5"),
 }
 
@@ -117,6 +118,8 @@ def _edges(graph: Graph, marks: Marks | None) -> list[_EdgeFigure]:
             edges.append(Edge(name, label, target))
             if target in graph.nodes and target not in names:
                 names.append(target)
+    edges += [Edge(effect, UNDO, name) for effect, name in sorted(graph.undo_nodes.items())]
+    names += graph.undo_nodes.values()
     # An implied gate is drawn only for a thread that came to it.
     implied = graph.nodes.keys() - graph.declared.keys()
     for name in sorted(implied.intersection(marks.nodes if marks else ())):

@@ -10,6 +10,7 @@ from django.db.models import QuerySet
 
 from workflow.actions import unread_values
 from workflow.machine import patches
+from workflow.machine.state import Spend as SpendRecord
 from workflow.machine.steps import Failed
 from workflow.machine.wording import sentence
 from workflow.models import Step, Thread
@@ -18,6 +19,7 @@ from workflow.money import usd_text
 from workflow.scheduler import missing_workers
 from workflow.signing.canonical import timestamp
 from workflow.store import blobs, queries
+from workflow.store.call_tree import total_spend
 from workflow.store.queries import NoSuchThread, thread_uuid
 
 _THREADS_PER_QUERY = 500
@@ -58,7 +60,9 @@ def summary(thread: Thread) -> dict[str, Any]:
 def details(thread: Thread) -> dict[str, Any]:
     steps = step_summaries(thread, list(thread.steps.order_by("number")))
     unread = [each._asdict() | {"sent_at": timestamp(each.sent_at)} for each in unread_values(thread)]
-    return {**summary(thread), "state": queries.state_of(thread), "steps": steps, "unread": unread}
+    children = Thread.objects.filter(parent_id=thread.id).order_by("created_at", "id").values_list("id", flat=True)
+    called = {"children": list(map(str, children)), "total_cost": cost(total_spend(thread))}
+    return {**summary(thread), "state": queries.state_of(thread), "steps": steps, "unread": unread, **called}
 
 
 def step_summaries(thread: Thread, steps: list[Step]) -> list[dict[str, Any]]:
@@ -70,7 +74,7 @@ def error_message(error_text: str) -> str:
     return Failed.message_in(error_text).strip()
 
 
-def cost(spend: Spend) -> dict[str, Any]:
+def cost(spend: Spend | SpendRecord) -> dict[str, Any]:
     return {
         "usd": None if spend.unpriced_calls else usd_text(spend.cost_nanos),
         "model_input_tokens": spend.input_tokens,
@@ -88,6 +92,7 @@ def _summary(thread: Thread, branch_path: list[str], missing_worker: str | None)
         "reason": missing_worker or sentence(thread.reason),
         "outcome": thread.outcome,
         "priority": thread.priority_name,
+        "parent": thread.parent_id and str(thread.parent_id),
         "current_nodes": thread.current_nodes,
         "branch_path": branch_path,
         "facts": thread.facts,

@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 from uuid import UUID
 from weakref import WeakValueDictionary
 
@@ -19,6 +19,7 @@ from django.db import Error, InterfaceError, OperationalError, connection
 
 from workflow import tracing
 from workflow.config import config
+from workflow.definition.state import State
 from workflow.errors import KeyRetired, LeaseRevoked, cause_of
 from workflow.leases import expire_regularly, keeper
 from workflow.machine import effects
@@ -31,6 +32,7 @@ from workflow.machine.steps import SHARED_SUFFIX, Job, Worker
 from workflow.models import Call, Event, Step
 from workflow.runtime.cache import StateCache
 from workflow.runtime.executor import Executor, drive, worker_for
+from workflow.runtime.flow import Flow
 from workflow.scheduler import scheduler
 from workflow.signing.keys import Keyring, keyed_hash, keyring
 from workflow.store import blobs, chunks, queries, restores, snapshots
@@ -199,6 +201,12 @@ class DatabaseStore:
 
     def starts_with_approval(self, opened: int) -> list[EventRecord]:
         return self._retry_on_disconnect(lambda: queries.starts_with_approval(self.thread_id, opened))
+
+    def register(self, flow: Flow[Any]) -> None:
+        self._retry_on_disconnect(lambda: queries.ensure_registered(flow))
+
+    def child_state(self, child: UUID) -> State:
+        return self._retry_on_disconnect(lambda: queries.typed_state_of(child))
 
     def keys(self) -> Keyring:
         return keyring()

@@ -338,7 +338,7 @@ def _decisions(transcript: Transcript) -> Iterator[Decision]:
 
 
 def _effects(transcript: Transcript) -> Iterator[Effect]:
-    for step in (step for step in transcript.visits().values() if step.kind in EFFECTS):
+    for step in (step for step in transcript.visits().values() if step.kind in (*EFFECTS, NodeKind.CALL)):
         if step.status == StepStatus.COMPLETED:
             yield Effect.model_validate({"node": step.node, "changes": transcript.changes(step)})
         elif step.status == StepStatus.FAILED:

@@ -15,7 +15,7 @@ from workflow.calls.errors import CallFailed
 from workflow.calls.model_call import PreparedCall, Prompt
 from workflow.calls.models import Model
 from workflow.definition.graph import Change
-from workflow.definition.state import encode_inputs
+from workflow.definition.state import Patch, encode_inputs
 from workflow.definition.stored_json import plain
 from workflow.definition.values import Budget
 from workflow.errors import BadReply, Refused
@@ -143,6 +143,10 @@ class CaseExecutor(LiveExecutor):
             return super().invoke(job, function, *arguments)
         if job.task == JobKind.PROBE:
             return None
+        return self.stand_in(job)
+
+    def stand_in(self, job: Job, *arguments: Any) -> Patch:
+        """An effect's recorded result. A called flow is not run either: it has cases of its own."""
         effect = self._effect_at.get(job.place) or self._next_effect(job)
         if effect.error:
             raise effect.error.rebuilt()

@@ -18,6 +18,7 @@ from audit.log.checkpoints import checkpoint_files, read_checkpoint, verified_ch
 from audit.log.sealer import checkpoint_folder
 from audit.models import Leaf, Tombstone, Verification
 from audit.verifier.history import Gates, History, ThreadHistory, chain_name, check_edits, within
+from audit.verifier.links import check_start
 from review.models import Alarm, Decision, ReviewRequest, UnknownOutcome
 from workflow.definition.graph import Graph
 from workflow.errors import Refused, Unverified
@@ -29,6 +30,7 @@ from workflow.signing.envelopes import verified_statement
 from workflow.signing.keys import Trusted, keyring
 from workflow.signing.passkeys import ENROLLED, PASSKEY, Assertion
 from workflow.store import blobs, clock
+from workflow.store.queries import events_at
 from workflow.store.transaction import snapshot
 
 LEAVES_PER_QUERY = 2_000
@@ -205,6 +207,7 @@ class ChainChecks:
         if not sum(1 for _ in self._events(history, thread, tables)):
             raise Unverified("it has no events")
         _check_enrolments(history.gates)
+        _check_links(history)
         running = check_rows(thread, history, tables)
         history.check_content(self._content(thread, history.ledger.summary_ref, tables), not_yet_named=running)
         check_edits(history, partial(blobs.read, tables.chain))
@@ -257,6 +260,19 @@ class ChainChecks:
                 if (graph.fingerprint, graph.name, graph.version) != (fingerprint, definition.flow, definition.version):
                     raise Unverified("it does not match its fingerprint")
         return self._graphs[fingerprint]
+
+
+def _check_links(history: ThreadHistory) -> None:
+    """A parent or a child may be missing only if it has expired. Its own check verifies its tombstone."""
+    for child in history.links.started:
+        events = {event.seq: event for event in events_at(UUID(child), history.links.seqs_in(child))}
+        if events or not Tombstone.objects.filter(chain=child).exists():
+            history.links.check_child(child, events)
+    if link := history.ledger.started.data.get("parent"):
+        if call := events_at(UUID(link["thread"]), [link["seq"]]):
+            check_start(call[0], history.ledger.started)
+        elif not Tombstone.objects.filter(chain=link["thread"]).exists():
+            raise Unverified(f"its parent, thread {link['thread']}, has no event that started it")
 
 
 def _check_enrolments(gates: Gates) -> None:

@@ -14,7 +14,7 @@ from review.models import OPEN, WITHDRAWN, Alarm, Decision, LateResult, ReviewRe
 from workflow.definition.graph import EFFECTS
 from workflow.errors import Unverified
 from workflow.machine.chain import EventRecord
-from workflow.machine.enums import CallStatus, Kind, StepStatus
+from workflow.machine.enums import CallStatus, Kind, Status, StepStatus
 from workflow.machine.patches import Move
 from workflow.machine.state import CallRecord, StepRecord
 from workflow.machine.steps import audited
@@ -112,7 +112,9 @@ def check_rows(thread: Row, history: ThreadHistory, tables: Tables) -> list[str]
     """Returns the blobs of running calls, which no event refers to yet."""
     ledger = history.ledger
     _compare("the thread's row", thread, _thread_row(history))
-    busy = {branch["step"] for branch in tables.take(Branch) if not ledger.has_ended}
+    # A failed thread's other children go on, and their steps still wait.
+    calls = {event.data["step"] for event in history.links.started.values() if ledger.status == Status.FAILED}
+    busy = {branch["step"] for branch in tables.take(Branch) if not ledger.has_ended or branch["step"] in calls}
     unfinished = _check_steps(tables.take(Step), ledger, busy, count=thread["step_count"])
     requests = _check_calls(tables.take(Call), ledger, unfinished, count=thread["call_count"])
     _check_reviews(tables, history.gates)
@@ -143,6 +145,7 @@ def _thread_row(history: ThreadHistory) -> Row:
         "definition_id": history.gates.graph.fingerprint,
         "moves": [Move.of(event.seq, event.data)._asdict() for event in ledger.moves] or None,
         "started_by": started.actor,
+        "parent_id": UUID(started.data["parent"]["thread"]) if "parent" in started.data else None,
         "started_by_name": started.actor_name,
         "created_at": started.at,
         "status": ledger.status,

@@ -6,15 +6,17 @@ The zip is untrusted: nothing is unpacked to disk, and every read has a size lim
 import hashlib
 import json
 import os
+import re
 import zlib
 from base64 import b64decode, b64encode
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from copy import copy
 from datetime import datetime
 from functools import partial
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, Any, NamedTuple, Self
 from uuid import UUID
 from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile
 
@@ -42,10 +44,12 @@ CONTENT_INDEX = "content.jsonl"
 CHECKPOINT = "checkpoint.txt"
 PROOFS = "proofs.json"
 REPORT = "report.html"
+CHILDREN = "children.jsonl"  # only for a thread that has any
 LISTED = (FLOW, EVENTS, DECISIONS, CONTENT_INDEX, CHECKPOINT, PROOFS, REPORT)
 MAX_MANIFEST_BYTES = 64 * 1024
 
 _END_RECORD_BYTES = 22
+_FOLDER = re.compile(r"(children/([0-9a-f-]{36}/)?)?(content/)?")
 _UNREADABLE = (BadZipFile, EOFError, NotImplementedError, OSError, RuntimeError, ValueError, zlib.error)
 
 
@@ -61,8 +65,14 @@ class Archive:
             raise Unverified("the zip uses a compression other than deflate")
         if sum(entry.file_size for entry in entries) > MAX_UNPACKED_BYTES:
             raise Unverified(f"the zip would unpack to more than the limit of {MAX_UNPACKED_BYTES // 2**30} GiB")
-        # Zipping an unpacked bundle again adds an entry for its folder.
-        self._unread = {entry.filename for entry in entries if (entry.filename, entry.file_size) != ("content/", 0)}
+        # Zipping an unpacked bundle again adds an entry for each folder.
+        self._unread = {entry.filename for entry in entries if entry.file_size or not _FOLDER.fullmatch(entry.filename)}
+        self._folder = ""
+
+    def of_child(self, thread: str) -> Self:
+        archive = copy(self)
+        archive._folder = child_folder(thread)
+        return archive
 
     def check(self, name: str, size: int, digest: str, *, salt: bytes = b"") -> None:
         with self._open(name, at_most=size) as file:
@@ -90,6 +100,7 @@ class Archive:
 
     @contextmanager
     def _open(self, name: str, *, at_most: int) -> Iterator[IO[bytes]]:
+        name = self._folder + name
         try:
             entry = self._zip.getinfo(name)
         except KeyError:
@@ -133,6 +144,10 @@ def content_name(digest: str) -> str:
     return f"content/{digest}"
 
 
+def child_folder(thread: UUID | str) -> str:
+    return f"children/{thread}/"
+
+
 def unlisted_export(thread: str, actor: str, *, content: bool) -> bytes:
     """The entry in a retired key's list for an export by release 0.1, which did not record the manifest's digest."""
     return canonical_metadata({"type": "export", "chain": thread, "actor": actor, "content": content})
@@ -168,26 +183,64 @@ def verify_bundle(path: Path, trusted: Trusted, *, kept: Iterable[Path] = (), na
     with within(name or str(path)), open_archive(path) as archive:
         envelope, manifest, key = _manifest(archive, trusted)
         is_listed = key.is_trusted_for(payload_of(envelope))
-        # Nothing else is parsed until it is known to be what was signed.
-        for listed in (*LISTED, *manifest["files"].keys() & {EARLIER_FLOWS}):
-            archive.check(listed, manifest["files"][listed]["size"], manifest["files"][listed]["sha256"])
         # A retired key's list lacks the statements of expired threads. The checkpoint, checked below, covers them.
-        history = _history(archive, manifest, {**trusted, signer_of(envelope): TrustedKey(key.public)})
-        if manifest["content"]:
-            history.check_content(_content(archive))
-            check_edits(history, BlobReader(partial(_bodies, archive)).read)
+        signers = {**trusted, signer_of(envelope): TrustedKey(key.public)}
+        history = _thread(archive, manifest, signers, listed=LISTED)
+        children = _children(archive, manifest, history, signers)
         archive.check_nothing_else()
         checkpoint = verified_checkpoint(archive.read(CHECKPOINT).decode(), trusted, name=CHECKPOINT)
         if not key.is_trusted_for(checkpoint.text.encode()):
             raise Unverified(f"it is signed with a key that was retired before {CHECKPOINT} was made")
         proofs = json.loads(archive.read(PROOFS))
-        leaf = merkle.leaf_data(history.chain, history.seq, history.head)
-        inclusion = proofs["inclusion"]
-        if not merkle.is_included(leaf, inclusion["index"], checkpoint.size, _hashes(inclusion), checkpoint.root):
-            raise Unverified(f"{PROOFS} does not show that the thread is in the log")
+        _check_inclusion(history, proofs, checkpoint)
+        for child in children:
+            with within(f"its child {child.chain}"):
+                _check_inclusion(child, json.loads(archive.of_child(str(child.chain)).read(PROOFS)), checkpoint)
         for kept_path in checkpoint_files(kept):
             _check_kept(read_checkpoint(kept_path, trusted), kept_path, checkpoint, proofs["consistency"])
     return VerifiedBundle(manifest, history, checkpoint, envelope, is_listed)
+
+
+def _thread(archive: Archive, manifest: Statement, trusted: Trusted, *, listed: Iterable[str]) -> ThreadHistory:
+    # Nothing else is parsed until it is known to be what was signed.
+    for name in (*listed, *manifest["files"].keys() & {EARLIER_FLOWS}):
+        _check_listed(archive, manifest, name)
+    history = _history(archive, manifest, trusted)
+    if manifest["content"]:
+        history.check_content(_content(archive))
+        check_edits(history, BlobReader(partial(_bodies, archive)).read)
+    return history
+
+
+def _check_listed(archive: Archive, manifest: Statement, name: str) -> None:
+    archive.check(name, manifest["files"][name]["size"], manifest["files"][name]["sha256"])
+
+
+def _children(archive: Archive, manifest: Statement, top: ThreadHistory, trusted: Trusted) -> list[ThreadHistory]:
+    """Every thread below the bundle's own. Each has a line, after that of its parent, in place of a manifest."""
+    parents = dict.fromkeys(top.links.started, top)
+    if not parents:
+        return []
+    _check_listed(archive, manifest, CHILDREN)
+    found = []
+    for line in map(json.loads, archive.lines(CHILDREN)):
+        if (parent := parents.pop(child := line["chain"], None)) is None:
+            raise Unverified(f"{CHILDREN} lists a thread that no thread of the bundle called")
+        if not line.get("expired"):
+            with within(f"its child {child}"):
+                listed = (name for name in LISTED if name != CHECKPOINT)
+                found.append(_thread(archive.of_child(child), line, trusted, listed=listed))
+            parent.links.check_child(child, found[-1].links.own)
+            parents |= dict.fromkeys(found[-1].links.started, found[-1])
+    if parents:
+        raise Unverified(f"its child, thread {min(parents)}, is missing")
+    return found
+
+
+def _check_inclusion(history: ThreadHistory, proofs: dict[str, Any], checkpoint: Checkpoint) -> None:
+    leaf, inclusion = merkle.leaf_data(history.chain, history.seq, history.head), proofs["inclusion"]
+    if not merkle.is_included(leaf, inclusion["index"], checkpoint.size, _hashes(inclusion), checkpoint.root):
+        raise Unverified(f"{PROOFS} does not show that the thread is in the log")
 
 
 def _manifest(archive: Archive, trusted: Trusted) -> tuple[Envelope, Statement, TrustedKey]:

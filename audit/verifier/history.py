@@ -11,6 +11,7 @@ from uuid import UUID
 from pydantic_core import from_json
 
 from audit.enums import AuditKind
+from audit.verifier.links import Links
 from workflow.definition.graph import Graph
 from workflow.errors import Unverified
 from workflow.machine import gates, moves, patches
@@ -183,6 +184,7 @@ class ThreadHistory(History):
         super().__init__(chain, trusted)
         self.graphs = {each.fingerprint: each for each in (*earlier, graph)}
         self.gates = Gates(graph)
+        self.links = Links()
 
     def follow(self, event: EventRecord, statement: Statement | None) -> None:
         if (event.seq == 1) != (event.kind == Kind.THREAD_STARTED):
@@ -196,6 +198,7 @@ class ThreadHistory(History):
             raise Unverified("the thread was live or on hold")
         self.ledger.follow(event)
         self.gates.follow(event, statement)
+        self.links.follow(event, self.gates.graph)
         if event.kind in moves.KINDS:
             self._follow_move(event, statement or {})
 

@@ -35,6 +35,7 @@ from workflow.machine.enums import Actor, Kind
 from workflow.models import Event, Thread
 from workflow.signing.keys import keyring
 from workflow.store.blobs import content_of
+from workflow.store.call_tree import descendants
 from workflow.web.http import page_or_part, typed_text
 from workflow.web.pagination import PAGE_SIZE, paginate
 from workflow.web.permissions import ADMIN, AUDITORS, has_role, may_read_content, open_content, requires, signed_in_by
@@ -96,6 +97,7 @@ def confirm_action(request: HttpRequest, thread_id: UUID, verb: str) -> HttpResp
         "possible": not impossible,
         "content": content_of(thread_id),
         "hold": hold_seq(thread_id) or 0,
+        "below": descendants(thread_id).filter(erased_at=None).count(),
     }
     return render(
         request, "vidima/audit/records/confirm.html", context, status=409 if request.method == "POST" else 200

@@ -75,6 +75,10 @@ _PLAIN: dict[str, Wording] = {
     AuditKind.HOLD_RELEASED: Wording(Look("Released from legal hold", "shield", "plain")),
     Kind.BUDGET_RAISED: Wording(Look("Budget raised", "plus", "info")),
     Kind.VALUE_SENT: Wording(Look("A value was sent", "inbox", "info")),
+    Kind.CHILD_STARTED: Wording(Look("Called a flow", "flow", "info"), False),
+    Kind.CHILD_CANCELLED: Wording(Look("Asked its child to stop and undo", "stopped", "plain"), False),
+    Kind.CHILD_RETRIED: Wording(Look("Retried its child", "again", "info"), False),
+    Kind.CHILD_RESUMED: Wording(Look("Its child was retried", "again", "info")),
     Kind.GATE_WITHDRAWN: Wording(Look("The request was withdrawn", "stopped", "plain"), False),
     Kind.STEP_LATE: Wording(Look("A result came late, and changed nothing", "clock", "warn"), False),
     Kind.EFFECT_UNKNOWN: Wording(Look("Held for reconciliation", "alert", "alarm"), False),
@@ -220,6 +224,8 @@ def _wording(event: Event) -> Wording:
             return Wording(Look(f"Moved from version {data['from_version']} to {data['version']}", "flow", "info"))
         case Kind.THREAD_UPGRADED:
             return Wording(Look(f"Upgraded to changed code of version {data['version']}", "flow", "plain"), False)
+        case Kind.CHILD_ENDED:
+            return Wording(look_of(data["status"])._replace(word=f"Its child ended as {data['status']}"), False)
         case Kind.EFFECT_PROBED:
             return Wording(Look(_PROBES[data["found"]], "info", "plain"), False)
         case Kind.EFFECT_SETTLED if data.get("differs"):
@@ -289,7 +295,7 @@ def branch(request: HttpRequest, thread_id: UUID, seq: int) -> HttpResponse:
 def _state_after(thread: Thread, move: dict[str, Any], seq: int) -> Fold:
     if thread.erased_at:
         return Fold(ROOT)
-    place = move["place"]
+    place = move.get("undoes", move["place"])
     moves = [each for each in moves_of(thread) if each.seq < seq]
     patches = stored_patches(thread.id, thread.input_ref, seen_from=place, moves=moves)
     # A join has its fork's place, and sees the writes of all that fork's branches.

@@ -172,6 +172,10 @@ class Findings:
         self.late = list(LateResult.objects.filter(thread=self.thread, place=doubt.place))
 
     @property
+    def is_undo(self) -> bool:
+        return self.doubt.node in self.definition.graph.undo_nodes.values()
+
+    @property
     def purpose(self) -> str:
         """The first paragraph of the node's docstring."""
         body = self.flow.nodes[self.doubt.node].body if self.flow else None
@@ -197,7 +201,10 @@ class Findings:
     def given(self) -> list[tuple[str, Any]]:
         """What the node could read, apart from what its approvals show."""
         try:
-            state = queries.state_before(self.thread, self.doubt.place, step=self.doubt.step)
+            if self.is_undo:
+                state = queries.state_to_undo(self.thread, self.doubt.place)
+            else:
+                state = queries.state_before(self.thread, self.doubt.place, step=self.doubt.step)
         except Unverified:
             return []
         if self.node.approval:

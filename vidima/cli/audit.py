@@ -43,14 +43,17 @@ def erase_command(thread: str, reason: str, dry_run: bool) -> None:
     from audit.retention import erase_thread, erasure_refusal, unexpired_thread
     from audit.scrub import STILL_IN_FILES, scrub
     from workflow.store.blobs import content_of
+    from workflow.store.call_tree import descendants
 
     found = unexpired_thread(thread)
     if dry_run:
         if refusal := erasure_refusal(found):
             raise click.ClickException(refusal)
-        click.echo(f"Would erase {content_of(found.id)} of thread {found.id}.")
+        for each in (found, *descendants(found.id).filter(erased_at=None).order_by("depth")):
+            click.echo(f"Would erase {content_of(each.id)} of thread {each.id}.")
         return
-    click.echo(f"Erased {erase_thread(found.id, Signer.command(), reason=reason)} of thread {found.id}.")
+    below = " and the threads that it called" if descendants(found.id).exists() else ""
+    click.echo(f"Erased {erase_thread(found.id, Signer.command(), reason=reason)} of thread {found.id}{below}.")
     if not scrub():
         click.echo(STILL_IN_FILES, err=True)
 

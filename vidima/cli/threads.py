@@ -192,6 +192,9 @@ def _describe(thread: dict[str, Any]) -> None:
             ["Reason", thread["reason"]],
             ["Path", " > ".join(thread["branch_path"])],
             ["Cost", dollars(thread["cost"]["usd"])],
+            *([["With children", dollars(thread["total_cost"]["usd"])]] if thread["children"] else []),
+            *([["Parent", thread["parent"]]] if thread["parent"] else []),
+            *(["Child", child] for child in thread["children"]),
         ]
     )
     click.echo("\nState (in full with --json)")

@@ -6,15 +6,17 @@ from contextlib import contextmanager
 from dataclasses import KW_ONLY, dataclass, field
 from functools import partial
 from typing import Any, TypeVar
+from uuid import UUID
 
 from pydantic_core import from_json, to_json
 
 from vidima.testing.script import Script, ScriptedExecutor
 from vidima.testing.thread import Thread, View, settle
-from workflow.definition.graph import Change
+from workflow.definition.graph import EFFECTS, Change
 from workflow.definition.state import Field
 from workflow.errors import Interruption, Refused
 from workflow.machine.attempts import revoke_lease
+from workflow.machine.children import child_id
 from workflow.machine.enums import Answer, Kind, Phase, StepStatus
 from workflow.machine.patches import visit_key
 from workflow.machine.state import ThreadState
@@ -36,6 +38,8 @@ _COMMIT_NAMES = {
     Kind.GATE_OPENED: "an opened request",
     Kind.EFFECT_SETTLED: "a reconciliation",
     Kind.VALUE_SENT: "a value",
+    Kind.CHILD_STARTED: "a child",
+    Kind.CHILD_ENDED: "a child's ending",
     Kind.STEP_FINISHED: "a result",
     Kind.CALL_FINISHED: "a reply",
 }
@@ -108,7 +112,8 @@ def check_recovery(flow: Flow[Any], scenario: Scenario) -> Recovery:
     undisturbed = _ScenarioRun(flow, scenario, at=None, reference=None)
     if wrong := list(undisturbed.miscounts()):
         raise RecoveryError(f"With no crash at all, {'; '.join(wrong)}.", Recovery([]))
-    effects = [step.node for step in undisturbed.transcript.steps.values() if flow.graph.nodes[step.node].is_effect]
+    steps = (step for each in undisturbed.simulation.tree() for step in each.transcript.steps.values())
+    effects = [step.node for step in steps if step.kind in EFFECTS]
     if effects and not scenario.effects:
         raise ValueError(f"The scenario runs the effect {effects[0]}, so it needs `count` and `effects`.")
 
@@ -138,14 +143,16 @@ class _ScenarioRun:
         self.stopped = ""
         store = new_store(flow, now=reference.transcript.thread.created_at if reference else None)
         self.transcript = store.transcript
-        results = _results(reference.transcript, as_in=self.transcript) if reference else {}
         executor = ScriptedExecutor(flow, store, scenario.script)
         self.simulation = _CrashSimulation(
-            executor, at=at, count_effects=lambda: dict(scenario.count()), results=results
+            executor,
+            at=at,
+            count_effects=lambda: dict(scenario.count()),
+            reference=reference.simulation if reference else None,
         )
         self.effects = Counter({kind: -count for kind, count in scenario.count().items()})
         try:
-            scenario.play(Thread(self.simulation, scenario.inputs, by="operator", spot_check=False))
+            scenario.play(Thread(self.simulation, spot_check=False)._start(scenario.inputs, "operator"))
         except (AssertionError, Refused) as error:
             if reference is None:
                 raise
@@ -206,16 +213,16 @@ class _CrashSimulation(Simulation):
         *,
         at: int | None,
         count_effects: Callable[[], object],
-        results: Mapping[str, list[Change]],
+        reference: Simulation | None,
     ) -> None:
-        """`at` is the index of the crash point. `results` holds, by place, the patches of an undisturbed run."""
+        """`at` is the index of the crash point. `reference` is an undisturbed run."""
         super().__init__(executor)
         self.spots: list[CrashPoint] = []
         self.lost_attempt = self.needed_admin = self.probed = False
-        self._at, self._count_effects, self._results = at, count_effects, results
+        self._at, self._count_effects, self._reference = at, count_effects, reference
         self._dead = False
         self._before_code = count_effects()
-        self._returned: set[int | None] = set()  # steps whose code ran to its end, and may have acted
+        self._returned: set[tuple[UUID, int | None]] = set()  # steps whose code ran to its end, and may have acted
 
     def act(self, rule: Callable[[ThreadState], T]) -> T:
         outcomes: list[T] = []
@@ -233,28 +240,38 @@ class _CrashSimulation(Simulation):
                 with self._watched():
                     super().work()
             except* _Crashed:
-                self._recover()
+                for each in self.tree():
+                    self._recover(each)
             else:
                 return
 
-    def _recover(self) -> None:
-        self.executor.forget()
-        for lost in self.branches(Phase.RUNNING):
-            acted = lost.step in self._returned or self._count_effects() != self._before_code
+    def _recover(self, thread: Simulation) -> None:
+        thread.executor.forget()
+        for lost in thread.branches(Phase.RUNNING):
+            twin = self._undisturbed(thread)
+            results = _results(twin.transcript, as_in=thread.transcript) if twin else {}
+            acted = (lost.thread_id, lost.step) in self._returned or self._count_effects() != self._before_code
             self.lost_attempt = True
-            self.store.change(partial(_end_lease, path=lost.path))
-            while (branch := self.store.branches.get(lost.path)) and branch.state.visit.held:
+            thread.store.change(partial(_end_lease, path=lost.path))
+            while (branch := thread.store.branches.get(lost.path)) and branch.state.visit.held:
                 if branch.phase == Phase.READY:
                     self.probed = True
-                    self.step(branch)
-                elif lost.place in self._results or not acted:
+                    thread.step(branch)
+                elif lost.place in results or not acted:
                     # Act as an admin who looks the effect up and answers correctly.
                     self.needed_admin = True
                     answer = Answer.HAPPENED if acted else Answer.RUN_AGAIN
-                    settle(self, branch, answer, self._results.get(lost.place, []))
+                    settle(thread, branch, answer, results.get(lost.place, []))
                 else:
                     self.needed_admin = True
                     break
+
+    def _undisturbed(self, thread: Simulation) -> Simulation | None:
+        """The same thread in the run without a crash."""
+        if thread.parent is None:
+            return self._reference
+        parent, place = self._undisturbed(thread.parent), thread.transcript.events[0].data["parent"]["place"]
+        return parent and parent.children.get(child_id(parent.transcript.thread.id, place))
 
     @contextmanager
     def _watched(self) -> Iterator[None]:
@@ -272,10 +289,12 @@ class _CrashSimulation(Simulation):
             return
         if isinstance(subject, Job):
             self.spots.append(CrashPoint(point, subject.node.name, ""))
-            if point == Point.BEFORE_CODE:
+            if point != Point.AFTER_CALL:  # also after the code, so that its effect is not counted for the next claim
                 self._before_code = self._count_effects()
-            elif point == Point.AFTER_CODE and not _was_postponed(self.executor.result):
-                self._returned.add(subject.step)
+            if point == Point.AFTER_CODE:
+                (running,) = (each for each in self.tree() if each.transcript.thread.id == subject.thread_id)
+                if not _was_postponed(running.executor.result):
+                    self._returned.add((subject.thread_id, subject.step))
         else:
             self.spots.append(CrashPoint(point, *_committing(subject)))
         if len(self.spots) - 1 == self._at:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from copy import copy
 from enum import Enum
-from typing import Any
+from typing import Any, Self
 
 from pydantic_core import to_json
 
@@ -17,6 +17,7 @@ from workflow.definition.state import Patch
 from workflow.machine.budgets import MODEL, TOOL, CallResult
 from workflow.machine.enums import CallStatus, JobKind, StepStatus
 from workflow.machine.steps import Job
+from workflow.runtime.children import FlowCall, with_called
 from workflow.runtime.flow import Flow
 from workflow.simulation.simulation import SimulatedExecutor, named
 from workflow.simulation.store import MemoryStore
@@ -50,7 +51,25 @@ class Unscripted(AssertionError):
 class ScriptedExecutor(SimulatedExecutor):
     def __init__(self, flow: Flow[Any], store: MemoryStore, script: Script) -> None:
         super().__init__(flow, store)
-        self._script = {entry: answer for key, answer in script.items() for entry in _entries(key)}
+        self._given, self._flows = script, with_called([flow])
+        self._script = self._entries_for(flow)
+
+    def for_child(self, flow: Flow[Any], store: MemoryStore) -> Self:
+        child = super().for_child(flow, store)
+        child._script = self._entries_for(flow)
+        return child
+
+    def _entries_for(self, flow: Flow[Any]) -> dict[tuple[str, str], object]:
+        """A node of one flow does not answer for the node of the same name in a flow that it calls."""
+        foreign = {node for other in self._flows if other is not flow for node in other.nodes.values()}
+        return {entry: answer for key, answer in self._given.items() if key not in foreign for entry in _entries(key)}
+
+    def stand_in(self, job: Job, *arguments: Any) -> Patch | None:
+        if (NODE, job.node.name) not in self._script or job.state.visit.child:
+            return None
+        answer = self._answer(NODE, job.node.name)
+        patch: Patch | None = None if answer is REAL else self._as_function(answer)(*arguments)
+        return patch
 
     def substitute(self, prompt: Prompt, model: Model) -> tuple[Prompt, Model]:
         if self._script.get((MODEL, prompt.name)) is REAL:
@@ -122,7 +141,7 @@ def _entries(key: object) -> list[tuple[str, str]]:
             return [(MODEL, key.name)]
         case Tool():
             return [(TOOL, key.name)]
-        case Node() if key.body:
+        case Node() if key.body or isinstance(key, FlowCall):
             return [(NODE, key.name)]
     raise TypeError(f"A script's keys are prompts, tools, their names, or nodes that have a function; not {key!r}.")
 

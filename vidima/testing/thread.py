@@ -52,7 +52,7 @@ def run_flow(
 ) -> "Thread[S]":
     """Start a thread and run it until it waits or ends. With `spot_check`, every low-risk request goes to a person."""
     simulation = Simulation(ScriptedExecutor(flow, new_store(flow, now=now), script or {}))
-    return Thread(simulation, inputs or {}, by=by, spot_check=spot_check)
+    return Thread(simulation, spot_check=spot_check)._start(inputs or {}, by)
 
 
 @dataclass(frozen=True)
@@ -150,10 +150,17 @@ class View(Generic[S]):
 class Thread(View[S]):
     """Where several branches wait, `at` (a node) and `item` (of a map) say which one is meant."""
 
-    def __init__(self, simulation: Simulation, inputs: Mapping[str, object], *, by: str, spot_check: bool) -> None:
+    def __init__(self, simulation: Simulation, *, spot_check: bool) -> None:
         super().__init__(simulation)
         self._flow, self._spot_check = simulation.flow, spot_check
-        self._then_run(lambda: simulation.start(encode_inputs(self._flow.fields, inputs), by=person(by)))
+
+    def _start(self, inputs: Mapping[str, object], by: str) -> Self:
+        return self._then_run(lambda: self._simulation.start(encode_inputs(self._flow.fields, inputs), by=person(by)))
+
+    @property
+    def children(self) -> "list[Thread[Any]]":
+        """The threads that it has called, oldest first."""
+        return [Thread(child, spot_check=self._spot_check) for child in self._simulation.children.values()]
 
     @property
     def path(self) -> list[str]:
@@ -169,7 +176,7 @@ class Thread(View[S]):
 
     @property
     def now(self) -> datetime:
-        return self._simulation.store.now
+        return self._simulation.root.store.now
 
     def approve(self, comment: str = "", *, by: str = "reviewer", at: Node | str = "", item: int | None = None) -> Self:
         return self._decide(self._waiting(Phase.REVIEW, at, item), Outcome.APPROVED, by, comment)
@@ -263,9 +270,11 @@ class Thread(View[S]):
 
     def _then_run(self, action: Callable[[], object]) -> Self:
         with kit_settings(spot_check=self._spot_check):
+            self._simulation.store.now = self.now
             action()
-            self._simulation.work()
-        self._note(self.edges)
+            self._simulation.root.work()
+        for each in self._simulation.root.tree():
+            View(each)._note(each.transcript.edges())
         return self
 
 

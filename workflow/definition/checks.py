@@ -16,7 +16,14 @@ Held = frozenset[str]  # the gates whose approval the effect has not used yet
 def check(graph: Graph) -> None:
     """Raises `FlowError` with the problems from the first check that finds any."""
     # Each check may assume that the earlier ones found nothing.
-    for problems in (_wiring_problems, _gate_problems, _split_problems, _cycle_problems, _guard_problems):
+    for problems in (
+        _undo_problems,
+        _wiring_problems,
+        _gate_problems,
+        _split_problems,
+        _cycle_problems,
+        _guard_problems,
+    ):
         if found := list(dict.fromkeys(problems(graph))):
             raise FlowError(f"Flow {graph.name}: " + "\n  ".join(found))
 
@@ -42,11 +49,23 @@ def regions(graph: Graph, split: SplitSpec) -> list[set[str]]:
     ]
 
 
+def _undo_problems(graph: Graph) -> Iterator[str]:
+    targets = {target for node in graph.nodes.values() for _, target in node.ways_out()}
+    for effect, name in graph.undo_nodes.items():
+        node = graph.nodes[name]
+        if not node.is_effect:
+            yield f"`undo` of {effect} must be an idempotent or non-idempotent node, and {name} is neither."
+        elif name in targets or any(node.ways_out()):
+            yield f"{name} undoes {effect}, so it cannot be wired to or from any node."
+        elif node.approval or node.undo or node.max_visits:
+            yield f"{name} undoes {effect}, so it takes no `approval`, `undo` or `max_visits`."
+
+
 def _wiring_problems(graph: Graph) -> Iterator[str]:
     reached = nx.descendants(network(graph), START) | {START}
     rechecks = {node.gate.recheck for node in graph.nodes.values() if node.gate}
     for name, node in graph.declared.items():
-        if name not in reached and name not in rechecks:
+        if name not in reached and name not in rechecks and name not in graph.undo_nodes.values():
             yield f"{name} cannot be reached from START."
         if name in reached and not node.edges and not node.split:
             yield f"{name} has no way out; wire it to another node or to END."

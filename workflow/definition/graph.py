@@ -11,6 +11,7 @@ from workflow.signing.canonical import digest_of
 
 START, END, FAIL = "START", "END", "FAIL"
 NEXT = "next"  # the label of a plain edge
+UNDO = "undo"  # the label of the way from an effect to the node that undoes it
 DEFAULT_QUEUE = "default"
 
 Path = tuple[str, ...]  # keys in stored JSON; `*` stands for every item
@@ -25,6 +26,7 @@ class NodeKind(StrEnum):
     NON_IDEMPOTENT = "non_idempotent"
     GATE = "gate"
     WAIT = "wait"
+    CALL = "call"
 
 
 EFFECTS = (NodeKind.IDEMPOTENT, NodeKind.NON_IDEMPOTENT)
@@ -98,6 +100,8 @@ class NodeSpec(Spec):
     max_visits: int | None = None
     approval: tuple[tuple[str, ...], ...] = ()  # any one of these sets of gates unlocks it
     gate: GateSpec | None = None
+    calls: str | None = None  # the name of the flow that it runs as a child thread
+    undo: str | None = None  # the effect that reverses this one
     edges: dict[str, str] = {}  # label to target
     routed: bool = False
     split: SplitSpec | None = None
@@ -108,6 +112,11 @@ class NodeSpec(Spec):
     @property
     def is_effect(self) -> bool:
         return self.kind in EFFECTS
+
+    @property
+    def may_act(self) -> bool:
+        """Whether it is an effect, or calls a flow, which may have some."""
+        return self.is_effect or bool(self.calls)
 
     @property
     def takes_values(self) -> bool:
@@ -211,6 +220,19 @@ class Graph(Spec):
             for name, node in self.nodes.items()
         }
         return {field: frozenset(name for name in fields if field in fields[name]) for field in self.fields}
+
+    @cached_property
+    def has_calls(self) -> bool:
+        return any(node.calls for node in self.nodes.values())
+
+    @cached_property
+    def undo_nodes(self) -> dict[str, str]:
+        """Maps each effect that can be undone to the node that undoes it."""
+        return {name: node.undo for name, node in self.nodes.items() if node.undo}
+
+    @property
+    def may_undo(self) -> bool:
+        return self.has_calls or bool(self.undo_nodes)
 
     @property
     def inputs(self) -> list[str]:

@@ -5,7 +5,7 @@ from datetime import timedelta
 
 from workflow.config import config
 from workflow.definition.graph import NodeKind
-from workflow.machine import budgets, effects, gates, limits, transitions, waits
+from workflow.machine import budgets, children, effects, gates, limits, transitions, waits
 from workflow.machine.budgets import remaining
 from workflow.machine.enums import SWEEPER, WORKER, Actor, Cause, JobKind, Kind, Phase, Placement, StepStatus, one_line
 from workflow.machine.lifecycle import advance
@@ -14,6 +14,7 @@ from workflow.machine.reasons import Code, Explanation, read, with_numbers
 from workflow.machine.state import BranchRecord, Handover, ThreadState
 from workflow.machine.steps import (
     SHARED_SUFFIX,
+    ChildInput,
     Done,
     Exit,
     Failed,
@@ -111,10 +112,12 @@ def _begin(state: ThreadState, branch: BranchRecord, worker: Worker) -> bool:
 
 
 def _begin_attempt(state: ThreadState, branch: BranchRecord, worker: Worker) -> bool:
+    if children.has_open_step(state, branch):
+        return True
     if gates.divert(state, branch):
         return False
     node, visit, limit = gates.as_guarded(state, branch), branch.state.visit, config().max_steps
-    out_of_steps = state.thread.step_count >= limit and _steps_spent(state) >= limit
+    out_of_steps = state.thread.step_count >= limit and not visit.undoes and _steps_spent(state) >= limit
     if visit.in_doubt and (out_of_steps or _key_has_expired(state, branch)):
         code = Code.HELD_OUT_OF_STEPS if out_of_steps else Code.HELD_KEY_EXPIRED
         effects.hold(state, branch, code(read(state.current_step(branch).reason)), by=WORKER)
@@ -185,12 +188,19 @@ def finish(state: ThreadState, job: Job, result: Result) -> None:
         effects.record_probe(state, branch, result)
     elif job.task == JobKind.ROUTE:
         _route_finished(state, branch, result)
-    elif isinstance(result, Failed):
+    else:
+        _attempt_finished(state, branch, result)
+
+
+def _attempt_finished(state: ThreadState, branch: BranchRecord, result: Result) -> None:
+    if isinstance(result, Failed):
         _attempt_failed(state, branch, result, by=WORKER)
     elif isinstance(result, GateInput):
         gates.open_gate(state, branch, result)
     elif isinstance(result, Until):
         waits.begin_wait(state, branch, result.deadline)
+    elif isinstance(result, ChildInput):
+        children.start(state, branch, result)
     elif isinstance(result, Done):
         _attempt_succeeded(state, branch, result)
 

@@ -14,7 +14,7 @@ from workflow.errors import OverBudget
 from workflow.machine.blobs import Listed
 from workflow.machine.enums import WORKER, Actor, CallStatus, Kind
 from workflow.machine.reasons import Code, joined
-from workflow.machine.state import CallRecord, DayLimit, DayTotal, StepRecord, ThreadState
+from workflow.machine.state import CallRecord, DayLimit, DayTotal, SharedBudget, StepRecord, ThreadState
 from workflow.machine.steps import audited, restate_step
 from workflow.machine.wording import for_node
 from workflow.money import from_nanos, usd_text
@@ -74,10 +74,10 @@ class Reserved(NamedTuple):
 
 def remaining(state: ThreadState) -> Budget:
     """What is left if every open call costs as much as it reserved."""
-    thread = state.thread
-    if {thread.budget_nanos, thread.budget_tokens, thread.budget_tool_calls, state.graph.daily_nanos} == {None}:
+    shared = _shared(state)
+    if not shared and {*state.thread.limits, state.graph.daily_nanos} == {None}:
         return _UNLIMITED
-    after = _left(state, _today(state), reserved=True)
+    after = _left(state, _today(state), shared, reserved=True)
     nanos = min((amount for amount in (after.nanos, after.nanos_today) if amount is not None), default=None)
     return Budget(usd=None if nanos is None else from_nanos(nanos), tokens=after.tokens, tool_calls=after.tool_calls)
 
@@ -91,9 +91,26 @@ def _today(state: ThreadState) -> DayTotal | None:
     return DayTotal(day, sum(part.spent_nanos for part in parts), sum(part.reserved_nanos for part in parts))
 
 
-def _left(state: ThreadState, day: DayTotal | None, *, reserved: bool) -> _Left:
+def _shared(state: ThreadState) -> list[SharedBudget]:
+    return state.shared_budgets.read(lock=False) if state.shared_budgets else []
+
+
+def _shared_to_reserve_from(state: ThreadState) -> list[SharedBudget]:
+    """A child's calls count against the budget of each thread above it."""
+    if state.shared_budgets is None:
+        return []
+    is_locked = state.limiter is not None
+    shared = state.shared_budgets.read(lock=is_locked)
+    state.changeset.lacks_limiter |= bool(shared) and not is_locked
+    return shared
+
+
+def _left(state: ThreadState, day: DayTotal | None, shared: Sequence[SharedBudget], *, reserved: bool) -> _Left:
     thread = state.thread
-    ceilings = (thread.budget_nanos, thread.budget_tokens, thread.budget_tool_calls)
+    ceilings = thread.limits
+    for limits, spent, held in shared:
+        others = spent.plus(held) if reserved else spent
+        ceilings = tuple(map(_lower, ceilings, limits, others))
     calls = state.open_calls.values() if reserved and ceilings != (None, None, None) else ()
     used = (
         thread.cost_nanos + sum(call.reserved_nanos or 0 for call in calls),
@@ -103,6 +120,12 @@ def _left(state: ThreadState, day: DayTotal | None, *, reserved: bool) -> _Left:
     )
     pairs = zip((*ceilings, state.graph.daily_nanos if day else None), used, strict=True)
     return _Left(*(None if ceiling is None else max(ceiling - spent, 0) for ceiling, spent in pairs))
+
+
+def _lower(own: int | None, shared: int | None, used_by_others: int) -> int | None:
+    if shared is None:
+        return own
+    return shared - used_by_others if own is None else min(own, shared - used_by_others)
 
 
 def reserve(
@@ -120,11 +143,12 @@ def reserve(
     """
     may_cost = any(request.worst_nanos != 0 for request, _ in options)
     day = _today(state) if may_cost else None
+    shared = _shared_to_reserve_from(state)
     refusals: list[str] = []
     for index, (request, occurrence) in enumerate(options):
-        if refusal := _refusal(request, _left(state, day, reserved=False)):
+        if refusal := _refusal(request, _left(state, day, shared, reserved=False)):
             refusals.append(refusal)
-        elif _refusal(request, _left(state, day, reserved=True)) or not admit(index):
+        elif _refusal(request, _left(state, day, shared, reserved=True)) or not admit(index):
             return None
         else:
             request_ref = state.changeset.put_request(request.messages or request.body)
@@ -177,7 +201,7 @@ def charge(state: ThreadState, step_number: int, request: CallRequest, spent: Ca
     if state.thread.erased_at:
         return None
     day = _today(state)
-    left = _left(state, day, reserved=False)
+    left = _left(state, day, _shared(state), reserved=False)
     call = _new_call(state, state.step(step_number), request, 1, state.changeset.put_request(request.body))
     call.budget_day = day.day if day else ""
     state.save_call(call)

@@ -86,6 +86,8 @@ class Cause(StrEnum):
     ENDING = "ending"
     GATE = "gate"
     WAIT = "wait"
+    CHILD = "child"
+    UNDOING = "undoing"
     UNKNOWN_OUTCOME = "unknown_outcome"
     END = "end"
     CANCEL = "cancel"
@@ -196,6 +198,11 @@ class Kind(StrEnum):
     EFFECT_ALARM = "effect.alarm"
     EFFECT_ALARM_CLEARED = "effect.alarm_cleared"
     VALUE_SENT = "value.sent"
+    CHILD_STARTED = "child.started"
+    CHILD_ENDED = "child.ended"
+    CHILD_CANCELLED = "child.cancelled"
+    CHILD_RETRIED = "child.retried"  # with its parent
+    CHILD_RESUMED = "child.resumed"  # it was retried by itself
     FLOW_PAUSED = "flow.paused"
     FLOW_RESUMED = "flow.resumed"
 

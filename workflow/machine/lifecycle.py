@@ -1,13 +1,14 @@
 """A thread's lifecycle: starting, cancelling, retrying, raising its budget, and deriving its status after a change."""
 
 from functools import reduce
+from typing import Any
 
 from pydantic_core import to_json
 
 from workflow.definition.graph import END, START
 from workflow.definition.values import Budget
 from workflow.errors import Refused
-from workflow.machine import budgets, effects, gates, patches, transitions
+from workflow.machine import budgets, children, effects, gates, patches, transitions, undo
 from workflow.machine.chain import EventRecord
 from workflow.machine.enums import (
     ENDED,
@@ -41,12 +42,16 @@ WAITS = (
 )
 
 
-def start(state: ThreadState, inputs: bytes, budget: Budget, *, by: Actor) -> None:
+def start(
+    state: ThreadState, inputs: bytes, budget: Budget, *, by: Actor, parent: dict[str, Any] | None = None
+) -> None:
     thread = state.thread
     thread.created_at = thread.status_since = state.now
     thread.input_ref = state.changeset.put_input(inputs)
     identity = {"flow": thread.flow, "version": thread.version, "fingerprint": thread.definition_id}
     data = {**identity, "input_ref": thread.input_ref, "budget": _set_budget(thread, budget)}
+    if parent:
+        data["parent"] = parent
     state.changeset.append(Kind.THREAD_STARTED, by, data)
     root = BranchRecord(
         thread_id=thread.id,
@@ -66,11 +71,19 @@ def cancel(state: ThreadState, reason: str, *, by: Actor) -> None:
     could_continue = thread.status not in ENDED or (thread.status == Status.FAILED and not thread.erased_at)
     if not could_continue or thread.ending == Status.CANCELLED:
         raise Refused(f"This thread is already {thread.ending}. {sentence(thread.ending_reason)}".strip())
-    state.changeset.append(Kind.THREAD_CANCELLED, by, {"reason_ref": state.changeset.put_blob(reason)})
-    thread.ending, thread.ending_cause = Status.CANCELLED, Cause.CANCEL
-    thread.ending_reason = with_text(Code.CANCELLED(str(by)), one_line(reason))
+    data = {"reason_ref": state.changeset.put_blob(reason)}
+    abandon(state, data, with_text(Code.CANCELLED(str(by)), one_line(reason)), by=by)
+
+
+def abandon(state: ThreadState, data: dict[str, Any], reason: str, *, by: Actor) -> None:
+    """Cancel the thread, with `data` in the event."""
+    thread = state.thread
+    state.changeset.append(Kind.THREAD_CANCELLED, by, data)
+    thread.ending, thread.ending_cause, thread.ending_reason = Status.CANCELLED, Cause.CANCEL, reason
     # A running effect is left to finish, so that its outcome is known. Other jobs are withdrawn at once.
     for branch in state.in_phase(Phase.RUNNING):
+        if branch.state.visit.undoes:
+            continue
         if branch.task in (JobKind.ROUTE, JobKind.LIMIT_KEYS):
             state.set_phase(branch, Phase.HALTED)
         elif not state.node(branch).is_effect:
@@ -95,7 +108,13 @@ def retry(state: ThreadState, reason: str, *, by: Actor) -> None:
     thread, reason = state.thread, checked_comment(reason, needed_for="Retrying")
     if refusal := why_no_retry(thread):
         raise Refused(refusal)
-    state.changeset.append(Kind.THREAD_RETRIED, by, {"reason_ref": state.changeset.put_blob(reason)})
+    resume(state, {"reason_ref": state.changeset.put_blob(reason)}, by=by)
+
+
+def resume(state: ThreadState, data: dict[str, Any], *, by: Actor) -> None:
+    """Retry the thread, with `data` in the event."""
+    thread = state.thread
+    state.changeset.append(Kind.THREAD_RETRIED, by, data)
     thread.ending = thread.ending_cause = thread.ending_reason = ""
     for branch in state.in_phase(Phase.FAILED, Phase.HALTED):
         _retry_branch(state, branch, by=by)
@@ -104,7 +123,8 @@ def retry(state: ThreadState, reason: str, *, by: Actor) -> None:
 def raise_budget(state: ThreadState, budget: Budget, reason: str, *, by: Actor, authenticated: str) -> None:
     """Raise the limits that `budget` names. A thread that failed on its budget is retried."""
     thread, reason = state.thread, checked_comment(reason, needed_for="Raising a budget")
-    if thread.ending in (Status.COMPLETED, Status.CANCELLED) or thread.erased_at:
+    is_undoing = state.graph.may_undo and thread.status not in ENDED
+    if (thread.ending in (Status.COMPLETED, Status.CANCELLED) and not is_undoing) or thread.erased_at:
         raise Refused("This thread has ended.")
     old = _limits(thread)
     new = _set_budget(thread, budget)
@@ -132,6 +152,8 @@ def _retry_branch(state: ThreadState, branch: BranchRecord, *, by: Actor) -> Non
     visit, stopped_by = branch.state.visit, branch.state.visit.stopped_by
     if branch.node == END:
         finish_branch(state, branch, END)  # as version 0.1 stored one that reached END while a sibling failed
+        return
+    if children.retry(state, branch, by=by):
         return
     if stopped_by == Cause.FAIL:
         end(state, Status.FAILED, Cause.FAIL, Code.LED_TO_FAIL(branch.node))
@@ -165,8 +187,12 @@ def _limits(thread: ThreadRecord) -> dict[str, int | None]:
 def advance(state: ThreadState) -> None:
     _withdraw_needless_requests(state)
     transitions.advance(state)
-    if state.thread.ending:
+    thread = state.thread
+    if thread.ending:
         _halt_branches(state)
+        if state.graph.may_undo and thread.is_abandoned and thread.status != Status.CANCELLED and not thread.erased_at:
+            children.close_all(state, by=_last_actor(state))
+            undo.advance(state, by=_last_actor(state))
 
 
 def conclude(state: ThreadState) -> None:
@@ -181,11 +207,13 @@ def conclude(state: ThreadState) -> None:
     if status != thread.status:
         thread.status, thread.status_since = status, state.now
         thread.finished_at = state.now if status in ENDED else None
-        data = {"status": status, "cause": thread.cause}
+        data: dict[str, Any] = {"status": status, "cause": thread.cause}
         if status in ENDED:
             # Hash the reason and the facts, so that a change to the row can be detected.
             summary = {"format": SUMMARY_FORMAT, "reason": thread.reason, "facts": thread.facts}
             data["summary_ref"] = state.changeset.put_blob(to_json(summary))
+        if status == Status.COMPLETED and thread.parent_id and undo.is_owed(state):
+            data["undoable"] = True
         state.changeset.append(Kind.THREAD_STATUS, _last_actor(state), data)
     if status in (Status.COMPLETED, Status.CANCELLED):
         for branch in state.all_branches():
@@ -226,13 +254,18 @@ def _withdraw_needless_requests(state: ThreadState) -> None:
 
 def _halt_branches(state: ThreadState) -> None:
     by = _last_actor(state)
-    for branch in state.in_phase(Phase.REVIEW, Phase.WAITING):
+    # A child is not withdrawn. It goes on while a retry is possible, and is cancelled once none is.
+    for phase, node in [group for group in state.unloaded if not state.graph.nodes[group[1]].calls]:
+        state.load(phase, node=node)
+    for branch in state.loaded(Phase.REVIEW, Phase.WAITING):
+        if branch.state.visit.child:
+            continue
         if branch.phase == Phase.REVIEW:
             gates.withdraw(state, branch, by=by)
         close_step(state, state.current_step(branch), StepStatus.WITHDRAWN, Code.THREAD_ENDING(), by=by)
         state.set_phase(branch, Phase.HALTED)
     for branch in state.in_phase(Phase.READY, Phase.QUEUED):
-        if branch.task == JobKind.PROBE:
+        if branch.task == JobKind.PROBE or branch.state.visit.undoes:
             continue
         if branch.state.visit.in_doubt:
             effects.hold(state, branch, Code.HELD_THREAD_ENDING(read(state.current_step(branch).reason)), by=by)
@@ -246,6 +279,10 @@ def _status_of(state: ThreadState) -> tuple[str, str, str]:
         return Status.RUNNING, *_activity(state, active)
     for phase, status, cause in WAITS:
         if waiting := state.one_or_more_at_each_node(phase):
+            if phase == Phase.WAITING and waiting[0].state.visit.child:
+                if thread.ending and not thread.is_abandoned:
+                    break  # it fails at once, so that it can be retried while its other children go on
+                cause = Cause.CHILD
             reason = _why_waiting(state, waiting)
             if thread.ending:
                 reason = Code.THEN_ENDS(read(reason), thread.ending, read(thread.ending_reason))
@@ -255,6 +292,8 @@ def _status_of(state: ThreadState) -> tuple[str, str, str]:
 
 def _activity(state: ThreadState, active: list[BranchRecord]) -> tuple[Cause, str]:
     thread, names = state.thread, _names(active)
+    if undoes := active[0].state.visit.undoes:
+        return Cause.UNDOING, Code.UNDOING(undoes.node, thread.ending, read(thread.ending_reason))
     if thread.ending:
         return Cause.ENDING, Code.ENDING(thread.ending, names, read(thread.ending_reason))
     if running := [branch for branch in active if branch.phase == Phase.RUNNING]:
@@ -276,6 +315,10 @@ def _why_waiting(state: ThreadState, waiting: list[BranchRecord]) -> str:
     first, names = waiting[0], _names(waiting)
     if first.phase == Phase.REVIEW:
         return Code.AT_GATE(*names)
+    if first.phase == Phase.WAITING and first.state.visit.child:
+        return Code.AWAITS_CHILD(*names)
+    if undoes := first.state.visit.undoes:
+        return Code.UNDO_WAITS(first.node, undoes.node)
     if first.phase == Phase.WAITING:
         return Code.AWAITS_VALUE(*names) if state.node(first).writes else Code.AWAITS_TIME(*names)
     return Code.UNKNOWN_OUTCOME(first.node, read(state.current_step(first).reason))

@@ -13,9 +13,9 @@ from pydantic import BaseModel
 from workflow.definition.graph import Change, Graph, NodeSpec
 from workflow.machine import gates, transitions
 from workflow.machine.enums import WORKER, Actor, Cause, JobKind, Kind, Phase, StepStatus, checked_comment
-from workflow.machine.patches import ROOT, Move, current_inputs, moves_of, pack, unpack
+from workflow.machine.patches import ROOT, Movable, Move, current_inputs, moves_of, pack, unpack
 from workflow.machine.reasons import Code, Explanation
-from workflow.machine.state import BranchRecord, Counters, ThreadRecord, ThreadState
+from workflow.machine.state import BranchRecord, Counters, ThreadState
 from workflow.machine.steps import close_step
 from workflow.signing.envelopes import sign
 
@@ -151,7 +151,7 @@ def carried_gates(old: Graph, new: Graph, changed: Collection[str]) -> list[str]
     return sorted(name for name in old.nodes if old.is_gate(name) and is_unchanged(name))
 
 
-def current_name(thread: ThreadRecord, node: str, step: int) -> str:
+def current_name(thread: Movable, node: str, step: int) -> str:
     """What the node of that step is called after the moves since. The graph may no longer have it."""
     for move in moves_of(thread):
         if step <= move.steps:

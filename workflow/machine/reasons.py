@@ -170,6 +170,19 @@ class Code(Enum):
     GATE_EXPIRED = "gate_expired"
     EFFECT_CHANGED_STATE = "effect_changed_state"
 
+    # Child threads, and undoing.
+    AWAITS_CHILD = "awaits_child"
+    CHILD_FAILED = "child_failed"
+    CHILD_CANCELLED = "child_cancelled"
+    CHILD_WAS_RETRIED = "child_was_retried"
+    TOO_DEEP = "too_deep"
+    PARENT_GAVE_UP = "parent_gave_up"
+    PARENT_RETRIED = "parent_retried"
+    UNDOES = "undoes"
+    UNDOING = "undoing"
+    UNDO_FAILED = "undo_failed"
+    UNDO_WAITS = "undo_waits"
+
     # Why someone may not approve.
     STARTED_THREAD = "started_thread"
     EDITED_SUBJECT = "edited_subject"

@@ -13,10 +13,12 @@ from uuid import UUID
 from pydantic import BaseModel, Field
 
 from workflow.definition.graph import DEFAULT_QUEUE, Graph, NodeSpec
+from workflow.definition.values import Budget
 from workflow.machine import patches
 from workflow.machine.blobs import MIN_MESSAGE_BYTES, MIN_VALUE_BYTES, BlobRecord, BlobWriter, Listed, StoredBlobs
 from workflow.machine.chain import ChainWriter, EventRecord
 from workflow.machine.enums import CallStatus, Cause, JobKind, Outcome, Phase, Placement, Priority, Status
+from workflow.machine.patches import PatchRef
 from workflow.signing.keys import Keyring
 
 # A map can have a thousand items in these phases. They are loaded only when a rule asks for them.
@@ -41,6 +43,34 @@ class DayLimit(NamedTuple):
 
 class DayLedger(Protocol):
     def read(self, day: str) -> DayTotal: ...
+
+
+class Use(NamedTuple):
+    """An amount of each thing that a budget limits."""
+
+    nanos: int = 0
+    tokens: int = 0
+    tool_calls: int = 0
+
+    @classmethod
+    def of(cls, spend: "Spend") -> "Use":
+        return cls(spend.cost_nanos, spend.input_tokens + spend.output_tokens, spend.tool_calls)
+
+    def plus(self, *others: "Use") -> "Use":
+        return Use(*map(sum, zip(self, *others, strict=True)))
+
+
+class SharedBudget(NamedTuple):
+    """The budget of a thread or of one above it, and what the other threads under that budget have used."""
+
+    limits: tuple[int | None, ...]  # in the order of `Use`
+    spent: Use
+    reserved: Use = Use()
+
+
+class SharedBudgets(Protocol):
+    def read(self, *, lock: bool) -> list[SharedBudget]:
+        """With `lock`, no other thread reserves from them until this one has committed."""
 
 
 class Need(BaseModel, frozen=True):
@@ -179,6 +209,32 @@ class Split(BaseModel):
     gathered: Counters
 
 
+class Child(BaseModel):
+    """The thread that a visit to a call node started, as it last reported."""
+
+    id: UUID
+    flow: str
+    seq: int = 0  # of its event that said how it ended
+    status: str = ""  # empty while it is live
+    cause: str = ""
+    reason_ref: str | None = None  # why it failed
+    undoable: bool = False  # it completed, with something to undo
+    is_closing: bool = False  # it has been asked to stop, and to undo its effects
+
+    @property
+    def can_be_retried(self) -> bool:
+        return self.status == Status.FAILED and self.cause != Cause.FAIL
+
+
+class Undoing(BaseModel):
+    """The visit that is being undone: an effect with its `step`, or a call with the seq of its `child.ended`."""
+
+    node: str
+    place: str
+    step: int | None = None
+    child_ended: int | None = None
+
+
 class Visit(BaseModel):
     number: int = 0
     attempts: int = 0
@@ -205,6 +261,9 @@ class Visit(BaseModel):
     request: OpenRequest | None = None
     split: Split | None = None
     stopped_by: Cause | None = None
+    child: Child | None = None
+    children_closed: bool = False  # of the root branch's split
+    undoes: Undoing | None = None
 
     def renew_attempts(self) -> None:
         self.attempts_before_retry = self.attempts
@@ -240,6 +299,8 @@ class ThreadRecord(Spend):
     key_rank: int = 0
     input_digests: list[str] | None = None
     bulk: bool = False
+    parent_id: UUID | None = None
+    depth: int = 0
     priority: int = Priority.NORMAL
     started_by: str
     started_by_name: str = ""
@@ -268,6 +329,24 @@ class ThreadRecord(Spend):
     updated_at: datetime
     finished_at: datetime | None = None
     erased_at: datetime | None = None
+
+    @property
+    def is_abandoned(self) -> bool:
+        """Whether it was cancelled or reached FAIL. No retry is possible then, so its effects are undone."""
+        return self.ending == Status.CANCELLED or self.ending_cause == Cause.FAIL
+
+    @property
+    def limits(self) -> tuple[int | None, ...]:
+        return self.budget_nanos, self.budget_tokens, self.budget_tool_calls
+
+
+class NewChild(NamedTuple):
+    thread: ThreadRecord
+    graph: Graph
+    inputs: bytes
+    budget: Budget
+    link: dict[str, Any]  # to its parent's `child.started` event
+    restored: bool
 
 
 @dataclass(slots=True, kw_only=True)
@@ -378,6 +457,9 @@ class RecordLoader(StoredBlobs, Protocol):
     def events_at(self, seqs: Collection[int]) -> list[EventRecord]: ...
     def branch(self, path: str) -> BranchRecord | None: ...
     def events(self, kinds: Collection[str]) -> list[EventRecord]: ...
+    def last_event(self, kind: str, *, before: int) -> EventRecord | None: ...
+    def last_completed(self, nodes: Collection[str], *, before: int) -> StepRecord | None: ...
+    def patches_at(self, places: Collection[str]) -> list[PatchRef]: ...
     def blob(self, digest: str) -> bytes: ...
 
     def parked(
@@ -399,6 +481,7 @@ class Changeset(ChainWriter):
     steps: dict[int, StepRecord] = field(default_factory=dict)
     calls: dict[int, CallRecord] = field(default_factory=dict)
     deliveries: dict[int, DeliveryRecord] = field(default_factory=dict)
+    children: list[NewChild] = field(default_factory=list)
     day_charges: list[DayTotal] = field(default_factory=list)
     day_limit: DayLimit | None = None
     lacks_limiter: bool = False  # the rule needed one, so a database must not commit this
@@ -444,6 +527,7 @@ class ThreadState:
     lacks_definition: bool = False
     days: DayLedger | None = None  # without one, no daily budget applies
     limiter: Limiter | None = None  # only while the thread is locked
+    shared_budgets: SharedBudgets | None = None  # only for a thread that has a parent or calls flows
     unloaded: set[tuple[str, str]] = field(default_factory=set)  # phases and nodes with more parked branches
     keeps_rounds_at: Collection[str] = ()  # for a replay: the places of waits that took their value under version 0.1
     changeset: Changeset = field(init=False)

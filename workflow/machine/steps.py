@@ -9,7 +9,7 @@ from typing import Any
 from uuid import UUID
 
 from workflow.config import config
-from workflow.definition.graph import NEXT, NodeKind, NodeSpec
+from workflow.definition.graph import NEXT, Graph, NodeKind, NodeSpec
 from workflow.definition.values import Budget, Choice
 from workflow.machine.enums import Actor, Answer, Kind, Placement, StepStatus
 from workflow.machine.manifest import Origin, RiskFigures
@@ -150,6 +150,16 @@ class Until:
 
 
 @dataclass(frozen=True)
+class ChildInput:
+    """What a call node starts its child from."""
+
+    graph: Graph
+    inputs: bytes
+    budget: Budget
+    facts: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
 class NoTrace:
     """A probe found no sign of its effect."""
 
@@ -159,7 +169,7 @@ class LimitKeys:
     keys: dict[str, str]  # by limit, a keyed hash
 
 
-Result = Done | Failed | GateInput | Until | NoTrace | LimitKeys
+Result = Done | Failed | GateInput | Until | ChildInput | NoTrace | LimitKeys
 
 
 # Events omit falsy fields, except these, where 0 is meaningful.

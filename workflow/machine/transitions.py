@@ -25,7 +25,9 @@ def go_on(state: ThreadState, branch: BranchRecord, reason: str, *, by: Actor) -
 
 def leave(state: ThreadState, branch: BranchRecord, exit: Exit, *, by: Actor) -> None:
     node, visit = state.node(branch), branch.state.visit
-    if exit.error is not None:
+    if visit.undoes:
+        state.set_phase(branch, Phase.HALTED)  # `undo.advance` finds what comes next
+    elif exit.error is not None:
         branch.task = JobKind.ROUTE
         fail(state, branch, Cause.ROUTE, Code.ROUTE_FAILED(node.name, read(_in_one_line(exit.error))))
     elif visit.rechecking_for and not state.graph.is_gate(node.edges.get(exit.label, "")):

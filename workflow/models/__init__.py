@@ -28,6 +28,7 @@ from workflow.models.threads import (
     StoredStep,
     TextChunk,
     Thread,
+    ThreadMessage,
     Unsealed,
 )
 
@@ -58,6 +59,7 @@ __all__ = [
     "StoredStep",
     "TextChunk",
     "Thread",
+    "ThreadMessage",
     "Unsealed",
     "Upload",
 ]

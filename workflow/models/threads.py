@@ -127,6 +127,8 @@ class Thread(Spend):
     key_rank = models.IntegerField(default=0)
     input_digests = JSONText(null=True)  # tell whether a start with the same key has the same inputs
     bulk = models.BooleanField(default=False)  # a batch started it
+    parent_id = models.UUIDField(null=True)  # the thread that called it. No constraint: either may expire first.
+    depth = models.SmallIntegerField(default=0)  # how many threads are above it
     priority = models.SmallIntegerField(default=Priority.NORMAL.value)
     started_by = models.TextField()  # an Actor's id
     started_by_name = models.TextField()
@@ -168,6 +170,11 @@ class Thread(Spend):
             models.Index(fields=["status", "created_at"], name="vidima_thread_by_status"),
             models.Index(fields=["flow", "created_at"], name="vidima_thread_by_flow"),
             models.Index(fields=["definition", "status"], name="vidima_thread_by_definition"),
+            models.Index(
+                fields=["parent_id", "created_at"],
+                condition=models.Q(parent_id__isnull=False),
+                name="vidima_thread_by_parent",
+            ),
         ]
         constraints = [
             models.UniqueConstraint(
@@ -290,6 +297,15 @@ class Delivery(models.Model):
         constraints = [
             models.UniqueConstraint(fields=["thread", "wait", "key_digest"], name="vidima_one_delivery_per_key")
         ]
+
+
+class ThreadMessage(models.Model):
+    """An event of a parent or a child that the other has not received yet."""
+
+    pk = models.CompositePrimaryKey("sender", "seq")
+    sender = models.UUIDField()
+    seq = models.IntegerField()
+    recipient = models.UUIDField()
 
 
 class Snapshot(models.Model):

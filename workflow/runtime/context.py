@@ -63,6 +63,12 @@ class Context:
         return visit_key(self._job.thread_id, self._job.place)
 
     @property
+    def original_key(self) -> str | None:
+        """In an undo node, the `key` of the visit that it undoes."""
+        undoes = self._job.state.visit.undoes
+        return visit_key(self._job.thread_id, undoes.place) if undoes else None
+
+    @property
     def remaining(self) -> Budget:
         return self._recorder.remaining
 

@@ -41,7 +41,7 @@ from workflow.machine import patches
 from workflow.machine.attempts import MAX_RETRY_AFTER_SECONDS, WITHOUT_EFFECT, claim, finish, owner, timed_out
 from workflow.machine.budgets import CallResult
 from workflow.machine.enums import JobKind, Placement
-from workflow.machine.patches import extend, order, pack
+from workflow.machine.patches import extend, order, pack, unpack
 from workflow.machine.reasons import Code, Explanation, with_numbers
 from workflow.machine.state import ThreadState
 from workflow.machine.steps import (
@@ -59,6 +59,7 @@ from workflow.machine.steps import (
 )
 from workflow.runtime import failpoints
 from workflow.runtime.approvals import gate_input, unlock
+from workflow.runtime.children import FlowCall
 from workflow.runtime.context import Context
 from workflow.runtime.flow import Flow
 from workflow.runtime.folds import VisitState
@@ -120,6 +121,10 @@ class Executor:
     def substitute(self, prompt: Prompt, model: Model) -> tuple[Prompt, Model]:
         return prompt, model
 
+    def stand_in(self, job: Job, *arguments: Any) -> Patch | None:
+        """The patch that a call node writes in place of running its child."""
+        return None
+
     def perform(self, job: Job) -> Result:
         self._fold = None
         result = self._attempt(job)
@@ -173,10 +178,11 @@ class Executor:
         node = self.flow.nodes[job.node.name]
         try:
             fold = self._state_for(job)
+            given = self._state_to_undo(job) if job.state.visit.undoes else fold
             if job.task == JobKind.LIMIT_KEYS:
-                return LimitKeys(self._limit_keys(fold, self.flow.limits[node.name]))
-            recorder.limit_keys = partial(self._limit_keys, fold)
-            arguments = self._arguments(job, fold, recorder) if node.body and job.task != JobKind.ROUTE else ()
+                return LimitKeys(self._limit_keys(given, self.flow.limits[node.name]))
+            recorder.limit_keys = partial(self._limit_keys, given)
+            arguments = self._arguments(job, given, recorder) if node.body and job.task != JobKind.ROUTE else ()
         except (Unverified, Refused) as error:
             raise _VerificationFailed(str(error)) from None
 
@@ -186,7 +192,33 @@ class Executor:
             return gate_input(node, self.flow, fold, self.store, self._facts(job, fold, ()), job.state.counters)
         if isinstance(node, Wait):
             return self._until(node, fold)
+        if isinstance(node, FlowCall):
+            return self._run_call(job, node, fold, recorder)
         return self._run_function(job, node, arguments, fold, recorder)
+
+    def _state_to_undo(self, job: Job) -> VisitState:
+        """An undo node reads the state as its effect left it, since a later visit may have replaced a value."""
+        undoes = job.state.visit.undoes
+        assert undoes and undoes.step and self._fold is not None
+        self._fold.load(self.flow.facts)  # they are read after the effect, when that must not fail
+        state = self._fold.before(undoes.place)
+        state.apply_own_patch()
+        for move in job.moves:  # a field that the flow has gained since has the value that it was given then
+            if move.patch_ref and move.steps >= undoes.step:
+                changes = unpack(self.store.blob(move.patch_ref))
+                state.apply([each for each in changes if each.field not in state], undoes.place, 0)
+        return state
+
+    def _run_call(self, job: Job, node: FlowCall, fold: VisitState, recorder: Recorder) -> Result:
+        ctx, child = Context(recorder, fold, may_call=False), job.state.visit.child
+        if (patch := self.stand_in(job, self.flow.state(fold), ctx)) is not None:
+            return self._done(job, patch, fold, recorder)
+        if child:
+            return self._done(job, node.patch_from(self.store.child_state(child.id), ctx), fold, recorder)
+        given = node.child_input(self.flow.state(fold)._tracked_by(recorder.tracker), ctx)
+        recorder.tracker.check()
+        self.store.register(node.flow)
+        return given
 
     def _limit_keys(self, fold: VisitState, limits: Collection[Limit]) -> dict[str, str]:
         """A key may be content, so only its keyed hash is stored."""
@@ -206,6 +238,9 @@ class Executor:
                 return NoTrace()
         else:
             patch = self._enter(job, node, arguments)
+        return self._done(job, patch, fold, recorder)
+
+    def _done(self, job: Job, patch: Any, fold: VisitState, recorder: Recorder) -> Done:
         changes = encode_patch(patch, self.flow.fields, writes=job.node.writes, in_branch=job.path != patches.ROOT)
         lost_change = ""
         try:

@@ -32,10 +32,12 @@ from workflow.definition.types import describe
 from workflow.definition.values import Approved, Budget, Choice, Risk
 from workflow.errors import FlowError
 from workflow.money import dollars, to_nanos
+from workflow.runtime.children import FlowCall
 from workflow.runtime.context import Context
 
 T = TypeVar("T")
 S = TypeVar("S", bound=State)
+C = TypeVar("C", bound=State)
 
 Declare = Callable[[Callable[[S, Context], Patch | Awaitable[Patch]]], Node]
 DeclareGuarded = Callable[[Callable[[S, Context, Approved[T]], Patch | Awaitable[Patch]]], Node]
@@ -68,6 +70,7 @@ class RetryOptions(Options, total=False):
 
 class EffectOptions(Options, total=False):
     probe: Callable[[Any, Context], Patch | None]  # asks the outside service; None means it has not seen ctx.key
+    undo: Node  # an effect that reverses this one, if the thread is cancelled or reaches FAIL
 
 
 class IdempotentOptions(EffectOptions, RetryOptions, total=False):
@@ -201,6 +204,31 @@ class Flow(Generic[S]):
         limits = Limits(ends_only_by_value=until is None)
         self._builder.add(wait, NodeSpec(name=name, kind=NodeKind.WAIT, writes=writes, limits=limits))
         return wait
+
+    def call(
+        self,
+        name: str,
+        flow: Flow[C],
+        *,
+        inputs: Callable[[S], Mapping[str, object]] | Callable[[S, Context], Mapping[str, object]] | None = None,
+        into: Callable[[C], Patch] | Callable[[C, Context], Patch] | None = None,
+        writes: Sequence[Field[Any]] = (),
+        max_visits: int | None = None,
+    ) -> Node:
+        """A node that runs `flow` as a child thread, once for each visit. `into` is given the child's final state."""
+        builder = self._builder
+        if not isinstance(flow, Flow):
+            raise builder.error(f"{name} must call a Flow, not {flow!r}.")
+        node = FlowCall(name, flow, inputs, into)
+        spec = NodeSpec(
+            name=name,
+            kind=NodeKind.CALL,
+            calls=flow.name,
+            writes=tuple(sorted(builder.field_names(name, writes))),
+            max_visits=None if max_visits is None else builder.count(name, "max_visits", max_visits),
+        )
+        builder.add(node, spec)
+        return node
 
     def chain(self, *nodes: Node) -> None:
         for node, following in pairwise(nodes):
@@ -407,6 +435,7 @@ class _GraphBuilder:
             reads=tuple(sorted(self.field_names(name, given["reads"]))) if "reads" in given else None,
             max_visits=self.count(name, "max_visits", given["max_visits"]) if "max_visits" in given else None,
             approval=tuple(sorted(tuple(sorted(map(self.name_of, gates))) for gates in alternatives)),
+            undo=None if given.get("undo") is None else self.spec(given["undo"]).name,
             limits=self._limits(name, kind, given, shared),
         )
         self.add(node, spec)

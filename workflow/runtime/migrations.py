@@ -38,11 +38,12 @@ class Migrator:
         name = node if node in self.new.nodes else self.declared.nodes.get(node, node)
         if node not in self.old.nodes or name not in self.new.nodes or (name != node and name in self.old.nodes):
             return None
-        return name if self.new.nodes[name].kind == self.old.nodes[node].kind else None
+        old, new = self.old.nodes[node], self.new.nodes[name]
+        return name if (new.kind, new.calls) == (old.kind, old.calls) else None
 
     def counterparts(self, effect: str) -> set[str]:
         """The effects that may do what this one did. If it is gone and was not renamed, any new one may."""
-        effects = {name for name, node in self.new.nodes.items() if node.is_effect}
+        effects = {name for name, node in self.new.nodes.items() if node.may_act}
         target = self.declared.nodes.get(effect)
         if effect in effects:
             return {effect}

@@ -42,6 +42,7 @@ def plan_move(migrator: Migrator, state: ThreadState, patches: Sequence[StoredPa
     _refuse_lost_records(migrator, state)
 
     changed = sorted(rewritten | removed | migrator.widened | {old.gate(gate).subject for gate in _retooled(migrator)})
+    _refuse_lost_undos(migrator, state, rewritten | removed)
     stands = _Positions(migrator, state, carried_gates(old, new, changed)).checked()
     return Plan(
         graph=new,
@@ -110,6 +111,27 @@ def _refuse_lost_records(migrator: Migrator, state: ThreadState) -> None:
     for step in state.loader.given_up() if old.agent_effects else ():
         if old.agent_effects.get(step.node) in new.agent_effects.values() and step.node not in new.agent_effects:
             raise Refused(f"A call of {step.node} was given up on, and that node has another name now.")
+
+
+def _refuse_lost_undos(migrator: Migrator, state: ThreadState, rewritten: set[str]) -> None:
+    """What the thread could undo before the move, it must be able to undo after it."""
+    old, new = migrator.old, migrator.new
+    if old.has_calls and not new.has_calls and state.loader.last_event(Kind.CHILD_STARTED, before=state.thread.seq + 1):
+        raise Refused(f"It has called another flow, and version {new.version} calls none.")
+    for event in state.loader.events([Kind.STEP_STARTED]) if old.undo_nodes or new.undo_nodes else ():
+        step = state.step(event.data["number"])
+        if step.status != StepStatus.COMPLETED:
+            continue
+        name = current_name(state.thread, step.node, step.number)
+        undo = new.undo_nodes.get(migrator.same_node(name) or name)
+        if undo is None and name in old.undo_nodes:
+            raise Refused(f"It has run {name}, which version {new.version} could no longer undo.")
+        reads = new.nodes[undo].reads if undo else ()
+        if changed := sorted(rewritten if reads is None else rewritten.intersection(reads)):
+            raise Refused(
+                f"It has run {name}, and {undo} would read `{changed[0]}` as it was before the move. "
+                f"If {undo} does not need that field, give it `reads`."
+            )
 
 
 def _is_same_wait(migrator: Migrator, old: NodeSpec, new: NodeSpec) -> bool:
@@ -266,9 +288,11 @@ class _Positions:
 
     def _performed(self) -> Iterator[tuple[str, str]]:
         """The place and the node of each effect that has happened, or that may have."""
-        for event in self.state.loader.events([Kind.STEP_STARTED]):
-            step = self.state.step(event.data["number"])
-            if step.status == StepStatus.COMPLETED or step.settled_as == Answer.GIVE_UP:
+        waiting = {branch.place for branch in self.branches.values() if branch.state.visit.child}
+        for event in self.state.loader.events([Kind.STEP_STARTED, Kind.CHILD_STARTED]):
+            step = self.state.step(event.data.get("number") or event.data["step"])
+            has_called = event.kind == Kind.CHILD_STARTED and step.place not in waiting
+            if has_called or step.status == StepStatus.COMPLETED or step.settled_as == Answer.GIVE_UP:
                 name = current_name(self.state.thread, step.node, step.number)
                 if name in self.old.nodes or name in self.new.nodes:
                     yield step.place, name
@@ -294,6 +318,8 @@ class _Positions:
 
     def _refuse_unsafe_jump(self, branch: BranchRecord) -> None:
         node, target = self.old.nodes[branch.node], self.stands[branch.path].node
+        if branch.state.visit.child and not has_run(branch):
+            raise Refused(f"It waits at {node.name} for the thread that it called, so it cannot leave that node.")
         if node.is_effect and branch.state.visit.orphaned_steps and not has_run(branch):
             raise Refused(f"An earlier worker of {node.name} may still act, so it cannot leave that node.")
         if self.state.thread.ending and target in (END, self._join(branch)):
@@ -303,9 +329,9 @@ class _Positions:
         is_open = _ahead_of(self.new, Stand(target), _unapproved_targets)
         if not node.gate:
             is_open -= _ahead_of(self.new, Stand(START), _unapproved_targets)
-        for name in (name for name, each in self.old.nodes.items() if each.is_effect and name not in was_open):
+        for name in (name for name, each in self.old.nodes.items() if each.may_act and name not in was_open):
             now = self.migrator.same_node(name) or name
-            if now in is_open and self.new.nodes[now].is_effect and not self.new.nodes[now].approval:
+            if now in is_open and self.new.nodes[now].may_act and not self.new.nodes[now].approval:
                 raise Refused(f"From {target} it would run {now}, which nobody has approved for it.")
 
 

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from workflow.config import config
 from workflow.definition.limits import refuse_disagreement
 from workflow.errors import FlowError, Refused
+from workflow.runtime.children import with_called
 from workflow.runtime.differences import layouts_of
 from workflow.runtime.flow import Flow
 from workflow.signing.canonical import sha256
@@ -70,7 +71,8 @@ def flow_with(fingerprint: str) -> Flow[Any] | None:
 
 def add_flow(flow: Flow[Any]) -> None:
     """Register a flow that is in no module of VIDIMA_FLOWS."""
-    _added[flow.graph.name, flow.graph.version] = flow
+    for each in reversed(with_called([flow])):
+        _added[each.graph.name, each.graph.version] = each
 
 
 def forget_added_flows() -> None:
@@ -86,7 +88,7 @@ def _configured(sources: tuple[str, ...]) -> _Loaded:
         except FlowError as error:
             loaded.refuse(source, error)
             continue
-        for flow in declared:
+        for flow in with_called(declared):
             try:
                 if _is_another(flow, loaded.flows.get((flow.name, flow.version), flow)):
                     ambiguous.add((flow.name, flow.version))

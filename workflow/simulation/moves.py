@@ -48,6 +48,8 @@ def resume_at_move(
     """Fill a new thread with the record up to that move. The store must already have the record's blobs."""
     thread, changeset, events = state.thread, state.changeset, original.events[: move.seq]
     waiting = {branch.step for branch in position.branches if branch.phase in (Phase.REVIEW, Phase.WAITING)}
+    finished = {event.data["number"] for event in events if event.kind == Kind.STEP_FINISHED}
+    waiting = (waiting | {branch.step for branch in position.branches if branch.state.visit.child}) - finished
     for step in (original.steps[number] for number in range(1, move.data["steps"] + 1)):
         undone: dict[str, Any] = {"status": StepStatus.WAITING, "output_ref": None, "finished_at": None}
         state.save_step(replace(step, **(undone if step.number in waiting else {})))

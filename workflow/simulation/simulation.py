@@ -5,12 +5,14 @@ import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from copy import copy
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 from itertools import count
+from operator import sub
 from pathlib import Path
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn, Self, TypeVar
 from uuid import UUID, uuid4
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
@@ -28,15 +30,17 @@ from workflow.definition.state import Append, Patch, Write
 from workflow.definition.stored_json import plain
 from workflow.definition.values import Budget
 from workflow.errors import Interruption, StateError
-from workflow.machine import decisions, lifecycle
+from workflow.machine import decisions, lifecycle, messages
 from workflow.machine.attempts import claim, expire_due
 from workflow.machine.blobs import SALT_BYTES
+from workflow.machine.chain import EventRecord
 from workflow.machine.decisions import DecisionInput
 from workflow.machine.enums import PROGRAM, Actor, Outcome, Phase
 from workflow.machine.gates import request_of
 from workflow.machine.patches import pack
-from workflow.machine.state import BranchRecord, ThreadRecord, ThreadState
+from workflow.machine.state import BranchRecord, NewChild, SharedBudget, ThreadRecord, ThreadState, Use
 from workflow.machine.steps import Job, Result, Worker
+from workflow.runtime.children import FlowCall
 from workflow.runtime.executor import Executor, drive, worker_for
 from workflow.runtime.flow import Flow
 from workflow.runtime.idempotency import Given, Key, deliver_once
@@ -93,6 +97,13 @@ class SimulatedExecutor(Executor):
             if self._halted_by:
                 raise self._halted_by from self._halted_by.__cause__
 
+    def for_child(self, flow: Flow[Any], store: MemoryStore) -> Self:
+        """An executor that answers a child's calls as this one answers its own."""
+        child = copy(self)
+        child.flow, child.store = flow, store
+        child.forget()
+        return child
+
     def halt(self, error: Exception) -> NoReturn:
         """Raise `error` out of the simulation. Neither the node's handlers nor the engine's retries see it."""
         self._halted_by = error
@@ -100,10 +111,22 @@ class SimulatedExecutor(Executor):
 
 
 class Simulation:
-    def __init__(self, executor: SimulatedExecutor) -> None:
+    def __init__(self, executor: SimulatedExecutor, parent: "Simulation | None" = None) -> None:
+        self.parent, self.children = parent, dict[UUID, Simulation]()
+        self.root: Simulation = parent.root if parent else self
         self.executor, self.flow, self.store = executor, executor.flow, executor.store
         self.transcript = self.store.transcript
         self._workers = count(1)
+        if parent or self.store.graph.has_calls:
+            self.store.shared_budgets = _TreeBudgets(self)
+
+    def tree(self) -> list["Simulation"]:
+        """This thread and those below it, each before its children."""
+        return [self, *(each for child in self.children.values() for each in child.tree())]
+
+    def spent(self) -> Use:
+        """By this thread and those below it."""
+        return Use().plus(*(Use.of(each.transcript.thread) for each in self.tree()))
 
     def act(self, rule: Callable[[ThreadState], T]) -> T:
         """Apply what a person or another program does to the thread."""
@@ -148,18 +171,62 @@ class Simulation:
         drive(self.executor, *self.claim(branch), may_go_on=lambda: False)
 
     def work(self) -> None:
-        """Run until the thread waits or ends. Branches take turns in their declared order."""
+        """Run until the thread and all that it is linked to wait or end."""
+        while sum(each._take_turn() for each in self.root.tree()):
+            continue
+
+    def _take_turn(self) -> bool:
+        """Branches take turns in their declared order. Returns whether there was anything to do."""
+        has_work = bool(self.store.outgoing or self.branches(Phase.READY))
+        self.store.now = max(self.store.now, self.root.store.now)
+        self._run_branches()
+        self.root.store.now = self.store.now
+        while self.store.outgoing:
+            # It is removed afterwards, so that a simulated crash repeats it and does not lose it.
+            sent = self.store.outgoing[0]
+            self._start_child(sent) if isinstance(sent, NewChild) else self._deliver(sent)
+            self.store.outgoing.popleft()
+        return has_work
+
+    def _start_child(self, new: NewChild) -> None:
+        node, thread = self.flow.nodes[new.link["node"]], new.thread
+        assert isinstance(node, FlowCall)
+        if thread.id not in self.children:
+            executor = self.executor.for_child(node.flow, MemoryStore(new.graph, thread))
+            self.children[thread.id] = Simulation(executor, self)
+        child = self.children[thread.id]
+        self.store.child_states[thread.id] = lambda: child.flow.state(child.transcript.values())
+        if not child.transcript.events:
+            child.store.change(partial(messages.start_child, child=new))
+
+    def _deliver(self, event: EventRecord) -> None:
+        if messages.is_for_parent(event):
+            assert self.parent
+            sender = messages.Sender(self.transcript.thread, self.transcript.events[0], self.spent())
+            to, rule = self.parent, partial(messages.receive_from_child, event=event, sender=sender)
+        else:
+            to, rule = self.children[UUID(event.data["child"])], partial(messages.receive_from_parent, event=event)
+        to.store.now = self.store.now
+        to.store.change(rule)
+
+    def _run_branches(self) -> None:
         while ready := self.branches(Phase.READY):
             first = min(ready, key=lambda branch: max(branch.due_at or self.store.now, self.store.now))
             drive(self.executor, *self.claim(first), may_go_on=lambda: True)
 
     def pass_time(self, until: datetime) -> None:
         """Advance the clock, and handle each deadline before `until` in order."""
-        while due := [at for each in self.branches(Phase.REVIEW, Phase.WAITING) if (at := each.due_at) and at <= until]:
-            self.store.now = max(self.store.now, min(due))
-            self.act(expire_due)
-            self.work()
-        self.store.now = max(self.store.now, until)
+        clock = self.root.store
+        while due := [(at, each) for each in self.root.tree() for at in each._deadlines() if at <= until]:
+            at, first = min(due, key=lambda pair: pair[0])
+            clock.now = first.store.now = max(clock.now, at)
+            first.act(expire_due)
+            self.root.work()
+        for each in self.root.tree():
+            each.store.now = max(clock.now, until)
+
+    def _deadlines(self) -> list[datetime]:
+        return [each.due_at for each in self.branches(Phase.REVIEW, Phase.WAITING) if each.due_at]
 
     def decide(self, branch: BranchRecord, outcome: Outcome, *, by: Actor, comment: str = "", edit: Any = None) -> None:
         """`edit` is the new subject as a JSON value."""
@@ -181,6 +248,23 @@ class Simulation:
         given = Given({into: self.flow.fields[into]}, {into: value})
         known = None if key is None else Key(key, secret=b"")  # nothing of a simulation is stored
         self.act(lambda state: deliver_once(state, wait, given, known, self.store.blob, by=PROGRAM))
+
+
+class _TreeBudgets:
+    """The threads of a simulation take turns, so none has a reservation open while another runs."""
+
+    def __init__(self, simulation: Simulation) -> None:
+        self._simulation = simulation
+
+    def read(self, *, lock: bool) -> list[SharedBudget]:
+        own = Use.of(self._simulation.transcript.thread)
+        found: list[SharedBudget] = []
+        owner: Simulation | None = self._simulation
+        while owner:
+            if {*(limits := owner.transcript.thread.limits)} != {None}:
+                found.append(SharedBudget(limits, Use(*map(sub, owner.spent(), own))))
+            owner = owner.parent
+        return found
 
 
 @contextmanager

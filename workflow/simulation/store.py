@@ -2,7 +2,7 @@
 
 import threading
 from bisect import bisect_left, bisect_right, insort
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from copy import copy, deepcopy
@@ -12,13 +12,15 @@ from functools import cache, cached_property
 from itertools import islice
 from operator import attrgetter
 from typing import Any, NamedTuple, TypeVar
+from uuid import UUID
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from pydantic_core import from_json
 
 from workflow.definition.graph import Change, Graph
+from workflow.definition.state import State
 from workflow.definition.values import Budget
-from workflow.machine import patches
+from workflow.machine import messages, patches
 from workflow.machine.blobs import BlobReader, BlobWriter
 from workflow.machine.chain import EventRecord
 from workflow.machine.enums import Answer, CallStatus, Kind, StepStatus
@@ -32,6 +34,8 @@ from workflow.machine.state import (
     CallRecord,
     Changeset,
     DeliveryRecord,
+    NewChild,
+    SharedBudgets,
     StepRecord,
     ThreadRecord,
     ThreadState,
@@ -41,6 +45,7 @@ from workflow.machine.wording import sentence
 from workflow.money import from_nanos
 from workflow.runtime import failpoints
 from workflow.runtime.cache import StateCache
+from workflow.runtime.flow import Flow
 from workflow.signing.keys import Keyring, TrustedKey, keyed_hash
 
 T = TypeVar("T")
@@ -62,6 +67,7 @@ class Transcript:
     calls: dict[int, CallRecord] = field(default_factory=dict)
     events: list[EventRecord] = field(default_factory=list)
     blobs: dict[str, bytes] = field(default_factory=dict)  # as stored, with their parts not joined
+    child_values: dict[UUID, dict[str, Any]] = field(default_factory=dict)  # the state in which each child completed
 
     def blob(self, digest: str) -> bytes:
         return self._reader.read(digest)
@@ -154,6 +160,9 @@ class MemoryStore:
         self.kept: defaultdict[str, dict[int, DeliveryRecord]] = defaultdict(dict)  # by wait and seq, oldest first
         self.streamed: dict[int, bytes] = {}  # by call
         self.keeps_rounds_at: Collection[str] = ()
+        self.outgoing: deque[NewChild | EventRecord] = deque()  # children to start, and messages to deliver
+        self.child_states: dict[UUID, Callable[[], State]] = {}
+        self.shared_budgets: SharedBudgets | None = None
         self.cache = StateCache()
         self._keys = _temporary_keys()
         # Indexes, so that no read grows with the thread.
@@ -173,6 +182,7 @@ class MemoryStore:
                 self.graph, deepcopy(self.transcript.thread), branches, self, self.keys, unloaded=self._unloaded
             )
             state.keeps_rounds_at = self.keeps_rounds_at
+            state.shared_budgets = self.shared_budgets
             writer, self._blob_writer = self._blob_writer, None
             state.blob_writer = writer or state.blob_writer
             state.begin(self.now)
@@ -244,6 +254,23 @@ class MemoryStore:
     def starts_with_approval(self, opened: int) -> list[EventRecord]:
         return self._starts[opened]
 
+    def last_event(self, kind: str, *, before: int) -> EventRecord | None:
+        events = self.transcript.events
+        earlier = (events[index] for index in reversed(range(min(before - 1, len(events)))))
+        return next((event for event in earlier if event.kind == kind), None)
+
+    def last_completed(self, nodes: Collection[str], *, before: int) -> StepRecord | None:
+        earlier = filter(None, map(self.transcript.steps.get, reversed(range(before))))
+        return copy(
+            next((step for step in earlier if step.status == StepStatus.COMPLETED and step.node in nodes), None)
+        )
+
+    def register(self, flow: Flow[Any]) -> None:
+        """A simulation has the code of every flow that it calls."""
+
+    def child_state(self, child: UUID) -> State:
+        return self.child_states[child]()
+
     def keys(self) -> Keyring:
         return self._keys
 
@@ -306,6 +333,10 @@ class MemoryStore:
         transcript.calls |= changeset.calls
         transcript.events += changeset.events
         transcript.blobs |= {blob.digest: blob.body for blob in changeset.blobs}
+        self.outgoing += [
+            *changeset.children,
+            *(each for each in changeset.events if messages.recipient(each, state.thread)),
+        ]
         self._index(changeset)
 
     def _index(self, changeset: Changeset) -> None:

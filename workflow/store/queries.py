@@ -40,6 +40,7 @@ from workflow.runtime.migrations import Migrator
 from workflow.runtime.registry import flow_with, flows, load_problems
 from workflow.signing.keys import keyring
 from workflow.store import blobs
+from workflow.store.call_tree import DatabaseBudgets
 from workflow.store.sql import Row, query, select, table
 
 R = TypeVar("R")
@@ -93,6 +94,7 @@ def load_state(thread_id: UUID, *, lock: bool) -> ThreadState:
         unloaded=unloaded,
         paused=is_paused(thread.flow),
         days=DatabaseDayLedger(thread.flow),
+        shared_budgets=DatabaseBudgets(thread_id) if thread.parent_id or graph.has_calls else None,
     )
 
 
@@ -168,6 +170,20 @@ class DatabaseLoader:
 
     def events(self, kinds: Collection[str]) -> list[EventRecord]:
         return records(EventRecord, Event.objects.filter(chain=self.thread_id, kind__in=kinds).order_by("seq"))
+
+    def last_event(self, kind: str, *, before: int) -> EventRecord | None:
+        rows = select(
+            Event, "chain = %s AND seq < %s AND kind = %s ORDER BY seq DESC LIMIT 1", self.thread_id, before, str(kind)
+        )
+        return EventRecord(**rows[0]) if rows else None
+
+    def last_completed(self, nodes: Collection[str], *, before: int) -> StepRecord | None:
+        where = f"thread_id = %s AND number < %s AND status = 'completed' AND node IN ({_placeholders(nodes)})"
+        rows = select(StoredStep, f"{where} ORDER BY number DESC LIMIT 1", self.thread_id, before, *nodes)
+        return StepRecord(**rows[0]) if rows else None
+
+    def patches_at(self, places: Collection[str]) -> list[PatchRef]:
+        return patches_at(self.thread_id, places)
 
     def blob(self, digest: str) -> bytes:
         return blobs.read(self.thread_id, digest)
@@ -268,12 +284,30 @@ def typed_state(thread: Thread) -> State:
     return state
 
 
+def typed_state_of(thread_id: UUID) -> State:
+    thread = Thread.objects.get(pk=thread_id)
+    flow, values = code_of(thread), Fold(patches.ROOT, stored_patches(thread.id, thread.input_ref)).values
+    if flow.graph.fingerprint != thread.definition_id:  # its code has gained fields since it completed
+        fold = Fold(patches.ROOT)
+        fold.apply(Migrator(stored_flow(thread.definition), flow).changes({}), patches.INPUTS, 0)
+        values = fold.values | values
+    state: State = flow.state(values)
+    return state
+
+
 def state_before(thread: Thread, place: str, *, step: int | None = None) -> dict[str, Any]:
     """The exact state that the visit at `place` was given: in that step, or else as it would be now."""
     if thread.erased_at:
         return {}
     moves = [move for move in moves_of(thread) if step is None or move.steps < step]
     return _plain(fold_before(place, stored_patches(thread.id, thread.input_ref, moves=moves)).values)
+
+
+def state_to_undo(thread: Thread, place: str) -> dict[str, Any]:
+    """The exact state that the undo node at `place` was given: that which its effect left."""
+    moves = Event.objects.filter(chain=thread.id, kind=Kind.MOVED).order_by("-seq").values_list("data", flat=True)
+    effect = next(move["undoes"] for move in moves.iterator() if move["place"] == place)
+    return state_before(thread, f"{effect}.0.0")  # a place that comes directly after the effect's
 
 
 def _plain(state: dict[str, Any]) -> dict[str, Any]:

@@ -19,16 +19,18 @@ from workflow.machine.attempts import claimable
 from workflow.machine.chain import INSTALLATION, ChainWriter
 from workflow.machine.enums import Actor
 from workflow.machine.lifecycle import conclude
-from workflow.machine.state import ThreadState
+from workflow.machine.messages import start_child
+from workflow.machine.state import NewChild, ThreadState
 from workflow.models import Installation, Thread
 from workflow.runtime import failpoints
 from workflow.signals import event_committed, event_recorded, installation_event_recorded
 from workflow.signing.envelopes import Envelope, signer_of
+from workflow.signing.keys import keyring
 from workflow.store import clock
 from workflow.store.commits import Commit, WriteResult, write_chain, write_commits
 from workflow.store.committer import committer
 from workflow.store.limits import DatabaseLimiter
-from workflow.store.queries import load_state, thread_uuid
+from workflow.store.queries import DatabaseLoader, is_paused, load_state, thread_uuid
 from workflow.store.sql import query, table
 
 T = TypeVar("T")
@@ -98,11 +100,21 @@ def commit(state: ThreadState, *, is_new: bool = False) -> bool:
     if result == WriteResult.STALE:
         return False
     pending.remember()
+    for child in changeset.children:
+        _start_child(child)
     if in_transaction:
         transaction.on_commit(partial(_after_commit, state))
     else:
         _after_commit(state)
     return True
+
+
+def _start_child(child: NewChild) -> None:
+    """In the transaction of its parent's commit, so that both are written or neither."""
+    thread = child.thread
+    state = ThreadState(child.graph, thread, {}, DatabaseLoader(thread.id), keyring, paused=is_paused(thread.flow))
+    apply(state, partial(start_child, child=child))
+    commit(state, is_new=True)
 
 
 def _after_commit(state: ThreadState) -> None:

@@ -3,7 +3,7 @@
 from django.urls import path
 
 from workflow.web import http, registry
-from workflow.web.views import actions, batches, dashboard, flows, schedules, text, threads
+from workflow.web.views import actions, batches, children, dashboard, flows, schedules, text, threads
 
 app_name = "vidima_workflow"
 
@@ -42,10 +42,12 @@ urlpatterns = [
 registry.add(registry.Entry("Threads", "vidima_workflow:dashboard", "threads", order=10))
 registry.add(registry.Entry("Flows", "vidima_workflow:flows", "flow", order=12))
 registry.add(registry.Entry("Batches", "vidima_workflow:batches", "rows", order=14))
+registry.thread_actions.add("vidima/threads/parent_link.html", children.parent_link, order=0, content_free=True)
 registry.thread_actions.add("vidima/operations/batch_link.html", batches.batch_link, order=1)
 registry.thread_actions.add("vidima/operations/send_buttons.html", actions.send_buttons, order=4)
 registry.thread_actions.add("vidima/threads/budget_button.html", actions.budget_button, order=5)
 registry.thread_actions.add("vidima/operations/run_again.html", actions.run_again_button, order=6)
 registry.thread_actions.add("vidima/threads/controls.html", actions.control_buttons, order=10)
+registry.thread_panels.add("vidima/threads/children.html", children.children_panel, order=25, content_free=True)
 registry.thread_panels.add("vidima/threads/controls_panel.html", actions.controls_panel, order=30)
 registry.thread_panels.add("vidima/threads/budget_panel.html", actions.budget_panel, order=31)

@@ -29,7 +29,8 @@ from workflow.text import label
 from workflow.web.forms.typed import REQUIRED, Entry, SettingsForm, TypedForm
 from workflow.web.http import as_typed, typed_text
 from workflow.web.permissions import ADMIN, OPERATOR, has_role, requires, signed_in_by
-from workflow.web.views.threads import read_texts
+from workflow.web.views.children import undo_plan
+from workflow.web.views.threads import explain, read_texts
 
 _MAX_INTEGER = 2**31 - 1
 _RAISES_SHOWN = 20
@@ -134,8 +135,8 @@ def controls_panel(request: HttpRequest, thread: Thread) -> dict[str, Any] | Non
     events = list(Event.objects.filter(chain=thread.id, kind__in=_CONTROL_LABELS).order_by("-seq")[:_CONTROLS_SHOWN])[
         ::-1
     ]
-    reasons = read_texts(thread, [event.data["reason_ref"] for event in events])
-    acts = [(_CONTROL_LABELS[Kind(event.kind)], event, reasons[event.data["reason_ref"]]) for event in events]
+    reasons = explain(thread, events, "reason_ref")
+    acts = [(_CONTROL_LABELS[Kind(event.kind)], event, reasons[event.seq]) for event in events]
     return {"acts": acts} if acts else None
 
 
@@ -152,6 +153,8 @@ def _confirm_action(request: HttpRequest, thread_id: UUID, verb: str, act: Calla
         else:
             return redirect("vidima_workflow:thread", thread.id)
     context = {"thread": thread, "verb": verb, "possible": verb in _allowed_controls(thread), "reason": reason}
+    if verb == "cancel" and context["possible"]:
+        context["plan"] = undo_plan(thread)
     return render(
         request, "vidima/threads/control.html", {**context, "refusal": refusal}, status=422 if refusal else 200
     )
@@ -161,7 +164,9 @@ def _allowed_controls(thread: Thread) -> list[str]:
     if not thread.has_ended:
         return [] if thread.ending == Status.CANCELLED else ["cancel"]
     (record,) = records(ThreadRecord, Thread.objects.filter(id=thread.id))
-    return [] if why_no_retry(record) else ["retry"]
+    if why_no_retry(record):
+        return []
+    return ["retry", "cancel"] if thread.definition.graph.may_undo else ["retry"]  # cancelling it undoes its effects
 
 
 @requires(OPERATOR)
@@ -281,7 +286,9 @@ def _is_stopped(thread: Thread) -> bool:
 
 def _can_be_raised(thread: Thread) -> bool:
     has_budget = (thread.budget_nanos, thread.budget_tokens, thread.budget_tool_calls) != (None, None, None)
-    return has_budget and not thread.erased_at and thread.ending not in (Status.COMPLETED, Status.CANCELLED)
+    is_undoing = not thread.has_ended and thread.definition.graph.may_undo
+    may_spend = is_undoing or thread.ending not in (Status.COMPLETED, Status.CANCELLED)
+    return has_budget and not thread.erased_at and may_spend
 
 
 def _describe_raise(was: dict[str, int], now: dict[str, int]) -> str:

@@ -45,6 +45,8 @@ _CAUSES: dict[str, str] = {
     Cause.ENDING: "It will end once its running steps have ended.",
     Cause.GATE: "Waiting for a decision.",
     Cause.WAIT: "Waiting for a value, or for its time.",
+    Cause.CHILD: "Waiting for a thread that it called.",
+    Cause.UNDOING: "Undoing its effects.",
     Cause.UNKNOWN_OUTCOME: "It is unknown whether an effect took place.",
     Cause.END: "It reached the end of its flow.",
     Cause.CANCEL: "It was cancelled.",
@@ -68,7 +70,7 @@ def thread(request: HttpRequest, thread_id: UUID) -> HttpResponse:
     if gone := registry.gone_threads.render(request, thread_id):
         return HttpResponse(gone[0], status=410)
     seen = request.headers.get("Vidima-Seen")
-    current = Thread.objects.filter(id=thread_id).only("seq", "revision", "status", "call_count")
+    current = Thread.objects.filter(id=thread_id).only("seq", "revision", "status", "cause", "call_count")
     if seen and any(seen == _revision(each, text.streaming_calls(each)) for each in current):
         return HttpResponse(status=204)
     thread, head = open_thread(request, thread_id, "summary")
@@ -108,7 +110,9 @@ def standing_of(thread: Thread, *, readable: bool) -> str:
 
 
 def _revision(thread: Thread, streaming_calls: list[int]) -> str:
-    return ".".join(map(str, [thread.seq, thread.revision, *streaming_calls]))
+    children = Thread.objects.filter(parent_id=thread.id)
+    below = children.aggregate(Sum("revision")).values() if thread.cause == Cause.CHILD else ()
+    return ".".join(map(str, [thread.seq, thread.revision, *streaming_calls, *below]))
 
 
 def _thread_content(thread: Thread) -> dict[str, Any]:
@@ -182,6 +186,10 @@ def _step_input(thread: Thread, step: Step) -> tuple[dict[str, Any], str]:
     """The exact values that the step's node received, and a caption for them. Raises `Unverified`."""
     graph = thread.graph_at(step=step.number)
     node = graph.nodes[step.node]
+    if step.node in graph.undo_nodes.values():
+        state = queries.state_to_undo(thread, step.place)
+        values = {name: value for name, value in state.items() if node.reads is None or name in node.reads}
+        return values, "The state as the effect that it undoes left it"
     state = queries.state_before(thread, step.place, step=step.number)
     if not node.approval and node.reads is None:
         return state, "The whole state before this visit"

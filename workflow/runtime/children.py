@@ -1,0 +1,67 @@
+"""The node that calls another flow, and the two pieces of its code: one makes the inputs, and one takes the result."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from workflow.coroutines import awaited
+from workflow.definition.nodes import Node, refuse_generator, source_digest
+from workflow.definition.state import Patch, State, encode_inputs
+from workflow.definition.stored_json import plain
+from workflow.errors import Fatal, FlowError, InvalidInput
+from workflow.machine.patches import pack
+from workflow.machine.steps import ChildInput
+from workflow.runtime.context import Context
+from workflow.signing.canonical import digest_of
+
+if TYPE_CHECKING:
+    from workflow.runtime.flow import Flow
+
+
+class FlowCall(Node):
+    def __init__(
+        self, name: str, flow: Flow[Any], inputs: Callable[..., Any] | None, into: Callable[..., Any] | None
+    ) -> None:
+        super().__init__(name)
+        self.flow = flow
+        self._inputs = _with_context(inputs or (lambda state: {}), f"`inputs` of {name}", "state")
+        self._into = _with_context(into or (lambda child: Patch()), f"`into` of {name}", "child")
+        self.source_digest = digest_of([source_digest(each) for each in (inputs, into) if each])
+
+    def child_input(self, state: State, ctx: Context) -> ChildInput:
+        values, flow = awaited(self._inputs(state, ctx)), self.flow
+        if not isinstance(values, Mapping):
+            raise Fatal(f"`inputs` returned {type(values).__name__}, not a dict of the inputs of {flow.name}")
+        try:
+            changes = encode_inputs(flow.fields, values)
+        except InvalidInput as error:
+            raise Fatal(f"its inputs do not fit {flow.name}: {error}") from None
+        facts = {field: plain(value) for _, field, value in changes if field in flow.facts and value is not None}
+        return ChildInput(flow.graph, pack(changes), flow.budget, facts)
+
+    def patch_from(self, child: State, ctx: Context) -> Any:
+        return awaited(self._into(child, ctx))
+
+
+def _with_context(function: Callable[..., Any], what: str, first: str) -> Callable[[State, Context], Any]:
+    """The function may leave out its second parameter."""
+    if not callable(function):
+        raise FlowError(f"{what} must be a function.")
+    refuse_generator(function, what)
+    parameters = inspect.signature(function).parameters.values()
+    variable = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
+    required = sum(each.default is each.empty and each.kind not in variable for each in parameters)
+    if required > 2 or not parameters:
+        raise FlowError(f"{what} must take ({first}) or ({first}, ctx).")
+    return function if required == 2 else lambda state, ctx: function(state)
+
+
+def with_called(flows: list[Flow[Any]]) -> list[Flow[Any]]:
+    """These flows, and those that they call, directly or not."""
+    found = list(flows)
+    for flow in found:
+        called = (node.flow for node in flow.nodes.values() if isinstance(node, FlowCall))
+        found += [each for each in dict.fromkeys(called) if each not in found]
+    return found
