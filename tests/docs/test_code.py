@@ -89,6 +89,11 @@ def test_changing(code):
     assert (thread.path, thread.state.country) == (["review", "sanctions", "deliver"], "NO")
 
 
+def test_children(code):
+    code.run("flow.call")
+    assert code.thread.path == ["hotel", "confirm"]
+
+
 def test_gates(code, capsys):
     code.run("class Claim")
     thread = run_flow(code.flow, {"asked_usd": 800}).request_changes("Half of that.").edit(Decimal(600))

@@ -126,8 +126,8 @@ SENTENCES = {
     Code.MODEL_BUSY: "{0} was busy or unreachable",
     Code.CHOSEN_EARLIER: "an earlier attempt chose it, to stay within the budget or because of an outage",
     Code.MODEL_ANSWERED: "The model gave its answer.",
-    Code.MODEL_ASKED_UNCLASSED: "The model asked for a tool that is not classed as safe to run without approval.",
     Code.MODEL_ASKED: "The model asked for {0}.",
+    Code.MODEL_ASKED_UNCLASSED: "The model asked for a tool that is not classed as safe to run without approval.",
     Code.TOOLS_ANSWERED: "Each of the model's tool calls has its answer.",
     # Why a thread has its status.
     Code.RUNNING: "Running {parts:names}.",
