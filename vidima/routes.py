@@ -10,4 +10,5 @@ urlpatterns = [
     path("audit/", include("audit.urls")),
     path("evals/", include("audit.evals.urls")),
     path("api/v1/", include("vidima.api.urls")),
+    path("mcp", include("vidima.api.mcp")),
 ]

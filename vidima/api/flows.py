@@ -64,12 +64,12 @@ def _described(flow: Code[Any]) -> Flow:
         version=flow.version,
         fingerprint=flow.graph.fingerprint,
         paused=Pause.objects.filter(flow=flow.name).exists(),
-        input_schema=_input_schema(flow),
+        input_schema=input_schema(flow),
         nodes=nodes,
     )
 
 
-def _input_schema(flow: Code[Any]) -> dict[str, Any]:
+def input_schema(flow: Code[Any]) -> dict[str, Any]:
     # By alias, since an input may have a name that pydantic keeps for itself, such as `schema`.
     fields: dict[str, Any] = {
         f"input_{field.name}": (

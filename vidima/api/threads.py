@@ -177,13 +177,13 @@ def list_threads(request: HttpRequest, query: Query[ThreadFilter]) -> object:
 @router.get("/threads/{uuid:thread_id}", auth=readers, response=Details, summary="Read a thread")
 def get_thread(request: HttpRequest, thread_id: UUID) -> object:
     """Its summary, with its state, its steps and its unread values."""
-    return serializers.details(_read(request, thread_id))
+    return serializers.details(read_thread(request, thread_id))
 
 
 @router.get("/threads/{uuid:thread_id}/steps", auth=readers, response=Page[Step], summary="List a thread's steps")
 def list_steps(request: HttpRequest, thread_id: UUID, query: Query[StepFilter]) -> object:
     """Oldest first."""
-    thread = _read(request, thread_id)
+    thread = read_thread(request, thread_id)
     steps, following = page_of(request, thread.steps.all(), ["number"], after=query.after, limit=query.limit)
     return {"items": serializers.step_summaries(thread, steps), "next": following}
 
@@ -229,7 +229,7 @@ def send_to_wait(
     return {"is_new": is_new, "thread": _summary(thread_id)}
 
 
-def _read(request: HttpRequest, thread_id: UUID) -> Thread:
+def read_thread(request: HttpRequest, thread_id: UUID) -> Thread:
     """As on the pages, an auditor's read is recorded."""
     thread = serializers.get_thread(thread_id)
     open_content(request, "api", thread=str(thread_id))

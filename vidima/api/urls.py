@@ -6,7 +6,7 @@ from typing import Any
 
 from django.contrib.auth.decorators import login_not_required
 from django.db.transaction import non_atomic_requests
-from django.http import Http404, HttpRequest, HttpResponse
+from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBase
 from django.urls import URLPattern, path, re_path
 from django.views.decorators.cache import never_cache
 from django.views.decorators.csrf import csrf_exempt
@@ -78,9 +78,9 @@ def reference(request: HttpRequest) -> HttpResponse:
     return reference_page(request, api, ERRORS | BODY_ERRORS)
 
 
-def _as_api(view: Callable[..., HttpResponse]) -> Callable[..., HttpResponse]:
+def as_api(view: Callable[..., HttpResponseBase]) -> Callable[..., HttpResponseBase]:
     @wraps(view)
-    def answer(request: HttpRequest, **arguments: Any) -> HttpResponse:
+    def answer(request: HttpRequest, **arguments: Any) -> HttpResponseBase:
         response = view(request, **arguments)
         if response.status_code == 405:  # which ninja answers in plain text, without its exception handlers
             allowed = response["Allow"]
@@ -101,9 +101,9 @@ urlpatterns = [
     path("", reference, name="api-root"),  # ninja finds its prefix by this name
     path("docs", reference, name="reference"),
     *(
-        URLPattern(route.pattern, _as_api(route.callback), name=route.name)
+        URLPattern(route.pattern, as_api(route.callback), name=route.name)
         for route in api.urls[0]
         if isinstance(route, URLPattern) and route.name != "api-root"
     ),
-    re_path("", _as_api(_unknown)),
+    re_path("", as_api(_unknown)),
 ]

@@ -13,8 +13,8 @@ from workflow.web.permissions import ROLES, access_of
 def discover(patterns, namespaces=(), converters=None):
     for pattern in patterns:
         found = {**(converters or {}), **pattern.pattern.converters}
-        if getattr(pattern, "namespace", None) == "vidima_api":
-            continue  # those take tokens, and are in tests/vidima/api/test_access.py
+        if getattr(pattern, "namespace", None) == "vidima_api" or getattr(pattern, "name", None) == "vidima_mcp":
+            continue  # those take tokens, and are in tests/vidima/api/
         if isinstance(pattern, URLResolver):
             yield from discover(pattern.url_patterns, (*namespaces, *filter(None, [pattern.namespace])), found)
         elif not pattern.callback.__module__.startswith("allauth."):  # those are in test_permissions.py
