@@ -152,6 +152,9 @@ def _merge_members(stored: Json, before: Json, after: Json) -> Json:
     if tag_of(stored) and stored.get("structure") != after.get("structure"):  # the edit gives a value of another class
         return with_unset(after, left_out)
     both = stored.keys() & before.keys()
+    # The type has gained these since the value was stored. They are left out, unless the edit changes them.
+    gained = {key for key in (before.keys() & after.keys()) - both if same(before[key], after[key])}
+    after = {key: new for key, new in after.items() if key not in gained}
     merged = {key: _merge(stored[key], before[key], new) if key in both else new for key, new in after.items()}
     unchanged = {key for key in both & merged.keys() if same(merged[key], stored[key])}
     return with_unset(merged, [key for key in merged if key in (was_unset if key in unchanged else left_out)])

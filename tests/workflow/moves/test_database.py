@@ -19,6 +19,7 @@ from audit.retention import erase_thread
 from audit.verifier.bundle import verify_bundle
 from review.models import ReviewRequest
 from tests.harness import ADA, BEN, in_parallel, pass_time, run, start, work
+from tests.review.test_editable_members import drawn
 from tests.workflow.moves.flows import Refund, migrating, refunds, state_with
 from vidima import FlowError, Input, Replace
 from vidima.cli import flows as commands
@@ -91,6 +92,18 @@ def test_a_field_and_a_member_with_defaults_need_no_version_and_no_command(tmp_p
 
     with pytest.raises(FlowError, match=r"default of `refund.fee` was 3 and is now 4"):
         register(refunds(state=with_fee(4)))
+
+
+def test_a_subject_from_before_a_new_member_is_edited_on_its_page(person, client_of, tmp_path):
+    paid, thread = [], run(refunds(editable=["usd"]))
+    new = deploy(refunds(editable=["usd"], state=with_fee(3), paid=paid))
+    rita, request = client_of(person("rita", "reviewer")), ReviewRequest.objects.get()
+    form = drawn(rita, request) | {"refund.usd": "4", "_digest": request.manifest_digest}
+    assert rita.post(f"/review/{request.id}/edit/", form).status_code == 302
+    work()
+    thread.decide()
+    assert [(each.usd, each.fee) for each in paid] == [(4, 3)]
+    check_record(thread, new, tmp_path)
 
 
 def test_older_code_leaves_an_upgraded_thread_alone_and_may_still_run_the_others():
