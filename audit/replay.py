@@ -444,12 +444,20 @@ class Timeline(Simulation):
         if branch is None or not by.is_person:
             return False  # an approval by policy is computed again
         patch_ref = unverified_statement(event.data["envelope"]).get("patch_ref")
-        edit = unpack(self.original.blob(patch_ref))[0].value if outcome == Outcome.EDITED and patch_ref else None
+        edit = self._edit_in(patch_ref) if outcome == Outcome.EDITED and patch_ref else None
         try:
             self.decide(branch, outcome, by=by, comment=self.original.text(event.data["comment_ref"]), edit=edit)
         except Refused as refusal:
             self.refusals[branch.place] = f"the recorded answer of {by} is now refused: {refusal}"
         return True
+
+    def _edit_in(self, patch_ref: str) -> Any:
+        """The edited subject as the current code would store it, with any member that its type has gained."""
+        _, name, value = unpack(self.original.blob(patch_ref))[0]
+        with suppress(LookupError, TypeError, ValueError):  # the type has changed, which the comparison reports
+            codec = self.flow.fields[name].codec
+            value = codec.store(codec.decode([value]))[0]
+        return value
 
     def _settle(self, event: EventRecord) -> bool:
         attempt = self.original.steps[self._events[event.data["held"]].data["step"]]
