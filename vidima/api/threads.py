@@ -142,9 +142,10 @@ class LastEvent(BaseModel):
     after: str | None = Field(None, alias="Last-Event-ID", description="The same. It overrides `after`.")
 
 
+_EVENT = {"type": "object", "properties": {field: {"type": "string"} for field in ("id", "event", "data")}}
 _AS_EVENTS = {
     "responses": {
-        200: {"content": {MEDIA_TYPE: {"schema": {"type": "string"}}}},
+        200: {"content": {MEDIA_TYPE: {"schema": _EVENT}}},
         204: {"description": "The thread has ended, and has no later event.", "content": {}},
     }
 }
