@@ -288,9 +288,13 @@ def _serving(
         port = listener.getsockname()[1]
         url = f"http://localhost:{port}"  # not 127.0.0.1, where browsers refuse passkeys
         os.environ.setdefault("VIDIMA_URL", url)
+        has_started = False
         with Supervisor(children) as supervisor:
             supervisor.run_until(lambda: web.is_healthy(port))
+            has_started = True
             yield url, supervisor
+        if not has_started:  # it was stopped before the site answered
+            raise click.exceptions.Exit
 
 
 def _own_command() -> list[str]:
