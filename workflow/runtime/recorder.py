@@ -67,7 +67,8 @@ class Recorder:
         self.limit_keys: Callable[[Collection[Limit]], dict[str, str]] = lambda limits: {}
         self._tickets: dict[int, str] = {}  # by number, of the open calls that hold permits
         self._ticket_numbers = count(1)
-        self._would_pay_again = False  # it has made a call that a new step could not reuse
+        self._has_paid_for_error = False
+        self._replaced: list[CallRecord] = []  # calls of earlier attempts, in whose place it seems to have made others
         self._has_paid = False
         self._reused: set[int] = set()  # the numbers of earlier steps' calls
         self._model_notes: list[str] = []
@@ -227,7 +228,7 @@ class Recorder:
             reserved, full = self._as_owner(reserve)
             if reserved:
                 break
-            if full and self.may_defer and not self._would_pay_again:
+            if full and self.may_defer and (self.deferral or not self._would_pay_again):
                 [(option, name)] = full.items()
                 self.defer(Code.AWAITS_LIMIT(name), needs=needs[option])
             time.sleep(random.uniform(pause / 2, pause))
@@ -235,8 +236,14 @@ class Recorder:
         if needs[reserved.option]:
             self._tickets[reserved.number] = ticket
         if because and code_of(because) == Code.REQUEST_DIFFERS:
-            self._would_pay_again = True
+            self._replaced += self._unmatched(numbered)[:1]
         return reserved
+
+    @property
+    def _would_pay_again(self) -> bool:
+        """Whether it made a call that a new step could not reuse. Concurrent calls may just come in another order."""
+        unmatched = (call for (body, n), call in self._earlier.items() if self._seen[body] < n)
+        return self._has_paid_for_error or any(call in self._replaced for call in unmatched)
 
     def _needs_of(self, request: CallRequest) -> list[Need]:
         if not request.limits:
@@ -252,10 +259,13 @@ class Recorder:
             if call := self._earlier.get((request.body, occurrence)):
                 completed = Code.REPEATS_POSTPONED if self.job.state.visit.postponements else Code.REPEATS_FOR_ADMIN
                 return _REPEATS.get(call.status, completed)(call.number)
+        unmatched = self._unmatched(numbered)
+        return Code.REQUEST_DIFFERS(unmatched[0].number) if unmatched else ""
+
+    def _unmatched(self, numbered: list[tuple[CallRequest, int]]) -> list[CallRecord]:
+        """Earlier attempts' calls of these names, which this attempt has not made so far."""
         names = {request.name for request, _ in numbered}
-        unmatched = (call for (body, n), call in self._earlier.items() if call.name in names and self._seen[body] < n)
-        changed = next(unmatched, None)
-        return Code.REQUEST_DIFFERS(changed.number) if changed else ""
+        return [call for (body, n), call in self._earlier.items() if call.name in names and self._seen[body] < n]
 
     def _make(self, call: PreparedCall[Any], number: int, *, is_last: bool) -> bytes:
         error: BaseException | None = None
@@ -285,7 +295,7 @@ class Recorder:
         self.remaining = self.store.change(settle)
         self._has_paid |= reply.cost_nanos != 0
         if error:
-            self._would_pay_again |= call.request.kind != MODEL or reply.cost_nanos != 0
+            self._has_paid_for_error |= call.request.kind != MODEL or reply.cost_nanos != 0
             self.last_model_call = None  # so that an earlier reply is not rejected for this failure
             raise error
         return reply.body or b""
