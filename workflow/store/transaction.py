@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any, TypeVar
 from uuid import UUID
+from weakref import WeakSet
 
 from django.db import connection, transaction
 
@@ -177,7 +178,8 @@ def is_lock_timeout(error: Exception) -> bool:
 def snapshot() -> Iterator[None]:
     """Read the database as it was at one moment, without blocking writers."""
     if connection.in_atomic_block:
-        yield
+        with _closing_cursors():
+            yield
     elif connection.vendor == "sqlite":
         connection.ensure_connection()
         sqlite: Any = connection
@@ -188,6 +190,24 @@ def snapshot() -> Iterator[None]:
         finally:
             sqlite.transaction_mode = usual
     else:
-        with transaction.atomic(), connection.cursor() as cursor:
+        with transaction.atomic(), _closing_cursors(), connection.cursor() as cursor:
             cursor.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
             yield
+
+
+@contextmanager
+def _closing_cursors() -> Iterator[None]:
+    """Close the cursors of unfinished iterators. Left to the garbage collector, one would abort a later transaction."""
+    opened: WeakSet[Any] = WeakSet()
+
+    def note(execute: Callable[..., Any], sql: str, parameters: Any, many: bool, context: dict[str, Any]) -> Any:
+        if getattr(context["cursor"], "name", None):  # on the server
+            opened.add(context["cursor"])
+        return execute(sql, parameters, many, context)
+
+    try:
+        with connection.execute_wrapper(note):
+            yield
+    finally:
+        for cursor in opened:
+            cursor.close()

@@ -1,7 +1,7 @@
 """Every change of a thread is one commit, which includes what receivers and budgets add to it."""
 
 import pytest
-from django.db import connection
+from django.db import connection, transaction
 from django.test.utils import CaptureQueriesContext
 
 from review.models import Notice, ReviewRequest
@@ -10,12 +10,12 @@ from tests.workflow.machine.refunds import refunds
 from vidima import END, START, Flow, Input, Patch, Price, Prompt, StandIn, State
 from workflow.machine import budgets
 from workflow.machine.enums import WORKER, Kind
-from workflow.models import Call, Day, Pause
+from workflow.models import Call, Day, Event, Pause
 from workflow.runtime import failpoints
 from workflow.signals import event_committed, event_recorded
 from workflow.store.queries import load_state
 from workflow.store.sql import insert
-from workflow.store.transaction import apply, commit
+from workflow.store.transaction import apply, commit, snapshot
 
 pytestmark = pytest.mark.django_db(transaction=True)
 
@@ -88,3 +88,14 @@ def test_threads_that_read_the_same_daily_total_cannot_together_exceed_it(worst_
 
     assert [commit(state) for state in states] == [True, fit == 2]
     assert (Call.objects.count(), Day.objects.get().reserved_nanos) == (fit, fit * worst_nanos)
+
+
+def test_an_iterator_left_unfinished_in_a_snapshot_does_not_abort_a_later_transaction():
+    start(refunds().flow, text="broken")
+    work()
+    with snapshot():
+        events = Event.objects.iterator(1)
+        next(events)
+    with transaction.atomic():
+        events.close()
+        assert Event.objects.count() > 1
