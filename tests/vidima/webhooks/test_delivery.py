@@ -74,7 +74,8 @@ def test_a_thread_pays_one_query_however_many_webhooks_listen(webhook, refunds):
     views.add_webhook(url=webhook.url, events=EVERYTHING, by=ADA)
     with CaptureQueriesContext(connection) as queries:
         moved_on(refunds.start(amount_usd=0))
-    assert sum("vidima_webhook" in query["sql"] or "vidima_message" in query["sql"] for query in queries) == 1
+    own_queries = sum("vidima_webhook" in query["sql"] or "vidima_message" in query["sql"] for query in queries)
+    assert own_queries == (connection.vendor == "sqlite")  # on PostgreSQL it is part of the commit's one statement
     assert Message.objects.count() == 2
 
 
