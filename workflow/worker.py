@@ -282,8 +282,8 @@ def _turn_among_branches(thread_id: UUID) -> Iterator[None]:
     with _turns_lock:
         turn = _turns.setdefault(thread_id, threading.Lock())
     if not turn.acquire(blocking=False):
-        with pool.released():
-            turn.acquire()
+        pool.release()
+        turn.acquire()
     try:
         yield
     finally:

@@ -24,8 +24,7 @@ from workflow.models import Blob, Branch, Call, Day, Delivery, Event, Installati
 from workflow.models.fields import JSONText, json_text
 from workflow.runtime import failpoints
 from workflow.signing.envelopes import signer_of
-from workflow.store import routines
-from workflow.store.cursors import kept_raw_cursor
+from workflow.store import cursors, routines
 from workflow.store.pool import pool
 from workflow.store.sql import Row, quoted, select, table
 
@@ -52,14 +51,17 @@ class Columns:
         self.fields = [field for field in table(model).fields if field.column not in without]
         self.names = [field.column for field in self.fields]
         self.binary = [str(field.column) for field in self.fields if isinstance(field, models.BinaryField)]
-        self._json = [field.column for field in self.fields if isinstance(field, JSONText)]
+        self._json = [index for index, field in enumerate(self.fields) if isinstance(field, JSONText)]
         self._values_of = attrgetter(*self.names)
 
+    def values(self, record: Any) -> list[Any]:
+        values = list(self._values_of(record))
+        for index in self._json:
+            values[index] = json_text(values[index])
+        return values
+
     def row(self, record: Any) -> Row:
-        row = dict(zip(self.names, self._values_of(record), strict=True))
-        for name in self._json:
-            row[name] = json_text(row[name])
-        return row
+        return dict(zip(self.names, self.values(record), strict=True))
 
 
 _PROGRESS = Columns(Thread, without=set(table(Thread).columns) - set(PROGRESS))
@@ -68,41 +70,59 @@ _BRANCH = Columns(Branch, without=["thread_id", "attempt"])
 _WHOLE_BRANCH = Columns(Branch, without=["thread_id"])  # `attempt` is its last column
 _STEP, _CALL, _DELIVERY = (Columns(model, without=["thread_id"]) for model in (StoredStep, Call, Delivery))
 _BLOB, _EVENT = (Columns(model, without=["chain"]) for model in (Blob, Event))
-_NO_BLOB = dict.fromkeys(_BLOB.names)
+_NO_BLOB = [None] * len(_BLOB.names)
 
 
 class Commit:
-    """One thread's changeset as rows. Writing it needs nothing more from the state, so another thread may do it."""
+    """One thread's changeset as rows. Another thread may write it, while the state's own thread waits."""
 
     def __init__(self, state: ThreadState, *, is_new: bool = False) -> None:
         thread, changeset = state.thread, state.changeset
         self.state = state
         self.read_revision = None if is_new else thread.revision
         thread.revision += 1
-        self.summary = _SUMMARY.row(thread)
+        self.summary = _SUMMARY.values(thread)
         self.is_whole = self.summary != state.stored_summary or changeset.day_limit is not None
-        self.thread = _PROGRESS.row(thread) | self.summary if self.is_whole else _PROGRESS.row(thread)
+        # Of the branches that changed, and of those whose running attempt did.
+        self.attempts = {path: _attempt(state, branch) for path, branch in changeset.branches.items()}
+        for path, branch in state.branches.items():
+            if path not in self.attempts and branch.step in changeset.steps:
+                self.attempts[path] = _attempt(state, branch)
+        self.steps = [step for step in changeset.steps.values() if step.status != StepStatus.RUNNING]
+        self.signers = [signer_of(event.data["envelope"]) for event in changeset.events if event.data.get("envelope")]
+        charges = [Write(_ADD_TO_DAY, [thread.flow, *charge]) for charge in sorted(changeset.day_charges)]
+        self.writes = charges + changeset.writes
 
-        self.branches: list[Row] = [
-            _BRANCH.row(each) | {"attempt": _attempt(state, each)} for each in changeset.branches.values()
-        ]
-        # Writing the rest of such a branch would undo the renewal of its lease.
-        self.attempts: list[Row] = [
-            {"path": branch.path, "attempt": _attempt(state, branch)}
-            for branch in state.branches.values()
-            if branch.step in changeset.steps and branch.path not in changeset.branches
-        ]
-        self.rows = {
-            _STEP: [_STEP.row(step) for step in changeset.steps.values() if step.status != StepStatus.RUNNING],
+    @property
+    def thread_row(self) -> Row:
+        row = _PROGRESS.row(self.state.thread)
+        return row | dict(zip(_SUMMARY.names, self.summary, strict=True)) if self.is_whole else row
+
+    @property
+    def branch_rows(self) -> list[Row]:
+        branches = self.state.changeset.branches
+        return [_BRANCH.row(branch) | {"attempt": self.attempts[path]} for path, branch in branches.items()]
+
+    @property
+    def attempt_rows(self) -> list[Row]:
+        """Writing the rest of such a branch would undo the renewal of its lease."""
+        branches = self.state.changeset.branches
+        return [{"path": path, "attempt": attempt} for path, attempt in self.attempts.items() if path not in branches]
+
+    @property
+    def rows(self) -> dict[Columns, list[Row]]:
+        changeset = self.state.changeset
+        return {
+            _STEP: [*map(_STEP.row, self.steps)],
             _CALL: [*map(_CALL.row, changeset.calls.values())],
             _DELIVERY: [*map(_DELIVERY.row, changeset.deliveries.values())],
             **_chain_rows(changeset),
         }
-        # The sealer finds a thread by its running branch, so a commit needs a mark only if it leaves none.
-        self.unsealed_seq = None if state.in_phase(Phase.RUNNING) else thread.seq
-        self.signers = [signer_of(event.data["envelope"]) for event in changeset.events if event.data.get("envelope")]
-        charges = [Write(_ADD_TO_DAY, [thread.flow, *charge]) for charge in sorted(changeset.day_charges)]
-        self.writes = [*charges, *changeset.writes]
+
+    @property
+    def unsealed_seq(self) -> int | None:
+        """The sealer finds a thread by its running branch, so a commit needs a mark only if it leaves none."""
+        return None if self.state.loaded(Phase.RUNNING) else self.state.thread.seq
 
     @property
     def can_be_shared(self) -> bool:
@@ -114,20 +134,19 @@ class Commit:
     def is_usual_step(self) -> bool:
         """Whether it just finishes a branch's running attempt and starts the next."""
         changeset = self.state.changeset
-        if self.is_whole or self.writes or self.signers or self.attempts or changeset.dropped:
+        if self.is_whole or self.writes or self.signers or changeset.dropped or changeset.calls or changeset.deliveries:
             return False
-        steps, calls, deliveries, blobs, events = self.rows.values()
-        if (len(self.branches), len(steps), len(events)) != (1, 1, 2) or calls or deliveries or len(blobs) > 2:
+        counts = len(changeset.branches), len(self.attempts), len(self.steps), len(changeset.events)
+        if counts != (1, 1, 1, 2) or len(changeset.blobs) > 2:
             return False
-        [branch], [step] = self.branches, steps
-        return bool(branch["attempt"]) and self.state.stored_attempts.get(branch["path"]) == step["number"]
+        [(path, attempt)] = self.attempts.items()
+        return attempt is not None and self.state.stored_attempts.get(path) == self.steps[0].number
 
     def remember(self) -> None:
         """Call once it is written."""
         state = self.state
         state.stored_summary = self.summary
-        running = [row["path"] for row in (*self.branches, *self.attempts) if row["attempt"]]
-        state.stored_attempts = {path: state.branches[path].step for path in running}
+        state.stored_attempts = {path: state.branches[path].step for path, attempt in self.attempts.items() if attempt}
 
 
 def _attempt(state: ThreadState, branch: BranchRecord) -> str | None:
@@ -139,11 +158,6 @@ def _attempt(state: ThreadState, branch: BranchRecord) -> str | None:
 
 def _chain_rows(chain: ChainWriter) -> dict[Columns, list[Row]]:
     return {_BLOB: [*map(_BLOB.row, chain.blobs)], _EVENT: [*map(_EVENT.row, chain.events)]}
-
-
-def _composed(write: Write) -> str:
-    operations: Any = connections[DEFAULT_DB_ALIAS].ops
-    return str(operations.compose_sql(*write))
 
 
 def write_commits(commits: Sequence[Commit]) -> list[WriteResult]:
@@ -165,14 +179,13 @@ def write_chain(chain: ChainWriter) -> None:
 
 def _write_to_postgresql(database: Any, commits: Sequence[Commit]) -> list[WriteResult]:
     is_alone = len(commits) == 1
-    calls = [_step_call(commit) if commit.is_usual_step else _general_call(commit) for commit in commits]
-    statement = _select(tuple((function, len(arguments) + 1) for function, arguments in calls))
     may_wait = is_alone and (commits[0].read_revision is None or not pool.has_borrowed())
-    values = [value for _, arguments in calls for value in (may_wait, *arguments)]
-    cursor = kept_raw_cursor(database)
-    with database.wrap_database_errors:
-        cursor.execute(statement, values, prepare=is_alone)
-        results = cursor.fetchone()
+    calls, values = [], []
+    for commit in commits:
+        function, arguments = _step_call(commit) if commit.is_usual_step else _general_call(database, commit)
+        calls.append((function, 1 + len(arguments)))
+        values += [may_wait, *arguments]
+    results = cursors.call(database, _select(tuple(calls)), values, is_frequent=is_alone)
     if not is_alone:
         failpoints.reach(failpoints.Point.IN_SHARED_COMMIT, commits[0].state)
     return [WriteResult(result) for result in results]
@@ -180,22 +193,29 @@ def _write_to_postgresql(database: Any, commits: Sequence[Commit]) -> list[Write
 
 @lru_cache(maxsize=64)
 def _select(calls: tuple[tuple[str, int], ...]) -> str:
-    """Cached, also because psycopg keeps its adapters for as long as it is given the same string object."""
     numbers = count(1)
     each = (f"{function}({', '.join(f'${next(numbers)}' for _ in range(arity))})" for function, arity in calls)
     return f"SELECT {', '.join(each)}"
 
 
 def _step_call(commit: Commit) -> tuple[str, list[Any]]:
-    rows = commit.rows
-    blobs = [*rows[_BLOB], _NO_BLOB, _NO_BLOB][:2]
-    arguments = [commit.state.thread.id, commit.read_revision, config().lease_seconds * LEASE_SLACK]
-    for row in (commit.thread, *commit.branches, *rows[_STEP], *blobs, *rows[_EVENT]):
-        arguments.extend(row.values())
-    return "vidima_commit_step", arguments
+    thread, changeset = commit.state.thread, commit.state.changeset
+    [branch], [step], [finished, moved] = changeset.branches.values(), commit.steps, changeset.events
+    patch, because, *_ = *map(_BLOB.values, changeset.blobs), _NO_BLOB, _NO_BLOB
+    return "vidima_commit_step", [
+        *(thread.id, commit.read_revision, config().lease_seconds * LEASE_SLACK),
+        *_PROGRESS.values(thread),
+        *_BRANCH.values(branch),
+        commit.attempts[branch.path],
+        *_STEP.values(step),
+        *patch,
+        *because,
+        *_EVENT.values(finished),
+        *_EVENT.values(moved),
+    ]
 
 
-def _general_call(commit: Commit) -> tuple[str, list[Any]]:
+def _general_call(database: Any, commit: Commit) -> tuple[str, list[Any]]:
     changeset, content = commit.state.changeset, bytearray()
 
     def span(value: bytes) -> tuple[int, int]:
@@ -211,16 +231,16 @@ def _general_call(commit: Commit) -> tuple[str, list[Any]]:
         commit.state.thread.id,
         commit.read_revision,
         commit.is_whole,
-        to_json(commit.thread).decode(),
+        to_json(commit.thread_row).decode(),
         list(changeset.dropped) or None,
-        encoded(commit.branches),
-        encoded(commit.attempts),
+        encoded(commit.branch_rows),
+        encoded(commit.attempt_rows),
         *[encoded(rows, columns.binary) for columns, rows in commit.rows.items()],
         content,
         commit.unsealed_seq,
         *(changeset.day_limit or (None, None)),
         commit.signers or None,
-        [_composed(write) for write in commit.writes] or None,
+        [cursors.composed(database, *write) for write in commit.writes] or None,
     ]
 
 
@@ -246,7 +266,7 @@ def _write_one(database: Any, cursor: Any, commit: Commit) -> WriteResult:
         retired = Installation.objects.get_or_create(id=INSTALLATION)[0].retired_keys.split()
         if any(signer in retired for signer in commit.signers):
             return WriteResult.KEY_RETIRED
-    changes = {name: value for name, value in commit.thread.items() if name != "id"}
+    changes = {name: value for name, value in commit.thread_row.items() if name != "id"}
     if commit.read_revision is None:
         _insert(database, cursor, Thread, [changes], thread.id)
     elif not _update(database, cursor, Thread, changes, id=thread.id, revision=commit.read_revision):
@@ -259,8 +279,8 @@ def _write_rows(database: Any, cursor: Any, commit: Commit) -> None:
     thread, changeset = commit.state.thread, commit.state.changeset
     if changeset.dropped:
         Branch.objects.filter(thread_id=thread.id, path__in=changeset.dropped).delete()
-    _insert(database, cursor, Branch, commit.branches, thread.id)
-    for row in commit.attempts:
+    _insert(database, cursor, Branch, commit.branch_rows, thread.id)
+    for row in commit.attempt_rows:
         _update(database, cursor, Branch, {"attempt": row["attempt"]}, thread_id=thread.id, path=row["path"])
     for columns, rows in commit.rows.items():
         _insert(database, cursor, columns.model, rows, thread.id)

@@ -2,12 +2,15 @@
 
 It has no thread of its own. A thread that finds nobody writing is the leader, and writes at once. Those that arrive
 meanwhile queue up, and the first of them then leads and writes for all.
+
+The threads of a shared commit wake one another in turn, and the last wakes the next leader. Woken all at once, they
+would spend more CPU on competing for the interpreter lock than on their steps.
 """
 
 import logging
 import os
 import threading
-from dataclasses import dataclass, field
+from itertools import pairwise
 
 from django.db import connection
 
@@ -22,11 +25,14 @@ PATIENCE_SECONDS = 0.25  # after which a queued thread replaces the leader, whic
 logger = logging.getLogger("vidima.engine")
 
 
-@dataclass(eq=False)
 class _Turn:
-    commit: Commit
-    woken: threading.Event = field(default_factory=threading.Event)
-    result: WriteResult | None = None
+    def __init__(self, commit: Commit) -> None:
+        self.commit = commit
+        self.result: WriteResult | None = None
+        self.is_tried = False  # by a leader
+        self.next: _Turn | None = None  # in its shared commit
+        self.asleep = threading.Lock()  # released to wake its thread
+        self.asleep.acquire()
 
 
 class Committer:
@@ -35,7 +41,7 @@ class Committer:
         os.register_at_fork(after_in_child=self._empty)
 
     def _empty(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._leader: Commit | None = None
         self._queue: list[_Turn] = []
 
@@ -59,31 +65,54 @@ class Committer:
 
     def _wait(self, turn: _Turn) -> WriteResult | None:
         """Wait for a leader to write this commit, or lead. None if it is still to be written."""
-        with pool.released():
-            turn.woken.wait(PATIENCE_SECONDS)
-            with self._lock:
-                if leads := turn in self._queue:
-                    self._leader = turn.commit
-                    self._queue.remove(turn)
-                    followers, self._queue = self._queue[: MAX_COMMITS - 1], self._queue[MAX_COMMITS - 1 :]
-                    for follower in followers:
-                        follower.woken.clear()
-            if not leads:
-                turn.woken.wait()
-        if leads and followers:
-            _write_together([turn, *followers])
+        pool.release()
+        turn.asleep.acquire(timeout=PATIENCE_SECONDS)
+        if (followers := self._take_followers(turn)) is None:
+            while not turn.is_tried:
+                turn.asleep.acquire(timeout=PATIENCE_SECONDS)
+        elif followers:
+            self._lead([turn, *followers])
+        if turn.next:
+            self._wake(turn.next)
         return turn.result
+
+    def _take_followers(self, turn: _Turn) -> list[_Turn] | None:
+        """Make the turn's thread the leader. None if another leader has taken its commit."""
+        with self._lock:
+            if turn not in self._queue:
+                return None
+            self._leader = turn.commit
+            self._queue.remove(turn)
+            followers, self._queue = self._queue[: MAX_COMMITS - 1], self._queue[MAX_COMMITS - 1 :]
+            return followers
+
+    def _lead(self, turns: list[_Turn]) -> None:
+        for turn, following in pairwise(turns):
+            turn.next = following
+        try:
+            _write_together(turns)
+        finally:
+            with self._lock:
+                if self._leader is turns[0].commit:
+                    self._leader = turns[-1].commit  # which hands over once it is woken
+            for turn in turns:
+                turn.is_tried = True
+
+    def _wake(self, turn: _Turn) -> None:
+        with self._lock:
+            if turn.asleep.locked():
+                turn.asleep.release()
 
     def _hand_over(self, commit: Commit) -> None:
         with self._lock:
             if self._leader is commit:
                 self._leader = self._queue[0].commit if self._queue else None
                 if self._queue:
-                    self._queue[0].woken.set()
+                    self._wake(self._queue[0])
 
 
 def _write_together(turns: list[_Turn]) -> None:
-    turns.sort(key=lambda turn: turn.commit.state.thread.id)
+    turns = sorted(turns, key=lambda turn: turn.commit.state.thread.id.int)
     try:
         for turn, result in zip(turns, write_commits([turn.commit for turn in turns]), strict=True):
             turn.result = result
@@ -91,9 +120,6 @@ def _write_together(turns: list[_Turn]) -> None:
         # Each thread now writes its own commit, so an error reaches just the thread that caused it.
         logger.info("A shared commit failed (%s); its threads commit separately.", cause_of(error))
         connection.close()
-    finally:
-        for turn in turns:
-            turn.woken.set()
 
 
 committer = Committer()

@@ -6,7 +6,7 @@ prepared instead, unless the connection's `prepare_threshold` forbids it, as it 
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 from uuid import UUID
 
@@ -15,13 +15,23 @@ from django.db import DEFAULT_DB_ALIAS, connections
 # A plan that was made for a small table scans all of it, and PostgreSQL would keep that plan until the next ANALYZE.
 # So a slow query has the connection's plans made again, though not more often than this.
 SLOW_SECONDS, REPLAN_SECONDS = 0.005, 5
+MAX_CURSORS = 32
 
 
-@dataclass
 class _Kept:
-    cursor: Any
-    raw_cursor: Any
-    planned_at: float
+    """A PostgreSQL connection's cursors, one for each statement.
+
+    Making a cursor, and its adapters for a statement's types, costs as much as a short query. psycopg keeps the
+    adapters for as long as the cursor is given the same string object.
+    """
+
+    def __init__(self, connection: Any) -> None:
+        import psycopg  # slow to import, and not needed on SQLite
+
+        self.connection, self.planned_at = connection, time.monotonic()
+        self.quoting = psycopg.ClientCursor(connection)
+        self.cursor_for = lru_cache(MAX_CURSORS)(lambda sql: (psycopg.Cursor(connection), sql))
+        self.raw_cursor_for = lru_cache(MAX_CURSORS)(lambda sql: (psycopg.RawCursor(connection), sql))
 
 
 def query(sql: str, *arguments: Any) -> Sequence[tuple[Any, ...]]:
@@ -30,31 +40,37 @@ def query(sql: str, *arguments: Any) -> Sequence[tuple[Any, ...]]:
         database.close_if_health_check_failed()
         wrap = database.make_debug_cursor if database.queries_logged else database.make_cursor
         kept, began = _kept(database), time.monotonic()
-        cursor = wrap(kept.cursor)
-        cursor.execute(sql, arguments)
-        rows = list(cursor.fetchall())
+        cursor, sql = kept.cursor_for(sql)
+        wrap(cursor).execute(sql, arguments)
+        rows: list[tuple[Any, ...]] = cursor.fetchall()
+        cursor.pgresult.clear()  # it may be large, and be content
         if time.monotonic() - began > SLOW_SECONDS and began - kept.planned_at > REPLAN_SECONDS:
             kept.planned_at = began
-            cursor.execute("DISCARD PLANS")
+            with database.wrap_database_errors:
+                kept.connection.execute("DISCARD PLANS")
         return rows
     with database.cursor() as cursor:
         cursor.execute(sql, [value.hex if isinstance(value, UUID) else value for value in arguments])
         return list(cursor.fetchall())
 
 
-def kept_raw_cursor(database: Any) -> Any:
-    """For statements with many parameters. They are written as `$1`, so psycopg need not parse them."""
-    return _kept(database).raw_cursor
+def call(database: Any, sql: str, arguments: Sequence[Any], *, is_frequent: bool) -> tuple[Any, ...]:
+    """The one row of a statement with many parameters. They are written as `$1`, so psycopg need not parse them."""
+    kept = _kept(database)
+    cursor, sql = kept.raw_cursor_for(sql) if is_frequent else kept.raw_cursor_for.__wrapped__(sql)
+    with database.wrap_database_errors:
+        row: tuple[Any, ...] = cursor.execute(sql, arguments, prepare=is_frequent).fetchone()
+    return row
+
+
+def composed(database: Any, sql: str, arguments: Any) -> str:
+    """A statement with its values quoted into it."""
+    return str(_kept(database).quoting.mogrify(sql, arguments))
 
 
 def _kept(database: Any) -> _Kept:
-    """The PostgreSQL connection's own cursors. They are not closed: making one costs as much as a short query."""
-    if database.connection is None:
-        database.ensure_connection()
     kept: _Kept | None = getattr(database, "vidima_cursors", None)
-    if kept is None or kept.cursor.connection is not database.connection:
-        import psycopg  # slow to import, and not needed on SQLite
-
-        cursors = psycopg.Cursor(database.connection), psycopg.RawCursor(database.connection)
-        kept = database.vidima_cursors = _Kept(*cursors, time.monotonic())
+    if kept is None or kept.connection is not database.connection:
+        database.ensure_connection()
+        kept = database.vidima_cursors = _Kept(database.connection)
     return kept

@@ -26,35 +26,31 @@ class Pool:
         self._places = Places(SIZE)
         self._lock = threading.Lock()
         self._idle: list[tuple[Any, float]] = []  # with the time of their return, oldest first
-        self._borrower = threading.local()  # `own` is the connection that a borrowed one stands in for
+        self._borrower = _Borrower()
 
     @contextmanager
     def borrowed(self) -> Iterator[None]:
-        """Django's connection is one of the pool's in this block.
+        """Django's connection is one of the pool's in this block. It is taken when it is first used.
 
         The main thread keeps its own, since a process has just one such thread. So does a thread in a transaction.
         """
-        if threading.current_thread() is threading.main_thread() or self.has_borrowed() or _in_transaction():
+        own = connections[DEFAULT_DB_ALIAS]
+        if own.in_atomic_block or self._borrower.loan or threading.current_thread() is threading.main_thread():
             yield
             return
-        give_back_if_unused(connections[DEFAULT_DB_ALIAS])
-        self._take()
+        give_back_if_unused(own)
+        loan = self._borrower.loan = _Loan(self)
+        connections[DEFAULT_DB_ALIAS] = loan
         try:
             yield
         finally:
-            self._give_back()
+            connections[DEFAULT_DB_ALIAS], self._borrower.loan = own, None
+            loan.give_back()
 
-    @contextmanager
-    def released(self) -> Iterator[None]:
+    def release(self) -> None:
         """Let others use the borrowed connection while this thread waits, outside any transaction."""
-        if not self.has_borrowed():
-            yield
-            return
-        self._give_back()
-        try:
-            yield
-        finally:
-            self._take(goes_first=True)  # it has queued once for this operation
+        if loan := self._borrower.loan:
+            loan.give_back()
 
     def close_idle(self, seconds: float | None = None) -> None:
         with self._lock:
@@ -65,27 +61,51 @@ class Pool:
                 self._idle.pop(0)[0].close()
 
     def has_borrowed(self) -> bool:
-        return hasattr(self._borrower, "own")
+        return self._borrower.loan is not None
 
-    def _take(self, *, goes_first: bool = False) -> None:
+    def take(self, *, goes_first: bool) -> Any:
         self._places.acquire(goes_first=goes_first)
         with self._lock:
-            database = self._idle.pop()[0] if self._idle else None
-        if database is None:
-            database = usual_connection()
-            database.inc_thread_sharing()
-        self._borrower.own, connections[DEFAULT_DB_ALIAS] = connections[DEFAULT_DB_ALIAS], database
+            if self._idle:
+                return self._idle.pop()[0]
+        database = usual_connection()
+        database.inc_thread_sharing()
+        return database
 
-    def _give_back(self) -> None:
-        database, connections[DEFAULT_DB_ALIAS] = connections[DEFAULT_DB_ALIAS], self._borrower.own
-        del self._borrower.own
+    def give_back(self, database: Any) -> None:
         with self._lock:
             self._idle.append((database, time.monotonic()))
         self._places.release()
 
 
-def _in_transaction() -> bool:
-    return connections[DEFAULT_DB_ALIAS].in_atomic_block
+class _Loan:
+    """Stands in for a connection of the pool. A step whose commit another thread writes never takes one."""
+
+    def __init__(self, pool: Pool) -> None:
+        vars(self).update(_pool=pool, _database=None, _has_waited=False)
+
+    @property
+    def in_atomic_block(self) -> bool:
+        return self._database is not None and self._database.in_atomic_block
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._database or self._take(), name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self._database or self._take(), name, value)
+
+    def give_back(self) -> None:
+        if self._database:
+            self._pool.give_back(self._database)
+        vars(self).update(_database=None, _has_waited=True)
+
+    def _take(self) -> Any:
+        vars(self)["_database"] = self._pool.take(goes_first=self._has_waited)
+        return self._database
+
+
+class _Borrower(threading.local):
+    loan: _Loan | None = None
 
 
 pool = Pool()
