@@ -35,7 +35,7 @@ ROWS_PER_LANE = 100
 FRESH_SECONDS = 0.05  # for which one reading of the ready threads is used
 READING_SHARE = 0.1  # of a process's time, at most, where a reading is slow
 
-_OLDEST_READY = sql_file("workflow", "oldest_ready")
+_OLDEST_READY = f"SELECT * FROM ({sql_file('workflow', 'oldest_ready')}) AS lane"
 
 logger = logging.getLogger("vidima.engine")
 
@@ -55,10 +55,11 @@ class Ready(NamedTuple):
     priority: int
 
 
-def oldest_ready(lane: Lane) -> list[Ready]:
-    """The branches that are due, of flows that are not paused."""
+def oldest_ready(*lanes: Lane) -> list[Ready]:
+    """The branches that are due, of flows that are not paused. One query serves any number of lanes."""
     now = connection.ops.adapt_datetimefield_value(clock.now())
-    rows = query(_OLDEST_READY, lane.queue, int(lane.priority), now, ROWS_PER_LANE)
+    arguments = (each for lane in lanes for each in (lane.queue, int(lane.priority), now, ROWS_PER_LANE))
+    rows = query(" UNION ALL ".join([_OLDEST_READY] * len(lanes)), *arguments) if lanes else ()
     return [Ready(UUID(str(thread_id)), *rest) for thread_id, *rest in rows]
 
 
@@ -153,7 +154,7 @@ class Scheduler:
         with pool.borrowed():
             began = time.monotonic()
             try:
-                found = [ready for lane in self._lanes if lane.priority > priority for ready in oldest_ready(lane)]
+                found = oldest_ready(*(lane for lane in self._lanes if lane.priority > priority))
             except Error:
                 connection.close_if_unusable_or_obsolete()
                 raise

@@ -76,7 +76,8 @@ class Sweeper:
         if not _is_any_due([*expiring, Phase.READY]):
             self._resends.clear()
             return
-        self._expire(Branch.objects.filter(phase__in=expiring, due_at__lte=clock.now()), leases)
+        if _is_any_due(expiring):
+            self._expire(Branch.objects.filter(phase__in=expiring, due_at__lte=clock.now()), leases)
         resends: dict[Ready, Resend] = {}
         for queue in queues_in_use():
             for priority in Priority:

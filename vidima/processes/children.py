@@ -37,6 +37,7 @@ from workflow.store.lending import lend_connections
 
 MAX_CHILDREN = 4096
 MAX_OPEN_FILES = 65_536
+OBJECTS_PER_COLLECTION = 20_000  # with the usual 700, most of a collection goes to steps that are still running
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 logger = logging.getLogger("vidima.pool")
@@ -173,6 +174,7 @@ class _Child:
         signals.worker_process_init.send(sender=None)
         if placement == Placement.SHARED:
             lend_connections()
+            gc.set_threshold(OBJECTS_PER_COLLECTION)
 
     def _drain(self, *_: object) -> None:
         self._status.is_draining = True

@@ -34,6 +34,7 @@ PROGRESS = (
     *("cost_nanos", "unpriced_calls", "input_tokens", "output_tokens", "tool_calls"),
 )
 LEASE_SLACK = 1 / 16  # of a lease: how much of it a worker may have used before its next step renews it
+MAX_PREPARED = 8  # commits in a statement; each number of them is another statement
 _ADD_TO_DAY = routines.sql_file("workflow", "add_to_day")
 
 
@@ -185,7 +186,7 @@ def _write_to_postgresql(database: Any, commits: Sequence[Commit]) -> list[Write
         function, arguments = _step_call(commit) if commit.is_usual_step else _general_call(database, commit)
         calls.append((function, 1 + len(arguments)))
         values += [may_wait, *arguments]
-    results = cursors.call(database, _select(tuple(calls)), values, is_frequent=is_alone)
+    results = cursors.call(database, _select(tuple(calls)), values, is_frequent=len(commits) <= MAX_PREPARED)
     if not is_alone:
         failpoints.reach(failpoints.Point.IN_SHARED_COMMIT, commits[0].state)
     return [WriteResult(result) for result in results]

@@ -16,6 +16,7 @@ from django.db import DEFAULT_DB_ALIAS, connections
 # So a slow query has the connection's plans made again, though not more often than this.
 SLOW_SECONDS, REPLAN_SECONDS = 0.005, 5
 MAX_CURSORS = 32
+KEPT_SECONDS = 60  # a cursor holds its last arguments, which may be content that has since been erased
 
 
 class _Kept:
@@ -28,7 +29,8 @@ class _Kept:
     def __init__(self, connection: Any) -> None:
         import psycopg  # slow to import, and not needed on SQLite
 
-        self.connection, self.planned_at = connection, time.monotonic()
+        self.connection = connection
+        self.made_at = self.planned_at = time.monotonic()
         self.quoting = psycopg.ClientCursor(connection)
         self.cursor_for = lru_cache(MAX_CURSORS)(lambda sql: (psycopg.Cursor(connection), sql))
         self.raw_cursor_for = lru_cache(MAX_CURSORS)(lambda sql: (psycopg.RawCursor(connection), sql))
@@ -43,7 +45,7 @@ def query(sql: str, *arguments: Any) -> Sequence[tuple[Any, ...]]:
         cursor, sql = kept.cursor_for(sql)
         wrap(cursor).execute(sql, arguments)
         rows: list[tuple[Any, ...]] = cursor.fetchall()
-        cursor.pgresult.clear()  # it may be large, and be content
+        cursor.pgresult.clear()  # it may be large
         if time.monotonic() - began > SLOW_SECONDS and began - kept.planned_at > REPLAN_SECONDS:
             kept.planned_at = began
             with database.wrap_database_errors:
@@ -59,7 +61,7 @@ def call(database: Any, sql: str, arguments: Sequence[Any], *, is_frequent: bool
     kept = _kept(database)
     cursor, sql = kept.raw_cursor_for(sql) if is_frequent else kept.raw_cursor_for.__wrapped__(sql)
     with database.wrap_database_errors:
-        row: tuple[Any, ...] = cursor.execute(sql, arguments, prepare=is_frequent).fetchone()
+        row: tuple[Any, ...] = cursor.execute(sql, arguments, prepare=None if is_frequent else False).fetchone()
     return row
 
 
@@ -70,7 +72,7 @@ def composed(database: Any, sql: str, arguments: Any) -> str:
 
 def _kept(database: Any) -> _Kept:
     kept: _Kept | None = getattr(database, "vidima_cursors", None)
-    if kept is None or kept.connection is not database.connection:
+    if kept is None or kept.connection is not database.connection or time.monotonic() - kept.made_at > KEPT_SECONDS:
         database.ensure_connection()
         kept = database.vidima_cursors = _Kept(database.connection)
     return kept

@@ -3,8 +3,7 @@
 import os
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from django.db import DEFAULT_DB_ALIAS, connections
@@ -26,30 +25,22 @@ class Pool:
         self._places = Places(SIZE)
         self._lock = threading.Lock()
         self._idle: list[tuple[Any, float]] = []  # with the time of their return, oldest first
-        self._borrower = _Borrower()
+        self.borrower = _Borrower()
 
-    @contextmanager
-    def borrowed(self) -> Iterator[None]:
+    def borrowed(self) -> AbstractContextManager[None]:
         """Django's connection is one of the pool's in this block. It is taken when it is first used.
 
         The main thread keeps its own, since a process has just one such thread. So does a thread in a transaction.
         """
         own = connections[DEFAULT_DB_ALIAS]
-        if own.in_atomic_block or self._borrower.loan or threading.current_thread() is threading.main_thread():
-            yield
-            return
+        if self.borrower.loan or own.in_atomic_block or threading.current_thread() is threading.main_thread():
+            return nullcontext()
         give_back_if_unused(own)
-        loan = self._borrower.loan = _Loan(self)
-        connections[DEFAULT_DB_ALIAS] = loan
-        try:
-            yield
-        finally:
-            connections[DEFAULT_DB_ALIAS], self._borrower.loan = own, None
-            loan.give_back()
+        return _Loan(self, own)
 
     def release(self) -> None:
         """Let others use the borrowed connection while this thread waits, outside any transaction."""
-        if loan := self._borrower.loan:
+        if loan := self.borrower.loan:
             loan.give_back()
 
     def close_idle(self, seconds: float | None = None) -> None:
@@ -61,7 +52,7 @@ class Pool:
                 self._idle.pop(0)[0].close()
 
     def has_borrowed(self) -> bool:
-        return self._borrower.loan is not None
+        return self.borrower.loan is not None
 
     def take(self, *, goes_first: bool) -> Any:
         self._places.acquire(goes_first=goes_first)
@@ -81,8 +72,15 @@ class Pool:
 class _Loan:
     """Stands in for a connection of the pool. A step whose commit another thread writes never takes one."""
 
-    def __init__(self, pool: Pool) -> None:
-        vars(self).update(_pool=pool, _database=None, _has_waited=False)
+    def __init__(self, pool: Pool, own: Any) -> None:
+        vars(self).update(_pool=pool, _own=own, _database=None, _has_waited=False)
+
+    def __enter__(self) -> None:
+        connections[DEFAULT_DB_ALIAS] = self._pool.borrower.loan = self
+
+    def __exit__(self, *_: object) -> None:
+        connections[DEFAULT_DB_ALIAS], self._pool.borrower.loan = self._own, None
+        self.give_back()
 
     @property
     def in_atomic_block(self) -> bool:

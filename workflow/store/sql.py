@@ -1,6 +1,6 @@
 """Reading rows and building statements in plain SQL, since building an ORM query costs more than running it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any
@@ -45,9 +45,13 @@ def table(model: type[models.Model]) -> Table:
 
 def select(model: type[models.Model], where: str, *arguments: Any) -> list[Row]:
     """Whole rows, with their values as the ORM would give them."""
-    source, database = table(model), connections[DEFAULT_DB_ALIAS]
-    found = query(f"{source.select_all} WHERE {where}", *arguments)
-    rows = [dict(zip(source.columns, values, strict=True)) for values in found]
+    return rows_of(model, query(f"{table(model).select_all} WHERE {where}", *arguments))
+
+
+def rows_of(model: type[models.Model], found: Iterable[Sequence[Any]]) -> list[Row]:
+    """From a query's values for all the model's columns, in order."""
+    columns, database = table(model).columns, connections[DEFAULT_DB_ALIAS]
+    rows = [dict(zip(columns, values, strict=True)) for values in found]
     for column, convert, expression in _converters(model):
         for row in rows:
             row[column] = convert(row[column], expression, database)
