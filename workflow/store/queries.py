@@ -41,7 +41,7 @@ from workflow.runtime.registry import flow_with, flows, load_problems
 from workflow.signing.keys import keyring
 from workflow.store import blobs
 from workflow.store.call_tree import DatabaseBudgets
-from workflow.store.sql import Row, query, select, table
+from workflow.store.sql import Row, query, quoted, rows_of, select, table
 
 R = TypeVar("R")
 
@@ -49,6 +49,13 @@ logger = logging.getLogger("vidima.engine")
 
 _IS_CHILD_OF_ROOT = "path <> '' AND path NOT LIKE '%%.%%.%%'"
 _IS_PARKED = f"phase IN {tuple(phase.value for phase in PARKED)} AND {_IS_CHILD_OF_ROOT}"
+_THREAD_AND_BRANCHES = f"""
+SELECT {quoted(table(Thread).columns, "thread.")}, {quoted(table(Branch).columns, "branch.")},
+    (SELECT COUNT(*) FROM {table(Pause).name} WHERE flow = thread.flow)
+FROM {table(Thread).name} thread
+LEFT JOIN {table(Branch).name} branch ON branch.thread_id = thread.id AND NOT ({_IS_PARKED})
+WHERE thread.id = %s
+"""
 
 
 class NoSuchThread(Refused):
@@ -74,12 +81,15 @@ def records(record: type[R], rows: QuerySet[Any]) -> list[R]:
 def load_state(thread_id: UUID, *, lock: bool) -> ThreadState:
     """With `lock`, the thread stays as read until the transaction ends. Without, the commit checks its revision."""
     # SQLite locks the whole database when a transaction begins.
-    locking = " FOR NO KEY UPDATE" if lock and connection.features.has_select_for_update else ""
-    found = select(Thread, f"id = %s{locking}", thread_id)
-    if not found:
+    if lock and connection.features.has_select_for_update:
+        # In a statement of its own: one that waits for the lock reads other tables as they were before it waited.
+        query(f"SELECT 1 FROM {table(Thread).name} WHERE id = %s FOR NO KEY UPDATE", thread_id)
+    if not (found := query(_THREAD_AND_BRANCHES, thread_id)):
         raise NoSuchThread(thread_id)
-    thread = ThreadRecord(**found[0])
-    branches = {branch.path: branch for branch in _branches(thread_id, f"NOT ({_IS_PARKED})")}
+    width = len(table(Thread).columns)
+    thread = ThreadRecord(**rows_of(Thread, [found[0][:width]])[0])
+    branch_rows = rows_of(Branch, (row[width:-1] for row in found if row[width] is not None))
+    branches = {row["path"]: _branch(row) for row in branch_rows}
     root, unloaded = branches.get(patches.ROOT), set()
     if root and root.phase == Phase.SPLIT:
         sql = f"SELECT DISTINCT phase, node FROM {table(Branch).name} WHERE thread_id = %s AND {_IS_PARKED}"
@@ -92,7 +102,7 @@ def load_state(thread_id: UUID, *, lock: bool) -> ThreadState:
         loader,
         keyring,
         unloaded=unloaded,
-        paused=is_paused(thread.flow),
+        paused=bool(found[0][-1]),
         days=DatabaseDayLedger(thread.flow),
         shared_budgets=DatabaseBudgets(thread_id) if thread.parent_id or graph.has_calls else None,
     )
