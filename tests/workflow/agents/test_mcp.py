@@ -1,6 +1,7 @@
 """An unchanged pydantic-ai agent, with its own model on a loopback server and an MCP server in a process of its own."""
 
 import runpy
+from contextlib import suppress
 from decimal import Decimal
 from pathlib import Path
 
@@ -36,8 +37,9 @@ def ledger(tmp_path, monkeypatch):
     path.touch()
     yield path
     for child in psutil.Process().children():
-        if child.status() != psutil.STATUS_ZOMBIE and str(path) in child.cmdline():
-            child.kill()
+        with suppress(psutil.NoSuchProcess):
+            if str(path) in child.cmdline():
+                child.kill()
 
 
 def calls_in(ledger):

@@ -7,7 +7,7 @@ import pydantic_ai
 import pytest
 from pydantic import AfterValidator, BaseModel, Field
 from pydantic_ai import ApprovalRequired, ModelRetry, NativeOutput, RunContext
-from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering, NativeTool
+from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering, ModelFallback, NativeTool
 from pydantic_ai.exceptions import ModelHTTPError
 from pydantic_ai.messages import ModelResponse, TextPart, ToolCallPart
 from pydantic_ai.models.fallback import FallbackModel
@@ -286,6 +286,25 @@ def test_a_failing_model_is_retried_and_a_fallback_model_answers():
     assert (thread.status, [call.status for call in thread.calls]) == ("failed", ["failed"] * 3)
     agent = pydantic_ai.Agent(FallbackModel(FunctionModel(refuse), Script("Done.")))
     assert for_real(desk(agent)).state.answer == "Done."
+
+
+def test_the_agents_own_fallback_and_an_inner_agent_are_priced_and_replayed(db, server):
+    async def ask(ctx: RunContext):
+        return (await pydantic_ai.Agent("openai-chat:gpt-4o-mini").run("Why?", usage=ctx.usage)).output
+
+    mini = {"tokens": (1000, 100), "model": "gpt-4o-mini"}
+    server.will(Refuse(400), Say("", calls=[("ask", {})], **mini), Say("So.", **mini), "Done.")
+    agent = pydantic_ai.Agent(
+        "openai-chat:gpt-4o", tools=[ask], capabilities=[ModelFallback("openai-chat:gpt-4o-mini")]
+    )
+    thread = run(flow := desk(agent, lambda clerk: clerk.recorded("ask")))
+    assert [(call.model, call.cost_nanos) for call in thread.calls() if call.kind == "model"] == [
+        ("openai:gpt-4o", 0),
+        ("openai:gpt-4o-mini", 210_000),
+        ("inner agent", 210_000),
+        ("openai:gpt-4o", 75_000),
+    ]
+    assert (replay(transcript_of(thread.id), flow).difference, len(server.seen)) == (None, 4)
 
 
 def test_a_provider_may_not_call_an_mcp_server():

@@ -50,7 +50,7 @@ from workflow.calls.prices import Price, Usage
 from workflow.calls.tools import Tool
 from workflow.coroutines import awaited
 from workflow.definition.nodes import source_digest
-from workflow.definition.state import Append, Patch, Replace, fields_of
+from workflow.definition.state import Append, Input, Patch, Replace, fields_of
 from workflow.definition.stored_json import Json, json_or_none, plain, split_unset
 from workflow.definition.values import Approved, Choice
 from workflow.errors import Fatal, FlowError, StateError
@@ -107,8 +107,9 @@ class PydanticLoop:
         if name == UNCLASSED:
             raise self._error(f"an agent's tool cannot be called {name}.")
         options = dict(given)
-        if approval is not False:  # the run is rebuilt from the state
-            options["reads"] = list(self.flow.fields.values())
+        if approval is not False:  # `deps` may read any field, and an approval covers the inputs already
+            others = (each for name, each in self.flow.fields.items() if name not in fields_of(AgentState))
+            options["reads"] = [each for each in others if not isinstance(each, Input)]
 
         def body(state: AgentState, ctx: Context, approved: Approved[ToolCall] | None = None) -> Patch:
             return self._run_tool(state, ctx, approved)
