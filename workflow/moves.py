@@ -12,6 +12,7 @@ from uuid import UUID
 from django.db.models import Q, QuerySet
 
 from workflow.errors import FlowError, Refused, Unverified
+from workflow.machine.children import MAX_DEPTH
 from workflow.machine.enums import ENDED, LIVE, Actor, Cause, Status, checked_comment
 from workflow.machine.moves import Plan, move_thread
 from workflow.machine.patches import moves_of
@@ -143,12 +144,27 @@ def check_deploy(names: Iterable[str] | None = None) -> Iterator[Finding]:
             yield _changes(flow, used)
         elif Thread.objects.filter(definition__in=used, status__in=LIVE).exists():
             yield _without_code(name, version, used, has_newer=any(n == name and v > version for n, v in loaded))
+        if flow is None and (ids := _may_be_undone(used)):
+            heading = f"{name} version {version} is needed to undo {count_of(len(ids), 'completed child thread')}:"
+            advice = "Keep that code loaded until the threads that called them have ended."
+            yield Finding(heading, [some_of(ids), advice], is_problem=True)
     for batch in Batch.objects.filter(feeding=True).order_by("created_at"):
         if (wanted is None or batch.flow in wanted) and code_for(batch.fingerprint) is None:
             heading = f"Batch {batch.id} has rows left to start, which need {batch.flow} version {batch.version}."
             yield Finding(
                 heading, ["Keep that code loaded until they have started, or cancel the batch."], is_problem=True
             )
+
+
+def _may_be_undone(definitions: list[Definition]) -> list[UUID]:
+    """Their completed threads that are below one that could still be cancelled. These cannot be moved."""
+    with_undo = [each for each in definitions if each.graph.may_undo]
+    found: list[UUID] = []
+    level = Thread.objects.filter(Q(status__in=LIVE) | _CAN_BE_RETRIED)
+    for _ in range(MAX_DEPTH if with_undo else 0):
+        level = Thread.objects.filter(parent_id__in=level.values("id"), status=Status.COMPLETED)
+        found += level.filter(definition__in=with_undo).values_list("id", flat=True)
+    return found
 
 
 def _changes(flow: Flow[Any], used: list[Definition]) -> Finding:

@@ -41,6 +41,7 @@ class Summary(BaseModel):
         description="How its last gate ended. Null if it met none, or if that gate has not ended in one of these ways."
     )
     priority: PriorityName
+    parent: UUID | None = Field(description="The thread that called it.")
     current_nodes: list[str]
     branch_path: list[str] = Field(description="The nodes visited so far.")
     facts: dict[str, Any]
@@ -87,6 +88,8 @@ class Details(Summary):
     state: dict[str, Any] = Field(description="Every field that is set, inputs included. Empty once erased.")
     steps: list[Step] = Field(description="Oldest first.")
     unread: list[Unread] = Field(description="Oldest first.")
+    children: list[UUID] = Field(description="The threads that it has called, oldest first.")
+    total_cost: Cost = Field(description="Its own cost, with that of every thread below it.")
 
 
 router = Router(tags=["Threads"])

@@ -121,7 +121,7 @@ def wait_again(state: ThreadState, branch: BranchRecord, kind: Kind, *, by: Acto
 def close(state: ThreadState, branch: BranchRecord, *, by: Actor) -> None:
     """Have the child cancelled and its effects undone, and wait for that."""
     _child(branch).is_closing = True
-    state.changeset.append(Kind.CHILD_CANCELLED, by, _about(branch))
+    state.changeset.append(Kind.CHILD_CANCELLED, by, {**_about(branch), "restored": state.thread.restored})
     state.set_phase(branch, Phase.WAITING)
 
 

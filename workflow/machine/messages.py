@@ -44,6 +44,9 @@ def is_for_parent(event: EventRecord) -> bool:
 def receive_from_parent(state: ThreadState, event: EventRecord) -> None:
     by = Actor(event.actor, event.actor_name)
     if event.kind == Kind.CHILD_CANCELLED:
+        # A restore marks no completed thread, though its undos may have run after the backup.
+        if event.data["restored"] and state.thread.status == Status.COMPLETED:
+            lifecycle.mark_restored(state, by=by)
         cancel_for_parent(state, by=by)
     elif lifecycle.why_no_retry(state.thread) is None:
         lifecycle.resume(state, {"because": Code.PARENT_RETRIED(), "reason_ref": None}, by=by)

@@ -17,8 +17,11 @@ from tests.workflow.children.trips import DONE, UNDONE, Trip, searching, tour, t
 from vidima import END, START, Budget, Flow, NotPerformed, tool
 from workflow import actions, serializers
 from workflow.errors import Refused, Unverified
+from workflow.machine import lifecycle
 from workflow.machine.enums import Kind
 from workflow.models import Blob, Thread, ThreadMessage
+from workflow.moves import check_deploy
+from workflow.runtime.registry import add_flow, forget_added_flows
 from workflow.signing.keys import keyring
 from workflow.store import relay
 from workflow.store.transaction import change
@@ -110,6 +113,18 @@ def test_a_message_outlives_its_sender_and_is_delivered_once(monkeypatch):
     assert (thread.status, trip.did) == ("cancelled", ["hold", "book Oslo", "unbook Oslo 12", "release"])
     assert len(child.events(Kind.THREAD_CANCELLED)) == 1
     assert_sound(trip.flow, trip.child)
+
+
+@pytest.mark.sqlite
+def test_a_completed_child_needs_its_code_to_be_undone_and_an_admin_after_a_restore():
+    trip = trips()
+    thread = run(trip.flow)
+    forget_added_flows()
+    assert "stay version 1 is needed to undo 1 completed child thread:" in [each.heading for each in check_deploy()]
+    add_flow(trip.flow)
+    change(thread.id, lambda state: lifecycle.mark_restored(state, by=ADA))
+    cancel(thread)
+    assert (children_of(thread)[0].status, trip.did) == ("waiting_for_reconciliation", DONE)
 
 
 def test_a_worker_that_was_replaced_starts_no_second_child():
