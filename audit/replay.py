@@ -26,7 +26,7 @@ from workflow.definition.graph import EFFECTS, END, Change, NodeKind
 from workflow.definition.state import Patch, encode_inputs
 from workflow.definition.stored_json import labelled, split_unset, tag_of, with_unset
 from workflow.errors import InvalidInput, OverBudget, Refused, Unverified
-from workflow.machine import budgets, children, effects, gates, lifecycle, limits, messages, waits
+from workflow.machine import budgets, children, effects, forks, gates, lifecycle, limits, messages, repairs, waits
 from workflow.machine.attempts import owner
 from workflow.machine.budgets import MODEL, CallRequest, CallResult
 from workflow.machine.chain import EventRecord
@@ -45,6 +45,7 @@ from workflow.signing.envelopes import unverified_statement
 from workflow.signing.keys import keyring
 from workflow.simulation.moves import resume_at_move
 from workflow.simulation.recordings import Recordings, abridged, answered_calls, in_full, recorded, texts_in
+from workflow.simulation.repairs import start_fork
 from workflow.simulation.simulation import (
     SimulatedExecutor,
     Simulation,
@@ -109,6 +110,10 @@ def replay(original: Transcript, flow: Flow[Any]) -> Replay:
         if move := next((each for each in reversed(original.events) if each.kind == Kind.THREAD_MOVED), None):
             if gone := timeline.resume(move):
                 return Replay(Difference(None, "its move", 1, [f"it led to {gone}, which the flow no longer has"]))
+        elif forked := next((each for each in original.events[:2] if each.kind == Kind.THREAD_FORKED), None):
+            if (plan := forks.Plan.of(forked, _inputs(original, flow))).node not in flow.graph.nodes:
+                return Replay(Difference(None, "its fork", 1, [f"it led to {plan.node}, which the flow no longer has"]))
+            start_fork(timeline, plan, REASON, by=by, budget=original.starting_budget())
         else:
             timeline.start(_inputs(original, flow), by=by, budget=original.starting_budget())
         missing = {}
@@ -406,6 +411,7 @@ class Timeline(Simulation):
             Kind.VALUE_SENT: self._deliver,
             Kind.THREAD_CANCELLED: self._cancel,
             Kind.THREAD_RETRIED: self._retry,
+            Kind.THREAD_PATCHED: self._patch,
             Kind.BUDGET_RAISED: self._raise_budget,
             Kind.CHILD_ENDED: self._end_child,
             Kind.CHILD_RESUMED: self._resume_child,
@@ -507,6 +513,24 @@ class Timeline(Simulation):
     def _retry(self, event: EventRecord) -> bool:
         self._admit_steps(after=event.seq)
         return self._unless_refused(lambda state: lifecycle.retry(state, REASON, by=_actor(event)))
+
+    def _patch(self, event: EventRecord) -> bool:
+        path = path_of(event.data["place"])
+        branch = self.store.branches.get(path)
+        if branch is None or branch.place != event.data["place"] or branch.phase == Phase.RUNNING:
+            return False
+        changes = unpack(self.original.blob(event.data["patch_ref"]))
+        values = {field: value for _, field, value in changes if field in self.flow.fields}
+
+        def patch(state: ThreadState) -> None:
+            plan = repairs.plan_patch(state, repairs.branch_to_patch(state, path), values)
+            repairs.patch(state, plan, REASON, facts=self.flow.facts, by=_actor(event), authenticated=REASON)
+
+        try:
+            self.act(patch)
+        except Refused as refusal:
+            self.refusals[self.original.steps[event.data["step"]].place] = f"this patch is now refused: {refusal}"
+        return True
 
     def _raise_budget(self, event: EventRecord) -> bool:
         budget = budget_of(event.data["budget"])

@@ -35,6 +35,7 @@ from workflow.signing.keys import keyring
 from workflow.store import blobs, clock
 from workflow.store.blobs import ContentSize, content_of
 from workflow.store.call_tree import ancestors, descendants
+from workflow.store.families import forks_of
 from workflow.store.queries import load_state, thread_uuid
 from workflow.store.transaction import bounded_transaction, change, change_state, installation_chain, lock_free_threads
 from workflow.workspaces import remove_workspace
@@ -164,7 +165,14 @@ def erasure_refusal(thread: Thread) -> str | None:
         return refusal
     if holders := [each for each in ancestors(thread.parent_id) if not each.erased_at]:
         return f"A thread above this one holds its inputs and result. Erase {holders[-1].id}, which erases both."
+    for fork in unerased_forks(thread):
+        if refusal := _own_refusal(fork) or _refusal_below(fork):
+            return f"Its fork {fork.id} has a copy of its content, and cannot be erased. {refusal}"
     return _refusal_below(thread)
+
+
+def unerased_forks(thread: Thread) -> list[Thread]:
+    return [fork for fork in forks_of(thread.id) if not fork.erased_at]
 
 
 def _refusal_below(thread: Thread | ThreadRecord) -> str | None:
@@ -175,14 +183,19 @@ def _refusal_below(thread: Thread | ThreadRecord) -> str | None:
 
 
 def erase_thread(thread_id: UUID | str, signer: Signer, *, reason: str) -> ContentSize:
-    """Delete the content of the thread and of those below it, but keep `reason`.
+    """Delete the content of the thread, of its forks and of the threads below them, but keep `reason`.
 
     Call `scrub` afterwards, or let the sweeper do it.
     """
     reason, thread = checked_comment(reason, needed_for="Erasing"), unexpired_thread(thread_id)
     if refusal := erasure_refusal(thread):
         raise Refused(refusal)
-    return _erase_together(thread.id, descendants(thread.id), signer, reason)
+    with bounded_transaction():
+        load_state(thread.id, lock=True)  # so that nobody forks it meanwhile
+        others = descendants(thread.id)
+        for fork in forks_of(thread.id):
+            others |= Thread.objects.filter(id=fork.id) | descendants(fork.id)
+        return _erase_together(thread.id, others, signer, reason)
 
 
 def _erase_together(top: UUID, below: QuerySet[Thread], signer: Signer, reason: str) -> ContentSize:
@@ -228,6 +241,9 @@ def expire_thread(thread_id: UUID, signer: Signer, *, days: int) -> None:
         thread = _locked_at_once(thread_id)
         if not thread.erased_at or is_held(thread_id):
             raise Refused("This thread is on hold, or has not been erased.")
+        may_go_on = Q(status__in=LIVE) | (Q(status=Status.FAILED, erased_at=None) & ~Q(ending_cause=Cause.FAIL))
+        if thread.family and (relative := Thread.objects.filter(may_go_on, family=thread.family).first()):
+            raise Refused(f"Its steps tell which effects thread {relative.id} must not repeat, and that can still run.")
         if not Leaf.objects.filter(chain=thread_id, seq=thread.seq, head=thread.head).exists():
             raise Refused("This thread's newest event is not sealed yet.")
         with installation_chain() as chain:

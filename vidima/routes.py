@@ -7,6 +7,7 @@ urlpatterns = [
     path("", include("vidima.pages")),
     path("review/", include("review.urls")),
     path("reconcile/", include("review.reconcile.views")),
+    path("threads/", include("review.views.repairs")),
     path("audit/", include("audit.urls")),
     path("evals/", include("audit.evals.urls")),
     path("api/v1/", include("vidima.api.urls")),

@@ -35,7 +35,7 @@ from workflow.runtime.executor import Executor, drive, worker_for
 from workflow.runtime.flow import Flow
 from workflow.scheduler import scheduler
 from workflow.signing.keys import Keyring, keyed_hash, keyring
-from workflow.store import blobs, chunks, queries, restores, snapshots
+from workflow.store import blobs, chunks, families, queries, restores, snapshots
 from workflow.store.keys import checked_secret
 from workflow.store.outages import DatabaseOutages
 from workflow.store.pool import LOCK_SECONDS, pool
@@ -215,8 +215,13 @@ class DatabaseStore:
         return keyed_hash(self._retry_on_disconnect(checked_secret), text)
 
     def _admit(self, job: Job) -> None:
-        """Write the effect's mark, or give the effect to an admin if a restored database could repeat it."""
-        if not (reason := self._retry_on_disconnect(lambda: restores.admit(job))):
+        """Write the effect's mark, or give the effect to an admin if a fork or a restore could repeat it."""
+
+        def admit() -> str | None:
+            claimed = self._state or load_state(self.thread_id, lock=False)
+            return families.reason_to_hold(claimed.thread, claimed.graph, job) or restores.admit(job)
+
+        if not (reason := self._retry_on_disconnect(admit)):
             return
 
         def hold(state: ThreadState) -> None:

@@ -203,6 +203,11 @@ class Repository:
                 if not self.path.exists():
                     raise
 
+    def copy_to(self, other: Repository) -> None:
+        if self.path.exists():
+            shutil.copytree(self.path, other.path, ignore=shutil.ignore_patterns("checkouts"))
+            (other.path / "checkouts").mkdir()
+
     def remove(self) -> None:
         if self.path.exists():
             _remove_folder(self.path)
@@ -260,6 +265,10 @@ def _git(arguments: list[str], folder: Path, variables: dict[str, str], input: s
     if done.returncode:
         raise GitError(f"git {arguments[0]} failed: {done.stderr.decode(errors='replace').strip()}")
     return done.stdout.decode(errors="replace")
+
+
+def copy_workspace(source: UUID, target: UUID) -> None:
+    Repository(source).copy_to(Repository(target))
 
 
 def remove_workspace(thread_id: UUID) -> None:

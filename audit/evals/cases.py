@@ -250,6 +250,8 @@ def case_from(
     thread = transcript.thread
     if any(event.kind == Kind.THREAD_MOVED for event in transcript.events):
         raise Refused("This thread was moved between versions, so no one version can run it from its start.")
+    if any(event.kind in (Kind.THREAD_PATCHED, Kind.THREAD_FORKED) for event in transcript.events):
+        raise Refused("This thread was patched or is a fork, so its inputs alone do not lead to its result.")
     decisions = list(_decisions(transcript))
     if not correction and thread.status not in SAVABLE_STATUSES:
         raise Refused(f"This thread is {thread.status.replace('_', ' ')}, so it has no outcome for a case to expect.")

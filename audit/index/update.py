@@ -153,7 +153,14 @@ def connect_receivers() -> None:
     """Mark a thread as out of date in the commit that stops it or answers it."""
     event_recorded.connect(_changed_status, sender=Kind.THREAD_STATUS)
     # These can change a thread without changing its status: it waits for a second vote, or at another node.
-    for kind in (Kind.GATE_VOTED, Kind.GATE_DECIDED, Kind.EFFECT_SETTLED, Kind.VALUE_SENT, Kind.THREAD_MOVED):
+    for kind in (
+        Kind.GATE_VOTED,
+        Kind.GATE_DECIDED,
+        Kind.EFFECT_SETTLED,
+        Kind.VALUE_SENT,
+        Kind.THREAD_PATCHED,
+        Kind.THREAD_MOVED,
+    ):
         event_recorded.connect(_mark, sender=kind)
 
 

@@ -26,7 +26,7 @@ from workflow.machine.blobs import MARKER, checked_body
 from workflow.machine.chain import INSTALLATION, EventRecord
 from workflow.machine.enums import Actor, Kind, Phase, one_line
 from workflow.models import Blob, Branch, Definition, Event, Installation, Thread, Unsealed
-from workflow.signing.envelopes import verified_statement
+from workflow.signing.envelopes import Statement, verified_statement
 from workflow.signing.keys import Trusted, keyring
 from workflow.signing.passkeys import ENROLLED, PASSKEY, Assertion
 from workflow.store import blobs, clock
@@ -110,6 +110,14 @@ def verify_thread(thread_id: UUID) -> None:
     """Verify one thread against its leaves. Does not verify the log itself."""
     with snapshot():
         ChainChecks(Counter()).check(exact=thread_id)
+
+
+def _check_source(forked: Statement | None) -> None:
+    """A fork cites the head of its source, which must have that event unless it has expired."""
+    if forked and not Tombstone.objects.filter(chain=forked["source"]).exists():
+        cited = Event.objects.filter(chain=forked["source"], seq=forked["source_seq"], hash=forked["source_head"])
+        if not cited.exists():
+            raise Unverified(f"its source, thread {forked['source']}, lacks the event that it was forked at")
 
 
 def _check_orphans() -> None:
@@ -208,6 +216,7 @@ class ChainChecks:
             raise Unverified("it has no events")
         _check_enrolments(history.gates)
         _check_links(history)
+        _check_source(history.ledger.forked)
         running = check_rows(thread, history, tables)
         history.check_content(self._content(thread, history.ledger.summary_ref, tables), not_yet_named=running)
         check_edits(history, partial(blobs.read, tables.chain))

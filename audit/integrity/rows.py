@@ -152,6 +152,7 @@ def _thread_row(history: ThreadHistory) -> Row:
         "outcome": ledger.outcome,
         "status_since": ledger.status_since,
         "finished_at": ledger.status_since if ledger.has_ended else None,
+        "family": ledger.family,
         "restored": ledger.restored,
         "erased_at": ledger.erasure.at if ledger.erasure else None,
         **{f"budget_{name}": ceiling for name, ceiling in ledger.budget.items()},

@@ -12,7 +12,7 @@ from pydantic_core import from_json
 
 from audit.enums import AuditKind
 from audit.verifier.links import Links
-from workflow.definition.graph import Graph
+from workflow.definition.graph import PATCH, Graph
 from workflow.errors import Unverified
 from workflow.machine import gates, moves, patches
 from workflow.machine.blobs import MARKER, shared_by
@@ -36,6 +36,8 @@ STATEMENT_TYPES: dict[str, str] = {
     Kind.GATE_DECIDED: "decision",
     Kind.EFFECT_SETTLED: "reconciliation",
     Kind.BUDGET_RAISED: "budget",
+    Kind.THREAD_PATCHED: "patch",
+    Kind.THREAD_FORKED: "fork",
     Kind.THREAD_MOVED: "move",
     Kind.THREAD_UPGRADED: "move",
     Kind.THREAD_ERASED: "erasure",
@@ -134,6 +136,9 @@ class Ledger:
     deliveries: dict[int, Data] = field(default_factory=dict)
     about_effects: list[EventRecord] = field(default_factory=list)
     moves: list[EventRecord] = field(default_factory=list)
+    forked: Statement | None = None
+    family: UUID | None = None
+    patches: dict[int, Statement] = field(default_factory=dict)  # by step
 
     def follow(self, event: EventRecord) -> None:
         data = event.data
@@ -199,8 +204,24 @@ class ThreadHistory(History):
         self.ledger.follow(event)
         self.gates.follow(event, statement)
         self.links.follow(event, self.gates.graph)
+        self._follow_repair(event, statement or {})
         if event.kind in moves.KINDS:
             self._follow_move(event, statement or {})
+
+    def _follow_repair(self, event: EventRecord, statement: Statement) -> None:
+        data, ledger = event.data, self.ledger
+        if event.kind in (Kind.THREAD_FORKED, Kind.FORK_STARTED):
+            ledger.family = UUID(data["family"])
+        if event.kind == Kind.THREAD_FORKED:
+            if event.seq != 2 or statement["input_ref"] != ledger.started.data["input_ref"]:
+                raise Unverified("a fork is stated once, straight after the start, and for the state of that start")
+            ledger.forked = statement
+        elif event.kind == Kind.THREAD_PATCHED:
+            ledger.patches[statement["step"]] = statement
+        elif event.kind == Kind.STEP_FINISHED and data["node"] == PATCH:
+            if (signed := ledger.patches.get(data["number"])) is None or signed["patch_ref"] != data["output_ref"]:
+                raise Unverified("it is a patch that no signed event states")
+            self.gates.follow_patch(event, signed)
 
     def _follow_move(self, event: EventRecord, statement: Statement) -> None:
         move, old = Move.of(event.seq, event.data), self.gates.graph
@@ -253,7 +274,7 @@ class Opening:
     event: EventRecord
     manifest: Manifest
     graph: Graph  # at the time
-    is_void: bool = False  # a move has changed what it covered
+    is_void: bool = False  # a move or a patch has changed what it covered
     answers: list[tuple[EventRecord, Statement | None]] = field(default_factory=list)
     closing: EventRecord | None = None
     used: dict[str, str] = field(default_factory=dict)  # effect to the place of the one visit that it unlocked
@@ -279,6 +300,7 @@ class Gates:
     _repeats: dict[int, set[int]] = field(default_factory=dict)  # a later call's step, to the steps given up on
     _lacking: dict[int, str | None] = field(default_factory=dict)  # by guarded step, the approval that it lacked
     _steps_before_move: int = 0
+    _patches: list[tuple[EventRecord, set[str]]] = field(default_factory=list)  # the step's event, and its fields
 
     def follow(self, event: EventRecord, statement: Statement | None) -> None:
         data = event.data
@@ -294,6 +316,22 @@ class Gates:
             was_stopped = data["status"] == StepStatus.FAILED and code_of(data["reason"]) == Code.DID_NOT_RUN
             if lack and not was_stopped:
                 raise Unverified(f"{data['node']} ran without its approvals: {lack}")
+
+    def follow_patch(self, step: EventRecord, statement: Statement) -> None:
+        for seq in statement["voided"]:
+            self.openings[seq].is_void = True
+        self._patches.append((step, set(statement["fields"])))
+
+    def _is_patched_since(self, opening: Opening, node: str, place: str) -> bool:
+        """Whether a patch that the visit at `place` sees has changed a field that the approval would have to cover."""
+        shown = (item.field for item in (opening.manifest.subject, *opening.manifest.evidence))
+        covered = {*shown, *(self.graph.nodes[node].reads or ())}
+        return any(
+            step.seq > opening.event.seq
+            and fields & covered
+            and patches.within(place, patches.path_of(step.data["place"]))
+            for step, fields in self._patches
+        )
 
     def follow_move(self, move: Move, graph: Graph) -> None:
         if wrongly := set(move.carried) - set(moves.carried_gates(self.graph, graph, move.changed)):
@@ -416,8 +454,10 @@ class Gates:
         if not any(approved.keys() >= set(gates) for gates in node.approval):
             return "it needs " + ", or ".join(" and ".join(gates) for gates in node.approval)
         for gate, opening in approved.items():
+            if self._is_patched_since(opening, node.name, place):
+                return f"the approval at {gate} was given before a patch of what it covered"
             if opening.is_void:
-                return f"the approval at {gate} was given before a move that changed what it covered"
+                return f"the approval at {gate} was given before a move that changed what it covered, or a patch"
             if not given_up.issubset(opening.manifest.given_up):
                 return f"the request at {gate} did not say that an earlier call was given up on"
             if not patches.precedes(opening.manifest.place, place):
@@ -429,10 +469,14 @@ class Gates:
 
 
 def check_edits(history: ThreadHistory, read: Read) -> None:
-    """Check that each edit changed only what its gate allows, and each move only what it states.
+    """Check that each edit changed only what its gate allows, and each move and patch only what it states.
 
     Call after checking the blobs' digests.
     """
+    for step, patch in history.ledger.patches.items():
+        is_present = patch["patch_ref"] not in history.erased
+        if is_present and [change.field for change in unpack(read(patch["patch_ref"]))] != patch["fields"]:
+            raise Unverified(f"the patch of step {step} changes other fields than it states")
     for move in history.ledger.moves:
         if (ref := move.data["patch_ref"]) and ref not in history.erased:
             known = history.graphs[move.data["from_fingerprint"]].fields

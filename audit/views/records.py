@@ -26,6 +26,7 @@ from audit.retention import (
     periods_of_all_flows,
     place_hold,
     release_hold,
+    unerased_forks,
 )
 from audit.scrub import scrub
 from workflow.config import config
@@ -95,6 +96,7 @@ def confirm_action(request: HttpRequest, thread_id: UUID, verb: str) -> HttpResp
         "reason": reason,
         "refusal": refusal,
         "possible": not impossible,
+        "forks": unerased_forks(thread),
         "content": content_of(thread_id),
         "hold": hold_seq(thread_id) or 0,
         "below": descendants(thread_id).filter(erased_at=None).count(),

@@ -20,7 +20,7 @@ from audit.verifier.history import statement_in
 from review.reconcile.actions import Sides, discrepancies_in
 from workflow.definition.graph import NEXT, Graph
 from workflow.errors import Refused, Unverified
-from workflow.machine import patches
+from workflow.machine import forks, patches, repairs
 from workflow.machine.budgets import MODEL
 from workflow.machine.enums import ENDED, Actor, Answer, Kind
 from workflow.machine.moves import LABEL as MOVE_LABEL
@@ -69,6 +69,9 @@ _PLAIN: dict[str, Wording] = {
     Kind.THREAD_STARTED: Wording(Look("Started", "running", "plain")),
     Kind.THREAD_CANCELLED: Wording(Look("Cancellation requested", "stopped", "plain")),
     Kind.THREAD_RETRIED: Wording(Look("Retried", "again", "info")),
+    Kind.THREAD_PATCHED: Wording(Look("State patched", "tool", "warn")),
+    Kind.THREAD_FORKED: Wording(Look("Started as a fork", "threads", "info")),
+    Kind.FORK_STARTED: Wording(Look("Forked", "threads", "info")),
     Kind.THREAD_RESTORED: Wording(Look("Restored from a backup", "again", "alarm")),
     Kind.THREAD_ERASED: Wording(Look("Content erased", "stopped", "plain")),
     AuditKind.HOLD_PLACED: Wording(Look("Put on legal hold", "shield", "warn")),
@@ -188,7 +191,7 @@ def _is_shown(event: Event, node: str | None) -> bool:
     if node and node not in (data.get("from"), data.get("gate"), data.get("node"), data.get("wait")):
         return False
     if event.kind == Kind.MOVED:
-        return data["label"] not in (NEXT, "fork", "map")  # nothing was chosen
+        return data["label"] not in (NEXT, "fork", "map", forks.LABEL, repairs.LABEL)  # no edge was chosen
     return event.kind != Kind.THREAD_STATUS or data["status"] in ENDED
 
 

@@ -18,6 +18,7 @@ from review.permissions import own_request, requires_reviewer
 from review.ranking import Stake
 from review.views import queue
 from review.views.queue import GOES_ON
+from review.views.repairs import corrections_before
 from workflow.actions import why_barred
 from workflow.definition.codec import Stored
 from workflow.definition.stored_json import Json
@@ -81,6 +82,7 @@ def _show(request: HttpRequest, review: ReviewRequest, *, status: int = 200, **o
         "stake": Stake.of(review.manifest.risk),
         "decisions": decisions,
         "rounds": rounds_before(review, content),
+        "corrections": corrections_before(review),
         "later": later if later and has_role(request, later.role) else None,
         "asks": asks,
         "barred": why_barred(thread, review.gate, review.seq, me) if asks else None,

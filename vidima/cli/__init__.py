@@ -13,6 +13,7 @@ _BY_MODULE = {
     "batch": ("batch",),
     "evals": ("case", "eval"),
     "flows": ("check", "move", "new", "replay"),
+    "repairs": ("fork", "patch"),
     "schedules": ("schedule",),
     "servers": ("backup", "demo", "doctor", "migrate", "restore", "restored", "sweeper", "up", "web", "worker"),
     "threads": ("budget", "cancel", "list", "pause", "resume", "retry", "send", "show", "start"),

@@ -40,12 +40,14 @@ def erase_command(thread: str, reason: str, dry_run: bool) -> None:
     Its history still verifies.
     """
     from audit.events import Signer
-    from audit.retention import erase_thread, erasure_refusal, unexpired_thread
+    from audit.retention import erase_thread, erasure_refusal, unerased_forks, unexpired_thread
     from audit.scrub import STILL_IN_FILES, scrub
     from workflow.store.blobs import content_of
     from workflow.store.call_tree import descendants
 
     found = unexpired_thread(thread)
+    if forks := unerased_forks(found):
+        click.echo(f"Its forks hold copies, and are included: {', '.join(str(fork.id) for fork in forks)}", err=True)
     if dry_run:
         if refusal := erasure_refusal(found):
             raise click.ClickException(refusal)

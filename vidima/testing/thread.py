@@ -32,6 +32,7 @@ from workflow.money import from_nanos
 from workflow.runtime.discrepancies import check_output
 from workflow.runtime.edits import edited_subject
 from workflow.runtime.flow import Flow
+from workflow.simulation import repairs
 from workflow.simulation.moves import switch_flow
 from workflow.simulation.simulation import Simulation, new_store
 from workflow.simulation.store import Edge
@@ -236,6 +237,34 @@ class Thread(View[S]):
         return self._act(
             lambda state: lifecycle.raise_budget(state, budget, REASON, by=person("admin"), authenticated="test")
         )
+
+    def patch(self, values: Mapping[str, object], *, at: Node | str = "", item: int | None = None) -> Self:
+        """`values` are by field, or by a member such as "lines.0.sku". Inside a split, give `at` or `item`."""
+        paths = [
+            branch.path
+            for branch in self._simulation.branches(*Phase)
+            if _name(at) in ("", branch.node) and item in (None, *list(branch.state.items.values())[-1:])
+        ]
+        if not paths and (at or item is not None):
+            raise AssertionError(f"No branch is there. The thread is {self.status}: {self.reason}")
+        path, by = next(iter(paths), None), person("admin")
+        return self._then_run(lambda: repairs.patch(self._simulation, values, REASON, path=path, by=by))
+
+    def fork(
+        self,
+        from_step: int,
+        values: Mapping[str, object] | None = None,
+        *,
+        flow: Flow[Any] | None = None,
+        script: Script | None = None,
+    ) -> "Thread[Any]":
+        """A new thread that runs that step again, counted from 1. `flow` and `script` default to this thread's."""
+        source, flow = self._simulation, flow or self._flow
+        assert isinstance(source.executor, ScriptedExecutor)
+        script = source.executor._given if script is None else script
+        new = Simulation(ScriptedExecutor(flow, new_store(flow, now=self.now), script))
+        fork = Thread[Any](new, spot_check=self._spot_check)
+        return fork._then_run(lambda: repairs.fork(source, new, from_step, values or {}, REASON, by=person("admin")))
 
     def move(self, flow: Flow[Any]) -> Self:
         """Go on under `flow`: a later version, or a change to this one that needs no new version."""

@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, field_validator
 from workflow.signing.canonical import digest_of
 
 START, END, FAIL = "START", "END", "FAIL"
+PATCH = "(patch)"  # stands for the node in the step of an admin's patch; no node can have this name
 NEXT = "next"  # the label of a plain edge
 UNDO = "undo"  # the label of the way from an effect to the node that undoes it
 DEFAULT_QUEUE = "default"
@@ -219,6 +220,7 @@ class Graph(Spec):
             name: {*node.writes, *((node.gate.subject, node.gate.feedback) if node.gate else ())}
             for name, node in self.nodes.items()
         }
+        fields[PATCH] = {*self.fields} - {*self.inputs}
         return {field: frozenset(name for name in fields if field in fields[name]) for field in self.fields}
 
     @cached_property

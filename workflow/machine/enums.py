@@ -176,6 +176,9 @@ class Kind(StrEnum):
     THREAD_STATUS = "thread.status"
     THREAD_CANCELLED = "thread.cancelled"
     THREAD_RETRIED = "thread.retried"
+    THREAD_PATCHED = "thread.patched"
+    THREAD_FORKED = "thread.forked"  # the second event of a fork
+    FORK_STARTED = "fork.started"  # in its source
     THREAD_MOVED = "thread.moved"
     THREAD_UPGRADED = "thread.upgraded"
     THREAD_RESTORED = "thread.restored"

@@ -66,7 +66,8 @@ def open_gate(state: ThreadState, branch: BranchRecord, gate_input: GateInput) -
     )
     digest = manifest.digest
     event = state.changeset.append(Kind.GATE_OPENED, WORKER, {"digest": digest, "manifest": manifest.as_data()})
-    barred = {thread.started_by: Code.STARTED_THREAD()} | dict.fromkeys(editors, Code.EDITED_SUBJECT())
+    barred = dict.fromkeys([thread.started_by, *counters.starters], Code.STARTED_THREAD())
+    barred |= dict.fromkeys(editors, Code.EDITED_SUBJECT())
     branch.state.visit.request = OpenRequest(
         seq=event.seq,
         digest=digest,

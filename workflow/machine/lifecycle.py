@@ -45,6 +45,13 @@ WAITS = (
 def start(
     state: ThreadState, inputs: bytes, budget: Budget, *, by: Actor, parent: dict[str, Any] | None = None
 ) -> None:
+    go_on(state, begin(state, inputs, budget, by=by, parent=parent), "", by=by)
+
+
+def begin(
+    state: ThreadState, inputs: bytes, budget: Budget, *, by: Actor, parent: dict[str, Any] | None = None
+) -> BranchRecord:
+    """Write the first event, and return the root branch, which stands at START."""
     thread = state.thread
     thread.created_at = thread.status_since = state.now
     thread.input_ref = state.changeset.put_input(inputs)
@@ -62,7 +69,7 @@ def start(
         state=BranchState(format=2),
     )
     state.save_branch(root)
-    go_on(state, root, "", by=by)
+    return root
 
 
 def cancel(state: ThreadState, reason: str, *, by: Actor) -> None:

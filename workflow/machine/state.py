@@ -175,6 +175,7 @@ class Counters(BaseModel):
     gate_results: dict[str, GateResult] = Field(default_factory=dict)
     editors: dict[str, list[str]] = Field(default_factory=dict)  # subject field to the actors who edited it
     edits: dict[str, dict[int, Edit]] = Field(default_factory=dict)  # by subject field and the request's seq
+    starters: tuple[str, ...] = ()  # in a fork, the actors who started its sources
 
     def person_decided(self) -> None:
         self.restart_rounds()
@@ -319,6 +320,7 @@ class ThreadRecord(Spend):
     budget_tokens: int | None = None
     budget_tool_calls: int | None = None
     restored: bool = False
+    family: UUID | None = None
     step_count: int = 0
     call_count: int = 0
     seq: int = 0

@@ -40,6 +40,7 @@ SENTENCES = {
     Code.VALUE_ARRIVED: "a value arrived",
     Code.THREAD_CANCELLED: "its thread was cancelled",
     Code.THREAD_ENDING: "its thread was ending",
+    Code.THREAD_PATCHED: "its thread was patched",
     Code.SIBLING_ENDED: "another branch reached END",
     Code.MOVED: "its thread was moved to version {0:d}",
     Code.PROBE_FOUND: "its probe found the effect",
@@ -52,6 +53,7 @@ SENTENCES = {
     Code.HELD_THREAD_ENDING: "{0:reason}, and its thread is ending",
     Code.HELD_AFTER_GIVING_UP: "was given up before its thread was retried",
     Code.HELD_RESTORED: "may have run after the backup that this database was restored from",
+    Code.HELD_FORK: "may repeat what its source or a fork ran (thread {2}, step {1:d}, {0}, key {3})",
     Code.HELD_DATABASE_BEHIND: (
         "may have run after this copy of the database was made, under another key if its thread was started again"
     ),
@@ -111,6 +113,8 @@ SENTENCES = {
     Code.REJECTED_BY: "{0} rejected",
     Code.CHANGES_BY: "{0} requested changes",
     Code.EDITED_BY: "{0} edited the subject",
+    Code.PATCHED_BY: "{0} patched the state",
+    Code.FORKED_BY: "{0} forked thread {2} from step {1:d}",
     Code.APPROVED_BY_POLICY: (
         "approved by policy, with no person: a review (${0}) costs no less than the expected harm ({1} of ${2})"
     ),

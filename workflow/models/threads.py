@@ -150,6 +150,7 @@ class Thread(Spend):
     budget_tokens = models.BigIntegerField(null=True)
     budget_tool_calls = models.IntegerField(null=True)
     restored = models.BooleanField(default=False)  # from a backup, so any effect may already have happened
+    family = models.UUIDField(null=True)  # the first source, in each thread that is a fork or has one
 
     step_count = models.IntegerField(default=0)
     call_count = models.IntegerField(default=0)
@@ -170,6 +171,7 @@ class Thread(Spend):
             models.Index(fields=["status", "created_at"], name="vidima_thread_by_status"),
             models.Index(fields=["flow", "created_at"], name="vidima_thread_by_flow"),
             models.Index(fields=["definition", "status"], name="vidima_thread_by_definition"),
+            models.Index(fields=["family"], condition=models.Q(family__isnull=False), name="vidima_thread_by_family"),
             models.Index(
                 fields=["parent_id", "created_at"],
                 condition=models.Q(parent_id__isnull=False),

@@ -37,6 +37,7 @@ def switch_flow(simulation: Simulation, flow: Flow[Any], *, by: Actor, reason: s
             moves.upgrade(state, flow.graph, migrator.changes({}))
 
     simulation.act(switch)
+    simulation.earlier_flows[old.graph.fingerprint] = old
     simulation.flow = simulation.executor.flow = flow
     simulation.store.graph = flow.graph
     simulation.executor.forget()

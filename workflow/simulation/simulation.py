@@ -1,7 +1,6 @@
 """Runs one thread in memory, with this process as its worker and its sweeper."""
 
 import os
-import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -30,16 +29,17 @@ from workflow.definition.state import Append, Patch, Write
 from workflow.definition.stored_json import plain
 from workflow.definition.values import Budget
 from workflow.errors import Interruption, StateError
-from workflow.machine import decisions, lifecycle, messages
+from workflow.machine import decisions, effects, lifecycle, messages
 from workflow.machine.attempts import claim, expire_due
 from workflow.machine.blobs import SALT_BYTES
 from workflow.machine.chain import EventRecord
 from workflow.machine.decisions import DecisionInput
-from workflow.machine.enums import PROGRAM, Actor, Outcome, Phase
+from workflow.machine.enums import PROGRAM, WORKER, Actor, JobKind, Outcome, Phase
 from workflow.machine.gates import request_of
 from workflow.machine.patches import pack
+from workflow.machine.reasons import Code
 from workflow.machine.state import BranchRecord, NewChild, SharedBudget, ThreadRecord, ThreadState, Use
-from workflow.machine.steps import Job, Result, Worker
+from workflow.machine.steps import Failed, Fault, Job, Result, Worker
 from workflow.runtime.children import FlowCall
 from workflow.runtime.executor import Executor, drive, worker_for
 from workflow.runtime.flow import Flow
@@ -87,9 +87,13 @@ class SimulatedExecutor(Executor):
     def __init__(self, flow: Flow[Any], store: MemoryStore) -> None:
         super().__init__(flow, store)
         self._halted_by: Exception | None = None
+        self.reason_to_hold: Callable[[MemoryStore, Job], str | None] = lambda *_: None  # replaced by a fork
 
     def perform(self, job: Job) -> Result:
         self.job, self._halted_by = job, None
+        if job.node.is_effect and job.task == JobKind.ATTEMPT and (reason := self.reason_to_hold(self.store, job)):
+            self.store.change(lambda state: effects.hold(state, state.branches[job.path], reason, by=WORKER))
+            return Failed(Fault.CRASH, Code.LEASE_REVOKED())
         try:
             self.result = super().perform(job)
             return self.result
@@ -117,6 +121,8 @@ class Simulation:
         self.executor, self.flow, self.store = executor, executor.flow, executor.store
         self.transcript = self.store.transcript
         self._workers = count(1)
+        self.family = [self]  # with its source and its forks
+        self.earlier_flows: dict[str, Flow[Any]] = {}  # by fingerprint, those that it was moved from
         if parent or self.store.graph.has_calls:
             self.store.shared_budgets = _TreeBudgets(self)
 
@@ -270,12 +276,9 @@ class _TreeBudgets:
 @contextmanager
 def scratch_workspace(thread_id: UUID) -> Iterator[None]:
     """Give nodes a temporary copy of the thread's repository, since recorded tool calls refer to its files."""
-    real = Repository(thread_id).path
+    real = Repository(thread_id)
     with tempfile.TemporaryDirectory(prefix="vidima-") as scratch, overridden(workspaces=Path(scratch)):
-        if real.exists():
-            copy = Repository(thread_id).path
-            shutil.copytree(real, copy, ignore=shutil.ignore_patterns("checkouts"))
-            (copy / "checkouts").mkdir()
+        real.copy_to(Repository(thread_id))
         yield
 
 

@@ -14,7 +14,7 @@ from django.views.decorators.http import require_safe
 from pydantic_core import from_json, to_json
 
 from workflow.actions import unread_values
-from workflow.definition.graph import END, FAIL, NEXT, START, Graph
+from workflow.definition.graph import END, FAIL, NEXT, PATCH, START, Graph
 from workflow.definition.stored_json import TAG, labelled
 from workflow.drawing import Edge, EdgeMark, Marks, NodeMark, draw
 from workflow.errors import Unverified
@@ -185,6 +185,8 @@ def _step_content(thread: Thread, step: Step, calls: list[Call]) -> dict[str, An
 def _step_input(thread: Thread, step: Step) -> tuple[dict[str, Any], str]:
     """The exact values that the step's node received, and a caption for them. Raises `Unverified`."""
     graph = thread.graph_at(step=step.number)
+    if step.node == PATCH:
+        return queries.state_before(thread, step.place, step=step.number), "The whole state before this patch"
     node = graph.nodes[step.node]
     if step.node in graph.undo_nodes.values():
         state = queries.state_to_undo(thread, step.place)

@@ -1,0 +1,123 @@
+import pytest
+
+from tests.workflow.repair.refunds import Claim, Refunds
+from tests.workflow.repair.test_patches import shares
+from vidima import END, FAIL, START, Flow, Input, Patch, Refused, State
+from vidima.testing import run_flow
+
+DRAFT, CHECK, REVIEW, PAY, ANNOUNCE = range(1, 6)
+HELD = "waiting_for_reconciliation"
+
+
+def test_a_fork_runs_the_step_again_on_new_code_and_leaves_its_source():
+    source = run_flow(Refunds().flow, {"asked": 40}).reject("Rude")
+    better = Refunds(version=2, text="We are sorry")
+    fork = source.fork(DRAFT, flow=better.flow).approve()
+    assert (fork.status, fork.state.offer.text, better.paid) == ("completed", "We are sorry", [(40, "DE1")])
+    assert (source.outcome, source.state.offer.text) == ("rejected", "Sorry")
+    assert (fork.events[1].data["source_head"], source.events[-1].data["fork"]) == (source.events[-2].hash, fork.id)
+
+
+@pytest.mark.parametrize("kind", ["idempotent", "non_idempotent"])
+def test_a_fork_needs_its_own_approval_and_then_an_admin_for_what_was_paid(kind):
+    refunds = Refunds(kind=kind)
+    source = run_flow(refunds.flow, {"asked": 40}).approve()
+    fork = source.fork(PAY)
+    assert fork.path == ["review"]
+    assert fork.approve().status == HELD and source.id in fork.reason
+    assert fork.reconcile("happened", Claim.receipt.set("receipt 1")).status == "completed"
+    assert (len(refunds.paid), source.fork(ANNOUNCE).path) == (1, ["announce"])
+    assert (source.fork(REVIEW).approve().reconcile("run_again").status, len(refunds.paid)) == ("completed", 2)
+
+
+@pytest.mark.parametrize("first", range(4))
+def test_whichever_relative_is_approved_first_pays_and_the_others_wait(first):
+    refunds = Refunds()
+    source = run_flow(refunds.flow, {"asked": 40})
+    family = [source, fork := source.fork(CHECK), source.fork(DRAFT), fork.fork(1)]
+    assert family.pop(first).approve().status == "completed"
+    assert ([each.approve().status for each in family], len(refunds.paid)) == ([HELD] * 3, 1)
+
+
+def test_a_payment_that_was_not_performed_holds_no_fork_and_an_unknown_one_does():
+    refunds = Refunds()
+    refused, unknown = (run_flow(refunds.flow, {"asked": 40}).patch({"iban": iban}) for iban in ("closed", "slow"))
+    assert refused.approve().fork(DRAFT).approve().status == "completed"
+    assert unknown.approve().fork(DRAFT).approve().status == HELD
+
+
+def test_a_payment_on_another_path_holds_a_fork_and_no_set_value_skips_the_review():
+    refunds = Refunds(unreviewed=50)
+    source = run_flow(refunds.flow, {"asked": 40})
+    assert source.fork(DRAFT, {"asked": 400}).approve().status == HELD
+    for values in ({"offer.usd": 400}, {"asked": 400}):
+        with pytest.raises(Refused, match="pay_small could run on"):
+            source.fork(3, values)
+    assert refunds.paid == [(40, "DE1")]
+
+
+def test_a_fork_bars_the_people_whom_its_source_barred():
+    source = run_flow(Refunds(independent=True).flow, {"asked": 40}, by="otto")
+    source.edit({"text": "Hi", "usd": 2000}, by="eve")
+    for step in (4, 5):  # the recheck, and the second request
+        fork = source.fork(step).fork(1)
+        for name in ("otto", "eve", "admin"):
+            with pytest.raises(Refused, match="someone else must approve"):
+                fork.approve("Fine", by=name)
+    with pytest.raises(Refused, match="against policy"):
+        source.fork(REVIEW, {"offer.usd": 3000}).approve(by="ada")
+
+
+def test_a_step_inside_a_map_is_forked_from_the_node_that_began_it():
+    source = run_flow(shares(), {"given": [2, 0]}).patch({"divisor": 1}).retry()
+    fork = source.fork(len(source.steps), {"lines": [2, 4]})
+    assert (fork.path, fork.state.shares, fork.state.total) == (["split", "divide", "divide"], [30, 15], 3)
+    for step, message in ((0, "no step 0"), (99, "no step 99"), (2, "is a patch")):
+        with pytest.raises(Refused, match=message):
+            source.fork(step)
+
+
+def test_a_fork_follows_the_declared_migration():
+    class Renamed(State):
+        amount: Input[int]
+
+    flow = Flow("refunds", Renamed, version=2)
+    sign_off = flow.gate("sign_off", subject=Renamed.amount)
+    transfer = flow.non_idempotent(approval=sign_off, name="transfer")(lambda state, ctx, amount: Patch())
+    flow.chain(START, sign_off)
+    flow.outcomes(sign_off, approved=transfer, rejected=END)
+    flow.chain(transfer, END)
+    flow.migrate(
+        from_version=1, nodes={"review": "sign_off", "pay": "transfer"}, state=lambda old: {"amount": old["asked"]}
+    )
+    fork = run_flow(Refunds().flow, {"asked": 40}).approve().fork(PAY, flow=flow)
+    assert (fork.state.amount, fork.path, fork.approve().status) == (40, ["sign_off"], HELD)
+
+
+def in_order(*names, version=1):
+    flow = Flow("orders", State, version=version)
+    flow.chain(START, *(flow.non_idempotent(name=name)(lambda state, ctx: Patch()) for name in names), END)
+    return flow
+
+
+def test_a_fork_does_not_repeat_an_earlier_effect_that_a_newer_version_has_moved_or_renamed():
+    source = run_flow(in_order("pay", "ship"))
+    for names in (("ship", "pay"), ("ship", "transfer")):
+        fork = source.fork(2, flow=in_order(*names, version=2)).reconcile("happened")
+        assert (fork.status, fork.current_nodes) == (HELD, [names[1]])
+
+
+def test_a_fork_does_not_build_on_an_effect_that_was_undone():
+    flow, did = Flow("trips", State), []
+    release = flow.idempotent(name="release")(lambda state, ctx: did.append("release") or Patch())
+    reserve = flow.idempotent(name="reserve", undo=release)(lambda state, ctx: did.append("reserve") or Patch())
+    review = flow.pure(name="review")(lambda state, ctx: Patch())
+    flow.chain(START, reserve, review, FAIL)
+    fork = run_flow(flow).fork(2)
+    assert (fork.status, fork.path, did) == (HELD, ["reserve"], ["reserve", "release"])
+
+
+def test_a_fork_does_not_repeat_what_the_child_of_its_source_did():
+    flow = Flow("desk", State)
+    flow.chain(START, flow.call("order", in_order("pay"), inputs=lambda state: {}), END)
+    assert [child.status for child in run_flow(flow).fork(1).children] == [HELD]

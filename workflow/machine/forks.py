@@ -1,0 +1,112 @@
+"""Starting a thread from a step of another, and holding an effect that one of the two has already run.
+
+A thread and its forks, at any depth, are a *family*. `workflow/runtime/forks.py` decides where a fork starts.
+"""
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, fields
+from typing import Self
+from uuid import UUID
+
+from workflow.definition.graph import START, Change, Graph
+from workflow.definition.reach import reach, targets_on_success
+from workflow.definition.values import Budget
+from workflow.machine import lifecycle
+from workflow.machine.chain import EventRecord
+from workflow.machine.enums import Actor, Answer, Kind, StepStatus, checked_comment
+from workflow.machine.patches import pack, visit_key
+from workflow.machine.reasons import Code, Explanation, code_of
+from workflow.machine.repairs import enter, note_change
+from workflow.machine.state import StepRecord, ThreadState
+from workflow.machine.transitions import go_on
+from workflow.signing.envelopes import sign
+
+LABEL = "forked"  # of the edge from START to the fork's first node
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    source: str
+    source_seq: int
+    source_head: str
+    family: str
+    step: int  # the first of the source's steps that the fork does not take over
+    node: str
+    fields: list[str]  # that the admin has set
+    editors: dict[str, list[str]]  # by field, the people whose edit or patch the fork takes over
+    starters: list[str]  # of the source, and of its own sources
+    inputs: list[Change]  # the whole state
+
+    @classmethod
+    def of(cls, event: EventRecord, inputs: list[Change]) -> Self:
+        return cls(inputs=inputs, **{name: event.data[name] for name in _SIGNED})
+
+
+_SIGNED = [field.name for field in fields(Plan) if field.name != "inputs"]
+
+
+def start(state: ThreadState, plan: Plan, budget: Budget, reason: str, *, by: Actor, authenticated: str) -> None:
+    changeset, reason = state.changeset, checked_comment(reason, needed_for="A fork")
+    state.thread.family = UUID(plan.family)
+    root = lifecycle.begin(state, pack(plan.inputs), budget, by=by)
+    claims = {name: getattr(plan, name) for name in _SIGNED}
+    claims |= {"input_ref": state.thread.input_ref, "reason_ref": changeset.put_blob(reason)}
+    statement = changeset.statement("fork", by, role="admin", authenticated=authenticated, **claims)
+    changeset.append(Kind.THREAD_FORKED, by, {**claims, "envelope": sign(statement, state.keys())})
+
+    graph, counters = state.graph, root.state.counters
+    counters.starters = tuple(plan.starters)
+    for field, actors in plan.editors.items():
+        note_change(graph, counters, [field], actors)
+    if plan.node == START:
+        go_on(state, root, "", by=by)
+    else:
+        because = Explanation(Code.FORKED_BY(str(by), plan.step, plan.source), reason)
+        enter(state, root, plan.node, LABEL, because, edited=plan.editors, at=filter(graph.is_gate, [plan.node]), by=by)
+
+
+def note_fork(source: ThreadState, plan: Plan, fork: UUID, *, by: Actor) -> None:
+    """No branch changes, so the source may be running, or may have ended."""
+    source.thread.family = UUID(plan.family)
+    source.changeset.append(Kind.FORK_STARTED, by, {"fork": str(fork), "family": plan.family, "step": plan.step})
+
+
+def performed(attempts: Iterable[StepRecord], in_doubt: Collection[tuple[UUID, str]]) -> list[StepRecord]:
+    """The last attempt of each visit that has had its effect, or may have.
+
+    `attempts` are those of effects, oldest first. `in_doubt` has the thread and place of each branch that is in doubt.
+    """
+
+    def may_have_acted(step: StepRecord) -> bool:
+        if step.status == StepStatus.UNKNOWN:
+            return code_of(step.reason) != Code.HELD_FORK
+        is_given_up = step.settled_as == Answer.GIVE_UP
+        is_running_or_done = step.status in (StepStatus.RUNNING, StepStatus.COMPLETED)
+        return is_running_or_done or is_given_up or (step.thread_id, step.place) in in_doubt
+
+    return list(filter(may_have_acted, {(step.thread_id, step.place): step for step in attempts}.values()))
+
+
+def reason_to_hold(
+    graph: Graph, node: str, others: Iterable[StepRecord], taken_over: Mapping[UUID, int], visited: Collection[str]
+) -> str | None:
+    """Why the effect must wait for a person.
+
+    `others` were performed by relatives. `taken_over` has, for each source, the step before which its history is this
+    thread's too. `visited` are this thread's own nodes.
+    """
+    effect = graph.nodes[node]
+    ahead = reach(graph, targets_on_success(effect), targets_on_success)
+
+    def may_be_repeated(step: StepRecord) -> bool:
+        if step.number < taken_over.get(step.thread_id, 0):
+            # A loop repeats an effect on purpose. Without one, a newer version has moved or renamed it.
+            return node not in ahead if step.node == node else step.node not in graph.nodes and step.kind == effect.kind
+        if step.node == node or step.node not in graph.nodes:
+            return True
+        # An effect that this thread will not come to may be the same one, on another path.
+        return step.kind == effect.kind and step.node not in ahead and step.node not in visited
+
+    if (step := min(filter(may_be_repeated, others), key=lambda step: step.node != node, default=None)) is None:
+        return None
+    return Code.HELD_FORK(step.node, step.number, str(step.thread_id), visit_key(step.thread_id, step.place))

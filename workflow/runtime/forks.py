@@ -1,0 +1,161 @@
+"""Plans a fork: the step that it really starts from, the node of the newest version, and the state that it gets.
+
+A fork has one branch, no approvals and no record of failures. Where a step needs any of these, it starts earlier.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from workflow.definition.checks import ApprovalSearch
+from workflow.definition.graph import PATCH, START, Change, Graph, NodeKind, NodeSpec, Verb
+from workflow.definition.reach import reach, targets, unreviewed_effect
+from workflow.definition.stored_json import Json
+from workflow.errors import Refused
+from workflow.machine.chain import EventRecord
+from workflow.machine.enums import Actor, Answer, Kind
+from workflow.machine.forks import Plan
+from workflow.machine.patches import Fold, order
+from workflow.machine.state import StepRecord, ThreadRecord
+from workflow.machine.transitions import FALLBACK_FOR
+from workflow.runtime.differences import StoredFlow
+from workflow.runtime.flow import Flow
+from workflow.runtime.migrations import Migrator
+from workflow.runtime.repairs import changed_values
+
+KINDS = (Kind.THREAD_FORKED, Kind.MOVED, Kind.STEP_FINISHED)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Source:
+    thread: ThreadRecord
+    steps: Sequence[StepRecord]  # oldest first
+    events: Sequence[EventRecord]  # at least those of `KINDS`
+    flow_at: Callable[[int], StoredFlow]  # that the step with this number ran under
+    state_before: Callable[[StepRecord], Fold]
+
+
+@dataclass(frozen=True)
+class Start:
+    step: int
+    node: str
+    values: dict[str, Json]
+    editors: dict[str, list[str]]
+
+
+def find_start(source: Source, number: int, flow: Flow[Any]) -> Start:
+    """The latest point, up to step `number`, at which a new thread can safely begin. Raises `Refused`."""
+    thread = source.thread
+    if thread.erased_at:
+        raise Refused("This thread's content was erased, so it cannot be forked.")
+    if thread.parent_id:
+        raise Refused(f"This thread was called by thread {thread.parent_id}. Fork that one.")
+    if not 1 <= number <= len(source.steps):
+        has = f"Its steps are numbered from 1 to {len(source.steps):,}." if source.steps else "It has none yet."
+        raise Refused(f"This thread has no step {number}. {has}")
+    if source.steps[number - 1].node == PATCH:
+        raise Refused(f"Step {number} is a patch, which cannot run again. Choose a step before it or after it.")
+    if flow.version < thread.version:
+        raise Refused(f"This needs the code of {flow.name} version {thread.version}, or of a later version.")
+
+    for step in _candidates(source, number):
+        migrator, fold = Migrator(source.flow_at(step.number), flow), source.state_before(step)
+        editors = _editors(source, fold, migrator.old)
+        node = _gate_of_recheck(flow.graph, migrator.target(step.node), editors)
+        if _can_begin_at(flow.graph, node):
+            return Start(step.number, node, migrator.values(fold.values), editors)
+    if forked := _forked(source):
+        # Its first state is that of some step, so it cannot begin at START.
+        raise Refused(f"This needs an earlier step than this fork has. Fork its source, thread {forked['source']}.")
+    first = source.steps[0]
+    return Start(1, START, Migrator(source.flow_at(1), flow).values(source.state_before(first).values), {})
+
+
+def plan_fork(source: Source, start: Start, flow: Flow[Any], given: Mapping[str, object], *, by: Actor) -> Plan:
+    graph, thread, forked = flow.graph, source.thread, _forked(source)
+    changed = changed_values(flow, start.values, given, with_inputs=True)
+    node, editors = start.node, dict(start.editors)
+    if start.step == 1 and not forked and not changed.keys().isdisjoint(graph.inputs):
+        node = START  # whose edge may depend on the inputs
+    for name in changed:
+        is_input = name in graph.inputs
+        if not (is_input and node == START) and (effect := unreviewed_effect(graph, name, [node])):
+            advice = "Fork from step 1 to change an input." if is_input else "Fork from the gate that shows it."
+            raise Refused(f"From {node}, {effect} could run on `{name}` without a review. {advice}")
+        if not is_input:
+            editors[name] = sorted({by.id, *editors.get(name, ())})
+    values = start.values | changed
+    verbs = {name: Verb.SET_LOCAL if field.rule == "local" else Verb.SET for name, field in graph.fields.items()}
+    return Plan(
+        source=str(thread.id),
+        source_seq=thread.seq,
+        source_head=thread.head,
+        family=str(thread.family or thread.id),
+        step=start.step,
+        node=node,
+        inputs=[Change(verb, name, values[name]) for name, verb in verbs.items() if name in values],
+        fields=list(changed),
+        editors=editors,
+        starters=sorted({thread.started_by, *forked.get("starters", ())}),
+    )
+
+
+def _forked(source: Source) -> dict[str, Any]:
+    return next((event.data for event in source.events if event.kind == Kind.THREAD_FORKED), {})
+
+
+def _candidates(source: Source, number: int) -> Iterator[StepRecord]:
+    """The first attempt of each visit of the root branch, from the one that holds step `number` back."""
+    edges = [event.data for event in source.events if event.kind == Kind.MOVED]
+    # The fork would take an effect for done that has been undone, or would not know of a call that was given up on.
+    undone = (edge["step"] for edge in edges if "undoes" in edge)
+    given_up = (
+        step.number
+        for step in source.steps
+        if step.settled_as == Answer.GIVE_UP and step.node in source.flow_at(step.number).graph.agent_effects
+    )
+    last = order(source.steps[min([number, *undone, *given_up]) - 1].place)[0]
+    # The node after a fallback reads `ctx.failure`.
+    after_fallback = {
+        order(edge["place"])[0] + 1
+        for edge in edges
+        if "." not in edge["place"] and edge["label"] in FALLBACK_FOR.values() and "because" in edge
+    }
+    visits = {step.place: step for step in reversed(source.steps) if "." not in step.place and step.node != PATCH}
+    for place in sorted(visits, key=order, reverse=True):
+        if int(place) <= last and int(place) not in after_fallback:
+            yield visits[place]
+
+
+def _editors(source: Source, fold: Fold, graph: Graph) -> dict[str, list[str]]:
+    """By field, the people who gave it its value."""
+    subjects = {node.gate.subject for node in graph.nodes.values() if node.gate}
+    finished = {event.data["number"]: event for event in source.events if event.kind == Kind.STEP_FINISHED}
+    editors = {}
+    for field, writers in fold.writers.items():
+        actors = set(_forked(source).get("editors", {}).get(field, ()) if 0 in writers else ())
+        for event in filter(None, map(finished.get, writers)):
+            if event.data["node"] == PATCH or (event.data["kind"] == NodeKind.GATE and field in subjects):
+                actors.add(event.actor)
+        if actors:
+            editors[field] = sorted(actors)
+    return editors
+
+
+def _gate_of_recheck(graph: Graph, node: str, editors: Mapping[str, list[str]]) -> str:
+    """An edited subject must come back to its gate, wherever the recheck's own edges lead."""
+    gates = (name for name in graph.declared if graph.is_gate(name) and graph.gate(name).recheck == node)
+    return next((name for name in gates if graph.gate(name).subject in editors), node)
+
+
+def _can_begin_at(graph: Graph, node: str) -> bool:
+    if node not in reach(graph, [START], _on_same_branch):
+        return False
+    searches = [ApprovalSearch(graph, effect) for effect in graph.nodes.values() if effect.approval]
+    for search in searches:
+        search.walk(node, frozenset(), join=None)
+    return not any(search.unapproved_from for search in searches)
+
+
+def _on_same_branch(node: NodeSpec) -> list[str]:
+    return [node.split.join, *node.fallbacks.values()] if node.split else targets(node)

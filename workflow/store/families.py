@@ -1,0 +1,62 @@
+"""The effects that a thread's relatives have run: its source, its forks, and theirs.
+
+A worker asks after it has committed its own claim. Of two threads that race, at least one therefore sees the other.
+"""
+
+from collections.abc import Collection
+from uuid import UUID
+
+from workflow.definition.graph import EFFECTS, Graph
+from workflow.machine import forks
+from workflow.machine.enums import Kind
+from workflow.machine.state import StepRecord, ThreadRecord
+from workflow.machine.steps import Job
+from workflow.models import Branch, Event, Step, Thread
+from workflow.store.call_tree import ancestors, descendants
+from workflow.store.queries import records
+from workflow.store.transaction import snapshot
+
+
+def reason_to_hold(thread: ThreadRecord, graph: Graph, job: Job) -> str | None:
+    """Why this effect must wait for a person. A child thread is compared with the children of its top's relatives."""
+    visit = job.state.visit
+    if visit.cleared or visit.in_doubt or not (thread.family or thread.parent_id):
+        return None
+    top = next(reversed(ancestors(thread.parent_id)), thread)
+    if top.family is None:
+        return None
+    relatives = list(Thread.objects.filter(family=top.family).exclude(id=top.id).values_list("id", flat=True))
+    if thread.parent_id:
+        children = (descendants(each).filter(flow=thread.flow).values_list("id", flat=True) for each in relatives)
+        others = performed_by([child for found in children for child in found])
+    else:
+        others = performed_by(relatives)
+    visited = Step.objects.filter(thread_id=thread.id, kind__in=EFFECTS).values_list("node", flat=True)
+    return forks.reason_to_hold(graph, job.node.name, others, taken_over(thread.id), set(visited)) if others else None
+
+
+def taken_over(thread_id: UUID) -> dict[UUID, int]:
+    """For its source, and for each earlier source, the step before which their history is this thread's too."""
+    steps: dict[UUID, int] = {}
+    while event := Event.objects.filter(chain=thread_id, seq=2, kind=Kind.THREAD_FORKED).first():
+        if (thread_id := UUID(event.data["source"])) in steps:
+            break  # only in a damaged record
+        steps[thread_id] = event.data["step"]
+    return steps
+
+
+def performed_by(thread_ids: Collection[UUID]) -> list[StepRecord]:
+    attempts = Step.objects.filter(thread_id__in=thread_ids, kind__in=EFFECTS).order_by("thread_id", "number")
+    branches = Branch.objects.filter(thread_id__in=thread_ids).values_list("thread_id", "place", "state")
+    with snapshot():
+        in_doubt = {(id, place) for id, place, state in branches if state.get("visit", {}).get("in_doubt")}
+        return forks.performed(records(StepRecord, attempts), in_doubt)
+
+
+def forks_of(thread_id: UUID) -> list[Thread]:
+    """Its forks and theirs, each before its own. They are found by events, because a row could have been changed."""
+    ids = [thread_id]
+    for each in ids:
+        started = Event.objects.filter(chain=each, kind=Kind.FORK_STARTED).values_list("data", flat=True)
+        ids += [fork for data in started if (fork := UUID(data["fork"])) not in ids]
+    return list(Thread.objects.filter(id__in=ids[1:]).order_by("created_at"))
