@@ -235,7 +235,8 @@ class Playback(SimulatedExecutor):
         if child is None or not isinstance(node, FlowCall):
             return None
         if child.id in self.original.child_values:
-            self.store.child_states[child.id] = partial(node.flow.state, self.original.child_values[child.id])
+            values = self.original.child_values[child.id]
+            self.store.child_states[child.id] = lambda: node.flow.state(values)
             return None
         return recorded_patch(self.flow, self.original.changes(self.attempt) if self.attempt else [])
 
@@ -408,7 +409,7 @@ class Timeline(Simulation):
             Kind.GATE_VOTED: self._decide,
             Kind.GATE_DECIDED: self._decide,
             Kind.EFFECT_SETTLED: self._settle,
-            Kind.VALUE_SENT: self._deliver,
+            Kind.VALUE_SENT: self._send_value,
             Kind.THREAD_CANCELLED: self._cancel,
             Kind.THREAD_RETRIED: self._retry,
             Kind.THREAD_PATCHED: self._patch,
@@ -486,7 +487,7 @@ class Timeline(Simulation):
         self.act(lambda state: effects.settle(state, held, settlement))
         return True
 
-    def _deliver(self, event: EventRecord) -> bool:
+    def _send_value(self, event: EventRecord) -> bool:
         patch = self.original.blob(event.data["patch_ref"])
         return self._unless_refused(
             lambda state: waits.deliver(state, event.data["wait"], patch, None, by=_actor(event))

@@ -89,7 +89,8 @@ def read(thread_id: UUID, after: Cursor, head: Head | None = None) -> Page:
         chunks = select(TextChunk, where, thread_id, after.chunk, head.chunk, horizon)
         horizon = max(chunks[-1]["seq"], after.seq) if len(chunks) == PAGE_SIZE else horizon
 
-    events, cursor = [], after
+    events: list[ThreadEvent] = []
+    cursor = after
     # A chunk comes after the event that was the chain's newest when it was written.
     in_order: list[EventRecord | Row] = [*(link for link in links if link.seq <= horizon), *chunks]
     in_order.sort(key=lambda item: item.seq if isinstance(item, EventRecord) else item["seq"])

@@ -75,7 +75,7 @@ class Mover:
                 state = load_state(thread_id, lock=False)
                 state.begin(clock.now())
                 plan = self._plan(state)
-                return plan and " ".join(describe(plan, state))
+                return " ".join(describe(plan, state)) if plan else None
 
         return _report(thread_ids, preview_one)
 

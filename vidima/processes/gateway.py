@@ -21,7 +21,8 @@ from django.http import HttpResponse, StreamingHttpResponse
 from workflow.config import config
 from workflow.web.event_stream import EventStream
 
-Scope = Message = MutableMapping[str, Any]
+Scope = MutableMapping[str, Any]
+Message = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Message]]
 Send = Callable[[Message], Awaitable[None]]
 Application = Callable[[Scope, Receive, Send], Awaitable[None]]

@@ -133,6 +133,7 @@ def check_recovery(flow: Flow[Any], scenario: Scenario) -> Recovery:
 
 class _ScenarioRun:
     transcript: Transcript
+    simulation: "_CrashSimulation"
 
     def __init__(
         self, flow: Flow[Any], scenario: Scenario, *, at: int | None, reference: "_ScenarioRun | None"

@@ -90,7 +90,7 @@ def in_layout(stored: StoredFlow, flow: Flow[Any], name: str) -> Iterator[Differ
 
 def defaults_needed(stored: StoredFlow, flow: Flow[Any]) -> dict[str, str]:
     """The defaults by which `flow` reads the values of `stored`. They must not change while it has such values."""
-    needed = {}
+    needed: dict[str, str] = {}
     for name, codec in _codecs(flow).items():
         before = (stored.layouts or {}).get(name)
         if before is not None and not any(each.needs_version for each in in_layout(stored, flow, name)):

@@ -67,7 +67,7 @@ class Recorder:
         self.limit_keys: Callable[[Collection[Limit]], dict[str, str]] = lambda limits: {}
         self._tickets: dict[int, str] = {}  # by number, of the open calls that hold permits
         self._ticket_numbers = count(1)
-        self._has_paid_for_error = False
+        self._has_sunk_cost = False  # for a failed call or a charge, which a new step cannot reuse
         self._replaced: list[CallRecord] = []  # calls of earlier attempts, in whose place it seems to have made others
         self._has_paid = False
         self._reused: set[int] = set()  # the numbers of earlier steps' calls
@@ -110,7 +110,7 @@ class Recorder:
 
         refusal, self.remaining = self.store.change(charge)
         if spent.cost_nanos != 0:
-            self._has_paid = self._would_pay_again = True
+            self._has_paid = self._has_sunk_cost = True
         if refusal and not self.job.node.is_effect:
             raise OverBudget(for_node(refusal))
 
@@ -243,7 +243,7 @@ class Recorder:
     def _would_pay_again(self) -> bool:
         """Whether it made a call that a new step could not reuse. Concurrent calls may just come in another order."""
         unmatched = (call for (body, n), call in self._earlier.items() if self._seen[body] < n)
-        return self._has_paid_for_error or any(call in self._replaced for call in unmatched)
+        return self._has_sunk_cost or any(call in self._replaced for call in unmatched)
 
     def _needs_of(self, request: CallRequest) -> list[Need]:
         if not request.limits:
@@ -295,7 +295,7 @@ class Recorder:
         self.remaining = self.store.change(settle)
         self._has_paid |= reply.cost_nanos != 0
         if error:
-            self._has_paid_for_error |= call.request.kind != MODEL or reply.cost_nanos != 0
+            self._has_sunk_cost |= call.request.kind != MODEL or reply.cost_nanos != 0
             self.last_model_call = None  # so that an earlier reply is not rejected for this failure
             raise error
         return reply.body or b""

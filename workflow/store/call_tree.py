@@ -52,4 +52,4 @@ class DatabaseBudgets:
         return [SharedBudget(row[1:4], Use(*map(int, row[4:7])), Use(*map(int, row[7:]))) for row in rows]
 
     def _rows(self) -> list[Any]:
-        return query(_SHARED_BUDGETS, *[self._thread_id] * 3)
+        return list(query(_SHARED_BUDGETS, *[self._thread_id] * 3))

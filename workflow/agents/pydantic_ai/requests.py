@@ -88,7 +88,7 @@ class OwnModel(Model):
 
     def __init__(self, client: Client, unit: ModelUnit | None, price: Price | None) -> None:
         self._given: dict[str, Any] = dict(merge_model_settings(client.settings, unit.settings) or {}) if unit else {}
-        limit = unit and (self._given.get("max_tokens") or default_max_tokens(client))
+        limit = (self._given.get("max_tokens") or default_max_tokens(client)) if unit else None
         super().__init__(max_tokens=limit, price=price)
         self._unit, self._clients = unit, _candidates(client)
         # Set afterwards, since no SDK has to be loaded for this name.
