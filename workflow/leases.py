@@ -32,6 +32,7 @@ RENEWALS_PER_LEASE = 4
 BEAT_SECONDS = 0.2
 REPEAT_SECONDS = 0.25  # between interruptions by signal
 INTERRUPT_GRACE_SECONDS = 1  # for interrupted code to unwind and report by itself
+STDERR = 2  # Celery replaces sys.stderr with an object that has no descriptor
 
 logger = logging.getLogger("vidima.engine")
 
@@ -107,7 +108,7 @@ class Keeper:
         # With no pool to watch this process, a thread in C ends it if it is too blocked to record the time-out.
         has_watchdog = on_stuck is not None and not self._is_supervised
         if has_watchdog:
-            faulthandler.dump_traceback_later(overdue_at - now + INTERRUPT_GRACE_SECONDS, exit=True)
+            faulthandler.dump_traceback_later(overdue_at - now + INTERRUPT_GRACE_SECONDS, file=STDERR, exit=True)
         try:
             yield lease
         finally:
@@ -236,7 +237,7 @@ def _renew(held: QuerySet[Branch], **permits: object) -> None:
             workers = list(held.select_for_update(skip_locked=True).values_list("worker", flat=True))
             held.filter(worker__in=workers).update(due_at=due_at)
             limits.renew(**permits)
-    except Error as error:
+    except Exception as error:  # the thread that renews must outlive any error
         logger.warning("A lease could not be extended (%s).", cause_of(error))
     finally:
         connection.close()
