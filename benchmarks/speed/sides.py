@@ -107,6 +107,9 @@ def vidima(stack: ExitStack, server: str | None, *up_options: str, **variables: 
     stack.callback(site.close)
     up = site.spawn("up", "--port", 0, *up_options)
     up.wait_for_output("Vidima is at")
-    side = Side(stack, sys.executable, "with_vidima", site.environment | {"DJANGO_SETTINGS_MODULE": "vidima.settings"})
+    environment = site.environment | {"DJANGO_SETTINGS_MODULE": "vidima.settings"}
+    side = Side(stack, sys.executable, "with_vidima", environment, processes=CORES)
+    if server:
+        side.ask("announce")
     side.site, side.up = site, up
     return side

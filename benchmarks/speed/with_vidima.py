@@ -3,6 +3,7 @@
 import os
 import time
 import uuid
+from contextlib import closing, contextmanager
 from functools import cache
 
 import django
@@ -26,8 +27,7 @@ from workflow.store.sql import query  # noqa: E402
 ANNOUNCE_COMPLETIONS = """
 CREATE FUNCTION announce() RETURNS trigger LANGUAGE plpgsql AS
 $$ BEGIN PERFORM pg_notify('completed', NEW.thread_id::text); RETURN NULL; END $$;
-CREATE TRIGGER announce AFTER INSERT ON vidima_audit_unindexed FOR EACH ROW EXECUTE FUNCTION announce();
-LISTEN completed
+CREATE TRIGGER announce AFTER INSERT ON vidima_audit_unindexed FOR EACH ROW EXECUTE FUNCTION announce()
 """
 PATIENCE_SECONDS = 300
 
@@ -40,16 +40,28 @@ def wait_for(thread_id, status="completed", *, every=0.002):
         time.sleep(every)
 
 
+def announce():
+    """Polling would take from the worker's cores, so PostgreSQL says when a thread's last commit is through."""
+    listener().execute(ANNOUNCE_COMPLETIONS)
+
+
 @cache
 def listener():
-    """Polling would take from the worker's cores, so PostgreSQL says when a thread's last commit is through."""
-    listening = psycopg.connect(os.environ["DATABASE_URL"], autocommit=True)
-    listening.execute(ANNOUNCE_COMPLETIONS)
-    return listening
+    return psycopg.connect(os.environ["DATABASE_URL"], autocommit=True)
 
 
-def complete(kind, threads, steps):
-    completions = listener().notifies(timeout=PATIENCE_SECONDS) if connection.vendor == "postgresql" else None
+@contextmanager
+def listening():
+    if connection.vendor != "postgresql":
+        yield None
+        return
+    listener().execute("LISTEN completed")
+    with closing(listener().notifies(timeout=PATIENCE_SECONDS)) as completions:
+        yield completions
+    listener().execute("UNLISTEN completed")
+
+
+def complete(kind, threads, steps, completions):
     started = [vidima.start(kind, {"steps": steps}) for _ in range(threads)]
     left = set(started)
     while left:
@@ -61,9 +73,11 @@ def complete(kind, threads, steps):
 
 
 def run(kind, threads, steps, at_once):
-    began = time.perf_counter()
-    started = [each for count in ([threads] if at_once else [1] * threads) for each in complete(kind, count, steps)]
-    seconds = time.perf_counter() - began
+    counts = [threads] if at_once else [1] * threads
+    with listening() as completions:
+        began = time.perf_counter()
+        started = [each for count in counts for each in complete(kind, count, steps, completions)]
+        seconds = time.perf_counter() - began
     assert Thread.objects.filter(id__in=started, status="completed", step_count=steps).count() == threads
     return seconds
 
@@ -111,4 +125,4 @@ def crowd(threads):
     return Thread.objects.filter(status="waiting_for_human_review").count()
 
 
-serve(run=run, approve=approve, crowd=crowd)
+serve(run=run, announce=announce, approve=approve, crowd=crowd)
