@@ -33,17 +33,14 @@ from workflow.runtime.discrepancies import check_output
 from workflow.runtime.edits import edited_subject
 from workflow.runtime.flow import Flow
 from workflow.runtime.idempotency import Given, Key, KeyReused, deliver_once
-from workflow.signing.keys import keyring
 from workflow.store import blobs, clock
 from workflow.store.keys import key_from
 from workflow.store.queries import (
-    DatabaseLoader,
     code_for,
     code_in,
-    ensure_registered,
     graph_with,
-    is_paused,
     load_state,
+    state_to_start,
 )
 from workflow.store.sql import select
 from workflow.store.transaction import apply, change, commit, installation_chain
@@ -127,7 +124,6 @@ def _insert(
     defaults = encode_inputs({name: field for name, field in flow.fields.items() if name not in stored}, {})
     changes = {change.field: change for change in [*defaults, *(Change(Verb.SET, *each) for each in stored.items())]}
     inputs = [changes[name] for name in flow.fields if name in changes]
-    ensure_registered(flow)
     now = clock.now()
     thread = ThreadRecord(
         id=uuid4(),
@@ -145,7 +141,7 @@ def _insert(
         status_since=now,
         updated_at=now,
     )
-    state = ThreadState(flow.graph, thread, {}, DatabaseLoader(thread.id), keyring, paused=is_paused(flow.name))
+    state = state_to_start(flow, thread)
     apply(state, lambda state: lifecycle.start(state, pack(inputs), budget or flow.budget, by=by))
     with transaction.atomic() if connection.in_atomic_block else nullcontext():
         commit(state, is_new=True)

@@ -20,6 +20,7 @@ from workflow.models import Branch
 from workflow.scheduler import Lane, Ready, oldest_ready, queues_in_use
 from workflow.signals import run_deferred
 from workflow.store import clock, limits
+from workflow.store.pool import Pool
 from workflow.store.sql import query, table
 from workflow.store.transaction import bounded_transaction, change, is_lock_timeout, lock_free_threads
 
@@ -156,6 +157,7 @@ class PeriodicTask(NamedTuple):
 
 
 _periodic_tasks: list[PeriodicTask] = []
+_task_pool = Pool()  # most tasks take milliseconds, so they need no connection each
 
 
 def add_periodic_task(work: Callable[[], object], *, every_seconds: float) -> None:
@@ -174,9 +176,11 @@ def start_periodic_tasks(stop: threading.Event) -> list[threading.Thread]:
 
 def _repeat(task: PeriodicTask, stop: threading.Event) -> None:
     while not stop.wait(task.every_seconds):
-        try:
-            task.work()
-        except Exception as error:
-            logger.error("%s failed (%s), and will run again.", task.work.__qualname__, cause_of(error))
-            connection.close()
-    connection.close()
+        with _task_pool.borrowed():
+            try:
+                task.work()
+            except Exception as error:
+                logger.error("%s failed (%s), and will run again.", task.work.__qualname__, cause_of(error))
+                connection.close()
+        _task_pool.close_idle()
+    _task_pool.close_idle(0)

@@ -55,14 +55,14 @@ class Codec:
     def store(self, validated: list[Any]) -> list[Json]:
         """The stored JSON of values from `parse` or `decode`."""
         limits = config()
-        too_deep = Unstorable(f"it is nested more than {limits.max_depth} deep")
+        too_deep = f"it is nested more than {limits.max_depth} deep"
         try:
             stored = [self._converter.write(value) for value in validated]
             if _deeper_than(stored, limits.max_depth + 1):
-                raise too_deep
+                raise Unstorable(too_deep)
             size = len(to_json(stored)) - len("[]")
         except RecursionError:
-            raise too_deep from None
+            raise Unstorable(too_deep) from None
         except PydanticSerializationError as error:
             raise Unstorable(f"it cannot be stored as JSON ({error})") from None
         if size > limits.max_value_bytes:

@@ -174,7 +174,10 @@ def _gather(gathered: Counters, counters: Counters, *, per_item: bool) -> None:
 
 def advance(state: ThreadState) -> None:
     """Make queued branches ready. A map's items get their rows one by one, as slots become free."""
-    while not state.thread.ending and state.loaded(Phase.QUEUED, Phase.SPLIT):
+    while not state.thread.ending and (waiting := state.loaded(Phase.QUEUED, Phase.SPLIT)):
+        if waiting[0].path == patches.ROOT and waiting[0].phase == Phase.QUEUED and len(state.branches) == 1:
+            state.set_phase(waiting[0], Phase.READY, state.now)  # outside any split, it needs no slot
+            return
         slots = _Slots(state)
         if state.unloaded and (free := slots.free_at_root()) != 0:
             state.load(Phase.QUEUED, limit=free)

@@ -1,4 +1,4 @@
-"""A few database connections, which a worker's threads borrow for one operation at a time."""
+"""A few database connections, which a process's threads borrow for one operation at a time."""
 
 import os
 import threading

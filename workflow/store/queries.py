@@ -341,6 +341,17 @@ def ensure_registered(flow: Flow[Any]) -> None:
         register(flow)
 
 
+def state_to_start(flow: Flow[Any], thread: ThreadRecord) -> ThreadState:
+    """The state of a new thread. Registers the flow if one query does not find it registered."""
+    pauses = f"SELECT COUNT(*) FROM {table(Pause).name} WHERE flow = %s"
+    sql = f"SELECT layouts, defaults, ({pauses}) FROM {table(Definition).name} WHERE fingerprint = %s"
+    found = query(sql, flow.name, flow.graph.fingerprint)
+    if not (found and _is_stored_as(flow, *found[0][:2])):
+        register(flow)
+    paused = bool(found[0][2]) if found else is_paused(flow.name)
+    return ThreadState(flow.graph, thread, {}, DatabaseLoader(thread.id), keyring, paused=paused)
+
+
 def register(flow: Flow[Any]) -> None:
     """Store the flow's definition. Raises `FlowError` if it needs a new version."""
     graph = flow.graph
@@ -392,10 +403,13 @@ def code_for(fingerprint: str) -> Flow[Any] | None:
 
 def _is_registered(flow: Flow[Any]) -> bool:
     sql = f"SELECT layouts, defaults FROM {table(Definition).name} WHERE fingerprint = %s"
-    for layouts, defaults in query(sql, flow.graph.fingerprint):
-        if layouts and (stored := from_json(layouts)) == layouts_of(flow):
-            return not (defaults and breaking(StoredFlow(flow.graph, stored, from_json(defaults)), flow))
-    return False
+    return any(_is_stored_as(flow, *row) for row in query(sql, flow.graph.fingerprint))
+
+
+def _is_stored_as(flow: Flow[Any], layouts: str | None, defaults: str | None) -> bool:
+    if not layouts or (stored := from_json(layouts)) != layouts_of(flow):
+        return False
+    return not (defaults and breaking(StoredFlow(flow.graph, stored, from_json(defaults)), flow))
 
 
 def pin_to(state: ThreadState, flow: Flow[Any]) -> None:
