@@ -36,8 +36,10 @@ def network(graph: Graph) -> "nx.DiGraph[str]":
 
 
 def may_reach_a_gate(graph: Graph, node: str) -> bool:
+    """A flow that is called may have a gate of its own."""
+    later = (graph.nodes[name] for name in nx.descendants(network(graph), node) - {END, FAIL})
     is_recheck = any(each.gate and each.gate.recheck == node for each in graph.nodes.values())
-    return is_recheck or any(map(graph.is_gate, nx.descendants(network(graph), node)))
+    return is_recheck or any(each.kind in (NodeKind.GATE, NodeKind.CALL) for each in later)
 
 
 def regions(graph: Graph, split: SplitSpec) -> list[set[str]]:

@@ -24,8 +24,8 @@ def write(thread_id: UUID, call: int, piece: int, body: bytes, *, lock_seconds: 
     chunks = table(TextChunk).name
     # The thread's lock gives the chunk its place among the thread's events and other chunks.
     with bounded_transaction(lock_seconds=lock_seconds):
-        thread = Thread.objects.select_for_update(no_key=True).filter(id=thread_id).values_list("seq", "definition")
-        if not thread:
+        locked = Thread.objects.select_for_update(no_key=True).only("seq", "definition", "parent_id")
+        if (thread := locked.filter(id=thread_id).first()) is None:
             return
         running = query(
             f"""
@@ -40,19 +40,23 @@ def write(thread_id: UUID, call: int, piece: int, body: bytes, *, lock_seconds: 
         )
         for node, step, last_number, last_piece, draft in running:
             if piece > (last_piece or 0):  # or else this is a retry, after a commit whose answer was lost
-                seq, fingerprint = thread[0]
                 TextChunk.objects.create(
                     thread_id=thread_id,
                     number=(last_number or 0) + 1,
-                    seq=seq,
+                    seq=thread.seq,
                     node=node,
                     step=step,
                     call=call,
                     piece=piece,
-                    draft=may_reach_a_gate(graph_with(fingerprint), node) if draft is None else bool(draft),
+                    draft=_is_draft(thread, node) if draft is None else bool(draft),
                     body=body,
                     written_at=clock.now(),
                 )
+
+
+def _is_draft(thread: Thread, node: str) -> bool:
+    """A child's result may go on to a gate of its parent."""
+    return thread.parent_id is not None or may_reach_a_gate(graph_with(thread.definition_id), node)
 
 
 def expire() -> None:

@@ -18,7 +18,8 @@ from vidima.testing import InTurn, run_flow
 from vidima.tokens import revoke_token
 from workflow import following
 from workflow.machine.enums import PROGRAM
-from workflow.models import TextChunk
+from workflow.models import TextChunk, Thread
+from workflow.runtime.registry import add_flow
 from workflow.store import chunks, clock
 from workflow.web import event_stream
 
@@ -50,6 +51,22 @@ def test_text_is_a_draft_before_a_gate_and_is_no_part_of_the_record():
 
     final = run(letters(Typist(["Hello"]), name="notes"))
     assert [each.draft for each in vidima.events(final.id) if each.text] == [False]
+
+
+def test_text_that_may_go_to_the_gate_of_a_parent_or_a_child_is_a_draft():
+    model, flow = Typist(["parent"], ["child"]), Flow("office", Letter)
+    add_flow(child := letters(model))
+
+    @flow.recorded()
+    def brief(letter, ctx):
+        ctx.ask(WRITE, {"to": letter.to}, model=model, stream=True)
+        return Patch()
+
+    call = flow.call("letter", child, inputs=lambda _: {}, into=lambda _: Patch(), writes=[])
+    flow.chain(START, brief, call, END)
+    run(flow)
+    texts = [event for thread in Thread.objects.all() for event in vidima.events(thread.id) if event.text]
+    assert {event.text: event.draft for event in texts} == {"parent": True, "child": True}
 
 
 @pytest.mark.parametrize(

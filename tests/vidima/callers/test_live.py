@@ -36,6 +36,7 @@ def follow(site, thread_id, token, last=""):
 
 
 @pytest.mark.browser
+@pytest.mark.sqlite
 def test_a_program_the_api_and_the_page_get_text_while_the_model_writes(installation, page):
     first_seen, second_seen = threading.Event(), threading.Event()
     with ModelServer() as server:
