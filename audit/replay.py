@@ -355,7 +355,10 @@ class Timeline(Simulation):
             else set(self.original.steps)
         )
         self._ended_before_retry = ended
-        last = max(ended, default=0)
+        calls = (
+            event.data["step"] for event in events[: retry.seq if retry else 0] if event.kind == Kind.CHILD_STARTED
+        )
+        last = max([*ended, *calls], default=0)
         for step in (self.original.steps[number] for number in range(self._admitted + 1, last + 1)):
             self._unclaimed[step.place, step.node].append(step)
         self._admitted = last

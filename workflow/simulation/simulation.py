@@ -188,11 +188,17 @@ class Simulation:
         self._run_branches()
         self.root.store.now = self.store.now
         while self.store.outgoing:
-            # It is removed afterwards, so that a simulated crash repeats it and does not lose it.
-            sent = self.store.outgoing[0]
-            self._start_child(sent) if isinstance(sent, NewChild) else self._deliver(sent)
-            self.store.outgoing.popleft()
+            self.send_oldest()
         return has_work
+
+    def send_oldest(self) -> None:
+        """Start a child, or deliver a message. It is removed afterwards, so a simulated crash does not lose it."""
+        sent = self.store.outgoing[0]
+        if isinstance(sent, NewChild):
+            self._start_child(sent)
+        else:
+            self._deliver(sent)
+        self.store.outgoing.popleft()
 
     def _start_child(self, new: NewChild) -> None:
         node, thread = self.flow.nodes[new.link["node"]], new.thread

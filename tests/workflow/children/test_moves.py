@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.workflow.children.trips import Trip, trips
+from tests.workflow.children.trips import Stay, Trip, tour, trips
 from vidima import END, START, Flow, Patch
 from vidima.testing import run_flow
 from workflow.errors import Refused
@@ -51,3 +51,23 @@ def test_a_move_is_refused_if_it_would_lose_or_repeat_a_child_or_spoil_an_undo(c
     trip = trips(child_gate=child_gate)
     with pytest.raises(Refused, match=why):
         run_flow(version(1, trip)).move(version(2, trip, **change))
+
+
+def test_into_gets_the_state_of_the_version_that_the_child_was_moved_to():
+    trip, newer = trips(child_gate=True), Flow("stay", Stay, version=2)
+    unbook = newer.non_idempotent(name="unbook", reads=[Stay.city])(lambda state, ctx: Patch())
+    review = newer.gate("review", subject=Stay.room)
+    newer.chain(START, newer.non_idempotent(name="book", undo=unbook)(lambda state, ctx: Patch()), review)
+    newer.outcomes(review, approved=END, rejected=END)
+    newer.migrate(from_version=1, state=lambda old: {"room": old["room"].upper()})
+    thread = run_flow(trip.flow)
+    thread.children[0].move(newer).approve()
+    assert thread.state.room == "OSLO 12"
+
+
+def test_a_waiting_call_cannot_become_the_call_of_another_flow():
+    trip = trips(child_gate=True)
+    thread = run_flow(version(1, trip))
+    trip.child = tour(trip.child)
+    with pytest.raises(Refused):
+        thread.move(version(2, trip))
