@@ -42,10 +42,8 @@ WAITS = (
 )
 
 
-def start(
-    state: ThreadState, inputs: bytes, budget: Budget, *, by: Actor, parent: dict[str, Any] | None = None
-) -> None:
-    go_on(state, begin(state, inputs, budget, by=by, parent=parent), "", by=by)
+def start(state: ThreadState, inputs: bytes, budget: Budget, *, by: Actor) -> None:
+    go_on(state, begin(state, inputs, budget, by=by), "", by=by)
 
 
 def begin(

@@ -11,6 +11,7 @@ from workflow.machine.chain import EventRecord
 from workflow.machine.enums import ENDED, WORKER, Actor, Kind, Phase, Status
 from workflow.machine.reasons import Code
 from workflow.machine.state import NewChild, ThreadRecord, ThreadState, Use
+from workflow.machine.transitions import go_on
 from workflow.machine.wording import sentence
 
 KINDS = (Kind.CHILD_CANCELLED, Kind.CHILD_RETRIED, Kind.THREAD_STATUS, Kind.THREAD_RETRIED)
@@ -24,7 +25,9 @@ class Sender(NamedTuple):
 
 def start_child(state: ThreadState, child: NewChild) -> None:
     by = Actor(state.thread.started_by, state.thread.started_by_name)
-    lifecycle.start(state, child.inputs, child.budget, by=by, parent=child.link)
+    root = lifecycle.begin(state, child.inputs, child.budget, by=by, parent=child.link)
+    root.state.counters.starters = child.starters
+    go_on(state, root, "", by=by)
     if child.restored:
         lifecycle.mark_restored(state, by=WORKER)
 

@@ -349,6 +349,7 @@ class NewChild(NamedTuple):
     budget: Budget
     link: dict[str, Any]  # to its parent's `child.started` event
     restored: bool
+    starters: tuple[str, ...]  # as in its parent's counters
 
 
 @dataclass(slots=True, kw_only=True)

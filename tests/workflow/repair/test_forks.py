@@ -2,8 +2,24 @@ import pytest
 
 from tests.workflow.repair.refunds import Claim, Refunds
 from tests.workflow.repair.test_patches import shares
-from vidima import END, FAIL, START, Flow, Input, Patch, Refused, State
-from vidima.testing import run_flow
+from vidima import (
+    END,
+    FAIL,
+    START,
+    Agent,
+    AgentState,
+    Flow,
+    Input,
+    Message,
+    Patch,
+    Prompt,
+    Refused,
+    Replace,
+    State,
+    ToolCall,
+    tool,
+)
+from vidima.testing import InTurn, run_flow
 
 DRAFT, CHECK, REVIEW, PAY, ANNOUNCE = range(1, 6)
 HELD = "waiting_for_reconciliation"
@@ -121,3 +137,32 @@ def test_a_fork_does_not_repeat_what_the_child_of_its_source_did():
     flow = Flow("desk", State)
     flow.chain(START, flow.call("order", in_order("pay"), inputs=lambda state: {}), END)
     assert [child.status for child in run_flow(flow).fork(1).children] == [HELD]
+
+
+def test_the_child_of_a_fork_bars_whoever_started_the_source():
+    flow = Flow("desk", State)
+    flow.chain(START, flow.call("refund", Refunds(independent=True).flow, inputs=lambda state: {"asked": 4}), END)
+    (child,) = run_flow(flow, by="otto").fork(1).children
+    with pytest.raises(Refused, match="someone else must approve"):
+        child.approve(by="otto")
+
+
+def test_a_fork_of_an_agent_asks_again_for_its_call_and_does_not_repeat_it():
+    class Dispute(AgentState):
+        answer: Replace[str]
+
+    @tool(version="1")
+    def refund(usd: int) -> str:
+        """Pay it back."""
+
+    flow, task = Flow("disputes", Dispute), Prompt("task", "Help.", version="1")
+    clerk = Agent(flow, "clerk", task, values=lambda state: {}, answer=Dispute.answer)
+    clerk.non_idempotent(refund, approval=True)
+    flow.chain(START, clerk.start)
+    clerk.then(END)
+    asks = Message(role="assistant", text="", tool_calls=(ToolCall(tool="refund", arguments={"usd": 5}),))
+    source = run_flow(flow, script={task: InTurn(asks, "Done."), refund: "Paid."})
+    with pytest.raises(Refused, match="a reviewer's edit"):
+        source.patch({"tool_call.arguments.usd": 5000})
+    fork = source.approve().fork(source.path.index("clerk.refund") + 1)
+    assert (source.status, fork.path, fork.approve().status) == ("completed", ["clerk.refund.approval"], HELD)
