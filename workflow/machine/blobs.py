@@ -26,6 +26,7 @@ SALT_BYTES = 16
 MARKER = b"\xffparts"  # not UTF-8, so no text or JSON starts with it
 MIN_MESSAGE_BYTES = 256  # below this, a reference and a row cost as much as a copy
 MIN_VALUE_BYTES = 4096  # in a thread without calls, where little is repeated
+MIN_LOOKUP_BYTES = 4096  # less is sent again, and skipped by the commit, since a query would cost more
 GROUP_SIZE = 8
 MAX_CONTENT_BYTES = 2**30
 
@@ -113,7 +114,7 @@ class BlobWriter:
         return [*shared.values(), new_blob(self._chain, _packed(parts), self._key)]
 
     def of_json(self, content: bytes, input_ref: str, *, min_bytes: int) -> list[BlobRecord]:
-        """The blobs that the thread lacks for this content. The last is the one for an event to name."""
+        """The blobs that the thread may lack for this content. The last is the one for an event to name."""
         if len(content) < min_bytes:
             return [new_blob(self._chain, content)]
         self._input_ref = input_ref
@@ -175,7 +176,8 @@ class BlobWriter:
 
     def _blobs(self, parts: Sequence[Part]) -> list[BlobRecord]:
         shared, self._new = self._new, {}
-        present = self._stored.blobs_among(shared) if shared else ()
+        is_large = sum(len(blob.body) for blob in shared.values()) >= MIN_LOOKUP_BYTES
+        present = self._stored.blobs_among(shared) if is_large else ()
         self._known.update(shared)
         lacking = [blob for digest, blob in shared.items() if digest not in present]
         return [*lacking, new_blob(self._chain, _packed(parts))]

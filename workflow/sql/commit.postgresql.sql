@@ -78,7 +78,8 @@ BEGIN
     END IF;
     IF blob_rows IS NOT NULL THEN
         INSERT INTO vidima_workflow_blob (chain, {blob.columns})
-        SELECT this_thread, {blob.values} FROM json_to_recordset(blob_rows) AS given({blob.types});
+        SELECT this_thread, {blob.values} FROM json_to_recordset(blob_rows) AS given({blob.types})
+        ON CONFLICT DO NOTHING;
     END IF;
     IF event_rows IS NOT NULL THEN
         INSERT INTO vidima_workflow_event (chain, {event.columns})
@@ -117,11 +118,13 @@ BEGIN
         WHEN date_part('epoch', branch_due_at - due_at) BETWEEN 0 AND lease_slack THEN due_at ELSE branch_due_at END
     WHERE thread_id = this_thread AND path = branch_path;
     INSERT INTO vidima_workflow_storedstep (thread_id, {step.columns}) VALUES (this_thread, {usual.step});
-    IF patch_digest IS NOT NULL THEN
-        INSERT INTO vidima_workflow_blob (chain, {blob.columns}) VALUES (this_thread, {usual.patch});
+    -- The thread may already have a shared blob. The last blob is never one.
+    IF first_blob_digest IS NOT NULL THEN
+        INSERT INTO vidima_workflow_blob (chain, {blob.columns}) VALUES (this_thread, {usual.first_blob})
+        ON CONFLICT DO NOTHING;
     END IF;
-    IF because_digest IS NOT NULL THEN
-        INSERT INTO vidima_workflow_blob (chain, {blob.columns}) VALUES (this_thread, {usual.because});
+    IF last_blob_digest IS NOT NULL THEN
+        INSERT INTO vidima_workflow_blob (chain, {blob.columns}) VALUES (this_thread, {usual.last_blob});
     END IF;
     INSERT INTO vidima_workflow_event (chain, {event.columns})
     VALUES (this_thread, {usual.finished}), (this_thread, {usual.moved});

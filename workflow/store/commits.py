@@ -202,15 +202,15 @@ def _select(calls: tuple[tuple[str, int], ...]) -> str:
 def _step_call(commit: Commit) -> tuple[str, list[Any]]:
     thread, changeset = commit.state.thread, commit.state.changeset
     [branch], [step], [finished, moved] = changeset.branches.values(), commit.steps, changeset.events
-    patch, because, *_ = *map(_BLOB.values, changeset.blobs), _NO_BLOB, _NO_BLOB
+    *_, first_blob, last_blob = _NO_BLOB, _NO_BLOB, *map(_BLOB.values, changeset.blobs)
     return "vidima_commit_step", [
         *(thread.id, commit.read_revision, config().lease_seconds * LEASE_SLACK),
         *_PROGRESS.values(thread),
         *_BRANCH.values(branch),
         commit.attempts[branch.path],
         *_STEP.values(step),
-        *patch,
-        *because,
+        *first_blob,
+        *last_blob,
         *_EVENT.values(finished),
         *_EVENT.values(moved),
     ]
@@ -324,7 +324,7 @@ def _insert_sql(model: type[models.Model], columns: tuple[str, ...]) -> str:
     if model in (Branch, StoredStep, Call, Delivery):
         changes = ", ".join(f'"{column}" = excluded."{column}"' for column in into.changeable)
         return f"{sql} ON CONFLICT ({quoted(into.key)}) DO UPDATE SET {changes}"
-    return f"{sql} ON CONFLICT DO NOTHING" if model is Unsealed else sql
+    return f"{sql} ON CONFLICT DO NOTHING" if model in (Blob, Unsealed) else sql
 
 
 def store_routines(using: str = DEFAULT_DB_ALIAS) -> list[routines.Routine]:
@@ -353,7 +353,7 @@ def store_routines(using: str = DEFAULT_DB_ALIAS) -> list[routines.Routine]:
 def _usual_step_lists(database: Any) -> SimpleNamespace:
     """`vidima_commit_step` has a parameter for each column of these rows, in the order of `_step_call`."""
     rows = {"progress": _PROGRESS, "branch": _WHOLE_BRANCH, "step": _STEP}
-    rows |= {"patch": _BLOB, "because": _BLOB, "finished": _EVENT, "moved": _EVENT}
+    rows |= {"first_blob": _BLOB, "last_blob": _BLOB, "finished": _EVENT, "moved": _EVENT}
     names = {row: columns.names for row, columns in rows.items()}
     names["branch"] = [name for name in names["branch"] if name not in ("path", "due_at")]
     return SimpleNamespace(

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from pydantic_core import to_json
 
 from workflow.errors import Unverified
-from workflow.machine.blobs import MARKER, BlobReader, BlobWriter, Listed, parts_of, shared_by
+from workflow.machine.blobs import MARKER, MIN_LOOKUP_BYTES, BlobReader, BlobWriter, Listed, parts_of, shared_by
 
 
 class Thread:
@@ -27,7 +27,7 @@ class Thread:
         return {digest: blob.body for digest, blob in self.blobs.items()}
 
     def put(self, blobs):
-        assert not self.blobs.keys() & {blob.digest for blob in blobs}
+        assert sum(len(blob.body) for blob in blobs if blob.digest in self.blobs) < MIN_LOOKUP_BYTES
         self.blobs |= {blob.digest: blob for blob in blobs}
         return blobs[-1].digest
 

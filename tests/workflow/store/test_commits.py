@@ -1,6 +1,7 @@
 """A step is written once, and its thread stays visible to pages, `verify` and the sealer while it runs."""
 
 import re
+from datetime import timedelta
 from uuid import uuid4
 
 import pytest
@@ -9,9 +10,10 @@ from django.db import connection, transaction
 from audit.integrity.database import verify_database
 from audit.log import sealer
 from audit.models import Leaf
-from tests.harness import pass_time, run, start
+from tests.harness import pass_time, run, start, work
 from tests.workflow.store.test_committer import counting
-from workflow.models import Branch, Step, StoredStep, Thread, Unsealed
+from vidima import END, START, Append, Flow, Patch, State, tool
+from workflow.models import Blob, Branch, Step, StoredStep, Thread, Unsealed
 from workflow.store import clock
 
 pytestmark = pytest.mark.django_db(transaction=True)
@@ -32,6 +34,34 @@ def test_a_running_attempt_is_a_step_with_no_stored_row():
     first, second = thread.steps()
     assert seen == [(["running"], 0, first.started_at), (["completed", "running"], 1, second.started_at)]
     assert StoredStep.objects.count() == 2
+
+
+def test_a_shared_blob_that_is_sent_again_after_a_wait_is_stored_once():
+    class Notes(State):
+        said: Append[str]
+
+    answer, remark = "an answer " * 50, "a remark " * 50
+
+    @tool(version="1")
+    def look_up() -> str:
+        return answer
+
+    flow = Flow("notes", Notes)
+
+    def round_of(name):
+        ask = flow.recorded(name=f"ask_{name}", writes=[Notes.said])(lambda _, ctx: Notes.said.add(ctx.call(look_up)))
+        return ask, flow.pure(name=f"add_{name}", writes=[Notes.said])(lambda *_: Notes.said.add(remark))
+
+    nap = flow.wait("nap", until=lambda _: clock.now() + timedelta(hours=1))
+    flow.chain(START, *round_of("first"), nap, *round_of("again"), flow.pure(name="last")(lambda *_: Patch()), END)
+    thread = run(flow)
+    pass_time(hours=2)
+    work()
+
+    assert (thread.status, thread.state["said"]) == ("completed", [answer, remark] * 2)
+    bodies = [bytes(body) for body in Blob.objects.values_list("body", flat=True)]
+    assert [sum(text.encode() in body for body in bodies) for text in (answer, remark)] == [1, 1]
+    assert verify_database()["threads"] == 1
 
 
 def test_a_running_thread_is_sealed_without_marks():

@@ -4,6 +4,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from functools import partial
 
 import pytest
 from django.db import DatabaseError, connection, transaction
@@ -11,10 +12,12 @@ from django.db import DatabaseError, connection, transaction
 from audit.integrity.database import verify_database
 from tests.harness import start
 from vidima import END, START, Choice, Flow, Input, Replace, State
+from workflow import sweeper
 from workflow.machine.enums import WORKER, Kind
 from workflow.machine.state import Write
 from workflow.models import Event, Thread
 from workflow.runtime import failpoints
+from workflow.signals import run_deferred
 from workflow.store import committer as committers
 from workflow.store import pool as pools
 from workflow.store.committer import committer
@@ -116,6 +119,35 @@ def test_queued_commits_are_one_write_in_id_order_and_a_stale_one_is_refused_alo
     assert commit_together(states) == [thread is not threads[2] for thread in threads]
     assert transactions == [sorted(thread.id for thread in threads)]
     assert [len(thread.events(NOTED)) for thread in threads] == [1] * len(threads)
+
+
+def test_only_the_leader_of_a_shared_commit_takes_a_connection(commit_together):
+    flow = counting()
+    states = [noted(start(flow, up_to=1)) for _ in range(4)]
+    pool.close_idle(0)
+
+    assert commit_together(states) == [True] * 4
+    assert (len(pool._idle), committer._leader) == (1, None)
+
+
+def test_periodic_tasks_share_a_few_connections(monkeypatch):
+    used, stop = {}, threading.Event()
+
+    def task(number):
+        Thread.objects.exists()
+        used.setdefault(number, connection.connection)
+        if len(used) == len(tasks):
+            stop.set()
+
+    tasks = [sweeper.PeriodicTask(partial(task, number), 0.01) for number in range(3 * pools.SIZE)]
+    run_deferred()
+    monkeypatch.setattr(sweeper, "_periodic_tasks", tasks)
+    monkeypatch.setattr(sweeper._task_pool, "close_idle", lambda *_: None)
+    for thread in sweeper.start_periodic_tasks(stop):
+        thread.join()
+    pools.Pool.close_idle(sweeper._task_pool, 0)
+
+    assert len(set(used.values())) <= pools.SIZE
 
 
 def test_an_error_in_a_shared_commit_reaches_just_its_own_thread(commit_together):
