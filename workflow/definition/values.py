@@ -1,8 +1,10 @@
 """Small values that pass between a flow and the engine."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from decimal import Decimal
+from enum import Enum
+from numbers import Real
 from typing import Generic, TypeVar
 
 from pydantic import BaseModel
@@ -10,6 +12,11 @@ from pydantic import BaseModel
 from workflow.money import dollars
 
 T = TypeVar("T")
+Signal = bool | float | str | None
+
+MAX_SIGNALS = 32
+MAX_SIGNAL_LENGTH = 200
+MAX_SIGNAL_SIZE = 10**18
 
 
 class Passage(BaseModel):
@@ -49,9 +56,19 @@ class Budget:
 
 
 class Risk:
-    """How likely a subject is to be wrong, what that would cost, and what a review costs."""
+    """How likely a subject is to be wrong, what that would cost, and what a review costs.
 
-    def __init__(self, *, p_error: float, harm_usd: Decimal | str, review_usd: Decimal | str) -> None:
+    A gate with `learn_risk` learns its own `p_error` from `signals`: numbers, booleans and names of categories.
+    """
+
+    def __init__(
+        self,
+        *,
+        p_error: float,
+        harm_usd: Decimal | str,
+        review_usd: Decimal | str,
+        signals: Mapping[str, Signal | Decimal | Enum] | None = None,
+    ) -> None:
         if not 0 <= p_error <= 1:
             raise ValueError(f"p_error is a probability, not {p_error!r}")
         self.p_error = p_error
@@ -59,6 +76,29 @@ class Risk:
         self.review_usd = dollars(review_usd)
         if not self.review_usd:
             raise ValueError("review_usd must be more than zero")
+        if len(signals or {}) > MAX_SIGNALS:
+            raise ValueError(f"a risk has at most {MAX_SIGNALS} signals")
+        self.signals = {_signal_text(name): _signal(name, value) for name, value in (signals or {}).items()}
+
+
+def _signal(name: str, value: object) -> Signal:
+    if isinstance(value, Enum):
+        return _signal_text(value.value if isinstance(value.value, str) else value.name)
+    if value is None or isinstance(value, bool):
+        return value
+    if isinstance(value, str):
+        return _signal_text(value)
+    if not isinstance(value, Real | Decimal):
+        raise ValueError(f"the signal {name!r} must be a number, a text, a boolean or None, not {type(value).__name__}")
+    if value != value or not abs(value) < MAX_SIGNAL_SIZE:
+        raise ValueError(f"the signal {name!r} must be a number within ±{MAX_SIGNAL_SIZE:.0e}")
+    return float(value)
+
+
+def _signal_text(text: object) -> str:
+    if not isinstance(text, str) or len(text) > MAX_SIGNAL_LENGTH:
+        raise ValueError(f"a signal's name, and its text, are strings of at most {MAX_SIGNAL_LENGTH} characters")
+    return text.encode(errors="backslashreplace").decode()
 
 
 @dataclass(frozen=True)
