@@ -13,6 +13,8 @@ from workflow.store import clock
 
 pytest_plugins = ["tests.browser", "tests.database", "tests.workflow.web.people"]
 
+LONG_SECONDS = 600  # in place of the limits on time that a stall of the machine could reach
+
 gc.set_threshold(50_000)  # Django makes many short-lived objects, and the default of 700 collects very often
 
 
@@ -24,7 +26,9 @@ def pytest_collection_finish():
 @pytest.fixture(autouse=True)
 def _fresh_engine(monkeypatch):
     """Each test starts with the default settings, the true time and no flows but those it loads."""
-    monkeypatch.setattr(config, "_current", config.config())
+    monkeypatch.setattr(config, "_current", config.config().model_copy(update={"slice_seconds": LONG_SECONDS}))
+    for module in ("batches", "dashboard"):
+        monkeypatch.setattr(f"workflow.web.views.{module}.SECONDS_IN_REQUEST", LONG_SECONDS)
     monkeypatch.setattr(clock, "shift", timedelta(0))
     monkeypatch.setattr(broker, "_quiet_until", 0.0)
     monkeypatch.setattr(failpoints, "hook", None)

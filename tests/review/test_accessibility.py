@@ -21,6 +21,8 @@ UNLINKED = ["/accounts/login/", "/accounts/signup/", "/accounts/oidc/cancelled/"
 INLINE = """[...document.querySelectorAll("*")].filter((element) =>
   element.matches("script:not([src], [type='application/json']), style") ||
   element.getAttributeNames().some((name) => /^(on|hx-on)/.test(name))).map((element) => element.outerHTML)"""
+VIOLATIONS = """(options) =>
+  axe.run({ resultTypes: ["violations"], preload: false, ...options }).then((found) => found.violations)"""
 
 
 def kind_of(url):
@@ -62,10 +64,9 @@ def faults_on(page, url, *, sheet=None):
     # Only colours differ in the dark.
     for scheme, options in [("light", {}), ("dark", {"runOnly": ["color-contrast", "link-in-text-block"]})]:
         page.emulate_media(color_scheme=scheme)
-        found = page.evaluate("(options) => axe.run(options)", {"resultTypes": ["violations"], **options})
         faults += [
             f"{scheme}: {violation['id']} at {[node['target'][0] for node in violation['nodes'][:3]]}"
-            for violation in found["violations"]
+            for violation in page.evaluate(VIOLATIONS, options)
             if violation["impact"] in ("serious", "critical")
         ]
     return faults

@@ -9,6 +9,8 @@ from django.urls.converters import UUIDConverter
 
 from workflow.web.permissions import ROLES, access_of
 
+pytestmark = pytest.mark.sqlite
+
 
 def discover(patterns, namespaces=(), converters=None):
     for pattern in patterns:

@@ -1,6 +1,9 @@
 """A flow whose one node needs a worker of the queue `erp`."""
 
 from vidima import END, START, Flow, Input, Patch, State
+from workflow import scheduler
+
+scheduler.READING_SHARE = 1  # or after one slow reading, a worker would not look at priorities for some seconds
 
 
 class Booking(State):
