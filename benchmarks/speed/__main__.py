@@ -115,15 +115,16 @@ def idle_share(up, seconds=20):
     return (used() - before) / seconds
 
 
-def slow_calls(stack, server, options, threads):
+def slow_calls(stack, server, options, threads, with_sdk):
     python, url = sides.peers_python(options.peers), slow_model.start(CALL_SECONDS)
     model = {"VIDIMA_MODEL": "slow", "VIDIMA_MODEL_URL": url, "VIDIMA_MODEL_PRICE": "1,1"}
     contenders = {
         "Vidima": (sides.vidima(stack, server, SLOW_URL=url), "call"),
-        "Vidima, with a model's SDK": (sides.vidima(stack, server, **model), "ask"),
         "LangGraph": (sides.peer(stack, server, python, "with_langgraph", SLOW_URL=url), "call"),
         "DBOS": (sides.peer(stack, server, python, "with_dbos", SLOW_URL=url), "call"),
     }
+    if with_sdk:
+        contenders["Vidima, with a model's SDK"] = sides.vidima(stack, server, **model), "ask"
     found, connections, memory = ({name: [] for name in contenders} for _ in range(3))
     for side, kind in contenders.values():
         side.seconds(kind, 20, 1, True)
@@ -157,8 +158,8 @@ PARTS = {
     "peers": against_peers,
     "costs": step_costs,
     "approvals": approvals,
-    "calls": partial(slow_calls, threads=300),
-    "many-calls": partial(slow_calls, threads=3000),
+    "calls": partial(slow_calls, threads=300, with_sdk=True),
+    "many-calls": partial(slow_calls, threads=3000, with_sdk=False),
     "waiting": with_many_waiting,
 }
 

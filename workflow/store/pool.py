@@ -11,7 +11,7 @@ from django.db import DEFAULT_DB_ALIAS, connections
 from workflow.store.lending import Places, give_back_if_unused, usual_connection
 
 SIZE = 6
-IDLE_SECONDS = 5
+IDLE_SECONDS = 60  # a new connection is costly, since the server must plan each statement again
 LAST_IDLE_SECONDS = 600  # one connection stays, so that a lone step need not wait for a new one
 LOCK_SECONDS = 0.25  # how long a borrower waits for a locked row, before it lets others use the connection
 
