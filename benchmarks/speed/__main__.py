@@ -120,8 +120,8 @@ def slow_calls(stack, server, options, threads, with_sdk):
     model = {"VIDIMA_MODEL": "slow", "VIDIMA_MODEL_URL": url, "VIDIMA_MODEL_PRICE": "1,1"}
     contenders = {
         "Vidima": (sides.vidima(stack, server, SLOW_URL=url), "call"),
-        "LangGraph": (sides.peer(stack, server, python, "with_langgraph", SLOW_URL=url), "call"),
         "DBOS": (sides.peer(stack, server, python, "with_dbos", SLOW_URL=url), "call"),
+        "LangGraph": (sides.peer(stack, server, python, "with_langgraph", SLOW_URL=url), "call"),
     }
     if with_sdk:
         contenders["Vidima, with a model's SDK"] = sides.vidima(stack, server, **model), "ask"
@@ -138,9 +138,9 @@ def slow_calls(stack, server, options, threads, with_sdk):
                 memory[name].append(side.memory_mib())
             found[name].append(threads * CALLS / run.result())
             rests[name].enter_context(side.resting())
+            most = f"at most {max(connections[name])} connections and {max(memory[name]):,.0f} MiB"
+            print(f"  {name:<28}{found[name][-1]:,.0f} calls a second; {most}", flush=True)
     report(f"{threads:,} threads of {CALLS} calls of {CALL_SECONDS} s, at best {threads / CALL_SECONDS:,.0f}", found)
-    for name in contenders:
-        print(f"  {name:<28}at most {max(connections[name])} connections and {max(memory[name]):,.0f} MiB")
 
 
 def with_many_waiting(stack, server, options):
