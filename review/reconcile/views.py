@@ -18,7 +18,7 @@ from workflow.definition.graph import Change
 from workflow.definition.state import Append, Field, Sum
 from workflow.errors import Refused
 from workflow.health import check_restore
-from workflow.machine.enums import Actor, Answer, StepStatus
+from workflow.machine.enums import Answer, StepStatus
 from workflow.machine.wording import sentence
 from workflow.models import Step, Thread
 from workflow.runtime.discrepancies import DiffersFromApproval
@@ -158,7 +158,6 @@ def _show(request: HttpRequest, effect: UnknownOutcome, refusal: Refused | None 
         "answer": answer,
         "typed": typed_text(request, "_reason"),
         "refusal": refusal,
-        "draft_key": f"reason:{Actor.of(request.user).id}:{effect.id}",
         "next_effect": None if effect.is_open else UnknownOutcome.objects.waiting().order_by("opened_at", "id").first(),
     }
     if isinstance(refusal, DiffersFromApproval):

@@ -7,6 +7,7 @@ from django.contrib import messages
 from django.http import Http404, HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_http_methods, require_POST, require_safe
+from django_htmx.http import HTMX_STOP_POLLING
 from pydantic_core import to_json
 
 from review import actions, passkeys
@@ -21,7 +22,7 @@ from review.views.queue import GOES_ON
 from review.views.repairs import corrections_before
 from workflow.actions import why_barred
 from workflow.definition.codec import Stored
-from workflow.definition.stored_json import Json
+from workflow.definition.stored_json import Json, plain
 from workflow.errors import Refused
 from workflow.machine.decisions import NotOpen
 from workflow.machine.enums import Actor, Outcome
@@ -31,7 +32,7 @@ from workflow.store import blobs
 from workflow.store.queries import code_of
 from workflow.web.formatting import look_of
 from workflow.web.forms.edits import RevisingForm
-from workflow.web.http import from_htmx, go_to, page_or_part, typed_text
+from workflow.web.http import drop_draft, from_htmx, go_to, page_or_part, typed_text
 from workflow.web.permissions import has_role, may_read_content, person_in, signed_in_by
 from workflow.web.views.threads import read_texts, refs_of, sections_of
 
@@ -59,9 +60,7 @@ def request_page(request: HttpRequest, request_id: UUID) -> HttpResponse:
         return _show(request, review, status=status, refusal=str(refusal), typed=typed_text(request, "comment"))
     if goes_on and (following := actions.take_next(queue.filtered(request), by=person)):
         messages.success(request, f"{look_of(decision.outcome).word}: {str(review.thread_id)[:8]}. Here is the next.")
-        response = go_to(request, queue.address(request, "request", following))
-        response["Vidima-Decided"] = "true"  # the page may now drop its copy of the comment
-        return response
+        return drop_draft(go_to(request, queue.address(request, "request", following)), str(review.id))
     if from_htmx(request):
         return _show(request, review, answered=True)
     return redirect(queue.address(request, "request", review) + "#decision")
@@ -73,18 +72,20 @@ def _show(request: HttpRequest, review: ReviewRequest, *, status: int = 200, **o
     content = content_of(review)
     me = Actor.of(person)
     decisions = with_comments(thread, review.decisions.all())
-    asks = review.is_open and all(decision.actor != me.id for decision, _ in decisions)
+    asks = _asks(review, decisions, me)
     later = None if review.is_open else next_round(review)
     context = {
         "review": review,
         "gate": gate_of(review),
         "content": content,
+        "policies": sorted(content.policies, key=lambda shown: plain(shown.value)["allowed"]),  # refusals first
         "stake": Stake.of(review.manifest.risk),
         "decisions": decisions,
         "rounds": rounds_before(review, content),
         "corrections": corrections_before(review),
         "later": later if later and has_role(request, later.role) else None,
         "asks": asks,
+        "is_settled": not asks,
         "barred": why_barred(thread, review.gate, review.seq, me) if asks else None,
         "lacks_passkey": asks and review.manifest.passkey and not passkeys_of(person),
         "offers_changes": Outcome.CHANGES
@@ -92,7 +93,6 @@ def _show(request: HttpRequest, review: ReviewRequest, *, status: int = 200, **o
         "colleagues": holding(review.role).exclude(pk=person.pk) if review.is_open else [],
         # htmx replaces only the form, which must keep the digest of the page that is still on the screen.
         "shown_digest": request.POST.get("manifest_digest", "") if from_htmx(request) else review.manifest.digest,
-        "draft_key": f"comment:{me.id}:{review.id}",
         "goes_on": request.session.get(GOES_ON, False),
         "carried": queue.carried(request),
         "may_read_thread": may_read_content(request),
@@ -100,6 +100,10 @@ def _show(request: HttpRequest, review: ReviewRequest, *, status: int = 200, **o
         **outcome,
     }
     return page_or_part(request, "vidima/review/request.html", "vidima/review/decision.html", context, status=status)
+
+
+def _asks(review: ReviewRequest, decisions: list[tuple[Decision, str]], me: Actor) -> bool:
+    return review.is_open and all(decision.actor != me.id for decision, _ in decisions)
 
 
 def _posted_answer(request: HttpRequest) -> dict[str, Any]:
@@ -123,12 +127,15 @@ def challenge(request: HttpRequest, request_id: UUID) -> HttpResponse:
 def standing(request: HttpRequest, request_id: UUID) -> HttpResponse:
     """Polled by an open page. The form is not part of it, so a comment that is being typed stays as it is."""
     review = own_request(request, request_id)
+    decisions = with_comments(review.thread, review.decisions.all())
     context = {
         "review": review,
-        "decisions": with_comments(review.thread, review.decisions.all()),
+        "decisions": decisions,
+        "is_settled": not _asks(review, decisions, Actor.of(request.user)),
         "is_review_page": True,
     }
-    return render(request, "vidima/review/standing.html", context)
+    status = 200 if review.is_open else HTMX_STOP_POLLING
+    return render(request, "vidima/review/standing.html", context, status=status)
 
 
 @requires_reviewer
@@ -177,7 +184,7 @@ def edit(request: HttpRequest, request_id: UUID) -> HttpResponse:
                 comment=comment,
                 authenticated=how,
             )
-            return redirect(queue.address(request, "checking", review))
+            return drop_draft(redirect(queue.address(request, "checking", review)), str(review.id))
         except Refused as refusal:
             form.add_error(None, str(refusal))
             status = 409 if isinstance(refusal, NotOpen) else 422

@@ -40,7 +40,7 @@
 
   function press(key) {
     const answer = find(`[data-choose="${CSS.escape(key)}"]`);
-    const control = find(`[data-key="${CSS.escape(key)}"]`);
+    const control = find(`[data-key="${CSS.escape(key)}"]:not([hidden] *)`);
     if (answer?.disabled) mark(null); // or the answer chosen before would be sent in its place
     else if (answer) choose(answer);
     else if (control?.matches("input")) control.select();
@@ -76,9 +76,31 @@
   // The second half of a double click can land on the next request's button.
   document.addEventListener("click", (event) => event.detail > 1 && event.target.closest("[data-choose]") && event.preventDefault(), true);
 
-  // Drop the saved copy of a sent comment here, because the page navigates before data-forget can apply.
-  document.addEventListener("htmx:beforeOnLoad", ({ detail: { elt, xhr } }) => {
-    if (elt.id === "answer" && xhr.getResponseHeader("Vidima-Decided")) sessionStorage.removeItem(elt.comment.dataset.keep);
+  function showStanding() {
+    if (find("[data-closed]")) {
+      for (const part of document.querySelectorAll("[data-while-open], .subject [data-key=e]")) part.remove();
+      for (const part of document.querySelectorAll("[data-once-closed]")) part.hidden = false;
+      if (find("#comment")?.value === "") find("#answer").hidden = true;
+    }
+    // A refused answer stays chosen, so that Ctrl+Enter sends it again.
+    const refused = find("[data-chosen]");
+    if (refused) mark(refused.querySelector(`[value="${CSS.escape(refused.dataset.chosen)}"]:enabled`));
+    refused?.removeAttribute("data-chosen");
+  }
+  document.addEventListener("htmx:afterSwap", showStanding);
+  showStanding();
+
+  // This stays until the next try, while the page's own notice goes with the next poll that succeeds.
+  document.addEventListener("htmx:beforeRequest", ({ detail: { elt } }) => elt.id === "answer" && find("#unsent")?.setAttribute("hidden", ""));
+  for (const name of ["htmx:sendError", "htmx:timeout", "htmx:responseError"]) {
+    document.addEventListener(name, ({ target }) => target.id === "answer" && find("#unsent")?.removeAttribute("hidden"));
+  }
+
+  // The browser scrolls to a focused element only if it is outside the window, and the dock is inside it.
+  document.addEventListener("focusin", ({ target }) => {
+    if (!target.matches(".desk :focus-visible")) return;
+    const [{ top, bottom }, dock] = [target, find("#decision")].map((each) => each.getBoundingClientRect());
+    if (bottom > dock.top) scrollBy(0, Math.min(bottom - dock.top + 16, top - 16));
   });
 
   const useKeys = find("#use-keys");

@@ -6,6 +6,7 @@
     btoa(String.fromCharCode(...new Uint8Array(buffer))).replaceAll("+", "-").replaceAll("/", "_").replaceAll("=", "");
   const FAULTS = {
     NotAllowedError: "The passkey did not sign, so nothing was recorded. Try again.",
+    TypeError: "The server did not answer, so nothing was recorded. Try again.",
     SecurityError: "Passkeys work on an https address or on localhost, and not at this address.",
   };
   let signing = false;

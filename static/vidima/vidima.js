@@ -5,22 +5,32 @@
 const inFull = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "medium" });
 const withZone = new Intl.DateTimeFormat(undefined, { dateStyle: "full", timeStyle: "long" });
 const relative = new Intl.RelativeTimeFormat("en", { style: "short" });
+const UNITS = [["day", 86400], ["hour", 3600], ["minute", 60]];
+const amount = (count, unit) => count.toLocaleString("en", { style: "unit", unit });
 
 function fromNow(moment) {
   const seconds = (moment - Date.now()) / 1000;
-  const [unit, size] = [["day", 86400], ["hour", 3600], ["minute", 60]].find(([, size]) => Math.abs(seconds) >= size) ?? [];
+  const [unit, size] = UNITS.find(([, size]) => Math.abs(seconds) >= size) ?? [];
   return { seconds, unit, count: Math.trunc(seconds / size) };
+}
+
+// In two units, since "in 1 day" would hide up to 23 more hours.
+function timeLeft(seconds) {
+  const largest = UNITS.findIndex(([, size]) => seconds >= size);
+  const parts = UNITS.map(([unit, size], index) => [Math.floor((seconds % (UNITS[index - 1]?.[1] ?? Infinity)) / size), unit]);
+  return parts.slice(largest, largest + 2).filter(([count]) => count).map(([count, unit]) => amount(count, unit)).join(" ");
 }
 
 function ago(moment) {
   const { seconds, unit, count } = fromNow(moment);
+  if (seconds >= 60) return `in ${timeLeft(seconds)}`;
   if (unit) return relative.format(count, unit);
   return seconds > 10 ? "within a minute" : "just now";
 }
 
 function age(moment) {
   const { unit, count } = fromNow(moment);
-  return unit ? Math.abs(count).toLocaleString("en", { style: "unit", unit }) : "<1 min";
+  return unit ? amount(Math.abs(count), unit) : "<1 min";
 }
 
 const timeStyles = { local: inFull.format, ago, age, for: (moment) => `for ${age(moment)}` };
@@ -33,17 +43,6 @@ function showTimes() {
     time.title = withZone.format(moment);
   }
 }
-
-// A field marked data-keep survives a reload or a new sign-in, in this tab, until its page says data-forget.
-function restoreTyping() {
-  for (const done of document.querySelectorAll("[data-forget]")) sessionStorage.removeItem(done.dataset.forget);
-  for (const field of document.querySelectorAll("[data-keep]")) {
-    field.value ||= sessionStorage.getItem(field.dataset.keep) ?? "";
-  }
-}
-document.addEventListener("input", ({ target }) => {
-  if (target.dataset.keep) sessionStorage.setItem(target.dataset.keep, target.value);
-});
 
 // A part marked data-live polls. It pauses in a hidden tab, and while a refresh would disturb the user.
 let pressing = false;
@@ -96,7 +95,6 @@ document.addEventListener("htmx:beforeSwap", (event) => {
 document.addEventListener("htmx:afterSwap", () => {
   for (const id of unfolded) document.getElementById(id)?.setAttribute("open", "");
   showTimes();
-  restoreTyping();
   followText();
 });
 
@@ -116,6 +114,5 @@ document.addEventListener("change", ({ target }) => {
 addEventListener("pageshow", (event) => event.persisted && location.reload());
 
 showTimes();
-restoreTyping();
 followText();
 setInterval(showTimes, 30_000);

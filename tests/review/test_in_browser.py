@@ -1,5 +1,7 @@
 """The pages keep faith with whoever uses them."""
 
+import re
+
 import pytest
 from django.contrib.sessions.models import Session
 from playwright.sync_api import expect
@@ -78,7 +80,7 @@ def test_an_expired_sign_in_records_nothing_and_comes_back_with_the_comment(open
     assert not Decision.objects.exists()
 
 
-def test_a_refresh_keeps_text_and_focus_and_the_loser_is_told(open_request, rob):
+def test_a_request_that_someone_else_closes_loses_its_buttons_and_keeps_text_and_focus(open_request, rob):
     request, page = open_request()
     comment = page.get_by_label("Comment")
     comment.press_sequentially("Half a")
@@ -86,7 +88,16 @@ def test_a_refresh_keeps_text_and_focus_and_the_loser_is_told(open_request, rob)
     expect(decision(page)).to_contain_text("Not ours")
     page.keyboard.type(" thought")
     expect(comment).to_have_value("Half a thought")
+    expect(page.get_by_role("button", name=re.compile("Approve|Reject|Request changes|Claim|Skip"))).to_have_count(0)
+    expect(page.get_by_role("button", name="Take the next")).to_be_visible()
 
+
+def test_the_loser_of_a_race_is_told(open_request, rob):
+    request, page = open_request()
+    page.route("**/standing/", lambda route: route.fulfill(status=204))
+    page.reload()
+    page.get_by_label("Comment").fill("Half a thought")
+    answer(rob, request, "rejected", "Not ours")
     press(page, "Approve")
     expect(page.get_by_role("alert")).to_contain_text("rob rejected first")
     expect(decision(page)).to_contain_text("Half a thought")

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Mapping
 from typing import Any
+from urllib.parse import quote
 
 from django.db import DatabaseError, connection
 from django.http import HttpRequest, HttpResponse, JsonResponse
@@ -31,6 +32,12 @@ def page_or_part(
 def go_to(request: HttpRequest, url: str) -> HttpResponse:
     """Redirect the whole page. htmx would follow a plain redirect and swap its response into the fragment."""
     return HttpResponseClientRedirect(url) if from_htmx(request) else redirect(url)
+
+
+def drop_draft(response: HttpResponse, key: str) -> HttpResponse:
+    """Have the next page drop the browser's drafts of the forms whose `data-keep` starts with `key`."""
+    response.set_cookie("vidima_sent", quote(key, safe=""), max_age=300, samesite="Strict")
+    return response
 
 
 def from_htmx(request: HttpRequest) -> bool:
