@@ -236,7 +236,9 @@ class Playback(SimulatedExecutor):
             return None
         if child.id in self.original.child_values:
             values = self.original.child_values[child.id]
-            self.store.child_states[child.id] = lambda: node.flow.state(values)
+            gained = {name: each for name, each in node.flow.fields.items() if name not in values and each.has_default}
+            defaults = {change.field: change.value for change in encode_inputs(gained, {})}
+            self.store.child_states[child.id] = lambda: node.flow.state(defaults | values)
             return None
         return recorded_patch(self.flow, self.original.changes(self.attempt) if self.attempt else [])
 

@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TypeVar
 from uuid import UUID
 from weakref import WeakValueDictionary
 
@@ -19,8 +19,9 @@ from django.db import Error, InterfaceError, OperationalError, connection
 
 from workflow import tracing
 from workflow.config import config
+from workflow.definition.graph import Graph
 from workflow.definition.state import State
-from workflow.errors import KeyRetired, LeaseRevoked, cause_of
+from workflow.errors import FlowError, KeyRetired, LeaseRevoked, cause_of
 from workflow.leases import expire_regularly, keeper
 from workflow.machine import effects
 from workflow.machine.attempts import claim, owner, postpone
@@ -32,7 +33,7 @@ from workflow.machine.steps import SHARED_SUFFIX, Job, Worker
 from workflow.models import Call, Event, Step
 from workflow.runtime.cache import StateCache
 from workflow.runtime.executor import Executor, drive, worker_for
-from workflow.runtime.flow import Flow
+from workflow.runtime.registry import flow_with
 from workflow.scheduler import scheduler
 from workflow.signing.keys import Keyring, keyed_hash, keyring
 from workflow.store import blobs, chunks, families, queries, restores, snapshots
@@ -202,7 +203,9 @@ class DatabaseStore:
     def starts_with_approval(self, opened: int) -> list[EventRecord]:
         return self._retry_on_disconnect(lambda: queries.starts_with_approval(self.thread_id, opened))
 
-    def register(self, flow: Flow[Any]) -> None:
+    def register(self, graph: Graph) -> None:
+        if (flow := flow_with(graph.fingerprint)) is None:
+            raise FlowError(f"{graph.name} version {graph.version} did not load; `vidima check` says why.")
         self._retry_on_disconnect(lambda: queries.ensure_registered(flow))
 
     def child_state(self, child: UUID) -> State:

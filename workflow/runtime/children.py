@@ -4,26 +4,39 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any, Generic, Protocol, TypeVar
 
 from workflow.coroutines import awaited
+from workflow.definition.graph import Graph
 from workflow.definition.nodes import Node, refuse_generator, source_digest
-from workflow.definition.state import Patch, State, encode_inputs
+from workflow.definition.state import Field, Patch, State, encode_inputs
 from workflow.definition.stored_json import plain
+from workflow.definition.values import Budget
 from workflow.errors import Fatal, FlowError, InvalidInput
 from workflow.machine.patches import pack
 from workflow.machine.steps import ChildInput
 from workflow.runtime.context import Context
 from workflow.signing.canonical import digest_of
 
-if TYPE_CHECKING:
-    from workflow.runtime.flow import Flow
+
+class Callee(Protocol):
+    """What a call needs of a `Flow`, whose module imports this one."""
+
+    name: str
+    budget: Budget
+    facts: tuple[str, ...]
+    fields: dict[str, Field[Any]]
+    nodes: dict[str, Node]
+
+    @property
+    def graph(self) -> Graph: ...
 
 
-class FlowCall(Node):
-    def __init__(
-        self, name: str, flow: Flow[Any], inputs: Callable[..., Any] | None, into: Callable[..., Any] | None
-    ) -> None:
+F = TypeVar("F", bound=Callee)
+
+
+class FlowCall(Node, Generic[F]):
+    def __init__(self, name: str, flow: F, inputs: Callable[..., Any] | None, into: Callable[..., Any] | None) -> None:
         super().__init__(name)
         self.flow = flow
         self._inputs = _with_context(inputs or (lambda state: {}), f"`inputs` of {name}", "state")
@@ -58,7 +71,7 @@ def _with_context(function: Callable[..., Any], what: str, first: str) -> Callab
     return function if required == 2 else lambda state, ctx: function(state)
 
 
-def with_called(flows: list[Flow[Any]]) -> list[Flow[Any]]:
+def with_called(flows: list[F]) -> list[F]:
     """These flows, and those that they call, directly or not."""
     found = list(flows)
     for flow in found:

@@ -209,7 +209,7 @@ class Executor:
                 state.apply([each for each in changes if each.field not in state], undoes.place, 0)
         return state
 
-    def _run_call(self, job: Job, node: FlowCall, fold: VisitState, recorder: Recorder) -> Result:
+    def _run_call(self, job: Job, node: FlowCall[Any], fold: VisitState, recorder: Recorder) -> Result:
         ctx, child = Context(recorder, fold, may_call=False), job.state.visit.child
         if (patch := self.stand_in(job, self.flow.state(fold), ctx)) is not None:
             return self._done(job, patch, fold, recorder)
@@ -217,7 +217,7 @@ class Executor:
             return self._done(job, node.patch_from(self.store.child_state(child.id), ctx), fold, recorder)
         given = node.child_input(self.flow.state(fold)._tracked_by(recorder.tracker), ctx)
         recorder.tracker.check()
-        self.store.register(node.flow)
+        self.store.register(given.graph)
         return given
 
     def _limit_keys(self, fold: VisitState, limits: Collection[Limit]) -> dict[str, str]:

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import Protocol, TypeVar
 from uuid import UUID
 
+from workflow.definition.graph import Graph
 from workflow.definition.state import State
 from workflow.machine.chain import EventRecord
 from workflow.machine.outages import Outages
@@ -13,9 +14,6 @@ from workflow.machine.state import CallRecord, ThreadState
 from workflow.machine.steps import Job
 from workflow.runtime.cache import StateCache
 from workflow.signing.keys import Keyring
-
-if TYPE_CHECKING:
-    from workflow.runtime.flow import Flow
 
 T = TypeVar("T")
 
@@ -71,8 +69,8 @@ class Store(Protocol):
     def starts_with_approval(self, opened: int) -> list[EventRecord]:
         """At least every `step.started` event that names the request with this seq among its approvals."""
 
-    def register(self, flow: "Flow[Any]") -> None:
-        """Store the graph of a flow that this thread is about to call."""
+    def register(self, graph: Graph) -> None:
+        """Store the definition of a flow that this thread is about to call."""
 
     def child_state(self, child: UUID) -> State:
         """The state of a completed child, with the types of the version that it ran."""

@@ -45,7 +45,6 @@ from workflow.machine.wording import sentence
 from workflow.money import from_nanos
 from workflow.runtime import failpoints
 from workflow.runtime.cache import StateCache
-from workflow.runtime.flow import Flow
 from workflow.signing.keys import Keyring, TrustedKey, keyed_hash
 
 T = TypeVar("T")
@@ -265,7 +264,7 @@ class MemoryStore:
             next((step for step in earlier if step.status == StepStatus.COMPLETED and step.node in nodes), None)
         )
 
-    def register(self, flow: Flow[Any]) -> None:
+    def register(self, graph: Graph) -> None:
         """A simulation has the code of every flow that it calls."""
 
     def child_state(self, child: UUID) -> State:

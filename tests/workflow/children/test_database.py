@@ -7,6 +7,8 @@ from django.urls import reverse
 
 from audit import retention
 from audit.bundles import export_bundle
+from audit.evals.cases import case_from
+from audit.evals.trials import SpendingCap, try_case
 from audit.events import Signer
 from audit.integrity.database import verify_database, verify_now
 from audit.replay import replay, transcript_of
@@ -275,3 +277,13 @@ def test_a_child_follows_its_own_retention_period_or_else_its_parents_but_never_
     assert after(30) == [False, child_days == 60]
     verify_database()
     export_bundle(thread.id, tmp_path / "bundle.zip", Signer.command())
+
+
+@pytest.mark.sqlite
+def test_an_eval_uses_the_recorded_result_of_a_call():
+    trip = trips()
+    case = case_from(
+        transcript_of(run(trip.flow).id), trip.flow.graph, name="oslo", usual_budget=None, correction=False
+    )
+    trial = try_case(trip.flow, case, SpendingCap(0), live=False, prompts={})
+    assert (trial.status, trial.values["room"], trip.did) == ("waiting_for_human_review", "Oslo 12", DONE)

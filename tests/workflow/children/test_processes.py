@@ -1,11 +1,8 @@
 from pathlib import Path
 
-import pytest
-
 from tests.servers import wait_until
 
 
-@pytest.mark.sqlite
 def test_cancelling_undoes_the_child_and_then_the_parent_once_each_with_a_worker_killed_in_between(installation):
     journal = installation.directory / "journal"
     installation.use_flows(Path(__file__).with_name("journey.py"))
