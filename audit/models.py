@@ -8,11 +8,16 @@ from dataclasses import dataclass
 from decimal import Decimal
 
 from django.db import models
+from django.db.models import Exists, OuterRef, Q
 
+from review.models import Decision
 from review.ranking import wilson_interval
-from workflow.models import Thread
+from workflow.machine.chain import INSTALLATION
+from workflow.models import Event, Thread
 from workflow.models.fields import DIGEST_LENGTH, JSONText
 from workflow.money import from_nanos
+from workflow.runtime.registry import flows
+from workflow.teams import Scope
 
 
 @dataclass(frozen=True)
@@ -172,6 +177,15 @@ class FilterChoice(models.Model):
     kind = models.TextField()
     value = models.TextField()
 
+    @staticmethod
+    def visible_in(scope: Scope) -> Q:
+        return (
+            Q(kind="model", value__in=DailyCost.objects.values("model"))
+            | Q(kind="prompt", value__in=DailyCost.objects.values("prompt"))
+            | Q(kind="reviewer", value__in=Decision.objects.values("actor_name"))
+            | Q(kind="fact", value__in={name for flow in flows() for name in flow.facts})
+        )
+
 
 class Unindexed(models.Model):
     """Marks a thread whose entry is out of date."""
@@ -227,6 +241,8 @@ class Leaf(models.Model):
     head = models.CharField(max_length=DIGEST_LENGTH)
     subtrees = models.BinaryField()  # hashes of the subtrees of 2, 4, 8... leaves that end with this one
 
+    visible_in = None  # a proof needs the leaves of every team
+
     class Meta:
         indexes = [models.Index(fields=["chain", "seq"], name="vidima_leaf_by_chain")]
 
@@ -248,6 +264,10 @@ class Tombstone(models.Model):
 
     chain = models.UUIDField(primary_key=True)
     seq = models.IntegerField(unique=True)
+
+    @staticmethod
+    def visible_in(scope: Scope) -> Q:
+        return Q(Exists(Event.objects.filter(chain=INSTALLATION, seq=OuterRef("seq"))))
 
 
 class Unscrubbed(models.Model):

@@ -38,6 +38,7 @@ from workflow.store.call_tree import ancestors, descendants
 from workflow.store.families import forks_of
 from workflow.store.queries import load_state, thread_uuid
 from workflow.store.transaction import bounded_transaction, change, change_state, installation_chain, lock_free_threads
+from workflow.teams import unscoped
 from workflow.workspaces import remove_workspace
 
 logger = logging.getLogger("vidima.audit")
@@ -85,7 +86,8 @@ def periods_by_flow() -> dict[str, Periods]:
     newest = {row.data["flow"]: row.record() for row in events.filter(kind=AuditKind.RETENTION_SET).order_by("seq")}
     periods = {}
     for flow, event in sorted(newest.items()):
-        previous = events.filter(seq=event.seq - 1).values_list("hash", flat=True).first() or ""
+        before = Event._base_manager.filter(chain=INSTALLATION, seq=event.seq - 1)  # it may be another team's
+        previous = before.values_list("hash", flat=True).first() or ""
         try:
             statement_in(event, previous, keyring().trusted)
         except Unverified as fault:
@@ -159,6 +161,7 @@ def _own_refusal(thread: Thread | ThreadRecord) -> str | None:
     return None
 
 
+@unscoped()  # a flow that called or was called may have gone to another team since
 def erasure_refusal(thread: Thread) -> str | None:
     """A parent holds its child's inputs and result, and a child holds parts of its parent. They are erased together."""
     if refusal := _own_refusal(thread):
@@ -190,7 +193,7 @@ def erase_thread(thread_id: UUID | str, signer: Signer, *, reason: str) -> Conte
     reason, thread = checked_comment(reason, needed_for="Erasing"), unexpired_thread(thread_id)
     if refusal := erasure_refusal(thread):
         raise Refused(refusal)
-    with bounded_transaction():
+    with unscoped(), bounded_transaction():
         load_state(thread.id, lock=True)  # so that nobody forks it meanwhile
         others = descendants(thread.id)
         for fork in forks_of(thread.id):

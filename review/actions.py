@@ -150,7 +150,7 @@ def _as_reviewer(request: ReviewRequest, by: AbstractBaseUser, authenticated: st
         # Roles are read under the thread's lock, so a role that was removed while waiting for the lock counts.
         lock_thread(request.thread_id)
         gate = gate_of(request)
-        if gate.role not in roles_of(by):
+        if gate.role not in roles_of(by, request.flow):
             raise NotAllowed(f"Deciding this takes an active account with the role {gate.role}.")
         if authenticated == TOKEN and not gate.allow_api:
             raise NotAllowed(f"{request.gate} is decided on the review page: its gate lacks allow_api=True.")
@@ -186,7 +186,7 @@ def release(request: ReviewRequest, *, by: AbstractBaseUser) -> None:
 
 
 def hand_over(request: ReviewRequest, *, by: AbstractBaseUser, to: AbstractBaseUser) -> None:
-    if request.role not in roles_of(to):
+    if request.role not in roles_of(to, request.flow):
         raise Refused(f"{to.get_username()} does not have the role {request.role}.")
     with transaction.atomic():
         lock_thread(request.thread_id)

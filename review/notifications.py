@@ -109,7 +109,7 @@ def _mails(notices: QuerySet[Notice]) -> list[Mail]:
     groups = notices.values_list("kind", "role", "only_for", "thread__flow", "request__gate")
     for kind, role, only_for, flow, gate, count, last in groups.annotate(Count("id"), Max("id")):
         line = Line(kind, flow, gate, count, notices.get(id=last).request_id if count == 1 else None)
-        people = holding(role).filter(pk=only_for) if only_for else holding(role)
+        people = holding(role, flow).filter(pk=only_for) if only_for else holding(role, flow)
         for address in set(filter(None, map(email_of, people))):
             lines[address].append(line)
     now = clock.now()

@@ -9,7 +9,7 @@ from django.shortcuts import get_object_or_404
 from review.models import ReviewRequest, ReviewRequestQuerySet
 from workflow.definition.graph import GateSpec
 from workflow.runtime.registry import flows
-from workflow.web.permissions import REVIEWER, requires, roles_in
+from workflow.web.permissions import REVIEWER, grants_in, requires
 
 
 def gates_by_name() -> dict[str, GateSpec]:
@@ -30,11 +30,11 @@ requires_reviewer = requires(REVIEWER, also=named_by_a_gate)
 
 
 def visible_to(request: HttpRequest) -> ReviewRequestQuerySet:
-    return ReviewRequest.objects.filter(role__in=roles_in(request))
+    return ReviewRequest.objects.filter(grants_in(request).for_own_roles())
 
 
 def own_request(request: HttpRequest, request_id: UUID) -> ReviewRequest:
     found = get_object_or_404(ReviewRequest.objects.select_related("thread__definition", "claimant"), id=request_id)
-    if found.role not in roles_in(request):
+    if found.role not in grants_in(request).roles_for(found.flow):
         raise PermissionDenied(f"This request is for the role {found.role}.")
     return found

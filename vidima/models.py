@@ -8,6 +8,7 @@ from django.db import models
 
 from workflow.models.fields import DIGEST_LENGTH, JSONText
 from workflow.store.outbox import OutboxRow
+from workflow.teams import Scope, grant
 
 
 class CacheEntry(models.Model):
@@ -57,12 +58,16 @@ class Webhook(models.Model):
     id = models.UUIDField(primary_key=True, default=uuid.uuid4)
     url = models.TextField()
     events = JSONText()  # a list of types
-    flow = models.TextField(default="")  # empty for every flow
+    flow = models.TextField(default="")  # or all flows of a team, as `@finance`; of no team, as ""; of all, as `@*`
     paused = models.BooleanField(default=False)
     secret = models.TextField()  # encrypted, as is the old one
     old_secret = models.TextField(default="")
     old_secret_until = models.DateTimeField(null=True)
     created_at = models.DateTimeField()
+
+    @staticmethod
+    def visible_in(scope: Scope) -> models.Q:
+        return models.Q(flow__in=[*scope.flows, *(grant("", team) for team in scope.teams)])
 
 
 class Message(OutboxRow):

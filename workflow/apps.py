@@ -28,8 +28,10 @@ class WorkflowConfig(AppConfig):
         _adopt_django_settings()
 
     def ready(self) -> None:
+        from workflow.models.scoping import scope_managers
         from workflow.store.commits import drop_routines_to_migrate, install_routines
 
+        scope_managers()
         connection_created.connect(set_up_connection)
         pre_migrate.connect(drop_routines_to_migrate, sender=self)
         post_migrate.connect(install_routines, sender=self)

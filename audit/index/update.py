@@ -27,6 +27,7 @@ from workflow.signals import event_recorded
 from workflow.signing.canonical import digest_of, sha256
 from workflow.store import clock
 from workflow.store.routines import sql_file
+from workflow.teams import unscoped
 
 GROUP_KEYS = ("day", "flow", "version", "status")
 MODEL, PROMPT, REVIEWER, FACT, HAD = "model", "prompt", "reviewer", "fact", "had"
@@ -110,6 +111,7 @@ def catch_up_briefly() -> bool:
     return catch_up(at_most=5 * _BATCH_SIZE)
 
 
+@unscoped()
 def catch_up(*, at_most: int | None = None, idle_for: timedelta | None = None) -> bool:
     """Update the index. Returns False if more than `at_most` threads were out of date.
 

@@ -25,11 +25,13 @@ from workflow.signing.keys import (
     keyring,
 )
 from workflow.store import clock
+from workflow.teams import unscoped
 
 TIMEOUT_SECONDS = 30
 MARKS_PER_BATCH = 2_000
 
 
+@unscoped()
 def seal(chain: UUID | None = None) -> None:
     """Add a leaf for each chain with unsealed events, and sign a checkpoint. Safe to run in several processes."""
     # A commit that leaves a branch running writes no mark. Those threads come first: if one stops running meanwhile,

@@ -32,8 +32,10 @@ from workflow.machine.enums import Actor
 from workflow.models import Event
 from workflow.signing.canonical import sha256, timestamp
 from workflow.signing.passkeys import ENROLLED, REMOVED, key_digest
+from workflow.store.queries import flow_teams
 from workflow.store.transaction import installation_chain
-from workflow.web.permissions import ADMIN, ROLES, group_prefix, roles_among, roles_of, session_checks
+from workflow.teams import EVERY_TEAM, NAME_RULE, NO_TEAM, grant, is_team_name, role_and_team, unscoped
+from workflow.web.permissions import ADMIN, ROLES, grants_of, group_prefix, roles_among, session_checks
 
 CLOSED, REOPENED = "account.closed", "account.reopened"
 SIGNED_OUT = "account.signed_out"
@@ -55,8 +57,11 @@ def everyone() -> QuerySet[Any]:
     return model._default_manager.order_by(model.USERNAME_FIELD)
 
 
-def holding(role: str) -> QuerySet[Any]:
-    members = everyone().filter(groups__name=group_prefix() + role)
+def holding(role: str, flow: str = "") -> QuerySet[Any]:
+    """The open accounts that have the role in the team of `flow`, or else outside any team."""
+    team = flow_teams().get(flow, NO_TEAM) if flow else NO_TEAM
+    names = [group_prefix() + grant(role, each) for each in (team, EVERY_TEAM)]
+    members = everyone().filter(pk__in=everyone().filter(groups__name__in=names).values("pk"))
     return members.filter(is_active=True) if _can_be_closed() else members
 
 
@@ -70,8 +75,15 @@ def email_of(user: Any) -> str:
 
 
 def role_names(typed: Iterable[str]) -> list[str]:
-    names = (name.lower() if name.lower() in ROLES else name for name in map(str.strip, typed))
-    return list(dict.fromkeys(names))
+    """Each is a role, or a role within a team, as `operator@finance`."""
+    return list(dict.fromkeys(_role_name(name.strip()) for name in typed))
+
+
+def _role_name(typed: str) -> str:
+    role, team = role_and_team(typed)
+    if "@" in typed and not (role and (team == EVERY_TEAM or is_team_name(team.lower()))):
+        raise Refused(f"{typed} is not a role within a team, such as operator@finance. {NAME_RULE}")
+    return grant(role.lower() if role.lower() in ROLES else role, team.lower())
 
 
 def add_account(name: str, password: str | None, roles: Iterable[str], *, email: str = "", by: Actor) -> Any:
@@ -190,7 +202,7 @@ def is_rehash(user: Any, before: str) -> bool:
 
 
 def _password_changed(user: Any, **_: Any) -> None:
-    if roles_of(user):  # a host site's users without a role are not recorded
+    if grants_of(user):  # a host site's users without a role are not recorded
         record_password_change(user, by=Actor.of(user))
 
 
@@ -319,6 +331,7 @@ def relying_party() -> str:
     return str(get_adapter().get_public_key_credential_rp_entity()["id"])
 
 
+@unscoped()
 def enrolment_of(passkey: Passkey, user: AbstractBaseUser) -> int:
     """The seq of the event that ties this key to this account."""
     wanted = (Actor.of(user).id, key_digest(passkey.public_key))

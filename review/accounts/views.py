@@ -54,7 +54,7 @@ class PersonForm(SettingsForm):
             password.help_text = "It signs them out, and revokes their API tokens."
 
 
-@requires(ADMIN)
+@requires(ADMIN, site_wide=True)
 @require_safe
 def people(request: HttpRequest) -> HttpResponse:
     rows = actions.everyone().prefetch_related("groups", "authenticator_set")
@@ -64,7 +64,7 @@ def people(request: HttpRequest) -> HttpResponse:
     return render(request, "vidima/people/list.html", {"page": paginate(request, rows, ["username", "id"])})
 
 
-@requires(ADMIN)
+@requires(ADMIN, site_wide=True)
 @require_http_methods(["GET", "HEAD", "POST"])
 def add(request: HttpRequest) -> HttpResponse:
     form = PersonForm(request)
@@ -81,7 +81,7 @@ def add(request: HttpRequest) -> HttpResponse:
     return render(request, "vidima/people/add.html", {"form": form}, status=422 if form.errors else 200)
 
 
-@requires(ADMIN)
+@requires(ADMIN, site_wide=True)
 @require_http_methods(["GET", "HEAD", "POST"])
 def person(request: HttpRequest, key: int) -> HttpResponse:
     user = get_object_or_404(actions.everyone(), pk=key)

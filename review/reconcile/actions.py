@@ -130,7 +130,7 @@ def _as_admin(doubt: UnknownOutcome, user: AbstractBaseUser) -> Iterator[Actor]:
     """Lock the thread, then read the user's roles and the unknown outcome again."""
     with transaction.atomic():
         lock_thread(doubt.thread_id)
-        if ADMIN not in roles_of(user):
+        if ADMIN not in roles_of(user, doubt.thread.flow):
             raise NotAllowed(f"Reconciling takes an active account with the role {ADMIN}.")
         doubt.refresh_from_db()
         yield Actor.of(user)

@@ -28,7 +28,7 @@ from workflow.machine.enums import Actor, one_line
 from workflow.store import clock
 from workflow.web.http import page_or_part
 from workflow.web.pagination import paginate
-from workflow.web.permissions import ADMIN, AUDITORS, REVIEWER, has_role, person_in, requires
+from workflow.web.permissions import ADMIN, AUDITORS, REVIEWER, grants_in, has_role, person_in, requires
 from workflow.web.views.dashboard import previews
 
 _CALIBRATION_DAYS = ("7", "30", "90", "365")
@@ -68,6 +68,7 @@ def queue(request: HttpRequest) -> HttpResponse:
     me = Actor.of(request.user)
     order = ["-closed_at", "-id"] if show == "closed" else ["rank", "id"]
     page = paginate(request, matching.defer("search_text").prefetch_related("thread", "claimant", "decisions"), order)
+    roles_for = grants_in(request).roles_for
     about = previews([each.thread for each in page.rows])
     context = {
         "page": page,
@@ -81,7 +82,7 @@ def queue(request: HttpRequest) -> HttpResponse:
             ("closed", "Closed", None),
         ],
         "matches": matching.count() if _has_filters(request) else None,
-        "gates": [name for name, gate in gates_by_name().items() if has_role(request, gate.role)],
+        "gates": [name for name, gate in gates_by_name().items() if gate.role in roles_for(name.rpartition("/")[0])],
         "only": ONLY,
         "carried": carried(request),
     }
@@ -166,7 +167,7 @@ def claim(request: HttpRequest, request_id: UUID) -> HttpResponse:
 
 
 def _colleague(review: ReviewRequest, name: str) -> Any:
-    for person in holding(review.role):
+    for person in holding(review.role, review.flow):
         if person.get_username() == name:
             return person
     raise Refused(f"Choose someone who has the role {review.role}.")

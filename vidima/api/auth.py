@@ -1,7 +1,7 @@
 """Authentication of API calls (token, rate, role and size), and the page where people manage their tokens."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from datetime import timedelta
 from typing import Any, NamedTuple, cast
 from uuid import UUID
@@ -26,8 +26,9 @@ from workflow.errors import Refused
 from workflow.machine.enums import Actor
 from workflow.signing.canonical import sha256
 from workflow.store import clock
+from workflow.teams import NO_TEAM, replace_scope
 from workflow.web.pagination import paginate
-from workflow.web.permissions import ADMIN, ROLES, Access, has_role, person_in, requires, roles_in, roles_of
+from workflow.web.permissions import ADMIN, ROLES, Access, act_in, grants_in, may_read_thread, person_in, requires
 
 _SECOND = 1_000_000_000
 _MINUTE = 60 * _SECOND
@@ -71,7 +72,6 @@ def recognise(secret: str) -> Token:
 class Caller(NamedTuple):
     user: Any
     actor: Actor
-    roles: frozenset[str]
 
 
 class Bearer(HttpBearer):
@@ -93,20 +93,25 @@ class Bearer(HttpBearer):
             detail = f"An account may make {limits.api_calls_per_minute:,} calls a minute."
             raise Problem(429, detail, headers={"Retry-After": str(math.ceil(seconds))})
         request.user = user
-        if not self.access.admits(roles := roles_in(request)):
-            raise Problem(403, f"This needs the role {' or '.join(self.roles)}.")
+        self.admit(request, request.resolver_match.kwargs if request.resolver_match else {})
         if int(request.META.get("CONTENT_LENGTH") or 0) > limits.max_request_bytes:
             raise Problem(413, f"A request's body can have at most {limits.max_request_bytes:,} bytes.")
-        return Caller(user, actor, roles)
+        return Caller(user, actor)
+
+    def admit(self, request: HttpRequest, arguments: Mapping[str, Any]) -> None:
+        """Enter the scope of the teams in which the caller has one of the roles."""
+        if not (teams := self.access.teams(grants_in(request), arguments)):
+            raise Problem(403, f"This needs the role {' or '.join(self.roles)}.")
+        replace_scope(act_in(request, teams))
 
 
-def still_has_role(request: HttpRequest, *any_of: str) -> bool:
+def may_still_read(request: HttpRequest, thread_id: UUID) -> bool:
     """For a response that stays open: whether its token is still valid, and its account still has the role."""
     try:
         token = recognise(request.headers["Authorization"].partition(" ")[2].strip())
     except Refused:
         return False
-    return not roles_of(token.user).isdisjoint(any_of)
+    return may_read_thread(token.user, thread_id)
 
 
 def caller_of(request: HttpRequest) -> Caller:
@@ -160,4 +165,5 @@ def revoke(request: HttpRequest, token_id: UUID) -> HttpResponse:
 
 def _visible_to(request: HttpRequest) -> QuerySet[Token]:
     everyones = Token.objects.select_related("user")
-    return everyones if has_role(request, ADMIN) else everyones.filter(user__pk=person_in(request).pk)
+    manages_accounts = ADMIN in grants_in(request).roles_within(NO_TEAM)
+    return everyones if manages_accounts else everyones.filter(user__pk=person_in(request).pk)

@@ -34,7 +34,8 @@ from workflow.runtime.flow import Flow
 from workflow.runtime.registry import newest_flows
 from workflow.signing.canonical import sha256
 from workflow.store.queries import state_of
-from workflow.web.permissions import roles_of
+from workflow.teams import NOTHING, scoped
+from workflow.web.permissions import grants_in
 
 INSTRUCTIONS = (
     "Each start_ tool begins a thread of a workflow, and returns at once. Follow it with get_thread. A thread may stop "
@@ -97,6 +98,7 @@ class _Tool:
     arguments: Callable[[], dict[str, Any]]  # their JSON Schema
     result: type[BaseModel]
     run: Callable[[dict[str, Any]], object]
+    flow: str = ""  # that it starts
 
     def described(self, name: str) -> types.Tool:
         return types.Tool(
@@ -148,7 +150,12 @@ class Exchange:
     def _tools(self) -> dict[str, _Tool]:
         starts = {
             _name_for(flow): _Tool(
-                _description_of(flow), operators, partial(_inputs_of, flow), Summary, partial(self._start, flow)
+                _description_of(flow),
+                operators,
+                partial(_inputs_of, flow),
+                Summary,
+                partial(self._start, flow),
+                flow.name,
             )
             for flow in newest_flows().values()
         }
@@ -160,17 +167,21 @@ class Exchange:
         }
 
     def _list(self) -> types.ListToolsResult:
-        roles = caller_of(self._request).roles
-        offered = (tool.described(name) for name, tool in self._tools().items() if tool.who.access.admits(roles))
+        offered = (tool.described(name) for name, tool in self._tools().items() if self._may_use(tool))
         return types.ListToolsResult(tools=list(offered))
 
     def _call(self, name: str) -> types.CallToolResult:
         if (tool := self._tools().get(name)) is None:
             raise MCPError(types.INVALID_PARAMS, "There is no such tool. List the tools again.")
         try:
-            if not tool.who.access.admits(self._roles()):
+            if self._has_waited:  # the token or its role may have been taken away meanwhile
+                recognise(self._request.headers["Authorization"].partition(" ")[2].strip())
+                vars(self._request).pop("vidima_grants")
+            if not self._may_use(tool):
                 raise Problem(403, f"This needs the role {' or '.join(tool.who.roles)}.")
-            result = tool.result.model_validate(tool.run(self._arguments()))
+            with scoped(NOTHING):
+                tool.who.admit(self._request, {})
+                result = tool.result.model_validate(tool.run(self._arguments()))
         except Exception as error:
             # As a result, and not as an error of the protocol, the calling model sees it and can correct its call.
             detail = json.loads(error_response(self._request, error).content)["detail"]
@@ -178,11 +189,9 @@ class Exchange:
         text = types.TextContent(text=result.model_dump_json())
         return types.CallToolResult(content=[text], structured_content=result.model_dump(mode="json"))
 
-    def _roles(self) -> frozenset[str]:
-        if not self._has_waited:
-            return caller_of(self._request).roles
-        # The token or its role may have been taken away meanwhile.
-        return roles_of(recognise(self._request.headers["Authorization"].partition(" ")[2].strip()).user)
+    def _may_use(self, tool: _Tool) -> bool:
+        access, grants = tool.who.access, grants_in(self._request)
+        return access.admits(grants.roles_for(tool.flow)) if tool.flow else bool(access.teams(grants))
 
     def _arguments(self) -> dict[str, Any]:
         """From the request itself, since the SDK reads a long decimal as a float."""

@@ -12,7 +12,7 @@ from review.actions import TOKEN, decide
 from review.evidence import content_of, with_comments
 from review.models import OPEN
 from review.models import ReviewRequest as Row
-from review.permissions import named_by_a_gate
+from review.permissions import named_by_a_gate, visible_to
 from vidima.api.auth import Bearer, caller_of
 from vidima.api.base import Body, Limit, Name, Page, Problem, Time, page_of
 from workflow.definition.stored_json import plain
@@ -20,7 +20,7 @@ from workflow.machine.enums import MAX_COMMENT_LENGTH
 from workflow.machine.manifest import Manifest
 from workflow.signing.canonical import timestamp
 from workflow.web.pagination import PAGE_SIZE
-from workflow.web.permissions import REVIEWER
+from workflow.web.permissions import REVIEWER, grants_in
 
 router = Router(tags=["Requests"], auth=Bearer(REVIEWER, also=named_by_a_gate))
 
@@ -86,7 +86,7 @@ class RequestFilter(BaseModel):
 @router.get("/requests", response=Page[Request], summary="List requests")
 def list_requests(request: HttpRequest, query: Query[RequestFilter]) -> object:
     """Those for the caller's roles, oldest first."""
-    own = Row.objects.filter(role__in=caller_of(request).roles).prefetch_related("thread__definition")
+    own = visible_to(request).prefetch_related("thread__definition")
     rows = own.filter(**query.model_dump(include={"flow", "thread_id"}, exclude_none=True))
     rows = {"open": rows.filter(status=OPEN), "closed": rows.exclude(status=OPEN), "all": rows}[query.status]
     found, following = page_of(request, rows, ["opened_at", "id"], after=query.after, limit=query.limit)
@@ -111,7 +111,7 @@ def _own(request: HttpRequest, request_id: UUID) -> Row:
     row = Row.objects.select_related("thread__definition").filter(id=request_id).first()
     if row is None:
         raise Problem(404, f"There is no request {request_id}.")
-    if row.role not in caller_of(request).roles:
+    if row.role not in grants_in(request).roles_for(row.flow):
         raise Problem(403, f"This request is for the role {row.role}.")
     return row
 

@@ -9,7 +9,7 @@ from ninja import Header, Query, Router
 from ninja.responses import Status as WithStatus
 from pydantic import BaseModel, Field
 
-from vidima.api.auth import Bearer, caller_of, still_has_role
+from vidima.api.auth import Bearer, caller_of, may_still_read
 from vidima.api.base import Body, Limit, Name, Page, Time, invalid, page_of
 from workflow import actions, serializers
 from workflow.actions import send_value
@@ -204,7 +204,7 @@ def follow_thread(
     except Refused as refusal:
         raise invalid({"Last-Event-ID" if header.after else "after": str(refusal)}) from None
     open_content(request, "api", thread=str(thread_id))
-    return event_stream(follower, may_read=lambda: still_has_role(request, *THREAD_READERS))
+    return event_stream(follower, may_read=lambda: may_still_read(request, thread_id))
 
 
 @router.post("/threads/{uuid:thread_id}/cancel", auth=operators, response=Summary, summary="Cancel a thread")

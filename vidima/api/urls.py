@@ -22,7 +22,8 @@ from vidima.api.auth import Bearer
 from vidima.api.base import Problem
 from vidima.api.reference import reference_page
 from workflow.definition.stored_json import read_json
-from workflow.web.permissions import public
+from workflow.teams import NOTHING, scoped
+from workflow.web.permissions import public, streamed_in_scope
 
 ERRORS = {
     401: "The token is missing, unknown, expired or revoked.",
@@ -81,7 +82,8 @@ def reference(request: HttpRequest) -> HttpResponse:
 def as_api(view: Callable[..., HttpResponseBase]) -> Callable[..., HttpResponseBase]:
     @wraps(view)
     def answer(request: HttpRequest, **arguments: Any) -> HttpResponseBase:
-        response = view(request, **arguments)
+        with scoped(NOTHING):  # until `Bearer` has admitted the caller
+            response = streamed_in_scope(view(request, **arguments))
         if response.status_code == 405:  # which ninja answers in plain text, without its exception handlers
             allowed = response["Allow"]
             return Problem(405, f"This address takes {allowed}.", headers={"Allow": allowed}).response()

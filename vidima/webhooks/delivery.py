@@ -81,6 +81,7 @@ def _enqueue_status_change(event: EventRecord, thread: ThreadRecord, changeset: 
         "at": connection.ops.adapt_datetimefield_value(event.at),
         "listed": f'%"{type}"%',
         "flow": thread.flow,
+        "definition": thread.definition_id,
     }
     changeset.writes.append(Write(_ENQUEUE, values))
 

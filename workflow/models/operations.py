@@ -10,6 +10,7 @@ from workflow.definition.schedules import Timetable
 from workflow.models.fields import DIGEST_LENGTH, JSONText
 from workflow.models.threads import Thread
 from workflow.signing.keys import keyed_hash
+from workflow.teams import Scope
 
 SILENT_AFTER = timedelta(seconds=35)  # a process with no heartbeat for this long counts as stopped
 
@@ -144,6 +145,11 @@ class BulkAction(models.Model):
     reason = models.TextField()  # content
     by = models.TextField()
     by_name = models.TextField()
+
+    @staticmethod
+    def visible_in(scope: Scope) -> models.Q:
+        items = BulkActionItem._base_manager.filter(order=models.OuterRef("id"))
+        return ~models.Q(models.Exists(items.exclude(thread__flow__in=scope.flows)))
 
 
 class BulkActionItem(models.Model):

@@ -8,13 +8,17 @@ from decimal import Decimal
 from functools import cached_property
 
 from django.db import models
+from django.db.models import Case, Exists, OuterRef, Q, Value, When
+from django.db.models.functions import Cast, Replace, StrIndex, Substr
+from django.db.models.lookups import GreaterThan
 
 from workflow.definition.graph import DEFAULT_QUEUE, EFFECTS, Graph
-from workflow.machine.chain import EventRecord
+from workflow.machine.chain import INSTALLATION, EventRecord
 from workflow.machine.enums import ENDED, Priority
 from workflow.machine.patches import moves_of, visit_key
 from workflow.models.fields import DIGEST_LENGTH, JSONText
 from workflow.money import from_nanos
+from workflow.teams import NO_TEAM, Scope
 
 
 class Event(models.Model):
@@ -33,6 +37,39 @@ class Event(models.Model):
     def record(self) -> EventRecord:
         return EventRecord(**{field.name: getattr(self, field.name) for field in fields(EventRecord)})
 
+    @staticmethod
+    def visible_in(scope: Scope) -> Q:
+        """An event of the installation follows the thread, flow or team that it names. The rest are of no team."""
+        teams = [team for team in scope.teams if team]
+        own = [f'"flow":"{flow}"' for flow in scope.flows] + [f'"team":"{team}"' for team in teams]
+        own += [f'@{team}"' for team in teams]  # a role within it
+        visible = _mentions(own) | Q(Exists(Thread.objects.filter(id=OuterRef("named_thread"))))
+        if NO_TEAM in scope.teams:
+            names = ['"flow":"', '"team":"', '"thread":"', '"threads":[', '"batch":"']
+            visible |= _mentions(['"team":""']) | ~_mentions(names)
+        itself = Event._base_manager.filter(chain=INSTALLATION, seq=OuterRef("seq"))
+        of_installation = itself.annotate(named_thread=_uuid_after('"thread":"')).filter(visible)
+        return _of_visible_thread() | Q(Exists(of_installation), chain=INSTALLATION)
+
+
+def _position_of(text: str) -> StrIndex:
+    return StrIndex(Cast("data", models.TextField()), Value(text, models.TextField()))
+
+
+def _mentions(texts: list[str]) -> Q:
+    """Not with LIKE, which ignores case on SQLite."""
+    return Q(Q(seq=0), *(GreaterThan(_position_of(text), 0) for text in texts), _connector=Q.OR)
+
+
+def _uuid_after(text: str) -> Case:
+    written = Substr("data", _position_of(text) + len(text), 36, output_field=models.TextField())
+    digits = Replace(written, Value("-"), output_field=models.TextField())
+    return Case(When(_mentions([text]), then=Cast(digits, models.UUIDField())))
+
+
+def _of_visible_thread() -> Q:
+    return Q(Exists(Thread.objects.filter(id=OuterRef("chain"))))
+
 
 class Blob(models.Model):
     """Immutable content, named by the SHA-256 of its salt and body. Read it with `workflow.store.blobs`."""
@@ -42,6 +79,10 @@ class Blob(models.Model):
     digest = models.CharField(max_length=DIGEST_LENGTH)
     salt = models.BinaryField()
     body = models.BinaryField()
+
+    @staticmethod
+    def visible_in(scope: Scope) -> Q:
+        return _of_visible_thread() | Q(chain=INSTALLATION)  # only an event or a row gives the digest of one of those
 
 
 class Unsealed(models.Model):
@@ -77,6 +118,7 @@ class Definition(models.Model):
     description = JSONText()
     layouts = JSONText(null=True)  # by field, what else decides how its stored values read; null until its code loads
     defaults = JSONText(null=True)  # of the members that its stored values may lack, so these cannot change
+    team = models.TextField(default=NO_TEAM, db_default=NO_TEAM)  # the same in all rows of a flow
     was_moved_from = models.BooleanField(default=False, db_default=False)  # so histories need it, even with no threads
     created_at = models.DateTimeField(auto_now_add=True)
 

@@ -34,6 +34,7 @@ from workflow.errors import FlowError
 from workflow.money import dollars, to_nanos
 from workflow.runtime.children import FlowCall
 from workflow.runtime.context import Context
+from workflow.teams import NO_TEAM
 
 T = TypeVar("T")
 S = TypeVar("S", bound=State)
@@ -101,6 +102,7 @@ class Flow(Generic[S]):
         if not (isinstance(state, type) and issubclass(state, State)):
             raise FlowError(f"Flow {name}: its state must be a subclass of vidima.State.")
         self.name, self.state, self.version = name, state, version
+        self.team = NO_TEAM
         self.budget = budget or Budget()
         self.daily_usd = None if daily_usd is None else dollars(daily_usd)
         self.fields = fields_of(state)

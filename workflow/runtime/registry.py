@@ -17,6 +17,7 @@ from workflow.runtime.children import with_called
 from workflow.runtime.differences import layouts_of
 from workflow.runtime.flow import Flow
 from workflow.signing.canonical import sha256
+from workflow.teams import current_scope, in_scope
 
 
 class _Loaded(NamedTuple):
@@ -32,14 +33,16 @@ _import_lock = threading.RLock()
 
 
 def flows() -> list[Flow[Any]]:
-    """Every version of every flow, by name and then version."""
+    """Every version of every flow in scope, by name and then version."""
     with _import_lock:
         found = _configured(config().flows).flows | _added
-    return [found[key] for key in sorted(found)]
+    return [found[key] for key in sorted(found) if in_scope(key[0])]
 
 
 def load_problems() -> dict[str, str]:
     """By entry of VIDIMA_FLOWS, why some or all of its flows did not load. The other flows are loaded without them."""
+    if current_scope():
+        return {}  # the team of a flow that did not load is not known
     with _import_lock:
         return _configured(config().flows).problems
 

@@ -42,6 +42,7 @@ from workflow.signing.keys import keyring
 from workflow.store import blobs
 from workflow.store.call_tree import DatabaseBudgets
 from workflow.store.sql import Row, query, quoted, rows_of, select, table
+from workflow.teams import in_scope, unscoped
 
 R = TypeVar("R")
 
@@ -88,6 +89,8 @@ def load_state(thread_id: UUID, *, lock: bool) -> ThreadState:
         raise NoSuchThread(thread_id)
     width = len(table(Thread).columns)
     thread = ThreadRecord(**rows_of(Thread, [found[0][:width]])[0])
+    if not in_scope(thread.flow):
+        raise NoSuchThread(thread_id)
     branch_rows = rows_of(Branch, (row[width:-1] for row in found if row[width] is not None))
     branches = {row["path"]: _branch(row) for row in branch_rows}
     root, unloaded = branches.get(patches.ROOT), set()
@@ -358,6 +361,7 @@ def register(flow: Flow[Any]) -> None:
     fields = {"description": graph.model_dump(mode="json"), "layouts": layouts_of(flow)}
     same_version = Definition.objects.filter(flow=graph.name, version=graph.version)
     if same_version.filter(fingerprint=graph.fingerprint, defaults=None, **fields).exists():
+        _store_team(flow)
         return
     with transaction.atomic():
         stored = same_version.select_for_update().order_by("created_at").in_bulk()
@@ -372,6 +376,24 @@ def register(flow: Flow[Any]) -> None:
             fingerprint=graph.fingerprint,
             defaults={"flow": graph.name, "version": graph.version, "defaults": defaults, **fields},
         )
+        _store_team(flow)
+
+
+def _store_team(flow: Flow[Any]) -> None:
+    """The newest version decides. It is stored so that threads stay with their team when the code is removed."""
+    stored = Definition.objects.filter(flow=flow.name)
+    newer = stored.filter(version__gt=flow.version).values_list("team", flat=True).first()
+    team = flow.team if newer is None else newer
+    if (others := stored.exclude(team=team)).exists():
+        others.update(team=team)
+
+
+@unscoped()
+def flow_teams() -> dict[str, str]:
+    """The team of each stored or loaded flow. A team that the code has just gained counts before it is stored."""
+    stored = dict(Definition.objects.values_list("flow", "team").distinct())
+    loaded = {flow.name: flow.team for flow in flows()}
+    return loaded | {name: team or loaded.get(name, team) for name, team in stored.items()}
 
 
 def refusal_of(flow: Flow[Any]) -> str | None:

@@ -33,6 +33,7 @@ from workflow.store.committer import committer
 from workflow.store.limits import DatabaseLimiter
 from workflow.store.queries import DatabaseLoader, is_paused, load_state, thread_uuid
 from workflow.store.sql import query, table
+from workflow.teams import unscoped, with_team
 
 T = TypeVar("T")
 
@@ -57,7 +58,8 @@ def change_state(
         with bounded_transaction(lock_seconds=lock_seconds):
             state = load_state(thread_id, lock=True)
             state.limiter = DatabaseLimiter()
-            outcome = apply(state, rule)
+            with unscoped():  # a limit is shared among teams
+                outcome = apply(state, rule)
             state.limiter = None
             # Under the lock, a commit is stale only if another thread has just used the flow's daily budget.
             if state.changeset.is_empty or commit(state):
@@ -118,6 +120,7 @@ def _start_child(child: NewChild) -> None:
     commit(state, is_new=True)
 
 
+@unscoped()
 def _after_commit(state: ThreadState) -> None:
     failpoints.reach(failpoints.Point.AFTER_COMMIT, state)
     handed_over = state.handover.path if state.handover else None  # the worker's pool runs that one
@@ -144,7 +147,7 @@ def installation_chain() -> Iterator[ChainWriter]:
 def record_export(by: Actor, page: str, **where: Any) -> None:
     """Record an export by a user of any role, because erasure cannot reach an exported file."""
     with installation_chain() as chain:
-        chain.append(CONTENT_EXPORTED, by, {"page": page, **where})
+        chain.append(CONTENT_EXPORTED, by, with_team({"page": page, **where}))
 
 
 def refuse_retired_keys(envelopes: Iterable[Envelope]) -> None:

@@ -10,7 +10,7 @@ from workflow.machine.wording import sentence
 from workflow.models import Thread
 from workflow.text import dollars, duration, label
 from workflow.web import formatting, registry
-from workflow.web.permissions import roles_in
+from workflow.web.permissions import grants_in
 
 register = template.Library()
 
@@ -83,4 +83,4 @@ def navigation_links(context: template.RequestContext) -> list[registry.Link]:
 
 @register.simple_tag(takes_context=True)
 def held_roles(context: template.RequestContext) -> list[str]:
-    return sorted(roles_in(context.request))
+    return sorted(grants_in(context.request).held)

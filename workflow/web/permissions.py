@@ -1,13 +1,16 @@
 """Who may open which page: roles, the sign-in check, and the access log of the content that auditors read.
 
-Roles are Django groups. No role implies another, and a superuser has only the roles they were given.
+Roles are Django groups. No role implies another, and a superuser has only the roles they were given. A view runs in the
+scope of the teams in which its user has one of its roles, so it needs no check of its own for teams.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import wraps
 from typing import Any, TypeVar, cast
+from uuid import UUID
 
 from django.conf import settings
 from django.contrib.auth import logout
@@ -17,16 +20,19 @@ from django.contrib.auth.views import redirect_to_login
 from django.core.exceptions import PermissionDenied
 from django.db.models import Subquery
 from django.db.transaction import non_atomic_requests
-from django.http import HttpRequest, HttpResponse, HttpResponseBase
+from django.http import FileResponse, HttpRequest, HttpResponse, HttpResponseBase, StreamingHttpResponse
 from django.utils.cache import add_never_cache_headers
 from django_htmx.http import HttpResponseClientRedirect
 from django_htmx.middleware import HtmxDetails
 
 from workflow.machine.chain import INSTALLATION
 from workflow.machine.enums import Actor
-from workflow.models import Event, Installation
+from workflow.models import Event, Installation, Thread
 from workflow.store import clock
+from workflow.store.queries import flow_teams
 from workflow.store.transaction import installation_chain
+from workflow.teams import NO_TEAM, Scope, current_scope, scoped, unscoped, with_team
+from workflow.web.grants import Grants
 
 _SIGN_IN_METHODS = {
     "password": "a password",
@@ -65,16 +71,27 @@ class Access:
     roles: frozenset[str] = frozenset()
     also: Callable[[frozenset[str]], bool] | None = None
     public: bool = False
+    site_wide: bool = False  # it concerns all teams, so a role within one team does not open it
 
     def admits(self, held: frozenset[str]) -> bool:
         return self.public or bool(held & self.roles) or bool(held and self.also and self.also(held))
 
+    def teams(self, grants: Grants, arguments: Mapping[str, Any] | None = None) -> list[str]:
+        """Those in which the account may open the view. `arguments` are those of its URL."""
+        teams = grants.teams_where(self.admits)
+        if self.site_wide:
+            return [team for team in teams if team == NO_TEAM]
+        return grants.narrowed(teams, arguments) if arguments else teams
+
 
 def requires(
-    *roles: str, also: Callable[[frozenset[str]], bool] | None = None, otherwise: Callable[..., Any] | None = None
+    *roles: str,
+    also: Callable[[frozenset[str]], bool] | None = None,
+    otherwise: Callable[..., Any] | None = None,
+    site_wide: bool = False,
 ) -> Callable[[View], View]:
     """Open a view to anyone with one of `roles`. Other signed-in people get 403, or the view `otherwise`."""
-    access = Access(frozenset(roles), also)
+    access = Access(frozenset(roles), also, site_wide=site_wide)
 
     def decorate(view: View) -> View:
         @wraps(view)
@@ -82,12 +99,14 @@ def requires(
             response: HttpResponseBase
             if not _is_signed_in(request):
                 response = to_sign_in(request)
-            elif access.admits(roles_in(request)):
-                response = view(request, *args, **kwargs)
+            elif teams := access.teams(grants_in(request), kwargs):
+                with acting_in(request, teams), scoped(None if site_wide else current_scope()):
+                    response = streamed_in_scope(view(request, *args, **kwargs))
             elif otherwise:
                 response = otherwise(request)
             else:
-                raise PermissionDenied(f"This page needs the role {' or '.join(roles)}.")
+                outside = ", and not only within a team" if site_wide and has_role_anywhere(request, *roles) else ""
+                raise PermissionDenied(f"This page needs the role {' or '.join(roles)}{outside}.")
             # The Back button must not show a form that was already sent, or content after signing out.
             add_never_cache_headers(response)
             return response
@@ -109,25 +128,97 @@ def access_of(view: Callable[..., object]) -> Access | None:
     return getattr(view, "vidima_access", None)
 
 
+@contextmanager
+def acting_in(request: HttpRequest, teams: list[str]) -> Iterator[None]:
+    """Queries find only what these teams own, and `has_role` asks about these teams."""
+    before = vars(request).get("vidima_teams")
+    try:
+        with scoped(act_in(request, teams)):
+            yield
+    finally:
+        vars(request)["vidima_teams"] = before
+
+
+def act_in(request: HttpRequest, teams: list[str]) -> Scope | None:
+    """Returns the scope, which the caller must enter."""
+    vars(request)["vidima_teams"] = teams
+    return grants_in(request).scope_of(teams)
+
+
+@contextmanager
+def acting_as(request: HttpRequest, *any_of: str) -> Iterator[None]:
+    """For a part of a page that needs other roles than the page: the scope of the teams where the user has one."""
+    with acting_in(request, Access(frozenset(any_of)).teams(grants_in(request))):
+        yield
+
+
+def streamed_in_scope(response: HttpResponseBase) -> HttpResponseBase:
+    """A streamed response makes its queries after its view has returned."""
+
+    def parts(remaining: Iterator[bytes], scope: Scope) -> Iterator[bytes]:
+        while True:
+            with scoped(scope):
+                part = next(remaining, None)
+            if part is None:
+                return
+            yield part
+
+    is_lazy = isinstance(response, StreamingHttpResponse) and not isinstance(response, FileResponse)
+    streamed: Any = response
+    if is_lazy and not streamed.is_async and (scope := current_scope()):
+        streamed.streaming_content = parts(streamed.streaming_content, scope)
+    return response
+
+
+def _roles_by_team(request: HttpRequest) -> list[frozenset[str]]:
+    grants, teams = grants_in(request), vars(request).get("vidima_teams")
+    return [grants.roles_within(team) for team in (grants.teams_where(bool) if teams is None else teams)]
+
+
 def has_role(request: HttpRequest, *any_of: str) -> bool:
-    return not roles_in(request).isdisjoint(any_of)
+    """Whether the user has one of the roles in each team whose things this page may show."""
+    by_team = _roles_by_team(request)
+    return bool(by_team) and all(roles.intersection(any_of) for roles in by_team)
+
+
+def has_role_anywhere(request: HttpRequest, *any_of: str) -> bool:
+    """For a link to another page, which has a scope of its own."""
+    return bool(Access(frozenset(any_of)).teams(grants_in(request)))
 
 
 def roles_in(request: HttpRequest) -> frozenset[str]:
-    """The user's roles, read once per request."""
-    if "vidima_roles" not in vars(request):
-        vars(request)["vidima_roles"] = roles_of(getattr(request, "user", AnonymousUser()))
-    return cast(frozenset[str], vars(request)["vidima_roles"])
+    """The roles that the user has in every team whose things this page may show."""
+    return frozenset.intersection(*_roles_by_team(request) or [frozenset[str]()])
 
 
-def roles_of(user: AbstractBaseUser | AnonymousUser) -> frozenset[str]:
-    """The user's current roles, read from the database. A closed account has none."""
+def grants_in(request: HttpRequest) -> Grants:
+    """Read once per request."""
+    if "vidima_grants" not in vars(request):
+        held = grants_of(getattr(request, "user", AnonymousUser()))
+        vars(request)["vidima_grants"] = Grants(held, flow_teams() if held else {})
+    return cast(Grants, vars(request)["vidima_grants"])
+
+
+def grants_of(user: AbstractBaseUser | AnonymousUser) -> frozenset[str]:
+    """The user's current roles with their teams, read from the database. A closed account has none."""
     if not user.is_authenticated:
         return frozenset()
     current: Any = user._meta.model._default_manager.filter(pk=user.pk).first()
     if current is None or not current.is_active:
         return frozenset()
     return roles_among(current.groups.all())
+
+
+def roles_of(user: AbstractBaseUser | AnonymousUser, flow: str = "") -> frozenset[str]:
+    """The user's current roles in the team of `flow`, or else outside any team."""
+    return Grants(grants_of(user), flow_teams() if flow else {}).roles_for(flow)
+
+
+@unscoped()
+def may_read_thread(user: AbstractBaseUser | AnonymousUser, thread_id: UUID) -> bool:
+    """For a response that stays open, while roles and teams may change."""
+    flow = Thread.objects.filter(id=thread_id).values_list("flow", flat=True).first()
+    return flow is not None and not roles_of(user, flow).isdisjoint(THREAD_READERS)
 
 
 def roles_among(groups: Iterable[Any]) -> frozenset[str]:
@@ -153,11 +244,12 @@ def open_content(request: HttpRequest, page: str, **where: Any) -> bool:
     """Whether the page may show content. An auditor's access is written to the access log first."""
     if not may_read_content(request):
         return False
-    if has_role(request, AUDITOR):
-        _log_access(Actor.of(request.user), {"page": page, **where})
+    if any(AUDITOR in roles for roles in _roles_by_team(request)):
+        _log_access(Actor.of(request.user), with_team({"page": page, **where}))
     return True
 
 
+@unscoped()
 def _log_access(reader: Actor, data: dict[str, Any]) -> None:
     newest = Subquery(Installation.objects.values("seq")[:1])
     recent = Event.objects.filter(chain=INSTALLATION, seq__gt=newest - _EVENTS_SEARCHED)

@@ -13,7 +13,7 @@ from django.template.loader import render_to_string
 from django.urls import NoReverseMatch, get_script_prefix, resolve, reverse
 
 from workflow.models import Step, Thread
-from workflow.web.permissions import access_of, may_read_content, roles_in
+from workflow.web.permissions import access_of, acting_in, grants_in, may_read_content
 
 T = TypeVar("T")
 ContextBuilder = Callable[[HttpRequest, T], Mapping[str, Any] | None]
@@ -48,18 +48,19 @@ def add(entry: Entry) -> None:
 def links_for(request: HttpRequest) -> list[Link]:
     """The entries whose views this user may open."""
     urls: dict[Entry, str] = {}
+    counts: dict[Entry, tuple[int, int]] = {}
     for entry in sorted(_entries.values(), key=lambda entry: entry.order):
         try:
             url = reverse(entry.url_name)
         except NoReverseMatch:  # a host site may leave out an app's pages
             continue
         access = access_of(resolve("/" + url.removeprefix(get_script_prefix())).func)
-        if access and access.admits(roles_in(request)):
+        if access and (teams := access.teams(grants_in(request))):
             urls[entry] = url
+            with acting_in(request, teams):
+                counts[entry] = entry.count(request), entry.alarms(request)
     current = max(filter(request.path.startswith, urls.values()), key=len, default=None)
-    return [
-        Link(entry, url, entry.count(request), entry.alarms(request), url == current) for entry, url in urls.items()
-    ]
+    return [Link(entry, url, *counts[entry], url == current) for entry, url in urls.items()]
 
 
 class Slot(Generic[T]):

@@ -31,7 +31,7 @@ from workflow.store.outages import current_outages
 from workflow.text import label
 from workflow.web.http import page_or_part, typed_text
 from workflow.web.pagination import paginate
-from workflow.web.permissions import OPERATOR, THREAD_READERS, has_role, open_content, requires
+from workflow.web.permissions import OPERATOR, THREAD_READERS, has_role, has_role_anywhere, open_content, requires
 from workflow.web.views import dashboard
 from workflow.web.views.dashboard import cached_progress, previews, with_stand_in
 
@@ -64,7 +64,7 @@ PROBLEMS_SHOWN = 50
 def batch_list(request: HttpRequest) -> HttpResponse:
     open_content(request, "batches")  # a file's name is content
     page = paginate(request, Batch.objects.all(), ["-created_at", "-id"], size=20)
-    context = {"page": page, "batches": cached_progress(page.rows), "may_start": has_role(request, OPERATOR)}
+    context = {"page": page, "batches": cached_progress(page.rows), "may_start": has_role_anywhere(request, OPERATOR)}
     return page_or_part(request, "vidima/batches/list.html", "vidima/batches/list_live.html", context)
 
 

@@ -48,11 +48,12 @@ from workflow.schedules import declared_schedules
 from workflow.signing.canonical import sha256
 from workflow.store import blobs, clock
 from workflow.store.outages import current_outages
+from workflow.teams import current_scope
 from workflow.text import count_of
 from workflow.web import registry
 from workflow.web.http import page_or_part, typed_text
 from workflow.web.pagination import paginate
-from workflow.web.permissions import OPERATOR, THREAD_READERS, has_role, open_content, requires
+from workflow.web.permissions import OPERATOR, THREAD_READERS, has_role, has_role_anywhere, open_content, requires
 
 _FAILURE_CAUSES = {
     Cause.FAIL: "led to FAIL, as the flow is written",
@@ -101,7 +102,7 @@ def _redirect_to_first_page(request: HttpRequest) -> HttpResponse:
 def dashboard(request: HttpRequest) -> HttpResponse:
     open_content(request, "threads")
     listed = thread_list(request)
-    context = listed | overview(listed) | {"health": check_health(), "may_start": has_role(request, OPERATOR)}
+    context = listed | overview(listed) | {"health": check_health(), "may_start": has_role_anywhere(request, OPERATOR)}
     return page_or_part(request, "vidima/threads/dashboard.html", "vidima/threads/dashboard_live.html", context)
 
 
@@ -236,7 +237,7 @@ def cached(key: object, compute: Callable[[], T], *, rows: int) -> T:
     """Cache a figure for a multiple of the time it took, so pages left open use a small share of the database."""
     if rows < MIN_ROWS_TO_CACHE:
         return compute()
-    digest = sha256(repr(key).encode())
+    digest = sha256(repr((key, current_scope())).encode())
     value: T | None = _cache.get(digest)
     if value is None:
         started = time.monotonic()

@@ -15,7 +15,7 @@ from workflow.machine.feed import Cursor, ThreadEvent
 from workflow.models import Call, TextChunk, Thread
 from workflow.web.event_stream import event_stream
 from workflow.web.formatting import marked
-from workflow.web.permissions import THREAD_READERS, open_content, requires, roles_of
+from workflow.web.permissions import THREAD_READERS, may_read_thread, open_content, requires
 
 MAX_SHOWN = 8  # replies at once, of a map that may have hundreds
 
@@ -56,7 +56,7 @@ def card(thread: Thread, calls: list[int]) -> dict[str, Any] | None:
 def text_stream(request: HttpRequest, thread_id: UUID) -> HttpResponseBase:
     def may_read() -> bool:
         is_signed_in = bool(type(request.session)(request.session.session_key).load())
-        return is_signed_in and not roles_of(request.user).isdisjoint(THREAD_READERS)
+        return is_signed_in and may_read_thread(request.user, thread_id)
 
     try:
         follower = Follower(thread_id, request.headers.get("Last-Event-ID") or request.GET.get("after"))
