@@ -31,6 +31,7 @@ from workflow.machine.attempts import owner
 from workflow.machine.budgets import MODEL, CallRequest, CallResult
 from workflow.machine.chain import EventRecord
 from workflow.machine.enums import Actor, Answer, CallStatus, JobKind, Kind, Outcome, Phase, Status, StepStatus
+from workflow.machine.items import ItemChanges
 from workflow.machine.moves import Position
 from workflow.machine.patches import ROOT, Fold, path_of, unpack
 from workflow.machine.reasons import Code, code_of
@@ -41,6 +42,7 @@ from workflow.models import Call, Event, Step, Thread
 from workflow.runtime.children import FlowCall
 from workflow.runtime.executor import drive
 from workflow.runtime.flow import Flow
+from workflow.runtime.items import as_recorded
 from workflow.signing.envelopes import unverified_statement
 from workflow.signing.keys import keyring
 from workflow.simulation.moves import resume_at_move
@@ -456,9 +458,11 @@ class Timeline(Simulation):
         if branch is None or not by.is_person:
             return False  # an approval by policy is computed again
         patch_ref = unverified_statement(event.data["envelope"]).get("patch_ref")
-        edit = self._edit_in(patch_ref) if outcome == Outcome.EDITED and patch_ref else None
+        claim, comment = event.data.get("items"), self.original.text(event.data["comment_ref"])
+        items = as_recorded(self.flow, branch.node, ItemChanges.of(claim, self.original.blob)) if claim else None
+        edit = self._edit_in(patch_ref) if outcome == Outcome.EDITED and patch_ref and not claim else None
         try:
-            self.decide(branch, outcome, by=by, comment=self.original.text(event.data["comment_ref"]), edit=edit)
+            self.decide(branch, outcome, by=by, comment=comment, edit=edit, items=items)
         except Refused as refusal:
             self.refusals[branch.place] = f"the recorded answer of {by} is now refused: {refusal}"
         return True

@@ -24,6 +24,7 @@ from workflow.errors import Refused
 from workflow.machine.chain import EventRecord
 from workflow.machine.decisions import DecisionInput, NotOpen
 from workflow.machine.enums import Actor, Kind, Outcome
+from workflow.machine.items import ItemChanges
 from workflow.machine.wording import sentence
 from workflow.models import Thread
 from workflow.signing.envelopes import unverified_statement
@@ -65,12 +66,16 @@ def decide(
     comment: str = "",
     authenticated: str,
     passkey: Signature | None = None,
+    items: ItemChanges | None = None,
 ) -> Decision:
-    """Sign `by`'s answer to the manifest that they saw, and move the thread. Raises `Refused` and changes nothing."""
-    if outcome not in ANSWERS:
+    """Sign `by`'s answer to the manifest that they saw, and move the thread. Raises `Refused` and changes nothing.
+
+    An approval with changed `items` is recorded as an edit, if the gate's rules ask for a new request.
+    """
+    if outcome not in ANSWERS and not (items and outcome == Outcome.EDITED):
         raise Refused("Choose one of Approve, Request changes and Reject.")
     with _as_reviewer(request, by, authenticated) as actor:
-        if outcome == Outcome.APPROVED and (fault := content_of(request).fault):
+        if (outcome == Outcome.APPROVED or items) and (fault := content_of(request).fault):
             raise Refused(f"This cannot be approved: {fault}.")
         decision_input = DecisionInput(
             by=actor,
@@ -78,6 +83,7 @@ def decide(
             manifest_digest=manifest_digest,
             comment=comment,
             authenticated=PASSKEY if passkey else authenticated,
+            items=items or ItemChanges(),
             comment_salt=passkey.comment_salt if passkey else None,
             claims={PASSKEY: passkey.assertion.model_dump(), "signed_in": authenticated} if passkey else {},
         )
@@ -114,10 +120,13 @@ def record_decision(request: ReviewRequest, event: EventRecord) -> Decision:
     decision.save(force_insert=True)
     if decision.final:
         request.status, request.closed_at, request.rises_at = decision.outcome, event.at, None
+        request.changed_items = event.data.get("items")
     else:
         request.bar(event.actor)  # the next vote must come from someone else
     request.claimant = request.claimed_until = None
-    request.save(update_fields=["status", "closed_at", "rises_at", "barred", "claimant", "claimed_until"])
+    request.save(
+        update_fields=["status", "closed_at", "changed_items", "rises_at", "barred", "claimant", "claimed_until"]
+    )
     return decision
 
 
@@ -150,11 +159,11 @@ def _as_reviewer(request: ReviewRequest, by: AbstractBaseUser, authenticated: st
         # Roles are read under the thread's lock, so a role that was removed while waiting for the lock counts.
         lock_thread(request.thread_id)
         gate = gate_of(request)
-        if gate.role not in roles_of(by, request.flow):
-            raise NotAllowed(f"Deciding this takes an active account with the role {gate.role}.")
+        if (role := gate.role or request.manifest.role) not in roles_of(by, request.flow):
+            raise NotAllowed(f"Deciding this takes an active account with the role {role}.")
         if authenticated == TOKEN and not gate.allow_api:
             raise NotAllowed(f"{request.gate} is decided on the review page: its gate lacks allow_api=True.")
-        request.refresh_from_db(fields=["status", "closed_at", "rises_at", "barred"])
+        request.refresh_from_db(fields=["status", "closed_at", "changed_items", "rises_at", "barred"])
         if not request.is_open:
             raise NotOpen(_how_it_closed(request, actor))
         yield actor

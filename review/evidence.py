@@ -8,6 +8,7 @@ import unicodedata
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from difflib import SequenceMatcher
+from functools import partial
 from itertools import islice
 from typing import Any
 from uuid import UUID
@@ -17,10 +18,12 @@ from django.utils.safestring import SafeString
 from pydantic_core import from_json
 
 from review.models import Decision, ReviewRequest, UnknownOutcome
+from review.titles import default_title
 from workflow.definition.stored_json import labelled, plain
 from workflow.errors import Unverified
 from workflow.machine import patches
 from workflow.machine.enums import Answer, Outcome, one_line
+from workflow.machine.items import ItemChanges, items_in
 from workflow.machine.manifest import EvidenceItem, Manifest
 from workflow.machine.patches import unpack
 from workflow.models import Call, Thread
@@ -70,8 +73,16 @@ class ReviewContent:
     evidence: list[Shown] = field(default_factory=list)
     inputs: list[tuple[str, Any]] = field(default_factory=list)  # an approval covers these too
     given_up: list[GivenUp] = field(default_factory=list)
+    title: str = ""
+    item_changes: ItemChanges = field(default_factory=ItemChanges)  # that closed the request
     fault: str = ""
     erased: bool = False
+
+    @property
+    def approved(self) -> Any:
+        """The subject, without the items that were rejected and with those that were edited."""
+        value = self.subject and self.subject.value
+        return self.item_changes.apply(value) if self.item_changes else value
 
     @property
     def warning(self) -> str | None:
@@ -98,11 +109,11 @@ class ReviewContent:
 
 def content_of(request: ReviewRequest) -> ReviewContent:
     if request.thread.erased_at:
-        return ReviewContent(fault="its content was erased", erased=True)
+        return ReviewContent(title=label(request.gate), fault="its content was erased", erased=True)
     try:
         return _read(request)
     except Unverified as fault:
-        return ReviewContent(fault=str(fault))
+        return ReviewContent(title=label(request.gate), fault=str(fault))
 
 
 def _read(request: ReviewRequest) -> ReviewContent:
@@ -117,10 +128,14 @@ def _read(request: ReviewRequest) -> ReviewContent:
         value = blobs.read_json(thread.id, item.ref) if item.ref else None
         return Shown(item.field, value, [call for call in calls if call.number in numbers])
 
-    unshown = set(thread.graph_at(seq=request.seq).inputs) - {item.field for item in items}
+    graph, subject, read = thread.graph_at(seq=request.seq), show(manifest.subject), partial(blobs.read, thread.id)
+    title = read(manifest.title_ref).decode() if manifest.title_ref else default_title(manifest, plain(subject.value))
+    unshown = set(graph.inputs) - {item.field for item in items}
     given = unpack(blobs.read(thread.id, manifest.inputs_ref))
     return ReviewContent(
-        subject=show(manifest.subject),
+        subject=subject,
+        title=title,
+        item_changes=ItemChanges.of(request.changed_items, read) if request.changed_items else ItemChanges(),
         evidence=[show(item) for item in manifest.evidence],
         inputs=[(change.field, change.value) for change in given if change.field in unshown],
         given_up=_given_up(request),
@@ -172,7 +187,10 @@ def rounds_before(request: ReviewRequest, content: ReviewContent) -> Rounds | No
         before = blobs.read_json(request.thread_id, ref)
     except Unverified:
         return Rounds(answers, None)
-    return Rounds(answers, list(differences(labelled(before), labelled(content.subject.value), content.subject.field)))
+    name, rejected = content.subject.field, (earlier[0].changed_items or {}).get("rejected", [])
+    changes = [(f"Rejected: item {at + 1}", _replaced(items_in(before)[at], _ABSENT, name)) for at in rejected]
+    kept = ItemChanges(rejected).apply(before) if rejected else before
+    return Rounds(answers, [*changes, *differences(labelled(kept), labelled(content.subject.value), name)])
 
 
 def follows(manifest: Manifest) -> int | None:
@@ -239,8 +257,8 @@ def folded(text: str) -> str:
     return "".join(letter for letter in letters if not unicodedata.combining(letter))
 
 
-def summary_and_search_text(manifest: Manifest, subject_json: bytes | None) -> tuple[str, str]:
-    """The subject is passed in, because its blob is written in the same commit as the request."""
+def summary_and_search_text(manifest: Manifest, subject_json: bytes | None, title: str = "") -> tuple[str, str]:
+    """The subject and title are passed in, because their blobs are written in the same commit as the request."""
     thread = UUID(manifest.thread)
     subject = list(islice(_leaves(manifest.subject.field, plain(from_json(subject_json or b"null"))), _VALUES_READ))
     try:
@@ -254,8 +272,8 @@ def summary_and_search_text(manifest: Manifest, subject_json: bytes | None) -> t
     words = [text for name, text in subject if amount_in(name, text) is None and not _DIGEST.fullmatch(text)]
     rest = [_files_in(text) if is_diff(text) else text for text in words]
     texts = (" ".join(text for _, text in leaves) for leaves in (subject, inputs))
-    searched = (f"{manifest.thread} {manifest.flow} {manifest.gate}", *texts)
-    return one_line(" · ".join(money + rest), SUMMARY_LENGTH), " ".join(map(folded, searched))
+    searched = (f"{manifest.thread} {manifest.flow} {manifest.gate} {title}", *texts)
+    return one_line(title or " · ".join(money + rest), SUMMARY_LENGTH), " ".join(map(folded, searched))
 
 
 def _files_in(diff: str) -> str:

@@ -83,6 +83,7 @@ class ReviewRequest(models.Model):
     status = models.TextField(default=OPEN)  # OPEN, WITHDRAWN, or the outcome of its final decision
     opened_at = models.DateTimeField()
     closed_at = models.DateTimeField(null=True)
+    changed_items = JSONText(null=True)  # as its final decision signed them, if that rejected or edited any
 
     rank = models.FloatField(default=0)  # lowest first: see review.ranking
     rises_at = models.DateTimeField(null=True)  # when it will be near expiry, until that has been acted on

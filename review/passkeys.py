@@ -15,9 +15,12 @@ from review.models import ReviewRequest
 from workflow.errors import Refused
 from workflow.machine.blobs import SALT_BYTES
 from workflow.machine.enums import Actor, checked_comment
+from workflow.machine.items import ItemChanges
+from workflow.runtime.items import checked_changes
 from workflow.signing.canonical import sha256, timestamp
 from workflow.signing.passkeys import Assertion, challenge_for
-from workflow.store import clock
+from workflow.store import blobs, clock
+from workflow.store.queries import code_of
 
 TIME_TO_SIGN = timedelta(minutes=5)
 _PURPOSE = "vidima.review.passkey"
@@ -32,19 +35,29 @@ class Signature:
 
 
 def prepare(
-    request: ReviewRequest, *, by: AbstractBaseUser, outcome: str, manifest_digest: str, comment: str
+    request: ReviewRequest,
+    *,
+    by: AbstractBaseUser,
+    outcome: str,
+    manifest_digest: str,
+    comment: str,
+    items: ItemChanges | None = None,
 ) -> dict[str, Any]:
     """The options that the browser passes to the authenticator. It posts `prepared` back with the response."""
     comment = checked_comment(comment, noun="comment")
     salt = os.urandom(SALT_BYTES)
     at = timestamp(clock.now())
-    intent = {
+    intent: dict[str, Any] = {
         "chain": str(request.thread_id),
         "manifest": manifest_digest,
         "outcome": outcome,
         "actor": Actor.of(by).id,
         "comment_ref": sha256(salt + comment.encode()) if comment else None,
     }
+    if items and (ref := request.manifest.subject.ref):
+        subject = blobs.read_json(request.thread_id, ref)
+        if changes := checked_changes(code_of(request.thread), request.gate, subject, items):
+            intent["items"], _ = changes.claim(request.thread_id, subject, salt)
     credentials = [passkey.credential_id for passkey in passkeys_of(by)]
     if not credentials:
         raise Refused("Your account has no passkey.")

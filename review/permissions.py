@@ -9,7 +9,7 @@ from django.shortcuts import get_object_or_404
 from review.models import ReviewRequest, ReviewRequestQuerySet
 from workflow.definition.graph import GateSpec
 from workflow.runtime.registry import flows
-from workflow.web.permissions import REVIEWER, grants_in, requires
+from workflow.web.permissions import REVIEWER, ROLES, grants_in, requires
 
 
 def gates_by_name() -> dict[str, GateSpec]:
@@ -19,9 +19,12 @@ def gates_by_name() -> dict[str, GateSpec]:
 
 
 def named_by_a_gate(roles: frozenset[str]) -> bool:
-    """Whether a loaded flow or a stored request names one of the roles. A request may outlive its flow's code."""
+    """Whether a loaded flow or a stored request names one of the roles. A request may outlive its flow's code.
+
+    A gate that computes its role may name any that the site does not define itself.
+    """
     return (
-        any(gate.role in roles for gate in gates_by_name().values())
+        any(gate.role in roles if gate.role else roles - {*ROLES} for gate in gates_by_name().values())
         or ReviewRequest.objects.filter(role__in=roles).exists()
     )
 

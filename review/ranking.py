@@ -19,6 +19,7 @@ from workflow.machine.manifest import RiskFigures
 _Z = NormalDist().inv_cdf(0.975)
 
 FOUND_WRONG = (Outcome.REJECTED, Outcome.CHANGES, Outcome.EDITED)
+WAS_WRONG = Q(status__in=FOUND_WRONG) | Q(changed_items__isnull=False)
 
 DOUBLING_SECONDS = 86_400
 _DEFAULT_WEIGHT = Decimal(1)  # for a gate with no risk estimate: expected harm equals the cost of a review
@@ -105,7 +106,7 @@ def gate_records(requests: ReviewRequestQuerySet) -> list[GateRecord]:
     groups = (
         answered.annotate(by_policy=by_policy)
         .values_list("flow", "gate", "by_policy", "spot_check")
-        .annotate(size=Count("*"), wrong=Count("status", filter=Q(status__in=FOUND_WRONG)), predicted=Avg("p_error"))
+        .annotate(size=Count("*"), wrong=Count("status", filter=WAS_WRONG), predicted=Avg("p_error"))
         .order_by("flow", "gate", "spot_check")
     )
     records: dict[tuple[str, str], GateRecord] = {}

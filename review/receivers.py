@@ -56,7 +56,8 @@ def _open_request(event: EventRecord, thread: ThreadRecord, changeset: Changeset
         request.bar(thread.started_by, *manifest.edited_by)
     request.rises_at = ranking.rises_at(event.at, request.expires_at)
     subject = changeset.contents.get(manifest.subject.ref or "")
-    request.summary, request.search_text = evidence.summary_and_search_text(manifest, subject)
+    title = next((blob.body.decode() for blob in changeset.blobs if blob.digest == manifest.title_ref), "")
+    request.summary, request.search_text = evidence.summary_and_search_text(manifest, subject, title)
     notice = Notice(
         kind=Notice.Kind.OPENED,
         role=request.role,

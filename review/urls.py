@@ -13,6 +13,7 @@ urlpatterns = [
     path("calibration/", queue.calibration, name="calibration"),
     path("<uuid:request_id>/", requests.request_page, name="request"),
     path("<uuid:request_id>/standing/", requests.standing, name="standing"),
+    path("<uuid:request_id>/effects/", requests.effects, name="effects"),
     path("<uuid:request_id>/challenge/", requests.challenge, name="challenge"),
     path("<uuid:request_id>/claim/", queue.claim, name="claim"),
     path("<uuid:request_id>/next/", queue.take_next, name="next"),

@@ -23,7 +23,7 @@ from workflow.machine import decisions, effects, gates, lifecycle
 from workflow.machine.chain import EventRecord
 from workflow.machine.enums import Actor, Answer, Cause, Kind, Outcome, Priority, Status, checked_comment
 from workflow.machine.manifest import Manifest
-from workflow.machine.patches import pack, unpack
+from workflow.machine.patches import fold_before, moves_of, pack, unpack
 from workflow.machine.reasons import Code
 from workflow.machine.state import BranchRecord, ThreadRecord, ThreadState
 from workflow.machine.waits import value_in
@@ -33,6 +33,7 @@ from workflow.runtime.discrepancies import check_output
 from workflow.runtime.edits import edited_subject
 from workflow.runtime.flow import Flow
 from workflow.runtime.idempotency import Given, Key, KeyReused, deliver_once
+from workflow.runtime.items import for_decision
 from workflow.store import blobs, clock
 from workflow.store.keys import key_from
 from workflow.store.queries import (
@@ -41,6 +42,7 @@ from workflow.store.queries import (
     graph_with,
     load_state,
     state_to_start,
+    stored_patches,
 )
 from workflow.store.sql import select
 from workflow.store.transaction import apply, change, commit, installation_chain
@@ -216,6 +218,8 @@ def decide_gate(thread_id: UUID, opened: int, decision_input: decisions.Decision
     """
 
     def decide(state: ThreadState) -> EventRecord:
+        if decision_input.items:
+            return decisions.decide(state, opened, _with_checked_items(state, opened, decision_input))
         if decision_input.outcome != Outcome.EDITED:
             return decisions.decide(state, opened, decision_input)
         gate = decisions.open_branch(state, opened).node
@@ -223,6 +227,23 @@ def decide_gate(thread_id: UUID, opened: int, decision_input: decisions.Decision
         return decisions.decide(state, opened, replace(decision_input, edit=stored))
 
     return change(thread_id, decide)
+
+
+def _with_checked_items(
+    state: ThreadState, opened: int, decision_input: decisions.DecisionInput
+) -> decisions.DecisionInput:
+    place, flow, thread = decisions.open_branch(state, opened).place, code_in(state), state.thread
+
+    def values() -> dict[str, Json]:
+        return fold_before(
+            place, stored_patches(thread.id, thread.input_ref, seen_from=place, moves=moves_of(thread))
+        ).values
+
+    manifest, subject = gates.manifest_of(state, opened), gates.subject_of(state, opened)
+    changes = for_decision(flow, manifest, subject, decision_input.items, values)
+    if not changes and decision_input.outcome == Outcome.EDITED:
+        raise Refused("Nothing is changed yet.")
+    return replace(decision_input, items=changes)
 
 
 def why_barred(thread: Thread, gate: str, opened: int, actor: Actor) -> str | None:

@@ -125,7 +125,7 @@ class PathAnalysis:
             if node.gate:
                 decisions = (label for label in DECISION_LABELS if label in node.edges)
                 yield from (Origin(name, label, self._loops.arrive(node.edges[label])) for label in decisions)
-                if node.gate.editable:
+                if node.gate.writes_subject:
                     recheck = node.gate.recheck
                     yield Origin(name, "edited", Position(recheck, rechecking_for=name) if recheck else Position(name))
 
@@ -283,7 +283,7 @@ def mermaid(graph: Graph) -> str:
         arrow = "-.->" if node.fallbacks.get(label) == target else "-->"
         lines.append(f"{ids[node.name]} {arrow}{'' if label == NEXT else f'|{_quoted(label)}|'} {ids[target]}")
     for name, node in graph.nodes.items():
-        if node.gate and node.gate.editable and node.gate.recheck:
+        if node.gate and node.gate.writes_subject and node.gate.recheck:
             lines.append(f'{ids[name]} -.->|"edited"| {ids[node.gate.recheck]}')
     lines += [f'{ids[effect]} -.->|"undo"| {ids[name]}' for effect, name in graph.undo_nodes.items()]
     return "\n    ".join(["flowchart TD", *lines])

@@ -7,7 +7,7 @@ from typing import Annotated, Any, BinaryIO, Literal, NamedTuple
 from uuid import UUID
 
 from django.db import IntegrityError, transaction
-from django.db.models import Exists, OuterRef, QuerySet
+from django.db.models import Exists, OuterRef, Q, QuerySet
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, NonNegativeInt, ValidationError
 
 from audit.models import EvalCase, Tombstone
@@ -22,6 +22,7 @@ from workflow.definition.values import Budget
 from workflow.errors import Refused, Unverified
 from workflow.machine import patches
 from workflow.machine.enums import Actor, CallStatus, Kind, Outcome, Status, StepStatus, one_line
+from workflow.machine.items import ItemChanges
 from workflow.models import Thread
 from workflow.money import MAX_DOLLARS, from_nanos
 from workflow.simulation.recordings import Raised, RecordedCall, abridged, answered_calls, recorded
@@ -63,7 +64,13 @@ class Decision(Part):
     subject: Any = None  # the draft that was decided on; if omitted, the decision matches any draft
     against_policy: bool = False
     edit: Any = None
+    reject_items: list[int] = []  # at a `per_item` gate, by position
+    edit_items: dict[int, Any] = {}
     essentials: Any = None  # the parts of an approved subject that a reworded draft must still have
+
+    @property
+    def items(self) -> ItemChanges:
+        return ItemChanges(self.reject_items, self.edit_items)
 
     def is_for(self, subject: Any, *, against_policy: bool) -> bool:
         if "subject" not in self.model_fields_set:
@@ -220,7 +227,7 @@ def export_cases(flow: str, *, by: Actor) -> list[str]:
 
 def suggested_corrections() -> QuerySet[ReviewRequest]:
     """The first rejected or edited request of each thread that has no correction case yet."""
-    corrected = ReviewRequest.objects.filter(status__in=CORRECTIONS)
+    corrected = ReviewRequest.objects.filter(Q(status__in=CORRECTIONS) | Q(changed_items__isnull=False))
     earlier = corrected.filter(thread_id=OuterRef("thread_id"), seq__lt=OuterRef("seq"))
     taken = EvalCase.objects.filter(thread_id=OuterRef("thread_id"), is_correction=True)
     return corrected.filter(~Exists(earlier), ~Exists(taken), thread__erased_at=None)
@@ -261,7 +268,7 @@ def case_from(
     }
     more: dict[str, Any] = {}
     if correction:
-        at = next((index for index, each in enumerate(decisions) if each.outcome in CORRECTIONS), None)
+        at = next((index for index, each in enumerate(decisions) if each.outcome in CORRECTIONS or each.items), None)
         if at is None:
             raise Refused("No reviewer has rejected or edited anything in this thread.")
         decisions, fix = decisions[:at], decisions[at]
@@ -327,6 +334,8 @@ def _decisions(transcript: Transcript) -> Iterator[Decision]:
             manifest = transcript.manifest(opened)
             subject = plain(transcript.json(manifest.subject.ref))
             written = transcript.changes(transcript.steps[manifest.step])
+            claim = event.data.get("items")
+            items = ItemChanges.of(claim, transcript.blob) if claim else ItemChanges()
             yield Decision(
                 gate=manifest.gate,
                 outcome=outcome,
@@ -334,8 +343,10 @@ def _decisions(transcript: Transcript) -> Iterator[Decision]:
                 comment=transcript.text(event.data["comment_ref"]),
                 subject=subject,
                 against_policy=manifest.against_policy,
-                edit=plain(written[0].value) if outcome == Outcome.EDITED else None,
-                essentials=essentials_of(subject) if outcome == Outcome.APPROVED else None,
+                edit=plain(written[0].value) if outcome == Outcome.EDITED or items else None,
+                reject_items=sorted(items.rejected),
+                edit_items={at: plain(item) for at, item in items.edited.items()},
+                essentials=essentials_of(subject) if outcome == Outcome.APPROVED and not items else None,
             )
 
 

@@ -270,11 +270,11 @@ class _Player(LiveSimulation):
             self.act_on(branch, gates.expire)
             return True
         quorum = gates.request_of(branch).quorum
-        is_edit = decision.outcome == Outcome.EDITED
+        is_edit = decision.outcome == Outcome.EDITED and not decision.items
         edit = edited_subject(self.flow, branch.node, subject, plain(decision.edit)) if is_edit else None
         for name in decision.by[: quorum if decision.outcome == Outcome.APPROVED else 1]:
             by = Actor(f"user:{len(self.transcript.events)}", name)
-            self.decide(branch, decision.outcome, by=by, comment=decision.comment, edit=edit)
+            self.decide(branch, decision.outcome, by=by, comment=decision.comment, edit=edit, items=decision.items)
         return True
 
     def _arrive(self, branch: BranchRecord) -> bool:

@@ -228,6 +228,7 @@ def _check_reviews(tables: Tables, gates: Gates) -> None:
             "status": (opening.outcome or WITHDRAWN) if opening.closing else OPEN,
             "opened_at": opening.event.at,
             "closed_at": opening.closing.at if opening.closing else None,
+            "changed_items": opening.items,
         }
         for seq, opening in gates.openings.items()
     }

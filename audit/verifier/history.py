@@ -8,18 +8,19 @@ from datetime import datetime
 from typing import Any
 from uuid import UUID
 
-from pydantic_core import from_json
+from pydantic_core import from_json, to_json
 
 from audit.enums import AuditKind
 from audit.verifier.links import Links
 from workflow.definition.graph import PATCH, Graph
-from workflow.errors import Unverified
+from workflow.errors import Refused, Unverified
 from workflow.machine import gates, moves, patches
 from workflow.machine.blobs import MARKER, shared_by
 from workflow.machine.budgets import TOOL
 from workflow.machine.chain import INSTALLATION, EventRecord, event_hash
 from workflow.machine.enums import ENDED, POLICY, Answer, Kind, Outcome, Status, StepStatus
 from workflow.machine.gates import changed_outside
+from workflow.machine.items import Claim, ItemChanges, always_asks_again, check_changes, check_positions, items_in
 from workflow.machine.lifecycle import outcome_after
 from workflow.machine.manifest import Manifest
 from workflow.machine.patches import Move, unpack
@@ -285,6 +286,12 @@ class Opening:
         return self.closing.data.get("outcome") if self.closing else None
 
     @property
+    def items(self) -> Claim | None:
+        """As signed, where its last answer rejected or edited some items."""
+        statement = self.answers[-1][1] if self.answers else None
+        return statement.get("items") if statement else None
+
+    @property
     def quorums(self) -> dict[str, int]:
         """By gate, the minimum quorum for later requests, as signed with an edit. Empty if not edited."""
         statement = self.answers[-1][1] if self.outcome == Outcome.EDITED else None
@@ -416,12 +423,28 @@ class Gates:
             opening.answers.append((event, statement))
         if event.kind != Kind.GATE_VOTED:
             opening.closing = event
+        if statement and ("items" in statement or "items" in event.data):
+            self._check_items(opening, event, statement)
         if opening.outcome == Outcome.EDITED:
             self._has_edits = True
-            if not self.graph.gate(opening.manifest.gate).editable:
+            if not (self.graph.gate(opening.manifest.gate).editable or opening.items):
                 raise Unverified(f"{opening.manifest.gate} takes no edits")
         if opening.outcome == Outcome.APPROVED:
             self._check_quorum(opening)
+
+    def _check_items(self, opening: Opening, event: EventRecord, statement: Statement) -> None:
+        """What can be checked without content. `check_edits` checks the rest."""
+        claim, manifest = statement.get("items"), opening.manifest
+        if not claim or claim != event.data.get("items"):
+            raise Unverified("its statement was signed for other items")
+        if opening.outcome not in (Outcome.APPROVED, Outcome.EDITED):
+            raise Unverified("only a final approval or an edit can change items")
+        with _as_unverified():
+            check_positions(self.graph, manifest.gate, claim["count"], claim["rejected"], claim["edited"])
+        if opening.outcome == Outcome.APPROVED and always_asks_again(
+            self.graph, manifest, has_edits=bool(claim["edited"])
+        ):
+            raise Unverified(f"it approves changed items, which {manifest.gate} must submit for approval again")
 
     def _check_quorum(self, opening: Opening) -> None:
         manifest = opening.manifest
@@ -485,7 +508,7 @@ def check_edits(history: ThreadHistory, read: Read) -> None:
     for opening in history.gates.openings.values():
         graph = opening.graph
         is_limited = opening.outcome == Outcome.EDITED and graph.editable_paths(opening.manifest.gate)
-        if is_limited and opening.manifest.subject.ref not in history.erased:
+        if (is_limited or opening.items) and opening.manifest.subject.ref not in history.erased:
             event, _ = opening.answers[-1]
             with within(f"event {event.seq} ({event.kind})"):
                 _check_edit(graph, opening, read)
@@ -498,12 +521,27 @@ def _check_edit(graph: Graph, opening: Opening, read: Read) -> None:
     changes = unpack(read(statement["patch_ref"]))
     if [change.field for change in changes] != [subject.field]:
         raise Unverified(f"its edit does not write `{subject.field}` alone")
+    if claim := opening.items:
+        shown, items = from_json(read(subject.ref)), ItemChanges.of(claim, read)
+        with _as_unverified():
+            check_changes(graph, gate, shown, items)
+        if claim["count"] != len(items_in(shown)) or to_json(changes[0].value) != to_json(items.apply(shown)):
+            raise Unverified(f"it writes other items to `{subject.field}` than it signed")
+        return
     outside = changed_outside(graph.editable_paths(gate), from_json(read(subject.ref)), changes[0].value)
     if graph.is_tool_gate(gate) and ("tool",) in outside:
         raise Unverified(f"its edit changed the name of the tool at {gate}")
     # An edit that signed no `quorums` was made when the id of a tool call could be changed.
     if outside and (graph.gate(gate).editable_paths or "quorums" in statement):
         raise Unverified(f"its edit changed a member that {gate} does not let people edit")
+
+
+@contextmanager
+def _as_unverified() -> Iterator[None]:
+    try:
+        yield
+    except Refused as refusal:
+        raise Unverified(f"its changes to items are not allowed: {str(refusal).removesuffix('.')}") from None
 
 
 def references(value: Any, key: str = "") -> Iterator[tuple[str, str]]:

@@ -14,6 +14,7 @@ from django.urls import path
 from django.views.decorators.http import require_http_methods, require_safe
 
 from review.accounts import actions
+from review.models import ReviewRequest
 from review.permissions import gates_by_name
 from workflow.errors import Refused
 from workflow.machine.enums import Actor, one_line
@@ -41,7 +42,9 @@ class PersonForm(SettingsForm):
         held = [group.name for group in person.groups.all()] if person else []
         initial = {"email": actions.email_of(person), "roles": held} if person else {}
         super().__init__(request.POST if "save" in request.POST else None, initial=initial, label_suffix="")
-        named = {gate.role for gate in gates_by_name().values()} | set(Group.objects.values_list("name", flat=True))
+        named = {gate.role for gate in gates_by_name().values() if gate.role}
+        named.update(Group.objects.values_list("name", flat=True))
+        named.update(ReviewRequest.objects.waiting().values_list("role", flat=True).distinct())
         roles: Any = self.fields["roles"]
         roles.choices = [
             (role, f"{role}: {_ROLE_DESCRIPTIONS.get(role, 'decides at the gates that name it')}")

@@ -3,7 +3,6 @@
 Each action either records its event and rows, or raises `Refused` and changes nothing.
 """
 
-import inspect
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
@@ -178,8 +177,7 @@ class Findings:
     @property
     def purpose(self) -> str:
         """The first paragraph of the node's docstring."""
-        body = self.flow.nodes[self.doubt.node].body if self.flow else None
-        return ((body and inspect.getdoc(body)) or "").partition("\n\n")[0]
+        return self.flow.nodes[self.doubt.node].description if self.flow else ""
 
     @cached_property
     def attempts(self) -> list[tuple[Step, str]]:

@@ -82,7 +82,11 @@ def queue(request: HttpRequest) -> HttpResponse:
             ("closed", "Closed", None),
         ],
         "matches": matching.count() if _has_filters(request) else None,
-        "gates": [name for name, gate in gates_by_name().items() if gate.role in roles_for(name.rpartition("/")[0])],
+        "gates": [
+            name
+            for name, gate in gates_by_name().items()
+            if gate.role is None or gate.role in roles_for(name.rpartition("/")[0])
+        ],
         "only": ONLY,
         "carried": carried(request),
     }

@@ -13,7 +13,9 @@ from pydantic_core import to_json
 from review import actions, passkeys
 from review.accounts.actions import holding, passkeys_of
 from review.actions import decide, gate_of
+from review.effects import effects_of
 from review.evidence import ReviewContent, content_of, next_round, rounds_before, with_comments
+from review.items import posted_changes, table_of
 from review.models import Decision, ReviewRequest
 from review.permissions import own_request, requires_reviewer
 from review.ranking import Stake
@@ -53,14 +55,18 @@ def request_page(request: HttpRequest, request_id: UUID) -> HttpResponse:
     try:
         signature = passkeys.read_signature(signed, by=person) if signed else None
         decision = decide(
-            review, by=person, authenticated=signed_in_by(request), passkey=signature, **_posted_answer(request)
+            review, by=person, authenticated=signed_in_by(request), passkey=signature, **_posted_answer(request, review)
         )
     except Refused as refusal:
         status = 409 if isinstance(refusal, NotOpen) else 422
         return _show(request, review, status=status, refusal=str(refusal), typed=typed_text(request, "comment"))
+    if decision.outcome == Outcome.EDITED:
+        return drop_draft(go_to(request, queue.address(request, "checking", review)), str(review.id))
     if goes_on and (following := actions.take_next(queue.filtered(request), by=person)):
         messages.success(request, f"{look_of(decision.outcome).word}: {str(review.thread_id)[:8]}. Here is the next.")
         return drop_draft(go_to(request, queue.address(request, "request", following)), str(review.id))
+    if gate_of(review).per_item:  # the table changes too
+        return go_to(request, queue.address(request, "request", review))
     if from_htmx(request):
         return _show(request, review, answered=True)
     return redirect(queue.address(request, "request", review) + "#decision")
@@ -78,6 +84,8 @@ def _show(request: HttpRequest, review: ReviewRequest, *, status: int = 200, **o
         "review": review,
         "gate": gate_of(review),
         "content": content,
+        "table": table_of(review, content, asks=asks, posted=request.POST),
+        **_effects(review),
         "policies": sorted(content.policies, key=lambda shown: plain(shown.value)["allowed"]),  # refusals first
         "stake": Stake.of(review.manifest.risk),
         "decisions": decisions,
@@ -106,9 +114,14 @@ def _asks(review: ReviewRequest, decisions: list[tuple[Decision, str]], me: Acto
     return review.is_open and all(decision.actor != me.id for decision, _ in decisions)
 
 
-def _posted_answer(request: HttpRequest) -> dict[str, Any]:
+def _posted_answer(request: HttpRequest, review: ReviewRequest) -> dict[str, Any]:
     posted = {name: request.POST.get(name, "") for name in ("outcome", "manifest_digest")}
-    return posted | {"comment": typed_text(request, "comment")}
+    return posted | {"comment": typed_text(request, "comment"), "items": posted_changes(review, request.POST)}
+
+
+def _effects(review: ReviewRequest) -> dict[str, Any]:
+    found = effects_of(review)
+    return {"effects": found, "effects_under_way": any(effect.is_under_way for effect in found)}
 
 
 @requires_reviewer
@@ -117,7 +130,7 @@ def challenge(request: HttpRequest, request_id: UUID) -> HttpResponse:
     """Returns the challenge that a passkey must sign for the posted decision."""
     review = own_request(request, request_id)
     try:
-        return JsonResponse(passkeys.prepare(review, by=person_in(request), **_posted_answer(request)))
+        return JsonResponse(passkeys.prepare(review, by=person_in(request), **_posted_answer(request, review)))
     except Refused as refusal:
         return JsonResponse({"refusal": str(refusal)}, status=422)
 
@@ -136,6 +149,15 @@ def standing(request: HttpRequest, request_id: UUID) -> HttpResponse:
     }
     status = 200 if review.is_open else HTMX_STOP_POLLING
     return render(request, "vidima/review/standing.html", context, status=status)
+
+
+@requires_reviewer
+@require_safe
+def effects(request: HttpRequest, request_id: UUID) -> HttpResponse:
+    """Polled by the page of an approved request, until nothing is under way."""
+    context = _effects(own_request(request, request_id))
+    status = 200 if context["effects_under_way"] else HTMX_STOP_POLLING
+    return render(request, "vidima/review/effects_live.html", context, status=status)
 
 
 @requires_reviewer
@@ -247,4 +269,5 @@ def of_step(request: HttpRequest, step: Step) -> dict[str, Any] | None:
     if review is None:
         return None
     decisions = with_comments(step.thread, review.decisions.all())
-    return {"review": review, "decisions": decisions, "content": content_of(review)}
+    content = content_of(review)
+    return {"review": review, "decisions": decisions, "content": content, "table": table_of(review, content)}

@@ -8,6 +8,7 @@ from playwright.sync_api import expect
 from review.accounts.actions import named
 from review.models import Decision
 from tests.browser import add_authenticator, sign_in
+from tests.review.invoices import Invoices
 from tests.workflow.web.people import PASSWORD
 from tests.workflow.web.refunds import Refunds, moved_on
 from workflow.machine.chain import INSTALLATION
@@ -105,6 +106,28 @@ def test_an_assertion_is_refused_for_another_request_outcome_comment_or_user(gua
     assert not Decision.objects.exists()
     assert post("ada").status_code == 302
     assert Decision.objects.get().authenticated == "passkey"
+
+
+def test_a_passkey_signs_which_items_are_approved(transactional_db, enrolled, client_of):
+    invoices = Invoices(passkey=True)
+    request = invoices.waiting(amounts=[1, 2, 3])
+    page = enrolled("ada", request)
+    page.route(f"**/review/{request.id}/", lambda route: route.fulfill(status=204))  # signed, and never sent
+    page.get_by_label("Reject item 1").check()
+    page.get_by_label("Amount USD of item 2").fill("9")
+    page.get_by_label("Comment").fill("Not ordered")
+    with page.expect_request(f"**/review/{request.id}/") as sent:
+        page.get_by_role("button", name="Approve 2 of 3 (1 edited) with passkey").click()
+
+    def post(changes):
+        form = parse_qs(sent.value.post_data) | changes
+        return client_of(named("ada")).post(f"/review/{request.id}/", form, headers={"Host": "localhost"})
+
+    for changes in ({"reject": "2"}, {"item1.amount_usd": "90"}, {"reject": [], "edit": []}):
+        assert "or other items" in post(changes).text
+    assert post({}).status_code == 302
+    moved_on(request.thread_id)
+    assert invoices.paid == [[9, 3]]
 
 
 def test_a_passkey_is_a_second_step_at_sign_in(guarded, enrolled):

@@ -6,9 +6,10 @@ from uuid import UUID
 
 from django.http import HttpRequest
 from ninja import Query, Router
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, StrictInt
 
-from review.actions import TOKEN, decide
+from review.actions import TOKEN, decide, gate_of
+from review.effects import Fate, effects_of
 from review.evidence import content_of, with_comments
 from review.models import OPEN
 from review.models import ReviewRequest as Row
@@ -17,6 +18,7 @@ from vidima.api.auth import Bearer, caller_of
 from vidima.api.base import Body, Limit, Name, Page, Problem, Time, page_of
 from workflow.definition.stored_json import plain
 from workflow.machine.enums import MAX_COMMENT_LENGTH
+from workflow.machine.items import ItemChanges
 from workflow.machine.manifest import Manifest
 from workflow.signing.canonical import timestamp
 from workflow.web.pagination import PAGE_SIZE
@@ -56,7 +58,22 @@ class GivenUp(BaseModel):
     reason: str
 
 
+class ChangedItems(BaseModel):
+    rejected: list[int] = Field(description="Positions in the subject, from 0.")
+    edited: dict[int, Any] = Field(description="By position, each edited item in full.")
+
+
+class Effect(BaseModel):
+    node: str
+    description: str
+    status: Fate
+
+
 class Dossier(Request):
+    title: str
+    per_item: bool = Field(description="Whether an approval may reject or edit single items of the subject.")
+    changed_items: ChangedItems | None = Field(description="Set if the decision that closed it did so.")
+    effects: list[Effect] = Field(description="Once it is approved, what became of each effect that it unlocked.")
     manifest: Manifest
     subject: Any = Field(description="What is up for approval, as it was frozen when the gate opened.")
     evidence: dict[str, Any]
@@ -73,6 +90,10 @@ class Answer(Body):
     comment: str = Field(
         "", max_length=MAX_COMMENT_LENGTH, description="Needed to reject, to ask for changes, or to overrule policy."
     )
+    reject_items: list[StrictInt] = Field(
+        [], description="With an approval at a `per_item` gate: positions in the subject, from 0. Needs a comment."
+    )
+    edit_items: dict[int, Any] = Field({}, description="Likewise: by position, the members to change.")
 
 
 class RequestFilter(BaseModel):
@@ -103,7 +124,9 @@ def get_request(request: HttpRequest, request_id: UUID) -> object:
 def decide_request(request: HttpRequest, request_id: UUID, body: Answer) -> object:
     """Refused with 403 unless the gate has `allow_api=True`. The signed decision says that a token made it."""
     row = _own(request, request_id)
-    decide(row, by=caller_of(request).user, authenticated=TOKEN, **body.model_dump())
+    answer = body.model_dump(exclude={"reject_items", "edit_items"})
+    items = ItemChanges(body.reject_items, body.edit_items)
+    decide(row, by=caller_of(request).user, authenticated=TOKEN, items=items, **answer)
     return _details(row)
 
 
@@ -128,6 +151,10 @@ def _summary(row: Row) -> dict[str, Any]:
 
 def _details(row: Row) -> dict[str, Any]:
     content = content_of(row)
+    changed = row.changed_items and ChangedItems(
+        rejected=row.changed_items["rejected"],
+        edited={at: plain(content.item_changes.edited.get(at)) for at in row.changed_items["edited"]},
+    )
     decisions = [
         Decision(
             outcome=decision.outcome,
@@ -141,6 +168,13 @@ def _details(row: Row) -> dict[str, Any]:
     ]
     return {
         **_summary(row),
+        "title": content.title,
+        "per_item": gate_of(row).per_item,
+        "changed_items": changed,
+        "effects": [
+            Effect(node=each.unlock.node, description=each.unlock.description, status=each.fate)
+            for each in effects_of(row)
+        ],
         "manifest": row.manifest,
         "subject": content.subject and plain(content.subject.value),
         "evidence": {shown.field: plain(shown.value) for shown in content.evidence},

@@ -3,7 +3,7 @@
 import atexit
 import shutil
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
@@ -25,6 +25,7 @@ from workflow.machine.chain import EventRecord
 from workflow.machine.enums import Actor, Answer, Outcome, Phase
 from workflow.machine.feed import voiding_by
 from workflow.machine.gates import request_of
+from workflow.machine.items import ItemChanges
 from workflow.machine.patches import pack, unpack
 from workflow.machine.state import BranchRecord, CallRecord, StepRecord, ThreadState
 from workflow.machine.wording import sentence
@@ -62,6 +63,14 @@ class Cost:
     model_input_tokens: int
     model_output_tokens: int
     tool_calls: int
+
+
+@dataclass(frozen=True)
+class Request:
+    gate: str
+    role: str
+    title: str | None  # None where the gate gives none
+    quorum: int
 
 
 class View(Generic[S]):
@@ -176,11 +185,33 @@ class Thread(View[S]):
         return list(self._transcript.thread.current_nodes)
 
     @property
+    def requests(self) -> list[Request]:
+        """Those that are open."""
+        opened = (request_of(branch).seq for branch in self._simulation.branches(Phase.REVIEW))
+        return [
+            Request(each.gate, each.role, self._transcript.text(each.title_ref) or None, each.quorum)
+            for each in map(self._transcript.manifest, opened)
+        ]
+
+    @property
     def now(self) -> datetime:
         return self._simulation.root.store.now
 
-    def approve(self, comment: str = "", *, by: str = "reviewer", at: Node | str = "", item: int | None = None) -> Self:
-        return self._decide(self._waiting(Phase.REVIEW, at, item), Outcome.APPROVED, by, comment)
+    def approve(
+        self,
+        comment: str = "",
+        *,
+        by: str = "reviewer",
+        at: Node | str = "",
+        item: int | None = None,
+        reject_items: Collection[int] = (),
+        edit_items: Mapping[int, object] | None = None,
+    ) -> Self:
+        """At a `per_item` gate, items are named by position, from 0. An edit is a new item, or a dict of members."""
+        branch, items = self._waiting(Phase.REVIEW, at, item), ItemChanges(reject_items, edit_items or {})
+        return self._then_run(
+            lambda: self._simulation.decide(branch, Outcome.APPROVED, by=person(by), comment=comment, items=items)
+        )
 
     def reject(self, comment: str, *, by: str = "reviewer", at: Node | str = "", item: int | None = None) -> Self:
         return self._decide(self._waiting(Phase.REVIEW, at, item), Outcome.REJECTED, by, comment)

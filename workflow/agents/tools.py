@@ -22,7 +22,7 @@ from workflow.coroutines import synchronous
 from workflow.definition.codec import Codec
 from workflow.definition.converters import Unstorable
 from workflow.definition.graph import Graph
-from workflow.definition.nodes import EditedPart, Gate, Node, refuse_generator, type_hints
+from workflow.definition.nodes import EditedPart, Gate, Node, description_of, refuse_generator, type_hints
 from workflow.definition.state import Field, Patch, State
 from workflow.definition.stored_json import Json, plain
 from workflow.definition.values import Approved, Risk
@@ -40,6 +40,7 @@ _TOOL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,63}")  # what every provider a
 _NOT_FOR_TOOLS = {
     "subject": "the subject is always the call",
     "feedback": "the comment on a rejection goes back to the model",
+    "per_item": "a call is approved whole, and `editable` lets people change a list in its arguments",
     "recheck": "the tool's own types check an edit",
 }
 
@@ -47,7 +48,8 @@ _NOT_FOR_TOOLS = {
 class ApprovalOptions(TypedDict, total=False):
     """As for `flow.gate`."""
 
-    role: str
+    role: str | Callable[[Any], str]
+    title: str | Callable[[Any], str]
     evidence: Sequence[Field[Any]]  # default: the transcript
     editable: bool | Sequence[str]  # all of the arguments, or those named
     quorum: int | Callable[[Any], int]
@@ -228,6 +230,7 @@ def declare(
     name = f"{agent}.{tool.name}"
     added = declare_node(flow, name, kind, body, parameters.codec, approval, given, member=parameters.member)
     added.node.source_digest = tool.source_digest  # the code that matters is the tool's
+    added.node.description = description_of(tool.function)
     return added, parameters
 
 

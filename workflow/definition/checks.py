@@ -81,8 +81,9 @@ def _gate_problems(graph: Graph) -> Iterator[str]:
             continue
         if gate.feedback and graph.fields[gate.feedback] != FieldSpec(rule="append", type="str"):
             yield f"`feedback` of {name} must be an Append[str]."
-        if gate.editable and graph.fields[gate.subject].rule not in ("replace", "local"):
-            yield f"{name} is editable, so its subject must be a Replace or a Local."
+        if gate.writes_subject and graph.fields[gate.subject].rule not in ("replace", "local"):
+            why = "is editable" if gate.editable else "removes the items that are rejected"
+            yield f"{name} {why}, so its subject must be a Replace or a Local."
         if gate.recheck and graph.nodes[gate.recheck].kind not in (NodeKind.PURE, NodeKind.RECORDED):
             yield f"`recheck` of {name} must be a pure or recorded node, and {gate.recheck} is neither."
         if gate.auto_approve_low_risk and (gate.quorum != 1 or gate.passkey):
@@ -207,7 +208,7 @@ class ApprovalSearch:
         for label, target in node.edges.items():
             approves = label == "approved" and node.name in self.effect.guards
             yield target, held | {node.name} if approves else held
-        if node.gate and node.gate.editable and node.gate.recheck:
+        if node.gate and node.gate.writes_subject and node.gate.recheck:
             targets = self.graph.nodes[node.gate.recheck].edges.values()
             yield from ((target, held) for target in targets if self.graph.is_gate(target))
         if node.split:

@@ -75,7 +75,7 @@ class Limits(Spec):
 class GateSpec(Spec):
     subject: str
     evidence: tuple[str, ...] = ()
-    role: str = "reviewer"
+    role: str | None = "reviewer"  # None where it is computed from the state
     feedback: str | None = None
     editable: bool = False
     editable_paths: tuple[Path, ...] = ()  # the members that an edit may change; empty means all
@@ -85,6 +85,12 @@ class GateSpec(Spec):
     passkey: bool = False
     auto_approve_low_risk: bool = False
     allow_api: bool = False
+    per_item: bool = False
+
+    @property
+    def writes_subject(self) -> bool:
+        """By an edit, or by a decision that rejects some of its items."""
+        return self.editable or self.per_item
 
 
 class SplitSpec(Spec):
@@ -206,7 +212,7 @@ class Graph(Spec):
         """The nodes that one branch can visit twice. Visits to other nodes are not counted."""
         import networkx as nx  # slow to import
 
-        if any(node.gate and node.gate.editable for node in self.nodes.values()):
+        if any(node.gate and node.gate.writes_subject for node in self.nodes.values()):
             return frozenset(self.nodes)  # an edit moves a thread back without an edge
         pairs = ((name, target) for name, node in self.nodes.items() for _, target in node.ways_out())
         edges: nx.DiGraph[str] = nx.DiGraph(pairs)

@@ -50,6 +50,12 @@ def source_digest(function: Callable[..., Any]) -> str:
     return canonical.source_digest(_code_of(inspect.unwrap(function)))
 
 
+def description_of(function: Callable[..., Any]) -> str:
+    """The first paragraph of its docstring."""
+    code = function if inspect.isroutine(function) else _code_of(function)
+    return inspect.cleandoc(code.__doc__ or "").partition("\n\n")[0]
+
+
 def read_only(function: Callable[[Any], Any], what: str) -> Callable[[State], Any]:
     """Wrap a function that only reads the state. It returns no patch, so a change in place is an error."""
     refuse_generator(function, what)
@@ -73,6 +79,7 @@ class Node:
         self.name, self.body, self.probe = name, body, probe
         # Computed now: by the time the node runs, a deploy may have replaced the file.
         self.source_digest = source_digest(body) if body else ""
+        self.description = description_of(body) if body else ""
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name}>"
@@ -116,6 +123,9 @@ class Gate(Node, Approval[T]):
         self.quorum = read_only(quorum, f"the quorum of {name}") if callable(quorum) else quorum
         self.risk = read_only(risk, f"the risk of {name}") if risk else None
         self.edited_part = EditedPart((), subject.codec)
+        self.role: Callable[[State], Any] | None = None  # where it is computed
+        self.title: Callable[[State], Any] | None = None
+        self.item_codec: Codec | None = None  # where it is decided item by item
 
 
 class Wait(Node):

@@ -49,6 +49,13 @@ def item_type(kind: Any) -> Any:
     return unwrap(arguments[0])[0] if alike and arguments else None
 
 
+def list_item(annotation: Any) -> Any:
+    """`T`, with its constraints, for a list, tuple or Sequence of any number of `T`; otherwise None."""
+    kind, optional = unwrap(annotation)
+    is_list = not optional and get_origin(kind) not in (set, frozenset) and item_type(kind) is not None
+    return get_args(kind)[0] if is_list else None
+
+
 def choices_of(kind: Any) -> tuple[Any, ...] | None:
     if get_origin(kind) is Literal:
         return get_args(kind)

@@ -1,19 +1,21 @@
 """A person's answer to an open gate: who may give it, what is signed, and where it leads."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from workflow.definition.graph import Change, Verb
+from workflow.definition.stored_json import Json
 from workflow.errors import Refused, Unverified
 from workflow.machine import gates
 from workflow.machine.blobs import BlobRecord
 from workflow.machine.chain import EventRecord
 from workflow.machine.enums import Actor, Kind, Outcome, Phase, Priority, checked_comment
 from workflow.machine.gates import close_gate, request_of
+from workflow.machine.items import ItemChanges, always_asks_again, check_changes
 from workflow.machine.patches import pack, path_of
 from workflow.machine.reasons import Code, Explanation
-from workflow.machine.state import BranchRecord, ThreadState, Vote
+from workflow.machine.state import BranchRecord, Counters, Edit, ThreadState, Vote
 from workflow.machine.transitions import move
 from workflow.machine.wording import sentence
 from workflow.signing.canonical import sha256
@@ -41,6 +43,7 @@ class DecisionInput:
     comment: str = ""
     comment_salt: bytes | None = None  # chosen beforehand where a passkey has signed the comment's digest
     edit: Any = None  # with EDITED: the new subject, which must be a stored JSON value by the time of `decide`
+    items: ItemChanges = field(default_factory=ItemChanges)  # with APPROVED or EDITED, at a `per_item` gate
     claims: Mapping[str, Any] = field(default_factory=dict)  # further facts to sign
 
 
@@ -48,26 +51,34 @@ def decide(state: ThreadState, opened: int, decision_input: DecisionInput) -> Ev
     """Answer the request that the `gate.opened` event with seq `opened` made."""
     branch = open_branch(state, opened)
     request, gate, changeset = request_of(branch), state.graph.gate(branch.node), state.changeset
+    about_items: dict[str, Any] = {}
+    if changes := decision_input.items:
+        subject = gates.subject_of(state, opened)
+        decision_input = _with_changed_items(state, branch, decision_input, subject)
     by, outcome, comment = decision_input.by, decision_input.outcome, _check_input(state, branch, decision_input)
+    if changes:
+        about_items["items"], edits = changes.claim(state.thread.id, subject, decision_input.comment_salt)
+        changeset.blobs += filter(None, [edits])
 
     comment_ref = _put_comment(state, comment, decision_input.comment_salt) if comment else None
     patch = _patch(state, branch, decision_input)
     patch_ref = changeset.put_blob(pack([patch])) if patch else None
     edit_rules = (
         gates.rules_of(state, branch, _approvals_cancelled_by_edit(state, branch))
-        if outcome == Outcome.EDITED
+        if outcome == Outcome.EDITED or changes
         else None
     )
     statement = changeset.statement(
         "decision",
         by,
-        role=gate.role,
+        role=request.role or gate.role or "",
         authenticated=decision_input.authenticated,
         manifest=request.digest,
         outcome=outcome,
         comment_ref=comment_ref,
         patch_ref=patch_ref,
-        **({"quorums": edit_rules.quorums} if edit_rules else {}),
+        **({"quorums": edit_rules.quorums} if edit_rules and outcome == Outcome.EDITED else {}),
+        **about_items,
         **decision_input.claims,
     )
     try:
@@ -75,7 +86,7 @@ def decide(state: ThreadState, opened: int, decision_input: DecisionInput) -> Ev
     except Unverified as fault:
         raise Refused(f"Nothing was recorded: {fault}.") from None
     is_final = outcome != Outcome.APPROVED or len(request.votes) + 1 >= request.quorum
-    data = {"opened": opened, "gate": branch.node, "outcome": outcome, "comment_ref": comment_ref}
+    data = {"opened": opened, "gate": branch.node, "outcome": outcome, "comment_ref": comment_ref, **about_items}
     kind = Kind.GATE_DECIDED if is_final else Kind.GATE_VOTED
     event = changeset.append(kind, by, {**data, "envelope": sign(statement, state.keys())})
     vote = Vote(actor=by.id, name=by.name, seq=event.seq)
@@ -86,12 +97,14 @@ def decide(state: ThreadState, opened: int, decision_input: DecisionInput) -> Ev
 
     votes = [*request.votes, vote] if outcome == Outcome.APPROVED else [vote]
     state.current_step(branch).output_ref = patch_ref
+    if edit_rules:
+        _note_edit(branch.state.counters, gate.subject, opened, edit_rules, decision_input)
     close_gate(state, branch, outcome, votes, comment_ref, by=by)
+    branch.state.counters.gate_results[branch.node].items = about_items.get("items")
     branch.state.counters.person_decided()
     branch.priority = Priority.URGENT
     because = Explanation(DECIDED_BY[outcome](*(each.name for each in votes)), comment)
-    if edit_rules:
-        branch.state.counters.edits.setdefault(gate.subject, {})[opened] = edit_rules
+    if outcome == Outcome.EDITED:
         _after_edit(state, branch, because, by=by)
     else:
         move(state, branch, outcome, state.node(branch).edges[outcome], because, by=by)
@@ -113,17 +126,38 @@ def branch_with_request(state: ThreadState, opened: int) -> BranchRecord | None:
     return next((branch for branch in state.loaded(Phase.REVIEW) if request_of(branch).seq == opened), None)
 
 
+def _with_changed_items(
+    state: ThreadState, branch: BranchRecord, decision_input: DecisionInput, subject: Json
+) -> DecisionInput:
+    """The answer with the list that results. An approval becomes an edit if that list needs a new request."""
+    changes = decision_input.items
+    if decision_input.outcome not in (Outcome.APPROVED, Outcome.EDITED):
+        raise Refused("Items are rejected or edited with an approval. Any other answer is about the whole request.")
+    check_changes(state.graph, branch.node, subject, changes)
+    decision_input = replace(decision_input, edit=changes.apply(subject))
+    manifest = gates.manifest_of(state, request_of(branch).seq)
+    asks_again = changes.changes_rules or always_asks_again(state.graph, manifest, has_edits=bool(changes.edited))
+    if decision_input.outcome == Outcome.EDITED or not (asks_again or _approvals_cancelled_by_edit(state, branch)):
+        return decision_input
+    # A passkey has signed an approval, which this no longer is. An edit needs no passkey.
+    claims = {name: claim for name, claim in decision_input.claims.items() if name != PASSKEY}
+    authenticated = claims.pop("signed_in", decision_input.authenticated)
+    return replace(decision_input, outcome=Outcome.EDITED, authenticated=authenticated, claims=claims)
+
+
 def _check_input(state: ThreadState, branch: BranchRecord, decision_input: DecisionInput) -> str:
     """Refuse an answer that the gate cannot take, or return its comment."""
     request, gate, outcome = request_of(branch), state.graph.gate(branch.node), decision_input.outcome
     if decision_input.manifest_digest != request.digest:
         raise Refused("This answer was given for something other than what is now up for review. Read it again.")
     offered = (
-        gate.editable if outcome == Outcome.EDITED else outcome in DECIDED_BY and outcome in state.node(branch).edges
+        gate.editable or decision_input.items
+        if outcome == Outcome.EDITED
+        else outcome in DECIDED_BY and outcome in state.node(branch).edges
     )
     if not offered:
         raise Refused(f"{branch.node} does not take that answer.")
-    if outcome == Outcome.EDITED:
+    if outcome == Outcome.EDITED and not decision_input.items:
         gates.check_members(state, branch.node, request.seq, decision_input.edit)
     if outcome == Outcome.APPROVED:
         if (gate.passkey or request.passkey) and decision_input.authenticated != PASSKEY:
@@ -134,8 +168,8 @@ def _check_input(state: ThreadState, branch: BranchRecord, decision_input: Decis
         Outcome.REJECTED: "Rejecting",
         Outcome.CHANGES: "Requesting changes",
         Outcome.APPROVED: "Approving against policy" if request.against_policy else None,
-    }
-    return checked_comment(decision_input.comment, needed_for=needed_for.get(outcome), noun="comment")
+    }.get(outcome) or ("Rejecting an item" if decision_input.items.rejected else None)
+    return checked_comment(decision_input.comment, needed_for=needed_for, noun="comment")
 
 
 def why_barred(state: ThreadState, branch: BranchRecord, actor: Actor) -> str | None:
@@ -159,7 +193,7 @@ def _put_comment(state: ThreadState, comment: str, salt: bytes | None) -> str:
 
 def _patch(state: ThreadState, branch: BranchRecord, decision_input: DecisionInput) -> Change | None:
     gate = state.graph.gate(branch.node)
-    if decision_input.outcome == Outcome.EDITED:
+    if decision_input.outcome == Outcome.EDITED or decision_input.items:
         is_local = state.graph.fields[gate.subject].rule == "local"
         return Change(Verb.SET_LOCAL if is_local else Verb.SET, gate.subject, decision_input.edit)
     if decision_input.outcome == Outcome.CHANGES and gate.feedback:
@@ -178,9 +212,17 @@ def _approvals_cancelled_by_edit(state: ThreadState, branch: BranchRecord) -> li
     return sorted(standing, key=lambda name: gate_results[name].opened)
 
 
+def _note_edit(counters: Counters, subject: str, opened: int, rules: Edit, decision_input: DecisionInput) -> None:
+    """Whoever only rejects items is not an editor. An empty list of editors still stops automatic approval."""
+    changes = decision_input.items
+    rules.rejected_items = tuple(sorted(set(changes.rejected)))
+    counters.edits.setdefault(subject, {})[opened] = rules
+    editors = [decision_input.by.id] if changes.edited or not changes else []
+    counters.editors[subject] = sorted({*editors, *counters.editors.get(subject, ())})
+
+
 def _after_edit(state: ThreadState, branch: BranchRecord, because: Explanation, *, by: Actor) -> None:
     gate, counters = state.graph.gate(branch.node), branch.state.counters
-    counters.editors[gate.subject] = sorted({by.id, *counters.editors.get(gate.subject, ())})
     del counters.gate_results[branch.node]
 
     # A partner gate approved the old subject, so the round starts again at the earliest of them.

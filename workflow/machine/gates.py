@@ -3,7 +3,7 @@
 `decisions.py` handles a person's answer. A worker verifies the signatures of approvals before it runs an effect.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 from decimal import Decimal
 from typing import Any
@@ -52,8 +52,9 @@ def open_gate(state: ThreadState, branch: BranchRecord, gate_input: GateInput) -
         inputs_ref=patches.current_inputs(thread.input_ref, patches.moves_of(thread)),
         subject=_evidence_item(state, gate_input.subject),
         evidence=tuple(_evidence_item(state, shown) for shown in gate_input.evidence),
-        unlocks=_unlocks(state, branch.node, gate),
-        role=gate.role,
+        unlocks=_unlocks(state, branch.node, gate, gate_input.descriptions),
+        role=gate_input.role,
+        title_ref=state.changeset.put_blob(gate_input.title) if gate_input.title else None,
         quorum=quorum,
         passkey=gate.passkey or any(edit.passkey for edit in kept),
         independent=independent and not gate.independent,
@@ -76,6 +77,7 @@ def open_gate(state: ThreadState, branch: BranchRecord, gate_input: GateInput) -
         passkey=manifest.passkey,
         against_policy=gate_input.against_policy,
         barred=barred if independent else {},
+        role=None if gate.role else gate_input.role,
     )
     counters.gate_results.pop(branch.node, None)
     thread.facts |= gate_input.facts
@@ -172,10 +174,15 @@ def _is_spent(graph: Graph, gate: str, result: GateResult) -> bool:
     return all(node.name in result.used for node in graph.unlocked_by(gate))
 
 
-def subject_of(state: ThreadState, opened: int) -> Json:
-    """The stored subject of the request that the event with seq `opened` made."""
+def manifest_of(state: ThreadState, opened: int) -> Manifest:
+    """The manifest of the request that the event with seq `opened` made."""
     (event,) = state.loader.events_at([opened])
-    ref = Manifest.model_validate(event.data["manifest"]).subject.ref
+    return Manifest.model_validate(event.data["manifest"])
+
+
+def subject_of(state: ThreadState, opened: int) -> Json:
+    """That request's subject, as it is stored."""
+    ref = manifest_of(state, opened).subject.ref
     assert ref is not None
     return from_json(state.loader.blob(ref))
 
@@ -309,7 +316,7 @@ def _evidence_item(state: ThreadState, shown: Shown) -> EvidenceItem:
     return EvidenceItem(field=shown.field, ref=ref, origins=shown.origins)
 
 
-def _unlocks(state: ThreadState, name: str, gate: GateSpec) -> tuple[Unlock, ...]:
+def _unlocks(state: ThreadState, name: str, gate: GateSpec, descriptions: Mapping[str, str]) -> tuple[Unlock, ...]:
     covered = {*state.graph.inputs, gate.subject, *gate.evidence}
     return tuple(
         Unlock(
@@ -317,6 +324,7 @@ def _unlocks(state: ThreadState, name: str, gate: GateSpec) -> tuple[Unlock, ...
             kind=node.kind,
             approval=node.approval,
             not_covered=tuple(field for field in node.reads or () if field not in covered),
+            description=descriptions.get(node.name, ""),
         )
         for node in state.graph.unlocked_by(name)
     )

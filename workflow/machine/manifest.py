@@ -42,6 +42,7 @@ class Unlock(Frozen):
     kind: str
     approval: tuple[tuple[str, ...], ...]
     not_covered: tuple[str, ...]  # fields that it reads beyond what is approved here
+    description: str = Field(default="", exclude_if=lambda text: not text)  # from its docstring; else left out
 
 
 class RiskFigures(Frozen):
@@ -78,6 +79,8 @@ class Manifest(Frozen):
     given_up: tuple[int, ...] = Field(default=(), exclude_if=lambda steps: not steps)
     # True where the gate is not independent, and keeps that rule for an edited request at another. Else left out.
     independent: bool = Field(default=False, exclude_if=lambda kept: not kept)
+    # A blob of the title that its gate gave it. Else left out.
+    title_ref: str | None = Field(default=None, exclude_if=lambda ref: not ref)
 
     def as_data(self) -> dict[str, Any]:
         return self.model_dump(mode="json")

@@ -145,6 +145,8 @@ def carried_gates(old: Graph, new: Graph, changed: Collection[str]) -> list[str]
         gate = old.gate(name)
         if not new.is_gate(name) or new.gate(name) != gate or _unlocks(old, name) != _unlocks(new, name):
             return False
+        if gate.role is None and changed:
+            return False  # the function that chose the role may read any field
         reads = (field for effect in new.unlocked_by(name) for field in effect.reads or ())
         return {*old.inputs, *new.inputs, gate.subject, *gate.evidence, *reads}.isdisjoint(changed)
 

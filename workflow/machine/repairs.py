@@ -26,7 +26,6 @@ from workflow.machine.enums import (
     checked_comment,
 )
 from workflow.machine.lifecycle import why_no_retry
-from workflow.machine.manifest import Manifest
 from workflow.machine.reasons import Code, Explanation
 from workflow.machine.state import BranchRecord, Counters, Edit, StepRecord, ThreadRecord, ThreadState
 from workflow.machine.steps import close_step
@@ -124,7 +123,7 @@ def _is_voided(state: ThreadState, branch: BranchRecord, gate: str, fields: Coll
 
 def _check_way_back(state: ThreadState, branch: BranchRecord, gate: str, fields: Collection[str]) -> None:
     """The steps since the gate will run again. They must repeat no effect, add nothing twice, and keep the patch."""
-    manifest = _manifest(state, branch.state.counters.gate_results[gate].opened)
+    manifest = gates.manifest_of(state, branch.state.counters.gate_results[gate].opened)
     refusal = f"This needs a new approval at {gate}, and the thread cannot go back there"
     advice = f"Fork it from step {manifest.step} instead."
     if patches.path_of(manifest.place) != branch.path:
@@ -252,7 +251,7 @@ def _keep_rules(state: ThreadState, plan: Plan) -> list[str]:
     if request := branch.state.visit.request:
         requests[branch.node] = request.seq, branch.due_at
     for name, (opened, expires_at) in requests.items():
-        gate, manifest = state.graph.gate(name), _manifest(state, opened)
+        gate, manifest = state.graph.gate(name), gates.manifest_of(state, opened)
         counters.edits.setdefault(gate.subject, {})[opened] = Edit(
             gate=name,
             place=manifest.place,
@@ -263,11 +262,6 @@ def _keep_rules(state: ThreadState, plan: Plan) -> list[str]:
             expires_at=expires_at,
         )
     return list(requests)
-
-
-def _manifest(state: ThreadState, opened: int) -> Manifest:
-    (event,) = state.loader.events_at([opened])
-    return Manifest.model_validate(event.data["manifest"])
 
 
 def note_change(

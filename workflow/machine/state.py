@@ -131,6 +131,7 @@ class OpenRequest(BaseModel):
     barred: dict[str, str]  # actor id to the stored reason why they may not approve
     votes: list[Vote] = Field(default_factory=list)
     given_up: tuple[int, ...] = ()  # as in its manifest
+    role: str | None = None  # only where its gate computes it
 
 
 class GateResult(BaseModel):
@@ -142,6 +143,7 @@ class GateResult(BaseModel):
     comment_ref: str | None = None
     given_up: tuple[int, ...] = ()  # as in the request's manifest
     used: dict[str, str] = Field(default_factory=dict)  # effect to the place of the one visit that this unlocked
+    items: dict[str, Any] | None = None  # as signed, where the approval rejected or edited some items
 
 
 class FallbackCause(BaseModel):
@@ -164,6 +166,7 @@ class Edit(BaseModel):
     against_policy: bool
     expires_at: datetime | None  # None once the gate has been answered in another way, or has expired
     is_away: bool = True  # the subject has not come back to the gate, nor been approved in its place
+    rejected_items: tuple[int, ...] = ()  # positions in the subject of the edited request
 
 
 class Counters(BaseModel):

@@ -142,6 +142,9 @@ class GateInput:
     risk: RiskFigures | None
     against_policy: bool
     facts: Mapping[str, Any]
+    role: str
+    title: str
+    descriptions: Mapping[str, str]  # of the effects that it unlocks
 
 
 @dataclass(frozen=True)

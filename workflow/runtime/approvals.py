@@ -8,6 +8,7 @@ from collections import ChainMap
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
+from enum import Enum
 from typing import Any, cast
 
 from pydantic import ValidationError
@@ -20,11 +21,12 @@ from workflow.definition.values import PolicyResult, Risk
 from workflow.errors import Fatal, StateError, Unverified
 from workflow.machine import gates, patches
 from workflow.machine.chain import EventRecord
-from workflow.machine.enums import POLICY, CallStatus, Kind, Outcome
+from workflow.machine.enums import POLICY, CallStatus, Kind, Outcome, one_line
+from workflow.machine.items import ItemChanges
 from workflow.machine.manifest import Manifest, Origin, RiskFigures
 from workflow.machine.state import CallRecord, Counters, Edit, GateResult
 from workflow.machine.steps import GateInput, Job, Shown
-from workflow.runtime.flow import Flow
+from workflow.runtime.flow import NAME, Flow
 from workflow.runtime.folds import VisitState
 from workflow.runtime.store import Store
 from workflow.signing.canonical import digest_of
@@ -32,6 +34,8 @@ from workflow.signing.envelopes import Statement, verified_statement
 from workflow.signing.passkeys import check_statement
 
 MAX_QUORUM = 100
+MAX_TITLE_LENGTH = 200
+MAX_DESCRIPTION_LENGTH = 300
 _EVENT_KINDS = (Kind.GATE_OPENED, Kind.GATE_VOTED, Kind.GATE_DECIDED)
 
 logger = logging.getLogger("vidima.runtime")
@@ -44,7 +48,7 @@ def gate_input(
     if spec.subject not in fold:
         raise StateError(f"its subject, the field `{spec.subject}`, was never set")
     unedited = [_without_edit(edit, flow.graph, fold) for edit in counters.edits_of(spec.subject)]
-    quorum = max(_quorum(gate, flow.state(values)) for values in [fold, *unedited])
+    quorum = max(quorum_for(gate, flow.state(values)) for values in [fold, *unedited])
 
     fields = [spec.subject, *spec.evidence]
     calls = store.calls_of({step for field in fields for step in fold.writers(field)})
@@ -64,6 +68,12 @@ def gate_input(
         risk=_risk(gate, flow.state(fold)),
         against_policy=_any_fails(flow, fold, fields) or any(_still_refused(each, flow, fold) for each in kept),
         facts=facts,
+        role=spec.role or role_for(gate, flow.state(fold)),
+        title=_title(gate, flow.state(fold)),
+        descriptions={
+            effect.name: one_line(flow.nodes[effect.name].description, MAX_DESCRIPTION_LENGTH)
+            for effect in flow.graph.unlocked_by(gate.name)
+        },
     )
 
 
@@ -90,11 +100,29 @@ def _origins(calls: Iterable[CallRecord], nodes: Mapping[int, str]) -> tuple[Ori
     )
 
 
-def _quorum(gate: Gate[Any], state: Any) -> int:
+def quorum_for(gate: Gate[Any], state: Any) -> int:
     quorum = gate.quorum(state) if callable(gate.quorum) else gate.quorum
     if type(quorum) is not int or not 1 <= quorum <= MAX_QUORUM:
         raise Fatal(f"a quorum is a whole number from 1 to {MAX_QUORUM}, not {quorum!r}")
     return quorum
+
+
+def role_for(gate: Gate[Any], state: Any) -> str:
+    assert gate.role is not None
+    role = gate.role(state)
+    name = role.value if isinstance(role, Enum) else role
+    if not (isinstance(name, str) and NAME.fullmatch(name)):
+        raise Fatal(f"a role is a name of up to 100 letters, digits, `_`, `-` and `.`, not {role!r}")
+    return name
+
+
+def _title(gate: Gate[Any], state: Any) -> str:
+    """Empty if the function fails. The request then has the default title."""
+    try:
+        return one_line(gate.title(state), MAX_TITLE_LENGTH) if gate.title else ""
+    except Exception as error:
+        logger.warning("The title function of %s failed (%s).", gate.name, type(error).__name__)
+        return ""
 
 
 def _without_edit(edit: Edit, graph: Graph, fold: VisitState) -> Mapping[str, Json]:
@@ -167,13 +195,17 @@ def unlock(store: Store, graph: Graph, job: Job, state: VisitState) -> Unlocked:
     covered, statements, subject = set(inputs), [], ""
     for gate, result in sorted(held.items(), key=lambda pair: pair[1].opened):
         manifest, digest = _manifest(events, result, gate, graph, job)
-        statements += _approvals(store, events, result, manifest, digest, graph)
+        statements += (approvals := _approvals(store, events, result, manifest, digest, graph))
         _check_unused(store.starts_with_approval(result.opened), result, job)
         subject = manifest.subject.field
         for item in (*manifest.evidence, manifest.subject):
             covered.add(item.field)
             if item.ref:
                 values[item.field] = from_json(store.blob(item.ref))
+        if claim := next((each["items"] for each in approvals if "items" in each), None):
+            if len(approvals) > 1 or not graph.gate(gate).per_item:
+                raise Unverified(f"the approvals at {gate} are not all for the same items")
+            values[subject] = ItemChanges.of(claim, store.blob).apply(values[subject])
         if subject not in state or to_json(state[subject]) != to_json(values[subject]):
             raise Unverified(f"`{subject}` is no longer what was approved at {gate}")
 

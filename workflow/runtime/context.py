@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from functools import cached_property, partial
 from typing import Any, ParamSpec, TypedDict, TypeVar, Unpack, overload
 
-from pydantic_core import to_json
+from pydantic_core import from_json, to_json
 from typing_extensions import TypeForm
 
 from workflow.calls.messages import Attachment, Message
@@ -22,6 +22,7 @@ from workflow.definition.values import Budget, Decision, Failure
 from workflow.errors import Fatal, StateError
 from workflow.machine.budgets import MODEL, CallRequest, CallResult
 from workflow.machine.enums import Answer, Kind
+from workflow.machine.items import items_in
 from workflow.machine.patches import visit_key
 from workflow.machine.wording import for_node
 from workflow.runtime.recorder import Recorder
@@ -87,6 +88,17 @@ class Context:
             return None
         comment = self._text(result.comment_ref) if result.comment_ref else ""
         return Decision(outcome=str(result.outcome), by=[vote.name for vote in result.votes], comment=comment)
+
+    def rejected_items(self, gate: Gate[T]) -> T:
+        """The items that people have rejected at a `per_item` gate, since a node last wrote its subject."""
+        edits = self._job.state.counters.edits.get(gate.subject_name, {})
+        positions = {seq: edit.rejected_items for seq, edit in edits.items() if edit.gate == gate.name}
+        rejected = []
+        for event in off_loop(lambda: self._store.events_at(positions)) if positions else ():
+            items = items_in(from_json(self._text(event.data["manifest"]["subject"]["ref"])))
+            rejected += [items[at] for at in positions[event.seq]]
+        value: T = gate.edited_part.codec.decode([rejected])[0]
+        return value
 
     def item(self, over: Field[Sequence[T]]) -> T:
         """This branch's item of the map over `over`."""

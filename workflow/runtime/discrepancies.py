@@ -17,6 +17,7 @@ from workflow.definition.graph import Change
 from workflow.definition.stored_json import Json, json_or_none, plain
 from workflow.errors import Refused
 from workflow.machine import gates
+from workflow.machine.items import Claim, ItemChanges
 from workflow.machine.manifest import Manifest
 from workflow.machine.patches import unpack
 from workflow.machine.state import BranchRecord
@@ -80,9 +81,12 @@ def check_output(
         value, item = flow.fields[name].decode(stored), branch.state.items.get(name)
         return value[item : item + 1] if item is not None and isinstance(value, list | tuple) else value
 
+    def subject(ref: str, items: Claim | None) -> Json:
+        return ItemChanges.of(items, blob).apply(from_json(blob(ref))) if items else from_json(blob(ref))
+
     subjects = {
-        each.subject.field: approved(each.subject.field, from_json(blob(each.subject.ref)))
-        for each in manifests
+        each.subject.field: approved(each.subject.field, subject(each.subject.ref, result.items))
+        for each, result in zip(manifests, held.values(), strict=True)
         if each.subject.ref
     }
     context = {name: value for _, name, value in unpack(blob(manifests[0].inputs_ref)) if name in flow.graph.inputs}

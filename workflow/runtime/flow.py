@@ -11,6 +11,7 @@ from functools import cached_property
 from itertools import pairwise
 from typing import Any, Generic, NamedTuple, TypedDict, TypeVar, Unpack, overload
 
+from workflow.definition.codec import Codec
 from workflow.definition.converters import Unstorable
 from workflow.definition.graph import NEXT, FieldSpec, GateSpec, Graph, Limits, NodeKind, NodeSpec, SplitSpec
 from workflow.definition.limits import Limit, checked_limits, refuse_disagreement
@@ -24,11 +25,12 @@ from workflow.definition.nodes import (
     Route,
     Wait,
     function_name,
+    read_only,
     refuse_generator,
 )
 from workflow.definition.schedules import Schedule, Timetable
 from workflow.definition.state import Append, Field, Input, Patch, State, fields_of
-from workflow.definition.types import describe
+from workflow.definition.types import describe, list_item
 from workflow.definition.values import Approved, Budget, Choice, Risk
 from workflow.errors import FlowError
 from workflow.money import dollars, to_nanos
@@ -43,7 +45,7 @@ C = TypeVar("C", bound=State)
 Declare = Callable[[Callable[[S, Context], Patch | Awaitable[Patch]]], Node]
 DeclareGuarded = Callable[[Callable[[S, Context, Approved[T]], Patch | Awaitable[Patch]]], Node]
 
-_NAME = re.compile(r"\w[\w.-]{0,99}")
+NAME = re.compile(r"\w[\w.-]{0,99}")
 _QUEUE = re.compile(r"[a-z0-9][a-z0-9_-]{0,49}")
 _RESERVED_QUEUES = ("vidima", "bulk")
 
@@ -158,7 +160,9 @@ class Flow(Generic[S]):
         *,
         subject: Field[T],
         evidence: Sequence[Field[Any]] = (),
-        role: str = "reviewer",
+        role: str | Callable[[S], str] = "reviewer",
+        title: str | Callable[[S], str] | None = None,
+        per_item: bool = False,
         feedback: Append[str] | None = None,
         editable: bool | Sequence[str] = False,
         recheck: Node | None = None,
@@ -172,13 +176,16 @@ class Flow(Generic[S]):
     ) -> Gate[T]:
         """A node that waits for people of `role` to decide on `subject`, which they see beside `evidence`."""
         builder = self._builder
-        builder.check_name(role)
+        if not callable(role):
+            builder.check_name(role)
+        if not (title is None or isinstance(title, str) or callable(title)):
+            raise builder.error(f"`title` of {name} must be a text, or a function from the state to one.")
         if auto_approve_low_risk and risk is None:
             raise builder.error(f"{name} needs a `risk` function to approve low risks by itself.")
         spec = GateSpec(
             subject=builder.field_names(name, [subject])[0],
             evidence=builder.field_names(name, [field for field in evidence if field is not subject]),
-            role=role,
+            role=None if callable(role) else role,
             feedback=builder.field_names(name, [feedback])[0] if feedback else None,
             editable=bool(editable),
             recheck=builder.spec(recheck).name if recheck else None,
@@ -187,10 +194,18 @@ class Flow(Generic[S]):
             passkey=passkey,
             auto_approve_low_risk=auto_approve_low_risk,
             allow_api=allow_api,
+            per_item=per_item,
         )
-        writes = tuple(filter(None, [spec.feedback, spec.subject if editable else None]))
+        writes = tuple(filter(None, [spec.feedback, spec.subject if spec.writes_subject else None]))
         expiry = None if expires_after is None else builder.seconds(name, "expires_after", expires_after)
         gate = Gate(name, subject, quorum, risk)
+        gate.role = read_only(role, f"the role of {name}") if callable(role) else None
+        if title is not None:
+            gate.title = read_only(title if callable(title) else lambda _: title, f"the title of {name}")
+        if per_item:
+            if (item := list_item(subject.annotation)) is None:
+                raise builder.error(f"{name} has `per_item`, so its subject must be a Replace or a Local of a list.")
+            gate.item_codec = Codec(item)
         limits = Limits(expires_after_seconds=expiry)
         builder.add(gate, NodeSpec(name=name, kind=NodeKind.GATE, writes=writes, gate=spec, limits=limits))
         if not isinstance(editable, bool):
@@ -353,7 +368,7 @@ class _GraphBuilder:
         return FlowError(f"Flow {self.name}: {message}")
 
     def check_name(self, name: str) -> None:
-        if not (isinstance(name, str) and _NAME.fullmatch(name)):
+        if not (isinstance(name, str) and NAME.fullmatch(name)):
             raise self.error(f"{name!r} is not a name; use up to 100 letters, digits, `_`, `-` and `.`.")
 
     def count(self, owner: str, option: str, value: object, *, least: int = 1) -> int:

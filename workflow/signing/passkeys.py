@@ -47,7 +47,9 @@ def key_digest(cose_key: bytes) -> str:
 
 
 def challenge_for(statement: Mapping[str, Any], prepared_at: str) -> bytes:
-    intent = {"type": "decision.intent", "format": 1, "at": prepared_at}
+    intent: dict[str, Any] = {"type": "decision.intent", "format": 1, "at": prepared_at}
+    if "items" in statement:
+        intent["items"] = statement["items"]
     return sha256(canonical(intent | {field: statement[field] for field in _INTENT_FIELDS}))
 
 
@@ -78,7 +80,7 @@ def _check(assertion: Assertion, challenge: bytes) -> None:
     client = CollectedClientData(websafe_decode(assertion.client_data))
     device = AuthenticatorData(websafe_decode(assertion.authenticator_data))
     if client.type != CollectedClientData.TYPE.GET or client.challenge != challenge:
-        raise Unverified("the passkey signed another request, outcome, person or comment")
+        raise Unverified("the passkey signed another request, outcome, person or comment, or other items")
     on_site = f".{urlsplit(client.origin).hostname}".endswith(f".{assertion.rp_id}")
     if device.rp_id_hash != sha256(assertion.rp_id.encode()) or not on_site or client.cross_origin:
         raise Unverified("the passkey signed for another site")

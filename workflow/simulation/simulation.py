@@ -26,7 +26,7 @@ from workflow.config import overridden
 from workflow.definition.codec import Stored
 from workflow.definition.graph import Change, Graph, Verb
 from workflow.definition.state import Append, Patch, Write
-from workflow.definition.stored_json import plain
+from workflow.definition.stored_json import Json, plain
 from workflow.definition.values import Budget
 from workflow.errors import Interruption, StateError
 from workflow.machine import decisions, effects, lifecycle, messages
@@ -36,7 +36,8 @@ from workflow.machine.chain import EventRecord
 from workflow.machine.decisions import DecisionInput
 from workflow.machine.enums import PROGRAM, WORKER, Actor, JobKind, Outcome, Phase
 from workflow.machine.gates import request_of
-from workflow.machine.patches import pack
+from workflow.machine.items import ItemChanges
+from workflow.machine.patches import fold_before, pack
 from workflow.machine.reasons import Code
 from workflow.machine.state import BranchRecord, NewChild, SharedBudget, ThreadRecord, ThreadState, Use
 from workflow.machine.steps import Failed, Fault, Job, Result, Worker
@@ -44,6 +45,7 @@ from workflow.runtime.children import FlowCall
 from workflow.runtime.executor import Executor, drive, worker_for
 from workflow.runtime.flow import Flow
 from workflow.runtime.idempotency import Given, Key, deliver_once
+from workflow.runtime.items import for_decision
 from workflow.signing.passkeys import PASSKEY, Assertion, challenge_for
 from workflow.simulation.store import MemoryStore
 from workflow.workspaces import Repository
@@ -240,9 +242,24 @@ class Simulation:
     def _deadlines(self) -> list[datetime]:
         return [each.due_at for each in self.branches(Phase.REVIEW, Phase.WAITING) if each.due_at]
 
-    def decide(self, branch: BranchRecord, outcome: Outcome, *, by: Actor, comment: str = "", edit: Any = None) -> None:
-        """`edit` is the new subject as a JSON value."""
-        request = request_of(branch)
+    def decide(
+        self,
+        branch: BranchRecord,
+        outcome: Outcome,
+        *,
+        by: Actor,
+        comment: str = "",
+        edit: Any = None,
+        items: ItemChanges | None = None,
+    ) -> None:
+        """`edit` is the new subject as a JSON value. `items` are as a person gives them, and are checked here."""
+        request, transcript, subject = request_of(branch), self.transcript, None
+        if items:
+            manifest = transcript.manifest(request.seq)
+            subject = transcript.json(manifest.subject.ref)
+            items = for_decision(
+                self.flow, manifest, subject, items, lambda: fold_before(branch.place, transcript.patches()).values
+            )
         decision_input = DecisionInput(
             by=by,
             authenticated="simulation",
@@ -250,9 +267,10 @@ class Simulation:
             manifest_digest=request.digest,
             comment=comment,
             edit=edit,
+            items=items or ItemChanges(),
         )
         if request.passkey or self.flow.graph.gate(branch.node).passkey:
-            decision_input = _with_passkey(decision_input, self.transcript.thread.id)
+            decision_input = _with_passkey(decision_input, transcript.thread.id, subject)
         self.act(partial(decisions.decide, opened=request.seq, decision_input=decision_input))
 
     def send(self, wait: str, value: object, *, key: str | None = None) -> None:
@@ -311,17 +329,19 @@ def recorded_patch(flow: Flow[Any], changes: Iterable[Change]) -> Patch:
     return Patch(*(Write(field, verb, list(map(Stored, field.codec.store(values)))) for field, verb, values in writes))
 
 
-def _with_passkey(decision_input: DecisionInput, thread_id: UUID) -> DecisionInput:
+def _with_passkey(decision_input: DecisionInput, thread_id: UUID, subject: Json) -> DecisionInput:
     """Sign the decision with a software passkey, so that the gate's real checks run."""
     salt = os.urandom(SALT_BYTES)
     key = Ed25519PrivateKey.generate()
-    intent = {
+    intent: dict[str, Any] = {
         "chain": str(thread_id),
         "manifest": decision_input.manifest_digest,
         "outcome": decision_input.outcome,
         "actor": decision_input.by.id,
         "comment_ref": sha256(salt + decision_input.comment.encode()).hex() if decision_input.comment.strip() else None,
     }
+    if decision_input.items:
+        intent["items"], _ = decision_input.items.claim(thread_id, subject, salt)
     client = CollectedClientData.create(
         CollectedClientData.TYPE.GET, challenge_for(intent, ""), f"https://{_PASSKEY_SITE}"
     )
@@ -339,4 +359,5 @@ def _with_passkey(decision_input: DecisionInput, thread_id: UUID) -> DecisionInp
         client_data=websafe_encode(client),
         signature=websafe_encode(key.sign(device + client.hash)),
     )
-    return replace(decision_input, authenticated=PASSKEY, comment_salt=salt, claims={PASSKEY: assertion.model_dump()})
+    claims = {PASSKEY: assertion.model_dump(), "signed_in": decision_input.authenticated}
+    return replace(decision_input, authenticated=PASSKEY, comment_salt=salt, claims=claims)

@@ -19,6 +19,7 @@ register.filter("sentence", sentence)
 register.filter("dollars", dollars)
 register.filter("look", formatting.look_of)
 register.filter("drawn", formatting.draw)
+register.filter("key_label", formatting.key_label)
 register.filter("raw_json", formatting.raw)
 
 

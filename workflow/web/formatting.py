@@ -5,8 +5,8 @@ Values are recognised by shape and not by class, so old threads display without 
 
 import json
 import re
-from collections.abc import Iterator
-from decimal import Decimal
+from collections.abc import Iterable, Iterator
+from decimal import Decimal, localcontext
 from typing import Any, NamedTuple, TypeGuard
 
 import regex
@@ -63,13 +63,13 @@ def draw(value: Any, name: str = "", depth: int = 0) -> SafeString:
         return render_to_string("vidima/values/policy.html", {"policy": value})
     if _is_passage(value):
         return render_to_string("vidima/values/passage.html", {"passage": value})
-    if _is_tool_call(value):
+    if is_tool_call(value):
         rest = {key: part for key, part in value.items() if key not in ("tool", "arguments")}
         parts = {"arguments": draw(value["arguments"], "", depth + 1), "rest": rest and draw(rest, "", depth + 1)}
         return render_to_string("vidima/values/tool_call.html", {"tool": value["tool"], **parts})
     if isinstance(value, dict):
         value = _with_parsed_result(value)
-        pairs = ((_key(key), draw(item, key, depth + 1)) for key, item in value.items())
+        pairs = ((key_label(key), draw(item, key, depth + 1)) for key, item in value.items())
         return format_html('<dl class="pairs">{}</dl>', format_html_join("", "<dt>{}</dt><dd>{}</dd>", pairs))
     if _is_table(value):
         return _table(value)
@@ -87,6 +87,12 @@ def amount_in(name: str, value: object) -> Decimal | None:
     return Decimal(str(value)) if is_money else None
 
 
+def total_of(amounts: Iterable[Decimal]) -> Decimal:
+    """Exact, for any amounts from `amount_in`."""
+    with localcontext(prec=100):
+        return sum(amounts, Decimal())
+
+
 # The keys must match exactly: a value with one more field would otherwise hide it from the reviewer.
 def is_policy(value: Any) -> bool:
     return _has_shape(value, allowed=bool, reason=str, version=str, flags=list)
@@ -96,7 +102,7 @@ def _is_passage(value: Any) -> bool:
     return _has_shape(value, source=str, text=str, score=float | int | None, snapshot=str | None)
 
 
-def _is_tool_call(value: Any) -> TypeGuard[dict[str, Any]]:
+def is_tool_call(value: Any) -> TypeGuard[dict[str, Any]]:
     return isinstance(value, dict) and isinstance(value.get("tool"), str) and isinstance(value.get("arguments"), dict)
 
 
@@ -128,26 +134,30 @@ def _scalar(value: object, name: str) -> SafeString:
     return format_html('<span class="prose" dir="auto">{}</span>', marked(str(value)))
 
 
-def _key(key: str) -> SafeString:
+def key_label(key: str) -> SafeString:
     return marked(label(key) if _FIELD_NAME.fullmatch(key) else key)
 
 
+def columns_of(rows: list[Any]) -> list[str]:
+    """Empty unless the rows are objects with the same few keys."""
+    first = rows[0] if rows else None
+    if not isinstance(first, dict) or len(first) > _MAX_COLUMNS or _is_passage(first):
+        return []
+    return list(first) if all(isinstance(row, dict) and row.keys() == first.keys() for row in rows) else []
+
+
 def _is_table(rows: list[Any]) -> bool:
-    first = rows[0]
-    if not isinstance(first, dict) or not 0 < len(first) <= _MAX_COLUMNS or _is_passage(first):
-        return False
-    alike = all(isinstance(row, dict) and row.keys() == first.keys() for row in rows)
-    return alike and not any(isinstance(cell, dict | list) for row in rows for cell in row.values())
+    return bool(columns_of(rows)) and not any(isinstance(cell, dict | list) for row in rows for cell in row.values())
 
 
-def _is_number(name: str, value: Any) -> bool:
+def is_number(name: str, value: Any) -> bool:
     return type(value) in (int, float) or amount_in(name, value) is not None
 
 
 def _table(rows: list[dict[str, Any]]) -> SafeString:
     columns = list(rows[0])
-    kinds = {key: "number" if all(_is_number(key, row[key]) for row in rows) else "text" for key in columns}
-    head = format_html_join("", '<th scope="col" class="{}">{}</th>', ((kinds[key], _key(key)) for key in columns))
+    kinds = {key: "number" if all(is_number(key, row[key]) for row in rows) else "text" for key in columns}
+    head = format_html_join("", '<th scope="col" class="{}">{}</th>', ((kinds[key], key_label(key)) for key in columns))
     cell = '<td class="{}">{}</td>'
     cells = (format_html_join("", cell, ((kinds[key], draw(row[key], key, 1)) for key in columns)) for row in rows)
     body = format_html_join("", "<tr>{}</tr>", ((row,) for row in cells))

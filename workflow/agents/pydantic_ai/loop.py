@@ -49,7 +49,7 @@ from workflow.calls.models import Models
 from workflow.calls.prices import Price, Usage
 from workflow.calls.tools import Tool
 from workflow.coroutines import awaited
-from workflow.definition.nodes import source_digest
+from workflow.definition.nodes import description_of, source_digest
 from workflow.definition.state import Append, Input, Patch, Replace, fields_of
 from workflow.definition.stored_json import Json, json_or_none, plain, split_unset
 from workflow.definition.values import Approved, Choice
@@ -118,6 +118,7 @@ class PydanticLoop:
         added = declare_node(self.flow, f"{self.name}.{label}", kind, body, Arguments(function), approval, options)
         if function:
             added.node.source_digest = source_digest(function.function)
+            added.node.description = description_of(function.function)
         self.tools[label], self._labels[name] = added, label
         return added
 
