@@ -9,5 +9,6 @@ class AuditKind(StrEnum):
     HOLD_PLACED = "hold.placed"
     HOLD_RELEASED = "hold.released"
     RETENTION_SET = "retention.set"
+    THREADS_ERASED = "threads.erased"
     KEY_ROTATED = "key.rotated"
     METADATA_EXPORTED = "metadata.exported"

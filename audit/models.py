@@ -14,7 +14,7 @@ from review.models import Decision
 from review.ranking import wilson_interval
 from workflow.machine.chain import INSTALLATION
 from workflow.models import Event, Thread
-from workflow.models.fields import DIGEST_LENGTH, JSONText
+from workflow.models.fields import DIGEST_LENGTH, JSONText, Tokens
 from workflow.money import from_nanos
 from workflow.runtime.registry import flows
 from workflow.teams import Scope
@@ -230,6 +230,24 @@ class DailyPath(GroupKeys):
 
     class Meta:
         indexes = [models.Index(fields=["day", "flow"], name="vidima_path_by_day")]
+
+
+class SearchEntry(models.Model):
+    """The hashed terms of a thread's content, in the database's full-text index. A very large thread has several.
+
+    On SQLite, a migration that rebuilds this table must create its triggers again.
+    """
+
+    thread_id = models.UUIDField(db_index=True)
+    seq = models.IntegerField()  # of the last event that was read
+    tokens = Tokens()
+
+
+class SearchProgress(models.Model):
+    """One row: how far the full-text index has followed the log."""
+
+    leaves = models.BigIntegerField(default=0)
+    key_check = models.TextField()  # tells which secret the terms were hashed with
 
 
 class Leaf(models.Model):

@@ -4,7 +4,7 @@ Periods and holds are read from signed events, not from rows, so an UPDATE canno
 """
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import datetime, timedelta
 from enum import StrEnum
 from types import EllipsisType
@@ -21,6 +21,7 @@ from audit.integrity.database import verify_thread
 from audit.log.sealer import seal
 from audit.models import EvalCase, EvalResult, Hold, Leaf, Tombstone, Unindexed
 from audit.scrub import schedule_scrub, scrub
+from audit.search.index import remove_threads
 from audit.verifier.history import statement_in
 from review.models import Decision, ReviewRequest
 from workflow.batches.rows import erase_cells
@@ -195,13 +196,29 @@ def erase_thread(thread_id: UUID | str, signer: Signer, *, reason: str) -> Conte
         raise Refused(refusal)
     with unscoped(), bounded_transaction():
         load_state(thread.id, lock=True)  # so that nobody forks it meanwhile
-        others = descendants(thread.id)
-        for fork in forks_of(thread.id):
-            others |= Thread.objects.filter(id=fork.id) | descendants(fork.id)
-        return _erase_together(thread.id, others, signer, reason)
+        return erase_locked(lock_threads([thread, *erased_with(thread.id)]), signer, reason)
 
 
-def _erase_together(top: UUID, below: QuerySet[Thread], signer: Signer, reason: str) -> ContentSize:
+@unscoped()
+def erased_with(thread_id: UUID) -> list[Thread]:
+    """The threads that an erasure of this one includes: its forks, and all below it and below them."""
+    others = descendants(thread_id)
+    for fork in forks_of(thread_id):
+        others |= Thread.objects.filter(id=fork.id) | descendants(fork.id)
+    return list(others.filter(erased_at=None).order_by("depth", "id"))
+
+
+def lock_threads(threads: Iterable[Thread | ThreadRecord]) -> list[UUID]:
+    """Lock them all before the first signature, which takes the installation's lock. That one must come last."""
+    thread_ids = [thread.id for thread in sorted(threads, key=lambda thread: thread.depth)]
+    for thread_id in thread_ids:
+        load_state(thread_id, lock=True)
+    return thread_ids
+
+
+def erase_locked(thread_ids: list[UUID], signer: Signer, reason: str) -> ContentSize:
+    """Call in the transaction of `lock_threads`."""
+
     def erase(state: ThreadState) -> ContentSize:
         thread = state.thread
         if refusal := _own_refusal(thread):
@@ -217,23 +234,18 @@ def _erase_together(top: UUID, below: QuerySet[Thread], signer: Signer, reason: 
         return amount
 
     amounts = []
-    with bounded_transaction():
-        # Lock them all first, since signing takes the installation's lock, which must come last.
-        load_state(top, lock=True)
-        thread_ids = [top, *below.filter(erased_at=None).order_by("depth", "id").values_list("id", flat=True)]
-        for thread_id in thread_ids[1:]:
-            load_state(thread_id, lock=True)
-        for thread_id in thread_ids:
-            state, amount = change_state(thread_id, erase)
-            erase_cells(state.thread)
-            ReviewRequest.objects.filter(thread_id=thread_id).update(summary="", search_text="")
-            erase_fact_tags(thread_id)
-            EvalCase.objects.filter(thread_id=thread_id).delete()
-            EvalResult.objects.filter(thread_id=thread_id).update(details=None)  # verdicts stay, for their runs' totals
-            thread_erased.send(sender=None, thread_id=str(thread_id))
-            amounts.append(amount)
-        for thread_id in thread_ids:
-            remove_workspace(thread_id)  # last, since a rollback cannot restore files
+    for thread_id in thread_ids:
+        state, amount = change_state(thread_id, erase)
+        erase_cells(state.thread)
+        ReviewRequest.objects.filter(thread_id=thread_id).update(summary="", search_text="")
+        erase_fact_tags(thread_id)
+        EvalCase.objects.filter(thread_id=thread_id).delete()
+        EvalResult.objects.filter(thread_id=thread_id).update(details=None)  # verdicts stay, for their runs' totals
+        thread_erased.send(sender=None, thread_id=str(thread_id))
+        amounts.append(amount)
+    remove_threads(thread_ids)
+    for thread_id in thread_ids:
+        remove_workspace(thread_id)  # last, since a rollback cannot restore files
     return ContentSize(*map(sum, zip(*amounts, strict=True)))
 
 
@@ -324,9 +336,11 @@ def _apply(due: Due, signer: Signer) -> None:
             below = (
                 below.exclude(flow__in=periods_by_flow()) if below.exists() else below
             )  # those keep their own periods
-            for child in below.filter(erased_at=None):
+            children = list(below.filter(erased_at=None).order_by("id"))
+            for child in children:
                 verify_thread(child.id)
-            _erase_together(thread.id, below, signer, f"The retention period of {due.days:,} days has passed.")
+            reason = f"The retention period of {due.days:,} days has passed."
+            erase_locked(lock_threads([thread, *children]), signer, reason)
     if due.action == Action.EXPIRE:
         expire_thread(due.thread_id, signer, days=due.days)
 

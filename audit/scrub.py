@@ -23,6 +23,7 @@ from pathlib import Path
 from django.db import connection
 
 from audit.models import Unscrubbed
+from audit.search.index import purge_deleted_tokens
 from workflow import sqlite
 
 READER_TIMEOUT_MS = 5_000  # writers are blocked meanwhile, so this must be well below their own timeout
@@ -49,6 +50,7 @@ def scrub() -> bool:
         return True
     if connection.in_atomic_block:
         return False
+    purge_deleted_tokens()
     with connection.wrap_database_errors, sqlite.checkpointing(path):
         is_done = _zero_unused_bytes(path) and sqlite.empty_wal(path, seconds=READER_TIMEOUT_MS / 1000)
     if is_done:

@@ -9,6 +9,7 @@ from audit.integrity.database import run_requested_verification
 from audit.log.sealer import publish, seal
 from audit.retention import enforce_on_schedule
 from audit.scrub import scrub
+from audit.search.index import index_sealed_threads
 from workflow.config import config
 from workflow.errors import Refused, Unverified
 from workflow.sweeper import add_periodic_task
@@ -24,6 +25,7 @@ def install() -> None:
     add_periodic_task(_log_refusals(enforce_on_schedule), every_seconds=config().retention_seconds)
     add_periodic_task(scrub, every_seconds=60)
     add_periodic_task(update_index, every_seconds=5)
+    add_periodic_task(_log_refusals(index_sealed_threads), every_seconds=5)
 
 
 def _log_refusals(work: Callable[[], None]) -> Callable[[], None]:

@@ -1,6 +1,6 @@
 from django.urls import path
 
-from audit.views import compare, costs, exports, paths, records, search, timeline
+from audit.views import compare, costs, exports, find, paths, records, search, timeline
 from workflow.web import registry
 
 app_name = "vidima_audit"
@@ -10,6 +10,9 @@ urlpatterns = [
     path("paths/", paths.paths, name="paths"),
     path("costs/", costs.costs, name="costs"),
     path("export/", exports.export, name="export"),
+    path("search/", find.search, name="search"),
+    path("search/ids/", find.search_ids, name="search_ids"),
+    path("search/erase/", find.erase, name="erase_found"),
     path("readings/", search.access_log, name="access_log"),
     path("compare/", compare.compare, name="compare"),
     path("threads/<uuid:thread_id>/", timeline.timeline, name="timeline"),

@@ -9,6 +9,7 @@ from django.dispatch import receiver
 from django.test import TransactionTestCase
 
 from audit.log.triggers import triggers
+from audit.search.index import FTS_TABLE
 from tests.servers import wait_until
 from tests.tampering import tampering
 from workflow.store import routines
@@ -61,7 +62,9 @@ def empty_database():
     else:
         with tampering(connection), connection.cursor() as cursor:
             for name in set(connection.introspection.table_names(cursor)) - FILLED_BY_MIGRATE:
-                cursor.execute(f'DELETE FROM "{name}"')
+                if not name.startswith(FTS_TABLE):  # FTS5 keeps its own records in those
+                    cursor.execute(f'DELETE FROM "{name}"')
+            cursor.execute(f"INSERT INTO {FTS_TABLE} ({FTS_TABLE}) VALUES ('delete-all')")
     with transaction.atomic():
         if routines.damaged(expected := [*store_routines(), *triggers()], DEFAULT_DB_ALIAS):
             routines.install(expected, DEFAULT_DB_ALIAS)

@@ -10,6 +10,7 @@ from contextlib import closing
 from pathlib import Path
 from unittest.mock import patch
 
+from tests.dumps import dump_of
 from tests.releases import surface
 from tests.releases.acts import approve, command
 
@@ -47,7 +48,7 @@ def make(folder, home):
     shown = {status: json.loads(command("show", thread, "--json")) for status, thread in threads.items()}
     (folder / "threads.json").write_text(json.dumps(shown, indent=1) + "\n")
     with closing(sqlite3.connect(home / "vidima.sqlite3")) as database:
-        (folder / "database.sql").write_text("".join(f"{statement}\n" for statement in database.iterdump()))
+        (folder / "database.sql").write_text(dump_of(database))
 
 
 def main():

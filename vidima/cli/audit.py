@@ -30,15 +30,54 @@ def checkpoint_command() -> None:
 
 
 @click.command("erase")
-@click.argument("thread")
+@click.argument("thread", required=False)
+@click.option("--search", metavar="WORDS", help="Erase every thread that has all these words, instead of one.")
 @click.option("--reason", required=True, help="It is never erased, so leave personal data out of it.")
 @click.option("--dry-run", is_flag=True, help="Say what would be erased, and change nothing.")
+@click.option("--yes", is_flag=True, help="With --search: do not ask after listing the threads.")
 @on_site
-def erase_command(thread: str, reason: str, dry_run: bool) -> None:
+def erase_command(thread: str | None, search: str | None, reason: str, dry_run: bool, yes: bool) -> None:
     """Permanently erase the content of a thread that has ended.
 
     Its history still verifies.
     """
+    if thread is not None and search is None:
+        _erase_thread(thread, reason, dry_run=dry_run)
+    elif search is not None and thread is None:
+        _erase_found(search, reason, dry_run=dry_run, ask=not yes)
+    else:
+        raise click.UsageError("Give either a thread or --search.")
+
+
+def _erase_found(search: str, reason: str, *, dry_run: bool, ask: bool) -> None:
+    from audit.customers import erase_found, plan_erasure
+    from audit.events import Signer
+    from audit.scrub import STILL_IN_FILES, scrub
+    from audit.search.query import excerpts, record_search
+    from workflow.text import count_of
+
+    plan = plan_erasure(search)
+    record_search(Actor.command(), [*plan.threads, *plan.kept])
+    places = excerpts(plan.threads, search)
+    print_table(["erase", each.id, each.flow, " ".join(places.get(each.id, ()))] for each in plan.threads)
+    print_table(["keep ", each.id, each.flow, why] for each, why in plan.kept.items())
+    if plan.more:
+        click.echo(f"{plan.more:,} more match. Repeat the command for those.", err=True)
+    if not plan.erasable:
+        click.echo("There is no thread to erase.", err=True)
+    elif not dry_run:
+        threads = count_of(len(plan.threads), "thread")
+        if ask:
+            click.confirm(f"Erase {threads} permanently?", abort=True, err=True)
+        erase_found(search, Signer.command(), reason=reason, seen=plan.digest)
+        click.echo(f"Erased {threads}.")
+        if not scrub():
+            click.echo(STILL_IN_FILES, err=True)
+    if not dry_run and (left := len(plan.kept) + plan.more):
+        raise click.ClickException(f"{count_of(left, 'thread')} could not be erased yet.")
+
+
+def _erase_thread(thread: str, reason: str, *, dry_run: bool) -> None:
     from audit.events import Signer
     from audit.retention import erase_thread, erasure_refusal, unerased_forks, unexpired_thread
     from audit.scrub import STILL_IN_FILES, scrub
@@ -173,11 +212,13 @@ def forget() -> None:
 @click.command("reindex")
 @on_site
 def reindex_command() -> None:
-    """Rebuild the index of the audit pages."""
-    from audit.index.update import rebuild
+    """Rebuild the indexes of the audit pages and of search."""
+    from audit.index import update
+    from audit.search import index
 
-    rebuild()
-    click.echo("The audit pages' index is up to date.", err=True)
+    update.rebuild()
+    index.rebuild()
+    click.echo("The audit pages' index is up to date, and so is the search index.", err=True)
 
 
 class Days(click.ParamType[int | str]):

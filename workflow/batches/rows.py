@@ -12,6 +12,7 @@ from itertools import islice
 from types import NoneType
 from typing import IO, Any, NamedTuple
 
+from django.db import transaction
 from django.db.models import Q, QuerySet
 
 from workflow.batches.readers.cells import BadCell, Reader, cell_reader
@@ -194,4 +195,16 @@ def erase_cells(thread: ThreadRecord) -> None:
 
 def forget_rows(rows: QuerySet[BatchRow]) -> None:
     """Erase the cells and also the digest, which anyone who may upload a file could use to confirm a guess."""
+    forget_file_names(rows)
     rows.update(sent=None, digest="")
+
+
+@transaction.atomic
+def forget_file_names(rows: QuerySet[BatchRow]) -> None:
+    """A file may be named after the customer of any of its rows.
+
+    An erasure has locked a thread, so it must not wait for a batch. `forget_content` finds one that was locked.
+    """
+    named = Batch.objects.filter(id__in=rows.values("batch")).exclude(name="")
+    if free := list(named.select_for_update(no_key=True, skip_locked=True).values_list("id", flat=True)):
+        Batch.objects.filter(id__in=free).update(name="")

@@ -1,10 +1,10 @@
 """The periodic tasks and the event receiver of batches."""
 
-from django.db.models import Exists, OuterRef
+from django.db.models import Exists, OuterRef, Q
 
 from workflow.batches.actions import KEPT_FOR, feed_batches, run_bulk_actions
 from workflow.batches.repeats import forget_digests
-from workflow.batches.rows import forget_rows
+from workflow.batches.rows import forget_file_names, forget_rows
 from workflow.models.operations import Batch, BatchRow, Upload
 from workflow.signals import installation_event_recorded
 from workflow.store import clock
@@ -23,9 +23,12 @@ def forget_content() -> None:
     """Delete unused uploads, the remaining content of fully erased batches, and batches whose threads expired."""
     long_ago = clock.now() - KEPT_FOR
     Upload.objects.filter(created_at__lt=long_ago).delete()
+    forget_file_names(BatchRow.objects.filter(Q(digest="") | Q(digest=None), thread__erased_at__isnull=False))
     threads = BatchRow.objects.filter(batch=OuterRef("id"), thread__isnull=False)
     settled = Batch.objects.filter(feeding=False)
-    erased = settled.exclude(name="").filter(Exists(threads), ~Exists(threads.filter(thread__erased_at=None)))
+    erased = settled.exclude(name="", headings=None).filter(
+        Exists(threads), ~Exists(threads.filter(thread__erased_at=None))
+    )
     forget_rows(BatchRow.objects.filter(batch__in=erased))
     erased.update(name="", headings=None, digest=None)
     settled.filter(~Exists(threads), fed_at__lt=long_ago).delete()

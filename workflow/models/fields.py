@@ -31,3 +31,10 @@ class JSONText(models.Field):
 
     def value_to_string(self, obj: models.Model) -> str:
         return json.dumps(self.value_from_object(obj))
+
+
+class Tokens(models.Field):
+    """Words with spaces between, for a full-text index. PostgreSQL returns each in quotes."""
+
+    def db_type(self, connection: Any) -> str:
+        return "tsvector" if connection.vendor == "postgresql" else "text"

@@ -33,7 +33,7 @@ class Batch(models.Model):
     flow = models.TextField()
     version = models.IntegerField()
     fingerprint = models.CharField(max_length=DIGEST_LENGTH)
-    # These three come from content, and are cleared once all its threads are erased.
+    # These three come from content, and are cleared by erasure: the name with any thread, the others with the last.
     name = models.TextField()  # of the file
     headings = JSONText(null=True)  # of its columns
     digest = models.CharField(max_length=DIGEST_LENGTH, null=True, unique=True)  # keyed, of its key and rows

@@ -18,6 +18,7 @@ from audit.log.sealer import current_checkpoint, seal
 from audit.models import Leaf
 from audit.rotation import rotate_key
 from tests.audit.histories import ADMIN, finished, reconciled, tickets, waiting
+from tests.dumps import dump_of
 from tests.harness import ADA, BEN, in_parallel, start
 from tests.servers import wait_until
 from tests.services import POSTGRES_URL
@@ -137,7 +138,7 @@ def test_a_restored_dump_under_another_time_zone(transactional_db, installation,
             closing(sqlite3.connect(name)) as old,
             closing(sqlite3.connect(installation.home / "vidima.sqlite3")) as new,
         ):
-            new.executescript("\n".join(old.iterdump()))
+            new.executescript(dump_of(old))
 
     # This installation has no private key: an auditor's copy needs none.
     assert "The database verifies." in installation.run("verify", "--key", public, "--checkpoint", kept).stdout

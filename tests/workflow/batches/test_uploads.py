@@ -203,11 +203,12 @@ def test_an_upload_is_its_owners_alone_and_does_not_outlive_its_use(operator, pe
     assert not Batch.objects.exists()
 
 
-def test_a_files_name_goes_when_its_threads_are_erased_and_the_batch_when_they_expire(operator):
+def test_a_files_name_goes_when_any_thread_is_erased_and_the_batch_when_they_expire(operator):
     batch = started(operator, numbered(2), key="may")
     feed_batches()
-    for thread, kept in zip(thread_ids(batch), (("may.csv", batch.digest), ("", None)), strict=True):
+    for thread, kept in zip(thread_ids(batch), (("", batch.digest), ("", None)), strict=True):
         Thread.objects.filter(id=thread).update(erased_at=clock.now())
+        BatchRow.objects.filter(thread=thread).update(digest="")  # as an erasure does that finds the batch locked
         forget_content()
         assert Batch.objects.values_list("name", "digest").get() == kept
     assert b"row 0" not in download(operator, batch, "csv")
