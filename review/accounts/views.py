@@ -1,5 +1,6 @@
 """`/people/`: admins add accounts, give roles and reset second factors. A host site uses its own pages instead."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from django import forms
@@ -18,10 +19,11 @@ from review.models import ReviewRequest
 from review.permissions import gates_by_name
 from workflow.errors import Refused
 from workflow.machine.enums import Actor, one_line
+from workflow.teams import EVERY_TEAM, NO_TEAM, grant, role_and_team
 from workflow.web import registry
 from workflow.web.forms.typed import SettingsForm
 from workflow.web.pagination import paginate
-from workflow.web.permissions import ADMIN, ROLES, requires
+from workflow.web.permissions import ADMIN, ROLES, grants_in, requires
 
 _ROLE_DESCRIPTIONS = {
     "operator": "starts, cancels, retries and pauses threads",
@@ -42,19 +44,31 @@ class PersonForm(SettingsForm):
         held = [group.name for group in person.groups.all()] if person else []
         initial = {"email": actions.email_of(person), "roles": held} if person else {}
         super().__init__(request.POST if "save" in request.POST else None, initial=initial, label_suffix="")
-        named = {gate.role for gate in gates_by_name().values() if gate.role}
-        named.update(Group.objects.values_list("name", flat=True))
-        named.update(ReviewRequest.objects.waiting().values_list("role", flat=True).distinct())
         roles: Any = self.fields["roles"]
-        roles.choices = [
-            (role, f"{role}: {_ROLE_DESCRIPTIONS.get(role, 'decides at the gates that name it')}")
-            for role in (*ROLES, *sorted(named - set(ROLES)))
-        ]
+        roles.choices = _role_choices(grants_in(request).flow_teams)
         if person:
             del self.fields["username"]
             password = self.fields["password"]
             password.label, password.required = "New password", False
             password.help_text = "It signs them out, and revokes their API tokens."
+
+
+def _role_choices(flow_teams: Mapping[str, str]) -> list[Any]:
+    """On a site with teams, one group of choices for each team."""
+    named = set(map(role_and_team, Group.objects.values_list("name", flat=True)))
+    named |= {(gate.role, flow_teams[name.rpartition("/")[0]]) for name, gate in gates_by_name().items() if gate.role}
+
+    def choices(team: str) -> list[tuple[str, str]]:
+        own = {role for role, where in named if team in (where, EVERY_TEAM)}
+        return [
+            (grant(role, team), f"{role}: {_ROLE_DESCRIPTIONS.get(role, 'decides at the gates that name it')}")
+            for role in (*ROLES, *sorted(own - set(ROLES)))
+        ]
+
+    if not (teams := {*flow_teams.values(), *(team for _, team in named)} - {NO_TEAM}):
+        return choices(NO_TEAM)
+    each_team = [(f"In the team {team}", choices(team)) for team in sorted(teams - {EVERY_TEAM})]
+    return [("For flows that have no team", choices(NO_TEAM)), *each_team, ("In every team", choices(EVERY_TEAM))]
 
 
 @requires(ADMIN, site_wide=True)
@@ -63,7 +77,8 @@ def people(request: HttpRequest) -> HttpResponse:
     rows = actions.everyone().prefetch_related("groups", "authenticator_set")
     if query := one_line(request.GET.get("q", "")):
         found = Q(username__icontains=query) | Q(email__icontains=query) | Q(groups__name=query)
-        rows = rows.filter(found).distinct()
+        in_team = Q(groups__name__startswith=f"{query}@") | Q(groups__name__endswith=f"@{query}")
+        rows = rows.filter(found | in_team).distinct()
     return render(request, "vidima/people/list.html", {"page": paginate(request, rows, ["username", "id"])})
 
 

@@ -11,6 +11,7 @@ from vidima.cli import base
 from vidima.cli.base import on_site, print_json_array, print_table
 from workflow.errors import Refused
 from workflow.machine.enums import Actor
+from workflow.teams import EVERY_TEAM, NO_TEAM, role_and_team
 
 _roles = click.option(
     "--role",
@@ -18,6 +19,12 @@ _roles = click.option(
     multiple=True,
     required=True,
     help="operator, reviewer, auditor, metadata_auditor, admin, or a role that a gate names. Repeat it for several.",
+)
+_teams = click.option(
+    "--team",
+    "teams",
+    multiple=True,
+    help="Give the roles within this team, or with '*' in every team. Without it, they are for flows with no team.",
 )
 _password_stdin = click.option(
     "--password-stdin", is_flag=True, help="Read the password from standard input, and do not ask for it."
@@ -93,15 +100,17 @@ def user_command() -> None:
 @user_command.command("add")
 @click.argument("name")
 @_roles
+@_teams
 @click.option("--email", default="", help="The person's address.")
 @_password_stdin
 @on_site
-def add_user(name: str, roles: tuple[str, ...], email: str, password_stdin: bool) -> None:
+def add_user(name: str, roles: tuple[str, ...], teams: tuple[str, ...], email: str, password_stdin: bool) -> None:
     """Create an account."""
-    from review.accounts.actions import add_account, role_names
+    from review.accounts.actions import add_account
 
-    add_account(name, _password(password_stdin), roles, email=email, by=Actor.command())
-    _report(f"Added {name}, as", role_names(roles))
+    grants = _grants(roles, teams)
+    add_account(name, _password(password_stdin), grants, email=email, by=Actor.command())
+    _report(f"Added {name}, as", grants)
 
 
 @user_command.command("list")
@@ -119,14 +128,15 @@ def list_accounts() -> None:
 @user_command.command("roles")
 @click.argument("name")
 @_roles
+@_teams
 @on_site
-def change_roles(name: str, roles: tuple[str, ...]) -> None:
-    """Give an account these roles, and remove its other roles."""
-    from review.accounts.actions import role_names, set_roles
+def change_roles(name: str, roles: tuple[str, ...], teams: tuple[str, ...]) -> None:
+    """Give an account these roles, and remove its other roles, in all teams."""
+    from review.accounts.actions import set_roles
 
-    user = _account(name)
-    set_roles(user, roles, by=Actor.command())
-    _report(f"{name} is now", role_names(roles))
+    user, grants = _account(name), _grants(roles, teams)
+    set_roles(user, grants, by=Actor.command())
+    _report(f"{name} is now", grants)
 
 
 @user_command.command()
@@ -196,11 +206,23 @@ def _password(from_stdin: bool) -> str:
     return str(click.prompt("Password", hide_input=True, confirmation_prompt=True, err=True))
 
 
+def _grants(roles: tuple[str, ...], teams: tuple[str, ...]) -> list[str]:
+    from review.accounts.actions import role_names
+
+    if teams and any("@" in role for role in roles):
+        raise click.UsageError("Give the team with --team or after the @ of a role, not both.")
+    return role_names([f"{role}@{team}" for team in teams for role in roles] or roles)
+
+
 def _report(opening: str, roles: list[str]) -> None:
+    from workflow.store.queries import flow_teams
     from workflow.web.permissions import ROLES
 
     click.echo(f"{opening} {' and '.join(roles)}.")
-    for role in roles:
+    if teams := {team for _, team in map(role_and_team, roles)} - {NO_TEAM, EVERY_TEAM}:
+        for team in sorted(teams - set(flow_teams().values())):
+            click.echo(f"No flow belongs to the team {team} yet.", err=True)
+    for role in dict.fromkeys(role for role, _ in map(role_and_team, roles)):
         if role not in ROLES:
             click.echo(
                 f"{role} is none of {', '.join(ROLES)}. It gives access only to the gates that name it.", err=True

@@ -20,12 +20,14 @@ from workflow.machine.enums import Actor
 from workflow.runtime.registry import newest_flows
 from workflow.store import clock
 from workflow.store.transaction import installation_chain
+from workflow.teams import EVERY_TEAM, grant, role_and_team
 from workflow.text import count_of
 from workflow.web.formatting import look_of
 from workflow.web.forms.typed import SettingsForm
+from workflow.web.grants import Grants
 from workflow.web.http import page_or_part
 from workflow.web.pagination import paginate
-from workflow.web.permissions import ADMIN, requires
+from workflow.web.permissions import ADMIN, grants_in, requires
 
 ADDED, CHANGED, REKEYED, DELETED = "webhook.added", "webhook.changed", "webhook.rekeyed", "webhook.deleted"
 OLD_SECRET_VALID_FOR = timedelta(hours=24)
@@ -87,6 +89,15 @@ def _event_data(webhook: Webhook) -> dict[str, Any]:
     return {"webhook": str(webhook.id), **shown, "paused": webhook.paused}
 
 
+def _flows_in_words(flow: str, grants: Grants) -> str:
+    name, team = role_and_team(flow)
+    if name:
+        return name
+    if team:
+        return f"Every flow of {'every team' if team == EVERY_TEAM else team}"
+    return "Every flow that has no team" if any(grants.flow_teams.values()) else "Every flow"
+
+
 class WebhookForm(SettingsForm):
     url = forms.CharField(label="URL", max_length=2000, widget=forms.URLInput(attrs={"placeholder": "https://"}))
     events = forms.MultipleChoiceField(
@@ -99,12 +110,17 @@ class WebhookForm(SettingsForm):
     flow = forms.ChoiceField(required=False)
     paused = forms.BooleanField(required=False, help_text="Its messages are kept, and none is sent.")
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
+    def __init__(self, request: HttpRequest, initial: dict[str, Any] | None = None) -> None:
+        super().__init__(request.POST if request.method == "POST" else None, initial=initial)
+        grants = grants_in(request)
+        teams = grants.teams_where(lambda roles: ADMIN in roles)
+        teams += [EVERY_TEAM] if grant(ADMIN, EVERY_TEAM) in grants.held else []
         # Keep the selected flow as a choice, even if its code is no longer loaded.
-        names = sorted({*newest_flows(), self.initial.get("flow", "")} - {""})
+        selected = [initial["flow"]] if initial else []
+        names = dict.fromkeys([*(grant("", team) for team in teams), *newest_flows(), *selected])
         flow: Any = self.fields["flow"]
-        flow.choices = [("", "Every flow"), *((name, name) for name in names)]
+        flow.choices = [(name, _flows_in_words(name, grants)) for name in names]
+        flow.required = "" not in names
 
     def clean_url(self) -> str:
         try:
@@ -116,12 +132,13 @@ class WebhookForm(SettingsForm):
 @requires(ADMIN)
 @_allow_form_methods
 def webhooks(request: HttpRequest) -> HttpResponse:
-    form = WebhookForm(request.POST if request.method == "POST" else None)
+    form = WebhookForm(request)
     if form.is_valid():
         added = add_webhook(**form.cleaned_data, by=Actor.of(request.user))
         return _show_secret(request, added, decrypted(added.secret))
     counts = {name: Count("messages", filter=Q(messages__standing=name)) for name in Message.Standing.values}
-    context = {"form": form, "webhooks": Webhook.objects.annotate(**counts).order_by("created_at")}
+    found = Webhook.objects.annotate(**counts).order_by("created_at")
+    context = {"form": form, "webhooks": [(each, _flows_in_words(each.flow, grants_in(request))) for each in found]}
     return render(request, "vidima/webhooks/list.html", context, status=422 if form.errors else 200)
 
 
@@ -147,7 +164,7 @@ def log(request: HttpRequest, webhook_id: UUID) -> HttpResponse:
 def settings(request: HttpRequest, webhook_id: UUID) -> HttpResponse:
     webhook = get_object_or_404(Webhook, id=webhook_id)
     initial = {name: getattr(webhook, name) for name in ("url", "events", "flow", "paused")}
-    form = WebhookForm(request.POST if request.method == "POST" else None, initial=initial)
+    form = WebhookForm(request, initial)
     if form.is_valid():
         changes = {name: value for name, value in form.changes.items() if name != "events"}
         try:
