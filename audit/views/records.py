@@ -37,6 +37,7 @@ from workflow.models import Event, Thread
 from workflow.signing.keys import keyring
 from workflow.store.blobs import content_of
 from workflow.store.call_tree import descendants
+from workflow.teams import current_scope
 from workflow.web.http import page_or_part, typed_text
 from workflow.web.pagination import PAGE_SIZE, paginate
 from workflow.web.permissions import ADMIN, AUDITORS, has_role, may_read_content, open_content, requires, signed_in_by
@@ -148,6 +149,7 @@ def integrity(request: HttpRequest) -> HttpResponse:
         "last": finished[0] if finished else None,
         "counts": labelled_counts(finished[0].counts) if finished else [],
         "earlier": finished[1:],
+        "sees_all_teams": current_scope() is None,  # a fault or a count may be of any team
         "waiting": sealer.unsealed_chains(),
         "publishes": bool(config().checkpoints),
         **_log(),
