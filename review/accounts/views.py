@@ -57,6 +57,8 @@ def _role_choices(flow_teams: Mapping[str, str]) -> list[Any]:
     """On a site with teams, one group of choices for each team."""
     named = set(map(role_and_team, Group.objects.values_list("name", flat=True)))
     named |= {(gate.role, flow_teams[name.rpartition("/")[0]]) for name, gate in gates_by_name().items() if gate.role}
+    computed = ReviewRequest.objects.waiting().values_list("role", "flow").distinct()
+    named |= {(role, flow_teams.get(flow, NO_TEAM)) for role, flow in computed}
 
     def choices(team: str) -> list[tuple[str, str]]:
         own = {role for role, where in named if team in (where, EVERY_TEAM)}
