@@ -19,7 +19,7 @@ from pydantic_core import from_json
 
 from review.models import Decision, ReviewRequest, UnknownOutcome
 from review.titles import default_title
-from workflow.definition.stored_json import labelled, plain
+from workflow.definition.stored_json import FILE, file_in, labelled, plain, tagged
 from workflow.errors import Unverified
 from workflow.machine import patches
 from workflow.machine.enums import Answer, Outcome, one_line
@@ -29,6 +29,7 @@ from workflow.machine.patches import unpack
 from workflow.models import Call, Thread
 from workflow.store import blobs, queries
 from workflow.text import dollars, label
+from workflow.web.attachments import ShownFile, shown_files
 from workflow.web.formatting import amount_in, count_hidden, draw, is_diff, is_policy, marked
 from workflow.web.views.threads import read_texts
 
@@ -100,6 +101,22 @@ class ReviewContent:
     @property
     def background(self) -> list[Shown]:
         return [shown for shown in self.evidence if shown not in self.policies]
+
+    @property
+    def files(self) -> list[tuple[str, ShownFile]]:
+        """The images and PDFs to draw, each once, with the name of the field that has it."""
+        first: dict[ShownFile, str] = {}
+        for name, file in self._files():
+            first.setdefault(file, name)
+        return [(name, file) for file, name in first.items() if file.can_be_drawn]
+
+    def has_file(self, sha256: str) -> bool:
+        return any(file.sha256 == sha256 for _, file in self._files())
+
+    def _files(self) -> Iterator[tuple[str, ShownFile]]:
+        shown = [(each.field, each.value) for each in (self.subject, *self.evidence) if each]
+        for name, value in (*shown, *self.inputs):
+            yield from shown_files(name, labelled(value))
 
     @property
     def hidden(self) -> int:
@@ -213,7 +230,7 @@ def next_round(request: ReviewRequest) -> ReviewRequest | None:
 
 def differences(old: Any, new: Any, name: str, path: tuple[str, ...] = ()) -> Iterator[tuple[str, SafeString]]:
     """The location and the HTML of each change: field by field, and word by word within a text."""
-    if isinstance(old, dict) and isinstance(new, dict):
+    if isinstance(old, dict) and isinstance(new, dict) and not (ShownFile.of(old) or ShownFile.of(new)):
         for key in new | old:
             yield from differences(old.get(key, _ABSENT), new.get(key, _ABSENT), key, (*path, label(key)))
     elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
@@ -281,7 +298,9 @@ def _files_in(diff: str) -> str:
 
 
 def _leaves(name: str, value: Any) -> Iterator[tuple[str, str]]:
-    if isinstance(value, dict):
+    if file := ShownFile.of(file_in(tagged(FILE, value)) or value):
+        yield name, file.name or file.media_type
+    elif isinstance(value, dict):
         for key, part in value.items():
             yield from _leaves(key, part)
     elif isinstance(value, list):

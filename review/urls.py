@@ -2,7 +2,7 @@
 
 from django.urls import path
 
-from review.views import queue, requests
+from review.views import files, queue, requests
 from workflow.web import registry
 
 app_name = "vidima_review"
@@ -25,3 +25,4 @@ urlpatterns = [
 registry.add(registry.Entry("Review", "vidima_review:queue", "inbox", order=20, count=queue.count_waiting))
 registry.thread_panels.add("vidima/review/thread_panel.html", requests.of_thread, order=20)
 registry.step_panels.add("vidima/review/step_panel.html", requests.of_step, order=20)
+registry.file_holders["review"] = files.holder_for_reviewer

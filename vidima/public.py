@@ -3,11 +3,12 @@
 from vidima.threads import cancel, events, result, send, start, status
 from workflow.agents.agent import Agent
 from workflow.agents.state import AgentState
-from workflow.calls.messages import Attachment, Conversation, Message, ToolCall
+from workflow.calls.messages import Conversation, Message, ToolCall
 from workflow.calls.model_call import Prompt
 from workflow.calls.models import Model, Models, StandIn
 from workflow.calls.prices import Price
 from workflow.calls.tools import Tool, tool
+from workflow.definition.attachments import Attachment
 from workflow.definition.limits import Limit
 from workflow.definition.nodes import END, FAIL, START, Approval, Gate, Node
 from workflow.definition.state import Append, Field, Input, Local, Patch, Replace, State, Sum

@@ -128,7 +128,7 @@ CONTENT_SECURITY_POLICY = {
         "default-src": [NONE],
         "script-src": [SELF],
         "style-src": [SELF],
-        "img-src": [SELF],
+        "img-src": [SELF, "data:"],  # for the images that release 0.1 stored inside values
         "font-src": [SELF],
         "connect-src": [SELF],
         "form-action": [SELF],

@@ -28,9 +28,12 @@ class WorkflowConfig(AppConfig):
         _adopt_django_settings()
 
     def ready(self) -> None:
+        from workflow.definition import attachments
         from workflow.models.scoping import scope_managers
+        from workflow.store import files
         from workflow.store.commits import drop_routines_to_migrate, install_routines
 
+        attachments.stores[:] = [files.find]
         scope_managers()
         connection_created.connect(set_up_connection)
         pre_migrate.connect(drop_routines_to_migrate, sender=self)

@@ -42,6 +42,7 @@ class Config(BaseSettings):
     retention_seconds: PositiveFloat = 3600
 
     max_value_bytes: PositiveInt = 4 * 1024 * 1024
+    max_file_bytes: PositiveInt = 50 * 1024 * 1024
     max_depth: PositiveInt = 64
     max_steps: PositiveInt = 10_000
     max_map_items: PositiveInt = 1_000

@@ -19,6 +19,14 @@ def count_of(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def size_of(count: int) -> str:
+    """Such as "50 MiB" or "1.5 KiB"."""
+    for unit, scale in (("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10)):
+        if count >= scale:
+            return f"{f'{count / scale:,.1f}'.removesuffix('.0')} {unit}"
+    return count_of(count, "byte")
+
+
 def dollars(amount: Decimal | None) -> str:
     """Never rounded: every digit of the amount, and at least two decimal places."""
     if amount is None:

@@ -15,6 +15,7 @@ from audit.replay import damaged, transcript_of
 from review.models import ReviewRequest
 from workflow.batches.readers.csv import COMMENTS, decode, without_fence
 from workflow.config import config
+from workflow.definition.attachments import Attachment, as_given, plain_with, to_stored
 from workflow.definition.codec import problems_in
 from workflow.definition.graph import EFFECTS, Graph, NodeKind, Verb
 from workflow.definition.stored_json import plain, read_json
@@ -292,7 +293,7 @@ def case_from(
         name=name,
         flow=thread.flow,
         thread=thread.id,
-        input={field: plain(value) for _, field, value in transcript.inputs() if field in graph.inputs},
+        input={field: plain_with(value, _as_input) for _, field, value in transcript.inputs() if field in graph.inputs},
         calls=list(abridged(_calls(transcript))),
         decisions=decisions,
         effects=list(_effects(transcript)),
@@ -301,6 +302,11 @@ def case_from(
         expect=Expected(**expected),
         **more,
     )
+
+
+def _as_input(file: Attachment) -> Any:
+    """A case holds a small file. It names a large one, and then runs only where its thread is stored."""
+    return as_given(file) if file.size <= config().max_value_bytes else plain(to_stored(file))
 
 
 def _cost_limits(transcript: Transcript) -> dict[str, Any]:
@@ -363,7 +369,7 @@ def _arrivals(transcript: Transcript) -> Iterator[Arrival]:
         if step.kind == NodeKind.WAIT and step.status == StepStatus.COMPLETED:
             brought = transcript.changes(step)
             yield (
-                Arrival(wait=step.node, value=plain(brought[0].value[0]))
+                Arrival(wait=step.node, value=plain_with(brought[0].value[0], _as_input))
                 if brought
                 else Arrival(wait=step.node, timed_out=True)
             )

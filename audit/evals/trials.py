@@ -14,11 +14,12 @@ from audit.evals.cases import Case, Decision, Effect
 from workflow.calls.errors import CallFailed
 from workflow.calls.model_call import PreparedCall, Prompt
 from workflow.calls.models import Model
+from workflow.definition.attachments import from_stored
 from workflow.definition.graph import Change
 from workflow.definition.state import Patch, encode_inputs
-from workflow.definition.stored_json import plain
+from workflow.definition.stored_json import FILE, file_in, plain, tagged
 from workflow.definition.values import Budget
-from workflow.errors import BadReply, Refused
+from workflow.errors import BadReply, Refused, Unverified
 from workflow.machine import gates, waits
 from workflow.machine.budgets import MODEL, CallRequest, CallResult
 from workflow.machine.enums import Actor, CallStatus, JobKind, Outcome, Phase
@@ -226,7 +227,7 @@ def try_case(flow: Flow[Any], case: Case, cap: SpendingCap, *, live: bool, promp
     try:
         with scratch_workspace(id):
             player.play()
-    except Refused as refusal:
+    except (Refused, Unverified) as refusal:
         raise DidNotRun(f"the case does not fit the flow: {refusal}") from None
     return Trial(case, flow, player.transcript, player.stop())
 
@@ -240,7 +241,7 @@ class _Player(LiveSimulation):
 
     def play(self) -> None:
         budget = Budget(**self.case.budget.model_dump()) if self.case.budget else None
-        self.start(encode_inputs(self.flow.fields, self.case.input), budget=budget)
+        self.start(encode_inputs(self.flow.fields, _with_stored_files(self.case.input)), budget=budget)
         self.work()
         while self._move_one_branch():
             self.work()
@@ -271,7 +272,11 @@ class _Player(LiveSimulation):
             return True
         quorum = gates.request_of(branch).quorum
         is_edit = decision.outcome == Outcome.EDITED and not decision.items
-        edit = edited_subject(self.flow, branch.node, subject, plain(decision.edit)) if is_edit else None
+        edit = (
+            edited_subject(self.flow, branch.node, subject, _with_stored_files(plain(decision.edit)))
+            if is_edit
+            else None
+        )
         for name in decision.by[: quorum if decision.outcome == Outcome.APPROVED else 1]:
             by = Actor(f"user:{len(self.transcript.events)}", name)
             self.decide(branch, decision.outcome, by=by, comment=decision.comment, edit=edit, items=decision.items)
@@ -284,5 +289,14 @@ class _Player(LiveSimulation):
         if arrival.timed_out or not self.flow.graph.nodes[branch.node].takes_values:
             self.act_on(branch, waits.reach_deadline)
         else:
-            self.send(branch.node, arrival.value)
+            self.send(branch.node, _with_stored_files(arrival.value))
         return True
+
+
+def _with_stored_files(value: Any) -> Any:
+    """A case may name a file that a thread has."""
+    if file_in(reference := tagged(FILE, value)):
+        return from_stored(reference)
+    if isinstance(value, dict):
+        return {key: _with_stored_files(member) for key, member in value.items()}
+    return [_with_stored_files(item) for item in value] if isinstance(value, list) else value

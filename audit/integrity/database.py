@@ -25,7 +25,7 @@ from workflow.errors import Refused, Unverified
 from workflow.machine.blobs import MARKER, checked_body
 from workflow.machine.chain import INSTALLATION, EventRecord
 from workflow.machine.enums import Actor, Kind, Phase, one_line
-from workflow.models import Blob, Branch, Definition, Event, Installation, Thread, Unsealed
+from workflow.models import Blob, Branch, Definition, Event, Installation, StoredFile, Thread, Unsealed
 from workflow.signing.envelopes import Statement, verified_statement
 from workflow.signing.keys import Trusted, keyring
 from workflow.signing.passkeys import ENROLLED, PASSKEY, Assertion
@@ -219,6 +219,8 @@ class ChainChecks:
         _check_source(history.ledger.forked)
         running = check_rows(thread, history, tables)
         history.check_content(self._content(thread, history.ledger.summary_ref, tables), not_yet_named=running)
+        if {row["sha256"]: row["digest"] for row in tables.take(StoredFile)} != history.files:
+            raise Unverified(f"its rows of {StoredFile._meta.db_table} are not the files that its content has")
         check_edits(history, partial(blobs.read, tables.chain))
         self.counts.update(threads=1, erased=int(history.ledger.erasure is not None))
 

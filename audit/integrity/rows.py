@@ -18,7 +18,7 @@ from workflow.machine.enums import CallStatus, Kind, Status, StepStatus
 from workflow.machine.patches import Move
 from workflow.machine.state import CallRecord, StepRecord
 from workflow.machine.steps import audited
-from workflow.models import Blob, Branch, Call, Delivery, Event, Step, Thread, Unsealed
+from workflow.models import Blob, Branch, Call, Delivery, Event, Step, StoredFile, Thread, Unsealed
 from workflow.signing.envelopes import unverified_statement
 
 _UNSETTLED = {"answer": "", "actor": "", "actor_name": "", "authenticated": "", "reason_ref": None, "settled_at": None}
@@ -42,6 +42,7 @@ TABLES = (
     Table(Leaf, "chain", ("seq",)),
     Table(Unsealed, "chain", ("seq",)),
     Table(Blob, "chain", ("digest",), chunk_size=16),  # each may be megabytes
+    Table(StoredFile, "chain"),
     Table(Step, "thread_id", ("number",)),
     Table(Call, "thread_id", ("number",)),
     Table(Branch, "thread_id"),

@@ -19,6 +19,7 @@ from workflow.machine.blobs import MARKER, shared_by
 from workflow.machine.budgets import TOOL
 from workflow.machine.chain import INSTALLATION, EventRecord, event_hash
 from workflow.machine.enums import ENDED, POLICY, Answer, Kind, Outcome, Status, StepStatus
+from workflow.machine.files import listed_files
 from workflow.machine.gates import changed_outside
 from workflow.machine.items import Claim, ItemChanges, always_asks_again, check_changes, check_positions, items_in
 from workflow.machine.lifecycle import outcome_after
@@ -68,6 +69,7 @@ class History:
     signatures: int = 0
     blobs: dict[str, int] = field(default_factory=dict)  # digest to the first event that names it
     erased: set[str] = field(default_factory=set)
+    files: dict[str, str] = field(default_factory=dict)  # SHA-256 to its list of pieces, once content is checked
 
     def add(self, event: EventRecord) -> None:
         if event.seq != self.seq + 1:
@@ -103,6 +105,7 @@ class History:
         for digest in (digest for digest in bodies if digest not in needed):
             why = "was erased, and is back" if digest in self.erased else "is named by no event"
             raise Unverified(f"blob {digest[:12]} {why}")
+        self.files = listed_files(named, bodies)
 
     def _hash_of(self, event: EventRecord) -> str:
         return event_hash(

@@ -94,9 +94,12 @@ class Bearer(HttpBearer):
             raise Problem(429, detail, headers={"Retry-After": str(math.ceil(seconds))})
         request.user = user
         self.admit(request, request.resolver_match.kwargs if request.resolver_match else {})
-        if int(request.META.get("CONTENT_LENGTH") or 0) > limits.max_request_bytes:
-            raise Problem(413, f"A request's body can have at most {limits.max_request_bytes:,} bytes.")
+        self.check_body(request)
         return Caller(user, actor)
+
+    def check_body(self, request: HttpRequest) -> None:
+        if int(request.META.get("CONTENT_LENGTH") or 0) > (limit := config().max_request_bytes):
+            raise Problem(413, f"A request's body can have at most {limit:,} bytes.")
 
     def admit(self, request: HttpRequest, arguments: Mapping[str, Any]) -> None:
         """Enter the scope of the teams in which the caller has one of the roles."""

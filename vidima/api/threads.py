@@ -11,6 +11,7 @@ from pydantic import BaseModel, Field
 
 from vidima.api.auth import Bearer, caller_of, may_still_read
 from vidima.api.base import Body, Limit, Name, Page, Time, invalid, page_of
+from vidima.api.files import BearerWithFiles, with_uploads
 from workflow import actions, serializers
 from workflow.actions import send_value
 from workflow.errors import InvalidInput, Refused
@@ -94,6 +95,7 @@ class Details(Summary):
 
 router = Router(tags=["Threads"])
 operators, readers = Bearer(OPERATOR), Bearer(*THREAD_READERS)
+senders = BearerWithFiles(OPERATOR)
 
 
 class IdempotencyKey(BaseModel):
@@ -154,15 +156,22 @@ _AS_EVENTS = {
 }
 
 
-@router.post("/threads", auth=operators, response={201: Summary, 200: Summary}, summary="Start a thread")
+@router.post("/threads", auth=senders, response={201: Summary, 200: Summary}, summary="Start a thread")
 def start_thread(request: HttpRequest, response: HttpResponse, body: Start, header: Header[IdempotencyKey]) -> object:
-    """A repeat with the same `Idempotency-Key` gets the first thread, with 200. With other inputs it gets 409."""
+    """A repeat with the same `Idempotency-Key` gets the first thread, with 200. With other inputs it gets 409.
+
+    To send files, use `multipart/form-data`: this JSON in the part `body`, and each file in a part named as its input.
+    """
     try:
         flow = flow_named(body.flow)
     except Refused as refusal:
         raise invalid({"flow": str(refusal)}) from None
     started = actions.start_thread(
-        flow, body.input, by=caller_of(request).actor, key=header.key, priority=Priority.named(body.priority)
+        flow,
+        with_uploads(request, body.input),
+        by=caller_of(request).actor,
+        key=header.key,
+        priority=Priority.named(body.priority),
     )
     response["Location"] = reverse("vidima_api:get_thread", args=[started.id])
     return WithStatus(201 if started.is_new else 200, _summary(started.id))
@@ -221,13 +230,19 @@ def retry_thread(request: HttpRequest, thread_id: UUID, body: Why | None = None)
     return _summary(thread_id)
 
 
-@router.post("/threads/{uuid:thread_id}/waits/{wait}", auth=operators, response=Sent, summary="Send a value to a wait")
+@router.post("/threads/{uuid:thread_id}/waits/{wait}", auth=senders, response=Sent, summary="Send a value to a wait")
 def send_to_wait(
     request: HttpRequest, thread_id: UUID, wait: str, body: Value, header: Header[IdempotencyKey]
 ) -> object:
     """A value that comes before the thread waits is kept for it. A key that sent another value gets 409."""
     try:
-        is_new = send_value(thread_id, wait, body.value, by=caller_of(request).actor, key=header.key)
+        is_new = send_value(
+            thread_id,
+            wait,
+            with_uploads(request, {"value": body.value})["value"],
+            by=caller_of(request).actor,
+            key=header.key,
+        )
     except InvalidInput as error:
         raise invalid({"value": "; ".join(error.problems.values())}) from None
     return {"is_new": is_new, "thread": _summary(thread_id)}

@@ -17,7 +17,7 @@ from ninja.openapi.schema import OpenAPISchema
 from ninja.operation import Operation
 from ninja.parser import Parser
 
-from vidima.api import base, bundles, flows, metrics, requests, threads
+from vidima.api import base, bundles, files, flows, metrics, requests, threads
 from vidima.api.auth import Bearer
 from vidima.api.base import Problem
 from vidima.api.reference import reference_page
@@ -67,7 +67,7 @@ class API(NinjaAPI):
 
 api = API(title="Vidima", version="1", urls_namespace="vidima_api", docs_url=None, parser=StrictJSON())
 
-for module in (threads, requests, flows, bundles, metrics):
+for module in (threads, requests, files, flows, bundles, metrics):
     api.add_router("", module.router)
 for kind in (Exception, Http404, HttpError, AuthenticationError, ValidationError):
     api.add_exception_handler(kind, base.error_response)

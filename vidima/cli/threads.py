@@ -229,6 +229,7 @@ def _pairs(context: click.Context, option: click.Parameter, given: tuple[str, ..
 @click.command("start")
 @click.argument("flow_name", metavar="FLOW")
 @click.option("--input", "values", metavar="JSON", help="The inputs of one thread, as a JSON object.")
+@click.option("--attach", multiple=True, metavar="INPUT=PATH", help="A file, as an input of one thread.")
 @click.option(
     "--file",
     type=click.File("rb"),
@@ -262,6 +263,7 @@ def _pairs(context: click.Context, option: click.Parameter, given: tuple[str, ..
 def start_command(
     flow_name: str,
     values: str | None,
+    attach: tuple[str, ...],
     file: BinaryIO | None,
     key: str | None,
     priority: str | None,
@@ -274,8 +276,8 @@ def start_command(
 
     A file starts one thread for each row, or none if any row is bad or was started before.
     """
-    if (values is None) == (file is None):
-        raise click.UsageError("Give either --input or --file.")
+    if (values is None and not attach) == (file is None):
+        raise click.UsageError("Give either --input or --file. --attach goes with --input, or in its place.")
     if key == "":
         raise click.UsageError("--key is empty.")
     if file and priority not in (None, "low"):
@@ -291,12 +293,12 @@ def start_command(
     if file:
         ids = _start_file(flow, file, key, Conventions(**conventions), skip_bad_rows=skip_bad_rows, repeats=repeats)
     else:
-        ids = _start_one(flow, values or "", key, Priority.named(priority or "normal"))
+        ids = _start_one(flow, "{}" if values is None else values, attach, key, Priority.named(priority or "normal"))
     if wait:
         click.echo(", ".join(f"{count:,} {status}" for status, count in wait_for(ids).most_common()), err=True)
 
 
-def _start_one(flow: "Flow[Any]", text: str, key: str | None, priority: Priority) -> list[str]:
+def _start_one(flow: "Flow[Any]", text: str, attach: tuple[str, ...], key: str | None, priority: Priority) -> list[str]:
     from workflow.actions import start_thread
     from workflow.definition.stored_json import read_json
 
@@ -306,9 +308,23 @@ def _start_one(flow: "Flow[Any]", text: str, key: str | None, priority: Priority
         raise click.BadParameter(f"it is not JSON: {error}", param_hint="--input") from error
     if not isinstance(values, dict):
         raise click.BadParameter('it must be a JSON object, such as {"text": "Hello"}', param_hint="--input")
+    _attach(values, attach)
     id = str(start_thread(flow, values, by=Actor.command(), key=key, priority=priority).id)
     click.echo(id)
     return [id]
+
+
+def _attach(values: dict[str, Any], given: tuple[str, ...]) -> None:
+    from workflow.definition.attachments import Attachment, attach
+
+    for place, _, path in (each.partition("=") for each in given):
+        if not path:
+            raise click.BadParameter("write it as INPUT=PATH", param_hint="--attach")
+        try:
+            attach(values, place, Attachment.from_file(Path(path).expanduser()))
+        except (OSError, ValueError) as error:
+            problem = getattr(error, "strerror", None) or error
+            raise click.BadParameter(printable(f"{place}={path}: {problem}"), param_hint="--attach") from error
 
 
 def _start_file(

@@ -6,10 +6,12 @@ that is asynchronous gives the thread back and is sent from the event loop.
 """
 
 import asyncio
+import json
 import sys
 from collections.abc import Awaitable, Callable, MutableMapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
+from http import HTTPStatus
 from tempfile import SpooledTemporaryFile
 from typing import IO, Any, cast
 from urllib.parse import unquote_to_bytes
@@ -20,6 +22,7 @@ from django.http import HttpResponse, StreamingHttpResponse
 
 from workflow.config import config
 from workflow.web.event_stream import EventStream
+from workflow.web.forms.files import max_upload_bytes, upload_too_large
 
 Scope = MutableMapping[str, Any]
 Message = MutableMapping[str, Any]
@@ -45,8 +48,7 @@ class Gateway:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         with SpooledTemporaryFile(BODY_IN_MEMORY_BYTES) as body:
             if status := await _read_body(scope, receive, body):
-                await send({"type": "http.response.start", "status": status, "headers": [(b"connection", b"close")]})
-                await send({"type": "http.response.body"})
+                await _refuse(scope, send, status)
                 return
             reply = _Reply(receive, send)
             try:
@@ -119,9 +121,28 @@ class _Reply:
         return asyncio.run_coroutine_threadsafe(self.write(data), self.loop).result()
 
 
+def _brings_files(scope: Scope) -> bool:
+    """A batch's file is not meant: it has a limit of its own, which its page explains."""
+    is_multipart = dict(scope["headers"]).get(b"content-type", b"").lower().startswith(b"multipart/")
+    return is_multipart and not scope["raw_path"].startswith(b"/batches/")
+
+
+async def _refuse(scope: Scope, send: Send, status: int) -> None:
+    kind, body = b"text/plain", b""
+    if status == 413 and _brings_files(scope):
+        body = (detail := upload_too_large()).encode()
+        if scope["raw_path"].startswith(b"/api/"):
+            problem = {"type": "about:blank", "title": HTTPStatus(413).phrase, "status": 413, "detail": detail}
+            kind, body = b"application/problem+json", json.dumps(problem | {"errors": []}).encode()
+    headers = [(b"connection", b"close"), (b"content-type", kind), (b"content-length", b"%d" % len(body))]
+    await send({"type": "http.response.start", "status": status, "headers": headers})
+    await send({"type": "http.response.body", "body": body})
+
+
 async def _read_body(scope: Scope, receive: Receive, body: IO[bytes]) -> int | None:
     """Returns a status to refuse the request with. A slow upload is read here, so that it holds no thread."""
-    limit = max(MAX_BODY_BYTES, 2 * config().max_batch_bytes, config().max_request_bytes)
+    usual = max(MAX_BODY_BYTES, 2 * config().max_batch_bytes, config().max_request_bytes)
+    limit = max_upload_bytes() if _brings_files(scope) else usual
     declared = int(dict(scope["headers"]).get(b"content-length", 0))
     while max(declared, body.tell()) <= limit:
         try:

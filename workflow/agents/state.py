@@ -3,10 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import Annotated, NamedTuple
 
-from pydantic_core import to_json
-
 from workflow.calls.messages import Message, ToolCall
 from workflow.calls.model_call import ModelCall
+from workflow.definition.attachments import request_json
 from workflow.definition.converters import AlreadyStored
 from workflow.definition.state import Append, Local, State
 from workflow.definition.stored_json import Json
@@ -50,7 +49,7 @@ class TranscriptReader:
         for item in reversed(stored):
             if id(item) not in self._entries:
                 (message,) = AgentState.transcript.decode([item])
-                self._entries[id(item)] = _Entry(item, message, to_json(message))
+                self._entries[id(item)] = _Entry(item, message, request_json(message, with_names=False))
             entries.append(self._entries[id(item)])
             if is_first(entries[-1].message.role):
                 return entries[::-1]

@@ -16,6 +16,7 @@ from django.db.models import Exists, OuterRef
 from workflow.actions import cancel_thread, retry_thread, start_row
 from workflow.batches.repeats import ChoiceNeeded, Earlier, Repeats, batch_keys, find_repeats, started_before
 from workflow.batches.rows import CheckedFile, forget_rows, read_within_limit, sent_rows, storable
+from workflow.definition.attachments import files_as_base64, holding_base64
 from workflow.definition.stored_json import Json
 from workflow.errors import FlowError, InvalidInput, Refused, cause_of
 from workflow.machine.enums import LIVE, Actor, Phase, Priority, checked_comment, one_line
@@ -217,6 +218,8 @@ def _leave_to_sweeper(batch: Batch, starts: Starts) -> None:
     for row in rows:
         stored, keys = starts.rows[row.line]
         row.held = {"format": HELD_FORMAT, "keys": keys, "values": stored}
+        if files := files_as_base64(stored):
+            row.held["files"] = files
     save_rows(rows, ["held"])
 
 
@@ -256,7 +259,7 @@ def _feed(batch: Batch) -> int:
 
 def _held_start(row: BatchRow) -> Start:
     assert row.held is not None
-    return Start(row.held["values"], row.held["keys"])
+    return Start(holding_base64(row.held["values"], row.held.get("files", ())), row.held["keys"])
 
 
 @transaction.atomic

@@ -1,53 +1,18 @@
 """The messages to and from a model. A flow can keep them in its state."""
 
-import base64
-import mimetypes
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from decimal import Decimal
-from os import PathLike
-from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, JsonValue, PositiveInt, field_validator
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, field_validator
 
 from workflow.calls.prices import Usage
-
-MediaType = Literal["image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf"]
-
-# A file's size says little about its tokens, so a budget reserves these unless `max_tokens` is set.
-IMAGE_TOKENS, PDF_TOKENS = 50_000, 200_000
+from workflow.definition.attachments import Attachment
 
 
 def _unless_blank(default: Any) -> Any:
     return Field(default=default, exclude_if=lambda value: not value)
-
-
-class Attachment(BaseModel):
-    """An image or a PDF. `max_tokens` is what a budget reserves for it."""
-
-    model_config = ConfigDict(frozen=True)
-
-    media_type: MediaType
-    base64: str = Field(repr=False)
-    max_tokens: PositiveInt | None = _unless_blank(None)
-
-    @classmethod
-    def of(cls, data: bytes, media_type: str, *, max_tokens: int | None = None) -> Self:
-        encoded = base64.b64encode(data).decode()
-        return cls.model_validate({"media_type": media_type, "base64": encoded, "max_tokens": max_tokens})
-
-    @classmethod
-    def from_file(cls, path: str | PathLike[str], *, max_tokens: int | None = None) -> Self:
-        return cls.of(Path(path).read_bytes(), mimetypes.guess_type(path)[0] or "", max_tokens=max_tokens)
-
-    @property
-    def data(self) -> bytes:
-        return base64.b64decode(self.base64)
-
-    @property
-    def reserved_tokens(self) -> int:
-        return self.max_tokens or (PDF_TOKENS if self.media_type == "application/pdf" else IMAGE_TOKENS)
 
 
 class ToolCall(BaseModel):

@@ -16,6 +16,7 @@ from workflow.calls.models import DEFAULT_MAX_TOKENS, Model, for_the_log
 from workflow.calls.prices import Usage, fewest_tokens, worst_cost
 from workflow.calls.replies import ANSWER_NAME, WRAPPER, json_in
 from workflow.config import config
+from workflow.definition.attachments import request_json
 from workflow.definition.codec import problems_in
 from workflow.definition.stored_json import read_json
 from workflow.errors import BadReply, Fatal, FlowError
@@ -138,7 +139,7 @@ class ModelCall:
         settings = model.settings
         head = _head(model.name, settings)
         tail = to_json({"output": self.schema, **({"tools": list(map(asdict, tools))} if tools else {})})[1:]
-        items = as_json or [to_json(message) for message in messages]
+        items = as_json or [request_json(message, with_names=False) for message in messages]
         # The system message is rendered from the state, so it may differ on each turn.
         listed = Listed(head + b',"messages":[', items, b"]," + tail, leading=int(messages[0].role == "system"))
         body = listed.joined()
@@ -240,7 +241,7 @@ class ModelCall:
         """An upper bound on input tokens: a text never has more tokens than bytes."""
         files = [file for message in self.conversation.messages for file in message.attachments]
         framing = FRAMING_TOKENS + (STRUCTURE_TOKENS if self.schema or self.conversation.tools else 0)
-        return json_bytes + framing + sum(file.reserved_tokens - len(file.base64) for file in files)
+        return json_bytes + framing + sum(file.reserved_tokens for file in files)
 
     def _problem(self, answer: Completion) -> Explanation | None:
         if answer.finish_reason == "length" and answer.usage and (spent := answer.usage.reasoning_tokens):

@@ -14,6 +14,8 @@ from jinja2.visitor import NodeTransformer
 from pydantic import BaseModel, RootModel
 from pydantic_core import to_jsonable_python
 
+from workflow.definition.attachments import Attachment
+
 _DICT_METHODS = frozenset(dir(dict))
 # These filters call `str` on their value.
 _TEXT_FILTERS = ("string", "trim", "upper", "lower", "title", "capitalize", "replace", "center", "escape", "e", "safe")
@@ -80,6 +82,8 @@ def _members_of(value: object) -> object:
     """A record as a dict. A member with `repr=False` is left out, since it may be a secret or a whole file."""
     if isinstance(value, RootModel):
         return _members_of(value.root)
+    if isinstance(value, Attachment):
+        return {"name": value.name, "media_type": value.media_type, "size": value.size}
     if isinstance(value, BaseModel):
         return dict(value.__repr_args__())
     if is_dataclass(value):

@@ -11,6 +11,7 @@ from pydantic_core import PydanticSerializationError, from_json, to_json
 
 from workflow.calls.errors import raised
 from workflow.coroutines import resolved, run_to_end
+from workflow.definition.attachments import request_json, with_files
 from workflow.definition.codec import Codec
 from workflow.definition.converters import Unstorable
 from workflow.definition.nodes import function_name, refuse_generator, source_digest, type_hints
@@ -124,12 +125,12 @@ class ToolUse(Generic[T]):
         }
         body = {"format": REQUEST_FORMAT, "tool": self.tool.name, "version": self.tool.version, "arguments": ordered}
         try:
-            return to_json(body, bytes_mode="base64")
+            return request_json(body)
         except PydanticSerializationError as error:
             raise Fatal(f"the arguments of the tool {self.tool.name} cannot be recorded: {error}") from None
 
     def _stored(self, value: object) -> bytes:
         try:
-            return to_json(self.tool.codec.encode([value])[0])
+            return with_files(to_json(self.tool.codec.encode([value])[0]), load=True)
         except Unstorable as error:
             raise Fatal(f"the result of the tool {self.tool.name} was refused: {error}") from None

@@ -10,7 +10,7 @@ from pydantic_core import PydanticSerializationError, to_json
 
 from workflow.config import config
 from workflow.definition.converters import BYTES_AS_BASE64, Unstorable, converter_for, list_adapter, match_rows, same
-from workflow.definition.stored_json import Json, plain, split_unset, tag_of, with_unset
+from workflow.definition.stored_json import FILE, Json, plain, split_unset, tag_of, with_unset
 
 _WRONG_TYPE = re.compile(r"\w+_type|is_instance_of")
 _JSON_TYPES = (str, int, float, list, dict)
@@ -138,7 +138,7 @@ def _merge(stored: Json, before: Json, after: Json) -> Json:
     """`stored` with only the changes from `before` to `after`, since a validator may alter a value on each run."""
     if same(before, after):
         return stored
-    if all(isinstance(each, dict) for each in (stored, before, after)):
+    if all(isinstance(each, dict) for each in (stored, before, after)) and tag_of(after) != FILE:
         return _merge_members(stored, before, after)
     if all(isinstance(each, list) for each in (stored, before, after)) and len(stored) == len(before):
         rows = zip(match_rows(before, after), after, strict=True)

@@ -36,7 +36,8 @@ from pydantic_core import PydanticSerializationError, PydanticUndefined, from_js
 from typing_extensions import get_type_hints, is_typeddict
 from typing_inspection import typing_objects
 
-from workflow.definition.stored_json import TAG, Json, plain, split_unset, tag_of, tagged, with_unset
+from workflow.definition.attachments import Attachment, Holding, InlineFile, from_stored, to_stored
+from workflow.definition.stored_json import FILE, HTTP_URL, TAG, Json, plain, split_unset, tag_of, tagged, with_unset
 from workflow.definition.types import describe
 from workflow.signing.canonical import digest_of, sha256, source_digest
 
@@ -112,7 +113,7 @@ class Unstorable(ValueError):
 
 def same(ours: object, theirs: object) -> bool:
     """Like `==`, but time zones and decimal scale must match, and a NaN or an ambiguous local time equals itself."""
-    if type(ours) is not type(theirs):
+    if type(ours) is not type(theirs) and {type(ours), type(theirs)} != {dict, Holding}:
         return False
     if isinstance(ours, float | complex | Decimal):
         return repr(ours) == repr(theirs)
@@ -277,6 +278,8 @@ class Anything(Converter):
         return self._write_other(value)
 
     def _write_other(self, value: Any) -> Json:
+        if isinstance(value, Attachment):
+            return to_stored(value)
         for kind, cls in _CONTAINERS.items():
             if isinstance(value, cls):
                 items = Collection(cls, cls, self).write(value)
@@ -297,8 +300,8 @@ class Anything(Converter):
             return self._mapping.read(stored) if isinstance(stored, dict) else stored
         if kind == "instance":
             return _instance_converter(stored).read(stored["value"])
-        if kind in ("datetime", "time"):
-            return _read_time(stored)
+        if kind in ("datetime", "time", FILE):
+            return from_stored(stored) if kind == FILE else _read_time(stored)
         if kind in _CONTAINERS:
             return _CONTAINERS[kind](map(self.read, stored["value"]))
         cls = _SCALARS[kind]
@@ -405,6 +408,8 @@ class Dictionary(Converter):
         return {text: member for text, (_, member) in zip(texts, pairs, strict=True)}
 
     def _as_text(self, stored: Json, key: Any) -> str | None:
+        if isinstance(self.key, WebAddress):
+            return str(stored["value"])
         if isinstance(stored, str | dict | list):
             return stored if isinstance(stored, str) else None
         text = to_json(stored).decode()
@@ -831,6 +836,33 @@ class Opaque(Converter):
         yield path, ", ".join([describe(self.annotation), *map(source_digest, functions)])
 
 
+class WebAddress(Opaque):
+    """It is tagged, so that a page can show it as a link without the flow's code."""
+
+    def write(self, value: Any) -> Json:
+        return tagged(HTTP_URL, super().write(value))
+
+    def _read(self, stored: Json) -> Any:
+        return super()._read(plain(stored))
+
+
+class File(Converter):
+    annotation = Attachment
+
+    def write(self, value: Any) -> Json:
+        _require(value, Attachment)
+        return to_stored(value)
+
+    def _read(self, stored: Json) -> Any:
+        return from_stored(stored)
+
+    def could_have_written(self, stored: Json) -> bool:
+        return tag_of(stored) == FILE or _converter_of_class(InlineFile).could_have_written(stored)
+
+    def layout(self, path: str, within: tuple[Converter, ...]) -> Layout:
+        return _converter_of_class(InlineFile).layout(path, within)
+
+
 class AlreadyStored(Opaque):
     """In `Annotated`, it marks a type that holds JSON which another codec wrote. Its tags are kept."""
 
@@ -984,7 +1016,7 @@ class _Builder:
             key, value = (*arguments, int)[:2] if arguments else (Any, Any)  # a Counter has only a key type
             return Dictionary(annotation, _MAPPINGS[cls], self.build(key, config), self.build(value, config))
         if hasattr(cls, "__get_pydantic_core_schema__") and cls not in _UNCONSTRAINED and not issubclass(cls, Enum):
-            return Opaque(annotation, config)
+            return _with_own_schema(annotation, config)
         return Scalar(_UNCONSTRAINED.get(cls, annotation), config)
 
     def _annotated(self, annotation: Any, base: Any, metadata: tuple[Any, ...], config: Config) -> Converter:
@@ -1058,6 +1090,12 @@ class _Builder:
         return Member(
             name, info.serialization_alias or name, self.build(annotation, config), info, any_type, constraints
         )
+
+
+def _with_own_schema(annotation: Any, config: Config) -> Converter:
+    if annotation is Attachment:
+        return File()
+    return (WebAddress if annotation in (pydantic.HttpUrl, pydantic.AnyHttpUrl) else Opaque)(annotation, config)
 
 
 def _validator(annotation: Any, config: Config) -> Callable[[Json], Any]:

@@ -5,6 +5,7 @@ union it is, or which members of a model were set, a tag wraps it: `{"$vidima": 
 """
 
 import json
+import re
 from decimal import Decimal
 from typing import Any
 
@@ -13,6 +14,18 @@ from pydantic_core import from_json
 Json = Any
 
 TAG = "$vidima"
+FILE, HTTP_URL = "file", "http_url"
+
+_FILE_MEMBERS = {"media_type": str, "name": str, "size": int, "sha256": str, "max_tokens": int}
+_SHA256 = re.compile(r"[0-9a-f]{64}")
+
+
+class FileMembers(dict[str, Any]):
+    """A file, in what `labelled` returns."""
+
+
+class Link(str):
+    """A value of the type `HttpUrl`, in what `labelled` returns."""
 
 
 def tagged(kind: str, value: Json, **details: Json) -> Json:
@@ -21,6 +34,15 @@ def tagged(kind: str, value: Json, **details: Json) -> Json:
 
 def tag_of(stored: Json) -> str | None:
     return stored.get(TAG) if isinstance(stored, dict) and "value" in stored else None
+
+
+def file_in(stored: Json) -> FileMembers | None:
+    """The members of a reference to a file. None for any other value."""
+    members = stored["value"] if tag_of(stored) == FILE else None
+    if not (isinstance(members, dict) and members.keys() >= {"media_type", "size", "sha256"}):
+        return None
+    is_typed = all(type(value) is _FILE_MEMBERS.get(name) for name, value in members.items())
+    return FileMembers(members) if is_typed and _SHA256.fullmatch(members["sha256"]) else None
 
 
 def with_unset(members: Json, unset: list[str]) -> Json:
@@ -44,12 +66,14 @@ def plain(stored: Json) -> Json:
 
 def labelled(stored: Json) -> Json:
     """As `plain`, but a time keeps its zone and an object its class: a reviewer approves these too."""
-    if tag_of(stored):
-        value = labelled(stored["value"])
+    if kind := tag_of(stored):
+        if kind == HTTP_URL and isinstance(stored["value"], str):
+            return Link(stored["value"])
+        value = file_in(stored) or labelled(stored["value"])
         if "zone" in stored:
             return f"{value} ({stored['zone']})"
         return {"(type)": stored["name"], **value} if "name" in stored and isinstance(value, dict) else value
-    if isinstance(stored, dict):
+    if isinstance(stored, dict) and not isinstance(stored, FileMembers):
         return {key: labelled(member) for key, member in stored.items()}
     return [labelled(item) for item in stored] if isinstance(stored, list) else stored
 

@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 from pydantic import BaseModel, RootModel
 from typing_extensions import is_typeddict
 
+from workflow.definition.attachments import Attachment, InlineFile
 from workflow.definition.values import Passage, PolicyResult
 
 # Pages recognise these by name, even without the flow's code.
@@ -80,6 +81,8 @@ def describe(annotation: Any, within: tuple[Any, ...] = ()) -> str:
 
 
 def _describe_class(cls: type, within: tuple[Any, ...]) -> str:
+    if cls is Attachment:
+        return _describe_class(InlineFile, within)
     if issubclass(cls, Enum):
         return _one_of(tuple(cls))
     if issubclass(cls, BaseModel):

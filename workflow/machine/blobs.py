@@ -41,6 +41,8 @@ class PartKind(StrEnum):
     TEXT = "text"  # as a JSON string
     BASE64 = "base64"  # a file, as a JSON string
     BASE64URL = "base64url"
+    FILE = "file"  # as nothing: it lists the pieces of a file that the content names by its SHA-256
+    PIECE = "piece"  # only in such a list
 
 
 class Reference(NamedTuple):
@@ -111,7 +113,7 @@ class BlobWriter:
         parts = self._split(content, MIN_MESSAGE_BYTES, files_only=True)
         shared, self._new = self._new, {}
         self._known.update(shared)
-        return [*shared.values(), new_blob(self._chain, _packed(parts), self._key)]
+        return [*shared.values(), new_blob(self._chain, packed(parts), self._key)]
 
     def of_json(self, content: bytes, input_ref: str, *, min_bytes: int) -> list[BlobRecord]:
         """The blobs that the thread may lack for this content. The last is the one for an event to name."""
@@ -151,7 +153,7 @@ class BlobWriter:
 
     def _as_one(self, parts: Sequence[Part]) -> tuple[Part, ...]:
         """A reference to the parts, unless they are short."""
-        body = _packed(parts)
+        body = packed(parts)
         return tuple(parts) if len(body) < MIN_MESSAGE_BYTES else (self._share(PartKind.CONTENT, body),)
 
     def _split(self, content: bytes, min_bytes: int, *, files_only: bool = False) -> list[Part]:
@@ -180,7 +182,7 @@ class BlobWriter:
         present = self._stored.blobs_among(shared) if is_large else ()
         self._known.update(shared)
         lacking = [blob for digest, blob in shared.items() if digest not in present]
-        return [*lacking, new_blob(self._chain, _packed(parts))]
+        return [*lacking, new_blob(self._chain, packed(parts))]
 
 
 def _is_json(content: bytes, min_bytes: int) -> bool:
@@ -214,7 +216,7 @@ def _with_commas(members: Iterable[Sequence[Part]]) -> list[Part]:
     return [part for member in members for part in (b",", *member)][1:]
 
 
-def _packed(parts: Sequence[Part]) -> bytes:
+def packed(parts: Sequence[Part]) -> bytes:
     if len(literals := [part for part in parts if isinstance(part, bytes)]) == len(parts):
         return b"".join(literals)
     listed: list[str | dict[str, str]] = []
@@ -243,6 +245,12 @@ def parts_of(body: bytes, *, cut_short: bool = False) -> list[Part]:
         raise Unverified("a blob's list of parts is malformed") from None
 
 
+def content_parts(body: bytes, *, cut_short: bool = False) -> list[Part]:
+    """As `parts_of`, without the references to files, which add nothing to the content."""
+    parts = parts_of(body, cut_short=cut_short)
+    return [part for part in parts if isinstance(part, bytes) or part.kind not in (PartKind.FILE, PartKind.PIECE)]
+
+
 def _reference(part: dict[str, str]) -> Reference:
     ((kind, digest),) = part.items()
     return Reference(PartKind(kind), str(digest))
@@ -265,7 +273,7 @@ def shared_by(named: Iterable[str], bodies: Mapping[str, bytes]) -> Iterator[tup
                 if reference not in seen:
                     seen.add(reference)
                     yield reference.digest, root
-                    if reference.kind == PartKind.CONTENT:
+                    if reference.kind in (PartKind.CONTENT, PartKind.FILE):
                         unread.append(reference.digest)
 
 
@@ -289,7 +297,7 @@ class BlobReader:
         return dict(zip(found, self._join([bodies[digest] for digest in found]), strict=True))
 
     def _join(self, bodies: Sequence[bytes]) -> list[bytes]:
-        each_parts = [parts_of(body) for body in bodies]
+        each_parts = [content_parts(body) for body in bodies]
         references = (part for parts in each_parts for part in parts if isinstance(part, Reference))
         if lacking := {reference for reference in references if reference not in self._shared}:
             self._load(lacking)

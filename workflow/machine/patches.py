@@ -15,6 +15,7 @@ from uuid import UUID
 
 from pydantic_core import from_json, to_json
 
+from workflow.definition.attachments import with_files
 from workflow.definition.graph import Change, Verb
 
 PATCH_FORMAT = 1
@@ -120,7 +121,7 @@ def is_seen(change: Change, place: str, path: str) -> bool:
 
 
 def pack(changes: Iterable[Change]) -> bytes:
-    return to_json({"format": PATCH_FORMAT, "changes": list(changes)})
+    return with_files(to_json({"format": PATCH_FORMAT, "changes": list(changes)}))
 
 
 def unpack(body: bytes) -> list[Change]:

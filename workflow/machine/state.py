@@ -12,12 +12,14 @@ from uuid import UUID
 
 from pydantic import BaseModel, Field
 
+from workflow.definition.attachments import content_of, digests_in, with_files
 from workflow.definition.graph import DEFAULT_QUEUE, Graph, NodeSpec
 from workflow.definition.values import Budget
 from workflow.machine import patches
 from workflow.machine.blobs import MIN_MESSAGE_BYTES, MIN_VALUE_BYTES, BlobRecord, BlobWriter, Listed, StoredBlobs
 from workflow.machine.chain import ChainWriter, EventRecord
 from workflow.machine.enums import CallStatus, Cause, JobKind, Outcome, Phase, Placement, Priority, Status
+from workflow.machine.files import NewFile, referring_to
 from workflow.machine.patches import PatchRef
 from workflow.signing.keys import Keyring
 
@@ -467,6 +469,7 @@ class RecordLoader(StoredBlobs, Protocol):
     def last_completed(self, nodes: Collection[str], *, before: int) -> StepRecord | None: ...
     def patches_at(self, places: Collection[str]) -> list[PatchRef]: ...
     def blob(self, digest: str) -> bytes: ...
+    def listing_of(self, sha256: str) -> str | None: ...
 
     def parked(
         self, phase: str, node: str, *, but: Collection[str], limit: int | None, due_by: datetime | None
@@ -480,7 +483,9 @@ class Changeset(ChainWriter):
 
     tip: ThreadRecord
     writer: BlobWriter = field(kw_only=True)
+    loader: RecordLoader = field(kw_only=True)
     has_messages: bool = field(kw_only=True)
+    files: dict[str, NewFile] = field(default_factory=dict)  # by SHA-256
     contents: dict[str, bytes] = field(default_factory=dict)  # of its patches and evidence, by digest
     branches: dict[str, BranchRecord] = field(default_factory=dict)
     dropped: set[str] = field(default_factory=set)
@@ -502,24 +507,33 @@ class Changeset(ChainWriter):
         if isinstance(content, str):
             return super().put_blob(content)
         min_bytes = MIN_MESSAGE_BYTES if self.has_messages else MIN_VALUE_BYTES
-        digest = self._put(self.writer.of_json(content, self.tip.input_ref, min_bytes=min_bytes))
+        digest = self._put(self.writer.of_json(content, self.tip.input_ref, min_bytes=min_bytes), with_files(content))
         self.contents[digest] = content
         return digest
 
     def put_input(self, patch: bytes) -> str:
-        return self._put(self.writer.of_input(patch))
+        return self._put(self.writer.of_input(patch), with_files(patch))
 
     def put_request(self, request: bytes | Listed) -> str:
         if isinstance(request, Listed):
-            return self._put(self.writer.of_list(request, self.tip.input_ref))
-        return self._put(self.writer.of_json(request, self.tip.input_ref, min_bytes=MIN_MESSAGE_BYTES))
+            return self._put(self.writer.of_list(request, self.tip.input_ref), *request.items)
+        return self._put(self.writer.of_json(request, self.tip.input_ref, min_bytes=MIN_MESSAGE_BYTES), request)
 
     def put_reply(self, reply: bytes) -> str:
-        return self._put(self.writer.of_reply(reply, self.tip.input_ref))
+        return self._put(self.writer.of_reply(reply, self.tip.input_ref), reply)
 
-    def _put(self, blobs: list[BlobRecord]) -> str:
+    def _put(self, blobs: list[BlobRecord], *contents: bytes) -> str:
+        if files := dict.fromkeys(sha256 for content in contents for sha256 in digests_in(content)):
+            blobs[-1] = referring_to([*map(self._put_file, files)], blobs[-1])
         self.blobs += blobs
         return blobs[-1].digest
+
+    def _put_file(self, sha256: str) -> str:
+        if sha256 not in self.files:
+            if stored := self.loader.listing_of(sha256):
+                return stored
+            self.files[sha256] = NewFile.of(self.tip.id, content_of(sha256))
+        return self.files[sha256].listing.digest
 
 
 @dataclass
@@ -545,7 +559,9 @@ class ThreadState:
 
     def begin(self, now: datetime) -> None:
         has_messages = self.thread.call_count > 0 or "transcript" in self.graph.fields
-        self.changeset = Changeset(self.thread, now, writer=self.blob_writer, has_messages=has_messages)
+        self.changeset = Changeset(
+            self.thread, now, writer=self.blob_writer, loader=self.loader, has_messages=has_messages
+        )
         self.handover = None
         if len(self.branches) > MAX_LOADED_BRANCHES:
             for branch in [branch for branch in self.branches.values() if branch.is_parked]:

@@ -85,6 +85,18 @@ class Blob(models.Model):
         return _of_visible_thread() | Q(chain=INSTALLATION)  # only an event or a row gives the digest of one of those
 
 
+class StoredFile(models.Model):
+    """Finds a thread's file by its SHA-256. That is derived from content, so erasure deletes the row."""
+
+    pk = models.CompositePrimaryKey("chain", "sha256")
+    chain = models.UUIDField()
+    sha256 = models.CharField(max_length=DIGEST_LENGTH)
+    digest = models.CharField(max_length=DIGEST_LENGTH)  # of the blob that lists its pieces
+
+    class Meta:
+        indexes = [models.Index(fields=["sha256"], name="stored_file_by_sha256")]
+
+
 class Unsealed(models.Model):
     """Marks a chain's newest event for the sealer, which a cursor over ids could miss.
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, Generic, Protocol, TypeVar
 
 from workflow.coroutines import awaited
+from workflow.definition.attachments import with_files
 from workflow.definition.graph import Graph
 from workflow.definition.nodes import Node, refuse_generator, source_digest
 from workflow.definition.state import Field, Patch, State, encode_inputs
@@ -52,7 +53,7 @@ class FlowCall(Node, Generic[F]):
         except InvalidInput as error:
             raise Fatal(f"its inputs do not fit {flow.name}: {error}") from None
         facts = {field: plain(value) for _, field, value in changes if field in flow.facts and value is not None}
-        return ChildInput(flow.graph, pack(changes), flow.budget, facts)
+        return ChildInput(flow.graph, with_files(pack(changes), load=True), flow.budget, facts)
 
     def patch_from(self, child: State, ctx: Context) -> Any:
         return awaited(self._into(child, ctx))

@@ -9,12 +9,13 @@ from typing import Any, ParamSpec, TypedDict, TypeVar, Unpack, overload
 from pydantic_core import from_json, to_json
 from typing_extensions import TypeForm
 
-from workflow.calls.messages import Attachment, Message
+from workflow.calls.messages import Message
 from workflow.calls.model_call import ModelCall, PreparedCall, Prompt
 from workflow.calls.models import Model, Models, candidates
 from workflow.calls.prices import MAX_TOKENS, Tariff, Usage
 from workflow.calls.tools import Tool, ToolUse
 from workflow.coroutines import off_loop
+from workflow.definition.attachments import Attachment
 from workflow.definition.nodes import Gate
 from workflow.definition.state import Append, Field
 from workflow.definition.stored_json import Json

@@ -15,6 +15,7 @@ from workflow.calls.model_call import PreparedCall, Prompt
 from workflow.calls.models import Model
 from workflow.config import config
 from workflow.coroutines import awaited
+from workflow.definition.attachments import Content, content_of, files_in, with_files
 from workflow.definition.graph import NodeKind, Verb
 from workflow.definition.limits import Limit
 from workflow.definition.nodes import Gate, Node, Wait
@@ -110,6 +111,7 @@ class Executor:
         self.flow, self.store = flow, store
         self._cached: tuple[str, VisitState] | None = None  # place and state after its last success
         self._fold: VisitState | None = None  # of the current job
+        self._files: list[Content] = []  # that the current effect can read
         self._entered = False  # whether the function of the current job has been called
 
     def invoke(self, job: Job, function: Callable[..., Any], *arguments: Any) -> Any:
@@ -128,6 +130,7 @@ class Executor:
     def perform(self, job: Job) -> Result:
         self._fold = None
         result = self._attempt(job)
+        self._files = []
         # An effect's state is read before its code runs. Other code may have caught the error, and gone on without it.
         if self._fold is not None and (fault := self._fold.fault) and not (job.node.is_effect and self._entered):
             self.forget()
@@ -249,7 +252,7 @@ class Executor:
             if not job.node.is_effect or job.task == JobKind.PROBE:
                 raise
             lost_change = str(error)  # the effect has taken place, so its step must complete
-        body = pack(changes) if changes else None
+        body = with_files(pack(changes), load=True) if changes else None
         fold.apply(changes, job.place, job.step or 0)
         written = frozenset(change.field for change in changes)
         done = Done(body, self._exit(job, fold, recorder), written, self._facts(job, fold, written), lost_change)
@@ -308,6 +311,8 @@ class Executor:
             for name in reads or ():
                 if name in values:
                     getattr(state, name)
+            readable = [values[name] for name in (self.flow.fields if visible is None else visible) if name in values]
+            self._files = [content_of(digest) for digest in {file["sha256"] for file in files_in(readable)}]
         return state, Context(recorder, values, may_call=job.task == JobKind.ATTEMPT), *approved
 
     def _exit(self, job: Job, fold: VisitState, recorder: Recorder) -> Exit:

@@ -19,6 +19,7 @@ from uuid import uuid4
 from pydantic import BaseModel, RootModel, Secret, SecretBytes, SecretStr
 from pydantic_core import to_jsonable_python
 
+from workflow.definition.attachments import Attachment
 from workflow.definition.converters import Unstorable
 from workflow.definition.graph import Change, Verb
 from workflow.definition.state import Fields
@@ -191,8 +192,8 @@ def _scalar(value: Any) -> str | bool | None:
             return value
         case int() | float() | Decimal():
             return f"number {_EXACT.normalize(Decimal(str(value) if isinstance(value, float) else value))}"
-        case bytes() | bytearray():
-            return f"bytes {value.hex()}"
+        case bytes() | bytearray() | Attachment():
+            return f"file {value!r}" if isinstance(value, Attachment) else f"bytes {value.hex()}"
         case datetime() if value.utcoffset() is not None:
             return f"time {value - datetime.min.replace(tzinfo=UTC)}"
         case Iterator():  # reading it here would consume it before validation

@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
+from workflow.definition.attachments import plain_with
 from workflow.definition.converters import Unstorable, same
 from workflow.definition.graph import END, Change, Verb
 from workflow.definition.state import Append, Field, Input, Local, encode_inputs
-from workflow.definition.stored_json import Json, plain
+from workflow.definition.stored_json import Json
 from workflow.errors import Refused
 from workflow.machine.patches import INPUTS, ROOT, Fold
 from workflow.runtime.differences import Difference, StoredFlow, in_field
@@ -75,7 +76,7 @@ class Migrator:
         """What the declared function changes. A value that it passes through keeps its stored form."""
         changes = []
         for name, value in self._returned(stored).items():
-            is_as_before = name in stored and same(value, plain(stored[name]))
+            is_as_before = name in stored and same(value, plain_with(stored[name]))
             if is_as_before and name not in self.retyped:
                 continue
             if name not in self.flow.fields:
@@ -111,7 +112,9 @@ class Migrator:
         if self.declared.state is None:
             return {}
         try:
-            returned = self.declared.state({name: plain(stored[name]) for name in self.old.fields if name in stored})
+            returned = self.declared.state(
+                {name: plain_with(stored[name]) for name in self.old.fields if name in stored}
+            )
         except Exception as error:
             unset = [name for name in self.old.fields if isinstance(error, KeyError) and error.args == (name,)]
             detail = f": `{unset[0]}` is not set" if unset else ""

@@ -14,6 +14,7 @@ from workflow.calls.errors import CallFailed, ModelUnavailable, raised
 from workflow.calls.model_call import PreparedCall, Prompt
 from workflow.calls.models import Model
 from workflow.config import config
+from workflow.definition.attachments import as_recorded_now
 from workflow.definition.graph import NodeKind
 from workflow.definition.limits import Limit
 from workflow.definition.state import ReadTracker
@@ -169,7 +170,7 @@ class Recorder:
         visit = self.job.state.visit
         calls = self.store.calls_at(self.job.place) if visit.attempts > 1 or visit.deferrals else []
         earlier = (call for call in calls if call.step != self.job.step)
-        return {(self.store.blob(call.request_ref), call.occurrence): call for call in earlier}
+        return {(as_recorded_now(self.store.blob(call.request_ref)), call.occurrence): call for call in earlier}
 
     def _reusable(self, numbered: list[tuple[CallRequest, int]]) -> tuple[int, CallRecord] | None:
         # When an admin runs an effect again, its calls are made again too.

@@ -6,12 +6,13 @@ from collections.abc import Iterable, Iterator
 from decimal import Decimal
 from typing import Any, Literal, cast
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, field_validator
 from pydantic_core import from_json, to_json
 
 from workflow import errors
 from workflow.calls.errors import CallFailed, ModelRefused, ModelUnavailable, is_retryable
 from workflow.calls.model_call import UNFINISHED
+from workflow.definition.attachments import as_recorded_now
 from workflow.machine.budgets import MODEL, TOOL, CallRequest, CallResult
 from workflow.machine.enums import CallStatus, StepStatus
 from workflow.machine.reasons import Code, code_of, parts_of, read
@@ -65,6 +66,12 @@ class RecordedCall(BaseModel):
     input_tokens: NonNegativeInt = 0
     output_tokens: NonNegativeInt = 0
     usd: Decimal | None = Field(default=Decimal(0), ge=0, le=MAX_DOLLARS)
+
+    @field_validator("request")
+    @classmethod
+    def _with_references(cls, request: dict[str, Any] | None) -> Any:
+        """Release 0.1 recorded files in base64."""
+        return request and from_json(as_recorded_now(to_json(request)))
 
     def answer(self) -> CallResult:
         spent: dict[str, Any] = {

@@ -17,6 +17,7 @@ from uuid import UUID
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from pydantic_core import from_json
 
+from workflow.definition.attachments import Holding
 from workflow.definition.graph import Change, Graph
 from workflow.definition.state import State
 from workflow.definition.values import Budget
@@ -24,6 +25,7 @@ from workflow.machine import messages, patches
 from workflow.machine.blobs import BlobReader, BlobWriter
 from workflow.machine.chain import EventRecord
 from workflow.machine.enums import Answer, CallStatus, Kind, StepStatus
+from workflow.machine.files import NewFile
 from workflow.machine.lifecycle import conclude
 from workflow.machine.manifest import Manifest
 from workflow.machine.outages import Outages
@@ -66,6 +68,7 @@ class Transcript:
     calls: dict[int, CallRecord] = field(default_factory=dict)
     events: list[EventRecord] = field(default_factory=list)
     blobs: dict[str, bytes] = field(default_factory=dict)  # as stored, with their parts not joined
+    files: dict[str, NewFile] = field(default_factory=dict)  # that a simulation stored, by SHA-256
     child_values: dict[UUID, dict[str, Any]] = field(default_factory=dict)  # the state in which each child completed
 
     def blob(self, digest: str) -> bytes:
@@ -104,7 +107,9 @@ class Transcript:
 
     def values(self) -> dict[str, Any]:
         """The state, as JSON values."""
-        return Fold(patches.ROOT, self.patches()).values
+        values = Holding(Fold(patches.ROOT, self.patches()).values)
+        values.held = [file.content for file in self.files.values()]
+        return values
 
     def inputs(self) -> list[Change]:
         """The patch that the thread started from."""
@@ -224,6 +229,10 @@ class MemoryStore:
     def blobs_among(self, digests: Collection[str]) -> list[str]:
         return [digest for digest in digests if digest in self.transcript.blobs]
 
+    def listing_of(self, sha256: str) -> str | None:
+        file = self.transcript.files.get(sha256)
+        return file.listing.digest if file else None
+
     def snapshot(self, field: str) -> bytes | None:
         return None
 
@@ -332,6 +341,7 @@ class MemoryStore:
         transcript.calls |= changeset.calls
         transcript.events += changeset.events
         transcript.blobs |= {blob.digest: blob.body for blob in changeset.blobs}
+        transcript.files |= changeset.files
         self.outgoing += [
             *changeset.children,
             *(each for each in changeset.events if messages.recipient(each, state.thread)),

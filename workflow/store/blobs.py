@@ -15,8 +15,9 @@ from django.utils.encoding import force_bytes
 from pydantic_core import from_json
 
 from workflow.errors import Unverified
-from workflow.machine.blobs import MARKER, BlobReader, BlobRecord, checked_body, parts_of, shared_by
-from workflow.models import Blob
+from workflow.machine.blobs import MARKER, BlobReader, BlobRecord, checked_body, content_parts, shared_by
+from workflow.machine.files import read_listing
+from workflow.models import Blob, StoredFile
 from workflow.store.sql import query, table
 from workflow.text import count_of
 
@@ -61,9 +62,19 @@ def read_starts(digests: Mapping[UUID, str], length: int) -> dict[UUID, bytes]:
     return {chain: _without_references(force_bytes(start)) for chain, start in starts}
 
 
+def stored_body(chain: UUID, digest: str) -> bytes:
+    """Checked, with its parts not joined."""
+    if (body := _bodies(chain, [digest]).get(digest)) is None:
+        raise Unverified(f"blob {digest[:12]} is missing")
+    return body
+
+
 def stored_bodies(chain: UUID) -> dict[str, bytes]:
-    """Every blob of a chain, checked, with its parts not joined."""
-    return {blob.digest: checked_body(blob.digest, blob.salt, blob.body) for blob in list(_records(chain))}
+    """The same for every blob of a chain, but for the pieces of files."""
+    listings = _bodies(chain, StoredFile.objects.filter(chain=chain).values_list("digest", flat=True))
+    pieces = {digest for listing in listings.values() for digest in read_listing(listing)[1]}
+    kept = [blob for blob in _records(chain) if blob.digest not in pieces]
+    return {blob.digest: checked_body(blob.digest, blob.salt, blob.body) for blob in kept}
 
 
 def needed_by(chain: UUID, named: Collection[str]) -> Iterator[BlobRecord]:
@@ -98,6 +109,7 @@ def content_of(chain: UUID) -> ContentSize:
 
 def delete_all(chain: UUID) -> None:
     Blob.objects.filter(chain=chain).delete()
+    StoredFile.objects.filter(chain=chain).delete()
 
 
 def _bodies(chain: UUID, digests: Iterable[str]) -> dict[str, bytes]:
@@ -121,6 +133,6 @@ def _records(chain: UUID) -> Iterator[BlobRecord]:
 
 def _without_references(start: bytes) -> bytes:
     try:
-        return b"".join(part if isinstance(part, bytes) else b'""' for part in parts_of(start, cut_short=True))
+        return b"".join(part if isinstance(part, bytes) else b'""' for part in content_parts(start, cut_short=True))
     except Unverified:
         return b""  # the thread's own page says what is wrong with its content

@@ -39,7 +39,7 @@ from workflow.runtime.flow import Flow
 from workflow.runtime.migrations import Migrator
 from workflow.runtime.registry import flow_with, flows, load_problems
 from workflow.signing.keys import keyring
-from workflow.store import blobs
+from workflow.store import blobs, files
 from workflow.store.call_tree import DatabaseBudgets
 from workflow.store.sql import Row, query, quoted, rows_of, select, table
 from workflow.teams import in_scope, unscoped
@@ -203,6 +203,9 @@ class DatabaseLoader:
 
     def salt_of(self, digest: str) -> bytes | None:
         return blobs.salt_of(self.thread_id, digest)
+
+    def listing_of(self, sha256: str) -> str | None:
+        return files.listing_of(self.thread_id, sha256)
 
     def blobs_among(self, digests: Collection[str]) -> set[str]:
         return blobs.among(self.thread_id, digests)

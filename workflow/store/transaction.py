@@ -27,7 +27,7 @@ from workflow.runtime import failpoints
 from workflow.signals import event_committed, event_recorded, installation_event_recorded
 from workflow.signing.envelopes import Envelope, signer_of
 from workflow.signing.keys import keyring
-from workflow.store import clock
+from workflow.store import clock, files
 from workflow.store.commits import Commit, WriteResult, write_chain, write_commits
 from workflow.store.committer import committer
 from workflow.store.limits import DatabaseLimiter
@@ -93,6 +93,9 @@ def commit(state: ThreadState, *, is_new: bool = False) -> bool:
     changeset = state.changeset
     if changeset.lacks_limiter:
         return False
+    if changeset.files and not connection.in_atomic_block:
+        with bounded_transaction():
+            return commit(state, is_new=is_new)
     for event in changeset.events:
         event_recorded.send(event.kind, event=event, thread=state.thread, changeset=changeset)
     failpoints.reach(failpoints.Point.BEFORE_COMMIT, state)
@@ -102,6 +105,9 @@ def commit(state: ThreadState, *, is_new: bool = False) -> bool:
         raise KeyRetired(_KEY_RETIRED)
     if result == WriteResult.STALE:
         return False
+    if changeset.files:
+        files.write(state.thread.id, changeset.files.values())
+        changeset.files.clear()  # a worker keeps this state, which would keep their bytes
     pending.remember()
     for child in changeset.children:
         _start_child(child)

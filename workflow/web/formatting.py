@@ -15,8 +15,9 @@ from django.utils.html import escape, format_html, format_html_join
 from django.utils.safestring import SafeString, mark_safe
 from pydantic_core import from_json, to_json
 
-from workflow.definition.stored_json import labelled
+from workflow.definition.stored_json import Link, labelled
 from workflow.text import count_of, dollars, label
+from workflow.web.attachments import ShownFile
 
 # Joiners and variation selectors are part of the picture inside an emoji, so a whole emoji is matched first.
 _EMOJI = r"\p{Extended_Pictographic}[\ufe0f\p{Emoji_Modifier}]?"
@@ -31,6 +32,12 @@ _LINE = re.compile(r"[^\n]+\n?|\n")
 
 _AMOUNT = re.compile(r"-?[0-9]{1,30}(\.[0-9]{1,30})?")
 _FIELD_NAME = re.compile(r"[a-z][a-z0-9]*(_[a-z0-9]+)*")
+# As pydantic writes one: ASCII, with the host in Punycode. What comes before the last @ is a user name, not the host.
+_WEB_ADDRESS = re.compile(r"(https?://(?:[\w.~%!$&'()*+,;=:-]*@)?)([\w.:\[\]-]+)([/?#][!-~]*|)", re.ASCII)
+_LINK_HTML = (
+    '<a class="web-link" href="{}" target="_blank" rel="noopener noreferrer nofollow" dir="ltr">'
+    "<span>{}</span><b>{}</b><span>{}</span></a>"
+)
 _MAX_COLUMNS = 8
 _MAX_DEPTH = 8
 
@@ -57,6 +64,8 @@ def draw(value: Any, name: str = "", depth: int = 0) -> SafeString:
         return format_html('<span class="muted">{}</span>', "Not set" if value is None else "Empty")
     if not isinstance(value, dict | list):
         return _scalar(value, name)
+    if file := ShownFile.of(value):
+        return render_to_string("vidima/values/file.html", {"file": file})
     if depth >= _MAX_DEPTH:
         return raw(value)
     if is_policy(value):
@@ -129,6 +138,8 @@ def _scalar(value: object, name: str) -> SafeString:
         return format_html("<span>{}</span>", "Yes" if value else "No")
     if (amount := amount_in(name, value)) is not None:
         return format_html('<span class="money">{}</span>', dollars(amount))
+    if isinstance(value, Link) and (parts := _WEB_ADDRESS.fullmatch(value)):
+        return format_html(_LINK_HTML, value, *parts.groups())
     if isinstance(value, str) and is_diff(value):
         return _draw_diff(value)
     return format_html('<span class="prose" dir="auto">{}</span>', marked(str(value)))
@@ -140,6 +151,8 @@ def key_label(key: str) -> SafeString:
 
 def columns_of(rows: list[Any]) -> list[str]:
     """Empty unless the rows are objects with the same few keys."""
+    if any(map(ShownFile.of, rows)):
+        return []
     first = rows[0] if rows else None
     if not isinstance(first, dict) or len(first) > _MAX_COLUMNS or _is_passage(first):
         return []
@@ -147,7 +160,8 @@ def columns_of(rows: list[Any]) -> list[str]:
 
 
 def _is_table(rows: list[Any]) -> bool:
-    return bool(columns_of(rows)) and not any(isinstance(cell, dict | list) for row in rows for cell in row.values())
+    cells = (cell for row in rows for cell in row.values())
+    return bool(columns_of(rows)) and all(not isinstance(cell, dict | list) or ShownFile.of(cell) for cell in cells)
 
 
 def is_number(name: str, value: Any) -> bool:

@@ -90,3 +90,6 @@ thread_panels: Slot[Thread] = Slot()  # cards above the steps
 thread_tabs: Slot[Thread] = Slot()  # links to other pages about the thread
 gone_threads: Slot[UUID] = Slot()  # a whole page, in place of a 404
 step_panels: Slot[Step] = Slot()
+
+# By app: each gives a thread that has the file with this SHA-256, if the app shows the file to this user.
+file_holders: dict[str, Callable[[HttpRequest, str], UUID | None]] = {}

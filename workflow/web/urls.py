@@ -3,7 +3,7 @@
 from django.urls import path
 
 from workflow.web import http, registry
-from workflow.web.views import actions, batches, children, dashboard, flows, schedules, text, threads
+from workflow.web.views import actions, batches, children, dashboard, files, flows, schedules, text, threads
 
 app_name = "vidima_workflow"
 
@@ -18,6 +18,9 @@ urlpatterns = [
     path("threads/<uuid:thread_id>/retry/", actions.retry, name="retry"),
     path("threads/<uuid:thread_id>/budget/", actions.budget, name="budget"),
     path("threads/<uuid:thread_id>/send/<str:wait>/", actions.send, name="send"),
+    path("files/<slug:sha256>/", files.file, name="file"),
+    path("files/<slug:sha256>/pages/", files.pages, name="file_pages"),
+    path("files/<slug:sha256>/pages/<int:number>/", files.page, name="file_page"),
     path("failures/", dashboard.failures, name="failures"),
     path("failures/<slug:group_id>/", dashboard.failure, name="failure"),
     path("failures/<slug:group_id>/settle/", dashboard.settle_failure, name="settle_failure"),

@@ -8,6 +8,7 @@ from itertools import count
 import pytest
 
 from tests.harness import work
+from tests.workflow.files.invoices import LARGE, Invoices, digest
 from vidima import END, START, Flow, Input, Replace, State
 from workflow.actions import start_row
 from workflow.models import Thread
@@ -147,3 +148,13 @@ def test_a_batch_is_shown_exported_and_cancelled(vidima, tmp_path):
     first, second = map(json.loads, (tmp_path / "results.jsonl").read_text().splitlines())
     assert (first["thread"], first["state"]["text"], second["thread"]) == (result.stdout.strip(), "a", None)
     assert "There is no batch" in vidima("batch", "show", "nonsense").stderr
+
+
+def test_files_are_attached_to_one_thread(vidima, tmp_path):
+    Invoices()
+    (path := tmp_path / "a=b.pdf").write_bytes(LARGE)
+    id = vidima("start", "invoices", "--attach", f"scan={path}", "--attach", f"pages.0={path}").stdout.strip()
+    state = json.loads(vidima("show", id, "--json").stdout)["state"]
+    assert [(file["name"], file["sha256"]) for file in (state["scan"], *state["pages"])] == [
+        ("a=b.pdf", digest(LARGE))
+    ] * 2

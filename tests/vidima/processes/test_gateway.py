@@ -85,6 +85,16 @@ def test_a_chunked_body_gets_its_length_and_one_over_the_limit_reaches_no_view(m
     assert environ_of(body=[b"abcdef"] * 2) == environ_of(headers=[("content-length", "11")], body=[]) == (413, {})
 
 
+@pytest.mark.parametrize(("path", "start"), [("/start/invoices/", b"The files"), ("/api/v1/threads", b'{"type"')])
+def test_too_large_an_upload_is_refused_before_its_first_byte(path, start):
+    async def send():
+        headers = [("content-type", "multipart/form-data; boundary=b"), ("content-length", str(52 * 2**20))]
+        return await Request(site(pytest.fail), path, headers, body=[]).whole()
+
+    status, body = asyncio.run(send())
+    assert (status, body.startswith(start), b"at most 50 MiB" in body) == (413, True, True)
+
+
 def test_a_download_is_made_on_one_thread_as_it_is_read_and_stops_with_its_client():
     made, closed = [], threading.Event()
 

@@ -21,7 +21,7 @@ from workflow.errors import Refused, Unverified
 from workflow.models import Blob
 from workflow.signing.keys import keyring
 from workflow.simulation.recordings import abridged, in_full, recorded
-from workflow.store import blobs
+from workflow.store import blobs, files
 from workflow.web.views.dashboard import previews
 
 pytestmark = pytest.mark.usefixtures("db")
@@ -119,23 +119,21 @@ class Claim(State):
     receipt: Input[Attachment]
     title: Input[str]
     checked: Replace[Attachment]
-    raw: Replace[bytes]
 
 
 def test_a_file_is_one_blob_of_its_own_bytes():
     flow, data = Flow("claim", Claim), random.Random(1).randbytes(30_000)
 
-    @flow.recorded(writes=[Claim.checked, Claim.raw])
+    @flow.recorded(writes=[Claim.checked])
     def look(claim, ctx):
         ctx.ask(TASK, {}, model=StandIn("eyes", lambda *_: "Fine.", price=PRICE), attachments=[claim.receipt])
-        return Claim.checked.set(claim.receipt) | Claim.raw.set(claim.receipt.data)
+        return Claim.checked.set(claim.receipt)
 
-    gate = flow.gate("review", subject=Claim.checked, evidence=[Claim.raw])
+    gate = flow.gate("review", subject=Claim.checked, evidence=[Claim.receipt])
     flow.chain(START, look, gate)
     flow.outcomes(gate, approved=END, rejected=END)
     thread = run(flow, receipt=Attachment.of(data, "image/png"), title="Taxi")
     assert thread.status == WAITING
-    assert data in blobs.stored_bodies(thread.id).values()
     assert blobs.content_of(thread.id).size < len(data) + 3000
-    assert Attachment(**thread.state["checked"]).data == data
+    assert files.read(thread.id, thread.state["checked"]["sha256"]).open().read() == data
     assert previews([thread.row]) == {thread.id: "image/png · Taxi"}

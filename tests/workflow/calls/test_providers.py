@@ -1,4 +1,3 @@
-import base64
 from typing import Literal
 
 import pytest
@@ -6,7 +5,7 @@ from pydantic import BaseModel
 
 from tests.harness import run
 from tests.workflow.calls.flows import SAY, ask, flow_of, request_of, statuses
-from tests.workflow.calls.server import KEY, MODELS
+from tests.workflow.calls.server import KEY, MODELS, Refuse
 from tests.workflow.calls.wire import Say
 from vidima import Attachment, FlowError, Message, Model, Prompt
 from workflow.store import blobs
@@ -49,13 +48,28 @@ def test_instructions_history_and_files_reach_the_provider(server, model, provid
     thread = run(flow_of(lambda ctx: ctx.ask(prompt, values, model=model, history=history, attachments=files)))
     seen, stored = server.seen[0], request_of(thread)["messages"]
     assert [message["role"] for message in stored] == ["system", "user", "assistant", "user"]
-    assert base64.b64decode(stored[3]["attachments"][1]["base64"]) == b"%PDF-1.4 abc"
+    assert stored[3]["attachments"][1]["value"]["sha256"] == files[1].sha256
     where = {"openai": lambda: seen.body["messages"][0], "anthropic": lambda: seen.body["system"]}
     assert "Answer in Welsh." in str(where.get(provider, lambda: seen.body["systemInstruction"])())
     order = [seen.text.index(text) for text in ("Earlier question", "Earlier answer", "What is in these?")]
     assert order == sorted(order)
     assert all(file.base64 in seen.text and file.media_type in seen.text for file in files)
     assert thread.calls()[0].reserved_tokens > 250_000
+
+
+def test_a_text_file_and_one_over_the_limit_of_a_value_reach_the_provider(server, model):
+    files = [Attachment.of(b"sku,count", "text/plain"), Attachment.of(b"%PDF-" + bytes(2**22), "application/pdf")]
+    thread = run(flow_of(lambda ctx: ctx.ask(SAY, {"what": "a total"}, model=model, attachments=files)))
+    assert thread.status == "completed"
+    assert "sku,count" in server.seen[0].text or files[0].base64 in server.seen[0].text
+    assert files[1].base64 in server.seen[0].text
+
+
+def test_a_file_that_a_provider_cannot_take_costs_nothing(server, model):
+    server.will(Refuse(400))  # some clients send any type
+    files = [Attachment.of(b"PK", "application/zip")]
+    thread = run(flow_of(lambda ctx: ctx.ask(SAY, {"what": "a total"}, model=model, attachments=files)))
+    assert (thread.status, thread.cost_nanos, len(thread.calls())) == ("failed", 0, 1)
 
 
 def test_typed_output_is_asked_for_with_its_schema(server, model):

@@ -9,7 +9,7 @@ from pytest_django.asserts import assertContains
 
 from tests.harness import work
 from vidima import END, START, Flow, Input, Patch, State
-from workflow.calls.messages import Attachment
+from workflow.definition.attachments import Attachment
 from workflow.models import Thread
 from workflow.runtime.registry import add_flow
 
@@ -59,23 +59,22 @@ def test_files_outlast_an_error_elsewhere_and_come_along_when_run_again(seen, op
 
     again = operator.get(re.search(r'id="run-again"[^>]* href="([^"]*)"', thread_page.text)[1])
     assertContains(again, 'value="2026-04-03"')
-    operator.post(
-        "/start/expenses/", {"day": "2026-04-03", **kept_files(again), "export": SimpleUploadedFile("b", b"new")}
-    )
+    values = {"day": "2026-04-03", **kept_files(again), "export": SimpleUploadedFile("b", b"new")}
+    operator.post(again.wsgi_request.get_full_path(), values)
     work()
     attached = (
-        Attachment.of(BINARY, "image/png"),
-        (Attachment.of(b"one", "application/pdf"), Attachment.of(b"two", "image/jpeg")),
+        Attachment.of(BINARY, "image/png", name="r.png"),
+        (Attachment.of(b"one", "application/pdf", name="1.pdf"), Attachment.of(b"two", "image/jpeg", name="2.JPG")),
     )
     assert seen == [(date(2026, 4, 3), BINARY, *attached), (date(2026, 4, 3), b"new", *attached)]
 
 
 def test_a_file_that_does_not_fit_is_refused_beside_its_field(seen, operator, configure):
-    configure(max_value_bytes=400)
-    files = {"export": SimpleUploadedFile("a.bin", BINARY), "receipt": SimpleUploadedFile("r.docx", b"x")}
+    configure(max_value_bytes=400, max_file_bytes=300)
+    files = {"export": SimpleUploadedFile("a.bin", BINARY), "receipt": SimpleUploadedFile("r.docx", bytes(301))}
     errors = operator.post("/start/expenses/", {"day": "2026-04-03", **files}).context["form"].errors
     assert "at most" in errors["export"][0]
-    assert "Choose a PDF" in errors["receipt"][0]
+    assert errors["receipt"] == ["r.docx: a file can have at most 300 bytes."]
     assert not Thread.objects.exists()
 
 

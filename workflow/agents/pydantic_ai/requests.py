@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from pydantic import ValidationError
 from pydantic_ai import exceptions
 from pydantic_ai.durable_exec import JSON_CODEC
 from pydantic_ai.messages import (
@@ -29,12 +28,13 @@ from pydantic_core import from_json, to_json, to_jsonable_python
 
 from workflow.agents.pydantic_ai.run import Entry, Unit
 from workflow.calls.errors import ModelUnavailable
-from workflow.calls.messages import Attachment, Completion, Conversation, Message, ToolCall, ToolSchema
+from workflow.calls.messages import Completion, Conversation, Message, ToolCall, ToolSchema
 from workflow.calls.model_call import UNFINISHED, ModelCall, Prompt
 from workflow.calls.models import Model, Settings
 from workflow.calls.price_table import list_price
 from workflow.calls.prices import Price, Tariff, worst_cost
 from workflow.calls.providers import failure_of, usage_of
+from workflow.definition.attachments import Attachment
 from workflow.definition.stored_json import Json, json_or_none
 from workflow.errors import Fatal
 from workflow.machine.budgets import CallResult
@@ -270,7 +270,7 @@ def _user(content: Sequence[Any]) -> Message:
 def _attachment(item: object) -> Attachment | None:
     try:
         return Attachment.of(item.data, item.media_type) if isinstance(item, BinaryContent) else None
-    except ValidationError:  # another type of file, which is then recorded as JSON
+    except ValueError:  # it has no valid media type, and is recorded as JSON
         return None
 
 

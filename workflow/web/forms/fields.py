@@ -1,35 +1,24 @@
 """The form field for each type that fits in one control. These fields only parse; pydantic validates."""
 
-import base64
-import mimetypes
 from collections.abc import Sequence, Set
 from datetime import date, datetime, time, timedelta, tzinfo
 from datetime import timezone as FixedOffset
 from decimal import Decimal
 from enum import Enum
 from functools import partial
-from typing import Any, NamedTuple, get_args
+from typing import Any
 from uuid import UUID
 
 from django import forms
-from django.template.defaultfilters import filesizeformat
 from django.utils import timezone
-from django.utils.html import format_html_join
-from django.utils.safestring import SafeString
 from pydantic import AnyUrl, AwareDatetime, TypeAdapter, ValidationError
 
-from workflow.calls.messages import Attachment, MediaType
-from workflow.config import config
 from workflow.definition.converters import ANYTHING, Unstorable, converter_for
 from workflow.definition.stored_json import plain, read_json
 from workflow.definition.types import choices_of, item_type, unwrap
 from workflow.text import label
+from workflow.web.forms.files import FILE_TYPES, Files
 from workflow.web.http import as_typed
-
-FILE_TYPES = (bytes, Attachment)
-_KEPT_FILE_HTML = (
-    '<label class="check"><input type="checkbox" name="{}:kept" value="{},{}" checked{}>Keep the {} of {}</label>'
-)
 
 _LINE_TYPES = (str, int, float, Decimal, date, UUID)
 
@@ -262,78 +251,3 @@ class Json(forms.JSONField):
 
     def bound_data(self, data: Any, initial: Any) -> Any:
         return forms.fields.InvalidJSONInput(data or "")  # shown again exactly as it was typed
-
-
-def _max_file_bytes() -> int:
-    return (config().max_value_bytes - 200) * 3 // 4  # stored as base64, inside a small JSON object
-
-
-class File(NamedTuple):
-    media_type: str
-    data: bytes
-
-
-class FilesInput(forms.FileInput):
-    """A browser cannot prefill a file input, so a file that was already chosen is carried in the form as base64."""
-
-    allow_multiple_selected = True
-
-    def value_from_datadict(self, data: Any, files: Any, name: str) -> list[File]:
-        kept, chosen = [], []
-        for media_type, _, encoded in (each.partition(",") for each in data.getlist(f"{name}:kept")):
-            try:
-                kept.append(File(media_type, base64.b64decode(encoded)))
-            except ValueError:  # a damaged copy counts as no file
-                continue
-        for upload in files.getlist(name):
-            upload.seek(0)
-            media_type = mimetypes.guess_type(upload.name)[0] or upload.content_type
-            chosen.append(File(media_type, upload.read(_max_file_bytes() + 1)))
-        return kept + chosen if self.attrs["multiple"] else (chosen or kept)[:1]
-
-    def value_omitted_from_data(self, data: Any, files: Any, name: str) -> bool:
-        return False  # no kept file and no new one means no file
-
-    def use_required_attribute(self, initial: Any) -> bool:
-        return False  # a kept file may satisfy the requirement
-
-    def render(self, name: str, value: Any, attrs: Any = None, renderer: Any = None) -> SafeString:
-        files = value if value and _size(value) <= _max_file_bytes() else []
-        state = " disabled" if attrs and attrs.get("disabled") else ""
-        kept = (
-            (name, kind, base64.b64encode(data).decode(), state, f"{kind} file".strip(), filesizeformat(len(data)))
-            for kind, data in files
-        )
-        return format_html_join("", _KEPT_FILE_HTML, kept) + super().render(name, None, attrs, renderer)
-
-
-class Files(forms.Field):
-    """One value of `kind` or, with `many`, a list."""
-
-    def __init__(self, kind: type, *, many: bool, initial: Any, **options: Any) -> None:
-        self._media_types = get_args(MediaType) if kind is Attachment else ()
-        self._many = many
-        given = [] if initial is None else initial if many else [initial]
-        files = [File("", each) if isinstance(each, bytes) else File(each.media_type, each.data) for each in given]
-        widget = FilesInput({"multiple": many, "accept": ",".join(self._media_types) or False})
-        super().__init__(widget=widget, initial=files or None, **options)
-
-    def to_python(self, value: Any) -> Any:
-        if _size(value) > _max_file_bytes():
-            raise forms.ValidationError(f"This takes at most {filesizeformat(_max_file_bytes())}.")
-        values = [self._value(file) for file in value]
-        return values if self._many else next(iter(values), None)
-
-    def has_changed(self, initial: Any, data: Any) -> bool:
-        return bool(data != (initial or []))
-
-    def _value(self, file: File) -> bytes | Attachment:
-        if not self._media_types:
-            return file.data
-        if file.media_type not in self._media_types or not file.data:
-            raise forms.ValidationError("Choose a PDF, or a PNG, JPEG, GIF or WebP image.")
-        return Attachment.of(file.data, file.media_type)
-
-
-def _size(files: list[File]) -> int:
-    return sum(len(file.data) for file in files)

@@ -20,7 +20,8 @@ from workflow.definition.converters import Unstorable
 from workflow.definition.stored_json import plain
 from workflow.definition.types import is_model, item_type, unwrap
 from workflow.text import label
-from workflow.web.forms.fields import FILE_TYPES, field_for
+from workflow.web.forms.fields import field_for
+from workflow.web.forms.files import FILE_TYPES
 
 REQUIRED: Any = PydanticUndefined
 

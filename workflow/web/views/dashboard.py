@@ -36,7 +36,7 @@ from pydantic_core import from_json
 
 from workflow.batches.actions import CANCEL, RETRY, SECONDS_IN_REQUEST, create_bulk_action, run_bulk_action
 from workflow.batches.results import Progress, progress_of
-from workflow.definition.stored_json import TAG
+from workflow.definition.stored_json import FILE, TAG
 from workflow.errors import Refused
 from workflow.health import check_health
 from workflow.machine.enums import LIVE, Actor, Cause, Phase, Priority, Status, StepStatus, one_line
@@ -188,9 +188,11 @@ def _preview(start: bytes, inputs: Collection[str]) -> str:
 
 
 def _leaf_texts(value: Any) -> Iterator[str]:
-    if isinstance(value, dict) and TAG in value:
+    if isinstance(value, dict) and value.get(TAG) == FILE and isinstance(file := value.get("value"), dict):
+        yield str(file.get("name") or file.get("media_type", ""))
+    elif isinstance(value, dict) and TAG in value:
         yield from _leaf_texts(value.get("value"))
-    elif isinstance(value, dict) and "base64" in value:  # an attachment
+    elif isinstance(value, dict) and "base64" in value:  # a file, as release 0.1 stored it
         yield str(value.get("media_type", ""))
     elif isinstance(value, dict | list):
         for part in value.values() if isinstance(value, dict) else value:
