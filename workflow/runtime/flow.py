@@ -36,7 +36,7 @@ from workflow.errors import FlowError
 from workflow.money import dollars, to_nanos
 from workflow.runtime.children import FlowCall
 from workflow.runtime.context import Context
-from workflow.teams import NO_TEAM
+from workflow.teams import NAME_RULE, NO_TEAM, is_team_name
 
 T = TypeVar("T")
 S = TypeVar("S", bound=State)
@@ -100,11 +100,14 @@ class Flow(Generic[S]):
         budget: Budget | None = None,
         daily_usd: Decimal | str | None = None,
         facts: Sequence[Field[Any]] = (),
+        team: str | None = None,
     ) -> None:
         if not (isinstance(state, type) and issubclass(state, State)):
             raise FlowError(f"Flow {name}: its state must be a subclass of vidima.State.")
+        if team is not None and not is_team_name(team):
+            raise FlowError(f"Flow {name}: {team!r} cannot be its team. {NAME_RULE}")
         self.name, self.state, self.version = name, state, version
-        self.team = NO_TEAM
+        self.team = team or NO_TEAM  # not in the graph, so a change of team needs no new version
         self.budget = budget or Budget()
         self.daily_usd = None if daily_usd is None else dollars(daily_usd)
         self.fields = fields_of(state)
@@ -236,6 +239,8 @@ class Flow(Generic[S]):
         builder = self._builder
         if not isinstance(flow, Flow):
             raise builder.error(f"{name} must call a Flow, not {flow!r}.")
+        if flow.team != self.team:
+            raise builder.error(f"{name} cannot call {flow.name}: a child holds its parent's data, so needs its team.")
         node = FlowCall(name, flow, inputs, into)
         spec = NodeSpec(
             name=name,

@@ -27,7 +27,16 @@ from workflow.store import blobs, clock
 from workflow.store.queries import DatabaseDayLedger, code_for, graph_with, refusal_of, thread_uuid
 from workflow.text import count_of
 from workflow.web.http import from_htmx, page_or_part, typed_text
-from workflow.web.permissions import ADMIN, OPERATOR, THREAD_READERS, has_role, open_content, requires, signed_in_by
+from workflow.web.permissions import (
+    ADMIN,
+    OPERATOR,
+    THREAD_READERS,
+    grants_in,
+    has_role,
+    open_content,
+    requires,
+    signed_in_by,
+)
 from workflow.web.views import dashboard
 from workflow.web.views.dashboard import counts_by_version, flow_names, overview, thread_list
 
@@ -75,7 +84,8 @@ def flow_list(request: HttpRequest) -> HttpResponse:
             "failed": counts[Status.FAILED],
             "total": counts.total(),
         }
-        rows.append({"name": name, "versions": shown, "paused": name in paused, **figures})
+        team = grants_in(request).flow_teams.get(name)
+        rows.append({"name": name, "team": team, "versions": shown, "paused": name in paused, **figures})
     return render(request, "vidima/operations/flows.html", {"flows": rows, **_problems()})
 
 
