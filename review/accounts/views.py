@@ -32,6 +32,7 @@ _ROLE_DESCRIPTIONS = {
     "metadata_auditor": "reads and verifies the record, without its content",
     "admin": "reconciles, erases, raises budgets and manages people",
 }
+_WITHIN_A_TEAM = {"admin": "reconciles, erases and raises budgets"}
 
 
 class PersonForm(SettingsForm):
@@ -62,9 +63,11 @@ def _role_choices(flow_teams: Mapping[str, str]) -> list[Any]:
 
     def choices(team: str) -> list[tuple[str, str]]:
         own = {role for role, where in named if team in (where, EVERY_TEAM)}
+        described = _ROLE_DESCRIPTIONS if team in (NO_TEAM, EVERY_TEAM) else _ROLE_DESCRIPTIONS | _WITHIN_A_TEAM
+        names = {role: grant(role, team) for role in (*ROLES, *sorted(own - set(ROLES)))}
         return [
-            (grant(role, team), f"{role}: {_ROLE_DESCRIPTIONS.get(role, 'decides at the gates that name it')}")
-            for role in (*ROLES, *sorted(own - set(ROLES)))
+            (name, f"{name}: {described.get(role, 'decides at the gates that name it')}")
+            for role, name in names.items()
         ]
 
     if not (teams := {*flow_teams.values(), *(team for _, team in named)} - {NO_TEAM}):
