@@ -24,6 +24,7 @@ from workflow.web.forms.edits import RevisingForm
 from workflow.web.forms.typed import Control, Group, Part, Rows
 
 _FORM = "answer"  # the id of the page's form, which the table lies outside of
+_CONTROL_WIDTH = 10  # characters
 
 
 @dataclass(frozen=True)
@@ -146,10 +147,10 @@ class ItemTable:
         parts = self._parts(at) if self.asks and self.gate.editable else {}
         for name, is_numeric in self._numeric.items():
             controls = [control.field for control in _controls(parts[name])] if name in parts else []
-            is_whole = isinstance(parts.get(name), Control) and bool(controls) and not count_hidden(old[name])
+            is_whole = isinstance(parts.get(name), Control) and bool(controls) and _fits_a_control(old[name])
             for control in controls:
                 named = f"{control.label} of item {at + 1}" if "." in control.name else f"Item {at + 1}"
-                _fit(control.field, named)
+                _set_up(control.field, named)
             yield Cell(name, old[name], is_numeric, controls, is_whole, repr(old[name]) != repr(new[name]), new[name])
 
     def _parts(self, at: int) -> dict[str, Part]:
@@ -227,7 +228,13 @@ def _row_paths(part: Part) -> Iterator[str]:
             yield from _row_paths(child)
 
 
-def _fit(control: forms.Field, name: str) -> None:
+def _fits_a_control(value: Any) -> bool:
+    """A control marks no hidden character, and scrolls what is longer than its box."""
+    text = str(value)
+    return len(text) <= _CONTROL_WIDTH and "\n" not in text and not count_hidden(value)
+
+
+def _set_up(control: forms.Field, name: str) -> None:
     """The browser must not hold back a rejection because a control is empty, so the server checks that."""
     control.required = False
     control.widget.attrs |= {"form": _FORM, "aria-label": name, "autocomplete": "off"}

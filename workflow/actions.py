@@ -240,10 +240,7 @@ def _with_checked_items(
         ).values
 
     manifest, subject = gates.manifest_of(state, opened), gates.subject_of(state, opened)
-    changes = for_decision(flow, manifest, subject, decision_input.items, values)
-    if not changes and decision_input.outcome == Outcome.EDITED:
-        raise Refused("Nothing is changed yet.")
-    return replace(decision_input, items=changes)
+    return replace(decision_input, items=for_decision(flow, manifest, subject, decision_input.items, values))
 
 
 def why_barred(thread: Thread, gate: str, opened: int, actor: Actor) -> str | None:

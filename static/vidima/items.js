@@ -28,7 +28,7 @@
   function showTotals(kept) {
     for (const total of table.querySelectorAll("[data-total]")) {
       const cells = kept.map((row) => row.cells[total.closest("td").cellIndex]);
-      const amounts = cells.map((cell) => units(cell.querySelector(".was + input")?.value ?? cell.dataset.amount));
+      const amounts = cells.map((cell) => units(cell.querySelector(":scope > input, :scope > .field:only-of-type > input")?.value ?? cell.dataset.amount));
       total.textContent = amounts.includes(null) ? "unknown" : dollars(amounts.reduce((sum, each) => sum + each, 0n));
     }
     table.querySelector("[data-count]")?.replaceChildren(`${kept.length} of ${rows.length}`);

@@ -4,6 +4,7 @@ from datetime import date
 from decimal import Decimal
 
 import pytest
+from django.urls import reverse
 from playwright.sync_api import expect
 from pydantic import BaseModel
 
@@ -25,13 +26,14 @@ def post(client, request, outcome="approved", **fields):
     return client.post(f"/review/{request.id}/", form)
 
 
-def test_the_server_takes_only_the_editable_members_of_named_items(transactional_db, rita):
+def test_the_server_takes_only_the_editable_members_of_named_items(transactional_db, rita, person, client_of):
     invoices = Invoices(editable=["*.amount_usd", "*.taxed"], title=lambda invoice: "Pay <b>Acme</b>")
     request = invoices.waiting(amounts=[1, 2, 3])
     assert "Pay &lt;b&gt;Acme" in rita.get("/review/").text
     for fields, why in [
         ({"edit": 1, "item1.amount_usd": "5000"}, "Item 2, Amount USD: "),
         ({"edit": 1, "item1.what": "Gold"}, "takes edits only to"),
+        ({"outcome": "edited", "edit": 1, "item1.taxed": "on"}, "Nothing is changed"),
         ({"reject": ["3"]}, "does not have"),
         ({"reject": ["²"]}, "does not have"),
         ({"reject": [0, 1, 2]}, "Reject the request instead"),
@@ -49,6 +51,8 @@ def test_the_server_takes_only_the_editable_members_of_named_items(transactional
     assert invoices.paid == [[7, 3]]
     page = rita.get(f"/review/{request.id}/").text
     assert all(words in page for words in ("Pay &lt;b&gt;Acme", "1 rejected, 1 edited", "$10.00", "Happened"))
+    timeline = client_of(person("alma", "auditor")).get(reverse("vidima_audit:timeline", args=[request.thread_id]))
+    assert "Of 3 items: 1 rejected, 1 edited" in timeline.text
 
 
 def test_a_rejection_of_the_request_ignores_the_table(transactional_db, rita):

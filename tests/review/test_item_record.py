@@ -6,8 +6,8 @@ from decimal import Decimal
 import pytest
 
 from audit.bundles import export_bundle
-from audit.evals.cases import case_from
 from audit.integrity.database import verify_database
+from audit.models import EvalCase
 from audit.replay import replay, transcript_of
 from audit.retention import erase_thread
 from audit.verifier.bundle import verify_bundle
@@ -18,6 +18,7 @@ from tests.audit.histories import ADMIN
 from tests.harness import Handle
 from tests.review.invoices import THIRTY_EIGHT, Invoices
 from tests.vidima.api.callers import Caller, problem
+from tests.vidima.cli.conftest import vidima  # noqa: F401
 from tests.workflow.web.refunds import moved_on
 from vidima import NotPerformed, Risk
 from workflow.errors import Unverified
@@ -73,8 +74,6 @@ def test_of_forty_items_thirty_eight_are_paid_once_and_the_bundle_proves_which(r
     transcript = transcript_of(request.thread_id)
     assert replay(transcript, invoices.flow).difference is None
     assert "now refused" in replay(transcript, Invoices(editable=False).flow).difference.how[0]
-    case = case_from(transcript, invoices.flow.graph, name="case", usual_budget=None, correction=False)
-    assert (case.decisions[0].reject_items, list(case.decisions[0].edit_items)) == ([3, 17], [5])
     assert [sample.wrong for sample in gate_records(ReviewRequest.objects.all())[0].samples] == [1]
     verify_database()
 
@@ -93,6 +92,19 @@ def test_changes_that_are_checked_again_verify_and_replay(rita, tmp_path):
     assert invoices.paid == [list(range(2, 41))]
     verify_database()
     assert replay(transcript_of(request.thread_id), invoices.flow).difference is None
+
+
+@pytest.mark.sqlite
+def test_an_eval_repeats_the_decision_on_each_item(rita, vidima):  # noqa: F811
+    invoices = Invoices(allow_api=True)
+    invoices.flow.facts = ("lines",)
+    request = invoices.waiting(amounts=[1, 2, 3])
+    decide(rita, request, reject_items=[0], edit_items={"1": {"amount_usd": "9"}})
+    moved_on(request.thread_id)
+    vidima("case", "add", request.thread_id, "--name", "paid")
+    assert EvalCase.objects.count() == 1
+    result = vidima("eval", "invoices")
+    assert result.exit_code == 0, result.stdout
 
 
 @pytest.mark.sqlite

@@ -10,7 +10,7 @@ from pydantic import Field
 
 from tests.review.invoices import THIRTY_EIGHT, Invoices, Line, total
 from tests.review.test_editable_members import ARGUMENTS, TASK, Errand
-from vidima import END, START, Agent, Flow, Input, Message, Patch, Replace, Risk, State, ToolCall, tool
+from vidima import END, START, Agent, Flow, Input, Message, NotPerformed, Patch, Replace, Risk, State, ToolCall, tool
 from vidima.testing import run_flow
 from workflow.errors import FlowError, Refused
 
@@ -189,6 +189,14 @@ def test_a_move_that_changes_the_state_computes_the_role_again():
     old, new = (Invoices(version=version, role=lambda invoice: invoice.cost_centre) for version in (1, 2))
     new.flow.migrate(from_version=1, state=lambda values: {"cost_centre": "sales"})
     assert [each.role for each in run_flow(old.flow).move(new.flow).requests] == ["sales"]
+
+
+def test_an_approval_of_some_items_holds_across_a_move():
+    old, new = Invoices(), Invoices(version=2)
+    old.error = NotPerformed("declined")
+    thread = run_flow(old.flow).approve("why", **CHANGES)
+    assert thread.move(new.flow).retry().status == "completed"
+    assert (new.paid, new.rejected, decisions(thread)) == ([THIRTY_EIGHT], [["Part 3", "Part 17"]], ["approved"])
 
 
 def test_role_and_title_come_from_the_state():

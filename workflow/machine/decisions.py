@@ -158,6 +158,8 @@ def _check_input(state: ThreadState, branch: BranchRecord, decision_input: Decis
     if not offered:
         raise Refused(f"{branch.node} does not take that answer.")
     if outcome == Outcome.EDITED and not decision_input.items:
+        if gate.per_item and decision_input.edit is None:
+            raise Refused("Nothing is changed yet.")
         gates.check_members(state, branch.node, request.seq, decision_input.edit)
     if outcome == Outcome.APPROVED:
         if (gate.passkey or request.passkey) and decision_input.authenticated != PASSKEY:

@@ -252,7 +252,8 @@ def _keep_rules(state: ThreadState, plan: Plan) -> list[str]:
         requests[branch.node] = request.seq, branch.due_at
     for name, (opened, expires_at) in requests.items():
         gate, manifest = state.graph.gate(name), gates.manifest_of(state, opened)
-        counters.edits.setdefault(gate.subject, {})[opened] = Edit(
+        edits = counters.edits.setdefault(gate.subject, {})
+        edits[opened] = Edit(
             gate=name,
             place=manifest.place,
             quorums={name: manifest.quorum},
@@ -260,6 +261,7 @@ def _keep_rules(state: ThreadState, plan: Plan) -> list[str]:
             independent=gate.independent or manifest.independent,
             against_policy=manifest.against_policy,
             expires_at=expires_at,
+            rejected_items=edits[opened].rejected_items if opened in edits else (),
         )
     return list(requests)
 
