@@ -19,7 +19,7 @@ from pydantic_core import from_json
 
 from review.models import Decision, ReviewRequest, UnknownOutcome
 from review.titles import default_title
-from workflow.definition.stored_json import FILE, file_in, labelled, plain, tagged
+from workflow.definition.stored_json import drawable, labelled, plain
 from workflow.errors import Unverified
 from workflow.machine import patches
 from workflow.machine.enums import Answer, Outcome, one_line
@@ -146,7 +146,9 @@ def _read(request: ReviewRequest) -> ReviewContent:
         return Shown(item.field, value, [call for call in calls if call.number in numbers])
 
     graph, subject, read = thread.graph_at(seq=request.seq), show(manifest.subject), partial(blobs.read, thread.id)
-    title = read(manifest.title_ref).decode() if manifest.title_ref else default_title(manifest, plain(subject.value))
+    title = (
+        read(manifest.title_ref).decode() if manifest.title_ref else default_title(manifest, drawable(subject.value))
+    )
     unshown = set(graph.inputs) - {item.field for item in items}
     given = unpack(blobs.read(thread.id, manifest.inputs_ref))
     return ReviewContent(
@@ -277,12 +279,12 @@ def folded(text: str) -> str:
 def summary_and_search_text(manifest: Manifest, subject_json: bytes | None, title: str = "") -> tuple[str, str]:
     """The subject and title are passed in, because their blobs are written in the same commit as the request."""
     thread = UUID(manifest.thread)
-    subject = list(islice(_leaves(manifest.subject.field, plain(from_json(subject_json or b"null"))), _VALUES_READ))
+    subject = list(islice(_leaves(manifest.subject.field, drawable(from_json(subject_json or b"null"))), _VALUES_READ))
     try:
         given = [change.value for change in unpack(blobs.read(thread, manifest.inputs_ref))]
     except Unverified:  # the request's page shows the fault
         given = []
-    inputs = list(islice(_leaves("", plain(given)), _VALUES_READ))
+    inputs = list(islice(_leaves("", drawable(given)), _VALUES_READ))
 
     amounts = [(name, amount_in(name, text)) for name, text in subject]
     money = [f"{label(name[:-4])} {dollars(amount)}".strip() for name, amount in amounts if amount]
@@ -298,7 +300,7 @@ def _files_in(diff: str) -> str:
 
 
 def _leaves(name: str, value: Any) -> Iterator[tuple[str, str]]:
-    if file := ShownFile.of(file_in(tagged(FILE, value)) or value):
+    if file := ShownFile.of(value):
         yield name, file.name or file.media_type
     elif isinstance(value, dict):
         for key, part in value.items():

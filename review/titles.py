@@ -7,13 +7,14 @@ from typing import Any
 from workflow.machine.enums import one_line
 from workflow.machine.manifest import Manifest
 from workflow.text import count_of, dollars, label
+from workflow.web.attachments import ShownFile
 from workflow.web.formatting import amount_in, is_diff, is_tool_call, total_of
 
 _NAME_LENGTH = 40
 
 
 def default_title(manifest: Manifest, subject: Any) -> str:
-    """`subject` is plain JSON. For example: "Pay lines: 40 items, $12,340.00"."""
+    """`subject` is JSON without tags. For example: "Pay lines: 40 items, $12,340.00"."""
     name = manifest.subject.field
     if is_tool_call(subject):
         action, subject = label(subject["tool"]), subject["arguments"]
@@ -46,4 +47,6 @@ def _amount(name: str, value: Any) -> Decimal | None:
 
 
 def _members(name: str, value: Any) -> list[tuple[str, Any]]:
+    if file := ShownFile.of(value):
+        return [(name, file.name)]
     return list(value.items()) if isinstance(value, dict) else [(name, value)]

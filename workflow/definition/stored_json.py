@@ -21,11 +21,11 @@ _SHA256 = re.compile(r"[0-9a-f]{64}")
 
 
 class FileMembers(dict[str, Any]):
-    """A file, in what `labelled` returns."""
+    """A file, in what `labelled` and `drawable` return."""
 
 
 class Link(str):
-    """A value of the type `HttpUrl`, in what `labelled` returns."""
+    """A value of the type `HttpUrl`, in what `labelled` and `drawable` return."""
 
 
 def tagged(kind: str, value: Json, **details: Json) -> Json:
@@ -62,6 +62,15 @@ def plain(stored: Json) -> Json:
     if isinstance(stored, dict):
         return {key: plain(member) for key, member in stored.items()}
     return [plain(item) for item in stored] if isinstance(stored, list) else stored
+
+
+def drawable(stored: Json) -> Json:
+    """Equal to `plain(stored)`, but a page can still tell its files and links."""
+    if kind := tag_of(stored):
+        return labelled(stored) if kind in (FILE, HTTP_URL) else drawable(stored["value"])
+    if isinstance(stored, dict):
+        return {key: drawable(member) for key, member in stored.items()}
+    return [drawable(item) for item in stored] if isinstance(stored, list) else stored
 
 
 def labelled(stored: Json) -> Json:

@@ -14,7 +14,7 @@ from pydantic_core import from_json
 
 from workflow.definition.graph import Graph
 from workflow.definition.state import Append, State, encode_inputs
-from workflow.definition.stored_json import plain
+from workflow.definition.stored_json import drawable
 from workflow.errors import FlowError, Refused
 from workflow.machine import patches
 from workflow.machine.chain import EventRecord
@@ -327,7 +327,7 @@ def state_to_undo(thread: Thread, place: str) -> dict[str, Any]:
 
 
 def _plain(state: dict[str, Any]) -> dict[str, Any]:
-    return {name: plain(value) for name, value in state.items()}
+    return {name: drawable(value) for name, value in state.items()}
 
 
 def register_all() -> None:

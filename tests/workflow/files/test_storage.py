@@ -24,7 +24,8 @@ from tests.tampering import tampering
 from tests.workflow.files.invoices import LARGE, READ, Invoice, Invoices, Payment, digest, forget_files
 from vidima import END, START, Attachment, Flow, Input, Price, Replace, StandIn, State, tool
 from vidima.testing import run_flow
-from workflow.definition.attachments import attach
+from workflow.actions import start_row
+from workflow.definition.attachments import attach, files_as_base64, holding_base64
 from workflow.definition.codec import Codec
 from workflow.definition.converters import Unstorable
 from workflow.definition.stored_json import plain
@@ -226,3 +227,14 @@ def test_bad_files_are_refused(configure, tmp_path):
     for place in ("vendor", "vendor.a", "pages.3", "pages.a", "", "scan"):
         with pytest.raises(ValueError, match="list"):
             attach(values, place, Attachment.of(b"", "a/b"))
+
+
+@pytest.mark.sqlite
+def test_a_batch_row_that_is_left_to_the_sweeper_keeps_its_file(invoices):
+    stored = {"scan": Codec(Attachment).encode([Attachment.of(b"a bill", "text/plain")])[0]}
+    held = json.dumps([stored, files_as_base64(stored)])
+    forget_files()
+    thread = Handle(start_row(invoices.flow, holding_base64(*json.loads(held)), [], by=ADA).id)
+    work()
+    thread.decide()
+    assert invoices.filed == [digest(b"a bill")]
