@@ -16,7 +16,7 @@ from django.db.models import F
 
 from workflow.definition.graph import Change, Verb
 from workflow.definition.state import Append, Local, Sum, encode_inputs, encode_outside_value
-from workflow.definition.stored_json import Json, plain
+from workflow.definition.stored_json import Json, drawable, plain
 from workflow.definition.values import Budget
 from workflow.errors import InvalidInput, Refused, Unverified
 from workflow.machine import decisions, effects, gates, lifecycle
@@ -359,7 +359,7 @@ def unread_values(thread: Thread, *, with_content: bool = True) -> list[Unread]:
     kept = thread.deliveries.filter(step=None).values("seq")
     sends = list(Event.objects.filter(chain=thread.id, kind=Kind.VALUE_SENT, seq__in=kept).order_by("seq"))
     refs = [event.data["patch_ref"] for event in sends] if with_content and not thread.erased_at else []
-    values = {ref: plain(value_in(patch)) for ref, patch in blobs.read_all(thread.id, refs).items()}
+    values = {ref: drawable(value_in(patch)) for ref, patch in blobs.read_all(thread.id, refs).items()}
     return [
         Unread(event.data["wait"], values.get(event.data["patch_ref"]), event.actor_name or event.actor, event.at)
         for event in sends

@@ -38,7 +38,7 @@ class BearerWithFiles(Bearer):
         if int(request.META.get("CONTENT_LENGTH") or 0) > max_upload_bytes():
             raise Problem(413, upload_too_large())
         try:
-            as_files = request.FILES.pop("body", [])  # as a part with a file name
+            as_files: Any = request.FILES.pop("body", [])  # as a part with a file name
         except MultiPartParserError:
             raise Problem(400, "The body is not valid multipart/form-data.") from None
         limit = config().max_request_bytes

@@ -68,8 +68,8 @@ class Transcript:
     calls: dict[int, CallRecord] = field(default_factory=dict)
     events: list[EventRecord] = field(default_factory=list)
     blobs: dict[str, bytes] = field(default_factory=dict)  # as stored, with their parts not joined
-    files: dict[str, NewFile] = field(default_factory=dict)  # that a simulation stored, by SHA-256
     child_values: dict[UUID, dict[str, Any]] = field(default_factory=dict)  # the state in which each child completed
+    files: dict[str, NewFile] = field(default_factory=dict)  # that a simulation stored, by SHA-256
 
     def blob(self, digest: str) -> bytes:
         return self._reader.read(digest)

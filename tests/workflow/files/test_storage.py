@@ -172,7 +172,7 @@ def test_the_kit_passes_large_files_to_and_from_tools():
     flow.chain(START, turn, END)
     state = run_flow(flow, {"scan": large()}, script={reverse: reverse.function}).state
     assert state.reversed.data == LARGE[::-1]
-    assert run_flow(Invoices().flow, {"scan": large()}).state.payment.document == large()
+    assert run_flow(Invoices().flow, {"scan": large()}, script={READ: "12.50"}).state.payment.document == large()
 
 
 class Anywhere(BaseModel):

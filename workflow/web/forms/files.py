@@ -30,7 +30,7 @@ _held: dict[str, Attachment] = {}
 _attachment = TypeAdapter(Attachment)
 
 
-def from_upload(upload: UploadedFile) -> Attachment:
+def from_upload(upload: "UploadedFile[bytes]") -> Attachment:
     """Raises `ValueError`."""
     if (upload.size or 0) > config().max_file_bytes:
         raise FileTooLarge
@@ -90,7 +90,7 @@ class FilesInput(forms.FileInput):
         except ValueError:
             return _GONE
 
-    def _chosen(self, upload: UploadedFile) -> Chosen:
+    def _chosen(self, upload: "UploadedFile[bytes]") -> Chosen:
         try:
             return from_upload(upload)
         except ValueError as error:
