@@ -21,6 +21,7 @@ from workflow.store.pool import pool
 MAX_COMMITS = 64
 MAX_BYTES = 4 * 1024 * 1024  # of content; a larger commit gains nothing from sharing, and would delay the others
 PATIENCE_SECONDS = 0.25  # after which a queued thread replaces the leader, which may be waiting for a lock
+FOLLOWER_SECONDS = 5  # after which a follower goes on unwoken, in case the thread before it was interrupted
 
 logger = logging.getLogger("vidima.engine")
 
@@ -66,10 +67,11 @@ class Committer:
     def _wait(self, turn: _Turn) -> WriteResult | None:
         """Wait for a leader to write this commit, or lead. None if it is still to be written."""
         pool.release()
-        turn.asleep.acquire(timeout=PATIENCE_SECONDS)
+        # In a long queue, most threads wait for several shared commits although no leader is stuck.
+        turn.asleep.acquire(timeout=PATIENCE_SECONDS * (1 + len(self._queue) // MAX_COMMITS) ** 2)
         if (followers := self._take_followers(turn)) is None:
             while not turn.is_tried:
-                turn.asleep.acquire(timeout=PATIENCE_SECONDS)
+                turn.asleep.acquire(timeout=FOLLOWER_SECONDS)
         elif followers:
             self._lead([turn, *followers])
         if turn.next:
