@@ -553,9 +553,10 @@ class ThreadState:
     changeset: Changeset = field(init=False)
     handover: Handover | None = field(default=None, init=False)  # from a claim in this changeset
     # The seldom changed columns of the thread's row as last committed, so that a commit can leave them out.
-    stored_summary: dict[str, Any] | None = field(default=None, init=False)
+    stored_summary: list[Any] | None = field(default=None, init=False)
     stored_attempts: dict[str, int | None] = field(default_factory=dict, init=False)  # path to step, as last committed
     _steps: dict[int, StepRecord] = field(default_factory=dict, init=False)
+    _open_calls: dict[int, CallRecord] | None = field(default=None, init=False)
 
     def begin(self, now: datetime) -> None:
         has_messages = self.thread.call_count > 0 or "transcript" in self.graph.fields
@@ -662,9 +663,13 @@ class ThreadState:
     def save_step(self, step: StepRecord) -> None:
         self._steps[step.number] = self.changeset.steps[step.number] = step
 
-    @cached_property
+    @property
     def open_calls(self) -> dict[int, CallRecord]:
-        return {call.number: call for call in self.loader.open_calls()} if self.thread.call_count else {}
+        # Not a `cached_property`: Python 3.11 would hold one lock for all threads while this waits for a connection.
+        if self._open_calls is None:
+            stored = self.loader.open_calls() if self.thread.call_count else ()
+            self._open_calls = {call.number: call for call in stored}
+        return self._open_calls
 
     def call(self, number: int) -> CallRecord:
         return self.changeset.calls.get(number) or self.open_calls.get(number) or self.loader.call(number)

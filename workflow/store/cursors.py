@@ -32,8 +32,8 @@ class _Kept:
         self.connection = connection
         self.made_at = self.planned_at = time.monotonic()
         self.quoting = psycopg.ClientCursor(connection)
-        self.cursor_for = lru_cache(MAX_CURSORS)(lambda sql: (psycopg.Cursor(connection), sql))
-        self.raw_cursor_for = lru_cache(MAX_CURSORS)(lambda sql: (psycopg.RawCursor(connection), sql))
+        self.cursor_for: Any = lru_cache(MAX_CURSORS)(lambda sql: (psycopg.Cursor(connection), sql))
+        self.raw_cursor_for: Any = lru_cache(MAX_CURSORS)(lambda sql: (psycopg.RawCursor(connection), sql))
 
 
 def query(sql: str, *arguments: Any) -> Sequence[tuple[Any, ...]]:

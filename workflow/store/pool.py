@@ -4,7 +4,7 @@ import os
 import threading
 import time
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from typing import Any, cast
 
 from django.db import DEFAULT_DB_ALIAS, connections
 
@@ -76,7 +76,8 @@ class _Loan:
         vars(self).update(_pool=pool, _own=own, _database=None, _has_waited=False)
 
     def __enter__(self) -> None:
-        connections[DEFAULT_DB_ALIAS] = self._pool.borrower.loan = self
+        self._pool.borrower.loan = self
+        connections[DEFAULT_DB_ALIAS] = cast(Any, self)
 
     def __exit__(self, *_: object) -> None:
         connections[DEFAULT_DB_ALIAS], self._pool.borrower.loan = self._own, None

@@ -130,6 +130,21 @@ def test_only_the_leader_of_a_shared_commit_takes_a_connection(commit_together):
     assert (len(pool._idle), committer._leader) == (1, None)
 
 
+def test_a_thread_that_waits_to_read_its_calls_does_not_stop_another():
+    flow, both_read = counting(), threading.Barrier(2, timeout=30)
+    states = [load_state(start(flow, up_to=1).id, lock=False) for _ in range(2)]
+
+    class Loader:
+        def open_calls(self):
+            both_read.wait()
+            return []
+
+    for state in states:
+        state.loader, state.thread.call_count = Loader(), 1
+    with ThreadPoolExecutor(2) as threads:
+        assert list(threads.map(lambda state: state.open_calls, states)) == [{}, {}]
+
+
 def test_periodic_tasks_share_a_few_connections(monkeypatch):
     used, stop = {}, threading.Event()
 
