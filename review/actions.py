@@ -1,20 +1,16 @@
-"""What reviewers do with a request: decide it, edit its subject, and claim it. Pages, commands and the API call these.
-
-A claim tells colleagues that someone is working on a request. It expires, and it does not stop others from deciding.
-"""
+"""What reviewers do with a request: decide it, and edit its subject. Pages, commands and the API call these."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import timedelta
 from typing import Any, cast
 from uuid import UUID
 
 from django.contrib.auth.base_user import AbstractBaseUser
 from django.db import transaction
-from django.db.models import Q, Subquery
+from django.db.models import Subquery
 
 from review.evidence import content_of
-from review.models import WITHDRAWN, Decision, Notice, ReviewRequest, ReviewRequestQuerySet
+from review.models import WITHDRAWN, Decision, Notice, ReviewRequest
 from review.notifications import post
 from review.passkeys import Signature
 from review.ranking import rank_near_expiry
@@ -36,9 +32,6 @@ from workflow.web.permissions import roles_of
 
 _RAISED_PER_RUN = 2_000
 
-
-CLAIM = timedelta(hours=8)
-TURN = timedelta(minutes=15)  # the claim that comes with taking the next request
 UNCLAIMED: dict[str, Any] = {"claimant": None, "claimed_until": None}
 
 
@@ -123,6 +116,10 @@ def record_decision(request: ReviewRequest, event: EventRecord) -> Decision:
         request.changed_items = event.data.get("items")
     else:
         request.bar(event.actor)  # the next vote must come from someone else
+    # An approval can bar its author from the thread's other requests too.
+    ReviewRequest.objects.waiting().filter(thread_id=request.thread_id, roster_digest__isnull=False).update(
+        roster_digest=None
+    )
     request.claimant = request.claimed_until = None
     request.save(
         update_fields=["status", "closed_at", "changed_items", "rises_at", "barred", "claimant", "claimed_until"]
@@ -182,62 +179,6 @@ def _how_it_closed(request: ReviewRequest, asker: Actor) -> str:
     if final.actor == asker.id:
         return f"You already {did}, and that decision stands."
     return f"{final.actor_name or final.actor} {did} first, so your answer was not recorded."
-
-
-def claim(request: ReviewRequest, *, by: AbstractBaseUser, taking_from: AbstractBaseUser | None = None) -> None:
-    """`taking_from` is the claimant whom `by` saw on the page and wants to replace."""
-    if not _set_holder(request, by, CLAIM, replacing=[by.pk, (taking_from or by).pk]):
-        raise _claim_refusal(request)
-
-
-def release(request: ReviewRequest, *, by: AbstractBaseUser) -> None:
-    ReviewRequest.objects.filter(id=request.id, claimant=by.pk).update(**UNCLAIMED)
-
-
-def hand_over(request: ReviewRequest, *, by: AbstractBaseUser, to: AbstractBaseUser) -> None:
-    if request.role not in roles_of(to, request.flow):
-        raise Refused(f"{to.get_username()} does not have the role {request.role}.")
-    with transaction.atomic():
-        lock_thread(request.thread_id)
-        if not _set_holder(request, to, CLAIM, replacing=[by.pk]):
-            raise _claim_refusal(request)
-        post(Notice.Kind.HANDED_OVER, request, only_for=to)
-
-
-def take_next(
-    among: ReviewRequestQuerySet, *, by: AbstractBaseUser, past: ReviewRequest | None = None
-) -> ReviewRequest | None:
-    """The first request that `by` could approve and that nobody else has claimed. It is claimed for `TURN`.
-
-    `past` is one that they are skipping: the search starts behind it, and then from the top.
-    """
-    now = clock.now()
-    free = among.waiting().filter(_free_for([by.pk])).approvable_by(Actor.of(by))
-    searches = [free]
-    if past:
-        ReviewRequest.objects.filter(id=past.id, claimant=by.pk, claimed_until__lte=now + TURN).update(**UNCLAIMED)
-        behind = Q(rank__gt=past.rank) | Q(rank=past.rank, id__gt=past.id)
-        searches = [free.filter(behind), free.exclude(id=past.id)]
-    for search in searches:
-        while found := search.order_by("rank", "id").first():
-            # A colleague may take it between the reading and the update, and then it is no longer free.
-            if found.holder == by or _set_holder(found, by, TURN, replacing=[by.pk]):
-                return found
-    return None
-
-
-def _free_for(keys: list[Any]) -> Q:
-    return Q(claimant=None) | Q(claimed_until__lte=clock.now()) | Q(claimant__in=keys)
-
-
-def _set_holder(request: ReviewRequest, holder: AbstractBaseUser, span: timedelta, *, replacing: list[Any]) -> bool:
-    free = ReviewRequest.objects.waiting().filter(_free_for(replacing), id=request.id)
-    return bool(free.update(claimant=holder.pk, claimed_until=clock.now() + span))
-
-
-def _claim_refusal(request: ReviewRequest) -> Refused:
-    holder = ReviewRequest.objects.get(id=request.id).holder
-    return Refused(f"{holder.get_username()} has claimed this request." if holder else "This request is closed.")
 
 
 def raise_expiring() -> None:

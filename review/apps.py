@@ -20,6 +20,8 @@ class ReviewConfig(AppConfig):
         from review import receivers
         from review.accounts import actions, sso
         from review.actions import raise_expiring
+        from review.chat import send_to_chat
+        from review.claims import check_approvers
         from review.notifications import send_notices
         from workflow.sweeper import add_periodic_task
 
@@ -29,3 +31,5 @@ class ReviewConfig(AppConfig):
         add_periodic_task(actions.record_unseen_closures, every_seconds=30)
         add_periodic_task(raise_expiring, every_seconds=2)
         add_periodic_task(send_notices, every_seconds=5)
+        add_periodic_task(send_to_chat, every_seconds=5)
+        add_periodic_task(check_approvers, every_seconds=10)

@@ -24,6 +24,7 @@ OPEN = "open"
 WITHDRAWN = "withdrawn"
 
 _IS_OPEN = models.Q(status=OPEN)
+_IS_UNAPPROVABLE = models.Q(status=OPEN, unapprovable_since__isnull=False)
 
 
 class Closure(models.Model):
@@ -46,6 +47,21 @@ class Identity(models.Model):
     is_asking = models.BooleanField(default=False)  # one process at a time, as a refresh token may work only once
 
 
+class AbsenceQuerySet(models.QuerySet["Absence"]):
+    def current(self) -> Self:
+        return self.filter(until__gt=clock.now())
+
+
+class Absence(models.Model):
+    """A reviewer's latest absence. The installation's chain has the record of each."""
+
+    user = models.OneToOneField(settings.AUTH_USER_MODEL, models.CASCADE, primary_key=True, related_name="+")
+    cover = models.ForeignKey(settings.AUTH_USER_MODEL, models.SET_NULL, null=True, related_name="+")
+    until = models.DateTimeField()
+
+    objects = AbsenceQuerySet.as_manager()
+
+
 class ReviewRequestQuerySet(models.QuerySet["ReviewRequest"]):
     def waiting(self) -> Self:
         return self.filter(_IS_OPEN)
@@ -61,6 +77,9 @@ class ReviewRequestQuerySet(models.QuerySet["ReviewRequest"]):
 
     def approvable_by(self, actor: Actor) -> Self:
         return self.exclude(barred__contains=_entry(actor.id))
+
+    def unapprovable(self) -> Self:
+        return self.filter(_IS_UNAPPROVABLE)
 
     def unclaimed(self) -> Self:
         return self.exclude(claimed_until__gt=clock.now())
@@ -90,6 +109,8 @@ class ReviewRequest(models.Model):
     claimant = models.ForeignKey(settings.AUTH_USER_MODEL, models.SET_NULL, null=True, related_name="+")
     claimed_until = models.DateTimeField(null=True)
     barred = models.TextField(default="")  # ids of actors who may not approve
+    unapprovable_since = models.DateTimeField(null=True)  # when too few people were found who can approve it
+    roster_digest = models.CharField(max_length=DIGEST_LENGTH, null=True)  # of the people that it was checked against
 
     # From the manifest, for filters and sums.
     against_policy = models.BooleanField(default=False)
@@ -117,6 +138,7 @@ class ReviewRequest(models.Model):
             models.Index(fields=["rank", "id", "role"], condition=_IS_OPEN, name="vidima_request_ranked"),
             models.Index(fields=["role", "closed_at"], name="vidima_request_closed"),
             models.Index(fields=["rises_at"], condition=models.Q(rises_at__isnull=False), name="vidima_request_rising"),
+            models.Index(fields=["unapprovable_since"], condition=_IS_UNAPPROVABLE, name="vidima_request_unapprovable"),
         ]
 
     @property
@@ -190,12 +212,13 @@ class Decision(models.Model):
 
 
 class Notice(models.Model):
-    """Something to tell a role or a person. It is written with its event, and later combined with others into mail."""
+    """Something to tell a role or a person. It is written with its event, and later combined with others."""
 
     class Kind(models.TextChoices):
         EXPIRING = "expiring"
         HANDED_OVER = "handed_over"
         OPENED = "opened"
+        UNAPPROVABLE = "unapprovable"
         UNKNOWN_EFFECT = "unknown_effect"
 
     kind = models.TextField()
@@ -208,8 +231,8 @@ class Notice(models.Model):
     gathering = models.UUIDField(null=True)  # set only inside the transaction that turns it into mail
 
 
-class Mail(OutboxRow):
-    """An email in the outbox. It is deleted once it has been sent or given up on."""
+class Outgoing(OutboxRow):
+    """Combined notices in the outbox. A row is deleted once it has been sent or given up on."""
 
     RETRY_STEP = timedelta(minutes=1)
     MAX_RETRY_DELAY = timedelta(minutes=15)
@@ -222,12 +245,24 @@ class Mail(OutboxRow):
     created_at = models.DateTimeField()
 
     class Meta:
-        indexes = [models.Index(fields=["due_at"], name="vidima_mail_due")]
+        abstract = True
 
     def retry_delay(self) -> timedelta | None:
         if clock.now() - self.created_at > self.GIVE_UP_AFTER:
             return None
         return min(self.RETRY_STEP * self.tries, self.MAX_RETRY_DELAY)
+
+
+class Mail(Outgoing):
+    class Meta:
+        indexes = [models.Index(fields=["due_at"], name="vidima_mail_due")]
+
+
+class ChatMessage(Outgoing):
+    """Its address is the digest of its channel's URL."""
+
+    class Meta:
+        indexes = [models.Index(fields=["due_at"], name="vidima_chat_due")]
 
 
 class UnknownOutcomeQuerySet(models.QuerySet["UnknownOutcome"]):

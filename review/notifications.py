@@ -1,6 +1,6 @@
-"""Email notices. A notice is written with its event, combined with others into one mail per person, and then sent.
+"""Notices. Each is written with its event, combined with others into one message per person or chat channel, and sent.
 
-A mail holds counts, the names of flows and gates, and links that need a sign-in. It holds no content.
+A message holds counts, the names of flows and gates, and links that need a sign-in. It holds no content.
 """
 
 import logging
@@ -21,16 +21,21 @@ from django.db.models import Count, Exists, Max, Min, OuterRef, Q, QuerySet
 from django.urls import NoReverseMatch, reverse
 
 from review.accounts.actions import email_of, holding
-from review.models import OPEN, Mail, Notice, ReviewRequest
+from review.chat import channels
+from review.models import OPEN, Absence, ChatMessage, Mail, Notice, ReviewRequest
 from workflow.config import config
 from workflow.machine.enums import Phase, Priority
 from workflow.models import Branch
 from workflow.store import clock
 from workflow.store.outbox import delete_in_chunks
+from workflow.store.queries import flow_teams
+from workflow.teams import NO_TEAM
+from workflow.web.permissions import ADMIN
 
 # Singular and plural, the most urgent kind first.
 _PHRASES: dict[str, tuple[str, str]] = {
     Notice.Kind.UNKNOWN_EFFECT: ("effect needs reconciling", "effects need reconciling"),
+    Notice.Kind.UNAPPROVABLE: ("request has nobody who can approve it", "requests have nobody who can approve them"),
     Notice.Kind.EXPIRING: ("request is about to expire", "requests are about to expire"),
     Notice.Kind.HANDED_OVER: ("request was handed to you", "requests were handed to you"),
     Notice.Kind.OPENED: ("request waits for review", "requests wait for review"),
@@ -47,9 +52,13 @@ logger = logging.getLogger("vidima.review")
 
 
 def post(kind: str, request: ReviewRequest, *, only_for: AbstractBaseUser | None = None) -> None:
-    Notice.objects.create(
+    notice_of(kind, request, role=request.role, only_for=only_for).save()
+
+
+def notice_of(kind: str, request: ReviewRequest, *, role: str, only_for: AbstractBaseUser | None = None) -> Notice:
+    return Notice(
         kind=kind,
-        role=request.role,
+        role=role,
         only_for_id=only_for.pk if only_for else None,
         thread_id=request.thread_id,
         request=request,
@@ -73,7 +82,7 @@ def _combine_notices() -> None:
             with transaction.atomic():
                 notices.update(gathering=mark)  # another sweeper waits here, and then finds them gone
                 ours = Notice.objects.filter(gathering=mark)
-                Mail.objects.bulk_create(_mails(_still_open(ours)))
+                _fill_outboxes(_still_open(ours))
                 ours.delete()
 
 
@@ -93,6 +102,7 @@ def _is_ready_to_send(notices: QuerySet[Notice], bulk: bool) -> bool:
 def _still_open(notices: QuerySet[Notice]) -> QuerySet[Notice]:
     """Drop notices about what a colleague, a gate's policy or a probe has settled since."""
     unsettled = Exists(Branch.objects.filter(thread_id=OuterRef("thread_id"), phase=Phase.RECONCILE))
+    notices = notices.exclude(kind=Notice.Kind.UNAPPROVABLE, request__unapprovable_since=None)
     return notices.filter(Q(request__status=OPEN) | Q(unsettled, kind=Notice.Kind.UNKNOWN_EFFECT))
 
 
@@ -104,20 +114,24 @@ class Line(NamedTuple):
     request: UUID | None  # set if the line is about a single request
 
 
-def _mails(notices: QuerySet[Notice]) -> list[Mail]:
-    lines: dict[str, list[Line]] = defaultdict(list)
+def _fill_outboxes(notices: QuerySet[Notice]) -> None:
+    lines: dict[tuple[type[Mail | ChatMessage], str], list[Line]] = defaultdict(list)
+    away, teams = set(Absence.objects.current().values_list("user", flat=True)), flow_teams()
     groups = notices.values_list("kind", "role", "only_for", "thread__flow", "request__gate")
     for kind, role, only_for, flow, gate, count, last in groups.annotate(Count("id"), Max("id")):
         line = Line(kind, flow, gate, count, notices.get(id=last).request_id if count == 1 else None)
-        people = holding(role, flow).filter(pk=only_for) if only_for else holding(role, flow)
-        for address in set(filter(None, map(email_of, people))):
-            lines[address].append(line)
+        people = list(holding(role, flow).filter(pk=only_for) if only_for else holding(role, flow))
+        present = [person for person in people if person.pk not in away]
+        # If every admin is away they still get mail, since nobody else can act on it.
+        for address in set(filter(None, map(email_of, present or (people if role == ADMIN else [])))):
+            lines[Mail, address].append(line)
+        if not only_for:
+            for address in {each.address for each in channels() if each.hears(role, teams.get(flow, NO_TEAM))}:
+                lines[ChatMessage, address].append(line)
     now = clock.now()
-    composed = {address: _compose(own_lines) for address, own_lines in lines.items()}
-    return [
-        Mail(address=address, subject=subject, body=body, created_at=now, due_at=now)
-        for address, (subject, body) in composed.items()
-    ]
+    for (outbox, address), own_lines in lines.items():
+        subject, body = _compose(own_lines)
+        outbox.objects.create(address=address, subject=subject, body=body, created_at=now, due_at=now)
 
 
 def _compose(lines: list[Line]) -> tuple[str, str]:
@@ -139,6 +153,8 @@ def _phrase(kind: str, number: int) -> str:
 
 def _path(line: Line) -> str:
     try:
+        if line.kind == Notice.Kind.UNAPPROVABLE:
+            return reverse("vidima_review:unapprovable")
         if line.request:
             return reverse("vidima_review:request", args=[line.request])
         if line.gate:

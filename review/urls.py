@@ -2,7 +2,7 @@
 
 from django.urls import path
 
-from review.views import files, queue, requests
+from review.views import cover, files, queue, requests
 from workflow.web import registry
 
 app_name = "vidima_review"
@@ -11,6 +11,9 @@ urlpatterns = [
     path("", queue.queue, name="queue"),
     path("next/", queue.take_next, name="first"),
     path("calibration/", queue.calibration, name="calibration"),
+    path("away/", cover.away, name="away"),
+    path("away/<path:username>/", cover.away_for, name="away_for"),
+    path("unapprovable/", cover.unapprovable, name="unapprovable"),
     path("<uuid:request_id>/", requests.request_page, name="request"),
     path("<uuid:request_id>/standing/", requests.standing, name="standing"),
     path("<uuid:request_id>/effects/", requests.effects, name="effects"),
@@ -23,6 +26,11 @@ urlpatterns = [
 ]
 
 registry.add(registry.Entry("Review", "vidima_review:queue", "inbox", order=20, count=queue.count_waiting))
+registry.add(
+    registry.Entry(
+        "No approver", "vidima_review:unapprovable", "alert", order=21, count=cover.count_unapprovable, if_any=True
+    )
+)
 registry.thread_panels.add("vidima/review/thread_panel.html", requests.of_thread, order=20)
 registry.step_panels.add("vidima/review/step_panel.html", requests.of_step, order=20)
 registry.file_holders["review"] = files.holder_for_reviewer

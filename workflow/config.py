@@ -21,7 +21,8 @@ class Config(BaseSettings):
     marks: Path | None = None  # default: `marks` in the home folder
     flows: Annotated[tuple[str, ...], NoDecode, BeforeValidator(_split_commas)] = ()
 
-    url: str = "http://localhost:8000"  # where people reach the site, for links in mail
+    url: str = "http://localhost:8000"  # where people reach the site, for links in notices
+    chat: SecretStr | None = None  # Apprise URLs: see review/chat.py
 
     model: str | None = None
     model_url: str | None = None

@@ -65,6 +65,14 @@ def holding(role: str, flow: str = "") -> QuerySet[Any]:
     return members.filter(is_active=True) if _can_be_closed() else members
 
 
+def colleagues_of(user: Any) -> QuerySet[Any]:
+    """The other open accounts that have one of this account's roles, in the same team or in every team."""
+    held = grants_of(user)
+    names = [group_prefix() + name for name in held | {grant(role_and_team(each)[0], EVERY_TEAM) for each in held}]
+    members = everyone().filter(pk__in=everyone().filter(groups__name__in=names).values("pk")).exclude(pk=user.pk)
+    return members.filter(is_active=True) if _can_be_closed() else members
+
+
 def named(name: str) -> Any:
     # Sign-in ignores case, so names that differ only in case are the same.
     return everyone().filter(**{f"{get_user_model().USERNAME_FIELD}__iexact": name}).first()

@@ -23,6 +23,11 @@ _RECENT_SIGN_IN_SECONDS = 300
 
 
 class AccountAdapter(DefaultAccountAdapter):  # type: ignore[misc]
+    # The longest of allauth's windows for failed sign-ins. A try that is refused does not extend it.
+    error_messages = DefaultAccountAdapter.error_messages | {
+        "too_many_login_attempts": "Too many failed login attempts. Wait 5 minutes, then try again."
+    }
+
     def is_open_for_signup(self, request: HttpRequest) -> bool:
         return False
 

@@ -16,10 +16,10 @@ from django.shortcuts import redirect, render
 from django.urls import reverse
 from django.views.decorators.http import require_POST, require_safe
 
-from review import actions
+from review import claims
 from review.accounts.actions import holding
 from review.evidence import folded
-from review.models import Decision, ReviewRequest, ReviewRequestQuerySet
+from review.models import Absence, Decision, ReviewRequest, ReviewRequestQuerySet
 from review.permissions import gates_by_name, named_by_a_gate, own_request, requires_reviewer, visible_to
 from review.ranking import Stake, gate_records
 from workflow.config import config
@@ -38,6 +38,9 @@ _FILTER_NAMES = ("show", "q", "gate", "only")
 _MAX_WORDS = 8
 
 GOES_ON = "vidima_goes_on_after_deciding"  # in the session: whether deciding opens the next request
+_SKIPPED = "vidima_skipped"  # in the session: the time at which each request was skipped
+SKIP = timedelta(hours=1)  # for which "next" passes over a skipped request
+_MAX_SKIPPED = 500
 
 
 @dataclass(frozen=True)
@@ -88,6 +91,7 @@ def queue(request: HttpRequest) -> HttpResponse:
             if gate.role is None or gate.role in roles_for(name.rpartition("/")[0])
         ],
         "only": ONLY,
+        "absences": Absence.objects.current().filter(Q(user=request.user.pk) | Q(cover=request.user.pk)),
         "carried": carried(request),
     }
     return page_or_part(request, "vidima/review/queue.html", "vidima/review/queue_live.html", context)
@@ -138,15 +142,32 @@ def address(request: HttpRequest, name: str, review: ReviewRequest | None = None
     return reverse(f"vidima_review:{name}", args=[review.id] if review else []) + carried(request)
 
 
+def next_for(request: HttpRequest) -> ReviewRequest | None:
+    return claims.take_next(filtered(request), by=person_in(request), skipped=_skipped(request))
+
+
+def _skipped(request: HttpRequest) -> dict[str, float]:
+    since = (clock.now() - SKIP).timestamp()
+    return {key: at for key, at in request.session.get(_SKIPPED, {}).items() if at > since}
+
+
 @requires_reviewer
 @require_POST
 def take_next(request: HttpRequest, request_id: UUID | None = None) -> HttpResponse:
-    past = own_request(request, request_id) if request_id else None
-    skipping = past if past and past.is_open else None
-    if following := actions.take_next(filtered(request), by=person_in(request), past=skipping):
+    person = person_in(request)
+    if request_id and (past := own_request(request, request_id)).is_open:
+        claims.end_turn(past, by=person)
+        latest = [*_skipped(request).items(), (str(past.id), clock.now().timestamp())]
+        request.session[_SKIPPED] = dict(latest[-_MAX_SKIPPED:])
+    if following := next_for(request):
         request.session.setdefault(GOES_ON, True)  # this person is working through the queue
         return redirect(address(request, "request", following))
-    messages.info(request, "No other request here is free for you to approve.")
+    if Absence.objects.current().filter(user=person.pk).exists():
+        messages.info(request, "End your absence to take requests.")
+    elif filtered(request).waiting().filter(id__in=_skipped(request)).exists():
+        messages.info(request, "No other request here is free for you. Open one that you skipped from the list.")
+    else:
+        messages.info(request, "No other request here is free for you to approve.")
     return redirect(address(request, "queue"))
 
 
@@ -157,14 +178,14 @@ def claim(request: HttpRequest, request_id: UUID) -> HttpResponse:
     person = person_in(request)
     try:
         if "release" in request.POST:
-            actions.release(review, by=person)
+            claims.release(review, by=person)
         elif "to" in request.POST:
-            actions.hand_over(review, by=person, to=_colleague(review, request.POST["to"]))
-            messages.success(request, f"Handed {str(review.thread_id)[:8]} to {request.POST['to']}.")
+            holder = claims.hand_over(review, by=person, to=_colleague(review, request.POST["to"]))
+            messages.success(request, f"Handed {str(review.thread_id)[:8]} to {holder.get_username()}.")
             return redirect(address(request, "queue"))
         else:
             seen = review.holder if review.holder and str(review.holder.pk) == request.POST.get("from") else None
-            actions.claim(review, by=person, taking_from=seen)
+            claims.claim(review, by=person, taking_from=seen)
     except Refused as refusal:
         messages.warning(request, str(refusal))
     return redirect(address(request, "request", review))

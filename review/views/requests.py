@@ -11,8 +11,9 @@ from django_htmx.http import HTMX_STOP_POLLING
 from pydantic_core import to_json
 
 from review import actions, passkeys
-from review.accounts.actions import holding, passkeys_of
+from review.accounts.actions import passkeys_of
 from review.actions import decide, gate_of
+from review.approvers import Roster, bars_at
 from review.effects import effects_of
 from review.evidence import ReviewContent, content_of, next_round, rounds_before, with_comments
 from review.items import posted_changes, table_of
@@ -22,7 +23,6 @@ from review.ranking import Stake
 from review.views import queue
 from review.views.queue import GOES_ON
 from review.views.repairs import corrections_before
-from workflow.actions import why_barred
 from workflow.definition.codec import Stored
 from workflow.definition.stored_json import Json, plain
 from workflow.errors import Refused
@@ -62,7 +62,7 @@ def request_page(request: HttpRequest, request_id: UUID) -> HttpResponse:
         return _show(request, review, status=status, refusal=str(refusal), typed=typed_text(request, "comment"))
     if decision.outcome == Outcome.EDITED:
         return drop_draft(go_to(request, queue.address(request, "checking", review)), str(review.id))
-    if goes_on and (following := actions.take_next(queue.filtered(request), by=person)):
+    if goes_on and (following := queue.next_for(request)):
         messages.success(request, f"{look_of(decision.outcome).word}: {str(review.thread_id)[:8]}. Here is the next.")
         return drop_draft(go_to(request, queue.address(request, "request", following)), str(review.id))
     if gate_of(review).per_item:  # the table changes too
@@ -79,6 +79,7 @@ def _show(request: HttpRequest, review: ReviewRequest, *, status: int = 200, **o
     me = Actor.of(person)
     decisions = with_comments(thread, review.decisions.all())
     asks = _asks(review, decisions, me)
+    approvers = list(Roster().approvers(review)) if asks else []
     later = None if review.is_open else next_round(review)
     context = {
         "review": review,
@@ -94,11 +95,12 @@ def _show(request: HttpRequest, review: ReviewRequest, *, status: int = 200, **o
         "later": later if later and has_role(request, later.role) else None,
         "asks": asks,
         "is_settled": not asks,
-        "barred": why_barred(thread, review.gate, review.seq, me) if asks else None,
+        "barred": bars_at(thread, review.gate, review.seq)(me) if asks else None,
         "lacks_passkey": asks and review.manifest.passkey and not passkeys_of(person),
         "offers_changes": Outcome.CHANGES
         in thread.graph_at(seq=None if review.is_open else review.seq).nodes[review.gate].edges,
-        "colleagues": holding(review.role).exclude(pk=person.pk) if review.is_open else [],
+        "can_claim": person in approvers,
+        "colleagues": [each for each in approvers if each != person],
         # htmx replaces only the form, which must keep the digest of the page that is still on the screen.
         "shown_digest": request.POST.get("manifest_digest", "") if from_htmx(request) else review.manifest.digest,
         "goes_on": request.session.get(GOES_ON, False),

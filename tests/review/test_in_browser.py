@@ -1,9 +1,13 @@
 """The pages keep faith with whoever uses them."""
 
 import re
+import time
+from types import SimpleNamespace
 
 import pytest
 from django.contrib.sessions.models import Session
+from django.core.cache import cache
+from django.test import Client
 from playwright.sync_api import expect
 
 from review.models import Decision, ReviewRequest
@@ -101,6 +105,24 @@ def test_the_loser_of_a_race_is_told(open_request, rob):
     press(page, "Approve")
     expect(page.get_by_role("alert")).to_contain_text("rob rejected first")
     expect(decision(page)).to_contain_text("Half a thought")
+
+
+def test_a_lock_out_says_how_long_it_lasts(live_server, transactional_db, person, page, monkeypatch):
+    person("ben", "reviewer")
+    start = time.time()
+    now = SimpleNamespace(time=lambda: start, monotonic=time.monotonic, sleep=time.sleep)
+    monkeypatch.setattr("allauth.core.internal.ratelimit.time", now)
+    cache.clear()
+    for _ in range(5):
+        Client().post("/accounts/login/", {"login": "ben", "password": "a guess"})
+    page.goto(f"{live_server}/review/")
+    page.get_by_label("Username").fill("ben")
+    page.get_by_label("Password").fill(PASSWORD)
+    press(page, "Sign in")
+    expect(page.get_by_role("alert")).to_contain_text("Wait 5 minutes")
+    start += 5 * 60
+    fill_in_sign_in(page, "ben", PASSWORD)
+    cache.clear()
 
 
 def test_a_hostile_draft_is_shown_as_text_and_loads_nothing(open_request, live_server):

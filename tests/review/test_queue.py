@@ -116,13 +116,16 @@ def test_two_people_who_take_the_next_at_once_get_different_requests(refunds, ri
     assert {response.url for response in taken} == set(map(page_of, requests))
 
 
-def test_next_stays_within_the_filters_and_skipping_goes_round(ranked, rita):
+def test_next_stays_within_the_filters_and_a_skipped_request_stays_away_for_an_hour(ranked, rita):
     first, _, last = (ranked.waiting(text, amount_usd=usd) for text, usd in [("fee", 90), ("card", 50), ("fee", 9)])
     assert rita.post("/review/next/?q=fee").url == f"{page_of(first)}?q=fee"
     assert rita.post(f"{page_of(first)}next/?q=fee").url == f"{page_of(last)}?q=fee"
     assert (holder(first), holder(last)) == ("None", "rita")
     form = {"outcome": "approved", "manifest_digest": last.manifest_digest, "go_on": "on"}
-    assert rita.post(f"{page_of(last)}?q=fee", form).url == f"{page_of(first)}?q=fee"
+    assert rita.post(f"{page_of(last)}?q=fee", form).url == f"{page_of(last)}?q=fee#decision"
+    assertContains(rita.post("/review/next/?q=fee", follow=True), "Open one that you skipped")
+    pass_time(minutes=61)
+    assert rita.post("/review/next/?q=fee").url == f"{page_of(first)}?q=fee"
 
 
 def test_next_passes_over_what_one_may_not_approve(transactional_db, rita, rob):

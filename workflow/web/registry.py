@@ -27,6 +27,7 @@ class Entry:
     order: int
     count: Callable[[HttpRequest], int] = lambda request: 0  # items that wait for this user
     alarms: Callable[[HttpRequest], int] = lambda request: 0  # items that have gone wrong
+    if_any: bool = False  # shown only while its count is above zero
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,7 @@ def links_for(request: HttpRequest) -> list[Link]:
             urls[entry] = url
             with acting_in(request, teams):
                 counts[entry] = entry.count(request), entry.alarms(request)
+    urls = {entry: url for entry, url in urls.items() if counts[entry][0] or not entry.if_any or url == request.path}
     current = max(filter(request.path.startswith, urls.values()), key=len, default=None)
     return [Link(entry, url, *counts[entry], url == current) for entry, url in urls.items()]
 
