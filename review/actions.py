@@ -117,9 +117,8 @@ def record_decision(request: ReviewRequest, event: EventRecord) -> Decision:
     else:
         request.bar(event.actor)  # the next vote must come from someone else
     # An approval can bar its author from the thread's other requests too.
-    ReviewRequest.objects.waiting().filter(thread_id=request.thread_id, roster_digest__isnull=False).update(
-        roster_digest=None
-    )
+    checked = ReviewRequest.objects.waiting().filter(thread_id=request.thread_id, roster_digest__isnull=False)
+    checked.update(roster_digest=None)
     request.claimant = request.claimed_until = None
     request.save(
         update_fields=["status", "closed_at", "changed_items", "rises_at", "barred", "claimant", "claimed_until"]

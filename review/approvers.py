@@ -12,12 +12,9 @@ from django.apps import apps
 
 from review.accounts.actions import WEBAUTHN, holding
 from review.models import Absence, ReviewRequest
-from workflow.machine import decisions, gates
+from workflow.actions import bars_at
 from workflow.machine.enums import Actor
-from workflow.machine.wording import sentence
-from workflow.models import Thread
 from workflow.signing.canonical import sha256
-from workflow.store.queries import graph_with, load_state
 
 NO_PASSKEY = "cannot sign without a passkey"
 AWAY = "cannot take requests while away"
@@ -84,25 +81,6 @@ class Roster:
         """Changes whenever something about the role's people changes who can approve."""
         people = [(str(key), key in self._with_passkey, key in self.covers) for key in self.holders(role, flow)]
         return sha256(repr(people).encode())[:16]
-
-
-def bars_at(thread: Thread, gate: str, opened: int) -> Callable[[Actor], str | None]:
-    """Why someone who has not yet voted may not approve, as words that follow "You". Pages show it in advance."""
-    graph = graph_with(thread.definition_id)
-    # A request may keep the rule of an independent gate at which its subject was edited.
-    has_independent = any(node.gate and node.gate.independent for node in graph.nodes.values())
-    # It is no gate if the thread has been moved, and the request withdrawn.
-    if not (graph.is_gate(gate) and (has_independent or gates.partners(graph, gate))):
-        return lambda actor: None
-    state = load_state(thread.id, lock=False)
-    state.begin(state.thread.updated_at)
-    branch = decisions.branch_with_request(state, opened)
-
-    def why_barred(actor: Actor) -> str | None:
-        why = decisions.why_barred(state, branch, actor) if branch else None
-        return why and sentence(why)
-
-    return why_barred
 
 
 def approvals_needed(request: ReviewRequest) -> int:

@@ -243,21 +243,23 @@ def _with_checked_items(
     return replace(decision_input, items=for_decision(flow, manifest, subject, decision_input.items, values))
 
 
-def why_barred(thread: Thread, gate: str, opened: int, actor: Actor) -> str | None:
+def bars_at(thread: Thread, gate: str, opened: int) -> Callable[[Actor], str | None]:
     """Why someone who has not yet voted may not approve, as words that follow "You". Pages show it in advance."""
     graph = graph_with(thread.definition_id)
-    if not graph.is_gate(gate):
-        return None  # the thread has been moved, and the request withdrawn
     # A request may keep the rule of an independent gate at which its subject was edited.
-    if not any(node.gate and node.gate.independent for node in graph.nodes.values()) and not gates.partners(
-        graph, gate
-    ):
-        return None
+    has_independent = any(node.gate and node.gate.independent for node in graph.nodes.values())
+    # It is no gate if the thread has been moved, and the request withdrawn.
+    if not (graph.is_gate(gate) and (has_independent or gates.partners(graph, gate))):
+        return lambda actor: None
     state = load_state(thread.id, lock=False)
     state.begin(state.thread.updated_at)
     branch = decisions.branch_with_request(state, opened)
-    why = decisions.why_barred(state, branch, actor) if branch else None
-    return why and sentence(why)
+
+    def why_barred(actor: Actor) -> str | None:
+        why = decisions.why_barred(state, branch, actor) if branch else None
+        return why and sentence(why)
+
+    return why_barred
 
 
 def settle_effect(

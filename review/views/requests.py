@@ -13,7 +13,7 @@ from pydantic_core import to_json
 from review import actions, passkeys
 from review.accounts.actions import passkeys_of
 from review.actions import decide, gate_of
-from review.approvers import Roster, bars_at
+from review.approvers import Roster
 from review.effects import effects_of
 from review.evidence import ReviewContent, content_of, next_round, rounds_before, with_comments
 from review.items import posted_changes, table_of
@@ -23,6 +23,7 @@ from review.ranking import Stake
 from review.views import queue
 from review.views.queue import GOES_ON
 from review.views.repairs import corrections_before
+from workflow.actions import bars_at
 from workflow.definition.codec import Stored
 from workflow.definition.stored_json import Json, plain
 from workflow.errors import Refused

@@ -99,8 +99,7 @@
   // The browser scrolls to a focused element only if it is outside the window, and the dock is inside it.
   document.addEventListener("focusin", ({ target }) => {
     if (!target.matches(".desk :focus-visible")) return;
-    const [{ top, bottom }, dock] = [target, find("#decision")].map((each) => each.getBoundingClientRect());
-    if (bottom > dock.top) scrollBy(0, Math.min(bottom - dock.top + 16, top - 16));
+    if (target.getBoundingClientRect().bottom > find("#decision").getBoundingClientRect().top) target.scrollIntoView();
   });
 
   const useKeys = find("#use-keys");
