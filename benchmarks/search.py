@@ -136,7 +136,7 @@ def time_pages(rounds):
 
     client = Client(headers={"Host": "localhost"})
     client.force_login(sign_up())
-    searches = SEARCHES | {"a short id": str(Thread.objects.latest("created_at").id)[:8]}
+    searches = SEARCHES | {"a short id": str(Thread.objects.earliest("created_at").id)[:8]}
     pages = {"the plain list": ("/", {})} | {name: ("/audit/search/", {"q": q}) for name, q in searches.items()}
     taken, rows = {name: [] for name in pages}, {}
     for _ in range(rounds + 1):  # the pages take turns, so that a busy machine slows all alike

@@ -17,6 +17,7 @@ from audit.log import merkle, sealer
 from audit.log.checkpoints import checkpoint_files, read_checkpoint, verified_checkpoint
 from audit.log.sealer import checkpoint_folder
 from audit.models import Leaf, Tombstone, Verification
+from audit.search.index import check_erased_are_gone
 from audit.verifier.history import Gates, History, ThreadHistory, chain_name, check_edits, within
 from audit.verifier.links import check_start
 from review.models import Alarm, Decision, ReviewRequest, UnknownOutcome
@@ -79,6 +80,7 @@ def _run(verification: Verification, kept: Sequence[Path], keys: Trusted | None)
     try:
         verification.counts = dict(verify_database(kept=kept, keys=keys))
         check_index()
+        check_erased_are_gone()
     except Unverified as fault:
         verification.fault = one_line(str(fault), 1_000)
     verification.finished_at = clock.now()

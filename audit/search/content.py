@@ -12,8 +12,8 @@ from django.utils.encoding import force_bytes
 from pydantic_core import from_json
 
 from workflow.definition.stored_json import tag_of
-from workflow.errors import Unverified
-from workflow.machine.blobs import PartKind, checked_body, parts_of
+from workflow.errors import Unverified, cause_of
+from workflow.machine.blobs import PartKind, checked_body, content_parts
 from workflow.machine.patches import unpack
 from workflow.store.routines import sql_file
 
@@ -35,7 +35,7 @@ class Span(NamedTuple):
     last: int
 
 
-def select(sql: str, rows: Sequence[Sequence[object]], *first: object) -> Iterator[tuple[Any, ...]]:
+def select(sql: str, rows: Sequence[Sequence[Any]], *first: int) -> Iterator[tuple[Any, ...]]:
     """Run a query whose `{rows}` is a list of values, and whose first column is a thread's id."""
     for start in range(0, len(rows), _ROWS_PER_QUERY):
         some = rows[start : start + _ROWS_PER_QUERY]
@@ -64,8 +64,8 @@ class Content:
         for digest, is_patch in self._is_patch[thread_id].items():
             try:
                 yield from self._texts(thread_id, digest, seen) if is_patch else [self._text(thread_id, digest)]
-            except Unverified as fault:  # one damaged thread must not stop the search of all
-                logger.warning("Some content of thread %s cannot be searched: %s.", thread_id, fault)
+            except (Unverified, ValueError, LookupError, TypeError) as error:  # one damaged thread must not stop all
+                logger.warning("Some content of thread %s cannot be searched (%s).", thread_id, cause_of(error))
 
     def _texts(self, thread_id: UUID, digest: str, seen: set[str]) -> Iterator[str]:
         shared: dict[str, None] = {}
@@ -79,7 +79,7 @@ class Content:
     def _without_long_strings(self, thread_id: UUID, digest: str, shared: dict[str, None]) -> bytes:
         """Notes each long text in `shared`. Files are never read."""
         pieces = []
-        for part in parts_of(self._body(thread_id, digest)):
+        for part in content_parts(self._body(thread_id, digest)):
             if isinstance(part, bytes):
                 pieces.append(part)
             elif part.kind != PartKind.CONTENT:

@@ -14,7 +14,7 @@ from itertools import islice
 from uuid import UUID
 
 from django.db import connection
-from django.db.models import Subquery
+from django.db.models import Max, Subquery
 from django.db.models.functions import Coalesce
 
 from audit.models import Leaf, SearchEntry, SearchProgress
@@ -184,7 +184,7 @@ def _write(tokens: dict[Span, set[str]]) -> list[Span]:
         indexed = {span.thread_id: span.after for span in _spans(span.thread_id for span in tokens)}
         fitting = [span for span in tokens if indexed.get(span.thread_id) == span.after]
         earlier = SearchEntry.objects.filter(thread_id__in=[span.thread_id for span in fitting if span.after])
-        last = SearchEntry.objects.filter(id__in=dict(earlier.order_by("id").values_list("thread_id", "id")).values())
+        last = SearchEntry.objects.filter(id__in=earlier.values("thread_id").annotate(last=Max("id")).values("last"))
         kept = {thread_id: text.replace("'", "").split() for thread_id, text in last.values_list("thread_id", "tokens")}
         last.delete()
         SearchEntry.objects.bulk_create(

@@ -47,6 +47,7 @@ STATEMENT_TYPES: dict[str, str] = {
     AuditKind.HOLD_PLACED: "hold",
     AuditKind.HOLD_RELEASED: "release",
     AuditKind.RETENTION_SET: "retention",
+    AuditKind.THREADS_ERASED: "erasures",
     AuditKind.KEY_ROTATED: "rotation",
 }
 

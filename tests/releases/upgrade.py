@@ -68,6 +68,7 @@ class Home:
             assert holds(now := self.show(name), then), f"{name} was {then}\nand is {now}"
         assert [self.show(name)["outcome"] for name in ("completed", "rejected")] == ["approved", "rejected"]
         assert [value["value"] for value in self.show("unread_value")["unread"]] == ["120.00"]
+        assert self.ids["in_fork"] in command("list", "--search", "zoe")
         assert decrypted(Webhook.objects.get().secret) == self.facts["webhook_secret"]
 
         # Each key that was used under the release still finds its thread.

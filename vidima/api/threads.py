@@ -9,8 +9,11 @@ from ninja import Header, Query, Router
 from ninja.responses import Status as WithStatus
 from pydantic import BaseModel, Field
 
+from audit.search.index import catch_up
+from audit.search.query import SECONDS_TO_CATCH_UP, matching, record_search
+from audit.search.words import MAX_QUERY_LENGTH
 from vidima.api.auth import Bearer, caller_of, may_still_read
-from vidima.api.base import Body, Limit, Name, Page, Time, invalid, page_of
+from vidima.api.base import Body, Limit, Name, Page, Problem, Time, invalid, page_of
 from vidima.api.files import BearerWithFiles, with_uploads
 from workflow import actions, serializers
 from workflow.actions import send_value
@@ -130,6 +133,7 @@ class Sent(BaseModel):
 class ThreadFilter(BaseModel):
     flow: Name | None = None
     status: Status | None = None
+    q: str = Field("", max_length=MAX_QUERY_LENGTH, description="Words that a thread must all have, or its short id.")
     after: UUID | None = Field(None, description="The id of the last thread of the page before.")
     limit: Limit = PAGE_SIZE
 
@@ -180,9 +184,15 @@ def start_thread(request: HttpRequest, response: HttpResponse, body: Start, head
 @router.get("/threads", auth=readers, response=Page[Summary], summary="List threads")
 def list_threads(request: HttpRequest, query: Query[ThreadFilter]) -> object:
     """Newest first."""
-    matching = Thread.objects.filter(**query.model_dump(include={"flow", "status"}, exclude_none=True))
-    threads, following = page_of(request, matching, ["-created_at", "-id"], after=query.after, limit=query.limit)
-    if threads:
+    found = Thread.objects.filter(**query.model_dump(include={"flow", "status"}, exclude_none=True))
+    if query.q:
+        if not catch_up(seconds=SECONDS_TO_CATCH_UP):
+            raise Problem(503, "The search index is behind, so threads could be missed.", headers={"Retry-After": "5"})
+        found = matching(found, query.q)
+    threads, following = page_of(request, found, ["-created_at", "-id"], after=query.after, limit=query.limit)
+    if query.q:
+        record_search(caller_of(request).actor, threads)
+    elif threads:
         open_content(request, "list", threads=[str(thread.id) for thread in threads])
     return {"items": serializers.summaries_of(threads), "next": following}
 

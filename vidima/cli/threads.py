@@ -65,16 +65,25 @@ def cancel_command(thread: str, reason: str) -> None:
 @click.command("list")
 @click.option("--flow", help="Only threads of this flow.")
 @click.option("--status", type=click.Choice([status.value for status in Status]), help="Only threads in this status.")
+@click.option("--search", metavar="WORDS", help="Only threads that have all these words, or this short id.")
 @click.option("--limit", type=click.IntRange(1), help="Only this many.")
 @base.as_json
 @on_site
-def list_command(flow: str | None, status: str | None, limit: int | None, as_json: bool) -> None:
+def list_command(flow: str | None, status: str | None, search: str | None, limit: int | None, as_json: bool) -> None:
     """List threads, newest first."""
     from workflow.models import Thread
     from workflow.serializers import summaries
 
     filters = {name: value for name, value in [("flow", flow), ("status", status)] if value}
-    threads = summaries(Thread.objects.filter(**filters).order_by("-created_at", "-id")[:limit])
+    found = Thread.objects.filter(**filters).order_by("-created_at", "-id")
+    if search is not None:
+        from audit.search.index import catch_up
+        from audit.search.query import matching, record_search
+
+        catch_up()
+        found = matching(found, search)
+        record_search(Actor.command(), found[:limit])
+    threads = summaries(found[:limit])
     if as_json:
         print_json_array(threads)
         return
@@ -92,7 +101,8 @@ def list_command(flow: str | None, status: str | None, limit: int | None, as_jso
     if rows:
         print_table([["THREAD", "FLOW", "STATUS", "OUTCOME", "COST", "REASON"], *rows])
     else:
-        click.echo("No thread matches." if filters else "No threads yet. Start one with `vidima start`.", err=True)
+        is_filtered = filters or search is not None
+        click.echo("No thread matches." if is_filtered else "No threads yet. Start one with `vidima start`.", err=True)
 
 
 @click.command("pause")

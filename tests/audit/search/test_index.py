@@ -1,8 +1,10 @@
 from typing import Any
 
 import pytest
+from click.testing import CliRunner
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
+from pytest_django.asserts import assertContains, assertNotContains
 
 from audit.log.sealer import seal
 from audit.models import SearchEntry, SearchProgress
@@ -10,8 +12,10 @@ from audit.retention import erase_thread, place_hold
 from audit.search import index
 from audit.search.query import matching
 from tests.audit.histories import ADMIN, waiting
-from tests.harness import run, start
-from vidima import END, START, Flow, Input, Patch, Replace, State
+from tests.harness import ADA, run, start
+from vidima import END, START, Attachment, Flow, Input, Patch, Replace, State
+from vidima.cli.threads import list_command
+from vidima.tokens import make_token
 from workflow.errors import Unverified
 from workflow.models import Blob, Event, Thread
 
@@ -98,6 +102,17 @@ def test_a_common_word_and_a_backlog(monkeypatch):
     assert found("anna") == {threads[number].id for number in (0, 1, 3)}
 
 
+def test_a_file_is_found_by_its_name_alone():
+    class Claim(State):
+        scan: Input[Attachment]
+
+    claims = Flow("claims", Claim)
+    claims.chain(START, claims.pure(writes=[])(answer_nothing), END)
+    thread = start(claims, scan=Attachment.of(b"inside " * 100, "text/plain", name="Meier-March.txt"))
+    assert (found("meier-march"), found("inside")) == ({thread.id}, set())
+    assert len(SearchEntry.objects.get().tokens.split()) < 10
+
+
 def answer_nothing(claim, ctx):
     return Patch()
 
@@ -138,3 +153,39 @@ def test_verification_finds_an_erased_thread_in_the_index():
     SearchEntry.objects.create(thread_id=thread.id, seq=1, tokens="back")
     with pytest.raises(Unverified, match="search index"):
         index.check_erased_are_gone()
+
+
+def test_the_page_the_api_and_the_command_agree_and_each_is_recorded(person, client_of, client, monkeypatch):
+    thread, other = run(notes, text="x " * 3000 + "<b>Quirinus</b> paid"), run(notes, text="tom")
+    operator = person("olga", "operator")
+    page = client_of(operator).get("/audit/search/", {"q": "quirinus"})
+    assertContains(page, '<mark class="match"><bdi>&lt;b&gt;Quirinus&lt;/b&gt;</bdi></mark>')
+    assertNotContains(page, str(other.id))
+    assertNotContains(page, "Erase what was found")
+    assertContains(client_of(operator).get("/audit/search/", {"q": "a" * 201}), "at most 200", status_code=400)
+
+    headers = {"Authorization": f"Bearer {make_token(operator, by=ADA).secret}"}
+    answer = client.get("/api/v1/threads", {"q": "QUIRINUS", "flow": "notes"}, headers=headers).json()
+    assert [each["id"] for each in answer["items"]] == [str(thread.id)]
+    assert client.get("/api/v1/threads", {"q": "nobody\0"}, headers=headers).json()["items"] == []
+
+    monkeypatch.setattr("vidima.cli.base.join_site", lambda: None)
+    printed = CliRunner().invoke(list_command, ["--search", "quirinus"], catch_exceptions=False).stdout
+    assert str(thread.id) in printed and str(other.id) not in printed
+
+    searches = [each["threads"] for each in readings() if each["page"] == "search"]
+    assert searches == [[str(thread.id)], [str(thread.id)], [], [str(thread.id)]]
+    assert "quirinus" not in repr(readings()).lower()
+
+
+def test_a_search_finds_and_erases_only_within_the_team_but_indexes_for_all(person, client_of):
+    payables = Flow("payables", Note, team="finance")
+    payables.chain(START, payables.pure(writes=[])(answer_nothing), END)
+    theirs, other = run(payables, text="anna"), run(notes, text="anna")
+    seal()
+    admin = client_of(person("fay", "admin@finance"))
+    for page in ("/audit/search/", "/audit/search/erase/"):
+        assertContains(response := admin.get(page, {"q": "anna"}), str(theirs.id))
+        assertNotContains(response, str(other.id))
+    assertContains(admin.get("/audit/search/", {"q": str(other.id)}), "No thread matches")
+    assert found("anna", catch_up=False) == {theirs.id, other.id}
