@@ -31,6 +31,7 @@ registry.add(
         "No approver", "vidima_review:unapprovable", "alert", order=21, count=cover.count_unapprovable, if_any=True
     )
 )
+registry.add_search(registry.Search("Search requests", "vidima_review:queue", order=20))
 registry.thread_panels.add("vidima/review/thread_panel.html", requests.of_thread, order=20)
 registry.step_panels.add("vidima/review/step_panel.html", requests.of_step, order=20)
 registry.file_holders["review"] = files.holder_for_reviewer

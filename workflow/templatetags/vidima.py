@@ -83,5 +83,10 @@ def navigation_links(context: template.RequestContext) -> list[registry.Link]:
 
 
 @register.simple_tag(takes_context=True)
+def search_box(context: template.RequestContext) -> registry.Search | None:
+    return registry.search_for(context.request)
+
+
+@register.simple_tag(takes_context=True)
 def held_roles(context: template.RequestContext) -> list[str]:
     return sorted(grants_in(context.request).held)

@@ -39,11 +39,30 @@ class Link:
     is_current: bool
 
 
+@dataclass(frozen=True)
+class Search:
+    """A page that takes `?q=`. The search box leads to the first that its user may open."""
+
+    label: str
+    url_name: str
+    order: int
+
+
 _entries: dict[str, Entry] = {}
+_searches: set[Search] = set()
 
 
 def add(entry: Entry) -> None:
     _entries[entry.url_name] = entry
+
+
+def add_search(search: Search) -> None:
+    _searches.add(search)
+
+
+def search_for(request: HttpRequest) -> Search | None:
+    ordered = sorted(_searches, key=lambda search: search.order)
+    return next((search for search in ordered if _way_to(request, search.url_name)[1]), None)
 
 
 def links_for(request: HttpRequest) -> list[Link]:
@@ -51,18 +70,24 @@ def links_for(request: HttpRequest) -> list[Link]:
     urls: dict[Entry, str] = {}
     counts: dict[Entry, tuple[int, int]] = {}
     for entry in sorted(_entries.values(), key=lambda entry: entry.order):
-        try:
-            url = reverse(entry.url_name)
-        except NoReverseMatch:  # a host site may leave out an app's pages
-            continue
-        access = access_of(resolve("/" + url.removeprefix(get_script_prefix())).func)
-        if access and (teams := access.teams(grants_in(request))):
+        url, teams = _way_to(request, entry.url_name)
+        if teams:
             urls[entry] = url
             with acting_in(request, teams):
                 counts[entry] = entry.count(request), entry.alarms(request)
     urls = {entry: url for entry, url in urls.items() if counts[entry][0] or not entry.if_any or url == request.path}
     current = max(filter(request.path.startswith, urls.values()), key=len, default=None)
     return [Link(entry, url, *counts[entry], url == current) for entry, url in urls.items()]
+
+
+def _way_to(request: HttpRequest, url_name: str) -> tuple[str, list[str]]:
+    """A page's URL, and the teams in which this user may open it."""
+    try:
+        url = reverse(url_name)
+    except NoReverseMatch:  # a host site may leave out an app's pages
+        return "", []
+    access = access_of(resolve("/" + url.removeprefix(get_script_prefix())).func)
+    return url, access.teams(grants_in(request)) if access else []
 
 
 class Slot(Generic[T]):
