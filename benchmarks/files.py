@@ -85,7 +85,7 @@ def main(stack):
         Path(f"/proc/{web.pid}/clear_refs").write_text("5")  # resets the peak
         before, began, figures = peak_mib(web), time.monotonic(), []
         for done in round_trip(site, client, size * MIB):
-            figures += [f"{done} +{peak_mib(web) - before:.1f} MiB, {time.monotonic() - began:.1f} s"] if done else []
+            figures += [f"{done} {peak_mib(web) - before:+.1f} MiB, {time.monotonic() - began:.1f} s"] if done else []
             began = time.monotonic()
         print(f"{size} MiB, from {before:.0f} MiB: {'; '.join(figures)}")
     print(f"52 MiB: {refusal(site, 52 * MIB)}")

@@ -35,6 +35,7 @@ WHO_MAY = {
     "get_flow": READERS,
     "get_metrics": READERS | {"metadata_auditor"},
     "get_bundle": {"auditor", "metadata_auditor"},
+    "get_file": READERS | {"reviewer"},
     "list_requests": {"reviewer"},
     "get_request": {"reviewer"},
     "decide_request": {"reviewer"},
