@@ -18,7 +18,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from audit.enums import AuditKind
 from audit.events import Signer
 from audit.log import sealer
-from audit.log.checkpoints import Checkpoint, checkpoint_files, read_checkpoint, verified_checkpoint
+from audit.log.checkpoints import SUFFIX, Checkpoint, checkpoint_files, read_checkpoint, verified_checkpoint
 from audit.log.sealer import seal
 from audit.models import Leaf, Tombstone
 from audit.retention import unexpired_thread
@@ -49,19 +49,49 @@ MAX_SHOWN_CHARACTERS = 20_000
 MAX_SHOWN_DEPTH = 4
 
 
-def download_bundle(request: HttpRequest, thread_id: UUID, *, authenticated: str, content: bool) -> FileResponse:
+def checkpoint_covering(thread: Thread) -> str | None:
+    """Seal the thread, and return the signed checkpoint. None if that fails, in which case an export says why."""
+    try:
+        _seal_with_children(thread)
+    except (Refused, Unverified):
+        return None
+    return sealer.stored_checkpoint()
+
+
+def download_bundle(
+    request: HttpRequest,
+    thread_id: UUID,
+    *,
+    authenticated: str,
+    content: bool,
+    shown: str = "",
+    kept: Sequence[str] = (),
+) -> FileResponse:
+    """`shown` is the checkpoint on the user's page, and `kept` are others that they have. It verifies with each."""
     role = AUDITOR if has_role(request, AUDITOR) else METADATA_AUDITOR
     signer = Signer(Actor.of(request.user), role, authenticated)
     with TemporaryDirectory() as folder:  # removed before the open file is sent, so no copy remains
         path = Path(folder) / f"vidima-{thread_id}.zip"
-        export_bundle(thread_id, path, signer, content=content)
+        notes = {Path(folder) / f"{index}{SUFFIX}": note for index, note in enumerate([shown, *kept]) if note}
+        for file, note in notes.items():
+            file.write_text(note, encoding="utf-8")
+        export_bundle(thread_id, path, signer, content=content, kept=list(notes), preferred=shown)
         return FileResponse(path.open("rb"), as_attachment=True, content_type="application/zip")
 
 
 def export_bundle(
-    thread_id: UUID | str, out: Path, signer: Signer, *, content: bool = True, kept: Sequence[Path] = ()
+    thread_id: UUID | str,
+    out: Path,
+    signer: Signer,
+    *,
+    content: bool = True,
+    kept: Sequence[Path] = (),
+    preferred: str = "",
 ) -> None:
-    """Seal, write, verify and record the export. `out` is created only if the bundle verifies."""
+    """Seal, write, verify and record the export. `out` is created only if the bundle verifies.
+
+    The bundle has the checkpoint `preferred` if that covers all of it, and otherwise the newest.
+    """
     thread = unexpired_thread(thread_id)
     if out.exists() and not out.is_file():
         raise Refused(f"{out} is not an ordinary file.")
@@ -73,7 +103,8 @@ def export_bundle(
                     if any(unexpired_thread(each.id).erased_at != each.erased_at for each in sealed):
                         raise Refused("This thread was erased a moment ago. Export it again.")
                     leaves = {leaf.chain: leaf for leaf in sealed.values()}
-                    _write_bundle(draft, thread, leaves, signer, content=content, kept=kept)
+                    note = _checkpoint_for(leaves.values(), preferred, kept)
+                    _write_bundle(draft, thread, leaves, signer, note, content=content, kept=kept)
             draft.flush()
             envelope = verify_bundle(Path(draft.name), keyring().trusted, name=f"thread {thread.id}").envelope
             signed = {"key": signer_of(envelope), "manifest": message_digest(payload_of(envelope)).hex()}
@@ -102,12 +133,28 @@ def _seal_with_children(top: Thread) -> dict[Thread, Leaf]:
     return leaves
 
 
+def _checkpoint_for(leaves: Iterable[Leaf], preferred: str, kept: Sequence[Path]) -> str:
+    if preferred:
+        trusted = keyring().trusted
+        size = verified_checkpoint(preferred, trusted, name="the page's checkpoint").size
+        earlier = (read_checkpoint(path, trusted).size for path in checkpoint_files(kept))
+        if size >= max([*earlier, *(leaf.index + 1 for leaf in leaves)]):
+            return preferred
+    return sealer.stored_checkpoint() or ""
+
+
 def _write_bundle(
-    out: IO[bytes], thread: Thread, leaves: Mapping[UUID, Leaf], signer: Signer, *, content: bool, kept: Sequence[Path]
+    out: IO[bytes],
+    thread: Thread,
+    leaves: Mapping[UUID, Leaf],
+    signer: Signer,
+    note: str,
+    *,
+    content: bool,
+    kept: Sequence[Path],
 ) -> None:
     """Write the thread, and those below it, each up to its leaf. Call inside a snapshot."""
     keys = keyring()
-    note = sealer.stored_checkpoint() or ""
     write = partial(_write_thread, signer=signer, checkpoint=verified_checkpoint(note, keys.trusted), content=content)
     with ZipFile(out, "w") as zip_file:
         bundle = _Bundle(zip_file)

@@ -1,9 +1,18 @@
-from django.urls import path
+from django.urls import URLPattern, path
 
-from audit.views import compare, costs, exports, find, paths, records, search, timeline
+from audit.registers import ACCESS_LOG, REGISTERS, Register
+from audit.views import compare, costs, evidence, exports, find, paths, records, registers, search, timeline
 from workflow.web import registry
 
 app_name = "vidima_audit"
+
+
+def _routes_of(register: Register, route: str) -> list[URLPattern]:
+    return [
+        path(route, registers.register_page, {"chosen": register}, name=register.name),
+        path(f"{route}export/", registers.export, {"chosen": register}, name=f"{register.name}_export"),
+    ]
+
 
 urlpatterns = [
     path("", search.threads, name="threads"),
@@ -13,14 +22,17 @@ urlpatterns = [
     path("search/", find.search, name="search"),
     path("search/ids/", find.search_ids, name="search_ids"),
     path("search/erase/", find.erase, name="erase_found"),
-    path("readings/", search.access_log, name="access_log"),
+    *(route for each in REGISTERS for route in _routes_of(each, f"registers/{each.name}/")),
+    *_routes_of(ACCESS_LOG, "readings/"),
+    path("check/", evidence.check, name="check"),
+    path("check/public.pem", evidence.public_key, name="public_key"),
     path("compare/", compare.compare, name="compare"),
     path("threads/<uuid:thread_id>/", timeline.timeline, name="timeline"),
     path("threads/<uuid:thread_id>/cost/", compare.cost, name="thread_cost"),
     path("threads/<uuid:thread_id>/branches/<int:seq>/", timeline.branch, name="branch"),
     path("integrity/", records.integrity, name="integrity"),
     path("integrity/verify/", records.verify, name="verify"),
-    path("integrity/checkpoint/", records.checkpoint, name="checkpoint"),
+    path("integrity/checkpoint/", evidence.checkpoint, name="checkpoint"),
     path("retention/", records.retention, name="retention"),
     path("records/<uuid:thread_id>/", records.record, name="record"),
     path("records/<uuid:thread_id>/bundle/", records.bundle, name="bundle"),

@@ -2,7 +2,7 @@
 
 from django.urls import path
 
-from review.views import cover, files, queue, requests
+from review.views import budgets, cover, files, queue, requests
 from workflow.web import registry
 
 app_name = "vidima_review"
@@ -33,5 +33,6 @@ registry.add(
 )
 registry.add_search(registry.Search("Search requests", "vidima_review:queue", order=20))
 registry.thread_panels.add("vidima/review/thread_panel.html", requests.of_thread, order=20)
+registry.thread_panels.add("vidima/review/way_forward.html", budgets.way_forward, order=2)
 registry.step_panels.add("vidima/review/step_panel.html", requests.of_step, order=20)
 registry.file_holders["review"] = files.holder_for_reviewer

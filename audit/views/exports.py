@@ -16,10 +16,11 @@ from django.views.decorators.http import require_safe
 
 from audit.index.update import catch_up, charges_of
 from audit.views.search import Filters, Selection
-from workflow.batches.results import escape_formula
-from workflow.machine.enums import Actor
+from workflow.batches.sheets import escape_formula
+from workflow.machine.enums import Actor, Kind
+from workflow.machine.patches import order
 from workflow.machine.wording import sentence
-from workflow.models import Thread
+from workflow.models import Event, Thread
 from workflow.money import usd_text
 from workflow.serializers import branch_paths
 from workflow.signing.canonical import timestamp
@@ -29,7 +30,7 @@ from workflow.web.permissions import AUDITORS, may_read_content, requires
 _THREAD_COLUMNS = (
     *("id", "flow", "version", "status", "cause", "started_by", "created_at", "finished_at", "erased_at"),
     *("branch_path", "steps", "cost_usd", "known_cost_usd", "unpriced_calls"),
-    *("input_tokens", "output_tokens", "tool_calls", "outcome"),
+    *("input_tokens", "output_tokens", "tool_calls", "outcome", "branch_edges"),
 )
 _CALL_COLUMNS = (
     *("thread", "flow", "flow_version", "call", "step", "node", "attempt", "purpose", "kind", "name", "version"),
@@ -47,7 +48,7 @@ class Table(NamedTuple):
 
 
 def _threads(thread_ids: list[UUID]) -> Iterator[dict[str, Any]]:
-    paths = branch_paths(thread_ids)
+    paths, edges = branch_paths(thread_ids), _edges(thread_ids)
     for thread in Thread.objects.filter(id__in=thread_ids).order_by("created_at", "id"):
         yield vars(thread) | {
             "id": str(thread.id),
@@ -57,10 +58,20 @@ def _threads(thread_ids: list[UUID]) -> Iterator[dict[str, Any]]:
             "finished_at": thread.finished_at and timestamp(thread.finished_at),
             "erased_at": thread.erased_at and timestamp(thread.erased_at),
             "branch_path": paths[thread.id],
+            "branch_edges": edges[thread.id],
             "steps": thread.step_count,
             "cost_usd": None if thread.unpriced_calls else usd_text(thread.cost_nanos),
             "known_cost_usd": usd_text(thread.cost_nanos),
         }
+
+
+def _edges(thread_ids: list[UUID]) -> dict[UUID, list[dict[str, str]]]:
+    """The edges that each thread took, with their labels, in the order of its path."""
+    moves = Event.objects.filter(chain__in=thread_ids, kind=Kind.MOVED).order_by("seq").values_list("chain", "data")
+    edges: dict[UUID, list[dict[str, str]]] = {thread_id: [] for thread_id in thread_ids}
+    for thread_id, move in sorted(moves, key=lambda row: order(row[1]["place"])):
+        edges[thread_id].append({name: move[name] for name in ("from", "label", "to")})
+    return edges
 
 
 def _calls(thread_ids: list[UUID]) -> Iterator[dict[str, Any]]:

@@ -6,16 +6,16 @@ from typing import Any
 from uuid import UUID
 
 from django.contrib import messages
-from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBase
+from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_http_methods, require_POST, require_safe
 
-from audit.bundles import download_bundle
+from audit.bundles import checkpoint_covering, download_bundle
 from audit.enums import AuditKind
 from audit.events import Signer
 from audit.integrity.database import labelled_counts, request_verification
 from audit.log import sealer
-from audit.log.checkpoints import SUFFIX, verified_checkpoint
+from audit.log.checkpoints import verified_checkpoint
 from audit.models import Hold, Leaf, Log, Tombstone, Verification
 from audit.retention import (
     due_threads,
@@ -29,6 +29,7 @@ from audit.retention import (
     unerased_forks,
 )
 from audit.scrub import scrub
+from audit.views.evidence import downloaded_checkpoints
 from workflow.config import config
 from workflow.errors import Refused, Unverified
 from workflow.machine.chain import INSTALLATION
@@ -61,8 +62,10 @@ def record(request: HttpRequest, thread_id: UUID) -> HttpResponse:
     events = list(Event.objects.filter(chain=thread_id, kind__in=ACTION_LABELS).order_by("seq"))
     readable = events and open_content(request, "record", thread=str(thread_id))
     reasons = read_texts(thread, [event.data["reason_ref"] for event in events]) if readable else {}
+    checkpoint = checkpoint_covering(thread) if has_role(request, *AUDITORS) else None
     context = {
         "thread": thread,
+        "checkpoint": checkpoint or "",
         "leaf": Leaf.objects.filter(chain=thread_id).order_by("seq").last(),
         "content": content_of(thread_id),
         "acts": [(ACTION_LABELS[event.kind], event, reasons.get(event.data["reason_ref"])) for event in events],
@@ -113,7 +116,9 @@ def bundle(request: HttpRequest, thread_id: UUID) -> HttpResponseBase:
     get_object_or_404(Thread, id=thread_id)
     content = may_read_content(request) and "without_content" not in request.POST
     try:
-        return download_bundle(request, thread_id, authenticated=signed_in_by(request), content=content)
+        shown, kept = typed_text(request, "checkpoint"), downloaded_checkpoints(request)
+        how = signed_in_by(request)
+        return download_bundle(request, thread_id, authenticated=how, content=content, shown=shown, kept=kept)
     except Refused as refusal:
         messages.error(request, str(refusal))
         return redirect("vidima_audit:record", thread_id)
@@ -162,15 +167,6 @@ def integrity(request: HttpRequest) -> HttpResponse:
 def verify(request: HttpRequest) -> HttpResponse:
     request_verification(Actor.of(request.user))
     return redirect("vidima_audit:integrity")
-
-
-@requires(*AUDITORS)
-@require_safe
-def checkpoint(request: HttpRequest) -> HttpResponse:
-    if (note := sealer.stored_checkpoint()) is None:
-        raise Http404
-    disposition = f'attachment; filename="vidima{SUFFIX}"'
-    return HttpResponse(note, content_type="text/plain; charset=utf-8", headers={"Content-Disposition": disposition})
 
 
 def _log() -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""The thread search page, the filters that it shares with the paths and costs pages, and the access log."""
+"""The thread search page, and the filters that it shares with the paths and costs pages."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -19,14 +19,12 @@ from audit.index import update
 from audit.index.update import catch_up_briefly
 from audit.models import DailyCost, DailyPath, FilterChoice, Path, ThreadCost, ThreadEntry, ThreadTag
 from workflow.definition.graph import START
-from workflow.machine.chain import INSTALLATION
 from workflow.machine.enums import Status
-from workflow.models import Definition, Event, Thread
+from workflow.models import Definition, Thread
 from workflow.money import MAX_DOLLARS, to_nanos
-from workflow.store.transaction import CONTENT_EXPORTED
 from workflow.web.formatting import look_of
 from workflow.web.pagination import paginate
-from workflow.web.permissions import AUDITORS, CONTENT_READ, may_read_content, open_content, requires
+from workflow.web.permissions import AUDITORS, may_read_content, open_content, requires
 from workflow.web.views.dashboard import previews
 from workflow.web.views.threads import standing_of
 
@@ -265,16 +263,3 @@ def threads(request: HttpRequest) -> HttpResponse:
             unpriced=Sum("unpriced_calls", default=0),
         )
     return search.render("vidima/audit/threads.html", context)
-
-
-@requires(*AUDITORS)
-@require_safe
-def access_log(request: HttpRequest) -> HttpResponse:
-    events = Event.objects.filter(chain=INSTALLATION, kind__in=[CONTENT_READ, CONTENT_EXPORTED])
-    page = paginate(request, events, ["-seq"])
-    rows = [(event, event.kind == CONTENT_EXPORTED, _threads_of(event)) for event in page.rows]
-    return render(request, "vidima/audit/access_log.html", {"page": page, "rows": rows})
-
-
-def _threads_of(event: Event) -> list[str]:
-    return [event.data["thread"]] if "thread" in event.data else event.data.get("threads", [])

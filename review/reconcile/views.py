@@ -28,7 +28,7 @@ from workflow.web import registry
 from workflow.web.forms.typed import Entry, TypedForm
 from workflow.web.http import from_htmx, page_or_part, typed_text
 from workflow.web.pagination import PAGE_SIZE, paginate
-from workflow.web.permissions import ADMIN, has_role, person_in, requires, signed_in_by
+from workflow.web.permissions import ADMIN, has_role, person_in, record_reading, requires, signed_in_by
 from workflow.web.views.dashboard import previews
 from workflow.web.views.threads import read_texts
 
@@ -44,6 +44,7 @@ def queue(request: HttpRequest) -> HttpResponse:
         page = paginate(request, effects.filter(settled_at__isnull=False), ["-settled_at", "-id"])
     else:
         page = paginate(request, effects.waiting(), ["opened_at", "id"])
+    record_reading(request, "reconciliation_queue")
     about = previews([effect.thread for effect in page.rows])
     steps = Step.objects.filter(thread_id__in=[effect.thread_id for effect in page.rows], status=StepStatus.UNKNOWN)
     causes = {(step.thread_id, step.number): sentence(step.reason) for step in steps.only("reason")}
@@ -96,6 +97,7 @@ def effect_page(request: HttpRequest, effect_id: UUID) -> HttpResponse:
 def news(request: HttpRequest, effect_id: UUID) -> HttpResponse:
     """Polled by an open page. The form is not part of it, so what is being typed stays as it is."""
     effect = _get_effect(effect_id)
+    record_reading(request, "reconciliation", thread=str(effect.thread_id))
     return render(
         request, "vidima/reconcile/news.html", {"effect": effect, "findings": Findings(effect), "polled": True}
     )
@@ -144,6 +146,7 @@ def _output(request: HttpRequest, effect: UnknownOutcome) -> dict[str, Any] | No
 
 
 def _show(request: HttpRequest, effect: UnknownOutcome, refusal: Refused | None = None) -> HttpResponse:
+    record_reading(request, "reconciliation", thread=str(effect.thread_id))
     findings = Findings(effect)
     answer = request.POST.get("_answer", "")
     overtaken = isinstance(refusal, actions.Overtaken)

@@ -36,7 +36,7 @@ from workflow.store.queries import code_of
 from workflow.web.formatting import look_of
 from workflow.web.forms.edits import RevisingForm
 from workflow.web.http import drop_draft, from_htmx, go_to, page_or_part, typed_text
-from workflow.web.permissions import has_role, may_read_content, person_in, signed_in_by
+from workflow.web.permissions import has_role, may_read_content, person_in, record_reading, signed_in_by
 from workflow.web.views.threads import read_texts, refs_of, sections_of
 
 _ROUNDS_SHOWN = 20
@@ -76,6 +76,7 @@ def request_page(request: HttpRequest, request_id: UUID) -> HttpResponse:
 def _show(request: HttpRequest, review: ReviewRequest, *, status: int = 200, **outcome: Any) -> HttpResponse:
     person = person_in(request)
     thread = review.thread
+    record_reading(request, "request", thread=str(thread.id))
     content = content_of(review)
     me = Actor.of(person)
     decisions = with_comments(thread, review.decisions.all())
@@ -171,6 +172,7 @@ def call(request: HttpRequest, request_id: UUID, number: int) -> HttpResponse:
     if all(number not in origin.calls for origin in review.origins):
         raise Http404
     found = get_object_or_404(review.thread.calls, number=number)
+    record_reading(request, "call", thread=str(review.thread_id), call=number)
     context = {
         "review": review,
         "call": found,
@@ -186,6 +188,7 @@ def edit(request: HttpRequest, request_id: UUID) -> HttpResponse:
     posted = request.method == "POST"
     if not review.is_open and not posted:
         return redirect(queue.address(request, "request", review))
+    record_reading(request, "request", thread=str(review.thread_id))
     content = content_of(review)
     try:
         form, current = _edit_form(request, review, content)

@@ -105,6 +105,30 @@ document.addEventListener("htmx:afterRequest", ({ detail: { xhr, requestConfig }
   if (isDiskFull || requestConfig.verb !== "get") document.getElementById("disk-full").hidden = !isDiskFull;
 });
 
+// A button sends its form once, however it is pressed. The server also answers a repeat without acting again.
+const HELD_MS = 5000; // after a download, or a load that was stopped, the page is still here
+const sentAt = new WeakMap();
+const posts = (form) => form?.getAttribute("method") === "post";
+const hold = ({ submitter, target }) => sentAt.set(submitter ?? target, performance.now());
+
+function ignore(event) {
+  event.preventDefault();
+  event.stopImmediatePropagation();
+}
+
+// The second click of a double click may land on a button that has taken the first one's place.
+addEventListener("click", (event) => {
+  const button = event.target.closest("button");
+  if (event.detail > 1 && button?.type === "submit" && !button.formNoValidate && posts(button.form)) ignore(event);
+}, true);
+addEventListener("submit", (event) => {
+  if (performance.now() - sentAt.get(event.submitter ?? event.target) < HELD_MS) ignore(event);
+}, true);
+addEventListener("submit", (event) => posts(event.target) && !event.defaultPrevented && hold(event));
+document.addEventListener("htmx:beforeOnLoad", ({ detail: { xhr, requestConfig } }) => {
+  if (xhr.getResponseHeader("HX-Redirect") && requestConfig.triggeringEvent?.type === "submit") hold(requestConfig.triggeringEvent);
+});
+
 // A filter applies as soon as it is chosen.
 document.addEventListener("change", ({ target }) => {
   if (target.matches(".filters select")) target.form.requestSubmit();

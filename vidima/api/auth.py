@@ -29,6 +29,7 @@ from workflow.store import clock
 from workflow.teams import NO_TEAM, replace_scope
 from workflow.web.pagination import paginate
 from workflow.web.permissions import ADMIN, ROLES, Access, act_in, grants_in, may_read_thread, person_in, requires
+from workflow.web.submissions import shown_once
 
 _SECOND = 1_000_000_000
 _MINUTE = 60 * _SECOND
@@ -151,7 +152,8 @@ def tokens(request: HttpRequest) -> HttpResponse:
     page = paginate(request, _visible_to(request), ["-created_at", "-id"])
     now = clock.now()
     context = {"form": form, "made": made, "page": page, "rows": [(row, row.standing(now)) for row in page.rows]}
-    return render(request, "vidima/api/tokens.html", context, status=422 if form.errors else 200)
+    response = render(request, "vidima/api/tokens.html", context, status=422 if form.errors else 200)
+    return shown_once(response, then=request.path) if made else response
 
 
 @requires_any_role

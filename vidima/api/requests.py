@@ -22,7 +22,7 @@ from workflow.machine.items import ItemChanges
 from workflow.machine.manifest import Manifest
 from workflow.signing.canonical import timestamp
 from workflow.web.pagination import PAGE_SIZE
-from workflow.web.permissions import REVIEWER, grants_in
+from workflow.web.permissions import REVIEWER, grants_in, record_reading
 
 router = Router(tags=["Requests"], auth=Bearer(REVIEWER, also=named_by_a_gate))
 
@@ -117,7 +117,7 @@ def list_requests(request: HttpRequest, query: Query[RequestFilter]) -> object:
 @router.get("/requests/{uuid:request_id}", response=Dossier, summary="Read a request")
 def get_request(request: HttpRequest, request_id: UUID) -> object:
     """Everything that a decision on it covers."""
-    return _details(_own(request, request_id))
+    return _details(request, _own(request, request_id))
 
 
 @router.post("/requests/{uuid:request_id}/decisions", response=Dossier, summary="Decide a request")
@@ -127,7 +127,7 @@ def decide_request(request: HttpRequest, request_id: UUID, body: Answer) -> obje
     answer = body.model_dump(exclude={"reject_items", "edit_items"})
     items = ItemChanges(body.reject_items, body.edit_items)
     decide(row, by=caller_of(request).user, authenticated=TOKEN, items=items, **answer)
-    return _details(row)
+    return _details(request, row)
 
 
 def _own(request: HttpRequest, request_id: UUID) -> Row:
@@ -149,7 +149,8 @@ def _summary(row: Row) -> dict[str, Any]:
     }
 
 
-def _details(row: Row) -> dict[str, Any]:
+def _details(request: HttpRequest, row: Row) -> dict[str, Any]:
+    record_reading(request, "api", thread=str(row.thread_id))
     content = content_of(row)
     changed = row.changed_items and ChangedItems(
         rejected=row.changed_items["rejected"],

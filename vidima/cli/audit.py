@@ -181,9 +181,7 @@ def show() -> None:
     """Print the public key, as PEM. After a rotation, the earlier keys follow it, each with what it signed."""
     from workflow.signing.keys import keyring
 
-    keys = keyring()
-    earlier = [key.pem() for key_id, key in sorted(keys.trusted.items()) if key_id != keys.key_id]
-    click.echo("".join([keys.public_pem(), *earlier]), nl=False)
+    click.echo(keyring().published_pem(), nl=False)
 
 
 @key_command.command()

@@ -10,6 +10,7 @@ from django.contrib import messages
 from django.db.models import Count, F, Q, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
+from django.urls import reverse
 from django.views.decorators.http import require_http_methods, require_POST, require_safe
 
 from vidima.models import Message, Webhook
@@ -28,6 +29,7 @@ from workflow.web.grants import Grants
 from workflow.web.http import page_or_part
 from workflow.web.pagination import paginate
 from workflow.web.permissions import ADMIN, grants_in, requires
+from workflow.web.submissions import shown_once
 
 ADDED, CHANGED, REKEYED, DELETED = "webhook.added", "webhook.changed", "webhook.rekeyed", "webhook.deleted"
 OLD_SECRET_VALID_FOR = timedelta(hours=24)
@@ -212,7 +214,8 @@ def delete(request: HttpRequest, webhook_id: UUID) -> HttpResponse:
 
 
 def _show_secret(request: HttpRequest, webhook: Webhook, secret: str, **more: Any) -> HttpResponse:
-    return render(request, "vidima/webhooks/secret.html", {"webhook": webhook, "secret": secret, **more})
+    response = render(request, "vidima/webhooks/secret.html", {"webhook": webhook, "secret": secret, **more})
+    return shown_once(response, then=reverse("vidima:webhook", args=[webhook.id]))
 
 
 def _redirect_to_log(request: HttpRequest, webhook: Webhook, message: str) -> HttpResponse:

@@ -3,11 +3,7 @@
 Results have one row for each row of the file, in the same order. No text in them can become a spreadsheet formula.
 """
 
-import csv
-import io
 import json
-import re
-import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -20,6 +16,7 @@ from typing import Any, NamedTuple
 
 from django.db.models import Count, Sum
 
+from workflow.batches.sheets import Number, Value, as_csv, as_workbook
 from workflow.definition.types import describe, is_model, plain_types
 from workflow.errors import Unverified
 from workflow.machine.enums import LIVE, Actor, Status
@@ -42,16 +39,6 @@ _ROWS_PER_QUERY = 500
 OWN_COLUMNS = ("line", "thread", "status", "reason", "cost_usd", "outcome")
 
 Result = dict[str, Any]
-
-_NEGATIVE_NUMBER = re.compile(r"-\d+(\.\d+)?")
-_FORMULA = re.compile(r"[\t\r]|\s*[-=+@\uff1d\uff0b\uff0d\uff20]")  # the signs in full width too
-
-LONGEST_CELL = 32_767  # Excel's limit
-_MAX_DIGITS = 15  # a spreadsheet's precision
-_MAX_DECIMAL_PLACES = 30  # the most that a spreadsheet shows
-_TRUNCATED = "… (cut; the JSON Lines results have all of it)"
-
-_NOT_XML = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
 
 
 def standing(state: str, thread_status: str | None) -> str:
@@ -197,21 +184,6 @@ def _is_decimal(alternatives: set[str]) -> bool:
     return alternatives <= set(map(describe, (Decimal, int, float, NoneType)))
 
 
-def escape_formula(text: str) -> str:
-    """Prefix a quote if a spreadsheet would read the text as a formula."""
-    return f"'{text}" if _FORMULA.match(text) and not _NEGATIVE_NUMBER.fullmatch(text) else text
-
-
-class _Number(Decimal):
-    """Written in full, where a Decimal would use an exponent."""
-
-    def __str__(self) -> str:
-        return f"{self:f}" if abs(self.adjusted()) <= _MAX_DECIMAL_PLACES else super().__str__()
-
-
-Value = str | _Number
-
-
 def _as_json_lines(batch: Batch) -> Iterator[bytes]:
     headings = _distinct(batch.headings or [])
     for cells, result in results(batch):
@@ -220,52 +192,11 @@ def _as_json_lines(batch: Batch) -> Iterator[bytes]:
 
 
 def _as_csv(batch: Batch) -> Iterator[bytes]:
-    yield "\ufeff".encode()  # or Excel reads it in the local code page
-    for values in _table(batch):
-        line = io.StringIO()
-        cells = [escape_formula(value) if isinstance(value, str) else value for value in values]
-        csv.writer(line, quoting=csv.QUOTE_NONNUMERIC).writerow(cells)
-        yield line.getvalue().encode()
+    return as_csv(_table(batch))
 
 
 def _as_xlsx(batch: Batch) -> Iterator[bytes]:
-    from openpyxl import Workbook  # slow to import
-    from openpyxl.cell import WriteOnlyCell
-
-    book = Workbook(write_only=True)
-    sheet = book.create_sheet("Results")
-    sheet.freeze_panes = "A2"
-
-    def text_cell(text: str) -> Any:
-        escaped = _NOT_XML.sub(lambda found: f"_x{ord(found[0]):04X}_", text)
-        cell = WriteOnlyCell(
-            sheet, escaped if len(escaped) <= LONGEST_CELL else escaped[: LONGEST_CELL - len(_TRUNCATED)] + _TRUNCATED
-        )
-        cell.data_type = "s"
-        return cell
-
-    def number_cell(number: _Number) -> Any:
-        digits = "".join(map(str, number.as_tuple().digits)).rstrip("0")
-        if len(digits) > _MAX_DIGITS or not -_MAX_DIGITS < number.adjusted() < _MAX_DIGITS:
-            return text_cell(str(number))
-        cell = WriteOnlyCell(sheet, float(number))
-        places = min(len(str(number).partition(".")[2]), _MAX_DECIMAL_PLACES)
-        cell.number_format = f"0.{'0' * places}".rstrip(".")
-        return cell
-
-    def cell_for(value: Value) -> Any:
-        if isinstance(value, _Number):
-            return number_cell(value)
-        return text_cell(value) if value else None
-
-    with tempfile.TemporaryFile() as file:
-        try:
-            for values in _table(batch):
-                sheet.append(list(map(cell_for, values)))
-        finally:
-            book.save(file)  # which also deletes the sheet's own temporary file
-        file.seek(0)
-        yield from iter(lambda: file.read(1 << 16), b"")
+    return as_workbook(_table(batch), title="Results", uncut="the JSON Lines results have all of it")
 
 
 FORMATS: dict[str, Callable[[Batch], Iterator[bytes]]] = {"xlsx": _as_xlsx, "csv": _as_csv, "jsonl": _as_json_lines}
@@ -298,7 +229,7 @@ def _distinct(headings: list[str]) -> list[str]:
 
 
 def _sent_value(cell: Cell) -> Value:
-    return cell.text if cell.number is None or not cell.number.is_finite() else _Number(cell.number)
+    return cell.text if cell.number is None or not cell.number.is_finite() else Number(cell.number)
 
 
 def _state_value(state: dict[str, Any], column: StateColumn) -> Value:
@@ -313,6 +244,6 @@ def _value(value: object, *, is_decimal: bool = False) -> Value:
     if value is None:
         return ""
     if type(value) in (int, float) or (is_decimal and isinstance(value, str)):
-        number = _Number(str(value))
+        number = Number(str(value))
         return number if number.is_finite() else str(value)
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

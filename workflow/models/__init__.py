@@ -12,6 +12,7 @@ from workflow.models.operations import (
     ProcessHeartbeat,
     Restore,
     StoredSchedule,
+    Submission,
     Upload,
 )
 from workflow.models.threads import (
@@ -59,6 +60,7 @@ __all__ = [
     "StoredFile",
     "StoredSchedule",
     "StoredStep",
+    "Submission",
     "TextChunk",
     "Thread",
     "ThreadMessage",

@@ -159,6 +159,14 @@ class BulkActionItem(models.Model):
     order = models.ForeignKey(BulkAction, models.CASCADE, related_name="items")
 
 
+class Submission(models.Model):
+    """A form that was posted lately. See `workflow.web.submissions`."""
+
+    digest = models.CharField(primary_key=True, max_length=DIGEST_LENGTH)
+    sent_at = models.DateTimeField(db_index=True)
+    answer = models.TextField(default="")  # encrypted; empty while the view runs
+
+
 class ProcessHeartbeat(models.Model):
     """The latest heartbeat of a worker or a sweeper. It is used only to report health."""
 

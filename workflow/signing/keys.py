@@ -137,6 +137,11 @@ class Keyring:
     def public_pem(self) -> str:
         return public_pem(self.private.public_key())
 
+    def published_pem(self) -> str:
+        """The public key, followed by the earlier keys."""
+        earlier = [key.pem() for name, key in sorted(self.trusted.items()) if name != self.key_id]
+        return "".join([self.public_pem(), *earlier])
+
 
 def key_folder() -> Path:
     return config().home / "keys"

@@ -1,9 +1,10 @@
-"""Who may open which page: roles, the sign-in check, and the access log of the content that auditors read.
+"""Who may open which page: roles, the sign-in check, and the access log of the content that people read.
 
 Roles are Django groups. No role implies another, and a superuser has only the roles they were given. A view runs in the
 scope of the teams in which its user has one of its roles, so it needs no check of its own for teams.
 """
 
+import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ from django.contrib.auth.base_user import AbstractBaseUser
 from django.contrib.auth.models import AnonymousUser
 from django.contrib.auth.views import redirect_to_login
 from django.core.exceptions import PermissionDenied
+from django.db import DatabaseError
 from django.db.models import Subquery
 from django.db.transaction import non_atomic_requests
 from django.http import FileResponse, HttpRequest, HttpResponse, HttpResponseBase, StreamingHttpResponse
@@ -25,6 +27,7 @@ from django.utils.cache import add_never_cache_headers
 from django_htmx.http import HttpResponseClientRedirect
 from django_htmx.middleware import HtmxDetails
 
+from workflow.errors import is_disk_full
 from workflow.machine.chain import INSTALLATION
 from workflow.machine.enums import Actor
 from workflow.models import Event, Installation, Thread
@@ -33,6 +36,7 @@ from workflow.store.queries import flow_teams
 from workflow.store.transaction import installation_chain
 from workflow.teams import NO_TEAM, Scope, current_scope, scoped, unscoped, with_team
 from workflow.web.grants import Grants
+from workflow.web.submissions import once
 
 _SIGN_IN_METHODS = {
     "password": "a password",
@@ -62,6 +66,8 @@ CONTENT_READ = "content.read"
 # Polls and reloads of one page within this time are logged once.
 _SAME_ACCESS_WITHIN = timedelta(minutes=10)
 _EVENTS_SEARCHED = 200
+
+logger = logging.getLogger("vidima.web")
 
 
 @dataclass(frozen=True)
@@ -101,7 +107,7 @@ def requires(
                 response = to_sign_in(request)
             elif teams := access.teams(grants_in(request), kwargs):
                 with acting_in(request, teams), scoped(None if site_wide else current_scope()):
-                    response = streamed_in_scope(view(request, *args, **kwargs))
+                    response = streamed_in_scope(once(request, lambda: view(request, *args, **kwargs)))
             elif otherwise:
                 response = otherwise(request)
             else:
@@ -241,12 +247,21 @@ def may_read_content(request: HttpRequest) -> bool:
 
 
 def open_content(request: HttpRequest, page: str, **where: Any) -> bool:
-    """Whether the page may show content. An auditor's access is written to the access log first."""
-    if not may_read_content(request):
-        return False
-    if any(AUDITOR in roles for roles in _roles_by_team(request)):
+    """Whether the page may show content. If so, the reading is recorded."""
+    if readable := may_read_content(request):
+        record_reading(request, page, **where)
+    return readable
+
+
+def record_reading(request: HttpRequest, page: str, **where: Any) -> None:
+    """Write to the access log. Call it before showing content, whatever role lets the user see it."""
+    try:
         _log_access(Actor.of(request.user), with_team({"page": page, **where}))
-    return True
+    except DatabaseError as error:
+        # Those who run the site need its pages most when the disk is full. Auditors can wait.
+        if not is_disk_full(error) or any(AUDITOR in roles for roles in _roles_by_team(request)):
+            raise
+        logger.warning("The disk is full, so the access log lacks that user %s read %s.", request.user.pk, page)
 
 
 @unscoped()

@@ -6,7 +6,7 @@ A typed form is a tree of parts: a `Control` for a value, a `Group` for a model,
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar, get_args
 
 from django import forms
 from django.core import signing
@@ -22,10 +22,13 @@ from workflow.definition.types import is_model, item_type, unwrap
 from workflow.text import label
 from workflow.web.forms.fields import field_for
 from workflow.web.forms.files import FILE_TYPES
+from workflow.web.forms.patterns import without_pattern
 
 REQUIRED: Any = PydanticUndefined
 
 LEFT_OUT: Any = object()
+
+_LINE_LENGTH = 100
 
 Location = Sequence[str | int]
 
@@ -37,6 +40,7 @@ class Entry:
     default: Any = REQUIRED
     help: str = ""
     title: str = ""
+    constraints: tuple[Any, ...] = ()  # that pydantic keeps apart from a member's annotation
 
 
 def _entries_of(model: type[BaseModel]) -> list[Entry]:
@@ -48,9 +52,20 @@ def _entries_of(model: type[BaseModel]) -> list[Entry]:
             None if field.default_factory_takes_validated_data else field.get_default(call_default_factory=True),
             field.description or "",
             field.title or "",
+            tuple(field.metadata),
         )
         for name, field in model.model_fields.items()
     ]
+
+
+def _is_short(*annotations: Any) -> bool:
+    """Whether a text is constrained to a pattern, or to a length that fits on a line."""
+    return any(
+        getattr(each, "pattern", None)
+        or 0 < (getattr(each, "max_length", None) or 0) <= _LINE_LENGTH
+        or _is_short(*get_args(each), *getattr(each, "metadata", ()))
+        for each in annotations
+    )
 
 
 @dataclass
@@ -79,11 +94,20 @@ class Control:
         if not self.is_touched:
             return self.initial
         value = self.form.cleaned_data.get(self.path)
-        if value in (None, "", []) and self.optional:
+        if self.optional and (value in (None, "", []) or (isinstance(value, str) and value.isspace())):
             return None
-        if value is None:
+        if value is None or (value == "" and self._empty_means_default):
             return LEFT_OUT if self.entry.default is REQUIRED else self.entry.default
         return value
+
+    @property
+    def _empty_means_default(self) -> bool:
+        """For a text that is shown as optional, but whose type refuses an empty one."""
+        entry = self.entry
+        if entry.default is REQUIRED:
+            return False
+        constrained: Any = Annotated[(entry.annotation, *entry.constraints)] if entry.constraints else entry.annotation
+        return not TypeAdapter(constrained).validator.isinstance_python("")
 
     def locate(self, location: Location) -> tuple[str | None, Location]:
         return self.path, location
@@ -239,7 +263,7 @@ class TypedForm(forms.Form):
         path, rest = part.locate(location)
         where = rest if path else (entry.name, *location)
         words = ", ".join(f"item {step + 1}" if isinstance(step, int) else step for step in where)
-        message = message.removeprefix("Value error, ")
+        message = without_pattern(message.removeprefix("Value error, "))
         self.add_error(path, f"{label(words)}: {message}" if words else message)
 
     def _parts(
@@ -275,6 +299,8 @@ class TypedForm(forms.Form):
             label=title,
             help_text=entry.help,
         )
+        if kind is str and _is_short(entry.annotation, *entry.constraints):
+            field.widget.attrs["rows"] = 1
         if initial is not REQUIRED and field.initial in (None, ""):
             field.required = False  # or the browser would not send it back as it was rendered
         self._controls.append(Control(self, path, entry, optional, initial))

@@ -26,9 +26,10 @@ from workflow.runtime.registry import newest_flows
 from workflow.store import blobs
 from workflow.store.queries import code_of, records
 from workflow.text import label
+from workflow.web.forms.patterns import without_pattern
 from workflow.web.forms.typed import REQUIRED, Entry, SettingsForm, TypedForm
-from workflow.web.http import as_typed, typed_text
-from workflow.web.permissions import ADMIN, OPERATOR, has_role, requires, signed_in_by
+from workflow.web.http import as_typed, drop_draft, typed_text
+from workflow.web.permissions import ADMIN, OPERATOR, has_role, record_reading, requires, signed_in_by
 from workflow.web.views.children import undo_plan
 from workflow.web.views.threads import explain, read_texts
 
@@ -55,6 +56,9 @@ def start(request: HttpRequest, name: str) -> HttpResponse:
     if flow is None:
         raise Http404
     earlier = _thread_to_copy(request, name)
+    draft = f"start:{name}:{earlier.id if earlier else 'new'}"
+    if earlier:
+        record_reading(request, "start", thread=str(earlier.id))
     posted = request.POST if request.method == "POST" else None
     initial = _copied_inputs(earlier, flow) if earlier else {}
     form = TypedForm(_inputs_of(flow), posted, files=request.FILES, initial=initial)
@@ -69,13 +73,13 @@ def start(request: HttpRequest, name: str) -> HttpResponse:
             form.add_error(None, "This form was already sent, with another file. Send it again for a new thread.")
         except InvalidInput as invalid:
             for field, problem in invalid.problems.items():
-                form.add_error(field if field in form.fields else None, f"{label(field)}: {problem}")
+                form.add_error(field if field in form.fields else None, f"{label(field)}: {without_pattern(problem)}")
         except (Refused, FlowError) as refusal:
             form.add_error(None, str(refusal))
         else:
-            return redirect("vidima_workflow:thread", started.id)
+            return drop_draft(redirect("vidima_workflow:thread", started.id), draft)
     context = {"flow": flow, "form": form, "key": uuid.uuid4().hex, "earlier": earlier}
-    context |= {"priority": priority, "priorities": PRIORITY_NAMES}
+    context |= {"priority": priority, "priorities": PRIORITY_NAMES, "draft": draft}
     return render(request, "vidima/threads/start.html", context, status=422 if form.errors else 200)
 
 
@@ -163,10 +167,10 @@ def _confirm_action(request: HttpRequest, thread_id: UUID, verb: str, act: Calla
 def _allowed_controls(thread: Thread) -> list[str]:
     if not thread.has_ended:
         return [] if thread.ending == Status.CANCELLED else ["cancel"]
-    (record,) = records(ThreadRecord, Thread.objects.filter(id=thread.id))
-    if why_no_retry(record):
+    if thread.status != Status.FAILED or thread.erased_at:
         return []
-    return ["retry", "cancel"] if thread.definition.graph.may_undo else ["retry"]  # cancelling it undoes its effects
+    (record,) = records(ThreadRecord, Thread.objects.filter(id=thread.id))
+    return ["cancel"] if why_no_retry(record) else ["retry", "cancel"]
 
 
 @requires(OPERATOR)

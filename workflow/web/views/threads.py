@@ -18,7 +18,8 @@ from workflow.definition.graph import END, FAIL, NEXT, PATCH, START, Graph
 from workflow.definition.stored_json import TAG, labelled
 from workflow.drawing import Edge, EdgeMark, Marks, NodeMark, draw
 from workflow.errors import Unverified
-from workflow.machine.enums import Cause, Kind, Outcome, StepStatus
+from workflow.health import Check, State, check_health
+from workflow.machine.enums import Cause, Kind, Outcome, Status, StepStatus
 from workflow.machine.manifest import Manifest
 from workflow.machine.moves import LABEL as MOVE_LABEL
 from workflow.machine.patches import moves_of, unpack
@@ -71,14 +72,15 @@ def thread(request: HttpRequest, thread_id: UUID) -> HttpResponse:
         return HttpResponse(gone[0], status=410)
     seen = request.headers.get("Vidima-Seen")
     current = Thread.objects.filter(id=thread_id).only("seq", "revision", "status", "cause", "call_count")
-    if seen and any(seen == _revision(each, text.streaming_calls(each)) for each in current):
+    if seen and any(seen == _revision(each, text.streaming_calls(each), _outages(each)) for each in current):
         return HttpResponse(status=204)
     thread, head = open_thread(request, thread_id, "summary")
     page = paginate(request, thread.steps.all(), ["number"])
-    streaming = text.streaming_calls(thread)
+    streaming, outages = text.streaming_calls(thread), _outages(thread)
     context = {
         **head,
-        "revision": _revision(thread, streaming),
+        "revision": _revision(thread, streaming, outages),
+        "health": outages,
         "writing": text.card(thread, streaming) if head["readable"] else None,
         "budget": None if thread.budget_nanos is None else from_nanos(thread.budget_nanos),
         "page": page,
@@ -109,10 +111,16 @@ def standing_of(thread: Thread, *, readable: bool) -> str:
     return (readable and sentence(thread.reason)) or _CAUSES.get(thread.cause) or label(thread.cause)
 
 
-def _revision(thread: Thread, streaming_calls: list[int]) -> str:
+def _outages(thread: Thread) -> list[Check]:
+    """What is down, if the thread waits for workers."""
+    needs_workers = thread.status == Status.RUNNING or thread.cause == Cause.CHILD
+    return [check for check in check_health() if check.state is State.DOWN] if needs_workers else []
+
+
+def _revision(thread: Thread, streaming_calls: list[int], outages: list[Check]) -> str:
     children = Thread.objects.filter(parent_id=thread.id)
     below = children.aggregate(Sum("revision")).values() if thread.cause == Cause.CHILD else ()
-    return ".".join(map(str, [thread.seq, thread.revision, *streaming_calls, *below]))
+    return ".".join(map(str, [thread.seq, thread.revision, *streaming_calls, *below, *(each.name for each in outages)]))
 
 
 def _thread_content(thread: Thread) -> dict[str, Any]:
