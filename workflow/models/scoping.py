@@ -5,7 +5,7 @@ A model needs no declaration. Its rows follow their `flow` column, or else the r
 """
 
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 from django.apps import apps
@@ -24,7 +24,6 @@ def own_models() -> list[type[models.Model]]:
     return [model for model in apps.get_models() if model._meta.app_config.name in _APPS]
 
 
-@cache
 def rule_of(model: type[models.Model]) -> Rule | None:
     """None for a table that all teams share."""
     if hasattr(model, "visible_in"):
@@ -44,12 +43,11 @@ def _follows(owner: type[models.Model], column: str, scope: Scope) -> Q:
     return Q(Exists(owner._default_manager.filter(pk=OuterRef(column))))
 
 
-class _Scoped(models.Manager[Any]):
-    def get_queryset(self) -> models.QuerySet[Any]:
-        rows = super().get_queryset()
-        if (scope := current_scope()) is None or (rule := rule_of(self.model)) is None:
-            return rows
-        return rows.filter(rule(scope))
+def _scoped_queryset(manager: models.Manager[Any]) -> models.QuerySet[Any]:
+    rows = models.Manager.get_queryset(manager)
+    if (scope := current_scope()) is None or (rule := rule_of(manager.model)) is None:
+        return rows
+    return rows.filter(rule(scope))
 
 
 def scope_managers() -> None:
@@ -58,6 +56,11 @@ def scope_managers() -> None:
         meta: Any = model._meta
         managers, meta.local_managers = meta.managers, []
         for manager in managers:
-            kind = type(manager)
-            scoped = kind if issubclass(kind, _Scoped) else type(kind.__name__, (_Scoped, kind), {})
-            scoped().contribute_to_class(model, manager.name)
+            # `as_manager` makes a class for one model. Django's own class gets a subclass of the same full name, by
+            # which django-stubs finds its type.
+            kind: Any = type(manager)
+            if kind is models.Manager:
+                kind = type(kind.__name__, (kind,), {"__module__": kind.__module__})
+            assert kind.get_queryset in (models.Manager.get_queryset, _scoped_queryset), "it would be replaced"
+            kind.get_queryset = _scoped_queryset
+            kind().contribute_to_class(model, manager.name)

@@ -46,7 +46,7 @@ class Grants:
     def narrowed(self, teams: list[str], arguments: Mapping[str, Any]) -> list[str]:
         """Where the roles differ among `teams`, a page about one thing gets the roles in that thing's team."""
         if len(set(map(self.roles_within, teams))) > 1:
-            team = self.flow_teams.get(_flow_named_by(arguments) or "")
+            team = self.flow_teams.get(_flow_named_by(arguments))
             if team is not None and team in teams:
                 return [team]
         return teams
@@ -65,9 +65,9 @@ class Grants:
         return {NO_TEAM, *self.flow_teams.values()}
 
 
-def _flow_named_by(arguments: Mapping[str, Any]) -> str | None:
+def _flow_named_by(arguments: Mapping[str, Any]) -> str:
     for name, (model, path) in _NAMED_BY.items():
         if name in arguments:
             found = apps.get_model(model)._base_manager.filter(pk=arguments[name]).values_list(path, flat=True)
-            return next(iter(found), None)
-    return arguments.get("flow", arguments.get("name"))
+            return str(found.first() or "")
+    return str(arguments.get("flow", arguments.get("name", "")))

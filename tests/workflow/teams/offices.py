@@ -10,8 +10,9 @@ from audit.events import SCHEDULE
 from audit.models import EvalRun, Verification
 from audit.retention import erase_thread, expire_thread, place_hold, set_periods
 from review.models import ReviewRequest, UnknownOutcome
+from tests.documents import scanned_pdf
 from tests.harness import pass_time, run, work
-from vidima import END, START, Append, Fatal, Flow, Input, Patch, Price, Prompt, Replace, State
+from vidima import END, START, Append, Attachment, Fatal, Flow, Input, Patch, Price, Prompt, Replace, State
 from vidima.models import Message
 from vidima.tokens import make_token
 from vidima.webhooks.views import add_webhook
@@ -21,15 +22,18 @@ from workflow.batches.readers.table import Conventions
 from workflow.batches.rows import check_file
 from workflow.calls.models import StandIn
 from workflow.machine.enums import Actor, Kind
+from workflow.models import Thread
 from workflow.runtime.registry import add_flow
 from workflow.schedules import Timer
 from workflow.store.queries import register
 from workflow.web.permissions import ROLES
+from workflow.web.views.dashboard import _failure_groups
 
 
 class Bill(State):
     text: Input[str] = Input("nothing")
     amount_usd: Input[Decimal] = Input(Decimal(5))
+    scan: Input[Attachment | None] = Input(None)
     reply: Replace[str]
     receipts: Append[str]
 
@@ -69,7 +73,9 @@ def fill(word, team, user):
     """Returns the team's value for each parameter of a URL, and all its ids."""
     flow, by = bills(word, team), Actor.of(user)
     webhook = add_webhook(url=f"https://{word}.example.test/", events=["thread.failed"], flow=f"@{team}", by=by)
-    waiting, lost, paid, done, gone = (run(flow, text=f"{word} bill {number}") for number in range(5))
+    scan = Attachment.of(scanned_pdf(1) + f"%{word}\n".encode(), "application/pdf", name=f"{word}.pdf")
+    waiting = run(flow, text=f"{word} bill", scan=scan)
+    lost, paid, done, gone = (run(flow, text=f"{word} bill {number}") for number in range(4))
     failed = run(flow, text=f"{word} fails")
     lost.answer("approved", by=by, comment=f"A comment of {word}")
     lost.claim(flow)
@@ -112,5 +118,7 @@ def fill(word, team, user):
         "seq": waiting.events(Kind.MOVED)[-1].seq,
         "expired": gone.id,
         "word": word,
+        "sha256": scan.sha256,
+        "group_id": next(each.id for each in _failure_groups(Thread.objects.filter(flow=flow.name))),
     }
     return values, [ready, *(each.id for each in (waiting, lost, paid, done, gone, failed)), batch.id, webhook.id]

@@ -17,7 +17,7 @@ from django.utils import timezone
 from audit.models import Verification
 from tests.vidima.api.callers import Caller
 from tests.workflow.teams.offices import fill, member
-from workflow.models import Event, Thread
+from workflow.models import Event
 from workflow.models.scoping import own_models, rule_of
 from workflow.store import clock
 from workflow.web.views import dashboard
@@ -112,33 +112,29 @@ def test_on_every_route_another_teams_things_look_as_if_they_did_not_exist(perso
     now = timezone.now()
     monkeypatch.setattr(clock, "now", lambda: now + clock.shift)
     Verification.objects.bulk_create(Verification(asked_at=now, started_at=now, finished_at=now) for _ in range(2))
-    owner, stranger = member(person, f"{WORD}_owner", "finance"), member(person, "sam", "support")
-    fill("own", "support", stranger)
+    stranger = member(person, "sam", "support")
+    own, _ = fill("own", "support", stranger)
     every_route = dict(routes(get_resolver().url_patterns))
     lists = [name for name, parameters in every_route.items() if not parameters]
     stranger = Visitor(stranger)
+    pages_before, shift = {name: stranger.open("GET", name, reverse(name), EXPORT) for name in lists}, clock.shift
 
-    def open_lists():
-        return {name: stranger.open("GET", name, reverse(name), EXPORT) for name in lists}
-
-    pages_before, shift = open_lists(), clock.shift
-    real, ids = fill(WORD, "finance", owner)
-    clock.shift = shift
-    real["group_id"] = next(each.id for each in dashboard._failure_groups(Thread.objects.all()) if WORD in each.flow)
-    made_up = {name: MADE_UP[type(value)] for name, value in real.items()}
-    faults = []
-
-    # The owner's visits show that each address is real, and fill the caches and the access log.
+    member(person, f"{WORD}_of_no_team", "")
+    real, ids = fill(WORD, "finance", owner := member(person, f"{WORD}_owner", "finance"))
+    made_up = {name: MADE_UP[type(value)] for name, value in real.items()} | {"sha256": "f" * 64}
+    clock.shift, owner, faults = shift, Visitor(owner), []
     dashboard.clear_cache()
-    owner = Visitor(owner)
-    for name, parameters in every_route.items():
-        if owner.open("GET", name, address(name, parameters, real)).startswith("404") and parameters:
-            faults.append(f"{name} is not covered: its owner finds nothing there")
+    for url in ("/", "/batches/", "/audit/", f"/threads/{real['thread_id']}/"):  # fills the caches and the access log
+        assert WORD in owner.open("GET", "", url)
     history = Event.objects.filter(chain__in=ids).count()
 
-    for name, page in open_lists().items():
+    # The stranger's own pages show that `fill` gives real addresses.
+    for name, parameters in every_route.items():
+        page = stranger.open("GET", name, address(name, parameters, own), {} if parameters else EXPORT)
         faults += [f"{name} shows {each}" for each in (WORD, *(str(id)[:8] for id in ids)) if each in page]
-        if name not in CHANGE_WITH_USE and page != pages_before[name]:
+        if parameters and page.startswith("404"):
+            faults.append(f"{name} is not covered: a team finds nothing of its own there")
+        if name in pages_before.keys() - CHANGE_WITH_USE and page != pages_before[name]:
             faults.append(f"{name} was changed by the other team: {differences(page, pages_before[name])}")
 
     def answer(method, name, values):
