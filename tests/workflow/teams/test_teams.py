@@ -9,7 +9,8 @@ from django.test import Client
 from audit.models import ThreadEntry
 from review.accounts.actions import named, set_roles
 from review.accounts.sso import _roles_from
-from review.actions import NotAllowed, decide, hand_over
+from review.actions import NotAllowed, decide
+from review.claims import hand_over
 from review.models import Mail, ReviewRequest
 from review.notifications import _combine_notices
 from tests.harness import pass_time, run
