@@ -327,7 +327,7 @@ def _decoded(body: bytes, text: str, key: str) -> Any:
     if key == "summary_ref":
         summary = json.loads(text)
         return labelled(summary | {"reason": sentence(summary["reason"])})
-    if key in ("ref", "request_ref", "reply_ref", "edits_ref", "discrepancies_ref"):
+    if key in ("ref", "request_ref", "reply_ref", "signals_ref", "edits_ref", "discrepancies_ref"):
         return labelled(json.loads(text))
     return text
 

@@ -31,6 +31,7 @@ from workflow.machine.attempts import owner
 from workflow.machine.budgets import MODEL, CallRequest, CallResult
 from workflow.machine.chain import EventRecord
 from workflow.machine.enums import Actor, Answer, CallStatus, JobKind, Kind, Outcome, Phase, Status, StepStatus
+from workflow.machine.estimates import Estimate, Signals
 from workflow.machine.items import ItemChanges
 from workflow.machine.moves import Position
 from workflow.machine.patches import ROOT, Fold, path_of, unpack
@@ -184,10 +185,13 @@ class Playback(SimulatedExecutor):
     def __init__(self, flow: Flow[Any], store: MemoryStore, original: Transcript) -> None:
         super().__init__(flow, store)
         self.original = original
+        store.estimator = self._recorded_estimate
         # Version 0.1 stored this reason as a sentence. Under it, a value did not restart the count for `max_visits`.
         took_values = (step for step in original.steps.values() if code_of(step.reason) == Code.VALUE_ARRIVED)
         store.keeps_rounds_at = {step.place for step in took_values if step.reason != Code.VALUE_ARRIVED()}
         self._held = {event.data["step"] for event in original.events if event.kind == Kind.EFFECT_UNKNOWN}
+        manifests = (event.data["manifest"] for event in original.events if event.kind == Kind.GATE_OPENED)
+        self._signals_refs = {each["place"]: each["risk"].get("signals_ref") for each in manifests if each["risk"]}
         self._calls_by_step: defaultdict[int, list[CallRecord]] = defaultdict(list)
         # Grouped by visit, not by attempt: the current code may need fewer attempts.
         self._recordings: defaultdict[str, Recordings] = defaultdict(lambda: Recordings([]))
@@ -261,6 +265,12 @@ class Playback(SimulatedExecutor):
             # The call was refused by a daily budget, which other threads had used up.
             raise CallFailed(CallResult(status=CallStatus.FAILED), OverBudget(self.original.error(self.attempt)))
         return self.halt(NoRecording(self.job.place, recordings.why_none(outgoing.request)))
+
+    def _recorded_estimate(self, gate: str, signals: Signals) -> Estimate:
+        """The gate has learned more since. Nothing was recorded for other signals, so they get no estimate."""
+        ref = self._signals_refs.get(self.job.place)
+        estimate = Estimate.model_validate_json(self.original.blob(ref)) if ref else None
+        return estimate if estimate and estimate.signals == signals else Estimate(signals=dict(signals))
 
     def _is_effect(self, job: Job) -> bool:
         """True if the node is an effect now or was one in the recording. Its body is never run."""

@@ -23,6 +23,7 @@ from audit.models import EvalCase, EvalResult, Hold, Leaf, Tombstone, Unindexed
 from audit.scrub import schedule_scrub, scrub
 from audit.search.index import remove_threads
 from audit.verifier.history import statement_in
+from review import learning
 from review.models import Decision, ReviewRequest
 from workflow.batches.rows import erase_cells
 from workflow.errors import Refused, Unverified
@@ -238,6 +239,7 @@ def erase_locked(thread_ids: list[UUID], signer: Signer, reason: str) -> Content
         state, amount = change_state(thread_id, erase)
         erase_cells(state.thread)
         ReviewRequest.objects.filter(thread_id=thread_id).update(summary="", search_text="")
+        learning.forget(thread_id)
         erase_fact_tags(thread_id)
         EvalCase.objects.filter(thread_id=thread_id).delete()
         EvalResult.objects.filter(thread_id=thread_id).update(details=None)  # verdicts stay, for their runs' totals

@@ -10,6 +10,7 @@ from django.db import transaction
 from django.db.models import Subquery
 
 from review.evidence import content_of
+from review.learning import record_finding
 from review.models import WITHDRAWN, Decision, Notice, ReviewRequest
 from review.notifications import post
 from review.passkeys import Signature
@@ -113,6 +114,7 @@ def record_decision(request: ReviewRequest, event: EventRecord) -> Decision:
     decision.save(force_insert=True)
     if decision.final:
         request.status, request.closed_at, request.rises_at = decision.outcome, event.at, None
+        record_finding(request, event)
         request.changed_items = event.data.get("items")
     else:
         request.bar(event.actor)  # the next vote must come from someone else

@@ -17,7 +17,7 @@ class ReviewConfig(AppConfig):
         defer(self._add_receivers_and_tasks)
 
     def _add_receivers_and_tasks(self) -> None:
-        from review import receivers
+        from review import learning, receivers
         from review.accounts import actions, sso
         from review.actions import raise_expiring
         from review.chat import send_to_chat
@@ -30,6 +30,7 @@ class ReviewConfig(AppConfig):
         add_periodic_task(sso.confirm_idle, every_seconds=60)
         add_periodic_task(actions.record_unseen_closures, every_seconds=30)
         add_periodic_task(raise_expiring, every_seconds=2)
+        add_periodic_task(learning.refit, every_seconds=learning.REFIT_SECONDS)
         add_periodic_task(send_notices, every_seconds=5)
         add_periodic_task(send_to_chat, every_seconds=5)
         add_periodic_task(check_approvers, every_seconds=10)

@@ -211,6 +211,33 @@ class Decision(models.Model):
         return describe_sign_in(self.signed_in)
 
 
+class Prediction(models.Model):
+    """A request at a gate that learns its risk: what was estimated, and what a person then found."""
+
+    request = models.OneToOneField(ReviewRequest, models.CASCADE, primary_key=True)
+    flow = models.TextField()
+    gate = models.TextField()
+    signals_ref = models.CharField(max_length=DIGEST_LENGTH, null=True)  # null once the thread is erased
+    p_error = models.FloatField(null=True)  # null where no fit gave one
+    harm_usd = models.FloatField()
+    review_usd = models.FloatField()
+    weight = models.FloatField()  # the requests that it stands for: more than one for a spot check
+
+    wrong = models.BooleanField(null=True)  # null, like the time, unless a person decided
+    decided_at = models.DateTimeField(null=True)
+    is_new = models.BooleanField(default=False)  # decided or erased since the gate's last fit
+
+    class Meta:
+        indexes = [
+            models.Index(
+                fields=["flow", "gate", "decided_at"],
+                condition=models.Q(decided_at__isnull=False),
+                name="vidima_prediction_decided",
+            ),
+            models.Index(fields=["flow", "gate"], condition=models.Q(is_new=True), name="vidima_prediction_new"),
+        ]
+
+
 class Notice(models.Model):
     """Something to tell a role or a person. It is written with its event, and later combined with others."""
 

@@ -101,7 +101,8 @@ class GateRecord:
 
 
 def gate_records(requests: ReviewRequestQuerySet) -> list[GateRecord]:
-    answered = requests.filter(status__in=[Outcome.APPROVED, *FOUND_WRONG], p_error__isnull=False)
+    """For the estimates that flows give. `review.savings` has those that gates learn."""
+    answered = requests.filter(status__in=[Outcome.APPROVED, *FOUND_WRONG], p_error__isnull=False, prediction=None)
     by_policy = Exists(Decision.objects.filter(request=OuterRef("pk"), actor=POLICY.id))
     groups = (
         answered.annotate(by_policy=by_policy)
@@ -119,7 +120,7 @@ def gate_records(requests: ReviewRequestQuerySet) -> list[GateRecord]:
     return list(records.values())
 
 
-def wilson_interval(hits: int, size: int) -> tuple[float, float]:
+def wilson_interval(hits: float, size: float) -> tuple[float, float]:
     """The 95% Wilson interval. Unlike the normal approximation, it holds for small samples and at 0% or 100%."""
     if not size:
         return 0.0, 1.0

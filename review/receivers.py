@@ -9,6 +9,7 @@ from django.db.models import QuerySet, Subquery
 
 from review import evidence, ranking
 from review.actions import UNCLAIMED, decision_from
+from review.learning import prediction_for
 from review.models import WITHDRAWN, Alarm, LateResult, Notice, ReviewRequest, UnknownOutcome
 from workflow.definition.graph import EFFECTS
 from workflow.machine.chain import EventRecord
@@ -67,6 +68,8 @@ def _open_request(event: EventRecord, thread: ThreadRecord, changeset: Changeset
         created_at=event.at,
     )
     changeset.writes += [insert(request), insert(notice)]
+    if prediction := prediction_for(request):
+        changeset.writes.append(insert(prediction))
 
 
 def _decide_without_person(event: EventRecord, changeset: Changeset, **_: Any) -> None:

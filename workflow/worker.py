@@ -27,6 +27,7 @@ from workflow.machine import effects
 from workflow.machine.attempts import claim, owner, postpone
 from workflow.machine.chain import EventRecord
 from workflow.machine.enums import WORKER, JobKind, Phase, Placement, Priority
+from workflow.machine.estimates import Estimate, Signals
 from workflow.machine.patches import PatchRef
 from workflow.machine.state import CallRecord, Handover, ThreadState
 from workflow.machine.steps import SHARED_SUFFIX, Job, Worker
@@ -36,7 +37,7 @@ from workflow.runtime.executor import Executor, drive, worker_for
 from workflow.runtime.registry import flow_with
 from workflow.scheduler import scheduler
 from workflow.signing.keys import Keyring, keyed_hash, keyring
-from workflow.store import blobs, chunks, families, queries, restores, snapshots
+from workflow.store import blobs, chunks, families, fits, queries, restores, snapshots
 from workflow.store.keys import checked_secret
 from workflow.store.outages import DatabaseOutages
 from workflow.store.pool import LOCK_SECONDS, pool
@@ -210,6 +211,9 @@ class DatabaseStore:
 
     def child_state(self, child: UUID) -> State:
         return self._retry_on_disconnect(lambda: queries.typed_state_of(child))
+
+    def estimate(self, flow: str, gate: str, signals: Signals) -> Estimate:
+        return self._retry_on_disconnect(lambda: fits.estimate(flow, gate, signals))
 
     def keys(self) -> Keyring:
         return keyring()

@@ -121,6 +121,7 @@ class Case(Part):
     effects: list[Effect] = []
     arrivals: list[Arrival] = []
     policy_flags: list[str] = []
+    learned: dict[str, Annotated[float, Field(ge=0, le=1)]] = {}  # by gate, the chance of an error that it had learned
     expect: Expected = Expected()
     reference: Any = None  # for graders: what a reviewer wrote or said in place of the draft
 
@@ -289,6 +290,9 @@ def case_from(
     )
     if budget != usual_budget:
         more["budget"] = Ceilings(usd=budget.usd, tokens=budget.tokens, tool_calls=budget.tool_calls)
+    manifests = (transcript.manifest(event.seq) for event in transcript.events if event.kind == Kind.GATE_OPENED)
+    if learned := {each.gate: float(each.risk.p_error) for each in manifests if each.risk and each.risk.fit}:
+        more["learned"] = learned
     return Case(
         name=name,
         flow=thread.flow,

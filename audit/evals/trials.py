@@ -23,6 +23,7 @@ from workflow.errors import BadReply, Refused, Unverified
 from workflow.machine import gates, waits
 from workflow.machine.budgets import MODEL, CallRequest, CallResult
 from workflow.machine.enums import Actor, CallStatus, JobKind, Outcome, Phase
+from workflow.machine.estimates import assuming
 from workflow.machine.state import BranchRecord
 from workflow.machine.steps import Job
 from workflow.machine.wording import sentence
@@ -136,6 +137,7 @@ class CaseExecutor(LiveExecutor):
         super().__init__(flow, store, cap, prompts)
         self._live = live
         self._recordings = Recordings(case.calls)
+        store.estimator = assuming(case.learned)
         self._effects_left = list(case.effects)
         self._effect_at = dict[str, Effect]()
 

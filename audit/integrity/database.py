@@ -12,6 +12,7 @@ from uuid import UUID
 from django.db.models import Exists, OuterRef
 
 from audit.index.check import check_index
+from audit.integrity.fits import check_fits
 from audit.integrity.rows import Row, Tables, check_rows, check_summary
 from audit.log import merkle, sealer
 from audit.log.checkpoints import checkpoint_files, read_checkpoint, verified_checkpoint
@@ -224,6 +225,7 @@ class ChainChecks:
         if {row["sha256"]: row["digest"] for row in tables.take(StoredFile)} != history.files:
             raise Unverified(f"its rows of {StoredFile._meta.db_table} are not the files that its content has")
         check_edits(history, partial(blobs.read, tables.chain))
+        check_fits(history)
         self.counts.update(threads=1, erased=int(history.ledger.erasure is not None))
 
     def _events(self, history: History, tip: Row, tables: Tables) -> Iterator[EventRecord]:

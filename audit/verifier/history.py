@@ -11,6 +11,7 @@ from uuid import UUID
 from pydantic_core import from_json, to_json
 
 from audit.enums import AuditKind
+from audit.verifier.estimates import check_learned_approval, checked_estimate
 from audit.verifier.links import Links
 from workflow.definition.graph import PATCH, Graph
 from workflow.errors import Refused, Unverified
@@ -460,6 +461,8 @@ class Gates:
             raise Unverified(f"{manifest.gate} needs a person's approval, since an earlier call was given up on")
         if len(people) < len(approvals) and manifest.edited_by:
             raise Unverified(f"{manifest.gate} needs a person's approval, since its subject was edited")
+        if len(people) < len(approvals) and self.graph.gate(manifest.gate).learn_risk:
+            check_learned_approval(manifest, approvals[-1])
         if people and len({each["actor"] for each in people}) < manifest.quorum:
             raise Unverified(f"{manifest.gate} has fewer than the {manifest.quorum} approvals that it needs")
         if manifest.passkey and any(each["authenticated"] != PASSKEY for each in people):
@@ -510,6 +513,9 @@ def check_edits(history: ThreadHistory, read: Read) -> None:
             if unstated := {each.field for each in unpack(read(ref)) if each.field in known} - {*move.data["changed"]}:
                 raise Unverified(f"event {move.seq} ({move.kind}): it changes `{min(unstated)}` without saying so")
     for opening in history.gates.openings.values():
+        if (risk := opening.manifest.risk) and risk.signals_ref and risk.signals_ref not in history.erased:
+            with within(f"event {opening.event.seq} ({opening.event.kind})"):
+                checked_estimate(risk, read)
         graph = opening.graph
         is_limited = opening.outcome == Outcome.EDITED and graph.editable_paths(opening.manifest.gate)
         if (is_limited or opening.items) and opening.manifest.subject.ref not in history.erased:

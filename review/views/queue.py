@@ -19,9 +19,11 @@ from django.views.decorators.http import require_POST, require_safe
 from review import claims
 from review.accounts.actions import holding
 from review.evidence import folded
+from review.learning import MIN_DECISIONS
 from review.models import Absence, Decision, ReviewRequest, ReviewRequestQuerySet
 from review.permissions import gates_by_name, named_by_a_gate, own_request, requires_reviewer, visible_to
 from review.ranking import Stake, gate_records
+from review.savings import savings_of
 from workflow.config import config
 from workflow.errors import Refused
 from workflow.machine.enums import Actor, one_line
@@ -205,7 +207,10 @@ def calibration(request: HttpRequest) -> HttpResponse:
     days = request.GET["days"] if request.GET.get("days") in _CALIBRATION_DAYS else "30"
     requests = ReviewRequest.objects.all() if has_role(request, ADMIN, *AUDITORS) else visible_to(request)
     context = {
-        "gates": gate_records(requests.filter(closed_at__gte=clock.now() - timedelta(days=int(days)))),
+        "gates": gate_records(recent := requests.filter(closed_at__gte=clock.now() - timedelta(days=int(days)))),
+        "learning": list(savings_of(recent)),
+        "needed": MIN_DECISIONS,
+        "quarters": [(f"{percent}%", f"{100 - percent}%") for percent in range(0, 101, 25)],
         "days": days,
         "spans": _CALIBRATION_DAYS,
         "share": config().spot_check_share,

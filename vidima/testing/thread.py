@@ -23,6 +23,7 @@ from workflow.errors import Refused
 from workflow.machine import effects, lifecycle, patches
 from workflow.machine.chain import EventRecord
 from workflow.machine.enums import Actor, Answer, Outcome, Phase
+from workflow.machine.estimates import assuming
 from workflow.machine.feed import voiding_by
 from workflow.machine.gates import request_of
 from workflow.machine.items import ItemChanges
@@ -51,9 +52,16 @@ def run_flow(
     by: str = "operator",
     now: datetime | None = None,
     spot_check: bool = False,
+    learned: Mapping[str, float] | None = None,
 ) -> "Thread[S]":
-    """Start a thread and run it until it waits or ends. With `spot_check`, every low-risk request goes to a person."""
+    """Start a thread and run it until it waits or ends. With `spot_check`, every low-risk request goes to a person.
+
+    `learned` gives, by name, the chance of an error that a gate with `learn_risk` has learned.
+    """
+    if not all(0 <= p_error <= 1 for p_error in (learned or {}).values()):
+        raise ValueError("`learned` maps the names of gates to probabilities.")
     simulation = Simulation(ScriptedExecutor(flow, new_store(flow, now=now), script or {}))
+    simulation.store.estimator = assuming(learned or {})
     return Thread(simulation, spot_check=spot_check)._start(inputs or {}, by)
 
 
@@ -294,6 +302,7 @@ class Thread(View[S]):
         assert isinstance(source.executor, ScriptedExecutor)
         script = source.executor._given if script is None else script
         new = Simulation(ScriptedExecutor(flow, new_store(flow, now=self.now), script))
+        new.store.estimator = source.store.estimator
         fork = Thread[Any](new, spot_check=self._spot_check)
         return fork._then_run(lambda: repairs.fork(source, new, from_step, values or {}, REASON, by=person("admin")))
 

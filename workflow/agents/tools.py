@@ -57,6 +57,7 @@ class ApprovalOptions(TypedDict, total=False):
     passkey: bool
     risk: Callable[[Any], Risk]
     auto_approve_low_risk: bool
+    learn_risk: bool
     expires_after: timedelta
     allow_api: bool
 

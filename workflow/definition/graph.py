@@ -84,6 +84,7 @@ class GateSpec(Spec):
     independent: bool = False
     passkey: bool = False
     auto_approve_low_risk: bool = False
+    learn_risk: bool = False
     allow_api: bool = False
     per_item: bool = False
 

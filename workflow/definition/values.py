@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY, dataclass
 from decimal import Decimal
 from enum import Enum
 from numbers import Real
-from typing import Generic, TypeVar
+from typing import Generic, TypeVar, cast
 
 from pydantic import BaseModel
 
@@ -90,7 +90,7 @@ def _signal(name: str, value: object) -> Signal:
         return _signal_text(value)
     if not isinstance(value, Real | Decimal):
         raise ValueError(f"the signal {name!r} must be a number, a text, a boolean or None, not {type(value).__name__}")
-    if value != value or not abs(value) < MAX_SIGNAL_SIZE:
+    if value != value or not abs(cast(float, value)) < MAX_SIGNAL_SIZE:
         raise ValueError(f"the signal {name!r} must be a number within ±{MAX_SIGNAL_SIZE:.0e}")
     return float(value)
 

@@ -40,6 +40,7 @@ def open_gate(state: ThreadState, branch: BranchRecord, gate_input: GateInput) -
     given_up = given_up_steps(state, branch.node)
     low_risk = not given_up and _policy_may_approve(state, branch, gate_input)
     spot_check = low_risk and _drawn_for_spot_check(state, branch)
+    risk = _with_signals(state, gate_input)
     manifest = Manifest(
         thread=str(thread.id),
         flow=thread.flow,
@@ -60,7 +61,7 @@ def open_gate(state: ThreadState, branch: BranchRecord, gate_input: GateInput) -
         independent=independent and not gate.independent,
         against_policy=gate_input.against_policy,
         edited_by=tuple(editors),
-        risk=gate_input.risk,
+        risk=risk,
         spot_check=spot_check,
         given_up=given_up,
         expires_at=timestamp(expires_at) if expires_at else None,
@@ -84,8 +85,8 @@ def open_gate(state: ThreadState, branch: BranchRecord, gate_input: GateInput) -
     step.status = StepStatus.WAITING
     state.save_step(step)
     state.set_phase(branch, Phase.REVIEW, expires_at)
-    if low_risk and not spot_check and gate_input.risk and not thread.ending:
-        _approve_by_policy(state, branch, gate_input.risk)
+    if low_risk and not spot_check and risk and not thread.ending:
+        _approve_by_policy(state, branch, risk)
 
 
 def request_of(branch: BranchRecord) -> OpenRequest:
@@ -330,11 +331,21 @@ def _unlocks(state: ThreadState, name: str, gate: GateSpec, descriptions: Mappin
     )
 
 
+def _with_signals(state: ThreadState, gate_input: GateInput) -> RiskFigures | None:
+    if gate_input.risk is None or gate_input.estimate is None:
+        return gate_input.risk
+    ref = state.changeset.put_blob(gate_input.estimate.model_dump_json())
+    share = f"{Decimal(str(config().spot_check_share)):f}"
+    return gate_input.risk.model_copy(update={"signals_ref": ref, "spot_check_share": share})
+
+
 def _policy_may_approve(state: ThreadState, branch: BranchRecord, gate_input: GateInput) -> bool:
     gate, counters, risk = state.graph.gate(branch.node), branch.state.counters, gate_input.risk
     last = counters.gate_results.get(branch.node)
     a_person_objected = gate.subject in counters.editors or (last is not None and last.outcome != Outcome.APPROVED)
     if not gate.auto_approve_low_risk or risk is None or gate_input.against_policy or a_person_objected:
+        return False
+    if gate.learn_risk and not risk.fit:
         return False
     return Decimal(risk.review_usd) >= Decimal(risk.p_error) * Decimal(risk.harm_usd)
 

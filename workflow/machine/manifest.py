@@ -51,6 +51,10 @@ class RiskFigures(Frozen):
     p_error: str
     harm_usd: str
     review_usd: str
+    # Only at a gate that learns its risk. Without a fit, `p_error` is the flow's own.
+    fit: str | None = Field(default=None, exclude_if=lambda digest: not digest)
+    signals_ref: str | None = Field(default=None, exclude_if=lambda ref: not ref)  # a blob of its `Estimate`
+    spot_check_share: str | None = Field(default=None, exclude_if=lambda share: not share)
 
 
 class Manifest(Frozen):

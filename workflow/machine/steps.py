@@ -12,6 +12,7 @@ from workflow.config import config
 from workflow.definition.graph import NEXT, Graph, NodeKind, NodeSpec
 from workflow.definition.values import Budget, Choice
 from workflow.machine.enums import Actor, Answer, Kind, Placement, StepStatus
+from workflow.machine.estimates import Estimate
 from workflow.machine.manifest import Origin, RiskFigures
 from workflow.machine.outages import Outages
 from workflow.machine.patches import Move
@@ -140,6 +141,7 @@ class GateInput:
     evidence: tuple[Shown, ...]
     quorum: int
     risk: RiskFigures | None
+    estimate: Estimate | None  # at a gate that learns its risk
     against_policy: bool
     facts: Mapping[str, Any]
     role: str

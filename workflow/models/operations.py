@@ -258,3 +258,23 @@ class DatabaseOids(models.Model):
 
     id = models.IntegerField(primary_key=True, default=1)
     value = models.TextField()
+
+
+class RiskFit(models.Model):
+    """A fit of a gate that learns its risk. Requests cite its digest, so the row stays when its body is erased."""
+
+    flow = models.TextField()
+    gate = models.TextField()
+    digest = models.CharField(max_length=DIGEST_LENGTH, unique=True)
+    mac = models.CharField(max_length=DIGEST_LENGTH)
+    body = models.TextField(null=True)  # content: a `Fit` as JSON
+    decisions = models.IntegerField()  # that it was made from
+    since = models.DateTimeField()  # the times of the first and the last of them
+    until = models.DateTimeField()
+    fitted_at = models.DateTimeField()
+
+    class Meta:
+        indexes = [
+            models.Index(fields=["flow", "gate", "id"], name="vidima_fit_by_gate"),
+            models.Index(fields=["flow", "gate", "until"], name="vidima_fit_by_decisions"),
+        ]

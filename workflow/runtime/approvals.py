@@ -22,6 +22,7 @@ from workflow.errors import Fatal, StateError, Unverified
 from workflow.machine import gates, patches
 from workflow.machine.chain import EventRecord
 from workflow.machine.enums import POLICY, CallStatus, Kind, Outcome, one_line
+from workflow.machine.estimates import AGAINST_POLICY, GUESS, HARM, Estimate
 from workflow.machine.items import ItemChanges
 from workflow.machine.manifest import Manifest, Origin, RiskFigures
 from workflow.machine.state import CallRecord, Counters, Edit, GateResult
@@ -61,12 +62,18 @@ def gate_input(
         return Shown(field, to_json(fold[field]) if field in fold else None, origins)
 
     kept = gates.binding(flow.graph, counters, gate.name)
+    against_policy = _any_fails(flow, fold, fields) or any(_still_refused(each, flow, fold) for each in kept)
+    risk, estimate = _risk(gate, flow.state(fold)), None
+    if risk and spec.learn_risk:
+        own = {GUESS: risk.p_error, HARM: float(risk.harm_usd), AGAINST_POLICY: against_policy}
+        estimate = store.estimate(flow.name, gate.name, risk.signals | own)
     return GateInput(
         subject=shown(spec.subject),
         evidence=tuple(map(shown, spec.evidence)),
         quorum=quorum,
-        risk=_risk(gate, flow.state(fold)),
-        against_policy=_any_fails(flow, fold, fields) or any(_still_refused(each, flow, fold) for each in kept),
+        risk=_figures(risk, estimate) if risk else None,
+        estimate=estimate,
+        against_policy=against_policy,
         facts=facts,
         role=spec.role or role_for(gate, flow.state(fold)),
         title=_title(gate, flow.state(fold)),
@@ -159,19 +166,27 @@ def _fails_policy(value: object) -> bool:
     return isinstance(value, PolicyResult) and not value.allowed
 
 
-def _risk(gate: Gate[Any], state: Any) -> RiskFigures | None:
+def _risk(gate: Gate[Any], state: Any) -> Risk | None:
     """None if the function fails or returns invalid figures. A person then decides the request."""
     if gate.risk is None:
         return None
     try:
         given = gate.risk(state)
         # A new Risk validates the figures, whatever type the function returned.
-        risk = Risk(p_error=float(given.p_error), harm_usd=given.harm_usd, review_usd=given.review_usd)
+        signals = getattr(given, "signals", None)
+        return Risk(p_error=float(given.p_error), harm_usd=given.harm_usd, review_usd=given.review_usd, signals=signals)
     except Exception as error:
         logger.warning("The risk function of %s failed (%s), so a person decides.", gate.name, type(error).__name__)
         return None
-    p_error = Decimal(str(risk.p_error))
-    return RiskFigures(p_error=f"{p_error:f}", harm_usd=f"{risk.harm_usd:f}", review_usd=f"{risk.review_usd:f}")
+
+
+def _figures(risk: Risk, estimate: Estimate | None) -> RiskFigures:
+    return RiskFigures(
+        p_error=estimate.p_error if estimate and estimate.fit else f"{Decimal(str(risk.p_error)):f}",
+        harm_usd=f"{risk.harm_usd:f}",
+        review_usd=f"{risk.review_usd:f}",
+        fit=estimate.fit if estimate else None,
+    )
 
 
 @dataclass(frozen=True)

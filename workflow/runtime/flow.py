@@ -174,6 +174,7 @@ class Flow(Generic[S]):
         passkey: bool = False,
         risk: Callable[[S], Risk] | None = None,
         auto_approve_low_risk: bool = False,
+        learn_risk: bool = False,
         expires_after: timedelta | None = None,
         allow_api: bool = False,
     ) -> Gate[T]:
@@ -185,6 +186,8 @@ class Flow(Generic[S]):
             raise builder.error(f"`title` of {name} must be a text, or a function from the state to one.")
         if auto_approve_low_risk and risk is None:
             raise builder.error(f"{name} needs a `risk` function to approve low risks by itself.")
+        if learn_risk and risk is None:
+            raise builder.error(f"{name} needs a `risk` function to learn from.")
         spec = GateSpec(
             subject=builder.field_names(name, [subject])[0],
             evidence=builder.field_names(name, [field for field in evidence if field is not subject]),
@@ -196,6 +199,7 @@ class Flow(Generic[S]):
             independent=independent,
             passkey=passkey,
             auto_approve_low_risk=auto_approve_low_risk,
+            learn_risk=learn_risk,
             allow_api=allow_api,
             per_item=per_item,
         )

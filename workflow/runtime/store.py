@@ -8,6 +8,7 @@ from uuid import UUID
 from workflow.definition.graph import Graph
 from workflow.definition.state import State
 from workflow.machine.chain import EventRecord
+from workflow.machine.estimates import Estimate, Signals
 from workflow.machine.outages import Outages
 from workflow.machine.patches import PatchRef
 from workflow.machine.state import CallRecord, ThreadState
@@ -74,6 +75,9 @@ class Store(Protocol):
 
     def child_state(self, child: UUID) -> State:
         """The state of a completed child, with the types of the version that it ran."""
+
+    def estimate(self, flow: str, gate: str, signals: Signals) -> Estimate:
+        """By the gate's newest fit, if it has one."""
 
     def keys(self) -> Keyring: ...
 

@@ -107,6 +107,7 @@ class SimulatedExecutor(Executor):
         """An executor that answers a child's calls as this one answers its own."""
         child = copy(self)
         child.flow, child.store = flow, store
+        store.estimator = self.store.estimator
         child.forget()
         return child
 

@@ -25,6 +25,7 @@ from workflow.machine import messages, patches
 from workflow.machine.blobs import BlobReader, BlobWriter
 from workflow.machine.chain import EventRecord
 from workflow.machine.enums import Answer, CallStatus, Kind, StepStatus
+from workflow.machine.estimates import Estimate, Signals, assuming
 from workflow.machine.files import NewFile
 from workflow.machine.lifecycle import conclude
 from workflow.machine.manifest import Manifest
@@ -168,6 +169,7 @@ class MemoryStore:
         self.child_states: dict[UUID, Callable[[], State]] = {}
         self.shared_budgets: SharedBudgets | None = None
         self.cache = StateCache()
+        self.estimator = assuming({})
         self._keys = _temporary_keys()
         # Indexes, so that no read grows with the thread.
         self._completed: dict[str, PatchRef] = {}  # by place
@@ -278,6 +280,9 @@ class MemoryStore:
 
     def child_state(self, child: UUID) -> State:
         return self.child_states[child]()
+
+    def estimate(self, flow: str, gate: str, signals: Signals) -> Estimate:
+        return self.estimator(gate, signals)
 
     def keys(self) -> Keyring:
         return self._keys

@@ -24,7 +24,7 @@ def refusal(installation, *args):
 
 HEAVY_LIBRARIES = {
     "anthropic", "celery", "fido2.webauthn", "genai_prices", "httpx", "jinja2", "kombu", "ninja", "openai", "openpyxl",
-    "opentelemetry", "psycopg", "pydantic_ai", "regex", "requests", "rich", "uvicorn",
+    "opentelemetry", "psycopg", "pydantic_ai", "regex", "requests", "rich", "sklearn", "numpy", "uvicorn",
 }  # fmt: skip
 
 
