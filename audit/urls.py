@@ -47,3 +47,5 @@ registry.thread_panels.add("vidima/audit/records/notices.html", records.thread_n
 registry.gone_threads.add("vidima/audit/records/expired.html", records.tombstone, content_free=True)
 registry.add(registry.Entry("Audit", "vidima_audit:threads", "shield", order=40))
 registry.thread_tabs.add("vidima/audit/thread_tabs.html", timeline.thread_tabs, order=10, content_free=True)
+registry.add_search(registry.Search("Search threads", "vidima_audit:search", order=10))
+registry.add_search(registry.Search("Find a thread's id", "vidima_audit:search_ids", order=30))

@@ -189,3 +189,15 @@ def test_a_search_finds_and_erases_only_within_the_team_but_indexes_for_all(pers
         assertNotContains(response, str(other.id))
     assertContains(admin.get("/audit/search/", {"q": str(other.id)}), "No thread matches")
     assert found("anna", catch_up=False) == {theirs.id, other.id}
+
+
+def test_each_role_has_a_box_for_what_it_may_read(person, client_of):
+    thread = run(notes, text="anna")
+    boxes = {"admin": "/audit/search/", "metadata_auditor": "/audit/search/ids/", "reviewer": "/review/"}
+    clients = {role: client_of(person(role, role)) for role in boxes}
+    for role, action in boxes.items():
+        assertContains(clients[role].get("/", follow=True), f'role="search" action="{action}"')
+    assertContains(clients["metadata_auditor"].get("/audit/search/ids/", {"q": "anna"}), "No thread matches")
+    by_id = clients["metadata_auditor"].get("/audit/search/ids/", {"q": str(thread.id)[:8]})
+    assertContains(by_id, str(thread.id))
+    assertNotContains(by_id, "anna")
