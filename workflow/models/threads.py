@@ -18,7 +18,7 @@ from workflow.machine.enums import ENDED, Priority
 from workflow.machine.patches import moves_of, visit_key
 from workflow.models.fields import DIGEST_LENGTH, JSONText
 from workflow.money import from_nanos
-from workflow.teams import NO_TEAM, Scope
+from workflow.teams import EVERY_TEAM, NO_TEAM, Scope
 
 
 class Event(models.Model):
@@ -42,7 +42,7 @@ class Event(models.Model):
         """An event of the installation follows the thread, flow or team that it names. The rest are of no team."""
         teams = [team for team in scope.teams if team]
         own = [f'"flow":"{flow}"' for flow in scope.flows] + [f'"team":"{team}"' for team in teams]
-        own += [f'@{team}"' for team in teams]  # a role within it
+        own += [f'@{team}"' for team in (*teams, EVERY_TEAM)]  # a change of roles that concerns it
         visible = _mentions(own) | Q(Exists(Thread.objects.filter(id=OuterRef("named_thread"))))
         if NO_TEAM in scope.teams:
             names = ['"flow":"', '"team":"', '"thread":"', '"threads":[', '"batch":"']

@@ -115,6 +115,7 @@ def fill(word, team, user):
         "name": flow.name,
         "flow": flow.name,
         "key": user.pk,
+        "username": user.username,
         "seq": waiting.events(Kind.MOVED)[-1].seq,
         "expired": gone.id,
         "word": word,

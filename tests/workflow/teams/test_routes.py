@@ -31,18 +31,19 @@ PARTS_OF_ROUTE = {
     "vidima_workflow:pause_schedule": {"name": "yearly"},
     "vidima_workflow:resume_schedule": {"name": "yearly"},
 }
-MADE_UP = {UUID: uuid4(), int: 987_654, str: "never_known"}
+MADE_UP = {UUID: uuid4(), int: 987_654, str: "zz_never_known"}  # it sorts as WORD does
 BODIES = {
     "vidima_api:send_to_wait": {"value": "paid"},
     "vidima_api:decide_request": {"outcome": "rejected", "manifest_digest": "0", "comment": "No."},
 }
 EXPORT = {"rows": "threads-with-content", "format": "csv"}
 # All teams share the log. The others list what the visitor has just read or used.
-CHANGE_WITH_USE = {"vidima_audit:integrity", "vidima_audit:checkpoint", "vidima_audit:access_log", "vidima:tokens"}
+CHANGE_WITH_USE = {"vidima_audit:integrity", "vidima_audit:checkpoint", "vidima:tokens"}
+CHANGE_WITH_USE |= {"vidima_audit:access_log", "vidima_audit:access_log_export"}
 SHARED_TABLES = {
     *("Installation", "KeyCheck", "ProcessHeartbeat", "Outage", "Restore", "DatabaseOids", "ThreadMessage"),
     *("Closure", "Identity", "Mail", "Leaf", "Log", "Unscrubbed", "Verification", "CacheEntry", "RateBucket", "Token"),
-    "SearchProgress",
+    *("SearchProgress", "Submission", "Absence", "ChatMessage"),
 }
 
 
@@ -97,9 +98,9 @@ class Visitor:
 
 
 def without(values, text):
-    for value in sorted(map(str, values), key=len, reverse=True):
-        text = text.replace(value, "").replace(value[:8], "") if len(value) > 5 else text
-    return text
+    """A page may repeat what its address held, or the short form of an id."""
+    texts = {part for value in map(str, values) if len(value) > 5 for part in (value, value[:8])}
+    return re.sub("|".join(map(re.escape, sorted(texts, key=len, reverse=True))), "", text)
 
 
 def differences(seen, expected):
