@@ -30,7 +30,7 @@ from workflow.machine.enums import Actor, one_line
 from workflow.store import clock
 from workflow.web.http import page_or_part
 from workflow.web.pagination import paginate
-from workflow.web.permissions import ADMIN, AUDITORS, REVIEWER, grants_in, has_role, person_in, requires
+from workflow.web.permissions import ADMIN, AUDITORS, REVIEWER, grants_in, has_role, person_in, record_reading, requires
 from workflow.web.views.dashboard import previews
 
 _CALIBRATION_DAYS = ("7", "30", "90", "365")
@@ -73,6 +73,7 @@ def queue(request: HttpRequest) -> HttpResponse:
     me = Actor.of(request.user)
     order = ["-closed_at", "-id"] if show == "closed" else ["rank", "id"]
     page = paginate(request, matching.defer("search_text").prefetch_related("thread", "claimant", "decisions"), order)
+    record_reading(request, "review_queue")
     roles_for = grants_in(request).roles_for
     about = previews([each.thread for each in page.rows])
     context = {

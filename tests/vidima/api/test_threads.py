@@ -152,12 +152,13 @@ def test_a_flow_describes_its_inputs_and_nodes(operator, refunds):
     problem(operator.get("flows/nothing"), 404)
 
 
-def test_what_an_auditor_reads_goes_on_record(operator, caller, refunds):
+def test_what_anyone_reads_goes_on_record(operator, caller, refunds):
     thread_id = refunds.start()
     for reader in (operator, caller("audrey", "auditor")):
         assert reader.get(f"threads/{thread_id}").status_code == 200
-    reading = Event.objects.get(kind="content.read")
-    assert (reading.actor_name, reading.data["thread"]) == ("audrey", str(thread_id))
+    readings = Event.objects.filter(kind="content.read").order_by("seq")
+    assert [each.data["thread"] for each in readings] == [str(thread_id)] * 2
+    assert readings[0].actor_name != readings[1].actor_name == "audrey"
 
 
 def test_a_start_takes_a_priority_and_a_repeat_keeps_it(operator, refunds):

@@ -82,6 +82,7 @@ def test_a_longer_list_takes_no_more_queries(refunds, operator):
         return len(captured)
 
     refunds.start()
+    queries()  # the first visit also writes to the access log
     with_one = queries()
     for _ in range(5):
         refunds.start()

@@ -15,7 +15,7 @@ from workflow.models import Thread
 from workflow.store import files
 from workflow.web import pdf, registry
 from workflow.web.http import page_or_part
-from workflow.web.permissions import ROLES, THREAD_READERS, acting_as, open_content, requires
+from workflow.web.permissions import ROLES, THREAD_READERS, acting_as, may_read_content, record_reading, requires
 
 _INERT = {
     "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; frame-ancestors 'none'; sandbox",
@@ -29,7 +29,7 @@ _any_role = requires(*ROLES, also=lambda held: True)  # a gate may name any role
 def readable_holder(request: HttpRequest, sha256: str) -> UUID | None:
     with acting_as(request, *THREAD_READERS):
         thread = Thread.objects.filter(id__in=files.holders_of(sha256)).values_list("id", flat=True).first()
-        return thread if thread and open_content(request, "file", thread=str(thread)) else None
+        return thread if thread and may_read_content(request) else None
 
 
 def content_for(request: HttpRequest, sha256: str) -> Content:
@@ -37,6 +37,7 @@ def content_for(request: HttpRequest, sha256: str) -> Content:
     ways: list[Callable[[HttpRequest, str], UUID | None]] = [readable_holder, *registry.file_holders.values()]
     if (thread := next(filter(None, (way(request, sha256) for way in ways)), None)) is None:
         raise Http404("No thread or request that you may see has this file.")
+    record_reading(request, "file", thread=str(thread))
     return files.read(thread, sha256)
 
 
