@@ -1,11 +1,13 @@
 """The page behind the search box, and the page that erases what a search finds."""
 
+import re
 from typing import Any
 from uuid import UUID
 
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
+from django.urls.converters import UUIDConverter
 from django.views.decorators.http import require_http_methods, require_safe
 
 from audit.customers import MAX_THREADS, Plan, erase_found, plan_erasure
@@ -66,6 +68,9 @@ def erase(request: HttpRequest) -> HttpResponse:
         try:
             done = erase_found(query, signer, reason=reason, seen=request.POST.get("seen", ""), chosen=chosen)
         except Refused as refusal:
+            if _are_erased(ticked):  # by the first click of a double click
+                messages.success(request, "These threads have been erased.")
+                return redirect("vidima_audit:retention")
             context["refusal"] = str(refusal)
         else:
             _report(request, done)
@@ -79,6 +84,12 @@ def erase(request: HttpRequest) -> HttpResponse:
         "kept": [(rows[thread.id], why) for thread, why in plan.kept.items()],
     }
     return render(request, "vidima/search/erase.html", context, status=409 if is_posted else 200)
+
+
+def _are_erased(posted: list[str]) -> bool:
+    if not posted or not all(re.fullmatch(UUIDConverter.regex, each) for each in posted):
+        return False
+    return Thread.objects.filter(id__in=posted, erased_at__isnull=False).count() == len(posted)
 
 
 def _report(request: HttpRequest, done: Plan) -> None:

@@ -17,6 +17,7 @@ from tests.audit.retention.test_erasure import MARKER, places_with
 from tests.audit.search.test_index import answer_nothing, found, notes
 from tests.harness import ADA, run, work
 from tests.workflow.batches.test_uploads import upload
+from tests.workflow.children.trips import trips
 from vidima import END, START, Flow, Input, State
 from vidima.cli.audit import erase_command
 from workflow.batches.actions import feed_batches
@@ -92,8 +93,23 @@ def test_held_live_and_unticked_threads_are_kept(person, client_of):
     assertContains(confirm(admin, "meier", preview, reason="Mrs Meier asked"), "must not repeat", status_code=409)
     assertContains(confirm(admin, "meier", preview, thread=[]), "no thread to erase", status_code=409)
     assert confirm(admin, "meier", preview, thread=[str(plain.id), str(held.id)]).status_code == 302
+    assertContains(admin.get(confirm(admin, "meier", preview, thread=[str(plain.id)]).url), "have been erased")
+    assert confirm(admin, "meier", preview, thread=["x"]).status_code == 409
     assert erased() == {plain.id}
     assert unticked.id in found("meier")
+
+
+def test_a_child_goes_with_its_parent_and_its_hold_keeps_both(person, client_of):
+    free, held = (run(trips().flow, city="Tromsø") for _ in range(2))
+    for parent in (free, held):
+        parent.decide()
+    place_hold(Thread.objects.get(parent_id=held.id).id, ADMIN, reason="a claim")
+    admin = client_of(person("ada", "admin"))
+    preview = admin.get(PAGE("tromso"))
+    for words in ("2 to erase", "With 1 that it called", "2 cannot be erased"):
+        assertContains(preview, words)
+    confirm(admin, "tromso", preview)
+    assert erased() == {free.id, Thread.objects.get(parent_id=free.id).id}
 
 
 def test_a_confirmation_covers_only_what_its_preview_listed(monkeypatch):
