@@ -62,14 +62,14 @@ def refit() -> None:
 
 
 def _refit(flow: str, gate: str) -> None:
+    from review import regression  # scikit-learn is slow to load. A gate's first decision loads it, ahead of any fit.
+
     predictions, before = Prediction.objects.filter(flow=flow, gate=gate), fits.newest(flow, gate)
     # Read before the examples, so that a decision which commits in between is still new for the next run.
     new = list(predictions.filter(is_new=True).values_list("pk", flat=True))
     known = list(_with_signals(examples_of(flow, gate)[:WINDOW]))
     fit = None
     if len(known) >= MIN_DECISIONS:
-        from review import regression  # scikit-learn takes a second and much memory to load
-
         fit = regression.fit([regression.Example(found.signals, bool(row.wrong), row.weight) for row, found in known])
 
     # An erasure holds this lock too. So it either sees this fit, or is seen here, and then the next run fits again.

@@ -1,4 +1,4 @@
-"""Fits a gate's error rate to its signals, by logistic regression. Only a sweeper with a fit to make imports this.
+"""Fits a gate's error rate to its signals, by logistic regression. Only the sweeper imports this, when it is needed.
 
 Each feature enters twice: as it is, and fading with the age of the decision. The first weight is learned from the whole
 window, and the second follows a recent change, such as a model that got worse. A new request gets their sum.

@@ -11,6 +11,7 @@ from django.urls import reverse
 
 from audit.bundles import export_bundle
 from audit.evals.cases import case_from
+from audit.evals.trials import SpendingCap, try_case
 from audit.events import Signer
 from audit.integrity.database import verify_database, verify_thread
 from audit.replay import replay, transcript_of
@@ -118,6 +119,7 @@ def test_an_approval_by_policy_cites_its_fit_in_pages_bundles_replay_and_cases(t
     assert replay(transcript, refunds(lambda refund: {"intent": "other"})).difference
     case = case_from(transcript, gate.flow.graph, name="case", usual_budget=None, correction=False)
     assert case.learned == {"review": float(signed["p_error"])}
+    assert try_case(refunds(), case, SpendingCap(0), live=False, prompts={}).status == "completed"
 
 
 def test_a_person_decides_what_is_new_or_costly_or_against_policy(taught):
