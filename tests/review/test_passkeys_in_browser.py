@@ -73,7 +73,7 @@ def test_a_passkey_approves_and_the_record_alone_proves_it(guarded, enrolled, li
     envelope = Event.objects.get(kind="gate.decided").data["envelope"]
     statement = verified_statement(envelope, keyring().trusted)
     assertion = check_statement(statement)
-    added, removed = Event.objects.filter(chain=INSTALLATION).order_by("seq")
+    added, removed = Event.objects.filter(chain=INSTALLATION, kind__startswith="passkey.").order_by("seq")
     assert (added.kind, removed.kind, added.seq) == ("passkey.enrolled", "passkey.removed", assertion.enrolled)
     assert (added.data["account"], added.data["key"]) == (statement["actor"], assertion.key)
     assert (statement["authenticated"], statement["signed_in"]) == ("passkey", "password")
