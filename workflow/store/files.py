@@ -14,21 +14,20 @@ from workflow.machine.files import NewFile, read_listing
 from workflow.models import Blob, StoredFile
 from workflow.store import blobs
 from workflow.store.pool import pool
-from workflow.store.sql import table
+from workflow.store.sql import query, table
 
 _COPIES_TRIED = 5
 
 
 def write(chain: UUID, files: Iterable[NewFile]) -> None:
     """Call in the transaction of the commit that refers to them."""
-    # Not through the ORM, whose queries hold their values until the garbage collector runs.
+    # Not through Django's cursor. It quotes each piece into its statement, and psycopg keeps the last 100 statements.
     insert = f"INSERT INTO {table(Blob).name} (chain, digest, salt, body) VALUES (%s, %s, %s, %s)"
-    key = Blob._meta.get_field("chain").get_db_prep_value(chain, connection)
+    returning = " RETURNING 1" if connection.vendor == "postgresql" else ""  # `query` needs a result there
     for file in files:
         StoredFile.objects.create(chain=chain, sha256=file.content.sha256, digest=file.listing.digest)
-        with connection.cursor() as cursor:
-            for blob in file.blobs():
-                cursor.execute(insert, [key, blob.digest, blob.salt, blob.body])
+        for blob in file.blobs():
+            query(insert + returning, chain, blob.digest, blob.salt, blob.body)
 
 
 def listing_of(chain: UUID, sha256: str) -> str | None:
