@@ -49,8 +49,8 @@ def test_only_those_who_may_see_it_get_a_file(invoices, person, client_of):
         if statuses[0] == 404:
             assert client.get(f"{scan}pages/").status_code == client.get(f"{scan}pages/1/").status_code == 404
     assert Client().get(scan).status_code == 302
-    [read] = Event.objects.filter(kind="content.read")
-    assert (read.actor_name, read.data) == ("auditor", {"page": "file", "thread": str(thread.id)})
+    logged = dict(Event.objects.filter(kind="content.read").values_list("actor_name", "data"))
+    assert logged == {name: {"page": "file", "thread": str(thread.id)} for name in ("reviewer", "operator", "auditor")}
 
 
 def test_only_an_image_is_served_to_be_shown_whatever_a_file_claims(invoices, person, client_of):
