@@ -3,6 +3,7 @@
 Nobody saw the requests that policy approved. Spot checks are a random sample of them, so each counts by its weight.
 """
 
+import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -41,7 +42,7 @@ class Totals(NamedTuple):
     missed_usd: float = 0  # harm missed, by the spot checks
 
     def plus(self, other: "Totals") -> "Totals":
-        return self._make(ours + theirs for ours, theirs in zip(self, other, strict=True))
+        return Totals(*map(operator.add, self, other))
 
 
 _TOTALS: dict[str, Any] = {
@@ -128,7 +129,8 @@ def savings_of(requests: ReviewRequestQuerySet) -> Iterator[GateSavings]:
 
 def _running(decided: QuerySet[Prediction], span: timedelta) -> list[tuple[datetime, Totals]]:
     unit = next((name for name, length in _UNITS.items() if span <= length * _MAX_POINTS), "day")
-    periods = decided.values(start=Trunc("request__closed_at", unit)).annotate(**_TOTALS).order_by("start")
+    rows = decided.values(start=Trunc("request__closed_at", unit)).annotate(**_TOTALS).order_by("start")
+    periods: list[dict[str, Any]] = [dict(row) for row in rows]
     starts = [period.pop("start") for period in periods]
     ends = (start + _UNITS.get(unit, timedelta(days=1)) for start in starts)
     totals = accumulate((Totals(**period) for period in periods), Totals.plus, initial=Totals())
@@ -155,5 +157,6 @@ def _bands(decided: QuerySet[Prediction]) -> list[Band]:
     for index, size, total, squares, predicted, found in sums:
         effective_size, share = total**2 / squares, min(found / total, 1)  # unequal weights make a sample worth less
         interval = wilson_interval(share * effective_size, effective_size)
-        bands.append(Band(*edges[index], size, predicted / total, share, interval))
+        least, most = edges[index]
+        bands.append(Band(least, most, size, predicted / total, share, interval))
     return bands
