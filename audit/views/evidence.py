@@ -33,8 +33,8 @@ class BundleForm(forms.Form):
         required=False, help_text="One that you kept. It shows whether the log was rolled back or rewritten since."
     )
 
-    def clean_bundle(self) -> UploadedFile:
-        bundle: UploadedFile = self.cleaned_data["bundle"]
+    def clean_bundle(self) -> "UploadedFile[bytes]":
+        bundle: UploadedFile[bytes] = self.cleaned_data["bundle"]
         if (bundle.size or 0) > MAX_BUNDLE_BYTES:
             raise forms.ValidationError(f"This page takes up to {MAX_BUNDLE_BYTES // 2**20} MiB. Use vidima verify.")
         return bundle
@@ -43,7 +43,8 @@ class BundleForm(forms.Form):
 @requires(*AUDITORS)
 @require_http_methods(["GET", "HEAD", "POST"])
 def check(request: HttpRequest) -> HttpResponse:
-    form = BundleForm(*((request.POST, request.FILES) if request.method == "POST" else ()), label_suffix="")
+    data, files = (request.POST, request.FILES) if request.method == "POST" else (None, None)
+    form = BundleForm(data, files, label_suffix="")
     context: dict[str, Any] = {"form": form}
     try:
         keys = keyring()
@@ -56,7 +57,7 @@ def check(request: HttpRequest) -> HttpResponse:
     return render(request, "vidima/audit/records/check.html", context, status=422 if form.errors else 200)
 
 
-def _findings(keys: Keyring, bundle: UploadedFile, checkpoint: UploadedFile | None) -> dict[str, Any]:
+def _findings(keys: Keyring, bundle: "UploadedFile[bytes]", checkpoint: "UploadedFile[bytes] | None") -> dict[str, Any]:
     try:
         with NamedTemporaryFile() as copy:
             copyfileobj(bundle, copy)
@@ -74,7 +75,7 @@ def _findings(keys: Keyring, bundle: UploadedFile, checkpoint: UploadedFile | No
     }
 
 
-def _log_fault(keys: Keyring, bundle: VerifiedBundle, kept: UploadedFile | None) -> str:
+def _log_fault(keys: Keyring, bundle: VerifiedBundle, kept: "UploadedFile[bytes] | None") -> str:
     """Two checkpoints that the log continues are consistent with each other too."""
     try:
         newest = verified_checkpoint(sealer.stored_checkpoint() or "", keys.trusted)

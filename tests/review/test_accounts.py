@@ -34,7 +34,7 @@ def admin(person, client_of):
 
 
 def record():
-    events = Event.objects.filter(chain=INSTALLATION).order_by("seq")
+    events = Event.objects.filter(chain=INSTALLATION).exclude(kind="content.read").order_by("seq")
     return [(event.kind, event.actor_name or event.actor) for event in events]
 
 

@@ -1,6 +1,7 @@
 """The pages under a prefix in someone else's URLconf, with none of the standalone site's routes."""
 
 import re
+from html import unescape
 
 import pytest
 from django.urls import include, path
@@ -18,7 +19,8 @@ def test_every_link_stays_under_the_prefix_and_an_approval_works(refunds, person
         seen.add(url := unseen.pop())
         page = client.get(url, follow=True)
         assert page.status_code == 200, url
-        unseen |= set(re.findall(r'(?:href|hx-get|hx-post)="(/(?!static/)[^"#]*)', page.text)) - seen
+        text = "" if page.streaming else unescape(page.text)
+        unseen |= set(re.findall(r'(?:href|hx-get|hx-post)="(/(?!static/)[^"#]*)', text)) - seen
     assert {f"/ai/review/{request.id}/", f"/ai/threads/{request.thread_id}/steps/2/"} <= seen
 
     client.post(f"/ai/review/{request.id}/", {"outcome": "approved", "manifest_digest": request.manifest_digest})
