@@ -110,7 +110,8 @@ def go_away(person: AbstractBaseUser, *, until: datetime, cover: AbstractBaseUse
             raise Refused(f"{cover.get_username()} shares no role with {person.get_username()}, so cannot cover.")
         if cover and Absence.objects.current().filter(user=cover.pk).exists():
             raise Refused(f"{cover.get_username()} is away too. Choose someone else.")
-        Absence.objects.update_or_create(user_id=person.pk, defaults={"until": until, "cover_id": cover and cover.pk})
+        absence = {"until": until, "cover_id": cover.pk if cover else None}
+        Absence.objects.update_or_create(user_id=person.pk, defaults=absence)
         named = Actor.of(cover).id if cover else None
         chain.append(WENT_AWAY, by, {"account": Actor.of(person).id, "until": timestamp(until), "cover": named})
     _reassign(ReviewRequest.objects.claimed_by(person), Roster())
