@@ -30,7 +30,7 @@ from workflow.machine import budgets, children, effects, forks, gates, lifecycle
 from workflow.machine.attempts import owner
 from workflow.machine.budgets import MODEL, CallRequest, CallResult
 from workflow.machine.chain import EventRecord
-from workflow.machine.enums import Actor, Answer, CallStatus, JobKind, Kind, Outcome, Phase, Status, StepStatus
+from workflow.machine.enums import Actor, Answer, CallStatus, Cause, JobKind, Kind, Outcome, Phase, Status, StepStatus
 from workflow.machine.estimates import Estimate, Signals
 from workflow.machine.items import ItemChanges
 from workflow.machine.moves import Position
@@ -329,6 +329,8 @@ class Timeline(Simulation):
         self._starts = {each.data["step"] for each in self.original.events if each.kind == Kind.CHILD_STARTED}
         self._budgets = _RecordedBudgets(self.store)
         self.store.shared_budgets = self._budgets if self._starts else None
+        self._left = _places_left(self.original)
+        self._has_failed_route = _has_failed_route(self.original)
         self._resumed_at = 0  # the seq of the last event that is taken from the record, and not replayed
 
     def resume(self, move: EventRecord) -> str | None:
@@ -411,11 +413,19 @@ class Timeline(Simulation):
         return next(filter(self._was_claimed, self.branches(Phase.READY)), None)
 
     def _was_claimed(self, branch: BranchRecord) -> bool:
+        if branch.task == JobKind.ROUTE:
+            return self._was_routed(branch)
         if branch.task != JobKind.ATTEMPT:
             return True
         waiting = self._unclaimed[branch.place, branch.node]
         # A step that started its child before a retry may have run `into` only after it.
         return bool(waiting) and (not branch.state.visit.child or waiting[0].number in self._ended_before_retry)
+
+    def _was_routed(self, branch: BranchRecord) -> bool:
+        """Choosing an edge is no step, so only the edge tells that a worker came to it."""
+        visit = branch.state.visit
+        has_split = not visit.split and f"{branch.place}.0.0" in self._left
+        return branch.place in self._left or has_split or self._has_failed_route or visit.undoes is not None
 
     def _perform(self, worker: Worker, job: Job | None, attempt: StepRecord | None) -> None:
         self.executor.attempt = attempt
@@ -572,6 +582,17 @@ class Timeline(Simulation):
         with suppress(Refused):  # the changed flow refuses it; the comparison reports the consequence
             self.act(rule)
         return True
+
+
+def _places_left(transcript: Transcript) -> set[str]:
+    """The edge of a patch can lead back to a node whose own edge is still to be chosen."""
+    edges = (event.data for event in transcript.events if event.kind == Kind.MOVED)
+    return {edge["place"] for edge in edges if code_of(edge.get("because", "")) != Code.PATCHED_BY}
+
+
+def _has_failed_route(transcript: Transcript) -> bool:
+    causes = {event.data.get("cause") for event in transcript.events if event.kind == Kind.THREAD_STATUS}
+    return Cause.ROUTE in {transcript.thread.ending_cause, *causes}
 
 
 def _failed_with_child(step: StepRecord) -> bool:
