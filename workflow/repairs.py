@@ -206,6 +206,8 @@ def _forkable(state: ThreadState, step: int) -> tuple[Source, Flow[Any], Start]:
         thread=thread,
         steps=records(StepRecord, Step.objects.filter(thread_id=thread.id).order_by("number")),
         events=state.loader.events(KINDS),
+        taken_over=families.taken_over(thread.id),
+        events_of=lambda id: DatabaseLoader(id).events(KINDS),
         flow_at=lambda number: queries.stored_flow(row.definition_at(step=number)),
         state_before=state_before,
     )

@@ -1,11 +1,11 @@
-"""Starting a thread from a step of another, and holding an effect that one of the two has already run.
+"""Starting a thread from a step of another, and holding an effect that would repeat or undo what the other relies on.
 
 A thread and its forks, at any depth, are a *family*. `workflow/runtime/forks.py` decides where a fork starts.
 """
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
-from typing import Self
+from typing import NamedTuple, Self
 from uuid import UUID
 
 from workflow.definition.graph import START, Change, Graph
@@ -79,12 +79,38 @@ def performed(attempts: Iterable[StepRecord], in_doubt: Collection[tuple[UUID, s
 
     def may_have_acted(step: StepRecord) -> bool:
         if step.status == StepStatus.UNKNOWN:
-            return code_of(step.reason) != Code.HELD_FORK
+            return code_of(step.reason) not in (Code.HELD_FORK, Code.HELD_UNDO)
         is_given_up = step.settled_as == Answer.GIVE_UP
         is_running_or_done = step.status in (StepStatus.RUNNING, StepStatus.COMPLETED)
         return is_running_or_done or is_given_up or (step.thread_id, step.place) in in_doubt
 
     return list(filter(may_have_acted, {(step.thread_id, step.place): step for step in attempts}.values()))
+
+
+class Relative(NamedTuple):
+    id: UUID
+    is_abandoned: bool
+    taken_over: Mapping[UUID, int]  # for each of its sources, the step before which that history is its own too
+    performed: Sequence[StepRecord]  # by it, or by the threads below it
+
+
+def reason_to_keep(effect: StepRecord, top: UUID, step: int, relatives: Iterable[Relative]) -> str | None:
+    """Why the undo of `effect` must wait for a person. `step` is the step of `top` that led to the effect."""
+
+    def is_same_effect(other: StepRecord) -> bool:
+        # One of the two was held as a repeat, and was then found to have happened.
+        was_found = not {other.settled_as, effect.settled_as}.isdisjoint((Answer.HAPPENED, Answer.PROBE))
+        return was_found and other.node == effect.node and other.status == StepStatus.COMPLETED
+
+    for relative in (each for each in relatives if not each.is_abandoned):
+        if step < relative.taken_over.get(top, 0) or any(map(is_same_effect, relative.performed)):
+            return Code.HELD_UNDO(str(relative.id))
+    return None
+
+
+def comparable(steps: Iterable[StepRecord], same_flow: Collection[UUID], node: str) -> list[StepRecord]:
+    """The steps of threads of the same flow. A new version may have put `node` in another flow, so those count too."""
+    return [step for step in steps if step.thread_id in same_flow or step.node == node]
 
 
 def reason_to_hold(

@@ -68,6 +68,7 @@ class Code(Enum):
     HELD_AFTER_GIVING_UP = "held_after_giving_up"
     HELD_RESTORED = "held_restored"
     HELD_FORK = "held_fork"
+    HELD_UNDO = "held_undo"
     HELD_DATABASE_BEHIND = "held_database_behind"
     HELD_ALREADY_STARTED = "held_already_started"
     HELD_REPEATS_THREAD = "held_repeats_thread"

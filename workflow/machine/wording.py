@@ -54,6 +54,7 @@ SENTENCES = {
     Code.HELD_AFTER_GIVING_UP: "was given up before its thread was retried",
     Code.HELD_RESTORED: "may have run after the backup that this database was restored from",
     Code.HELD_FORK: "may repeat what its source or a fork ran (thread {2}, step {1:d}, {0}, key {3})",
+    Code.HELD_UNDO: "has not run, because it would undo an effect that thread {0} builds on",
     Code.HELD_DATABASE_BEHIND: (
         "may have run after this copy of the database was made, under another key if its thread was started again"
     ),

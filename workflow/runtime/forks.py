@@ -6,6 +6,7 @@ A fork has one branch, no approvals and no record of failures. Where a step need
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
+from uuid import UUID
 
 from workflow.definition.checks import ApprovalSearch
 from workflow.definition.graph import PATCH, START, Change, Graph, NodeKind, NodeSpec, Verb
@@ -13,7 +14,7 @@ from workflow.definition.reach import reach, targets, unreviewed_effect
 from workflow.definition.stored_json import Json
 from workflow.errors import Refused
 from workflow.machine.chain import EventRecord
-from workflow.machine.enums import Actor, Answer, Kind
+from workflow.machine.enums import Actor, Answer, Kind, StepStatus
 from workflow.machine.forks import Plan
 from workflow.machine.patches import Fold, order
 from workflow.machine.state import StepRecord, ThreadRecord
@@ -23,7 +24,7 @@ from workflow.runtime.flow import Flow
 from workflow.runtime.migrations import Migrator
 from workflow.runtime.repairs import changed_values
 
-KINDS = (Kind.THREAD_FORKED, Kind.MOVED, Kind.STEP_FINISHED)
+KINDS = (Kind.THREAD_FORKED, Kind.MOVED, Kind.STEP_FINISHED, Kind.CHILD_CANCELLED)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,6 +32,8 @@ class Source:
     thread: ThreadRecord
     steps: Sequence[StepRecord]  # oldest first
     events: Sequence[EventRecord]  # at least those of `KINDS`
+    taken_over: Mapping[UUID, int]  # for each of its own sources, the step before which that history is its own too
+    events_of: Callable[[UUID], Sequence[EventRecord]]  # of such a source, as `events`
     flow_at: Callable[[int], StoredFlow]  # that the step with this number ran under
     state_before: Callable[[StepRecord], Fold]
 
@@ -57,6 +60,7 @@ def find_start(source: Source, number: int, flow: Flow[Any]) -> Start:
         raise Refused(f"Step {number} is a patch, which cannot run again. Choose a step before it or after it.")
     if flow.version < thread.version:
         raise Refused(f"This needs the code of {flow.name} version {thread.version}, or of a later version.")
+    _refuse_undone_sources(source)
 
     for step in _candidates(source, number):
         migrator, fold = Migrator(source.flow_at(step.number), flow), source.state_before(step)
@@ -104,11 +108,26 @@ def _forked(source: Source) -> dict[str, Any]:
     return next((event.data for event in source.events if event.kind == Kind.THREAD_FORKED), {})
 
 
+def _refuse_undone_sources(source: Source) -> None:
+    for id, before in source.taken_over.items():
+        if any(step < before for step in _undone(source.events_of(id))):
+            raise Refused(f"This fork took over an effect that thread {id} has since set out to undo. Fork that one.")
+
+
+def _undone(events: Sequence[EventRecord]) -> list[int]:
+    """The steps whose effect, or whose completed child, the thread has begun to undo."""
+    cancelled = {event.data["place"] for event in events if event.kind == Kind.CHILD_CANCELLED}
+    finished = (event.data for event in events if event.kind == Kind.STEP_FINISHED)
+    completed = (each for each in finished if each["status"] == StepStatus.COMPLETED)
+    calls = (each["number"] for each in completed if each["place"] in cancelled)
+    return [*calls, *(event.data["step"] for event in events if event.kind == Kind.MOVED and "undoes" in event.data)]
+
+
 def _candidates(source: Source, number: int) -> Iterator[StepRecord]:
     """The first attempt of each visit of the root branch, from the one that holds step `number` back."""
     edges = [event.data for event in source.events if event.kind == Kind.MOVED]
     # The fork would take an effect for done that has been undone, or would not know of a call that was given up on.
-    undone = (edge["step"] for edge in edges if "undoes" in edge)
+    undone = _undone(source.events)
     given_up = (
         step.number
         for step in source.steps

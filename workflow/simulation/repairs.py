@@ -38,7 +38,7 @@ def fork(
 ) -> None:
     """Start `new`, which is empty, from a step of `source`."""
     record = source.transcript
-    moves = moves_of(record.thread)
+    moves, stores = moves_of(record.thread), {each.transcript.thread.id: each.store for each in source.family}
 
     def flow_at(number: int) -> StoredFlow:
         pinned = next((move.from_fingerprint for move in moves if number <= move.steps), None)
@@ -52,6 +52,8 @@ def fork(
         thread=record.thread,
         steps=list(record.steps.values()),
         events=record.events,
+        taken_over=_taken_over(source.store, stores),
+        events_of=lambda id: stores[id].transcript.events,
         flow_at=flow_at,
         state_before=state_before,
     )
@@ -79,19 +81,42 @@ def start_fork(simulation: Simulation, plan: forks.Plan, reason: str, *, by: Act
 def _reason_to_hold(family: Sequence[Simulation], store: MemoryStore, job: Job) -> str | None:
     if job.state.visit.cleared or job.state.visit.in_doubt:
         return None
-    trees = ([each.store for each in member.tree()] for member in family)
-    relatives = [each for tree in trees if store not in tree for each in tree if each.graph.name == store.graph.name]
-    attempts = (step for each in relatives for step in each.transcript.steps.values() if step.kind in EFFECTS)
-    branches = (branch for each in relatives for branch in each.branches.values())
-    in_doubt = {(branch.thread_id, branch.place) for branch in branches if branch.state.visit.in_doubt}
+    trees = {member.transcript.thread.id: member.tree() for member in family}
+    top, own = next((id, each) for id, tree in trees.items() for each in tree if each.store is store)
+    stores = {id: tree[0].store for id, tree in trees.items()}
+    relatives = [
+        forks.Relative(id, stores[id].transcript.thread.is_abandoned, _taken_over(stores[id], stores), _performed(tree))
+        for id, tree in trees.items()
+        if id != top
+    ]
+    if (undoes := job.state.visit.undoes) and undoes.step:
+        effect = store.transcript.steps[undoes.step]
+        if reason := forks.reason_to_keep(effect, top, _step_of_top(own, effect.number), relatives):
+            return reason
+    threads = (each.transcript.thread for tree in trees.values() for each in tree)
+    same_flow = {thread.id for thread in threads if thread.flow == store.graph.name}
+    others = forks.comparable((step for each in relatives for step in each.performed), same_flow, job.node.name)
     visited = {step.node for step in store.transcript.steps.values()}
-    others = forks.performed(attempts, in_doubt)
-    return forks.reason_to_hold(store.graph, job.node.name, others, _taken_over(store, relatives), visited)
+    return forks.reason_to_hold(store.graph, job.node.name, others, _taken_over(store, stores), visited)
 
 
-def _taken_over(store: MemoryStore, relatives: Sequence[MemoryStore]) -> dict[UUID, int]:
-    by_id, steps = {each.transcript.thread.id: each for each in relatives}, {}
+def _performed(tree: Sequence[Simulation]) -> list[StepRecord]:
+    attempts = (step for each in tree for step in each.transcript.steps.values() if step.kind in EFFECTS)
+    branches = (branch for each in tree for branch in each.store.branches.values())
+    return forks.performed(attempts, {(each.thread_id, each.place) for each in branches if each.state.visit.in_doubt})
+
+
+def _step_of_top(thread: Simulation, step: int) -> int:
+    """The step of the topmost thread that led to this step."""
+    while parent := thread.parent:
+        calls = {event.data["child"]: event.data["step"] for event in parent.store.events([Kind.CHILD_STARTED])}
+        thread, step = parent, calls[str(thread.transcript.thread.id)]
+    return step
+
+
+def _taken_over(store: MemoryStore, family: Mapping[UUID, MemoryStore]) -> dict[UUID, int]:
+    steps = {}
     while forked := store.events([Kind.THREAD_FORKED]):
         source = UUID(forked[0].data["source"])
-        steps[source], store = forked[0].data["step"], by_id[source]
+        steps[source], store = forked[0].data["step"], family[source]
     return steps

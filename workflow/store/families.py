@@ -22,17 +22,29 @@ def reason_to_hold(thread: ThreadRecord, graph: Graph, job: Job) -> str | None:
     visit = job.state.visit
     if visit.cleared or visit.in_doubt or not (thread.family or thread.parent_id):
         return None
-    top = next(reversed(ancestors(thread.parent_id)), thread)
+    above: list[Thread | ThreadRecord] = [*ancestors(thread.parent_id)]
+    top = above[-1] if above else thread
     if top.family is None:
         return None
-    relatives = list(Thread.objects.filter(family=top.family).exclude(id=top.id).values_list("id", flat=True))
-    if thread.parent_id:
-        children = (descendants(each).filter(flow=thread.flow).values_list("id", flat=True) for each in relatives)
-        others = performed_by([child for found in children for child in found])
-    else:
-        others = performed_by(relatives)
+    relatives, same_flow = [], set()
+    for each in records(ThreadRecord, Thread.objects.filter(family=top.family).exclude(id=top.id)):
+        flows = {each.id: each.flow, **dict(descendants(each.id).values_list("id", "flow"))}
+        same_flow |= {id for id, flow in flows.items() if flow == thread.flow}
+        relatives.append(forks.Relative(each.id, each.is_abandoned, taken_over(each.id), performed_by(list(flows))))
+
+    if visit.undoes:
+        (effect,) = records(StepRecord, Step.objects.filter(thread_id=thread.id, number=visit.undoes.step or 0))
+        step = _calling_step(top.id, [thread.id, *(each.id for each in above)][-2]) if above else effect.number
+        if reason := forks.reason_to_keep(effect, top.id, step, relatives):
+            return reason
+    others = forks.comparable((step for each in relatives for step in each.performed), same_flow, job.node.name)
     visited = Step.objects.filter(thread_id=thread.id, kind__in=EFFECTS).values_list("node", flat=True)
     return forks.reason_to_hold(graph, job.node.name, others, taken_over(thread.id), set(visited)) if others else None
+
+
+def _calling_step(parent: UUID, child: UUID) -> int:
+    started = Event.objects.filter(chain=parent, kind=Kind.CHILD_STARTED, data__child=str(child))
+    return next((int(event.data["step"]) for event in started), 0)
 
 
 def taken_over(thread_id: UUID) -> dict[UUID, int]:
