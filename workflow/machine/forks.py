@@ -56,6 +56,7 @@ def start(state: ThreadState, plan: Plan, budget: Budget, reason: str, *, by: Ac
 
     graph, counters = state.graph, root.state.counters
     counters.starters = tuple(plan.starters)
+    note_change(graph, counters, [], [])  # no policy approves what a person was asked about in the source
     for field, actors in plan.editors.items():
         note_change(graph, counters, [field], actors)
     if plan.node == START:

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.workflow.repair.refunds import Claim, Refunds
+from tests.workflow.repair.refunds import Claim, Offer, Refunds
 from tests.workflow.repair.test_patches import shares
 from vidima import (
     END,
@@ -15,6 +15,7 @@ from vidima import (
     Prompt,
     Refused,
     Replace,
+    Risk,
     State,
     ToolCall,
     tool,
@@ -166,3 +167,19 @@ def test_a_fork_of_an_agent_asks_again_for_its_call_and_does_not_repeat_it():
         source.patch({"tool_call.arguments.usd": 5000})
     fork = source.approve().fork(source.path.index("clerk.refund") + 1)
     assert (source.status, fork.path, fork.approve().status) == ("completed", ["clerk.refund.approval"], HELD)
+
+
+def test_no_policy_approves_after_a_patch_of_what_the_risk_reads_or_in_a_fork_of_a_rejection():
+    def risk(claim):
+        return Risk(p_error=0.001 if claim.email.endswith(".com") else 0.9, harm_usd=100, review_usd=1)
+
+    flow = Flow("tips", Claim)
+    draft = flow.recorded(name="draft", writes=[Claim.offer])(lambda claim, ctx: Claim.offer.set(Offer(text="", usd=9)))
+    signal = flow.wait("signal", into=Claim.notes)
+    review = flow.gate("review", subject=Claim.offer, risk=risk, auto_approve_low_risk=True)
+    flow.chain(START, draft, signal, review)
+    flow.outcomes(review, approved=END, rejected=END)
+
+    assert run_flow(flow, {"asked": 9}).send(signal, "go").outcome == "approved"
+    patched = run_flow(flow, {"asked": 9}).patch({"email": "eve@example.com"}).send(signal, "go")
+    assert (patched.status, patched.reject("Wrong").fork(5).status) == ("waiting_for_human_review",) * 2
