@@ -4,7 +4,6 @@ This decides who may hold a claim, and what admins are shown. A decision itself 
 """
 
 from collections.abc import Callable, Iterator
-from functools import cached_property
 from itertools import islice
 from typing import Any
 
@@ -13,6 +12,7 @@ from django.apps import apps
 from review.accounts.actions import WEBAUTHN, holding
 from review.models import Absence, ReviewRequest
 from workflow.actions import bars_at
+from workflow.caching import cached_property
 from workflow.machine.enums import Actor
 from workflow.signing.canonical import sha256
 

@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from decimal import Decimal
-from functools import cached_property
 from typing import Any
 
 from django import forms
@@ -12,6 +11,7 @@ from django.http import QueryDict
 
 from review.evidence import ReviewContent, content_of
 from review.models import ReviewRequest
+from workflow.caching import cached_property
 from workflow.definition.codec import Stored
 from workflow.definition.stored_json import Json, labelled
 from workflow.errors import Refused

@@ -5,13 +5,13 @@ Requests, decisions and unknown outcomes are derived from the event chain, which
 
 import uuid
 from datetime import datetime, timedelta
-from functools import cached_property
 from typing import Self
 
 from django.conf import settings
 from django.contrib.auth.base_user import AbstractBaseUser
 from django.db import models
 
+from workflow.caching import cached_property
 from workflow.machine.enums import Actor
 from workflow.machine.manifest import Manifest, Origin
 from workflow.models import Thread

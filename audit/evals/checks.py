@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
-from functools import cached_property
 from typing import Any, Literal
 
 from pydantic import BaseModel
@@ -12,6 +11,7 @@ from pydantic_core import from_json, to_json
 from audit.evals.cases import Case, checked_name, citations_in, mismatches, policies_in, sources_in, unreviewed_effects
 from audit.evals.trials import DidNotRun, LiveExecutor, LiveSimulation, SpendingCap, Trial, try_case
 from audit.replay import shown
+from workflow.caching import cached_property
 from workflow.calls.errors import scrub
 from workflow.calls.model_call import Prompt
 from workflow.calls.models import Model

@@ -4,7 +4,6 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 from decimal import Decimal
-from functools import cached_property
 from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
@@ -14,6 +13,7 @@ from audit.evals.checks import STAND_IN, Details, Finding, Verdict
 from audit.models import EvalResult, EvalRun, PassRate
 from audit.replay import exactly
 from review.evidence import differences
+from workflow.caching import cached_property
 from workflow.definition.stored_json import labelled
 from workflow.money import from_nanos
 

@@ -6,11 +6,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
-from functools import cached_property
 from typing import Any
 from uuid import NAMESPACE_OID, uuid5
 
 from audit.evals.cases import Case, Decision, Effect
+from workflow.caching import cached_property
 from workflow.calls.errors import CallFailed
 from workflow.calls.model_call import PreparedCall, Prompt
 from workflow.calls.models import Model

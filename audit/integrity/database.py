@@ -5,7 +5,7 @@ Threads are checked in small snapshots, so the installation can keep running.
 
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from uuid import UUID
 
@@ -22,6 +22,7 @@ from audit.search.index import check_erased_are_gone
 from audit.verifier.history import Gates, History, ThreadHistory, chain_name, check_edits, within
 from audit.verifier.links import check_start
 from review.models import Alarm, Decision, ReviewRequest, UnknownOutcome
+from workflow.caching import cached_property
 from workflow.definition.graph import Graph
 from workflow.errors import Refused, Unverified
 from workflow.machine.blobs import MARKER, checked_body

@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, time
-from functools import cached_property
 from typing import Any, NamedTuple
 from urllib.parse import urlencode
 
@@ -18,6 +17,7 @@ from django.views.decorators.http import require_safe
 from audit.index import update
 from audit.index.update import catch_up_briefly
 from audit.models import DailyCost, DailyPath, FilterChoice, Path, ThreadCost, ThreadEntry, ThreadTag
+from workflow.caching import cached_property
 from workflow.definition.graph import START
 from workflow.machine.enums import Status
 from workflow.models import Definition, Thread

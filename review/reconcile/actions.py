@@ -5,7 +5,6 @@ Each action either records its event and rows, or raises `Refused` and changes n
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import cached_property
 from typing import Any
 
 from django.contrib.auth.base_user import AbstractBaseUser
@@ -16,6 +15,7 @@ from review.actions import NotAllowed, lock_thread
 from review.evidence import ReviewContent, content_of, with_comments
 from review.models import Alarm, Decision, LateResult, ReviewRequest, UnknownOutcome
 from workflow import actions
+from workflow.caching import cached_property
 from workflow.definition.graph import Change
 from workflow.errors import Refused, Unverified
 from workflow.machine import patches

@@ -6,12 +6,12 @@ Each `...Record` has the fields of the model of the same name, which documents t
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from functools import cached_property
 from typing import Any, Literal, NamedTuple, Protocol
 from uuid import UUID
 
 from pydantic import BaseModel, Field
 
+from workflow.caching import cached_property
 from workflow.definition.attachments import content_of, digests_in, with_files
 from workflow.definition.graph import DEFAULT_QUEUE, Graph, NodeSpec
 from workflow.definition.values import Budget
@@ -556,7 +556,6 @@ class ThreadState:
     stored_summary: list[Any] | None = field(default=None, init=False)
     stored_attempts: dict[str, int | None] = field(default_factory=dict, init=False)  # path to step, as last committed
     _steps: dict[int, StepRecord] = field(default_factory=dict, init=False)
-    _open_calls: dict[int, CallRecord] | None = field(default=None, init=False)
 
     def begin(self, now: datetime) -> None:
         has_messages = self.thread.call_count > 0 or "transcript" in self.graph.fields
@@ -663,13 +662,10 @@ class ThreadState:
     def save_step(self, step: StepRecord) -> None:
         self._steps[step.number] = self.changeset.steps[step.number] = step
 
-    @property
+    @cached_property
     def open_calls(self) -> dict[int, CallRecord]:
-        # Not a `cached_property`: Python 3.11 would hold one lock for all threads while this waits for a connection.
-        if self._open_calls is None:
-            stored = self.loader.open_calls() if self.thread.call_count else ()
-            self._open_calls = {call.number: call for call in stored}
-        return self._open_calls
+        stored = self.loader.open_calls() if self.thread.call_count else ()
+        return {call.number: call for call in stored}
 
     def call(self, number: int) -> CallRecord:
         return self.changeset.calls.get(number) or self.open_calls.get(number) or self.loader.call(number)

@@ -5,13 +5,13 @@ A chain belongs to a thread, under the thread's id, or to the installation, unde
 
 from dataclasses import fields
 from decimal import Decimal
-from functools import cached_property
 
 from django.db import models
 from django.db.models import Case, Exists, OuterRef, Q, Value, When
 from django.db.models.functions import Cast, Replace, StrIndex, Substr
 from django.db.models.lookups import GreaterThan
 
+from workflow.caching import cached_property
 from workflow.definition.graph import DEFAULT_QUEUE, EFFECTS, Graph
 from workflow.machine.chain import INSTALLATION, EventRecord
 from workflow.machine.enums import ENDED, Priority

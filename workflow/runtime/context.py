@@ -3,12 +3,13 @@
 import asyncio
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, ParamSpec, TypedDict, TypeVar, Unpack, overload
 
 from pydantic_core import from_json, to_json
 from typing_extensions import TypeForm
 
+from workflow.caching import cached_property
 from workflow.calls.messages import Message
 from workflow.calls.model_call import ModelCall, PreparedCall, Prompt
 from workflow.calls.models import Model, Models, candidates

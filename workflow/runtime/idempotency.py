@@ -12,13 +12,14 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from decimal import MAX_EMAX, MAX_PREC, MIN_EMIN, Context, Decimal
 from enum import Enum
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 from uuid import uuid4
 
 from pydantic import BaseModel, RootModel, Secret, SecretBytes, SecretStr
 from pydantic_core import to_jsonable_python
 
+from workflow.caching import cached_property
 from workflow.definition.attachments import Attachment
 from workflow.definition.converters import Unstorable
 from workflow.definition.graph import Change, Verb

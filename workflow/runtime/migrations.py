@@ -1,9 +1,9 @@
 """Maps a node and a state of a stored version to a flow's current code, as `flow.migrate` declares."""
 
 from collections.abc import Mapping
-from functools import cached_property
 from typing import Any
 
+from workflow.caching import cached_property
 from workflow.definition.attachments import plain_with
 from workflow.definition.converters import Unstorable, same
 from workflow.definition.graph import END, Change, Verb

@@ -6,10 +6,10 @@ import time
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from contextlib import nullcontext
-from functools import cached_property
 from itertools import count
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
+from workflow.caching import cached_property
 from workflow.calls.errors import CallFailed, ModelUnavailable, raised
 from workflow.calls.model_call import PreparedCall, Prompt
 from workflow.calls.models import Model

@@ -5,7 +5,6 @@ A typed form is a tree of parts: a `Control` for a value, a `Group` for a model,
 
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Annotated, Any, ClassVar, get_args
 
 from django import forms
@@ -15,6 +14,7 @@ from django.utils.datastructures import MultiValueDict
 from pydantic import BaseModel, JsonValue, TypeAdapter, ValidationError
 from pydantic_core import PydanticUndefined
 
+from workflow.caching import cached_property
 from workflow.definition.codec import Codec
 from workflow.definition.converters import Unstorable
 from workflow.definition.stored_json import plain
