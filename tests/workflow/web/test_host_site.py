@@ -21,6 +21,7 @@ def test_every_link_stays_under_the_prefix_and_an_approval_works(refunds, person
         assert page.status_code == 200, url
         text = "" if page.streaming else unescape(page.text)
         unseen |= set(re.findall(r'(?:href|hx-get|hx-post)="(/(?!static/)[^"#]*)', text)) - seen
+        unseen = {url for url in unseen if "since=" not in url}  # the same pages, for other periods
     assert {f"/ai/review/{request.id}/", f"/ai/threads/{request.thread_id}/steps/2/"} <= seen
 
     client.post(f"/ai/review/{request.id}/", {"outcome": "approved", "manifest_digest": request.manifest_digest})
