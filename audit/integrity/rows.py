@@ -147,6 +147,7 @@ def _thread_row(history: ThreadHistory) -> Row:
         "moves": [Move.of(event.seq, event.data)._asdict() for event in ledger.moves] or None,
         "started_by": started.actor,
         "parent_id": UUID(started.data["parent"]["thread"]) if "parent" in started.data else None,
+        "depth": started.data.get("parent", {}).get("depth", 0),
         "started_by_name": started.actor_name,
         "created_at": started.at,
         "status": ledger.status,

@@ -55,6 +55,7 @@ def start(state: ThreadState, branch: BranchRecord, given: ChildInput) -> None:
     data = {"step": step.number, "fingerprint": graph.fingerprint, "input_ref": state.changeset.put_blob(given.inputs)}
     event = state.changeset.append(Kind.CHILD_STARTED, WORKER, _about(branch) | data)
     link = {"thread": str(thread.id), "node": branch.node, "place": branch.place, "seq": event.seq, "head": event.hash}
+    link["depth"] = record.depth
     new = NewChild(record, graph, given.inputs, given.budget, link, thread.restored, branch.state.counters.starters)
     state.changeset.children.append(new)
     state.changeset.lacks_limiter = state.limiter is None  # a limiter comes with the transaction that this needs

@@ -75,7 +75,7 @@ def test_the_page_offers_an_operator_what_is_possible_and_wants_a_reason(person,
     operator, auditor = client_of(person("otto", "operator")), client_of(person("audrey", "auditor"))
     page, cancel, retry = (f"/threads/{thread.id}/{end}" for end in ("", "cancel/", "retry/"))
 
-    assert [url in operator.get(page).text for url in (cancel, retry)] == [False, True]
+    assert [url in operator.get(page).text for url in (cancel, retry)] == [True, True]
     assert retry not in auditor.get(page).text
     assert (operator.post(retry, {"reason": ""}).status_code, thread.status) == (422, "failed")
     assert operator.post(retry, {"reason": "Restocked"}).url == page

@@ -84,6 +84,7 @@ def test_a_database_that_does_not_answer_shows_in_the_health_check_and_as_a_styl
 
 def test_pages_allow_nothing_inline_or_remote_and_their_files_are_served(client):
     policy = client.get("/accounts/login/")["Content-Security-Policy"]
-    assert {source for rule in policy.split(";") for source in rule.split()[1:]} == {"'self'", "'none'"}
+    allowed = {(name, source) for name, *sources in map(str.split, policy.split(";")) for source in sources}
+    assert {rule for rule in allowed if rule[1] not in ("'self'", "'none'")} == {("img-src", "data:")}
     for name in ("vidima.css", "vidima.js", "fonts/inter-latin.woff2"):
         assert b"".join(client.get(f"/static/vidima/{name}").streaming_content)
