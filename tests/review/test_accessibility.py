@@ -35,19 +35,18 @@ def kind_of(url):
 
 
 def pages_within_reach(client):
-    found, tried, ahead = {}, set(), ["/"]
+    found, tried, ahead = {}, set(), [("/", None)]
     while ahead:
-        url = ahead.pop(0)
+        url, source = ahead.pop(0)
         if (kind := kind_of(url)) is None or kind in tried:
             continue
         tried.add(kind)
         response = client.get(url, follow=True)
-        assert response.status_code == 200, url
+        assert response.status_code == 200, f"{url}, linked from {source}"
         if response["Content-Type"].startswith("text/html"):
             found[kind] = url
-            ahead += [
-                urljoin(url, unescape(link)) for link in re.findall(r'<a [^>]*?href="([/?][^"]*)"', response.text)
-            ]
+            links = re.findall(r'<a [^>]*?href="([/?][^"]*)"', response.text)
+            ahead += [(urljoin(url, unescape(link)), url) for link in links]
     return found
 
 

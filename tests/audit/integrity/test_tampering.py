@@ -29,7 +29,7 @@ UNCOVERED = {
     UnknownOutcome: {"probe", "probed_at", "probe_error_ref"},
     LateResult: {"id"},
     Alarm: {"id"},
-    Definition: {"created_at", "layouts", "defaults", "was_moved_from"},
+    Definition: {"created_at", "layouts", "defaults", "was_moved_from", "team"},
     Installation: {"retired_keys"},
     Log: {"sealed_at", "published_size", "published_at"},
 }

@@ -16,6 +16,7 @@ def payments(installation, thread):
 
 
 @pytest.mark.browser
+@pytest.mark.sqlite
 def test_a_ticket_goes_from_operator_to_reviewer_to_one_refund_and_an_auditor_reads_its_path(installation, new_page):
     installation.demo()
     assert {"completed", "waiting_for_human_review"} <= {thread["status"] for thread in installation.threads()}

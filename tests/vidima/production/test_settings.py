@@ -62,6 +62,7 @@ def test_nothing_that_is_missing_is_made_up(production):
     assert not (production.home / "keys").exists()
 
 
+@pytest.mark.sqlite
 def test_the_site_behind_a_tls_proxy(production):
     production.migrate()
     production.run("user", "add", "ada", "--role", "operator", "--password-stdin", input=PASSWORD)

@@ -22,6 +22,7 @@ def kill_and_finish(installation, server, flow):
     return seen_before, installation.show(thread)
 
 
+@pytest.mark.sqlite
 def test_killed_between_its_second_and_third_call_a_node_sends_each_once(installation, server):
     server.will("one", "two", "three", "too many")
     seen_before, thread = kill_and_finish(installation, server, "three")

@@ -12,6 +12,7 @@ urlpatterns = [path("ai/", include("vidima.routes"))]
 
 
 @pytest.mark.urls(__name__)
+@pytest.mark.sqlite
 def test_every_link_stays_under_the_prefix_and_an_approval_works(refunds, person, client_of):
     request, client = refunds.waiting(), client_of(person("ada", "operator", "reviewer", "auditor"))
     seen, unseen = set(), {"/ai/"}
