@@ -56,7 +56,10 @@ def start(state: ThreadState, branch: BranchRecord, given: ChildInput) -> None:
     event = state.changeset.append(Kind.CHILD_STARTED, WORKER, _about(branch) | data)
     link = {"thread": str(thread.id), "node": branch.node, "place": branch.place, "seq": event.seq, "head": event.hash}
     link["depth"] = record.depth
-    new = NewChild(record, graph, given.inputs, given.budget, link, thread.restored, branch.state.counters.starters)
+    # Whoever edited one of the parent's subjects may have chosen the child's inputs, as a starter does.
+    counters = branch.state.counters
+    starters = tuple(sorted({*counters.starters}.union(*counters.editors.values())))
+    new = NewChild(record, graph, given.inputs, given.budget, link, thread.restored, starters)
     state.changeset.children.append(new)
     state.changeset.lacks_limiter = state.limiter is None  # a limiter comes with the transaction that this needs
     step.status = StepStatus.WAITING

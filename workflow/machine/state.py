@@ -180,7 +180,7 @@ class Counters(BaseModel):
     gate_results: dict[str, GateResult] = Field(default_factory=dict)
     editors: dict[str, list[str]] = Field(default_factory=dict)  # subject field to the actors who edited it
     edits: dict[str, dict[int, Edit]] = Field(default_factory=dict)  # by subject field and the request's seq
-    starters: tuple[str, ...] = ()  # in a fork, the actors who started its sources
+    starters: tuple[str, ...] = ()  # who started a fork's sources, or edited a subject of a child's parent
 
     def person_decided(self) -> None:
         self.restart_rounds()
@@ -354,7 +354,7 @@ class NewChild(NamedTuple):
     budget: Budget
     link: dict[str, Any]  # to its parent's `child.started` event
     restored: bool
-    starters: tuple[str, ...]  # as in its parent's counters
+    starters: tuple[str, ...]  # those in its parent's counters, and its parent's editors
 
 
 @dataclass(slots=True, kw_only=True)

@@ -183,3 +183,20 @@ def test_no_policy_approves_after_a_patch_of_what_the_risk_reads_or_in_a_fork_of
     assert run_flow(flow, {"asked": 9}).send(signal, "go").outcome == "approved"
     patched = run_flow(flow, {"asked": 9}).patch({"email": "eve@example.com"}).send(signal, "go")
     assert (patched.status, patched.reject("Wrong").fork(5).status) == ("waiting_for_human_review",) * 2
+
+
+def test_a_child_bars_whoever_edited_a_subject_of_its_parent():
+    class Order(State):
+        asked: Replace[int] = 4
+
+    flow = Flow("desk", Order)
+    review = flow.gate("review", subject=Order.asked, editable=True)
+    refund = flow.call("refund", Refunds(independent=True).flow, inputs=lambda order: {"asked": order.asked})
+    flow.chain(START, review)
+    flow.outcomes(review, approved=refund, rejected=END)
+    flow.chain(refund, END)
+
+    (child,) = run_flow(flow).edit(9, by="eve").approve(by="eve").children
+    with pytest.raises(Refused, match="someone else must approve"):
+        child.approve(by="eve")
+    assert child.approve(by="rita").status == "completed"
