@@ -256,7 +256,7 @@ class ChainChecks:
     def _content(self, thread: Row, summary_ref: str | None, tables: Tables) -> Iterator[tuple[str, bytes]]:
         for digest, body in self._blobs(tables):
             yield digest, body
-            if digest == summary_ref:
+            if digest == summary_ref and not thread["erased_at"]:  # after erasure, the blob itself is the fault
                 check_summary(thread, blobs.read(tables.chain, digest) if body.startswith(MARKER) else body)
 
     def _blobs(self, tables: Tables) -> Iterator[tuple[str, bytes]]:

@@ -2,7 +2,7 @@ import sqlite3
 from contextlib import closing
 
 import pytest
-from django.db import connection
+from django.db import connection, transaction
 
 from audit.integrity.database import verify_database
 from audit.log.sealer import seal
@@ -124,9 +124,12 @@ def test_content_missing_without_a_signed_erasure_is_a_fault(db):
 
 def test_content_that_is_back_after_erasure_is_a_fault(db):
     thread = finished()
-    blob = Blob.objects.values().first()
+    blobs = list(Blob.objects.filter(chain=thread.id).values())
     erase_thread(thread.id, ADMIN, reason="asked")
-    with tampering(connection):
-        Blob.objects.create(**blob)
-    with pytest.raises(Unverified, match="was erased, and is back"):
-        verify_database()
+    for blob in blobs:
+        with transaction.atomic():
+            with tampering(connection):
+                Blob.objects.create(**blob)
+            with pytest.raises(Unverified, match="was erased, and is back"):
+                verify_database()
+            transaction.set_rollback(True)
