@@ -60,16 +60,18 @@ def everyone() -> QuerySet[Any]:
 def holding(role: str, flow: str = "") -> QuerySet[Any]:
     """The open accounts that have the role in the team of `flow`, or else outside any team."""
     team = flow_teams().get(flow, NO_TEAM) if flow else NO_TEAM
-    names = [group_prefix() + grant(role, each) for each in (team, EVERY_TEAM)]
-    members = everyone().filter(pk__in=everyone().filter(groups__name__in=names).values("pk"))
-    return members.filter(is_active=True) if _can_be_closed() else members
+    return _holding_any([grant(role, team), grant(role, EVERY_TEAM)])
 
 
 def colleagues_of(user: Any) -> QuerySet[Any]:
     """The other open accounts that have one of this account's roles, in the same team or in every team."""
     held = grants_of(user)
-    names = [group_prefix() + name for name in held | {grant(role_and_team(each)[0], EVERY_TEAM) for each in held}]
-    members = everyone().filter(pk__in=everyone().filter(groups__name__in=names).values("pk")).exclude(pk=user.pk)
+    return _holding_any(held | {grant(role_and_team(each)[0], EVERY_TEAM) for each in held}).exclude(pk=user.pk)
+
+
+def _holding_any(grants: Iterable[str]) -> QuerySet[Any]:
+    names = [group_prefix() + name for name in grants]
+    members = everyone().filter(pk__in=everyone().filter(groups__name__in=names).values("pk"))
     return members.filter(is_active=True) if _can_be_closed() else members
 
 

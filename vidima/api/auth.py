@@ -109,10 +109,15 @@ class Bearer(HttpBearer):
         replace_scope(act_in(request, teams))
 
 
+def recognise_again(request: HttpRequest) -> Token:
+    """The token of a request that was admitted earlier. Raises `Refused` if it is no longer valid."""
+    return recognise(request.headers["Authorization"].partition(" ")[2].strip())
+
+
 def may_still_read(request: HttpRequest, thread_id: UUID) -> bool:
     """For a response that stays open: whether its token is still valid, and its account still has the role."""
     try:
-        token = recognise(request.headers["Authorization"].partition(" ")[2].strip())
+        token = recognise_again(request)
     except Refused:
         return False
     return may_read_thread(token.user, thread_id)

@@ -20,7 +20,7 @@ from mcp.shared.exceptions import MCPError
 from pydantic import BaseModel, Field, ValidationError
 
 from vidima.api import threads
-from vidima.api.auth import Bearer, caller_of, recognise
+from vidima.api.auth import Bearer, caller_of, recognise_again
 from vidima.api.base import Body, Problem, error_response, invalid
 from vidima.api.flows import input_schema
 from vidima.api.threads import IdempotencyKey, Sent, Summary, operators, readers
@@ -175,7 +175,7 @@ class Exchange:
             raise MCPError(types.INVALID_PARAMS, "There is no such tool. List the tools again.")
         try:
             if self._has_waited:  # the token or its role may have been taken away meanwhile
-                recognise(self._request.headers["Authorization"].partition(" ")[2].strip())
+                recognise_again(self._request)
                 vars(self._request).pop("vidima_grants")
             if not self._may_use(tool):
                 raise Problem(403, f"This needs the role {' or '.join(tool.who.roles)}.")

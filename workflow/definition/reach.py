@@ -13,6 +13,10 @@ def targets_on_success(node: NodeSpec) -> list[str]:
     return [*node.edges.values(), *((*node.split.to, node.split.join) if node.split else ())]
 
 
+def targets_on_same_branch(node: NodeSpec) -> list[str]:
+    return [node.split.join, *node.fallbacks.values()] if node.split else targets(node)
+
+
 def reach(
     graph: Graph,
     starts: Iterable[str],

@@ -161,6 +161,14 @@ def current_name(thread: Movable, node: str, step: int) -> str:
     return node
 
 
+def name_since(thread: Movable, node: str, seq: int) -> str:
+    """As `current_name`, for the node that the event with this seq names."""
+    for move in moves_of(thread):
+        if seq < move.seq:
+            node = move.renamed.get(node, node)
+    return node
+
+
 def _unlocks(graph: Graph, gate: str) -> dict[str, tuple[object, ...]]:
     effects: list[NodeSpec] = [graph.nodes[effect.name] for effect in graph.unlocked_by(gate)]
     return {effect.name: (effect.kind, effect.approval, effect.approval and effect.reads) for effect in effects}

@@ -10,7 +10,7 @@ from workflow.definition.graph import EFFECTS, START, UNDO
 from workflow.machine import children, effects, patches
 from workflow.machine.chain import EventRecord
 from workflow.machine.enums import WORKER, Actor, Cause, JobKind, Kind, Phase, Status, StepStatus
-from workflow.machine.moves import current_name
+from workflow.machine.moves import current_name, name_since
 from workflow.machine.reasons import Code, read
 from workflow.machine.state import BranchRecord, BranchState, Child, StepRecord, ThreadState, Undoing, Visit
 from workflow.machine.steps import Worker, open_step
@@ -89,9 +89,7 @@ def _completed_before(state: ThreadState, nodes: set[str], number: int) -> StepR
 
 def _undo_child(state: ThreadState, ended: EventRecord, *, by: Actor) -> None:
     data = ended.data
-    node = data["node"]
-    for move in patches.moves_of(state.thread):
-        node = move.renamed.get(node, node) if move.seq > ended.seq else node
+    node = name_since(state.thread, data["node"], ended.seq)
     root = _only_root(state, node, Undoing(node=node, place=data["place"], child_ended=ended.seq))
     root.state.visit.child = Child(id=UUID(data["child"]), flow=data["flow"], seq=data["seq"])
     children.close(state, root, by=by)

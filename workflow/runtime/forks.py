@@ -9,8 +9,8 @@ from typing import Any
 from uuid import UUID
 
 from workflow.definition.checks import ApprovalSearch
-from workflow.definition.graph import PATCH, START, Change, Graph, NodeKind, NodeSpec, Verb
-from workflow.definition.reach import reach, targets, unreviewed_effect
+from workflow.definition.graph import PATCH, START, Change, Graph, NodeKind, Verb
+from workflow.definition.reach import reach, targets_on_same_branch, unreviewed_effect
 from workflow.definition.stored_json import Json
 from workflow.errors import Refused
 from workflow.machine.chain import EventRecord
@@ -168,13 +168,9 @@ def _gate_of_recheck(graph: Graph, node: str, editors: Mapping[str, list[str]]) 
 
 
 def _can_begin_at(graph: Graph, node: str) -> bool:
-    if node not in reach(graph, [START], _on_same_branch):
+    if node not in reach(graph, [START], targets_on_same_branch):
         return False
     searches = [ApprovalSearch(graph, effect) for effect in graph.nodes.values() if effect.approval]
     for search in searches:
         search.walk(node, frozenset(), join=None)
     return not any(search.unapproved_from for search in searches)
-
-
-def _on_same_branch(node: NodeSpec) -> list[str]:
-    return [node.split.join, *node.fallbacks.values()] if node.split else targets(node)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from workflow.definition.checks import ApprovalSearch, Held
 from workflow.definition.graph import END, START, Change, Graph, NodeKind, NodeSpec, SplitSpec, Verb
+from workflow.definition.reach import reach, targets, targets_on_same_branch
 from workflow.definition.stored_json import plain
 from workflow.errors import Refused
 from workflow.machine.enums import Answer, Cause, Kind, Outcome, Phase, Status, StepStatus
@@ -274,12 +275,10 @@ class _Positions:
         split, join = self._split_around(branch), self._join(branch)
 
         def onward(node: NodeSpec) -> Iterable[str]:
-            if node.name == join:
-                return ()
-            return [node.split.join, *node.fallbacks.values()] if node.split else _targets(node)
+            return () if node.name == join else targets_on_same_branch(node)
 
         implied = self.new.nodes.keys() - self.new.declared.keys()
-        return _reach(self.new, split.to if split else [START], onward) | implied | {END}
+        return reach(self.new, split.to if split else [START], onward) | implied | {END}
 
     def _check_level(self, branch: BranchRecord) -> None:
         stand = self.stands[branch.path]
@@ -302,8 +301,8 @@ class _Positions:
         stand, own = self.stands[branch.path], self.migrator.same_node(branch.node)
         was_ahead = _ahead_of(self.old, Stand(branch.node, has_run(branch)))
         is_ahead = _ahead_of(self.new, stand)
-        barrier = None if has_run(branch) else own
-        is_before = set() if stand.goes_on else _reach(self.new, [stand.node], _targets, until=barrier)
+        barrier = [own] if own and not has_run(branch) else []
+        is_before = set() if stand.goes_on else reach(self.new, [stand.node], targets, until=barrier)
         earlier = {name for place, name in performed if is_before and _is_behind(place, branch)}
         for name in sorted({name for _, name in performed}):
             repeats = (set() if name in was_ahead else is_ahead) | (is_before if name in earlier else set())
@@ -343,24 +342,9 @@ def _is_behind(place: str, branch: BranchRecord) -> bool:
     return place == branch.place or precedes(place, branch.place)
 
 
-def _targets(node: NodeSpec) -> list[str]:
-    return [target for _, target in node.ways_out()]
-
-
 def _unapproved_targets(node: NodeSpec) -> list[str]:
     return [target for label, target in node.ways_out() if not (node.gate and label == Outcome.APPROVED)]
 
 
-def _ahead_of(graph: Graph, stand: Stand, onward: Callable[[NodeSpec], Iterable[str]] = _targets) -> set[str]:
-    return _reach(graph, onward(graph.nodes[stand.node]) if stand.has_run else [stand.node], onward)
-
-
-def _reach(
-    graph: Graph, starts: Iterable[str], onward: Callable[[NodeSpec], Iterable[str]], *, until: str | None = None
-) -> set[str]:
-    found, todo = set(), list(starts)
-    while todo:
-        if (name := todo.pop()) in graph.nodes and name != until and name not in found:
-            found.add(name)
-            todo += onward(graph.nodes[name])
-    return found
+def _ahead_of(graph: Graph, stand: Stand, onward: Callable[[NodeSpec], Iterable[str]] = targets) -> set[str]:
+    return reach(graph, onward(graph.nodes[stand.node]) if stand.has_run else [stand.node], onward)

@@ -22,7 +22,8 @@ from workflow.health import Check, State, check_health
 from workflow.machine.enums import Cause, Kind, Outcome, Status, StepStatus
 from workflow.machine.manifest import Manifest
 from workflow.machine.moves import LABEL as MOVE_LABEL
-from workflow.machine.patches import moves_of, unpack
+from workflow.machine.moves import name_since
+from workflow.machine.patches import unpack
 from workflow.machine.wording import sentence
 from workflow.models import Call, Event, Step, Thread
 from workflow.money import from_nanos
@@ -275,7 +276,7 @@ def path_of(request: HttpRequest, thread: Thread, *, with_reasons: bool) -> dict
     rows = [event for event in page.rows if event.kind == Kind.MOVED]
     edges = [event.data for event in rows]
     reasons = explain(thread, rows) if with_reasons else {}
-    newest = {} if page.next else {_name_now(thread, row.data["to"], row.seq): index for index, row in enumerate(rows)}
+    newest = {} if page.next else {name_since(thread, row.data["to"], row.seq): index for index, row in enumerate(rows)}
     here = {newest.get(node) for node in (*thread.current_nodes, END, FAIL)}
     moves = [
         Move(
@@ -298,12 +299,6 @@ def path_of(request: HttpRequest, thread: Thread, *, with_reasons: bool) -> dict
     return {"path": moves, "path_page": page}
 
 
-def _name_now(thread: Thread, node: str, seq: int) -> str:
-    for move in moves_of(thread):
-        node = move.renamed.get(node, node) if seq < move.seq else node
-    return node
-
-
 class NodeTotal(NamedTuple):
     visits: int = 0
     retries: int = 0
@@ -324,7 +319,7 @@ def node_totals(thread: Thread) -> dict[str, NodeTotal]:
 def picture_of(thread: Thread, href: Callable[[str], str] = lambda node: "") -> SafeString:
     moves = Event.objects.filter(chain=thread.id, kind=Kind.MOVED).values_list("seq", "data")
     taken = Counter(
-        Edge(_name_now(thread, move["from"], seq), move["label"], _name_now(thread, move["to"], seq))
+        Edge(name_since(thread, move["from"], seq), move["label"], name_since(thread, move["to"], seq))
         for seq, move in moves
     )
     totals = node_totals(thread)
