@@ -9,12 +9,13 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
 from typing import Any
 from uuid import UUID
 
+import msgspec
 from django.db import transaction
 from pydantic_core import to_json
 
@@ -224,7 +225,7 @@ class Playback(SimulatedExecutor):
             return Failed(UNFINISHED_FAULTS[StepStatus(attempt.status)], attempt.reason)
         result = super().perform(job)
         if isinstance(result, Done) and code_of(attempt.reason) == Code.CHANGED_IN_PLACE:
-            return replace(result, lost_change=self.original.error(attempt))
+            return msgspec.structs.replace(result, lost_change=self.original.error(attempt))
         return result
 
     def invoke(self, job: Job, function: Callable[..., Any], *arguments: Any) -> Any:
@@ -335,7 +336,7 @@ class Timeline(Simulation):
 
     def resume(self, move: EventRecord) -> str | None:
         """Start where that move left the thread. Returns a node that it cannot start at, if there is one."""
-        position = Position.model_validate_json(self.original.blob(move.data["position_ref"]))
+        position = msgspec.json.decode(self.original.blob(move.data["position_ref"]), type=Position)
         if gone := {branch.node for branch in position.branches} - {*self.flow.graph.nodes, END}:
             return min(gone)
         self.store.trust(keyring().trusted.values())

@@ -13,9 +13,9 @@ from audit.search.index import FTS_TABLE
 from tests.servers import wait_until
 from tests.tampering import tampering
 from workflow.store import routines
-from workflow.store.commits import store_routines
 from workflow.store.pool import pool
 from workflow.store.restores import mark_file
+from workflow.store.rows import store_routines
 
 FILLED_BY_MIGRATE = {"auth_permission", "django_content_type", "django_migrations"}
 USED_TABLES = """

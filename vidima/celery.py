@@ -28,13 +28,14 @@ def tls_options(url: str) -> dict[str, Any] | None:
     return None
 
 
-# Celery's Django fixup would put the working directory first on the import path and reconnect forevery task.
+# Celery's Django fixup would put the working directory first on the import path and reconnect for every task.
 app = Celery("vidima", set_as_current=False, fixups=[], include=["workflow.tasks"])
 app.conf.update(
     task_queues={name: {"exchange": name, "routing_key": name} for name in QUEUES},
     task_default_queue=QUEUES[0],
     accept_content=["json"],
     task_ignore_result=True,
+    result_backend_thread_safe=True,  # there is none, and Celery would otherwise look for it in each new thread
     # With late acknowledgement a worker takes a message only for a free slot, so none waits behind a slow node.
     task_acks_late=True,
     worker_prefetch_multiplier=1,

@@ -31,7 +31,7 @@ class WorkflowConfig(AppConfig):
         from workflow.definition import attachments
         from workflow.models.scoping import scope_managers
         from workflow.store import files
-        from workflow.store.commits import drop_routines_to_migrate, install_routines
+        from workflow.store.rows import drop_routines_to_migrate, install_routines
 
         attachments.stores[:] = [files.find]
         scope_managers()

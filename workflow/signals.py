@@ -1,10 +1,12 @@
 """Signals that tell higher apps of events, and deferred set-up. The sender of an event's signal is its kind."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from django.dispatch import Signal
+
+from workflow.machine.chain import EventRecord
 
 _deferred: list[Callable[[], None]] = []
 _lock = threading.Lock()
@@ -36,7 +38,23 @@ class _EventSignal(Signal):
         return super().send(sender, **named)
 
 
-event_recorded = _EventSignal(use_caching=True)
+class _ThreadEventSignal(_EventSignal):
+    """Most events of a thread have no receiver, and cost nothing here."""
+
+    def __init__(self) -> None:
+        super().__init__(use_caching=True)
+        self._kinds: set[str] = set()
+
+    def connect(self, receiver: Callable[..., Any], sender: Any) -> None:  # type: ignore[override]
+        self._kinds.add(sender)
+        super().connect(receiver, sender)
+
+    def with_receivers(self, events: Iterable[EventRecord]) -> list[EventRecord]:
+        run_deferred()
+        return [event for event in events if event.kind in self._kinds]
+
+
+event_recorded = _ThreadEventSignal()
 """Sent for each event of a thread, before its changeset is written.
 
 Receivers get `event`, `thread` (a `ThreadRecord`, as it is after the whole change) and `changeset`. A receiver may
@@ -44,7 +62,7 @@ read the database, which does not hold the changeset yet, but must not write to 
 It appends to `changeset.writes`, and the commit runs those statements in order, atomically with the rest.
 """
 
-event_committed = _EventSignal()
+event_committed = _ThreadEventSignal()
 """Sent with `event` and `thread` for each event of a thread, after the commit. A crash can skip it."""
 
 installation_event_recorded = _EventSignal()

@@ -41,7 +41,7 @@ from workflow.store import blobs, chunks, families, fits, queries, restores, sna
 from workflow.store.keys import checked_secret
 from workflow.store.outages import DatabaseOutages
 from workflow.store.pool import LOCK_SECONDS, pool
-from workflow.store.queries import NoSuchThread, code_for, is_current, load_state, records
+from workflow.store.queries import NoSuchThread, code_to_run, is_current, load_state, records
 from workflow.store.transaction import apply, change_state, commit, is_lock_timeout
 
 logger = logging.getLogger("vidima.engine")
@@ -106,7 +106,7 @@ def drive_thread(thread_id: UUID, priority: int = Priority.NORMAL) -> None:
         return not (stopping.is_set() or slot.is_draining()) and time.monotonic() < slice_ends
 
     def begin(state: ThreadState) -> tuple[Executor, Worker, Job | None] | None:
-        if (flow := code_for(state.thread.definition_id)) is None:
+        if (flow := code_to_run(state)) is None:
             postpone(state)
             return None
         queries.pin_to(state, flow)

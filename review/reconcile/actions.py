@@ -232,7 +232,7 @@ class Findings:
         branch = self.thread.branches.filter(path=patches.path_of(self.doubt.place)).first()
         if branch is None or not self.doubt.is_open:
             return ""
-        visit = BranchState.model_validate(branch.state).visit
+        visit = BranchState.read(branch.state).visit
         return "succeeded" if visit.succeeded_late else "silent" if visit.orphaned_steps else ""
 
     @property

@@ -16,7 +16,9 @@ import socket
 import sys
 import threading
 from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from contextvars import Context
 from functools import partial
 from multiprocessing.connection import Connection
 from typing import Any, NamedTuple, NoReturn
@@ -146,13 +148,14 @@ class _Child:
         self._sending = threading.Lock()
 
     def run(self, placement: Placement) -> NoReturn:
-        """A shared process runs each order in a new thread. An isolated one runs one at a time, in its main thread."""
+        """A shared process runs each order in a free thread. An isolated one runs one at a time, in its main thread."""
         try:
             self._set_up(placement)
+            threads = ThreadPoolExecutor(sys.maxsize, "vidima-node")  # the pool limits how many run
             with suppress(EOFError, ConnectionError):  # the worker has died
                 while order := self._pool.recv():
                     if placement == Placement.SHARED:
-                        threading.Thread(target=self._carry_out_in_thread, args=(order,), daemon=True).start()
+                        threads.submit(Context().run, self._carry_out_in_thread, order)
                     else:
                         self._carry_out(order)
             signals.worker_process_shutdown.send(sender=None, pid=os.getpid(), exitcode=0)

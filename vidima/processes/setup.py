@@ -26,7 +26,7 @@ from workflow.errors import Refused, is_disk_full
 from workflow.models import Event
 from workflow.signing.keys import SIGNING_KEY, ensure_keys, key_folder, keyring
 from workflow.store import routines
-from workflow.store.commits import store_routines
+from workflow.store.rows import store_routines
 
 FIRST_PAUSE, LONGEST_PAUSE = 0.1, 2.0
 

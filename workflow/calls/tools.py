@@ -44,6 +44,10 @@ class Tool(Generic[P, T]):
         """The codec of its result. Built on first use, since the return type may be defined below the tool."""
         return Codec(type_hints(self.function).get("return", Any))
 
+    @cached_property
+    def signature(self) -> inspect.Signature:
+        return inspect.signature(self.function)
+
     def check(self) -> None:
         """Refuse a return type that cannot be stored, before the function has had any effect."""
         try:
@@ -87,7 +91,7 @@ class ToolUse(Generic[T]):
             raise Fatal(str(error)) from None
         self.tool = tool
         supplied = unrecorded or {}
-        self.bound = inspect.signature(tool.function).bind(*args, **kwargs, **supplied)
+        self.bound = tool.signature.bind(*args, **kwargs, **supplied)
         arguments = {name: value for name, value in self.bound.arguments.items() if name not in supplied}
         self.request = CallRequest(
             kind=TOOL,

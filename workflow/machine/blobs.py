@@ -12,11 +12,11 @@ import hmac
 import os
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple, Protocol
 from uuid import UUID
 
+from msgspec import Struct
 from pydantic_core import from_json, to_json
 
 from workflow.errors import Unverified
@@ -59,8 +59,7 @@ _WRITTEN_AS: dict[PartKind, Callable[[bytes], bytes]] = {
 }
 
 
-@dataclass(slots=True, kw_only=True, frozen=True)
-class BlobRecord:
+class BlobRecord(Struct, kw_only=True, frozen=True):
     chain: UUID
     digest: str
     salt: bytes

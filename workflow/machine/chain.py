@@ -5,17 +5,18 @@ from datetime import datetime
 from typing import Any, Protocol
 from uuid import UUID
 
+from msgspec import Struct
+
 from workflow.machine.blobs import BlobRecord, new_blob
 from workflow.machine.enums import Actor
-from workflow.signing.canonical import canonical_metadata, sha256, timestamp
+from workflow.signing.canonical import canonical_metadata, canonical_record, sha256, timestamp
 from workflow.signing.envelopes import Statement
 
 INSTALLATION = UUID(int=0)
 EVENT_FORMAT = 1
 
 
-@dataclass(slots=True, kw_only=True, frozen=True)
-class EventRecord:
+class EventRecord(Struct, kw_only=True, frozen=True):
     chain: UUID
     seq: int
     kind: str
@@ -35,8 +36,21 @@ class Head(Protocol):
 def event_hash(
     *, chain: UUID, seq: int, kind: str, at: datetime, actor: str, actor_name: str, data: Any, previous: str
 ) -> str:
-    link = {"format": EVENT_FORMAT, "chain": str(chain), "seq": seq, "previous": previous, "at": timestamp(at)}
-    return sha256(canonical_metadata({**link, "kind": kind, "actor": actor, "actor_name": actor_name, "data": data}))
+    return sha256(canonical_metadata(_link(str(chain), seq, kind, at, Actor(actor, actor_name), data, previous)))
+
+
+def _link(chain: UUID | str, seq: int, kind: str, at: datetime, by: Actor, data: Any, previous: str) -> dict[str, Any]:
+    return {
+        "format": EVENT_FORMAT,
+        "chain": chain,
+        "seq": seq,
+        "previous": previous,
+        "at": timestamp(at),
+        "kind": kind,
+        "actor": by.id,
+        "actor_name": by.name,
+        "data": data,
+    }
 
 
 @dataclass
@@ -49,17 +63,12 @@ class ChainWriter:
     blobs: list[BlobRecord] = field(default_factory=list)
 
     def append(self, kind: str, by: Actor, data: dict[str, Any]) -> EventRecord:
-        link: dict[str, Any] = {
-            "chain": self.tip.id,
-            "seq": self.tip.seq + 1,
-            "kind": kind,
-            "at": self.now,
-            "actor": by.id,
-            "actor_name": by.name,
-            "data": data,
-        }
-        event = EventRecord(**link, hash=event_hash(**link, previous=self.tip.head))
-        self.tip.seq, self.tip.head = event.seq, event.hash
+        tip, seq = self.tip, self.tip.seq + 1
+        hash = sha256(canonical_record(_link(tip.id, seq, kind, self.now, by, data, tip.head)))
+        event = EventRecord(
+            chain=tip.id, seq=seq, kind=kind, at=self.now, actor=by.id, actor_name=by.name, data=data, hash=hash
+        )
+        tip.seq, tip.head = seq, hash
         self.events.append(event)
         return event
 

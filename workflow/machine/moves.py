@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from pydantic import BaseModel
+import msgspec
 
 from workflow.definition.graph import Change, Graph, NodeSpec
 from workflow.machine import gates, transitions
@@ -17,6 +17,7 @@ from workflow.machine.patches import ROOT, Movable, Move, current_inputs, moves_
 from workflow.machine.reasons import Code, Explanation
 from workflow.machine.state import BranchRecord, Counters, ThreadState
 from workflow.machine.steps import close_step
+from workflow.signing.canonical import compact
 from workflow.signing.envelopes import sign
 
 KINDS = (Kind.THREAD_MOVED, Kind.THREAD_UPGRADED)
@@ -35,7 +36,7 @@ class Plan:
     facts: dict[str, Any]
 
 
-class Position(BaseModel):
+class Position(msgspec.Struct):
     """Where a move left a thread. A replay starts here, since the code that led here may be gone."""
 
     format: Literal[1]
@@ -79,7 +80,7 @@ def move_thread(state: ThreadState, plan: Plan, reason: str, *, by: Actor, authe
         renamed=plan.renamed,
         former_writers=_former_writers(old, new),
         reason_ref=reason_ref,
-        position_ref=state.changeset.put_blob(position.model_dump_json(exclude_defaults=True).encode()),
+        position_ref=state.changeset.put_blob(compact(position)),
     )
 
 

@@ -9,7 +9,8 @@ from datetime import datetime
 from typing import Any, Literal, NamedTuple, Protocol
 from uuid import UUID
 
-from pydantic import BaseModel, Field
+import msgspec
+from msgspec import Struct
 
 from workflow.caching import cached_property
 from workflow.definition.attachments import content_of, digests_in, with_files
@@ -75,7 +76,7 @@ class SharedBudgets(Protocol):
         """With `lock`, no other thread reserves from them until this one has committed."""
 
 
-class Need(BaseModel, frozen=True):
+class Need(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """One permit of a limit. A limit with both `rate` and `at_once` has one for each."""
 
     name: str
@@ -118,25 +119,25 @@ class Handover(NamedTuple):
     branches: int = 1
 
 
-class Vote(BaseModel):
+class Vote(Struct, kw_only=True, omit_defaults=True):
     actor: str
     name: str
     seq: int  # of the event that holds its signed statement
 
 
-class OpenRequest(BaseModel):
+class OpenRequest(Struct, kw_only=True, omit_defaults=True):
     seq: int  # of the event that holds the manifest
     digest: str
     quorum: int
     against_policy: bool
     passkey: bool = False  # also where only an edit at another gate asks for one
     barred: dict[str, str]  # actor id to the stored reason why they may not approve
-    votes: list[Vote] = Field(default_factory=list)
+    votes: list[Vote] = []
     given_up: tuple[int, ...] = ()  # as in its manifest
     role: str | None = None  # only where its gate computes it
 
 
-class GateResult(BaseModel):
+class GateResult(Struct, kw_only=True, omit_defaults=True):
     """How a gate was last decided."""
 
     outcome: Outcome
@@ -144,11 +145,11 @@ class GateResult(BaseModel):
     votes: list[Vote]
     comment_ref: str | None = None
     given_up: tuple[int, ...] = ()  # as in the request's manifest
-    used: dict[str, str] = Field(default_factory=dict)  # effect to the place of the one visit that this unlocked
+    used: dict[str, str] = {}  # effect to the place of the one visit that this unlocked
     items: dict[str, Any] | None = None  # as signed, where the approval rejected or edited some items
 
 
-class FallbackCause(BaseModel):
+class FallbackCause(Struct, kw_only=True, omit_defaults=True):
     """What sent a branch down a fallback."""
 
     node: str
@@ -157,7 +158,7 @@ class FallbackCause(BaseModel):
     reason_ref: str | None = None  # the error's message, or the admin's comment
 
 
-class Edit(BaseModel):
+class Edit(Struct, kw_only=True, omit_defaults=True):
     """The rules of a request that was closed by an edit. They also apply to later requests on that subject."""
 
     gate: str
@@ -171,16 +172,19 @@ class Edit(BaseModel):
     rejected_items: tuple[int, ...] = ()  # positions in the subject of the edited request
 
 
-class Counters(BaseModel):
+class Counters(Struct, kw_only=True, omit_defaults=True):
     """The part of a branch's state that its children inherit and its join merges."""
 
-    visits: dict[str, int] = Field(default_factory=dict)
-    rounds: dict[str, int] = Field(default_factory=dict)  # visits since a person last decided, or a wait took a value
+    visits: dict[str, int] = {}
+    rounds: dict[str, int] = {}  # visits since a person last decided, or a wait took a value
     decisions: int = 0  # how often `rounds` has been restarted
-    gate_results: dict[str, GateResult] = Field(default_factory=dict)
-    editors: dict[str, list[str]] = Field(default_factory=dict)  # subject field to the actors who edited it
-    edits: dict[str, dict[int, Edit]] = Field(default_factory=dict)  # by subject field and the request's seq
+    gate_results: dict[str, GateResult] = {}
+    editors: dict[str, list[str]] = {}  # subject field to the actors who edited it
+    edits: dict[str, dict[int, Edit]] = {}  # by subject field and the request's seq
     starters: tuple[str, ...] = ()  # who started a fork's sources, or edited a subject of a child's parent
+
+    def copy(self) -> "Counters":
+        return msgspec.json.decode(msgspec.json.encode(self), type=Counters)
 
     def person_decided(self) -> None:
         self.restart_rounds()
@@ -207,7 +211,7 @@ class Counters(BaseModel):
                 known.expires_at = edit.expires_at and known.expires_at
 
 
-class Split(BaseModel):
+class Split(Struct, kw_only=True, omit_defaults=True):
     total: int
     started: int = 0
     joined: int = 0
@@ -215,7 +219,7 @@ class Split(BaseModel):
     gathered: Counters
 
 
-class Child(BaseModel):
+class Child(Struct, kw_only=True, omit_defaults=True):
     """The thread that a visit to a call node started, as it last reported."""
 
     id: UUID
@@ -232,7 +236,7 @@ class Child(BaseModel):
         return self.status == Status.FAILED and self.cause != Cause.FAIL
 
 
-class Undoing(BaseModel):
+class Undoing(Struct, kw_only=True, omit_defaults=True):
     """The visit that is being undone: an effect with its `step`, or a call with the seq of its `child.ended`."""
 
     node: str
@@ -241,7 +245,7 @@ class Undoing(BaseModel):
     child_ended: int | None = None
 
 
-class Visit(BaseModel):
+class Visit(Struct, kw_only=True, omit_defaults=True):
     number: int = 0
     attempts: int = 0
     attempts_before_retry: int = 0
@@ -250,12 +254,12 @@ class Visit(BaseModel):
     deferred: str = ""  # the stored reason why a ready branch waits
     waits_for: tuple[str, ...] = ()  # paused endpoints, any one of which would let it go on
     refused_seconds: float = 0  # how long it has been told to wait after its own calls were refused
-    limit_keys: dict[str, str] = Field(default_factory=lambda _: {})  # by limit, a keyed hash
+    limit_keys: dict[str, str] = {}  # by limit, a keyed hash
     needs_of_call: tuple[Need, ...] = ()  # of the call that its last step was deferred at
     in_line_since: datetime | None = None
     first_tried: datetime | None = None
     in_doubt: bool = False  # some attempt may have had its effect
-    orphaned_steps: list[int] = Field(default_factory=list)  # their lease was revoked, and no worker has reported
+    orphaned_steps: list[int] = []  # their lease was revoked, and no worker has reported
     succeeded_late: bool = False
     held: int | None = None  # seq of the event that sent it to reconciliation
     cleared: bool = False  # an admin let it run, after a restore
@@ -276,14 +280,17 @@ class Visit(BaseModel):
         self.postponements = self.shared_crashes = self.refused_seconds = 0
 
 
-class BranchState(BaseModel):
+class BranchState(Struct, kw_only=True, omit_defaults=True):
     """What the engine stores about a branch. Nodes cannot read it."""
 
     format: Literal[2]
-    # pydantic would call a factory without an argument at every commit, to compare the value with its default.
-    counters: Counters = Field(default_factory=lambda _: Counters())
-    visit: Visit = Field(default_factory=lambda _: Visit())
-    items: dict[str, int] = Field(default_factory=dict)  # field mapped over to this branch's index, innermost last
+    counters: Counters = msgspec.field(default_factory=Counters)
+    visit: Visit = msgspec.field(default_factory=Visit)
+    items: dict[str, int] = {}  # field mapped over to this branch's index, innermost last
+
+    @staticmethod
+    def read(stored: dict[str, Any]) -> "BranchState":
+        return msgspec.convert(stored, BranchState, str_keys=True)
 
 
 @dataclass(slots=True, kw_only=True)
@@ -545,12 +552,14 @@ class ThreadState:
     keys: Callable[[], Keyring]
     paused: bool = False
     lacks_definition: bool = False
+    stored_layout: tuple[str | None, str | None] = (None, None)  # its definition's `layouts` and `defaults`, as read
     days: DayLedger | None = None  # without one, no daily budget applies
     limiter: Limiter | None = None  # only while the thread is locked
     shared_budgets: SharedBudgets | None = None  # only for a thread that has a parent or calls flows
     unloaded: set[tuple[str, str]] = field(default_factory=set)  # phases and nodes with more parked branches
     keeps_rounds_at: Collection[str] = ()  # for a replay: the places of waits that took their value under version 0.1
     changeset: Changeset = field(init=False)
+    now: datetime = field(init=False)  # of the changeset
     handover: Handover | None = field(default=None, init=False)  # from a claim in this changeset
     # The seldom changed columns of the thread's row as last committed, so that a commit can leave them out.
     stored_summary: list[Any] | None = field(default=None, init=False)
@@ -562,7 +571,7 @@ class ThreadState:
         self.changeset = Changeset(
             self.thread, now, writer=self.blob_writer, loader=self.loader, has_messages=has_messages
         )
-        self.handover = None
+        self.now, self.handover = now, None
         if len(self.branches) > MAX_LOADED_BRANCHES:
             for branch in [branch for branch in self.branches.values() if branch.is_parked]:
                 self.unloaded.add((branch.phase, branch.node))
@@ -573,10 +582,6 @@ class ThreadState:
     @cached_property
     def blob_writer(self) -> BlobWriter:
         return BlobWriter(self.thread.id, self.loader)
-
-    @property
-    def now(self) -> datetime:
-        return self.changeset.now
 
     def node(self, branch: BranchRecord) -> NodeSpec:
         return self.graph.nodes[branch.node]

@@ -2,11 +2,15 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import datetime
 from enum import Enum, auto
+from itertools import compress
+from operator import attrgetter
 from typing import Any
 from uuid import UUID
+
+from msgspec import Struct
 
 from workflow.config import config
 from workflow.definition.graph import NEXT, Graph, NodeKind, NodeSpec
@@ -39,8 +43,7 @@ class Worker:
         return self.queues is None or queue in self.queues
 
 
-@dataclass(frozen=True, kw_only=True)
-class Job:
+class Job(Struct, frozen=True, kw_only=True):
     thread_id: UUID
     input_ref: str
     task: str
@@ -64,8 +67,7 @@ def holder_name(worker: str, place: str, task: str, step: int | None) -> str:
     return f"{worker}/{place}/{task}/{step}"
 
 
-@dataclass(frozen=True)
-class Exit:
+class Exit(Struct, frozen=True):
     """Which edge leaves a node, where that depends on the state."""
 
     label: str = NEXT
@@ -78,12 +80,11 @@ class CodedChoice(Choice):
     """The answer of one of the engine's own routes. Its `because` is a stored reason, not text."""
 
 
-@dataclass(frozen=True)
-class Done:
+class Done(Struct, frozen=True):
     patch: bytes | None
     exit: Exit
     written: frozenset[str] = frozenset()
-    facts: Mapping[str, Any] = field(default_factory=dict)
+    facts: Mapping[str, Any] = {}
     lost_change: str = ""  # what an effect changed in place and left out of its patch
 
 
@@ -178,18 +179,23 @@ Result = Done | Failed | GateInput | Until | ChildInput | NoTrace | LimitKeys
 
 
 # Events omit falsy fields, except these, where 0 is meaningful.
-_ZERO_IS_KEPT = {StepRecord: {"item"}, CallRecord: {"reserved_nanos", "cost_nanos"}}
+_ZERO_IS_KEPT = {StepRecord: ["item"], CallRecord: ["reserved_nanos", "cost_nanos"]}
 _NAMES = {cls: [each.name for each in dataclasses.fields(cls) if each.name != "thread_id"] for cls in _ZERO_IS_KEPT}
+_VALUES_OF = {cls: attrgetter(*names) for cls, names in _NAMES.items()}
 
 
 def audited(record: StepRecord | CallRecord) -> dict[str, Any]:
     """A record as its event stores it, without its empty fields."""
-    zero_is_kept = _ZERO_IS_KEPT[type(record)]
-    return {
-        name: timestamp(value) if isinstance(value, datetime) else value
-        for name in _NAMES[type(record)]
-        if (value := getattr(record, name)) or (name in zero_is_kept and value == 0)
-    }
+    kind = type(record)
+    values = _VALUES_OF[kind](record)
+    data = dict(compress(zip(_NAMES[kind], values, strict=True), values))
+    for name in _ZERO_IS_KEPT[kind]:
+        if getattr(record, name) == 0:
+            data[name] = 0
+    data["started_at"] = timestamp(record.started_at)
+    if record.finished_at:
+        data["finished_at"] = timestamp(record.finished_at)
+    return data
 
 
 def open_step(state: ThreadState, branch: BranchRecord, worker: Worker) -> StepRecord:

@@ -34,7 +34,7 @@ def leave(state: ThreadState, branch: BranchRecord, exit: Exit, *, by: Actor) ->
         move(state, branch, "rechecked", visit.rechecking_for, Explanation(Code.RECHECKED()), by=by)
     elif node.split:
         total = exit.items if node.split.over else len(node.split.to)
-        visit.split = Split(total=total, gathered=branch.state.counters.model_copy(deep=True))
+        visit.split = Split(total=total, gathered=branch.state.counters.copy())
         state.set_phase(branch, Phase.SPLIT)
     else:
         move(state, branch, exit.label, node.edges[exit.label], exit.because, by=by)
@@ -219,9 +219,7 @@ def _step_split(state: ThreadState, parent: BranchRecord, slots: "_Slots") -> bo
         return False
     progress.started += 1
     state.save_branch(parent)
-    branch_state = BranchState(
-        format=2, counters=parent.state.counters.model_copy(deep=True), items=dict(parent.state.items)
-    )
+    branch_state = BranchState(format=2, counters=parent.state.counters.copy(), items=dict(parent.state.items))
     if split.over:
         branch_state.items.pop(split.over, None)
         branch_state.items[split.over] = index

@@ -2,15 +2,12 @@ import json
 from typing import Any
 
 from django.db import models
-from pydantic import BaseModel
 from pydantic_core import to_json
 
 DIGEST_LENGTH = 64
 
 
 def json_text(value: Any) -> str | None:
-    if isinstance(value, BaseModel):
-        return value.model_dump_json(exclude_defaults=True)
     return None if value is None else to_json(value).decode()
 
 

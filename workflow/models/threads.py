@@ -3,7 +3,6 @@
 A chain belongs to a thread, under the thread's id, or to the installation, under the nil UUID.
 """
 
-from dataclasses import fields
 from decimal import Decimal
 
 from django.db import models
@@ -35,7 +34,7 @@ class Event(models.Model):
     hash = models.CharField(max_length=DIGEST_LENGTH)
 
     def record(self) -> EventRecord:
-        return EventRecord(**{field.name: getattr(self, field.name) for field in fields(EventRecord)})
+        return EventRecord(**{name: getattr(self, name) for name in EventRecord.__struct_fields__})
 
     @staticmethod
     def visible_in(scope: Scope) -> Q:

@@ -48,7 +48,6 @@ class AskOptions(TypedDict, total=False):
 class Context:
     """What a node or a route is given beside the state."""
 
-    thread_id: str
     visit: int  # from 1
     attempt: int  # from 1
 
@@ -56,9 +55,12 @@ class Context:
         self._recorder, self._values, self._may_call = recorder, values, may_call
         self._job, self._store = recorder.job, recorder.store
         self._tool_use: Callable[..., ToolUse[Any]] = ToolUse
-        self.thread_id = str(self._job.thread_id)
         self.visit = self._job.state.visit.number
         self.attempt = self._job.state.visit.attempts
+
+    @cached_property
+    def thread_id(self) -> str:
+        return str(self._job.thread_id)
 
     @cached_property
     def key(self) -> str:

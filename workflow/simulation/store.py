@@ -14,6 +14,7 @@ from operator import attrgetter
 from typing import Any, NamedTuple, TypeVar
 from uuid import UUID
 
+import msgspec
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from pydantic_core import from_json
 
@@ -48,6 +49,7 @@ from workflow.machine.wording import sentence
 from workflow.money import from_nanos
 from workflow.runtime import failpoints
 from workflow.runtime.cache import StateCache
+from workflow.signing.canonical import compact
 from workflow.signing.keys import Keyring, TrustedKey, keyed_hash
 
 T = TypeVar("T")
@@ -374,4 +376,4 @@ class MemoryStore:
 
 
 def _copied(branch: BranchRecord) -> BranchRecord:
-    return replace(branch, state=BranchState.model_validate_json(branch.state.model_dump_json()))
+    return replace(branch, state=msgspec.json.decode(compact(branch.state), type=BranchState))

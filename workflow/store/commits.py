@@ -1,77 +1,39 @@
 """The rows of a commit, and writing them.
 
 A running attempt is kept on its branch, and is appended to `StoredStep` when it stops running. The view behind `Step`
-joins the two. On PostgreSQL, any number of commits are one statement, which calls a function in
-`workflow/sql/commit.postgresql.sql` for each. SQLite has no round trips, and runs one statement for each row.
+joins the two. On PostgreSQL, any number of commits are one call of a function in
+`workflow/sql/commit.postgresql.sql`. SQLite has no round trips, and runs one statement for each row.
 """
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from enum import StrEnum
-from functools import cache, lru_cache
-from itertools import count
-from operator import attrgetter
-from types import SimpleNamespace
+from functools import cache
 from typing import Any
 
 from django.db import DEFAULT_DB_ALIAS, connections, models, transaction
-from pydantic_core import to_json
 
 from workflow.config import config
 from workflow.machine.chain import INSTALLATION, ChainWriter
 from workflow.machine.enums import Phase, StepStatus
 from workflow.machine.state import BranchRecord, ThreadState, Write
 from workflow.models import Blob, Branch, Call, Day, Delivery, Event, Installation, StoredStep, Thread, Unsealed
-from workflow.models.fields import JSONText, json_text
 from workflow.runtime import failpoints
 from workflow.signing.envelopes import signer_of
 from workflow.store import cursors, routines
 from workflow.store.pool import pool
+from workflow.store.rows import BLOB, BRANCH, CALL, DELIVERY, EVENT, PROGRESS, STEP, SUMMARY, metadata_text
 from workflow.store.sql import Row, quoted, select, table
 
-# The columns of a thread that change from step to step. None is in an index, so their update is heap-only.
-PROGRESS = (
-    *("revision", "seq", "head", "step_count", "call_count", "updated_at", "reason", "current_nodes"),
-    *("cost_nanos", "unpriced_calls", "input_tokens", "output_tokens", "tool_calls"),
-)
 LEASE_SLACK = 1 / 16  # of a lease: how much of it a worker may have used before its next step renews it
-MAX_PREPARED = 8  # commits in a statement; each number of them is another statement
 _ADD_TO_DAY = routines.sql_file("workflow", "add_to_day")
+_DELETE_BRANCH = f"DELETE FROM {table(Branch).name} WHERE thread_id = %s AND path = %s"
+_NO_BLOB = [None] * len(BLOB.names)
 
 
 class WriteResult(StrEnum):
     WRITTEN = "written"
     STALE = "stale"  # the thread has changed or is locked, or the daily budget no longer has room
     KEY_RETIRED = "key_retired"
-
-
-class Columns:
-    """Reads some of a model's columns from its records."""
-
-    def __init__(self, model: type[models.Model], *, without: Collection[str]) -> None:
-        self.model = model
-        self.fields = [field for field in table(model).fields if field.column not in without]
-        self.names = [field.column for field in self.fields]
-        self.binary = [str(field.column) for field in self.fields if isinstance(field, models.BinaryField)]
-        self._json = [index for index, field in enumerate(self.fields) if isinstance(field, JSONText)]
-        self._values_of = attrgetter(*self.names)
-
-    def values(self, record: Any) -> list[Any]:
-        values = list(self._values_of(record))
-        for index in self._json:
-            values[index] = json_text(values[index])
-        return values
-
-    def row(self, record: Any) -> Row:
-        return dict(zip(self.names, self.values(record), strict=True))
-
-
-_PROGRESS = Columns(Thread, without=set(table(Thread).columns) - set(PROGRESS))
-_SUMMARY = Columns(Thread, without=PROGRESS)
-_BRANCH = Columns(Branch, without=["thread_id", "attempt"])
-_WHOLE_BRANCH = Columns(Branch, without=["thread_id"])  # `attempt` is its last column
-_STEP, _CALL, _DELIVERY = (Columns(model, without=["thread_id"]) for model in (StoredStep, Call, Delivery))
-_BLOB, _EVENT = (Columns(model, without=["chain"]) for model in (Blob, Event))
-_NO_BLOB = [None] * len(_BLOB.names)
 
 
 class Commit:
@@ -82,8 +44,8 @@ class Commit:
         self.state = state
         self.read_revision = None if is_new else thread.revision
         thread.revision += 1
-        self.summary = _SUMMARY.values(thread)
-        self.is_whole = self.summary != state.stored_summary or changeset.day_limit is not None
+        self.summary = SUMMARY.values(thread)
+        self.is_whole = self.summary != state.stored_summary
         # Of the branches that changed, and of those whose running attempt did.
         self.attempts = {path: _attempt(state, branch) for path, branch in changeset.branches.items()}
         for path, branch in state.branches.items():
@@ -96,34 +58,29 @@ class Commit:
 
     @property
     def thread_row(self) -> Row:
-        row = _PROGRESS.row(self.state.thread)
-        return row | dict(zip(_SUMMARY.names, self.summary, strict=True)) if self.is_whole else row
+        row = PROGRESS.row(self.state.thread)
+        return row | dict(zip(SUMMARY.names, self.summary, strict=True)) if self.is_whole else row
+
+    @property
+    def dropped_rows(self) -> list[Row]:
+        return [{"thread_id": self.state.thread.id, "path": path} for path in self.state.changeset.dropped]
 
     @property
     def branch_rows(self) -> list[Row]:
         branches = self.state.changeset.branches
-        return [_BRANCH.row(branch) | {"attempt": self.attempts[path]} for path, branch in branches.items()]
+        return [BRANCH.row(branch) | {"attempt": self.attempts[path]} for path, branch in branches.items()]
 
     @property
     def attempt_rows(self) -> list[Row]:
         """Writing the rest of such a branch would undo the renewal of its lease."""
-        branches = self.state.changeset.branches
-        return [{"path": path, "attempt": attempt} for path, attempt in self.attempts.items() if path not in branches]
+        paths = self.attempts.keys() - self.state.changeset.branches.keys()
+        return [{"thread_id": self.state.thread.id, "path": path, "attempt": self.attempts[path]} for path in paths]
 
     @property
-    def rows(self) -> dict[Columns, list[Row]]:
-        changeset = self.state.changeset
-        return {
-            _STEP: [*map(_STEP.row, self.steps)],
-            _CALL: [*map(_CALL.row, changeset.calls.values())],
-            _DELIVERY: [*map(_DELIVERY.row, changeset.deliveries.values())],
-            **_chain_rows(changeset),
-        }
-
-    @property
-    def unsealed_seq(self) -> int | None:
+    def unsealed_rows(self) -> list[Row]:
         """The sealer finds a thread by its running branch, so a commit needs a mark only if it leaves none."""
-        return None if self.state.loaded(Phase.RUNNING) else self.state.thread.seq
+        thread = self.state.thread
+        return [] if self.state.loaded(Phase.RUNNING) else [{"chain": thread.id, "seq": thread.seq}]
 
     @property
     def can_be_shared(self) -> bool:
@@ -154,11 +111,7 @@ def _attempt(state: ThreadState, branch: BranchRecord) -> str | None:
     if branch.phase != Phase.RUNNING or branch.step is None:
         return None
     step = state.step(branch.step)
-    return to_json(_STEP.row(step)).decode() if step.status == StepStatus.RUNNING else None
-
-
-def _chain_rows(chain: ChainWriter) -> dict[Columns, list[Row]]:
-    return {_BLOB: [*map(_BLOB.row, chain.blobs)], _EVENT: [*map(_EVENT.row, chain.events)]}
+    return metadata_text(step) if step.status == StepStatus.RUNNING else None
 
 
 def write_commits(commits: Sequence[Commit]) -> list[WriteResult]:
@@ -173,76 +126,92 @@ def write_commits(commits: Sequence[Commit]) -> list[WriteResult]:
 def write_chain(chain: ChainWriter) -> None:
     database = connections[DEFAULT_DB_ALIAS]
     with database.cursor() as cursor:
-        for columns, rows in _chain_rows(chain).items():
-            _insert(database, cursor, columns.model, rows, chain.tip.id)
-        _insert(database, cursor, Unsealed, [{"seq": event.seq} for event in chain.events[-1:]], chain.tip.id)
+        _insert_chain(database, cursor, chain)
+        _insert(database, cursor, Unsealed, [{"chain": last.chain, "seq": last.seq} for last in chain.events[-1:]])
 
 
 def _write_to_postgresql(database: Any, commits: Sequence[Commit]) -> list[WriteResult]:
-    is_alone = len(commits) == 1
-    may_wait = is_alone and (commits[0].read_revision is None or not pool.has_borrowed())
-    calls, values = [], []
-    for commit in commits:
-        function, arguments = _step_call(commit) if commit.is_usual_step else _general_call(database, commit)
-        calls.append((function, 1 + len(arguments)))
-        values += [may_wait, *arguments]
-    results = cursors.call(database, _select(tuple(calls)), values, is_frequent=len(commits) <= MAX_PREPARED)
+    first, is_alone = commits[0], len(commits) == 1
+    may_wait = is_alone and not pool.has_borrowed()
+    if is_alone and first.is_usual_step:
+        [is_written] = cursors.call(database, "vidima_commit_step", [may_wait, *_step_arguments(first)])
+        return [WriteResult.WRITTEN if is_written else WriteResult.STALE]
+    # Where two branches of a thread commit at once, one of them is stale.
+    by_id = {commit.state.thread.id: commit for commit in reversed(commits)}
+    arguments = _arguments(database, [*by_id.values()][::-1])
+    written, is_key_retired = cursors.call(database, "vidima_commit", [may_wait, *arguments])
     if not is_alone:
-        failpoints.reach(failpoints.Point.IN_SHARED_COMMIT, commits[0].state)
-    return [WriteResult(result) for result in results]
+        failpoints.reach(failpoints.Point.IN_SHARED_COMMIT, first.state)
+    if is_key_retired:
+        return [WriteResult.KEY_RETIRED]
+    done = {by_id[thread_id] for thread_id in written}
+    return [WriteResult.WRITTEN if commit in done else WriteResult.STALE for commit in commits]
 
 
-@lru_cache(maxsize=64)
-def _select(calls: tuple[tuple[str, int], ...]) -> str:
-    numbers = count(1)
-    each = (f"{function}({', '.join(f'${next(numbers)}' for _ in range(arity))})" for function, arity in calls)
-    return f"SELECT {', '.join(each)}"
-
-
-def _step_call(commit: Commit) -> tuple[str, list[Any]]:
+def _step_arguments(commit: Commit) -> list[Any]:
     thread, changeset = commit.state.thread, commit.state.changeset
     [branch], [step], [finished, moved] = changeset.branches.values(), commit.steps, changeset.events
-    *_, first_blob, last_blob = _NO_BLOB, _NO_BLOB, *map(_BLOB.values, changeset.blobs)
-    return "vidima_commit_step", [
+    *_, first_blob, last_blob = _NO_BLOB, _NO_BLOB, *map(BLOB.values, changeset.blobs)
+    return [
         *(thread.id, commit.read_revision, config().lease_seconds * LEASE_SLACK),
-        *_PROGRESS.values(thread),
-        *_BRANCH.values(branch),
+        *PROGRESS.values(thread),
+        *BRANCH.values(branch),
         commit.attempts[branch.path],
-        *_STEP.values(step),
+        *STEP.values(step),
         *first_blob,
         *last_blob,
-        *_EVENT.values(finished),
-        *_EVENT.values(moved),
+        *EVENT.values(finished),
+        *EVENT.values(moved),
     ]
 
 
-def _general_call(database: Any, commit: Commit) -> tuple[str, list[Any]]:
-    changeset, content = commit.state.changeset, bytearray()
+def _arguments(database: Any, commits: Sequence[Commit]) -> list[Any]:
+    """A commit that starts a thread, signs or has a daily budget is alone."""
+    first, changesets, content = commits[0], [commit.state.changeset for commit in commits], bytearray()
+    is_new = first.read_revision is None
 
     def span(value: bytes) -> tuple[int, int]:
         content.extend(value)
         return len(content) - len(value) + 1, len(value)
 
-    def encoded(rows: list[Row], binary: Collection[str] = ()) -> str | None:
-        if binary:
-            rows = [row | {name: span(row[name]) for name in binary} for row in rows]
-        return to_json(rows).decode() if rows else None
-
-    return "vidima_commit", [
-        commit.state.thread.id,
-        commit.read_revision,
-        commit.is_whole,
-        to_json(commit.thread_row).decode(),
-        list(changeset.dropped) or None,
-        encoded(commit.branch_rows),
-        encoded(commit.attempt_rows),
-        *[encoded(rows, columns.binary) for columns, rows in commit.rows.items()],
-        content,
-        commit.unsealed_seq,
-        *(changeset.day_limit or (None, None)),
-        commit.signers or None,
-        [cursors.composed(database, *write) for write in commit.writes] or None,
+    tables: list[list[Any]] = [
+        [commit.thread_row for commit in commits if commit.is_whole and not is_new],
+        [commit.thread_row for commit in commits if not commit.is_whole],
+        [row for commit in commits for row in commit.dropped_rows],
+        [row for commit in commits for row in commit.branch_rows],
+        [row for commit in commits for row in commit.attempt_rows],
+        [step for commit in commits for step in commit.steps],
+        [CALL.row(call) for each in changesets for call in each.calls.values()],
+        [DELIVERY.row(delivery) for each in changesets for delivery in each.deliveries.values()],
+        [
+            {"chain": blob.chain, "digest": blob.digest, "salt": span(blob.salt), "body": span(blob.body)}
+            for each in changesets
+            for blob in each.blobs
+        ],
+        [EVENT.row(event) for each in changesets for event in each.events],
+        [row for commit in commits for row in commit.unsealed_rows],
+        [
+            {"thread_id": commit.state.thread.id, "sql": cursors.composed(database, *write)}
+            for commit in commits
+            for write in commit.writes
+        ],
     ]
+    return [
+        _array(commit.state.thread.id for commit in commits),
+        _array(commit.read_revision or 0 for commit in commits),
+        metadata_text(first.thread_row) if is_new else None,
+        *(metadata_text(rows) if rows else None for rows in tables),
+        content,
+        config().lease_seconds * LEASE_SLACK,
+        first.state.thread.flow,
+        *(changesets[0].day_limit or (None, None)),
+        first.signers or None,
+    ]
+
+
+def _array(values: Iterable[object]) -> str:
+    """Of ids or numbers, which need no quoting. psycopg takes several times as long over a list."""
+    return f"{{{','.join(map(str, values))}}}"
 
 
 def _write_to_sqlite(database: Any, commits: Sequence[Commit]) -> list[WriteResult]:
@@ -269,7 +238,7 @@ def _write_one(database: Any, cursor: Any, commit: Commit) -> WriteResult:
             return WriteResult.KEY_RETIRED
     changes = {name: value for name, value in commit.thread_row.items() if name != "id"}
     if commit.read_revision is None:
-        _insert(database, cursor, Thread, [changes], thread.id)
+        _insert(database, cursor, Thread, [commit.thread_row])
     elif not _update(database, cursor, Thread, changes, id=thread.id, revision=commit.read_revision):
         return WriteResult.STALE
     _write_rows(database, cursor, commit)
@@ -278,23 +247,28 @@ def _write_one(database: Any, cursor: Any, commit: Commit) -> WriteResult:
 
 def _write_rows(database: Any, cursor: Any, commit: Commit) -> None:
     thread, changeset = commit.state.thread, commit.state.changeset
-    if changeset.dropped:
-        Branch.objects.filter(thread_id=thread.id, path__in=changeset.dropped).delete()
-    _insert(database, cursor, Branch, commit.branch_rows, thread.id)
+    for row in commit.dropped_rows:
+        cursor.execute(_DELETE_BRANCH, _adapted(database, Branch, row))
+    _insert(database, cursor, Branch, commit.branch_rows)
     for row in commit.attempt_rows:
         _update(database, cursor, Branch, {"attempt": row["attempt"]}, thread_id=thread.id, path=row["path"])
-    for columns, rows in commit.rows.items():
-        _insert(database, cursor, columns.model, rows, thread.id)
-    if commit.unsealed_seq is not None:
-        _insert(database, cursor, Unsealed, [{"seq": commit.unsealed_seq}], thread.id)
+    _insert(database, cursor, StoredStep, map(STEP.row, commit.steps))
+    _insert(database, cursor, Call, map(CALL.row, changeset.calls.values()))
+    _insert(database, cursor, Delivery, map(DELIVERY.row, changeset.deliveries.values()))
+    _insert_chain(database, cursor, changeset)
+    _insert(database, cursor, Unsealed, commit.unsealed_rows)
     for write in commit.writes:
         cursor.execute(*write)
 
 
-def _insert(database: Any, cursor: Any, model: type[models.Model], rows: Iterable[Row], chain: Any) -> None:
+def _insert_chain(database: Any, cursor: Any, chain: ChainWriter) -> None:
+    _insert(database, cursor, Blob, map(BLOB.row, chain.blobs))
+    _insert(database, cursor, Event, map(EVENT.row, chain.events))
+
+
+def _insert(database: Any, cursor: Any, model: type[models.Model], rows: Iterable[Row]) -> None:
     for row in rows:
-        whole = {table(model).key[0]: chain, **row}
-        cursor.execute(_insert_sql(model, tuple(whole)), _adapted(database, model, whole))
+        cursor.execute(_insert_sql(model, tuple(row)), _adapted(database, model, row))
 
 
 def _update(database: Any, cursor: Any, model: type[models.Model], changes: Row, **where: Any) -> bool:
@@ -325,84 +299,3 @@ def _insert_sql(model: type[models.Model], columns: tuple[str, ...]) -> str:
         changes = ", ".join(f'"{column}" = excluded."{column}"' for column in into.changeable)
         return f"{sql} ON CONFLICT ({quoted(into.key)}) DO UPDATE SET {changes}"
     return f"{sql} ON CONFLICT DO NOTHING" if model in (Blob, Unsealed) else sql
-
-
-def store_routines(using: str = DEFAULT_DB_ALIAS) -> list[routines.Routine]:
-    """The view of steps and, on PostgreSQL, the commit function. Empty until the tables exist."""
-    database = connections[using]
-    if database.vendor not in ("postgresql", "sqlite"):  # a host site's other database
-        return []
-    if table(StoredStep).name not in database.introspection.table_names():
-        return []
-    lists = {
-        "installation": INSTALLATION,
-        "thread": SimpleNamespace(
-            changeable=quoted(table(Thread).changeable), latest=quoted(table(Thread).changeable, "latest.")
-        ),
-        "progress": SimpleNamespace(columns=quoted(_PROGRESS.names), latest=quoted(_PROGRESS.names, "latest.")),
-        "branch": _column_lists(_WHOLE_BRANCH, database),
-        "usual": _usual_step_lists(database),
-        "step": _column_lists(_STEP, database),
-        **{each.model.__name__.lower(): _column_lists(each, database) for each in (_CALL, _DELIVERY, _BLOB, _EVENT)},
-    }
-    files = [f"steps.{database.vendor}", *(["commit.postgresql"] if database.vendor == "postgresql" else [])]
-    templates = (routines.sql_file("workflow", name) for name in files)
-    return [routine for template in templates for routine in routines.routines_in(template.format(**lists))]
-
-
-def _usual_step_lists(database: Any) -> SimpleNamespace:
-    """`vidima_commit_step` has a parameter for each column of these rows, in the order of `_step_call`."""
-    rows = {"progress": _PROGRESS, "branch": _WHOLE_BRANCH, "step": _STEP}
-    rows |= {"first_blob": _BLOB, "last_blob": _BLOB, "finished": _EVENT, "moved": _EVENT}
-    names = {row: columns.names for row, columns in rows.items()}
-    names["branch"] = [name for name in names["branch"] if name not in ("path", "due_at")]
-    return SimpleNamespace(
-        parameters=", ".join(
-            f"{row}_{field.column} {field.db_type(database)}" for row in rows for field in rows[row].fields
-        ),
-        branch_columns=quoted(names["branch"]),
-        **{row: ", ".join(f"{row}_{name}" for name in names[row]) for row in rows},
-    )
-
-
-def _column_lists(columns: Columns, database: Any) -> SimpleNamespace:
-    def type_of(field: Any) -> str:
-        return f'"{field.column}" {"integer[]" if field.column in columns.binary else field.db_type(database)}'
-
-    def value_of(name: str) -> str:
-        return f'substring(content FROM "{name}"[1] FOR "{name}"[2])' if name in columns.binary else f'"{name}"'
-
-    # SQLite searches a view by index only if both of its halves give each column the same affinity.
-    def stored(field: Any) -> str:
-        name = f'"{field.column}"'
-        return f"CAST({name} AS text) AS {name}" if isinstance(field, models.DateTimeField) else name
-
-    def extracted(field: Any) -> str:
-        value = f"json_extract(attempt, '$.{field.column}')"
-        if isinstance(field, models.DateTimeField):
-            return f"CAST(replace(replace({value}, 'T', ' '), 'Z', '') AS text)"
-        return f"CAST({value} AS {field.db_type(database)})"
-
-    into = table(columns.model)
-    return SimpleNamespace(
-        columns=quoted(columns.names),
-        types=", ".join(map(type_of, columns.fields)),
-        values=", ".join(map(value_of, columns.names)),
-        key=quoted(into.key),
-        changeable=quoted(into.changeable),
-        excluded=quoted(into.changeable, "excluded."),
-        running=quoted(columns.names, "running."),
-        stored=", ".join(map(stored, columns.fields)),
-        extracted=", ".join(map(extracted, columns.fields)),
-    )
-
-
-def install_routines(*, using: str = DEFAULT_DB_ALIAS, **_: object) -> None:
-    routines.install(store_routines(using), using)
-
-
-def drop_routines_to_migrate(*, using: str = DEFAULT_DB_ALIAS, plan: list[Any] | None = None, **_: object) -> None:
-    """Neither database can alter a table that a view reads."""
-    is_ours = any(migration.app_label == Thread._meta.app_label for migration, _ in plan or ())
-    if is_ours and (installed := store_routines(using)):
-        routines.drop(installed, using)

@@ -33,7 +33,7 @@ class _Kept:
         self.made_at = self.planned_at = time.monotonic()
         self.quoting = psycopg.ClientCursor(connection)
         self.cursor_for: Any = lru_cache(MAX_CURSORS)(lambda sql: (psycopg.Cursor(connection), sql))
-        self.raw_cursor_for: Any = lru_cache(MAX_CURSORS)(lambda sql: (psycopg.RawCursor(connection), sql))
+        self.call_of: Any = lru_cache(MAX_CURSORS)(lambda *call: (psycopg.RawCursor(connection), _call_sql(*call)))
 
 
 def query(sql: str, *arguments: Any) -> Sequence[tuple[Any, ...]]:
@@ -56,13 +56,16 @@ def query(sql: str, *arguments: Any) -> Sequence[tuple[Any, ...]]:
         return list(cursor.fetchall())
 
 
-def call(database: Any, sql: str, arguments: Sequence[Any], *, is_frequent: bool) -> tuple[Any, ...]:
-    """The one row of a statement with many parameters. They are written as `$1`, so psycopg need not parse them."""
-    kept = _kept(database)
-    cursor, sql = kept.raw_cursor_for(sql) if is_frequent else kept.raw_cursor_for.__wrapped__(sql)
+def call(database: Any, function: str, arguments: Sequence[Any]) -> tuple[Any, ...]:
+    """The one row of a function with many parameters. They are written as `$1`, so psycopg need not parse them."""
+    cursor, sql = _kept(database).call_of(function, len(arguments))
     with database.wrap_database_errors:
-        row: tuple[Any, ...] = cursor.execute(sql, arguments, prepare=None if is_frequent else False).fetchone()
+        row: tuple[Any, ...] = cursor.execute(sql, arguments).fetchone()
     return row
+
+
+def _call_sql(function: str, arity: int) -> str:
+    return f"SELECT * FROM {function}({', '.join(f'${number + 1}' for number in range(arity))})"
 
 
 def composed(database: Any, sql: str, arguments: Any) -> str:

@@ -1,10 +1,11 @@
 """Reading from the database: a thread's current and past state, and the stored versions of flows."""
 
-import dataclasses
+import inspect
 import logging
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cache
 from typing import Any, TypeVar
 from uuid import UUID
 
@@ -41,6 +42,7 @@ from workflow.runtime.registry import flow_with, flows, load_problems
 from workflow.signing.keys import keyring
 from workflow.store import blobs, files
 from workflow.store.call_tree import DatabaseBudgets
+from workflow.store.routines import sql_file
 from workflow.store.sql import Row, query, quoted, rows_of, select, table
 from workflow.teams import in_scope, unscoped
 
@@ -50,13 +52,11 @@ logger = logging.getLogger("vidima.engine")
 
 _IS_CHILD_OF_ROOT = "path <> '' AND path NOT LIKE '%%.%%.%%'"
 _IS_PARKED = f"phase IN {tuple(phase.value for phase in PARKED)} AND {_IS_CHILD_OF_ROOT}"
-_THREAD_AND_BRANCHES = f"""
-SELECT {quoted(table(Thread).columns, "thread.")}, {quoted(table(Branch).columns, "branch.")},
-    (SELECT COUNT(*) FROM {table(Pause).name} WHERE flow = thread.flow)
-FROM {table(Thread).name} thread
-LEFT JOIN {table(Branch).name} branch ON branch.thread_id = thread.id AND NOT ({_IS_PARKED})
-WHERE thread.id = %s
-"""
+_THREAD_AND_BRANCHES = sql_file("workflow", "load_thread").format(
+    thread=quoted(table(Thread).columns, "thread."),
+    branch=quoted(table(Branch).columns, "branch."),
+    is_parked=_IS_PARKED,
+)
 
 
 class NoSuchThread(Refused):
@@ -71,8 +71,9 @@ def thread_uuid(thread_id: UUID | str) -> UUID:
         raise NoSuchThread(thread_id) from None
 
 
-def field_names(record: Any) -> list[str]:
-    return [field.name for field in dataclasses.fields(record)]
+@cache
+def field_names(record: type) -> tuple[str, ...]:
+    return tuple(inspect.signature(record).parameters)
 
 
 def records(record: type[R], rows: QuerySet[Any]) -> list[R]:
@@ -91,8 +92,9 @@ def load_state(thread_id: UUID, *, lock: bool) -> ThreadState:
     thread = ThreadRecord(**rows_of(Thread, [found[0][:width]])[0])
     if not in_scope(thread.flow):
         raise NoSuchThread(thread_id)
-    branch_rows = rows_of(Branch, (row[width:-1] for row in found if row[width] is not None))
+    branch_rows = rows_of(Branch, (row[width:-3] for row in found if row[width] is not None))
     branches = {row["path"]: _branch(row) for row in branch_rows}
+    layouts, defaults, pauses = found[0][-3:]
     root, unloaded = branches.get(patches.ROOT), set()
     if root and root.phase == Phase.SPLIT:
         sql = f"SELECT DISTINCT phase, node FROM {table(Branch).name} WHERE thread_id = %s AND {_IS_PARKED}"
@@ -105,7 +107,8 @@ def load_state(thread_id: UUID, *, lock: bool) -> ThreadState:
         loader,
         keyring,
         unloaded=unloaded,
-        paused=bool(found[0][-1]),
+        paused=bool(pauses),
+        stored_layout=(layouts, defaults),
         days=DatabaseDayLedger(thread.flow),
         shared_budgets=DatabaseBudgets(thread_id) if thread.parent_id or graph.has_calls else None,
     )
@@ -113,7 +116,7 @@ def load_state(thread_id: UUID, *, lock: bool) -> ThreadState:
 
 def _branch(row: Row) -> BranchRecord:
     del row["attempt"]  # read through `Step`
-    return BranchRecord(**{**row, "state": BranchState.model_validate(row["state"])})
+    return BranchRecord(**{**row, "state": BranchState.read(row["state"])})
 
 
 def _branches(thread_id: UUID, where: str, *arguments: Any) -> list[BranchRecord]:
@@ -415,6 +418,12 @@ def refusal_of(flow: Flow[Any]) -> str | None:
 
 def stored_flow(definition: Definition) -> StoredFlow:
     return StoredFlow(definition.graph, definition.layouts, definition.defaults or {})
+
+
+def code_to_run(state: ThreadState) -> Flow[Any] | None:
+    """As `code_for`, and usually without a query."""
+    flow = flow_with(state.thread.definition_id)
+    return flow if flow and _is_stored_as(flow, *state.stored_layout) else code_for(state.thread.definition_id)
 
 
 def code_for(fingerprint: str) -> Flow[Any] | None:

@@ -96,7 +96,7 @@ def commit(state: ThreadState, *, is_new: bool = False) -> bool:
     if changeset.files and not connection.in_atomic_block:
         with bounded_transaction():
             return commit(state, is_new=is_new)
-    for event in changeset.events:
+    for event in event_recorded.with_receivers(changeset.events):
         event_recorded.send(event.kind, event=event, thread=state.thread, changeset=changeset)
     failpoints.reach(failpoints.Point.BEFORE_COMMIT, state)
     pending, in_transaction = Commit(state, is_new=is_new), connection.in_atomic_block
@@ -126,15 +126,15 @@ def _start_child(child: NewChild) -> None:
     commit(state, is_new=True)
 
 
-@unscoped()
 def _after_commit(state: ThreadState) -> None:
     failpoints.reach(failpoints.Point.AFTER_COMMIT, state)
     handed_over = state.handover.path if state.handover else None  # the worker's pool runs that one
     for branch in state.changeset.branches.values():
         if claimable(state, branch) and branch.path != handed_over:
             broker.wake(state.thread.id, branch.queue, branch.priority)
-    for event in state.changeset.events:
-        event_committed.send(event.kind, event=event, thread=state.thread)
+    for event in event_committed.with_receivers(state.changeset.events):
+        with unscoped():
+            event_committed.send(event.kind, event=event, thread=state.thread)
 
 
 @contextmanager

@@ -1,10 +1,10 @@
 """An output that an admin gives is held against what was approved."""
 
-from dataclasses import replace
 from decimal import Decimal
 
 import pytest
 from django.urls import reverse
+from msgspec.structs import replace
 from pydantic import BaseModel
 
 from audit.retention import erase_thread

@@ -162,7 +162,7 @@ def test_the_migration_keeps_each_renamed_value_of_a_branchs_state():
     visit = {"forgiven": 2, "silent": [3], "setback": cause, "split": {"total": 2, "gathered": counters}}
     old = json.dumps({"format": 1, "counters": counters, "visit": visit})
     migration = import_module("workflow.migrations.0009_branch_state_keys")
-    state = BranchState.model_validate(migration.in_format_2(json.loads(old)))
+    state = BranchState.read(migration.in_format_2(json.loads(old)))
     visit = state.visit
     assert (visit.attempts_before_retry, visit.orphaned_steps, visit.fallback_cause.reason_ref) == (2, [3], "ab")
     assert [list(each.gate_results) for each in (state.counters, visit.split.gathered)] == [["verdicts"]] * 2

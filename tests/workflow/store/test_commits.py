@@ -11,10 +11,13 @@ from audit.integrity.database import verify_database
 from audit.log import sealer
 from audit.models import Leaf
 from tests.harness import pass_time, run, start, work
-from tests.workflow.store.test_committer import counting
+from tests.workflow.store.test_committer import counting, noted
 from vidima import END, START, Append, Flow, Patch, State, tool
+from workflow.machine.state import Write
 from workflow.models import Blob, Branch, Step, StoredStep, Thread, Unsealed
 from workflow.store import clock
+from workflow.store.sql import query
+from workflow.store.transaction import commit
 
 pytestmark = pytest.mark.django_db(transaction=True)
 
@@ -143,3 +146,12 @@ def test_a_threads_steps_are_found_by_index():
     connection.close()
 
     assert not re.search(r"(Seq Scan on|SCAN) vidima_workflow_(storedstep|branch)", "\n".join(plans))
+
+
+@pytest.mark.postgres
+def test_no_statement_of_a_commit_is_compiled():
+    """Without scans in its plans, a statement on a table with no index seems costly enough to compile."""
+    state = noted(start(counting(), up_to=1), Write("CREATE TEMP TABLE seen AS SELECT current_setting('jit')", []))
+    assert commit(state)
+    assert query("SELECT * FROM seen") == [("off",)]
+    connection.close()

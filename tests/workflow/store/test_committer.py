@@ -10,12 +10,16 @@ import pytest
 from django.db import DatabaseError, connection, transaction
 
 from audit.integrity.database import verify_database
+from audit.models import Unindexed
 from tests.harness import start
 from vidima import END, START, Choice, Flow, Input, Replace, State
 from workflow import sweeper
+from workflow.machine.attempts import claim
 from workflow.machine.enums import WORKER, Kind
+from workflow.machine.lifecycle import cancel
 from workflow.machine.state import Write
-from workflow.models import Event, Thread
+from workflow.machine.steps import Worker
+from workflow.models import Blob, Branch, Event, StoredStep, Thread, Unsealed
 from workflow.runtime import failpoints
 from workflow.signals import run_deferred
 from workflow.store import committer as committers
@@ -119,6 +123,36 @@ def test_queued_commits_are_one_write_in_id_order_and_a_stale_one_is_refused_alo
     assert commit_together(states) == [thread is not threads[2] for thread in threads]
     assert transactions == [sorted(thread.id for thread in threads)]
     assert [len(thread.events(NOTED)) for thread in threads] == [1] * len(threads)
+
+
+def test_of_two_commits_from_one_revision_in_one_write_one_is_stale(commit_together):
+    flow = counting()
+    twice, other = start(flow, up_to=1), start(flow, up_to=1)
+
+    *results, of_other = commit_together([noted(twice), noted(twice), noted(other)])
+
+    assert (sorted(results), of_other, len(twice.events(NOTED))) == ([False, True], True, 1)
+
+
+def test_a_stale_commit_in_a_shared_write_leaves_no_row_of_any_kind(commit_together):
+    flow = counting()
+    stale, current = start(flow, up_to=1), start(flow, up_to=1)
+    states = [load_state(thread.id, lock=False) for thread in (stale, current)]
+    for state in states:
+        apply(state, lambda state: claim(state, Worker("worker", {})))
+        apply(state, lambda state: cancel(state, "Not needed.", by=WORKER))
+    assert commit(noted(stale))
+    tables = [(Blob, "chain"), (Event, "chain"), (Unsealed, "chain"), (Thread, "id")]
+    tables += [(model, "thread_id") for model in (Branch, StoredStep, Unindexed)]
+
+    def rows_of(thread):
+        return [list(model.objects.filter(**{owner: thread.id}).values()) for model, owner in tables]
+
+    before = rows_of(stale), rows_of(current)
+
+    assert commit_together(states) == [False, True]
+    assert rows_of(stale) == before[0]
+    assert all(now != then for now, then in zip(rows_of(current), before[1], strict=True))
 
 
 def test_only_the_leader_of_a_shared_commit_takes_a_connection(commit_together):

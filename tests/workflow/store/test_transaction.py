@@ -1,5 +1,7 @@
 """Every change of a thread is one commit, which includes what receivers and budgets add to it."""
 
+import re
+
 import pytest
 from django.db import connection, transaction
 from django.test.utils import CaptureQueriesContext
@@ -45,7 +47,7 @@ def test_a_worker_needs_no_transaction_for_receivers_failpoints_or_a_daily_budge
     with CaptureQueriesContext(connection) as queries:  # the commit itself does not use Django's cursor
         work()
 
-    assert {query["sql"].split()[0] for query in queries} == {"SELECT"}
+    assert {re.search(r"(?m)^\w+", query["sql"].lstrip())[0] for query in queries} == {"SELECT"}
     assert [thread.status for thread in threads] == ["waiting_for_human_review", "completed"]
     assert "it's 100% broken" in ReviewRequest.objects.get().search_text
     assert (Notice.objects.count(), Day.objects.get().spent_nanos) == (1, threads[1].cost_nanos)

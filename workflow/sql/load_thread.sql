@@ -1,0 +1,7 @@
+-- A thread, with a row for each branch that is not parked. `workflow/store/queries.py` fills in the lists of columns.
+SELECT {thread}, {branch}, definition.layouts, definition.defaults,
+    (SELECT COUNT(*) FROM vidima_workflow_pause WHERE flow = thread.flow)
+FROM vidima_workflow_thread thread
+LEFT JOIN vidima_workflow_definition definition ON definition.fingerprint = thread.definition_id
+LEFT JOIN vidima_workflow_branch branch ON branch.thread_id = thread.id AND NOT ({is_parked})
+WHERE thread.id = %s
