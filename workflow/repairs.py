@@ -158,6 +158,9 @@ def fork_thread(
     def fork(state: ThreadState) -> Forked:
         if seen not in (None, _count_forks(state.thread.id)):
             raise Refused("This thread has been forked since the preview, so no second fork was started.")
+        # An earlier source that sets out to undo an effect is then either seen here, or sees the new fork.
+        for earlier in families.taken_over(state.thread.id):
+            list(Thread.objects.select_for_update(no_key=True).filter(id=earlier).values_list("id"))
         source, flow, start = _forkable(state, step)
         plan = plan_fork(source, start, flow, given, by=by)
         consequences = _fork_consequences(state.thread, plan, step, flow)

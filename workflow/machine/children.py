@@ -58,7 +58,7 @@ def start(state: ThreadState, branch: BranchRecord, given: ChildInput) -> None:
     link["depth"] = record.depth
     # Whoever edited one of the parent's subjects may have chosen the child's inputs, as a starter does.
     counters = branch.state.counters
-    starters = tuple(sorted({*counters.starters}.union(*counters.editors.values())))
+    starters = tuple(sorted({*counters.starters, *counters.patchers}.union(*counters.editors.values())))
     new = NewChild(record, graph, given.inputs, given.budget, link, thread.restored, starters)
     state.changeset.children.append(new)
     state.changeset.lacks_limiter = state.limiter is None  # a limiter comes with the transaction that this needs

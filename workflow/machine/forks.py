@@ -109,9 +109,18 @@ def reason_to_keep(effect: StepRecord, top: UUID, step: int, relatives: Iterable
     return None
 
 
-def comparable(steps: Iterable[StepRecord], same_flow: Collection[UUID], node: str) -> list[StepRecord]:
-    """The steps of threads of the same flow. A new version may have put `node` in another flow, so those count too."""
-    return [step for step in steps if step.thread_id in same_flow or step.node == node]
+def comparable(
+    steps: Iterable[StepRecord], flow_of: Mapping[UUID, str], flow: str, node: str, known: Collection[tuple[str, str]]
+) -> list[StepRecord]:
+    """The steps that may be this effect. Another version may have it in another flow, and under another name.
+
+    `known` has the flow and name of each node that this thread's top can come to, in itself or in a child.
+    """
+    return [
+        step
+        for step in steps
+        if flow_of[step.thread_id] == flow or step.node == node or (flow_of[step.thread_id], step.node) not in known
+    ]
 
 
 def reason_to_hold(

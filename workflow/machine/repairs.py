@@ -271,6 +271,7 @@ def note_change(
 ) -> None:
     """Count them as editors at each gate that covers a field. No policy approves there, nor they if independent."""
     actors = list(actors)
+    counters.patchers = tuple(sorted({*counters.patchers, *actors}))
     for name in (name for name in graph.declared if graph.is_gate(name)):
         gate = graph.gate(name)
         covered = shown_at(graph, name).union(*(effect.reads or () for effect in graph.unlocked_by(name)))

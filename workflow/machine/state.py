@@ -181,7 +181,8 @@ class Counters(Struct, kw_only=True, omit_defaults=True):
     gate_results: dict[str, GateResult] = {}
     editors: dict[str, list[str]] = {}  # subject field to the actors who edited it
     edits: dict[str, dict[int, Edit]] = {}  # by subject field and the request's seq
-    starters: tuple[str, ...] = ()  # who started a fork's sources, or edited a subject of a child's parent
+    starters: tuple[str, ...] = ()  # who started a fork's sources, or changed a value of a child's parent
+    patchers: tuple[str, ...] = ()  # who changed any field from outside, which a child may be given
 
     def copy(self) -> "Counters":
         return msgspec.json.decode(msgspec.json.encode(self), type=Counters)
@@ -202,6 +203,7 @@ class Counters(Struct, kw_only=True, omit_defaults=True):
         self.edits.pop(subject, None)
 
     def gather_edits(self, branch: "Counters") -> None:
+        self.patchers = tuple(sorted({*self.patchers, *branch.patchers}))
         for subject, editors in branch.editors.items():
             self.editors[subject] = sorted({*editors, *self.editors.get(subject, ())})
         for subject, edits in branch.edits.items():
@@ -361,7 +363,7 @@ class NewChild(NamedTuple):
     budget: Budget
     link: dict[str, Any]  # to its parent's `child.started` event
     restored: bool
-    starters: tuple[str, ...]  # those in its parent's counters, and its parent's editors
+    starters: tuple[str, ...]  # those in its parent's counters, and its parent's editors and patchers
 
 
 @dataclass(slots=True, kw_only=True)

@@ -79,3 +79,8 @@ def with_called(flows: list[F]) -> list[F]:
         called = (node.flow for node in flow.nodes.values() if isinstance(node, FlowCall))
         found += [each for each in dict.fromkeys(called) if each not in found]
     return found
+
+
+def nodes_under(flow: F) -> set[tuple[str, str]]:
+    """The flow and name of each node of this flow, and of those that it calls."""
+    return {(each.graph.name, node) for each in with_called([flow]) for node in each.nodes}

@@ -12,6 +12,7 @@ from workflow.machine.enums import Actor, Kind
 from workflow.machine.patches import Fold, fold_before, moves_of
 from workflow.machine.state import StepRecord, ThreadState
 from workflow.machine.steps import Job
+from workflow.runtime.children import nodes_under
 from workflow.runtime.differences import StoredFlow
 from workflow.runtime.forks import Source, find_start, plan_fork
 from workflow.runtime.repairs import plan_patch, state_at
@@ -94,8 +95,9 @@ def _reason_to_hold(family: Sequence[Simulation], store: MemoryStore, job: Job) 
         if reason := forks.reason_to_keep(effect, top, _step_of_top(own, effect.number), relatives):
             return reason
     threads = (each.transcript.thread for tree in trees.values() for each in tree)
-    same_flow = {thread.id for thread in threads if thread.flow == store.graph.name}
-    others = forks.comparable((step for each in relatives for step in each.performed), same_flow, job.node.name)
+    flow_of, known = {thread.id: thread.flow for thread in threads}, nodes_under(trees[top][0].flow)
+    performed = (step for each in relatives for step in each.performed)
+    others = forks.comparable(performed, flow_of, store.graph.name, job.node.name, known)
     visited = {step.node for step in store.transcript.steps.values()}
     return forks.reason_to_hold(store.graph, job.node.name, others, _taken_over(store, stores), visited)
 

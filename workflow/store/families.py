@@ -12,8 +12,9 @@ from workflow.machine.enums import Kind
 from workflow.machine.state import StepRecord, ThreadRecord
 from workflow.machine.steps import Job
 from workflow.models import Branch, Event, Step, Thread
+from workflow.runtime.children import nodes_under
 from workflow.store.call_tree import ancestors, descendants
-from workflow.store.queries import records
+from workflow.store.queries import code_for, records
 from workflow.store.transaction import snapshot
 
 
@@ -26,10 +27,10 @@ def reason_to_hold(thread: ThreadRecord, graph: Graph, job: Job) -> str | None:
     top = above[-1] if above else thread
     if top.family is None:
         return None
-    relatives, same_flow = [], set()
+    relatives, flow_of = [], dict[UUID, str]()
     for each in records(ThreadRecord, Thread.objects.filter(family=top.family).exclude(id=top.id)):
         flows = {each.id: each.flow, **dict(descendants(each.id).values_list("id", "flow"))}
-        same_flow |= {id for id, flow in flows.items() if flow == thread.flow}
+        flow_of |= flows
         relatives.append(forks.Relative(each.id, each.is_abandoned, taken_over(each.id), performed_by(list(flows))))
 
     if visit.undoes:
@@ -37,7 +38,9 @@ def reason_to_hold(thread: ThreadRecord, graph: Graph, job: Job) -> str | None:
         step = _calling_step(top.id, [thread.id, *(each.id for each in above)][-2]) if above else effect.number
         if reason := forks.reason_to_keep(effect, top.id, step, relatives):
             return reason
-    others = forks.comparable((step for each in relatives for step in each.performed), same_flow, job.node.name)
+    known = nodes_under(code) if (code := code_for(top.definition_id)) else set()
+    performed = (step for each in relatives for step in each.performed)
+    others = forks.comparable(performed, flow_of, thread.flow, job.node.name, known)
     visited = Step.objects.filter(thread_id=thread.id, kind__in=EFFECTS).values_list("node", flat=True)
     return forks.reason_to_hold(graph, job.node.name, others, taken_over(thread.id), set(visited)) if others else None
 

@@ -1,11 +1,10 @@
 """Reading from the database: a thread's current and past state, and the stored versions of flows."""
 
-import inspect
+import dataclasses
 import logging
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from functools import cache
 from typing import Any, TypeVar
 from uuid import UUID
 
@@ -71,9 +70,9 @@ def thread_uuid(thread_id: UUID | str) -> UUID:
         raise NoSuchThread(thread_id) from None
 
 
-@cache
-def field_names(record: type) -> tuple[str, ...]:
-    return tuple(inspect.signature(record).parameters)
+def field_names(record: Any) -> Sequence[str]:
+    """Of a dataclass or a msgspec `Struct`."""
+    return getattr(record, "__struct_fields__", None) or [field.name for field in dataclasses.fields(record)]
 
 
 def records(record: type[R], rows: QuerySet[Any]) -> list[R]:

@@ -8,6 +8,7 @@ from vidima import (
     START,
     Agent,
     AgentState,
+    Append,
     Flow,
     Input,
     Message,
@@ -140,6 +141,30 @@ def test_a_fork_does_not_repeat_what_the_child_of_its_source_did():
     assert [child.status for child in run_flow(flow).fork(1).children] == [HELD]
 
 
+def desk(*nodes, version):
+    """Each node is the name of an effect, or a flow to call."""
+    flow = Flow("desk", State, version=version)
+    made = [
+        flow.call(each.name, each, inputs=lambda state: {})
+        if isinstance(each, Flow)
+        else flow.non_idempotent(name=each)(lambda state, ctx: Patch())
+        for each in nodes
+    ]
+    flow.chain(START, flow.pure(name="first")(lambda state, ctx: Patch()), *made, END)
+    return flow
+
+
+def test_a_fork_does_not_repeat_an_effect_that_was_both_renamed_and_put_in_another_flow():
+    into_child = run_flow(desk("pay", version=1)).fork(1, flow=desk(in_order("transfer"), version=2))
+    out_of_child = run_flow(desk(in_order("transfer"), version=1)).fork(1, flow=desk("pay", version=2))
+    assert ([child.status for child in into_child.children], out_of_child.status) == ([HELD], HELD)
+
+
+def test_a_forks_new_child_is_not_held_by_an_effect_that_its_parent_still_has():
+    fork = run_flow(desk("pay", version=1)).fork(1, flow=desk(in_order("notify"), "pay", version=2))
+    assert ([child.status for child in fork.children], fork.status) == (["completed"], HELD)
+
+
 def test_the_child_of_a_fork_bars_whoever_started_the_source():
     flow = Flow("desk", State)
     flow.chain(START, flow.call("refund", Refunds(independent=True).flow, inputs=lambda state: {"asked": 4}), END)
@@ -199,4 +224,19 @@ def test_a_child_bars_whoever_edited_a_subject_of_its_parent():
     (child,) = run_flow(flow).edit(9, by="eve").approve(by="eve").children
     with pytest.raises(Refused, match="someone else must approve"):
         child.approve(by="eve")
+    assert child.approve(by="rita").status == "completed"
+
+
+def test_a_child_bars_whoever_patched_its_parent_though_no_gate_there_shows_the_field():
+    class Order(State):
+        asked: Replace[int] = 4
+        go: Append[bool]
+
+    flow = Flow("desk", Order)
+    refund = flow.call("refund", Refunds(independent=True).flow, inputs=lambda order: {"asked": order.asked})
+    flow.chain(START, flow.wait("signal", into=Order.go), refund, END)
+
+    (child,) = run_flow(flow).patch({"asked": 9}).send("signal", True).children
+    with pytest.raises(Refused, match="someone else must approve"):
+        child.approve(by="admin")
     assert child.approve(by="rita").status == "completed"

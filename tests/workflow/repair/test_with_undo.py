@@ -1,14 +1,21 @@
 """Forks of threads that call other flows and undo their effects."""
 
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
 import pytest
+from django.db import connection, transaction
 
 from tests import harness
+from tests.servers import wait_until
 from tests.workflow.children.trips import DONE, UNDONE, Stay, Trip, trips
-from tests.workflow.repair.test_stored import assert_sound, fork
+from tests.workflow.repair.test_stored import ADMIN, assert_sound, fork
 from vidima import END, START, Flow, Patch, Refused
 from vidima.testing import run_flow
 from workflow.actions import cancel_thread
 from workflow.models import Thread
+from workflow.repairs import fork_thread
+from workflow.store.sql import query
 
 HOLD, HOTEL, PAY, MAIL, CONFIRM = range(1, 6)
 HELD = "waiting_for_reconciliation"
@@ -96,3 +103,23 @@ def test_held_undos_verify_and_replay(transactional_db, tmp_path):
     harness.work()
     assert (source.status, trip.did) == ("cancelled", [*DONE, "refund", "release"])
     assert_sound(trip.flow, tmp_path, source, heir)
+
+
+@pytest.mark.postgres
+def test_a_fork_of_a_fork_sees_an_undo_that_the_first_source_is_just_committing(transactional_db):
+    source = harness.run(paying([]))
+    heir = fork(source, 2)
+    cancel_thread(heir.id, by=harness.ADA, reason="Called off")
+
+    def fork_again():
+        with closing(connection):
+            return fork_thread(heir.id, 1, {}, **ADMIN)
+
+    is_blocked = "SELECT 1 FROM pg_locks WHERE NOT granted AND pg_backend_pid() = ANY(pg_blocking_pids(pid))"
+    with ThreadPoolExecutor(1) as threads:
+        with transaction.atomic():
+            cancel_thread(source.id, by=harness.ADA, reason="Called off")
+            forking = threads.submit(fork_again)
+            wait_until(lambda: forking.done() or query(is_blocked), "the fork to wait")
+        with pytest.raises(Refused, match="has since set out to undo"):
+            forking.result()
