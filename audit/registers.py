@@ -21,6 +21,7 @@ from workflow.machine.chain import INSTALLATION
 from workflow.machine.enums import Actor, Answer, Outcome
 from workflow.models import Event, Thread
 from workflow.store.transaction import CONTENT_EXPORTED
+from workflow.teams import EVERY_TEAM, current_scope, role_and_team
 from workflow.text import label
 from workflow.web.formatting import look_of
 from workflow.web.permissions import CONTENT_READ
@@ -210,9 +211,9 @@ class Roles(_Events):
                 "time_utc": row.at,
                 "account": names.get(row.data["account"], row.data["account"]),
                 "change": row.kind.removeprefix("account."),
-                "given": ", ".join(row.data.get("roles" if row.kind == accounts.ADDED else "added", ())),
-                "taken": ", ".join(row.data.get("removed", ())),
-                "roles_after": ", ".join(row.data.get("roles", ())),
+                "given": _in_scope(row.data.get("roles" if row.kind == accounts.ADDED else "added", ())),
+                "taken": _in_scope(row.data.get("removed", ())),
+                "roles_after": _in_scope(row.data.get("roles", ())),
                 "by": row.actor_name or row.actor,
                 "account_id": row.data["account"],
             }
@@ -258,6 +259,12 @@ class Readings(_Events):
 
 REGISTERS = (Decisions(), Overrules(), Reconciliations(), Roles())
 ACCESS_LOG = Readings()
+
+
+def _in_scope(grants: Iterable[str]) -> str:
+    """A team's auditor is not told of a member's roles in other teams."""
+    scope = current_scope()
+    return ", ".join(each for each in grants if scope is None or role_and_team(each)[1] in (*scope.teams, EVERY_TEAM))
 
 
 def _yes_or_no(value: object) -> str:

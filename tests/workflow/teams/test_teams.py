@@ -21,7 +21,7 @@ from vidima import Flow
 from vidima.models import Message, Webhook
 from vidima.settings import openid_provider
 from workflow.errors import FlowError, Refused
-from workflow.machine.enums import PROGRAM
+from workflow.machine.enums import PROGRAM, Actor
 from workflow.models import Thread
 from workflow.runtime.registry import forget_added_flows
 from workflow.store.queries import flow_teams, register
@@ -84,6 +84,16 @@ def test_a_role_in_one_team_gives_nothing_in_another_where_the_person_has_other_
     assert client.post(f"/threads/{fin.id}/cancel/", {"reason": "Mine."}).status_code == 404
     assert client.post(f"/threads/{sup.id}/cancel/", {"reason": "Mine."}).status_code == 302
     assert (fin.status, sup.status) == ("waiting_for_human_review", "cancelled")
+
+
+@pytest.mark.sqlite
+def test_a_teams_auditor_is_not_told_of_a_members_roles_in_other_teams(person, client_of):
+    set_roles(person("max"), ["operator@support", "reviewer@mergers", "auditor@*"], by=Actor("command"))
+    for team, shown in (("support", False), ("*", True)):
+        client = client_of(person(f"auditor{len(team)}", f"auditor@{team}"))
+        for url in ("/audit/registers/roles/", "/audit/registers/roles/export/?format=csv"):
+            text = client.get(url).getvalue().decode()
+            assert ("operator@support" in text, "auditor@*" in text, "mergers" in text) == (True, True, shown)
 
 
 @pytest.mark.sqlite
