@@ -31,6 +31,7 @@ from workflow.machine.chain import INSTALLATION
 from workflow.machine.enums import ENDED, LIVE, Cause, Kind, Status, checked_comment
 from workflow.machine.state import ThreadRecord, ThreadState
 from workflow.models import Definition, Event, Snapshot, TextChunk, Thread
+from workflow.models.threads import MAY_GO_ON
 from workflow.serializers import get_thread
 from workflow.signals import thread_erased
 from workflow.signing.keys import keyring
@@ -258,8 +259,7 @@ def expire_thread(thread_id: UUID, signer: Signer, *, days: int) -> None:
         thread = _locked_at_once(thread_id)
         if not thread.erased_at or is_held(thread_id):
             raise Refused("This thread is on hold, or has not been erased.")
-        may_go_on = Q(status__in=LIVE) | (Q(status=Status.FAILED, erased_at=None) & ~Q(ending_cause=Cause.FAIL))
-        if thread.family and (relative := Thread.objects.filter(may_go_on, family=thread.family).first()):
+        if thread.family and (relative := Thread.objects.filter(MAY_GO_ON, family=thread.family).first()):
             raise Refused(f"Its steps tell which effects thread {relative.id} must not repeat, and that can still run.")
         if not Leaf.objects.filter(chain=thread_id, seq=thread.seq, head=thread.head).exists():
             raise Refused("This thread's newest event is not sealed yet.")

@@ -16,14 +16,14 @@ from django.db.models import F
 
 from workflow.definition.graph import Change, Verb
 from workflow.definition.state import Append, Local, Sum, encode_inputs, encode_outside_value
-from workflow.definition.stored_json import Json, drawable, plain
+from workflow.definition.stored_json import Json, drawable
 from workflow.definition.values import Budget
 from workflow.errors import InvalidInput, Refused, Unverified
 from workflow.machine import decisions, effects, gates, lifecycle
 from workflow.machine.chain import EventRecord
 from workflow.machine.enums import Actor, Answer, Cause, Kind, Outcome, Priority, Status, checked_comment
 from workflow.machine.manifest import Manifest
-from workflow.machine.patches import fold_before, moves_of, pack, unpack
+from workflow.machine.patches import facts_in, fold_before, moves_of, pack, unpack
 from workflow.machine.reasons import Code
 from workflow.machine.state import BranchRecord, ThreadRecord, ThreadState
 from workflow.machine.waits import value_in
@@ -126,22 +126,16 @@ def _insert(
     defaults = encode_inputs({name: field for name, field in flow.fields.items() if name not in stored}, {})
     changes = {change.field: change for change in [*defaults, *(Change(Verb.SET, *each) for each in stored.items())]}
     inputs = [changes[name] for name in flow.fields if name in changes]
-    now = clock.now()
-    thread = ThreadRecord(
-        id=uuid4(),
-        definition_id=flow.graph.fingerprint,
-        flow=flow.name,
-        version=flow.version,
+    thread = ThreadRecord.new(
+        uuid4(),
+        flow.graph,
+        by,
+        clock.now(),
         key_digest=key_digest,
         input_digests=input_digests,
         bulk=bulk,
         priority=priority,
-        started_by=by.id,
-        started_by_name=by.name,
-        facts={field: plain(value) for _, field, value in inputs if field in flow.facts and value is not None},
-        created_at=now,
-        status_since=now,
-        updated_at=now,
+        facts=facts_in(inputs, flow.facts),
     )
     state = state_to_start(flow, thread)
     apply(state, lambda state: lifecycle.start(state, pack(inputs), budget or flow.budget, by=by))

@@ -13,11 +13,12 @@ from django.db.models import Q, QuerySet
 
 from workflow.errors import FlowError, Refused, Unverified
 from workflow.machine.children import MAX_DEPTH
-from workflow.machine.enums import ENDED, LIVE, Actor, Cause, Status, checked_comment
+from workflow.machine.enums import ENDED, LIVE, Actor, Status, checked_comment
 from workflow.machine.moves import Plan, move_thread
 from workflow.machine.patches import moves_of
 from workflow.machine.state import ThreadState
 from workflow.models import Batch, Definition, Thread
+from workflow.models.threads import MAY_GO_ON
 from workflow.runtime.differences import breaking, differences
 from workflow.runtime.flow import Flow
 from workflow.runtime.migrations import Migrator
@@ -29,7 +30,6 @@ from workflow.store.transaction import change, snapshot
 from workflow.text import count_of
 
 THREADS_NAMED = 5
-_CAN_BE_RETRIED = Q(status=Status.FAILED, erased_at=None) & ~Q(ending_cause=Cause.FAIL)
 
 
 @dataclass
@@ -63,7 +63,7 @@ class Mover:
         self._migrators = {key: Migrator(stored_flow(each), self.flow) for key, each in self._definitions.items()}
 
     def threads(self) -> QuerySet[Thread, UUID]:
-        wanted = Q(status__in=LIVE) | _CAN_BE_RETRIED if self._with_failed else Q(status__in=LIVE)
+        wanted = MAY_GO_ON if self._with_failed else Q(status__in=LIVE)
         threads = Thread.objects.filter(wanted, definition__in=list(self._definitions))
         return threads.order_by("id").values_list("id", flat=True)
 
@@ -160,7 +160,7 @@ def _may_be_undone(definitions: list[Definition]) -> list[UUID]:
     """Their completed threads that are below one that could still be cancelled. These cannot be moved."""
     with_undo = [each for each in definitions if each.graph.may_undo]
     found: list[UUID] = []
-    level = Thread.objects.filter(Q(status__in=LIVE) | _CAN_BE_RETRIED)
+    level = Thread.objects.filter(MAY_GO_ON)
     for _ in range(MAX_DEPTH if with_undo else 0):
         level = Thread.objects.filter(parent_id__in=level.values("id"), status=Status.COMPLETED)
         found += level.filter(definition__in=with_undo).values_list("id", flat=True)

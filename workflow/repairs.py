@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 from uuid import UUID, uuid4
 
 from workflow.definition.graph import START
-from workflow.definition.stored_json import Json, plain
+from workflow.definition.stored_json import Json
 from workflow.errors import Refused, Unverified
 from workflow.machine import forks, repairs
 from workflow.machine.enums import Actor, Kind, Phase, Priority, checked_comment
-from workflow.machine.patches import Fold, fold_before, moves_of, path_of
+from workflow.machine.patches import Fold, facts_in, fold_before, moves_of, path_of
 from workflow.machine.state import BranchRecord, StepRecord, ThreadRecord, ThreadState
 from workflow.models import Event, Step, Thread
 from workflow.runtime.flow import Flow
@@ -180,19 +180,8 @@ def fork_thread(
 
 
 def _new_thread(id: UUID, flow: Flow[Any], plan: forks.Plan, by: Actor, priority: int) -> ThreadState:
-    now = clock.now()
-    thread = ThreadRecord(
-        id=id,
-        definition_id=flow.graph.fingerprint,
-        flow=flow.name,
-        version=flow.version,
-        priority=priority,
-        started_by=by.id,
-        started_by_name=by.name,
-        facts={name: plain(value) for _, name, value in plan.inputs if name in flow.facts and value is not None},
-        created_at=now,
-        status_since=now,
-        updated_at=now,
+    thread = ThreadRecord.new(
+        id, flow.graph, by, clock.now(), priority=priority, facts=facts_in(plan.inputs, flow.facts)
     )
     return ThreadState(flow.graph, thread, {}, DatabaseLoader(id), keyring, paused=queries.is_paused(flow.name))
 

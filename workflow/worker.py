@@ -31,7 +31,7 @@ from workflow.machine.estimates import Estimate, Signals
 from workflow.machine.patches import PatchRef
 from workflow.machine.state import CallRecord, Handover, ThreadState
 from workflow.machine.steps import SHARED_SUFFIX, Job, Worker
-from workflow.models import Call, Event, Step
+from workflow.models import Call, Event, Step, Thread
 from workflow.runtime.cache import StateCache
 from workflow.runtime.executor import Executor, drive, worker_for
 from workflow.runtime.registry import flow_with
@@ -210,7 +210,7 @@ class DatabaseStore:
         self._retry_on_disconnect(lambda: queries.ensure_registered(flow))
 
     def child_state(self, child: UUID) -> State:
-        return self._retry_on_disconnect(lambda: queries.typed_state_of(child))
+        return self._retry_on_disconnect(lambda: queries.typed_state(Thread.objects.get(pk=child)))
 
     def estimate(self, flow: str, gate: str, signals: Signals) -> Estimate:
         return self._retry_on_disconnect(lambda: fits.estimate(flow, gate, signals))

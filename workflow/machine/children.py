@@ -34,29 +34,23 @@ def start(state: ThreadState, branch: BranchRecord, given: ChildInput) -> None:
         fall_back(state, branch, Cause.ERROR, Explanation(Code.NODE_FAILED(step.node, read(step.reason))), by=WORKER)
         return
 
-    record = ThreadRecord(
-        id=child_id(thread.id, branch.place),
-        definition_id=graph.fingerprint,
-        flow=graph.name,
-        version=graph.version,
+    record = ThreadRecord.new(
+        child_id(thread.id, branch.place),
+        graph,
+        Actor(thread.started_by, thread.started_by_name),  # who then cannot approve at the child's independent gates
+        state.now,
         parent_id=thread.id,
         depth=thread.depth + 1,
         bulk=thread.bulk,
         priority=thread.priority,
-        # So that whoever started the parent cannot approve at the child's independent gates.
-        started_by=thread.started_by,
-        started_by_name=thread.started_by_name,
         facts=dict(given.facts),
-        created_at=state.now,
-        status_since=state.now,
-        updated_at=state.now,
     )
     branch.state.visit.child = Child(id=record.id, flow=graph.name)
     data = {"step": step.number, "fingerprint": graph.fingerprint, "input_ref": state.changeset.put_blob(given.inputs)}
     event = state.changeset.append(Kind.CHILD_STARTED, WORKER, _about(branch) | data)
     link = {"thread": str(thread.id), "node": branch.node, "place": branch.place, "seq": event.seq, "head": event.hash}
     link["depth"] = record.depth
-    # Whoever edited one of the parent's subjects may have chosen the child's inputs, as a starter does.
+    # Whoever edited or patched the parent's state may have chosen the child's inputs, as a starter does.
     counters = branch.state.counters
     starters = tuple(sorted({*counters.starters, *counters.patchers}.union(*counters.editors.values())))
     new = NewChild(record, graph, given.inputs, given.budget, link, thread.restored, starters)

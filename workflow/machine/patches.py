@@ -7,7 +7,7 @@ The patch of a move lies between visits: "4-" is just before "4", and "4+" is ju
 
 import hashlib
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from decimal import MAX_PREC, Context, Decimal
 from functools import lru_cache
 from typing import Any, NamedTuple, Protocol
@@ -17,6 +17,7 @@ from pydantic_core import from_json, to_json
 
 from workflow.definition.attachments import with_files
 from workflow.definition.graph import Change, Verb
+from workflow.definition.stored_json import plain
 
 PATCH_FORMAT = 1
 _EXACT = Context(prec=MAX_PREC)
@@ -65,6 +66,11 @@ def precedes(earlier: str, later: str) -> bool:
 
 def visit_key(thread: UUID, place: str) -> str:
     return hashlib.sha256(f"vidima-key-1:{thread}:{place}".encode()).hexdigest()[:32]
+
+
+def facts_in(inputs: Iterable[Change], names: Collection[str]) -> dict[str, Any]:
+    """The facts of a thread that starts from these."""
+    return {name: plain(value) for _, name, value in inputs if name in names and value is not None}
 
 
 class StoredPatch(NamedTuple):

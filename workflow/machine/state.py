@@ -19,7 +19,7 @@ from workflow.definition.values import Budget
 from workflow.machine import patches
 from workflow.machine.blobs import MIN_MESSAGE_BYTES, MIN_VALUE_BYTES, BlobRecord, BlobWriter, Listed, StoredBlobs
 from workflow.machine.chain import ChainWriter, EventRecord
-from workflow.machine.enums import CallStatus, Cause, JobKind, Outcome, Phase, Placement, Priority, Status
+from workflow.machine.enums import Actor, CallStatus, Cause, JobKind, Outcome, Phase, Placement, Priority, Status
 from workflow.machine.files import NewFile, referring_to
 from workflow.machine.patches import PatchRef
 from workflow.signing.keys import Keyring
@@ -345,6 +345,21 @@ class ThreadRecord(Spend):
     updated_at: datetime
     finished_at: datetime | None = None
     erased_at: datetime | None = None
+
+    @classmethod
+    def new(cls, id: UUID, graph: Graph, by: Actor, now: datetime, **others: Any) -> "ThreadRecord":
+        return cls(
+            id=id,
+            definition_id=graph.fingerprint,
+            flow=graph.name,
+            version=graph.version,
+            started_by=by.id,
+            started_by_name=by.name,
+            created_at=now,
+            status_since=now,
+            updated_at=now,
+            **others,
+        )
 
     @property
     def is_abandoned(self) -> bool:

@@ -13,7 +13,7 @@ from django.db.models.lookups import GreaterThan
 from workflow.caching import cached_property
 from workflow.definition.graph import DEFAULT_QUEUE, EFFECTS, Graph
 from workflow.machine.chain import INSTALLATION, EventRecord
-from workflow.machine.enums import ENDED, Priority
+from workflow.machine.enums import ENDED, LIVE, Cause, Priority, Status
 from workflow.machine.patches import moves_of, visit_key
 from workflow.models.fields import DIGEST_LENGTH, JSONText
 from workflow.money import from_nanos
@@ -163,6 +163,10 @@ class Spend(models.Model):
     def cost_usd(self) -> Decimal | None:
         """None where any call's price is unknown."""
         return None if self.unpriced_calls else from_nanos(self.cost_nanos)
+
+
+# Threads that are live, or can be retried.
+MAY_GO_ON = Q(status__in=LIVE) | (Q(status=Status.FAILED, erased_at=None) & ~Q(ending_cause=Cause.FAIL))
 
 
 class Thread(Spend):

@@ -11,10 +11,9 @@ from workflow.definition.attachments import with_files
 from workflow.definition.graph import Graph
 from workflow.definition.nodes import Node, refuse_generator, source_digest
 from workflow.definition.state import Field, Patch, State, encode_inputs
-from workflow.definition.stored_json import plain
 from workflow.definition.values import Budget
 from workflow.errors import Fatal, FlowError, InvalidInput
-from workflow.machine.patches import pack
+from workflow.machine.patches import facts_in, pack
 from workflow.machine.steps import ChildInput
 from workflow.runtime.context import Context
 from workflow.signing.canonical import digest_of
@@ -52,8 +51,7 @@ class FlowCall(Node, Generic[F]):
             changes = encode_inputs(flow.fields, values)
         except InvalidInput as error:
             raise Fatal(f"its inputs do not fit {flow.name}: {error}") from None
-        facts = {field: plain(value) for _, field, value in changes if field in flow.facts and value is not None}
-        return ChildInput(flow.graph, with_files(pack(changes), load=True), flow.budget, facts)
+        return ChildInput(flow.graph, with_files(pack(changes), load=True), flow.budget, facts_in(changes, flow.facts))
 
     def patch_from(self, child: State, ctx: Context) -> Any:
         return awaited(self._into(child, ctx))

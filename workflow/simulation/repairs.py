@@ -5,11 +5,10 @@ from functools import partial
 from uuid import UUID
 
 from workflow.definition.graph import EFFECTS
-from workflow.definition.stored_json import plain
 from workflow.definition.values import Budget
 from workflow.machine import forks, repairs
 from workflow.machine.enums import Actor, Kind
-from workflow.machine.patches import Fold, fold_before, moves_of
+from workflow.machine.patches import Fold, facts_in, fold_before, moves_of
 from workflow.machine.state import StepRecord, ThreadState
 from workflow.machine.steps import Job
 from workflow.runtime.children import nodes_under
@@ -71,9 +70,9 @@ def fork(
 
 def start_fork(simulation: Simulation, plan: forks.Plan, reason: str, *, by: Actor, budget: Budget) -> None:
     def start(state: ThreadState) -> None:
-        thread, facts = state.thread, simulation.flow.facts
+        thread = state.thread
         thread.started_by, thread.started_by_name = by.id, by.name
-        thread.facts = {name: plain(value) for _, name, value in plan.inputs if name in facts and value is not None}
+        thread.facts = facts_in(plan.inputs, simulation.flow.facts)
         forks.start(state, plan, budget, reason, by=by, authenticated=AUTHENTICATED)
 
     simulation.act(start)

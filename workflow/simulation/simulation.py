@@ -61,17 +61,7 @@ def new_store(
     flow: Flow[Any], *, id: UUID | None = None, now: datetime | None = None, graph: Graph | None = None
 ) -> MemoryStore:
     """The store of a thread that has not started. `graph` is the wiring to follow in place of the flow's own."""
-    now = now or datetime.now(UTC)
-    thread = ThreadRecord(
-        id=id or uuid4(),
-        definition_id=flow.graph.fingerprint,
-        flow=flow.name,
-        version=flow.version,
-        started_by=PROGRAM.id,
-        created_at=now,
-        status_since=now,
-        updated_at=now,
-    )
+    thread = ThreadRecord.new(id or uuid4(), flow.graph, PROGRAM, now or datetime.now(UTC))
     return MemoryStore(graph or flow.graph, thread)
 
 

@@ -302,17 +302,6 @@ def typed_state(thread: Thread) -> State:
     return state
 
 
-def typed_state_of(thread_id: UUID) -> State:
-    thread = Thread.objects.get(pk=thread_id)
-    flow, values = code_of(thread), Fold(patches.ROOT, stored_patches(thread.id, thread.input_ref)).values
-    if flow.graph.fingerprint != thread.definition_id:  # its code has gained fields since it completed
-        fold = Fold(patches.ROOT)
-        fold.apply(Migrator(stored_flow(thread.definition), flow).changes({}), patches.INPUTS, 0)
-        values = fold.values | values
-    state: State = flow.state(values)
-    return state
-
-
 def state_before(thread: Thread, place: str, *, step: int | None = None) -> dict[str, Any]:
     """The exact state that the visit at `place` was given: in that step, or else as it would be now."""
     if thread.erased_at:

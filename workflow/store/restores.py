@@ -17,7 +17,7 @@ from uuid import UUID
 
 from django.db import connection, transaction
 from django.db.migrations.recorder import MigrationRecorder
-from django.db.models import Q, QuerySet
+from django.db.models import QuerySet
 from pydantic import BaseModel, ValidationError
 
 from workflow.config import config
@@ -25,11 +25,12 @@ from workflow.errors import NotPerformed, Refused
 from workflow.files import sync
 from workflow.machine import lifecycle
 from workflow.machine.chain import INSTALLATION
-from workflow.machine.enums import LIVE, WORKER, Actor, Answer, Cause, Kind, Status
+from workflow.machine.enums import WORKER, Actor, Answer, Kind
 from workflow.machine.patches import visit_key
 from workflow.machine.reasons import Code, Reason, read
 from workflow.machine.steps import Job
 from workflow.models import DatabaseOids, Event, LostEffect, Restore, Step, Thread
+from workflow.models.threads import MAY_GO_ON
 from workflow.signing.canonical import sha256, timestamp
 from workflow.signing.keys import hashing_secret, keyed_hash
 from workflow.store import blobs, clock, routines
@@ -161,8 +162,7 @@ def hold_effects(*, by: Actor) -> int:
     detect(by=by)
     restores = list(Restore.objects.filter(acknowledged=False).values_list("id", flat=True))
     # A failed thread may have been retried after the backup, and may be retried once more.
-    may_be_retried = Q(status=Status.FAILED, erased_at=None) & ~Q(ending_cause=Cause.FAIL)
-    thread_ids = list(Thread.objects.filter(Q(status__in=LIVE) | may_be_retried).values_list("id", flat=True))
+    thread_ids = list(Thread.objects.filter(MAY_GO_ON).values_list("id", flat=True))
     for thread_id in thread_ids:
         change(thread_id, partial(lifecycle.mark_restored, by=by))
     with installation_chain() as chain:
