@@ -47,7 +47,7 @@ from pydantic_ai.settings import ModelSettings
 from pydantic_ai.tools import ToolDefinition
 from pydantic_core import to_json
 
-from workflow.calls.endpoints import URL_VARIABLES, is_openai_reasoning_model
+from workflow.calls.endpoints import URL_VARIABLES, Addressed, is_openai_reasoning_model
 from workflow.calls.errors import CallFailed, ModelRefused, ModelUnavailable, is_retryable, key_in, scrub
 from workflow.calls.messages import Completion, Conversation, Message, ToolCall
 from workflow.calls.prices import Usage
@@ -94,7 +94,7 @@ _by_process: dict[int, "_Connections"] = {}  # threads and sockets cannot be sha
 _exchange: ContextVar["_Exchange"] = ContextVar("_exchange")
 
 
-class ModelSpec(Protocol):
+class ModelSpec(Addressed, Protocol):
     """What a request needs to know of a `Model`."""
 
     timeout: timedelta
@@ -102,17 +102,7 @@ class ModelSpec(Protocol):
     @property
     def settings(self) -> dict[str, Any]: ...
     @property
-    def name(self) -> str: ...
-    @property
     def bare_name(self) -> str: ...
-    @property
-    def provider(self) -> str | None: ...
-    @property
-    def base_url(self) -> str | None: ...
-    @property
-    def key_variable(self) -> str | None: ...
-    @property
-    def requires_key(self) -> bool: ...
 
 
 @dataclass
