@@ -33,7 +33,7 @@ def leave_out_totals(table: Table) -> None:
     candidates = {
         line: cells
         for line, cells in rows.items()
-        if any(map(_has_label, cells)) or (line == last and not cells[0].strip())
+        if any(map(_has_label, cells)) or (line == last and len(_words(cells)) <= 1)
     }
     if not candidates:
         return
@@ -61,7 +61,7 @@ def leave_out_totals(table: Table) -> None:
 
 def _verdict(cells: Sequence[str], above: Sequence[str], *, rows_added: int, is_last: bool) -> Verdict:
     """A customer can be called Total, so a label alone never leaves a row out."""
-    words = [cell for column, cell in enumerate(cells) if cell.strip() and not _numbers(cells, [column])]
+    words = _words(cells)
     has_gap = any(theirs.strip() and not ours.strip() for ours, theirs in zip_longest(cells, above, fillvalue=""))
     if not words:
         return "unsure" if rows_added > 1 and has_gap else "data"
@@ -69,8 +69,10 @@ def _verdict(cells: Sequence[str], above: Sequence[str], *, rows_added: int, is_
         if rows_added > 1 or (rows_added and has_gap):
             return "total"
         return "unsure" if len(words) == 1 and (has_gap or is_last) else "data"
-    if len(words) > 1 or not _has_label(words[0]):
+    if len(words) > 1:
         return "data"
+    if not _has_label(words[0]):  # such as "To pay"
+        return "unsure" if is_last and rows_added > (1 if has_gap else 2) else "data"
     if rows_added and has_gap:
         return "total"
     return "unsure" if rows_added > 1 else "data"
@@ -91,6 +93,10 @@ class Sums:
     def rows_adding_to(self, numbers: dict[ColumnAndMark, Decimal]) -> int:
         """How many rows were added in a column whose sum is among `numbers`, or 0."""
         return max((self._counts[at] for at, number in numbers.items() if number == self._sums[at] != 0), default=0)
+
+
+def _words(cells: Sequence[str]) -> list[str]:
+    return [cell for column, cell in enumerate(cells) if cell.strip() and not _numbers(cells, [column])]
 
 
 def _has_label(cell: str) -> bool:
