@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 from pydantic import ValidationError
 from pydantic_core import to_json
 
-from workflow.agents.state import AgentState, TranscriptReader, Turn
+from workflow.agents.state import AgentState, TranscriptReader, Turn, checked_files
 from workflow.agents.tools import (
     NO_RESULT,
     ApprovalOptions,
@@ -27,6 +27,7 @@ from workflow.calls.models import Models
 from workflow.calls.prices import Price
 from workflow.calls.tools import Tool
 from workflow.coroutines import awaited
+from workflow.definition.attachments import Attachment
 from workflow.definition.codec import problems_in
 from workflow.definition.converters import Unstorable
 from workflow.definition.limits import Limit
@@ -66,6 +67,8 @@ class ToolOptions(TypedDict, total=False):
 class Agent(Generic[S]):
     """A model that picks tools until it has an answer. Add tools, wire an edge to `start`, and call `then`.
 
+    `attachments` gives the files that are sent with the prompt.
+
     With `pydantic_agent`, that agent brings the tools, and each is classed by its name. `deps` gives its dependencies,
     and `price` that of its own model.
     """
@@ -78,6 +81,7 @@ class Agent(Generic[S]):
         *,
         values: Callable[[S], Mapping[str, object]],
         answer: Replace[Any],
+        attachments: Callable[[S], Sequence[Attachment]] | None = None,
         model: Models | Callable[[S, Context], Models] = (),
         max_turns: int = 10,
         attempts: int = 3,
@@ -87,7 +91,13 @@ class Agent(Generic[S]):
     ) -> None:
         if not issubclass(flow.state, AgentState):
             raise FlowError(f"Flow {flow.name}: it has the agent {name}, so its state must subclass vidima.AgentState.")
+        if not (attachments is None or callable(attachments)):
+            raise FlowError(f"Flow {flow.name}: `attachments` of {name} must be a function of the state.")
         self.flow, self.name = flow, name
+
+        def files(state: S) -> tuple[Attachment, ...]:
+            return checked_files(awaited(attachments(state))) if attachments else ()
+
         loop: _Loop | PydanticLoop
         fields: list[Field[Any]] = [AgentState.transcript, AgentState.tool_call, AgentState.tool_result]
         # The cap on turns is nearly always reached first. This one satisfies the check that every loop has a cap.
@@ -95,12 +105,12 @@ class Agent(Generic[S]):
         if pydantic_agent is None:
             if deps or price:
                 raise FlowError(f"Flow {flow.name}: `deps` and `price` of {name} need `pydantic_agent`.")
-            loop, journal = _Loop(flow, name, prompt, values, answer, model), []
+            loop, journal = _Loop(flow, name, prompt, values, files, answer, model), []
             declare_report = flow.pure(writes=fields, max_visits=max_reports)
         else:
             from workflow.agents.pydantic_ai import loop as adapter  # slow to import
 
-            loop = adapter.PydanticLoop(flow, name, prompt, values, answer, model, pydantic_agent, deps, price)
+            loop = adapter.PydanticLoop(flow, name, prompt, values, files, answer, model, pydantic_agent, deps, price)
             journal = [loop.journal]
             # The run goes on from a tool's result, so it may list tools, or end.
             writes = [*fields, *journal, answer]
@@ -184,6 +194,7 @@ class _Loop:
     name: str
     prompt: Prompt
     values: Callable[[Any], Mapping[str, object]]
+    files: Callable[[Any], tuple[Attachment, ...]]
     answer: Replace[Any]
     model: Models | Callable[[Any, Context], Models]
     tools: dict[str, ToolNode] = field(default_factory=dict)
@@ -202,7 +213,8 @@ class _Loop:
 
     def begin(self, state: AgentState, ctx: Context) -> Patch:
         prompt, _ = ctx._choices(self.prompt, ())[0]
-        return AgentState.transcript.add(Message(role="user", text=prompt.render(awaited(self.values(state)))))
+        task = prompt.render(awaited(self.values(state)))
+        return AgentState.transcript.add(Message(role="user", text=task, attachments=self.files(state)))
 
     def take_turn(self, state: AgentState, ctx: Context) -> Patch:
         values = awaited(self.values(state))

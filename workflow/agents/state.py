@@ -5,11 +5,11 @@ from typing import Annotated, NamedTuple
 
 from workflow.calls.messages import Message, ToolCall
 from workflow.calls.model_call import ModelCall
-from workflow.definition.attachments import request_json
+from workflow.definition.attachments import Attachment, request_json
 from workflow.definition.converters import AlreadyStored
 from workflow.definition.state import Append, Local, State
 from workflow.definition.stored_json import Json
-from workflow.errors import StateError
+from workflow.errors import Fatal, StateError
 
 
 class AgentState(State):
@@ -19,6 +19,12 @@ class AgentState(State):
     # The next call to run, which is what a reviewer approves. Its arguments are in stored form.
     tool_call: Local[Annotated[ToolCall, AlreadyStored]]
     tool_result: Local[str]
+
+
+def checked_files(files: object) -> tuple[Attachment, ...]:
+    if not (isinstance(files, list | tuple) and all(isinstance(file, Attachment) for file in files)):
+        raise Fatal("`attachments` of an agent must return a list of `Attachment`s")
+    return tuple(files)
 
 
 class _Entry(NamedTuple):

@@ -12,6 +12,7 @@ from weakref import ref
 from pydantic_ai import Agent
 from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.exceptions import AgentRunError, FallbackExceptionGroup, ModelAPIError, UserError
+from pydantic_ai.messages import BinaryContent
 from pydantic_ai.tools import DeferredToolRequests
 from pydantic_ai.tools import Tool as FunctionTool
 from pydantic_ai.toolsets import FunctionToolset
@@ -49,6 +50,7 @@ from workflow.calls.models import Models
 from workflow.calls.prices import Price, Usage
 from workflow.calls.tools import Tool
 from workflow.coroutines import awaited
+from workflow.definition.attachments import Attachment
 from workflow.definition.nodes import description_of, source_digest
 from workflow.definition.state import Append, Input, Patch, Replace, fields_of
 from workflow.definition.stored_json import Json, json_or_none, plain, split_unset
@@ -76,6 +78,7 @@ class PydanticLoop:
     name: str
     prompt: Prompt
     values: Callable[[Any], Mapping[str, object]]
+    files: Callable[[Any], tuple[Attachment, ...]]
     answer: Replace[Any]
     model: Models | Callable[[Any, Context], Models]
     agent: Agent[Any, Any]
@@ -144,7 +147,8 @@ class PydanticLoop:
         values = awaited(self.values(state))
         task, system = prompt.render(values), [message.text for message in prompt.instructions(values)]
         start = Entry(unit=_START, result={"place": ctx._job.place, "task": task, "instructions": [*system]})
-        return AgentState.transcript.add(Message(role="user", text=task)) | self.journal.add(start)
+        message = Message(role="user", text=task, attachments=self.files(state))
+        return AgentState.transcript.add(message) | self.journal.add(start)
 
     def take_turn(self, state: AgentState, ctx: Context) -> Patch:
         with self._resumed(state, ctx) as run:
@@ -226,7 +230,8 @@ class PydanticLoop:
             models: Models = OwnModel(unit.model, unit, self.price)
         else:
             models = awaited(self.model(state, ctx)) if callable(self.model) else self.model
-        requests = [AgentRequest(prompt, model, unit) for prompt, model in ctx._choices(self.prompt, models)]
+        files = self.files(state)
+        requests = [AgentRequest(prompt, model, unit, files) for prompt, model in ctx._choices(self.prompt, models)]
         entry = Entry(unit=unit.name, result=ctx._record(requests))
         if used_native_tools(entry):  # providers bill these apart from tokens
             ctx._charge("native tools", None, None)
@@ -263,7 +268,9 @@ class PydanticLoop:
             left = ctx.remaining
             has_budget = left.usd is not None or left.tokens is not None
             deps = awaited(self.deps(state)) if self.deps else None
-            run = Run(partial(self._run_agent, id, start, deps), entries, has_budget=has_budget)
+            # The journal holds no file, so they are taken from the state again, as `deps` is.
+            files = [BinaryContent(file.data, media_type=file.media_type) for file in self.files(state)]
+            run = Run(partial(self._run_agent, id, start, files, deps), entries, has_budget=has_budget)
         try:
             yield run
         except BaseException:
@@ -292,7 +299,7 @@ class PydanticLoop:
                 return entries
         raise StateError(f"the field `{JOURNAL}` has lost the agent's task")
 
-    async def _run_agent(self, id: str, start: Json, deps: object) -> Any:
+    async def _run_agent(self, id: str, start: Json, files: list[BinaryContent], deps: object) -> Any:
         agent, model = self.agent, None
         if not self._has_own_model:
             agent = copy(agent)
@@ -301,7 +308,7 @@ class PydanticLoop:
         if VidimaDurability.from_agent(agent) is None:
             capabilities.append(VidimaDurability(name=self.name))
         result = await agent.run(
-            start["task"],
+            [start["task"], *files] if files else start["task"],
             run_id=id,
             conversation_id=id,
             instructions=start["instructions"] or None,

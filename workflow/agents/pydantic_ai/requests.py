@@ -129,14 +129,14 @@ class OwnModel(Model):
 class AgentRequest(ModelCall):
     """Its reply is stored as pydantic-ai's response, or as a `Message` if a `Model` gave it."""
 
-    def __init__(self, prompt: Prompt, model: Model, unit: ModelUnit) -> None:
+    def __init__(self, prompt: Prompt, model: Model, unit: ModelUnit, files: Sequence[Attachment]) -> None:
         parameters = unit.parameters
         if parameters.native_tools and not isinstance(model, OwnModel):
             raise Fatal("a provider's native tools need the agent's own model; leave out `model=`")
         as_text = parameters.output_object if parameters.output_mode in ("native", "prompted") else None
         definitions = [*parameters.declared_function_tools, *([] if as_text else parameters.output_tools)]
         tools = [ToolSchema(each.name, each.description or "", each.parameters_json_schema) for each in definitions]
-        messages = _messages(unit.messages, parameters)
+        messages = [_with_files(message, files) for message in _messages(unit.messages, parameters)]
         super().__init__(prompt, messages, model, str, tools, schema=as_text.json_schema if as_text else None)
 
     def receive(self, answer: Completion) -> CallResult:
@@ -265,6 +265,13 @@ def _user(content: Sequence[Any]) -> Message:
     files = {index: file for index, item in enumerate(content) if (file := _attachment(item))}
     texts = (_described(item) for index, item in enumerate(content) if index not in files)
     return Message(role="user", text="\n".join(texts), attachments=tuple(files.values()))
+
+
+def _with_files(message: Message, files: Sequence[Attachment]) -> Message:
+    """The flow's own attachments have their `max_tokens`, which pydantic-ai's messages do not keep."""
+    given = {(file.sha256, file.media_type): file for file in files}
+    found = tuple(given.get((file.sha256, file.media_type), file) for file in message.attachments)
+    return message.model_copy(update={"attachments": found}) if found else message
 
 
 def _attachment(item: object) -> Attachment | None:
