@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 from pydantic import ValidationError
 from pydantic_core import to_json
 
-from workflow.agents.state import AgentState, TranscriptReader, Turn, checked_files
+from workflow.agents.state import AgentState, Output, TranscriptReader, Turn, checked_files
 from workflow.agents.tools import (
     NO_RESULT,
     ApprovalOptions,
@@ -67,7 +67,8 @@ class ToolOptions(TypedDict, total=False):
 class Agent(Generic[S]):
     """A model that picks tools until it has an answer. Add tools, wire an edge to `start`, and call `then`.
 
-    `attachments` gives the files that are sent with the prompt.
+    `answer` is the field for it, or a function from it to a patch of the fields in `writes`. `attachments` gives the
+    files that are sent with the prompt.
 
     With `pydantic_agent`, that agent brings the tools, and each is classed by its name. `deps` gives its dependencies,
     and `price` that of its own model.
@@ -80,7 +81,8 @@ class Agent(Generic[S]):
         prompt: Prompt,
         *,
         values: Callable[[S], Mapping[str, object]],
-        answer: Replace[Any],
+        answer: Replace[Any] | Callable[[Any], Patch],
+        writes: Sequence[Field[Any]] = (),
         attachments: Callable[[S], Sequence[Attachment]] | None = None,
         model: Models | Callable[[S, Context], Models] = (),
         max_turns: int = 10,
@@ -94,6 +96,7 @@ class Agent(Generic[S]):
         if not (attachments is None or callable(attachments)):
             raise FlowError(f"Flow {flow.name}: `attachments` of {name} must be a function of the state.")
         self.flow, self.name = flow, name
+        output = Output.of(f"Flow {flow.name}: {name}", answer, writes, needs_type=pydantic_agent is None)
 
         def files(state: S) -> tuple[Attachment, ...]:
             return checked_files(awaited(attachments(state))) if attachments else ()
@@ -105,16 +108,16 @@ class Agent(Generic[S]):
         if pydantic_agent is None:
             if deps or price:
                 raise FlowError(f"Flow {flow.name}: `deps` and `price` of {name} need `pydantic_agent`.")
-            loop, journal = _Loop(flow, name, prompt, values, files, answer, model), []
+            loop, journal = _Loop(flow, name, prompt, values, files, output, model), []
             declare_report = flow.pure(writes=fields, max_visits=max_reports)
         else:
             from workflow.agents.pydantic_ai import loop as adapter  # slow to import
 
-            loop = adapter.PydanticLoop(flow, name, prompt, values, files, answer, model, pydantic_agent, deps, price)
+            loop = adapter.PydanticLoop(flow, name, prompt, values, files, output, model, pydantic_agent, deps, price)
             journal = [loop.journal]
             # The run goes on from a tool's result, so it may list tools, or end.
-            writes = [*fields, *journal, answer]
-            declare_report = flow.recorded(writes=writes, max_visits=max_reports, attempts=attempts)
+            reported = [*fields, *journal, *output.writes]
+            declare_report = flow.recorded(writes=reported, max_visits=max_reports, attempts=attempts)
         self._loop = loop
         self._is_wired = False
 
@@ -128,7 +131,9 @@ class Agent(Generic[S]):
             return loop.report(state, ctx)
 
         self.start = flow.pure(writes=[AgentState.transcript, *journal])(named(name, begin))
-        declare_turn = flow.recorded(writes=[*fields, *journal, answer], max_visits=max_turns, attempts=attempts)
+        declare_turn = flow.recorded(
+            writes=[*fields, *journal, *output.writes], max_visits=max_turns, attempts=attempts
+        )
         self._turn = declare_turn(named(f"{name}.turn", turn))
         self._declare_report = partial(declare_report, named(f"{name}.report", report))
 
@@ -195,7 +200,7 @@ class _Loop:
     prompt: Prompt
     values: Callable[[Any], Mapping[str, object]]
     files: Callable[[Any], tuple[Attachment, ...]]
-    answer: Replace[Any]
+    answer: Output
     model: Models | Callable[[Any, Context], Models]
     tools: dict[str, ToolNode] = field(default_factory=dict)
     parameters: dict[str, Parameters] = field(default_factory=dict)
@@ -229,7 +234,7 @@ class _Loop:
         reply: Message = ctx._record(turns)
         if reply.tool_calls:
             return AgentState.transcript.add(reply) | self._next_call(reply.tool_calls, 0)
-        return AgentState.transcript.add(reply) | self.answer.set(turns[0].value_of(reply.text.encode()))
+        return AgentState.transcript.add(reply) | self.answer.patch(turns[0].value_of(reply.text.encode()))
 
     def report(self, state: AgentState, ctx: Context) -> Patch:
         """Add the call's outcome to the transcript. The tool's node cannot, as an admin may settle it with no patch."""

@@ -1,15 +1,17 @@
 """An agent's state fields, and the reader that finds its progress in the transcript."""
 
+import inspect
 from collections.abc import Callable, Sequence
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple, Self, get_type_hints
 
 from workflow.calls.messages import Message, ToolCall
 from workflow.calls.model_call import ModelCall
+from workflow.coroutines import awaited
 from workflow.definition.attachments import Attachment, request_json
 from workflow.definition.converters import AlreadyStored
-from workflow.definition.state import Append, Local, State
+from workflow.definition.state import Append, Field, Local, Patch, Replace, State
 from workflow.definition.stored_json import Json
-from workflow.errors import Fatal, StateError
+from workflow.errors import Fatal, FlowError, StateError
 
 
 class AgentState(State):
@@ -19,6 +21,35 @@ class AgentState(State):
     # The next call to run, which is what a reviewer approves. Its arguments are in stored form.
     tool_call: Local[Annotated[ToolCall, AlreadyStored]]
     tool_result: Local[str]
+
+
+class Output(NamedTuple):
+    """Where an agent's answer goes."""
+
+    annotation: Any
+    writes: Sequence[Field[Any]]
+    function: Callable[[Any], object]
+
+    @classmethod
+    def of(cls, owner: str, answer: object, writes: Sequence[Field[Any]], *, needs_type: bool) -> Self:
+        if isinstance(answer, Replace) and not writes:
+            return cls(answer.annotation, [answer], answer.set)
+        if isinstance(answer, Field) or not (callable(answer) and writes):
+            raise FlowError(
+                f"{owner} takes as `answer` a Replace or Local field, or a function together with `writes`."
+            )
+        if not needs_type:
+            return cls(Any, writes, answer)
+        first = next(iter(inspect.signature(answer).parameters), "")
+        hints = get_type_hints(answer, include_extras=True) if inspect.isroutine(answer) else {}
+        if first not in hints:
+            raise FlowError(f"{owner} needs the answer's type, so annotate the parameter of its `answer` function.")
+        return cls(hints[first], writes, answer)
+
+    def patch(self, answer: object) -> Patch:
+        if not isinstance(patch := awaited(self.function(answer)), Patch):
+            raise Fatal(f"`answer` returned {type(patch).__name__}, not a Patch")
+        return patch
 
 
 def checked_files(files: object) -> tuple[Attachment, ...]:

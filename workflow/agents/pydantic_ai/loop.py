@@ -31,7 +31,7 @@ from workflow.agents.pydantic_ai.requests import (
     used_native_tools,
 )
 from workflow.agents.pydantic_ai.run import Ended, Entry, Run, Unit, call_later
-from workflow.agents.state import AgentState
+from workflow.agents.state import AgentState, Output
 from workflow.agents.tools import (
     NO_RESULT,
     ApprovalOptions,
@@ -52,7 +52,7 @@ from workflow.calls.tools import Tool
 from workflow.coroutines import awaited
 from workflow.definition.attachments import Attachment
 from workflow.definition.nodes import description_of, source_digest
-from workflow.definition.state import Append, Input, Patch, Replace, fields_of
+from workflow.definition.state import Append, Input, Patch, fields_of
 from workflow.definition.stored_json import Json, json_or_none, plain, split_unset
 from workflow.definition.values import Approved, Choice
 from workflow.errors import Fatal, FlowError, StateError
@@ -79,7 +79,7 @@ class PydanticLoop:
     prompt: Prompt
     values: Callable[[Any], Mapping[str, object]]
     files: Callable[[Any], tuple[Attachment, ...]]
-    answer: Replace[Any]
+    answer: Output
     model: Models | Callable[[Any, Context], Models]
     agent: Agent[Any, Any]
     deps: Callable[[Any], object] | None
@@ -200,7 +200,7 @@ class PydanticLoop:
         while True:
             unit = run.pending()
             if isinstance(unit, Ended):
-                outcome = self.answer.set(_output_of(unit, refusal))
+                outcome = self.answer.patch(_output_of(unit, refusal))
                 run.entries.append(Entry(unit=_END))
                 break
             if isinstance(unit, ToolUnit):

@@ -1,7 +1,8 @@
-"""Both kinds of agent send files with their prompt."""
+"""Both kinds of agent send files with their prompt, and can fill several fields from their answer."""
 
 import pydantic_ai
 import pytest
+from pydantic import BaseModel
 
 from audit.replay import replay, transcript_of
 from tests.harness import run
@@ -84,3 +85,49 @@ def test_anything_but_a_function_that_gives_a_list_of_files_is_refused(kind):
         claims(kind, [Claim.scan])
     thread = run_flow(claims(kind, lambda claim: claim.scan), {"scan": Attachment.of(b"x", "text/plain")})
     assert thread.status == "failed" and "must return a list" in thread.reason
+
+
+class Split(AgentState):
+    first: Replace[int]
+    second: Replace[int]
+
+
+class Pair(BaseModel):
+    first: int
+    second: int
+
+
+def unpack(pair: Pair):
+    return Split.first.set(pair.first) | Split.second.set(pair.second)
+
+
+def splitter(kind, answer=unpack, writes=(Split.first, Split.second)):
+    flow = Flow("split", Split)
+    agent = None if kind == "own" else pydantic_ai.Agent(output_type=Pair, tools=[stamp])
+    model = StandIn("counter", lambda *_: '{"first": 1, "second": 2}', price=PRICE)
+    clerk = Agent(
+        flow, "clerk", TASK, values=lambda s: {}, answer=answer, writes=writes, model=model, pydantic_agent=agent
+    )
+    clerk.recorded(tool(version="1")(stamp) if kind == "own" else "stamp")
+    review = flow.gate("review", subject=Split.second)
+    flow.chain(START, clerk.start)
+    clerk.then(review)
+    flow.outcomes(review, approved=END, rejected=END)
+    return flow
+
+
+@kinds
+def test_a_function_fills_several_fields_and_a_request_names_the_call_behind_one(db, kind):
+    thread = run(splitter(kind))
+    [origin] = thread.requests()[0].data["manifest"]["subject"]["origins"]
+    assert (thread.state["first"], thread.state["second"], origin["model"]) == (1, 2, "counter")
+
+
+def test_an_answer_that_cannot_work_is_refused():
+    for options in ({"writes": ()}, {"answer": Split.first}, {"answer": Split.transcript, "writes": ()}):
+        with pytest.raises(FlowError, match="a function together with `writes`"):
+            splitter("own", **options)
+    with pytest.raises(FlowError, match="annotate the parameter"):
+        splitter("own", lambda pair: unpack(pair))
+    thread = run_flow(splitter("pydantic-ai", lambda pair: pair), script={TASK: REAL})
+    assert thread.status == "failed" and "returned Pair, not a Patch" in thread.reason
