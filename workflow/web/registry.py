@@ -69,14 +69,16 @@ def links_for(request: HttpRequest) -> list[Link]:
     """The entries whose views this user may open."""
     urls: dict[Entry, str] = {}
     counts: dict[Entry, tuple[int, int]] = {}
+    sections = []  # hidden ones too, so that their pages are not taken for the dashboard's
     for entry in sorted(_entries.values(), key=lambda entry: entry.order):
         url, teams = _way_to(request, entry.url_name)
+        sections.append(url)
         if teams:
             urls[entry] = url
             with acting_in(request, teams):
                 counts[entry] = entry.count(request), entry.alarms(request)
     urls = {entry: url for entry, url in urls.items() if counts[entry][0] or not entry.if_any or url == request.path}
-    current = max(filter(request.path.startswith, urls.values()), key=len, default=None)
+    current = max(filter(request.path.startswith, sections), key=len, default=None)
     return [Link(entry, url, *counts[entry], url == current) for entry, url in urls.items()]
 
 

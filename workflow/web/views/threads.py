@@ -348,7 +348,9 @@ class StateCard(NamedTuple):
 
 def state_card(graph: Graph, state: Mapping[str, Any], *, with_inputs: bool = True) -> StateCard:
     names = [name for name in graph.fields if name in state and state[name] != []]
-    shown = [name for name in names if with_inputs or name not in graph.inputs]
+    # An agent's transcript shows what these hold, in a form that can be read.
+    internal = ("tool_result", "agent_journal") if {"transcript", "tool_call"} <= graph.fields.keys() else ()
+    shown = [name for name in names if with_inputs or name not in (*graph.inputs, *internal)]
     return StateCard([(name, state[name], folded_as(state[name])) for name in shown], state)
 
 
