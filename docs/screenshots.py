@@ -30,6 +30,7 @@ SHOTS = {
         Shot("queue", "/review/", None, 585),
         Shot("request", "/review/", "charged twice for my ticket", 1096),
     ],
+    "facilities": [Shot("invoice", "/review/", "invoice L-7069", 860)],
     "operator": [Shot("dashboard", "/", None, 597)],
     "admin": [Shot("reconcile", "/reconcile/", "constant_case", 900)],
     "auditor": [

@@ -195,7 +195,7 @@ class Installation:
 
     def demo(self):
         """Like `up`, and also set `passwords`, by username."""
-        process = self.up(command="demo")
+        process = self.up("--no-history", command="demo")
         self.passwords = dict(re.findall(r"^ +(\w+) +([\w-]{12,})$", process.stdout, re.MULTILINE))
         return process
 

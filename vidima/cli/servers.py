@@ -37,7 +37,12 @@ def backup_command(folder: Path) -> None:
 @base.port
 @base.workers
 @base.pool
-def demo_command(port: int, workers: int | None, pool: str | None) -> None:
+@click.option(
+    "--history/--no-history",
+    default=True,
+    help="Pay 130 invoices in the background, so that their gate learns its risk.",
+)
+def demo_command(port: int, workers: int | None, pool: str | None, history: bool) -> None:
     """Run the examples, with accounts and sample threads.
 
     This is `up`, plus the examples' outside services. Each start gives the demo's accounts new passwords.
@@ -50,19 +55,25 @@ def demo_command(port: int, workers: int | None, pool: str | None) -> None:
         raise click.ClickException("The demo makes accounts with every role, so it does not run in production.")
     open_site(migrate=True)
 
-    from vidima.examples import demo
+    from vidima.examples import demo, payables
     from vidima.examples.services import service_command
 
     use_flows(*dict.fromkeys([*config().flows, *demo.FLOWS]))
-    service = Child("example service", service_command(config().home))
-    with _serving(port=port, workers=workers, pool=pool, services=[service]) as (url, supervisor):
+    services = [
+        Child("example service", service_command(config().home)),
+        Child("example ERP", [sys.executable, "-m", f"{payables.__name__}.erp"]),
+    ]
+    with _serving(port=port, workers=workers, pool=pool, services=services) as (url, supervisor):
         accounts = demo.demo_accounts()
         click.echo("Preparing the sample threads ...", err=True)
-        demo.seed({account.role: account.username for account in accounts})
+        usernames = {account.role: account.username for account in accounts}
+        demo.seed(usernames)
         width = max(len(account.username) for account in accounts)
         table = "\n".join(f"  {account.username:{width}}  {account.password}" for account in accounts)
         click.echo(f"Vidima is at {url}\n\nSign in as one of these, each with the role of its name:\n\n{table}\n")
-        click.echo("Ctrl-C stops it.", err=True)
+        click.echo(f"Invoices to upload are in {payables.folder() / 'scans'}\nCtrl-C stops it.", err=True)
+        if history:
+            threading.Thread(target=demo.seed_history, args=[usernames], daemon=True).start()
         supervisor.run()
 
 

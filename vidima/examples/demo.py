@@ -2,11 +2,13 @@
 
 import secrets
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from django.contrib.auth.models import User
+from django.db.models import Q
 
 from audit.evals.cases import SAVABLE_STATUSES, add_thread, cases_of, suggested_corrections
 from audit.evals.checks import Judge
@@ -16,17 +18,21 @@ from audit.models import EvalCase, EvalRun
 from review.accounts import actions
 from review.actions import decide
 from review.models import ReviewRequest
-from vidima import Budget, Model, Prompt, start
-from vidima.examples import agent, release, support
+from vidima import Attachment, Budget, Model, Prompt, cancel, start
+from vidima.examples import agent, payables, release, support
+from vidima.examples.payables import flow as payables_flow
+from vidima.examples.payables.samples import ORDERS, OTHER_IBAN, VENDORS, scan
 from vidima.examples.services import client as services
 from vidima.examples.support.prompts import DRAFT
 from workflow.errors import Refused
-from workflow.machine.enums import Actor, Outcome, Status
+from workflow.machine.enums import Actor, Outcome, PriorityName, Status
+from workflow.machine.items import ItemChanges
 from workflow.models import Thread
 from workflow.money import NANOS_PER_DOLLAR
 from workflow.web.permissions import METADATA_AUDITOR, ROLES
 
-FLOWS = (support.__name__, agent.__name__, release.__name__)
+FLOWS = (support.__name__, agent.__name__, release.__name__, payables_flow.__name__)
+COST_CENTRES = sorted({vendor.cost_centre for vendor in VENDORS.values()})
 DEMO_DOMAIN = "demo.invalid"
 WAIT_SECONDS = 60
 
@@ -100,6 +106,19 @@ RELEASES = (
 )
 
 
+# Each on an order that the scans in the example's folder leave free.
+INVOICES = {
+    "overcharged": scan("PO-1008", markup="2.50", extra="Express delivery"),
+    "short-delivery": scan("PO-1015"),
+    "changed-account": scan("PO-1010", iban=OTHER_IBAN),
+    "new-vendor": scan("PO-1197"),
+    "corrected": scan("PO-1009", extra="Fuel surcharge"),
+    "cancelled": scan("PO-1012"),
+}
+HISTORY = [f"PO-{number}" for number in range(1020, 1150)]  # the gate learns from the first hundred
+HISTORY_AT_ONCE = 10
+
+
 # A change with a fault for the evals to find: it hides card numbers from the model, but also the amount of each refund.
 MASKED_DRAFT = Prompt(
     DRAFT.name,
@@ -117,8 +136,8 @@ class DemoAccount(NamedTuple):
 
 
 def demo_accounts() -> list[DemoAccount]:
-    """One account for each role, each with a new password."""
-    return [_demo_account(role) for role in ROLES if role != METADATA_AUDITOR]
+    """One account for each role and each cost centre, with a new password."""
+    return [_demo_account(role) for role in (*ROLES, *COST_CENTRES) if role != METADATA_AUDITOR]
 
 
 def _demo_account(role: str) -> DemoAccount:
@@ -147,7 +166,61 @@ def seed(accounts: Mapping[str, str]) -> None:
     if not Thread.objects.filter(flow=release.flow.name).exists():
         services.hang_up_on_next_release("constant_case")  # so that an admin has an effect to reconcile
     _start_samples(release.flow.name, RELEASES, accounts)
+    seed_invoices(accounts)
     seed_evals()
+
+
+def seed_invoices(accounts: Mapping[str, str]) -> None:
+    _wait_until(lambda: (payables.folder() / "erp.url").exists())
+    if not Thread.objects.filter(flow=payables_flow.flow.name).exists():
+        (payables.folder() / "inbox" / "from-the-post.pdf").write_bytes(scan("PO-1013"))
+    threads = {name: _start_invoice(name, data, accounts, "normal") for name, data in INVOICES.items()}
+    _wait_for(list(threads.values()))
+    for request in ReviewRequest.objects.waiting().filter(thread_id=threads["corrected"]):
+        _approve(request, accounts, reject=[3], comment="We agreed to no surcharge.")
+    if ReviewRequest.objects.waiting().filter(thread_id=threads["cancelled"]).exists():
+        cancel(threads["cancelled"], reason="The vendor has withdrawn it.", by=accounts["operator"])
+    _wait_for(list(threads.values()))
+
+
+def seed_history(accounts: Mapping[str, str]) -> None:
+    """Decide enough invoices for the gate to learn its risk. With a real model, which costs money, start none."""
+    for first in range(0, 0 if Model.configured() else len(HISTORY), HISTORY_AT_ONCE):
+        group = HISTORY[first : first + HISTORY_AT_ONCE]
+        orders = {_start_invoice(order, scan(order), accounts, "low"): ORDERS[order] for order in group}
+        _wait_for(list(orders))
+        for request in ReviewRequest.objects.waiting().filter(thread_id__in=orders):
+            lines = orders[str(request.thread_id)].lines
+            short = [at for at, line in enumerate(lines) if line.delivered < line.quantity]
+            with suppress(Refused):  # a visitor decided first
+                _approve(request, accounts, reject=short, comment="Not all of it was delivered." if short else "")
+
+
+def _start_invoice(name: str, data: bytes, accounts: Mapping[str, str], priority: PriorityName) -> str:
+    values = {"scan": Attachment.of(data, "application/pdf", name=f"{name}.pdf")}
+    return start(payables_flow.flow.name, values, key=f"sample:{name}", by=accounts["operator"], priority=priority)
+
+
+def _approve(request: ReviewRequest, accounts: Mapping[str, str], *, reject: Sequence[int], comment: str) -> None:
+    _answer(request, accounts, Outcome.APPROVED, comment, ItemChanges(rejected=reject))
+
+
+def _answer(
+    request: ReviewRequest,
+    accounts: Mapping[str, str],
+    outcome: Outcome,
+    comment: str,
+    items: ItemChanges | None = None,
+) -> None:
+    decide(
+        request,
+        by=User.objects.get(username=accounts[request.role]),
+        outcome=outcome,
+        manifest_digest=request.manifest_digest,
+        comment=comment,
+        authenticated="demo",  # nobody signed in, and the signed statement must not say that they did
+        items=items,
+    )
 
 
 def seed_evals() -> None:
@@ -171,23 +244,20 @@ def _start_samples(flow: str, samples: Sequence[Sample], accounts: Mapping[str, 
         for sample in samples
     ]
     _wait_for(threads)
-    reviewer = User.objects.get(username=accounts["reviewer"])
     for sample, thread in zip(samples, threads, strict=True):
         request = ReviewRequest.objects.filter(thread_id=thread).order_by("seq").first()
         if sample.outcome and request and request.is_open:
-            decide(
-                request,
-                by=reviewer,
-                outcome=sample.outcome,
-                manifest_digest=request.manifest_digest,
-                comment=sample.comment,
-                authenticated="demo",  # nobody signed in, and the signed statement must not say that they did
-            )
+            _answer(request, accounts, sample.outcome, sample.comment)
     _wait_for(threads)
 
 
 def _wait_for(threads: Sequence[str]) -> None:
+    running = Thread.objects.filter(Q(id__in=threads) | Q(parent_id__in=threads), status=Status.RUNNING)
+    _wait_until(lambda: not running.exists())
+
+
+def _wait_until(is_done: Callable[[], bool]) -> None:
     """Returns after `WAIT_SECONDS` at the latest, so that a slow model does not stop the demo."""
     deadline = time.monotonic() + WAIT_SECONDS
-    while Thread.objects.filter(id__in=threads, status=Status.RUNNING).exists() and time.monotonic() < deadline:
+    while not is_done() and time.monotonic() < deadline:
         time.sleep(0.1)

@@ -13,7 +13,7 @@ pytestmark = pytest.mark.sqlite
 
 
 @pytest.mark.parametrize(
-    ("example", "samples"), list(zip(demo.FLOWS, (demo.TICKETS, demo.DISPUTES, demo.RELEASES), strict=True))
+    ("example", "samples"), list(zip(demo.FLOWS[:3], (demo.TICKETS, demo.DISPUTES, demo.RELEASES), strict=True))
 )
 def test_the_samples_replay_alike_and_pass_as_cases(vidima, service, example, samples):
     flow = import_module(example).flow

@@ -50,7 +50,8 @@ def test_a_bad_account_is_refused(vidima, name, role, password, message):
 def test_the_demo_renews_its_own_passwords_and_nobody_elses(vidima):
     add(vidima, "admin", "admin")
     first, second = demo_accounts(), demo_accounts()
-    assert [account.username for account in second] == ["operator", "reviewer", "auditor", "demo_admin"]
+    names = ["operator", "reviewer", "auditor", "demo_admin", "engineering", "facilities"]
+    assert [account.username for account in second] == names
     assert not {account.password for account in first} & {account.password for account in second}
     assert all(User.objects.get(username=name).check_password(password) for _, name, password in second)
     assert User.objects.get(username="admin").check_password(PASSWORD)

@@ -1,7 +1,9 @@
 import threading
 
 import pytest
+import uvicorn
 
+from vidima.examples.payables import erp as erp_server
 from vidima.examples.services.server import listen
 
 
@@ -15,3 +17,17 @@ def service(tmp_path, monkeypatch):
         yield server
         server.shutdown()
         serving.join()
+
+
+@pytest.fixture
+def erp(tmp_path, monkeypatch):
+    """The payables example's ERP on a loopback port. Its ledger has no rate, since the test kit applies no limit."""
+    monkeypatch.setenv("VIDIMA_HOME", str(tmp_path))
+    ledger = erp_server.Ledger(tmp_path / "books.json")
+    ledger.window_seconds = ledger.work_seconds = 0
+    server = uvicorn.Server(uvicorn.Config(erp_server.application(ledger), log_config=None))
+    serving = threading.Thread(target=server.run, args=[[erp_server.listen()]])
+    serving.start()
+    yield ledger
+    server.should_exit = True
+    serving.join()

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from review.models import Decision, ReviewRequest
-from tests.harness import work
+from tests.harness import pass_time, work
 from vidima.examples import demo
 from vidima.examples.services import client
 from workflow.models import Event, Thread
@@ -13,12 +13,17 @@ from workflow.models import Event, Thread
 pytestmark = pytest.mark.sqlite
 
 
+def work_after(seconds):
+    pass_time(seconds=1)  # for the ledger's rate
+    work()
+
+
 @pytest.mark.django_db(transaction=True)
-def test_seeding_shows_every_kind_of_ticket_and_can_be_repeated(service, configure, person, monkeypatch):
+def test_seeding_shows_every_kind_of_ticket_and_can_be_repeated(service, erp, configure, person, monkeypatch):
     configure(flows=demo.FLOWS)
     # This process is the workers too: they run whenever seeding waits for them.
-    monkeypatch.setattr(demo, "time", SimpleNamespace(monotonic=monotonic, sleep=lambda seconds: work()))
-    accounts = {role: person(f"the-{role}", role).username for role in ("operator", "reviewer")}
+    monkeypatch.setattr(demo, "time", SimpleNamespace(monotonic=monotonic, sleep=work_after))
+    accounts = {role: person(f"the-{role}", role).username for role in ("operator", "reviewer", *demo.COST_CENTRES)}
 
     demo.seed(accounts)
 
@@ -29,8 +34,13 @@ def test_seeding_shows_every_kind_of_ticket_and_can_be_repeated(service, configu
         ("dispute", "waiting_for_human_review"): 1,
         ("release", "waiting_for_human_review"): 1,
         ("release", "waiting_for_reconciliation"): 1,
+        ("payables", "waiting_for_human_review"): 2,
+        ("payables", "waiting_for_event"): 2,
+        ("payables", "completed"): 1,
+        ("payables", "cancelled"): 1,
+        ("payables_vendor", "waiting_for_human_review"): 2,
     }
-    assert Counter(Decision.objects.values_list("outcome", flat=True)) == {"approved": 2, "changes": 1, "rejected": 2}
+    assert Counter(Decision.objects.values_list("outcome", flat=True)) == {"approved": 3, "changes": 1, "rejected": 2}
     assert (
         ReviewRequest.objects.waiting().filter(thread=Decision.objects.get(outcome="changes").request.thread).exists()
     )

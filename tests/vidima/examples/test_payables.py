@@ -1,0 +1,179 @@
+"""The payables example in memory, with its real agent, MCP server and ledger."""
+
+import ast
+import asyncio
+import threading
+from base64 import b64encode
+from concurrent.futures import ThreadPoolExecutor
+from decimal import Decimal
+from pathlib import Path
+
+import pytest
+
+import vidima
+from tests.documents import scanned_pdf
+from tests.harness import run
+from tests.workflow.calls.server import server  # noqa: F401
+from tests.workflow.calls.wire import Say
+from vidima import Attachment, NotPerformed
+from vidima.examples import payables
+from vidima.examples.payables import ledger, v2
+from vidima.examples.payables.flow import flow, inbox
+from vidima.examples.payables.reader import TASK
+from vidima.examples.payables.samples import OTHER_IBAN, PAPER, SCANS, TOOLS, scan
+from vidima.testing import REAL, run_flow
+from workflow.models import Thread
+
+pytestmark = pytest.mark.sqlite
+
+SCRIPT = dict.fromkeys([TASK, "get_order", v2.find_shortfalls], REAL)
+PRIVATE = {"vidima", "workflow", "review", "audit", "django"}
+WAITING = "waiting_for_human_review"
+
+
+def arrives(data, **options):
+    return run_flow(flow, {"scan": Attachment.of(data, "application/pdf")}, script=SCRIPT, **options)
+
+
+def paid(erp):
+    return [(entry.order, entry.usd) for _, entry in erp.books.payments]
+
+
+@pytest.mark.parametrize("file", sorted(Path(payables.__file__).parent.glob("*.py")), ids=lambda file: file.name)
+def test_it_uses_only_public_names(file):
+    for node in ast.walk(ast.parse(file.read_text())):
+        match node:
+            case ast.ImportFrom(module="vidima", names=names):
+                assert {each.name for each in names} <= set(vidima.__all__)
+            case ast.ImportFrom(module=module, level=level) if level != 1:  # 1 is the example's own package
+                assert level == 0 and module.partition(".")[0] not in PRIVATE
+            case ast.Import(names=names):
+                assert not {each.name.partition(".")[0] for each in names} & PRIVATE
+            case ast.Attribute(attr=name, value=owner) if name.startswith("_"):
+                assert ast.unparse(owner) == "self"
+
+
+def test_the_cost_centre_rejects_one_line_and_corrects_another_and_the_rest_is_paid(erp):
+    thread = arrives(scan("PO-1004", markup="1.00", extra="Express delivery"), learned={"review": 0.001})
+    [request], [paper, *_, express] = thread.requests, thread.state.lines
+    assert (request.role, request.title) == ("facilities", "Larkfield Office Supply, invoice L-7041")
+    assert (paper.amount_usd, paper.ordered_usd) == (
+        paper.quantity * Decimal("19.50"),
+        paper.quantity * Decimal("18.50"),
+    )
+    assert (express.item, express.ordered_usd) == ("Express delivery", 0)
+    assert not thread.state.policy.allowed and "Express delivery is $35.00 over." in thread.state.policy.reason
+
+    thread.approve("As ordered.", reject_items=[4], edit_items={0: {"amount_usd": str(paper.ordered_usd)}})
+    ordered = thread.state.reservation.ordered_usd
+    assert (thread.status, thread.state.paid_usd, paid(erp)) == ("completed", ordered, [("PO-1004", ordered)])
+
+
+def test_a_routine_invoice_passes_once_the_gate_has_learned_and_is_not_paid_twice(erp):
+    assert arrives(SCANS["routine-2"]).status == WAITING
+    thread = arrives(SCANS["routine-1"], learned={"review": 0.02})
+    assert thread.status == "completed"
+    again = arrives(SCANS["routine-1"], learned={"review": 0.02})
+    assert again.status == "failed" and "PO-1000 has already been invoiced" in again.reason
+    assert paid(erp) == [("PO-1000", thread.state.paid_usd)]
+
+
+def test_cancelling_or_rejecting_releases_the_reservation(erp):
+    for end in (lambda thread: thread.cancel(), lambda thread: thread.reject("Not ours.")):
+        thread = arrives(SCANS["routine-3"])
+        assert [entry.order for entry in erp.books.reservations.values()] == ["PO-1002"]
+        end(thread)
+        assert (erp.books.reservations, paid(erp)) == ({}, [])
+
+
+def test_a_child_flow_checks_a_new_vendor_before_the_invoice_is_reviewed(erp):
+    thread = arrives(SCANS["new-vendor"])
+    [child] = thread.children
+    assert child.state.policy.allowed and TOOLS.name not in erp.books.accounts
+    child.approve()
+    assert (erp.books.accounts[TOOLS.name], [each.role for each in thread.requests]) == (TOOLS.iban, ["engineering"])
+    assert thread.approve().status == "completed"
+
+
+@pytest.mark.parametrize(("iban", "words"), [(OTHER_IBAN, "another account on file"), (f"{PAPER.iban[:-1]}0", "wrong")])
+def test_another_bank_account_is_flagged_and_its_rejection_releases_the_reservation(erp, iban, words):
+    thread = arrives(scan("PO-1000", iban=iban), learned={"review": 0.001})
+    [child] = thread.children
+    assert not child.state.policy.allowed and words in child.state.policy.reason
+    child.reject("They know nothing of it.")
+    assert (thread.status, erp.books.reservations, erp.books.accounts[PAPER.name]) == ("failed", {}, PAPER.iban)
+
+
+def test_a_file_that_is_no_invoice_or_has_no_order_fails_and_says_why(erp):
+    for data, words in [
+        (b"not a PDF", "Set VIDIMA_MODEL"),
+        (scanned_pdf(1), "Set VIDIMA_MODEL"),
+        (SCANS["routine-1"].replace(b"PO-1000", b"PO-9999"), "There is no order PO-9999"),
+    ]:
+        thread = arrives(data)
+        assert thread.status == "failed" and words in thread.reason
+
+
+def test_with_a_model_named_that_model_gets_the_pdf_and_the_order(erp, server):  # noqa: F811
+    invoice = {"vendor": PAPER.name, "number": "1", "order": "PO-1000", "iban": PAPER.iban}
+    lines = [{"item": "Gold", "quantity": 1, "ordered_usd": "9000", "amount_usd": "9000"}]
+    server.will(
+        Say("", calls=[("get_order", {"number": "PO-1000"})]),
+        Say("", calls=[("final_result", {"invoice": invoice, "lines": lines})]),
+    )
+    thread = arrives(SCANS["routine-1"], learned={"review": 0.0001})
+    assert b64encode(SCANS["routine-1"]).decode() in server.seen[0].text and "Desk trays" in server.seen[1].text
+    # The model says that the line was ordered, and the ledger knows better.
+    assert thread.status == WAITING and "exceeds its order" in thread.state.policy.reason
+
+
+def test_version_2_checks_the_delivery_of_an_invoice_that_waits(erp):
+    thread = arrives(SCANS["short-delivery"])
+    assert thread.state.policy.allowed
+    thread.move(v2.flow)
+    assert (thread.status, thread.path[-2:]) == (WAITING, ["check_delivery", "review"])
+    assert not thread.state.policy.allowed and "were delivered" in thread.state.policy.reason
+    assert (thread.cancel().status, erp.books.reservations) == ("cancelled", {})
+
+
+def test_the_sweep_starts_a_thread_for_each_scan_and_sets_aside_one_that_is_too_large(erp, db, configure):
+    configure(flows=["vidima.examples.payables.flow"], max_file_bytes=10_000)
+    folder = payables.folder() / "inbox"
+    for name, data in {"a.pdf": b"x" * 10_001, "b.PDF": SCANS["routine-1"], "notes.txt": b""}.items():
+        (folder / name).write_bytes(data)
+    assert run(inbox).status == "completed"
+    assert list(Thread.objects.filter(flow="payables").values_list("status", flat=True)) == [WAITING]
+    assert sorted(path.name for path in folder.iterdir()) == ["a.pdf.refused", "notes.txt"]
+
+
+def look(vendor):
+    return ledger.request("find_payment", vendor=vendor, reference="none")
+
+
+def test_the_ledger_refuses_a_sixth_request_in_its_window(erp):
+    erp.window_seconds = 3600
+    assert [look(f"vendor {number}") for number in range(5)] == [None] * 5
+    with pytest.raises(NotPerformed, match="busy"):
+        look("another")
+    assert erp.books.throttled == 1
+
+
+def test_the_ledger_takes_one_request_at_a_time_for_each_vendor(erp, monkeypatch):
+    began, may_end = threading.Event(), threading.Event()
+
+    async def work():
+        if not began.is_set():
+            began.set()
+            await asyncio.to_thread(may_end.wait, 90)
+
+    monkeypatch.setattr(erp, "work", work)
+    with ThreadPoolExecutor() as pool:
+        first = pool.submit(look, "Acme")
+        began.wait(90)
+        try:
+            with pytest.raises(NotPerformed, match="busy"):
+                look("Acme")
+            assert look("Other") is None
+        finally:
+            may_end.set()
+    assert (first.result(), look("Acme"), erp.books.throttled) == (None, None, 1)
