@@ -19,9 +19,16 @@ from workflow.store.transaction import snapshot
 
 
 def reason_to_hold(thread: ThreadRecord, graph: Graph, job: Job) -> str | None:
-    """Why this effect must wait for a person. A child thread is compared with the children of its top's relatives."""
+    """Why this effect must wait for a person."""
     visit = job.state.visit
-    if visit.cleared or visit.in_doubt or not (thread.family or thread.parent_id):
+    if visit.cleared or visit.in_doubt:
+        return None
+    return reason_to_hold_node(thread, graph, job.node.name, undoes=visit.undoes.step if visit.undoes else None)
+
+
+def reason_to_hold_node(thread: Thread | ThreadRecord, graph: Graph, node: str, *, undoes: int | None) -> str | None:
+    """`undoes` is the step that the node undoes. A child is compared with the children of its top's relatives."""
+    if not (thread.family or thread.parent_id):
         return None
     above: list[Thread | ThreadRecord] = [*ancestors(thread.parent_id)]
     top = above[-1] if above else thread
@@ -33,16 +40,16 @@ def reason_to_hold(thread: ThreadRecord, graph: Graph, job: Job) -> str | None:
         flow_of |= flows
         relatives.append(forks.Relative(each.id, each.is_abandoned, taken_over(each.id), performed_by(list(flows))))
 
-    if visit.undoes:
-        (effect,) = records(StepRecord, Step.objects.filter(thread_id=thread.id, number=visit.undoes.step or 0))
+    if undoes:
+        (effect,) = records(StepRecord, Step.objects.filter(thread_id=thread.id, number=undoes))
         step = _calling_step(top.id, [thread.id, *(each.id for each in above)][-2]) if above else effect.number
         if reason := forks.reason_to_keep(effect, top.id, step, relatives):
             return reason
     known = nodes_under(code) if (code := code_for(top.definition_id)) else set()
     performed = (step for each in relatives for step in each.performed)
-    others = forks.comparable(performed, flow_of, thread.flow, job.node.name, known)
+    others = forks.comparable(performed, flow_of, thread.flow, node, known)
     visited = Step.objects.filter(thread_id=thread.id, kind__in=EFFECTS).values_list("node", flat=True)
-    return forks.reason_to_hold(graph, job.node.name, others, taken_over(thread.id), set(visited)) if others else None
+    return forks.reason_to_hold(graph, node, others, taken_over(thread.id), set(visited)) if others else None
 
 
 def _calling_step(parent: UUID, child: UUID) -> int:

@@ -105,6 +105,7 @@ def test_held_undos_verify_and_replay(transactional_db, tmp_path):
     assert_sound(trip.flow, tmp_path, source, heir)
 
 
+<<<<<<< HEAD
 @pytest.mark.postgres
 def test_a_fork_of_a_fork_sees_an_undo_that_the_first_source_is_just_committing(transactional_db):
     source = harness.run(paying([]))
@@ -123,3 +124,29 @@ def test_a_fork_of_a_fork_sees_an_undo_that_the_first_source_is_just_committing(
             wait_until(lambda: forking.done() or query(is_blocked), "the fork to wait")
         with pytest.raises(Refused, match="has since set out to undo"):
             forking.result()
+=======
+@pytest.mark.sqlite
+def test_the_cancel_page_says_which_undos_will_wait(db, person, client_of):
+    trip, client = trips(), client_of(person("otto", "operator"))
+    source = harness.run(trip.flow)
+
+    def held():
+        page = client.get(f"/threads/{source.id}/cancel/")
+        undos = [effect.undo for effect, _ in page.context["plan"].undone if effect.is_held]
+        assert page.text.count("will wait for an admin") == len(undos)
+        return undos
+
+    assert held() == []
+    Thread.objects.filter(id=source.id).update(restored=True)
+    assert held() == ["refund", "release"]
+    Thread.objects.update(restored=False)
+    fork(source, PAY)
+    assert held() == ["unbook", "release"]
+
+    cancel_thread(source.id, by=harness.ADA, reason="Forked")
+    harness.work()
+    child = harness.Handle(Thread.objects.get(parent_id=source.id).id)
+    assert child.status == HELD
+    child.settle("give_up")
+    assert (source.status, trip.did) == (HELD, [*DONE, "refund"])
+>>>>>>> a9b3e3b (Say on the cancel page which undo will wait for an admin)

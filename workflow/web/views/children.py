@@ -13,6 +13,7 @@ from workflow.machine.enums import ENDED, Answer, Cause, Phase, Status, StepStat
 from workflow.machine.moves import current_name
 from workflow.models import Branch, Definition, Event, StoredStep, Thread
 from workflow.money import from_nanos
+from workflow.store import families, restores
 from workflow.store.call_tree import descendants, total_spend
 from workflow.web.pagination import paginate
 
@@ -59,6 +60,7 @@ class Effect(NamedTuple):
     node: str
     undo: str | None
     standing: str  # "done", "pending" while it runs or its outcome is unknown, or "given_up"
+    is_held: bool  # its undo will wait for an admin, because of a fork or a restore
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,10 @@ class UndoPlan:
     undone: list[tuple[Effect, int]]  # in the order of undoing, each with how often it ran
     kept: list[tuple[Effect, int]]
     live_children: int
+
+    @property
+    def has_held(self) -> bool:
+        return any(effect.is_held for effect, _ in self.undone)
 
 
 def undo_plan(thread: Thread) -> UndoPlan:
@@ -98,17 +104,24 @@ def _waits_for_child(caller: Caller) -> bool:
 def _effects(threads: list[Thread], own: Thread) -> Iterator[Effect]:
     definitions = Definition.objects.in_bulk({thread.definition_id for thread in threads})
     happened = Q(status__in=[StepStatus.COMPLETED, StepStatus.UNKNOWN]) | Q(settled_as=Answer.GIVE_UP)
+    is_restored = bool(restores.unacknowledged())
     for thread in threads:
         graph = definitions[thread.definition_id].graph
         steps = StoredStep.objects.filter(happened, thread_id=thread.id, kind__in=EFFECTS).order_by("number")
-        visits = {step.place: (current_name(thread, step.node, step.number), _standing(step)) for step in steps}
+        visits: dict[str, tuple[str, str, int | None]] = {
+            step.place: (current_name(thread, step.node, step.number), _standing(step), step.number) for step in steps
+        }
         if not thread.has_ended:
             for branch in Branch.objects.filter(thread_id=thread.id, phase=Phase.RUNNING).exclude(attempt=None):
                 if graph.nodes[branch.node].is_effect:
-                    visits[branch.place] = (branch.node, "pending")
-        for node, standing in reversed(visits.values()):
+                    visits[branch.place] = (branch.node, "pending", branch.step)
+        for node, standing, number in reversed(visits.values()):
             if node not in graph.undo_nodes.values():
-                yield Effect("" if thread.id == own.id else thread.flow, node, graph.undo_nodes.get(node), standing)
+                undo = graph.undo_nodes.get(node)
+                is_held = undo and (
+                    is_restored or thread.restored or families.reason_to_hold_node(thread, graph, undo, undoes=number)
+                )
+                yield Effect("" if thread.id == own.id else thread.flow, node, undo, standing, bool(is_held))
 
 
 def _standing(step: StoredStep) -> str:
