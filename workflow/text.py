@@ -1,6 +1,8 @@
 """Names, counts, money and durations as text for people to read."""
 
+import json
 import re
+from collections.abc import Iterator, Mapping
 from datetime import timedelta
 from decimal import Decimal
 
@@ -47,3 +49,10 @@ def duration(span: timedelta) -> str:
     if days:
         return f"{days} d {hours} h"
     return f"{hours} h {minutes} min" if hours else f"{minutes} min {seconds} s"
+
+
+def fact_values(facts: Mapping[str, object]) -> Iterator[tuple[str, str]]:
+    """Each fact's name and its value as text; for a list, each of its items."""
+    for name, value in facts.items():
+        for item in value if isinstance(value, list) else [value]:
+            yield name, item if isinstance(item, str) else json.dumps(item, ensure_ascii=False)

@@ -28,6 +28,7 @@ from workflow.signing.canonical import digest_of, sha256
 from workflow.store import clock
 from workflow.store.routines import sql_file
 from workflow.teams import unscoped
+from workflow.text import fact_values
 
 GROUP_KEYS = ("day", "flow", "version", "status")
 MODEL, PROMPT, REVIEWER, FACT, HAD = "model", "prompt", "reviewer", "fact", "had"
@@ -330,10 +331,3 @@ def fact_tag(name: str, value: str) -> str:
     except DecimalException:
         plain = {"yes": "true", "no": "false"}.get(plain, plain)
     return tag(FACT, sha256(json.dumps([name, plain]).encode())[:32])
-
-
-def fact_values(facts: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
-    """Each fact's name and its value as text; for a list, each of its items."""
-    for name, value in facts.items():
-        for item in value if isinstance(value, list) else [value]:
-            yield name, item if isinstance(item, str) else json.dumps(item, ensure_ascii=False)

@@ -22,6 +22,7 @@ from workflow.definition.graph import START
 from workflow.machine.enums import Status
 from workflow.models import Definition, Thread
 from workflow.money import MAX_DOLLARS, to_nanos
+from workflow.text import fact_values
 from workflow.web.formatting import look_of
 from workflow.web.pagination import paginate
 from workflow.web.permissions import AUDITORS, may_read_content, open_content, requires
@@ -240,7 +241,7 @@ class SearchPage:
                 thread,
                 about.get(thread.id, ""),
                 standing_of(thread, readable=readable),
-                list(update.fact_values(thread.facts))[:_FACTS_LISTED] if readable else [],
+                list(fact_values(thread.facts))[:_FACTS_LISTED] if readable else [],
                 thread.id in stand_ins,
                 [purpose for purpose in (update.RETRY, update.LOST) if (thread.id, purpose) in purposes],
             )

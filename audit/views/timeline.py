@@ -13,7 +13,6 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_safe
 
 from audit.enums import AuditKind
-from audit.index.update import fact_values
 from audit.integrity.database import was_enrolled
 from audit.models import Tombstone
 from audit.verifier.history import statement_in
@@ -33,7 +32,7 @@ from workflow.signing.canonical import digest_of
 from workflow.signing.envelopes import Statement
 from workflow.signing.keys import Trusted, keyring
 from workflow.store.queries import stored_patches
-from workflow.text import label
+from workflow.text import fact_values, label
 from workflow.web.formatting import Look, look_of
 from workflow.web.pagination import Page, paginate
 from workflow.web.permissions import AUDITORS, has_role, requires

@@ -1,6 +1,8 @@
 """`{% load vidima %}`: the tags and filters that Vidima's pages share."""
 
+from collections.abc import Mapping
 from datetime import UTC, datetime
+from itertools import islice
 
 from django import template
 from django.utils.html import format_html
@@ -8,9 +10,11 @@ from django.utils.safestring import SafeString
 
 from workflow.machine.wording import sentence
 from workflow.models import Thread
-from workflow.text import dollars, duration, label
+from workflow.text import dollars, duration, fact_values, label
 from workflow.web import formatting, registry
 from workflow.web.permissions import grants_in
+
+_FACTS_LISTED = 4
 
 register = template.Library()
 
@@ -27,6 +31,11 @@ register.filter("raw_json", formatting.raw)
 def marked(value: object) -> SafeString:
     """For any text that a person or a model may have written."""
     return format_html("<bdi>{}</bdi>", formatting.marked(str(value)))
+
+
+@register.filter
+def listed_facts(facts: Mapping[str, object]) -> list[tuple[str, str]]:
+    return list(islice(fact_values(facts), _FACTS_LISTED))
 
 
 @register.filter

@@ -41,6 +41,17 @@ def test_each_role_opens_its_own_pages_and_no_other(refunds, person, client_of, 
     assert opened == {url for url, roles in opened_by.items() if role in roles}
 
 
+def test_a_row_shows_its_threads_facts_as_text(refunds, operator):
+    Thread.objects.filter(id=refunds.waiting().thread_id).update(facts={"vendor": "<i>Acme"})
+    assertContains(operator.get("/"), "Vendor <b><bdi>&lt;i&gt;Acme</bdi></b>")
+
+
+def test_an_auditors_calibration_page_is_not_marked_as_the_dashboard(person, client_of):
+    client = client_of(person("ada", "auditor"))
+    marked = '<a href="/" aria-current="page"'
+    assert (marked in client.get("/").text, marked in client.get("/review/calibration/").text) == (True, False)
+
+
 def test_an_empty_dashboard_says_what_to_do(operator):
     assertContains(operator.get("/"), "vidima start")
     assertContains(operator.get("/start/"), "VIDIMA_FLOWS")
