@@ -53,8 +53,8 @@ def reason_to_hold_node(thread: Thread | ThreadRecord, graph: Graph, node: str, 
 
 
 def _calling_step(parent: UUID, child: UUID) -> int:
-    started = Event.objects.filter(chain=parent, kind=Kind.CHILD_STARTED, data__child=str(child))
-    return next((int(event.data["step"]) for event in started), 0)
+    link = Event.objects.get(chain=child, seq=1).data["parent"]
+    return int(Event.objects.get(chain=parent, seq=link["seq"]).data["step"])
 
 
 def taken_over(thread_id: UUID) -> dict[UUID, int]:

@@ -105,7 +105,6 @@ def test_held_undos_verify_and_replay(transactional_db, tmp_path):
     assert_sound(trip.flow, tmp_path, source, heir)
 
 
-<<<<<<< HEAD
 @pytest.mark.postgres
 def test_a_fork_of_a_fork_sees_an_undo_that_the_first_source_is_just_committing(transactional_db):
     source = harness.run(paying([]))
@@ -124,7 +123,8 @@ def test_a_fork_of_a_fork_sees_an_undo_that_the_first_source_is_just_committing(
             wait_until(lambda: forking.done() or query(is_blocked), "the fork to wait")
         with pytest.raises(Refused, match="has since set out to undo"):
             forking.result()
-=======
+
+
 @pytest.mark.sqlite
 def test_the_cancel_page_says_which_undos_will_wait(db, person, client_of):
     trip, client = trips(), client_of(person("otto", "operator"))
@@ -146,7 +146,15 @@ def test_the_cancel_page_says_which_undos_will_wait(db, person, client_of):
     cancel_thread(source.id, by=harness.ADA, reason="Forked")
     harness.work()
     child = harness.Handle(Thread.objects.get(parent_id=source.id).id)
-    assert child.status == HELD
+    assert child.status == HELD and "an effect that thread" in child.steps()[-1].reason
     child.settle("give_up")
     assert (source.status, trip.did) == (HELD, [*DONE, "refund"])
->>>>>>> a9b3e3b (Say on the cancel page which undo will wait for an admin)
+
+
+def test_a_childs_undo_runs_if_no_fork_builds_on_it(db):
+    trip = trips()
+    source = harness.run(trip.flow)
+    cancel_thread(fork(source, CONFIRM).id, by=harness.ADA, reason="Called off")
+    cancel_thread(source.id, by=harness.ADA, reason="Called off")
+    harness.work()
+    assert (source.status, trip.did) == ("cancelled", DONE + UNDONE)
