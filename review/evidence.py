@@ -19,7 +19,7 @@ from pydantic_core import from_json
 
 from review.models import Decision, ReviewRequest, UnknownOutcome
 from review.titles import default_title
-from workflow.definition.stored_json import drawable, labelled, plain
+from workflow.definition.stored_json import drawable, file_in, labelled, plain
 from workflow.errors import Unverified
 from workflow.machine import patches
 from workflow.machine.enums import Answer, Outcome, one_line
@@ -109,6 +109,11 @@ class ReviewContent:
         for name, file in self._files():
             first.setdefault(file, name)
         return [(name, file) for file, name in first.items() if file.can_be_drawn]
+
+    @property
+    def undrawn_inputs(self) -> list[tuple[str, Any]]:
+        drawn = {name for name, _ in self.files}
+        return [(name, value) for name, value in self.inputs if name not in drawn or file_in(value) is None]
 
     def has_file(self, sha256: str) -> bool:
         return any(file.sha256 == sha256 for _, file in self._files())

@@ -97,6 +97,9 @@ def test_a_scanned_invoice_is_decided_at_a_glance_and_by_keyboard(
         expect(page.get_by_text("size 101").first).to_be_in_viewport()
         if size == LAPTOP:
             expect(document).to_be_in_viewport()
+            left, right = (page.locator(part).bounding_box() for part in (".subject", ".file-card"))
+            assert left["width"] > 400 and right["x"] > left["x"] + left["width"]
+            expect(page.get_by_role("region", name="Input", exact=True)).to_have_count(0)  # the scan is shown once
 
         # Tab reaches the answers, and the dock hides nothing that has the focus.
         page.locator("#main").focus()
