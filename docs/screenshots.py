@@ -9,9 +9,9 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-from playwright.sync_api import Browser, sync_playwright
+from playwright.sync_api import Browser, expect, sync_playwright
 
-from tests.browser import FLAGS, sign_in
+from tests.browser import FLAGS, PATIENCE_MS, sign_in
 from tests.installation import Installation
 
 IMAGES = Path(__file__).parent / "images"
@@ -30,8 +30,8 @@ SHOTS = {
         Shot("queue", "/review/", None, 585),
         Shot("request", "/review/", "charged twice for my ticket", 1096),
     ],
-    "facilities": [Shot("invoice", "/review/", "invoice L-7069", 860)],
-    "operator": [Shot("dashboard", "/", None, 597)],
+    "facilities": [Shot("invoice", "/review/", "invoice L-7069", 1060)],
+    "operator": [Shot("dashboard", "/", None, 845)],
     "admin": [Shot("reconcile", "/reconcile/", "constant_case", 900)],
     "auditor": [
         Shot("story", "/audit/", "The bakery on Mill Lane", 970),
@@ -42,6 +42,7 @@ SHOTS = {
 
 def photograph(browser: Browser, demo: Installation, role: str) -> None:
     page = browser.new_page(base_url=demo.url, color_scheme="light", locale="en-GB", timezone_id="UTC")
+    page.set_default_timeout(PATIENCE_MS)
     sign_in(page, "/", role, demo.passwords[role])
     for shot in SHOTS[role]:
         page.set_viewport_size({"width": WIDTH, "height": shot.height})
@@ -56,6 +57,7 @@ def photograph(browser: Browser, demo: Installation, role: str) -> None:
 
 
 def main() -> None:
+    expect.set_options(timeout=PATIENCE_MS)
     with tempfile.TemporaryDirectory() as directory, sync_playwright() as playwright:
         demo = Installation(Path(directory))
         del demo.environment["VIDIMA_LEASE_SECONDS"]  # the tests' short lease would put retries in the pictures

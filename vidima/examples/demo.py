@@ -161,20 +161,24 @@ def seed(accounts: Mapping[str, str]) -> None:
 
     `accounts` maps a role to a username. Workers must be running.
     """
+    invoices = _start_invoices(accounts)  # they are read while the other samples run
     _start_samples(support.flow.name, TICKETS, accounts)
     _start_samples(agent.flow.name, DISPUTES, accounts)
     if not Thread.objects.filter(flow=release.flow.name).exists():
         services.hang_up_on_next_release("constant_case")  # so that an admin has an effect to reconcile
     _start_samples(release.flow.name, RELEASES, accounts)
-    seed_invoices(accounts)
+    _decide_invoices(invoices, accounts)
     seed_evals()
 
 
-def seed_invoices(accounts: Mapping[str, str]) -> None:
+def _start_invoices(accounts: Mapping[str, str]) -> dict[str, str]:
     _wait_until(lambda: (payables.folder() / "erp.url").exists())
     if not Thread.objects.filter(flow=payables_flow.flow.name).exists():
         (payables.folder() / "inbox" / "from-the-post.pdf").write_bytes(scan("PO-1013"))
-    threads = {name: _start_invoice(name, data, accounts, "normal") for name, data in INVOICES.items()}
+    return {name: _start_invoice(name, data, accounts, "normal") for name, data in INVOICES.items()}
+
+
+def _decide_invoices(threads: Mapping[str, str], accounts: Mapping[str, str]) -> None:
     _wait_for(list(threads.values()))
     for request in ReviewRequest.objects.waiting().filter(thread_id=threads["corrected"]):
         _approve(request, accounts, reject=[3], comment="We agreed to no surcharge.")

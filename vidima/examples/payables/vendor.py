@@ -13,7 +13,7 @@ class Vendor(State):
     policy: Replace[PolicyResult]
 
 
-flow = Flow("payables_vendor", Vendor, facts=[Vendor.vendor])
+flow = Flow("payables_vendor", Vendor)
 
 
 def has_valid_checksum(iban: str) -> bool:
