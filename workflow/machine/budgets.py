@@ -32,6 +32,14 @@ class _Left(NamedTuple):
     nanos_today: int | None
 
 
+class _Today(NamedTuple):
+    """The least that any daily budget has left."""
+
+    day: str
+    unspent_nanos: int
+    unreserved_nanos: int
+
+
 @dataclass(frozen=True, kw_only=True)
 class CallRequest:
     kind: str
@@ -75,20 +83,39 @@ class Reserved(NamedTuple):
 def remaining(state: ThreadState) -> Budget:
     """What is left if every open call costs as much as it reserved."""
     shared = _shared(state)
-    if not shared and {*state.thread.limits, state.graph.daily_nanos} == {None}:
+    if not shared and {*state.thread.limits, *_daily_budgets(state).values()} == {None}:
         return _UNLIMITED
     after = _left(state, _today(state), shared, reserved=True)
     nanos = min((amount for amount in (after.nanos, after.nanos_today) if amount is not None), default=None)
     return Budget(usd=None if nanos is None else from_nanos(nanos), tokens=after.tokens, tool_calls=after.tool_calls)
 
 
-def _today(state: ThreadState) -> DayTotal | None:
-    """The day's total, including this changeset. None where no daily budget applies."""
-    if state.graph.daily_nanos is None or state.days is None:
+def _daily_budgets(state: ThreadState) -> dict[str, int | None]:
+    """By flow: a call counts towards the day of its own flow, and of each flow above it."""
+    callers = state.days.callers if state.days else {}
+    return {**callers, state.thread.flow: state.graph.daily_nanos}
+
+
+def _today(state: ThreadState) -> _Today | None:
+    """It includes this changeset. None where no daily budget applies."""
+    budgets = {flow: nanos for flow, nanos in _daily_budgets(state).items() if nanos is not None}
+    if not budgets or state.days is None:
         return None
     day = state.now.astimezone(UTC).date().isoformat()
-    parts = [state.days.read(day), *(charge for charge in state.changeset.day_charges if charge.day == day)]
-    return DayTotal(day, sum(part.spent_nanos for part in parts), sum(part.reserved_nanos for part in parts))
+    unspent, unreserved = [], []
+    for flow, nanos in budgets.items():
+        parts = [state.days.read(flow, day), *_charges(state, flow, day)]
+        unspent.append(nanos - sum(part.spent_nanos for part in parts))
+        unreserved.append(nanos - _used(parts))
+    return _Today(day, max(min(unspent), 0), max(min(unreserved), 0))
+
+
+def _charges(state: ThreadState, flow: str, day: str) -> list[DayTotal]:
+    return [charge for charge in state.changeset.day_charges if (charge.flow, charge.day) == (flow, day)]
+
+
+def _used(totals: Sequence[DayTotal]) -> int:
+    return sum(each.spent_nanos + each.reserved_nanos for each in totals)
 
 
 def _shared(state: ThreadState) -> list[SharedBudget]:
@@ -105,7 +132,7 @@ def _shared_to_reserve_from(state: ThreadState) -> list[SharedBudget]:
     return shared
 
 
-def _left(state: ThreadState, day: DayTotal | None, shared: Sequence[SharedBudget], *, reserved: bool) -> _Left:
+def _left(state: ThreadState, day: _Today | None, shared: Sequence[SharedBudget], *, reserved: bool) -> _Left:
     thread = state.thread
     ceilings = thread.limits
     for limits, spent, held in shared:
@@ -116,9 +143,10 @@ def _left(state: ThreadState, day: DayTotal | None, shared: Sequence[SharedBudge
         thread.cost_nanos + sum(call.reserved_nanos or 0 for call in calls),
         thread.input_tokens + thread.output_tokens + sum(call.reserved_tokens for call in calls),
         thread.tool_calls + sum(call.kind == TOOL for call in calls),
-        day.spent_nanos + (day.reserved_nanos if reserved else 0) if day else 0,
+        0,
     )
-    pairs = zip((*ceilings, state.graph.daily_nanos if day else None), used, strict=True)
+    today = (day.unreserved_nanos if reserved else day.unspent_nanos) if day else None
+    pairs = zip((*ceilings, today), used, strict=True)
     return _Left(*(None if ceiling is None else max(ceiling - spent, 0) for ceiling, spent in pairs))
 
 
@@ -269,8 +297,7 @@ def _charge(state: ThreadState, call: CallRecord, sign: int) -> None:
         spend.output_tokens += sign * call.output_tokens
         spend.tool_calls += sign * (call.kind == TOOL)
     state.save_step(step)
-    if call.budget_day:
-        state.changeset.day_charges.append(DayTotal(call.budget_day, spent_nanos=sign * (call.cost_nanos or 0)))
+    _add_to_day(state, call, spent=sign * (call.cost_nanos or 0))
 
 
 def _charge_reservation(call: CallRecord) -> None:
@@ -280,15 +307,31 @@ def _charge_reservation(call: CallRecord) -> None:
 
 
 def _reserve_for_day(state: ThreadState, call: CallRecord, sign: int) -> None:
+    _add_to_day(state, call, reserved=sign * (call.reserved_nanos or 0))
+
+
+def _add_to_day(state: ThreadState, call: CallRecord, *, spent: int = 0, reserved: int = 0) -> None:
+    """Also for a flow with no budget, since it may get one before the call is settled."""
     if call.budget_day:
-        state.changeset.day_charges.append(DayTotal(call.budget_day, reserved_nanos=sign * (call.reserved_nanos or 0)))
+        state.changeset.day_charges += [
+            DayTotal(flow, call.budget_day, spent, reserved) for flow in _daily_budgets(state)
+        ]
 
 
 def _require_room(state: ThreadState, day: str) -> None:
     """The day's total was read without a lock, so the commit checks that this change still fits."""
-    assert state.graph.daily_nanos is not None
-    added = sum(each.spent_nanos + each.reserved_nanos for each in state.changeset.day_charges if each.day == day)
-    state.changeset.day_limit = DayLimit(day, state.graph.daily_nanos - added)
+    assert state.days
+    changeset, budgets = state.changeset, _daily_budgets(state)
+    room = {flow: nanos - _used(_charges(state, flow, day)) for flow, nanos in budgets.items() if nanos is not None}
+    if len(budgets) == 1:
+        changeset.day_limit = DayLimit(day, room[state.thread.flow])
+    elif state.limiter is None:
+        changeset.lacks_limiter = True  # a limiter comes with the transaction that the locks below need
+    else:
+        # A commit checks one flow, so several are checked here, and locked in the order in which it charges them.
+        used = {flow: _used([state.days.read(flow, day, lock=True)]) for flow in sorted(budgets)}
+        if any(used[flow] > nanos for flow, nanos in room.items()):
+            changeset.day_limit = DayLimit(day, -1)  # no total meets it, so the rule is applied again
 
 
 def _refusal(request: CallRequest, left: _Left) -> str | None:

@@ -3,7 +3,7 @@
 Each `...Record` has the fields of the model of the same name, which documents them.
 """
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal, NamedTuple, Protocol
@@ -30,8 +30,9 @@ MAX_LOADED_BRANCHES = 16
 
 
 class DayTotal(NamedTuple):
-    """What all threads of a flow with a daily budget spent on one day."""
+    """What all threads of a flow with a daily budget, and those that they called, spent on one day."""
 
+    flow: str
     day: str  # in UTC, as 2026-01-31
     spent_nanos: int = 0
     reserved_nanos: int = 0
@@ -45,7 +46,11 @@ class DayLimit(NamedTuple):
 
 
 class DayLedger(Protocol):
-    def read(self, day: str) -> DayTotal: ...
+    @property
+    def callers(self) -> Mapping[str, int | None]:
+        """The flows of the threads above this one, each with its daily budget."""
+
+    def read(self, flow: str, day: str, *, lock: bool = False) -> DayTotal: ...
 
 
 class Use(NamedTuple):

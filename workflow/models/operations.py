@@ -117,7 +117,10 @@ class StoredSchedule(models.Model):
 
 
 class Day(models.Model):
-    """The cost of the calls that a flow with a daily budget began on one day. Lock it after the thread."""
+    """The cost of the calls that a flow and its children began on one day, under a daily budget.
+
+    Lock it after the thread.
+    """
 
     pk = models.CompositePrimaryKey("flow", "day")
     flow = models.TextField()

@@ -53,7 +53,7 @@ class Commit:
                 self.attempts[path] = _attempt(state, branch)
         self.steps = [step for step in changeset.steps.values() if step.status != StepStatus.RUNNING]
         self.signers = [signer_of(event.data["envelope"]) for event in changeset.events if event.data.get("envelope")]
-        charges = [Write(_ADD_TO_DAY, [thread.flow, *charge]) for charge in sorted(changeset.day_charges)]
+        charges = [Write(_ADD_TO_DAY, [*charge]) for charge in sorted(changeset.day_charges)]
         self.writes = charges + changeset.writes
 
     @property

@@ -12,6 +12,7 @@ from django.db import connection, transaction
 from django.db.models import QuerySet
 from pydantic_core import from_json
 
+from workflow.caching import cached_property
 from workflow.definition.graph import Graph
 from workflow.definition.state import Append, State, encode_inputs
 from workflow.definition.stored_json import drawable
@@ -40,7 +41,7 @@ from workflow.runtime.migrations import Migrator
 from workflow.runtime.registry import flow_with, flows, load_problems
 from workflow.signing.keys import keyring
 from workflow.store import blobs, files
-from workflow.store.call_tree import DatabaseBudgets
+from workflow.store.call_tree import DatabaseBudgets, ancestors
 from workflow.store.routines import sql_file
 from workflow.store.sql import Row, query, quoted, rows_of, select, table
 from workflow.teams import in_scope, unscoped
@@ -108,7 +109,7 @@ def load_state(thread_id: UUID, *, lock: bool) -> ThreadState:
         unloaded=unloaded,
         paused=bool(pauses),
         stored_layout=(layouts, defaults),
-        days=DatabaseDayLedger(thread.flow),
+        days=DatabaseDayLedger(thread.parent_id),
         shared_budgets=DatabaseBudgets(thread_id) if thread.parent_id or graph.has_calls else None,
     )
 
@@ -215,11 +216,18 @@ class DatabaseLoader:
 
 @dataclass(frozen=True)
 class DatabaseDayLedger:
-    flow: str
+    parent_id: UUID | None = None
 
-    def read(self, day: str) -> DayTotal:
-        found = Day.objects.filter(flow=self.flow, day=day).values_list(*DayTotal._fields)
-        return next((DayTotal(*row) for row in found), DayTotal(day))
+    @cached_property
+    def callers(self) -> dict[str, int | None]:
+        return {each.flow: graph_with(each.definition_id).daily_nanos for each in ancestors(self.parent_id)}
+
+    def read(self, flow: str, day: str, *, lock: bool = False) -> DayTotal:
+        rows = Day.objects.filter(flow=flow, day=day)
+        if lock:
+            Day.objects.bulk_create([Day(flow=flow, day=day)], ignore_conflicts=True)
+            rows = rows.select_for_update()
+        return next((DayTotal(*row) for row in rows.values_list(*DayTotal._fields)), DayTotal(flow, day))
 
 
 def patches_by(thread_id: UUID, nodes: Collection[str], *, up_to: int | None, limit: int) -> list[PatchRef]:

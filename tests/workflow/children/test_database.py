@@ -21,7 +21,7 @@ from workflow import actions, serializers
 from workflow.errors import Refused, Unverified
 from workflow.machine import lifecycle
 from workflow.machine.enums import Kind
-from workflow.models import Blob, Thread, ThreadMessage
+from workflow.models import Blob, Day, Thread, ThreadMessage
 from workflow.moves import check_deploy
 from workflow.runtime.registry import add_flow, forget_added_flows
 from workflow.signing.keys import keyring
@@ -168,6 +168,27 @@ def test_children_that_run_at_once_never_pass_their_parents_budget():
     )
     assert {serializers.summary(Handle(each).row)["parent"] for each in shown["children"]} == {str(thread.id)}
     assert_sound(flow, child)
+
+
+@pytest.mark.parametrize(("parents", "own", "made"), [("1", None, 3), ("1", "0.7", 2), (None, "1", 3)])
+def test_children_of_several_threads_never_pass_the_daily_budget_of_their_flow_or_its_caller(parents, own, made):
+    calls = []
+
+    @tool(version="1", price="0.30")
+    def find(city: str) -> str:
+        calls.append(city)
+        return city
+
+    flow = tour(searching(find, daily_usd=own), daily_usd=parents)
+    threads = [start(flow, cities=list("ab")) for _ in range(3)]
+    for thread in threads:
+        drive_thread(thread.id)
+    children = [child for thread in threads for child in children_of(thread)]
+    assert in_parallel(*(lambda each=each: drive_thread(each.id) for each in children)) == [None] * 6
+    work()
+    assert (len(calls), sum("budget for today" in child.reason for child in children)) == (made, 6 - made)
+    days = Day.objects.values_list("flow", "spent_nanos", "reserved_nanos")
+    assert sorted(days) == [(name, made * 3 * 10**8, 0) for name in ("search", "tour")]
 
 
 @pytest.mark.sqlite

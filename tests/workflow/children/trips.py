@@ -106,9 +106,9 @@ class Tour(State):
     rooms: Append[str]
 
 
-def tour(child, *, budget=None):
+def tour(child, **options):
     """One child for each city."""
-    flow = Flow("tour", Tour, budget=budget)
+    flow = Flow("tour", Tour, **options)
     hotel = flow.call(
         "hotel",
         child,
@@ -123,9 +123,9 @@ def tour(child, *, budget=None):
     return flow
 
 
-def searching(tool):
+def searching(tool, **options):
     """A child that makes one tool call."""
-    flow = Flow("search", Stay)
+    flow = Flow("search", Stay, **options)
 
     @flow.recorded(writes=[Stay.room])
     def search(state, ctx):

@@ -215,7 +215,7 @@ def _budgets(graph: Graph) -> dict[str, Any]:
     code = flow_with(graph.fingerprint)
     budgets: dict[str, Any] = {"budget": code.budget if code else None}
     if graph.daily_nanos is not None:
-        day = DatabaseDayLedger(graph.name).read(f"{clock.now():%Y-%m-%d}")
+        day = DatabaseDayLedger().read(graph.name, f"{clock.now():%Y-%m-%d}")
         budgets["daily"] = {"usd": from_nanos(graph.daily_nanos), "spent": from_nanos(day.spent_nanos)}
     return budgets
 
