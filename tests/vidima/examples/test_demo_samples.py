@@ -4,9 +4,11 @@ from types import SimpleNamespace
 
 import pytest
 
+from review import learning
 from review.models import Decision, ReviewRequest
 from tests.harness import pass_time, work
 from vidima.examples import demo
+from vidima.examples.payables.samples import ORDERS
 from vidima.examples.services import client
 from workflow.models import Event, Thread
 
@@ -50,3 +52,17 @@ def test_seeding_shows_every_kind_of_ticket_and_can_be_repeated(service, erp, co
     demo.seed(accounts)
 
     assert (client.ledgers(), Event.objects.count()) == (ledgers, events)
+
+
+def test_the_history_rejects_the_lines_that_were_not_delivered_and_pays_the_rest(
+    erp, db, configure, person, monkeypatch
+):
+    configure(flows=demo.FLOWS)
+    monkeypatch.setattr(demo, "time", SimpleNamespace(monotonic=monotonic, sleep=work_after))
+    monkeypatch.setattr(demo, "HISTORY", ["PO-1020", "PO-1027"])
+    demo.seed_history({role: person(role, role).username for role in ("operator", *demo.COST_CENTRES)})
+    work_after(1)
+    paid = {entry.order: entry.usd for _, entry in erp.books.payments}
+    whole, short = ([line.amount_usd for line in ORDERS[order].lines] for order in demo.HISTORY)
+    assert paid == {"PO-1020": sum(whole), "PO-1027": sum(short[1:])}
+    assert sorted(learning.examples_of("payables", "review").values_list("wrong", flat=True)) == [False, True]
