@@ -41,7 +41,7 @@ class Output(NamedTuple):
         if not needs_type:
             return cls(Any, writes, answer)
         first = next(iter(inspect.signature(answer).parameters), "")
-        hints = get_type_hints(answer, include_extras=True) if inspect.isroutine(answer) else {}
+        hints: dict[str, Any] = get_type_hints(answer, include_extras=True) if inspect.isroutine(answer) else {}
         if first not in hints:
             raise FlowError(f"{owner} needs the answer's type, so annotate the parameter of its `answer` function.")
         return cls(hints[first], writes, answer)
