@@ -6,8 +6,10 @@ from typing import Any
 from django.apps import AppConfig
 from django.conf import settings
 from django.core import checks
+from django.db.backends.signals import connection_created
 from django.db.models.signals import pre_migrate
 
+from vidima.pooler import avoid_session_state
 from workflow.signals import defer
 
 
@@ -24,8 +26,11 @@ class VidimaConfig(AppConfig):
         checks.register(check_host_site)
         pre_migrate.connect(_record_migrations_atomically, sender=self)
         tokens.connect_receivers()
+        is_standalone = getattr(settings, "VIDIMA_CELERY_APP", None) == "vidima.celery.app"
+        if is_standalone:  # a host site's connections are its own to set up
+            connection_created.connect(avoid_session_state)
         # A host site starts its own workers. `vidima worker` calls `join_celery` itself.
-        if "celery" in sys.modules or getattr(settings, "VIDIMA_CELERY_APP", None) != "vidima.celery.app":
+        if "celery" in sys.modules or not is_standalone:
             from vidima.processes.worker import join_celery
 
             join_celery()

@@ -23,6 +23,7 @@ from django.db import connection
 from psycopg.conninfo import make_conninfo
 from pydantic import BaseModel, ValidationError
 
+from vidima.pooler import is_pooled
 from vidima.processes import setup
 from vidima.processes.home import make_home
 from workflow.config import config
@@ -58,6 +59,7 @@ def back_up(folder: Path) -> Path:
     """Safe while Vidima runs. Returns the new backup, which is then the only one in `folder`."""
     if not _has_tables():
         raise Refused("There is no database to back up. Check VIDIMA_HOME and DATABASE_URL.")
+    _refuse_pooler()
     setup.require_key()
     if any(folder.resolve().is_relative_to(source) for source in (key_folder().resolve(), workspace_folder())):
         raise Refused(f"{folder} is inside a folder that is backed up. Choose another.")
@@ -84,6 +86,7 @@ def restore(folder: Path, *, replace: bool, by: Actor) -> tuple[Manifest, Path |
         backup = max(folder.glob(NUMBERED), default=folder)
         manifest = _read_manifest(backup)
         _check(backup, manifest)
+        _refuse_pooler()
         conflicts = [*_conflicting_database(), *_conflicting_keys(backup)]
         if conflicts and not replace:
             raise Refused(
@@ -142,6 +145,15 @@ def _check(backup: Path, manifest: Manifest) -> None:
     for name, digest in manifest.files.items():
         if not (backup / name).is_file() or _digest(backup / name) != digest:
             raise Refused(f"{backup / name} is missing or has changed since the backup, so nothing was restored.")
+
+
+def _refuse_pooler() -> None:
+    """pg_dump and pg_restore empty their session's search_path, and the pooler would pass that session on."""
+    if connection.vendor == "postgresql" and is_pooled(connection):
+        raise Refused(
+            "A backup or a restore through PgBouncer would break its other clients. For this command, point "
+            "DATABASE_URL at PostgreSQL itself, and set VIDIMA_PGBOUNCER=0."
+        )
 
 
 def _conflicting_database() -> list[Path]:

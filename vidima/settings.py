@@ -43,11 +43,8 @@ if _database["ENGINE"] == "django.db.backends.sqlite3":
         "timeout": 60,
     }
 else:
-    # Only the engine uses prepared statements. Behind PgBouncer, the next connection would not have them.
-    _prepared = {} if config().pgbouncer else {"prepare_threshold": 5}
-    _database["OPTIONS"] = {"connect_timeout": 10, **_prepared, **_database.get("OPTIONS", {})}
-    # A server-side cursor outlives its transaction, and PgBouncer may give the next transaction another connection.
-    _database["DISABLE_SERVER_SIDE_CURSORS"] = config().pgbouncer
+    # Only the engine uses prepared statements. vidima/pooler.py turns them off behind PgBouncer.
+    _database["OPTIONS"] = {"connect_timeout": 10, "prepare_threshold": 5, **_database.get("OPTIONS", {})}
 
 DATABASES = {"default": {**_database, "CONN_MAX_AGE": 600, "CONN_HEALTH_CHECKS": True}}
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"

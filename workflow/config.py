@@ -53,7 +53,7 @@ class Config(BaseSettings):
     api_calls_per_minute: PositiveInt = 1_200
 
     production: bool = False
-    pgbouncer: bool = False
+    pgbouncer: bool | None = None  # default: ask the server
     webhook_networks: Annotated[tuple[IPvAnyNetwork, ...], NoDecode, BeforeValidator(_split_commas)] = ()
 
 
