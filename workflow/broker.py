@@ -2,8 +2,9 @@
 
 import logging
 import time
-from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
 from uuid import UUID, uuid4
 
 from django.conf import settings
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 
 TASK = "vidima.drive"
 QUEUE, BULK_QUEUE = "vidima", "vidima.bulk"
+AMQP_SECONDS = 2  # for RabbitMQ to take a message
 QUIET_SECONDS = 2  # after a failure, so that a dead broker does not slow every request
 
 logger = logging.getLogger("vidima.engine")
@@ -60,7 +62,7 @@ def wake(thread_id: UUID, queue: str = DEFAULT_QUEUE, priority: int = Priority.N
 def _publish(thread_id: UUID, queue: str, priority: int) -> None:
     """The least that Celery's message protocol, version 2, requires. `send_task` takes half as much CPU again."""
     app = celery_app()
-    with app.producer_pool.acquire(block=True) as producer:
+    with app.producer_pool.acquire(block=True) as producer, _time_limit(producer):
         producer.publish(
             ([str(thread_id), int(priority)], {}, None),
             headers={"lang": "py", "task": TASK, "id": str(uuid4())},
@@ -69,3 +71,20 @@ def _publish(thread_id: UUID, queue: str, priority: int) -> None:
             declare=[app.amqp.queues[queue]],
             serializer=app.conf.task_serializer,
         )
+
+
+@contextmanager
+def _time_limit(producer: Any) -> Iterator[None]:
+    """The AMQP client would wait for ever on a broker that is frozen, or has blocked publishers for lack of memory."""
+    if producer.connection.transport.driver_type != "amqp":
+        yield
+        return
+    socket = producer.channel.connection.sock
+    usual = socket.gettimeout()  # a host site's tasks share the connection
+    socket.settimeout(AMQP_SECONDS)
+    try:
+        yield
+    except OSError:
+        producer.connection.collect()  # closing it in the usual way would wait for an answer
+        raise
+    socket.settimeout(usual)
