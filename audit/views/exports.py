@@ -150,7 +150,9 @@ def _as_csv(columns: tuple[str, ...], batches: Iterable[Iterable[dict[str, Any]]
     yield f"\N{BYTE ORDER MARK}{','.join(columns)}\r\n"  # without the mark, Excel misreads UTF-8
     for rows in batches:
         text = io.StringIO()
-        csv.writer(text).writerows([_cell(row[name]) for name in columns] for row in rows)
+        # Every text is quoted, since a spreadsheet may also split at a semicolon or a tab.
+        writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
+        writer.writerows([_cell(row[name]) for name in columns] for row in rows)
         yield text.getvalue()
 
 

@@ -14,7 +14,8 @@ _MAX_DIGITS = 15  # a spreadsheet's precision
 _MAX_DECIMAL_PLACES = 30  # the most that a spreadsheet shows
 
 _NEGATIVE_NUMBER = re.compile(r"-\d+(\.\d+)?")
-_FORMULA = re.compile(r"[\t\r]|\s*[-=+@\uff1d\uff0b\uff0d\uff20]")  # the signs in full width too
+# The signs in full width too. LibreOffice drops a NUL before it looks for one.
+_FORMULA = re.compile(r"[\t\r]|[\s\x00-\x1f]*[-=+@\uff1d\uff0b\uff0d\uff20]")
 _NOT_XML = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
 
 

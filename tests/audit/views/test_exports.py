@@ -49,6 +49,12 @@ def test_every_start_of_a_formula_is_defused(letters, auditor, reason):
     assert download(auditor, "threads-with-content", "csv")[0]["reason"] == f"'{reason}"
 
 
+def test_a_formula_after_another_separator_stays_in_its_cell(letters, auditor):
+    letters.run()
+    Thread.objects.update(reason="a;=1+1")
+    assert b',"a;=1+1",' in auditor.get("/audit/export/?rows=threads-with-content&format=csv").getvalue()
+
+
 def test_an_unknown_kind_of_export_is_refused(db, auditor):
     response = auditor.get("/audit/export/", {"rows": "calls", "format": "xls"})
     assert (response.status_code, response.content[:7]) == (400, b"format:")

@@ -80,6 +80,11 @@ def test_text_stays_text_and_content_needs_its_role_and_is_erased(db, auditor, m
     assert (row["person"], row["subject"], row["policy"], row["comment"]) == ("ada", "", "[erased]", "[erased]")
 
 
+def test_a_formula_after_a_nul_is_defused(db, auditor):
+    decided(Refunds(), "approved", ADA, comment="\0=1+1")
+    assert exported(auditor, "decisions")[0]["comment"] == "'\0=1+1"
+
+
 def test_reconciliations_and_changes_of_role(shop, auditor, monkeypatch):  # noqa: F811
     monkeypatch.setattr(registers, "_ROWS_PER_QUERY", 1)
     shop.lose().thread.settle(Answer.GIVE_UP, "The bank cannot tell")
