@@ -1,29 +1,37 @@
-"""Write this release's folder: `python -m tests.releases.make`. A folder whose release is out is never made again."""
+"""Write this release's folder: `python -m tests.releases.make`. A folder whose release is out is never made again.
+
+To try it out, name another folder to write.
+"""
 
 import json
 import os
 import shutil
 import sqlite3
+import sys
 import tempfile
 import tomllib
 from contextlib import closing
 from pathlib import Path
 from unittest.mock import patch
+from zipfile import ZipFile
 
 from tests.dumps import dump_of
 from tests.releases import surface
 from tests.releases.acts import approve, command
 
 HERE = Path(__file__).resolve().parent
+FLOWS = ("flow.py", "orders.py")
 WARNING = "A TEST KEY. It is public, and signs nothing but the test data beside it. Never trust it.\n"
 
 
 def make(folder, home):
-    shutil.copy(HERE / "flow.py", folder)
+    for name in FLOWS:
+        shutil.copy(HERE / name, folder)
     command("migrate")
 
     from review.accounts.actions import add_account
     from tests.harness import work
+    from tests.releases import order_threads
     from workflow.machine.enums import Actor
 
     for role in ("reviewer", "admin"):
@@ -39,6 +47,13 @@ def make(folder, home):
     work()
     approve(threads["completed"])
     approve(threads["waiting_for_reconciliation"])
+    orders = order_threads.make(folder, home)
+    (folder / "orders.json").write_text(json.dumps(orders, indent=1) + "\n")
+    # Both hold private keys, which sign nothing but this test data.
+    shutil.make_archive(folder / "test-only-backup", "zip", home / "backup")
+    with ZipFile(folder / "test-only-home.zip", "w") as archive:
+        for file in (*home.glob("keys/[!.]*"), *home.glob("marks/*")):
+            archive.write(file, file.relative_to(home))
 
     command("export", threads["completed"], "--out", folder / "bundle.zip")
     (folder / "log.checkpoint").write_text(command("checkpoint"))
@@ -53,7 +68,7 @@ def make(folder, home):
 
 def main():
     version = tomllib.loads((HERE.parents[1] / "pyproject.toml").read_text())["project"]["version"]
-    folder = HERE / version.rpartition(".")[0]
+    folder = Path(sys.argv[1]).resolve() if sys.argv[1:] else HERE / version.rpartition(".")[0]
     folder.mkdir(exist_ok=True)
     for name in [name for name in os.environ if name.startswith(("VIDIMA_", "CELERY_", "DATABASE_URL", "DJANGO_"))]:
         del os.environ[name]
@@ -63,7 +78,7 @@ def main():
         patch("socket.gethostname", return_value="example"),
         patch("getpass.getuser", return_value="example"),
     ):
-        os.environ |= {"VIDIMA_HOME": home, "VIDIMA_FLOWS": str(folder / "flow.py")}
+        os.environ |= {"VIDIMA_HOME": home, "VIDIMA_FLOWS": ",".join(str(folder / name) for name in FLOWS)}
         make(folder, Path(home))
     print(folder)
 

@@ -3,7 +3,7 @@
 import json
 import sys
 from pathlib import Path
-from tempfile import NamedTemporaryFile
+from tempfile import NamedTemporaryFile, TemporaryDirectory
 
 from tests.releases.acts import approve, command, let_run_again
 
@@ -47,6 +47,17 @@ def resume(folder):
     for status, thread in threads.items():
         assert thread["status"] == status and holds(show(thread), thread), show(thread)
 
+    if (folder / "orders.json").exists():
+        from tests.releases import order_threads
+
+        orders = json.loads((folder / "orders.json").read_text())
+        assert verifies(folder / "orders.zip")
+        for thread in orders["threads"].values():
+            assert holds(show(thread), thread), show(thread)
+        with TemporaryDirectory() as scratch:
+            order_threads.check_stored(orders, Path(scratch))
+        order_threads.finish(orders)
+
     approve(threads["waiting_for_human_review"]["id"])
     let_run_again(threads["waiting_for_reconciliation"]["id"])
     for thread in threads.values():
@@ -63,7 +74,7 @@ def resume(folder):
         print(command("key", "show"), file=keys, flush=True)
         assert "verifies" in command("verify", "--key", keys.name, *checkpoint)
         bundle = command("verify", folder / "bundle.zip", "--key", keys.name)
-        assert "verifies" in bundle and "but not report.html" in bundle
+        assert "verifies" in bundle and ("but not report.html" in bundle) == (folder.name == "0.1")
 
 
 if __name__ == "__main__":
