@@ -15,17 +15,28 @@ POSTGRES_URL = url if (url := os.environ.get("DATABASE_URL", "")).startswith("po
 # The headless shell has no browser window to draw, so it needs much less CPU.
 CHROMIUM = shutil.which("chromium-headless-shell") or shutil.which("chromium")
 
+# Debian's rabbitmq-server on PATH is a wrapper, which starts the machine's own broker.
+RABBITMQ = shutil.which("/usr/lib/rabbitmq/bin/rabbitmq-server") or shutil.which("rabbitmq-server")
+PGBOUNCER = shutil.which("pgbouncer") or shutil.which("/usr/sbin/pgbouncer")
+NGINX = shutil.which("nginx") or shutil.which("/usr/sbin/nginx")
+
 SERVICES = {
     "postgres": (POSTGRES_URL, "PostgreSQL: set DATABASE_URL to a server on which the user may create databases"),
     "redis": (shutil.which("redis-server"), "Redis: put redis-server on PATH"),
     "browser": (CHROMIUM, "Chromium: put chromium on PATH"),
+    "rabbitmq": (RABBITMQ, "RabbitMQ: install rabbitmq-server"),
+    "pgbouncer": (PGBOUNCER, "PgBouncer: install pgbouncer and postgresql"),
+    "nginx": (NGINX, "nginx: install nginx-light"),
+    "libreoffice": (shutil.which("soffice"), "LibreOffice: install libreoffice-calc"),
 }
+SLOW_SERVICES = {"rabbitmq", "pgbouncer", "nginx", "libreoffice"}
 DATABASE_FIXTURES = {"db", "transactional_db", "live_server", "installation"}
 WANT = "for want of "
 
 
 def pytest_addoption(parser):
     parser.addoption("--require-services", action="store_true", help="fail, not skip, when a service is missing")
+    parser.addoption("--all-services", action="store_true", help="also run the slow tests of other programs")
     parser.addoption("--database-only", action="store_true", help="leave out the tests that touch no database")
 
 
@@ -35,6 +46,8 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "each_database: runs on PostgreSQL too, though its module is marked sqlite")
     config.addinivalue_line("markers", "redis: needs redis-server on PATH")
     config.addinivalue_line("markers", "browser: needs chromium on PATH")
+    for service in SLOW_SERVICES:
+        config.addinivalue_line("markers", f"{service}: needs that program, and runs only with --all-services")
 
 
 def pytest_collection_modifyitems(config, items):
@@ -57,6 +70,8 @@ def _spread_process_tests(items):
 
 def _belongs_in_run(item, config):
     marks = {mark.name for mark in item.iter_markers()}
+    if marks & SLOW_SERVICES and not config.getoption("--all-services"):
+        return False
     if POSTGRES_URL and "sqlite" in marks and not marks & {"postgres", "each_database"}:
         return False
     uses_database = DATABASE_FIXTURES.intersection(item.fixturenames) or marks & {"django_db", "postgres"}
@@ -75,7 +90,7 @@ def require(service, config):
     found, remedy = SERVICES[service]
     if found:
         return
-    if config.getoption("--require-services"):
+    if config.getoption("--require-services") or service in SLOW_SERVICES:
         pytest.fail(f"Failed {WANT}{remedy}", pytrace=False)
     pytest.skip(WANT + remedy)
 

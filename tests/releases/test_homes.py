@@ -20,13 +20,18 @@ FOR_MIGRATIONS = (
     "workflow.signing.keys.key_folder",
     "workflow.errors.Refused",
 )
+HOMES = sorted(Path(__file__).parent.glob("homes/[0-9]*"))
 
 
-@pytest.fixture(params=sorted(Path(__file__).parent.glob("homes/[0-9]*")), ids=lambda release: release.name)
+@pytest.fixture(params=HOMES, ids=lambda release: release.name)
 def folder(request, installation):
-    """The folder of a stored home, which is loaded into the installation."""
+    return load(request.param, installation)
+
+
+def load(release, installation):
+    """Load a stored home into the installation, and return its folder."""
     url = installation.environment.get("DATABASE_URL")
-    folder = request.param / ("postgresql" if url else "sqlite")
+    folder = release / ("postgresql" if url else "sqlite")
     (installation.home / "keys").mkdir(parents=True)
     shutil.copy(folder / "test-only-signing-key.pem", installation.home / "keys" / "signing.pem")
     shutil.copy(folder / "ledger.txt", installation.home)
@@ -37,7 +42,7 @@ def folder(request, installation):
     else:
         with closing(sqlite3.connect(installation.home / "vidima.sqlite3")) as database:
             database.executescript(dump)
-    installation.use_flows(request.param / "flows.py")
+    installation.use_flows(release / "flows.py")
     return folder
 
 

@@ -3,10 +3,13 @@
 import email
 import email.policy
 import re
+import ssl
 from datetime import timedelta
 
 import pytest
+import trustme
 from aiosmtpd.controller import Controller
+from aiosmtpd.smtp import AuthResult
 from django.core.exceptions import ImproperlyConfigured
 from django.db import transaction
 
@@ -28,8 +31,8 @@ class Postbox:
     def __init__(self):
         self.port, self.received, self.refusals, self._server = free_port(), [], {}, None
 
-    def open(self):
-        self._server = Controller(self, hostname="127.0.0.1", port=self.port, ready_timeout=60)
+    def open(self, **options):
+        self._server = Controller(self, hostname="127.0.0.1", port=self.port, ready_timeout=60, **options)
         self._server.start()
 
     def close(self):
@@ -140,6 +143,29 @@ def test_two_sweepers_send_one_mail(postbox, refunds, rita):
     pass_time(seconds=11)
     assert in_parallel(send_notices, send_notices) == [None, None]
     assert len(postbox.received) == 1
+
+
+@pytest.mark.filterwarnings("ignore:Requiring AUTH while not requiring TLS", "ignore:Session.login_data")
+@pytest.mark.parametrize("scheme", ["smtp+starttls", "smtps"])
+def test_the_password_goes_only_to_a_trusted_server(postbox, refunds, rita, settings, monkeypatch, tmp_path, scheme):
+    def sign_in(server, session, envelope, mechanism, given):
+        logins.append(tuple(given))
+        return AuthResult(success=True)
+
+    authority, context, logins = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH), []
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    tls = {"ssl_context": context, "auth_require_tls": False} if scheme == "smtps" else {"tls_context": context}
+    postbox.close()
+    postbox.open(authenticator=sign_in, auth_required=True, **tls)
+    for name, value in mail_server(f"{scheme}://me%40example.test:p%2Fw@127.0.0.1:{postbox.port}").items():
+        setattr(settings, name, value)
+    refunds.waiting()
+    assert (postbox.after(seconds=11), logins) == ([], [])
+
+    authority.cert_pem.write_to_path(tmp_path / "authority.pem")
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "authority.pem"))
+    assert postbox.after(minutes=5) == [("rita@example.test", "1 request waits for review")]
+    assert logins == [(b"me@example.test", b"p/w")]
 
 
 def test_the_mail_servers_address():

@@ -1,12 +1,7 @@
-"""Two of each process on one database, in production settings, and one of each killed in the middle of its work.
-
-To try other servers: TEST_BROKER_URL names a broker, and TEST_PGBOUNCER a PgBouncer (host:port) before DATABASE_URL.
-"""
+"""Two of each process on one database, in production settings, and one of each killed in the middle of its work."""
 
 import json
-import os
 from collections import Counter
-from urllib.parse import urlsplit
 
 import pytest
 
@@ -28,21 +23,20 @@ print(decrypted(add_webhook(url="{url}", events=["thread.completed"], by=PROGRAM
 PATH = {"price": 1, "look_up": 1, "pay": 1, "notify": 1}
 
 
-@pytest.fixture
-def cluster(production):
-    environment = production.environment
-    environment["VIDIMA_WEBHOOK_NETWORKS"] = "127.0.0.1/32"
-    if broker := os.environ.get("TEST_BROKER_URL"):
-        environment["CELERY_BROKER_URL"] = broker
-    if pooler := os.environ.get("TEST_PGBOUNCER"):
-        url = urlsplit(environment["DATABASE_URL"])
-        environment["DATABASE_URL"] = url._replace(netloc=f"{url.netloc.rpartition('@')[0]}@{pooler}").geturl()
-        environment["VIDIMA_PGBOUNCER"] = "1"
+@pytest.fixture(
+    params=[
+        pytest.param((), id="redis", marks=pytest.mark.postgres),
+        pytest.param(("rabbitmq", "pgbouncer"), id="rabbitmq", marks=[pytest.mark.rabbitmq, pytest.mark.pgbouncer]),
+    ]
+)
+def cluster(request, production):
+    production.environment["VIDIMA_WEBHOOK_NETWORKS"] = "127.0.0.1/32"
+    for server in request.param:
+        request.getfixturevalue(server)
     production.run("migrate")
     return production
 
 
-@pytest.mark.postgres
 def test_losing_one_web_process_one_worker_and_one_sweeper_loses_and_repeats_nothing(cluster, journal):
     with Receiver() as receiver:
         token, secret = cluster.run_python(SET_UP.format(url=receiver.url)).split()
