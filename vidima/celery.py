@@ -43,8 +43,6 @@ app.conf.update(
     worker_hijack_root_logger=False,
     worker_redirect_stdouts=False,
     worker_cancel_long_running_tasks_on_connection_loss=False,
-    # RabbitMQ closes the channel of a message that is held past its consumer_timeout, which would end the worker.
-    broker_channel_error_retry=True,
     # Workers wait for a broker forever. Publishers give up at once, because the sweeper will send again.
     broker_connection_retry_on_startup=True,
     broker_connection_max_retries=None,

@@ -54,6 +54,12 @@ def work(*, pool: str | None, concurrency: int | None, queues: Sequence[str]) ->
     warnings.simplefilter("ignore", SecurityWarning)
     connections.close_all()  # a connection must not cross the fork
 
+    celery_app().conf.update(
+        # RabbitMQ closes the channel of a message that is held past its consumer_timeout, which would end the worker.
+        broker_channel_error_retry=True,
+        # Celery would raise the count again from the pool's thread, whose read takes the event loop's reply for good.
+        worker_enable_prefetch_count_reduction=False,
+    )
     worker = celery_app().Worker(
         hostname=f"vidima-{os.getpid()}@{socket.gethostname()}",
         pool_cls=UNCAPPED_POOL if pool == "mixed" and concurrency is None else POOLS[pool],

@@ -117,11 +117,13 @@ def test_a_step_may_outlast_the_consumer_timeout(installation, rabbitmq, stage):
     stage.wait_for("slow", "pay")
     wait_until(lambda: "delivery acknowledgement" in rabbitmq.log, "the broker to close the channel")
 
+    stage.hold("next", "pay")
     stage.payouts("next")
-    stage.wait_for("next", "notify")
+    stage.wait_for("next", "pay")
     stage.release()
     installation.wait_until_settled()
-    assert (slow.status, stage.runs("slow"), worker.stop()) == ("completed", ONCE_EACH, 0)
+    assert (slow.status, stage.runs("slow"), stage.runs("next")) == ("completed", ONCE_EACH, ONCE_EACH)
+    assert worker.stop() == 0
 
 
 def test_doctor_says_why_the_broker_refuses(installation, rabbitmq, stage):
