@@ -30,7 +30,7 @@ def code(request, monkeypatch):
     page = Page(request.node.originalname.removeprefix("test_").replace("_", "-").replace("readme", "README"))
     module = ModuleType("page")
     monkeypatch.setitem(sys.modules, module.__name__, module)
-    if page.name not in ("README", "flows", "gates", "workspaces"):  # these show their own imports
+    if page.name not in ("README", "flows", "gates", "files"):  # these show their own imports
         exec(PRELUDE, vars(module))
     code = Code(page, module)
     yield code

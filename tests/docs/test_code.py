@@ -237,17 +237,7 @@ def test_agents(code):
     assert thread.approve().state.answer == "Done."
 
 
-def test_schedules(code):
-    class Report(State):
-        day: Input[date]
-
-    code.run("flow.schedule", flow=Flow("reports", Report))
-    code.flow.chain(START, END)
-    code.run("next_after", datetime=datetime, UTC=UTC, run_flow=run_flow)
-    assert (code.due.hour, code.thread.state.day) == (3, date(2027, 3, 28))
-
-
-def test_workspaces(code):
+def test_files(code):
     code.run("Workspace(")
     code.flow.chain(START, code.write_notes, END)
     assert len(run_flow(code.flow).state.commit) >= 40
@@ -323,8 +313,16 @@ def test_callers(code, transactional_db, monkeypatch, capsys):
     asyncio.run(code.show(code.thread_id))
     assert capsys.readouterr().out.endswith("Sorry.\n")
 
+    class Report(State):
+        day: Input[date]
 
-def test_webhooks(code):
+    code.run("flow.schedule", flow=Flow("reports", Report))
+    code.flow.chain(START, END)
+    code.run("next_after", datetime=datetime, UTC=UTC, run_flow=run_flow)
+    assert (code.due.hour, code.thread.state.day) == (3, date(2027, 3, 28))
+
+
+def test_notifications(code):
     secret, body = new_secret(), '{"type": "webhook.test"}'
     request = SimpleNamespace(body=body.encode(), headers=signed_headers("1", body, [secret]))
     code.run("Webhook(", secret=secret, request=request)
@@ -375,7 +373,7 @@ def test_embedding(code, order_model, django_user_model, settings, tmp_path):
     assert order_model.objects.get().refunded == 35
 
 
-def test_queues(code, db):
+def test_workers(code, db):
     class Invoice(State):
         text: Input[str]
 

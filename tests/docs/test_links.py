@@ -22,5 +22,5 @@ def test_each_link_anchor_and_image_resolves(page):
 
 
 def test_the_readme_lists_every_page():
-    listed = {link for row in Page("README").rows("Group") for link in re.findall(r"\(docs/(.+)\.md\)", row[1])}
+    listed = {link for row in Page("README").rows("Reader") for link in re.findall(r"\(docs/(.+)\.md\)", row[1])}
     assert listed == set(NAMES) - {"README"}
