@@ -19,7 +19,7 @@ class Block(NamedTuple):
 class Page:
     def __init__(self, name):
         self.name = name
-        self.path = CHECKOUT / ("README.md" if name == "README" else f"docs/{name}.md")
+        self.path = CHECKOUT / (f"{name}.md" if name.isupper() else f"docs/{name}.md")
         self.text = self.path.read_text(encoding="utf-8")
         self._tokens = MarkdownIt("commonmark").enable("table").parse(self.text)
 

@@ -5,7 +5,7 @@ import pytest
 
 from tests.docs.pages import NAMES, Page
 
-PAGES = {page.path: page for page in map(Page, NAMES)}
+PAGES = {page.path: page for page in map(Page, [*NAMES, "CHANGELOG"])}
 
 
 def resolves(page, link):
@@ -14,7 +14,7 @@ def resolves(page, link):
     return target.exists() and (not parts.fragment or (target in PAGES and parts.fragment in PAGES[target].anchors))
 
 
-@pytest.mark.parametrize("page", PAGES.values(), ids=NAMES)
+@pytest.mark.parametrize("page", PAGES.values(), ids=lambda page: page.name)
 def test_each_link_anchor_and_image_resolves(page):
     in_html = re.findall(r'<(?:img|a|source) [^>]*(?:src|href|srcset)="([^"]+)"', page.text)
     relative = [link for link in (*page.links, *in_html) if not urlsplit(link).scheme]
