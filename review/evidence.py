@@ -6,7 +6,7 @@ Values come from the blobs that the manifest names, each checked against its dig
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from difflib import SequenceMatcher
 from functools import partial
 from itertools import islice
@@ -52,6 +52,7 @@ class Shown:
     field: str
     value: Any
     calls: list[Call]
+    shares_calls: bool = False  # with the subject, whose card shows them
 
     @property
     def stand_in(self) -> bool:
@@ -96,11 +97,16 @@ class ReviewContent:
 
     @property
     def policies(self) -> list[Shown]:
-        return [shown for shown in self.evidence if is_policy(plain(shown.value)) and not shown.calls]
+        return [shown for shown in self.evidence if is_policy(plain(shown.value))]
 
     @property
     def background(self) -> list[Shown]:
-        return [shown for shown in self.evidence if shown not in self.policies]
+        """The evidence that gets a card. A policy's result gets one too, if there are calls behind it to show."""
+        policies, calls = self.policies, self.subject.calls if self.subject else []
+        cards = [shown for shown in self.evidence if shown.calls or shown not in policies]
+        return [
+            replace(shown, calls=[], shares_calls=True) if calls and shown.calls == calls else shown for shown in cards
+        ]
 
     @property
     def files(self) -> list[tuple[str, ShownFile]]:

@@ -146,6 +146,15 @@ def test_the_sweep_starts_a_thread_for_each_scan_and_sets_aside_one_that_is_too_
     assert sorted(path.name for path in folder.iterdir()) == ["a.pdf.refused", "notes.txt"]
 
 
+def test_the_page_names_the_models_call_once_and_docks_the_policys_result(erp, db, person, client_of):
+    thread = run(v2.flow, scan=Attachment.of(SCANS["short-delivery"], "application/pdf"))
+    page = client_of(person("eve", "engineering")).get(f"/review/{thread.row.requests.get().id}/").text
+    assert (page.count("raw reply</summary>"), page.count("From the same call as Lines.")) == (1, 2)
+    assert "were delivered" in page.partition('id="decision"')[2] and "Arguments and raw result" in page
+    page = client_of(person("otto", "operator")).get(f"/threads/{thread.id}/").text
+    assert "<dt>Transcript" in page and "<dt>Agent journal" not in page and "<dt>Tool result" not in page
+
+
 def look(vendor):
     return ledger.request("find_payment", vendor=vendor, reference="none")
 
