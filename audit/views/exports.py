@@ -158,5 +158,5 @@ def _as_csv(columns: tuple[str, ...], batches: Iterable[Iterable[dict[str, Any]]
 
 def _cell(value: Any) -> Any:
     if isinstance(value, bool | list | dict):
-        return json.dumps(value, ensure_ascii=False)
+        return json.dumps(value, ensure_ascii=False).replace(";", r"\u003b")  # so no cell can start inside it
     return escape_formula(value) if isinstance(value, str) else value

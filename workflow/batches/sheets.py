@@ -16,6 +16,9 @@ _MAX_DECIMAL_PLACES = 30  # the most that a spreadsheet shows
 _NEGATIVE_NUMBER = re.compile(r"-\d+(\.\d+)?")
 # The signs in full width too. LibreOffice drops a NUL before it looks for one.
 _FORMULA = re.compile(r"[\t\r]|[\s\x00-\x1f]*[-=+@\uff1d\uff0b\uff0d\uff20]")
+# Where the separator is a semicolon, as in much of Europe, a spreadsheet ignores these quotes, and starts a cell in a
+# text. There the other signs count only before a function or a link to a program, so a list keeps its dashes.
+_LATER_FORMULA = re.compile(r'(?<=[;\t\r\n])(?=[ "\x00]*+(=|[-+@][^;\t\r\n]*?(\w\(|\|)))')
 _NOT_XML = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
 
 
@@ -30,7 +33,8 @@ Value = str | Number | datetime
 
 
 def escape_formula(text: str) -> str:
-    """Prefix a quote if a spreadsheet would read the text as a formula."""
+    """Put a quote wherever a spreadsheet could start to read a formula."""
+    text = _LATER_FORMULA.sub("'", text)
     return f"'{text}" if _FORMULA.match(text) and not _NEGATIVE_NUMBER.fullmatch(text) else text
 
 

@@ -49,10 +49,12 @@ def test_every_start_of_a_formula_is_defused(letters, auditor, reason):
     assert download(auditor, "threads-with-content", "csv")[0]["reason"] == f"'{reason}"
 
 
-def test_a_formula_after_another_separator_stays_in_its_cell(letters, auditor):
-    letters.run()
-    Thread.objects.update(reason="a;=1+1")
-    assert b',"a;=1+1",' in auditor.get("/audit/export/?rows=threads-with-content&format=csv").getvalue()
+def test_no_formula_follows_another_separator(letters, auditor):
+    letters.run(text="a;=1+1")
+    Thread.objects.update(reason="a;=1+1\n- a point; -5\n+SUM(A1)")
+    (row,) = download(auditor, "threads-with-content", "csv")
+    assert row["reason"] == "a;'=1+1\n- a point; -5\n'+SUM(A1)"
+    assert ";" not in row["facts"] and json.loads(row["facts"])["text"] == "a;=1+1"
 
 
 def test_an_unknown_kind_of_export_is_refused(db, auditor):

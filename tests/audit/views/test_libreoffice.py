@@ -24,7 +24,7 @@ pytestmark = pytest.mark.libreoffice
 STARTS = ["=", "+", "-", "@", " =", "\t=", "\n=", "\r=", "\0=", "\ufeff=", "\uff1d", '"=', "a,=", "a;=", "a\t=", "a\n="]
 TEXTS = [*(f"{start}SUM(6*7);" for start in STARTS), 'a";=SUM(6*7);"', "Zoë € 007"]
 # The codes of the separators. The import dialog starts with comma, semicolon and tab all ticked.
-SEPARATORS = ["44", "44/59/9"]
+SEPARATORS = ["44", "44/59/9", "59"]
 
 
 class Note(State):
@@ -89,7 +89,7 @@ def test_text_stays_text_in_every_export(shop, auditor, person, client_of, tmp_p
     for separators in SEPARATORS:
         sheets = opened(tmp_path, tables | {"control.csv": b"=SUM(6*7)\n"}, f"--infilter=CSV:{separators},34,76")
         assert formulas(sheets) == [("control.csv", "=SUM(6*7)")]
-        for name in tables:
+        for name in tables if "44" in separators else ():
             assert (len(sheets[name]), len(sheets[name][0])) == (len(lines[name]), len(lines[name][0])), name
             assert len(lines[name]) > 1, name
 
