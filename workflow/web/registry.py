@@ -5,15 +5,16 @@ Each app registers its own where its URLs are defined, so commands and workers d
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, Generic, TypeVar
 from uuid import UUID
 
 from django.http import HttpRequest
 from django.template.loader import render_to_string
-from django.urls import NoReverseMatch, get_script_prefix, resolve, reverse
+from django.urls import NoReverseMatch, URLResolver, get_resolver, get_script_prefix, get_urlconf, reverse
 
 from workflow.models import Step, Thread
-from workflow.web.permissions import access_of, acting_in, grants_in, may_read_content
+from workflow.web.permissions import Access, access_of, acting_in, grants_in, may_read_content
 
 T = TypeVar("T")
 ContextBuilder = Callable[[HttpRequest, T], Mapping[str, Any] | None]
@@ -88,8 +89,13 @@ def _way_to(request: HttpRequest, url_name: str) -> tuple[str, list[str]]:
         url = reverse(url_name)
     except NoReverseMatch:  # a host site may leave out an app's pages
         return "", []
-    access = access_of(resolve("/" + url.removeprefix(get_script_prefix())).func)
+    access = _access_at(get_resolver(get_urlconf()), "/" + url.removeprefix(get_script_prefix()))
     return url, access.teams(grants_in(request)) if access else []
+
+
+@lru_cache(maxsize=256)  # each page asks for every entry, and resolving tries each route in turn
+def _access_at(resolver: URLResolver, path: str) -> Access | None:
+    return access_of(resolver.resolve(path).func)
 
 
 class Slot(Generic[T]):
