@@ -1,8 +1,12 @@
-"""The database of the tests that run in this process: emptying it between them, and letting go of it at the end."""
+"""The database of the tests that run in this process: making it, and emptying it between them."""
 
+import shutil
 import threading
+from contextlib import ExitStack
+from urllib.parse import urlsplit
 
 import pytest
+from django.conf import settings
 from django.core.signals import request_finished, request_started
 from django.db import DEFAULT_DB_ALIAS, connection, transaction
 from django.dispatch import receiver
@@ -10,7 +14,9 @@ from django.test import TransactionTestCase
 
 from audit.log.triggers import triggers
 from audit.search.index import FTS_TABLE
-from tests.servers import wait_until
+from tests.installation import template
+from tests.servers import copy_postgres_database, postgres_database, wait_until
+from tests.services import POSTGRES_URL
 from tests.tampering import tampering
 from workflow.store import routines
 from workflow.store.pool import pool
@@ -22,7 +28,6 @@ USED_TABLES = """
 SELECT relname FROM pg_class
 WHERE relkind = 'r' AND relnamespace = 'public'::regnamespace AND pg_relation_size(oid) > 0
 """
-OTHER_SESSIONS = "FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()"
 
 _serving = set()  # the live server's threads that are in a request
 
@@ -39,14 +44,22 @@ def _note_response(**_):
 
 
 @pytest.fixture(scope="session")
-def django_db_setup(django_db_setup, django_db_blocker):
-    with pytest.MonkeyPatch.context() as patch:
+def django_db_setup(django_test_environment, django_db_blocker):
+    """A copy of the run's migrated database, which takes much less time than migrating another."""
+    source = template(on_postgres=bool(POSTGRES_URL))
+    with ExitStack() as stack, pytest.MonkeyPatch.context() as patch:
+        if POSTGRES_URL:
+            url = stack.enter_context(postgres_database(POSTGRES_URL))
+            copy_postgres_database(POSTGRES_URL, source=source.environment["DATABASE_URL"], target=url)
+            name = urlsplit(url).path.lstrip("/")
+        else:
+            name = str(shutil.copytree(source.home, settings.HOME / "database") / "vidima.sqlite3")
+        connection.close()
+        patch.setitem(connection.settings_dict, "NAME", name)
         patch.setattr(TransactionTestCase, "_fixture_teardown", lambda _: empty_database())
+        with django_db_blocker.unblock():
+            empty_database()
         yield
-    if connection.vendor == "postgresql":
-        # Threads that have outlived their tests may still be connected, and the database could not be dropped.
-        with django_db_blocker.unblock(), connection.cursor() as cursor:
-            cursor.execute(f"SELECT pg_terminate_backend(pid) {OTHER_SESSIONS} AND backend_type = 'client backend'")
 
 
 def empty_database():

@@ -1,6 +1,6 @@
 """Starts Python programs by forking a process that has already imported most modules, which saves most of a start.
 
-Each program is a real process with its own environment, folder and streams. It sets Django up by itself.
+Each program is a real process with its own environment, folder, streams and settings.
 """
 
 import atexit
@@ -21,6 +21,8 @@ import psutil
 from django.conf import settings
 from django.db import connections
 
+CHECKOUT = Path(__file__).resolve().parents[1]
+
 # Importing these reads no setting.
 MODULES = """
     celery.app.base celery.apps.worker celery.concurrency.prefork celery.contrib.django.task celery.worker.consumer
@@ -29,6 +31,8 @@ MODULES = """
     django.views.generic fido2.server httpx2 jinja2 kombu.transport.redis psycopg pydantic_settings requests
     django.contrib.auth.hashers django.contrib.auth.password_validation django.contrib.sessions.backends.db
     django.core.management.commands.shell django.db.backends.postgresql.base django.db.backends.sqlite3.base
+    celery.app.routes celery.backends.base celery.events.dispatcher celery.events.receiver celery.worker.loops
+    celery.worker.strategy kombu.matcher uvicorn.loops.auto uvicorn.protocols.http.h11_impl whitenoise.base
     networkx prometheus_client regex rich.progress uvicorn
     vidima.cli.base vidima.public workflow.drawing workflow.runtime.executor workflow.runtime.registry
     workflow.signing.keys workflow.simulation.simulation
@@ -36,11 +40,16 @@ MODULES = """
 
 
 class ForkServer:
-    def __init__(self, environment):
+    def __init__(self, environment, *, preload=(), popen=psutil.Popen):
+        """`preload` names further modules. They may read settings, if every program is to have the same.
+
+        With the `popen` of another server, this one begins with all that the other has imported.
+        """
         self._environment = environment
         self._socket, theirs = socket.socketpair()
         with theirs:
-            self._server = subprocess.Popen([sys.executable, "-P", __file__], stdin=theirs, env=environment)
+            streams = {"stdin": theirs, "stdout": sys.__stdout__, "stderr": sys.__stderr__}
+            self._server = popen([sys.executable, "-m", __name__, *preload], cwd=CHECKOUT, env=environment, **streams)
 
     def popen(self, command, *, cwd, env, stdin, stdout, stderr):
         """Like `psutil.Popen`, with files as streams. A command that needs a new interpreter gets one."""
@@ -84,11 +93,16 @@ class ForkedProcess(psutil.Process):
 
 def _serve():
     """Fork for each request until the tests end. The forked process runs its program, and exits."""
+    del sys.path[0]  # the checkout, which `-m` put there
+    gc.disable()
     for name in MODULES:
         import_module(name)
     assert sys.modules["workflow.config"]._current is None, "Each program must read its own settings."
+    for name in sys.argv[1:]:
+        import_module(name)
     gc.freeze()
     gc.set_threshold(50_000)
+    gc.enable()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     with socket.socket(fileno=os.dup(0)) as requests:
         while descriptors := socket.recv_fds(requests, 1, 4)[1]:
@@ -99,6 +113,8 @@ def _serve():
         else:
             return
     request = _fork_program(*descriptors)
+    if request["arguments"][:2] == ["-m", "vidima"] and request["arguments"][2:3] in (["up"], ["demo"]):
+        request = _fork_spares() or request
     try:
         _run(**request)
     except SystemExit as exit:
@@ -134,6 +150,55 @@ def _fork_program(channel, *streams):
     sys.stdin, sys.stdout = os.fdopen(0, closefd=False), os.fdopen(1, "w", closefd=False)
     with os.fdopen(channel) as request:
         return json.load(request)
+
+
+def _fork_spares():
+    """Fork the supervisor's first children now, before it has any state. Returns a request in each child that gets one.
+
+    Each then starts as a new interpreter would, but its command line is the server's.
+    """
+    spares = []
+    for _ in ("worker", "sweeper", "web"):
+        ours, theirs = socket.socketpair()
+        if not (pid := os.fork()):
+            for channel in (ours, *(channel for _, channel in spares)):
+                channel.close()
+            return _await_request(theirs)
+        theirs.close()
+        spares.append((pid, ours))
+
+    class Popen(subprocess.Popen):
+        def __init__(self, args, **options):
+            self._options = options
+            super().__init__(args, **options)
+
+        def _execute_child(self, args, *more):
+            if not spares or args[:3] != [sys.executable, "-m", "vidima"]:
+                return super()._execute_child(args, *more)
+            (self.pid, channel), self._child_created = spares.pop(), True
+            os.setpgid(self.pid, self._options["process_group"])
+            inherited = list(self._options["pass_fds"])
+            with channel:
+                socket.send_fds(channel, [b"."], inherited)
+                request = {"arguments": args[1:], "cwd": str(Path.cwd()), "env": dict(os.environ)}
+                channel.sendall(json.dumps([request, inherited]).encode())
+            return None
+
+    subprocess.Popen = Popen
+    return None
+
+
+def _await_request(channel):
+    with channel, channel.makefile() as rest:
+        is_wanted, descriptors, *_ = socket.recv_fds(channel, 1, 1)
+        if not is_wanted:
+            os._exit(0)
+        request, numbers = json.load(rest)
+    for descriptor, number in zip(descriptors, numbers, strict=True):
+        if descriptor != number:
+            os.dup2(descriptor, number)
+            os.close(descriptor)
+    return request
 
 
 def _run(arguments, cwd, env):

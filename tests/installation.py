@@ -4,6 +4,7 @@ The `installation` fixture is the embedded default in a run on SQLite, and Postg
 """
 
 import atexit
+import fcntl
 import json
 import os
 import re
@@ -12,6 +13,7 @@ import sqlite3
 import subprocess
 import sys
 import tempfile
+import threading
 from contextlib import ExitStack, closing, suppress
 from functools import cache
 from pathlib import Path
@@ -20,34 +22,45 @@ import psutil
 import psycopg
 import pytest
 
-from tests.forkserver import ForkServer
+from tests.forkserver import CHECKOUT, ForkServer
 from tests.servers import Redis, copy_postgres_database, postgres_database, wait_until
 from tests.services import POSTGRES_URL, require
 
-CHECKOUT = Path(__file__).resolve().parents[1]
 ENVIRONMENT = {
     **{name: os.environ[name] for name in ("PATH", "HOME", "LANG", "PGPASSWORD") if name in os.environ},
     "PYTHONPATH": str(CHECKOUT),
 }
 
-_session = ExitStack()
+# What each fork server adds to the one before it.
+PRELOADS = {
+    "libraries": [],
+    "site": ["tests.preload"],
+    "models": ["workflow.calls.providers", "pydantic_ai.models.openai"],
+}
+
+_session, _starting = ExitStack(), threading.Lock()
 atexit.register(_session.close)
 
 
 @cache
-def _fork_server():
-    return _session.enter_context(closing(ForkServer(ENVIRONMENT)))
+def _fork_server(name):
+    before = dict(zip(list(PRELOADS)[1:], PRELOADS, strict=False)).get(name)
+    popen = _fork_server(before).popen if before else psutil.Popen
+    return _session.enter_context(closing(ForkServer(ENVIRONMENT, preload=PRELOADS[name], popen=popen)))
 
 
-@cache
-def _template(*, on_postgres):
-    """An installation on which `vidima migrate` has run, and nothing else."""
-    folder = _session.enter_context(tempfile.TemporaryDirectory(prefix="vidima-template-"))
-    template = Installation(Path(folder), _fork_server().popen)
-    if on_postgres:
-        template.environment["DATABASE_URL"] = _session.enter_context(postgres_database(POSTGRES_URL))
-    template.run("migrate")
-    return template
+def fork(command, *, env, **options):
+    """Like `psutil.Popen`, from the fork server that has loaded the most of what the command needs."""
+    is_ours = command[1:3] == ["-m", "vidima"] or command[1] == str(CHECKOUT / "manage.py")
+    if not is_ours or {"DJANGO_SETTINGS_MODULE", "VIDIMA_OIDC_URL"} & env.keys():
+        server = "libraries"
+    elif "demo" in command or "OPENAI_API_KEY" in env:
+        server = "models"
+    else:
+        server = "site"
+    with _starting:
+        popen = _fork_server(server).popen
+    return popen(command, env=env, **options)
 
 
 class Process:
@@ -87,7 +100,7 @@ class Process:
         return self.popen.poll() is None
 
     def child(self, name):
-        """The supervised `web`, `worker` or `sweeper`, if it is alive."""
+        """The supervised `web`, `worker` or `sweeper`, if it is alive. Needs new interpreters."""
         for child in self.popen.children():
             with suppress(psutil.Error):
                 if name in child.cmdline():
@@ -125,7 +138,7 @@ def wait_until_gone(processes):
 
 class Installation:
     def __init__(self, directory, popen=psutil.Popen):
-        """Tests pass the `popen` of a fork server. Benchmarks need the default, which starts a new interpreter."""
+        """Tests pass `fork`. Benchmarks need the default, which starts a new interpreter."""
         self._popen = popen
         self.directory, self.home = directory, directory / "home"
         self.command = [sys.executable, "-m", "vidima"]
@@ -137,6 +150,10 @@ class Installation:
         }
         self.redis = None
         self.processes = []
+        self._connections = {}
+
+    def use_new_interpreters(self):
+        self._popen = psutil.Popen
 
     def use_flows(self, *files):
         self.environment["VIDIMA_FLOWS"] = ",".join(map(str, files))
@@ -144,10 +161,10 @@ class Installation:
     def migrate(self):
         """Leave the installation as a first `vidima migrate` would, by copying the database and the key."""
         url = self.environment.get("DATABASE_URL")
-        template = _template(on_postgres=bool(url))
-        shutil.copytree(template.home, self.home, dirs_exist_ok=True)
+        source = template(on_postgres=bool(url))
+        shutil.copytree(source.home, self.home, dirs_exist_ok=True)
         if url:
-            copy_postgres_database(POSTGRES_URL, source=template.environment["DATABASE_URL"], target=url)
+            copy_postgres_database(POSTGRES_URL, source=source.environment["DATABASE_URL"], target=url)
 
     def run(self, *args, input="", check=True, cwd=None):
         return self._run([*self.command, *args], input=input, check=check, cwd=cwd)
@@ -210,11 +227,18 @@ class Installation:
 
     def query(self, sql):
         """Rows straight from the database, for polling without the cost of a command."""
-        url = self.environment.get("DATABASE_URL")
-        with closing(psycopg.connect(url) if url else sqlite3.connect(self.home / "vidima.sqlite3", 60)) as database:
-            rows = database.execute(sql).fetchall()
-            database.commit()
-            return rows
+        if url := self.environment.get("DATABASE_URL"):
+            return self._connection(url).execute(sql).fetchall()
+        with closing(sqlite3.connect(self.home / "vidima.sqlite3", 60, isolation_level=None)) as database:
+            return database.execute(sql).fetchall()
+
+    def _connection(self, url):
+        """Kept while it works, since a new one costs the server far more than a poll."""
+        if url in self._connections:
+            with suppress(psycopg.OperationalError):
+                return self._connections[url].execute("SELECT").connection
+        self._connections[url] = psycopg.connect(url, autocommit=True, prepare_threshold=None)
+        return self._connections[url]
 
     def empty_broker(self):
         if self.redis:
@@ -228,14 +252,39 @@ class Installation:
         wait_until(lambda: not self.query(running), "threads to settle", every=0.1)
 
     def close(self):
+        for connection in self._connections.values():
+            connection.close()
         for process in self.processes:
             process.kill()
             print(process.stderr, file=sys.stderr)  # pytest shows it if the test failed
 
 
+def pytest_configure(config):
+    """The first process of a run makes room for the templates, and its workers inherit the names."""
+    if hasattr(config, "workerinput"):
+        return
+    os.environ["TESTS_TEMPLATES"] = _session.enter_context(tempfile.TemporaryDirectory(prefix="vidima-templates-"))
+    if POSTGRES_URL:
+        os.environ["TESTS_TEMPLATE_URL"] = _session.enter_context(postgres_database(POSTGRES_URL))
+
+
+def template(*, on_postgres):
+    """An installation on which `vidima migrate` has run, and nothing else. All workers of a run share it."""
+    template = Installation(Path(os.environ["TESTS_TEMPLATES"], "postgres" if on_postgres else "sqlite"))
+    template.directory.mkdir(exist_ok=True)
+    if on_postgres:
+        template.environment["DATABASE_URL"] = os.environ["TESTS_TEMPLATE_URL"]
+    with (template.directory / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (done := template.directory / "done").exists():
+            template.run("migrate")
+            done.touch()
+    return template
+
+
 @pytest.fixture
 def installation(request, tmp_path):
-    installation = Installation(tmp_path, _fork_server().popen)
+    installation = Installation(tmp_path, fork)
     # On a loaded machine, a healthy worker could lose a short lease, or come to the end of a time slice.
     del installation.environment["VIDIMA_LEASE_SECONDS"]
     installation.environment["VIDIMA_SLICE_SECONDS"] = "600"

@@ -19,10 +19,11 @@ _ports, _reservations = iter(range(20_000, 32_000)), []
 
 def wait_until(condition, what, *, seconds=90, every=0.05):
     """Return the first true value of `condition()`. `what` ends the sentence "Gave up waiting for"."""
-    deadline = time.monotonic() + seconds
+    start = time.monotonic()
     while not (value := condition()):
-        assert time.monotonic() < deadline, f"Gave up waiting for {what}"
-        time.sleep(every)
+        waited = time.monotonic() - start
+        assert waited < seconds, f"Gave up waiting for {what}"
+        time.sleep(max(every, min(waited / 10, 0.5)))  # on a loaded machine, polls would slow what they wait for
     return value
 
 

@@ -1,10 +1,9 @@
-"""The site's settings, with a home and a database that belong to this run alone."""
+"""The site's settings, with a home that belongs to this run alone."""
 
 import atexit
 import os
 import shutil
 import tempfile
-import uuid
 
 # Nothing of a developer's own installation may reach the tests. DATABASE_URL only names the server.
 for _name in [name for name in os.environ if name.startswith(("VIDIMA_", "CELERY_"))]:
@@ -13,16 +12,11 @@ os.environ["VIDIMA_HOME"] = tempfile.mkdtemp(prefix="vidima-tests-")
 atexit.register(shutil.rmtree, os.environ["VIDIMA_HOME"], ignore_errors=True)
 
 from vidima.settings import *  # noqa: E402, F403
-from vidima.settings import DATABASES, HOME, INSTALLED_APPS  # noqa: E402
+from vidima.settings import DATABASES, INSTALLED_APPS  # noqa: E402
 
 INSTALLED_APPS.append("allauth.socialaccount.providers.openid_connect")  # some tests turn single sign-on on
 
-if DATABASES["default"]["ENGINE"].endswith("sqlite3"):
-    # A file, since other threads cannot share a database in memory as they would a real one.
-    DATABASES["default"]["TEST"] = {"NAME": str(HOME / "test.sqlite3")}
-else:
-    DATABASES["default"]["TEST"] = {"NAME": f"vidima_test_{uuid.uuid4().hex[:12]}"}
-# A kept connection of another thread would stop the test database from being dropped.
+# Or each thread of the live server would leave its connection open.
 DATABASES["default"]["CONN_MAX_AGE"] = 0
 
 PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]

@@ -42,7 +42,7 @@ def test_help_loads_no_framework_and_writes_nothing(embedded, args):
 
 
 def test_list_loads_no_heavy_library_and_no_worker_or_page(embedded):
-    embedded.run("migrate")
+    embedded.migrate()
     imported = imported_by(embedded, "list")
     assert "workflow.serializers" in imported
     assert not imported & {"workflow.worker", "workflow.sweeper", "workflow.web.views", *HEAVY_LIBRARIES}

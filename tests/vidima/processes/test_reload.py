@@ -36,7 +36,7 @@ def test_an_edit_is_picked_up_and_a_broken_one_is_shown(installation):
     installation.migrate()
     up = installation.up("--reload")
     wait_for_schedule("one")
-    worker = up.child("worker")
+    [worker] = wait_until(lambda: [child for child in up.popen.children() if child.children()], "the worker's pool")
 
     words.write_text("TEXT = (")
     wait_until(lambda: "Not reloaded" in up.stderr, "the error")

@@ -10,6 +10,7 @@ from tests.servers import wait_until
 @pytest.mark.sqlite
 def test_it_restarts_each_process_that_dies_and_none_outlives_it(installation, journal):
     installation.migrate()
+    installation.use_new_interpreters()
     up = installation.up()
     installation.start("payout", {"name": "before"}, "--wait")
     first = up.family()[1:]
@@ -75,7 +76,8 @@ def test_the_worker_goes_on_when_the_processes_of_its_pool_are_killed(installati
     installation.migrate()
     up = installation.up()
     installation.start("payout", {"name": "before"}, "--wait")
-    pool = up.child("worker").children(recursive=True)
+    pool = [process for child in up.popen.children() for process in child.children(recursive=True)]
+    assert pool
     for process in pool:
         process.kill()
     wait_until_gone(pool)

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from tests.installation import Installation
+from tests.installation import Installation, fork
 from tests.servers import Postgres, postgres_programs, wait_until
 from vidima.processes.web import is_healthy
 
@@ -10,7 +10,7 @@ from vidima.processes.web import is_healthy
 @pytest.mark.postgres
 @pytest.mark.skipif(not postgres_programs(), reason="needs PostgreSQL's server programs")
 def test_processes_wait_for_a_database_that_is_down_when_they_start(tmp_path):
-    site = Installation(tmp_path)
+    site = Installation(tmp_path, fork)
     with Postgres() as server:
         site.environment["DATABASE_URL"] = server.url.replace("postgres@", "postgres:hunter2@")
         site.run("migrate")
