@@ -1,9 +1,12 @@
 import gc
+import os
+from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from itertools import count
 
 import pytest
 from django.core.cache import cache
+from django.test import TestCase
 
 from workflow import broker, config
 from workflow.runtime import failpoints
@@ -21,11 +24,14 @@ gc.set_threshold(50_000)  # Django makes many short-lived objects, and the defau
 def pytest_collection_finish():
     """Modules and collected tests live until the run ends, so the garbage collector need not scan them again."""
     gc.freeze()
+    # The allocator that .ci/run gives this process would slow short programs, and Chromium has its own.
+    for name in ("LD_PRELOAD", "MALLOC_CONF", "PYTHONMALLOC"):
+        os.environ.pop(name, None)
 
 
-@pytest.fixture(autouse=True)
-def _fresh_engine(monkeypatch):
-    """Each test starts with the default settings, the true time and no flows but those it loads."""
+@contextmanager
+def _fresh_state(monkeypatch):
+    """The default settings, the true time and no flows but those it loads."""
     monkeypatch.setattr(config, "_current", config.config().model_copy(update={"slice_seconds": LONG_SECONDS}))
     for module in ("batches", "dashboard"):
         monkeypatch.setattr(f"workflow.web.views.{module}.SECONDS_IN_REQUEST", LONG_SECONDS)
@@ -36,6 +42,28 @@ def _fresh_engine(monkeypatch):
     ensure_keys()
     yield
     forget_added_flows()
+
+
+@pytest.fixture(autouse=True)
+def _fresh_engine(monkeypatch):
+    with _fresh_state(monkeypatch):
+        yield
+
+
+@pytest.fixture(scope="module")
+def for_module(django_db_setup, django_db_blocker):
+    """`with for_module():` stores rows for the whole module. Its tests must use `db`, which rolls back."""
+
+    @contextmanager
+    def storing():
+        with django_db_blocker.unblock(), pytest.MonkeyPatch.context() as patch, _fresh_state(patch):
+            yield
+
+    with django_db_blocker.unblock():
+        atomics = TestCase._enter_atomics()
+    yield storing
+    with django_db_blocker.unblock():
+        TestCase._rollback_atomics(atomics)
 
 
 @pytest.fixture

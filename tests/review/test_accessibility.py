@@ -89,15 +89,21 @@ def site(transactional_db, person, client_of):
     return clients, visits, seen
 
 
-def test_every_page_that_a_link_leads_to_opens(site):
-    *_, seen = site
+def assert_walk_went_far(seen):
     assert {("vidima_workflow:failure",), ("vidima_workflow:batch",), ("vidima_evals:compare",)} <= seen
     assert {("vidima_review:queue", "closed"), ("vidima_people:person",), ("mfa_activate_totp",)} <= seen
 
 
+@pytest.mark.postgres  # on SQLite, the next test makes the same walk
+def test_every_page_that_a_link_leads_to_opens(site):
+    *_, seen = site
+    assert_walk_went_far(seen)
+
+
 @pytest.mark.sqlite
 def test_no_page_has_a_serious_fault_or_inline_script(live_server, site, new_page):
-    clients, visits, _ = site
+    clients, visits, seen = site
+    assert_walk_went_far(seen)
     faults = {}
     for role, urls in visits.items():
         page = new_page()

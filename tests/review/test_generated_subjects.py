@@ -18,7 +18,7 @@ from workflow.definition.converters import same
 from workflow.runtime.registry import add_flow, forget_added_flows
 from workflow.store.queries import register
 
-pytestmark = [pytest.mark.django_db, pytest.mark.filterwarnings("ignore::UserWarning")]
+pytestmark = [pytest.mark.django_db, pytest.mark.sqlite, pytest.mark.filterwarnings("ignore::UserWarning")]
 
 # How the fee is declared after the deploy, and whether that may go on under the same version.
 DEPLOYS = [

@@ -18,6 +18,7 @@ from workflow.machine.blobs import new_blob
 from workflow.machine.chain import INSTALLATION
 from workflow.models import Blob, Call, Definition, Delivery, Event, Installation, StoredStep, Thread, Unsealed
 from workflow.models.fields import JSONText
+from workflow.store import clock
 
 pytestmark = pytest.mark.django_db
 
@@ -46,38 +47,48 @@ TABLES = [
 ]
 
 
-@pytest.fixture
-def history(tmp_path):
-    """One expired thread, one that has ended and is on hold, and one that waits; and a checkpoint kept elsewhere."""
+class History:
+    """One expired thread, one that has ended and is on hold, and one that waits."""
 
-    class History:
-        expired = finished()
+    def __init__(self):
+        self.expired = finished()
         set_periods("tickets", ADMIN, content_days=0, metadata_days=0)
         assert [refusal for _, refusal in enforce(ADMIN)] == [None]
-        thread, other = reconciled(), waiting()
-        place_hold(thread.id, ADMIN, reason="a claim in court")
-        kept = tmp_path / "kept.checkpoint"
-        kept.write_text(current_checkpoint())
-        assert verify_database(kept=[kept])["threads"] == 2
+        self.thread, self.other = reconciled(), waiting()
+        place_hold(self.thread.id, ADMIN, reason="a claim in court")
+        self.checkpoint, self.shift = current_checkpoint(), clock.shift
 
-        def rows(self, model):
-            path = {Decision: "request__thread_id", Thread: "id", Event: "chain", Blob: "chain"}.get(model, "thread_id")
-            of_all = model in (Alarm, Definition, Installation, Leaf, Log, Tombstone)
-            return model.objects.filter(**{} if of_all else {path: self.thread.id}).order_by("pk")
+    def rows(self, model):
+        path = {Decision: "request__thread_id", Thread: "id", Event: "chain", Blob: "chain"}.get(model, "thread_id")
+        of_all = model in (Alarm, Definition, Installation, Leaf, Log, Tombstone)
+        return model.objects.filter(**{} if of_all else {path: self.thread.id}).order_by("pk")
 
-        def fault_after(self, tamper):
-            with transaction.atomic():
-                with tampering(connection):
-                    tamper()
-                try:
-                    verify_database(kept=[self.kept])
-                except Unverified as fault:
-                    return str(fault)
-                finally:
-                    transaction.set_rollback(True)
-            return None
+    def fault_after(self, tamper):
+        with transaction.atomic():
+            with tampering(connection):
+                tamper()
+            try:
+                verify_database(kept=[self.kept])
+            except Unverified as fault:
+                return str(fault)
+            finally:
+                transaction.set_rollback(True)
+        return None
 
-    return History()
+
+@pytest.fixture(scope="module")
+def stored(for_module):
+    with for_module():
+        return History()
+
+
+@pytest.fixture
+def history(stored, tmp_path):
+    """With a checkpoint that is kept elsewhere."""
+    clock.shift, stored.kept = stored.shift, tmp_path / "kept.checkpoint"
+    stored.kept.write_text(stored.checkpoint)
+    assert verify_database(kept=[stored.kept])["threads"] == 2
+    return stored
 
 
 def another(field, value):

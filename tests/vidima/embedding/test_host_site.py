@@ -90,6 +90,7 @@ for name, groups, recorded in [("ada", [admin], ["admin", "reviewer"]), ("hal", 
 """
 
 
+@pytest.mark.sqlite
 def test_an_upgrade_keeps_the_roles_on_record_and_says_how_to_keep_the_others(installation):
     shutil.copytree(Path(__file__).parent / "site", installation.directory, dirs_exist_ok=True)
     shop = installation

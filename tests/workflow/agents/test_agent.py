@@ -105,6 +105,7 @@ def test_the_model_picks_tools_until_it_answers(server, model):
     assert ('"job"' in first, '"ctx"' in first, second.count("owner")) == (False, False, 2)
 
 
+@pytest.mark.sqlite
 @pytest.mark.parametrize("provider", ["anthropic", "google"])
 def test_signed_reasoning_goes_back_with_the_results(server, model):
     server.will(Say("", calls=[("balance", {"account": "a"})], signature="c2lnbmVkIGl0"), "Done.")

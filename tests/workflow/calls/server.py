@@ -120,8 +120,9 @@ def server(monkeypatch, configure):
         providers._accepted_dialects.clear()  # a later server may get the same port
 
 
-@pytest.fixture(params=MODELS)
+@pytest.fixture(params=[pytest.param(name, marks=[] if name == "openai" else pytest.mark.sqlite) for name in MODELS])
 def provider(request, server):
+    """Replies are stored in one format, whoever sent them, so one provider is enough on PostgreSQL."""
     return request.param
 
 

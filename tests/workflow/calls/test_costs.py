@@ -33,6 +33,7 @@ def test_a_listed_price_is_used_and_kept_with_the_call(server, model):
     assert call.price["source"].startswith("genai-prices")
 
 
+@pytest.mark.sqlite
 @pytest.mark.parametrize("name", [*MODELS.values(), "anthropic:claude-sonnet-4-5"])
 @pytest.mark.parametrize("input_tokens", [5_000, 200_000, 200_001])
 def test_the_table_gives_what_its_own_library_does(name, input_tokens):

@@ -106,6 +106,7 @@ def test_operators_see_the_pause_the_recovery_and_the_end(server, operator):
     assert (findings, metric, "provider-1" in page) == ([], "", False)
 
 
+@pytest.mark.sqlite
 @pytest.mark.parametrize(
     ("provider", "refusal"),
     [
@@ -136,6 +137,7 @@ DAILY_QUOTA = _google("QuotaFailure", violations=[{"quotaId": "GenerateRequestsP
 SPEND_LIMIT = {"error_code": "enforced_spend_limit_reached"}
 
 
+@pytest.mark.sqlite
 @pytest.mark.parametrize(
     ("provider", "refusal", "advice"),
     [
