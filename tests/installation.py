@@ -88,7 +88,7 @@ class Process:
             assert match or not ended, f"The command ended:\n{self.stderr}"
             return match
 
-        return wait_until(found, f"the output {pattern!r}")
+        return wait_until(found, f"the output {pattern!r}", seconds=240)  # the demo first runs all its samples
 
     def family(self):
         try:

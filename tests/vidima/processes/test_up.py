@@ -54,6 +54,7 @@ def test_a_stopped_worker_finishes_its_step_and_starts_no_other(installation, jo
 
 @pytest.mark.sqlite
 def test_a_port_in_use_is_refused(installation):
+    installation.migrate()
     with socket.create_server(("127.0.0.1", 0)) as taken:
         result = installation.run("up", "--port", taken.getsockname()[1], check=False)
     assert result.returncode == 1

@@ -51,7 +51,7 @@ def nginx(folder, web):
 
 
 def test_a_sign_in_a_large_body_and_a_stream_pass_through_it(production, journal):
-    production.run("migrate")
+    production.migrate()
     production.run("user", "add", "otto", "--role", "operator", "--password-stdin", input=PASSWORD)
     bearer = {"Authorization": f"Bearer {production.run('token', 'add', 'otto').stdout.strip()}"}
 
