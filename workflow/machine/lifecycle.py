@@ -134,6 +134,8 @@ def raise_budget(state: ThreadState, budget: Budget, reason: str, *, by: Actor, 
     old = _limits(thread)
     new = _set_budget(thread, budget)
     raised = [(old[name], new[name]) for name in new if new[name] != old[name]]
+    if any(before is None for before, _ in raised):
+        raise Refused("This thread has no such limit, so there is none to raise.")
     if not raised or any(before is None or after is None or after < before for before, after in raised):
         raise Refused("The new budget must be above the present one.")
     claims = {"was": old, "budget": new, "reason_ref": state.changeset.put_blob(reason)}

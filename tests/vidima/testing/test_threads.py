@@ -58,6 +58,9 @@ def test_operators_retry_raise_budgets_and_cancel():
     assert "raised OSError" in thread.reason
     assert "over budget" in thread.retry().reason
     assert thread.raise_budget(Budget(tokens=10_000)).current_nodes == ["review"]
+    for budget, why in ((Budget(tokens=5), "must be above"), (Budget(usd="1"), "no such limit")):
+        with pytest.raises(Refused, match=why):
+            thread.raise_budget(budget)
     assert thread.cancel().status == "cancelled"
 
 
