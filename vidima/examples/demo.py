@@ -180,7 +180,7 @@ def _start_invoices(accounts: Mapping[str, str]) -> dict[str, str]:
 
 def _decide_invoices(threads: Mapping[str, str], accounts: Mapping[str, str]) -> None:
     _wait_for(list(threads.values()))
-    for request in ReviewRequest.objects.waiting().filter(thread_id=threads["corrected"]):
+    for request in ReviewRequest.objects.waiting().filter(thread_id=threads["corrected"], gate="review"):
         _approve(request, accounts, reject=[3], comment="We agreed to no surcharge.")
     if ReviewRequest.objects.waiting().filter(thread_id=threads["cancelled"]).exists():
         cancel(threads["cancelled"], reason="The vendor has withdrawn it.", by=accounts["operator"])
@@ -196,8 +196,7 @@ def seed_history(accounts: Mapping[str, str]) -> None:
         for request in ReviewRequest.objects.waiting().filter(thread_id__in=orders):
             lines = orders[str(request.thread_id)].lines
             short = [at for at, line in enumerate(lines) if line.delivered < line.quantity]
-            with suppress(Refused):  # a visitor decided first
-                _approve(request, accounts, reject=short, comment="Not all of it was delivered." if short else "")
+            _approve(request, accounts, reject=short, comment="Not all of it was delivered." if short else "")
 
 
 def _start_invoice(name: str, data: bytes, accounts: Mapping[str, str], priority: PriorityName) -> str:
@@ -206,7 +205,8 @@ def _start_invoice(name: str, data: bytes, accounts: Mapping[str, str], priority
 
 
 def _approve(request: ReviewRequest, accounts: Mapping[str, str], *, reject: Sequence[int], comment: str) -> None:
-    _answer(request, accounts, Outcome.APPROVED, comment, ItemChanges(rejected=reject))
+    with suppress(Refused):  # a visitor decided first, or a real model read other lines
+        _answer(request, accounts, Outcome.APPROVED, comment, ItemChanges(rejected=reject))
 
 
 def _answer(

@@ -78,6 +78,19 @@ def test_a_routine_invoice_passes_once_the_gate_has_learned_and_is_not_paid_twic
     assert paid(erp) == [("PO-1000", thread.state.paid_usd)]
 
 
+def test_a_payment_whose_answer_is_lost_is_found_and_not_repeated(erp, monkeypatch):
+    thread, send = arrives(SCANS["routine-1"]), ledger.request
+
+    def request(action, **values):
+        answer = send(action, **values)
+        if action == "pay":
+            raise TimeoutError
+        return answer
+
+    monkeypatch.setattr(ledger, "request", request)
+    assert (thread.approve().status, paid(erp)) == ("completed", [("PO-1000", thread.state.paid_usd)])
+
+
 def test_cancelling_or_rejecting_releases_the_reservation(erp):
     for end in (lambda thread: thread.cancel(), lambda thread: thread.reject("Not ours.")):
         thread = arrives(SCANS["routine-3"])
