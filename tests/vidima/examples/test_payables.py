@@ -9,10 +9,11 @@ from decimal import Decimal
 from pathlib import Path
 
 import pytest
+from django.core.management import call_command
 
 import vidima
 from tests.documents import scanned_pdf
-from tests.harness import run
+from tests.harness import run, work
 from tests.workflow.calls.server import server  # noqa: F401
 from tests.workflow.calls.wire import Say
 from vidima import Attachment, NotPerformed
@@ -147,6 +148,14 @@ def test_version_2_checks_the_delivery_of_an_invoice_that_waits(erp):
     assert (thread.status, thread.path[-2:]) == (WAITING, ["check_delivery", "review"])
     assert not thread.state.policy.allowed and "were delivered" in thread.state.policy.reason
     assert (thread.cancel().status, erp.books.reservations) == ("cancelled", {})
+
+
+def test_the_command_moves_an_invoice_that_waits(erp, db, configure):
+    thread = run(flow, scan=Attachment.of(SCANS["short-delivery"], "application/pdf"))
+    configure(flows=["vidima.examples.payables.flow", v2.__name__])
+    call_command("vidima", "move", "payables", "--from", "1", "--reason", "Deliveries are now checked")
+    work()
+    assert (thread.version, thread.status, thread.state["policy"]["allowed"]) == (2, WAITING, False)
 
 
 def test_the_sweep_starts_a_thread_for_each_scan_and_sets_aside_one_that_is_too_large(erp, db, configure):
