@@ -14,6 +14,7 @@ from workflow.definition.values import Budget
 from workflow.machine import lifecycle
 from workflow.machine.chain import EventRecord
 from workflow.machine.enums import Actor, Answer, Kind, StepStatus, checked_comment
+from workflow.machine.gates import bar_policy
 from workflow.machine.patches import pack, visit_key
 from workflow.machine.reasons import Code, Explanation, code_of
 from workflow.machine.repairs import enter, note_change
@@ -56,7 +57,7 @@ def start(state: ThreadState, plan: Plan, budget: Budget, reason: str, *, by: Ac
 
     graph, counters = state.graph, root.state.counters
     counters.starters = tuple(plan.starters)
-    note_change(graph, counters, [], [])  # no policy approves what a person was asked about in the source
+    bar_policy(graph, counters)  # a person may have been asked in the source
     for field, actors in plan.editors.items():
         note_change(graph, counters, [field], actors)
     if plan.node == START:

@@ -89,6 +89,13 @@ def open_gate(state: ThreadState, branch: BranchRecord, gate_input: GateInput) -
         _approve_by_policy(state, branch, risk)
 
 
+def bar_policy(graph: Graph, counters: Counters) -> None:
+    """No policy approves a subject until a node has written it again. An empty list of editors bars nobody else."""
+    for node in graph.nodes.values():
+        if node.gate and node.gate.auto_approve_low_risk:
+            counters.editors.setdefault(node.gate.subject, [])
+
+
 def request_of(branch: BranchRecord) -> OpenRequest:
     request = branch.state.visit.request
     assert request is not None

@@ -61,6 +61,7 @@ def move_thread(state: ThreadState, plan: Plan, reason: str, *, by: Actor, authe
         branch = branches[path]
         if branch.phase == Phase.REVIEW:
             gates.withdraw(state, branch, by=by)
+            gates.bar_policy(new, branch.state.counters)  # a person has been asked
         if branch.phase in (Phase.REVIEW, Phase.WAITING):
             close_step(state, state.current_step(branch), StepStatus.WITHDRAWN, Code.MOVED(new.version), by=by)
         transitions.move(state, branch, LABEL, node, Explanation(), by=by)

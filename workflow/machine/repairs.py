@@ -278,8 +278,7 @@ def note_change(
         # A request that opens again gets a new draw for a spot check, and its risk may have been patched.
         if not covered.isdisjoint(fields) or (name in reopened and gate.auto_approve_low_risk):
             counters.editors[gate.subject] = sorted({*actors, *counters.editors.get(gate.subject, ())})
-        elif gate.auto_approve_low_risk:  # its risk may read any field; an empty list bars nobody but the policy
-            counters.editors.setdefault(gate.subject, [])
+    gates.bar_policy(graph, counters)  # a risk may read any field
 
 
 def enter(

@@ -21,6 +21,7 @@ from vidima import (
     Patch,
     Refused,
     Replace,
+    Risk,
     State,
     Sum,
     tool,
@@ -371,3 +372,24 @@ def test_a_move_before_each_decision_in_nested_splits_changes_no_value_that_a_no
 def test_a_wrong_declaration_is_refused_when_the_flow_loads(migration, why):
     with pytest.raises(FlowError, match=why):
         migrating(refunds(version=2), **migration).graph  # noqa: B018
+
+
+@pytest.mark.parametrize("target", ["review2", "check"])
+def test_no_policy_approves_a_request_that_a_move_took_from_a_person(target):
+    class Tip(State):
+        usd: Replace[int] = 9
+
+    def tips(version, p_error):
+        flow = Flow("tips", Tip, version=version)
+        risk = Risk(p_error=p_error, harm_usd=100, review_usd=1)
+        review = flow.gate(f"review{version}", subject=Tip.usd, risk=lambda tip: risk, auto_approve_low_risk=True)
+        flow.chain(START, flow.pure(name="check")(lambda tip, ctx: Patch()), review)
+        flow.outcomes(review, approved=END, rejected=END)
+        return flow
+
+    newer = tips(2, p_error=0.001)
+    newer.migrate(from_version=1, nodes={"review1": target})
+
+    assert run_flow(newer).outcome == "approved"
+    moved = run_flow(tips(1, p_error=0.9)).move(newer)
+    assert (moved.status, moved.current_nodes) == ("waiting_for_human_review", ["review2"])
