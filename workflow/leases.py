@@ -179,19 +179,25 @@ class Keeper:
             time.sleep(min(interval / 2, 1))
             for expire in _caches:
                 expire()
-            if (now := time.monotonic()) - renewed_at < interval:
-                continue
-            renewed_at = now
-            with self._lock:
-                workers = {name: thread for name, (thread, began) in self._workers.items() if began + interval <= now}
-                # Permits last past a job's timeout, since its code may still be using what the limit protects.
-                holders = [lease.job.holder for lease in self._leases]
-                for lease in self._leases:
-                    if now >= lease.renew_until:
-                        workers.pop(lease.job.worker, None)
-            if workers or holders:
+            now = time.monotonic()
+            workers, holders = self.held_since(now - interval)
+            if not (workers or holders):
+                connection.close()  # only now, since a new connection costs the server more than many renewals
+            elif now - renewed_at >= interval:
+                renewed_at = now
                 held = Branch.objects.filter(thread_id__in=workers.values(), worker__in=workers, phase=Phase.RUNNING)
                 _renew(held, holder__in=holders)
+
+    def held_since(self, moment: float) -> tuple[dict[str, UUID], list[str]]:
+        """The workers that began by then, each with its thread, and the holders of their permits."""
+        with self._lock:
+            workers = {name: thread for name, (thread, began) in self._workers.items() if began <= moment}
+            # Permits last past a job's timeout, since its code may still be using what the limit protects.
+            holders = [each.job.holder for each in self._leases if each.job.worker in workers or each.began <= moment]
+            for lease in self._leases:
+                if time.monotonic() >= lease.renew_until:
+                    workers.pop(lease.job.worker, None)
+        return workers, holders
 
 
 keeper = Keeper()
@@ -206,6 +212,7 @@ def expire_regularly(expire: Callable[[], None]) -> None:
 def renew_for(process: str) -> None:
     """Renew the leases of a process that is alive and cannot do so itself."""
     _renew(_held_by(process), holder__startswith=process)
+    connection.close()
 
 
 def end_for(process: str, *, ran_one_job: bool) -> None:
@@ -239,7 +246,6 @@ def _renew(held: QuerySet[Branch], **permits: object) -> None:
             limits.renew(**permits)
     except Exception as error:  # the thread that renews must outlive any error
         logger.warning("A lease could not be extended (%s).", cause_of(error))
-    finally:
         connection.close()
 
 
