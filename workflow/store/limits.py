@@ -5,18 +5,18 @@ some time during its job, so the system that is called never sees more than `rat
 
 Nobody polls. Whoever frees a permit offers it to the first waiter that has room in all of its limits, and wakes that
 waiter alone. So no waiter has room when the lock is released, and a newcomer that finds room passes nobody.
-One lock covers all limits. Take it after a thread's lock, and before any branch's row is written.
+One lock covers all limits. Take it after a thread's lock, and before any branch's row is written. Every limited
+step waits for it, so what runs under it is plain SQL: the ORM takes longer to build a statement than it takes to run.
 """
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from functools import cache, partial
 from uuid import UUID
 
 from django.db import connection, transaction
 from django.db.models import Exists, F, OuterRef, Q, QuerySet
-from django.db.models.expressions import Combinable
 
 from workflow import broker
 from workflow.config import config
@@ -24,9 +24,10 @@ from workflow.machine.enums import Phase
 from workflow.machine.state import Need, Ticket
 from workflow.models import Branch, Pause, Permit
 from workflow.store import clock, routines
-from workflow.store.sql import query, table
+from workflow.store.sql import Row, query, table
 
 LOCK = 0x76696469_6C696D69  # the key of PostgreSQL's advisory lock
+PERMITS = table(Permit).name
 OFFER_SECONDS = 300  # for a waiter's message to reach a worker
 OVERDUE_SECONDS = 60
 DROPS_PER_PASS = 5000
@@ -42,43 +43,48 @@ class DatabaseLimiter:
     def take(self, ticket: Ticket, needs: Sequence[Need], *, spare: Sequence[Need]) -> str | None:
         rows = [_row(ticket, need, is_spare=False) for need in needs]
         rows += [_row(ticket, need, is_spare=True) for need in spare]
-        own = Permit.objects.filter(ticket=ticket.name, status__in=[WAITING, OFFERED])
-        spares = Permit.objects.filter(holder=ticket.holder, is_spare=True, counter__in=[row.counter for row in rows])
+        counters = [row["counter"] for row in rows]
+        own = f"ticket = %s AND status IN ('{WAITING}', '{OFFERED}')"
+        spares = f"holder = %s AND is_spare AND counter IN {_marks(counters)}"
+        insert = f"INSERT INTO {PERMITS} ({', '.join(rows[0])}) VALUES {', '.join(map(_marks, rows))}"
         _lock()
         # What was offered to this ticket, or taken for it in advance, is freed here and taken again below.
-        (own | spares).delete()
-        Permit.objects.bulk_create(rows)
+        query(f"DELETE FROM {PERMITS} WHERE {own} OR {spares} RETURNING 1", ticket.name, ticket.holder, *counters)
+        query(f"{insert} RETURNING 1", *(value for row in rows for value in row.values()))
         if full := query(_full_limits("%s"), ticket.name, _now() - OVERDUE_SECONDS):
             return str(full[0][0])
-        own.update(status=TAKEN, free_at=_end_of_lease())
+        taken = f"status = '{TAKEN}', free_at = seconds + %s"
+        query(f"UPDATE {PERMITS} SET {taken} WHERE {own} RETURNING 1", _end_of_lease(), ticket.name)
         return None
 
     def release(self, holder: str, ticket_name: str | None) -> list[Offer]:
-        permits = Permit.objects.filter(holder=holder, **({"ticket": ticket_name} if ticket_name else {}))
+        own, names = (
+            ("holder = %s AND ticket = %s", [holder, ticket_name]) if ticket_name else ("holder = %s", [holder])
+        )
+        ended, is_rate = f"status = '{ENDED}', free_at = seconds + %s", f"status = '{TAKEN}' AND seconds > 0"
         _lock()
-        permits.filter(status=TAKEN, seconds__gt=0).update(status=ENDED, free_at=F("seconds") + _now())
-        return _free(permits.exclude(status=ENDED))
+        query(f"UPDATE {PERMITS} SET {ended} WHERE {own} AND {is_rate} RETURNING 1", _now(), *names)
+        return _free(f"{own} AND status <> '{ENDED}'", *names)
 
 
 def renew(**which: object) -> None:
     """Extend the permits of jobs whose code is running. It waits for no lock. Call in a transaction."""
     permits = Permit.objects.filter(status=TAKEN, **which)
     if unlocked := list(permits.select_for_update(skip_locked=True).values_list("id", flat=True)):
-        Permit.objects.filter(id__in=unlocked).update(free_at=_end_of_lease())
+        Permit.objects.filter(id__in=unlocked).update(free_at=F("seconds") + _end_of_lease())
 
 
 def seconds_to_next_expiry(*, leases: bool) -> float:
     """In plain SQL, since an idle sweeper asks this."""
     where = "free_at IS NOT NULL" if leases else f"free_at IS NOT NULL AND status <> '{TAKEN}'"
-    [(free_at,)] = query(f"SELECT MIN(free_at) FROM {table(Permit).name} WHERE {where}")
+    [(free_at,)] = query(f"SELECT MIN(free_at) FROM {PERMITS} WHERE {where}")
     return math.inf if free_at is None else float(free_at) - _now()
 
 
 def expire(*, leases: bool) -> None:
     """Free the permits whose time has passed. With `leases`, also those of lost workers. Call in a transaction."""
     _lock()
-    due = Permit.objects.filter(free_at__lte=_now())
-    _free(due if leases else due.exclude(status=TAKEN))
+    _free("free_at <= %s" if leases else f"free_at <= %s AND status <> '{TAKEN}'", _now())
 
 
 def has_stranded() -> bool:
@@ -89,9 +95,10 @@ def has_stranded() -> bool:
 def clear_stranded() -> None:
     """Drop the waiters that cannot go on, and make the offers that were missed. Call in a transaction."""
     _lock()
-    gone = Permit.objects.filter(id__in=list(_gone().values_list("id", flat=True)[:DROPS_PER_PASS]))
-    _make_due(Branch.objects.filter(Exists(gone.filter(thread_id=OuterRef("thread_id"), path=OuterRef("path")))))
-    _free(gone)
+    if gone := list(_gone().values_list("id", "thread_id", "path")[:DROPS_PER_PASS]):
+        for branch in {(thread_id, path) for _, thread_id, path in gone}:
+            _make_due(*branch)
+        _free(f"id IN {_marks(gone)}", *(permit_id for permit_id, *_ in gone))
     while ticket := _next_waiter(None):
         _offer(ticket)
 
@@ -105,13 +112,10 @@ def _gone() -> QuerySet[Permit]:
     return Permit.objects.filter(~Exists(branch.filter(can_go_on)) | missed_offer, status__in=[WAITING, OFFERED])
 
 
-def _free(permits: QuerySet[Permit]) -> list[Offer]:
-    found = list(permits.values_list("counter", "status", "thread_id", "path"))
-    if not found:
-        return []
-    permits.delete()
+def _free(where: str, *arguments: object) -> list[Offer]:
+    freed = query(f"DELETE FROM {PERMITS} WHERE {where} RETURNING counter, status", *arguments)
     offers = []
-    for counter, count in Counter(counter for counter, status, *_ in found if status != WAITING).items():
+    for counter, count in Counter(counter for counter, status in freed if status != WAITING).items():
         while count and (ticket := _next_waiter(counter)):
             offers.append(_offer(ticket))
             count -= 1
@@ -119,19 +123,18 @@ def _free(permits: QuerySet[Permit]) -> list[Offer]:
 
 
 def _offer(ticket: str) -> Offer:
-    permits = Permit.objects.filter(ticket=ticket, status=WAITING)
-    thread_id, path = permits.values_list("thread_id", "path")[0]
-    permits.update(status=OFFERED, free_at=_now() + OFFER_SECONDS)
-    _make_due(Branch.objects.filter(thread_id=thread_id, path=path))
+    offer = f"UPDATE {PERMITS} SET status = '{OFFERED}', free_at = %s WHERE ticket = %s AND status = '{WAITING}'"
+    thread_id, path = query(f"{offer} RETURNING thread_id, path", _now() + OFFER_SECONDS, ticket)[0]
+    _make_due(thread_id := UUID(str(thread_id)), path)
     return thread_id, path
 
 
-def _make_due(branches: QuerySet[Branch]) -> None:
+def _make_due(thread_id: UUID, path: str) -> None:
     """This needs no lock on the thread: like a lease's renewal, it changes one column, on a condition."""
-    waiting = branches.filter(phase=Phase.READY, due_at=None)
-    for message in waiting.values_list("thread_id", "queue", "priority"):
-        transaction.on_commit(partial(broker.wake, *message))
-    waiting.update(due_at=clock.now())
+    waiting = f"thread_id = %s AND path = %s AND phase = '{Phase.READY}' AND due_at IS NULL"
+    update = f"UPDATE {table(Branch).name} SET due_at = %s WHERE {waiting} RETURNING queue, priority"
+    for lane in query(update, connection.ops.adapt_datetimefield_value(clock.now()), thread_id, path):
+        transaction.on_commit(partial(broker.wake, thread_id, *lane))
 
 
 def _next_waiter(counter: str | None, *, locking: bool = True) -> str | None:
@@ -155,32 +158,38 @@ def _full_limits(ticket: str) -> str:
     return routines.sql_file("workflow", "full_limits").format(ticket=ticket)
 
 
-def _row(ticket: Ticket, need: Need, *, is_spare: bool) -> Permit:
+def _row(ticket: Ticket, need: Need, *, is_spare: bool) -> Row:
     branch, since = ticket.branch, ticket.since.timestamp()
-    return Permit(
-        counter=f"{need.name}/{'rate' if need.seconds else 'at_once'}/{need.key}",
-        name=need.name,
-        size=need.size,
-        seconds=need.seconds,
-        status=WAITING,
-        ticket=ticket.name,
-        holder=ticket.holder,
-        is_spare=is_spare,
-        thread_id=branch.thread_id,
-        path=branch.path,
-        place=branch.place,
-        since=since,
-        turn=since - branch.priority * SECONDS_PER_PRIORITY,
-    )
+    return {
+        "counter": f"{need.name}/{'rate' if need.seconds else 'at_once'}/{need.key}",
+        "name": need.name,
+        "size": need.size,
+        "seconds": need.seconds,
+        "status": WAITING,
+        "ticket": ticket.name,
+        "holder": ticket.holder,
+        "is_spare": is_spare,
+        "thread_id": branch.thread_id,
+        "path": branch.path,
+        "place": branch.place,
+        "since": since,
+        "turn": since - branch.priority * SECONDS_PER_PRIORITY,
+    }
+
+
+def _marks(values: Sized) -> str:
+    return f"({', '.join(['%s'] * len(values))})"
 
 
 def _lock() -> None:
     if connection.vendor == "postgresql":  # SQLite locks the whole database when a transaction begins
-        query("SELECT pg_advisory_xact_lock(%s)", LOCK)
+        # Not with `query`, which would take a wait for a poor plan, and have every plan made again under the lock.
+        with connection.cursor() as cursor:
+            cursor.execute(f"SELECT pg_advisory_xact_lock({LOCK})")
 
 
-def _end_of_lease() -> Combinable:
-    return F("seconds") + _now() + config().lease_seconds
+def _end_of_lease() -> float:
+    return _now() + config().lease_seconds
 
 
 def _now() -> float:
