@@ -1,0 +1,1 @@
+"""Many threads through many faults, checked against a ledger that Vidima does not keep."""
