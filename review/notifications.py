@@ -119,7 +119,8 @@ def _fill_outboxes(notices: QuerySet[Notice]) -> None:
     away, teams = set(Absence.objects.current().values_list("user", flat=True)), flow_teams()
     groups = notices.values_list("kind", "role", "only_for", "thread__flow", "request__gate")
     for kind, role, only_for, flow, gate, count, last in groups.annotate(Count("id"), Max("id")):
-        line = Line(kind, flow, gate, count, notices.get(id=last).request_id if count == 1 else None)
+        # Not from `notices`, which loses a row as soon as a colleague decides its request.
+        line = Line(kind, flow, gate, count, Notice.objects.get(id=last).request_id if count == 1 else None)
         people = list(holding(role, flow).filter(pk=only_for) if only_for else holding(role, flow))
         present = [person for person in people if person.pk not in away]
         # If every admin is away they still get mail, since nobody else can act on it.

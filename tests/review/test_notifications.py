@@ -12,6 +12,7 @@ from aiosmtpd.controller import Controller
 from aiosmtpd.smtp import AuthResult
 from django.core.exceptions import ImproperlyConfigured
 from django.db import transaction
+from django.db.models import QuerySet
 
 from review.actions import raise_expiring
 from review.models import Decision, Mail, Notice
@@ -178,3 +179,17 @@ def test_the_mail_servers_address():
     ]
     with pytest.raises(ImproperlyConfigured, match="VIDIMA_SMTP_URL must look like"):
         mail_server("mail.example.test:25")
+
+
+def test_a_decision_made_while_notices_are_combined_holds_up_no_mail(postbox, refunds, rita, monkeypatch):
+    def decide_after(*arguments, **options):
+        groups = list(annotate(*arguments, **options))
+        monkeypatch.undo()
+        answer(rita, request, "approved")
+        return groups
+
+    request, annotate = refunds.waiting(), QuerySet.annotate
+    pass_time(seconds=11)
+    monkeypatch.setattr(QuerySet, "annotate", decide_after)
+    send_notices()
+    assert (Decision.objects.count(), Notice.objects.count(), len(postbox.received)) == (1, 0, 1)
