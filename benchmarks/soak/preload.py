@@ -14,11 +14,7 @@ from vidima import END, START, Agent, AgentState, Flow, Model, Price, Prompt, Re
 from vidima.testing import REAL, run_flow
 from workflow.runtime.registry import flows, refuse_load_problems
 
-MODULES = """
-    vidima.cli.servers vidima.processes.pool vidima.processes.setup vidima.processes.web uvicorn.loops.auto
-    celery.app.routes celery.backends.base celery.events.dispatcher celery.events.receiver celery.worker.loops
-    celery.worker.strategy kombu.matcher vidima.installation whitenoise.base
-""".split()  # noqa: SIM905
+MODULES = ("vidima.cli.servers", "vidima.processes.pool", "vidima.processes.setup", "vidima.processes.web")
 
 
 class Question(AgentState):
