@@ -5,7 +5,7 @@ import ssl
 from typing import Any
 from urllib.parse import parse_qs, urlsplit
 
-from celery import Celery
+from celery import Celery, signals
 from django.core.exceptions import ImproperlyConfigured
 
 from workflow.config import config
@@ -69,3 +69,10 @@ else:
         broker_transport="vidima.processes.file_transport:Transport",
         broker_transport_options={"folder": str(config().home / "broker")},
     )
+
+
+@signals.worker_init.connect
+def _put_back_no_message(sender: Any, **_: object) -> None:
+    """Kombu would try that when it loses Redis, fail, and leave a file in the temporary folder each time."""
+    if sender.app is app and (transport := app.connection_for_read().transport).driver_type == "redis":
+        transport.Channel.do_restore = False  # the sweeper sends them again

@@ -44,6 +44,19 @@ def test_a_start_and_an_approval_succeed_while_the_broker_is_down(installation, 
 
 
 @pytest.mark.postgres
+def test_a_worker_that_loses_redis_during_a_step_leaves_no_file_behind(installation, stage, tmp_path):
+    installation.environment["TMPDIR"] = str(temporary := tmp_path / "temporary")
+    temporary.mkdir()
+    worker = installation.spawn("worker", "--workers", 2)
+    stage.hold("a", "look_up")
+    stage.payouts("a")
+    stage.wait_for("a", "look_up")
+    installation.redis.stop()
+    wait_until(lambda: "Cannot connect to redis" in worker.stderr, "the worker to give its connection up")
+    assert ("EMERGENCY DUMP" in worker.stderr, list(temporary.iterdir())) == (False, [])
+
+
+@pytest.mark.postgres
 @pytest.mark.skipif(not postgres_programs(), reason="needs PostgreSQL's initdb and pg_ctl")
 def test_the_database_crashes_during_a_step_and_again_during_recovery(installation):
     def outages_seen():
