@@ -39,9 +39,9 @@ class Allowance(NamedTuple):
 
 
 ALLOWANCES = {
-    "bank": Allowance(8, 0.5, ("pay",)),
+    "bank": Allowance(4, 0.5, ("pay",)),
     "vendor": Allowance(1, BUSY_SECONDS, ("pay", "book", "unbook"), key="vendor"),
-    "provider": Allowance(6, 0.5, ("ask",)),
+    "provider": Allowance(2, 0.5, ("ask",)),
 }
 
 

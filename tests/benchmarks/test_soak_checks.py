@@ -72,14 +72,14 @@ DOCTORED = {
     "undone with other values": (changed(UNBOOK, values=NIGHT | {"night": 2}), {WRONG_UNDO}),
     "released before the child was undone": (changed(RELEASE, at=5.5), {WRONG_UNDO}),
     "two at once for one vendor": (changed(UNBOOK, at=BOOK.at + BUSY_SECONDS / 2), {OVER_LIMIT}),
-    "one call over a rate": ([*HONEST, *asks(ALLOWANCES["provider"].size + 1, every=0.08)], {OVER_LIMIT}),
+    "one call over a rate": ([*HONEST, *asks(ALLOWANCES["provider"].size + 1, every=0.24)], {OVER_LIMIT}),
 }
 ALLOWED = {
     "as planned": HONEST,
     "mailed again with its key": again(MAIL),
     "approved again after an outage": again(APPROVAL),
     "two vendors at once": changed(PAY, at=BOOK.at),
-    "calls at the full rate": [*HONEST, *asks(100, every=0.085)],
+    "calls at the full rate": [*HONEST, *asks(100, every=0.26)],
 }
 
 
