@@ -9,6 +9,7 @@ from celery import signals
 
 from workflow.config import config
 from workflow.definition.graph import NodeKind
+from workflow.machine.enums import JobKind
 from workflow.runtime import failpoints
 from workflow.runtime.failpoints import Point
 
@@ -37,8 +38,13 @@ def _reach(point, subject):
         _die_if_due("shared", point)
         if point == Point.AFTER_CODE and _due("shared", Point.IN_SHARED_COMMIT):
             _gather()
-    elif point in (Point.BEFORE_CODE, Point.AFTER_CODE) and subject.node.kind == NodeKind.NON_IDEMPOTENT:
+    elif point in (Point.BEFORE_CODE, Point.AFTER_CODE) and _calls_a_service(subject):
         _die_if_due("isolated", point)
+
+
+def _calls_a_service(job):
+    """An effect or its probe. The job for its limits' keys would take every due kill, and fail at the third."""
+    return job.node.kind == NodeKind.NON_IDEMPOTENT and job.task in (JobKind.ATTEMPT, JobKind.PROBE)
 
 
 def _due(placement, point):

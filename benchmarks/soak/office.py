@@ -62,7 +62,7 @@ class Office:
             trust_env=False,
         )
         self._clerks, self._closing = ThreadPoolExecutor(CLERKS), threading.Event()
-        self._jobs, self._live, self._interruptions = {}, {}, {}
+        self._jobs, self._live, self._interruptions, self._reasons = {}, {}, {}, {}
         self.orders, self.endings, self.errors = [], {}, []
 
     def __enter__(self):
@@ -91,8 +91,10 @@ class Office:
         try:
             # In plain SQL, since this runs several times a second.
             ended = set(self._live) - {_uuid(thread_id) for (thread_id,) in query(LIVE_THREADS)}
-            for thread_id, status in Thread.objects.filter(id__in=ended).values_list("id", "status") if ended else ():
-                self.endings[self._live.pop(thread_id).number] = status
+            threads = Thread.objects.filter(id__in=ended).values_list("id", "status", "reason") if ended else ()
+            for thread_id, status, reason in threads:
+                number = self._live.pop(thread_id).number
+                self.endings[number], self._reasons[number] = status, reason
             for request_id, thread_id in query(OPEN_REQUESTS):
                 if (order := self._live.get(_uuid(thread_id))) and order.decision != "interrupt":
                     self._assign(self._answer, order, _uuid(request_id))
@@ -123,7 +125,7 @@ class Office:
         return {
             "threads left stuck": list(stuck.values_list("id", "flow", "status", "reason")),
             "orders that did not end as planned": [
-                (order, self.endings.get(order.number))
+                (order, self.endings.get(order.number), self._reasons.get(order.number))
                 for order in self.orders
                 if self.endings.get(order.number) != order.ending
             ],
