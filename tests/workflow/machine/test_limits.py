@@ -435,3 +435,15 @@ def test_a_tools_retry_in_does_not_repeat_an_earlier_tool():
 
     thread = run(paying(body=lambda _, ctx: [ctx.call(transfer, account) for account in "ab"]), vendor="")
     assert (thread.status, len(thread.steps())) == ("failed", 1)
+
+
+def test_a_key_whose_worker_is_lost_three_times_fails_its_thread_until_it_is_retried():
+    paid = []
+    flow = paying(VENDOR, body=lambda bill, ctx: paid.append(bill.vendor))
+    thread = start(flow, vendor="acme")
+    for _ in range(3):
+        assert (thread.status, thread.claim(flow).job.task) == ("running", "limit_keys")
+        pass_time(seconds=config().lease_seconds + 1)
+    assert (thread.status, paid) == ("failed", [])
+    actions.retry_thread(thread.id, by=ADA, reason="the machine is repaired")
+    assert (statuses(thread), paid) == (["completed"], ["acme"])
