@@ -36,6 +36,7 @@ PRELOADS = {
     "libraries": [],
     "site": ["tests.preload"],
     "models": ["workflow.calls.providers", "pydantic_ai.models.openai"],
+    "demo": ["pydantic_ai.mcp"],
 }
 
 _session, _starting = ExitStack(), threading.Lock()
@@ -54,7 +55,9 @@ def fork(command, *, env, **options):
     is_ours = command[1:3] == ["-m", "vidima"] or command[1] == str(CHECKOUT / "manage.py")
     if not is_ours or {"DJANGO_SETTINGS_MODULE", "VIDIMA_OIDC_URL"} & env.keys():
         server = "libraries"
-    elif "demo" in command or "OPENAI_API_KEY" in env:
+    elif command[3:5] == ["demo", "--port"]:
+        server = "demo"
+    elif "OPENAI_API_KEY" in env:
         server = "models"
     else:
         server = "site"
