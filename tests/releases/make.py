@@ -5,11 +5,13 @@ To try it out, name another folder to write.
 
 import json
 import os
+import re
 import shutil
 import sqlite3
 import sys
 import tempfile
 import tomllib
+import traceback
 from contextlib import closing
 from pathlib import Path
 from unittest.mock import patch
@@ -66,17 +68,22 @@ def make(folder, home):
         (folder / "database.sql").write_text(dump_of(database))
 
 
+def without_folders(error, format=traceback.format_exception):
+    return [re.sub(r'File "[^"]*/', 'File "', text) for text in format(error)]
+
+
 def main():
     version = tomllib.loads((HERE.parents[1] / "pyproject.toml").read_text())["project"]["version"]
     folder = Path(sys.argv[1]).resolve() if sys.argv[1:] else HERE / version.rpartition(".")[0]
     folder.mkdir(exist_ok=True)
     for name in [name for name in os.environ if name.startswith(("VIDIMA_", "CELERY_", "DATABASE_URL", "DJANGO_"))]:
         del os.environ[name]
-    # Records name the machine and its user, which do not belong in a repository.
+    # Records name the machine, its user and its folders, which do not belong in a repository.
     with (
         tempfile.TemporaryDirectory() as home,
         patch("socket.gethostname", return_value="example"),
         patch("getpass.getuser", return_value="example"),
+        patch("traceback.format_exception", without_folders),
     ):
         os.environ |= {"VIDIMA_HOME": home, "VIDIMA_FLOWS": ",".join(str(folder / name) for name in FLOWS)}
         make(folder, Path(home))
