@@ -30,12 +30,13 @@ class WorkflowConfig(AppConfig):
     def ready(self) -> None:
         from workflow.definition import attachments
         from workflow.models.scoping import scope_managers
-        from workflow.store import files
+        from workflow.store import cursors, files
         from workflow.store.rows import drop_routines_to_migrate, install_routines
 
         attachments.stores[:] = [files.find]
         scope_managers()
         connection_created.connect(set_up_connection)
+        connection_created.connect(cursors.guard_iterators)
         pre_migrate.connect(drop_routines_to_migrate, sender=self)
         post_migrate.connect(install_routines, sender=self)
         request_started.connect(run_deferred)

@@ -73,6 +73,23 @@ def composed(database: Any, sql: str, arguments: Any) -> str:
     return str(_kept(database).quoting.mogrify(sql, arguments))
 
 
+def guard_iterators(connection: Any, **_: object) -> None:
+    """The garbage collector may close an unfinished iterator in the middle of another query on its connection.
+
+    psycopg would then wait for ever for a lock that its own thread holds. The cursor is left open instead.
+    """
+
+    def create_cursor(name: str | None = None) -> Any:
+        cursor = type(connection).create_cursor(connection, name)
+        if name:  # on the server
+            close, lock = cursor.close, cursor.connection.lock
+            cursor.close = lambda: None if lock.locked() else close()
+        return cursor
+
+    if connection.vendor == "postgresql":
+        connection.create_cursor = create_cursor
+
+
 def _kept(database: Any) -> _Kept:
     kept: _Kept | None = getattr(database, "vidima_cursors", None)
     if kept is None or kept.connection is not database.connection or time.monotonic() - kept.made_at > KEPT_SECONDS:

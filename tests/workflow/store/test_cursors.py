@@ -1,6 +1,10 @@
 """The engine's frequent queries are prepared, and their plans follow the size of the tables."""
 
+import threading
+from contextlib import closing
+
 import pytest
+from django.contrib.contenttypes.models import ContentType
 from django.db import connection
 
 from workflow.store import cursors
@@ -40,3 +44,21 @@ def test_a_query_uses_the_new_connection_after_the_old_one_is_closed():
     connection.close()
 
     assert query("SELECT pg_backend_pid()") != before
+
+
+@pytest.mark.filterwarnings("ignore::ResourceWarning")
+def test_an_iterator_that_is_collected_during_a_query_does_not_wait_for_that_query():
+    def collect_during_a_query():
+        with closing(connection):
+            rows = ContentType.objects.iterator(1)
+            next(rows)
+            with connection.connection.lock:  # as psycopg holds it while it runs a query
+                rows.close()
+            answers.extend(query("SELECT 1"))
+
+    answers = []
+    thread = threading.Thread(target=collect_during_a_query, daemon=True)
+    thread.start()
+    thread.join(60)
+
+    assert answers == [(1,)]
