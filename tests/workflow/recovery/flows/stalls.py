@@ -43,7 +43,7 @@ def freeze_with_the_lock(point, run):
     order = Path("freeze")
     if point == failpoints.Point.BEFORE_COMMIT and run.changeset.steps and order.exists():
         order.rename("frozen")
-        change(run.thread.id, lambda _: os.kill(os.getpid(), signal.SIGSTOP))
+        change(run.thread.id, lambda _: signal.raise_signal(signal.SIGSTOP))
 
 
 failpoints.hook = freeze_with_the_lock
