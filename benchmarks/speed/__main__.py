@@ -143,6 +143,12 @@ def slow_calls(stack, server, options, threads, with_sdk):
     report(f"{threads:,} threads of {CALLS} calls of {CALL_SECONDS} s, at best {threads / CALL_SECONDS:,.0f}", found)
 
 
+def embedded_calls(stack, server, options, threads=300):
+    side = sides.vidima(stack, None, SLOW_URL=slow_model.start(CALL_SECONDS))
+    found = rates({"Vidima, embedded": side}, ("call", threads, CALLS, True), options.rounds)
+    report(f"{threads:,} threads of {CALLS} calls of {CALL_SECONDS} s", found)
+
+
 def with_many_waiting(stack, server, options):
     contenders = {"Vidima": sides.vidima(stack, server), "with 100,000 waiting": sides.vidima(stack, server)}
     empty, crowded = contenders.values()
@@ -159,6 +165,7 @@ PARTS = {
     "costs": step_costs,
     "approvals": approvals,
     "calls": partial(slow_calls, threads=300, with_sdk=True),
+    "embedded-calls": embedded_calls,
     "many-calls": partial(slow_calls, threads=3000, with_sdk=False),
     "waiting": with_many_waiting,
 }
