@@ -21,7 +21,7 @@ from workflow.scheduler import Lane, Ready, oldest_ready, queues_in_use
 from workflow.signals import run_deferred
 from workflow.store import clock, limits
 from workflow.store.pool import Pool
-from workflow.store.sql import query, table
+from workflow.store.sql import placeholders, query, table
 from workflow.store.transaction import bounded_transaction, change, is_lock_timeout, lock_free_threads
 
 TICK_SECONDS = 0.25
@@ -146,7 +146,7 @@ class Sweeper:
 
 def _is_any_due(phases: list[Phase]) -> bool:
     """In plain SQL, since it is all that an idle sweeper does."""
-    where = f"phase IN ({', '.join(['%s'] * len(phases))}) AND due_at <= %s"
+    where = f"phase IN ({placeholders(phases)}) AND due_at <= %s"
     now = connection.ops.adapt_datetimefield_value(clock.now())
     return bool(query(f"SELECT 1 FROM {table(Branch).name} WHERE {where} LIMIT 1", *map(str, phases), now))
 

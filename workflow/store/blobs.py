@@ -18,7 +18,7 @@ from workflow.errors import Unverified
 from workflow.machine.blobs import MARKER, BlobReader, BlobRecord, checked_body, content_parts, shared_by
 from workflow.machine.files import read_listing
 from workflow.models import Blob, StoredFile
-from workflow.store.sql import query, table
+from workflow.store.sql import placeholders, query, table
 from workflow.text import count_of
 
 _DIGESTS_PER_QUERY = 900
@@ -121,7 +121,7 @@ def _bodies(chain: UUID, digests: Iterable[str]) -> dict[str, bytes]:
 def _rows(columns: str, chain: UUID, digests: Iterable[str]) -> Iterator[tuple[Any, ...]]:
     wanted = iter(digests)
     while some := list(islice(wanted, _DIGESTS_PER_QUERY)):
-        where = f"chain = %s AND digest IN ({', '.join(['%s'] * len(some))})"
+        where = f"chain = %s AND digest IN ({placeholders(some)})"
         yield from query(f"SELECT {columns} FROM {table(Blob).name} WHERE {where}", chain, *some)
 
 

@@ -22,7 +22,7 @@ from workflow.signing.envelopes import signer_of
 from workflow.store import cursors, routines
 from workflow.store.pool import pool
 from workflow.store.rows import BLOB, BRANCH, CALL, DELIVERY, EVENT, PROGRESS, STEP, SUMMARY, metadata_text
-from workflow.store.sql import Row, quoted, select, table
+from workflow.store.sql import Row, placeholders, quoted, select, table
 
 LEASE_SLACK = 1 / 16  # of a lease: how much of it a worker may have used before its next step renews it
 _ADD_TO_DAY = routines.sql_file("workflow", "add_to_day")
@@ -294,7 +294,7 @@ def _fields_to_adapt(model: type[models.Model]) -> dict[str, Any]:
 @cache
 def _insert_sql(model: type[models.Model], columns: tuple[str, ...]) -> str:
     into = table(model)
-    sql = f"INSERT INTO {into.name} ({quoted(columns)}) VALUES ({', '.join(['%s'] * len(columns))})"
+    sql = f"INSERT INTO {into.name} ({quoted(columns)}) VALUES ({placeholders(columns)})"
     if model in (Branch, StoredStep, Call, Delivery):
         changes = ", ".join(f'"{column}" = excluded."{column}"' for column in into.changeable)
         return f"{sql} ON CONFLICT ({quoted(into.key)}) DO UPDATE SET {changes}"

@@ -11,7 +11,7 @@ step waits for it, so what runs under it is plain SQL: the ORM takes longer to b
 
 import math
 from collections import Counter
-from collections.abc import Sequence, Sized
+from collections.abc import Sequence
 from functools import cache, partial
 from uuid import UUID
 
@@ -24,7 +24,7 @@ from workflow.machine.enums import Phase
 from workflow.machine.state import Need, Ticket
 from workflow.models import Branch, Pause, Permit
 from workflow.store import clock, routines
-from workflow.store.sql import Row, query, table
+from workflow.store.sql import Row, placeholders, query, table
 
 LOCK = 0x76696469_6C696D69  # the key of PostgreSQL's advisory lock
 PERMITS = table(Permit).name
@@ -45,8 +45,9 @@ class DatabaseLimiter:
         rows += [_row(ticket, need, is_spare=True) for need in spare]
         counters = [row["counter"] for row in rows]
         own = f"ticket = %s AND status IN ('{WAITING}', '{OFFERED}')"
-        spares = f"holder = %s AND is_spare AND counter IN {_marks(counters)}"
-        insert = f"INSERT INTO {PERMITS} ({', '.join(rows[0])}) VALUES {', '.join(map(_marks, rows))}"
+        spares = f"holder = %s AND is_spare AND counter IN ({placeholders(counters)})"
+        values = ", ".join(f"({placeholders(row)})" for row in rows)
+        insert = f"INSERT INTO {PERMITS} ({', '.join(rows[0])}) VALUES {values}"
         _lock()
         # What was offered to this ticket, or taken for it in advance, is freed here and taken again below.
         query(f"DELETE FROM {PERMITS} WHERE {own} OR {spares} RETURNING 1", ticket.name, ticket.holder, *counters)
@@ -98,7 +99,7 @@ def clear_stranded() -> None:
     if gone := list(_gone().values_list("id", "thread_id", "path")[:DROPS_PER_PASS]):
         for branch in {(thread_id, path) for _, thread_id, path in gone}:
             _make_due(*branch)
-        _free(f"id IN {_marks(gone)}", *(permit_id for permit_id, *_ in gone))
+        _free(f"id IN ({placeholders(gone)})", *(permit_id for permit_id, *_ in gone))
     while ticket := _next_waiter(None):
         _offer(ticket)
 
@@ -175,10 +176,6 @@ def _row(ticket: Ticket, need: Need, *, is_spare: bool) -> Row:
         "since": since,
         "turn": since - branch.priority * SECONDS_PER_PRIORITY,
     }
-
-
-def _marks(values: Sized) -> str:
-    return f"({', '.join(['%s'] * len(values))})"
 
 
 def _lock() -> None:

@@ -43,7 +43,7 @@ from workflow.signing.keys import keyring
 from workflow.store import blobs, files
 from workflow.store.call_tree import DatabaseBudgets, ancestors
 from workflow.store.routines import sql_file
-from workflow.store.sql import Row, query, quoted, rows_of, select, table
+from workflow.store.sql import Row, placeholders, query, quoted, rows_of, select, table
 from workflow.teams import in_scope, unscoped
 
 R = TypeVar("R")
@@ -172,7 +172,7 @@ class DatabaseLoader:
     def parked(
         self, phase: str, node: str, *, but: Collection[str], limit: int | None, due_by: datetime | None
     ) -> list[BranchRecord]:
-        where = f"phase = %s AND node = %s AND {_IS_CHILD_OF_ROOT} AND path NOT IN ({_placeholders(but)})"
+        where = f"phase = %s AND node = %s AND {_IS_CHILD_OF_ROOT} AND path NOT IN ({placeholders(but)})"
         arguments: list[Any] = [str(phase), node, *but]
         if due_by:
             where += " AND due_at <= %s"
@@ -194,7 +194,7 @@ class DatabaseLoader:
         return EventRecord(**rows[0]) if rows else None
 
     def last_completed(self, nodes: Collection[str], *, before: int) -> StepRecord | None:
-        where = f"thread_id = %s AND number < %s AND status = 'completed' AND node IN ({_placeholders(nodes)})"
+        where = f"thread_id = %s AND number < %s AND status = 'completed' AND node IN ({placeholders(nodes)})"
         rows = select(StoredStep, f"{where} ORDER BY number DESC LIMIT 1", self.thread_id, before, *nodes)
         return StepRecord(**rows[0]) if rows else None
 
@@ -232,13 +232,13 @@ class DatabaseDayLedger:
 
 def patches_by(thread_id: UUID, nodes: Collection[str], *, up_to: int | None, limit: int) -> list[PatchRef]:
     bound = [] if up_to is None else [up_to]
-    where = f"node IN ({_placeholders(nodes)}) AND output_ref IS NOT NULL{' AND number <= %s' * len(bound)}"
+    where = f"node IN ({placeholders(nodes)}) AND output_ref IS NOT NULL{' AND number <= %s' * len(bound)}"
     return _completed(thread_id, f"{where} ORDER BY number DESC LIMIT %s", *nodes, *bound, limit)
 
 
 def patches_at(thread_id: UUID, places: Collection[str]) -> list[PatchRef]:
     # SQLite uses a partial index only for a query that repeats its condition.
-    where = f"status IN ('running', 'waiting', 'completed') AND place IN ({_placeholders(places)})"
+    where = f"status IN ('running', 'waiting', 'completed') AND place IN ({placeholders(places)})"
     return _completed(thread_id, where, *places)
 
 
@@ -252,7 +252,7 @@ def _completed(thread_id: UUID, where: str, *arguments: Any) -> list[PatchRef]:
 
 
 def events_at(thread_id: UUID, seqs: Collection[int]) -> list[EventRecord]:
-    return _events(thread_id, f"seq IN ({_placeholders(seqs)})", *seqs)
+    return _events(thread_id, f"seq IN ({placeholders(seqs)})", *seqs)
 
 
 def starts_with_approval(thread_id: UUID, opened: int) -> list[EventRecord]:
@@ -263,10 +263,6 @@ def starts_with_approval(thread_id: UUID, opened: int) -> list[EventRecord]:
 
 def _events(thread_id: UUID, where: str, *arguments: Any) -> list[EventRecord]:
     return [EventRecord(**row) for row in select(Event, f"chain = %s AND {where} ORDER BY seq", thread_id, *arguments)]
-
-
-def _placeholders(values: Collection[Any]) -> str:
-    return ", ".join(["%s"] * len(values))
 
 
 def stored_patches(

@@ -1,6 +1,6 @@
 """Reading rows and building statements in plain SQL, since building an ORM query costs more than running it."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence, Sized
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any
@@ -35,6 +35,10 @@ class Table:
 
 def quoted(columns: list[str] | tuple[str, ...], prefix: str = "") -> str:
     return ", ".join(f'{prefix}"{column}"' for column in columns)
+
+
+def placeholders(values: Sized) -> str:
+    return ", ".join(["%s"] * len(values))
 
 
 @cache
