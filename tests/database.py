@@ -57,6 +57,8 @@ def django_db_setup(django_test_environment, django_db_blocker):
         connection.close()
         patch.setitem(connection.settings_dict, "NAME", name)
         patch.setattr(TransactionTestCase, "_fixture_teardown", lambda _: empty_database())
+        # A new connection for each test would have the server fill its caches again.
+        patch.setattr(TransactionTestCase, "_should_reload_connections", lambda _: not POSTGRES_URL)
         with django_db_blocker.unblock():
             empty_database()
         yield

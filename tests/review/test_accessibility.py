@@ -21,8 +21,22 @@ UNLINKED = ["/accounts/login/", "/accounts/signup/", "/accounts/oidc/cancelled/"
 INLINE = """[...document.querySelectorAll("*")].filter((element) =>
   element.matches("script:not([src], [type='application/json']), style") ||
   element.getAttributeNames().some((name) => /^(on|hx-on)/.test(name))).map((element) => element.outerHTML)"""
-VIOLATIONS = """(options) =>
-  axe.run({ resultTypes: ["violations"], preload: false, ...options }).then((found) => found.violations)"""
+VIOLATIONS = """(contrast) => axe.run(contrast ?? document, {
+  resultTypes: ["violations"], preload: false, ...(contrast && { runOnly: ["color-contrast", "link-in-text-block"] }),
+}).then((found) => found.violations)"""
+# For each visible element with text: its font and colours, and the colours of all that is around it.
+LOOKS = """[...document.body.querySelectorAll("*")].filter((element) => element.checkVisibility() &&
+  (element.value || [...element.childNodes].some((node) => node.nodeType === Node.TEXT_NODE && node.data.trim()))
+).map((element, index) => {
+  const { fontSize, fontWeight, textDecorationLine } = getComputedStyle(element);
+  const look = new Set([`${element.tagName} ${element.className} ${fontSize} ${fontWeight} ${textDecorationLine}`]);
+  for (let each = element; each; each = each.parentElement) {
+    const { color, fill, backgroundColor, opacity } = getComputedStyle(each);
+    look.add(`${color} ${fill} ${backgroundColor} ${opacity}`);
+  }
+  element.dataset.look = index;
+  return [...look].join();
+})"""
 
 
 def kind_of(url):
@@ -50,7 +64,12 @@ def pages_within_reach(client):
     return found
 
 
-def faults_on(page, url, *, sheet=None):
+def with_axe(page):
+    page.add_init_script(Axe().axe_script)  # the browser then compiles it once for all pages
+    return page
+
+
+def faults_on(page, url, looks_seen, *, sheet=None):
     page.emulate_media(color_scheme="light")
     response = page.goto(url)
     assert "script-src 'self'" in response.headers["content-security-policy"]
@@ -59,16 +78,22 @@ def faults_on(page, url, *, sheet=None):
     faults += [f"drawn twice: #{id}" for id, count in ids.items() if count > 1]
     page.evaluate("for (const details of document.querySelectorAll('details')) details.open = true")
     page.evaluate("(id) => document.getElementById(id)?.showPopover()", sheet)
-    page.evaluate(Axe().axe_script)
-    # Only colours differ in the dark.
-    for scheme, options in [("light", {}), ("dark", {"runOnly": ["color-contrast", "link-in-text-block"]})]:
-        page.emulate_media(color_scheme=scheme)
-        faults += [
-            f"{scheme}: {violation['id']} at {[node['target'][0] for node in violation['nodes'][:3]]}"
-            for violation in page.evaluate(VIOLATIONS, options)
-            if violation["impact"] in ("serious", "critical")
-        ]
+    faults += [f"light: {fault}" for fault in violations(page)]
+    # Only colours differ in the dark, and measuring contrast is slow. So each look is measured where it is new.
+    page.emulate_media(color_scheme="dark")
+    new = {look: index for index, look in enumerate(page.evaluate(LOOKS)) if look not in looks_seen}
+    looks_seen.update(new)
+    if new:
+        faults += [f"dark: {fault}" for fault in violations(page, [f"[data-look='{each}']" for each in new.values()])]
     return faults
+
+
+def violations(page, contrast_of=None):
+    return [
+        f"{violation['id']} at {[node['target'][0] for node in violation['nodes'][:3]]}"
+        for violation in page.evaluate(VIOLATIONS, contrast_of)
+        if violation["impact"] in ("serious", "critical")
+    ]
 
 
 @pytest.fixture
@@ -104,13 +129,13 @@ def test_every_page_that_a_link_leads_to_opens(site):
 def test_no_page_has_a_serious_fault_or_inline_script(live_server, site, new_page):
     clients, visits, seen = site
     assert_walk_went_far(seen)
-    faults = {}
+    faults, looks_seen = {}, set()
     for role, urls in visits.items():
-        page = new_page()
+        page = with_axe(new_page())
         if role:
             session = clients[role].cookies[settings.SESSION_COOKIE_NAME]
             page.context.add_cookies([{"name": session.key, "value": session.value, "url": live_server.url}])
-        faults |= {url: found for url in urls if (found := faults_on(page, f"{live_server}{url}"))}
+        faults |= {url: found for url in urls if (found := faults_on(page, f"{live_server}{url}", looks_seen))}
         page.close()
     assert not faults, "\n".join(f"{url}: {found}" for url, found in faults.items())
 
@@ -121,4 +146,14 @@ def test_a_sheet_has_no_serious_fault(live_server, refunds, person, rob, page, s
     person("ada", "reviewer")
     url = f"{live_server}/review/{refunds.waiting().id}/"
     sign_in(page, url, "ada", PASSWORD)
-    assert faults_on(page, url, sheet=sheet) == []
+    assert faults_on(with_axe(page), url, set(), sheet=sheet) == []
+
+
+@pytest.mark.sqlite
+def test_text_that_is_hard_to_read_in_the_dark_alone_is_found(live_server, page):
+    looks_seen, url = set(), f"{live_server}/accounts/login/"
+    assert faults_on(with_axe(page), url, looks_seen) == []
+    faint = "@media (prefers-color-scheme: dark) { label { color: #333 !important } }"
+    page.route("**/vidima.css", lambda route: route.fulfill(body=route.fetch().text() + faint, content_type="text/css"))
+    [fault] = faults_on(page, url, looks_seen)
+    assert fault.startswith("dark: color-contrast")
