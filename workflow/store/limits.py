@@ -24,16 +24,16 @@ from workflow.machine.enums import Phase
 from workflow.machine.state import Need, Ticket
 from workflow.models import Branch, Pause, Permit
 from workflow.store import clock, routines
-from workflow.store.sql import Row, placeholders, query, table
+from workflow.store.sql import Row, placeholders, query
 
 LOCK = 0x76696469_6C696D69  # the key of PostgreSQL's advisory lock
-PERMITS = table(Permit).name
 OFFER_SECONDS = 300  # for a waiter's message to reach a worker
 OVERDUE_SECONDS = 60
 DROPS_PER_PASS = 5000
 SECONDS_PER_PRIORITY = 3600  # a waiter goes before those of the next higher priority that came this much later
 
 WAITING, OFFERED, TAKEN, ENDED = "waiting", "offered", "taken", "ended"
+_SQL = routines.named_statements("workflow", "permits")
 Offer = tuple[UUID, str]  # a thread, and the path of its branch
 
 
@@ -44,27 +44,21 @@ class DatabaseLimiter:
         rows = [_row(ticket, need, is_spare=False) for need in needs]
         rows += [_row(ticket, need, is_spare=True) for need in spare]
         counters = [row["counter"] for row in rows]
-        own = f"ticket = %s AND status IN ('{WAITING}', '{OFFERED}')"
-        spares = f"holder = %s AND is_spare AND counter IN ({placeholders(counters)})"
         values = ", ".join(f"({placeholders(row)})" for row in rows)
-        insert = f"INSERT INTO {PERMITS} ({', '.join(rows[0])}) VALUES {values}"
         _lock()
-        # What was offered to this ticket, or taken for it in advance, is freed here and taken again below.
-        query(f"DELETE FROM {PERMITS} WHERE {own} OR {spares} RETURNING 1", ticket.name, ticket.holder, *counters)
-        query(f"{insert} RETURNING 1", *(value for row in rows for value in row.values()))
+        query(_SQL["withdraw"].format(counters=placeholders(counters)), ticket.name, ticket.holder, *counters)
+        query(_SQL["insert"].format(rows=values), *(value for row in rows for value in row.values()))
         if full := query(_full_limits("%s"), ticket.name, _now() - OVERDUE_SECONDS):
             return str(full[0][0])
-        taken = f"status = '{TAKEN}', free_at = seconds + %s"
-        query(f"UPDATE {PERMITS} SET {taken} WHERE {own} RETURNING 1", _end_of_lease(), ticket.name)
+        query(_SQL["take"], _end_of_lease(), ticket.name)
         return None
 
     def release(self, holder: str, ticket_name: str | None) -> list[Offer]:
         own, names = (
             ("holder = %s AND ticket = %s", [holder, ticket_name]) if ticket_name else ("holder = %s", [holder])
         )
-        ended, is_rate = f"status = '{ENDED}', free_at = seconds + %s", f"status = '{TAKEN}' AND seconds > 0"
         _lock()
-        query(f"UPDATE {PERMITS} SET {ended} WHERE {own} AND {is_rate} RETURNING 1", _now(), *names)
+        query(_SQL["end_rates"].format(which=own), _now(), *names)
         return _free(f"{own} AND status <> '{ENDED}'", *names)
 
 
@@ -77,15 +71,18 @@ def renew(**which: object) -> None:
 
 def seconds_to_next_expiry(*, leases: bool) -> float:
     """In plain SQL, since an idle sweeper asks this."""
-    where = "free_at IS NOT NULL" if leases else f"free_at IS NOT NULL AND status <> '{TAKEN}'"
-    [(free_at,)] = query(f"SELECT MIN(free_at) FROM {PERMITS} WHERE {where}")
+    [(free_at,)] = query(_SQL["next_expiry"].format(which=_expiring(leases)))
     return math.inf if free_at is None else float(free_at) - _now()
 
 
 def expire(*, leases: bool) -> None:
     """Free the permits whose time has passed. With `leases`, also those of lost workers. Call in a transaction."""
     _lock()
-    _free("free_at <= %s" if leases else f"free_at <= %s AND status <> '{TAKEN}'", _now())
+    _free(f"free_at <= %s AND {_expiring(leases)}", _now())
+
+
+def _expiring(leases: bool) -> str:
+    return "TRUE" if leases else f"status <> '{TAKEN}'"
 
 
 def has_stranded() -> bool:
@@ -114,7 +111,7 @@ def _gone() -> QuerySet[Permit]:
 
 
 def _free(where: str, *arguments: object) -> list[Offer]:
-    freed = query(f"DELETE FROM {PERMITS} WHERE {where} RETURNING counter, status", *arguments)
+    freed = query(_SQL["free"].format(which=where), *arguments)
     offers = []
     for counter, count in Counter(counter for counter, status in freed if status != WAITING).items():
         while count and (ticket := _next_waiter(counter)):
@@ -124,17 +121,13 @@ def _free(where: str, *arguments: object) -> list[Offer]:
 
 
 def _offer(ticket: str) -> Offer:
-    offer = f"UPDATE {PERMITS} SET status = '{OFFERED}', free_at = %s WHERE ticket = %s AND status = '{WAITING}'"
-    thread_id, path = query(f"{offer} RETURNING thread_id, path", _now() + OFFER_SECONDS, ticket)[0]
+    thread_id, path = query(_SQL["offer"], _now() + OFFER_SECONDS, ticket)[0]
     _make_due(thread_id := UUID(str(thread_id)), path)
     return thread_id, path
 
 
 def _make_due(thread_id: UUID, path: str) -> None:
-    """This needs no lock on the thread: like a lease's renewal, it changes one column, on a condition."""
-    waiting = f"thread_id = %s AND path = %s AND phase = '{Phase.READY}' AND due_at IS NULL"
-    update = f"UPDATE {table(Branch).name} SET due_at = %s WHERE {waiting} RETURNING queue, priority"
-    for lane in query(update, connection.ops.adapt_datetimefield_value(clock.now()), thread_id, path):
+    for lane in query(_SQL["make_due"], connection.ops.adapt_datetimefield_value(clock.now()), thread_id, path):
         transaction.on_commit(partial(broker.wake, thread_id, *lane))
 
 
@@ -147,7 +140,7 @@ def _next_waiter(counter: str | None, *, locking: bool = True) -> str | None:
 
 @cache
 def _next_waiter_sql(in_one_line: bool, locking: bool) -> str:
-    return routines.sql_file("workflow", "next_waiter").format(
+    return _SQL["next_waiter"].format(
         line="waiter.counter = %s" if in_one_line else "TRUE",
         skip_locked="FOR NO KEY UPDATE SKIP LOCKED" if locking else "",
         full_limits=_full_limits("waiter.ticket"),
@@ -156,10 +149,11 @@ def _next_waiter_sql(in_one_line: bool, locking: bool) -> str:
 
 @cache
 def _full_limits(ticket: str) -> str:
-    return routines.sql_file("workflow", "full_limits").format(ticket=ticket)
+    return _SQL["full_limits"].format(ticket=ticket)
 
 
 def _row(ticket: Ticket, need: Need, *, is_spare: bool) -> Row:
+    """In the order of the columns that are inserted."""
     branch, since = ticket.branch, ticket.since.timestamp()
     return {
         "counter": f"{need.name}/{'rate' if need.seconds else 'at_once'}/{need.key}",

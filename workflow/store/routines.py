@@ -34,6 +34,12 @@ def sql_file(package: str, name: str) -> str:
     return (files(package) / "sql" / f"{name}.sql").read_text()
 
 
+def named_statements(package: str, name: str) -> dict[str, str]:
+    """Of a file in which each statement follows a line `-- name: NAME`."""
+    _, *parts = re.split(r"^-- name: (\w+)\n", sql_file(package, name), flags=re.MULTILINE)
+    return {name: sql.rstrip().removesuffix(";") for name, sql in zip(parts[::2], parts[1::2], strict=True)}
+
+
 def routines_in(sql: str) -> list[Routine]:
     """Statements have a blank line between them. A function comes before the triggers that call it."""
     return [Routine(found[1], found[2], found[0]) for found in _STATEMENT.finditer(sql)]
