@@ -340,13 +340,15 @@ def _verify_bundle(bundle: Path, keys: tuple[Path, ...], kept: tuple[Path, ...])
         manifest, history, checkpoint, _, is_report_trusted = verify_bundle(bundle, read_public_keys(keys), kept=kept)
     except Unverified as fault:
         raise _failure(str(fault)) from None
-    ledger = history.ledger
+    ledger, graph = history.ledger, history.gates.graph
+    first = ledger.started.data["version"]
+    moved = "" if first == graph.version else f", moved from {first}"
     content = "erased" if ledger.erasure else f"{len(history.blobs):,} blobs" if manifest["content"] else "left out"
     click.echo("The bundle verifies.")
     print_table(
         [
             ["Thread", history.chain],
-            ["Flow", f"{ledger.started.data['flow']}, version {ledger.started.data['version']}"],
+            ["Flow", f"{graph.name}, version {graph.version}{moved}"],
             ["Status", ledger.status],
             ["Events", f"{history.seq:,}"],
             ["Signatures", f"{history.signatures:,}"],

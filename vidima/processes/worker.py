@@ -52,6 +52,8 @@ def work(*, pool: str | None, concurrency: int | None, queues: Sequence[str]) ->
     signals.setup_logging.connect(_keep_django_logging)
     # Celery's warning against root is about pickled messages, and this app accepts only JSON.
     warnings.simplefilter("ignore", SecurityWarning)
+    # It says that a lost broker may have a task run twice. A repeated message finds nothing to do.
+    warnings.filterwarnings("ignore", message=r"\s*In Celery 5.1 we introduced an optional breaking change")
     connections.close_all()  # a connection must not cross the fork
 
     celery_app().conf.update(

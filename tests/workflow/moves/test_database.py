@@ -156,6 +156,9 @@ def test_threads_are_moved_and_finish_without_the_old_code(command, monkeypatch,
     assert paid == [Refund(usd=usd) for usd in range(1, 5)]
     for thread in threads[:2]:
         assert check_record(thread, new, tmp_path).ledger.moves[0].actor == "command"
+    (key := tmp_path / "key.pem").write_text(command("key", "show").stdout)
+    summary = command("verify", str(tmp_path / f"{threads[0].id}.zip"), "--key", str(key))
+    assert "refunds, version 2, moved from 1" in summary.output
     later = refunds("draft sanctions review note deliver", 3)
     assert "note" in str(replay(transcript_of(threads[1].id), later).difference.how)
 
