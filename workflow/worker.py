@@ -25,6 +25,7 @@ from workflow.errors import FlowError, KeyRetired, LeaseRevoked, cause_of
 from workflow.leases import expire_regularly, keeper
 from workflow.machine import effects
 from workflow.machine.attempts import claim, owner, postpone
+from workflow.machine.blobs import BlobRecord
 from workflow.machine.chain import EventRecord
 from workflow.machine.enums import WORKER, JobKind, Phase, Placement, Priority
 from workflow.machine.estimates import Estimate, Signals
@@ -136,7 +137,8 @@ class DatabaseStore:
     def __init__(self, thread_id: UUID, *, on_stuck: Callable[[], None] | None = None) -> None:
         self.thread_id, self._on_stuck = thread_id, on_stuck
         self.outages = DatabaseOutages(self._retry_on_disconnect)
-        self._input_ref = ""
+        self._is_first_change = True
+        self._input: BlobRecord | None = None  # read with the thread, which saves most drives a query
         self._state: ThreadState | None = None
         self._busy = threading.Lock()  # a node may make calls from several threads
 
@@ -168,7 +170,7 @@ class DatabaseStore:
         return self._retry_on_disconnect(lambda: queries.patches_under(self.thread_id, place))
 
     def blobs(self, digests: Collection[str]) -> dict[str, bytes]:
-        return self._retry_on_disconnect(lambda: blobs.read_all(self.thread_id, digests))
+        return self._retry_on_disconnect(lambda: blobs.read_all(self.thread_id, digests, fetched=self._input))
 
     def blob(self, digest: str) -> bytes:
         return self._retry_on_disconnect(lambda: blobs.read(self.thread_id, digest))
@@ -242,9 +244,9 @@ class DatabaseStore:
     def _change(self, rule: Callable[[ThreadState], T]) -> T:
         # It is cached again only after a commit, because a rule that raises leaves the state half changed.
         state, self._state = self._state, None
-        if not self._input_ref:
-            state = load_state(self.thread_id, lock=False)
-            self._input_ref = state.thread.input_ref
+        if self._is_first_change:
+            state = load_state(self.thread_id, lock=False, with_input=True)
+            self._is_first_change, self._input = False, state.stored_input
         # The cached state is nearly always current, unless other workers run branches of the same thread.
         if state is not None and len(state.in_phase(Phase.RUNNING)) <= 1:
             try:

@@ -217,7 +217,7 @@ def _check_numbers(noun: str, with_rows: set[int], with_events: set[int], count:
 
 
 def _record(record: Any, row: Row) -> Any:
-    return record(**{name: row[name] for name in record.__dataclass_fields__})
+    return record(**{name: row[name] for name in record.__struct_fields__})
 
 
 def _check_reviews(tables: Tables, gates: Gates) -> None:

@@ -13,7 +13,8 @@ from workflow.definition.converters import BYTES_AS_BASE64, Unstorable, converte
 from workflow.definition.stored_json import FILE, Json, plain, split_unset, tag_of, with_unset
 
 _WRONG_TYPE = re.compile(r"\w+_type|is_instance_of")
-_JSON_TYPES = (str, int, float, list, dict)
+_CONTAINERS = (list, dict)
+_JSON_TYPES = (str, int, float, *_CONTAINERS)
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ class Codec:
 
     def encode(self, values: list[Any]) -> list[Json]:
         """Validate and store values from a flow's code, which must already have the declared type."""
-        if values and all(isinstance(value, Stored) for value in values):
+        if values and isinstance(values[0], Stored) and all(isinstance(value, Stored) for value in values):
             return [value.json for value in values]
         try:
             checked = self._adapter.validate_python(values, strict=True, by_name=True)
@@ -55,14 +56,13 @@ class Codec:
     def store(self, validated: list[Any]) -> list[Json]:
         """The stored JSON of values from `parse` or `decode`."""
         limits = config()
-        too_deep = f"it is nested more than {limits.max_depth} deep"
         try:
-            stored = [self._converter.write(value) for value in validated]
-            if _deeper_than(stored, limits.max_depth + 1):
-                raise Unstorable(too_deep)
+            stored = list(map(self._converter.write, validated))
+            if _deeper_than(stored, limits.max_depth):
+                raise _too_deep()
             size = len(to_json(stored)) - len("[]")
         except RecursionError:
-            raise Unstorable(too_deep) from None
+            raise _too_deep() from None
         except PydanticSerializationError as error:
             raise Unstorable(f"it cannot be stored as JSON ({error})") from None
         if size > limits.max_value_bytes:
@@ -70,7 +70,7 @@ class Codec:
         return stored
 
     def decode(self, stored: list[Json]) -> list[Any]:
-        return [self._converter.read(value) for value in stored]
+        return list(map(self._converter.read, stored))
 
     def revise(self, stored: Json, edited: Any) -> Json:
         """What to store after an edit of `plain(stored)`. The type checks the edit. Raises `Unstorable`."""
@@ -160,10 +160,13 @@ def _merge_members(stored: Json, before: Json, after: Json) -> Json:
     return with_unset(merged, [key for key in merged if key in (was_unset if key in unchanged else left_out)])
 
 
-def _deeper_than(value: Any, limit: int) -> bool:
-    level = [value]
+def _too_deep() -> Unstorable:
+    return Unstorable(f"it is nested more than {config().max_depth} deep")
+
+
+def _deeper_than(level: list[Json], limit: int) -> bool:
     for _ in range(limit + 1):
-        containers = [split_unset(each)[0] for each in level if isinstance(each, dict | list)]
+        containers = [split_unset(each)[0] for each in level if isinstance(each, _CONTAINERS)]
         if not containers:
             return False
         level = [part for each in containers for part in (each.values() if isinstance(each, dict) else each)]

@@ -282,6 +282,11 @@ class ReadTracker:
             self._reads.append(_Read(field, value, list(_containers(value))))
         return value
 
+    @property
+    def has_reads(self) -> bool:
+        """Of values that can be changed in place."""
+        return bool(self._reads)
+
     def check(self, *, but: Collection[str] = (), returned: Mapping[str, Sequence[object]] | None = None) -> None:
         """Raises `StateError` for a change that would be lost.
 

@@ -1,6 +1,5 @@
 """Appending to a hash chain, and the blobs that its events commit to."""
 
-from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Protocol
 from uuid import UUID
@@ -53,14 +52,13 @@ def _link(chain: UUID | str, seq: int, kind: str, at: datetime, by: Actor, data:
     }
 
 
-@dataclass
-class ChainWriter:
+class ChainWriter(Struct):
     """The events and blobs that one transaction adds to a chain."""
 
     tip: Head
     now: datetime
-    events: list[EventRecord] = field(default_factory=list)
-    blobs: list[BlobRecord] = field(default_factory=list)
+    events: list[EventRecord] = []
+    blobs: list[BlobRecord] = []
 
     def append(self, kind: str, by: Actor, data: dict[str, Any]) -> EventRecord:
         tip, seq = self.tip, self.tip.seq + 1

@@ -1,6 +1,7 @@
 """A thread's lifecycle: starting, cancelling, retrying, raising its budget, and deriving its status after a change."""
 
 from functools import reduce
+from operator import attrgetter
 from typing import Any
 
 from pydantic_core import to_json
@@ -40,6 +41,7 @@ WAITS = (
     (Phase.REVIEW, Status.REVIEW, Cause.GATE),
     (Phase.WAITING, Status.EVENT, Cause.WAIT),
 )
+_NODE = attrgetter("node")
 
 
 def start(state: ThreadState, inputs: bytes, budget: Budget, *, by: Actor) -> None:
@@ -298,13 +300,14 @@ def _status_of(state: ThreadState) -> tuple[str, str, str]:
 
 
 def _activity(state: ThreadState, active: list[BranchRecord]) -> tuple[Cause, str]:
-    thread, names = state.thread, _names(active)
+    thread = state.thread
     if undoes := active[0].state.visit.undoes:
         return Cause.UNDOING, Code.UNDOING(undoes.node, thread.ending, read(thread.ending_reason))
     if thread.ending:
-        return Cause.ENDING, Code.ENDING(thread.ending, names, read(thread.ending_reason))
-    if running := [branch for branch in active if branch.phase == Phase.RUNNING]:
+        return Cause.ENDING, Code.ENDING(thread.ending, _names(active), read(thread.ending_reason))
+    if running := state.loaded(Phase.RUNNING):
         return Cause.WORKING, Code.RUNNING(*_names(running))
+    names = _names(active)
     if state.paused:
         return Cause.PAUSED, Code.PAUSED_BEFORE(*names)
     if state.lacks_definition:
@@ -332,4 +335,4 @@ def _why_waiting(state: ThreadState, waiting: list[BranchRecord]) -> str:
 
 
 def _names(branches: list[BranchRecord]) -> list[str]:
-    return list(dict.fromkeys(branch.node for branch in branches))
+    return list(dict.fromkeys(map(_NODE, branches)))

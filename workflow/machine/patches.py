@@ -114,7 +114,7 @@ class Movable(Protocol):
 
 
 def moves_of(thread: Movable) -> list[Move]:
-    return [Move(**each) for each in thread.moves or ()]
+    return [Move(**each) for each in thread.moves] if thread.moves else []
 
 
 def current_inputs(input_ref: str, moves: Sequence[Move]) -> str:
@@ -127,7 +127,8 @@ def is_seen(change: Change, place: str, path: str) -> bool:
 
 
 def pack(changes: Iterable[Change]) -> bytes:
-    return with_files(to_json({"format": PATCH_FORMAT, "changes": list(changes)}))
+    # As plain tuples, which are written faster than named ones.
+    return with_files(to_json({"format": PATCH_FORMAT, "changes": list(map(tuple, changes))}))
 
 
 def unpack(body: bytes) -> list[Change]:

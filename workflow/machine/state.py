@@ -6,6 +6,7 @@ Each `...Record` has the fields of the model of the same name, which documents t
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from itertools import chain
 from typing import Any, Literal, NamedTuple, Protocol
 from uuid import UUID
 
@@ -26,7 +27,7 @@ from workflow.signing.keys import Keyring
 
 # A map can have a thousand items in these phases. They are loaded only when a rule asks for them.
 PARKED = (Phase.QUEUED, Phase.REVIEW, Phase.WAITING)
-MAX_LOADED_BRANCHES = 16
+MAX_LOADED_BRANCHES = MAX_LOADED_STEPS = 16
 
 
 class DayTotal(NamedTuple):
@@ -300,8 +301,7 @@ class BranchState(Struct, kw_only=True, omit_defaults=True):
         return msgspec.convert(stored, BranchState, str_keys=True)
 
 
-@dataclass(slots=True, kw_only=True)
-class Spend:
+class Spend(Struct, kw_only=True):
     cost_nanos: int = 0
     unpriced_calls: int = 0
     input_tokens: int = 0
@@ -309,8 +309,7 @@ class Spend:
     tool_calls: int = 0
 
 
-@dataclass(slots=True, kw_only=True)
-class ThreadRecord(Spend):
+class ThreadRecord(Spend, kw_only=True):
     id: UUID
     definition_id: str
     flow: str
@@ -333,8 +332,8 @@ class ThreadRecord(Spend):
     ending: str = ""
     ending_cause: str = ""
     ending_reason: str = ""
-    current_nodes: list[str] = field(default_factory=list)
-    facts: dict[str, Any] = field(default_factory=dict)
+    current_nodes: list[str] = []
+    facts: dict[str, Any] = {}
     budget_nanos: int | None = None
     budget_tokens: int | None = None
     budget_tool_calls: int | None = None
@@ -386,8 +385,7 @@ class NewChild(NamedTuple):
     starters: tuple[str, ...]  # those in its parent's counters, and its parent's editors and patchers
 
 
-@dataclass(slots=True, kw_only=True)
-class BranchRecord:
+class BranchRecord(Struct, kw_only=True):
     thread_id: UUID
     path: str
     place: str
@@ -407,8 +405,7 @@ class BranchRecord:
         return self.phase in PARKED and self.path.count(".") == 1
 
 
-@dataclass(slots=True, kw_only=True)
-class StepRecord(Spend):
+class StepRecord(Spend, kw_only=True):
     thread_id: UUID
     number: int
     node: str
@@ -435,8 +432,7 @@ class StepRecord(Spend):
     finished_at: datetime | None = None
 
 
-@dataclass(slots=True, kw_only=True)
-class CallRecord:
+class CallRecord(Struct, kw_only=True):
     thread_id: UUID
     number: int
     step: int
@@ -447,7 +443,7 @@ class CallRecord:
     model: str = ""
     answered_by: str = ""
     stand_in: bool = False
-    settings: dict[str, Any] = field(default_factory=dict)
+    settings: dict[str, Any] = {}
     price: dict[str, Any] | None = None
     status: str
     reason: str = ""
@@ -459,7 +455,7 @@ class CallRecord:
     finish_reason: str = ""
     input_tokens: int = 0
     output_tokens: int = 0
-    usage: dict[str, int] = field(default_factory=dict)
+    usage: dict[str, int] = {}
     reserved_nanos: int | None = 0
     reserved_tokens: int = 0
     cost_nanos: int | None = 0
@@ -469,8 +465,7 @@ class CallRecord:
     finished_at: datetime | None = None
 
 
-@dataclass(slots=True, kw_only=True)
-class DeliveryRecord:
+class DeliveryRecord(Struct, kw_only=True):
     thread_id: UUID
     seq: int
     wait: str
@@ -506,26 +501,25 @@ class RecordLoader(StoredBlobs, Protocol):
         """The first parked branches with this phase and node, in their declared order, without the paths in `but`."""
 
 
-@dataclass
-class Changeset(ChainWriter):
+class Changeset(ChainWriter, kw_only=True):
     """Everything that one commit writes."""
 
     tip: ThreadRecord
-    writer: BlobWriter = field(kw_only=True)
-    loader: RecordLoader = field(kw_only=True)
-    has_messages: bool = field(kw_only=True)
-    files: dict[str, NewFile] = field(default_factory=dict)  # by SHA-256
-    contents: dict[str, bytes] = field(default_factory=dict)  # of its patches and evidence, by digest
-    branches: dict[str, BranchRecord] = field(default_factory=dict)
-    dropped: set[str] = field(default_factory=set)
-    steps: dict[int, StepRecord] = field(default_factory=dict)
-    calls: dict[int, CallRecord] = field(default_factory=dict)
-    deliveries: dict[int, DeliveryRecord] = field(default_factory=dict)
-    children: list[NewChild] = field(default_factory=list)
-    day_charges: list[DayTotal] = field(default_factory=list)
+    writer: BlobWriter
+    loader: RecordLoader
+    has_messages: bool
+    files: dict[str, NewFile] = {}  # by SHA-256
+    contents: dict[str, bytes] = {}  # of its patches and evidence, by digest
+    branches: dict[str, BranchRecord] = {}
+    dropped: set[str] = set()
+    steps: dict[int, StepRecord] = {}
+    calls: dict[int, CallRecord] = {}
+    deliveries: dict[int, DeliveryRecord] = {}
+    children: list[NewChild] = []
+    day_charges: list[DayTotal] = []
     day_limit: DayLimit | None = None
     lacks_limiter: bool = False  # the rule needed one, so a database must not commit this
-    writes: list[Write] = field(default_factory=list)
+    writes: list[Write] = []
 
     @property
     def is_empty(self) -> bool:
@@ -552,7 +546,7 @@ class Changeset(ChainWriter):
         return self._put(self.writer.of_reply(reply, self.tip.input_ref), reply)
 
     def _put(self, blobs: list[BlobRecord], *contents: bytes) -> str:
-        if files := dict.fromkeys(sha256 for content in contents for sha256 in digests_in(content)):
+        if files := dict.fromkeys(chain.from_iterable(map(digests_in, contents))):
             blobs[-1] = referring_to([*map(self._put_file, files)], blobs[-1])
         self.blobs += blobs
         return blobs[-1].digest
@@ -575,6 +569,9 @@ class ThreadState:
     paused: bool = False
     lacks_definition: bool = False
     stored_layout: tuple[str | None, str | None] = (None, None)  # its definition's `layouts` and `defaults`, as read
+    stored_input: BlobRecord | None = None  # unchecked, and only if it was read with the thread
+    # The seldom changed columns of the thread's row as last committed, so that a commit can leave them out.
+    stored_summary: list[Any] | None = None
     days: DayLedger | None = None  # without one, no daily budget applies
     limiter: Limiter | None = None  # only while the thread is locked
     shared_budgets: SharedBudgets | None = None  # only for a thread that has a parent or calls flows
@@ -583,23 +580,22 @@ class ThreadState:
     changeset: Changeset = field(init=False)
     now: datetime = field(init=False)  # of the changeset
     handover: Handover | None = field(default=None, init=False)  # from a claim in this changeset
-    # The seldom changed columns of the thread's row as last committed, so that a commit can leave them out.
-    stored_summary: list[Any] | None = field(default=None, init=False)
     stored_attempts: dict[str, int | None] = field(default_factory=dict, init=False)  # path to step, as last committed
     _steps: dict[int, StepRecord] = field(default_factory=dict, init=False)
 
     def begin(self, now: datetime) -> None:
         has_messages = self.thread.call_count > 0 or "transcript" in self.graph.fields
         self.changeset = Changeset(
-            self.thread, now, writer=self.blob_writer, loader=self.loader, has_messages=has_messages
+            tip=self.thread, now=now, writer=self.blob_writer, loader=self.loader, has_messages=has_messages
         )
         self.now, self.handover = now, None
         if len(self.branches) > MAX_LOADED_BRANCHES:
             for branch in [branch for branch in self.branches.values() if branch.is_parked]:
                 self.unloaded.add((branch.phase, branch.node))
                 del self.branches[branch.path]
-        current = {branch.step for branch in self.branches.values()}
-        self._steps = {number: step for number, step in self._steps.items() if number in current}
+        if len(self._steps) > MAX_LOADED_STEPS:
+            current = {branch.step for branch in self.branches.values()}
+            self._steps = {number: step for number, step in self._steps.items() if number in current}
 
     @cached_property
     def blob_writer(self) -> BlobWriter:
@@ -651,8 +647,11 @@ class ThreadState:
                 self.unloaded.remove(group)
 
     def loaded(self, *phases: Phase) -> list[BranchRecord]:
+        if len(self.branches) == 1:  # as in nearly every step, which asks many times
+            [only] = self.branches.values()
+            return [only] if only.phase in phases else []
         found = [branch for branch in self.branches.values() if branch.phase in phases]
-        return sorted(found, key=lambda branch: patches.order(branch.path)) if len(found) > 1 else found
+        return sorted(found, key=lambda branch: patches.order(branch.path))
 
     def set_phase(self, branch: BranchRecord, phase: Phase, due_at: datetime | None = None) -> None:
         branch.phase, branch.due_at, branch.worker = phase, due_at, ""

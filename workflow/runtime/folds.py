@@ -118,13 +118,13 @@ class VisitState(Mapping[str, Json]):
 
     def apply(self, changes: Iterable[Change], place: str, step: int) -> None:
         with self._lock:
-            for write in (_Write(change, place, step) for change in changes):
-                field = write.change.field
+            for change in changes:
+                write, field = _Write(change, place, step), change.field
                 if write.replaces:
                     self._loaded.add(field)
                     self._pending.pop(field, None)
                 if field in self._loaded:
-                    self._fold.apply([write.change], place, step)
+                    self._fold.apply([change], place, step)
                 else:
                     self._pending[field].append(write)
 

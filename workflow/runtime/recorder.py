@@ -3,7 +3,7 @@
 import random
 import threading
 import time
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from contextlib import nullcontext
 from itertools import count
@@ -74,7 +74,7 @@ class Recorder:
         self._reused: set[int] = set()  # the numbers of earlier steps' calls
         self._model_notes: list[str] = []
         self._made = 0
-        self._seen: Counter[bytes] = Counter()
+        self._seen: defaultdict[bytes, int] = defaultdict(int)
         self._lock = threading.Lock()
 
     def call(self, options: Sequence[PreparedCall[T]], text: TextStream | None = None) -> T:
@@ -161,7 +161,8 @@ class Recorder:
             self._made += 1
             if self._made > node.limits.max_calls:
                 raise Fatal(f"{node.name} reached its cap of {node.limits.max_calls} calls")
-            self._seen.update({request.body for request in requests})
+            for body in {request.body for request in requests}:
+                self._seen[body] += 1
             return [(request, self._seen[request.body]) for request in requests]
 
     @cached_property

@@ -1,7 +1,8 @@
 """Moves in memory: the test kit makes one, and a replay starts from one."""
 
-from dataclasses import fields, replace
 from typing import Any
+
+from msgspec.structs import replace
 
 from workflow.definition.state import encode_inputs
 from workflow.errors import Refused
@@ -74,7 +75,7 @@ def resume_at_move(
     budget = [event.data["budget"] for event in events if event.kind in (Kind.THREAD_STARTED, Kind.BUDGET_RAISED)][-1]
     thread.budget_nanos, thread.budget_tokens = budget["nanos"], budget["tokens"]
     thread.budget_tool_calls = budget["tool_calls"]
-    for name in (each.name for each in fields(Spend)):
+    for name in Spend.__struct_fields__:
         setattr(thread, name, sum(getattr(step, name) for step in changeset.steps.values()))
     if thread.definition_id != flow.graph.fingerprint:
         _adopt(Transcript(thread, changeset.steps, blobs=original.blobs), flow, state)

@@ -6,7 +6,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from copy import copy, deepcopy
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cache, cached_property
 from itertools import islice
@@ -376,4 +376,4 @@ class MemoryStore:
 
 
 def _copied(branch: BranchRecord) -> BranchRecord:
-    return replace(branch, state=msgspec.json.decode(compact(branch.state), type=BranchState))
+    return msgspec.structs.replace(branch, state=msgspec.json.decode(compact(branch.state), type=BranchState))

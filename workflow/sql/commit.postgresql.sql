@@ -126,8 +126,9 @@ BEGIN
     END IF;
 END $$;
 
--- The same, for one thread's usual commit: a running attempt finishes, and its branch moves on to the next. Plain
--- arguments cost the server less than rows in JSON. It returns whether it wrote.
+-- The same, for one thread's usual commit: a running attempt finishes, and its branch moves on to the next. A claim
+-- with nothing to finish gives no step, blobs or events. Plain arguments cost the server less than rows in JSON.
+-- It returns whether it wrote.
 
 CREATE FUNCTION vidima_commit_step(
     may_wait boolean, this_thread uuid, read_revision integer, lease_slack double precision,
@@ -143,8 +144,10 @@ BEGIN
     WHERE id = this_thread AND revision = read_revision;
     IF NOT FOUND THEN RETURN false; END IF;
     UPDATE vidima_workflow_branch SET ({position.changeable}) = ROW({usual.position}), due_at = CASE
-        WHEN date_part('epoch', branch_due_at - due_at) BETWEEN 0 AND lease_slack THEN due_at ELSE branch_due_at END
+        WHEN worker = branch_worker AND date_part('epoch', branch_due_at - due_at) BETWEEN 0 AND lease_slack
+        THEN due_at ELSE branch_due_at END
     WHERE thread_id = this_thread AND path = branch_path;
+    IF step_number IS NULL THEN RETURN true; END IF;
     INSERT INTO vidima_workflow_storedstep ({step.columns}) VALUES ({usual.step});
     -- The thread may already have a shared blob. The last blob is never one.
     IF first_blob_digest IS NOT NULL THEN

@@ -35,9 +35,17 @@ def read_many(chain: UUID, digests: Iterable[str | None]) -> dict[str, bytes]:
     return reader(chain).read_many(set(filter(None, digests)))
 
 
-def read_all(chain: UUID, digests: Iterable[str]) -> dict[str, bytes]:
+def read_all(chain: UUID, digests: Iterable[str], *, fetched: BlobRecord | None = None) -> dict[str, bytes]:
+    """`fetched` is a row that the caller already has. It is checked like any other."""
+
+    def fetch(some: Collection[str]) -> dict[str, bytes]:
+        if fetched is None or fetched.digest not in some:
+            return _bodies(chain, some)
+        body = checked_body(fetched.digest, fetched.salt, fetched.body)
+        return _bodies(chain, {*some} - {fetched.digest}) | {fetched.digest: body}
+
     wanted = set(digests)
-    found = read_many(chain, wanted)
+    found = BlobReader(fetch).read_many(wanted)
     if missing := wanted - found.keys():
         raise Unverified(f"blob {min(missing)[:12]} is missing")
     return found
@@ -85,6 +93,11 @@ def needed_by(chain: UUID, named: Collection[str]) -> Iterator[BlobRecord]:
     return (blob for blob in _records(chain) if blob.digest in needed)
 
 
+def record_of(chain: UUID, digest: str, salt: Any, body: Any) -> BlobRecord:
+    """From a row's values, unchecked."""
+    return BlobRecord(chain=chain, digest=digest, salt=force_bytes(salt), body=force_bytes(body))
+
+
 def salt_of(chain: UUID, digest: str) -> bytes | None:
     return next((force_bytes(salt) for (salt,) in _rows("salt", chain, [digest])), None)
 
@@ -128,7 +141,7 @@ def _rows(columns: str, chain: UUID, digests: Iterable[str]) -> Iterator[tuple[A
 def _records(chain: UUID) -> Iterator[BlobRecord]:
     rows = Blob.objects.filter(chain=chain).order_by("digest").values_list("digest", "salt", "body")
     for digest, salt, body in rows.iterator(_BLOBS_PER_FETCH):
-        yield BlobRecord(chain=chain, digest=digest, salt=force_bytes(salt), body=force_bytes(body))
+        yield record_of(chain, digest, salt, body)
 
 
 def _without_references(start: bytes) -> bytes:

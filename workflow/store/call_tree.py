@@ -1,6 +1,5 @@
 """Reading the threads above and below a thread, and the budgets that it shares with them."""
 
-from dataclasses import fields
 from typing import Any
 from uuid import UUID
 
@@ -32,7 +31,7 @@ def ancestors(parent_id: UUID | None) -> list[Thread]:
 
 def total_spend(thread: Thread | ThreadRecord) -> Spend:
     """Of the thread and of all below it."""
-    names = [field.name for field in fields(Spend)]
+    names = Spend.__struct_fields__
     below = descendants(thread.id).aggregate(**{f"all_{name}": Sum(name, default=0) for name in names})
     return Spend(**{name: getattr(thread, name) + below[f"all_{name}"] for name in names})
 

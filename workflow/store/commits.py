@@ -90,15 +90,17 @@ class Commit:
 
     @property
     def is_usual_step(self) -> bool:
-        """Whether it just finishes a branch's running attempt and starts the next."""
+        """Whether it just starts an attempt on a branch, after finishing the one that was running there, if any."""
         changeset = self.state.changeset
         if self.is_whole or self.writes or self.signers or changeset.dropped or changeset.calls or changeset.deliveries:
             return False
-        counts = len(changeset.branches), len(self.attempts), len(self.steps), len(changeset.events)
-        if counts != (1, 1, 1, 2) or len(changeset.blobs) > 2:
+        if len(changeset.branches) != 1 or len(self.attempts) != 1 or len(changeset.blobs) > 2:
             return False
         [(path, attempt)] = self.attempts.items()
-        return attempt is not None and self.state.stored_attempts.get(path) == self.steps[0].number
+        if attempt is None or not self.steps:
+            return attempt is not None and not (changeset.events or changeset.blobs)
+        is_first_write = self.state.stored_attempts.get(path) == self.steps[0].number
+        return is_first_write and len(self.steps) == 1 and len(changeset.events) == 2
 
     def remember(self) -> None:
         """Call once it is written."""
@@ -119,7 +121,7 @@ def write_commits(commits: Sequence[Commit]) -> list[WriteResult]:
 
     A locked thread is stale if there are several, or if waiting for it would hold one of the pool's connections.
     """
-    database = connections[DEFAULT_DB_ALIAS]
+    database = pool.database()
     return (_write_to_postgresql if database.vendor == "postgresql" else _write_to_sqlite)(database, commits)
 
 
@@ -150,19 +152,14 @@ def _write_to_postgresql(database: Any, commits: Sequence[Commit]) -> list[Write
 
 def _step_arguments(commit: Commit) -> list[Any]:
     thread, changeset = commit.state.thread, commit.state.changeset
-    [branch], [step], [finished, moved] = changeset.branches.values(), commit.steps, changeset.events
+    [branch] = changeset.branches.values()
+    arguments = [thread.id, commit.read_revision, config().lease_seconds * LEASE_SLACK, *PROGRESS.values(thread)]
+    arguments += *BRANCH.values(branch), commit.attempts[branch.path]
+    if not commit.steps:
+        return arguments
+    [step], [finished, moved] = commit.steps, changeset.events
     *_, first_blob, last_blob = _NO_BLOB, _NO_BLOB, *map(BLOB.values, changeset.blobs)
-    return [
-        *(thread.id, commit.read_revision, config().lease_seconds * LEASE_SLACK),
-        *PROGRESS.values(thread),
-        *BRANCH.values(branch),
-        commit.attempts[branch.path],
-        *STEP.values(step),
-        *first_blob,
-        *last_blob,
-        *EVENT.values(finished),
-        *EVENT.values(moved),
-    ]
+    return [*arguments, *STEP.values(step), *first_blob, *last_blob, *EVENT.values(finished), *EVENT.values(moved)]
 
 
 def _arguments(database: Any, commits: Sequence[Commit]) -> list[Any]:

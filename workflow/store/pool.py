@@ -51,6 +51,14 @@ class Pool:
                     return
                 self._idle.pop(0)[0].close()
 
+    def in_transaction(self) -> bool:
+        """Like `database`, it saves looking up Django's connection, which is slow."""
+        return (self.borrower.loan or connections[DEFAULT_DB_ALIAS]).in_atomic_block
+
+    def database(self) -> Any:
+        """The connection that Django's stands for in this thread."""
+        return loan.taken() if (loan := self.borrower.loan) else connections[DEFAULT_DB_ALIAS]
+
     def has_borrowed(self) -> bool:
         return self.borrower.loan is not None
 
@@ -88,18 +96,19 @@ class _Loan:
         return self._database is not None and self._database.in_atomic_block
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._database or self._take(), name)
+        return getattr(self.taken(), name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        setattr(self._database or self._take(), name, value)
+        setattr(self.taken(), name, value)
 
     def give_back(self) -> None:
         if self._database:
             self._pool.give_back(self._database)
         vars(self).update(_database=None, _has_waited=True)
 
-    def _take(self) -> Any:
-        vars(self)["_database"] = self._pool.take(goes_first=self._has_waited)
+    def taken(self) -> Any:
+        if self._database is None:
+            vars(self)["_database"] = self._pool.take(goes_first=self._has_waited)
         return self._database
 
 

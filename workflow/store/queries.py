@@ -1,6 +1,5 @@
 """Reading from the database: a thread's current and past state, and the stored versions of flows."""
 
-import dataclasses
 import logging
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ from uuid import UUID
 
 from django.db import connection, transaction
 from django.db.models import QuerySet
+from msgspec import Struct
 from pydantic_core import from_json
 
 from workflow.caching import cached_property
@@ -43,13 +43,15 @@ from workflow.signing.keys import keyring
 from workflow.store import blobs, files
 from workflow.store.call_tree import DatabaseBudgets, ancestors
 from workflow.store.routines import sql_file
+from workflow.store.rows import SUMMARY
 from workflow.store.sql import Row, placeholders, query, quoted, rows_of, select, table
 from workflow.teams import in_scope, unscoped
 
-R = TypeVar("R")
+R = TypeVar("R", bound=Struct)
 
 logger = logging.getLogger("vidima.engine")
 
+SMALL_INPUT_BYTES = 8192
 _IS_CHILD_OF_ROOT = "path <> '' AND path NOT LIKE '%%.%%.%%'"
 _IS_PARKED = f"phase IN {tuple(phase.value for phase in PARKED)} AND {_IS_CHILD_OF_ROOT}"
 _THREAD_AND_BRANCHES = sql_file("workflow", "load_thread").format(
@@ -71,30 +73,25 @@ def thread_uuid(thread_id: UUID | str) -> UUID:
         raise NoSuchThread(thread_id) from None
 
 
-def field_names(record: Any) -> Sequence[str]:
-    """Of a dataclass or a msgspec `Struct`."""
-    return getattr(record, "__struct_fields__", None) or [field.name for field in dataclasses.fields(record)]
-
-
 def records(record: type[R], rows: QuerySet[Any]) -> list[R]:
-    return [record(**row) for row in rows.values(*field_names(record))]
+    return [record(**row) for row in rows.values(*record.__struct_fields__)]
 
 
-def load_state(thread_id: UUID, *, lock: bool) -> ThreadState:
+def load_state(thread_id: UUID, *, lock: bool, with_input: bool = False) -> ThreadState:
     """With `lock`, the thread stays as read until the transaction ends. Without, the commit checks its revision."""
     # SQLite locks the whole database when a transaction begins.
     if lock and connection.features.has_select_for_update:
         # In a statement of its own: one that waits for the lock reads other tables as they were before it waited.
         query(f"SELECT 1 FROM {table(Thread).name} WHERE id = %s FOR NO KEY UPDATE", thread_id)
-    if not (found := query(_THREAD_AND_BRANCHES, thread_id)):
+    if not (found := query(_THREAD_AND_BRANCHES, SMALL_INPUT_BYTES if with_input else 0, thread_id)):
         raise NoSuchThread(thread_id)
     width = len(table(Thread).columns)
     thread = ThreadRecord(**rows_of(Thread, [found[0][:width]])[0])
     if not in_scope(thread.flow):
         raise NoSuchThread(thread_id)
-    branch_rows = rows_of(Branch, (row[width:-3] for row in found if row[width] is not None))
+    branch_rows = rows_of(Branch, (row[width:-5] for row in found if row[width] is not None))
     branches = {row["path"]: _branch(row) for row in branch_rows}
-    layouts, defaults, pauses = found[0][-3:]
+    layouts, defaults, pauses, salt, body = found[0][-5:]
     root, unloaded = branches.get(patches.ROOT), set()
     if root and root.phase == Phase.SPLIT:
         sql = f"SELECT DISTINCT phase, node FROM {table(Branch).name} WHERE thread_id = %s AND {_IS_PARKED}"
@@ -109,6 +106,8 @@ def load_state(thread_id: UUID, *, lock: bool) -> ThreadState:
         unloaded=unloaded,
         paused=bool(pauses),
         stored_layout=(layouts, defaults),
+        stored_summary=SUMMARY.values(thread),
+        stored_input=blobs.record_of(thread_id, thread.input_ref, salt, body) if body else None,
         days=DatabaseDayLedger(thread.parent_id),
         shared_budgets=DatabaseBudgets(thread_id) if thread.parent_id or graph.has_calls else None,
     )

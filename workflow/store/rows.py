@@ -82,7 +82,7 @@ def _usual_step_lists(database: Any) -> SimpleNamespace:
 
     return SimpleNamespace(
         parameters=", ".join(
-            f"{row}_{field.column} {field.db_type(database)}" for row in rows for field in rows[row].fields
+            f"{row}_{field.column} {field.db_type(database)} = NULL" for row in rows for field in rows[row].fields
         ),
         position=listed("branch", but=[*table(Branch).key, "due_at"]),
         **{row: listed(row, but=["id"]) for row in rows},

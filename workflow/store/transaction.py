@@ -31,6 +31,7 @@ from workflow.store import clock, files
 from workflow.store.commits import Commit, WriteResult, write_chain, write_commits
 from workflow.store.committer import committer
 from workflow.store.limits import DatabaseLimiter
+from workflow.store.pool import pool
 from workflow.store.queries import DatabaseLoader, is_paused, load_state, thread_uuid
 from workflow.store.sql import query, table
 from workflow.teams import unscoped, with_team
@@ -99,7 +100,7 @@ def commit(state: ThreadState, *, is_new: bool = False) -> bool:
     for event in event_recorded.with_receivers(changeset.events):
         event_recorded.send(event.kind, event=event, thread=state.thread, changeset=changeset)
     failpoints.reach(failpoints.Point.BEFORE_COMMIT, state)
-    pending, in_transaction = Commit(state, is_new=is_new), connection.in_atomic_block
+    pending, in_transaction = Commit(state, is_new=is_new), pool.in_transaction()
     result = write_commits([pending])[0] if in_transaction else committer.write(pending)
     if result == WriteResult.KEY_RETIRED:
         raise KeyRetired(_KEY_RETIRED)

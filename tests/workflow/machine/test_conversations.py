@@ -1,9 +1,9 @@
 """A value that a wait takes restarts the count for `max_visits`. A deadline does not."""
 
-from dataclasses import replace
 from datetime import UTC, datetime
 
 import pytest
+from msgspec.structs import replace
 
 import vidima
 from audit.integrity.database import verify_thread
