@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from vidima import aio as aio
     from vidima.public import *  # noqa: F403
 else:
-    _FUNCTIONS = ("cancel", "events", "result", "send", "start", "status", "tool")
+    _FUNCTIONS = ("cancel", "events", "home", "result", "send", "start", "status", "tool")
 
     def __getattr__(name: str) -> object:
         # `from vidima import cli` asks here first; a submodule's name must fall through without loading anything.

@@ -1,6 +1,6 @@
 """Every name that `import vidima` offers."""
 
-from vidima.threads import cancel, events, result, send, start, status
+from vidima.threads import cancel, events, home, result, send, start, status
 from workflow.agents.agent import Agent
 from workflow.agents.state import AgentState
 from workflow.calls.messages import Conversation, Message, ToolCall
@@ -35,5 +35,5 @@ __all__ = [
     "Gate", "IdempotentOptions", "Input", "InvalidInput", "Limit", "Local", "Message", "Model", "Models", "Node",
     "NotPerformed", "Options", "OverBudget", "Passage", "Patch", "PolicyResult", "Price", "Prompt", "Refused",
     "Replace", "RetryOptions", "Risk", "StandIn", "State", "Sum", "ThreadEvent", "ThreadFailed", "Tool", "ToolCall",
-    "TryLater", "Workspace", "cancel", "events", "result", "send", "start", "status", "tool",
+    "TryLater", "Workspace", "cancel", "events", "home", "result", "send", "start", "status", "tool",
 ]  # fmt: skip

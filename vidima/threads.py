@@ -3,10 +3,13 @@
 import os
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextvars import ContextVar
 from itertools import chain
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from workflow.config import config
 from workflow.definition.state import State
 from workflow.definition.values import Budget
 from workflow.errors import Refused, ThreadFailed
@@ -22,6 +25,10 @@ CANCEL_REASON = "Asked for by a program."
 
 django_is_set_up = threading.Event()
 _set_up_lock = threading.RLock()
+# The test kit sets this while a node runs, so that a test starts no real thread. It is given a flow, values and a key.
+start_stand_in: ContextVar[Callable[[Flow[Any] | str, Mapping[str, object], str | None], str] | None] = ContextVar(
+    "start_stand_in", default=None
+)
 
 
 def start(
@@ -38,6 +45,8 @@ def start(
     With a key that the flow has seen, equal values return the first thread's id and other values raise `Refused`.
     Inside a transaction, the thread runs once that commits, and never if it rolls back.
     """
+    if stand_in := start_stand_in.get():
+        return stand_in(flow, values, key)
     set_up_django()
     from workflow.actions import start_thread
 
@@ -93,6 +102,11 @@ def result(thread_id: str, timeout: float | None = 30) -> Any:
 def events(thread_id: str, after: str | None = None) -> Iterator[ThreadEvent]:
     """The thread's events and streamed text, from its beginning or after a cursor, until the thread ends."""
     return chain.from_iterable(follower(thread_id, after))
+
+
+def home() -> Path:
+    """The installation's folder: VIDIMA_HOME, from the environment or from a host site's settings."""
+    return config().home
 
 
 def follower(thread_id: str, after: str | None) -> "Follower":

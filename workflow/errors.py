@@ -58,12 +58,15 @@ class NotPerformed(Exception):
     """The side effect certainly did not take place, so nobody needs to reconcile it.
 
     With `retry_in`, the node runs again after that time, with the same key and the same approval.
+    With `retry=False`, it is not tried again, since the service would refuse it again.
     """
 
     retry_in: timedelta | None = None  # also for a subclass with a constructor of its own
+    retry: bool = True
 
-    def __init__(self, *args: object, retry_in: timedelta | None = None) -> None:
+    def __init__(self, *args: object, retry_in: timedelta | None = None, retry: bool = True) -> None:
         super().__init__(*args)
+        self.retry = retry
         self.retry_in = retry_in  # not checked here: another exception would make the outcome unknown
 
 

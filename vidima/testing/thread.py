@@ -5,12 +5,14 @@ import shutil
 import tempfile
 from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 from decimal import Decimal
 from functools import cache
 from pathlib import Path
 from typing import Any, Generic, Self, TypeVar
+
+from msgspec.structs import replace
 
 from vidima.testing import plugin
 from vidima.testing.script import Script, ScriptedExecutor
@@ -150,6 +152,13 @@ class View(Generic[S]):
         voidings = list(filter(None, map(voiding_by, self._transcript.events)))
         kept = (call for call in sorted(streamed) if not any(each.covers(calls[call].step, call) for each in voidings))
         return [streamed[call].decode() for call in kept]
+
+    @property
+    def started(self) -> list[tuple[str, dict[str, object]]]:
+        """The flow's name and the values of each thread that its nodes asked `vidima.start` for. None of them runs."""
+        executor = self._simulation.executor
+        assert isinstance(executor, ScriptedExecutor)
+        return list(executor.started.values())
 
     @property
     def events(self) -> list[EventRecord]:

@@ -87,12 +87,15 @@ def placement_of(state: ThreadState, branch: BranchRecord) -> Placement:
 
 def _next_due(state: ThreadState, worker: Worker, prefer: str | None) -> BranchRecord | None:
     advance(state)
-    due = [branch for branch in state.in_phase(Phase.READY) if claimable(state, branch)]
-    for branch in due:
-        if branch.queue != state.node(branch).limits.queue:  # the flow's code has changed since
-            branch.queue = state.node(branch).limits.queue
+    due: list[BranchRecord] = []
+    for branch in state.in_phase(Phase.READY):
+        if not claimable(state, branch):
+            continue
+        if branch.queue != (queue := state.node(branch).limits.queue):  # the flow's code has changed since
+            branch.queue = queue
             state.save_branch(branch)
-    due = sorted((branch for branch in due if worker.takes(branch.queue)), key=lambda branch: branch.path != prefer)
+        if worker.takes(queue):
+            due.insert(0 if branch.path == prefer else len(due), branch)
     for branch in due:
         if worker.placement in (Placement.ANY, placement_of(state, branch)):
             return branch
@@ -342,7 +345,8 @@ def _attempt_failed(state: ThreadState, branch: BranchRecord, failed: Failed, *,
     visit.shared_crashes += failed.is_spared
 
     tries = visit.attempts - visit.attempts_before_retry - visit.postponements - visit.shared_crashes
-    again = failed.fault in RETRIED and node.kind != NodeKind.NON_IDEMPOTENT and tries < node.limits.attempts
+    may_retry = failed.fault in RETRIED and not failed.is_final and node.kind != NodeKind.NON_IDEMPOTENT
+    again = may_retry and tries < node.limits.attempts
     if visit.in_doubt and not again:
         effects.hold(state, branch, failed.reason, by=by)
         return

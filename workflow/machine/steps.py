@@ -1,6 +1,5 @@
 """Jobs, their results, and the step records that store them."""
 
-import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -111,6 +110,7 @@ class Failed:
     before_effect: bool = False  # whatever the fault, this attempt certainly had no effect
     needs: tuple[Need, ...] = ()  # of the call that it was deferred at
     waits_for: tuple[str, ...] = ()  # the paused endpoints that deferred it
+    is_final: bool = False  # no other attempt follows, whatever the fault
     is_spared: bool = False  # it does not count against the node's attempts
 
     @property
@@ -180,7 +180,7 @@ Result = Done | Failed | GateInput | Until | ChildInput | NoTrace | LimitKeys
 
 # Events omit falsy fields, except these, where 0 is meaningful.
 _ZERO_IS_KEPT = {StepRecord: ["item"], CallRecord: ["reserved_nanos", "cost_nanos"]}
-_NAMES = {cls: [each.name for each in dataclasses.fields(cls) if each.name != "thread_id"] for cls in _ZERO_IS_KEPT}
+_NAMES = {cls: [name for name in cls.__struct_fields__ if name != "thread_id"] for cls in _ZERO_IS_KEPT}
 _VALUES_OF = {cls: attrgetter(*names) for cls, names in _NAMES.items()}
 
 

@@ -373,6 +373,8 @@ def _may_use_snapshots(job: Job) -> bool:
 
 def _check_kept(tracker: ReadTracker, patch: Patch) -> None:
     """A change in place is kept if the patch replaces its field, or holds what was changed."""
+    if not tracker.has_reads:
+        return
     returned: dict[str, list[Any]] = {}
     for field, _, values in patch._writes:
         returned.setdefault(field.name, []).extend(values)
@@ -402,6 +404,7 @@ def _classify(error: BaseException, *, last_model_call: int | None = None, used_
         retry_after=max(each.retry_after for each in failures),
         bad_call=last_model_call if holds(error, BadReply) else None,
         before_effect=before_effect,
+        is_final=before_effect and any(each.is_final for each in failures),
     )
 
 
@@ -421,6 +424,8 @@ def _classify_one(error: BaseException) -> Failed:
         retry_after=error.seconds if isinstance(error, TryLater) else 0,
         before_effect=isinstance(error, NotPerformed),
     )
+    if isinstance(error, NotPerformed) and error.retry is False:
+        return replace(failed, is_final=True)
     retry_in: object = getattr(error, "retry_in", None) if failed.fault == Fault.NOT_PERFORMED else None
     if retry_in is None:
         return failed

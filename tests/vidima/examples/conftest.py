@@ -1,8 +1,10 @@
+import shutil
 import threading
 
 import pytest
 import uvicorn
 
+from vidima.examples import payables
 from vidima.examples.payables import erp as erp_server
 from vidima.examples.services.server import listen
 
@@ -20,9 +22,9 @@ def service(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def erp(tmp_path, monkeypatch):
+def erp(tmp_path):
     """The payables example's ERP on a loopback port. Its ledger has no rate, since the test kit applies no limit."""
-    monkeypatch.setenv("VIDIMA_HOME", str(tmp_path))
+    shutil.rmtree(payables.folder(), ignore_errors=True)
     ledger = erp_server.Ledger(tmp_path / "books.json")
     ledger.window_seconds = ledger.work_seconds = 0
     server = uvicorn.Server(uvicorn.Config(erp_server.application(ledger), log_config=None))

@@ -168,6 +168,12 @@ def test_the_sweep_starts_a_thread_for_each_scan_and_sets_aside_one_that_is_too_
     assert sorted(path.name for path in folder.iterdir()) == ["a.pdf.refused", "notes.txt"]
 
 
+def test_in_the_test_kit_the_sweep_needs_no_database_and_lists_what_it_starts(erp):
+    (payables.folder() / "inbox" / "a.pdf").write_bytes(SCANS["routine-1"])
+    [(name, values)] = run_flow(inbox).started
+    assert (name, values["scan"].size) == ("payables", len(SCANS["routine-1"]))
+
+
 def test_the_page_names_the_models_call_once_and_docks_the_policys_result(erp, db, person, client_of):
     thread = run(v2.flow, scan=Attachment.of(SCANS["short-delivery"], "application/pdf"))
     page = client_of(person("eve", "engineering")).get(f"/review/{thread.row.requests.get().id}/").text

@@ -2,6 +2,7 @@ from datetime import timedelta
 
 import pytest
 
+import vidima
 from tests import harness
 from tests.vidima.testing.flows import RATE, Order, orders, rater
 from vidima import Budget, Refused, Risk
@@ -77,3 +78,28 @@ def test_the_kit_and_the_database_write_the_same_history(transactional_db):
     simulated = run_flow(flow, LARGE, script={"price_of": REAL, RATE: REAL}).approve()
     assert [event.kind for event in simulated.events] == [event.kind for event in real.events()]
     assert (simulated.path, simulated.status, simulated.cost.usd) == (real.path, real.status, real.cost_usd)
+
+
+def test_a_nodes_start_is_listed_once_for_each_key_and_starts_no_real_thread():
+    class Job(vidima.State):
+        number: vidima.Input[int]
+
+    class Sweep(vidima.State):
+        pass
+
+    job, sweep, ids = vidima.Flow("job", Job), vidima.Flow("sweep", Sweep), []
+
+    @sweep.idempotent()
+    async def fan_out(state, ctx):
+        ids.extend(vidima.start(job, {"number": number}, key=f"job {number}") for number in (1, 2, 1))
+        await vidima.aio.start("by_name", {})
+        with pytest.raises(Refused, match="other inputs"):
+            vidima.start(job, {"number": 3}, key="job 1")
+        with pytest.raises(vidima.InvalidInput):
+            vidima.start(job, {"number": "many"})
+        return vidima.Patch()
+
+    sweep.chain(vidima.START, fan_out, vidima.END)
+    thread = run_flow(sweep)
+    assert (thread.status, ids[0] == ids[2] != ids[1]) == ("completed", True)
+    assert thread.started == [("job", {"number": 1}), ("job", {"number": 2}), ("by_name", {})]

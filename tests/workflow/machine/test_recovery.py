@@ -247,6 +247,26 @@ def test_retry_in_runs_a_node_again_unless_an_outcome_is_unknown(kind, script, s
     assert len(set(case.keys)) == 1
 
 
+REFUSED = NotPerformed("refused", retry=False)
+
+
+@pytest.mark.parametrize(
+    ("kind", "script", "statuses", "path"),
+    [
+        ("idempotent", [REFUSED], ["failed"], "compensate"),
+        ("recorded", [REFUSED], ["failed"], "compensate"),
+        ("idempotent", [DECLINED, REFUSED], ["failed", "failed"], "compensate"),
+        ("idempotent", [DOWN, REFUSED], ["failed", "unknown"], None),
+        ("idempotent", [ExceptionGroup("", [THROTTLED, DECLINED, REFUSED])], ["failed"], "compensate"),
+        ("idempotent", [ExceptionGroup("", [REFUSED, DOWN])], ["failed", "completed"], "after"),
+    ],
+)
+def test_a_refusal_is_not_tried_again_and_does_not_settle_an_earlier_attempt(kind, script, statuses, path):
+    thread = run(around(kind, *script).flow)
+    assert [step.status for step in thread.steps("act")] == statuses
+    assert (thread.status, thread.path) == (("completed", ["act", path]) if path else (HELD, ["act"]))
+
+
 def test_a_thread_waits_for_retry_in_without_a_worker(slow_clock):
     thread = start(around("non_idempotent", THROTTLED).flow)
     work(skip_backoffs=False)

@@ -9,10 +9,11 @@ erp.py      the outside world: the ledger, and an MCP server of orders
 samples.py  its made-up vendors, orders and scans
 """
 
-import os
 from pathlib import Path
+
+from vidima import home
 
 
 def folder() -> Path:
     """It holds the inbox, the sample scans, the ledger's books and the ERP's address."""
-    return Path(os.environ.get("VIDIMA_HOME") or ".vidima").expanduser() / "examples" / "payables"
+    return home() / "examples" / "payables"

@@ -34,7 +34,7 @@ def request(action: str, **values: object) -> Any:
     if response.status == HTTPStatus.TOO_MANY_REQUESTS:
         raise NotPerformed(response.json(), retry_in=timedelta(seconds=1))
     if response.status == HTTPStatus.CONFLICT:
-        raise NotPerformed(response.json())
+        raise NotPerformed(response.json(), retry=False)
     if response.status != HTTPStatus.OK:
         raise RuntimeError(f"The ledger answered {response.status}.")
     return response.json()
