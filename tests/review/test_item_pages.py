@@ -53,6 +53,9 @@ def test_the_server_takes_only_the_editable_members_of_named_items(transactional
     assert all(words in page for words in ("Pay &lt;b&gt;Acme", "1 rejected, 1 edited", "$10.00", "Happened"))
     timeline = client_of(person("alma", "auditor")).get(reverse("vidima_audit:timeline", args=[request.thread_id]))
     assert "Of 3 items: 1 rejected, 1 edited" in timeline.text
+    paying = request.thread.steps.get(node="pay")
+    given = client_of(person("otto", "operator")).get(f"/threads/{request.thread_id}/steps/{paying.number}/").text
+    assert [words in given for words in ("Part 0", "$2.00", "Part 1", "$7.00")] == [False, False, True, True]
 
 
 def test_a_rejection_of_the_request_ignores_the_table(transactional_db, rita):

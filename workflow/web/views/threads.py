@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 from uuid import UUID
 
@@ -20,6 +21,7 @@ from workflow.drawing import Edge, EdgeMark, Marks, NodeMark, draw
 from workflow.errors import Unverified
 from workflow.health import Check, State, check_health
 from workflow.machine.enums import Cause, Kind, Outcome, Status, StepStatus
+from workflow.machine.items import ItemChanges
 from workflow.machine.manifest import Manifest
 from workflow.machine.moves import LABEL as MOVE_LABEL
 from workflow.machine.moves import name_since
@@ -208,21 +210,27 @@ def _step_input(thread: Thread, step: Step) -> tuple[dict[str, Any], str]:
     values = {name: value for name, value in state.items() if name in visible}
     if not node.approval:
         return values, "Just the fields that it reads"
-    for manifest in _approved_manifests(thread, step):
+    for manifest, items in _approved(thread, step):
         for item in (*manifest.evidence, manifest.subject):
             if item.ref:
                 values[item.field] = blobs.read_json(thread.id, item.ref)
             else:
                 values.pop(item.field, None)
+        if items:
+            changes = ItemChanges.of(items, partial(blobs.read, thread.id))
+            values[manifest.subject.field] = changes.apply(values[manifest.subject.field])
     return values, "The inputs, and the subject and evidence as they were approved"
 
 
-def _approved_manifests(thread: Thread, step: Step) -> list[Manifest]:
+def _approved(thread: Thread, step: Step) -> list[tuple[Manifest, dict[str, Any] | None]]:
+    """Each request that unlocked the step, with the items that its approval rejected or edited, if any."""
     events = Event.objects.filter(chain=thread.id).order_by("seq")
     begun = events.filter(kind=Kind.STEP_STARTED, at=step.started_at)
     seqs = [seq for event in begun if event.data["number"] == step.number for seq in event.data["approvals"]]
     opened = events.filter(kind=Kind.GATE_OPENED, seq__in=seqs)
-    return [Manifest.model_validate(event.data["manifest"]) for event in opened]
+    decided = events.filter(kind=Kind.GATE_DECIDED, seq__gt=min(seqs, default=thread.seq), at__lte=step.started_at)
+    items = {event.data["opened"]: event.data.get("items") for event in decided}
+    return [(Manifest.model_validate(event.data["manifest"]), items.get(event.seq)) for event in opened]
 
 
 def refs_of(call: Call) -> dict[str, str | None]:
