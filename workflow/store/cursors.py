@@ -38,12 +38,11 @@ class _Kept:
 
 def query(sql: str, *arguments: Any) -> Sequence[tuple[Any, ...]]:
     database: Any = connections[DEFAULT_DB_ALIAS]
-    if database.vendor == "postgresql":
+    if database.vendor == "postgresql" and not database.queries_logged:  # Django cannot log a prepared statement
         database.close_if_health_check_failed()
-        wrap = database.make_debug_cursor if database.queries_logged else database.make_cursor
         kept, began = _kept(database), time.monotonic()
         cursor, sql = kept.cursor_for(sql)
-        wrap(cursor).execute(sql, arguments)
+        database.make_cursor(cursor).execute(sql, arguments)
         rows: list[tuple[Any, ...]] = cursor.fetchall()
         cursor.pgresult.clear()  # it may be large
         if time.monotonic() - began > SLOW_SECONDS and began - kept.planned_at > REPLAN_SECONDS:
