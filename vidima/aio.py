@@ -29,8 +29,8 @@ async def start(
     budget: Budget | None = None,
     priority: PriorityName = "normal",
 ) -> str:
-    if stand_in := threads.start_stand_in.get():
-        return stand_in(flow, values, key)
+    if threads.start_stand_in:
+        return threads.start_stand_in(flow, values, key)
     return await _run(partial(threads.start, flow, values, key=key, by=by, budget=budget, priority=priority))
 
 

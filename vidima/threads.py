@@ -4,7 +4,6 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextvars import ContextVar
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -26,9 +25,8 @@ CANCEL_REASON = "Asked for by a program."
 django_is_set_up = threading.Event()
 _set_up_lock = threading.RLock()
 # The test kit sets this while a node runs, so that a test starts no real thread. It is given a flow, values and a key.
-start_stand_in: ContextVar[Callable[[Flow[Any] | str, Mapping[str, object], str | None], str] | None] = ContextVar(
-    "start_stand_in", default=None
-)
+# Not a context variable, which the threads that a node starts would not inherit.
+start_stand_in: Callable[[Flow[Any] | str, Mapping[str, object], str | None], str] | None = None
 
 
 def start(
@@ -45,8 +43,8 @@ def start(
     With a key that the flow has seen, equal values return the first thread's id and other values raise `Refused`.
     Inside a transaction, the thread runs once that commits, and never if it rolls back.
     """
-    if stand_in := start_stand_in.get():
-        return stand_in(flow, values, key)
+    if start_stand_in:
+        return start_stand_in(flow, values, key)
     set_up_django()
     from workflow.actions import start_thread
 

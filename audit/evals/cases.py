@@ -24,6 +24,7 @@ from workflow.errors import Refused, Unverified
 from workflow.machine import patches
 from workflow.machine.enums import Actor, CallStatus, Kind, Outcome, Status, StepStatus, one_line
 from workflow.machine.items import ItemChanges
+from workflow.machine.reasons import Code, code_of
 from workflow.models import Thread
 from workflow.money import MAX_DOLLARS, from_nanos
 from workflow.simulation.recordings import Raised, RecordedCall, abridged, answered_calls, recorded
@@ -365,7 +366,8 @@ def _effects(transcript: Transcript) -> Iterator[Effect]:
         if step.status == StepStatus.COMPLETED:
             yield Effect.model_validate({"node": step.node, "changes": transcript.changes(step)})
         elif step.status == StepStatus.FAILED:
-            yield Effect(node=step.node, error=Raised(type="NotPerformed", message=transcript.error(step)))
+            retry = code_of(step.reason) != Code.DECLINED
+            yield Effect(node=step.node, error=Raised(type="NotPerformed", message=transcript.error(step), retry=retry))
 
 
 def _arrivals(transcript: Transcript) -> Iterator[Arrival]:

@@ -8,7 +8,7 @@ from uuid import NAMESPACE_URL, uuid4, uuid5
 
 from pydantic_core import to_json
 
-from vidima.threads import start_stand_in
+from vidima import threads
 from workflow.calls.messages import Message
 from workflow.calls.model_call import ModelCall, PreparedCall, Prompt
 from workflow.calls.models import Model, StandIn
@@ -84,11 +84,11 @@ class ScriptedExecutor(SimulatedExecutor):
         if job.task == JobKind.ATTEMPT and (NODE, job.node.name) in self._script:
             answer = self._answer(NODE, job.node.name)
             function = function if answer is REAL else self._as_function(answer)
-        token = start_stand_in.set(self._note_start)
+        before, threads.start_stand_in = threads.start_stand_in, self._note_start
         try:
             return super().invoke(job, function, *arguments)
         finally:
-            start_stand_in.reset(token)
+            threads.start_stand_in = before
 
     def _note_start(self, flow: Flow[Any] | str, values: Mapping[str, object], key: str | None) -> str:
         name = flow if isinstance(flow, str) else flow.name

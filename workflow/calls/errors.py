@@ -4,7 +4,7 @@ import os
 import re
 from dataclasses import replace
 
-from workflow.errors import Fatal, TryLater
+from workflow.errors import Fatal, NotPerformed, TryLater
 from workflow.machine.budgets import CallResult
 from workflow.machine.enums import CallStatus
 from workflow.machine.reasons import Code
@@ -37,10 +37,16 @@ class CallFailed(Exception):
         self.error = error  # raised in the node
 
 
+def reason_for(error: BaseException) -> str:
+    is_declined = isinstance(error, NotPerformed) and error.retry is False
+    return (Code.DECLINED if is_declined else Code.RAISED)(type(error).__name__)
+
+
 def raised(error: BaseException, *, cost_nanos: int | None = 0) -> CallFailed:
     """The failure of a call whose own code raised `error`."""
-    reason = Code.RAISED(type(error).__name__)
-    reply = CallResult(status=CallStatus.FAILED, reason=reason, error=scrub(str(error)), cost_nanos=cost_nanos)
+    reply = CallResult(
+        status=CallStatus.FAILED, reason=reason_for(error), error=scrub(str(error)), cost_nanos=cost_nanos
+    )
     return CallFailed(replace(reply, estimated=bool(cost_nanos)), error)
 
 

@@ -345,7 +345,7 @@ def _attempt_failed(state: ThreadState, branch: BranchRecord, failed: Failed, *,
     visit.shared_crashes += failed.is_spared
 
     tries = visit.attempts - visit.attempts_before_retry - visit.postponements - visit.shared_crashes
-    may_retry = failed.fault in RETRIED and not failed.is_final and node.kind != NodeKind.NON_IDEMPOTENT
+    may_retry = failed.fault in RETRIED and not failed.is_declined and node.kind != NodeKind.NON_IDEMPOTENT
     again = may_retry and tries < node.limits.attempts
     if visit.in_doubt and not again:
         effects.hold(state, branch, failed.reason, by=by)

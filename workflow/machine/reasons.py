@@ -28,6 +28,7 @@ class Code(Enum):
 
     # Why a step has its status.
     RAISED = "raised"
+    DECLINED = "declined"
     OVER_BUDGET = "over_budget"
     POSTPONED = "postponed"
     POSTPONED_TOO_OFTEN = "postponed_too_often"

@@ -19,7 +19,7 @@ from workflow.machine.estimates import Estimate
 from workflow.machine.manifest import Origin, RiskFigures
 from workflow.machine.outages import Outages
 from workflow.machine.patches import Move
-from workflow.machine.reasons import Code, Explanation, read, with_numbers
+from workflow.machine.reasons import Code, Explanation, code_of, read, with_numbers
 from workflow.machine.state import BranchRecord, BranchState, CallRecord, Need, StepRecord, ThreadState
 from workflow.signing.canonical import timestamp
 
@@ -110,8 +110,12 @@ class Failed:
     before_effect: bool = False  # whatever the fault, this attempt certainly had no effect
     needs: tuple[Need, ...] = ()  # of the call that it was deferred at
     waits_for: tuple[str, ...] = ()  # the paused endpoints that deferred it
-    is_final: bool = False  # no other attempt follows, whatever the fault
     is_spared: bool = False  # it does not count against the node's attempts
+
+    @property
+    def is_declined(self) -> bool:
+        """Whether the node said that it must not be tried again. The reason holds that, so a replay knows it too."""
+        return code_of(self.reason) == Code.DECLINED
 
     @property
     def text(self) -> str:

@@ -15,6 +15,7 @@ SENTENCES = {
     Code.ALL: "{parts:reasons}",
     # Why a step has its status.
     Code.RAISED: "raised {0}",
+    Code.DECLINED: "raised {0}, and asked not to be tried again",
     Code.OVER_BUDGET: "was over budget",
     Code.POSTPONED: "was not performed, and asked to be tried again in {0:g} s",
     Code.POSTPONED_TOO_OFTEN: "was not performed in {0:d} tries",

@@ -10,7 +10,7 @@ from datetime import datetime, timedelta
 from functools import partial
 from typing import Any
 
-from workflow.calls.errors import ModelRefused, ModelUnavailable, scrub
+from workflow.calls.errors import ModelRefused, ModelUnavailable, reason_for, scrub
 from workflow.calls.model_call import PreparedCall, Prompt
 from workflow.calls.models import Model
 from workflow.config import config
@@ -393,7 +393,7 @@ def _classify(error: BaseException, *, last_model_call: int | None = None, used_
     # NotPerformed covers only the task that raised it. Another task in the group may have had an effect.
     beside_a_tool = used_a_tool and isinstance(error, BaseExceptionGroup)
     before_effect = all(each.before_effect for each in failures) and not beside_a_tool
-    worst = min(failures, key=lambda each: _PRECEDENCE.index(each.fault))
+    worst = min(failures, key=lambda each: (_PRECEDENCE.index(each.fault), not each.is_declined))
     if worst.fault in WITHOUT_EFFECT and not before_effect:
         worst = replace(
             worst, fault=Fault.ERROR, reason=Code.RAISED(type(leaves(error)[failures.index(worst)]).__name__)
@@ -404,7 +404,6 @@ def _classify(error: BaseException, *, last_model_call: int | None = None, used_
         retry_after=max(each.retry_after for each in failures),
         bad_call=last_model_call if holds(error, BadReply) else None,
         before_effect=before_effect,
-        is_final=before_effect and any(each.is_final for each in failures),
     )
 
 
@@ -416,7 +415,7 @@ def _traceback(error: BaseException) -> str:
 
 
 def _classify_one(error: BaseException) -> Failed:
-    otherwise = Code.DISK_FULL() if is_disk_full(error) else Code.RAISED(type(error).__name__)
+    otherwise = Code.DISK_FULL() if is_disk_full(error) else reason_for(error)
     failed = Failed(
         fault=next((fault for cls, fault in _FAULTS if isinstance(error, cls)), Fault.ERROR),
         reason=next((code() for cls, code in _CODES if isinstance(error, cls)), otherwise),
@@ -424,10 +423,8 @@ def _classify_one(error: BaseException) -> Failed:
         retry_after=error.seconds if isinstance(error, TryLater) else 0,
         before_effect=isinstance(error, NotPerformed),
     )
-    if isinstance(error, NotPerformed) and error.retry is False:
-        return replace(failed, is_final=True)
     retry_in: object = getattr(error, "retry_in", None) if failed.fault == Fault.NOT_PERFORMED else None
-    if retry_in is None:
+    if retry_in is None or failed.is_declined:
         return failed
     if not isinstance(retry_in, timedelta):
         return replace(failed, message=f"{failed.message} (`retry_in` was ignored, because it is not a timedelta)")

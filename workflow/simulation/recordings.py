@@ -10,12 +10,12 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, field_validat
 from pydantic_core import from_json, to_json
 
 from workflow import errors
-from workflow.calls.errors import CallFailed, ModelRefused, ModelUnavailable, is_retryable
+from workflow.calls.errors import CallFailed, ModelRefused, ModelUnavailable, is_retryable, reason_for
 from workflow.calls.model_call import UNFINISHED
 from workflow.definition.attachments import as_recorded_now
 from workflow.machine.budgets import MODEL, TOOL, CallRequest, CallResult
 from workflow.machine.enums import CallStatus, StepStatus
-from workflow.machine.reasons import Code, code_of, parts_of, read
+from workflow.machine.reasons import Code, Reason, code_of, parts_of, read
 from workflow.machine.state import CallRecord, StepRecord
 from workflow.machine.wording import for_node
 from workflow.money import MAX_DOLLARS, from_nanos, to_nanos
@@ -38,12 +38,14 @@ class Raised(BaseModel):
 
     type: str
     message: str = ""
+    retry: bool = True  # of a `NotPerformed`
 
     def rebuilt(self) -> Exception:
         """An exception that the same handlers catch. Its constructor is never called: only its text was kept."""
         loaded = (cls for cls in _subclasses(Exception) if cls.__name__ == self.type and cls.__module__ != __name__)
         base = getattr(errors, self.type, None) or getattr(builtins, self.type, None) or next(loaded, None)
         parts = {"__init__": Exception.__init__, "__str__": lambda _: self.message, "seconds": 0}
+        parts |= {} if self.retry else {"retry": False}
         is_exception = isinstance(base, type) and issubclass(base, Exception)
         try:
             rebuilt = type(self.type, (cast(type, base) if is_exception else Exception,), parts)
@@ -80,10 +82,9 @@ class RecordedCall(BaseModel):
             "cost_nanos": None if self.usd is None else to_nanos(self.usd),
         }
         if self.error:
-            failed = CallResult(
-                status=CallStatus.FAILED, reason=Code.RAISED(self.error.type), error=self.error.message, **spent
-            )
-            raise CallFailed(failed, self.error.rebuilt())
+            error = self.error.rebuilt()
+            failed = CallResult(status=CallStatus.FAILED, reason=reason_for(error), error=self.error.message, **spent)
+            raise CallFailed(failed, error)
         is_text = self.kind == MODEL and isinstance(self.reply, str)
         return CallResult(body=self.reply.encode() if is_text else to_json(self.reply), answered_by=self.model, **spent)
 
@@ -206,14 +207,21 @@ def _raised(transcript: Transcript, call: CallRecord) -> Raised:
     is_last = not any(each.step == call.step and each.number > call.number for each in transcript.calls.values())
     if call.kind == MODEL and is_last and by_step:
         return Raised(type=by_step, message=transcript.error(step))
-    return Raised(type=_error_class(call.reason), message=transcript.text(call.error_ref) or for_node(call.reason))
+    message = transcript.text(call.error_ref) or for_node(call.reason)
+    return Raised(
+        type=_error_class(call.reason), message=message, retry=_last_part(call.reason)[0] != Code.DECLINED.value
+    )
+
+
+def _last_part(stored: str) -> Reason:
+    return (parts_of(stored) or [read(stored)])[-1]
 
 
 def _error_class(stored: str) -> str:
     """The name of the error that a node caught, by the last part of a step's or a call's reason."""
-    value, *figures = (parts_of(stored) or [read(stored)])[-1]
+    value, *figures = _last_part(stored)
     code = Code(value)
-    if code == Code.RAISED:
+    if code in (Code.RAISED, Code.DECLINED):
         return str(figures[0])
     if code == Code.BAD_REPLY or code in _BAD_REPLIES:
         return errors.BadReply.__name__

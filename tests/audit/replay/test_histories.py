@@ -8,8 +8,13 @@ from pathlib import Path
 import pytest
 
 import vidima
+from audit.evals.cases import case_from
+from audit.evals.checks import BUILT_IN
+from audit.evals.trials import SpendingCap, try_case
+from audit.replay import transcript_of
 from tests.harness import ADA, BEN, pass_time, run, start, work
 from tests.vidima.testing.flows import RATE, Order, orders, rater
+from tests.workflow.machine.effects import around
 from vidima import END, START, BadReply, Budget, Fatal, Flow, Model, NotPerformed, Patch, Refused, Risk, tool
 from workflow.actions import cancel_thread, raise_budget, retry_thread
 from workflow.machine.enums import Answer
@@ -243,3 +248,32 @@ def test_a_workspace_is_replayed_in_a_copy(difference):
     suffix = " again"
     assert difference(thread, flow).node == "build"
     assert sorted(Repository(thread.id).path.rglob("*")) == files
+
+
+def declining_tool():
+    class Looked(vidima.State):
+        found: vidima.Replace[int]
+
+    @tool(version="1")
+    def look() -> int:
+        raise NotPerformed("no such order", retry=False)
+
+    flow = Flow("declining", Looked)
+
+    @flow.recorded(writes=[Looked.found])
+    def ask(state, ctx):
+        return Looked.found.set(ctx.call(look))
+
+    flow.chain(START, ask, END)
+    return flow
+
+
+@pytest.mark.parametrize(
+    "make", [declining_tool, lambda: around("idempotent", NotPerformed("no", retry=False)).flow], ids=["tool", "effect"]
+)
+def test_what_was_not_to_be_tried_again_replays_alike_and_passes_as_a_case(difference, make):
+    thread = run(flow := make())
+    assert difference(thread, flow) is None
+    case = case_from(transcript_of(thread.id), flow.graph, name="case", usual_budget=flow.budget, correction=False)
+    trial = try_case(flow, case, SpendingCap(10**9), live=False, prompts={})
+    assert [check.name for check in BUILT_IN if check(trial)] == []

@@ -1,3 +1,4 @@
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
 import pytest
@@ -91,7 +92,8 @@ def test_a_nodes_start_is_listed_once_for_each_key_and_starts_no_real_thread():
 
     @sweep.idempotent()
     async def fan_out(state, ctx):
-        ids.extend(vidima.start(job, {"number": number}, key=f"job {number}") for number in (1, 2, 1))
+        with ThreadPoolExecutor(1) as pool:
+            ids.extend(pool.map(lambda number: vidima.start(job, {"number": number}, key=f"job {number}"), (1, 2, 1)))
         await vidima.aio.start("by_name", {})
         with pytest.raises(Refused, match="other inputs"):
             vidima.start(job, {"number": 3}, key="job 1")
