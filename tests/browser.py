@@ -1,6 +1,10 @@
 """Chromium, for the tests that use pages as people do. Mark such a test `browser`, and take `page` or `new_page`."""
 
+import re
+from contextlib import ExitStack
+from functools import cache
 from types import SimpleNamespace
+from urllib.parse import urljoin
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -24,16 +28,33 @@ NO_CLICKS_UNTIL_LOADED = """{
 }"""
 
 
+_running = ExitStack()
+
+
+@cache
+def _browser():
+    _running.callback(_browser.cache_clear)
+    # Playwright keeps an event loop running in this thread, which Django would take for async code of ours.
+    _running.enter_context(pytest.MonkeyPatch.context()).setenv("DJANGO_ALLOW_ASYNC_UNSAFE", "1")
+    playwright = _running.enter_context(sync_playwright())
+    expect.set_options(timeout=PATIENCE_MS)
+    return _running.enter_context(playwright.chromium.launch(executable_path=CHROMIUM, args=FLAGS))
+
+
 @pytest.fixture(scope="module")
 def chromium(request):
-    """One browser for a module: Playwright keeps an event loop running in this thread, which others must not meet."""
     require("browser", request.config)
-    with pytest.MonkeyPatch.context() as patch, sync_playwright() as playwright:
-        patch.setenv("DJANGO_ALLOW_ASYNC_UNSAFE", "1")  # or Django takes that loop for async code of ours
-        expect.set_options(timeout=PATIENCE_MS)
-        browser = playwright.chromium.launch(executable_path=CHROMIUM, args=FLAGS)
-        yield browser
-        browser.close()
+    return _browser()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_teardown(item, nextitem):
+    """One browser serves the modules that follow one another in using it. Other tests must not meet its event loop."""
+    try:
+        return (yield)
+    finally:
+        if nextitem is None or not (nextitem.path == item.path or "chromium" in nextitem.fixturenames):
+            _running.close()
 
 
 @pytest.fixture
@@ -63,9 +84,13 @@ def page(new_page):
 
 
 def sign_in(page, url, username, password):
-    """Go to `url`, by way of the sign-in page."""
+    """Post the sign-in form without drawing it, and go to `url`."""
+    form = urljoin(url, "/accounts/login/")
+    token = re.search(r'name="csrfmiddlewaretoken" value="(\w+)"', page.request.get(form).text())[1]
+    given = {"csrfmiddlewaretoken": token, "login": username, "password": password}
+    assert page.request.post(form, form=given, max_redirects=0).status == 302
     page.goto(url)
-    fill_in_sign_in(page, username, password)
+    expect(page.get_by_role("button", name="Sign out")).to_be_visible()
 
 
 def fill_in_sign_in(page, username, password):

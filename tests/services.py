@@ -54,6 +54,7 @@ def pytest_collection_modifyitems(config, items):
     left_out = {item for item in items if not _belongs_in_run(item, config)}
     config.hook.pytest_deselected(items=list(left_out))
     items[:] = [item for item in items if item not in left_out]
+    items.sort(key=lambda item: "chromium" not in item.fixturenames)  # they share a browser, and some are long
     _spread_process_tests(items)
 
 
