@@ -10,7 +10,7 @@ from workflow.calls.prices import Price
 from workflow.calls.tools import Tool, tool
 from workflow.definition.attachments import Attachment
 from workflow.definition.limits import Limit
-from workflow.definition.nodes import END, FAIL, START, Approval, Gate, Node
+from workflow.definition.nodes import CANCEL, END, FAIL, START, Approval, Gate, Node
 from workflow.definition.state import Append, Field, Input, Local, Patch, Replace, State, Sum
 from workflow.definition.values import Approved, Budget, Choice, Decision, Failure, Passage, PolicyResult, Risk
 from workflow.errors import (
@@ -30,10 +30,10 @@ from workflow.runtime.flow import EffectOptions, Flow, IdempotentOptions, Option
 from workflow.workspaces import Workspace
 
 __all__ = [
-    "END", "FAIL", "START", "Agent", "AgentState", "Append", "Approval", "Approved", "Attachment", "BadReply", "Budget",
-    "Choice", "Context", "Conversation", "Decision", "EffectOptions", "Failure", "Fatal", "Field", "Flow", "FlowError",
-    "Gate", "IdempotentOptions", "Input", "InvalidInput", "Limit", "Local", "Message", "Model", "Models", "Node",
-    "NotPerformed", "Options", "OverBudget", "Passage", "Patch", "PolicyResult", "Price", "Prompt", "Refused",
+    "CANCEL", "END", "FAIL", "START", "Agent", "AgentState", "Append", "Approval", "Approved", "Attachment", "BadReply",
+    "Budget", "Choice", "Context", "Conversation", "Decision", "EffectOptions", "Failure", "Fatal", "Field", "Flow",
+    "FlowError", "Gate", "IdempotentOptions", "Input", "InvalidInput", "Limit", "Local", "Message", "Model", "Models",
+    "Node", "NotPerformed", "Options", "OverBudget", "Passage", "Patch", "PolicyResult", "Price", "Prompt", "Refused",
     "Replace", "RetryOptions", "Risk", "StandIn", "State", "Sum", "ThreadEvent", "ThreadFailed", "Tool", "ToolCall",
     "TryLater", "Workspace", "cancel", "events", "home", "result", "send", "start", "status", "tool",
 ]  # fmt: skip

@@ -14,7 +14,7 @@ import networkx as nx
 
 from workflow.config import config
 from workflow.definition.checks import network, regions
-from workflow.definition.graph import EFFECTS, END, FAIL, NEXT, START, Graph, NodeKind, NodeSpec
+from workflow.definition.graph import EFFECTS, ENDINGS, FAIL, NEXT, START, Graph, NodeKind, NodeSpec
 
 SHAPES = {
     NodeKind.START: "([{}])",
@@ -275,7 +275,7 @@ def _count(number: int, noun: str) -> str:
 def mermaid(graph: Graph) -> str:
     edges = [(node, label, target) for node in graph.declared.values() for label, target in node.ways_out()]
     shapes = {name: SHAPES[node.kind] for name, node in graph.declared.items()}
-    shapes |= {target: SHAPES[NodeKind.START] for _, _, target in edges if target in (END, FAIL)}
+    shapes |= {target: SHAPES[NodeKind.START] for _, _, target in edges if target in ENDINGS}
     # Numbered, since a name such as `end` or `graph` is a keyword there.
     ids = {name: f"n{number}" for number, name in enumerate(shapes)}
     lines = [f"{ids[name]}{shape.format(_quoted(name))}" for name, shape in shapes.items()]

@@ -15,7 +15,7 @@ from xml.etree.ElementTree import Element, SubElement, tostring
 
 import graphlay
 
-from workflow.definition.graph import END, FAIL, NEXT, START, UNDO, Graph, NodeKind, NodeSpec
+from workflow.definition.graph import ENDINGS, NEXT, START, UNDO, Graph, NodeKind, NodeSpec
 
 _LAYOUT_OPTIONS = {
     "spacing": {"layer_gap": 12, "node_gap": 16, "dummy_gap": 16, "stub": 11, "port_gap": 20},
@@ -28,7 +28,7 @@ _LABEL_SIZE = 11
 _BEND = 8
 _NAME_SIZE, _NOTE_SIZE = 12.5, 11
 _INDENT, _PADDING = 34, 12
-_RANKS = {START: "first", END: "last", FAIL: "last"}
+_RANKS = {START: "first"} | dict.fromkeys(ENDINGS, "last")
 _BOLT = "M9 1.75 3.25 9H7.5L7 14.25 12.75 7H8.5z"
 _CLASSES = {
     NodeKind.PURE: ("pure", "M5.5 4.5 2 8l3.5 3.5M10.5 4.5 14 8l-3.5 3.5"),
@@ -127,7 +127,7 @@ def _edges(graph: Graph, marks: Marks | None) -> list[_EdgeFigure]:
         edges += [Edge(name, label, target) for label, target in graph.nodes[name].ways_out()]
     # An edit moves a thread along no declared edge. A fork's join is drawn as the edges of its branches.
     taken = marks.edges if marks else {}
-    known = {*names, END, FAIL}
+    known = {*names, *ENDINGS}
     edges += sorted(e for e in taken if e not in edges and e.label != "join" and {e.source, e.target} <= known)
     return [
         _EdgeFigure(edge, taken.get(edge), dimmed=bool(marks) and edge not in taken, dashed=not _is_usual(graph, edge))
@@ -267,7 +267,7 @@ def _towards(start: Point, goal: Point, distance: float) -> Point:
 @dataclass(frozen=True)
 class _NodeFigure:
     name: str
-    spec: NodeSpec | None  # None for START, END and FAIL
+    spec: NodeSpec | None  # None for START and the ENDINGS
     mark: NodeMark | None
     dimmed: bool
 

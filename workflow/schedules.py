@@ -96,11 +96,13 @@ def _start(
     flow: Flow[Any], schedule: Schedule, due: datetime, unchanged: QuerySet[StoredSchedule], following: datetime
 ) -> bool:
     """Returns False if another sweeper or an operator has changed the row."""
-    values = schedule.inputs(due)  # the flow's own code, so no lock is held yet
+    values = schedule.inputs(due) if schedule.when(due) else None  # the flow's own code, so no lock is held yet
     by = Actor(f"schedule:{schedule.name}", f"schedule {schedule.name}")
     with bounded_transaction():
         if not unchanged.update(next_due=following, trouble="", failed_at=None):
             return False
+        if values is None:
+            return True
         try:
             # After a restore, the key tells that this thread repeats one that the database has lost.
             start_thread(flow, values, by=by, key=f"{by.id}:{timestamp(due)}")

@@ -12,7 +12,7 @@ from django.views.decorators.http import require_safe
 
 from audit.models import Path
 from audit.views.search import Filters, SearchPage
-from workflow.definition.graph import END, FAIL, NEXT, START
+from workflow.definition.graph import ENDINGS, NEXT, START
 from workflow.drawing import Edge, EdgeMark, Marks, NodeMark, draw, percent
 from workflow.models import Definition
 from workflow.text import count_of
@@ -52,7 +52,7 @@ class PathTotals:
 
     @property
     def nodes(self) -> list[str]:
-        return list(dict.fromkeys(target for _, _, target, _ in self.path.edges if target not in (END, FAIL)))
+        return list(dict.fromkeys(target for _, _, target, _ in self.path.edges if target not in ENDINGS))
 
 
 @requires(*AUDITORS)

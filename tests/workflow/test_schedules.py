@@ -25,10 +25,10 @@ def at_due(due):
     return {"due": due.strftime("%d %H:%M %Z")}
 
 
-def scheduled(cron, *, tz="Europe/Berlin", inputs=at_due):
+def scheduled(cron, *, tz="Europe/Berlin", inputs=at_due, when=None):
     flow = Flow("reports", Report)
     flow.chain(START, END)
-    flow.schedule("nightly", cron, tz=tz, inputs=inputs)
+    flow.schedule("nightly", cron, tz=tz, inputs=inputs, when=when)
     add_flow(flow)
     return flow
 
@@ -117,12 +117,26 @@ def test_a_deploy_changes_or_removes_a_schedule(set_clock, db):
     assert not StoredSchedule.objects.exists()
 
 
+def test_a_due_time_that_when_declines_starts_no_thread_and_is_not_asked_about_again(set_clock, db):
+    asked = []
+    scheduled("0 0 * * *", when=lambda due: asked.append(due.day) or due.day != 3)
+    for time in ("01 12:00", "04 12:00", "04 13:00"):
+        set_clock(f"2027-05-{time}")
+        Timer().tick()
+    assert (asked, started()) == ([2, 3, 4], ["02 00:00 CEST", "04 00:00 CEST"])
+
+
 @pytest.mark.parametrize(
-    ("inputs", "trouble"),
-    [(lambda due: {}["a secret"], "KeyError"), (lambda due: {"due": ["a secret"]}, "due is not valid")],
+    ("code", "trouble"),
+    [
+        ({"inputs": lambda due: {}["a secret"]}, "KeyError"),
+        ({"inputs": lambda due: {"due": ["a secret"]}}, "due is not valid"),
+        ({"inputs": lambda due: None}, "TypeError"),
+        ({"when": lambda due: None}, "TypeError"),
+    ],
 )
-def test_a_due_time_whose_inputs_fail_is_kept_until_the_code_is_corrected(inputs, trouble, set_clock, db, caplog):
-    scheduled("0 2 * * *", tz="UTC", inputs=inputs)
+def test_a_due_time_whose_code_fails_is_kept_until_the_code_is_corrected(code, trouble, set_clock, db, caplog):
+    scheduled("0 2 * * *", tz="UTC", **code)
     for time in ("01 00:00", "02 12:00"):
         set_clock(f"2027-05-{time}")
         Timer().tick()
@@ -143,7 +157,8 @@ def test_a_due_time_whose_inputs_fail_is_kept_until_the_code_is_corrected(inputs
         ({"tz": "Europe"}, "not a time zone"),
         ({"tz": None}, "not a time zone"),
         ({"inputs": None}, "needs `inputs`"),
-        ({"inputs": {"due": "now"}}, "must be a function"),
+        ({"inputs": {"due": "now"}}, "`inputs` .* must be a function"),
+        ({"when": True}, "`when` .* must be a function"),
     ],
 )
 def test_a_bad_schedule_is_refused_where_it_is_declared(options, message):

@@ -80,7 +80,7 @@ class Agent(Generic[S]):
         name: str,
         prompt: Prompt,
         *,
-        values: Callable[[S], Mapping[str, object]],
+        values: Callable[[S], Mapping[str, object]] = lambda state: {},
         answer: Replace[Any] | Callable[[Any], Patch],
         writes: Sequence[Field[Any]] = (),
         attachments: Callable[[S], Sequence[Attachment]] | None = None,

@@ -5,7 +5,7 @@ from itertools import combinations
 
 import networkx as nx
 
-from workflow.definition.graph import END, FAIL, START, FieldSpec, Graph, NodeKind, NodeSpec, SplitSpec
+from workflow.definition.graph import ENDINGS, START, FieldSpec, Graph, NodeKind, NodeSpec, SplitSpec
 from workflow.errors import FlowError
 
 _SEQUENCES = ("list[", "tuple[", "Sequence[")
@@ -30,14 +30,14 @@ def check(graph: Graph) -> None:
 
 def network(graph: Graph) -> "nx.DiGraph[str]":
     edges: nx.DiGraph[str] = nx.DiGraph()
-    edges.add_nodes_from([*graph.nodes, END, FAIL])
+    edges.add_nodes_from([*graph.nodes, *ENDINGS])
     edges.add_edges_from((node.name, target) for node in graph.nodes.values() for _, target in node.ways_out())
     return edges
 
 
 def may_reach_a_gate(graph: Graph, node: str) -> bool:
     """A flow that is called may have a gate of its own."""
-    later = (graph.nodes[name] for name in nx.descendants(network(graph), node) - {END, FAIL})
+    later = (graph.nodes[name] for name in nx.descendants(network(graph), node) - {*ENDINGS})
     is_recheck = any(each.gate and each.gate.recheck == node for each in graph.nodes.values())
     return is_recheck or any(each.kind in (NodeKind.GATE, NodeKind.CALL) for each in later)
 
@@ -47,7 +47,7 @@ def regions(graph: Graph, split: SplitSpec) -> list[set[str]]:
     edges = network(graph)
     edges.remove_node(split.join)
     return [
-        set() if start == split.join else (nx.descendants(edges, start) | {start}) - {END, FAIL} for start in split.to
+        set() if start == split.join else (nx.descendants(edges, start) | {start}) - {*ENDINGS} for start in split.to
     ]
 
 
@@ -114,7 +114,7 @@ def _shape_problems(graph: Graph, name: str, split: SplitSpec) -> Iterator[str]:
 
 
 def _conflicts(graph: Graph, name: str, split: SplitSpec) -> Iterator[str]:
-    # Writes on a path to END or FAIL are never merged, so they cannot conflict.
+    # Writes on a path to an ending are never merged, so they cannot conflict.
     merging = nx.ancestors(network(graph), split.join)
     replaced = [
         {

@@ -9,7 +9,8 @@ from pydantic import BaseModel, ConfigDict, field_validator
 
 from workflow.signing.canonical import digest_of
 
-START, END, FAIL = "START", "END", "FAIL"
+START, END, FAIL, CANCEL = "START", "END", "FAIL", "CANCEL"
+ENDINGS = (END, FAIL, CANCEL)
 PATCH = "(patch)"  # stands for the node in the step of an admin's patch; no node can have this name
 NEXT = "next"  # the label of a plain edge
 UNDO = "undo"  # the label of the way from an effect to the node that undoes it
@@ -158,7 +159,7 @@ class Graph(Spec):
     name: str
     version: int
     fields: dict[str, FieldSpec]
-    nodes: dict[str, NodeSpec]  # START is one of them; END and FAIL are not
+    nodes: dict[str, NodeSpec]  # START is one of them; the ENDINGS are not
     daily_nanos: int | None = None  # like the limits, it may be tuned without a new version
 
     @field_validator("nodes")

@@ -139,3 +139,5 @@ Route = Callable[[Any, Any], Choice]
 START = Node(graph.START)
 END = Node(graph.END)
 FAIL = Node(graph.FAIL)
+CANCEL = Node(graph.CANCEL)
+ENDINGS = (END, FAIL, CANCEL)

@@ -48,15 +48,25 @@ class Schedule:
     name: str
     timetable: Timetable
     _inputs: Callable[[datetime], Mapping[str, object]] | None
+    _when: Callable[[datetime], bool] | None
 
     def next_after(self, moment: datetime) -> datetime:
         """The first due time after `moment`, in the schedule's zone."""
         return self._in_zone(self.timetable.after(moment))
 
+    def when(self, due: datetime) -> bool:
+        """Whether this due time starts a thread."""
+        if self._when is None:
+            return True
+        answer = awaited(self._when(self._in_zone(due)))
+        if not isinstance(answer, bool):  # a missing `return` must not skip every due time
+            raise TypeError(f"`when` of the schedule {self.name} must return True or False.")
+        return answer
+
     def inputs(self, due: datetime) -> Mapping[str, object]:
         """The inputs of the thread for this due time."""
         values: Mapping[str, object] = awaited(self._inputs(self._in_zone(due))) if self._inputs else {}
-        return values
+        return dict(values)
 
     def _in_zone(self, moment: datetime) -> datetime:
         return moment.astimezone(ZoneInfo(self.timetable.tz))

@@ -12,7 +12,7 @@ from workflow.machine.enums import WORKER, Actor, Cause, JobKind, Kind, Phase, S
 from workflow.machine.reasons import Code, Explanation, read, with_text
 from workflow.machine.state import BranchRecord, Child, NewChild, ThreadRecord, ThreadState
 from workflow.machine.steps import ChildInput, close_step
-from workflow.machine.transitions import FALLBACK_FOR, fail, fall_back, queue
+from workflow.machine.transitions import FALLBACK_FOR, cancel, fail, fall_back, queue
 
 MAX_DEPTH = 8  # of threads below the one that a person or a program started
 
@@ -151,7 +151,10 @@ def _child_failed(state: ThreadState, branch: BranchRecord, text: str, *, by: Ac
         close_step(state, step, StepStatus.FAILED, reason, by=by)
     cause = Cause.BUDGET if child.cause == Cause.BUDGET else Cause.ERROR
     because = Explanation(Code.NODE_FAILED(branch.node, read(reason)), text)
-    if FALLBACK_FOR[cause] not in state.node(branch).fallbacks:
+    has_fallback = FALLBACK_FOR[cause] in state.node(branch).fallbacks
+    if not has_fallback and child.cause == Cause.LED_TO_CANCEL:
+        cancel(state, branch, Explanation(text=text))
+    elif not has_fallback:
         # A child that cannot be retried leaves its parent nothing to retry: a second child could repeat an effect.
         fail(state, branch, cause if child.can_be_retried else Cause.FAIL, with_text(because.reason, one_line(text)))
     elif child.can_be_retried:

@@ -91,6 +91,7 @@ class Cause(StrEnum):
     UNKNOWN_OUTCOME = "unknown_outcome"
     END = "end"
     CANCEL = "cancel"
+    LED_TO_CANCEL = "led_to_cancel"
     FAIL = "fail"
     ERROR = "error"
     ROUTE = "route"

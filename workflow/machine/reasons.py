@@ -167,6 +167,8 @@ class Code(Enum):
     ENDED = "ended"
     ENDED_BECAUSE = "ended_because"
     CANCELLED = "cancelled"
+    LED_TO_CANCEL = "led_to_cancel"
+    LED_TO_CANCEL_BECAUSE = "led_to_cancel_because"
     LED_TO_FAIL = "led_to_fail"
     FALLBACK_LED_TO_FAIL = "fallback_led_to_fail"
     ROUTE_FAILED = "route_failed"

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from datetime import datetime
 
-from workflow.definition.graph import END, FAIL, NodeSpec
+from workflow.definition.graph import CANCEL, END, FAIL, NodeSpec
 from workflow.machine import patches
 from workflow.machine.enums import WORKER, Actor, Cause, JobKind, Kind, Phase, Status, one_line
 from workflow.machine.reasons import Code, Explanation, read, with_text
@@ -73,6 +73,8 @@ def move(
         came_by = branch.state.visit.fallback_cause
         led = Code.FALLBACK_LED_TO_FAIL(branch.node, came_by.node) if came_by else Code.LED_TO_FAIL(branch.node)
         fail(state, branch, Cause.FAIL, _in_one_line(because) or led)
+    elif target == CANCEL:
+        cancel(state, branch, because)
     else:
         _arrive(state, branch, state.graph.nodes[target], fallback_cause, by=by)
 
@@ -91,6 +93,15 @@ def fail(state: ThreadState, branch: BranchRecord, cause: Cause, reason: str) ->
     branch.state.visit.stopped_by = cause
     state.set_phase(branch, Phase.FAILED)
     end(state, Status.FAILED, cause, reason)
+
+
+def cancel(state: ThreadState, branch: BranchRecord, because: Explanation) -> None:
+    """It overrides a sibling's failure that could be retried, so that the order of the two does not matter."""
+    thread, why = state.thread, _in_one_line(because)
+    state.set_phase(branch, Phase.HALTED)
+    if not thread.is_abandoned:
+        reason = Code.LED_TO_CANCEL_BECAUSE(branch.node, read(why)) if why else Code.LED_TO_CANCEL(branch.node)
+        thread.ending, thread.ending_cause, thread.ending_reason = Status.CANCELLED, Cause.LED_TO_CANCEL, reason
 
 
 def end(state: ThreadState, status: Status, cause: Cause, reason: str) -> None:

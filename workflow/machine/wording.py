@@ -153,6 +153,8 @@ SENTENCES = {
     Code.ENDED: "Ended after {0}.",
     Code.ENDED_BECAUSE: "Ended after {0}: {1:reason}",
     Code.CANCELLED: "Cancelled by {0}",
+    Code.LED_TO_CANCEL: "Cancelled after {0}.",
+    Code.LED_TO_CANCEL_BECAUSE: "Cancelled after {0}: {1:reason}",
     Code.LED_TO_FAIL: "The flow leads from {0} to FAIL.",
     Code.FALLBACK_LED_TO_FAIL: "The flow leads from {0}, the fallback of {1}, to FAIL.",
     Code.ROUTE_FAILED: "The edge from {0} could not be chosen: {1:reason}",

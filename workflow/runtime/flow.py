@@ -17,7 +17,7 @@ from workflow.definition.graph import NEXT, FieldSpec, GateSpec, Graph, Limits, 
 from workflow.definition.limits import Limit, checked_limits, refuse_disagreement
 from workflow.definition.nodes import (
     END,
-    FAIL,
+    ENDINGS,
     START,
     Approval,
     Gate,
@@ -338,21 +338,31 @@ class Flow(Generic[S]):
         self.migrations[from_version] = Migration(targets, state)
 
     def schedule(
-        self, name: str, cron: str, *, tz: str = "UTC", inputs: Callable[[datetime], Mapping[str, object]] | None = None
+        self,
+        name: str,
+        cron: str,
+        *,
+        tz: str = "UTC",
+        inputs: Callable[[datetime], Mapping[str, object]] | None = None,
+        when: Callable[[datetime], bool] | None = None,
     ) -> Schedule:
-        """Start one thread at each due time of `cron` in the zone `tz`. `inputs` is given that time, in that zone."""
+        """Start one thread at each due time of `cron` in the zone `tz`, unless `when` returns False.
+
+        `inputs` and `when` are given that time, in that zone.
+        """
         builder, timetable = self._builder, Timetable(cron, tz)
         builder.check_name(name)
         if name in self.schedules:
             raise builder.error(f"there is already a schedule called {name}.")
         if problem := timetable.problem():
             raise builder.error(f"the schedule {name} is refused: {problem}.")
-        if not (inputs is None or callable(inputs)):
-            raise builder.error(f"`inputs` of the schedule {name} must be a function of the due time.")
+        for option, function in (("inputs", inputs), ("when", when)):
+            if not (function is None or callable(function)):
+                raise builder.error(f"`{option}` of the schedule {name} must be a function of the due time.")
         required = [each.name for each in self.fields.values() if isinstance(each, Input) and not each.has_default]
         if required and inputs is None:
             raise builder.error(f"the schedule {name} needs `inputs`, since `{required[0]}` has no default.")
-        self.schedules[name] = Schedule(name, timetable, inputs)
+        self.schedules[name] = Schedule(name, timetable, inputs, when)
         return self.schedules[name]
 
     def _edges(self, /, **targets: Node | None) -> dict[str, str]:
@@ -398,7 +408,7 @@ class _GraphBuilder:
         return tuple(dict.fromkeys(field.name for field in fields))
 
     def name_of(self, node: Node) -> str:
-        if node is not END and node is not FAIL and self.nodes.get(getattr(node, "name", "")) is not node:
+        if node not in ENDINGS and self.nodes.get(getattr(node, "name", "")) is not node:
             raise self.error(f"{getattr(node, '__name__', node)} is not a node of this flow.")
         return node.name
 
@@ -408,13 +418,13 @@ class _GraphBuilder:
         return self.name_of(node)
 
     def spec(self, node: Node) -> NodeSpec:
-        if node is END or node is FAIL:
+        if node in ENDINGS:
             raise self.error(f"no edge can leave {node.name}.")
         return self.specs[self.name_of(node)]
 
     def add(self, node: Node, spec: NodeSpec) -> None:
         self.check_name(node.name)
-        if node.name in (*self.nodes, END.name, FAIL.name):
+        if node.name in (*self.nodes, *(each.name for each in ENDINGS)):
             raise self.error(f"there is already a node called {node.name}.")
         if inputs := [name for name in spec.writes if isinstance(self.fields[name], Input)]:
             raise self.error(f"{node.name} would write `{inputs[0]}`, and an Input is never written.")

@@ -191,7 +191,7 @@ def test_a_token_without_a_readers_role_cannot_connect(caller):
     assert problem(post(reviewer, calling("list_threads", "{}")), 403).startswith("This needs the role operator")
 
 
-def test_the_apis_guards_apply(operator, refunds, configure):
+def test_the_apis_guards_apply(operator, refunds, configure, slow_clock):
     listing = calling("list_threads", "{}")
     assert "Bearer" in problem(post(None, listing), 401)
     assert "another site" in problem(post(operator, listing, Origin="https://elsewhere.example"), 403)

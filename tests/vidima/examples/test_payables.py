@@ -5,6 +5,7 @@ import asyncio
 import threading
 from base64 import b64encode
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
 from decimal import Decimal
 from pathlib import Path
 
@@ -97,7 +98,7 @@ def test_cancelling_or_rejecting_releases_the_reservation(erp):
         thread = arrives(SCANS["routine-3"])
         assert [entry.order for entry in erp.books.reservations.values()] == ["PO-1002"]
         end(thread)
-        assert (erp.books.reservations, paid(erp)) == ({}, [])
+        assert (thread.status, erp.books.reservations, paid(erp)) == ("cancelled", {}, [])
 
 
 def test_a_child_flow_checks_a_new_vendor_before_the_invoice_is_reviewed(erp):
@@ -115,7 +116,7 @@ def test_another_bank_account_is_flagged_and_its_rejection_releases_the_reservat
     [child] = thread.children
     assert not child.state.policy.allowed and words in child.state.policy.reason
     child.reject("They know nothing of it.")
-    assert (thread.status, erp.books.reservations, erp.books.accounts[PAPER.name]) == ("failed", {}, PAPER.iban)
+    assert (thread.status, erp.books.reservations, erp.books.accounts[PAPER.name]) == ("cancelled", {}, PAPER.iban)
 
 
 def test_a_file_that_is_no_invoice_or_has_no_order_fails_and_says_why(erp):
@@ -169,7 +170,10 @@ def test_the_sweep_starts_a_thread_for_each_scan_and_sets_aside_one_that_is_too_
 
 
 def test_in_the_test_kit_the_sweep_needs_no_database_and_lists_what_it_starts(erp):
+    sweep, now = inbox.schedules["sweep"], datetime.now(UTC)
+    assert not sweep.when(now)
     (payables.folder() / "inbox" / "a.pdf").write_bytes(SCANS["routine-1"])
+    assert sweep.when(now)
     [(name, values)] = run_flow(inbox).started
     assert (name, values["scan"].size) == ("payables", len(SCANS["routine-1"]))
 

@@ -17,7 +17,7 @@ class Trip(State):
     undone: Append[str]
 
 
-def trips(*, child_gate=False, fallback=False):  # noqa: C901
+def trips(*, child_gate=False, fallback=False, rejected=FAIL):  # noqa: C901
     """`did` lists the effects as they happen. `faults` has, by node, the errors that its next attempts raise."""
     did, faults = [], {}
     stay, trip = Flow("stay", Stay), Flow("trip", Trip)
@@ -46,7 +46,7 @@ def trips(*, child_gate=False, fallback=False):  # noqa: C901
     if child_gate:
         review = stay.gate("review", subject=Stay.room, independent=True)
         stay.chain(START, book, check, review)
-        stay.outcomes(review, approved=END, rejected=FAIL)
+        stay.outcomes(review, approved=END, rejected=rejected)
     else:
         stay.chain(START, book, check, END)
 
@@ -85,7 +85,7 @@ def trips(*, child_gate=False, fallback=False):  # noqa: C901
 
     confirm = trip.gate("confirm", subject=Trip.room)
     trip.chain(START, hold, hotel, pay, mail, confirm)
-    trip.outcomes(confirm, approved=END, rejected=FAIL)
+    trip.outcomes(confirm, approved=END, rejected=rejected)
     if fallback:
 
         @trip.pure(writes=[Trip.note])

@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from decimal import Decimal
+from pathlib import Path
 
 from pydantic import BaseModel
 
 from vidima import (
+    CANCEL,
     END,
-    FAIL,
     START,
     Agent,
     AgentState,
@@ -91,7 +92,6 @@ def declare(flow: Flow[Payable]) -> tuple[Node, Gate[list[Line]]]:
         flow,
         "read",
         reader.TASK,
-        values=lambda p: {},
         attachments=lambda p: [p.scan],
         answer=unpack,
         writes=[Payable.invoice, Payable.vendor, Payable.lines],
@@ -157,7 +157,7 @@ def declare(flow: Flow[Payable]) -> tuple[Node, Gate[list[Line]]]:
     flow.chain(START, read.start)
     read.then(reserve)
     flow.chain(check_vendor, match)
-    flow.outcomes(review, approved=pay, rejected=FAIL)  # as cancelling does, FAIL runs the undo
+    flow.outcomes(review, approved=pay, rejected=CANCEL)  # which releases the reservation
     flow.chain(pay, END)
     return match, review
 
@@ -170,14 +170,18 @@ class Sweep(State):
     files: Replace[int]
 
 
+def scans_in_inbox() -> list[Path]:
+    return sorted((folder() / "inbox").glob("*.[pP][dD][fF]"))
+
+
 inbox = Flow("payables_inbox", Sweep, facts=[Sweep.files])
-inbox.schedule("sweep", "*/5 * * * *")
+inbox.schedule("sweep", "* * * * *", when=lambda due: any(scans_in_inbox()))
 
 
 @inbox.idempotent(writes=[Sweep.files], limits=[Limit("inbox", at_once=1)])
 def collect(sweep: Sweep, ctx: Context) -> Patch:
     """Start a thread for each scan in the inbox. After a crash, its key keeps a scan from starting a second."""
-    paths = sorted((folder() / "inbox").glob("*.[pP][dD][fF]"))
+    paths = scans_in_inbox()
     for path in paths:
         try:
             scan = Attachment.from_file(path)

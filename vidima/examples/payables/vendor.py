@@ -1,6 +1,6 @@
 """The child flow for a new vendor, or a new bank account. A person approves it before the ledger will pay to it."""
 
-from vidima import END, FAIL, START, Approved, Attachment, Context, Flow, Input, Patch, PolicyResult, Replace, State
+from vidima import CANCEL, END, START, Approved, Attachment, Context, Flow, Input, Patch, PolicyResult, Replace, State
 
 from . import ledger
 
@@ -45,5 +45,5 @@ def register(v: Vendor, ctx: Context, iban: Approved[str]) -> Patch:
 
 
 flow.chain(START, screen, review)
-flow.outcomes(review, approved=register, rejected=FAIL)
+flow.outcomes(review, approved=register, rejected=CANCEL)  # it cancels the invoice too
 flow.chain(register, END)

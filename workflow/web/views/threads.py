@@ -15,7 +15,7 @@ from django.views.decorators.http import require_safe
 from pydantic_core import from_json, to_json
 
 from workflow.actions import unread_values
-from workflow.definition.graph import END, FAIL, NEXT, PATCH, START, Graph
+from workflow.definition.graph import ENDINGS, NEXT, PATCH, START, Graph
 from workflow.definition.stored_json import TAG, labelled
 from workflow.drawing import Edge, EdgeMark, Marks, NodeMark, draw
 from workflow.errors import Unverified
@@ -54,6 +54,7 @@ _CAUSES: dict[str, str] = {
     Cause.UNKNOWN_OUTCOME: "It is unknown whether an effect took place.",
     Cause.END: "It reached the end of its flow.",
     Cause.CANCEL: "It was cancelled.",
+    Cause.LED_TO_CANCEL: "Its flow led to cancellation.",
     Cause.FAIL: "Its flow led to failure.",
     Cause.ERROR: "A step failed, and will not be tried again.",
     Cause.ROUTE: "An edge could not be chosen.",
@@ -285,11 +286,11 @@ def path_of(request: HttpRequest, thread: Thread, *, with_reasons: bool) -> dict
     edges = [event.data for event in rows]
     reasons = explain(thread, rows) if with_reasons else {}
     newest = {} if page.next else {name_since(thread, row.data["to"], row.seq): index for index, row in enumerate(rows)}
-    here = {newest.get(node) for node in (*thread.current_nodes, END, FAIL)}
+    here = {newest.get(node) for node in (*thread.current_nodes, *ENDINGS)}
     moves = [
         Move(
             source=edge["from"] if index and edge["from"] != edges[index - 1]["to"] else "",
-            to=edge["to"].lower() if edge["to"] in (END, FAIL) else edge["to"],
+            to=edge["to"].lower() if edge["to"] in ENDINGS else edge["to"],
             label="" if edge["label"] == NEXT else edge["label"],
             reason=reasons.get(rows[index].seq, ""),
             here=index in here,
@@ -335,7 +336,7 @@ def picture_of(thread: Thread, href: Callable[[str], str] = lambda node: "") -> 
     nodes = {START: NodeMark()}
     for name in {edge.target for edge in taken}:
         total = totals.get(name, NodeTotal())
-        is_end = name in (END, FAIL)
+        is_end = name in ENDINGS
         is_here = is_end or name in thread.current_nodes
         nodes[name] = NodeMark(total.visits, _node_note(total), tone if is_here else "", "" if is_end else href(name))
     marks = Marks(nodes, {edge: EdgeMark(count) for edge, count in taken.items()})
