@@ -7,7 +7,6 @@ in which it makes a database of its own.
 """
 
 import os
-import shutil
 import statistics
 import sys
 import tempfile
@@ -22,6 +21,7 @@ from playwright.sync_api import expect, sync_playwright
 from tests.browser import FLAGS, sign_in
 from tests.installation import Installation, Process
 from tests.servers import Redis, postgres_database
+from tests.services import CHROMIUM
 from vidima.examples.services import service_command
 
 PASSWORD = "a long benchmark password"
@@ -114,9 +114,7 @@ def set_up(stack):
     installation.processes.append(service)
     installation.run("user", "add", "otto", "--role", "operator", "--password-stdin", input=PASSWORD)
 
-    browser = stack.enter_context(sync_playwright()).chromium.launch(
-        executable_path=shutil.which("chromium"), args=FLAGS
-    )
+    browser = stack.enter_context(sync_playwright()).chromium.launch(executable_path=CHROMIUM, args=FLAGS)
     page = browser.new_page()
     page.set_default_timeout(180_000)
     expect.set_options(timeout=180_000)

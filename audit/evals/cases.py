@@ -17,12 +17,12 @@ from workflow.batches.readers.csv import COMMENTS, decode, without_fence
 from workflow.config import config
 from workflow.definition.attachments import Attachment, as_given, plain_with, to_stored
 from workflow.definition.codec import problems_in
-from workflow.definition.graph import EFFECTS, Graph, NodeKind, Verb
+from workflow.definition.graph import CANCEL, EFFECTS, Graph, NodeKind, Verb
 from workflow.definition.stored_json import plain, read_json
 from workflow.definition.values import Budget
 from workflow.errors import Refused, Unverified
 from workflow.machine import patches
-from workflow.machine.enums import Actor, CallStatus, Kind, Outcome, Status, StepStatus, one_line
+from workflow.machine.enums import Actor, CallStatus, Cause, Kind, Outcome, Status, StepStatus, one_line
 from workflow.machine.items import ItemChanges
 from workflow.machine.reasons import Code, code_of
 from workflow.models import Thread
@@ -253,6 +253,11 @@ def is_erased(thread_id: UUID | None, *, lock: bool = False) -> bool:
     )
 
 
+def has_outcome(status: str, cause: str) -> bool:
+    """Whether the flow itself brought a thread to this status, so that a case can expect it."""
+    return status in SAVABLE_STATUSES or cause == Cause.LED_TO_CANCEL
+
+
 def case_from(
     transcript: Transcript, graph: Graph, *, name: str, usual_budget: Budget | None, correction: bool
 ) -> Case:
@@ -263,8 +268,11 @@ def case_from(
     if any(event.kind in (Kind.THREAD_PATCHED, Kind.THREAD_FORKED) for event in transcript.events):
         raise Refused("This thread was patched or is a fork, so its inputs alone do not lead to its result.")
     decisions = list(_decisions(transcript))
-    if not correction and thread.status not in SAVABLE_STATUSES:
+    if not correction and not has_outcome(thread.status, thread.cause):
         raise Refused(f"This thread is {thread.status.replace('_', ' ')}, so it has no outcome for a case to expect.")
+    targets = (event.data["to"] for event in transcript.events if event.kind == Kind.MOVED)
+    if not correction and thread.status == Status.CANCELLED and CANCEL not in targets:
+        raise Refused("A thread that this one called has cancelled it, and a case runs no child. Save that thread.")
     effects = unreviewed_effects(transcript)
     expected = _cost_limits(transcript) | {
         "unreviewed": sorted({each.node for each in effects if each.objection is None})

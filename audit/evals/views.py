@@ -11,7 +11,7 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import NoReverseMatch, reverse
 from django.views.decorators.http import require_POST, require_safe
 
-from audit.evals.cases import SAVABLE_STATUSES, Case, add_thread, remove_case, suggested_corrections
+from audit.evals.cases import Case, add_thread, has_outcome, remove_case, suggested_corrections
 from audit.evals.checks import Verdict
 from audit.evals.reports import CHANGES, Comparison, by_case
 from audit.models import EvalCase, EvalRun
@@ -142,7 +142,7 @@ def remove(request: HttpRequest, case_id: int) -> HttpResponse:
 
 
 def thread_action(request: HttpRequest, thread: Thread) -> dict[str, Any] | None:
-    if thread.erased_at or thread.status not in SAVABLE_STATUSES or not _may_edit_cases(request):
+    if thread.erased_at or not has_outcome(thread.status, thread.cause) or not _may_edit_cases(request):
         return None
     try:
         address = reverse("vidima_evals:add", args=[thread.id])

@@ -173,10 +173,10 @@ def test_the_dashboard_shows_the_next_run_and_an_operator_pauses_it(person, clie
     pause = "/flows/reports/schedules/nightly/pause/"
     page = operator.get("/").text
     assert StoredSchedule.objects.get().next_due.isoformat() in page and pause in page
-    assert "Next run" in (page := admin.get("/").text) and pause not in page
+    assert "Next due" in (page := admin.get("/").text) and pause not in page
     assert operator.post(pause, {"reason": " "}).status_code == 422
     assert "by <bdi>otto" in operator.post(pause, {"reason": "Audit week"}, follow=True).text
-    assert "Next run" in operator.post(pause.replace("pause", "resume"), {"reason": "Done"}, follow=True).text
+    assert "Next due" in operator.post(pause.replace("pause", "resume"), {"reason": "Done"}, follow=True).text
 
 
 def test_the_commands(db, monkeypatch):

@@ -86,6 +86,8 @@ def record_ending(state: ThreadState, report: Mapping[str, Any], reason: str, *,
     data = {**report, **_about(branch), "closing": child.is_closing, "reason_ref": reason_ref}
     state.changeset.append(Kind.CHILD_ENDED, by, data)
     state.save_branch(branch)
+    if branch.phase == Phase.FAILED and _cancels_parent(state, branch):  # it had failed with this child
+        cancel(state, branch, Explanation(text=reason))
     if branch.phase != Phase.WAITING:
         return
     if child.is_closing:
@@ -151,10 +153,9 @@ def _child_failed(state: ThreadState, branch: BranchRecord, text: str, *, by: Ac
         close_step(state, step, StepStatus.FAILED, reason, by=by)
     cause = Cause.BUDGET if child.cause == Cause.BUDGET else Cause.ERROR
     because = Explanation(Code.NODE_FAILED(branch.node, read(reason)), text)
-    has_fallback = FALLBACK_FOR[cause] in state.node(branch).fallbacks
-    if not has_fallback and child.cause == Cause.LED_TO_CANCEL:
+    if _cancels_parent(state, branch):
         cancel(state, branch, Explanation(text=text))
-    elif not has_fallback:
+    elif FALLBACK_FOR[cause] not in state.node(branch).fallbacks:
         # A child that cannot be retried leaves its parent nothing to retry: a second child could repeat an effect.
         fail(state, branch, cause if child.can_be_retried else Cause.FAIL, with_text(because.reason, one_line(text)))
     elif child.can_be_retried:
@@ -162,6 +163,10 @@ def _child_failed(state: ThreadState, branch: BranchRecord, text: str, *, by: Ac
         close(state, branch, by=by)
     else:
         fall_back(state, branch, cause, because, by=by)
+
+
+def _cancels_parent(state: ThreadState, branch: BranchRecord) -> bool:
+    return _child(branch).cause == Cause.LED_TO_CANCEL and "error" not in state.node(branch).fallbacks
 
 
 def _closed(state: ThreadState, branch: BranchRecord, *, by: Actor) -> None:

@@ -2,10 +2,13 @@
 
 import pytest
 
+from audit.evals.cases import case_from
+from audit.evals.trials import SpendingCap, try_case
+from audit.replay import transcript_of
 from tests.harness import run, start, work
 from tests.workflow.children.test_database import assert_sound, children_of
 from tests.workflow.children.trips import DONE, UNDONE, Tour, tour, trips
-from vidima import CANCEL, END, FAIL, START, Choice, Fatal, Flow, FlowError, Patch, Refused
+from vidima import CANCEL, END, FAIL, START, Choice, Fatal, Flow, FlowError, NotPerformed, Patch, Refused
 from vidima.testing import run_flow
 
 
@@ -26,6 +29,17 @@ def test_a_child_that_reaches_it_cancels_its_parent_and_so_its_siblings():
     assert [each.status for each in (thread, *thread.children)] == ["cancelled"] * 3
     assert trip.did == ["book Oslo", "book Rome", "unbook Oslo 12", "unbook Rome 12"]
     assert thread.reason.startswith("Cancelled after hotel: ") and thread.reason.endswith("Too far")
+
+
+def test_it_reaches_the_threads_above_that_had_failed_with_a_sibling():
+    trip, top = trips(child_gate=True, rejected=CANCEL), Flow("top", Tour)
+    top.chain(START, top.call("tour", tour(trip.child), inputs=lambda state: {"cities": state.cities}), END)
+    trip.faults["check"] = [NotPerformed("no rooms")]
+    thread = run_flow(top, {"cities": ["Oslo", "Rome"]})
+    [parent] = thread.children
+    assert [each.status for each in (thread, parent, parent.children[0])] == ["failed"] * 3
+    parent.children[1].reject("Too far")
+    assert {each.status for each in (thread, parent, *parent.children)} == {"cancelled"}
 
 
 def test_a_parent_with_a_fallback_takes_it():
@@ -65,6 +79,31 @@ def test_it_verifies_replays_and_is_drawn_but_is_not_among_the_failures(person, 
     operator = client_of(person("otto", "operator"))
     assert 'data-node="CANCEL"' in operator.get(f"/threads/{child.id}/").text
     assert not operator.get("/failures/").context["groups"]
+    assert sum(hour.cancelled for hour in operator.get("/").context["today"].hours) == 2
+
+
+def test_an_eval_can_expect_it_but_not_of_the_parent(db):
+    def case(thread, flow):
+        return case_from(transcript_of(thread.id), flow.graph, name="oslo", usual_budget=None, correction=False)
+
+    trip = trips(child_gate=True, rejected=CANCEL)
+    thread = run(trip.flow)
+    [child] = children_of(thread)
+    child.decide("rejected", comment="Too far")
+    saved = case(child, trip.child)
+    trial = try_case(trip.child, saved, SpendingCap(0), live=False, prompts={})
+    assert (saved.expect.status, trial.status, trial.path) == ("cancelled", "cancelled", saved.expect.path)
+    with pytest.raises(Refused, match="Save that thread"):
+        case(thread, trip.flow)
+
+
+@pytest.mark.parametrize("target", [FAIL, CANCEL])
+def test_a_childs_cancel_page_lists_the_effects_of_a_parent_whose_fallback_ends_it(target, person, client_of):
+    trip = trips(child_gate=True)
+    trip.flow.fallback(trip.hotel, error=target)
+    [child] = children_of(run(trip.flow))
+    plan = client_of(person("otto", "operator")).get(f"/threads/{child.id}/cancel/").context["plan"]
+    assert ([effect.undo for effect, _ in plan.undone], plan.goes_on) == (["unbook", "release"], None)
 
 
 def test_no_node_takes_its_name_and_no_edge_leaves_it():

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from django.db.models import Count, Q
 from django.http import HttpRequest
 
-from workflow.definition.graph import EFFECTS
+from workflow.definition.graph import CANCEL, EFFECTS, FAIL
 from workflow.machine.enums import ENDED, Answer, Cause, Phase, Status, StepStatus
 from workflow.machine.moves import current_name
 from workflow.models import Branch, Definition, Event, StoredStep, Thread
@@ -65,7 +65,7 @@ class Effect(NamedTuple):
 
 @dataclass(frozen=True)
 class UndoPlan:
-    top: Thread  # the thread that is cancelled, or the one above it that then fails
+    top: Thread  # the thread that is cancelled, or the one above it that then ends too
     goes_on: Caller | None  # the thread above that one, which takes its fallback
     undone: list[tuple[Effect, int]]  # in the order of undoing, each with how often it ran
     kept: list[tuple[Effect, int]]
@@ -80,7 +80,7 @@ def undo_plan(thread: Thread) -> UndoPlan:
     top, goes_on = thread, None
     while (caller := caller_of(top)) and _waits_for_child(caller):
         node = caller.thread.definition.graph.nodes.get(caller.node)
-        if node and "error" in node.fallbacks:
+        if node and node.fallbacks.get("error", FAIL) not in (FAIL, CANCEL):
             goes_on = caller
             break
         top = caller.thread

@@ -256,9 +256,14 @@ def clear_cache() -> None:
 class Hour(NamedTuple):
     start: datetime
     completed: int
+    cancelled: int
     failed: int
     height: int  # of the whole bar
     failed_height: int
+
+    @property
+    def ended(self) -> int:
+        return self.completed + self.cancelled + self.failed
 
     @property
     def label(self) -> str:
@@ -286,7 +291,12 @@ def _today(threads: QuerySet[Thread]) -> Today:
     tallies = ended.values_list("hour", "status").annotate(count=Count("*"))
     counts = Counter({(hour, status): count for hour, status, count in tallies})
     named = {start: f"{start:%Y-%m-%d %H}" for start in starts}
-    hours = _bars([(at, counts[hour, Status.COMPLETED], counts[hour, Status.FAILED]) for at, hour in named.items()])
+    hours = _bars(
+        [
+            (at, counts[hour, Status.COMPLETED], counts[hour, Status.CANCELLED], counts[hour, Status.FAILED])
+            for at, hour in named.items()
+        ]
+    )
 
     new = threads.filter(created_at__gte=midnight).aggregate(
         count=Count("*"), nanos=Sum("cost_nanos"), unpriced=Sum("unpriced_calls")
@@ -304,13 +314,16 @@ def _today(threads: QuerySet[Thread]) -> Today:
     )
 
 
-def _bars(counts: list[tuple[datetime, int, int]]) -> list[Hour]:
-    most = max(completed + failed for _, completed, failed in counts)
+def _bars(counts: list[tuple[datetime, int, int, int]]) -> list[Hour]:
+    most = max(sum(ended) for _, *ended in counts)
 
     def height(count: int) -> int:
         return max(round(_BAR_HEIGHT * count / most), 3) if count else 0
 
-    return [Hour(start, done, failed, height(done + failed), height(failed)) for start, done, failed in counts]
+    return [
+        Hour(start, completed, cancelled, failed, height(completed + cancelled + failed), height(failed))
+        for start, completed, cancelled, failed in counts
+    ]
 
 
 class StuckThreads(NamedTuple):
