@@ -13,6 +13,10 @@ def targets_on_success(node: NodeSpec) -> list[str]:
     return [*node.edges.values(), *((*node.split.to, node.split.join) if node.split else ())]
 
 
+def targets_if_approved(node: NodeSpec) -> list[str]:
+    return [node.edges["approved"]] if node.gate else targets_on_success(node)
+
+
 def targets_on_same_branch(node: NodeSpec) -> list[str]:
     return [node.split.join, *node.fallbacks.values()] if node.split else targets(node)
 

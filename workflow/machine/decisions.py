@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from workflow.definition.graph import Change, Verb
+from workflow.definition.reach import reach, targets_if_approved
 from workflow.definition.stored_json import Json
 from workflow.errors import Refused, Unverified
 from workflow.machine import gates
@@ -161,6 +162,8 @@ def _check_input(state: ThreadState, branch: BranchRecord, decision_input: Decis
         if gate.per_item and decision_input.edit is None:
             raise Refused("Nothing is changed yet.")
         gates.check_members(state, branch.node, request.seq, decision_input.edit)
+    if (outcome == Outcome.EDITED or decision_input.items) and (partner := _partner_out_of_reach(state, branch)):
+        raise Refused(f"{partner} would have to approve this change too, and the thread cannot go there from here.")
     if outcome == Outcome.APPROVED:
         if (gate.passkey or request.passkey) and decision_input.authenticated != PASSKEY:
             raise Refused(f"Approving at {branch.node} takes a passkey.")
@@ -212,6 +215,22 @@ def _approvals_cancelled_by_edit(state: ThreadState, branch: BranchRecord) -> li
         if gate_results[name].outcome == Outcome.APPROVED and not gate_results[name].used
     )
     return sorted(standing, key=lambda name: gate_results[name].opened)
+
+
+def _partner_out_of_reach(state: ThreadState, branch: BranchRecord) -> str | None:
+    """A gate that an edited subject would not come to, if no effect ahead could then run.
+
+    It is in a parallel branch, or another effect has used its approval.
+    """
+    graph, gate = state.graph, state.graph.gate(branch.node)
+    starts = _approvals_cancelled_by_edit(state, branch)[:1] or [branch.node]
+    starts += filter(graph.is_gate, graph.nodes[gate.recheck].edges.values() if gate.recheck else ())
+    missed = []
+    for effect in graph.unlocked_by(branch.node):
+        ahead = reach(graph, starts, targets_if_approved, until=[effect.name])
+        if any(effect.name in targets_if_approved(graph.nodes[name]) for name in ahead):
+            missed += [set(together) - ahead for together in effect.approval]
+    return min(set().union(*missed)) if missed and all(missed) else None
 
 
 def _note_edit(counters: Counters, subject: str, opened: int, rules: Edit, decision_input: DecisionInput) -> None:

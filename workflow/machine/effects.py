@@ -17,7 +17,7 @@ from workflow.machine.enums import (
     StepStatus,
     checked_comment,
 )
-from workflow.machine.reasons import Code, Explanation
+from workflow.machine.reasons import Code, Explanation, code_of
 from workflow.machine.state import BranchRecord, ThreadState
 from workflow.machine.steps import Done, Failed, Job, Result, close_step, restate_step
 from workflow.machine.transitions import fall_back, leave, queue
@@ -151,14 +151,21 @@ def settle(state: ThreadState, held: int, settlement: Settlement) -> EventRecord
         _close(state, branch, answer, StepStatus.COMPLETED, Code.HAPPENED(), by=by)
         queue(state, branch, JobKind.ROUTE)
     elif answer == Answer.RUN_AGAIN:
-        _close(state, branch, answer, StepStatus.FAILED, Code.DID_NOT_HAPPEN(), by=by)
-        visit.renew_attempts()
-        visit.first_tried, visit.cleared = None, True
-        queue(state, branch, JobKind.ATTEMPT)
+        _run_again(state, branch, by=by)
     else:
         _close(state, branch, answer, StepStatus.FAILED, Code.GIVEN_UP(), by=by)
         fall_back(state, branch, Cause.GAVE_UP, Explanation(Code.GAVE_UP(str(by), step.node), reason), by=by)
     return event
+
+
+def _run_again(state: ThreadState, branch: BranchRecord, *, by: Actor) -> None:
+    visit, held_for = branch.state.visit, state.current_step(branch).reason
+    if code_of(held_for) in (Code.HELD_FORK, Code.HELD_UNDO):
+        visit.cleared_of += (held_for,)
+    _close(state, branch, Answer.RUN_AGAIN, StepStatus.FAILED, Code.DID_NOT_HAPPEN(), by=by)
+    visit.renew_attempts()
+    visit.first_tried, visit.cleared = None, True
+    queue(state, branch, JobKind.ATTEMPT)
 
 
 def held_branch(state: ThreadState, held: int) -> BranchRecord:

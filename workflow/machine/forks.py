@@ -18,8 +18,9 @@ from workflow.machine.gates import bar_policy
 from workflow.machine.patches import pack, visit_key
 from workflow.machine.reasons import Code, Explanation, code_of
 from workflow.machine.repairs import enter, note_change
-from workflow.machine.state import StepRecord, ThreadState
+from workflow.machine.state import StepRecord, ThreadState, Visit
 from workflow.machine.transitions import go_on
+from workflow.signing.canonical import digest_of
 from workflow.signing.envelopes import sign
 
 LABEL = "forked"  # of the edge from START to the fork's first node
@@ -104,10 +105,12 @@ def reason_to_keep(effect: StepRecord, top: UUID, step: int, relatives: Iterable
         was_found = not {other.settled_as, effect.settled_as}.isdisjoint((Answer.HAPPENED, Answer.PROBE))
         return was_found and other.node == effect.node and other.status == StepStatus.COMPLETED
 
-    for relative in (each for each in relatives if not each.is_abandoned):
-        if step < relative.taken_over.get(top, 0) or any(map(is_same_effect, relative.performed)):
-            return Code.HELD_UNDO(str(relative.id))
-    return None
+    heirs = [
+        str(each.id)
+        for each in relatives
+        if not each.is_abandoned and (step < each.taken_over.get(top, 0) or any(map(is_same_effect, each.performed)))
+    ]
+    return Code.HELD_UNDO(min(heirs), _digest(heirs)) if heirs else None
 
 
 def comparable(
@@ -144,6 +147,19 @@ def reason_to_hold(
         # An effect that this thread will not come to may be the same one, on another path.
         return step.kind == effect.kind and step.node not in ahead and step.node not in visited
 
-    if (step := min(filter(may_be_repeated, others), key=lambda step: step.node != node, default=None)) is None:
+    repeated = sorted(filter(may_be_repeated, others), key=lambda step: (step.started_at, step.thread_id, step.number))
+    if not repeated:
         return None
-    return Code.HELD_FORK(step.node, step.number, str(step.thread_id), visit_key(step.thread_id, step.place))
+    step = next((each for each in reversed(repeated) if each.node == node), repeated[-1])
+    digest = _digest(f"{each.thread_id}/{each.number}" for each in repeated)
+    return Code.HELD_FORK(step.node, step.number, str(step.thread_id), visit_key(step.thread_id, step.place), digest)
+
+
+def _digest(causes: Iterable[str]) -> str:
+    """A reason names one cause, and carries a digest of all. So a new cause makes it a new reason."""
+    return digest_of(sorted(causes))[:16]
+
+
+def unanswered(reasons: Iterable[str], visit: Visit) -> str | None:
+    """An admin's answer covers just the reason that they were shown. A visit in doubt has already been held."""
+    return None if visit.in_doubt else next((each for each in reasons if each not in visit.cleared_of), None)

@@ -131,6 +131,7 @@ def expire(state: ThreadState, branch: BranchRecord) -> None:
 def withdraw(state: ThreadState, branch: BranchRecord, *, by: Actor) -> None:
     data = {"opened": request_of(branch).seq, "gate": branch.node, "ending": state.thread.ending}
     state.changeset.append(Kind.GATE_WITHDRAWN, by, data)
+    bar_policy(state.graph, branch.state.counters)  # a person has been asked, and may have objected before
     branch.state.visit.request = None
 
 

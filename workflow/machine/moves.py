@@ -61,7 +61,6 @@ def move_thread(state: ThreadState, plan: Plan, reason: str, *, by: Actor, authe
         branch = branches[path]
         if branch.phase == Phase.REVIEW:
             gates.withdraw(state, branch, by=by)
-            gates.bar_policy(new, branch.state.counters)  # a person has been asked
         if branch.phase in (Phase.REVIEW, Phase.WAITING):
             close_step(state, state.current_step(branch), StepStatus.WITHDRAWN, Code.MOVED(new.version), by=by)
         transitions.move(state, branch, LABEL, node, Explanation(), by=by)
@@ -209,6 +208,8 @@ def _carry_counters(counters: Counters, old: Graph, plan: Plan, carried: Collect
     def renamed(by_node: Mapping[str, Any]) -> dict[str, Any]:
         return {name: value for node, value in by_node.items() if (name := plan.renamed.get(node, node)) in new.nodes}
 
+    if counters.gate_results.keys() - set(carried):
+        gates.bar_policy(new, counters)  # what was decided no longer counts, and a person decides again
     counters.visits, counters.rounds = renamed(counters.visits), renamed(counters.rounds)
     counters.gate_results = {gate: each for gate, each in renamed(counters.gate_results).items() if new.is_gate(gate)}
     for gate, result in counters.gate_results.items():

@@ -69,6 +69,8 @@ def branch_to_patch(state: ThreadState, path: str | None) -> BranchRecord:
         raise Refused(f"This thread is in the branches after {node.name}. Choose a step of the branch to patch.")
     if visit.in_doubt or visit.held or visit.stopped_by == Cause.GAVE_UP:
         raise Refused(f"The outcome of {node.name} is unknown. Settle that first.")
+    if visit.stopped_by == Cause.FAIL:
+        raise Refused(f"This branch has gone from {node.name} to FAIL. Fork the thread to go on from one of its steps.")
     if branch.phase == Phase.RUNNING or (branch.task == JobKind.ROUTE and not state.thread.ending):
         raise Refused(f"This thread is running {node.name}. Try again once it waits, or pause its flow first.")
     if node.is_effect and visit.orphaned_steps and branch.task != JobKind.ROUTE:

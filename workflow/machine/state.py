@@ -271,6 +271,7 @@ class Visit(Struct, kw_only=True, omit_defaults=True):
     succeeded_late: bool = False
     held: int | None = None  # seq of the event that sent it to reconciliation
     cleared: bool = False  # an admin let it run, after a restore
+    cleared_of: tuple[str, ...] = ()  # the stored reasons about relatives, despite which an admin let it run
     lost_routes: int = 0
     isolated: bool = False  # a job of it crashed or timed out, so later ones share no process
     shared_crashes: int = 0  # attempts that do not count, since a neighbour may have caused the crash

@@ -207,16 +207,17 @@ def unlock(store: Store, graph: Graph, job: Job, state: VisitState) -> Unlocked:
     _check_moves(store, graph, job)
     inputs = set(graph.inputs)
     values = {field: value for _, field, value in state.inputs() if field in inputs}
-    covered, statements, subject = set(inputs), [], ""
+    covered, differing, statements, subject = set(inputs), set[str](), [], ""
     for gate, result in sorted(held.items(), key=lambda pair: pair[1].opened):
         manifest, digest = _manifest(events, result, gate, graph, job)
         statements += (approvals := _approvals(store, events, result, manifest, digest, graph))
         _check_unused(store.starts_with_approval(result.opened), result, job)
         subject = manifest.subject.field
-        for item in (*manifest.evidence, manifest.subject):
-            covered.add(item.field)
-            if item.ref:
-                values[item.field] = from_json(store.blob(item.ref))
+        items = (*manifest.evidence, manifest.subject)
+        shown = {item.field: from_json(store.blob(item.ref)) for item in items if item.ref}
+        differing |= {name for name in shown.keys() & values if to_json(shown[name]) != to_json(values[name])}
+        covered |= {item.field for item in items}
+        values |= shown
         if claim := next((each["items"] for each in approvals if "items" in each), None):
             if len(approvals) > 1 or not graph.gate(gate).per_item:
                 raise Unverified(f"the approvals at {gate} are not all for the same items")
@@ -227,6 +228,11 @@ def unlock(store: Store, graph: Graph, job: Job, state: VisitState) -> Unlocked:
     people = [statement["actor"] for statement in statements if statement["actor"] != POLICY.id]
     if len(set(people)) < len(people):
         raise Unverified("one person gave two of its approvals")
+    # Evidence that changed between two gates has no value that all approved, so the effect does not get it.
+    differing.discard(subject)  # which each gate's check above has covered
+    if needed := sorted(differing.intersection(job.node.reads or ())):
+        raise Unverified(f"its gates did not all show the same `{needed[0]}`")
+    values, covered = {name: value for name, value in values.items() if name not in differing}, covered - differing
     return Unlocked(subject, values, covered, [each["actor_name"] or each["actor"] for each in statements])
 
 

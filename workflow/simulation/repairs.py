@@ -1,6 +1,6 @@
 """Patches and forks of threads in memory."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from uuid import UUID
 
@@ -79,8 +79,10 @@ def start_fork(simulation: Simulation, plan: forks.Plan, reason: str, *, by: Act
 
 
 def _reason_to_hold(family: Sequence[Simulation], store: MemoryStore, job: Job) -> str | None:
-    if job.state.visit.cleared or job.state.visit.in_doubt:
-        return None
+    return forks.unanswered(_reasons_to_hold(family, store, job), job.state.visit)
+
+
+def _reasons_to_hold(family: Sequence[Simulation], store: MemoryStore, job: Job) -> Iterator[str]:
     trees = {member.transcript.thread.id: member.tree() for member in family}
     top, own = next((id, each) for id, tree in trees.items() for each in tree if each.store is store)
     stores = {id: tree[0].store for id, tree in trees.items()}
@@ -92,13 +94,14 @@ def _reason_to_hold(family: Sequence[Simulation], store: MemoryStore, job: Job) 
     if (undoes := job.state.visit.undoes) and undoes.step:
         effect = store.transcript.steps[undoes.step]
         if reason := forks.reason_to_keep(effect, top, _step_of_top(own, effect.number), relatives):
-            return reason
+            yield reason
     threads = (each.transcript.thread for tree in trees.values() for each in tree)
     flow_of, known = {thread.id: thread.flow for thread in threads}, nodes_under(trees[top][0].flow)
     performed = (step for each in relatives for step in each.performed)
     others = forks.comparable(performed, flow_of, store.graph.name, job.node.name, known)
     visited = {step.node for step in store.transcript.steps.values()}
-    return forks.reason_to_hold(store.graph, job.node.name, others, _taken_over(store, stores), visited)
+    if reason := forks.reason_to_hold(store.graph, job.node.name, others, _taken_over(store, stores), visited):
+        yield reason
 
 
 def _performed(tree: Sequence[Simulation]) -> list[StepRecord]:

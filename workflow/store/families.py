@@ -3,7 +3,7 @@
 A worker asks after it has committed its own claim. Of two threads that race, at least one therefore sees the other.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from uuid import UUID
 
 from workflow.definition.graph import EFFECTS, Graph
@@ -21,19 +21,18 @@ from workflow.store.transaction import snapshot
 def reason_to_hold(thread: ThreadRecord, graph: Graph, job: Job) -> str | None:
     """Why this effect must wait for a person."""
     visit = job.state.visit
-    if visit.cleared or visit.in_doubt:
-        return None
-    return reason_to_hold_node(thread, graph, job.node.name, undoes=visit.undoes.step if visit.undoes else None)
+    undoes = visit.undoes.step if visit.undoes else None
+    return forks.unanswered(reasons_to_hold(thread, graph, job.node.name, undoes=undoes), visit)
 
 
-def reason_to_hold_node(thread: Thread | ThreadRecord, graph: Graph, node: str, *, undoes: int | None) -> str | None:
+def reasons_to_hold(thread: Thread | ThreadRecord, graph: Graph, node: str, *, undoes: int | None) -> Iterator[str]:
     """`undoes` is the step that the node undoes. A child is compared with the children of its top's relatives."""
     if not (thread.family or thread.parent_id):
-        return None
+        return
     above: list[Thread | ThreadRecord] = [*ancestors(thread.parent_id)]
     top = above[-1] if above else thread
     if top.family is None:
-        return None
+        return
     relatives, flow_of = [], dict[UUID, str]()
     for each in records(ThreadRecord, Thread.objects.filter(family=top.family).exclude(id=top.id)):
         flows = {each.id: each.flow, **dict(descendants(each.id).values_list("id", "flow"))}
@@ -44,12 +43,13 @@ def reason_to_hold_node(thread: Thread | ThreadRecord, graph: Graph, node: str, 
         (effect,) = records(StepRecord, Step.objects.filter(thread_id=thread.id, number=undoes))
         step = _calling_step(top.id, [thread.id, *(each.id for each in above)][-2]) if above else effect.number
         if reason := forks.reason_to_keep(effect, top.id, step, relatives):
-            return reason
+            yield reason
     known = nodes_under(code) if (code := code_for(top.definition_id)) else set()
     performed = (step for each in relatives for step in each.performed)
     others = forks.comparable(performed, flow_of, thread.flow, node, known)
     visited = Step.objects.filter(thread_id=thread.id, kind__in=EFFECTS).values_list("node", flat=True)
-    return forks.reason_to_hold(graph, node, others, taken_over(thread.id), set(visited)) if others else None
+    if others and (reason := forks.reason_to_hold(graph, node, others, taken_over(thread.id), set(visited))):
+        yield reason
 
 
 def _calling_step(parent: UUID, child: UUID) -> int:

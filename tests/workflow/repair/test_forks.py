@@ -1,5 +1,6 @@
 import pytest
 
+from tests.workflow.machine.test_asking_again import paying
 from tests.workflow.repair.refunds import Claim, Offer, Refunds
 from tests.workflow.repair.test_patches import shares
 from vidima import (
@@ -12,6 +13,7 @@ from vidima import (
     Flow,
     Input,
     Message,
+    NotPerformed,
     Patch,
     Prompt,
     Refused,
@@ -62,6 +64,29 @@ def test_a_payment_that_was_not_performed_holds_no_fork_and_an_unknown_one_does(
     refused, unknown = (run_flow(refunds.flow, {"asked": 40}).patch({"iban": iban}) for iban in ("closed", "slow"))
     assert refused.approve().fork(DRAFT).approve().status == "completed"
     assert unknown.approve().fork(DRAFT).approve().status == HELD
+
+
+def test_did_not_happen_does_not_cover_a_fork_that_has_paid_meanwhile():
+    flow, paid = paying(TimeoutError())
+    source = run_flow(flow, {"usd": 40}).approve()
+    assert source.fork(2).approve().reconcile("run_again").status == "completed"
+    assert (source.reconcile("run_again").status, len(paid)) == (HELD, 1)
+    assert (source.reconcile("run_again").status, len(paid)) == ("completed", 2)
+
+
+def test_nor_does_it_cover_a_later_fork_when_the_thread_is_retried():
+    flow, paid = paying(TimeoutError(), NotPerformed("The bank is closed."))
+    source = run_flow(flow, {"usd": 40}).approve().reconcile("run_again")
+    assert (source.status, source.fork(2).approve().status) == ("failed", "completed")
+    assert (source.retry().status, len(paid)) == (HELD, 1)
+
+
+def test_an_answer_about_relatives_holds_for_a_retry_and_until_one_of_them_runs_more():
+    flow, paid = paying(None, NotPerformed("The bank is closed."))
+    source = run_flow(flow, {"usd": 40}).approve()
+    first, second = (source.fork(2).approve() for _ in range(2))
+    assert first.reconcile("run_again").retry().status == "completed"
+    assert (second.reconcile("run_again").status, len(paid)) == (HELD, 2)
 
 
 def test_a_payment_on_another_path_holds_a_fork_and_no_set_value_skips_the_review():

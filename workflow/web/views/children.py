@@ -119,7 +119,7 @@ def _effects(threads: list[Thread], own: Thread) -> Iterator[Effect]:
             if node not in graph.undo_nodes.values():
                 undo = graph.undo_nodes.get(node)
                 is_held = undo and (
-                    is_restored or thread.restored or families.reason_to_hold_node(thread, graph, undo, undoes=number)
+                    is_restored or thread.restored or any(families.reasons_to_hold(thread, graph, undo, undoes=number))
                 )
                 yield Effect("" if thread.id == own.id else thread.flow, node, undo, standing, bool(is_held))
 
