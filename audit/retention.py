@@ -38,7 +38,7 @@ from workflow.signing.keys import keyring
 from workflow.store import blobs, clock
 from workflow.store.blobs import ContentSize, content_of
 from workflow.store.call_tree import ancestors, descendants
-from workflow.store.families import forks_of
+from workflow.store.families import forks_of, taken_over
 from workflow.store.queries import load_state, thread_uuid
 from workflow.store.transaction import bounded_transaction, change, change_state, installation_chain, lock_free_threads
 from workflow.teams import unscoped
@@ -261,6 +261,8 @@ def expire_thread(thread_id: UUID, signer: Signer, *, days: int) -> None:
             raise Refused("This thread is on hold, or has not been erased.")
         if thread.family and (relative := Thread.objects.filter(MAY_GO_ON, family=thread.family).first()):
             raise Refused(f"Its steps tell which effects thread {relative.id} must not repeat, and that can still run.")
+        if (later := erased_with(thread_id)) and (earlier := _unerased_origin(thread)):
+            raise Refused(f"An erasure of thread {earlier} finds thread {later[0].id} through this one.")
         if not Leaf.objects.filter(chain=thread_id, seq=thread.seq, head=thread.head).exists():
             raise Refused("This thread's newest event is not sealed yet.")
         with installation_chain() as chain:
@@ -276,6 +278,14 @@ def expire_thread(thread_id: UUID, signer: Signer, *, days: int) -> None:
         blobs.delete_all(thread_id)
         Unindexed.objects.create(thread_id=thread_id)
         schedule_scrub()
+
+
+@unscoped()
+def _unerased_origin(thread: ThreadRecord) -> UUID | None:
+    """A thread whose erasure would include this one: one above it, or a source of their top."""
+    above = [each.id for each in ancestors(thread.parent_id)]
+    origins = Thread.objects.filter(id__in=[*above, *taken_over(above[-1] if above else thread.id)], erased_at=None)
+    return origins.values_list("id", flat=True).first()
 
 
 class Action(StrEnum):

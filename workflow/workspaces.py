@@ -68,7 +68,9 @@ class Workspace:
         self._repository = Repository(ctx.thread_id)
 
     def __enter__(self) -> Self:
-        self._repository.create()
+        if self._repository.create() and self._ctx._is_erased():  # a node goes on after its thread is cancelled
+            self._repository.remove()
+            raise LeaseRevoked
         with ExitStack() as stack:
             self._checkout = Checkout(self._repository, self._ctx.key, self._ctx.attempt)
             stack.callback(self._checkout.remove)
@@ -186,10 +188,13 @@ class Repository:
     def __init__(self, thread_id: UUID | str) -> None:
         self.path = workspace_folder() / str(thread_id)
 
-    def create(self) -> None:
-        """Built in a temporary folder and renamed, since two branches may race and either may be killed."""
+    def create(self) -> bool:
+        """Returns whether it was missing.
+
+        Built in a temporary folder and renamed, since two branches may race and either may be killed.
+        """
         if self.path.exists():
-            return
+            return False
         self.path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
         with tempfile.TemporaryDirectory(prefix=".new-", dir=self.path.parent) as temporary:
             draft = Path(temporary, "repository")
@@ -202,6 +207,7 @@ class Repository:
             except OSError:
                 if not self.path.exists():
                     raise
+        return True
 
     def copy_to(self, other: Repository) -> None:
         if self.path.exists():

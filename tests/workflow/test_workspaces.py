@@ -7,8 +7,10 @@ import pytest
 
 from audit.retention import erase_thread
 from tests.audit.histories import ADMIN
-from tests.harness import pass_time, run, start, work
+from tests.harness import ADA, pass_time, run, start, work
 from vidima import END, START, Append, Flow, Local, Patch, Replace, State, Workspace, tool
+from workflow.actions import cancel_thread
+from workflow.errors import LeaseRevoked
 from workflow.workspaces import Repository
 
 pytestmark = pytest.mark.django_db(transaction=True)
@@ -235,3 +237,16 @@ def test_erasing_a_thread_removes_its_workspace_alone():
 
     assert not Repository(erased.id).path.exists()
     assert committed(kept) == {"a": "1"}
+
+
+def test_a_node_that_outlives_its_threads_erasure_does_not_make_the_workspace_again():
+    flow = flow_of(write(a="1"))
+    thread = start(flow)
+    late = thread.claim(flow)
+    cancel_thread(thread.id, by=ADA, reason="asked to be forgotten")
+    erase_thread(thread.id, ADMIN, reason="asked to be forgotten")
+
+    with suppress(LeaseRevoked):
+        late.perform()
+
+    assert not Repository(thread.id).path.exists()

@@ -232,6 +232,9 @@ class Context:
         held = {event.seq for event in events if cause and event.data.get("place") == cause.place}
         return any(event.data.get("answer") == Answer.GIVE_UP and event.data["held"] in held for event in events)
 
+    def _is_erased(self) -> bool:
+        return self._store.change(lambda state: state.thread.erased_at is not None)
+
     def _text(self, digest: str) -> str:
         return off_loop(lambda: self._store.blob(digest)).decode()
 

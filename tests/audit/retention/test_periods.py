@@ -9,12 +9,15 @@ from audit.models import Leaf, Tombstone
 from audit.retention import due_threads, enforce, enforce_on_schedule, place_hold, release_hold, set_periods
 from review.models import Decision, ReviewRequest
 from tests.audit.histories import ADMIN, finished, reconciled, waiting
-from tests.harness import ADA, in_parallel, pass_time, run
+from tests.harness import ADA, Handle, in_parallel, pass_time, run, work
 from tests.tampering import tampering
+from tests.workflow.children.trips import Tour, tour, trips
 from tests.workflow.machine.refunds import refunds
+from vidima import END, START, Flow, Patch
 from workflow.errors import Refused
 from workflow.machine.chain import INSTALLATION
 from workflow.models import Blob, Call, Event, Step, Thread
+from workflow.repairs import fork_thread
 from workflow.store.transaction import installation_chain
 
 
@@ -90,3 +93,39 @@ def test_periods_that_make_no_sense_are_refused(db, flow, content, metadata, wor
     waiting()
     with pytest.raises(Refused, match=words):
         set_periods(flow, ADMIN, content_days=content, metadata_days=metadata)
+
+
+def test_a_child_does_not_expire_while_an_erasure_from_above_must_find_its_own_child(db):
+    top = Flow("top", Tour)
+    top.chain(START, top.call("tour", tour(trips().child), inputs=lambda state: {"cities": state.cities}), END)
+    thread = run(top, cities=["Oslo"])
+    Handle(Thread.objects.get(flow="tour").id).decide()
+    set_periods("tour", ADMIN, content_days=30, metadata_days=30)
+    set_periods("stay", ADMIN, content_days=365, metadata_days=365)
+    pass_time(days=31)
+    [(_, refusal)] = enforce(ADMIN)
+    assert f"An erasure of thread {thread.id} finds" in refusal
+    retention.erase_thread(thread.id, ADMIN, reason="Asked for")
+    assert [refusal for _, refusal in enforce(ADMIN)] == [None]
+    assert sorted(Thread.objects.exclude(erased_at=None).values_list("flow", flat=True)) == ["stay", "top"]
+
+
+def test_a_fork_does_not_expire_while_an_erasure_of_its_source_must_find_its_own_fork(db):
+    def fork(thread_id):
+        forked = fork_thread(thread_id, 1, {}, by=ADA, authenticated="password", reason="Again").id
+        work()
+        return forked
+
+    flow = Flow("note", Tour)
+    flow.chain(START, flow.pure(name="rest")(lambda state, ctx: Patch()), END)
+    source = run(flow, cities=["Oslo"])
+    middle = fork(source.id)
+    pass_time(days=20)
+    last = fork(middle)
+    place_hold(source.id, ADMIN, reason="A claim")
+    set_periods("note", ADMIN, content_days=30, metadata_days=30)
+    pass_time(days=11)
+    enforce_on_schedule()
+    release_hold(source.id, ADMIN, reason="Settled")
+    retention.erase_thread(source.id, ADMIN, reason="Asked for")
+    assert Thread.objects.get(id=last).erased_at
