@@ -117,6 +117,7 @@ def _step_in(request: HttpRequest) -> int | None:
 
 
 def _choose_step(request: HttpRequest, thread: Thread, verb: str, numbers: list[int | None]) -> HttpResponse:
+    open_content(request, verb, thread=str(thread.id))
     steps = thread.steps.filter(number__in=[number for number in numbers if number]).order_by("number")
     context = {"thread": thread, "verb": verb, "steps": steps, "is_cut": len(numbers) == _CHOICES_SHOWN}
     return render(request, "vidima/repairs/choose_step.html", context)

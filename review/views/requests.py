@@ -144,7 +144,8 @@ def challenge(request: HttpRequest, request_id: UUID) -> HttpResponse:
 def standing(request: HttpRequest, request_id: UUID) -> HttpResponse:
     """Polled by an open page. The form is not part of it, so a comment that is being typed stays as it is."""
     review = own_request(request, request_id)
-    decisions = with_comments(review.thread, review.decisions.all())
+    if decisions := with_comments(review.thread, review.decisions.all()):
+        record_reading(request, "request", thread=str(review.thread_id))
     context = {
         "review": review,
         "decisions": decisions,

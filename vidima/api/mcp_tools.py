@@ -207,7 +207,7 @@ class Exchange:
             started = actions.start_thread(flow, arguments, by=caller_of(self._request).actor, key=key)
         except InvalidInput as error:
             raise invalid(error.problems) from None
-        return serializers.summary(serializers.get_thread(started.id))
+        return threads.summary_of_start(self._request, started)
 
     def _get(self, given: Get) -> object:
         """Read a thread's status, outcome, cost and state. With `wait_seconds`, first wait while it is running."""

@@ -178,7 +178,7 @@ def start_thread(request: HttpRequest, response: HttpResponse, body: Start, head
         priority=Priority.named(body.priority),
     )
     response["Location"] = reverse("vidima_api:get_thread", args=[started.id])
-    return WithStatus(201 if started.is_new else 200, _summary(started.id))
+    return WithStatus(201 if started.is_new else 200, summary_of_start(request, started))
 
 
 @router.get("/threads", auth=readers, response=Page[Summary], summary="List threads")
@@ -230,14 +230,14 @@ def follow_thread(
 def cancel_thread(request: HttpRequest, thread_id: UUID, body: Why | None = None) -> object:
     """An effect that is under way is waited for, so the thread may still be running in the answer."""
     actions.cancel_thread(thread_id, by=caller_of(request).actor, reason=(body or Why()).reason)
-    return _summary(thread_id)
+    return _summary(request, thread_id)
 
 
 @router.post("/threads/{uuid:thread_id}/retry", auth=operators, response=Summary, summary="Retry a failed thread")
 def retry_thread(request: HttpRequest, thread_id: UUID, body: Why | None = None) -> object:
     """It continues from the step that failed."""
     actions.retry_thread(thread_id, by=caller_of(request).actor, reason=(body or Why()).reason)
-    return _summary(thread_id)
+    return _summary(request, thread_id)
 
 
 @router.post("/threads/{uuid:thread_id}/waits/{wait}", auth=senders, response=Sent, summary="Send a value to a wait")
@@ -255,15 +255,20 @@ def send_to_wait(
         )
     except InvalidInput as error:
         raise invalid({"value": "; ".join(error.problems.values())}) from None
-    return {"is_new": is_new, "thread": _summary(thread_id)}
+    return {"is_new": is_new, "thread": _summary(request, thread_id)}
 
 
 def read_thread(request: HttpRequest, thread_id: UUID) -> Thread:
-    """As on the pages, an auditor's read is recorded."""
+    """As on the pages, the reading is recorded."""
     thread = serializers.get_thread(thread_id)
     open_content(request, "api", thread=str(thread_id))
     return thread
 
 
-def _summary(thread_id: UUID) -> dict[str, Any]:
-    return serializers.summary(serializers.get_thread(thread_id))
+def summary_of_start(request: HttpRequest, started: actions.Started) -> dict[str, Any]:
+    """A new thread holds just what the caller sent, so that is no reading."""
+    return serializers.summary(serializers.get_thread(started.id)) if started.is_new else _summary(request, started.id)
+
+
+def _summary(request: HttpRequest, thread_id: UUID) -> dict[str, Any]:
+    return serializers.summary(read_thread(request, thread_id))

@@ -156,6 +156,7 @@ def _confirm_action(request: HttpRequest, thread_id: UUID, verb: str, act: Calla
             thread.refresh_from_db()
         else:
             return redirect("vidima_workflow:thread", thread.id)
+    record_reading(request, verb, thread=str(thread.id))  # its reason may quote content
     context = {"thread": thread, "verb": verb, "possible": verb in _allowed_controls(thread), "reason": reason}
     if verb == "cancel" and context["possible"]:
         context["plan"] = undo_plan(thread)
@@ -265,6 +266,7 @@ def budget(request: HttpRequest, thread_id: UUID) -> HttpResponse:
             form.add_error(None, str(refusal))
         else:
             return redirect("vidima_workflow:thread", thread.id)
+    record_reading(request, "budget", thread=str(thread.id))
     context = {"thread": thread, "form": form, "possible": _can_be_raised(thread), "stopped": _is_stopped(thread)}
     return render(request, "vidima/threads/budget.html", context, status=422 if form.errors else 200)
 

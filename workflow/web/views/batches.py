@@ -129,6 +129,7 @@ def batch_cancel(request: HttpRequest, batch_id: UUID) -> HttpResponse:
         batch.refresh_from_db()
     if batch.cancelled_at:
         return redirect("vidima_workflow:batch", batch.id)
+    open_content(request, "batch", batch=str(batch.id))
     context = {"batch": batch, "reason": reason, "refusal": refusal}
     return render(request, "vidima/batches/cancel.html", context, status=422 if refusal else 200)
 
@@ -238,6 +239,8 @@ def preview(request: HttpRequest, upload_id: UUID) -> HttpResponse:
         context["refusal"] = error.finding
     except (Refused, FlowError) as refusal:
         context["refusal"] = str(refusal).partition("\n")[0] if checked and checked.problems else str(refusal)
+    if "repeats" in context:
+        open_content(request, "batches")  # it names the files of earlier ones
     context |= _file_context(flow, form, checked) if checked else _ambiguity_context(flow, form, ambiguity)
     return render(request, "vidima/batches/preview.html", context, status=422 if request.method == "POST" else 200)
 
