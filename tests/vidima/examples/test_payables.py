@@ -17,9 +17,9 @@ from tests.documents import scanned_pdf
 from tests.harness import run, work
 from tests.workflow.calls.server import server  # noqa: F401
 from tests.workflow.calls.wire import Say
-from vidima import Attachment, NotPerformed
+from vidima import Attachment, NotPerformed, Refused
 from vidima.examples import payables
-from vidima.examples.payables import ledger, v2
+from vidima.examples.payables import ledger, samples, v2
 from vidima.examples.payables.flow import flow, inbox
 from vidima.examples.payables.reader import TASK
 from vidima.examples.payables.samples import OTHER_IBAN, PAPER, SCANS, TOOLS, scan
@@ -119,6 +119,45 @@ def test_another_bank_account_is_flagged_and_its_rejection_releases_the_reservat
     assert (thread.status, erp.books.reservations, erp.books.accounts[PAPER.name]) == ("cancelled", {}, PAPER.iban)
 
 
+@pytest.mark.parametrize(
+    ("rows", "due", "words"),
+    [
+        (
+            ["Toner, black 2 $31.00 $62.00", "Less deposit -$60.00"],
+            "2.00",
+            "come to $62.00, but the invoice asks for $2",
+        ),
+        (["Toner, black 2 $31.00 $62.00"] * 3, "186.00", "Toner, black is $"),
+    ],
+)
+def test_a_credit_or_a_repeated_line_goes_to_a_person(erp, rows, due, words):
+    text = ["Invoice L-1", "Your order PO-1000", *rows, f"Total due ${due}", f"IBAN {PAPER.iban}"]
+    thread = arrives(samples._pdf(PAPER.name, text), learned={"review": 0.001})
+    assert thread.status == WAITING and words in thread.state.policy.reason
+
+
+def test_an_invoice_that_was_rejected_goes_to_a_person_when_it_comes_again(erp):
+    arrives(SCANS["routine-1"]).reject("Disputed.")
+    again = arrives(SCANS["routine-1"], learned={"review": 0.001})
+    assert again.status == WAITING and "earlier invoice" in again.state.policy.reason
+
+
+def test_a_changed_account_takes_two_people_and_leaves_the_file_with_its_invoice(erp):
+    thread = arrives(scan("PO-1000", iban=OTHER_IBAN), learned={"review": 0.001})
+    with pytest.raises(Refused, match="started this thread"):
+        thread.children[0].approve("They called.", by="operator")
+    thread.children[0].approve("They called.")
+    assert (thread.status, erp.books.accounts[PAPER.name]) == (WAITING, OTHER_IBAN)
+    assert (thread.reject("Fraud.").status, erp.books.accounts[PAPER.name]) == ("cancelled", PAPER.iban)
+
+
+def test_an_account_that_was_checked_before_another_was_put_on_file_does_not_replace_it(erp):
+    real, other = arrives(scan("PO-1196")), arrives(scan("PO-1197", iban=OTHER_IBAN))
+    for thread in (real, other):
+        thread.children[0].approve()
+    assert (other.status, erp.books.accounts[TOOLS.name]) == ("failed", TOOLS.iban)
+
+
 def test_a_file_that_is_no_invoice_or_has_no_order_fails_and_says_why(erp):
     for data, words in [
         (b"not a PDF", "Set VIDIMA_MODEL"),
@@ -130,7 +169,7 @@ def test_a_file_that_is_no_invoice_or_has_no_order_fails_and_says_why(erp):
 
 
 def test_with_a_model_named_that_model_gets_the_pdf_and_the_order(erp, server):  # noqa: F811
-    invoice = {"vendor": PAPER.name, "number": "1", "order": "PO-1000", "iban": PAPER.iban}
+    invoice = {"vendor": PAPER.name, "number": "1", "order": "PO-1000", "iban": PAPER.iban, "due_usd": "9000"}
     lines = [{"item": "Gold", "quantity": 1, "ordered_usd": "9000", "amount_usd": "9000"}]
     server.will(
         Say("", calls=[("get_order", {"number": "PO-1000"})]),

@@ -37,9 +37,10 @@ class Entry(BaseModel):
 
 
 class Books(BaseModel):
-    accounts: dict[str, str] = {vendor.name: vendor.iban for vendor in samples.ON_FILE}
+    accounts: dict[str, str | None] = {vendor.name: vendor.iban for vendor in samples.ON_FILE}
     reservations: dict[str, Entry] = {}  # by key
     payments: list[tuple[str, Entry]] = []  # each with its reference
+    released: set[str] = set()  # orders
     throttled: int = 0  # requests that exceeded a limit
 
     def reserve(self, vendor: str, order: str, usd: Decimal, key: str) -> dict[str, object]:
@@ -47,16 +48,26 @@ class Books(BaseModel):
         if key not in self.reservations and self._reservation(order):
             raise Declined(f"The order {order} has already been invoiced.")
         self.reservations[key] = Entry(vendor=vendor, order=order, usd=usd)
-        ordered = sum(line.amount_usd for line in found.lines)
-        return {"cost_centre": found.cost_centre, "ordered_usd": ordered, "iban_on_file": self.accounts.get(vendor)}
+        return {
+            "cost_centre": found.cost_centre,
+            "ordered_usd": sum(line.amount_usd for line in found.lines),
+            "iban_on_file": self.accounts.get(vendor),
+            "was_released": order in self.released,
+        }
 
     def release(self, vendor: str, key: str) -> None:
         """A reservation that has been paid stays."""
         if key in self.reservations and all(paid.order != self.reservations[key].order for _, paid in self.payments):
-            del self.reservations[key]
+            self.released.add(self.reservations.pop(key).order)
 
-    def register(self, vendor: str, iban: str) -> None:
+    def register(self, vendor: str, iban: str, replaces: str | None) -> None:
+        if self.accounts.get(vendor) not in (replaces, iban):
+            raise Declined(f"Another account has been put on file for {vendor} since this one was checked.")
         self.accounts[vendor] = iban
+
+    def restore(self, vendor: str, iban: str | None, replaces: str) -> None:
+        if self.accounts.get(vendor) == replaces:
+            self.accounts[vendor] = iban
 
     def pay(self, vendor: str, order: str, iban: str, usd: Decimal, reference: str) -> None:
         """It pays each time that it is asked, so that a repeated payment would show."""
@@ -83,7 +94,7 @@ class Books(BaseModel):
 
 
 class Ledger:
-    ACTIONS = ("reserve", "release", "register", "pay", "find_payment", "shortfalls")
+    ACTIONS = ("reserve", "release", "register", "restore", "pay", "find_payment", "shortfalls")
 
     def __init__(self, file: Path) -> None:
         self.rate, self.window_seconds, self.work_seconds = 5, 1.0, 0.05

@@ -1,6 +1,6 @@
 """Reads an invoice, reserves its amount, checks it against its order, and pays the lines that are approved."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from pathlib import Path
 
@@ -41,6 +41,7 @@ class Reservation(BaseModel):
     cost_centre: str
     ordered_usd: Decimal
     iban_on_file: str | None
+    was_released: bool  # an earlier invoice for this order was rejected or cancelled
 
 
 class Payable(AgentState):
@@ -64,15 +65,23 @@ def total(lines: Sequence[Line]) -> Decimal:
     return sum((line.amount_usd for line in lines), Decimal(0))
 
 
-def verdict(problems: Sequence[str], otherwise: str) -> PolicyResult:
-    return PolicyResult(allowed=not problems, reason=" ".join(problems) or otherwise, version="1")
+def verdict(found: Sequence[str], otherwise: str) -> PolicyResult:
+    return PolicyResult(allowed=not found, reason=" ".join(found) or otherwise, version="1")
 
 
-def overcharges(p: Payable) -> list[str]:
-    over = [f"{line.item} is ${line.amount_usd - line.ordered_usd:,} over." for line in p.lines if line.is_over]
+def problems(p: Payable) -> Iterator[str]:
+    """Any one of these sends the invoice to a person, however routine it looks."""
     if (excess := total(p.lines) - p.reservation.ordered_usd) > 0:
-        return [f"The invoice exceeds its order by ${excess:,}.", *over]
-    return over
+        yield f"The invoice exceeds its order by ${excess:,}."
+    for item, ordered_usd in {line.item: line.ordered_usd for line in p.lines}.items():
+        if (over := total([line for line in p.lines if line.item == item]) - ordered_usd) > 0:
+            yield f"{item} is ${over:,} over."
+    if total(p.lines) != p.invoice.due_usd:
+        yield f"The lines come to ${total(p.lines):,}, but the invoice asks for ${p.invoice.due_usd:,}."
+    if p.reservation.was_released:
+        yield "An earlier invoice for this order was rejected or cancelled."
+    if p.reservation.iban_on_file not in (None, p.invoice.iban):
+        yield "It is to be paid to a new bank account."
 
 
 def risk(p: Payable) -> Risk:
@@ -126,7 +135,7 @@ def declare(flow: Flow[Payable]) -> tuple[Node, Gate[list[Line]]]:
 
     @flow.pure(writes=[Payable.policy])
     def match(p: Payable, ctx: Context) -> Patch:
-        return Payable.policy.set(verdict(overcharges(p), "Each line is within its order."))
+        return Payable.policy.set(verdict([*problems(p)], "Each line is within its order."))
 
     @flow.route(reserve, known=match, new=check_vendor)
     def by_vendor(p: Payable, ctx: Context) -> Choice:

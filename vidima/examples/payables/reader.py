@@ -20,6 +20,7 @@ class Invoice(BaseModel):
     number: str
     order: str = Field(description="The number of our purchase order, such as PO-1001.")
     iban: str = Field(description="Without spaces.")
+    due_usd: Decimal = Field(description="The total that is due, as printed. It may be less a deposit or a credit.")
 
 
 class Line(BaseModel):
@@ -27,10 +28,6 @@ class Line(BaseModel):
     quantity: int
     ordered_usd: Decimal = Field(ge=0, description="What our order allows for this item, or 0 if it is not on it.")
     amount_usd: Decimal = Field(gt=0, decimal_places=2, description="What the invoice asks for this line.")
-
-    @property
-    def is_over(self) -> bool:
-        return self.amount_usd > self.ordered_usd
 
 
 class Reading(BaseModel):
@@ -63,7 +60,8 @@ class TextLayerReader(StandIn):
     """Takes the place of a model when VIDIMA_MODEL is not set. It finds the samples' layout in the PDF's text."""
 
     HEAD = re.compile(
-        r"(?P<vendor>.+)\n(?s:.*)Invoice (?P<number>\S+)\nYour order (?P<order>\S+)(?s:.*)IBAN (?P<iban>.+)"
+        r"(?P<vendor>.+)\n(?s:.*)Invoice (?P<number>\S+)\nYour order (?P<order>\S+)"
+        r"(?s:.*)Total due +\$(?P<due_usd>[\d,.]+)(?s:.*)IBAN (?P<iban>.+)"
     )
     LINE = re.compile(r"^(.+) (\d+) \$[\d,.]+ \$([\d,.]+)$", re.MULTILINE)
 
@@ -81,7 +79,8 @@ class TextLayerReader(StandIn):
             {"item": item, "quantity": count, "ordered_usd": ordered.get(item, "0"), "amount_usd": usd.replace(",", "")}
             for item, count, usd in self.LINE.findall(text)
         ]
-        return _use("final_result", invoice=head.groupdict() | {"iban": head["iban"].replace(" ", "")}, lines=lines)
+        plain = {"iban": head["iban"].replace(" ", ""), "due_usd": head["due_usd"].replace(",", "")}
+        return _use("final_result", invoice=head.groupdict() | plain, lines=lines)
 
 
 def _use(tool: str, **arguments: object) -> Message:

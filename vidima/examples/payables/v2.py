@@ -3,7 +3,7 @@
 from vidima import Budget, Context, Flow, Patch, tool
 
 from . import ledger
-from .flow import Payable, declare, overcharges, verdict
+from .flow import Payable, declare, problems, verdict
 
 flow = Flow("payables", Payable, version=2, budget=Budget(usd="2"), facts=[Payable.vendor, Payable.paid_usd])
 match, review = declare(flow)
@@ -16,8 +16,8 @@ def find_shortfalls(vendor: str, order: str) -> list[str]:
 
 @flow.recorded(writes=[Payable.policy], limits=ledger.LIMITS)
 def check_delivery(p: Payable, ctx: Context) -> Patch:
-    problems = [*overcharges(p), *ctx.call(find_shortfalls, p.vendor, p.invoice.order)]
-    return Payable.policy.set(verdict(problems, "Each line is within its order, and was delivered."))
+    found = [*problems(p), *ctx.call(find_shortfalls, p.vendor, p.invoice.order)]
+    return Payable.policy.set(verdict(found, "Each line is within its order, and was delivered."))
 
 
 flow.chain(match, check_delivery, review)

@@ -33,14 +33,25 @@ def screen(v: Vendor, ctx: Context) -> Patch:
 
 
 review = flow.gate(
-    "review", subject=Vendor.iban, evidence=[Vendor.policy], title=lambda v: f"Bank account of {v.vendor}"
+    "review",
+    subject=Vendor.iban,
+    evidence=[Vendor.policy],
+    title=lambda v: f"Bank account of {v.vendor}",
+    independent=True,  # whoever sent the invoice cannot approve its account
 )
 
 
-@flow.idempotent(approval=review, limits=ledger.LIMITS)
+@flow.idempotent(limits=ledger.LIMITS)
+def restore(v: Vendor, ctx: Context) -> Patch:
+    """Put the earlier account back, since the invoice that named this one was not paid."""
+    ledger.request("restore", vendor=v.vendor, iban=v.iban_on_file, replaces=v.iban)
+    return Patch()
+
+
+@flow.idempotent(approval=review, undo=restore, limits=ledger.LIMITS)
 def register(v: Vendor, ctx: Context, iban: Approved[str]) -> Patch:
     """Put this bank account on file. The vendor's invoices are then paid to it."""
-    ledger.request("register", vendor=v.vendor, iban=iban.value)
+    ledger.request("register", vendor=v.vendor, iban=iban.value, replaces=v.iban_on_file)
     return Patch()
 
 
