@@ -74,6 +74,13 @@ def slow_clock(monkeypatch):
 
 
 @pytest.fixture
+def midday():
+    """The engine's clock is at the next noon, so that no day ends during the test."""
+    now = datetime.now(UTC)
+    clock.shift = now.replace(hour=12, minute=0) + timedelta(days=1) - now
+
+
+@pytest.fixture
 def configure():
     """Change settings of the engine for one test: `configure(lease_seconds=1)`."""
     return lambda **changes: config.configure(**{**dict(config.config()), **changes})

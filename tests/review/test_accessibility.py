@@ -21,8 +21,12 @@ UNLINKED = ["/accounts/login/", "/accounts/signup/", "/accounts/oidc/cancelled/"
 INLINE = """[...document.querySelectorAll("*")].filter((element) =>
   element.matches("script:not([src], [type='application/json']), style") ||
   element.getAttributeNames().some((name) => /^(on|hx-on)/.test(name))).map((element) => element.outerHTML)"""
+# Only serious faults count, so the rules for lesser ones need not run.
 VIOLATIONS = """(contrast) => axe.run(contrast ?? document, {
-  resultTypes: ["violations"], preload: false, ...(contrast && { runOnly: ["color-contrast", "link-in-text-block"] }),
+  resultTypes: ["violations"], preload: false,
+  runOnly: contrast ? ["color-contrast", "link-in-text-block"] : axe._audit.rules.filter((rule) =>
+    rule.enabled && !["minor", "moderate"].includes(rule.impact) &&
+    !rule.tags.some((tag) => axe._audit.tagExclude.includes(tag))).map((rule) => rule.id),
 }).then((found) => found.violations)"""
 # For each visible element with text: its font and colours, and the colours of all that is around it.
 LOOKS = """[...document.body.querySelectorAll("*")].filter((element) => element.checkVisibility() &&

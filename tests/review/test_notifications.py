@@ -94,7 +94,7 @@ def test_a_slow_batch_makes_one_message(postbox, refunds, rita):
     assert postbox.after(seconds=11) == [("rita@example.test", "3 requests wait for review")]
 
 
-def test_a_reminder_goes_out_once_and_a_hand_over_to_one_person(postbox, rita, rob):
+def test_a_reminder_goes_out_once_and_a_hand_over_to_one_person(postbox, rita, rob, slow_clock):
     request = Refunds(expires_after=timedelta(hours=4)).waiting()
     assert len(postbox.after(seconds=11)) == 2
     rita.post(f"/review/{request.id}/claim/", {"to": "rob"})

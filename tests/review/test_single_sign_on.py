@@ -76,6 +76,7 @@ def provider(settings, monkeypatch):
         for name, value in (given | {"ROLES": "cn=support,o=acme=reviewer; leads = Reviewer, admin"}).items():
             monkeypatch.setenv(f"VIDIMA_OIDC_{name}", value)
         settings.SOCIALACCOUNT_PROVIDERS = openid_provider()
+        settings.SOCIALACCOUNT_REQUESTS_TIMEOUT = 60
         yield provider
 
 

@@ -15,7 +15,7 @@ def found(client, query=None, url="/audit/"):
     return {row.thread.id for row in client.get(url, query).context["rows"]}
 
 
-def test_each_filter_finds_its_threads(letters, auditor):
+def test_each_filter_finds_its_threads(letters, auditor, midday):
     plain = letters.run(text="A late  Parcel", owed_usd="18.40")
     dear = letters.run(text="dear", model="large", bad_replies=1)
     odd = letters.run(text="odd", model="odd")

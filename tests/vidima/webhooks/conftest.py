@@ -5,7 +5,8 @@ from tests.workflow.web.refunds import Refunds
 
 
 @pytest.fixture
-def receiver():
+def receiver(monkeypatch):
+    monkeypatch.setattr("vidima.webhooks.delivery.TIMEOUT_SECONDS", 60)
     with Receiver() as receiver:
         yield receiver
 

@@ -79,7 +79,7 @@ def test_a_thread_pays_one_query_however_many_webhooks_listen(webhook, refunds):
     assert Message.objects.count() == 2
 
 
-def test_a_failure_is_tried_again_under_the_same_id_until_the_tries_run_out(webhook, receiver, refunds):
+def test_a_failure_is_tried_again_under_the_same_id_until_the_tries_run_out(webhook, receiver, refunds, slow_clock):
     receiver.status = 500
     refunds.waiting()
     for tries, pause in enumerate(

@@ -78,7 +78,7 @@ def test_parallel_calls_wait_for_each_others_reservations(server, provider, monk
 
 
 @pytest.mark.parametrize(("output_tokens", "made", "spent"), [(3, 3, 900), (1, 5, 500)])
-def test_a_flows_threads_share_its_daily_budget(server, monkeypatch, output_tokens, made, spent):
+def test_a_flows_threads_share_its_daily_budget(server, monkeypatch, output_tokens, made, spent, midday):
     out = hold_until_two_wait(server, monkeypatch, output_tokens)
     flow = flow_of(lambda ctx: ctx.ask(SAY, {"what": 1}, model=THIRTY_CENTS), daily_usd="1.00")
     threads = [start(flow) for _ in range(5)]
@@ -87,7 +87,7 @@ def test_a_flows_threads_share_its_daily_budget(server, monkeypatch, output_toke
     assert list(Day.objects.values_list("spent_nanos", "reserved_nanos")) == [(spent * 10**6, 0)]
 
 
-def test_a_daily_budget_counts_lost_calls_and_starts_afresh_the_next_day(server):
+def test_a_daily_budget_counts_lost_calls_and_starts_afresh_the_next_day(server, midday):
     server.will(HANG_UP, Say(tokens=(10, 1)))
     left = []
 

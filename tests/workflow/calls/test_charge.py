@@ -60,7 +60,7 @@ def test_a_pure_node_cannot_charge():
 
 
 @pytest.mark.parametrize("limits", [{"budget": Budget(usd="1.5")}, {"daily_usd": "1.5"}])
-def test_a_loop_of_charges_stops_once_the_budget_is_used_up(limits, db):
+def test_a_loop_of_charges_stops_once_the_budget_is_used_up(limits, db, midday):
     thread = run(charging(LOCAL, visits=9, limits=limits, input_tokens=10**6, output_tokens=0))
     assert (thread.status, thread.row.cost_usd) == ("failed", 3)
 

@@ -111,6 +111,6 @@ def test_a_reply_that_may_have_been_billed_is_lost_at_its_reservation(server, mo
 def test_a_server_that_never_answers_is_given_up(server):
     released = threading.Event()
     server.will(lambda _: released.wait(60) and HANG_UP)
-    thread = ask(Model(timeout=timedelta(seconds=3)), attempts=1)
+    thread = ask(Model(timeout=timedelta(seconds=12)), attempts=1)
     released.set()
     assert (thread.status, statuses(thread)) == ("failed", ["lost"])

@@ -171,7 +171,9 @@ def test_children_that_run_at_once_never_pass_their_parents_budget():
 
 
 @pytest.mark.parametrize(("parents", "own", "made"), [("1", None, 3), ("1", "0.7", 2), (None, "1", 3)])
-def test_children_of_several_threads_never_pass_the_daily_budget_of_their_flow_or_its_caller(parents, own, made):
+def test_children_of_several_threads_never_pass_the_daily_budget_of_their_flow_or_its_caller(
+    parents, own, made, midday
+):
     calls = []
 
     @tool(version="1", price="0.30")

@@ -77,7 +77,7 @@ def test_crashes_count_as_attempts_and_each_attempt_says_why_it_was_made():
     assert thread.steps()[1].policy == "attempts 2, back-off 1 to 300 s, timeout 600 s"
 
 
-def test_back_offs_double_with_jitter_and_honour_a_request_to_wait():
+def test_back_offs_double_with_jitter_and_honour_a_request_to_wait(slow_clock):
     case = around("pure", DOWN, DOWN, DOWN, TryLater("busy", seconds=900), attempts=5)
     thread, waits = start(case.flow), []
     for _ in range(4):

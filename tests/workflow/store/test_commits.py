@@ -122,7 +122,7 @@ def test_steps_in_a_row_change_no_index_and_update_no_step(configure):
     }
 
 
-def test_a_lease_that_has_run_down_is_renewed_by_the_next_step(configure):
+def test_a_lease_that_has_run_down_is_renewed_by_the_next_step(configure, slow_clock):
     configure(lease_seconds=160)
     left = []
 

@@ -76,7 +76,7 @@ def test_a_stale_commit_writes_nothing_that_a_receiver_added():
 
 
 @pytest.mark.parametrize(("worst_nanos", "fit"), [(500_000_000, 2), (500_000_001, 1)])
-def test_threads_that_read_the_same_daily_total_cannot_together_exceed_it(worst_nanos, fit):
+def test_threads_that_read_the_same_daily_total_cannot_together_exceed_it(worst_nanos, fit, midday):
     flow = with_daily_budget()
     threads = [start(flow, text="Ready?") for _ in range(2)]
     request = budgets.CallRequest(
