@@ -250,3 +250,15 @@ def test_a_node_that_outlives_its_threads_erasure_does_not_make_the_workspace_ag
         late.perform()
 
     assert not Repository(thread.id).path.exists()
+
+
+def test_an_async_node_opens_a_new_workspace():
+    flow = Flow("files", Job)
+
+    @flow.non_idempotent(writes=[Job.commit])
+    async def edit(job, ctx):
+        with Workspace(ctx) as workspace:
+            return Job.commit.set(workspace.commit("Nothing"))
+
+    flow.chain(START, edit, END)
+    assert run(flow).status == "completed"

@@ -11,6 +11,7 @@ from workflow.signing.canonical import digest_of
 
 START, END, FAIL, CANCEL = "START", "END", "FAIL", "CANCEL"
 ENDINGS = (END, FAIL, CANCEL)
+UNCLASSED = "unclassed"  # the node at which a pydantic-ai agent may run any of its tools
 PATCH = "(patch)"  # stands for the node in the step of an admin's patch; no node can have this name
 NEXT = "next"  # the label of a plain edge
 UNDO = "undo"  # the label of the way from an effect to the node that undoes it
@@ -187,6 +188,11 @@ class Graph(Spec):
     def agent_effects(self) -> dict[str, str]:
         """Maps each such node to the name of its tool."""
         return {node.name: tool for node, tool in _agent_effects(self.nodes)}
+
+    def may_run_same_tool(self, one: str, other: str) -> bool:
+        tools = {self.agent_effects.get(one), self.agent_effects.get(other)}
+        of_one_agent = one.rpartition(".")[0] == other.rpartition(".")[0]
+        return None not in tools and (len(tools) == 1 or (of_one_agent and UNCLASSED in tools))
 
     @staticmethod
     def tool_gate(node: str) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from workflow.definition.graph import Change, Verb
+from workflow.definition.graph import EFFECTS, Change, NodeKind, Verb
 from workflow.definition.reach import reach, targets_if_approved
 from workflow.definition.stored_json import Json
 from workflow.errors import Refused, Unverified
@@ -16,6 +16,7 @@ from workflow.machine.gates import close_gate, request_of
 from workflow.machine.items import ItemChanges, always_asks_again, check_changes
 from workflow.machine.patches import pack, path_of
 from workflow.machine.reasons import Code, Explanation
+from workflow.machine.repairs import done_since
 from workflow.machine.state import BranchRecord, Counters, Edit, ThreadState, Vote
 from workflow.machine.transitions import move
 from workflow.machine.wording import sentence
@@ -162,8 +163,8 @@ def _check_input(state: ThreadState, branch: BranchRecord, decision_input: Decis
         if gate.per_item and decision_input.edit is None:
             raise Refused("Nothing is changed yet.")
         gates.check_members(state, branch.node, request.seq, decision_input.edit)
-    if (outcome == Outcome.EDITED or decision_input.items) and (partner := _partner_out_of_reach(state, branch)):
-        raise Refused(f"{partner} would have to approve this change too, and the thread cannot go there from here.")
+    if outcome == Outcome.EDITED or decision_input.items:
+        _check_partners_can_approve(state, branch)
     if outcome == Outcome.APPROVED:
         if (gate.passkey or request.passkey) and decision_input.authenticated != PASSKEY:
             raise Refused(f"Approving at {branch.node} takes a passkey.")
@@ -215,6 +216,17 @@ def _approvals_cancelled_by_edit(state: ThreadState, branch: BranchRecord) -> li
         if gate_results[name].outcome == Outcome.APPROVED and not gate_results[name].used
     )
     return sorted(standing, key=lambda name: gate_results[name].opened)
+
+
+def _check_partners_can_approve(state: ThreadState, branch: BranchRecord) -> None:
+    """An edited subject needs their approval too. Going back for it must repeat no effect."""
+    refusal = "{} would have to approve this change too, and {}."
+    if partner := _partner_out_of_reach(state, branch):
+        raise Refused(refusal.format(partner, "the thread cannot go there from here"))
+    for partner in _approvals_cancelled_by_edit(state, branch)[:1]:
+        place = gates.manifest_of(state, branch.state.counters.gate_results[partner].opened).place
+        if acted := [step.node for step in done_since(state, branch, place) if step.kind in (*EFFECTS, NodeKind.CALL)]:
+            raise Refused(refusal.format(partner, f"{acted[0]} would then run a second time"))
 
 
 def _partner_out_of_reach(state: ThreadState, branch: BranchRecord) -> str | None:

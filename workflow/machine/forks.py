@@ -142,7 +142,7 @@ def reason_to_hold(
         if step.number < taken_over.get(step.thread_id, 0):
             # A loop repeats an effect on purpose. Without one, a newer version has moved or renamed it.
             return node not in ahead if step.node == node else step.node not in graph.nodes and step.kind == effect.kind
-        if step.node == node or step.node not in graph.nodes:
+        if step.node == node or step.node not in graph.nodes or graph.may_run_same_tool(step.node, node):
             return True
         # An effect that this thread will not come to may be the same one, on another path.
         return step.kind == effect.kind and step.node not in ahead and step.node not in visited

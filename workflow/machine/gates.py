@@ -285,10 +285,11 @@ def _note_closed(graph: Graph, counters: Counters, gate: str, outcome: Outcome) 
 
 def given_up_steps(state: ThreadState, node: str) -> tuple[int, ...]:
     """The steps, of any agent and branch, at which a call was given up on. `node` is the tool, or its gate."""
-    tools = state.graph.agent_effects
-    if not (tool := tools.get(node) or tools.get(node.removesuffix(".approval"))):
+    graph = state.graph
+    if (effect := node if node in graph.agent_effects else node.removesuffix(".approval")) not in graph.agent_effects:
         return ()
-    last_attempts = {step.place: step.number for step in state.loader.given_up() if tools.get(step.node) == tool}
+    given_up = (step for step in state.loader.given_up() if graph.may_run_same_tool(step.node, effect))
+    last_attempts = {step.place: step.number for step in given_up}
     return tuple(sorted(last_attempts.values()))
 
 

@@ -130,9 +130,7 @@ def _check_way_back(state: ThreadState, branch: BranchRecord, gate: str, fields:
     advice = f"Fork it from step {manifest.step} instead."
     if patches.path_of(manifest.place) != branch.path:
         raise Refused(f"{refusal} from another branch. {advice}")
-    for step in _done_steps(state, branch):
-        if step.kind in (NodeKind.GATE, STEP_KIND) or not patches.precedes(manifest.place, step.place):
-            continue
+    for step in done_since(state, branch, manifest.place):
         node = state.graph.nodes.get(step.node)
         if node is None or node.kind not in _SAFE_TO_REPEAT or _accumulates(state.graph, node):
             raise Refused(f"{refusal}, because {step.node} would run a second time. {advice}")
@@ -142,6 +140,12 @@ def _check_way_back(state: ThreadState, branch: BranchRecord, gate: str, fields:
 
 def _accumulates(graph: Graph, node: NodeSpec) -> bool:
     return any(graph.fields[name].rule in ("append", "sum") for name in node.writes)
+
+
+def done_since(state: ThreadState, branch: BranchRecord, place: str) -> Iterable[StepRecord]:
+    """The steps that would run again if the branch went back to the gate at `place`."""
+    later = (step for step in _done_steps(state, branch) if patches.precedes(place, step.place))
+    return (step for step in later if step.kind not in (NodeKind.GATE, STEP_KIND))
 
 
 def _done_steps(state: ThreadState, branch: BranchRecord) -> Iterable[StepRecord]:

@@ -219,11 +219,13 @@ class Context:
 
     def _was_edited(self, field: Field[Any]) -> bool:
         """Whether a reviewer has edited the field since a node last wrote it."""
-        return field.name in self._job.state.counters.editors
+        return bool(self._job.state.counters.editors.get(field.name))
 
     def _has_unchecked_edit(self, field: Field[Any]) -> bool:
         """Version 0.1 stored an edit of a tool's arguments without checking it, and kept no record of its rules."""
-        return self._was_edited(field) and not self._job.state.counters.edits_of(field.name)
+        counters = self._job.state.counters
+        by_reviewers = set(counters.editors.get(field.name, ())) - set(counters.patchers)
+        return bool(by_reviewers) and not counters.edits_of(field.name)
 
     def _follows_giving_up(self) -> bool:
         """Whether the fallback that led here was taken because an admin gave up on an effect."""
@@ -233,7 +235,7 @@ class Context:
         return any(event.data.get("answer") == Answer.GIVE_UP and event.data["held"] in held for event in events)
 
     def _is_erased(self) -> bool:
-        return self._store.change(lambda state: state.thread.erased_at is not None)
+        return off_loop(lambda: self._store.change(lambda state: state.thread.erased_at is not None))
 
     def _text(self, digest: str) -> str:
         return off_loop(lambda: self._store.blob(digest)).decode()

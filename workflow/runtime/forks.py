@@ -14,7 +14,7 @@ from workflow.definition.reach import reach, targets_on_same_branch, unreviewed_
 from workflow.definition.stored_json import Json
 from workflow.errors import Refused
 from workflow.machine.chain import EventRecord
-from workflow.machine.enums import Actor, Answer, Kind, StepStatus
+from workflow.machine.enums import Actor, Answer, Kind, Outcome, StepStatus
 from workflow.machine.forks import Plan
 from workflow.machine.patches import Fold, order
 from workflow.machine.state import StepRecord, ThreadRecord
@@ -134,16 +134,20 @@ def _candidates(source: Source, number: int) -> Iterator[StepRecord]:
         if step.settled_as == Answer.GIVE_UP and step.node in source.flow_at(step.number).graph.agent_effects
     )
     last = order(source.steps[min([number, *undone, *given_up]) - 1].place)[0]
-    # The node after a fallback reads `ctx.failure`.
-    after_fallback = {
-        order(edge["place"])[0] + 1
-        for edge in edges
-        if "." not in edge["place"] and edge["label"] in FALLBACK_FOR.values() and "because" in edge
+    after_failure = {
+        order(edge["place"])[0] + 1 for edge in edges if "." not in edge["place"] and _is_read_next(source, edge)
     }
     visits = {step.place: step for step in reversed(source.steps) if "." not in step.place and step.node != PATCH}
     for place in sorted(visits, key=order, reverse=True):
-        if int(place) <= last and int(place) not in after_fallback:
+        if int(place) <= last and int(place) not in after_failure:
             yield visits[place]
+
+
+def _is_read_next(source: Source, edge: Mapping[str, Any]) -> bool:
+    """The node after a fallback reads `ctx.failure`, and an agent reads why its call was refused. A fork cannot."""
+    if edge["label"] in (Outcome.REJECTED, Outcome.EXPIRED):
+        return bool(edge["step"]) and source.flow_at(edge["step"]).graph.is_tool_gate(edge["from"])
+    return edge["label"] in FALLBACK_FOR.values() and "because" in edge
 
 
 def _editors(source: Source, fold: Fold, graph: Graph) -> dict[str, list[str]]:

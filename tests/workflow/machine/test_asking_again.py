@@ -80,7 +80,7 @@ def test_a_request_that_was_withdrawn_by_a_failure_goes_to_a_person_after_the_re
     assert (thread.retry().status, paid) == (WAITING, [900])
 
 
-@pytest.mark.parametrize("shape", ["parallel", "used"])
+@pytest.mark.parametrize("shape", ["parallel", "used", "repeated"])
 def test_a_change_is_refused_if_it_cannot_reach_a_gate_that_must_also_approve(shape):
     flow = Flow("lines", Bill)
     propose = node(flow, "propose", lambda state, ctx: Bill.lines.set(state.asked), writes=[Bill.lines], max_visits=3)
@@ -94,7 +94,8 @@ def test_a_change_is_refused_if_it_cannot_reach_a_gate_that_must_also_approve(sh
         flow.outcomes(manager, approved=pay, rejected=END)
         flow.outcomes(finance, approved=pay, rejected=END)
     else:
-        reserve = flow.idempotent(name="reserve", approval=manager)(lambda state, ctx, approved: Patch())
+        guard = {"approval": manager} if shape == "used" else {}
+        reserve = flow.idempotent(name="reserve", **guard)(lambda state, ctx, approved=None: Patch())
         flow.chain(propose, manager)
         flow.outcomes(manager, approved=reserve, rejected=END)
         flow.chain(reserve, finance)

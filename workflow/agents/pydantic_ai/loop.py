@@ -51,6 +51,7 @@ from workflow.calls.prices import Price, Usage
 from workflow.calls.tools import Tool
 from workflow.coroutines import awaited
 from workflow.definition.attachments import Attachment
+from workflow.definition.graph import UNCLASSED
 from workflow.definition.nodes import description_of, source_digest
 from workflow.definition.state import Append, Input, Patch, fields_of
 from workflow.definition.stored_json import Json, json_or_none, plain, split_unset
@@ -65,7 +66,7 @@ from workflow.runtime.flow import Flow
 from workflow.runtime.store import Store
 
 JOURNAL = "agent_journal"
-ANY_OTHER, UNCLASSED = "*", "unclassed"  # as the engineer names these tools, and as their node is named
+ANY_OTHER = "*"  # how the engineer names the tools that run at `UNCLASSED`
 KEPT_SECONDS = 5  # for which a run waits in memory for its next step, which then need not rebuild it
 
 _START, _CALL, _END = "start", "call", "end"  # entries that are not units
