@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from datetime import datetime, timedelta
 from enum import StrEnum
 from types import EllipsisType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from uuid import UUID
 
 from django.db import transaction
@@ -22,7 +22,7 @@ from audit.log.sealer import seal
 from audit.models import EvalCase, EvalResult, Hold, Leaf, Tombstone, Unindexed
 from audit.scrub import schedule_scrub, scrub
 from audit.search.index import remove_threads
-from audit.verifier.history import statement_in
+from audit.verifier.history import STATEMENT_TYPES, statement_in
 from review import learning
 from review.models import Decision, ReviewRequest
 from workflow.batches.rows import erase_cells
@@ -34,7 +34,8 @@ from workflow.models import Definition, Event, Snapshot, TextChunk, Thread
 from workflow.models.threads import MAY_GO_ON
 from workflow.serializers import get_thread
 from workflow.signals import thread_erased
-from workflow.signing.keys import keyring
+from workflow.signing.envelopes import payload_of, signer_of
+from workflow.signing.keys import keyring, message_digest
 from workflow.store import blobs, clock
 from workflow.store.blobs import ContentSize, content_of
 from workflow.store.call_tree import ancestors, descendants
@@ -252,6 +253,17 @@ def erase_locked(thread_ids: list[UUID], signer: Signer, reason: str) -> Content
     return ContentSize(*map(sum, zip(*amounts, strict=True)))
 
 
+def statement_digests(events: QuerySet[Event], signer: str | None = None) -> Iterator[bytes]:
+    """What a retired key's list holds for these events: for those of one key, or of any."""
+    for data in events.filter(kind__in=STATEMENT_TYPES).values_list("data", flat=True).iterator():
+        try:
+            if data.get("envelope") and signer in (None, signer_of(data["envelope"])):
+                yield message_digest(payload_of(data["envelope"]))
+                yield from map(bytes.fromhex, data.get("statements", ()))  # of a tombstone
+        except (LookupError, TypeError, ValueError):
+            logger.error("A signed envelope is malformed. Run `vidima verify`.")
+
+
 def expire_thread(thread_id: UUID, signer: Signer, *, days: int) -> None:
     """Delete an erased thread and its events. Its leaves stay in the log, and a signed tombstone is added."""
     seal(thread_id)
@@ -266,7 +278,9 @@ def expire_thread(thread_id: UUID, signer: Signer, *, days: int) -> None:
         if not Leaf.objects.filter(chain=thread_id, seq=thread.seq, head=thread.head).exists():
             raise Refused("This thread's newest event is not sealed yet.")
         with installation_chain() as chain:
-            claims = {"thread": str(thread_id), "thread_seq": thread.seq, "thread_head": thread.head}
+            claims: dict[str, Any] = {"thread": str(thread_id), "thread_seq": thread.seq, "thread_head": thread.head}
+            # A restore may bring the thread back after a rotation, whose list must then have what it signed.
+            claims["statements"] = [digest.hex() for digest in statement_digests(Event.objects.filter(chain=thread_id))]
             event = append_signed(
                 chain, Kind.THREAD_EXPIRED, "tombstone", signer, **claims, flow=thread.flow, days=days
             )

@@ -11,12 +11,11 @@ from audit.log import merkle
 from audit.log.checkpoints import Checkpoint
 from audit.log.sealer import sign_log_with, stored_checkpoint
 from audit.models import Leaf
+from audit.retention import statement_digests
 from audit.verifier.bundle import unlisted_export
-from audit.verifier.history import STATEMENT_TYPES
 from workflow.errors import Unverified
 from workflow.machine.chain import INSTALLATION
 from workflow.models import Event, Installation
-from workflow.signing.envelopes import payload_of, signer_of
 from workflow.signing.keys import (
     TrustedKey,
     key_id,
@@ -73,17 +72,8 @@ def _stop_signing_with(key_ids: Collection[str]) -> None:
 def _retire(key_ids: Collection[str], log_size: int) -> None:
     for name, key in keyring().trusted.items():
         if name in key_ids and not key.is_retired:
-            digests = [*_statements(name), *_bundles(name), *_checkpoints(log_size)]
+            digests = [*statement_digests(Event.objects.all(), name), *_bundles(name), *_checkpoints(log_size)]
             save_trusted_key(TrustedKey.retired(key.public, digests))
-
-
-def _statements(signer: str) -> Iterator[bytes]:
-    for data in Event.objects.filter(kind__in=STATEMENT_TYPES).values_list("data", flat=True).iterator():
-        try:
-            if data.get("envelope") and signer_of(data["envelope"]) == signer:
-                yield message_digest(payload_of(data["envelope"]))
-        except (LookupError, TypeError, ValueError):
-            logger.error("A signed envelope is malformed. Run `vidima verify`.")
 
 
 def _bundles(signer: str) -> Iterator[bytes]:

@@ -11,7 +11,7 @@ from uuid import UUID, uuid4
 from workflow.definition.graph import START
 from workflow.definition.stored_json import Json
 from workflow.errors import Refused, Unverified
-from workflow.machine import forks, repairs
+from workflow.machine import forks, lifecycle, repairs
 from workflow.machine.enums import Actor, Kind, Phase, Priority, checked_comment
 from workflow.machine.patches import Fold, facts_in, fold_before, moves_of, path_of
 from workflow.machine.state import BranchRecord, StepRecord, ThreadRecord, ThreadState
@@ -165,7 +165,13 @@ def fork_thread(
         plan = plan_fork(source, start, flow, given, by=by)
         consequences = _fork_consequences(state.thread, plan, step, flow)
         new = _new_thread(fork_id, flow, plan, by, max(state.thread.priority, Priority.NORMAL))
-        apply(new, lambda new: forks.start(new, plan, flow.budget, reason, by=by, authenticated=authenticated))
+
+        def begin(new: ThreadState) -> None:
+            forks.start(new, plan, flow.budget, reason, by=by, authenticated=authenticated)
+            if state.thread.restored:  # its source may have run effects that the database has lost
+                lifecycle.mark_restored(new, by=by)
+
+        apply(new, begin)
         forks.note_fork(state, plan, fork_id, by=by)
         copy_workspace(state.thread.id, fork_id)
         commit(new, is_new=True)

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from django.contrib.auth.base_user import AbstractBaseUser
+from django.core.paginator import Page, Paginator
 from django.db import transaction
 from pydantic_core import from_json
 
@@ -24,16 +25,18 @@ from workflow.machine.enums import Actor, Answer, Kind, checked_comment
 from workflow.machine.patches import unpack
 from workflow.machine.state import BranchState, ThreadState
 from workflow.machine.wording import sentence
-from workflow.models import Call, Event, Step, Thread
+from workflow.models import Call, Event, LostEffect, Step, Thread
 from workflow.runtime.discrepancies import Discrepancy, unpack_discrepancies
 from workflow.serializers import error_message
 from workflow.signing.envelopes import unverified_statement
 from workflow.store import blobs, queries
+from workflow.store.restores import lost_effects_of
 from workflow.store.transaction import change
 from workflow.text import label
 from workflow.web.permissions import ADMIN, roles_of
 from workflow.web.views.threads import explain, read_texts
 
+LOST_EFFECTS_SHOWN = 20
 ANSWERS = (Answer.HAPPENED, Answer.RUN_AGAIN, Answer.GIVE_UP)
 DID = {
     Answer.HAPPENED: "found that it happened",
@@ -225,6 +228,10 @@ class Findings:
     def reported(self) -> list[Change] | None:
         """The patch of the newest late success, if there is one."""
         return next((changes for late, changes, _ in reversed(self.late_results) if late.succeeded), None)
+
+    @cached_property
+    def lost_effects(self) -> Page[LostEffect]:
+        return Paginator(lost_effects_of(self.thread), LOST_EFFECTS_SHOWN).page(1)
 
     @cached_property
     def hazard(self) -> str:

@@ -107,3 +107,11 @@ def _number(text: str) -> float | Decimal:
     except ArithmeticError:
         raise ValueError("a number's exponent is too large") from None
     return rounded if Decimal(repr(rounded)) == exact else exact
+
+
+def without_unset(stored: Json) -> Json:
+    """Without the members that hold their defaults, which may be a time or a random id."""
+    stored, unset = split_unset(stored)
+    if isinstance(stored, dict):
+        return {key: without_unset(member) for key, member in stored.items() if key not in unset}
+    return list(map(without_unset, stored)) if isinstance(stored, list) else stored

@@ -17,23 +17,30 @@ from uuid import UUID
 
 from django.db import connection, transaction
 from django.db.migrations.recorder import MigrationRecorder
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from pydantic import BaseModel, ValidationError
 
 from workflow.config import config
+from workflow.definition.state import encode_inputs
+from workflow.definition.stored_json import Json, without_unset
 from workflow.errors import NotPerformed, Refused
 from workflow.files import sync
 from workflow.machine import lifecycle
 from workflow.machine.chain import INSTALLATION
 from workflow.machine.enums import WORKER, Actor, Answer, Kind
-from workflow.machine.patches import visit_key
+from workflow.machine.patches import unpack, visit_key
 from workflow.machine.reasons import Code, Reason, read
+from workflow.machine.state import ThreadRecord
 from workflow.machine.steps import Job
 from workflow.models import DatabaseOids, Event, LostEffect, Restore, Step, Thread
 from workflow.models.threads import MAY_GO_ON
-from workflow.signing.canonical import sha256, timestamp
+from workflow.runtime.idempotency import value_digest
+from workflow.runtime.registry import flow_with
+from workflow.signing.canonical import timestamp
 from workflow.signing.keys import hashing_secret, keyed_hash
 from workflow.store import blobs, clock, routines
+from workflow.store.call_tree import ancestors, descendants
+from workflow.store.queries import code_for, graph_with
 from workflow.store.sql import query, select
 from workflow.store.transaction import change, installation_chain
 
@@ -116,17 +123,17 @@ def admit(job: Job) -> str | None:
     try:
         path = mark_file()
         _detect(path, by=WORKER)
-        if not (threads := select(Thread, "id = %s", job.thread_id)) or not (claim := _claim_of(job)):
+        if not (rows := select(Thread, "id = %s", job.thread_id)) or not (claim := _claim_of(job)):
             return BEHIND  # a failover has lost the claim itself
-        thread = threads[0]
-        origin = _origin(job, thread["flow"], thread["key_digest"])
-        if reason := _reason_to_hold(job, origin, restored=thread["restored"]):
+        thread = ThreadRecord(**rows[0])
+        origin = _origin(top := _top_of(thread))
+        if reason := _reason_to_hold(job, origin, top.id, restored=thread.restored):
             return reason
         mark = Mark(
             thread=job.thread_id,
             seq=claim.seq,
             hash=claim.hash,
-            flow=thread["flow"],
+            flow=thread.flow,
             node=job.node.name,
             key=visit_key(job.thread_id, job.place),
             origin=origin,
@@ -245,23 +252,51 @@ def _claim_of(job: Job) -> Event | None:
     return None
 
 
-def _origin(job: Job, flow: str, key_digest: str | None) -> str:
-    """The same for a thread that is started again with the same key or, without a key, from the same inputs."""
-    source = key_digest or sha256(blobs.read(job.thread_id, job.input_ref))
-    return keyed_hash(hashing_secret(), f"origin/{flow}/{source}")
+def _top_of(thread: Thread | ThreadRecord) -> Thread | ThreadRecord:
+    return above[-1] if (above := ancestors(thread.parent_id)) else thread
 
 
-def _reason_to_hold(job: Job, origin: str, *, restored: bool) -> str | None:
+def _origin(top: Thread | ThreadRecord) -> str:
+    """The same for a thread that is started again with the same key or, without a key, from the same inputs.
+
+    A child has that of its top, since its own inputs may come from a model or a clock.
+    """
+    return keyed_hash(hashing_secret(), f"origin/{top.flow}/{top.key_digest or value_digest(_inputs_given(top))}")
+
+
+def _inputs_given(thread: Thread | ThreadRecord) -> dict[str, Json]:
+    """Without defaults, which a deploy may add."""
+    flow = flow_with(thread.definition_id) or code_for(thread.definition_id)
+    names = (flow.graph if flow else graph_with(thread.definition_id)).inputs
+    optional = {name: flow.fields[name] for name in names if flow.fields[name].has_default} if flow else {}
+    defaults = encode_inputs(optional, {})
+    stored = unpack(blobs.read(thread.id, thread.input_ref))
+    return {each.field: without_unset(each.value) for each in stored if each.field in names and each not in defaults}
+
+
+def lost_effects_of(thread: Thread) -> QuerySet[LostEffect]:
+    """Those that it may repeat: its own, its relatives', and those of lost threads with the same start."""
+    if not LostEffect.objects.exists():
+        return LostEffect.objects.none()
+    top = _top_of(thread)
+    family = Thread.objects.filter(family=top.family).values_list("id", flat=True) if top.family else [top.id]
+    ours = Q(thread_id__in=family) | Q(repeated_by=top.id)
+    for member in family:
+        ours |= Q(thread_id__in=descendants(member).values("id"))
+    return LostEffect.objects.filter(ours if top.erased_at else ours | Q(origin=_origin(top))).order_by("started_at")
+
+
+def _reason_to_hold(job: Job, origin: str, top: UUID, *, restored: bool) -> str | None:
     if not (latest := Restore.objects.order_by("id").last()):
         return None
-    repeats = _repeats_lost_thread(job, origin)
+    repeats = _repeats_lost_thread(top, origin)
     # An answer from before the restore was found does not count: the effect may have run on that answer.
     answered = Step.objects.filter(thread_id=job.thread_id, place=job.place, settled_as=Answer.RUN_AGAIN)
     if answered.filter(finished_at__gte=latest.found_at).exists():
         return None
     if repeats:
         # The admin must look for the lost thread's key, since the outside service has never seen this one's.
-        started = _starts(LostEffect.objects.filter(repeated_by=job.thread_id, node=job.node.name))
+        started = _starts(LostEffect.objects.filter(repeated_by=top, node=job.node.name))
         return Code.HELD_REPEATS_THREAD(*(started or [read(Code.NO_MARK())]))
     if not (unacknowledged() or (restored and not job.state.visit.cleared)):
         return None
@@ -276,12 +311,12 @@ def _starts(lost: QuerySet[LostEffect]) -> list[Reason]:
     return [read(each) for each in ([*starts, Code.MORE_MARKS(more)] if more else starts)]
 
 
-def _repeats_lost_thread(job: Job, origin: str) -> bool:
+def _repeats_lost_thread(top: UUID, origin: str) -> bool:
     """A lost thread holds one later thread, so a flow that often gets the same inputs is not held for ever."""
     lost = LostEffect.objects.filter(origin=origin)
-    if lost.filter(repeated_by=job.thread_id).exists():
+    if lost.filter(repeated_by=top).exists():
         return True
     while first := lost.filter(repeated_by=None).first():
-        if lost.filter(thread_id=first.thread_id, repeated_by=None).update(repeated_by=job.thread_id):
+        if lost.filter(thread_id=first.thread_id, repeated_by=None).update(repeated_by=top):
             return True
     return False

@@ -1,23 +1,32 @@
 """A database that has lost commits. Here its rows are put back as they were, as after a failover."""
 
 from contextlib import contextmanager
+from itertools import count
+from uuid import UUID, uuid4
 
 import pytest
 from django.apps import apps
 from django.core.files.uploadedfile import SimpleUploadedFile
 from django.db import connection, transaction
+from pydantic import BaseModel, Field
 
 import vidima
 from audit.events import Signer
+from audit.integrity.database import verify_database, verify_thread
+from audit.log.sealer import seal
 from audit.log.triggers import drop_triggers, install_triggers
-from audit.retention import expire_thread
+from audit.retention import erase_thread, expire_thread
+from audit.rotation import rotate_key
+from review.models import UnknownOutcome
 from tests import harness
-from vidima import END, START, Fatal, Flow, Input, Patch, State
+from vidima import END, START, Append, Fatal, Flow, Input, Patch, State
 from workflow.actions import retry_thread
 from workflow.batches.actions import feed_batches
 from workflow.health import check_restore
 from workflow.models import DatabaseOids, LostEffect, Thread
-from workflow.runtime.registry import add_flow
+from workflow.repairs import fork_thread
+from workflow.runtime.registry import add_flow, forget_added_flows
+from workflow.signing.keys import ensure_keys
 from workflow.store import restores
 
 pytestmark = pytest.mark.django_db(transaction=True)
@@ -233,3 +242,81 @@ def test_a_failed_thread_is_held_when_retried_and_a_new_one_is_not(shop):
     retry_thread(failed.id, by=harness.ADA, reason="fixed")
     shop.run("b")
     assert (failed.status, shop.paid) == (HELD, ["b"])
+
+
+def gated(paid):
+    flow = Flow("gated", Refund)
+    gate = flow.gate("review", subject=Refund.order)
+    pay = flow.non_idempotent(name="pay", approval=gate)(lambda state, ctx, order: paid.append(ctx.key) or Patch())
+    flow.chain(START, gate)
+    flow.outcomes(gate, approved=pay, rejected=END)
+    flow.chain(pay, END)
+    return flow
+
+
+@pytest.mark.parametrize("later", ["started again", "fork"])
+def test_after_the_acknowledgement_the_page_names_the_key_of_the_lost_effect(later, person, client_of):
+    flow = gated(paid := [])
+    thread = harness.run(flow, order="a") if later == "fork" else None
+    with lost():
+        (thread or harness.run(flow, order="a")).decide()
+    thread = thread or harness.run(flow, order="a")
+    acknowledge()
+    if later == "fork":
+        thread = harness.Handle(fork_thread(thread.id, 1, {}, by=harness.ADA, authenticated="password", reason="r").id)
+        harness.work()
+    thread.decide()
+    [key] = paid
+    page = client_of(person("ada", "admin")).get(f"/reconcile/{UnknownOutcome.objects.get().id}/")
+    assert thread.status == HELD and key in page.text
+    verify_database()
+
+
+def test_the_children_of_a_thread_that_is_started_again_are_held_whatever_their_inputs(shop):
+    flow, numbers = Flow("parent", Refund), count()
+    flow.chain(START, flow.call("refund", shop.flow, inputs=lambda state: {"order": f"try {next(numbers)}"}), END)
+    with lost():
+        harness.run(flow, order="a")
+    acknowledge()
+    harness.run(flow, order="b")
+    again = harness.run(flow, order="a")
+    assert (Thread.objects.get(parent_id=again.id).status, shop.paid) == (HELD, ["try 0", "try 1"])
+
+
+def test_the_same_inputs_are_recognised_despite_random_and_new_defaults():
+    class Order(BaseModel):
+        number: int
+        id: UUID = Field(default_factory=uuid4)
+
+    class Old(State):
+        order: Input[Order]
+
+    class New(Old):
+        currency: Input[str] = "USD"
+        notes: Append[str]
+
+    def start(state):
+        forget_added_flows()
+        flow = Flow("orders", state)
+        flow.chain(START, flow.non_idempotent(name="pay")(lambda state, ctx: Patch()), END)
+        return harness.run(flow, order={"number": 1})
+
+    with lost():
+        start(Old)
+    acknowledge()
+    assert start(New).status == HELD
+
+
+@pytest.mark.sqlite
+def test_a_thread_that_a_restore_brings_back_verifies_after_its_expiry_and_a_rotation(configure, tmp_path):
+    configure(home=tmp_path)
+    ensure_keys()
+    thread = harness.run(gated([]), order="a")
+    thread.decide()
+    seal()
+    with lost():
+        erase_thread(thread.id, Signer.command(), reason="Its period has passed")
+        expire_thread(thread.id, Signer.command(), days=1)
+        rotate_key(Signer.command())
+    verify_thread(thread.id)
+    assert thread.state == {"order": "a"}
