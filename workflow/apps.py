@@ -47,13 +47,14 @@ class WorkflowConfig(AppConfig):
         from workflow.batches import tasks
         from workflow.schedules import Timer
         from workflow.store import chunks, relay
-        from workflow.sweeper import add_periodic_task
+        from workflow.sweeper import LineRenewal, add_periodic_task
 
         tracing.set_up()
         tasks.install()
         relay.connect()
         add_periodic_task(relay.deliver_all, every_seconds=relay.SWEEP_SECONDS)
         add_periodic_task(chunks.expire, every_seconds=60)
+        add_periodic_task(LineRenewal().tick, every_seconds=5)
         add_periodic_task(Timer().tick, every_seconds=1)
 
 

@@ -16,7 +16,8 @@ from workflow.config import config
 from workflow.errors import cause_of
 from workflow.machine.attempts import expire_due
 from workflow.machine.enums import Phase, Priority
-from workflow.models import Branch
+from workflow.machine.limits import ask_again
+from workflow.models import Branch, ProcessHeartbeat
 from workflow.scheduler import Lane, Ready, oldest_ready, queues_in_use
 from workflow.signals import run_deferred
 from workflow.store import clock, limits
@@ -149,6 +150,28 @@ def _is_any_due(phases: list[Phase]) -> bool:
     where = f"phase IN ({placeholders(phases)}) AND due_at <= %s"
     now = connection.ops.adapt_datetimefield_value(clock.now())
     return bool(query(f"SELECT 1 FROM {table(Branch).name} WHERE {where} LIMIT 1", *map(str, phases), now))
+
+
+class LineRenewal:
+    """A periodic task. When a process has started or stopped, a deploy may have raised or removed a limit.
+
+    Those who wait in a line hold the old definition, so each then asks once more.
+    """
+
+    def __init__(self) -> None:
+        self._processes: set[str] | None = None
+        self._after = self._up_to = 0  # the ids of the permits that are still to be asked for again
+
+    def tick(self) -> None:
+        processes = set(ProcessHeartbeat.alive(clock.now()).values_list("process", flat=True))
+        if processes != self._processes:
+            self._processes, self._after, self._up_to = processes, 0, limits.newest_waiter()
+        while self._after < self._up_to:
+            permits = limits.waiters(after=self._after, up_to=self._up_to, limit=EXPIRIES_PER_TICK)
+            for each in permits:
+                self._after = each.id  # first, so that a damaged thread does not stop the others
+                change(each.thread_id, partial(ask_again, path=each.path, holder=each.holder, ticket_name=each.ticket))
+            self._after = self._after if permits else self._up_to
 
 
 class PeriodicTask(NamedTuple):

@@ -53,6 +53,14 @@ def take_for_call(state: ThreadState, job: Job, ticket_name: str, needs: Sequenc
     return limiter.take(Ticket(ticket_name, job.holder, branch, since), needs, spare=())
 
 
+def ask_again(state: ThreadState, path: str, holder: str, ticket_name: str) -> None:
+    """Have a waiting branch ask for its limits as the code now defines them. It keeps its place in line."""
+    if (branch := state.branch(path)) and branch.phase == Phase.READY and branch.due_at is None:
+        release(state, holder, ticket_name=ticket_name)
+        branch.state.visit.needs_of_call = ()
+        state.set_phase(branch, Phase.READY, state.now)
+
+
 def release(state: ThreadState, holder: str, *, ticket_name: str | None = None) -> None:
     """Release all of a job's permits, or those of one of its calls."""
     if (limiter := _limiter(state)) is None:

@@ -16,7 +16,8 @@ from functools import cache, partial
 from uuid import UUID
 
 from django.db import connection, transaction
-from django.db.models import Exists, F, OuterRef, Q, QuerySet
+from django.db.models import Exists, F, Max, OuterRef, Q, QuerySet, TextField, Value
+from django.db.models.functions import Concat
 
 from workflow import broker
 from workflow.config import config
@@ -107,7 +108,21 @@ def _gone() -> QuerySet[Permit]:
     branch = Branch.objects.filter(thread_id=OuterRef("thread_id"), path=OuterRef("path"), place=OuterRef("place"))
     # A commit that wrote the branch at the moment of the offer may have left it waiting.
     missed_offer = Q(status=OFFERED) & Exists(branch.filter(phase=Phase.READY, due_at=None))
-    return Permit.objects.filter(~Exists(branch.filter(can_go_on)) | missed_offer, status__in=[WAITING, OFFERED])
+    # A call waits inside its job, so it leaves the line when that job has crashed or timed out.
+    slash = Value("/")
+    holder = Concat("worker", slash, "place", slash, "task", slash, "step", output_field=TextField())
+    job = branch.filter(phase=Phase.RUNNING).alias(holder=holder).filter(holder=OuterRef("holder"))
+    lost_job = Q(ticket__startswith=F("holder")) & ~Exists(job)
+    gone = ~Exists(branch.filter(can_go_on)) | missed_offer | lost_job
+    return Permit.objects.filter(gone, status__in=[WAITING, OFFERED])
+
+
+def newest_waiter() -> int:
+    return Permit.objects.filter(status=WAITING).aggregate(id=Max("id"))["id"] or 0
+
+
+def waiters(*, after: int, up_to: int, limit: int) -> list[Permit]:
+    return list(Permit.objects.filter(status=WAITING, id__gt=after, id__lte=up_to).order_by("id")[:limit])
 
 
 def _free(where: str, *arguments: object) -> list[Offer]:

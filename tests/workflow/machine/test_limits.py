@@ -35,9 +35,11 @@ from vidima.api.metrics import Gauges
 from vidima.testing import Scenario, check_recovery
 from workflow import actions, broker, serializers
 from workflow.config import config
-from workflow.models import Branch, Permit
+from workflow.errors import TimedOut
+from workflow.models import Branch, Permit, ProcessHeartbeat
 from workflow.runtime import registry
-from workflow.store import limits
+from workflow.store import clock, limits
+from workflow.sweeper import LineRenewal
 
 pytestmark = [pytest.mark.django_db, pytest.mark.usefixtures("slow_clock")]
 
@@ -447,3 +449,71 @@ def test_a_key_whose_worker_is_lost_three_times_fails_its_thread_until_it_is_ret
     assert (thread.status, paid) == ("failed", [])
     actions.retry_thread(thread.id, by=ADA, reason="the machine is repaired")
     assert (statuses(thread), paid) == (["completed"], ["acme"])
+
+
+@pytest.mark.parametrize("on", ["node", "model"])
+@pytest.mark.parametrize("rate", [100, None])
+def test_a_deploy_that_raises_or_removes_a_limit_releases_its_waiters(on, rate):
+    def deploy(rate):
+        shared = [Limit("erp", rate=rate, per=60 * SECOND)] if rate else []
+        case = model_with(*shared)
+        registry.forget_added_flows()
+        flow = paying(*shared) if on == "node" else paying(kind="recorded", body=lambda _, ctx: case.ask(ctx, "a"))
+        registry.add_flow(flow)
+        return flow
+
+    renewal, flow = LineRenewal(), deploy(1)
+    renewal.tick()
+    threads = [run(flow, vendor="") for _ in range(3)]
+    deploy(rate)
+    renewal.tick()
+    assert statuses(*threads) == ["completed", "running", "running"]
+    ProcessHeartbeat.objects.create(role="worker", process="new", reaches_broker=True, seen_at=clock.now())
+    renewal.tick()
+    work()
+    pass_time(seconds=61 if rate else 0)  # until the use under the old rate no longer counts
+    assert statuses(*threads) == ["completed"] * 3
+    assert not Permit.objects.filter(status__in=["waiting", "offered"]).exists()
+
+
+def test_waiters_that_ask_again_keep_their_order():
+    order = []
+    flow = paying(ONE, body=lambda bill, ctx: order.append(bill.vendor))
+    holder = holding(flow, "holder")
+    threads = [run(flow, vendor=vendor) for vendor in "abc"]
+    LineRenewal().tick()
+    assert statuses(*threads) == ["running"] * 3
+    holder.perform().commit()
+    assert (statuses(*threads), order) == (["completed"] * 3, ["holder", *"abc"])
+
+
+def test_a_call_whose_attempt_timed_out_leaves_the_line(monkeypatch):
+    def time_out(_):
+        raise TimedOut
+
+    case, holder = model_with(ONE), holding(paying(ONE, name="holder"))
+    monkeypatch.setattr("workflow.runtime.recorder.time", SimpleNamespace(sleep=time_out))
+    flow = paying(kind="idempotent", body=lambda _, ctx: case.ask(ctx, "a"))
+    thread = start(flow, vendor="")
+    thread.claim(flow).perform().commit()
+    holder.perform().commit()
+    pass_time(seconds=10)
+    assert (statuses(thread), case.asked) == (["completed"], ["a"])
+
+
+def test_no_room_is_kept_from_a_call_whose_node_holds_what_the_first_in_line_waits_for(monkeypatch, configure):
+    def wait(_):
+        assert not waited, "Each waits for the other."
+        waited.append(True)
+        pass_time(seconds=limits.OVERDUE_SECONDS + 1)
+        work()
+        holder.perform().commit()
+
+    configure(lease_seconds=1000)
+    case, holder, waited = model_with(ONE), holding(paying(ONE, name="holder")), []
+    reader = run(paying(OTHER, name="reader", kind="recorded", body=lambda _, ctx: case.ask(ctx, "read")), vendor="")
+    flow = paying(OTHER, body=lambda _, ctx: case.ask(ctx, "pay"))
+    effect = start(flow, vendor="")
+    monkeypatch.setattr("workflow.runtime.recorder.time", SimpleNamespace(sleep=wait))
+    effect.claim(flow).perform().commit()
+    assert (statuses(effect, reader), case.asked) == (["completed"] * 2, ["pay", "read"])
