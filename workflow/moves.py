@@ -16,8 +16,8 @@ from workflow.machine.children import MAX_DEPTH
 from workflow.machine.enums import ENDED, LIVE, Actor, Status, checked_comment
 from workflow.machine.moves import Plan, move_thread
 from workflow.machine.patches import moves_of
-from workflow.machine.state import ThreadState
-from workflow.models import Batch, Definition, Thread
+from workflow.machine.state import BranchState, ThreadState
+from workflow.models import Batch, Branch, Definition, Thread
 from workflow.models.threads import MAY_GO_ON
 from workflow.runtime.differences import breaking, differences
 from workflow.runtime.flow import Flow
@@ -148,6 +148,10 @@ def check_deploy(names: Iterable[str] | None = None) -> Iterator[Finding]:
             heading = f"{name} version {version} is needed to undo {count_of(len(ids), 'completed child thread')}:"
             advice = "Keep that code loaded until the threads that called them have ended."
             yield Finding(heading, [some_of(ids), advice], is_problem=True)
+        if flow is None and (ids := _not_yet_read(used)):
+            heading = f"{name} version {version} is needed to read {count_of(len(ids), 'completed child thread')}:"
+            advice = "Keep that code loaded until the threads that called them have gone on."
+            yield Finding(heading, [some_of(ids), advice], is_problem=True)
     for batch in Batch.objects.filter(feeding=True).order_by("created_at"):
         if (wanted is None or batch.flow in wanted) and code_for(batch.fingerprint) is None:
             heading = f"Batch {batch.id} has rows left to start, which need {batch.flow} version {batch.version}."
@@ -165,6 +169,17 @@ def _may_be_undone(definitions: list[Definition]) -> list[UUID]:
         level = Thread.objects.filter(parent_id__in=level.values("id"), status=Status.COMPLETED)
         found += level.filter(definition__in=with_undo).values_list("id", flat=True)
     return found
+
+
+def _not_yet_read(definitions: list[Definition]) -> list[UUID]:
+    """Their completed threads whose parent has yet to run `into`, as when it is paused or has failed."""
+    parents = Thread.objects.filter(MAY_GO_ON)
+    done = Thread.objects.filter(
+        definition__in=definitions, status=Status.COMPLETED, parent_id__in=parents.values("id")
+    )
+    branches = Branch.objects.filter(thread_id__in=done.values("parent_id")).values_list("state", flat=True)
+    held = {child.id for state in branches.iterator() if (child := BranchState.read(state).visit.child)}
+    return [thread_id for thread_id in done.values_list("id", flat=True) if thread_id in held]
 
 
 def _changes(flow: Flow[Any], used: list[Definition]) -> Finding:

@@ -163,6 +163,7 @@ def connect_receivers() -> None:
         Kind.VALUE_SENT,
         Kind.THREAD_PATCHED,
         Kind.THREAD_MOVED,
+        Kind.CHILD_ENDED,
     ):
         event_recorded.connect(_mark, sender=kind)
 

@@ -308,6 +308,7 @@ class Gates:
     graph: Graph
     openings: dict[int, Opening] = field(default_factory=dict)
     _has_edits: bool = False
+    _written_at: dict[str, int] = field(default_factory=dict)  # by field, the seq of the last step that may have set it
     _given_up: dict[int, str] = field(default_factory=dict)  # step to its tool, where later calls need a person
     _repeats: dict[int, set[int]] = field(default_factory=dict)  # a later call's step, to the steps given up on
     _lacking: dict[int, str | None] = field(default_factory=dict)  # by guarded step, the approval that it lacked
@@ -317,6 +318,7 @@ class Gates:
     def follow(self, event: EventRecord, statement: Statement | None) -> None:
         data = event.data
         self._follow_repeats(event, statement)
+        self._follow_writes(event)
         if event.kind == Kind.GATE_OPENED:
             self._open(event)
         elif event.kind in (Kind.GATE_VOTED, Kind.GATE_DECIDED, Kind.GATE_WITHDRAWN):
@@ -363,6 +365,11 @@ class Gates:
             if earlier := {step for step, its_tool in self._given_up.items() if its_tool == tool}:
                 self._repeats[data["number"]] = earlier
 
+    def _follow_writes(self, event: EventRecord) -> None:
+        if self._has_edits and event.kind == Kind.STEP_FINISHED and event.data["status"] == StepStatus.COMPLETED:
+            node = self.graph.nodes.get(event.data["node"])
+            self._written_at |= dict.fromkeys(node.writes if node and not node.gate else (), event.seq)
+
     def _open(self, event: EventRecord) -> None:
         manifest = Manifest.model_validate(event.data["manifest"])
         if digest_of(event.data["manifest"]) != event.data["digest"]:
@@ -384,7 +391,9 @@ class Gates:
         for opening in earlier if self._has_edits else ():
             is_same_subject = opening.manifest.subject.field == new.subject.field
             is_direct &= is_same_subject and opening.outcome == Outcome.EDITED
-            if opening.is_void or not (is_direct or new.edited_by):
+            # A patch also makes someone an editor, after a node has replaced the subject that was edited.
+            is_replaced = self._patches and self._written_at.get(new.subject.field, 0) > opening.event.seq
+            if opening.is_void or not (is_direct or (new.edited_by and not is_replaced)):
                 break
             if not is_same_subject:
                 continue

@@ -65,8 +65,13 @@ def holding(role: str, flow: str = "") -> QuerySet[Any]:
 
 def colleagues_of(user: Any) -> QuerySet[Any]:
     """The other open accounts that have one of this account's roles, in the same team or in every team."""
-    held = grants_of(user)
-    return _holding_any(held | {grant(role_and_team(each)[0], EVERY_TEAM) for each in held}).exclude(pk=user.pk)
+    teams = {NO_TEAM, *flow_teams().values()}
+    shared = (
+        grant(role, each)
+        for role, team in map(role_and_team, grants_of(user))
+        for each in (EVERY_TEAM, *(teams if team == EVERY_TEAM else [team]))
+    )
+    return _holding_any(shared).exclude(pk=user.pk)
 
 
 def _holding_any(grants: Iterable[str]) -> QuerySet[Any]:

@@ -213,7 +213,7 @@ def conclude(state: ThreadState) -> None:
     thread.outcome = reduce(outcome_after, state.changeset.events, thread.outcome)
     status, thread.cause, reason = _status_of(state)
     thread.reason = "" if thread.erased_at else reason
-    if status != thread.status:
+    if status != thread.status or (status in ENDED and _was_just_retried(state)):
         thread.status, thread.status_since = status, state.now
         thread.finished_at = state.now if status in ENDED else None
         data: dict[str, Any] = {"status": status, "cause": thread.cause}
@@ -230,6 +230,12 @@ def conclude(state: ThreadState) -> None:
     current = state.one_or_more_at_each_node(*AT_A_NODE)
     thread.current_nodes = [name for name in _names(current) if name not in (START, END)]
     thread.updated_at = state.now
+
+
+def _was_just_retried(state: ThreadState) -> bool:
+    """A retry may fail again in its own commit. That is a new ending, which a parent waits to hear of."""
+    kinds = [event.kind for event in state.changeset.events if event.kind in (Kind.THREAD_RETRIED, Kind.THREAD_STATUS)]
+    return kinds[-1:] == [Kind.THREAD_RETRIED]
 
 
 def outcome_after(before: str | None, event: EventRecord) -> str | None:

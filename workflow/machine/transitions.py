@@ -82,8 +82,9 @@ def move(
 def fall_back(state: ThreadState, branch: BranchRecord, cause: Cause, because: Explanation, *, by: Actor) -> None:
     label = FALLBACK_FOR.get(cause, "")
     target = state.node(branch).fallbacks.get(label)
-    # A fallback must not carry an edited subject away from its gate.
-    if target is None or branch.state.visit.rechecking_for:
+    visit = branch.state.visit
+    # A fallback must not carry an edited subject away from its gate, nor do again what a completed child has done.
+    if target is None or visit.rechecking_for or (visit.child and visit.child.status == Status.COMPLETED):
         fail(state, branch, cause, _in_one_line(because))
     else:
         move(state, branch, label, target, because, by=by, failed=True)

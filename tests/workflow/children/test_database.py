@@ -10,13 +10,14 @@ from audit.bundles import export_bundle
 from audit.evals.cases import case_from
 from audit.evals.trials import SpendingCap, try_case
 from audit.events import Signer
+from audit.index.update import catch_up
 from audit.integrity.database import verify_database, verify_now
 from audit.replay import replay, transcript_of
 from audit.verifier.bundle import verify_bundle
 from review.models import UnknownOutcome
 from tests.harness import ADA, Handle, in_parallel, pass_time, run, start, work
 from tests.workflow.children.trips import DONE, UNDONE, Trip, searching, tour, trips
-from vidima import END, START, Budget, Flow, NotPerformed, tool
+from vidima import END, START, Budget, Flow, NotPerformed, Patch, tool
 from workflow import actions, serializers
 from workflow.errors import Refused, Unverified
 from workflow.machine import lifecycle
@@ -310,3 +311,67 @@ def test_an_eval_uses_the_recorded_result_of_a_call():
     )
     trial = try_case(trip.flow, case, SpendingCap(0), live=False, prompts={})
     assert (trial.status, trial.values["room"], trip.did) == ("waiting_for_human_review", "Oslo 12", DONE)
+
+
+def calling(child, name):
+    flow = Flow(name, Trip)
+    flow.chain(START, flow.call("call", child, inputs=lambda state: {"city": state.city}), END)
+    return flow
+
+
+@pytest.mark.sqlite
+def test_a_retry_that_fails_again_at_once_is_reported_to_the_parent():
+    trip = trips()
+    trip.faults["check"] = [NotPerformed("no rooms")]
+    middle = calling(trip.child, "middle")
+    thread = run(top := calling(middle, "top"))
+    cancel(children_of(children_of(thread)[0])[0])
+    retry(thread)
+    assert (thread.status, thread.cause) == ("failed", "fail")
+    assert_sound(top, middle, trip.child)
+
+
+@pytest.mark.sqlite
+def test_a_failed_parent_whose_other_child_takes_a_fallback_still_verifies():
+    trip, flow = trips(child_gate=True), Flow("both", Trip)
+    hotel = flow.call("hotel", trip.child, inputs=lambda state: {"city": state.city})
+    sorry, join = (flow.pure(name=name)(lambda state, ctx: Patch()) for name in ("sorry", "join"))
+    broken = flow.pure(name="broken", attempts=1)(lambda state, ctx: 1 / 0)
+    flow.fork(START, to=[hotel, broken], join=join)
+    flow.chain(broken, join, END)
+    flow.chain(hotel, join)
+    flow.fallback(hotel, error=sorry)
+    flow.chain(sorry, join)
+    thread = run(flow)
+    catch_up()
+    children_of(thread)[0].decide("rejected", comment="Too dear")
+    catch_up()
+    assert (thread.status, verify_now(ADA).fault) == ("failed", "")
+
+
+@pytest.mark.sqlite
+def test_a_parent_that_cannot_read_its_completed_child_takes_no_fallback():
+    def deploy(version):
+        forget_added_flows()
+        child = Flow("child", Trip, version=version)
+        gate = child.gate("gate", subject=Trip.city)
+        child.chain(START, gate)
+        child.outcomes(gate, approved=END, rejected=END)
+        flow = Flow("top", Trip)
+        flow.chain(START, call := flow.call("call", child, inputs=lambda state: {}), END)
+        flow.fallback(call, error=END)
+        add_flow(flow)
+        return flow
+
+    thread = run(deploy(1))
+    actions.pause_flow("top", by=ADA, reason="A deploy")
+    children_of(thread)[0].decide()
+    deploy(2)
+    problems = [each.heading for each in check_deploy() if each.is_problem]
+    assert problems == ["child version 1 is needed to read 1 completed child thread:"]
+    actions.resume_flow("top", by=ADA, reason="Deployed")
+    work()
+    assert thread.status == "failed"
+    deploy(1)
+    retry(thread)
+    assert (thread.status, thread.moves[-1].label) == ("completed", "next")

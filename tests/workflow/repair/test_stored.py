@@ -281,3 +281,29 @@ def test_the_commands(db, monkeypatch):
     forked = Handle(run(fork_command, [str(thread.id), "--from-step", "2", "--reason", "Again"]).stdout.strip())
     harness.work()
     assert (thread.state["offer"]["usd"], forked.state["offer"]["usd"], forked.path) == (5, 40, ["check", "review"])
+
+
+@pytest.mark.sqlite
+def test_a_patch_after_a_node_has_replaced_an_edited_subject_verifies(db):
+    class Claim(State):
+        usd: Replace[int]
+        note: Replace[str] = Replace("")
+
+    flow, faults = Flow("claims", Claim), []
+    propose = flow.pure(name="propose", writes=[Claim.usd], max_visits=3)(
+        lambda claim, ctx: Claim.usd.set(600 if ctx.visit == 1 else 100)
+    )
+    check = flow.pure(name="check", attempts=1)(lambda claim, ctx: 1 / faults.pop() if faults else Patch())
+    review = flow.gate(
+        "review", subject=Claim.usd, evidence=[Claim.note], editable=True, quorum=lambda claim: 1 + (claim.usd > 500)
+    )
+    flow.chain(START, propose, check, review)
+    flow.outcomes(review, approved=END, changes=propose, rejected=END)
+    thread = harness.run(flow)
+    thread.decide("edited", edit=550)
+    faults.append(0)
+    thread.decide("changes", comment="Less", by=BEN)
+    patch(thread, {"note": "Corrected"})
+    thread.decide()
+    assert thread.status == "completed"
+    verify_database()

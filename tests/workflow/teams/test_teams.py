@@ -7,7 +7,7 @@ import pytest
 from django.test import Client
 
 from audit.models import ThreadEntry
-from review.accounts.actions import named, set_roles
+from review.accounts.actions import colleagues_of, named, set_roles
 from review.accounts.sso import _roles_from
 from review.actions import NotAllowed, decide
 from review.claims import hand_over
@@ -239,3 +239,11 @@ def test_a_flow_has_a_plain_team_name_and_calls_only_flows_of_its_team():
     for team in (None, "support"):
         with pytest.raises(FlowError, match="cannot call child"):
             parent.call("other", Flow("child", Bill, team=team))
+
+
+@pytest.mark.sqlite
+def test_a_reviewer_of_every_team_is_a_colleague_of_each_teams_reviewers(threads, person):
+    roles = {"all": "reviewer@*", "fin": "reviewer@finance", "none": "reviewer", "otto": "operator@finance"}
+    users = {name: person(name, role) for name, role in roles.items()}
+    found = {name: [each.username for each in colleagues_of(users[name])] for name in ("all", "fin")}
+    assert found == {"all": ["fin", "none"], "fin": ["all"]}
