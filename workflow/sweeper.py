@@ -170,7 +170,7 @@ class LineRenewal:
             permits = limits.waiters(after=self._after, up_to=self._up_to, limit=EXPIRIES_PER_TICK)
             for each in permits:
                 self._after = each.id  # first, so that a damaged thread does not stop the others
-                change(each.thread_id, partial(ask_again, path=each.path, holder=each.holder, ticket_name=each.ticket))
+                change(each.thread_id, partial(ask_again, path=each.path))
             self._after = self._after if permits else self._up_to
 
 

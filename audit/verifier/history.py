@@ -368,7 +368,9 @@ class Gates:
     def _follow_writes(self, event: EventRecord) -> None:
         if self._has_edits and event.kind == Kind.STEP_FINISHED and event.data["status"] == StepStatus.COMPLETED:
             node = self.graph.nodes.get(event.data["node"])
-            self._written_at |= dict.fromkeys(node.writes if node and not node.gate else (), event.seq)
+            rechecks = {each.gate.recheck for each in self.graph.nodes.values() if each.gate}
+            if node and not node.gate and node.name not in rechecks:
+                self._written_at |= dict.fromkeys(node.writes, event.seq)
 
     def _open(self, event: EventRecord) -> None:
         manifest = Manifest.model_validate(event.data["manifest"])

@@ -17,6 +17,9 @@ MAX_PER = timedelta(days=31)
 _NAME = re.compile(r"\w[\w.-]{0,99}")
 
 
+defined_limits: set[LimitSpec] = set()  # all that this process has made, since a model's may be made inside a node
+
+
 class Limit:
     """At most `rate` uses in any time of length `per`, and at most `at_once` at one moment. Give either or both.
 
@@ -49,6 +52,7 @@ class Limit:
         self.spec = LimitSpec(
             name=name, rate=rate, per_seconds=per.total_seconds() if per else 0, at_once=at_once, is_keyed=bool(key)
         )
+        defined_limits.add(self.spec)
         self._key = read_only(key, f"the key of the limit {name}") if key else None
 
     def __repr__(self) -> str:

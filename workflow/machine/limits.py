@@ -3,7 +3,10 @@
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 
+from msgspec.structs import replace
+
 from workflow.definition.graph import LimitSpec
+from workflow.definition.limits import defined_limits
 from workflow.machine.enums import JobKind, Phase
 from workflow.machine.reasons import Code
 from workflow.machine.state import BranchRecord, Limiter, Need, ThreadState, Ticket
@@ -34,14 +37,25 @@ def ask_for_keys(state: ThreadState, branch: BranchRecord) -> None:
 def take_for_job(state: ThreadState, branch: BranchRecord, worker: Worker, *, step: int | None) -> bool:
     """Take all that a branch's next job needs, or take nothing and defer the branch until all of it is free."""
     limits, visit = state.node(branch).limits.shared, branch.state.visit
-    if not (limits or visit.needs_of_call) or (limiter := _limiter(state)) is None:
+    if visit.needs_of_call and not _are_defined(visit.needs_of_call):
+        visit.needs_of_call = ()  # the node runs again, and its call asks as the code now defines the limit
+    if not (limits or visit.needs_of_call or visit.in_line_since) or (limiter := _limiter(state)) is None:
+        return True
+    name = f"{state.thread.id}/{branch.place}"
+    if not (limits or visit.needs_of_call):
+        limiter.leave(name)
         return True
     visit.in_line_since = visit.in_line_since or state.now
     holder = holder_name(worker.name, branch.place, branch.task, step)
-    ticket = Ticket(f"{state.thread.id}/{branch.place}", holder, branch, visit.in_line_since)
+    ticket = Ticket(name, holder, branch, visit.in_line_since)
     if full := limiter.take(ticket, needs_of(limits, visit.limit_keys), spare=visit.needs_of_call):
         defer(state, branch, Code.AWAITS_LIMIT(full), None)
     return not full
+
+
+def _are_defined(needs: Iterable[Need]) -> bool:
+    defined = needs_of(defined_limits.copy(), {})
+    return all(replace(need, key="") in defined for need in needs)
 
 
 def take_for_call(state: ThreadState, job: Job, ticket_name: str, needs: Sequence[Need]) -> str | None:
@@ -53,11 +67,9 @@ def take_for_call(state: ThreadState, job: Job, ticket_name: str, needs: Sequenc
     return limiter.take(Ticket(ticket_name, job.holder, branch, since), needs, spare=())
 
 
-def ask_again(state: ThreadState, path: str, holder: str, ticket_name: str) -> None:
+def ask_again(state: ThreadState, path: str) -> None:
     """Have a waiting branch ask for its limits as the code now defines them. It keeps its place in line."""
     if (branch := state.branch(path)) and branch.phase == Phase.READY and branch.due_at is None:
-        release(state, holder, ticket_name=ticket_name)
-        branch.state.visit.needs_of_call = ()
         state.set_phase(branch, Phase.READY, state.now)
 
 

@@ -200,7 +200,7 @@ def _stay(state: ThreadState, branch: BranchRecord, node: str) -> None:
         if state.thread.cause == Cause.NO_DEFINITION and branch.due_at and not branch.state.visit.deferred:
             branch.due_at = state.now  # a worker had postponed it, for lack of the old code
         elif branch.due_at is None:  # it waits for a limit, which the new code may not have
-            branch.due_at, branch.state.visit.needs_of_call = state.now, ()
+            branch.due_at = state.now
     state.save_branch(branch)
 
 

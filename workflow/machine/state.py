@@ -104,6 +104,9 @@ class Limiter(Protocol):
     def take(self, ticket: Ticket, needs: Sequence[Need], *, spare: Sequence[Need]) -> str | None:
         """Take all, or put the ticket in line and return the name of a full limit. `spare` is for the job's calls."""
 
+    def leave(self, ticket_name: str) -> None:
+        """Take the ticket out of every line."""
+
     def release(self, holder: str, ticket_name: str | None) -> list[tuple[UUID, str]]:
         """Returns the thread and path of each branch that was offered a permit."""
 
@@ -578,6 +581,7 @@ class ThreadState:
     shared_budgets: SharedBudgets | None = None  # only for a thread that has a parent or calls flows
     unloaded: set[tuple[str, str]] = field(default_factory=set)  # phases and nodes with more parked branches
     keeps_rounds_at: Collection[str] = ()  # for a replay: the places of waits that took their value under version 0.1
+    takes_no_value_at: Collection[str] = ()  # for a replay, whose clock is fixed: those that met their deadline
     changeset: Changeset = field(init=False)
     now: datetime = field(init=False)  # of the changeset
     handover: Handover | None = field(default=None, init=False)  # from a claim in this changeset

@@ -54,6 +54,11 @@ class DatabaseLimiter:
         query(_SQL["take"], _end_of_lease(), ticket.name)
         return None
 
+    def leave(self, ticket_name: str) -> None:
+        _lock()
+        # As with `withdraw`, the sweeper passes on what had been offered to it.
+        query(_SQL["free"].format(which=f"ticket = %s AND status IN ('{WAITING}', '{OFFERED}')"), ticket_name)
+
     def release(self, holder: str, ticket_name: str | None) -> list[Offer]:
         own, names = (
             ("holder = %s AND ticket = %s", [holder, ticket_name]) if ticket_name else ("holder = %s", [holder])

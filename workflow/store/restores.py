@@ -6,11 +6,12 @@ so an intact database has the event of every mark, and later work cannot produce
 """
 
 import fcntl
+import json
 import mmap
 import os
 from collections.abc import Iterator
 from datetime import datetime, timedelta
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import Literal
 from uuid import UUID
@@ -22,7 +23,7 @@ from pydantic import BaseModel, ValidationError
 
 from workflow.config import config
 from workflow.definition.state import encode_inputs
-from workflow.definition.stored_json import Json, without_unset
+from workflow.definition.stored_json import without_unset
 from workflow.errors import NotPerformed, Refused
 from workflow.files import sync
 from workflow.machine import lifecycle
@@ -34,9 +35,8 @@ from workflow.machine.state import ThreadRecord
 from workflow.machine.steps import Job
 from workflow.models import DatabaseOids, Event, LostEffect, Restore, Step, Thread
 from workflow.models.threads import MAY_GO_ON
-from workflow.runtime.idempotency import value_digest
 from workflow.runtime.registry import flow_with
-from workflow.signing.canonical import timestamp
+from workflow.signing.canonical import sha256, timestamp
 from workflow.signing.keys import hashing_secret, keyed_hash
 from workflow.store import blobs, clock, routines
 from workflow.store.call_tree import ancestors, descendants
@@ -53,6 +53,7 @@ BEHIND = Code.HELD_DATABASE_BEHIND()
 class Mark(BaseModel):
     format: Literal[1] = 1
     thread: UUID
+    first: UUID | None = None  # the thread whose start led to it, if that is another
     seq: int
     hash: str
     flow: str
@@ -91,7 +92,7 @@ def append(path: Path, mark: Mark) -> None:
         fcntl.flock(file, fcntl.LOCK_EX)  # appending alone is not atomic on a network file system
         is_new = file.seek(0, os.SEEK_END) == 0
         # The newline comes first, so that a line torn by a crash does not damage the next.
-        line = b"\n" + mark.model_dump_json().encode()
+        line = b"\n" + mark.model_dump_json(exclude_none=True).encode()
         while line:
             line = line[file.write(line) :]
         if is_new:
@@ -126,11 +127,12 @@ def admit(job: Job) -> str | None:
         if not (rows := select(Thread, "id = %s", job.thread_id)) or not (claim := _claim_of(job)):
             return BEHIND  # a failover has lost the claim itself
         thread = ThreadRecord(**rows[0])
-        origin = _origin(top := _top_of(thread))
-        if reason := _reason_to_hold(job, origin, top.id, restored=thread.restored):
+        origin = _origin(first := _first_of(thread))
+        if reason := _reason_to_hold(job, origin, first.id, restored=thread.restored):
             return reason
         mark = Mark(
             thread=job.thread_id,
+            first=None if first.id == thread.id else first.id,
             seq=claim.seq,
             hash=claim.hash,
             flow=thread.flow,
@@ -228,15 +230,16 @@ def _expired_threads() -> set[str]:
 
 
 def _lost_effect(mark: Mark, restore: Restore) -> LostEffect:
+    is_lost = not Thread.objects.filter(id=mark.thread).exists()
     return LostEffect(
         hash=mark.hash,
         restore=restore,
-        thread_id=mark.thread,
+        thread_id=(is_lost and mark.first) or mark.thread,  # a lost child or fork counts as the thread that led to it
         flow=mark.flow,
         node=mark.node,
         key=mark.key,
         started_at=mark.claimed_at,
-        origin=None if Thread.objects.filter(id=mark.thread).exists() else mark.origin,
+        origin=mark.origin if is_lost else None,
     )
 
 
@@ -256,47 +259,56 @@ def _top_of(thread: Thread | ThreadRecord) -> Thread | ThreadRecord:
     return above[-1] if (above := ancestors(thread.parent_id)) else thread
 
 
-def _origin(top: Thread | ThreadRecord) -> str:
-    """The same for a thread that is started again with the same key or, without a key, from the same inputs.
+def _first_of(thread: Thread | ThreadRecord) -> Thread | ThreadRecord:
+    """The thread whose start led to this one. A child's or a fork's own inputs may come from a model or a clock."""
+    top = _top_of(thread)
+    if top.family is None or top.family == top.id:
+        return top
+    return Thread.objects.filter(id=top.family, erased_at=None).first() or top
 
-    A child has that of its top, since its own inputs may come from a model or a clock.
-    """
-    return keyed_hash(hashing_secret(), f"origin/{top.flow}/{top.key_digest or value_digest(_inputs_given(top))}")
+
+def _origin(first: Thread | ThreadRecord) -> str:
+    """The same for a thread that is started again with the same key or, without a key, from the same inputs."""
+    source = first.key_digest or _digest_of_inputs(first.id, first.input_ref, first.definition_id)
+    return keyed_hash(hashing_secret(), f"origin/{first.flow}/{source}")
 
 
-def _inputs_given(thread: Thread | ThreadRecord) -> dict[str, Json]:
-    """Without defaults, which a deploy may add."""
-    flow = flow_with(thread.definition_id) or code_for(thread.definition_id)
-    names = (flow.graph if flow else graph_with(thread.definition_id)).inputs
+@lru_cache(maxsize=1024)  # each item of a map asks for it
+def _digest_of_inputs(thread_id: UUID, input_ref: str, fingerprint: str) -> str:
+    """Without defaults, which may be random, and which a deploy may add."""
+    flow = flow_with(fingerprint) or code_for(fingerprint)
+    names = (flow.graph if flow else graph_with(fingerprint)).inputs
     optional = {name: flow.fields[name] for name in names if flow.fields[name].has_default} if flow else {}
-    defaults = encode_inputs(optional, {})
-    stored = unpack(blobs.read(thread.id, thread.input_ref))
-    return {each.field: without_unset(each.value) for each in stored if each.field in names and each not in defaults}
+    defaults, stored = encode_inputs(optional, {}), unpack(blobs.read(thread_id, input_ref))
+    given = {each.field: without_unset(each.value) for each in stored if each.field in names and each not in defaults}
+    return sha256(json.dumps(given, sort_keys=True).encode())
 
 
 def lost_effects_of(thread: Thread) -> QuerySet[LostEffect]:
     """Those that it may repeat: its own, its relatives', and those of lost threads with the same start."""
     if not LostEffect.objects.exists():
         return LostEffect.objects.none()
-    top = _top_of(thread)
+    top, first = _top_of(thread), _first_of(thread)
     family = Thread.objects.filter(family=top.family).values_list("id", flat=True) if top.family else [top.id]
-    ours = Q(thread_id__in=family) | Q(repeated_by=top.id)
+    ours = Q(thread_id__in=family) | Q(repeated_by=first.id)
     for member in family:
         ours |= Q(thread_id__in=descendants(member).values("id"))
-    return LostEffect.objects.filter(ours if top.erased_at else ours | Q(origin=_origin(top))).order_by("started_at")
+    if not first.erased_at:
+        ours |= Q(origin=_origin(first))
+    return LostEffect.objects.filter(ours).order_by("started_at")
 
 
-def _reason_to_hold(job: Job, origin: str, top: UUID, *, restored: bool) -> str | None:
+def _reason_to_hold(job: Job, origin: str, first: UUID, *, restored: bool) -> str | None:
     if not (latest := Restore.objects.order_by("id").last()):
         return None
-    repeats = _repeats_lost_thread(top, origin)
+    repeats = _repeats_lost_thread(first, origin)
     # An answer from before the restore was found does not count: the effect may have run on that answer.
     answered = Step.objects.filter(thread_id=job.thread_id, place=job.place, settled_as=Answer.RUN_AGAIN)
     if answered.filter(finished_at__gte=latest.found_at).exists():
         return None
     if repeats:
         # The admin must look for the lost thread's key, since the outside service has never seen this one's.
-        started = _starts(LostEffect.objects.filter(repeated_by=top, node=job.node.name))
+        started = _starts(LostEffect.objects.filter(repeated_by=first, node=job.node.name))
         return Code.HELD_REPEATS_THREAD(*(started or [read(Code.NO_MARK())]))
     if not (unacknowledged() or (restored and not job.state.visit.cleared)):
         return None
@@ -311,12 +323,12 @@ def _starts(lost: QuerySet[LostEffect]) -> list[Reason]:
     return [read(each) for each in ([*starts, Code.MORE_MARKS(more)] if more else starts)]
 
 
-def _repeats_lost_thread(top: UUID, origin: str) -> bool:
+def _repeats_lost_thread(thread_id: UUID, origin: str) -> bool:
     """A lost thread holds one later thread, so a flow that often gets the same inputs is not held for ever."""
     lost = LostEffect.objects.filter(origin=origin)
-    if lost.filter(repeated_by=top).exists():
+    if lost.filter(repeated_by=thread_id).exists():
         return True
     while first := lost.filter(repeated_by=None).first():
-        if lost.filter(thread_id=first.thread_id, repeated_by=None).update(repeated_by=top):
+        if lost.filter(thread_id=first.thread_id, repeated_by=None).update(repeated_by=thread_id):
             return True
     return False

@@ -35,6 +35,7 @@ from vidima.api.metrics import Gauges
 from vidima.testing import Scenario, check_recovery
 from workflow import actions, broker, serializers
 from workflow.config import config
+from workflow.definition.limits import defined_limits
 from workflow.errors import TimedOut
 from workflow.models import Branch, Permit, ProcessHeartbeat
 from workflow.runtime import registry
@@ -455,6 +456,7 @@ def test_a_key_whose_worker_is_lost_three_times_fails_its_thread_until_it_is_ret
 @pytest.mark.parametrize("rate", [100, None])
 def test_a_deploy_that_raises_or_removes_a_limit_releases_its_waiters(on, rate):
     def deploy(rate):
+        defined_limits.difference_update([each for each in defined_limits if each.name == "erp"])
         shared = [Limit("erp", rate=rate, per=60 * SECOND)] if rate else []
         case = model_with(*shared)
         registry.forget_added_flows()
@@ -482,9 +484,18 @@ def test_waiters_that_ask_again_keep_their_order():
     holder = holding(flow, "holder")
     threads = [run(flow, vendor=vendor) for vendor in "abc"]
     LineRenewal().tick()
-    assert statuses(*threads) == ["running"] * 3
     holder.perform().commit()
-    assert (statuses(*threads), order) == (["completed"] * 3, ["holder", *"abc"])
+    threads.append(start(flow, vendor="d"))
+    assert threads[-1].claim(flow) is None
+    assert (statuses(*threads), order) == (["completed"] * 4, ["holder", *"abcd"])
+
+
+def test_a_node_that_waits_for_an_unchanged_limit_of_its_model_does_not_run_again():
+    case = model_with(ONE)
+    holding(paying(ONE, name="holder"))
+    thread = run(paying(kind="recorded", body=lambda _, ctx: case.ask(ctx, "a")), vendor="")
+    LineRenewal().tick()
+    assert (statuses(thread), [step.status for step in thread.steps()]) == (["running"], ["deferred"])
 
 
 def test_a_call_whose_attempt_timed_out_leaves_the_line(monkeypatch):

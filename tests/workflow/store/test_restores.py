@@ -254,15 +254,17 @@ def gated(paid):
     return flow
 
 
-@pytest.mark.parametrize("later", ["started again", "fork"])
+@pytest.mark.parametrize("later", ["started again", "fork", "fork of one started again"])
 def test_after_the_acknowledgement_the_page_names_the_key_of_the_lost_effect(later, person, client_of):
     flow = gated(paid := [])
     thread = harness.run(flow, order="a") if later == "fork" else None
     with lost():
         (thread or harness.run(flow, order="a")).decide()
-    thread = thread or harness.run(flow, order="a")
+    if later == "started again":
+        thread = harness.run(flow, order="a")
     acknowledge()
-    if later == "fork":
+    thread = thread or harness.run(flow, order="a")
+    if "fork" in later:
         thread = harness.Handle(fork_thread(thread.id, 1, {}, by=harness.ADA, authenticated="password", reason="r").id)
         harness.work()
     thread.decide()
@@ -274,13 +276,18 @@ def test_after_the_acknowledgement_the_page_names_the_key_of_the_lost_effect(lat
 
 def test_the_children_of_a_thread_that_is_started_again_are_held_whatever_their_inputs(shop):
     flow, numbers = Flow("parent", Refund), count()
-    flow.chain(START, flow.call("refund", shop.flow, inputs=lambda state: {"order": f"try {next(numbers)}"}), END)
+    calls = [flow.call(name, shop.flow, inputs=lambda state: {"order": str(next(numbers))}) for name in "xy"]
+    flow.fork(START, to=calls, join=(done := flow.pure(name="done")(lambda state, ctx: Patch())))
+    for call in calls:
+        flow.chain(call, done)
+    flow.chain(done, END)
     with lost():
         harness.run(flow, order="a")
     acknowledge()
-    harness.run(flow, order="b")
-    again = harness.run(flow, order="a")
-    assert (Thread.objects.get(parent_id=again.id).status, shop.paid) == (HELD, ["try 0", "try 1"])
+    other, again, third = (harness.run(flow, order=order) for order in "baa")
+    assert (other.status, third.status, len(shop.paid)) == ("completed", "completed", 6)
+    for child in Thread.objects.filter(parent_id=again.id):
+        assert all(each.key in harness.Handle(child.id).reason for each in LostEffect.objects.all())
 
 
 def test_the_same_inputs_are_recognised_despite_random_and_new_defaults():
