@@ -19,7 +19,7 @@ from workflow.machine.enums import Outcome
 from workflow.machine.items import ItemChanges, always_asks_again, items_in
 from workflow.runtime.items import item_codec
 from workflow.store.queries import code_for, code_of
-from workflow.web.formatting import amount_in, columns_of, count_hidden, is_number, total_of
+from workflow.web.formatting import columns_of, count_hidden, is_number, summand_in, total_of
 from workflow.web.forms.edits import RevisingForm
 from workflow.web.forms.typed import Control, Group, Part, Rows
 
@@ -39,7 +39,7 @@ class Cell:
 
     @property
     def amount(self) -> Decimal | None:
-        return amount_in(self.name, self.new_value if self.is_edited else self.value)
+        return summand_in(self.name, self.new_value if self.is_edited else self.value)
 
 
 @dataclass(frozen=True)
@@ -144,7 +144,7 @@ class ItemTable:
         old, new = self._members(item), self._members(edited)
         if old.keys() != new.keys():  # the edit gave it other members, which are shown in its first cell
             new = old | {next(iter(old)): labelled(edited)}
-        parts = self._parts(at) if self.asks and self.gate.editable else {}
+        parts = self._parts(self._form(at)) if self.asks and self.gate.editable else {}
         for name, is_numeric in self._numeric.items():
             controls = [control.field for control in _controls(parts[name])] if name in parts else []
             is_whole = isinstance(parts.get(name), Control) and bool(controls) and _fits_a_control(old[name])
@@ -153,9 +153,9 @@ class ItemTable:
                 _set_up(control.field, named)
             yield Cell(name, old[name], is_numeric, controls, is_whole, repr(old[name]) != repr(new[name]), new[name])
 
-    def _parts(self, at: int) -> dict[str, Part]:
+    def _parts(self, form: RevisingForm) -> dict[str, Part]:
         """By column, the part of the item's form that edits it."""
-        (top,) = self._form(at).root.children
+        (top,) = form.root.children
         if not self._columns:
             return {self.name: top}
         if isinstance(top, Group):
@@ -169,7 +169,12 @@ class ItemTable:
         if (data := self._posted_by_item.get(at)) is None:
             return form
         data.setlist("_row", list(_row_paths(form.root)))  # the table adds and removes no row inside an item
-        return RevisingForm(f"item{at}", codec, self._stored[at], data, editable=editable)
+        form = RevisingForm(f"item{at}", codec, self._stored[at], data, editable=editable)
+        # What the table does not draw is not posted, and that must not remove a file or untick a box.
+        parts = (part for name, part in self._parts(form).items() if name in self._numeric)
+        for name in form.fields.keys() - {control.field.name for part in parts for control in _controls(part)}:
+            form.fields[name].disabled = True
+        return form
 
     @cached_property
     def _rejected(self) -> set[int]:

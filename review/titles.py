@@ -8,7 +8,7 @@ from workflow.machine.enums import one_line
 from workflow.machine.manifest import Manifest
 from workflow.text import count_of, dollars, label
 from workflow.web.attachments import ShownFile
-from workflow.web.formatting import amount_in, is_diff, is_tool_call, total_of
+from workflow.web.formatting import amount_in, is_diff, is_tool_call, summand_in, total_of
 
 _NAME_LENGTH = 40
 
@@ -41,9 +41,18 @@ def _of_value(name: str, value: Any) -> Iterator[str]:
 
 
 def _amount(name: str, value: Any) -> Decimal | None:
-    """None if there are several, since any one of them could mislead."""
-    amounts = [amount for member in _members(name, value) if (amount := amount_in(*member)) is not None]
-    return amounts[0] if len(amounts) == 1 else None
+    """None if there are several at any depth, since any one of them could mislead."""
+    amounts = list(_amounts(name, value))
+    is_its_own = len(amounts) == 1 and amounts[0] in _members(name, value)
+    return summand_in(*amounts[0]) if is_its_own else None
+
+
+def _amounts(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, dict | list):
+        for member in value.items() if isinstance(value, dict) else ((name, item) for item in value):
+            yield from _amounts(*member)
+    elif amount_in(name, value) is not None:
+        yield name, value
 
 
 def _members(name: str, value: Any) -> list[tuple[str, Any]]:

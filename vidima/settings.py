@@ -138,6 +138,7 @@ CSRF_FAILURE_VIEW = "workflow.web.http.stale_form"
 SESSION_COOKIE_NAME = "vidima_session"
 CSRF_COOKIE_NAME = "vidima_csrf"
 DATA_UPLOAD_MAX_MEMORY_SIZE = 16 * 1024 * 1024  # room for the largest value, percent-encoded
+DATA_UPLOAD_MAX_NUMBER_FIELDS = 20_000  # a form has one for each member of each item of a list
 
 AUTHENTICATION_BACKENDS = ["allauth.account.auth_backends.AuthenticationBackend"]
 AUTH_PASSWORD_VALIDATORS = [

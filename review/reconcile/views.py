@@ -6,7 +6,7 @@ from typing import Any
 from uuid import UUID
 
 from django.db.models import QuerySet
-from django.http import HttpRequest, HttpResponse, QueryDict
+from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import path
 from django.views.decorators.http import require_http_methods, require_POST, require_safe
@@ -139,7 +139,7 @@ def _output(request: HttpRequest, effect: UnknownOutcome) -> dict[str, Any] | No
     if request.POST.get("_answer") != Answer.HAPPENED or not writes:
         return None
     fields = code_of(effect.thread).fields
-    form = OutputForm([fields[name] for name in writes], request.POST, None)
+    form = OutputForm([fields[name] for name in writes], request, Findings(effect).reported)
     if not form.is_valid():
         raise Refused("The output is not complete or not valid. See the notes beside its fields.")
     return form.values
@@ -153,7 +153,7 @@ def _show(request: HttpRequest, effect: UnknownOutcome, refusal: Refused | None 
     form = None
     if findings.flow and effect.is_open:
         fields = [findings.flow.fields[name] for name in findings.node.writes]
-        form = OutputForm(fields, request.POST if answer == Answer.HAPPENED else None, findings.reported)
+        form = OutputForm(fields, request if answer == Answer.HAPPENED else None, findings.reported)
     context = {
         "effect": effect,
         "findings": findings,
@@ -184,7 +184,10 @@ class OutputForm:
     `reported` is a late result's patch. The page's own controls start with an underscore, which no field name can.
     """
 
-    def __init__(self, fields: Sequence[Field[Any]], data: QueryDict | None, reported: Sequence[Change] | None) -> None:
+    def __init__(
+        self, fields: Sequence[Field[Any]], posted: HttpRequest | None, reported: Sequence[Change] | None
+    ) -> None:
+        data, files = (posted.POST, posted.FILES) if posted else (None, None)
         initial = {field.name: value for field in fields if (value := _written(field, reported or ()))}
         if data is not None:
             unchanged = set(data.getlist("_unchanged"))
@@ -195,7 +198,7 @@ class OutputForm:
             replaces = not isinstance(field, Append | Sum)
             left = replaces and field.name in unchanged
             given = {field.name: initial[field.name][0]} if field.name in initial else {}
-            form = TypedForm([_entry(field)], None if left else data, initial=given)
+            form = TypedForm([_entry(field)], None if left else data, files=files, initial=given)
             self.parts.append(Part(field.name, form, replaces, left))
 
     def is_valid(self) -> bool:

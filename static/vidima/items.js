@@ -9,7 +9,9 @@
 
   function isChanged(control) {
     if (control.options) return [...control.options].some((option) => option.selected !== option.defaultSelected);
-    return isTicked(control) ? control.checked !== control.defaultChecked : control.value !== control.defaultValue;
+    if (isTicked(control)) return control.checked !== control.defaultChecked;
+    // A browser respells some values, such as a time with no seconds.
+    return control.value !== Object.assign(control.cloneNode(), { value: control.defaultValue }).value;
   }
 
   // Sums are exact, so amounts are whole numbers of 10^-30 dollars.

@@ -96,6 +96,11 @@ def amount_in(name: str, value: object) -> Decimal | None:
     return Decimal(str(value)) if is_money else None
 
 
+def summand_in(name: str, value: object) -> Decimal | None:
+    """An amount that can be added to others, or stand for its whole. A unit price or a rate cannot."""
+    return amount_in(name, value) if {"unit", "price", "rate", "per", "each"}.isdisjoint(name.split("_")) else None
+
+
 def total_of(amounts: Iterable[Decimal]) -> Decimal:
     """Exact, for any amounts from `amount_in`."""
     with localcontext(prec=100):

@@ -107,7 +107,7 @@ def _as_json(annotation: Any, value: Any) -> Any:
 
 def _fits_a_line(value: object) -> bool:
     """Whether the value survives being written on one line of a textarea."""
-    return _as_browser_posts(str(value)).strip().splitlines() == [str(value)]
+    return value is not None and _as_browser_posts(str(value)).strip().splitlines() == [str(value)]
 
 
 class Text(forms.CharField):

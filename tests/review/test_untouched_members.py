@@ -1,0 +1,154 @@
+"""A form changes just what the person changed, and a heading or a total states no amount that could mislead."""
+
+import re
+from datetime import datetime
+from decimal import Decimal
+from zoneinfo import ZoneInfo
+
+import pytest
+from django.core.files.uploadedfile import SimpleUploadedFile
+from playwright.sync_api import expect
+from pydantic import BaseModel, create_model
+
+from review.models import ReviewRequest, UnknownOutcome
+from tests.browser import sign_in
+from tests.harness import pass_time, run, start, work
+from tests.workflow.web.people import PASSWORD
+from vidima import END, START, Attachment, Flow, Patch, Replace, State
+from workflow.definition.codec import Codec
+from workflow.runtime.registry import add_flow, forget_added_flows
+from workflow.store.queries import typed_state
+from workflow.web.forms.edits import RevisingForm
+
+pytestmark = pytest.mark.sqlite
+
+RECEIPT = Attachment.of(b"hello", "text/plain", name="receipt.txt")
+
+
+@pytest.fixture
+def rita(transactional_db, person, client_of):
+    return client_of(person("rita", "reviewer", "admin"))
+
+
+def gated(kind, value, **options):
+    class Things(State):
+        things: Replace[kind]
+
+    flow, paid = Flow("things", Things), []
+    read = flow.pure(name="read", writes=[Things.things])(lambda state, ctx: Things.things.set(value))
+    gate = flow.gate("look", subject=Things.things, **options)
+    pay = flow.non_idempotent(name="pay", approval=gate)(lambda state, ctx, it: paid.append(it.value) or Patch())
+    flow.chain(START, read, gate)
+    flow.outcomes(gate, approved=pay, rejected=END)
+    flow.chain(pay, END)
+    return flow, paid
+
+
+def approve_first_item_at(client, amount):
+    request = ReviewRequest.objects.get()
+    answer = {"outcome": "approved", "manifest_digest": request.manifest_digest}
+    assert client.post(f"/review/{request.id}/", answer | {"edit": 0, "item0.amount_usd": amount}).status_code == 302
+    work()
+
+
+def test_an_item_that_is_edited_in_the_table_keeps_its_files(rita):
+    class Expense(BaseModel):
+        amount_usd: Decimal
+        receipt: Attachment
+        bill: Attachment | None
+        more: list[Attachment]
+
+    expense = Expense(amount_usd=10, receipt=RECEIPT, bill=RECEIPT, more=[RECEIPT])
+    flow, paid = gated(list[Expense], [expense], per_item=True, editable=True)
+    run(flow)
+    approve_first_item_at(rita, "8")
+    assert paid == [[expense.model_copy(update={"amount_usd": 8})]]
+
+
+def test_and_the_default_of_a_member_that_a_deploy_has_added(rita):
+    old = create_model("Line", amount_usd=Decimal)
+    run(gated(list[old], [old(amount_usd=10)], per_item=True, editable=True)[0])
+    forget_added_flows()
+    flow, paid = gated(
+        list[create_model("Line", amount_usd=Decimal, taxed=(bool, True))], [], per_item=True, editable=True
+    )
+    add_flow(flow)
+    approve_first_item_at(rita, "8")
+    assert [(line.amount_usd, line.taxed) for line in paid[0]] == [(8, True)]
+
+
+class Line(BaseModel):
+    quantity: int
+    unit_price_usd: Decimal
+
+
+class Order(BaseModel):
+    vendor: str
+    lines: list[Line]
+    shipping_usd: Decimal
+
+
+LAPTOPS = [Line(quantity=10, unit_price_usd=900)]
+
+
+@pytest.mark.parametrize(
+    ("kind", "value", "title"),
+    [(Order, Order(vendor="Acme", lines=LAPTOPS, shipping_usd=12), "Pay: Acme"), (list[Line], LAPTOPS, "Pay: 1 item")],
+)
+def test_neither_shipping_nor_a_unit_price_is_given_as_the_total(rita, kind, value, title):
+    run(gated(kind, value, per_item=kind is not Order)[0])
+    page = rita.get(f"/review/{ReviewRequest.objects.get().id}/").text
+    assert re.sub("<.*?>", "", re.search("<h1>(.*?)</h1>", page)[1]) == title
+    assert "data-total" not in page
+
+
+def test_a_list_of_more_than_a_thousand_controls_can_be_edited(rita):
+    thread = run(gated(list[Line], LAPTOPS * 340, editable=True)[0])
+    request = ReviewRequest.objects.get()
+    posted = {"_digest": request.manifest_digest, "_row": [f"things.{at}" for at in range(340)]}
+    for at in range(340):
+        posted |= {f"things.{at}.quantity": 10 if at else 2, f"things.{at}.unit_price_usd": 900}
+    rita.post(f"/review/{request.id}/edit/", posted)
+    assert [line["quantity"] for line in thread.state["things"]] == [2] + [10] * 339
+
+
+def test_none_in_a_list_of_text_is_not_shown_as_the_word():
+    codec = Codec(list[str | None])
+    assert RevisingForm("words", codec, *codec.encode([["a", None]])).fields["words"].initial == ["a", None]
+
+
+def test_a_reconciliation_keeps_the_zone_of_a_late_result_and_takes_a_file(rita):
+    class Booking(BaseModel):
+        at: datetime
+        label: Attachment | None = None
+
+    class Booked(State):
+        booking: Replace[Booking]
+
+    flow, booking = Flow("booked", Booked), Booking(at=datetime(2026, 7, 1, 9, tzinfo=ZoneInfo("America/New_York")))
+    book = flow.non_idempotent(name="book", writes=[Booked.booking])(lambda state, ctx: Booked.booking.set(booking))
+    flow.chain(START, book, END)
+    thread = start(flow)
+    late = thread.claim(flow)
+    pass_time(minutes=1)
+    late.perform().commit()
+    answer = {"_answer": "happened", "_reason": "Seen", "_late_results": 1, "booking.at": "2026-07-01T09:00"}
+    rita.post(
+        f"/reconcile/{UnknownOutcome.objects.get().id}/", answer | {"booking.label": SimpleUploadedFile("a.txt", b"hi")}
+    )
+    work()
+    stored = typed_state(thread.row).booking
+    assert (stored.at, stored.label.data) == (booking.at, b"hi")
+
+
+@pytest.mark.browser
+def test_a_time_on_a_whole_minute_does_not_count_as_edited(live_server, page, person):
+    class Slot(BaseModel):
+        at: datetime
+
+    run(gated(list[Slot], [Slot(at=datetime(2026, 7, 1, 9))], per_item=True, editable=True, independent=True)[0])
+    person("rita", "reviewer")
+    sign_in(page, f"{live_server.url}/review/{ReviewRequest.objects.get().id}/", "rita", PASSWORD)
+    expect(page.get_by_role("button", name="Approve")).to_be_enabled()
+    page.get_by_label("At of item 1").fill("2026-07-01T10:00")
+    expect(page.get_by_role("button", name="Save changes")).to_be_visible()
