@@ -14,7 +14,15 @@ from django.db import Error, OperationalError, transaction
 from django.db.models import Exists, OuterRef
 
 from workflow.actions import cancel_thread, retry_thread, start_row
-from workflow.batches.repeats import ChoiceNeeded, Earlier, Repeats, batch_keys, find_repeats, started_before
+from workflow.batches.repeats import (
+    ChoiceNeeded,
+    Earlier,
+    Repeats,
+    batch_keys,
+    find_repeats,
+    input_defaults,
+    started_before,
+)
 from workflow.batches.rows import CheckedFile, forget_rows, read_within_limit, sent_rows, storable
 from workflow.definition.attachments import files_as_base64, holding_base64
 from workflow.definition.stored_json import Json
@@ -74,7 +82,7 @@ def starts_of(flow: Flow[Any], checked: CheckedFile, key: str | None, choice: Re
     repeats = find_repeats(flow, checked)
     if choice is None and repeats.need_choice(has_key=key is not None):
         raise ChoiceNeeded(repeats)
-    keys = batch_keys(flow.graph.fingerprint, checked, key)
+    keys = batch_keys(flow, checked, key)
     rows = {row.line: Start(row.stored, keys.rows[row.line]) for row in checked.rows}
     return Starts(rows, keys.file, repeats, choice)
 
@@ -94,6 +102,7 @@ def record_batch(
         "name": one_line(name, 200),
         "headings": list(map(storable, checked.table.header.headings)),
         "size": len(starts.rows) + len(skipped),
+        "input_defaults": input_defaults(flow),
         "started_by": by.id,
         "started_by_name": by.name,
         "created_at": clock.now(),
@@ -107,6 +116,11 @@ def record_batch(
         is_new = True
     if is_new:
         BatchRow.objects.bulk_create(_new_rows(batch, checked, starts, skipped), batch_size=2_000)
+    else:  # an interrupted command's rows take this run's choice, and get back what an erasure took from them
+        Batch.objects.select_for_update().get(id=batch.id)
+        left = set(batch.rows.filter(state=RowState.PENDING, held=None).values_list("line", flat=True))
+        rows = [row for row in _new_rows(batch, checked, starts, {}) if row.line in left]
+        save_rows(rows, ["digest", "repeat", "sent"])
     return batch
 
 

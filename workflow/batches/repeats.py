@@ -49,18 +49,49 @@ class BatchKeys(NamedTuple):
     rows: dict[int, list[str]]  # by line
 
 
-def batch_keys(fingerprint: str, checked: CheckedFile, key: str | None) -> BatchKeys:
+Defaults = dict[str, str | None]  # for each of a flow's inputs, a digest of its default, or None
+
+
+def input_defaults(flow: Flow[Any]) -> Defaults:
+    inputs = {name: flow.fields[name] for name in flow.graph.inputs}
+    return {name: _comparable_digest(each.default) if each.has_default else None for name, each in inputs.items()}
+
+
+def _earlier_defaults(flow: Flow[Any]) -> list[Defaults]:
+    """A deploy may have changed a default, or added an input for a column that an earlier batch ignored."""
+    stored = Batch.objects.filter(flow=flow.name).values_list("input_defaults", flat=True)
+    present = input_defaults(flow)
+    return [each for each in stored.distinct() if each is not None and each != present]
+
+
+def _without_defaults(values: Mapping[str, Any], defaults: Defaults) -> dict[str, Any]:
+    known = ((name, value) for name, value in values.items() if name in defaults)
+    return {name: value for name, value in known if not defaults[name] or _comparable_digest(value) != defaults[name]}
+
+
+def _comparable_digest(value: object) -> str:
+    return value_digest(_comparable(value, generated=True), with_classes=False)
+
+
+def batch_keys(flow: Flow[Any], checked: CheckedFile, key: str | None) -> BatchKeys:
     lines = [row.line for row in checked.rows]
     found = BatchKeys([], {line: [] for line in lines})
     if key is None:
         return found
-    secret = checked_secret()
-    for format, digest_of in ((2, partial(value_digest, with_classes=False)), (1, _first_format_digest)):
+    secret, fingerprint = checked_secret(), flow.graph.fingerprint
+    formats: list[tuple[int, Callable[[dict[str, Any]], str]]] = [
+        (2, partial(_exact_digest, defaults=each)) for each in (input_defaults(flow), *_earlier_defaults(flow))
+    ]
+    for format, digest_of in (*formats, (1, _first_format_digest)):
         keys = list(_row_keys(checked.rows, f"row/{format}/{text_digest(key)}", digest_of))
         found.file.append(keyed_hash(secret, sha256(to_json([fingerprint, lines, sorted(checked.bad_lines), keys]))))
         for line, row_key in zip(lines, keys, strict=True):
             found.rows[line].append(Key(row_key, secret).digest)
     return found
+
+
+def _exact_digest(values: dict[str, Any], defaults: Defaults) -> str:
+    return value_digest(_without_defaults(values, defaults), with_classes=False)
 
 
 def _row_keys(rows: Sequence[Inputs], prefix: str, digest_of: Callable[[dict[str, Any]], str]) -> Iterator[str]:
@@ -152,6 +183,9 @@ def find_repeats(flow: Flow[Any], checked: CheckedFile) -> Repeats:
     # A digest that was computed from a thread lacks the members whose default is generated.
     fewer = {row.line: _given(flow, row.values, generated=False) for row in checked.rows}
     variants = [digests] if fewer == values else [digests, _digests(flow.name, fewer, secret)]
+    for defaults in _earlier_defaults(flow):
+        as_then = {row.line: _comparable(_without_defaults(row.values, defaults), True) for row in checked.rows}
+        variants.append(_digests(flow.name, as_then, secret))
 
     rows = BatchRow.objects.filter(Q(thread__isnull=False, state=RowState.STARTED) | Q(held__isnull=False))
     earlier: dict[int, Earlier] = {}
@@ -167,7 +201,10 @@ def started_before(batch: Batch, rows: Iterable[BatchRow]) -> dict[str, Earlier]
     """Earlier rows by digest. A repeat that a later batch started on purpose does not count."""
     started = BatchRow.objects.filter(thread__isnull=False, state=RowState.STARTED)
     others = started.exclude(repeat=RepeatChoice.START, batch__created_at__gt=batch.created_at)
-    return _latest(others, [row.digest for row in rows if row.digest])
+    digests = [row.digest for row in rows if row.digest]
+    # A later batch that was told to skip a pending row of this one has started it in its place, whatever its key.
+    in_place = _latest(others.filter(repeat=RepeatChoice.SKIP, batch__created_at__gt=batch.created_at), digests)
+    return _latest(others, digests) | {digest: each._replace(has_key=False) for digest, each in in_place.items()}
 
 
 def forget_digests(**_: object) -> None:

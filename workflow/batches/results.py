@@ -165,19 +165,26 @@ def _result(row: BatchRow) -> Result:
 
 
 def _state_columns(batch: Batch) -> list[StateColumn]:
-    """The state values that get a column. If the flow's code is loaded, each member of a model gets one."""
-    flow = code_for(batch.fingerprint)
-    stored = Definition.objects.filter(pk=batch.fingerprint).first()
-    columns = []
-    for name, spec in (stored.graph.fields if stored else {}).items():
+    """Those of the batch's own definition, and then of any that its threads have been moved or upgraded to."""
+    later = Definition.objects.filter(pk__in=batch.rows.values("thread__definition")).order_by("created_at")
+    columns: dict[tuple[str, ...], StateColumn] = {}
+    for definition in (*Definition.objects.filter(pk=batch.fingerprint), *later):
+        for column in _columns_of(definition):
+            columns.setdefault(column.path, column)
+    return list(columns.values())
+
+
+def _columns_of(definition: Definition) -> Iterator[StateColumn]:
+    """If the flow's code is loaded, each member of a model gets a column."""
+    flow = code_for(definition.fingerprint)
+    for name, spec in definition.graph.fields.items():
         kind: Any = flow.fields[name].annotation if flow and spec.rule != "append" else None
         if is_model(kind):
             for key, member in kind.model_fields.items():
                 is_decimal = _is_decimal({describe(each) for each in plain_types(member.annotation)})
-                columns.append(StateColumn((name, member.serialization_alias or key), is_decimal))
+                yield StateColumn((name, member.serialization_alias or key), is_decimal)
         elif spec.rule != "local":
-            columns.append(StateColumn((name,), _is_decimal(set(spec.type.split(" | ")))))
-    return columns
+            yield StateColumn((name,), _is_decimal(set(spec.type.split(" | "))))
 
 
 def _is_decimal(alternatives: set[str]) -> bool:

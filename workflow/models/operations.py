@@ -38,6 +38,7 @@ class Batch(models.Model):
     headings = JSONText(null=True)  # of its columns
     digest = models.CharField(max_length=DIGEST_LENGTH, null=True, unique=True)  # keyed, of its key and rows
     size = models.IntegerField()  # in rows, bad ones too
+    input_defaults = JSONText(null=True)  # for each input that its flow had, a digest of the default, or null
 
     feeding = models.BooleanField(default=False, db_index=True)  # the sweeper has rows of it to start
     trouble = models.TextField(default="")  # why it cannot

@@ -1,7 +1,9 @@
 """A row that was started once starts again only when its sender says so."""
 
+import csv
 import io
 import json
+from contextlib import nullcontext
 from functools import partial
 from uuid import UUID, uuid4
 
@@ -12,16 +14,20 @@ from pytest_django.asserts import assertContains, assertNotContains
 
 from audit.events import Signer
 from audit.retention import erase_thread
-from tests.harness import in_parallel, work
+from tests.harness import ADA, in_parallel, run, work
 from tests.workflow.batches.test_uploads import download, numbered, started, upload
-from vidima import END, START, Flow, Input, Patch, State
+from vidima import END, START, Append, Flow, Input, Patch, Replace, State
+from workflow.batches import actions
 from workflow.batches.actions import feed_batches, record_batch, start_all, start_next, starts_of, thread_ids
 from workflow.batches.readers.table import Conventions
+from workflow.batches.repeats import ChoiceNeeded
+from workflow.batches.results import export_results
 from workflow.batches.rows import check_file
 from workflow.batches.tasks import forget_content
 from workflow.machine.enums import Actor
 from workflow.models import Batch, BatchRow, Thread
-from workflow.runtime.registry import add_flow
+from workflow.moves import Mover
+from workflow.runtime.registry import add_flow, forget_added_flows
 
 pytestmark = pytest.mark.usefixtures("letters")
 
@@ -201,3 +207,82 @@ def test_a_row_that_is_sent_again_under_its_key_after_erasure_leaves_nothing(sen
     erase(thread)
     assert send("text\nother\nprivate\n", "--key", "may").stdout.split()[1] == thread
     assert list(BatchRow.objects.filter(thread=thread).values_list("sent", "digest")) == [(None, "")] * 2
+
+
+def paying(**optional):
+    """A deploy of a flow whose optional inputs have these defaults."""
+    annotations = dict.fromkeys(["who", *optional], Input[str])
+    flow = Flow("paying", type("Payment", (State,), {"__annotations__": annotations, **optional}))
+    flow.chain(START, END)
+    forget_added_flows()
+    add_flow(flow)
+    return flow
+
+
+def begun(flow, content, key=None, choice=None):
+    checked = check_file(flow, content.encode(), Conventions())
+    starts = starts_of(flow, checked, key, choice)
+    return record_batch(flow, checked, starts, name="may.csv", by=Actor.command()), flow, starts
+
+
+def sent(*arguments):
+    sum(start_all(*(batch := begun(*arguments))))
+    return batch[0]
+
+
+@pytest.mark.sqlite
+@pytest.mark.parametrize("key", [None, "may"])
+@pytest.mark.parametrize(
+    ("before", "cell", "after"),
+    [({"currency": "USD"}, "USD", "EUR"), ({}, "USD", "EUR"), ({"currency": "USD"}, "", "USD")],
+    ids=["changed default", "new input", "spelled out"],
+)
+def test_rows_are_recognised_after_a_deploy_that_changes_their_inputs(before, cell, after, key, db):
+    sent(paying(**before), f"who,currency\na,{cell}\nb,{cell}\n", key)
+    with nullcontext() if key else pytest.raises(ChoiceNeeded):
+        sent(paying(currency=after), "who,currency\na,USD\nb,USD\n", key)
+    assert Thread.objects.count() == 2
+
+
+@pytest.mark.sqlite
+@pytest.mark.parametrize("first_choice", ["start", "skip"])
+def test_an_interrupted_command_skips_repeats_when_it_is_run_again_to_do_so(first_choice, db, monkeypatch):
+    monkeypatch.setattr("workflow.batches.actions.ROWS_A_COMMIT", 1)
+    flow, content = paying(), "who\na\nb\n"
+    sent(flow, content)
+    next(start_all(*begun(flow, content, "may", first_choice)))
+    erase_thread(run(flow, who="another").id, Signer.command(), reason="Asked for")
+    before = Thread.objects.count()
+    sent(flow, content, "may", "skip")
+    assert Thread.objects.count() == before
+
+
+@pytest.mark.sqlite
+def test_rows_that_an_upload_still_holds_start_once_if_a_file_with_another_key_skips_them(db):
+    flow = paying()
+    batch, _, starts = begun(flow, "who\na\nb\n", "may")
+    actions._leave_to_sweeper(batch, starts)
+    sent(flow, "who\na\nb\nc\n", "june", "skip")
+    feed_batches()
+    assert Thread.objects.count() == 3
+
+
+@pytest.mark.sqlite
+def test_results_have_the_fields_that_its_threads_gained_by_a_move(db):
+    def deploy(version, name):
+        state = type("Sums", (State,), {"__annotations__": {"who": Input[str], "go": Append[str], name: Replace[int]}})
+        flow, field = Flow("sums", state, version=version), getattr(state, name)
+        add = flow.pure(name="add", writes=[field])(lambda state, ctx: field.set(7))
+        flow.chain(START, add, flow.wait("wait", into=state.go), END)
+        if version == 2:
+            flow.migrate(from_version=1, state=lambda old: {"amount": old["total"]})
+        add_flow(flow)
+        return flow
+
+    batch = sent(deploy(1, "total"), "who\na\n")
+    work()
+    deploy(2, "amount")
+    mover = Mover("sums", 1)
+    mover.move(list(mover.threads()), by=ADA, authenticated="password", reason="Renamed")
+    [row] = csv.DictReader(b"".join(export_results(batch, "csv", by=ADA)).decode("utf-8-sig").splitlines())
+    assert (row["total"], row["amount"]) == ("", "7")

@@ -1,0 +1,17 @@
+from django.db import migrations
+
+import workflow.models.fields
+
+
+class Migration(migrations.Migration):
+    dependencies = [
+        ("vidima_workflow", "0024_risk_fits"),
+    ]
+
+    operations = [
+        migrations.AddField(
+            model_name="batch",
+            name="input_defaults",
+            field=workflow.models.fields.JSONText(null=True),
+        ),
+    ]
