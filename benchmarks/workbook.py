@@ -4,14 +4,16 @@ python -m benchmarks.workbook
 """
 
 import io
+import os
+import tempfile
 import time
 import zipfile
 
+import django
 from openpyxl import Workbook
 
 from vidima import Flow, Input, State
 from workflow.batches.readers.table import Conventions
-from workflow.batches.rows import check_file
 
 LAST_LINE = 1_048_576
 EMPTY_ROWS = {
@@ -46,6 +48,8 @@ def with_empty_rows(content, first, row):
 
 
 def cpu_seconds(content, rows):
+    from workflow.batches.rows import check_file  # it needs Django
+
     began = time.process_time()
     assert len(check_file(Flow("claims", Claim), content, Conventions()).rows) == rows
     return time.process_time() - began
@@ -62,4 +66,7 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    with tempfile.TemporaryDirectory() as home:
+        os.environ.update(DJANGO_SETTINGS_MODULE="vidima.settings", VIDIMA_HOME=home)
+        django.setup()
+        main()

@@ -3,7 +3,6 @@
 It needs the dev dependencies, Chromium and pngquant.
 """
 
-import shutil
 import subprocess
 import tempfile
 from pathlib import Path
@@ -13,6 +12,7 @@ from playwright.sync_api import Browser, expect, sync_playwright
 
 from tests.browser import FLAGS, PATIENCE_MS, sign_in
 from tests.installation import Installation
+from tests.services import CHROMIUM
 
 IMAGES = Path(__file__).parent / "images"
 WIDTH = 1280
@@ -63,7 +63,7 @@ def main() -> None:
         del demo.environment["VIDIMA_LEASE_SECONDS"]  # the tests' short lease would put retries in the pictures
         try:
             demo.demo()
-            browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=FLAGS)
+            browser = playwright.chromium.launch(executable_path=CHROMIUM, args=FLAGS)
             for role in SHOTS:
                 photograph(browser, demo, role)
         finally:

@@ -29,6 +29,7 @@ MIN_VALUE_BYTES = 4096  # in a thread without calls, where little is repeated
 MIN_LOOKUP_BYTES = 4096  # less is sent again, and skipped by the commit, since a query would cost more
 GROUP_SIZE = 8
 MAX_CONTENT_BYTES = 2**30
+MAX_KEPT_BYTES = 16 * 2**20  # by a reader, from one read to the next
 
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"')
 _BASE64 = re.compile(rb'"(?:([A-Za-z0-9+/]++)|[\w-]++)={0,2}"')
@@ -277,12 +278,13 @@ def shared_by(named: Iterable[str], bodies: Mapping[str, bytes]) -> Iterator[tup
 
 
 class BlobReader:
-    """Joins parts into content. It fetches and decodes each shared blob once, with one fetch for each depth."""
+    """Joins parts into content. It keeps the shared blobs that it has decoded, and makes one fetch for each depth."""
 
     def __init__(self, fetch: Callable[[Collection[str]], Mapping[str, bytes]]) -> None:
         """`fetch` returns at least those of the digests' bodies that exist."""
         self._fetch = fetch
         self._shared: dict[Reference, bytes] = {}
+        self._kept_bytes = 0
 
     def read(self, digest: str) -> bytes:
         if (content := self.read_many([digest]).get(digest)) is None:
@@ -291,6 +293,8 @@ class BlobReader:
 
     def read_many(self, digests: Collection[str]) -> dict[str, bytes]:
         """Leaves out a blob that is missing, as erased ones are. Raises `Unverified` if a part of one is missing."""
+        if self._kept_bytes > MAX_KEPT_BYTES:  # or reading a whole thread, as an export does, would hold all of it
+            self._shared, self._kept_bytes = {}, 0
         bodies = self._fetch(digests)
         found = [digest for digest in digests if digest in bodies]
         return dict(zip(found, self._join([bodies[digest] for digest in found]), strict=True))
@@ -311,6 +315,7 @@ class BlobReader:
                 self._shared[reference] = _WRITTEN_AS[reference.kind](bodies[reference.digest])
         nested = [reference for reference in references if reference.kind == PartKind.CONTENT]
         self._shared.update(zip(nested, self._join([bodies[digest] for _, digest in nested]), strict=True))
+        self._kept_bytes += sum(len(self._shared[reference]) for reference in references)
 
     def _joined(self, parts: Sequence[Part]) -> bytes:
         pieces = [part if isinstance(part, bytes) else self._shared[part] for part in parts]
