@@ -190,6 +190,8 @@ class Playback(SimulatedExecutor):
         # Version 0.1 stored this reason as a sentence. Under it, a value did not restart the count for `max_visits`.
         took_values = (step for step in original.steps.values() if code_of(step.reason) == Code.VALUE_ARRIVED)
         store.keeps_rounds_at = {step.place for step in took_values if step.reason != Code.VALUE_ARRIVED()}
+        waited = (step for step in original.steps.values() if code_of(step.reason) == Code.DEADLINE)
+        store.takes_no_value_at = {step.place for step in waited}
         self._held = {event.data["step"] for event in original.events if event.kind == Kind.EFFECT_UNKNOWN}
         manifests = (event.data["manifest"] for event in original.events if event.kind == Kind.GATE_OPENED)
         self._signals_refs = {each["place"]: each["risk"].get("signals_ref") for each in manifests if each["risk"]}

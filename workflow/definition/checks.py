@@ -107,6 +107,10 @@ def _shape_problems(graph: Graph, name: str, split: SplitSpec) -> Iterator[str]:
             yield f"the branch from {start} leads back to {name} without passing its join, {split.join}."
         elif not nx.has_path(network(graph), start, split.join):
             yield f"the branch from {start} never reaches its join, {split.join}."
+    for inner in sorted(set().union(*regions(graph, split)) - {name}):
+        nested = graph.nodes[inner].split
+        if nested and nested.join != split.join and any(split.join in region for region in regions(graph, nested)):
+            yield f"a branch of the split after {inner} leads to {split.join} without passing its join, {nested.join}."
     if split.over:
         over = graph.fields[split.over]
         if over.rule != "append" and not over.type.startswith(_SEQUENCES):

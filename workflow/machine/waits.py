@@ -19,10 +19,21 @@ def begin_wait(state: ThreadState, branch: BranchRecord, deadline: datetime | No
     step.status = StepStatus.WAITING
     state.save_step(step)
     state.set_phase(branch, Phase.WAITING, deadline)
-    if state.node(branch).writes and (kept := state.loader.first_kept(branch.node)):
+    kept = state.loader.first_kept(branch.node) if state.node(branch).writes else None
+    if kept and not (_is_closed(state, branch) and _came_after(state, kept, branch)):
         _hand_over(state, branch, kept, by=WORKER)
     elif state.is_due(branch):
         reach_deadline(state, branch)
+
+
+def _is_closed(state: ThreadState, branch: BranchRecord) -> bool:
+    return state.is_due(branch) or branch.place in state.takes_no_value_at
+
+
+def _came_after(state: ThreadState, kept: DeliveryRecord, branch: BranchRecord) -> bool:
+    """Whether the value was sent after the wait's deadline, while the thread had yet to come to it."""
+    [sent] = state.loader.events_at([kept.seq])
+    return branch.place in state.takes_no_value_at or bool(branch.due_at and sent.at > branch.due_at)
 
 
 def reach_deadline(state: ThreadState, branch: BranchRecord) -> None:
@@ -61,9 +72,10 @@ def deliver(
 def _first_waiting(state: ThreadState, wait: str) -> BranchRecord | None:
     """A wait that is past its deadline takes no value, even if the sweeper has not ended it yet."""
     state.load(Phase.WAITING, node=wait, limit=1)
-    if any(map(state.is_due, state.loaded(Phase.WAITING))):
+    if any(_is_closed(state, each) for each in state.loaded(Phase.WAITING)):
         state.load(Phase.WAITING, node=wait)
-    return next((each for each in state.loaded(Phase.WAITING) if each.node == wait and not state.is_due(each)), None)
+    waiting = (each for each in state.loaded(Phase.WAITING) if each.node == wait)
+    return next((each for each in waiting if not _is_closed(state, each)), None)
 
 
 def value_in(patch: bytes) -> Any:

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from pydantic_core import from_json, to_json
 
 from workflow.coroutines import off_loop
-from workflow.definition.graph import START, Change, Graph, Verb
+from workflow.definition.graph import PATCH, START, Change, Graph, Verb
 from workflow.definition.stored_json import Json
 from workflow.errors import Unverified
 from workflow.machine.patches import (
@@ -299,7 +299,8 @@ class VisitState(Mapping[str, Json]):
         return self._visits
 
     def _may_have_split(self, node: str) -> bool:
-        return node in self._former_writers or bool(node in self._graph.nodes and self._graph.nodes[node].split)
+        is_split = bool(node in self._graph.nodes and self._graph.nodes[node].split)
+        return is_split or node == PATCH or node in self._former_writers  # a patch at a split takes its node's place
 
     def _in_split(self) -> list[PatchRef]:
         """The patches that this visit sees inside the outermost split, in the reverse of merge order."""

@@ -3,7 +3,7 @@
 A plan needs the stored graph of the old version, and not its code. Refusals quote no content.
 """
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -13,9 +13,11 @@ from workflow.definition.reach import reach, targets, targets_on_same_branch
 from workflow.definition.stored_json import plain
 from workflow.errors import Refused
 from workflow.machine.enums import Answer, Cause, Kind, Outcome, Phase, Status, StepStatus
+from workflow.machine.gates import manifest_of
 from workflow.machine.lifecycle import why_no_retry
 from workflow.machine.moves import Plan, carried_gates, current_name, has_run, place_of_move
 from workflow.machine.patches import INPUTS, ROOT, Fold, StoredPatch, order, parent_path, precedes, unpack
+from workflow.machine.repairs import done_since
 from workflow.machine.state import BranchRecord, Counters, ThreadState
 from workflow.runtime.differences import in_layout
 from workflow.runtime.migrations import Migrator
@@ -27,6 +29,7 @@ class Stand(NamedTuple):
     node: str
     has_run: bool = False
     goes_on: bool = False  # its visit does; otherwise it begins a new one
+    gate: str = ""  # that it had passed, and goes back to
 
 
 def plan_move(migrator: Migrator, state: ThreadState, patches: Sequence[StoredPatch]) -> Plan:
@@ -40,11 +43,14 @@ def plan_move(migrator: Migrator, state: ThreadState, patches: Sequence[StoredPa
     rewritten = {change.field for change in given} | migrator.retyped
     removed = old.fields.keys() - new.fields.keys()
     _refuse_conflicts(state, rewritten | (removed if migrator.declared.state else set()), in_split)
+    if in_split and migrator.given(Fold(ROOT, patches).values) != given:
+        raise Refused(f"`state` of {migrator.declaration} uses what its branches have written. Move it after the join.")
     _refuse_lost_records(migrator, state)
 
     changed = sorted(rewritten | removed | migrator.widened | {old.gate(gate).subject for gate in _retooled(migrator)})
     _refuse_lost_undos(migrator, state, rewritten | removed)
     stands = _Positions(migrator, state, carried_gates(old, new, changed)).checked()
+    _refuse_second_additions(state, stands, migrator, kept=new.fields.keys() - rewritten)
     return Plan(
         graph=new,
         changes=changes,
@@ -54,6 +60,22 @@ def plan_move(migrator: Migrator, state: ThreadState, patches: Sequence[StoredPa
         jumps={path: stand.node for path, stand in stands.items() if not stand.goes_on},
         facts=_facts(migrator, state, fold, changes, in_split),
     )
+
+
+def _refuse_second_additions(
+    state: ThreadState, stands: Mapping[str, Stand], migrator: Migrator, *, kept: Collection[str]
+) -> None:
+    """A branch that goes back for an approval runs the steps after that gate again."""
+    old = migrator.old
+    for branch in (each for each in state.all_branches() if stands[each.path].gate):
+        place = manifest_of(state, branch.state.counters.gate_results[stands[branch.path].gate].opened).place
+        for node in (current_name(state.thread, step.node, step.number) for step in done_since(state, branch, place)):
+            for name in old.nodes[node].writes if migrator.same_node(node) else ():
+                if name in kept and old.fields[name].rule in ("append", "sum"):
+                    raise Refused(
+                        f"It would go back for an approval, and {node} would add to `{name}` a second time. "
+                        f"Give that field in `state` of {migrator.declaration}, or move it after its effect."
+                    )
 
 
 def describe(plan: Plan, state: ThreadState) -> list[str]:
@@ -217,7 +239,7 @@ class _Positions:
             # Like a thread that still waits at the gate, it first takes any step that was inserted before it.
             for back in (self.migrator.declared.nodes.get(gate), self.migrator.same_node(gate)):
                 if back and self._leads_to_gate(branch, back, gate) and not self._unapproved(branch, Stand(back)):
-                    return Stand(back)
+                    return Stand(back, gate=gate)
         raise Refused(f"From {stand.node} it would reach {lacking} without approval. Map {branch.node} to its gate.")
 
     def _leads_to_gate(self, branch: BranchRecord, node: str, gate: str) -> bool:

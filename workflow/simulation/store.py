@@ -167,6 +167,7 @@ class MemoryStore:
         self.kept: defaultdict[str, dict[int, DeliveryRecord]] = defaultdict(dict)  # by wait and seq, oldest first
         self.streamed: dict[int, bytes] = {}  # by call
         self.keeps_rounds_at: Collection[str] = ()
+        self.takes_no_value_at: Collection[str] = ()
         self.outgoing: deque[NewChild | EventRecord] = deque()  # children to start, and messages to deliver
         self.child_states: dict[UUID, Callable[[], State]] = {}
         self.shared_budgets: SharedBudgets | None = None
@@ -189,7 +190,7 @@ class MemoryStore:
             state = ThreadState(
                 self.graph, deepcopy(self.transcript.thread), branches, self, self.keys, unloaded=self._unloaded
             )
-            state.keeps_rounds_at = self.keeps_rounds_at
+            state.keeps_rounds_at, state.takes_no_value_at = self.keeps_rounds_at, self.takes_no_value_at
             state.shared_budgets = self.shared_budgets
             writer, self._blob_writer = self._blob_writer, None
             state.blob_writer = writer or state.blob_writer

@@ -4,6 +4,7 @@ import pytest
 from django.db import transaction
 
 import vidima
+from audit.replay import replay, transcript_of
 from tests.harness import in_parallel, pass_time, run, start, work
 from vidima import END, FAIL, START, Append, Choice, Flow, InvalidInput, Refused, State
 from workflow import broker
@@ -92,3 +93,19 @@ def test_a_thread_started_in_a_transaction_is_woken_after_the_commit_or_never(mo
         assert in_parallel(Sweeper().sweep) == [None]
         assert woken == []
     assert woken == [thread.id]
+
+
+@pytest.mark.parametrize(("hours", "taken"), [(1, [7]), (3, [])])
+def test_a_value_that_was_kept_for_a_wait_is_taken_only_if_it_came_before_the_deadline(hours, taken):
+    class Auction(State):
+        bids: Append[int]
+
+    flow, closes = Flow("auction", Auction), clock.now() + timedelta(hours=2)
+    flow.chain(START, flow.wait("bid", until=lambda auction: closes, into=Auction.bids), END)
+    thread = start(flow)
+    pass_time(hours=hours)
+    vidima.send(thread.id, "bid", 7)
+    pass_time(hours=4)
+    work()
+    assert (thread.status, thread.state["bids"]) == ("completed", taken)
+    assert replay(transcript_of(thread.id), flow).difference is None
