@@ -172,8 +172,8 @@ class ItemTable:
         form = RevisingForm(f"item{at}", codec, self._stored[at], data, editable=editable)
         # What the table does not draw is not posted, and that must not remove a file or untick a box.
         parts = (part for name, part in self._parts(form).items() if name in self._numeric)
-        for name in form.fields.keys() - {control.field.name for part in parts for control in _controls(part)}:
-            form.fields[name].disabled = True
+        drawn = {control.field.name for part in parts for control in _controls(part)}
+        form.undrawn = form.fields.keys() - drawn - data.keys()
         return form
 
     @cached_property

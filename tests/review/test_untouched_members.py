@@ -51,15 +51,19 @@ def approve_first_item_at(client, amount):
     work()
 
 
-def test_an_item_that_is_edited_in_the_table_keeps_its_files(rita):
+@pytest.mark.parametrize("editable", [True, ["*.amount_usd"]])
+def test_an_item_that_is_edited_in_the_table_keeps_its_files(rita, editable):
     class Expense(BaseModel):
         amount_usd: Decimal
         receipt: Attachment
         bill: Attachment | None
         more: list[Attachment]
+        lost: Attachment | None = None
+        at: datetime = datetime(2026, 7, 1, 9)
+        tags: dict[str, str] = {"trip": "Oslo"}
 
     expense = Expense(amount_usd=10, receipt=RECEIPT, bill=RECEIPT, more=[RECEIPT])
-    flow, paid = gated(list[Expense], [expense], per_item=True, editable=True)
+    flow, paid = gated(list[Expense], [expense], per_item=True, editable=editable)
     run(flow)
     approve_first_item_at(rita, "8")
     assert paid == [[expense.model_copy(update={"amount_usd": 8})]]

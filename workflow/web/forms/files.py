@@ -124,6 +124,7 @@ class Files(forms.Field):
         super().__init__(widget=FilesInput(files, many=many), initial=files or None, **options)
 
     def to_python(self, value: Any) -> Any:
+        value = value or []  # a control that cannot be edited is given its initial value, which may be None
         if problems := [each for each in value if isinstance(each, str)]:
             raise forms.ValidationError([*problems])
         if self._kind is bytes and sum(file.size for file in value) > _max_inline_bytes():

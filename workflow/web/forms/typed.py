@@ -71,7 +71,7 @@ def _is_short(*annotations: Any) -> bool:
 @dataclass
 class Control:
     template: ClassVar[str] = "vidima/parts/typed_control.html"
-    form: forms.Form
+    form: "TypedForm"
     path: str
     entry: Entry
     optional: bool
@@ -88,7 +88,8 @@ class Control:
         if self.initial is REQUIRED:
             return True
         is_omitted = control.widget.value_omitted_from_data(form.data, form.files, self.path)
-        return not (is_omitted or control.disabled) and control.has_changed(control.initial, self.field.data)
+        is_left = is_omitted or control.disabled or self.path in form.undrawn
+        return not is_left and control.has_changed(control.initial, self.field.data)
 
     def value(self) -> Any:
         if not self.is_touched:
@@ -214,6 +215,7 @@ class TypedForm(forms.Form):
         self._posted = posted or QueryDict(mutable=True)
         self._fresh: tuple[str, ...] = ()  # the name prefix of the row that this post adds
         self.reshaping = "_add" in self.data or "_remove" in self.data
+        self.undrawn: set[str] = set()  # controls that the page leaves out, so their absence is no change
         self._controls: list[Control] = []
         self._given = initial or {}
         self.root = Group("", "", self._parts("", entries, self._given, within=()), REQUIRED)
