@@ -17,7 +17,6 @@ from workflow.machine.gates import manifest_of
 from workflow.machine.lifecycle import why_no_retry
 from workflow.machine.moves import Plan, carried_gates, current_name, has_run, place_of_move
 from workflow.machine.patches import INPUTS, ROOT, Fold, StoredPatch, order, parent_path, precedes, unpack
-from workflow.machine.repairs import done_since
 from workflow.machine.state import BranchRecord, Counters, ThreadState
 from workflow.runtime.differences import in_layout
 from workflow.runtime.migrations import Migrator
@@ -43,14 +42,14 @@ def plan_move(migrator: Migrator, state: ThreadState, patches: Sequence[StoredPa
     rewritten = {change.field for change in given} | migrator.retyped
     removed = old.fields.keys() - new.fields.keys()
     _refuse_conflicts(state, rewritten | (removed if migrator.declared.state else set()), in_split)
-    if in_split and migrator.given(Fold(ROOT, patches).values) != given:
-        raise Refused(f"`state` of {migrator.declaration} uses what its branches have written. Move it after the join.")
+    if in_split:
+        _refuse_use_of_branches(migrator, given, fold, Fold(ROOT, patches))
     _refuse_lost_records(migrator, state)
 
     changed = sorted(rewritten | removed | migrator.widened | {old.gate(gate).subject for gate in _retooled(migrator)})
     _refuse_lost_undos(migrator, state, rewritten | removed)
     stands = _Positions(migrator, state, carried_gates(old, new, changed)).checked()
-    _refuse_second_additions(state, stands, migrator, kept=new.fields.keys() - rewritten)
+    _refuse_second_additions(migrator, state, stands, patches, rewritten)
     return Plan(
         graph=new,
         changes=changes,
@@ -62,16 +61,36 @@ def plan_move(migrator: Migrator, state: ThreadState, patches: Sequence[StoredPa
     )
 
 
+def _refuse_use_of_branches(migrator: Migrator, given: Sequence[Change], before: Fold, merged: Fold) -> None:
+    """`state` is given the values from before the split. A result that differs each time is not compared."""
+    again, later = migrator.given(before.values), migrator.given(merged.values)
+    unsteady = {change.field for change in given if change not in again}
+    if [each for each in given if each.field not in unsteady] != [each for each in later if each.field not in unsteady]:
+        raise Refused(f"`state` of {migrator.declaration} uses what its branches have written. Move it after the join.")
+
+
 def _refuse_second_additions(
-    state: ThreadState, stands: Mapping[str, Stand], migrator: Migrator, *, kept: Collection[str]
+    migrator: Migrator,
+    state: ThreadState,
+    stands: Mapping[str, Stand],
+    patches: Sequence[StoredPatch],
+    rewritten: Collection[str],
 ) -> None:
     """A branch that goes back for an approval runs the steps after that gate again."""
-    old = migrator.old
-    for branch in (each for each in state.all_branches() if stands[each.path].gate):
-        place = manifest_of(state, branch.state.counters.gate_results[stands[branch.path].gate].opened).place
-        for node in (current_name(state.thread, step.node, step.number) for step in done_since(state, branch, place)):
-            for name in old.nodes[node].writes if migrator.same_node(node) else ():
-                if name in kept and old.fields[name].rule in ("append", "sum"):
+    gate_places = {
+        branch.path: manifest_of(state, branch.state.counters.gate_results[gate].opened).place
+        for branch in state.all_branches()
+        if (gate := stands[branch.path].gate)
+    }
+    for patch in patches if gate_places else ():
+        slots = patch.place.split(".")
+        paths = (".".join(slots[:depth]) for depth in range(0, len(slots), 2))  # its branch, and those around it
+        if not (patch.step and any(path in gate_places and precedes(gate_places[path], patch.place) for path in paths)):
+            continue
+        for verb, name, value in unpack(patch.body):
+            if verb in (Verb.APPEND, Verb.ADD) and value and name not in rewritten:
+                node = migrator.same_node(current_name(state.thread, state.step(patch.step).node, patch.step))
+                if node and name in migrator.new.nodes[node].writes:
                     raise Refused(
                         f"It would go back for an approval, and {node} would add to `{name}` a second time. "
                         f"Give that field in `state` of {migrator.declaration}, or move it after its effect."

@@ -1,5 +1,7 @@
 """No move, patch or edge has a sum counted twice, or read before its branches have added to it."""
 
+from uuid import uuid4
+
 import pytest
 
 from tests.harness import ADA, run, work
@@ -61,6 +63,9 @@ def test_a_migration_in_a_map_cannot_compute_from_what_its_items_have_written():
     second.migrate(from_version=1, state=lambda old: {"total": sum(old["seen"])})
     with pytest.raises(Refused, match="uses what its branches have written"):
         thread.move(second)
+    third = booking(2)
+    third.migrate(from_version=1, state=lambda old: {"total": uuid4().int % 2**30})
+    assert thread.move(third).status == "waiting_for_human_review"
 
 
 def nested():
