@@ -21,6 +21,7 @@ from workflow.batches.repeats import (
     batch_keys,
     find_repeats,
     input_defaults,
+    key_digest,
     started_before,
 )
 from workflow.batches.rows import CheckedFile, forget_rows, read_within_limit, sent_rows, storable
@@ -73,18 +74,19 @@ class Start(NamedTuple):
 class Starts(NamedTuple):
     rows: dict[int, Start]  # by line
     file_keys: list[str]
+    batch_key: str | None
     repeats: Repeats
     choice: RepeatChoice | None
 
 
 def starts_of(flow: Flow[Any], checked: CheckedFile, key: str | None, choice: RepeatChoice | None = None) -> Starts:
     """Raises `ChoiceNeeded`: a repeated row may be a mistake or a second payment, and only the user knows which."""
-    repeats = find_repeats(flow, checked)
+    keys, batch_key = batch_keys(flow.graph.fingerprint, checked, key), key_digest(key)
+    repeats = find_repeats(flow, checked).under_key(batch_key, keys.rows)
     if choice is None and repeats.need_choice(has_key=key is not None):
         raise ChoiceNeeded(repeats)
-    keys = batch_keys(flow, checked, key)
     rows = {row.line: Start(row.stored, keys.rows[row.line]) for row in checked.rows}
-    return Starts(rows, keys.file, repeats, choice)
+    return Starts(rows, keys.file, batch_key, repeats, choice)
 
 
 @transaction.atomic
@@ -102,6 +104,7 @@ def record_batch(
         "name": one_line(name, 200),
         "headings": list(map(storable, checked.table.header.headings)),
         "size": len(starts.rows) + len(skipped),
+        "key_digest": starts.batch_key,
         "input_defaults": input_defaults(flow),
         "started_by": by.id,
         "started_by_name": by.name,
@@ -120,7 +123,7 @@ def record_batch(
         Batch.objects.select_for_update().get(id=batch.id)
         left = set(batch.rows.filter(state=RowState.PENDING, held=None).values_list("line", flat=True))
         rows = [row for row in _new_rows(batch, checked, starts, {}) if row.line in left]
-        save_rows(rows, ["digest", "repeat", "sent"])
+        save_rows(rows, ["digest", "sent", *(["repeat"] if starts.choice else [])])
     return batch
 
 
@@ -135,7 +138,10 @@ def _skipped_lines(checked: CheckedFile) -> dict[int, str]:
 def _new_rows(batch: Batch, checked: CheckedFile, starts: Starts, skipped: dict[int, str]) -> Iterator[BatchRow]:
     sent = dict(sent_rows(checked))
     for line, digest in starts.repeats.digests.items():
-        repeat = starts.choice if starts.choice and line in starts.repeats.earlier else ""
+        earlier = starts.repeats.earlier.get(line)
+        repeat = starts.choice if starts.choice and earlier else ""
+        if earlier and starts.choice != RepeatChoice.START:
+            digest = earlier.digest  # by which its earlier thread is found when its turn comes
         yield BatchRow(batch=batch, line=line, sent=sent[line], state=RowState.PENDING, digest=digest, repeat=repeat)
     for line, note in skipped.items():
         yield BatchRow(batch=batch, line=line, sent=sent.get(line), state=RowState.BAD, digest="", note=note)

@@ -6,7 +6,7 @@ A row is identified by a keyed hash of its flow, its values and the number of eq
 import dataclasses
 import re
 import unicodedata
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from decimal import Decimal
@@ -38,6 +38,8 @@ from workflow.text import count_of
 _DIGESTS_PER_QUERY = 900
 BATCHES_LISTED = 10
 
+Defaults = dict[str, str | None]  # for each of a flow's inputs, a digest of its default, or None
+
 _EMPTY_FACTORIES = (list, dict, set, frozenset, tuple)
 _NUMERAL = re.compile(r"(-?)([0-9]+)(?:[.,]([0-9]+))?")
 
@@ -49,40 +51,13 @@ class BatchKeys(NamedTuple):
     rows: dict[int, list[str]]  # by line
 
 
-Defaults = dict[str, str | None]  # for each of a flow's inputs, a digest of its default, or None
-
-
-def input_defaults(flow: Flow[Any]) -> Defaults:
-    inputs = {name: flow.fields[name] for name in flow.graph.inputs}
-    return {name: _comparable_digest(each.default) if each.has_default else None for name, each in inputs.items()}
-
-
-def _earlier_defaults(flow: Flow[Any]) -> list[Defaults]:
-    """A deploy may have changed a default, or added an input for a column that an earlier batch ignored."""
-    stored = Batch.objects.filter(flow=flow.name).values_list("input_defaults", flat=True)
-    present = input_defaults(flow)
-    return [each for each in stored.distinct() if each is not None and each != present]
-
-
-def _without_defaults(values: Mapping[str, Any], defaults: Defaults) -> dict[str, Any]:
-    known = ((name, value) for name, value in values.items() if name in defaults)
-    return {name: value for name, value in known if not defaults[name] or _comparable_digest(value) != defaults[name]}
-
-
-def _comparable_digest(value: object) -> str:
-    return value_digest(_comparable(value, generated=True), with_classes=False)
-
-
-def batch_keys(flow: Flow[Any], checked: CheckedFile, key: str | None) -> BatchKeys:
+def batch_keys(fingerprint: str, checked: CheckedFile, key: str | None) -> BatchKeys:
     lines = [row.line for row in checked.rows]
     found = BatchKeys([], {line: [] for line in lines})
     if key is None:
         return found
-    secret, fingerprint = checked_secret(), flow.graph.fingerprint
-    formats: list[tuple[int, Callable[[dict[str, Any]], str]]] = [
-        (2, partial(_exact_digest, defaults=each)) for each in (input_defaults(flow), *_earlier_defaults(flow))
-    ]
-    for format, digest_of in (*formats, (1, _first_format_digest)):
+    secret = checked_secret()
+    for format, digest_of in ((2, partial(value_digest, with_classes=False)), (1, _first_format_digest)):
         keys = list(_row_keys(checked.rows, f"row/{format}/{text_digest(key)}", digest_of))
         found.file.append(keyed_hash(secret, sha256(to_json([fingerprint, lines, sorted(checked.bad_lines), keys]))))
         for line, row_key in zip(lines, keys, strict=True):
@@ -90,8 +65,8 @@ def batch_keys(flow: Flow[Any], checked: CheckedFile, key: str | None) -> BatchK
     return found
 
 
-def _exact_digest(values: dict[str, Any], defaults: Defaults) -> str:
-    return value_digest(_without_defaults(values, defaults), with_classes=False)
+def key_digest(key: str | None) -> str | None:
+    return None if key is None else keyed_hash(checked_secret(), f"batch/{text_digest(key)}")
 
 
 def _row_keys(rows: Sequence[Inputs], prefix: str, digest_of: Callable[[dict[str, Any]], str]) -> Iterator[str]:
@@ -122,6 +97,9 @@ class Earlier(NamedTuple):
     line: int
     thread_id: UUID | None
     has_key: bool
+    digest: str
+    batch_key: str | None
+    thread_key: str | None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -144,6 +122,17 @@ class Repeats:
     def need_choice(self, *, has_key: bool) -> bool:
         """Between two batches that both have a key, the keys say whether a row is the same."""
         return any(not (has_key and each.has_key) for each in self.earlier.values())
+
+    def under_key(self, batch_key: str | None, row_keys: Mapping[int, Sequence[str]]) -> "Repeats":
+        """A row that this very key has started with its values spelled otherwise is one that the keys cannot tell."""
+
+        def is_respelled(line: int, each: Earlier) -> bool:
+            return bool(batch_key and each.batch_key == batch_key and each.thread_key not in (None, *row_keys[line]))
+
+        respelled = {
+            line: each._replace(has_key=False) for line, each in self.earlier.items() if is_respelled(line, each)
+        }
+        return Repeats(self.digests, self.earlier | respelled)
 
     def findings(self) -> list[str]:
         found = [f"Already started: {_listed(list(self.earlier))}."]
@@ -182,19 +171,51 @@ def find_repeats(flow: Flow[Any], checked: CheckedFile) -> Repeats:
     digests = _digests(flow.name, values, secret)
     # A digest that was computed from a thread lacks the members whose default is generated.
     fewer = {row.line: _given(flow, row.values, generated=False) for row in checked.rows}
-    variants = [digests] if fewer == values else [digests, _digests(flow.name, fewer, secret)]
-    for defaults in _earlier_defaults(flow):
-        as_then = {row.line: _comparable(_without_defaults(row.values, defaults), True) for row in checked.rows}
-        variants.append(_digests(flow.name, as_then, secret))
-
     rows = BatchRow.objects.filter(Q(thread__isnull=False, state=RowState.STARTED) | Q(held__isnull=False))
+    variants = [(digests, rows)] if fewer == values else [(digests, rows), (_digests(flow.name, fewer, secret), rows)]
+    for as_then, batches in _as_earlier_batches_read(flow, checked):
+        variants.append((_digests(flow.name, as_then, secret), rows.filter(batch__input_defaults__in=batches)))
+
     earlier: dict[int, Earlier] = {}
-    for variant in variants:
-        latest = _latest(rows, list(variant.values()))
-        for line, digest in variant.items():
-            if line not in earlier and digest in latest:
-                earlier[line], digests[line] = latest[digest], digest
+    for variant, among in variants:
+        latest = _latest(among, list(variant.values()))
+        earlier = {line: latest[digest] for line, digest in variant.items() if digest in latest} | earlier
     return Repeats(digests, dict(sorted(earlier.items())))
+
+
+def input_defaults(flow: Flow[Any]) -> Defaults:
+    inputs = {name: flow.fields[name] for name in flow.graph.inputs}
+    return {name: _comparable_digest(each.default) if each.has_default else None for name, each in inputs.items()}
+
+
+def _as_earlier_batches_read(flow: Flow[Any], checked: CheckedFile) -> Iterator[tuple[dict[int, Any], list[Defaults]]]:
+    """The rows as they counted before a deploy changed a default or added an input, with the batches of that time."""
+    present = input_defaults(flow)
+    stored = Batch.objects.filter(flow=flow.name).values_list("input_defaults", flat=True).distinct()
+    if not (others := [each for each in stored if each is not None and each != present]):
+        return
+    cells = {(row.line, name): _comparable_digest(value) for row in checked.rows for name, value in row.values.items()}
+    distinct = {(name, digest) for (_, name), digest in cells.items()}
+
+    def left_out(defaults: Defaults) -> frozenset[tuple[str, str]]:
+        return frozenset((name, digest) for name, digest in distinct if defaults.get(name, digest) == digest)
+
+    alike: defaultdict[frozenset[tuple[str, str]], list[Defaults]] = defaultdict(list)
+    for each in others:  # a default such as today's date makes many, and nearly all read this file as today's does
+        alike[left_out(each)].append(each)
+    alike.pop(left_out(present), None)
+    for dropped, batches in alike.items():
+        rows = {
+            row.line: {
+                name: value for name, value in row.values.items() if (name, cells[row.line, name]) not in dropped
+            }
+            for row in checked.rows
+        }
+        yield {line: _comparable(values, generated=True) for line, values in rows.items()}, batches
+
+
+def _comparable_digest(value: object) -> str:
+    return value_digest(_comparable(value, generated=True), with_classes=False)
 
 
 def started_before(batch: Batch, rows: Iterable[BatchRow]) -> dict[str, Earlier]:
@@ -213,12 +234,15 @@ def forget_digests(**_: object) -> None:
 
 
 def _latest(rows: QuerySet[BatchRow], digests: list[str]) -> dict[str, Earlier]:
-    columns = ("digest", "batch__created_at", "batch", "line", "thread", "thread__key_digest", "batch__digest")
+    columns = ("digest", "batch__created_at", "batch", "line", "thread")
+    keys = ("thread__key_digest", "batch__digest", "batch__key_digest")
     found: list[tuple[str, datetime, Earlier]] = []
     remaining = iter(digests)
     while some := list(islice(remaining, _DIGESTS_PER_QUERY)):
-        for digest, at, batch, line, thread, *keys in rows.filter(digest__in=some).values_list(*columns):
-            found.append((digest, at, Earlier(batch, line, thread, has_key=any(keys))))
+        matches = rows.filter(digest__in=some).values_list(*columns, *keys)
+        for digest, at, batch, line, thread, thread_key, file_key, batch_key in matches:
+            has_key = bool(thread_key or file_key)
+            found.append((digest, at, Earlier(batch, line, thread, has_key, digest, batch_key, thread_key)))
     # Prefer a row that has a thread to one that is still pending.
     found.sort(key=lambda each: (each[2].thread_id is not None, each[1]))
     return {digest: earlier for digest, _, earlier in found}

@@ -30,5 +30,5 @@ def forget_content() -> None:
         Exists(threads), ~Exists(threads.filter(thread__erased_at=None))
     )
     forget_rows(BatchRow.objects.filter(batch__in=erased))
-    erased.update(name="", headings=None, digest=None)
+    erased.update(name="", headings=None, digest=None, key_digest=None)
     settled.filter(~Exists(threads), fed_at__lt=long_ago).delete()

@@ -33,10 +33,11 @@ class Batch(models.Model):
     flow = models.TextField()
     version = models.IntegerField()
     fingerprint = models.CharField(max_length=DIGEST_LENGTH)
-    # These three come from content, and are cleared by erasure: the name with any thread, the others with the last.
+    # These four come from content, and are cleared by erasure: the name with any thread, the others with the last.
     name = models.TextField()  # of the file
     headings = JSONText(null=True)  # of its columns
     digest = models.CharField(max_length=DIGEST_LENGTH, null=True, unique=True)  # keyed, of its key and rows
+    key_digest = models.CharField(max_length=DIGEST_LENGTH, null=True)  # keyed, of its key alone
     size = models.IntegerField()  # in rows, bad ones too
     input_defaults = JSONText(null=True)  # for each input that its flow had, a digest of the default, or null
 

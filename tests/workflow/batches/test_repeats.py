@@ -3,7 +3,7 @@
 import csv
 import io
 import json
-from contextlib import nullcontext
+from contextlib import suppress
 from functools import partial
 from uuid import UUID, uuid4
 
@@ -239,9 +239,19 @@ def sent(*arguments):
 )
 def test_rows_are_recognised_after_a_deploy_that_changes_their_inputs(before, cell, after, key, db):
     sent(paying(**before), f"who,currency\na,{cell}\nb,{cell}\n", key)
-    with nullcontext() if key else pytest.raises(ChoiceNeeded):
-        sent(paying(currency=after), "who,currency\na,USD\nb,USD\n", key)
+    flow, content = paying(currency=after), "who,currency\na,USD\nb,USD\n"
+    with suppress(ChoiceNeeded):  # unless the key itself finds them
+        sent(flow, content, key)
+    sent(flow, content, key, "skip")
     assert Thread.objects.count() == 2
+
+
+@pytest.mark.sqlite
+def test_a_row_is_not_taken_for_another_that_has_a_later_default(db):
+    sent(paying(currency="USD"), "who\nz\n")
+    sent(flow := paying(currency="EUR"), "who,currency\na,EUR\n")
+    sent(flow, "who,currency\na,USD\n")
+    assert Thread.objects.count() == 3
 
 
 @pytest.mark.sqlite

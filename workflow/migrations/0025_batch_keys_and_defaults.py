@@ -1,4 +1,4 @@
-from django.db import migrations
+from django.db import migrations, models
 
 import workflow.models.fields
 
@@ -13,5 +13,10 @@ class Migration(migrations.Migration):
             model_name="batch",
             name="input_defaults",
             field=workflow.models.fields.JSONText(null=True),
+        ),
+        migrations.AddField(
+            model_name="batch",
+            name="key_digest",
+            field=models.CharField(max_length=64, null=True),
         ),
     ]
