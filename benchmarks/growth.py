@@ -345,7 +345,9 @@ if __name__ == "__main__":
         os.environ["VIDIMA_HOME"] = home
 
         from vidima.installation import open_site
+        from workflow.config import configure
 
+        configure()  # defining the cases has read the settings, with the checkout's own home
         open_site()
         within_limit = [report(name, CASES[name]) for name in sys.argv[1:] or CASES]
         sys.exit(not all(within_limit))
