@@ -38,7 +38,7 @@ from workflow.runtime.executor import Executor, drive, worker_for
 from workflow.runtime.registry import flow_with
 from workflow.scheduler import scheduler
 from workflow.signing.keys import Keyring, keyed_hash, keyring
-from workflow.store import blobs, chunks, families, fits, queries, restores, snapshots
+from workflow.store import blobs, chunks, families, files, fits, queries, restores, snapshots
 from workflow.store.keys import checked_secret
 from workflow.store.outages import DatabaseOutages
 from workflow.store.pool import LOCK_SECONDS, pool
@@ -157,8 +157,12 @@ class DatabaseStore:
         with keeper.keeping(job, busy=self._busy, on_stuck=self._on_stuck) as lease:
             if job.node.is_effect and job.task == JobKind.ATTEMPT:
                 self._admit(job)
-            with tracing.within_attempt(job), keeper.time_limit(lease):
-                yield
+            before = files.retrying.set(retry_on_disconnect)
+            try:
+                with tracing.within_attempt(job), keeper.time_limit(lease):
+                    yield
+            finally:
+                files.retrying.reset(before)
 
     def patches_by(self, nodes: Collection[str], *, up_to: int | None, limit: int) -> list[PatchRef]:
         return self._retry_on_disconnect(lambda: queries.patches_by(self.thread_id, nodes, up_to=up_to, limit=limit))
@@ -268,21 +272,25 @@ class DatabaseStore:
         return outcome
 
     def _retry_on_disconnect(self, work: Callable[[], T]) -> T:
-        """Retry until the database is reachable and the thread is not locked, so the result is not lost."""
-        pause = 0.05
         with self._busy:
-            while True:
-                with pool.borrowed():
-                    try:
-                        return work()
-                    except Error as error:
-                        if connection.in_atomic_block or not _is_lost_connection(error):
-                            raise
-                        if not is_lock_timeout(error):
-                            logger.warning("The database cannot be used (%s); trying again.", cause_of(error))
-                            connection.close()
-                time.sleep(pause)
-                pause = min(pause * 2, MAX_RECONNECT_SECONDS)
+            return retry_on_disconnect(work)
+
+
+def retry_on_disconnect(work: Callable[[], T]) -> T:
+    """Retry until the database is reachable and the thread is not locked, so the result is not lost."""
+    pause = 0.05
+    while True:
+        with pool.borrowed():
+            try:
+                return work()
+            except Error as error:
+                if connection.in_atomic_block or not _is_lost_connection(error):
+                    raise
+                if not is_lock_timeout(error):
+                    logger.warning("The database cannot be used (%s); trying again.", cause_of(error))
+                    connection.close()
+        time.sleep(pause)
+        pause = min(pause * 2, MAX_RECONNECT_SECONDS)
 
 
 expire_regularly(DatabaseStore.cache.expire)

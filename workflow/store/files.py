@@ -1,8 +1,10 @@
 """Writing and reading the files of threads, a piece at a time. `workflow.machine.files` defines their stored form."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar
+from functools import partial
 from uuid import UUID
 
 from django.db import connection
@@ -17,6 +19,10 @@ from workflow.store.pool import pool
 from workflow.store.sql import query, table
 
 _COPIES_TRIED = 5
+
+Lookup = Callable[[], Content | None]
+# A worker sets this around a job, so that reading a file outlasts a database outage as its other reads do.
+retrying: ContextVar[Callable[[Lookup], Content | None]] = ContextVar("retrying", default=lambda lookup: lookup())
 
 
 def write(chain: UUID, files: Iterable[NewFile]) -> None:
@@ -52,9 +58,14 @@ def read(chain: UUID, sha256: str) -> Content:
 
 def find(sha256: str) -> Content | None:
     """For a flow's code or a program, which have the digest from a stored value. Any thread's copy will do."""
-    if asyncio._get_running_loop() is not None:  # Django refuses a query in a coroutine
-        with ThreadPoolExecutor(1) as helper:
-            return helper.submit(find, sha256).result()
+    lookup = partial(retrying.get(), partial(_find, sha256))
+    if asyncio._get_running_loop() is None:
+        return lookup()
+    with ThreadPoolExecutor(1) as helper:  # Django refuses a query in a coroutine
+        return helper.submit(lookup).result()
+
+
+def _find(sha256: str) -> Content | None:
     fault = None
     with pool.borrowed():
         for chain in holders_of(sha256)[:_COPIES_TRIED]:
