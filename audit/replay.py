@@ -463,8 +463,8 @@ class Timeline(Simulation):
 
     def _finish(self, attempt: StepRecord) -> bool:
         if attempt.kind == NodeKind.WAIT and attempt.status == StepStatus.COMPLETED:
-            branch = self._at(attempt.place, Phase.WAITING) if not attempt.output_ref else None
-            return self._on(branch, waits.reach_deadline)
+            # One that took a value is ended by that value's own event.
+            return bool(attempt.output_ref) or self._on(self._at(attempt.place, Phase.WAITING), waits.reach_deadline)
         if attempt.place not in self._claimed:
             return False
         worker, job = self._claimed.pop(attempt.place)
