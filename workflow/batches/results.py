@@ -166,7 +166,8 @@ def _result(row: BatchRow) -> Result:
 
 def _state_columns(batch: Batch) -> list[StateColumn]:
     """Those of the batch's own definition, and then of any that its threads have been moved or upgraded to."""
-    later = Definition.objects.filter(pk__in=batch.rows.values("thread__definition")).order_by("created_at")
+    in_use = Definition.objects.filter(pk__in=batch.rows.values("thread__definition"))
+    later = in_use.exclude(pk=batch.fingerprint).order_by("created_at")
     columns: dict[tuple[str, ...], StateColumn] = {}
     for definition in (*Definition.objects.filter(pk=batch.fingerprint), *later):
         for column in _columns_of(definition):

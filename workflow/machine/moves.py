@@ -197,9 +197,9 @@ def _stay(state: ThreadState, branch: BranchRecord, node: str) -> None:
     branch.node, branch.state.visit.limit_keys = node, {}
     if branch.phase == Phase.READY:
         branch.queue = state.node(branch).limits.queue
-        if state.thread.cause == Cause.NO_DEFINITION and branch.due_at and not branch.state.visit.deferred:
-            branch.due_at = state.now  # a worker had postponed it, for lack of the old code
-        elif branch.due_at is None:  # it waits for a limit, which the new code may not have
+        lacked_code = state.thread.cause == Cause.NO_DEFINITION and not branch.state.visit.deferred
+        awaits_limit = branch.due_at is None  # which the new code may not have
+        if lacked_code or awaits_limit:
             branch.due_at = state.now
     state.save_branch(branch)
 

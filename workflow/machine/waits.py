@@ -20,7 +20,7 @@ def begin_wait(state: ThreadState, branch: BranchRecord, deadline: datetime | No
     state.save_step(step)
     state.set_phase(branch, Phase.WAITING, deadline)
     kept = state.loader.first_kept(branch.node) if state.node(branch).writes else None
-    if kept and not (_is_closed(state, branch) and _came_after(state, kept, branch)):
+    if kept and not _is_too_late(state, kept, branch):
         _hand_over(state, branch, kept, by=WORKER)
     elif state.is_due(branch):
         reach_deadline(state, branch)
@@ -30,10 +30,14 @@ def _is_closed(state: ThreadState, branch: BranchRecord) -> bool:
     return state.is_due(branch) or branch.place in state.takes_no_value_at
 
 
-def _came_after(state: ThreadState, kept: DeliveryRecord, branch: BranchRecord) -> bool:
+def _is_too_late(state: ThreadState, kept: DeliveryRecord, branch: BranchRecord) -> bool:
     """Whether the value was sent after the wait's deadline, while the thread had yet to come to it."""
+    if branch.place in state.takes_no_value_at:
+        return True
+    if branch.due_at is None or not state.is_due(branch):
+        return False
     [sent] = state.loader.events_at([kept.seq])
-    return branch.place in state.takes_no_value_at or bool(branch.due_at and sent.at > branch.due_at)
+    return sent.at > branch.due_at
 
 
 def reach_deadline(state: ThreadState, branch: BranchRecord) -> None:

@@ -42,7 +42,7 @@ def plan_move(migrator: Migrator, state: ThreadState, patches: Sequence[StoredPa
     rewritten = {change.field for change in given} | migrator.retyped
     removed = old.fields.keys() - new.fields.keys()
     _refuse_conflicts(state, rewritten | (removed if migrator.declared.state else set()), in_split)
-    if in_split:
+    if in_split and migrator.declared.state:
         _refuse_use_of_branches(migrator, given, fold, Fold(ROOT, patches))
     _refuse_lost_records(migrator, state)
 
