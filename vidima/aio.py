@@ -29,13 +29,11 @@ async def start(
     budget: Budget | None = None,
     priority: PriorityName = "normal",
 ) -> str:
-    if threads.start_stand_in:
-        return threads.start_stand_in(flow, values, key)
-    return await _run(partial(threads.start, flow, values, key=key, by=by, budget=budget, priority=priority))
+    return await _change(partial(threads.start, flow, values, key=key, by=by, budget=budget, priority=priority))
 
 
 async def send(thread_id: str, wait: str, value: object, *, key: str | None = None) -> None:
-    await _run(partial(threads.send, thread_id, wait, value, key=key))
+    await _change(partial(threads.send, thread_id, wait, value, key=key))
 
 
 async def status(thread_id: str) -> dict[str, Any]:
@@ -43,7 +41,7 @@ async def status(thread_id: str) -> dict[str, Any]:
 
 
 async def cancel(thread_id: str, *, reason: str = threads.CANCEL_REASON, by: str | None = None) -> None:
-    await _run(partial(threads.cancel, thread_id, reason=reason, by=by))
+    await _change(partial(threads.cancel, thread_id, reason=reason, by=by))
 
 
 async def result(thread_id: str, timeout: float | None = 30) -> Any:
@@ -67,6 +65,10 @@ async def events(thread_id: str, after: str | None = None) -> AsyncGenerator[Thr
         async for batch in batches:
             for event in batch:
                 yield event
+
+
+async def _change(work: Callable[[], T]) -> T:
+    return work() if threads.stand_in else await _run(work)
 
 
 async def _run(work: Callable[[], T]) -> T:

@@ -3,10 +3,10 @@
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from workflow.config import config
 from workflow.definition.state import State
@@ -22,11 +22,18 @@ if TYPE_CHECKING:
 
 CANCEL_REASON = "Asked for by a program."
 
+
+class StandIn(Protocol):
+    def start(self, flow: Flow[Any] | str, values: Mapping[str, object], key: str | None) -> str: ...
+    def send(self, thread_id: str, wait: str, value: object, key: str | None) -> None: ...
+    def cancel(self, thread_id: str, reason: str) -> None: ...
+
+
 django_is_set_up = threading.Event()
 _set_up_lock = threading.RLock()
-# The test kit sets this while a node runs, so that a test starts no real thread. It is given a flow, values and a key.
+# The test kit sets this while a node runs, so that a test changes no real thread.
 # Not a context variable, which the threads that a node starts would not inherit.
-start_stand_in: Callable[[Flow[Any] | str, Mapping[str, object], str | None], str] | None = None
+stand_in: StandIn | None = None
 
 
 def start(
@@ -43,8 +50,8 @@ def start(
     With a key that the flow has seen, equal values return the first thread's id and other values raise `Refused`.
     Inside a transaction, the thread runs once that commits, and never if it rolls back.
     """
-    if start_stand_in:
-        return start_stand_in(flow, values, key)
+    if stand_in:
+        return stand_in.start(flow, values, key)
     set_up_django()
     from workflow.actions import start_thread
 
@@ -61,6 +68,9 @@ def send(thread_id: str, wait: str, value: object, *, key: str | None = None) ->
 
     The same key with another value raises `Refused`.
     """
+    if stand_in:
+        stand_in.send(thread_id, wait, value, key)
+        return
     set_up_django()
     from workflow.actions import send_value
 
@@ -77,6 +87,9 @@ def status(thread_id: str) -> dict[str, Any]:
 
 def cancel(thread_id: str, *, reason: str = CANCEL_REASON, by: str | None = None) -> None:
     """An effect that is under way is waited for, so the thread may end later. `by` is a username."""
+    if stand_in:
+        stand_in.cancel(thread_id, reason)
+        return
     set_up_django()
     from workflow.actions import cancel_thread
 

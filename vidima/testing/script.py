@@ -4,24 +4,23 @@ from collections.abc import Callable, Mapping
 from copy import copy
 from enum import Enum
 from typing import Any, Self
-from uuid import NAMESPACE_URL, uuid4, uuid5
 
 from pydantic_core import to_json
 
 from vidima import threads
+from vidima.testing.others import OtherThreads
 from workflow.calls.messages import Message
 from workflow.calls.model_call import ModelCall, PreparedCall, Prompt
 from workflow.calls.models import Model, StandIn
 from workflow.calls.prices import Price
 from workflow.calls.tools import Tool, ToolUse
 from workflow.definition.nodes import Node
-from workflow.definition.state import Patch, encode_inputs
+from workflow.definition.state import Patch
 from workflow.machine.budgets import MODEL, TOOL, CallResult
 from workflow.machine.enums import CallStatus, JobKind, StepStatus
 from workflow.machine.steps import Job
 from workflow.runtime.children import FlowCall, with_called
 from workflow.runtime.flow import Flow
-from workflow.runtime.idempotency import KeyReused
 from workflow.simulation.simulation import SimulatedExecutor, named
 from workflow.simulation.store import MemoryStore
 
@@ -56,11 +55,11 @@ class ScriptedExecutor(SimulatedExecutor):
         super().__init__(flow, store)
         self._given, self._flows = script, with_called([flow])
         self._script = self._entries_for(flow)
-        self.started: dict[str, tuple[str, dict[str, object]]] = {}  # by made-up id: a flow's name, and its values
+        self.others = OtherThreads()
 
     def for_child(self, flow: Flow[Any], store: MemoryStore) -> Self:
         child = super().for_child(flow, store)
-        child._script, child.started = self._entries_for(flow), {}
+        child._script, child.others = self._entries_for(flow), OtherThreads()
         return child
 
     def _entries_for(self, flow: Flow[Any]) -> dict[tuple[str, str], object]:
@@ -84,20 +83,11 @@ class ScriptedExecutor(SimulatedExecutor):
         if job.task == JobKind.ATTEMPT and (NODE, job.node.name) in self._script:
             answer = self._answer(NODE, job.node.name)
             function = function if answer is REAL else self._as_function(answer)
-        before, threads.start_stand_in = threads.start_stand_in, self._note_start
+        before, threads.stand_in = threads.stand_in, self.others
         try:
             return super().invoke(job, function, *arguments)
         finally:
-            threads.start_stand_in = before
-
-    def _note_start(self, flow: Flow[Any] | str, values: Mapping[str, object], key: str | None) -> str:
-        name = flow if isinstance(flow, str) else flow.name
-        if isinstance(flow, Flow):
-            encode_inputs(flow.fields, values)
-        thread_id = str(uuid4() if key is None else uuid5(NAMESPACE_URL, f"{name}/{key}"))
-        if self.started.setdefault(thread_id, (name, dict(values))) != (name, dict(values)):
-            raise KeyReused(f"This key has already started thread {thread_id}, from other inputs.")
-        return thread_id
+            threads.stand_in = before
 
     def send(self, call: PreparedCall[Any]) -> CallResult:
         kind, name = call.request.kind, call.request.name

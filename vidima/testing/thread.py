@@ -15,6 +15,7 @@ from typing import Any, Generic, Self, TypeVar
 from msgspec.structs import replace
 
 from vidima.testing import plugin
+from vidima.testing.others import OtherThreads
 from vidima.testing.script import Script, ScriptedExecutor
 from workflow.config import config, overridden
 from workflow.definition.graph import Change
@@ -156,9 +157,23 @@ class View(Generic[S]):
     @property
     def started(self) -> list[tuple[str, dict[str, object]]]:
         """The flow's name and the values of each thread that its nodes asked `vidima.start` for. None of them runs."""
+        return list(self._others.started.values())
+
+    @property
+    def sent(self) -> list[tuple[str, str, object]]:
+        """The thread's id, the wait and the value of each `vidima.send` by its nodes."""
+        return list(self._others.sent.values())
+
+    @property
+    def cancellations(self) -> list[tuple[str, str]]:
+        """The id and the reason of each thread that its nodes asked `vidima.cancel` for."""
+        return list(self._others.cancelled.items())
+
+    @property
+    def _others(self) -> OtherThreads:
         executor = self._simulation.executor
         assert isinstance(executor, ScriptedExecutor)
-        return list(executor.started.values())
+        return executor.others
 
     @property
     def events(self) -> list[EventRecord]:

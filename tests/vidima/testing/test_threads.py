@@ -105,3 +105,26 @@ def test_a_nodes_start_is_listed_once_for_each_key_and_starts_no_real_thread():
     thread = run_flow(sweep)
     assert (thread.status, ids[0] == ids[2] != ids[1]) == ("completed", True)
     assert thread.started == [("job", {"number": 1}), ("job", {"number": 2}), ("by_name", {})]
+
+
+def test_a_node_that_sends_to_or_cancels_another_thread_reaches_no_database():
+    class Notice(vidima.State):
+        pass
+
+    flow = vidima.Flow("notice", Notice)
+
+    @flow.idempotent()
+    async def tell(state, ctx):
+        vidima.send("order", "paid", 40, key="once")
+        await vidima.aio.send("order", "paid", 40, key="once")
+        with pytest.raises(Refused, match="another value"):
+            vidima.send("order", "paid", 41, key="once")
+        vidima.send("order", "paid", 40)
+        vidima.cancel("reminder", reason="It is paid.")
+        await vidima.aio.cancel("dunning", reason="No longer due.")
+        return vidima.Patch()
+
+    flow.chain(vidima.START, tell, vidima.END)
+    thread = run_flow(flow)
+    assert (thread.status, thread.sent) == ("completed", [("order", "paid", 40)] * 2)
+    assert thread.cancellations == [("reminder", "It is paid."), ("dunning", "No longer due.")]
