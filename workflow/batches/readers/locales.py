@@ -42,6 +42,7 @@ _WORD = re.compile(r"(\d+)(?:st|nd|rd|th)?|([a-z]+|[^-\s.,/()'])")
 
 POINT, COMMA = "point", "comma"
 _HAS_DIGITS = re.compile(r"[-+]?\.?\d")  # the patterns above also match a lone sign, mark or exponent
+_NO_CENTS = re.compile(r"(?<=\d)[.,](?:--?|\u2014)$")  # 20,- is twenty, and its dash is no minus
 _SCIENTIFIC = re.compile(r"[-+]?\d(?:[.,](\d+))?[eE]\+(\d{1,3})")
 DIGITS_IN_FLOAT = 15
 LONGEST = 64
@@ -153,12 +154,12 @@ _NUMBERS = {POINT: (_number_pattern(".", ","), "."), COMMA: (_number_pattern(","
 
 def _number_readings(text: str) -> dict[str, Decimal]:
     """What `text` means under each decimal mark that it fits."""
-    text = text.translate(_AS_ASCII)
+    text, is_whole = _NO_CENTS.subn("", text.translate(_AS_ASCII))
     if text.endswith("-"):  # as ledgers print a debit
         text = f"-{text[:-1]}"
     readings = {}
     for convention, (pattern, mark) in _NUMBERS.items():
-        if len(text) <= LONGEST and pattern.fullmatch(text):
+        if len(text) <= LONGEST and pattern.fullmatch(text) and not (is_whole and mark in text):
             plain = re.sub(rf"[^-+\deE{mark}]", "", text).replace(mark, ".")
             if _HAS_DIGITS.match(plain):
                 readings[convention] = Decimal(plain)
