@@ -6,6 +6,7 @@ are the headings.
 
 import codecs
 import csv
+import io
 import json
 import re
 from collections.abc import Iterator, Sequence
@@ -108,19 +109,24 @@ def _row_too_long(line: int) -> Refused:
 def read_csv(text: Text, expected: ExpectedColumns) -> Table:
     csv.field_size_limit(max(csv.field_size_limit(), _max_row_length()))
     lines = (Record(number, [line[:LONGEST_HEADER]]) for number, line in enumerate(text, 1))
-    found = expected.choose([_as_header(line, expected) for line in islice(filled(lines), LINES_SEARCHED)])
+    top = list(islice(filled(lines), LINES_SEARCHED))
+    found = expected.choose([_as_header(top[start:], expected) for start in range(len(top))])
     # Spaces around cells are layout only if the header has them too.
     padded = any(heading.strip() and heading != heading.strip() for heading in found.headings)
     separator = found.separator if len(found.headings) > 1 else WHOLE_LINE
     records = _records(text, found.line, separator, padded=padded)
-    # Read again in full, since a heading may hold a line break.
+    # Read again, in full and by the rules for quotes.
     table = make_table(expected.choose([expected.header(*next(records), separator)]), records)
     leave_out_totals(table)
     return table
 
 
-def _as_header(line: Record, expected: ExpectedColumns) -> Header:
-    readings = (expected.header(line.line, next(csv.reader(line.cells, delimiter=each)), each) for each in SEPARATORS)
+def _as_header(lines: Sequence[Record], expected: ExpectedColumns) -> Header:
+    """The row that starts at the first of `lines`. It takes several if a heading holds a line break."""
+    text = "".join(line.cells[0] for line in lines)[:LONGEST_HEADER]
+    readings = (
+        expected.header(lines[0].line, next(csv.reader(io.StringIO(text), delimiter=each)), each) for each in SEPARATORS
+    )
     return max(readings, key=lambda header: (len(header.inputs), len(header.headings)))
 
 

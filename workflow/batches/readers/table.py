@@ -82,10 +82,8 @@ class ExpectedColumns:
         """The first candidate that names every required input. Lines above it are titles."""
         if not candidates:
             raise Refused("The file is empty.")
-        for header, below in zip(candidates, [*candidates[1:], None], strict=True):
-            # A title can be an input's name too. The real header then follows it.
-            is_title = below and below.inputs >= header.inputs and below.width > 1 == header.width
-            if header.inputs and header.inputs >= self._required and not is_title:
+        for after, header in enumerate(candidates, 1):
+            if header.inputs and header.inputs >= self._required and not _is_title(header, candidates[after:]):
                 return _refuse_duplicates(header)
         # Rows of free text split in many ways, so only the first few lines may win by their width.
         closest = max(candidates, key=lambda each: (len(each.inputs), each in candidates[:5] and min(each.width, 2)))
@@ -95,6 +93,12 @@ class ExpectedColumns:
         found = ", ".join(repr(heading[:40]) for heading in headings[:12])
         finding = f"The file has no column named {missing or 'after an input'}. Line {closest.line} has {found}."
         raise AmbiguousFormat(finding, "columns", headings)
+
+
+def _is_title(line: Header, below: Sequence[Header]) -> bool:
+    """A title can be an input's name too. The real header then follows it directly, or names more inputs."""
+    is_followed = any(each.inputs >= line.inputs and each.width > 1 for each in below[:1])
+    return line.width == 1 and (is_followed or any(each.inputs > line.inputs for each in below))
 
 
 def _refuse_duplicates(header: Header) -> Header:
