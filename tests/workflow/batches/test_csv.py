@@ -209,6 +209,14 @@ def test_a_bad_file_is_refused_with_its_cause(content, message):
         read(content)
 
 
+def test_a_currency_must_fit_one_that_any_word_of_the_name_gives():
+    class Payment(State):
+        usd_amount: Input[Decimal]
+
+    checked = check_file(Flow("payment", Payment), "usd_amount\n€5".encode(), Conventions())
+    assert [problem.text for problem in checked.problems] == ["'€5' is not in USD."]
+
+
 @pytest.mark.parametrize("limit", ["max_batch_rows", "max_batch_bytes"])
 def test_a_file_past_a_limit_is_refused(monkeypatch, limit):
     monkeypatch.setattr("workflow.config._current", config().model_copy(update={limit: 10}))

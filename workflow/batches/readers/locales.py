@@ -230,7 +230,6 @@ def split_currency(text: str) -> tuple[str, str]:
 
 def currency_clash(currency: str, name: str, column: set[str]) -> str | None:
     """Why an amount in `currency` is not valid in this column. The currency is dropped, so it must be implied."""
-    named = name.rpartition("_")[2].upper()
-    if named in _CODES:
+    if named := next((word for word in reversed(name.upper().split("_")) if word in _CODES), None):
         return None if named in _SIGNS.get(currency, (currency,)) else f"is not in {named}"
     return f"is in a column that mixes {' and '.join(sorted(column))}" if len(column) > 1 else None
