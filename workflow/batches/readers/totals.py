@@ -19,7 +19,7 @@ _LABEL = re.compile(rf"\W*(?:{_WORD})\W*", re.IGNORECASE)
 _LABEL_WITHIN = re.compile(rf"^\W*(?:{_WORD})\b|\b(?:{_WORD})\W*$", re.IGNORECASE)  # "Total due", "North Total"
 _UNSURE = (
     "the row looks like a total, but that is not certain. Delete it. "
-    "If it is data, fill in its empty cells and move it above another row."
+    "If it is data, fill in its empty cells and move it between two other rows."
 )
 
 Verdict = Literal["total", "unsure", "data"]
@@ -29,7 +29,7 @@ ColumnAndMark = tuple[int, str]  # a column, and the decimal mark under which it
 def leave_out_totals(table: Table) -> None:
     """A labelled row that adds up the rows above it is left out. One that only resembles a total is a bad row."""
     rows = {line: cells for line, cells in table.sent.items() if table.left_out.get(line) != HIDDEN}
-    last = max(rows, default=0)
+    first, last = min(rows, default=0), max(rows, default=0)
     candidates = {
         line: cells
         for line, cells in rows.items()
@@ -45,8 +45,14 @@ def leave_out_totals(table: Table) -> None:
         numbers = _numbers(cells, columns)
         verdict: Verdict = "total" if line in table.left_out else "data"
         if verdict == "data" and line in candidates and above:
-            added = max(everything.rows_adding_to(numbers), group.rows_adding_to(numbers))
+            added = max(sums.rows_adding_to(numbers) for sums in (everything, group))
             verdict = _verdict(cells, above, rows_added=added, is_last=line == last)
+            nearly = max(sums.rows_adding_to(numbers, if_rounded=True) for sums in (everything, group))
+            if verdict == "data" and _verdict(cells, above, rows_added=nearly, is_last=line == last) != "data":
+                verdict = "unsure"
+        elif verdict == "data" and line == first and any(map(_has_label, cells)):
+            below = [each for at, each in rows.items() if not (at in table.left_out or any(map(_has_label, each)))]
+            verdict = "unsure" if below and _may_sum_rows_below(cells, below, columns) else "data"
         found[verdict].add(line)
         if verdict == "data":
             everything.add(numbers)
@@ -78,6 +84,15 @@ def _verdict(cells: Sequence[str], above: Sequence[str], *, rows_added: int, is_
     return "unsure" if rows_added > 1 else "data"
 
 
+def _may_sum_rows_below(cells: Sequence[str], below: list[Sequence[str]], columns: set[int]) -> bool:
+    """Some exports put their total directly under the header."""
+    sums = Sums()
+    for each in below:
+        sums.add(_numbers(each, columns))
+    added = sums.rows_adding_to(_numbers(cells, columns), if_rounded=True)
+    return _verdict(cells, below[0], rows_added=added, is_last=False) != "data"
+
+
 class Sums:
     """Each column's sum so far."""
 
@@ -90,9 +105,19 @@ class Sums:
             self._sums[place] += number
             self._counts[place] += 1
 
-    def rows_adding_to(self, numbers: dict[ColumnAndMark, Decimal]) -> int:
+    def rows_adding_to(self, numbers: dict[ColumnAndMark, Decimal], *, if_rounded: bool = False) -> int:
         """How many rows were added in a column whose sum is among `numbers`, or 0."""
-        return max((self._counts[at] for at, number in numbers.items() if number == self._sums[at] != 0), default=0)
+        fitting = (
+            at
+            for at, number in numbers.items()
+            if number and abs(number - self._sums[at]) <= (self._rounding_error(at, number) if if_rounded else 0)
+        )
+        return max((self._counts[at] for at in fitting), default=0)
+
+    def _rounding_error(self, at: ColumnAndMark, total: Decimal) -> Decimal:
+        """A spreadsheet adds up exact values, and shows each rounded. Over 1% is taken to be another number."""
+        last_place = Decimal(1).scaleb(int((total - self._sums[at]).as_tuple().exponent))
+        return min(last_place * (self._counts[at] + 1) / 2, abs(total) / 100)
 
 
 def _words(cells: Sequence[str]) -> list[str]:
