@@ -16,7 +16,9 @@ from typing import Any, NamedTuple, Self
 
 from cryptography.fernet import Fernet, InvalidToken, MultiFernet
 from django.conf import settings
+from django.core.exceptions import ValidationError
 from django.db import transaction
+from django.db.models import EmailField
 from django.http import HttpRequest
 from django.utils.crypto import salted_hmac
 
@@ -51,7 +53,7 @@ def sign_in(request: HttpRequest, sociallogin: Any) -> None:
     extra_data = sociallogin.account.extra_data
     claims = {**extra_data["id_token"], **extra_data["userinfo"]}
     roles = _roles_from(claims, sociallogin.provider.app.settings)
-    email = str(claims.get("email") or "")
+    email = _email_from(claims)
     if sociallogin.is_existing:
         _update_account(sociallogin, roles, email)
     elif roles:
@@ -66,6 +68,7 @@ def sign_in(request: HttpRequest, sociallogin: Any) -> None:
 
 def _update_account(sociallogin: Any, roles: list[str], email: str) -> None:
     user = sociallogin.user
+    actions.set_email(user, email, by=PROVIDER)
     if roles and (earlier := Identity.objects.filter(user_id=user.pk).first()):
         # A password reset at the provider revokes the earlier grant. Check for that before replacing it.
         _confirm(earlier, unless_asked_within=timedelta(0))
@@ -74,7 +77,6 @@ def _update_account(sociallogin: Any, roles: list[str], email: str) -> None:
         actions.set_roles(user, roles, by=PROVIDER)
         if not roles:
             _revoke_access(user)
-    actions.set_email(user, email, by=PROVIDER)
 
 
 def _store_grant(sociallogin: Any) -> None:
@@ -93,6 +95,14 @@ def _roles_from(claims: Mapping[str, Any], settings: Mapping[str, Any]) -> list[
     groups = claims.get(settings["groups_claim"])
     held = groups if isinstance(groups, list) else [groups]
     return [role for group, role in settings["roles"] if group in held]
+
+
+def _email_from(claims: Mapping[str, Any]) -> str:
+    """An address that an account cannot have, such as `sam@corp`, counts as none, so that the person can sign in."""
+    try:
+        return str(EmailField().clean(str(claims.get("email") or ""), None))
+    except ValidationError:
+        return ""
 
 
 @dataclass(frozen=True)
@@ -134,7 +144,7 @@ def listen() -> None:
 
 
 def is_confirmed(user: Any) -> bool:
-    """Whether the provider has recently confirmed the user. Updates their roles. True for a local account."""
+    """Whether the provider has recently confirmed the user. Updates their account. True for a local account."""
     if (identity := Identity.objects.filter(user_id=user.pk).first()) is None:
         return True
     _confirm(identity, unless_asked_within=ASK_WHEN_USED_AFTER)
@@ -179,6 +189,8 @@ def _refresh_identity(identity: Identity) -> None:
         if roles is not None:
             actions.set_roles(identity.user, roles, by=PROVIDER)
             row.update(confirmed_at=clock.now())
+        if answer.claims and "email" in answer.claims:  # some providers give it only at sign-in
+            actions.set_email(identity.user, _email_from(answer.claims), by=PROVIDER)
         if answer.grant is None or roles == []:
             _revoke_access(identity.user)
         else:

@@ -120,6 +120,16 @@ def test_roles_follow_the_providers_groups_at_each_sign_in(provider):
     assert record() == [(kind, "sso") for kind in kinds]
 
 
+def test_the_address_follows_the_provider_and_one_that_is_not_valid_counts_as_none(provider):
+    provider.knows(groups=["leads"], email="sam@corp")
+    sam = SignedIn(provider)
+    assert named("sam").email == ""
+    provider.knows(groups=["leads"], email="new@example.test")
+    assert (sam.statuses(after_minutes=1), named("sam").email) == (IN, "new@example.test")
+    provider.edits["/userinfo"] = without("email")  # it then comes only at sign-in, in the ID token
+    assert (sam.statuses(after_minutes=1), named("sam").email) == (IN, "new@example.test")
+
+
 def test_no_account_is_made_for_a_stranger_or_after_a_denial(provider, client):
     provider.knows(groups=["admin"])
     assert provider.sign_in(client).status_code == 403
