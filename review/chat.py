@@ -44,8 +44,10 @@ def channels() -> list[Channel]:
 def send_to_chat() -> None:
     by_address = {channel.address: channel for channel in channels()}
     failing: set[str] = set()  # so that a channel that times out does so once in a run
-    for message in ChatMessage.due()[:_MESSAGES_PER_RUN]:
-        if message.address in failing or not message.claim():
+    for _ in range(_MESSAGES_PER_RUN):
+        if (message := ChatMessage.due().exclude(address__in=failing).first()) is None:
+            break
+        if not message.claim():
             continue
         # Another sweeper may have the channel, or this one after a restart, so the message is kept.
         channel = by_address.get(message.address)

@@ -15,6 +15,7 @@ from review.notifications import send_notices
 from tests.harness import pass_time
 from tests.workflow.web.refunds import Refunds
 from workflow.config import overridden
+from workflow.store import clock
 
 pytestmark = pytest.mark.django_db(transaction=True)
 
@@ -78,6 +79,17 @@ def test_a_failing_channel_is_retried_and_its_url_is_in_no_row_or_log(webhook, r
     assert (len(webhook.received), ChatMessage.objects.count()) == (1, 0)
     assert "entry 1 of VIDIMA_CHAT is not a URL" in caplog.text and "entry 2 of VIDIMA_CHAT did not" in caplog.text
     assert "t0ken" not in "".join(each.getMessage() for each in caplog.records if each.levelname != "DEBUG")
+
+
+def test_the_backlog_of_a_failing_channel_delays_no_other(webhook, refunds, monkeypatch):
+    monkeypatch.setattr("review.chat._MESSAGES_PER_RUN", 2)
+    ChatMessage.objects.bulk_create(
+        ChatMessage(address="removed", created_at=clock.now(), due_at=clock.now()) for _ in range(2)
+    )
+    with overridden(chat=SecretStr(webhook.url("desk"))):
+        refunds.waiting()
+        after(seconds=11)
+    assert len(webhook.received) == 1
 
 
 @pytest.mark.parametrize(("role", "teams"), [("reviewer", [""]), ("reviewer@hr", ["hr"]), ("reviewer@*", ["", "hr"])])
