@@ -22,7 +22,14 @@ import urllib3
 from cryptography.fernet import Fernet, InvalidToken
 from django.db import connection, transaction
 from django.db.models import Exists, OuterRef, Q
-from urllib3.exceptions import HTTPError, LocationParseError, NewConnectionError, SSLError, TimeoutError
+from urllib3.exceptions import (
+    ConnectTimeoutError,
+    HTTPError,
+    LocationParseError,
+    NewConnectionError,
+    SSLError,
+    TimeoutError,
+)
 from urllib3.util import Url, parse_url
 
 from vidima.models import Attempt, Message, Webhook
@@ -208,7 +215,7 @@ def _post(url: Url, body: bytes, headers: Mapping[str, str]) -> int:
         with pool_type(address, port, timeout=TIMEOUT_SECONDS, retries=False, **tls) as pool:
             try:
                 response = pool.urlopen("POST", url.request_uri, body, headers, redirect=False, preload_content=False)
-            except NewConnectionError:
+            except (NewConnectionError, ConnectTimeoutError):
                 continue
             response.close()
             return response.status

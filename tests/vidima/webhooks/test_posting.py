@@ -5,6 +5,7 @@ import pytest
 from cryptography import x509
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.serialization import Encoding
+from urllib3.util import connection
 
 from tests.vidima.webhooks.receiver import Receiver
 from vidima.webhooks import delivery
@@ -42,6 +43,19 @@ def test_silence_and_a_closed_port_are_told_apart(monkeypatch):
         receiver.answering.clear()
         assert post(receiver.url).text.startswith("No answer")
     assert post(receiver.url) == (False, "The host took no connection.")
+
+
+def test_the_next_address_is_tried_when_connecting_to_one_times_out(receiver, monkeypatch):
+    connect = connection.create_connection
+
+    def drop_ipv6(address, *args, **kwargs):
+        if ":" in address[0]:
+            raise TimeoutError
+        return connect(address, *args, **kwargs)
+
+    monkeypatch.setattr(connection, "create_connection", drop_ipv6)
+    monkeypatch.setattr(delivery, "_allowed_addresses", lambda host, port: ["::1", "127.0.0.1"])
+    assert post(receiver.url).delivered
 
 
 def test_a_certificate_must_be_trusted_and_name_the_host(tmp_path, monkeypatch):
