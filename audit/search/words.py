@@ -17,7 +17,9 @@ _CHUNKS_BEFORE, _CHUNKS_AFTER, _EXCERPT_SIDE = 6, 16, 80
 
 # Thai, Lao, Myanmar, Khmer, kana, Han and Hangul put no space after each word, so each character counts as one.
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7a3\U00020000-\U000323af"
-_WORD = re.compile(rf"[^\W_{_UNSPACED}]+|[{_UNSPACED}]")
+# From Devanagari to Sinhala, without the full stops. Their vowel signs are parts of words, but `\w` omits them.
+_INDIC = "\u0900-\u0963\u0966-\u0dff"
+_WORD = re.compile(rf"(?:[^\W_{_UNSPACED}]+|[{_INDIC}])+|[{_UNSPACED}]")
 # Unicode does not decompose these.
 _PLAIN = {"ø": "o", "ł": "l", "đ": "d", "ð": "d", "ħ": "h", "\u0131": "i", "æ": "ae", "œ": "oe", "þ": "th"}
 _PLAIN |= dict.fromkeys("\u2018\u2019\u02bc", "'") | dict.fromkeys("\u2010\u2012\u2013\u2014\u2212", "-")

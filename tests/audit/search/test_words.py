@@ -28,6 +28,7 @@ def test_what_a_query_finds():
         ("田中", "昨日田中さんに返金しました"),
         ("김민수", "김민수님께"),
         ("हिन्दी", "यह हिन्दी है"),
+        ("है", "यह हिन्दी है।"),
         ('"refund" NOT* (OR)', "refund or not"),
         ("after", "before\0after"),
     ]
@@ -40,6 +41,9 @@ def test_what_a_query_finds():
         ("anna.meier@example.com", "anna.meier@example.org, tom.meier@example.com"),
         ("18.40", "18 of 40"),
         ("田中", "中田"),
+        ("अमित", "अमिता"),
+        ("रवि", "रवीना"),
+        ("ரவி", "ரவை"),
         ("%", "50%"),
     ]
     assert [pair for pair in found if not finds(*pair)] == []
