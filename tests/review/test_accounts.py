@@ -5,6 +5,7 @@ import time
 from base64 import b32decode
 
 import pytest
+from click.testing import CliRunner
 from cryptography.hazmat.primitives.hashes import SHA1
 from cryptography.hazmat.primitives.twofactor.totp import TOTP
 from django.core.cache import cache
@@ -12,8 +13,10 @@ from django.test import Client
 from pytest_django.asserts import assertContains
 
 from review.accounts.actions import named
+from review.models import Identity
 from tests.workflow.web.people import PASSWORD
 from tests.workflow.web.refunds import answer
+from vidima.cli.accounts import user_command
 from workflow.machine.chain import INSTALLATION
 from workflow.models import Event
 from workflow.web.permissions import roles_of
@@ -71,6 +74,13 @@ def test_a_refused_change_changes_nothing(admin, person):
     twin = admin.post("/people/add/", {"save": "", "username": "BEN", "password": PASSWORD})
     assertContains(twin, "already an account", status_code=422)
     assert (roles_of(ben), record()) == ({"reviewer"}, [])
+
+
+def test_the_command_leaves_roles_that_come_from_a_provider(person):
+    Identity.objects.create(user=person("sam", "admin"), issuer="https://sso.example.test", subject="u-1")
+    result = CliRunner().invoke(user_command, ["roles", "sam", "--role", "reviewer"])
+    assert "come from the provider" in str(result.exception)
+    assert roles_of(named("sam")) == {"admin"}
 
 
 def test_an_authenticator_app_is_a_second_step_and_is_named_in_the_decision(admin, refunds, person):

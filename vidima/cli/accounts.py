@@ -133,8 +133,11 @@ def list_accounts() -> None:
 def change_roles(name: str, roles: tuple[str, ...], teams: tuple[str, ...]) -> None:
     """Give an account these roles, and remove its other roles, in all teams."""
     from review.accounts.actions import set_roles
+    from review.models import Identity
 
     user, grants = _account(name), _grants(roles, teams)
+    if Identity.objects.filter(user_id=user.pk).exists():
+        raise Refused(f"{name} uses single sign-on, so their roles come from the provider. Change their groups there.")
     set_roles(user, grants, by=Actor.command())
     _report(f"{name} is now", grants)
 
