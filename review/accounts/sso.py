@@ -16,6 +16,7 @@ from typing import Any, NamedTuple, Self
 
 from cryptography.fernet import Fernet, InvalidToken, MultiFernet
 from django.conf import settings
+from django.contrib.auth import logout
 from django.core.exceptions import ValidationError
 from django.db import transaction
 from django.db.models import EmailField
@@ -63,6 +64,8 @@ def sign_in(request: HttpRequest, sociallogin: Any) -> None:
             sociallogin.save(request, connect=True)
             _store_grant(sociallogin)
     if not roles:
+        if request.user == sociallogin.user:
+            logout(request)  # the session's row is gone, and saving it would fail
         raise Refused("None of your groups has a role here. Ask whoever runs this site.")
 
 

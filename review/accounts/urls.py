@@ -1,5 +1,6 @@
 """The parts of django-allauth that the standalone site uses. The rest would let people make or recover accounts."""
 
+from collections.abc import Callable
 from functools import wraps
 
 from allauth.account import views as accounts
@@ -10,13 +11,15 @@ from django.shortcuts import render
 from django.urls import include, path
 
 
-@wraps(oidc.login)
-def _to_provider(request: HttpRequest, provider_id: str) -> HttpResponse:
-    try:
-        response: HttpResponse = oidc.login(request, provider_id)
-    except OSError:  # which is what the errors of `requests` are
-        return render(request, "socialaccount/authentication_error.html", status=502)
-    return response
+def _reporting_outages(view: Callable[..., HttpResponse]) -> Callable[..., HttpResponse]:
+    @wraps(view)
+    def reporting(request: HttpRequest, provider_id: str) -> HttpResponse:
+        try:
+            return view(request, provider_id)
+        except OSError:  # which is what the errors of `requests` are
+            return render(request, "socialaccount/authentication_error.html", status=502)
+
+    return reporting
 
 
 urlpatterns = [
@@ -29,6 +32,6 @@ urlpatterns = [
     path("password/set/", accounts.password_set, name="account_set_password"),
     path("security/", include("allauth.mfa.urls")),
     path("oidc/cancelled/", social.login_cancelled, name="socialaccount_login_cancelled"),
-    path("oidc/<slug:provider_id>/login/", _to_provider, name="openid_connect_login"),
-    path("oidc/<slug:provider_id>/login/callback/", oidc.callback, name="openid_connect_callback"),
+    path("oidc/<slug:provider_id>/login/", _reporting_outages(oidc.login), name="openid_connect_login"),
+    path("oidc/<slug:provider_id>/login/callback/", _reporting_outages(oidc.callback), name="openid_connect_callback"),
 ]

@@ -111,10 +111,10 @@ def without(name):
 def test_roles_follow_the_providers_groups_at_each_sign_in(provider):
     for groups, roles in [(["leads", "other"], {"reviewer", "admin"}), ("cn=support,o=acme", {"reviewer"})]:
         provider.knows(groups=groups)
-        assertContains(provider.sign_in(Client()), "Sign out")
+        assertContains(provider.sign_in(client := Client()), "Sign out")
         assert roles_of(named("sam")) == roles
     provider.knows(groups=[])
-    assertContains(provider.sign_in(Client()), "None of your groups has a role", status_code=403)
+    assertContains(provider.sign_in(client), "None of your groups has a role", status_code=403)
     assert roles_of(named("sam")) == set()
     kinds = ["account.added", "account.roles_changed", "account.roles_changed", "account.signed_out"]
     assert record() == [(kind, "sso") for kind in kinds]
@@ -164,9 +164,12 @@ def test_adding_a_passkey_takes_a_fresh_sign_in(provider, client):
     assert client.get(add).url.startswith("/accounts/oidc/sso/login/?next=")
 
 
-def test_a_provider_that_is_down_is_reported_in_words(provider, settings, client):
-    settings.SOCIALACCOUNT_PROVIDERS["openid_connect"]["APPS"][0]["settings"]["server_url"] += "/nowhere"
-    assert "could not be reached" in client.get("/accounts/oidc/sso/login/").text
+def test_a_provider_that_is_down_is_reported_in_words(provider, client):
+    there = client.get("/accounts/oidc/sso/login/").url
+    back = requests.post(there, {"sub": "u-1"}, allow_redirects=False, timeout=60).headers["Location"]
+    provider.is_down = True
+    for url in (back, "/accounts/oidc/sso/login/"):
+        assertContains(client.get(url), "could not be reached", status_code=502)
 
 
 def test_a_mapping_that_makes_no_sense_is_refused(monkeypatch):
