@@ -1,12 +1,13 @@
 """Maintains the search index: each thread's path, costs and tags, and the daily totals."""
 
 import json
+import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, timedelta
-from decimal import Decimal, DecimalException
+from decimal import Context, Decimal, DecimalException
 from itertools import islice
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -35,6 +36,7 @@ MODEL, PROMPT, REVIEWER, FACT, HAD = "model", "prompt", "reviewer", "fact", "had
 FIRST, RETRY, LOST, UNPRICED = "first", "retry", "lost", "unpriced"
 
 _MARK = sql_file("audit", "mark_unindexed")
+_HAS_LEADING_ZERO = re.compile(r"\+?0\d")
 _BATCH_SIZE = 100
 _THREADS_IN_MEMORY = 5000
 _LOCK = 0x7669_6469_6D61_01  # an arbitrary key for PostgreSQL's advisory lock
@@ -328,7 +330,8 @@ def fact_tag(name: str, value: str) -> str:
     """A digest, since a fact can be of any length. Ignores letter case, spacing and a number's trailing zeros."""
     plain = " ".join(value.casefold().split())
     try:
-        plain = str(Decimal(plain).normalize())
+        if not _HAS_LEADING_ZERO.match(plain):  # which makes it a reference, such as 00123
+            plain = str(Decimal(plain).normalize(Context(prec=len(plain) + 1)))
     except DecimalException:
         plain = {"yes": "true", "no": "false"}.get(plain, plain)
     return tag(FACT, sha256(json.dumps([name, plain]).encode())[:32])

@@ -15,6 +15,13 @@ def found(client, query=None, url="/audit/"):
     return {row.thread.id for row in client.get(url, query).context["rows"]}
 
 
+def test_references_that_look_like_numbers_are_told_apart(letters, auditor):
+    references = ["420902109405511899223197428490", "420902109405511899223197428491", "00123", "123"]
+    threads = {text: letters.run(text=text) for text in references}
+    for text, thread in threads.items():
+        assert found(auditor, {"fact": "text", "value": text}) == {thread.id}
+
+
 def test_each_filter_finds_its_threads(letters, auditor, midday):
     plain = letters.run(text="A late  Parcel", owed_usd="18.40")
     dear = letters.run(text="dear", model="large", bad_replies=1)
