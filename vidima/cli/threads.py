@@ -1,6 +1,7 @@
 """Commands that start, show and control threads."""
 
 import json
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
@@ -66,7 +67,7 @@ def cancel_command(thread: str, reason: str) -> None:
 @click.option("--flow", help="Only threads of this flow.")
 @click.option("--status", type=click.Choice([status.value for status in Status]), help="Only threads in this status.")
 @click.option("--search", metavar="WORDS", help="Only threads that have all these words, or this short id.")
-@click.option("--limit", type=click.IntRange(1), help="Only this many.")
+@click.option("--limit", type=click.IntRange(1, 2**31 - 1), help="Only this many.")
 @base.as_json
 @on_site
 def list_command(flow: str | None, status: str | None, search: str | None, limit: int | None, as_json: bool) -> None:
@@ -331,7 +332,8 @@ def _attach(values: dict[str, Any], given: tuple[str, ...]) -> None:
         if not path:
             raise click.BadParameter("write it as INPUT=PATH", param_hint="--attach")
         try:
-            attach(values, place, Attachment.from_file(Path(path).expanduser()))
+            # Path.expanduser would raise for a name such as ~$draft.docx.
+            attach(values, place, Attachment.from_file(Path(os.path.expanduser(path))))  # noqa: PTH111
         except (OSError, ValueError) as error:
             problem = getattr(error, "strerror", None) or error
             raise click.BadParameter(printable(f"{place}={path}: {problem}"), param_hint="--attach") from error
