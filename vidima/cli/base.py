@@ -37,7 +37,8 @@ def plain_errors() -> Iterator[None]:
     try:
         yield
     except (Refused, FlowError) as error:
-        raise click.ClickException(str(error)) from error
+        # It can quote a reason, a file or a node's error.
+        raise click.ClickException("\n".join(map(_escaped, str(error).split("\n")))) from error
     except click.exceptions.Exit:
         raise  # --help ends this way, and must not load Django
     except Exception as error:
@@ -87,8 +88,12 @@ def on_site_when_ready(command: Callable[P, None]) -> Callable[P, None]:
 
 def printable(text: object, *, width: int | None = None) -> str:
     """On one line, with control characters escaped, so that text from users and models cannot control the terminal."""
-    line = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in " ".join(str(text).split()))
+    line = _escaped(" ".join(str(text).split()))
     return line if width is None or len(line) <= width else f"{line[: width - 3]}..."
+
+
+def _escaped(line: str) -> str:
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in line)
 
 
 def print_table(rows: Iterable[Sequence[object]], *, indent: str = "") -> None:

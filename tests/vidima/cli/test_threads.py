@@ -61,6 +61,8 @@ def test_a_threads_text_cannot_steer_the_terminal(vidima):
     id = vidima("start", "shout", "--input", json.dumps({"text": "\x1b[2J\x9b\u202e"})).stdout.strip()
     for args in ([], ["--json"]):
         assert not {"\x1b", "\x9b", "\u202e"} & set(vidima("show", id, *args).stdout)
+    vidima("cancel", id, "--reason", "\x9b2J")
+    assert "\\x9b2J" in vidima("cancel", id, "--reason", "again").stderr
 
 
 def test_a_file_starts_its_rows_in_order_and_names_what_it_ignores(vidima):
@@ -104,6 +106,8 @@ def test_waiting_ends_with_a_tally(vidima):
         (["start", "shout", "--input", "{}"], "text"),
         (["start", "shout", "--input", '{"text": "a", "tone": 1}'], "tone"),
         (["start", "shout", "--file", "missing.csv"], "missing.csv"),
+        (["start", "shout", "--attach", "text=~$draft.docx"], "No such file"),
+        (["list", "--limit", 10**20], "--limit"),
         (["show", "nonsense"], "nonsense"),
     ],
     ids=lambda value: str(value)[:40],
