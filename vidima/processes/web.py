@@ -86,7 +86,9 @@ def behind(proxy: str | None, application: Application) -> Application:
     """
 
     async def forwarded(scope: Scope, receive: Receive, send: Send) -> None:
-        is_trusted = bool(scope["client"]) and proxy in ("*", scope["client"][0])
+        # A server on `::` sees an IPv4 peer with this prefix.
+        peer = scope["client"] and scope["client"][0]
+        is_trusted = bool(peer) and proxy in ("*", peer, peer.removeprefix("::ffff:"))
         trusted = (b"x-forwarded-for", b"x-forwarded-proto") if is_trusted else ()
         headers = [
             (name, value)

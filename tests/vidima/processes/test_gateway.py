@@ -77,6 +77,11 @@ def test_only_what_the_proxy_wrote_is_believed(proxy, addresses, client):
     assert len([name for name in seen if name.startswith("HTTP_X_")]) == (2 if client else 0)
 
 
+def test_a_server_on_both_kinds_of_address_knows_its_proxy():
+    _, seen = environ_of("10.0.0.1", client="::ffff:10.0.0.1", headers=[("x-forwarded-proto", "https")])
+    assert seen["wsgi.url_scheme"] == "https"
+
+
 def test_a_chunked_body_gets_its_length_and_one_over_the_limit_reaches_no_view(monkeypatch, configure):
     monkeypatch.setattr(gateway, "MAX_BODY_BYTES", 10)
     configure(max_batch_bytes=1, max_request_bytes=1)
