@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from vidima.cli.base import join_site, on_site, print_table, printable
+from vidima.cli.base import join_site, on_existing_site, on_site, print_table, printable
 from workflow.errors import Unverified
 from workflow.machine.enums import Actor
 
@@ -13,7 +13,7 @@ FOREVER = "forever"
 
 
 @click.command("checkpoint")
-@on_site
+@on_existing_site
 def checkpoint_command() -> None:
     """Seal the log and print its signed checkpoint.
 
@@ -35,7 +35,7 @@ def checkpoint_command() -> None:
 @click.option("--reason", required=True, help="It is never erased, so leave personal data out of it.")
 @click.option("--dry-run", is_flag=True, help="Say what would be erased, and change nothing.")
 @click.option("--yes", is_flag=True, help="With --search: do not ask after listing the threads.")
-@on_site
+@on_existing_site
 def erase_command(thread: str | None, search: str | None, reason: str, dry_run: bool, yes: bool) -> None:
     """Permanently erase the content of a thread that has ended.
 
@@ -269,7 +269,7 @@ def show_retention() -> None:
 
 @retention_command.command()
 @click.option("--dry-run", is_flag=True, help="List what is due, and change nothing.")
-@on_site
+@on_existing_site
 def run(dry_run: bool) -> None:
     """Erase and expire what is due, as the sweeper does from time to time. Prints a line for each thread."""
     from audit.events import Signer
@@ -365,10 +365,8 @@ def _verify_bundle(bundle: Path, keys: tuple[Path, ...], kept: tuple[Path, ...])
         )
 
 
+@on_existing_site
 def _verify_database(keys: tuple[Path, ...], kept: tuple[Path, ...]) -> None:
-
-    join_site()
-
     from django.db import DatabaseError
 
     from audit.integrity.database import labelled_counts, verify_now

@@ -60,6 +60,27 @@ def join_site(*, prepare: bool = True) -> None:
     installation.join_site(prepare=prepare)
 
 
+def require_database() -> None:
+    """For a command that would pass, or find nothing, in a new database. Call it before `join_site` can make one."""
+    from vidima import installation
+
+    installation.join_site(prepare=False)
+
+    from vidima.processes.setup import applied_migrations
+
+    if not applied_migrations():
+        raise Refused("The database is missing or empty. Check VIDIMA_HOME and DATABASE_URL, or run `vidima migrate`.")
+
+
+def on_existing_site(command: Callable[P, None]) -> Callable[P, None]:
+    @wraps(command)
+    def joined(*args: P.args, **kwargs: P.kwargs) -> None:
+        require_database()
+        on_site(command)(*args, **kwargs)
+
+    return joined
+
+
 def on_site(command: Callable[P, None]) -> Callable[P, None]:
     """Set Django up before the command runs, so that it can import models."""
 

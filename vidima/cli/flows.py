@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from vidima.cli import base
-from vidima.cli.base import join_site, printable
+from vidima.cli.base import join_site, printable, require_database
 from workflow.errors import Refused
 
 if TYPE_CHECKING:
@@ -40,6 +40,7 @@ def check_command(wanted: tuple[str, ...], draw: str | None, version: int | None
     if database and draw:
         raise click.UsageError("Give either --database or --draw.")
     if database:
+        require_database()
         join_site()
     graphs = _load(wanted, version)
 

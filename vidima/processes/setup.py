@@ -56,9 +56,13 @@ def prepare(*, migrate: bool) -> None:
 
 def is_behind() -> bool:
     """Whether one of Vidima's own migrations is not applied. It compares names, and imports no migration."""
+    return not set(_own_migrations()) <= applied_migrations()
+
+
+def applied_migrations() -> set[tuple[str, str]]:
     if connection.vendor == "sqlite" and not Path(connection.settings_dict["NAME"]).exists():
-        return True  # a query would create the file
-    return not set(_own_migrations()) <= MigrationRecorder(connection).applied_migrations().keys()
+        return set()  # a query would create the file
+    return set(MigrationRecorder(connection).applied_migrations())
 
 
 def _own_migrations() -> Iterator[tuple[str, str]]:
@@ -82,7 +86,7 @@ def require_key() -> None:
 
 
 def _prepare_database(*, migrate: bool) -> None:
-    is_new = not MigrationRecorder(connection).applied_migrations()
+    is_new = not applied_migrations()
     if not (migrate or is_new):
         if is_behind():
             raise Refused("The database is behind this version of Vidima. Run `vidima migrate` or `vidima up`.")

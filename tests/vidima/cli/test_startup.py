@@ -86,3 +86,10 @@ def test_a_command_does_not_fall_back_to_sqlite_beside_an_installation_on_postgr
     embedded.home.mkdir()
     LastRun(flows=(), directory=embedded.directory, embedded_database=False).write(embedded.home)
     assert "was last run with DATABASE_URL" in refusal(embedded, command)
+
+
+@pytest.mark.sqlite
+@pytest.mark.parametrize("command", ["verify", "check --database", "erase --search ada --reason asked"])
+def test_a_missing_database_does_not_pass_for_one_with_nothing_in_it(installation, command):
+    assert "The database is missing or empty" in refusal(installation, *command.split())
+    assert not installation.home.exists()
