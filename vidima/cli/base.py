@@ -43,11 +43,11 @@ def plain_errors() -> Iterator[None]:
         raise  # --help ends this way, and must not load Django
     except Exception as error:
         from django.core.exceptions import ImproperlyConfigured
-        from django.db import OperationalError
+        from django.db import DatabaseError, OperationalError
 
         if is_disk_full(error):
             raise click.ClickException(DISK_FULL) from error
-        if isinstance(error, OperationalError):
+        if isinstance(error, OperationalError) or type(error) is DatabaseError:  # the second: a damaged SQLite file
             raise click.ClickException(f"Cannot use the database: {error}") from error
         if isinstance(error, ImproperlyConfigured):
             raise click.ClickException(str(error)) from error

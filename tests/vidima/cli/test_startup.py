@@ -93,3 +93,10 @@ def test_a_command_does_not_fall_back_to_sqlite_beside_an_installation_on_postgr
 def test_a_missing_database_does_not_pass_for_one_with_nothing_in_it(installation, command):
     assert "The database is missing or empty" in refusal(installation, *command.split())
     assert not installation.home.exists()
+
+
+@pytest.mark.sqlite
+def test_a_damaged_database_is_a_plain_message(installation):
+    installation.home.mkdir()
+    (installation.home / "vidima.sqlite3").write_text("damaged" * 1000)
+    assert "Cannot use the database: file is not a database" in refusal(installation, "list")
