@@ -119,6 +119,7 @@ def export_command(thread: str, out: Path, content: bool, kept: tuple[Path, ...]
     from audit.bundles import export_bundle
     from audit.events import Signer
 
+    _refuse_empty_folders(kept)
     export_bundle(thread, out, Signer.command(), content=content, kept=kept)
     click.echo(out)
 
@@ -317,11 +318,7 @@ def verify_command(bundle: Path | None, keys: tuple[Path, ...], kept: tuple[Path
 
     Prints the first problem that it finds.
     """
-    from audit.log.checkpoints import SUFFIX, checkpoint_files
-
-    for folder in kept:
-        if next(checkpoint_files([folder]), None) is None:
-            raise click.UsageError(f"{folder} holds no {SUFFIX} file.")
+    _refuse_empty_folders(kept)
     if bundle is None:
         _verify_database(keys, kept)
     elif keys:
@@ -330,6 +327,14 @@ def verify_command(bundle: Path | None, keys: tuple[Path, ...], kept: tuple[Path
         raise click.UsageError(
             "A bundle cannot be verified with its own keys. Give --key, a file from `vidima key show`."
         )
+
+
+def _refuse_empty_folders(kept: tuple[Path, ...]) -> None:
+    from audit.log.checkpoints import SUFFIX, checkpoint_files
+
+    for folder in kept:
+        if next(checkpoint_files([folder]), None) is None:
+            raise click.UsageError(f"{folder} holds no {SUFFIX} file.")
 
 
 def _verify_bundle(bundle: Path, keys: tuple[Path, ...], kept: tuple[Path, ...]) -> None:

@@ -36,6 +36,7 @@ def test_a_bundle_verifies_with_the_keys_shown_after_a_rotation(command, tmp_pat
     assert "does not hold Ed25519 public keys" in command("verify", "b.zip", "--key", "b.zip", fails=True)
     assert "does not hold" in command("verify", "b.zip", "--key", "home/keys/signing.pem", fails=True)
     assert "Cannot write" in command("export", thread.id, "--out", "nowhere/b.zip", fails=True)
+    assert "holds no" in command("export", thread.id, "--out", "b.zip", "--checkpoint", "home", fails=True)
     assert "no thread" in command("export", "17", "--out", "b.zip", fails=True)
     assert ZipFile(tmp_path / "b.zip").testzip() is None
 
