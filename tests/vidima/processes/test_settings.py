@@ -1,4 +1,5 @@
 import os
+import runpy
 import stat
 import subprocess
 import sys
@@ -7,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from django.db import connection
 
+from vidima import settings
 from vidima.processes.home import secret_key
 
 
@@ -14,6 +16,11 @@ def test_importing_the_settings_writes_nothing(tmp_path):
     environment = {**os.environ, "VIDIMA_HOME": str(tmp_path / "home")}
     subprocess.run([sys.executable, "-c", "import vidima.settings, vidima.celery"], env=environment, check=True)
     assert list(tmp_path.iterdir()) == []
+
+
+def test_an_empty_list_of_hosts_is_the_default(monkeypatch):
+    monkeypatch.setenv("ALLOWED_HOSTS", "")
+    assert "localhost" in runpy.run_path(settings.__file__)["ALLOWED_HOSTS"]
 
 
 def test_racing_processes_agree_on_one_private_secret_key(tmp_path):
