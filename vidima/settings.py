@@ -52,6 +52,13 @@ USE_TZ = True
 TIME_ZONE = "UTC"
 
 VIDIMA_CELERY_APP = "vidima.celery.app"
+try:
+    _ = [urlsplit(url).port for url in os.environ.get("CELERY_BROKER_URL", "").split(";")]
+except ValueError:
+    # Celery would quote a part of the password, which it takes for the port.
+    raise ImproperlyConfigured(
+        "CELERY_BROKER_URL must look like redis://user:password@host:6379/0, with the password percent-encoded."
+    ) from None
 
 LOGGING = logging_settings(default_format="plain")
 

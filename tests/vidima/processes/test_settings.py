@@ -6,6 +6,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from django.core.exceptions import ImproperlyConfigured
 from django.db import connection
 
 from vidima import settings
@@ -21,6 +22,13 @@ def test_importing_the_settings_writes_nothing(tmp_path):
 def test_an_empty_list_of_hosts_is_the_default(monkeypatch):
     monkeypatch.setenv("ALLOWED_HOSTS", "")
     assert "localhost" in runpy.run_path(settings.__file__)["ALLOWED_HOSTS"]
+
+
+def test_a_broker_password_with_a_slash_is_refused_and_not_quoted(monkeypatch):
+    monkeypatch.setenv("CELERY_BROKER_URL", "redis://:secret/half@127.0.0.1:1/0")
+    with pytest.raises(ImproperlyConfigured, match="percent-encoded") as refusal:
+        runpy.run_path(settings.__file__)
+    assert "secret" not in str(refusal.value) and refusal.value.__suppress_context__
 
 
 def test_racing_processes_agree_on_one_private_secret_key(tmp_path):
