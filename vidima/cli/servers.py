@@ -281,6 +281,7 @@ def _serving(
 
     from vidima.installation import record_last_run
     from vidima.processes import web
+    from workflow.config import config
     from workflow.store.queries import register_all
 
     register_all()
@@ -298,7 +299,8 @@ def _serving(
         ]
         port = listener.getsockname()[1]
         url = f"http://localhost:{port}"  # not 127.0.0.1, where browsers refuse passkeys
-        os.environ.setdefault("VIDIMA_URL", url)
+        if not (config().production or os.environ.get("VIDIMA_URL")):  # production has the site's own name
+            os.environ["VIDIMA_URL"] = url
         has_started = False
         with Supervisor(children) as supervisor:
             supervisor.run_until(lambda: web.is_healthy(port))

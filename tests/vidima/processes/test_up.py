@@ -1,10 +1,13 @@
+import os
 import socket
+from unittest.mock import MagicMock
 from urllib.request import urlopen
 
 import pytest
 
 from tests.installation import wait_until_gone
 from tests.servers import wait_until
+from vidima.cli import servers
 
 
 @pytest.mark.sqlite
@@ -60,6 +63,19 @@ def test_a_port_in_use_is_refused(installation):
     assert result.returncode == 1
     assert "Choose another with --port" in result.stderr
     assert "Traceback" not in result.stderr
+
+
+@pytest.mark.sqlite
+@pytest.mark.django_db
+@pytest.mark.parametrize("production", [False, True])
+def test_only_outside_production_do_links_lead_to_its_own_port(configure, monkeypatch, tmp_path, production):
+    configure(home=tmp_path, production=production)
+    monkeypatch.setenv("VIDIMA_URL", "")
+    monkeypatch.setattr("django.db.connections.close_all", lambda: None)
+    monkeypatch.setattr(servers, "_own_command", list)
+    monkeypatch.setattr(servers, "Supervisor", MagicMock())
+    with servers._serving(port=0, workers=None, pool=None) as (url, _):
+        assert os.environ["VIDIMA_URL"] == ("" if production else url)
 
 
 @pytest.mark.postgres
