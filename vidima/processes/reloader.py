@@ -12,6 +12,7 @@ import watchfiles
 
 from vidima.processes.supervisor import FIRST_PAUSE, Supervisor
 from workflow.config import config
+from workflow.workspaces import workspace_folder
 
 TEMPLATE_SUFFIXES = (".j2", ".jinja", ".jinja2")
 
@@ -19,8 +20,8 @@ TEMPLATE_SUFFIXES = (".j2", ".jinja", ".jinja2")
 def edits() -> Iterator[list[Path]]:
     """Yield the files that have changed since the last time, or none, several times a second."""
     logging.getLogger("watchfiles").setLevel(logging.WARNING)
-    # Nodes write Python files into workspaces.
-    own = [folder.expanduser().resolve() for folder in (config().home, config().workspaces) if folder]
+    # Nodes write Python files into workspaces. The filter takes a prefix of paths, so it ends with a slash.
+    own = [f"{workspace_folder()}/"]
     changes = watchfiles.watch(
         *_folders(config().flows),
         watch_filter=watchfiles.PythonFilter(ignore_paths=own, extra_extensions=TEMPLATE_SUFFIXES),

@@ -4,6 +4,7 @@ import pytest
 
 from tests.installation import wait_until_gone
 from tests.servers import wait_until
+from vidima.processes import reloader
 
 FLOW = """
 import words
@@ -49,3 +50,14 @@ def test_an_edit_is_picked_up_and_a_broken_one_is_shown(installation):
     assert installation.show(installation.start("greetings", {}, "--wait"))["state"]["text"] == "two"
     wait_for_schedule("two")
     assert urlopen(f"{installation.url}/healthz").status == 200
+
+
+@pytest.mark.parametrize("home", ["shop", "."])
+def test_a_flow_beside_or_in_the_home_is_watched_and_workspaces_are_not(configure, tmp_path, home):
+    flow, written = tmp_path / "shop_flow.py", tmp_path / home / "workspaces" / "written.py"
+    written.parent.mkdir(parents=True)
+    configure(home=tmp_path / home, workspaces=None, flows=[str(flow)])
+    edits = reloader.edits()
+    written.touch()
+    flow.touch()
+    assert wait_until(lambda: next(edits), "the edit") == [flow]
