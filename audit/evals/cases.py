@@ -423,9 +423,13 @@ def citations_in(value: Any) -> list[str]:
 def essentials_of(value: Any) -> Any:
     """The parts that must not change when a model rewords its answer, such as amounts and labels."""
     if isinstance(value, dict):
-        return {key: kept for key, part in value.items() if (kept := essentials_of(part)) is not None} or None
-    is_prose = isinstance(value, str) and len(value.split()) != 1
-    return None if is_prose or isinstance(value, list) else value
+        parts = {key: essentials_of(part) for key, part in value.items() if key != CITATIONS}
+        return {key: kept for key, kept in parts.items() if kept is not None} or None
+    if isinstance(value, list):
+        # Items are compared by position, so an object with no essentials keeps its place.
+        items = [essentials_of(item) or {} if isinstance(item, dict) else essentials_of(item) for item in value]
+        return None if None in items or all(item == {} for item in items) else items
+    return None if isinstance(value, str) and len(value.split()) != 1 else value
 
 
 def mismatches(expected: Any, actual: Any, name: str) -> Iterator[tuple[str, Any, Any]]:
@@ -433,6 +437,9 @@ def mismatches(expected: Any, actual: Any, name: str) -> Iterator[tuple[str, Any
     if isinstance(expected, dict) and isinstance(actual, dict):
         for key in expected:
             yield from mismatches(expected[key], actual.get(key), f"{name}.{key}" if name else key)
+    elif isinstance(expected, list) and isinstance(actual, list) and len(expected) == len(actual):
+        for index, pair in enumerate(zip(expected, actual, strict=True)):
+            yield from mismatches(*pair, f"{name}[{index}]")
     elif expected != actual and not _same_number(expected, actual):
         yield name, expected, actual
 
