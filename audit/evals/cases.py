@@ -74,6 +74,9 @@ class Decision(Part):
     def items(self) -> ItemChanges:
         return ItemChanges(self.reject_items, self.edit_items)
 
+    def essentials_are_in(self, subject: Any) -> bool:
+        return self.essentials is None or not any(mismatches(self.essentials, subject, ""))
+
     def is_for(self, subject: Any, *, against_policy: bool) -> bool:
         if "subject" not in self.model_fields_set:
             return True

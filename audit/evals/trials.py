@@ -249,10 +249,23 @@ class _Player(LiveSimulation):
             self.work()
 
     def stop(self) -> Stop | None:
-        for branch in self.branches(Phase.REVIEW):
-            if decision := next((each for each in self._decisions if each.gate == branch.node), None):
-                return Stop(branch.node, plain(self._shown(branch)[0]), decision)
-        return None
+        """Of several branches that have stopped, one whose draft has lost its essentials."""
+        gates_waiting = dict.fromkeys(branch.node for branch in self.branches(Phase.REVIEW))
+        stops = [stop for gate in gates_waiting for stop in self._stops_at(gate)]
+        return max(stops, key=lambda stop: not stop.decision.essentials_are_in(stop.subject), default=None)
+
+    def _stops_at(self, gate: str) -> list[Stop]:
+        """A decision does not name its branch of a map, so each is paired with a draft that it fits, if one is left."""
+        drafts = [plain(self._shown(branch)[0]) for branch in self.branches(Phase.REVIEW) if branch.node == gate]
+        decisions = [each for each in self._decisions if each.gate == gate][: len(drafts)]
+        stops, unpaired = [], []
+        for decision in decisions:
+            at = next((at for at, draft in enumerate(drafts) if decision.essentials_are_in(draft)), None)
+            if at is None or decision.essentials is None:
+                unpaired.append(decision)
+            else:
+                stops.append(Stop(gate, drafts.pop(at), decision))
+        return stops + [Stop(gate, draft, decision) for draft, decision in zip(drafts, unpaired, strict=False)]
 
     def _move_one_branch(self) -> bool:
         """False if the case has no decision or value for any waiting branch."""

@@ -109,3 +109,12 @@ def test_an_edit_of_a_list_expects_the_reviewers_amounts(model):
     assert faults(flow) == ['lines[1].usd is "200" instead of "1.50"']
     model.amounts = {2: "1.5"}
     assert faults(flow) == []
+
+
+def test_each_branch_that_stops_at_a_gate_must_keep_its_amount(model):
+    flow = approved_last_first(itemised(model))
+    model.note = "In other words."
+    assert faults(flow) == []
+    for item in (1, 2, 3):
+        model.amounts = {item: 200}
+        assert faults(flow) == [f'line.usd is "200" instead of "{item}"']
