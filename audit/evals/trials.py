@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
+from itertools import product
 from typing import Any
 from uuid import NAMESPACE_OID, uuid5
 
@@ -240,6 +241,7 @@ class _Player(LiveSimulation):
         self.case = case
         self._decisions = list(case.decisions)
         self._arrivals = list(case.arrivals)
+        self._shown_by_request: dict[int, tuple[Any, bool]] = {}
 
     def play(self) -> None:
         budget = Budget(**self.case.budget.model_dump()) if self.case.budget else None
@@ -269,17 +271,21 @@ class _Player(LiveSimulation):
 
     def _move_one_branch(self) -> bool:
         """False if the case has no decision or value for any waiting branch."""
-        answered = any(map(self._answer, self.branches(Phase.REVIEW)))
-        return answered or any(map(self._arrive, self.branches(Phase.WAITING)))
+        # In the recorded order, since effects then get their results in the order in which they gave them.
+        for decision, branch in product(self._decisions, self.branches(Phase.REVIEW)):
+            if decision.gate == branch.node and self._answer(branch, decision):
+                return True
+        return any(map(self._arrive, self.branches(Phase.WAITING)))
 
     def _shown(self, branch: BranchRecord) -> tuple[Any, bool]:
-        manifest = self.transcript.manifest(gates.request_of(branch).seq)
-        return self.transcript.json(manifest.subject.ref), manifest.against_policy
+        if (opened := gates.request_of(branch).seq) not in self._shown_by_request:
+            manifest = self.transcript.manifest(opened)
+            self._shown_by_request[opened] = self.transcript.json(manifest.subject.ref), manifest.against_policy
+        return self._shown_by_request[opened]
 
-    def _answer(self, branch: BranchRecord) -> bool:
+    def _answer(self, branch: BranchRecord, decision: Decision) -> bool:
         subject, against_policy = self._shown(branch)
-        for_it = (each for each in self._decisions if each.is_for(plain(subject), against_policy=against_policy))
-        if (decision := next((each for each in for_it if each.gate == branch.node), None)) is None:
+        if not decision.is_for(plain(subject), against_policy=against_policy):
             return False
         self._decisions.remove(decision)
         if decision.outcome == Outcome.EXPIRED:

@@ -118,3 +118,8 @@ def test_each_branch_that_stops_at_a_gate_must_keep_its_amount(model):
     for item in (1, 2, 3):
         model.amounts = {item: 200}
         assert faults(flow) == [f'line.usd is "200" instead of "{item}"']
+
+
+def test_each_branch_gets_its_own_effects_result_whichever_was_approved_first(model):
+    flow = approved_last_first(itemised(model))
+    assert judged(flow).trial.values["receipts"] == ["paid-1", "paid-2", "paid-3"]
