@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from decimal import ROUND_UP, Decimal, InvalidOperation
+from decimal import ROUND_UP, Decimal
 from typing import Annotated, Any, BinaryIO, Literal, NamedTuple
 from uuid import UUID
 
@@ -40,6 +40,7 @@ SAVABLE_STATUSES = (Status.COMPLETED, Status.FAILED, Status.REVIEW, Status.EVENT
 CORRECTIONS = (Outcome.REJECTED, Outcome.EDITED)
 HEADROOM = Decimal("1.5")  # a case's cost limit, as a multiple of what its thread spent
 CASES_ADDED, CASE_REMOVED, CASES_EXPORTED = "eval.cases_added", "eval.case_removed", "eval.cases_exported"
+_NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d{1,9})?")
 
 Dollars = Annotated[Decimal, Field(ge=0, le=MAX_DOLLARS)]
 
@@ -448,11 +449,8 @@ def mismatches(expected: Any, actual: Any, name: str) -> Iterator[tuple[str, Any
 
 
 def _same_number(one: Any, other: Any) -> bool:
-    """A Decimal is stored as text, so 45 equals "45.00"."""
-    try:
-        return Decimal(str(one)) == Decimal(str(other))
-    except InvalidOperation:
-        return False
+    """A Decimal is stored as text, so 45 equals "45.00". An id such as "007" is not a number."""
+    return all(_NUMBER.fullmatch(str(each)) for each in (one, other)) and Decimal(str(one)) == Decimal(str(other))
 
 
 class Unreviewed(NamedTuple):

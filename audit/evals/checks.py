@@ -71,6 +71,8 @@ def wrong_outcome(trial: Trial) -> Iterator[str]:
     if not stop and (trial.status != expect.status if expect.status else trial.status == Status.FAILED):
         instead = f" instead of {expect.status}" if expect.status else ""
         yield f"the thread is {trial.status}{instead}: {sentence(trial.transcript.thread.reason)}"
+    for name in sorted({*expect.state, *expect.not_state} - trial.flow.fields.keys()):
+        yield f"the case names {name}, which is not a field of the flow"
     # A trial that stops at a gate has not set all its fields yet.
     wrong = list(
         mismatches({name: each for name, each in expect.state.items() if name in values or not stop}, values, "")

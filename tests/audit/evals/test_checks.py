@@ -4,7 +4,9 @@ import json
 
 import pytest
 
-from audit.evals.checks import BUILT_IN
+from audit.evals.cases import Case, mismatches
+from audit.evals.checks import BUILT_IN, Judge
+from audit.evals.trials import SpendingCap
 from tests.harness import run
 
 pytestmark = pytest.mark.sqlite
@@ -69,3 +71,22 @@ def test_a_case_written_by_hand_needs_little(desk, evaluate, tmp_path):
     (path := tmp_path / "cases.jsonl").write_text(f"\ufeff\r\n{json.dumps(case)}\r\n\r\n", encoding="utf-8")
     assert evaluate("--file", path)[:2] == (0, [{}])
     assert desk.asked == []
+
+
+@pytest.mark.parametrize("expect", [{"not_state": {"repyl": {"text": "No."}}}, {"state": {"repyl": None}}])
+def test_an_expectation_of_a_field_that_the_flow_lacks_does_not_pass(desk, expect):
+    calls = [
+        {"kind": "tool", "name": "search", "reply": []},
+        {"kind": "model", "name": "draft", "reply": {"text": "No."}},
+    ]
+    case = Case(name="misspelt", input={"text": "Hello."}, calls=calls, expect=expect)
+    (finding,) = Judge(desk.flow, SpendingCap(0)).judge(case).details.findings
+    assert "repyl, which is not a field of the flow" in finding.message
+
+
+@pytest.mark.parametrize(
+    ("expected", "actual", "is_same"),
+    [(45, "45.00", True), (100, "1E+2", True), ("0.5", 0.5, True), ("007", "7", False), ("12_3", "1_23", False)],
+)
+def test_only_numbers_are_compared_as_numbers(expected, actual, is_same):
+    assert any(mismatches(expected, actual, "value")) != is_same
