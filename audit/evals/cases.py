@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from decimal import ROUND_UP, Decimal
+from itertools import pairwise
 from typing import Annotated, Any, BinaryIO, Literal, NamedTuple
 from uuid import UUID
 
@@ -17,7 +18,7 @@ from workflow.batches.readers.csv import COMMENTS, decode, without_fence
 from workflow.config import config
 from workflow.definition.attachments import Attachment, as_given, plain_with, to_stored
 from workflow.definition.codec import problems_in
-from workflow.definition.graph import CANCEL, EFFECTS, Graph, NodeKind, Verb
+from workflow.definition.graph import CANCEL, EFFECTS, Change, Graph, NodeKind, Verb
 from workflow.definition.stored_json import plain, read_json
 from workflow.definition.values import Budget
 from workflow.errors import Refused, Unverified
@@ -458,23 +459,40 @@ class Unreviewed(NamedTuple):
     objection: str | None  # the reason of a policy that refused it
 
 
+class _Seen(NamedTuple):
+    """What a branch has seen so far."""
+
+    is_reviewed: bool
+    objections: dict[str, str | None]  # by field
+
+    def after(self, outcome: str | None, changes: list[Change]) -> "_Seen":
+        is_reviewed = self.is_reviewed if outcome is None else outcome in (Outcome.APPROVED, Outcome.REJECTED)
+        objections = dict(self.objections)
+        for verb, field, value in changes:
+            found = next((policy["reason"] for policy in policies_in(value) if not policy["allowed"]), None)
+            if verb != Verb.APPEND or objections.get(field) is None:
+                objections[field] = found
+            is_reviewed &= found is None
+        return _Seen(is_reviewed, objections)
+
+
 def unreviewed_effects(transcript: Transcript) -> Iterator[Unreviewed]:
+    """A step is seen by its own branch and those above it. A new branch starts from what was seen at its split."""
     visits = transcript.visits()
     decided = _decided_by_people(transcript)
-    in_order = [visits[place] for place in sorted(visits, key=patches.order)]
-    written = {step.place: transcript.changes(step) for step in in_order}
-    for effect in (step for step in in_order if step.kind in EFFECTS):
-        is_reviewed = False
-        refusals: dict[str, list[dict[str, Any]]] = {}  # by field
-        for step in (step for step in in_order if patches.precedes(step.place, effect.place)):
-            if step.place in decided:
-                is_reviewed = decided[step.place] in (Outcome.APPROVED, Outcome.REJECTED)
-            for verb, field, value in written[step.place]:
-                found = [policy for policy in policies_in(value) if not policy["allowed"]]
-                refusals[field] = [*refusals.get(field, ()), *found] if verb == Verb.APPEND else found
-                is_reviewed &= not found
-        if not is_reviewed:
-            yield Unreviewed(effect.node, next((found[0]["reason"] for found in refusals.values() if found), None))
+    seen = {patches.ROOT: _Seen(is_reviewed=False, objections={})}  # by path
+    at_split: dict[str, _Seen] = {}
+    for place in sorted(visits, key=patches.order):
+        step, paths = visits[place], [patches.path_of(place)]
+        while paths[-1] != patches.ROOT:
+            paths.append(patches.parent_path(paths[-1]))
+        for above, path in pairwise(reversed(paths)):
+            seen.setdefault(path, at_split.setdefault(patches.path_of(path), seen[above]))
+        if step.kind in EFFECTS and not (own := seen[paths[0]]).is_reviewed:
+            yield Unreviewed(step.node, next((each for each in own.objections.values() if each is not None), None))
+        changes = transcript.changes(step)
+        for path in paths:
+            seen[path] = seen[path].after(decided.get(place), changes)
 
 
 def _decided_by_people(transcript: Transcript) -> dict[str, str]:
