@@ -328,6 +328,8 @@ def _openai(address: _Address, name: str, dialect: _Dialect, http: httpx2.AsyncC
         supports_json_object_output=False,  # a server that is held to JSON cannot call a tool, and some refuse the mode
         openai_chat_supports_max_completion_tokens=dialect.max_completion_tokens,
         openai_chat_function_tools_require_reasoning_off=False,  # a gateway may allow it, so the server decides
+        openai_chat_completion_tokens_omit_reasoning=True,  # what only `total_tokens` counts is billed as output
+        openai_chat_streaming_repeats_usage_totals=True,  # a server that counts in each chunk gives totals so far
     )
     if dialect.streams:
         # By default a stream that is cut short counts as complete, and any `<think>` in it starts reasoning.

@@ -9,8 +9,8 @@ TOKENS = (12, 3)
 class Stream:
     """A string is sent, an event is waited for, and a function is called. With `cut`, the stream just stops there."""
 
-    def __init__(self, *parts, cut=False):
-        self._parts, self._cut = parts, cut
+    def __init__(self, *parts, cut=False, **in_each_piece):
+        self._parts, self._cut, self._in_each_piece = parts, cut, in_each_piece
 
     def send_to(self, handler):
         handler.send_response(200)
@@ -29,7 +29,7 @@ class Stream:
         send(*opening)
         for part in self._parts:
             if isinstance(part, str):
-                send(piece(part))
+                send(piece(part) | self._in_each_piece)
             else:
                 part.wait(120) if isinstance(part, threading.Event) else part()
         if not self._cut:

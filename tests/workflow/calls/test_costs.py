@@ -63,6 +63,13 @@ def test_missing_or_senseless_counts_never_make_a_call_free(server, model, token
     assert call.input_tokens + call.output_tokens == call.reserved_tokens
 
 
+@pytest.mark.sqlite
+def test_reasoning_that_only_the_total_counts_is_paid_for(server):
+    server.will({**wire.openai(Say()), "usage": {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 915}})
+    (call,) = ask().calls()
+    assert (call.output_tokens, call.usage) == (905, {"reasoning_tokens": 900})
+
+
 def test_a_reply_with_no_id_is_still_paid_for(server):
     server.will({name: value for name, value in wire.openai(Say()).items() if name != "id"})
     assert ask(attempts=1).cost_nanos > 0

@@ -37,6 +37,13 @@ def test_reasoning_that_opens_a_reply_is_not_streamed(server):
     assert (told(vidima.events(thread.id)), thread.state["text"]) == (["Dear ", "Ada"], "Dear Ada")
 
 
+def test_counts_that_come_with_each_piece_are_not_added_up(server):
+    so_far = {"prompt_tokens": TOKENS[0], "completion_tokens": 1, "total_tokens": TOKENS[0] + 1}
+    server.will(Stream("Dear ", "Ada", usage=so_far))
+    (call,) = run(letters(Model())).calls()
+    assert (call.input_tokens, call.output_tokens) == TOKENS
+
+
 def test_a_busy_model_gives_way_and_only_the_next_one_is_heard(server):
     server.will(Refuse(503), Stream("Hello."))
     thread = run(letters([Model(MODELS["anthropic"]), Model()]))
