@@ -323,6 +323,9 @@ def _openai(address: _Address, name: str, dialect: _Dialect, http: httpx2.AsyncC
     from pydantic_ai.providers.openai import OpenAIProvider
 
     sdk = AsyncOpenAI(base_url=address.url, api_key=address.key, http_client=http, max_retries=0)
+    if address.provider == SELF_HOSTED:
+        # The SDK reads these from the environment, where they are meant for OpenAI and may hold a key.
+        sdk.organization, sdk.project, sdk._custom_headers = None, None, {}
     provider = OpenAIProvider(openai_client=sdk)
     profile = OpenAIModelProfile(
         supports_json_object_output=False,  # a server that is held to JSON cannot call a tool, and some refuse the mode

@@ -95,6 +95,8 @@ def test_output_need_not_be_an_object(server, model, output, said, value):
 
 
 def test_a_self_hosted_server_gets_its_own_key_and_a_limit_that_it_reads(server, monkeypatch):
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", f"Authorization: Bearer {KEY}\napi-key: {KEY}")
+    monkeypatch.setenv("OPENAI_ORG_ID", KEY)
     assert ask(Model("llama3:8b", base_url=f"{server.url}/v1", max_tokens=9)).status == "completed"
     monkeypatch.setenv("VIDIMA_MODEL_KEY", "for-the-default-server")
     ask()
