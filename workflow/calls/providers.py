@@ -63,6 +63,8 @@ KEY_VARIABLES = {
     "anthropic": ("ANTHROPIC_API_KEY",),
     "google": ("GOOGLE_API_KEY", "GEMINI_API_KEY"),
 }
+# Given no URL, these SDKs read their variable themselves, and take an empty one for the address.
+OPENAI_URL, ANTHROPIC_URL = "https://api.openai.com/v1", "https://api.anthropic.com"
 
 CONNECT_SECONDS = 10
 MAX_REQUEST_SECONDS = 3600  # each model has a shorter timeout of its own
@@ -322,7 +324,7 @@ def _openai(address: _Address, name: str, dialect: _Dialect, http: httpx2.AsyncC
     from pydantic_ai.profiles.openai import OpenAIModelProfile
     from pydantic_ai.providers.openai import OpenAIProvider
 
-    sdk = AsyncOpenAI(base_url=address.url, api_key=address.key, http_client=http, max_retries=0)
+    sdk = AsyncOpenAI(base_url=address.url or OPENAI_URL, api_key=address.key, http_client=http, max_retries=0)
     if address.provider == SELF_HOSTED:
         # The SDK reads these from the environment, where they are meant for OpenAI and may hold a key.
         sdk.organization, sdk.project, sdk._custom_headers = None, None, {}
@@ -352,7 +354,7 @@ def _anthropic(address: _Address, name: str, http: httpx2.AsyncClient) -> Client
     from pydantic_ai.models.anthropic import AnthropicModel
     from pydantic_ai.providers.anthropic import AnthropicProvider
 
-    sdk = AsyncAnthropic(base_url=address.url, api_key=address.key, http_client=http, max_retries=0)
+    sdk = AsyncAnthropic(base_url=address.url or ANTHROPIC_URL, api_key=address.key, http_client=http, max_retries=0)
     return AnthropicModel(name, provider=AnthropicProvider(anthropic_client=sdk))
 
 

@@ -16,6 +16,7 @@ from tests.workflow.calls.server import MODELS, Refuse
 from tests.workflow.calls.wire import Say
 from vidima import Budget, Model, Price, TryLater
 from workflow.calls import models, providers
+from workflow.calls.endpoints import URL_VARIABLES
 from workflow.calls.errors import CallFailed
 from workflow.calls.messages import Conversation, Message
 from workflow.calls.model_call import ModelCall
@@ -277,3 +278,11 @@ def test_a_request_that_times_out_in_the_handshake_was_not_sent(server):
         Model("m", base_url=url, timeout=timedelta(seconds=0.1)).complete(HELLO)
     reply = failure.value.reply
     assert (reply.status, code_of(reply.reason), reply.cost_nanos) == ("failed", Code.UNREACHABLE, 0)
+
+
+def test_an_empty_url_variable_means_the_providers_own_address(model, monkeypatch):
+    monkeypatch.setenv(URL_VARIABLES[model.provider], "")
+    address = providers._address(model)
+    dialect = providers._usual_dialect(address, model.bare_name)
+    client = providers._client(address, model.bare_name, dialect, providers._connections().http)  # nothing is sent
+    assert client.base_url.startswith("https://")
