@@ -47,7 +47,7 @@ from pydantic_ai.settings import ModelSettings
 from pydantic_ai.tools import ToolDefinition
 from pydantic_core import to_json
 
-from workflow.calls.endpoints import URL_VARIABLES, Addressed, is_openai_reasoning_model
+from workflow.calls.endpoints import URL_VARIABLES, Addressed, endpoint_of, is_openai_reasoning_model
 from workflow.calls.errors import CallFailed, ModelRefused, ModelUnavailable, is_retryable, key_in, scrub
 from workflow.calls.messages import Completion, Conversation, Message, ToolCall
 from workflow.calls.prices import Usage
@@ -430,8 +430,7 @@ def failure_of(error: Exception, model: ModelSpec, *, is_sent: bool = True) -> C
     if not is_sent and not isinstance(error, exceptions.ModelConnectionError | httpx2.TransportError | TimeoutError):
         return _failed(Code.NOT_SENT(), ModelRefused(_detail(error)))
     if not is_sent:
-        where = model.base_url or "its provider"
-        unreachable = ModelUnavailable(scrub(f"{model.name} could not be reached at {where}"), seconds=0)
+        unreachable = ModelUnavailable(f"{endpoint_of(model)} could not be reached", seconds=0)
         unreachable.is_outage = True
         return _failed(Code.UNREACHABLE(), unreachable)
     what = "was sent, and no readable reply came"

@@ -286,3 +286,12 @@ def test_an_empty_url_variable_means_the_providers_own_address(model, monkeypatc
     dialect = providers._usual_dialect(address, model.bare_name)
     client = providers._client(address, model.bare_name, dialect, providers._connections().http)  # nothing is sent
     assert client.base_url.startswith("https://")
+
+
+def test_an_unreachable_server_is_named_without_the_rest_of_its_url():
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        host = f"127.0.0.1:{closed.getsockname()[1]}"
+        with pytest.raises(CallFailed) as failure:
+            providers.complete(Model("small", base_url=f"http://{host}/a-secret/v1"), HELLO)
+    assert failure.value.reply.error == f"small at {host} could not be reached"
