@@ -597,7 +597,7 @@ def _is_reasoning_field(part: ModelResponsePart) -> bool:
 def _completion_of(response: ModelResponse, conversation: Conversation, body: bytes) -> Completion:
     """`body` is the JSON that the response was parsed from."""
     details = response.provider_details or {}
-    text = _valid_utf8(response.text or str(details.get("refusal") or ""))
+    text = _valid_utf8(_answer_in(response) or str(details.get("refusal") or ""))
     as_sent = _argument_objects(body) if response.tool_calls else iter(())
     calls = tuple(_tool_call(part, next(as_sent, None)) for part in response.tool_calls)
     message = Message(
@@ -607,6 +607,12 @@ def _completion_of(response: ModelResponse, conversation: Conversation, body: by
         signed_reasoning=_reasoning_to_send_back(response) if conversation.tools else "",
     )
     return Completion(message, response.model_name or "", _finish_reason(response, details), usage_of(response))
+
+
+def _answer_in(response: ModelResponse) -> str | None:
+    """In the Responses API, a model may comment on its work in other messages before it answers."""
+    final = [part for part in response.parts if (part.provider_details or {}).get("phase") == "final_answer"]
+    return replace(response, parts=final).text or response.text
 
 
 def _finish_reason(response: ModelResponse, details: dict[str, Any]) -> str:

@@ -295,3 +295,11 @@ def test_an_unreachable_server_is_named_without_the_rest_of_its_url():
         with pytest.raises(CallFailed) as failure:
             providers.complete(Model("small", base_url=f"http://{host}/a-secret/v1"), HELLO)
     assert failure.value.reply.error == f"small at {host} could not be reached"
+
+
+def test_commentary_is_not_part_of_the_final_answer(server):
+    reply = wire.responses(Say("Dear Ada"))
+    (comment,) = wire.responses(Say("I will draft it."))["output"]
+    reply["output"] = [{**comment, "id": "m0", "phase": "commentary"}, {**reply["output"][0], "phase": "final_answer"}]
+    server.will(reply)
+    assert ask(Model("openai:gpt-5.4")).state["value"] == "Dear Ada"
