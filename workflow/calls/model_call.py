@@ -10,7 +10,7 @@ from pydantic import TypeAdapter, ValidationError
 from pydantic_core import to_json
 
 from workflow.calls.endpoints import endpoint_of
-from workflow.calls.errors import CallFailed, ModelRefused, raised, scrub
+from workflow.calls.errors import CallFailed, ModelRefused, raised, reason_for, scrub
 from workflow.calls.messages import Completion, Conversation, Message, ToolSchema
 from workflow.calls.models import DEFAULT_MAX_TOKENS, Model, for_the_log
 from workflow.calls.prices import Usage, fewest_tokens, worst_cost
@@ -198,7 +198,12 @@ class ModelCall:
             reason = Code.PROMPT_CUT(answer.usage.input_tokens, sent)
             error = ModelRefused(f"{for_node(reason)}; shorten it, or raise the server's context length")
             raise CallFailed(replace(reply, status=CallStatus.FAILED, reason=reason, error=str(error)), error)
-        if problem := self._problem(answer) if reply.body is not None else Explanation(Code.REPLY_TOO_LARGE(limit)):
+        try:
+            problem = self._problem(answer) if reply.body is not None else Explanation(Code.REPLY_TOO_LARGE(limit))
+        except Exception as fault:  # from a validator of the output type; the reply is paid for all the same
+            failed = replace(reply, status=CallStatus.FAILED, reason=reason_for(fault), error=scrub(str(fault)))
+            raise CallFailed(failed, fault) from None
+        if problem:
             failed = replace(reply, status=CallStatus.FAILED, reason=problem.reason, error=problem.text)
             raise CallFailed(failed, BadReply(for_node(*problem)))
         return reply

@@ -1,7 +1,9 @@
 from decimal import Decimal
+from typing import Annotated
 
 import genai_prices
 import pytest
+from pydantic import AfterValidator
 
 from tests.harness import run
 from tests.workflow.calls import wire
@@ -68,6 +70,15 @@ def test_reasoning_that_only_the_total_counts_is_paid_for(server):
     server.will({**wire.openai(Say()), "usage": {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 915}})
     (call,) = ask().calls()
     assert (call.output_tokens, call.usage) == (905, {"reasoning_tokens": 900})
+
+
+@pytest.mark.sqlite
+def test_a_reply_whose_validator_raises_costs_its_tokens(server):
+    server.will('"Atlantis"', '"Peru"')
+    thread = ask(output=Annotated[str, AfterValidator(lambda country: {"Peru": "PE"}[country])])
+    bad, good = thread.calls()
+    assert (statuses(thread), thread.state["value"]) == (["failed", "completed"], "PE")
+    assert (bad.cost_nanos, bad.estimated, "KeyError" in bad.reason) == (good.cost_nanos, False, True)
 
 
 def test_a_reply_with_no_id_is_still_paid_for(server):
