@@ -263,6 +263,11 @@ class ModelCall:
             self.value_of(answer.message.text.encode())
         except ValidationError as error:
             return Explanation(Code.REPLY_WRONG_SHAPE(), problems_in(error))
+        try:
+            if self.adapter:
+                read_json(json_in(answer.message.text))  # pydantic also takes NaN and Infinity
+        except ValueError as error:
+            return Explanation(Code.REPLY_WRONG_SHAPE(), f"Invalid JSON: {error}")
         return None
 
 

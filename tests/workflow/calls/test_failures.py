@@ -4,6 +4,7 @@ import threading
 from datetime import timedelta
 
 import pytest
+from pydantic import BaseModel
 
 from tests.harness import pass_time, run, start, work
 from tests.workflow.calls.flows import SAY, ask, flow_of, statuses
@@ -40,6 +41,15 @@ def test_a_bad_reply_is_a_failed_attempt_with_its_cost_and_cause(server, model, 
     ]
     assert bad.cost_nanos == good.cost_nanos == thread.cost_nanos / 2 > 0
     assert good.reason == "repeats call 1, which failed"
+
+
+def test_nan_is_no_answer(server):
+    class Rating(BaseModel):
+        risk: float
+
+    server.will('{"risk": NaN}', '{"risk": 0.5}')
+    thread = run(flow_of(lambda ctx: ctx.ask(SAY, {"what": "the risk"}, output=Rating).risk))
+    assert (statuses(thread), thread.state["value"]) == (["failed", "completed"], 0.5)
 
 
 def test_no_reviewer_sees_a_bad_reply_as_a_draft(server, provider, configure):
