@@ -2,7 +2,7 @@
 
 import asyncio
 import inspect
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from decimal import Decimal
 from functools import cached_property
 from typing import Any, Generic, ParamSpec, Protocol, TypeVar, cast, overload
@@ -122,6 +122,11 @@ class ToolUse(Generic[T]):
         return run_to_end(result)
 
     def _body(self, arguments: dict[str, Any]) -> bytes:
+        if used_up := [name for name, value in arguments.items() if _holds_iterator(value)]:
+            raise Fatal(
+                f"the argument `{used_up[0]}` of the tool {self.tool.name} cannot be recorded: "
+                "that would use up an iterator; pass a list"
+            )
         # A set's order differs from one process to the next, and the same request must give the same bytes.
         ordered = {
             name: sorted(value, key=repr) if isinstance(value, set | frozenset) else value
@@ -138,3 +143,9 @@ class ToolUse(Generic[T]):
             return with_files(to_json(self.tool.codec.encode([value])[0]), load=True)
         except Unstorable as error:
             raise Fatal(f"the result of the tool {self.tool.name} was refused: {error}") from None
+
+
+def _holds_iterator(value: object) -> bool:
+    if isinstance(value, dict | list | tuple):
+        return any(map(_holds_iterator, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, Iterator)

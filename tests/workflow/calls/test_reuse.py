@@ -43,9 +43,10 @@ def test_a_pure_node_may_make_no_calls(server):
     assert ("is pure" in ask(kind="pure").reason, server.seen) == (True, [])
 
 
-def test_arguments_that_cannot_be_recorded_are_refused():
+@pytest.mark.parametrize("make", [object, lambda: map(str, [1]), lambda: {"rows": zip("a", "b", strict=True)}])
+def test_arguments_that_cannot_be_recorded_are_refused(make):
     @tool(version="1")
     def use(thing: object) -> int:
         raise AssertionError
 
-    assert "cannot be recorded" in run(flow_of(lambda ctx: ctx.call(use, object()))).reason
+    assert "cannot be recorded" in run(flow_of(lambda ctx: ctx.call(use, make()))).reason
