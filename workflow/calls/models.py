@@ -88,6 +88,10 @@ class Model:
     ) -> None:
         if max_tokens is not None and (type(max_tokens) is not int or not 1 <= max_tokens <= MAX_TOKENS):
             raise FlowError(f"`max_tokens` must be a whole number from 1 to {MAX_TOKENS:,}, not {max_tokens!r}.")
+        if not (isinstance(timeout, timedelta) and timeout > timedelta(0)):
+            raise FlowError(f"A model's `timeout` must be a positive timedelta, not {timeout!r}.")
+        if not isinstance(price, Price | None):
+            raise FlowError(f"A model's `price` must be a `Price(input=..., output=...)`, not {price!r}.")
         self._name, self._base_url, self._price, self._key_variable = name, base_url, price, key_variable
         self.given_max_tokens, self.timeout = max_tokens, timeout
         self.limits = checked_limits(limits, f"the model {name or 'named by VIDIMA_MODEL'}")

@@ -116,7 +116,9 @@ def test_whatever_a_server_calls_its_model_can_be_stored(server, text):
     assert thread.state["value"] == text.replace("\ud83d", "?")
 
 
-@pytest.mark.parametrize("settings", [{"temprature": 1}, {"temperature": float("nan")}, {"max_tokens": 0}])
+@pytest.mark.parametrize(
+    "settings", [{"temprature": 1}, {"temperature": float("nan")}, {"max_tokens": 0}, {"timeout": 30}, {"price": "0.1"}]
+)
 def test_a_bad_setting_is_refused_where_it_is_written(settings):
     with pytest.raises(FlowError, match=next(iter(settings))):
         Model("openai:gpt-4o-mini", **settings)
