@@ -3,7 +3,7 @@
 from collections.abc import Callable, Container, Mapping, Sequence
 from copy import copy
 from dataclasses import asdict, replace
-from functools import cache
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Protocol, Self, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
@@ -271,7 +271,7 @@ class ModelCall:
         return None
 
 
-@cache
+@lru_cache(maxsize=256)  # a node may build a new type on each visit
 def _adapter(output: Any) -> tuple[TypeAdapter[Any] | None, dict[str, Any] | None]:
     if output is str:
         return None, None

@@ -8,6 +8,7 @@ from tests.workflow.calls.flows import SAY, ask, flow_of, request_of, statuses
 from tests.workflow.calls.server import KEY, MODELS, Refuse
 from tests.workflow.calls.wire import Say
 from vidima import Attachment, FlowError, Message, Model, Prompt
+from workflow.calls import model_call
 from workflow.store import blobs
 
 pytestmark = [pytest.mark.django_db, pytest.mark.sqlite]
@@ -122,3 +123,9 @@ def test_whatever_a_server_calls_its_model_can_be_stored(server, text):
 def test_a_bad_setting_is_refused_where_it_is_written(settings):
     with pytest.raises(FlowError, match=next(iter(settings))):
         Model("openai:gpt-4o-mini", **settings)
+
+
+def test_a_worker_does_not_keep_every_output_type():
+    for number in range(300):
+        model_call._adapter(Literal[number])
+    assert model_call._adapter.cache_info().currsize < 300
