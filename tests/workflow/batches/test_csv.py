@@ -58,6 +58,7 @@ SAVED = {
     "Excel's separator line": "sep=,\n" + CLEAN,
     "empty last column": 'text,order_id,note,\n"Hello, café",007,a,\n"two\nlines",8,b\n',
     "copied from Markdown": f"```csv\n{CLEAN}```\n",
+    "header repeated in another spelling": CLEAN.replace(",a\n", ",a\nText,Order ID,Note\n"),
     "header repeated": CLEAN.replace(",a\n", ",a\ntext,order_id,note\n"),
 }
 
@@ -211,10 +212,10 @@ def test_a_bad_file_is_refused_with_its_cause(content, message):
 
 def test_a_currency_must_fit_one_that_any_word_of_the_name_gives():
     class Payment(State):
-        usd_amount: Input[Decimal]
+        sek_amount: Input[Decimal]
 
-    checked = check_file(Flow("payment", Payment), "usd_amount\n€5".encode(), Conventions())
-    assert [problem.text for problem in checked.problems] == ["'€5' is not in USD."]
+    checked = check_file(Flow("payment", Payment), "sek_amount\n€5".encode(), Conventions())
+    assert [problem.text for problem in checked.problems] == ["'€5' is not in SEK."]
 
 
 @pytest.mark.parametrize("limit", ["max_batch_rows", "max_batch_bytes"])

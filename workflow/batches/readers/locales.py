@@ -50,8 +50,11 @@ LONGEST_DATE = 100
 # The minus sign, the en dash and full-width forms. NFKC would go further, and make 102 of ten squared.
 _AS_ASCII = {0x2212: "-", 0x2013: "-", **{code: chr(code - 0xFEE0) for code in range(0xFF01, 0xFF5F)}}
 
-_CODES = ("USD", "EUR", "GBP", "JPY", "INR", "CHF", "CAD", "AUD")
-_SIGNS = {"$": ("USD", "CAD", "AUD"), "€": ("EUR",), "£": ("GBP",), "¥": ("JPY",), "₹": ("INR",)}
+_DOLLARS = ("USD", "CAD", "AUD", "NZD", "SGD", "HKD", "MXN")
+_SIGNS = {"$": _DOLLARS, "€": ("EUR",), "£": ("GBP",), "¥": ("JPY", "CNY"), "₹": ("INR",)}
+# Not all of ISO 4217, which has words such as ALL, TRY and TOP.
+_UNSIGNED = ("CHF", "SEK", "NOK", "DKK", "PLN", "CZK", "HUF", "KRW", "BRL", "ZAR", "ILS", "AED")
+_CODES = (*(code for codes in _SIGNS.values() for code in codes), *_UNSIGNED)
 _CURRENCY = "|".join([*_CODES, *map(re.escape, _SIGNS)])
 _AT_EITHER_END = re.compile(rf"^([-+(]?)\s?({_CURRENCY})\s?|\s?({_CURRENCY})(\)?)$")
 

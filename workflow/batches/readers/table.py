@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import zip_longest
 from typing import Any, NamedTuple, Self
 
 from workflow.config import config
@@ -232,13 +233,18 @@ def filled(records: Iterable[Record]) -> Iterator[Record]:
             raise Refused(f"The file has more than {most:,} rows (VIDIMA_MAX_BATCH_ROWS). Split it.")
 
 
+def _is_header_again(cells: Sequence[str], normalized: list[str]) -> bool:
+    pairs = zip_longest(map(_normalized, cells), normalized, fillvalue="")
+    return any(normalized) and all(cell == heading for cell, heading in pairs)
+
+
 def make_table(header: Header, records: Iterable[Record]) -> Table:
     table = Table(header)
-    headings = list(header.headings)
+    headings = [*map(_normalized, header.headings)]
     positions = {name: position for position, name in enumerate(header.names) if name}
-    width = max(position for position, heading in enumerate(headings, 1) if heading.strip())
+    width = max(position for position, heading in enumerate(header.headings, 1) if heading.strip())
     for line, cells in filled(records):
-        if width > 1 and cells == headings:
+        if width > 1 and _is_header_again(cells, headings):
             continue  # concatenated exports repeat their header
         table.sent[line] = cells
         if any(map(str.strip, cells[len(headings) :])):

@@ -17,6 +17,11 @@ _WORD = (
 )
 _LABEL = re.compile(rf"\W*(?:{_WORD})\W*", re.IGNORECASE)
 _LABEL_WITHIN = re.compile(rf"^\W*(?:{_WORD})\b|\b(?:{_WORD})\W*$", re.IGNORECASE)  # "Total due", "North Total"
+_SUMMARY = re.compile(
+    r"\W*(?:average|avg|mean|median|count|min(?:imum)?|max(?:imum)?|vat|tax|discount|"
+    r"durchschnitt|mittelwert|anzahl|mwst|moyenne|tva|promedio|iva|btw)\b[\W\d]*",
+    re.IGNORECASE,
+)
 _UNSURE = (
     "the row looks like a total, but that is not certain. Delete it. "
     "If it is data, fill in its empty cells and move it between two other rows."
@@ -41,6 +46,7 @@ def leave_out_totals(table: Table) -> None:
     found: dict[Verdict, set[int]] = {"total": set(), "unsure": set(), "data": set()}
     everything, group = Sums(), Sums()
     above: Sequence[str] = ()
+    follows_total = False
     for line, cells in rows.items():
         numbers = _numbers(cells, columns)
         verdict: Verdict = "total" if line in table.left_out else "data"
@@ -53,7 +59,10 @@ def leave_out_totals(table: Table) -> None:
         elif verdict == "data" and line == first and any(map(_has_label, cells)):
             below = [each for at, each in rows.items() if not (at in table.left_out or any(map(_has_label, each)))]
             verdict = "unsure" if below and _may_sum_rows_below(cells, below, columns) else "data"
+        if verdict == "data" and follows_total and _is_summary(cells):
+            verdict = "unsure"
         found[verdict].add(line)
+        follows_total = verdict != "data"
         if verdict == "data":
             everything.add(numbers)
             group.add(numbers)
@@ -122,6 +131,11 @@ class Sums:
 
 def _words(cells: Sequence[str]) -> list[str]:
     return [cell for column, cell in enumerate(cells) if cell.strip() and not _numbers(cells, [column])]
+
+
+def _is_summary(cells: Sequence[str]) -> bool:
+    """Such as "Average" or "VAT 20%"."""
+    return any(_SUMMARY.fullmatch(word) for word in _words(cells)[:1])
 
 
 def _has_label(cell: str) -> bool:
