@@ -94,19 +94,26 @@ class Recordings:
 
     def __init__(self, calls: Iterable[RecordedCall]) -> None:
         self.calls = list(in_full(calls))
-        self._used: set[int] = set()
+        self._unused = dict(enumerate(self.calls))
         self._lock = threading.Lock()
 
     def take(self, request: CallRequest, *, whatever_was_asked: bool = False) -> RecordedCall | None:
         question = asked(request.body)
+
+        def named(calls: Iterable[tuple[int, RecordedCall]]) -> Iterator[tuple[int, RecordedCall]]:
+            return ((i, call) for i, call in calls if (call.kind, call.name) == (request.kind, request.name))
+
         with self._lock:
-            named = [i for i, call in enumerate(self.calls) if (call.kind, call.name) == (request.kind, request.name)]
-            matches = [i for i in named if self.calls[i].request == question]
-            matches = matches or [i for i in named if whatever_was_asked or self.calls[i].request is None]
-            if not matches:
-                return None
-            chosen = next((i for i in matches if i not in self._used), matches[-1])
-            self._used.add(chosen)
+            # It is usually the first that is unused, which saves reading the others.
+            chosen = next((i for i, call in named(self._unused.items()) if call.request == question), None)
+            if chosen is None:
+                calls = dict(named(enumerate(self.calls)))
+                matches = [i for i, call in calls.items() if call.request == question]
+                matches = matches or [i for i, call in calls.items() if whatever_was_asked or call.request is None]
+                if not matches:
+                    return None
+                chosen = next((i for i in matches if i in self._unused), matches[-1])
+            self._unused.pop(chosen, None)
             return self.calls[chosen]
 
     def why_none(self, request: CallRequest) -> str:
