@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from contextlib import nullcontext
 from itertools import count
-from typing import Any, NamedTuple, NoReturn, TypeVar
+from typing import Any, NamedTuple, NoReturn, Self, TypeVar
 
 from workflow.caching import cached_property
 from workflow.calls.errors import CallFailed, ModelUnavailable, raised
@@ -45,6 +45,17 @@ _REPEATS: dict[str, Code] = {
 }
 
 
+class _Asked(NamedTuple):
+    """What makes two requests the same. Two tools can have one name, so a tool's code counts too."""
+
+    body: bytes
+    tool_source: str
+
+    @classmethod
+    def of(cls, call: CallRequest | CallRecord, body: bytes) -> Self:
+        return cls(body, "" if call.kind == MODEL else call.source_digest)
+
+
 class _Made(NamedTuple):
     option: int
     number: int  # of the call
@@ -74,7 +85,7 @@ class Recorder:
         self._reused: set[int] = set()  # the numbers of earlier steps' calls
         self._model_notes: list[str] = []
         self._made = 0
-        self._seen: defaultdict[bytes, int] = defaultdict(int)
+        self._seen: defaultdict[_Asked, int] = defaultdict(int)
         self._lock = threading.Lock()
 
     def call(self, options: Sequence[PreparedCall[T]], text: TextStream | None = None) -> T:
@@ -161,26 +172,30 @@ class Recorder:
             self._made += 1
             if self._made > node.limits.max_calls:
                 raise Fatal(f"{node.name} reached its cap of {node.limits.max_calls} calls")
-            for body in {request.body for request in requests}:
-                self._seen[body] += 1
-            return [(request, self._seen[request.body]) for request in requests]
+            asked = [_Asked.of(request, request.body) for request in requests]
+            for each in set(asked):
+                self._seen[each] += 1
+            return [(request, self._seen[each]) for request, each in zip(requests, asked, strict=True)]
 
     @cached_property
-    def _earlier(self) -> dict[tuple[bytes, int], CallRecord]:
+    def _earlier(self) -> dict[tuple[_Asked, int], CallRecord]:
         """The newest call for each request that earlier attempts made."""
         visit = self.job.state.visit
         calls = self.store.calls_at(self.job.place) if visit.attempts > 1 or visit.deferrals else []
         earlier = (call for call in calls if call.step != self.job.step)
-        return {(as_recorded_now(self.store.blob(call.request_ref)), call.occurrence): call for call in earlier}
+        return {
+            (_Asked.of(call, as_recorded_now(self.store.blob(call.request_ref))), call.occurrence): call
+            for call in earlier
+        }
 
     def _reusable(self, numbered: list[tuple[CallRequest, int]]) -> tuple[int, CallRecord] | None:
         # When an admin runs an effect again, its calls are made again too.
         if self.job.node.kind == NodeKind.NON_IDEMPOTENT:
             return None
         for index, (request, occurrence) in enumerate(numbered):
-            call = self._earlier.get((request.body, occurrence))
+            call = self._earlier.get((_Asked.of(request, request.body), occurrence))
             if call is None and request.earlier_body:
-                call = self._earlier.get((request.earlier_body, occurrence))
+                call = self._earlier.get((_Asked.of(request, request.earlier_body), occurrence))
             if call and call.status in (CallStatus.COMPLETED, CallStatus.REUSED):
                 return index, call
         return None
@@ -244,7 +259,7 @@ class Recorder:
     @property
     def _would_pay_again(self) -> bool:
         """Whether it made a call that a new step could not reuse. Concurrent calls may just come in another order."""
-        unmatched = (call for (body, n), call in self._earlier.items() if self._seen[body] < n)
+        unmatched = (call for (asked, n), call in self._earlier.items() if self._seen[asked] < n)
         return self._has_sunk_cost or any(call in self._replaced for call in unmatched)
 
     def _needs_of(self, request: CallRequest) -> list[Need]:
@@ -258,7 +273,7 @@ class Recorder:
     def _why_repeated(self, numbered: list[tuple[CallRequest, int]]) -> str:
         """Why a call that an earlier attempt also made is paid for again. Empty for a new one."""
         for request, occurrence in numbered:
-            if call := self._earlier.get((request.body, occurrence)):
+            if call := self._earlier.get((_Asked.of(request, request.body), occurrence)):
                 completed = Code.REPEATS_POSTPONED if self.job.state.visit.postponements else Code.REPEATS_FOR_ADMIN
                 return _REPEATS.get(call.status, completed)(call.number)
         unmatched = self._unmatched(numbered)
@@ -267,7 +282,7 @@ class Recorder:
     def _unmatched(self, numbered: list[tuple[CallRequest, int]]) -> list[CallRecord]:
         """Earlier attempts' calls of these names, which this attempt has not made so far."""
         names = {request.name for request, _ in numbered}
-        return [call for (body, n), call in self._earlier.items() if call.name in names and self._seen[body] < n]
+        return [call for (asked, n), call in self._earlier.items() if call.name in names and self._seen[asked] < n]
 
     def _make(self, call: PreparedCall[Any], number: int, *, is_last: bool) -> bytes:
         error: BaseException | None = None

@@ -16,6 +16,26 @@ def test_calls_that_completed_are_reused_even_where_two_are_equal(server, model)
     assert thread.cost_nanos == 3 * thread.calls()[0].cost_nanos
 
 
+def test_a_tool_does_not_get_the_result_of_another_with_its_name():
+    class Crm:
+        @tool(version="1")
+        def search(query: str) -> str:
+            return "a customer"
+
+    class Wiki:
+        @tool(version="1")
+        def search(query: str) -> str:
+            return "a page"
+
+    def work(ctx):
+        tools = [Crm.search, Wiki.search] if ctx.attempt == 1 else [Wiki.search, Crm.search]
+        found = [ctx.call(each, "Ada") for each in tools]
+        return found if ctx.attempt > 1 else 1 / 0
+
+    thread = run(flow_of(work))
+    assert (thread.state["value"], statuses(thread)[2:]) == (["a page", "a customer"], ["reused", "reused"])
+
+
 def test_a_changed_request_is_a_new_call_that_says_so(server):
     def work(ctx):
         said = ctx.ask(SAY, {"what": ctx.attempt})
