@@ -3,7 +3,9 @@
 import asyncio
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from copy import copy
 from functools import partial
+from itertools import tee
 from typing import Any, ParamSpec, TypedDict, TypeVar, Unpack, overload
 
 from pydantic_core import from_json, to_json
@@ -210,9 +212,15 @@ class Context:
         history: Sequence[Message] = (),
         attachments: Sequence[Attachment] = (),
     ) -> list[ModelCall]:
+        # The values are rendered for each model, and an iterator can be read just once.
+        iterators = {name: tee(value, 1)[0] for name, value in values.items() if isinstance(value, Iterator)}
+
+        def unread() -> Values:
+            return {**values, **{name: copy(iterator) for name, iterator in iterators.items()}}
+
         def messages(prompt: Prompt) -> list[Message]:
-            question = Message(role="user", text=prompt.render(values), attachments=tuple(attachments))
-            return [*prompt.instructions(values), *history, question]
+            question = Message(role="user", text=prompt.render(unread()), attachments=tuple(attachments))
+            return [*prompt.instructions(unread()), *history, question]
 
         choices = self._choices(prompt, model)
         return [ModelCall(asked, messages(asked), each, output, on_text=on_text) for asked, each in choices]

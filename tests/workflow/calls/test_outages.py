@@ -257,6 +257,12 @@ def test_a_list_goes_on_to_its_next_model(server):
     assert len(server.seen) == 3
 
 
+def test_each_model_of_a_list_gets_the_items_of_an_iterator(server):
+    server.will(first_is_busy)
+    run(flow_of(lambda ctx: ctx.ask(SAY, {"what": map(str.upper, ["ada", "ben"])}, model=[FIRST, SECOND])))
+    assert ["BEN" in request.text for request in server.seen] == [True, True]
+
+
 def test_a_list_waits_for_whichever_model_is_back_first(server):
     server.will(Refuse(503, headers={"Retry-After": "600"}), Refuse(503, headers={"Retry-After": "30"}), "Back.")
     thread = ask([FIRST, SECOND])
