@@ -108,7 +108,10 @@ class ForkServer:
 
 def _serve_forks(requests: socket.socket, statuses: Any, inherited: Iterable[socket.socket | Connection]) -> None:
     def reap(*_: object) -> None:
-        children.difference_update([pid for pid in children if os.waitpid(pid, os.WNOHANG)[0]])
+        # Another signal may run this again halfway, so it does not wait for a particular child.
+        with suppress(ChildProcessError):  # none is left
+            while pid := os.waitpid(-1, os.WNOHANG)[0]:
+                children.discard(pid)
 
     for each in inherited:
         each.close()
