@@ -97,9 +97,8 @@ def restore(folder: Path, *, replace: bool, by: Actor) -> tuple[Manifest, Path |
         restores.restore_notice().parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         write_atomically(restores.restore_notice(), b"")
         aside = _move_aside(conflicts) if conflicts else None
-        # Keys that are still here are the backup's or later ones, which record every rotation since.
-        if not (key_folder() / SIGNING_KEY).exists():
-            _copy_missing(backup / "keys", key_folder(), last=SIGNING_KEY)
+        # Keys that are still here are the backup's or later ones, which record every rotation since, so they stay.
+        _copy_missing(backup / "keys", key_folder(), last=SIGNING_KEY)
         if (backup / SECRET_KEY).exists() and not (config().home / SECRET_KEY).exists():
             _copy(backup / SECRET_KEY, config().home / SECRET_KEY)
         _copy_missing(backup / "workspaces", workspace_folder())
@@ -182,14 +181,16 @@ def _is_in_use(path: Path) -> bool:
 
 
 def _conflicting_keys(backup: Path) -> list[Path]:
-    """Keys of another installation, or older than the backup's."""
+    """Keys that are damaged, of another installation, or older than the backup's."""
     if not (key_folder() / SIGNING_KEY).exists():
         return []
+    try:
+        trusted = keyring().trusted
+    except Refused:
+        return [key_folder()]
     backup_key = load_pem_private_key((backup / "keys" / SIGNING_KEY).read_bytes(), password=None).public_key()
     # Later keys still list the backup's key.
-    return (
-        [] if isinstance(backup_key, Ed25519PublicKey) and key_id(backup_key) in keyring().trusted else [key_folder()]
-    )
+    return [] if isinstance(backup_key, Ed25519PublicKey) and key_id(backup_key) in trusted else [key_folder()]
 
 
 def _move_aside(paths: list[Path]) -> Path:

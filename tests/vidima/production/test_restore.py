@@ -178,6 +178,19 @@ def test_a_restore_replaces_nothing_unasked_and_refuses_a_damaged_backup(install
     assert list(installation.home.glob("replaced-*")) == [aside]
 
 
+@pytest.mark.sqlite
+def test_a_restore_brings_back_a_key_that_is_lost_or_damaged(installation, tmp_path):
+    installation.migrate()
+    installation.run("key", "rotate")
+    installation.run("backup", tmp_path / "backups")
+    secret, key = (installation.home / "keys" / name for name in ("hashing.secret", "signing.pem"))
+    before = secret.read_bytes(), key.read_bytes()
+    for damage in (secret.unlink, lambda: key.write_bytes(b"")):
+        damage()
+        installation.run("restore", tmp_path / "backups", "--replace")
+        assert (secret.read_bytes(), key.read_bytes()) == before
+
+
 def test_keys_that_were_rotated_after_the_backup_stay_and_older_ones_do_not(configure, tmp_path):
     configure(home=tmp_path / "home")
     ensure_keys()
