@@ -14,6 +14,7 @@ from django.utils.functional import lazy
 from vidima.logs import logging_settings
 from vidima.processes.home import secret_key
 from workflow.config import config
+from workflow.teams import is_grant
 
 LOOPBACK_NAMES = ("localhost", "127.0.0.1", "[::1]")
 _MIN_KEY_LENGTH = 50
@@ -195,8 +196,8 @@ def _oidc_variable(name: str, default: str | None = None) -> str:
 def openid_provider() -> dict[str, Any]:
     pairs = [pair.rpartition("=") for pair in _oidc_variable("ROLES").split(";") if pair.strip()]
     roles = [(group.strip(), role.strip()) for group, _, names in pairs for role in names.split(",")]
-    if not roles or not all(group and role for group, role in roles):
-        raise ImproperlyConfigured("VIDIMA_OIDC_ROLES must look like support=reviewer; leads=reviewer,admin")
+    if not roles or not all(group and role and is_grant(role) for group, role in roles):
+        raise ImproperlyConfigured("VIDIMA_OIDC_ROLES must look like support=reviewer; leads=admin,operator@finance")
     settings = {
         "server_url": _oidc_variable("URL").rstrip("/"),
         "oauth_pkce_enabled": True,

@@ -66,6 +66,12 @@ def is_team_name(name: object) -> bool:
     return isinstance(name, str) and bool(_NAME.fullmatch(name))
 
 
+def is_grant(typed: str) -> bool:
+    """Whether it is a role, or a role within a team. Letter case does not count."""
+    role, team = role_and_team(typed)
+    return "@" not in typed or bool(role and (team == EVERY_TEAM or is_team_name(team.lower())))
+
+
 def grant(role: str, team: str) -> str:
     """A role within a team, as it is stored and shown: `operator@finance`."""
     return f"{role}@{team}" if team else role

@@ -34,7 +34,7 @@ from workflow.signing.canonical import sha256, timestamp
 from workflow.signing.passkeys import ENROLLED, REMOVED, key_digest
 from workflow.store.queries import flow_teams
 from workflow.store.transaction import installation_chain
-from workflow.teams import EVERY_TEAM, NAME_RULE, NO_TEAM, grant, is_team_name, role_and_team, unscoped
+from workflow.teams import EVERY_TEAM, NAME_RULE, NO_TEAM, grant, is_grant, role_and_team, unscoped
 from workflow.web.permissions import ADMIN, ROLES, grants_of, group_prefix, roles_among, session_checks
 
 CLOSED, REOPENED = "account.closed", "account.reopened"
@@ -96,7 +96,7 @@ def role_names(typed: Iterable[str]) -> list[str]:
 
 def _role_name(typed: str) -> str:
     role, team = role_and_team(typed)
-    if "@" in typed and not (role and (team == EVERY_TEAM or is_team_name(team.lower()))):
+    if not is_grant(typed):
         raise Refused(f"{typed} is not a role within a team, such as operator@finance. {NAME_RULE}")
     return grant(role.lower() if role.lower() in ROLES else role, team.lower())
 

@@ -172,8 +172,9 @@ def test_a_provider_that_is_down_is_reported_in_words(provider, client):
         assertContains(client.get(url), "could not be reached", status_code=502)
 
 
-def test_a_mapping_that_makes_no_sense_is_refused(monkeypatch):
-    monkeypatch.setenv("VIDIMA_OIDC_ROLES", "reviewer")
+@pytest.mark.parametrize("mapping", ["reviewer", "leads=admin,operator@customer support"])
+def test_a_mapping_that_makes_no_sense_is_refused(monkeypatch, mapping):
+    monkeypatch.setenv("VIDIMA_OIDC_ROLES", mapping)
     with pytest.raises(ImproperlyConfigured, match="must look like"):
         openid_provider()
 
