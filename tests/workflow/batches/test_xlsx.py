@@ -289,6 +289,8 @@ def test_a_row_that_sums_its_own_column_is_a_total_whatever_its_label(formula, i
         ("Total Wine;;4|a;x;1|b;x;2", [], []),
         ("a;x;1|b;x;2|Total;;3|Average;;1.5|Count;;2", [4], [5, 6]),
         ("a;x;4|b;x;6|Subtotal;;10|VAT 20%;;2|Total;;12", [4], [5, 6]),
+        ("Ann;x;1|Ann;x;2|Ann Total;;3|Max;x;4|Max;x;5|Max Total;;9|Grand Total;;12", [4, 7, 8], []),
+        ("a;x;1|b;x;2|Total;;3|Average;;1.5|c;x;4|d;x;5|Total;;9", [4, 8], [5]),
         ("Max;x;1|b;x;2|North Total;;3|Max Weber;x;4", [4], []),
         ("a;x;1|b;x;2|;;3", [], [4]),
         ("a;x;1|b;x;2|To pay;;3", [], [4]),

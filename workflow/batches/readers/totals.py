@@ -4,7 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
-from itertools import zip_longest
+from itertools import pairwise, zip_longest
 from typing import Literal
 
 from workflow.batches.readers.locales import COMMA, NUMBERS, POINT, split_currency
@@ -47,6 +47,7 @@ def leave_out_totals(table: Table) -> None:
     everything, group = Sums(), Sums()
     above: Sequence[str] = ()
     follows_total = False
+    in_groups = _lines_in_groups(rows, columns)  # such as those of a person called Max, above "Max Total"
     for line, cells in rows.items():
         numbers = _numbers(cells, columns)
         verdict: Verdict = "total" if line in table.left_out else "data"
@@ -59,7 +60,7 @@ def leave_out_totals(table: Table) -> None:
         elif verdict == "data" and line == first and any(map(_has_label, cells)):
             below = [each for at, each in rows.items() if not (at in table.left_out or any(map(_has_label, each)))]
             verdict = "unsure" if below and _may_sum_rows_below(cells, below, columns) else "data"
-        if verdict == "data" and follows_total and _is_summary(cells):
+        if verdict == "data" and follows_total and line not in in_groups and _is_summary(cells):
             verdict = "unsure"
         found[verdict].add(line)
         follows_total = verdict != "data"
@@ -102,6 +103,20 @@ def _may_sum_rows_below(cells: Sequence[str], below: list[Sequence[str]], column
     return _verdict(cells, below[0], rows_added=added, is_last=False) != "data"
 
 
+def _lines_in_groups(rows: Mapping[int, Sequence[str]], columns: set[int]) -> set[int]:
+    """The rows between two labelled rows, where the second adds them up."""
+    labelled = [line for line, cells in rows.items() if any(map(_has_label, cells))]
+    found: set[int] = set()
+    for start, end in pairwise(labelled):
+        between = {line: _numbers(rows[line], columns) for line in range(start + 1, end) if line in rows}
+        sums = Sums()
+        for numbers in between.values():
+            sums.add(numbers)
+        summed = sums.fitting(_numbers(rows[end], columns), if_rounded=True)
+        found.update(line for line, numbers in between.items() if any(map(numbers.get, summed)))
+    return found
+
+
 class Sums:
     """Each column's sum so far."""
 
@@ -116,12 +131,14 @@ class Sums:
 
     def rows_adding_to(self, numbers: dict[ColumnAndMark, Decimal], *, if_rounded: bool = False) -> int:
         """How many rows were added in a column whose sum is among `numbers`, or 0."""
-        fitting = (
+        return max((self._counts[at] for at in self.fitting(numbers, if_rounded=if_rounded)), default=0)
+
+    def fitting(self, numbers: dict[ColumnAndMark, Decimal], *, if_rounded: bool) -> list[ColumnAndMark]:
+        return [
             at
             for at, number in numbers.items()
             if number and abs(number - self._sums[at]) <= (self._rounding_error(at, number) if if_rounded else 0)
-        )
-        return max((self._counts[at] for at in fitting), default=0)
+        ]
 
     def _rounding_error(self, at: ColumnAndMark, total: Decimal) -> Decimal:
         """A spreadsheet adds up exact values, and shows each rounded. Over 1% is taken to be another number."""
