@@ -1,5 +1,6 @@
 """The checks of `vidima doctor`. They fix nothing."""
 
+import re
 import shutil
 import stat
 from collections.abc import Callable, Iterator
@@ -27,6 +28,8 @@ from workflow.store.outages import current_outages
 from workflow.store.queries import code_for, refusal_of
 
 MIN_FREE_BYTES = 1024 * 1024
+# It quotes neither the address nor Celery's error, since either may show the password.
+BAD_BROKER_URL = "CELERY_BROKER_URL is malformed. It must look like redis://user:password@host:6379/0, or amqp://..."
 
 Level = Literal["ok", "warning", "failed"]
 Notes = Iterator[tuple[Level, str]]
@@ -130,7 +133,15 @@ def _flows() -> Notes:
 
 
 def _broker() -> Notes:
-    with celery_app().connection_for_write() as broker:
+    app = celery_app()
+    url = app.conf.broker_write_url
+    if isinstance(url, str) and "@" in url and not re.match(r"[\w+]+://", url):
+        raise Refused(BAD_BROKER_URL)  # Celery would take the password for a part of the host's name
+    try:
+        broker = app.connection_for_write()
+    except (KeyError, TypeError, ValueError):  # an unknown scheme or option
+        raise Refused(BAD_BROKER_URL) from None
+    with broker:
         address = broker.as_uri()  # without its password
         try:
             broker.ensure_connection(max_retries=0)

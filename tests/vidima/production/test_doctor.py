@@ -1,12 +1,15 @@
 import shutil
+from functools import partial
 
 import pytest
+from celery import Celery
 from click.testing import CliRunner
 
 from review.actions import decide
 from tests.installation import Installation
 from tests.servers import wait_until
 from tests.workflow.web.refunds import Refunds
+from vidima import doctor
 from vidima.cli import main
 from vidima.doctor import examine
 from workflow.health import SWEEPER, WORKER, beat
@@ -46,6 +49,15 @@ def test_a_missing_key_and_another_installations_key_are_both_found(well, person
     assert "no signing key" in failures()["key"]
     ensure_keys()
     assert "not trusted" in failures()["key"]
+
+
+@pytest.mark.sqlite
+def test_a_malformed_broker_address_is_reported_without_its_password(well, monkeypatch):
+    monkeypatch.delenv("CELERY_BROKER_URL", raising=False)
+    monkeypatch.setattr("kombu.Connection.ensure_connection", lambda *_, **__: 1 / 0)
+    for url in ("reddis://:secret@host", "re.dis://:secret@host", "redis:/:secret@host", "redis://:secret@host?tls=1"):
+        monkeypatch.setattr(doctor, "celery_app", partial(Celery, broker=url, set_as_current=False, fixups=[]))
+        assert failures() == {"broker": doctor.BAD_BROKER_URL}
 
 
 def test_an_empty_folder_is_reported_and_gets_no_database_or_key(tmp_path):
