@@ -5,6 +5,8 @@ from typing import Any
 from django.http import HttpRequest
 from ninja import Router
 from pydantic import BaseModel, Field, create_model
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
+from pydantic_core import from_json, to_json
 
 from vidima.api.auth import Bearer
 from vidima.api.base import Body, Page, Problem
@@ -69,6 +71,13 @@ def _described(flow: Code[Any]) -> Flow:
     )
 
 
+class _AnyIfUnknown(GenerateJsonSchema):
+    """A type with a validator of its own may have no JSON Schema. Such an input is described as any value."""
+
+    def handle_invalid_for_json_schema(self, schema: object, error_info: str) -> JsonSchemaValue:
+        return {}
+
+
 def input_schema(flow: Code[Any]) -> dict[str, Any]:
     # By alias, since an input may have a name that pydantic keeps for itself, such as `schema`.
     fields: dict[str, Any] = {
@@ -78,4 +87,7 @@ def input_schema(flow: Code[Any]) -> dict[str, Any]:
         )
         for field in (flow.fields[name] for name in flow.graph.inputs)
     }
-    return create_model(flow.name, __base__=Body, __doc__="", **fields).model_json_schema()
+    model = create_model(flow.name, __base__=Body, __doc__="", **fields)
+    schema = model.model_json_schema(schema_generator=_AnyIfUnknown)
+    # JSON has no number for a default such as `math.inf`.
+    return dict(from_json(to_json(schema, inf_nan_mode="strings")))

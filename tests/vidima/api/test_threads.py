@@ -1,14 +1,17 @@
 import json
+import math
 from functools import partial
 
 import pytest
+from pydantic_core import core_schema
 
 from tests import harness
 from tests.vidima.api.callers import problem
 from tests.workflow.web.refunds import Refunds, moved_on
-from vidima import END, START, Append, Fatal, Flow, Patch, State
+from vidima import END, START, Append, Fatal, Flow, Input, Patch, State
 from workflow import serializers
 from workflow.models import Blob, Event, Thread
+from workflow.runtime.registry import add_flow
 
 CLAIM = {"flow": "refunds", "input": {"text": "charged twice", "amount_usd": 19.99}}
 
@@ -150,6 +153,27 @@ def test_a_flow_describes_its_inputs_and_nodes(operator, refunds):
     assert "What the customer wrote." in json.dumps(schema)
     assert [node["name"] for node in flow["nodes"] if node["allow_api"]] == ["sign_off"]
     problem(operator.get("flows/nothing"), 404)
+
+
+class Sku(str):
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source, handler):
+        return core_schema.no_info_plain_validator_function(cls, serialization=core_schema.to_string_ser_schema())
+
+
+class Order(State):
+    sku: Input[Sku]
+    ceiling: Input[float] = Input(math.inf)
+    scans: Append[int]
+
+
+def test_a_type_without_a_schema_and_an_infinite_default_are_described_in_json(operator):
+    flow = Flow("orders", Order)
+    flow.chain(START, flow.wait("scanned", into=Order.scans), END)
+    add_flow(flow)
+    described = operator.get("flows/orders").json()["input_schema"]["properties"]
+    assert (described["sku"], described["ceiling"]["default"]) == ({"title": "Sku"}, "Infinity")
+    assert operator.post("threads", {"flow": "orders", "input": {"sku": "a", "ceiling": "Infinity"}}).status_code == 201
 
 
 def test_what_anyone_reads_goes_on_record(operator, caller, refunds):
