@@ -62,7 +62,7 @@ def examine() -> Iterator[Finding]:
 def _examine(part: str, check: Callable[[], Notes]) -> list[Finding]:
     try:
         return [Finding(part, level, text) for level, text in check()]
-    except (Refused, FlowError, Error) as error:
+    except (Refused, FlowError, Error, OSError) as error:
         return [Finding(part, "failed", DISK_FULL if is_disk_full(error) else str(error))]
 
 

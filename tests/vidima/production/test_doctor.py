@@ -1,5 +1,6 @@
 import shutil
 from functools import partial
+from unittest.mock import Mock
 
 import pytest
 from celery import Celery
@@ -58,6 +59,12 @@ def test_a_malformed_broker_address_is_reported_without_its_password(well, monke
     for url in ("reddis://:secret@host", "re.dis://:secret@host", "redis:/:secret@host", "redis://:secret@host?tls=1"):
         monkeypatch.setattr(doctor, "celery_app", partial(Celery, broker=url, set_as_current=False, fixups=[]))
         assert failures() == {"broker": doctor.BAD_BROKER_URL}
+
+
+@pytest.mark.sqlite
+def test_a_folder_of_another_user_is_reported(well, monkeypatch):
+    monkeypatch.setattr(doctor, "require_key", Mock(side_effect=PermissionError(13, "Permission denied", "keys")))
+    assert failures() == {"key": "[Errno 13] Permission denied: 'keys'"}
 
 
 def test_an_empty_folder_is_reported_and_gets_no_database_or_key(tmp_path):
