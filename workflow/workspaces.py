@@ -13,7 +13,7 @@ import shutil
 import subprocess
 import tempfile
 import threading
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -121,7 +121,7 @@ class Checkout:
     def all_files(self) -> str:
         """The tree of all the files, ignored ones too."""
         with self._lock:
-            self._stage("all", "--force")
+            self._stage_all()
             return self._git("all", "write-tree")
 
     def tracked(self, since: str) -> str:
@@ -134,8 +134,18 @@ class Checkout:
     def restore(self, object_id: str) -> None:
         """Make the files exactly those of a commit or a tree."""
         with self._lock:
-            self._stage("all", "--force")  # git deletes only what its index knows
+            self._stage_all()  # git deletes only what its index knows
             self._git("all", "read-tree", "--reset", "-u", self._repository.tree_of(object_id))
+
+    def _stage_all(self) -> None:
+        # Git compares times in whole seconds. In the second of its index, it misses an edit that keeps a file's size
+        # and sets its date back, as copying or unpacking can. Without the index it reads every file.
+        index = self.folder / "all.index"
+        with suppress(FileNotFoundError):  # there is no index yet, or another thread has just removed a file
+            second = int(index.stat().st_mtime)
+            if any(stat.st_mtime < second == int(stat.st_ctime) for stat in map(os.lstat, self.files.rglob("*"))):
+                index.unlink()
+        self._stage("all", "--force")
 
     def _stage(self, index: str, *options: str) -> None:
         # Git would keep a link to it in place of its files, and would read its configuration.

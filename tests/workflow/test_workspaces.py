@@ -122,6 +122,20 @@ def test_reused_calls_keep_their_edits(killed_after):
     assert finally_there["cache"] == "two"
 
 
+def test_a_reused_call_keeps_an_edit_that_left_the_files_size_and_date():
+    @tool(version="1")
+    def unpack(path: Path, text: str) -> None:
+        path.write_text(text)
+        os.utime(path, (1_000, 1_000))
+
+    def edit(workspace, ctx):
+        for text in "123":
+            ctx.call(unpack, workspace.path / "a", text)
+        assert ctx.attempt > 1
+
+    assert committed(run(flow_of(edit))) == {"a": "3"}
+
+
 def test_a_late_call_whose_folder_was_cleared_is_not_recorded_as_complete():
     @tool(version="1")
     def slow(path: Path) -> None:
