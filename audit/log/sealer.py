@@ -188,8 +188,8 @@ def publish() -> None:
             path.chmod(0o644)
         else:
             _post(place, log.note)
-    except (OSError, HTTPException) as error:
-        # Omit the URL, which may contain a secret.
+    except (OSError, HTTPException, ValueError) as error:
+        # Omit the message, which may quote the token or a secret in the URL.
         why = getattr(error, "strerror", None) or getattr(error, "reason", type(error).__name__)
         raise Refused(f"The checkpoint could not be sent to VIDIMA_CHECKPOINTS: {why}.") from None
     Log.objects.filter(id=Log.ID).update(published_size=checkpoint.size, published_at=clock.now())
@@ -207,6 +207,6 @@ def _post(url: str, note: str) -> None:
         raise Refused("VIDIMA_CHECKPOINTS must be a folder, or a URL that starts with https:// or http://.")
     headers = {"Content-Type": "text/plain; charset=utf-8"}
     if token := config().checkpoints_token:
-        headers["Authorization"] = f"Bearer {token.get_secret_value()}"
+        headers["Authorization"] = f"Bearer {token.get_secret_value().strip()}"
     request = urllib.request.Request(url, note.encode(), headers)
     urllib.request.build_opener(_NoRedirects).open(request, timeout=TIMEOUT_SECONDS).close()

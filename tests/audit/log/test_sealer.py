@@ -79,7 +79,7 @@ def test_a_checkpoint_is_posted_until_it_is_taken(db, configure):
 
     with HTTPServer(("127.0.0.1", 0), Witness) as server:
         Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        configure(checkpoints=f"http://127.0.0.1:{server.server_port}/add", checkpoints_token=SecretStr("s3cret"))
+        configure(checkpoints=f"http://127.0.0.1:{server.server_port}/add", checkpoints_token=SecretStr("s3cret\n"))
         waiting()
         note = current_checkpoint()
         for _ in range(2):
@@ -89,3 +89,13 @@ def test_a_checkpoint_is_posted_until_it_is_taken(db, configure):
         server.shutdown()
     assert received == [("Bearer s3cret", note.encode())] * 3
     assert Log.objects.get().published_size == 1
+
+
+@pytest.mark.parametrize(("path", "token"), [("add", "s3cret\nmore"), ("s3cret-\u00e9", "")])
+def test_a_token_or_url_that_cannot_be_sent_is_refused_and_not_shown(db, configure, path, token):
+    waiting(), seal()
+    with HTTPServer(("127.0.0.1", 0), BaseHTTPRequestHandler) as server:
+        configure(checkpoints=f"http://127.0.0.1:{server.server_port}/{path}", checkpoints_token=SecretStr(token))
+        with pytest.raises(Refused, match="could not be sent") as refusal:
+            publish()
+    assert "s3cret" not in str(refusal.value)
