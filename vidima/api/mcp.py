@@ -7,7 +7,6 @@ import asyncio
 from collections.abc import AsyncIterator, Iterator
 from contextlib import aclosing, suppress
 from typing import TYPE_CHECKING
-from urllib.parse import urlsplit
 
 from asgiref.sync import async_to_sync
 from django.http import HttpRequest, HttpResponse, HttpResponseBase, HttpResponseNotAllowed, StreamingHttpResponse
@@ -43,7 +42,7 @@ urlpatterns = [path("", endpoint, name="vidima_mcp")]
 
 def _admit(request: HttpRequest) -> None:
     # The protocol requires this check, against pages that make a browser call a local server.
-    if (origin := request.headers.get("Origin")) and urlsplit(origin).netloc != request.get_host():
+    if (origin := request.headers.get("Origin")) and origin.partition("://")[2] != request.get_host():
         raise Problem(403, "A page of another site may not call this address.")
     if (caller := readers(request)) is None:
         raise AuthenticationError

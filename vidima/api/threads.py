@@ -7,7 +7,7 @@ from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.urls import reverse
 from ninja import Header, Query, Router
 from ninja.responses import Status as WithStatus
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, field_validator
 
 from audit.search.index import catch_up
 from audit.search.query import SECONDS_TO_CATCH_UP, matching, record_search
@@ -107,8 +107,15 @@ class IdempotencyKey(BaseModel):
         alias="Idempotency-Key",
         min_length=1,
         max_length=255,
-        description="Any text that identifies this call, so that it can be sent again safely.",
+        description="Any ASCII text that identifies this call, so that it can be sent again safely.",
     )
+
+    @field_validator("key")
+    @classmethod
+    def _is_ascii(cls, key: str | None) -> str | None:
+        if key and not key.isascii():  # one key would then have several spellings, and act once for each
+            raise ValueError("use only ASCII, since clients encode other characters in a header differently")
+        return key
 
 
 class Start(Body):

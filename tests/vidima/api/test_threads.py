@@ -45,6 +45,7 @@ def test_a_key_with_other_inputs_is_refused_within_its_flow(operator, refunds):
 
 def test_a_key_holds_for_every_account_and_is_not_spent_by_a_refusal(operator, caller, refunds):
     problem(operator.post("threads", {"flow": "refunds"}, key="7"), 422)
+    assert "only ASCII" in operator.post("threads", CLAIM, key="Müller-7").text
     statuses = [each.post("threads", CLAIM, key="7").status_code for each in (operator, caller("olga", "operator"))]
     assert statuses == [201, 200]
 
