@@ -43,7 +43,7 @@ def run_to_end(work: Awaitable[T]) -> T:
 
 def off_loop(work: Callable[[], T]) -> T:
     """Do blocking work and wait for it, in another thread if an event loop runs in this one."""
-    if not _in_loop():
+    if not in_loop():
         return work()
     outcome: Future[T] = Future()
 
@@ -57,7 +57,7 @@ def off_loop(work: Callable[[], T]) -> T:
     return outcome.result()
 
 
-def _in_loop() -> bool:
+def in_loop() -> bool:
     try:
         asyncio.get_running_loop()
     except RuntimeError:

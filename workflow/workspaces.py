@@ -13,17 +13,21 @@ import shutil
 import subprocess
 import tempfile
 import threading
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any, Self, TypeVar
+from urllib.parse import quote, unquote_to_bytes
 from uuid import UUID
+from weakref import WeakKeyDictionary
 
 from pydantic_core import from_json, to_json
 
 from workflow.calls.tools import Tool, ToolUse
 from workflow.config import config
+from workflow.coroutines import in_loop
 from workflow.errors import Fatal, LeaseRevoked
 from workflow.machine.budgets import CallResult
 from workflow.runtime.context import Context
@@ -48,6 +52,10 @@ REPLY_FORMAT = 1
 T = TypeVar("T")
 
 logger = logging.getLogger("vidima.workspaces")
+
+_opened_by: WeakKeyDictionary[Context, list[Checkout]] = WeakKeyDictionary()  # oldest first
+_own: ContextVar[tuple[Checkout, ...]] = ContextVar("own_checkouts", default=())
+_held: ContextVar[tuple[Checkout, ...]] = ContextVar("held_checkouts", default=())
 
 
 class Workspace:
@@ -75,7 +83,7 @@ class Workspace:
             self._checkout = Checkout(self._repository, self._ctx.key, self._ctx.attempt)
             stack.callback(self._checkout.remove)
             self._checkout.restore(self._head)
-            stack.enter_context(self._ctx._using_tools_by(partial(WorkspaceToolUse, self._checkout)))
+            stack.enter_context(_recording(self._ctx, self._checkout))
             self._open = stack.pop_all()
         self.path = self._checkout.files
         return self
@@ -114,6 +122,7 @@ class Checkout:
         (self.folder / IN_USE).touch()
         self._repository = repository
         self._lock = threading.RLock()  # a node may make calls from several threads
+        self.in_call = threading.Lock()
 
     def remove(self) -> None:
         _remove_checkout(self.folder)
@@ -136,6 +145,30 @@ class Checkout:
         with self._lock:
             self._stage_all()  # git deletes only what its index knows
             self._git("all", "read-tree", "--reset", "-u", self._repository.tree_of(object_id))
+
+    def contents(self) -> dict[str, Any]:
+        """As they are recorded with a call. A tree has no empty folders, so those are listed."""
+        return {"workspace_tree": self.all_files(), "empty_folders": sorted(self._empty_folders())}
+
+    def restore_contents(self, contents: Mapping[str, Any]) -> None:
+        self.restore(contents["workspace_tree"])
+        if (wanted := contents.get("empty_folders")) is None:  # version 0.1 did not record them
+            return
+        while extra := self._empty_folders().difference(wanted):
+            for name in extra:
+                self._folder_named(name).rmdir()
+        for name in wanted:
+            self._folder_named(name).mkdir(parents=True, exist_ok=True)
+
+    def _empty_folders(self) -> set[str]:
+        """Their names are percent-encoded, since they need not be UTF-8."""
+        empty = (Path(folder) for folder, folders, files in os.walk(self.files) if not (folders or files))
+        return {quote(bytes(folder.relative_to(self.files))) for folder in empty if folder != self.files}
+
+    def _folder_named(self, name: str) -> Path:
+        if not (folder := (self.files / os.fsdecode(unquote_to_bytes(name))).resolve()).is_relative_to(self.files):
+            raise Fatal("a recorded call names a folder outside its workspace")
+        return folder
 
     def _stage_all(self) -> None:
         # Git compares times in whole seconds. In the second of its index, it misses an edit that keeps a file's size
@@ -160,28 +193,75 @@ class Checkout:
         return self._repository.git(*arguments, files=self.files, index=self.folder / f"{index}.index").strip()
 
 
-class WorkspaceToolUse(ToolUse[T]):
-    """A tool call in an open workspace. It records the files before and after, so a reused call keeps its edits."""
+@contextmanager
+def _recording(ctx: Context, checkout: Checkout) -> Iterator[None]:
+    """A call belongs to the workspaces that its own thread or task has opened, or else to all that are open."""
+    opened = _opened_by.setdefault(ctx, [])
 
-    def __init__(self, checkout: Checkout, tool: Tool[..., T], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    def own() -> list[Checkout]:
+        return [each for each in _own.get() if each in opened]
+
+    def tool_use(*call: Any) -> ToolUse[Any]:
+        checkouts = own() or [*opened]
+        return WorkspaceToolUse(checkouts[::-1], *call) if checkouts else ToolUse(*call)
+
+    ctx._tool_use = tool_use
+    _own.set((*own(), checkout))
+    opened.append(checkout)
+    try:
+        yield
+    finally:
+        opened.remove(checkout)
+
+
+class WorkspaceToolUse(ToolUse[T]):
+    """A tool call in open workspaces. It records the files before and after, so a reused call keeps its edits."""
+
+    def __init__(
+        self, checkouts: Sequence[Checkout], tool: Tool[..., T], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> None:
+        """The innermost checkout comes first."""
         super().__init__(tool, args, kwargs)
-        self._checkout, self._was_sent = checkout, False
-        # Each attempt has a folder of its own, so its path is masked for the request to match across attempts.
-        asked = from_json(self.request.body.replace(to_json(checkout.files)[1:-1], b"<workspace>"))
-        self.request = replace(self.request, body=to_json({**asked, "workspace_tree": checkout.all_files()}))
+        self._checkouts, self._was_sent = checkouts, False
+
+    @contextmanager
+    def turn(self) -> Iterator[None]:
+        """Calls that overlapped would each record the other's edits. A tool's own calls are within its turn."""
+        held = _held.get()
+        with ExitStack() as stack:
+            for checkout in (each for each in self._checkouts if each not in held):
+                # The call that has the turn may need this thread's event loop.
+                if not checkout.in_call.acquire(blocking=not in_loop()):
+                    raise Fatal("`ctx.call` cannot wait for another call in its workspace here; use `ctx.call_async`")
+                stack.callback(checkout.in_call.release)
+            stack.callback(_held.reset, _held.set((*held, *self._checkouts)))
+            self.request = replace(self.request, body=self._body_with_files())
+            yield
+
+    def _body_with_files(self) -> bytes:
+        body = self.request.body
+        # Each attempt has folders of its own, so their paths are masked for the request to match across attempts.
+        for depth, checkout in enumerate(self._checkouts):
+            body = body.replace(to_json(checkout.files)[1:-1], b"<%bworkspace>" % (b"outer " * depth))
+        return _with_workspaces(from_json(body), [{"workspace_tree": each.all_files()} for each in self._checkouts])
 
     def send(self) -> CallResult:
         reply = super().send()
         self._was_sent = True
-        result = from_json(reply.body or b"null")
-        tree = self._checkout.all_files()
-        return replace(reply, body=to_json({"format": REPLY_FORMAT, "result": result, "workspace_tree": tree}))
+        answer = {"format": REPLY_FORMAT, "result": from_json(reply.body or b"null")}
+        return replace(reply, body=_with_workspaces(answer, [each.contents() for each in self._checkouts]))
 
     def read(self, body: bytes) -> T:
         reply = from_json(body)
         if not self._was_sent:
-            self._checkout.restore(reply["workspace_tree"])
+            for checkout, contents in zip(self._checkouts, [reply, *reply.get("outer", ())], strict=False):
+                checkout.restore_contents(contents)
         return super().read(to_json(reply["result"]))
+
+
+def _with_workspaces(message: dict[str, Any], workspaces: list[dict[str, Any]]) -> bytes:
+    inner, *outer = workspaces
+    return to_json(message | inner | ({"outer": outer} if outer else {}))
 
 
 class GitError(Exception):

@@ -1,3 +1,5 @@
+import asyncio
+import json
 import os
 import subprocess
 from contextlib import suppress
@@ -11,6 +13,7 @@ from tests.harness import ADA, pass_time, run, start, work
 from vidima import END, START, Append, Flow, Local, Patch, Replace, State, Workspace, tool
 from workflow.actions import cancel_thread
 from workflow.errors import LeaseRevoked
+from workflow.store import blobs
 from workflow.workspaces import Repository
 
 pytestmark = pytest.mark.django_db(transaction=True)
@@ -120,6 +123,92 @@ def test_reused_calls_keep_their_edits(killed_after):
     assert [call.status for call in thread.calls()].count("reused") == killed_after
     assert committed(thread) == {".gitignore": "cache", "log": "one", "direct1": "", "direct2": "", "direct3": ""}
     assert finally_there["cache"] == "two"
+
+
+def after_a_crash(edit):
+    """The thread of a node that is killed once, at the end of `edit`."""
+
+    def killed_once(workspace, ctx):
+        edit(workspace, ctx)
+        if ctx.attempt == 1:
+            raise Killed
+
+    thread = start(flow_of(killed_once))
+    with pytest.raises(Killed):
+        work()
+    pass_time(minutes=1)
+    work()
+    return thread
+
+
+def reused(thread):
+    return [call.status for call in thread.calls()].count("reused")
+
+
+@tool(version="1")
+async def append(path: Path) -> None:
+    with path.open("a") as file:
+        file.write("x")
+    await asyncio.sleep(0.05)  # so that calls would overlap
+
+
+def test_a_reused_call_makes_and_removes_empty_folders():
+    @tool(version="1")
+    def rearrange(folder: Path) -> None:
+        (folder / "old" / "inner").rmdir()
+        (folder / "new" / os.fsdecode(b"\xff")).mkdir(parents=True)
+
+    def edit(workspace, ctx):
+        (workspace.path / "old" / "inner").mkdir(parents=True)
+        ctx.call(rearrange, workspace.path)
+        seen.append(sorted(str(path.relative_to(workspace.path)) for path in workspace.path.rglob("*")))
+
+    seen = []
+    assert (reused(after_a_crash(edit)), seen) == (1, [["new", "new/\udcff", "old"]] * 2)
+
+
+def test_calls_that_are_made_at_once_each_edit_the_files_once():
+    def edit(workspace, ctx):
+        async def both():
+            await asyncio.gather(*(ctx.call_async(append, workspace.path / name) for name in "ab"))
+
+        asyncio.run(both())
+
+    thread = after_a_crash(edit)
+    assert committed(thread) == {"a": "x", "b": "x"}
+    requests = {call.request_ref for call in thread.calls() if call.status == "completed"}
+    assert len({json.loads(blobs.read(thread.id, ref))["workspace_tree"] for ref in requests}) > 1
+
+
+def test_a_reused_call_keeps_its_edit_of_an_outer_workspace():
+    def edit(workspace, ctx):
+        with Workspace(ctx):
+            ctx.call(append, workspace.path / "a")
+
+    thread = after_a_crash(edit)
+    assert (reused(thread), committed(thread)) == (1, {"a": "x"})
+
+
+def test_tasks_with_a_workspace_each_keep_their_own_edits():
+    def edit(workspace, ctx):
+        @tool(version="1")
+        async def draft(name: str) -> None:
+            await ctx.call_async(append, folders[name] / name)  # within this call's turn
+
+        async def candidate(name):
+            with Workspace(ctx) as own:
+                folders[name] = own.path
+                await asyncio.sleep(0)
+                await ctx.call_async(draft, name)
+                return files_in(own.path)
+
+        async def both():
+            seen.append(await asyncio.gather(*map(candidate, "ab")))
+
+        asyncio.run(both())
+
+    folders, seen = {}, []
+    assert (reused(after_a_crash(edit)), seen) == (2, [[{"a": "x"}, {"b": "x"}]] * 2)
 
 
 def test_a_reused_call_keeps_an_edit_that_left_the_files_size_and_date():

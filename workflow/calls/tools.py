@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from decimal import Decimal
 from functools import cached_property
 from typing import Any, Generic, ParamSpec, Protocol, TypeVar, cast, overload
@@ -102,6 +103,10 @@ class ToolUse(Generic[T]):
             price={"call": f"{tool.price:f}"} if tool.price else None,
             worst_nanos=to_nanos(tool.price),
         )
+
+    def turn(self) -> AbstractContextManager[None]:
+        """The call is recorded, made and read within this."""
+        return nullcontext()
 
     def send(self) -> CallResult:
         price = to_nanos(self.tool.price)

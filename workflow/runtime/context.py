@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from copy import copy
 from functools import partial
 from itertools import tee
@@ -56,7 +55,7 @@ class Context:
     def __init__(self, recorder: Recorder, values: Mapping[str, Json], *, may_call: bool) -> None:
         self._recorder, self._values, self._may_call = recorder, values, may_call
         self._job, self._store = recorder.job, recorder.store
-        self._tool_use: Callable[..., ToolUse[Any]] = ToolUse
+        self._tool_use: Callable[..., ToolUse[Any]] = ToolUse  # a workspace replaces it, to record its files
         self.visit = self._job.state.visit.number
         self.attempt = self._job.state.visit.attempts
 
@@ -119,13 +118,17 @@ class Context:
 
     def call(self, tool: Tool[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         use: ToolUse[T] = self._tool_use(tool, args, kwargs)
-        return self._record([use])
+        return self._record_in_turn(use)
 
     async def call_async(self, tool: Tool[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """`call`, without blocking the node's other tasks. An `async def` tool runs on the node's own event loop."""
         use: ToolUse[T] = self._tool_use(tool, args, kwargs)
         use.loop = asyncio.get_running_loop()
-        return await asyncio.to_thread(self._record, [use])
+        return await asyncio.to_thread(self._record_in_turn, use)
+
+    def _record_in_turn(self, use: ToolUse[T]) -> T:
+        with use.turn():
+            return self._record([use])
 
     @overload
     def ask(self, prompt: Prompt, values: Values, **options: Unpack[AskOptions]) -> str: ...
@@ -247,15 +250,6 @@ class Context:
 
     def _text(self, digest: str) -> str:
         return off_loop(lambda: self._store.blob(digest)).decode()
-
-    @contextmanager
-    def _using_tools_by(self, tool_use: Callable[..., ToolUse[Any]]) -> Iterator[None]:
-        """Replace how tool calls are prepared. An open workspace uses this to record its files with each call."""
-        before, self._tool_use = self._tool_use, tool_use
-        try:
-            yield
-        finally:
-            self._tool_use = before
 
     @staticmethod
     def _decodes_in_part(over: Field[Any]) -> bool:
