@@ -49,6 +49,8 @@ def plain_errors() -> Iterator[None]:
             raise click.ClickException(DISK_FULL) from error
         if isinstance(error, OperationalError) or type(error) is DatabaseError:  # the second: a damaged SQLite file
             raise click.ClickException(f"Cannot use the database: {error}") from error
+        if isinstance(error, PermissionError) and error.filename:
+            raise click.ClickException(f"{printable(error.filename)} cannot be used: {error.strerror}.") from error
         if isinstance(error, ImproperlyConfigured):
             raise click.ClickException(str(error)) from error
         raise

@@ -1,12 +1,15 @@
 """What a command does before its own work, seen from outside its process."""
 
+import errno
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from click import ClickException
 
 from tests.installation import CHECKOUT, Installation
 from tests.servers import free_port
+from vidima.cli.base import plain_errors
 from vidima.processes.home import LastRun
 
 
@@ -100,3 +103,8 @@ def test_a_damaged_database_is_a_plain_message(installation):
     installation.home.mkdir()
     (installation.home / "vidima.sqlite3").write_text("damaged" * 1000)
     assert "Cannot use the database: file is not a database" in refusal(installation, "list")
+
+
+def test_a_file_of_another_user_is_a_plain_message():
+    with pytest.raises(ClickException, match="keys cannot be used: Permission denied"), plain_errors():
+        raise PermissionError(errno.EACCES, "Permission denied", "keys")
