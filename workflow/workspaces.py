@@ -13,7 +13,7 @@ import shutil
 import subprocess
 import tempfile
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import replace
@@ -55,7 +55,7 @@ logger = logging.getLogger("vidima.workspaces")
 
 _opened_by: WeakKeyDictionary[Context, list[Checkout]] = WeakKeyDictionary()  # oldest first
 _own: ContextVar[tuple[Checkout, ...]] = ContextVar("own_checkouts", default=())
-_held: ContextVar[tuple[Checkout, ...]] = ContextVar("held_checkouts", default=())
+_inner_turns: ContextVar[dict[Checkout, threading.Lock]] = ContextVar("inner_turns")
 
 
 class Workspace:
@@ -122,7 +122,7 @@ class Checkout:
         (self.folder / IN_USE).touch()
         self._repository = repository
         self._lock = threading.RLock()  # a node may make calls from several threads
-        self.in_call = threading.Lock()
+        self.turns = threading.Lock()  # held for the whole of a tool call
 
     def remove(self) -> None:
         _remove_checkout(self.folder)
@@ -146,24 +146,17 @@ class Checkout:
             self._stage_all()  # git deletes only what its index knows
             self._git("all", "read-tree", "--reset", "-u", self._repository.tree_of(object_id))
 
-    def contents(self) -> dict[str, Any]:
-        """As they are recorded with a call. A tree has no empty folders, so those are listed."""
-        return {"workspace_tree": self.all_files(), "empty_folders": sorted(self._empty_folders())}
+    def empty_folders(self) -> set[str]:
+        """A tree leaves these out. Their names are percent-encoded, since they need not be UTF-8."""
+        empty = (Path(folder) for folder, folders, files in os.walk(self.files) if not (folders or files))
+        return {quote(bytes(folder.relative_to(self.files))) for folder in empty if folder != self.files}
 
-    def restore_contents(self, contents: Mapping[str, Any]) -> None:
-        self.restore(contents["workspace_tree"])
-        if (wanted := contents.get("empty_folders")) is None:  # version 0.1 did not record them
-            return
-        while extra := self._empty_folders().difference(wanted):
+    def set_empty_folders(self, wanted: set[str]) -> None:
+        while extra := self.empty_folders() - wanted:
             for name in extra:
                 self._folder_named(name).rmdir()
         for name in wanted:
             self._folder_named(name).mkdir(parents=True, exist_ok=True)
-
-    def _empty_folders(self) -> set[str]:
-        """Their names are percent-encoded, since they need not be UTF-8."""
-        empty = (Path(folder) for folder, folders, files in os.walk(self.files) if not (folders or files))
-        return {quote(bytes(folder.relative_to(self.files))) for folder in empty if folder != self.files}
 
     def _folder_named(self, name: str) -> Path:
         if not (folder := (self.files / os.fsdecode(unquote_to_bytes(name))).resolve()).is_relative_to(self.files):
@@ -195,7 +188,7 @@ class Checkout:
 
 @contextmanager
 def _recording(ctx: Context, checkout: Checkout) -> Iterator[None]:
-    """A call belongs to the workspaces that its own thread or task has opened, or else to all that are open."""
+    """A call belongs to the newest workspace that its own thread or task has open, or else to the node's newest."""
     opened = _opened_by.setdefault(ctx, [])
 
     def own() -> list[Checkout]:
@@ -203,7 +196,7 @@ def _recording(ctx: Context, checkout: Checkout) -> Iterator[None]:
 
     def tool_use(*call: Any) -> ToolUse[Any]:
         checkouts = own() or [*opened]
-        return WorkspaceToolUse(checkouts[::-1], *call) if checkouts else ToolUse(*call)
+        return WorkspaceToolUse(checkouts[-1], *call) if checkouts else ToolUse(*call)
 
     ctx._tool_use = tool_use
     _own.set((*own(), checkout))
@@ -215,53 +208,48 @@ def _recording(ctx: Context, checkout: Checkout) -> Iterator[None]:
 
 
 class WorkspaceToolUse(ToolUse[T]):
-    """A tool call in open workspaces. It records the files before and after, so a reused call keeps its edits."""
+    """A tool call in an open workspace. It records the files before and after, so a reused call keeps its edits."""
 
-    def __init__(
-        self, checkouts: Sequence[Checkout], tool: Tool[..., T], args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> None:
-        """The innermost checkout comes first."""
+    def __init__(self, checkout: Checkout, tool: Tool[..., T], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         super().__init__(tool, args, kwargs)
-        self._checkouts, self._was_sent = checkouts, False
+        self._checkout, self._was_sent = checkout, False
 
     @contextmanager
     def turn(self) -> Iterator[None]:
-        """Calls that overlapped would each record the other's edits. A tool's own calls are within its turn."""
-        held = _held.get()
+        """Calls that overlapped would each record the other's edits. A tool's own calls take turns within its own."""
+        checkout, turns = self._checkout, _inner_turns.get({})
         with ExitStack() as stack:
-            for checkout in (each for each in self._checkouts if each not in held):
-                # The call that has the turn may need this thread's event loop.
-                if not checkout.in_call.acquire(blocking=not in_loop()):
-                    raise Fatal("`ctx.call` cannot wait for another call in its workspace here; use `ctx.call_async`")
-                stack.callback(checkout.in_call.release)
-            stack.callback(_held.reset, _held.set((*held, *self._checkouts)))
-            self.request = replace(self.request, body=self._body_with_files())
+            # The call that has the turn may need this thread's event loop.
+            if not (lock := turns.get(checkout, checkout.turns)).acquire(blocking=not in_loop()):
+                raise Fatal("`ctx.call` cannot wait for another call in its workspace here; use `ctx.call_async`")
+            stack.callback(lock.release)
+            stack.callback(_inner_turns.reset, _inner_turns.set(turns | {checkout: threading.Lock()}))
+            # Each attempt has a folder of its own, so its path is masked for the request to match across attempts.
+            asked = from_json(self.request.body.replace(to_json(checkout.files)[1:-1], b"<workspace>"))
+            self.request = replace(self.request, body=to_json({**asked, "workspace_tree": checkout.all_files()}))
             yield
 
-    def _body_with_files(self) -> bytes:
-        body = self.request.body
-        # Each attempt has folders of its own, so their paths are masked for the request to match across attempts.
-        for depth, checkout in enumerate(self._checkouts):
-            body = body.replace(to_json(checkout.files)[1:-1], b"<%bworkspace>" % (b"outer " * depth))
-        return _with_workspaces(from_json(body), [{"workspace_tree": each.all_files()} for each in self._checkouts])
-
     def send(self) -> CallResult:
+        before = self._checkout.empty_folders()
         reply = super().send()
-        self._was_sent = True
-        answer = {"format": REPLY_FORMAT, "result": from_json(reply.body or b"null")}
-        return replace(reply, body=_with_workspaces(answer, [each.contents() for each in self._checkouts]))
+        self._was_sent, after = True, self._checkout.empty_folders()
+        body = {
+            "format": REPLY_FORMAT,
+            "result": from_json(reply.body or b"null"),
+            "workspace_tree": self._checkout.all_files(),
+            "newly_empty": sorted(after - before),
+            "no_longer_empty": sorted(before - after),
+        }
+        return replace(reply, body=to_json(body))
 
     def read(self, body: bytes) -> T:
         reply = from_json(body)
         if not self._was_sent:
-            for checkout, contents in zip(self._checkouts, [reply, *reply.get("outer", ())], strict=False):
-                checkout.restore_contents(contents)
+            empty = self._checkout.empty_folders()
+            self._checkout.restore(reply["workspace_tree"])
+            if "newly_empty" in reply:  # version 0.1 did not record them
+                self._checkout.set_empty_folders(empty.union(reply["newly_empty"]).difference(reply["no_longer_empty"]))
         return super().read(to_json(reply["result"]))
-
-
-def _with_workspaces(message: dict[str, Any], workspaces: list[dict[str, Any]]) -> bytes:
-    inner, *outer = workspaces
-    return to_json(message | inner | ({"outer": outer} if outer else {}))
 
 
 class GitError(Exception):

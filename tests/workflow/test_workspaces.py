@@ -4,6 +4,7 @@ import os
 import subprocess
 from contextlib import suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pytest
 
@@ -160,7 +161,9 @@ def test_a_reused_call_makes_and_removes_empty_folders():
 
     def edit(workspace, ctx):
         (workspace.path / "old" / "inner").mkdir(parents=True)
-        ctx.call(rearrange, workspace.path)
+        with TemporaryDirectory(dir=workspace.path) as own:  # with another name in each attempt
+            ctx.call(rearrange, workspace.path)
+            assert Path(own).is_dir()
         seen.append(sorted(str(path.relative_to(workspace.path)) for path in workspace.path.rglob("*")))
 
     seen = []
@@ -180,13 +183,13 @@ def test_calls_that_are_made_at_once_each_edit_the_files_once():
     assert len({json.loads(blobs.read(thread.id, ref))["workspace_tree"] for ref in requests}) > 1
 
 
-def test_a_reused_call_keeps_its_edit_of_an_outer_workspace():
+def test_a_call_that_is_given_an_outer_workspace_is_made_again():
     def edit(workspace, ctx):
         with Workspace(ctx):
             ctx.call(append, workspace.path / "a")
 
     thread = after_a_crash(edit)
-    assert (reused(thread), committed(thread)) == (1, {"a": "x"})
+    assert (reused(thread), committed(thread)) == (0, {"a": "x"})
 
 
 def test_tasks_with_a_workspace_each_keep_their_own_edits():
