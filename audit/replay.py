@@ -206,7 +206,7 @@ class Playback(SimulatedExecutor):
         for call, recording in zip(
             answered, in_full(abridged(recorded(original, each) for each in answered)), strict=True
         ):
-            self._recordings[original.steps[call.step].place].calls.append(recording)
+            self._recordings[original.steps[call.step].place].add(recording)
         self._asked = {call.name: call for call in original.calls.values() if call.kind == MODEL}
         self._texts = texts_in(call for recordings in self._recordings.values() for call in recordings.calls)
         self._max_tokens = {

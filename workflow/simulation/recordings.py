@@ -97,6 +97,10 @@ class Recordings:
         self._unused = dict(enumerate(self.calls))
         self._lock = threading.Lock()
 
+    def add(self, call: RecordedCall) -> None:
+        self._unused[len(self.calls)] = call
+        self.calls.append(call)
+
     def take(self, request: CallRequest, *, whatever_was_asked: bool = False) -> RecordedCall | None:
         question = asked(request.body)
 
