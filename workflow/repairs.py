@@ -17,7 +17,8 @@ from workflow.machine.patches import Fold, facts_in, fold_before, moves_of, path
 from workflow.machine.state import BranchRecord, StepRecord, ThreadRecord, ThreadState
 from workflow.models import Event, Step, Thread
 from workflow.runtime.flow import Flow
-from workflow.runtime.forks import KINDS, Source, Start, find_start, plan_fork
+from workflow.runtime.fork_source import KINDS, Source
+from workflow.runtime.forks import Start, find_start, plan_fork
 from workflow.runtime.registry import flow_named
 from workflow.runtime.repairs import changed_values, plan_patch, state_at
 from workflow.signing.keys import keyring
@@ -208,6 +209,7 @@ def _forkable(state: ThreadState, step: int) -> tuple[Source, Flow[Any], Start]:
         events_of=lambda id: DatabaseLoader(id).events(KINDS),
         flow_at=lambda number: queries.stored_flow(row.definition_at(step=number)),
         state_before=state_before,
+        blob=state.loader.blob,
     )
     try:
         return source, flow, find_start(source, step, flow)

@@ -6,8 +6,10 @@ from types import SimpleNamespace
 import pytest
 
 from audit.integrity.database import verify_database
+from audit.replay import replay, transcript_of
 from review.models import ReviewRequest
 from tests.harness import ADA, BEN, CY, pass_time, run, work
+from tests.workflow.repair.test_stored import fork
 from vidima import END, START, Choice, Flow, Input, Patch, PolicyResult, Refused, Replace, State
 from vidima.testing import run_flow
 
@@ -214,3 +216,65 @@ def test_editing_the_policys_result_does_not_lift_its_refusal():
     thread = run_flow(it.flow, {"asked": 5000}).edit(PolicyResult(allowed=True, reason="Fine", version="1"))
     with pytest.raises(Refused, match="against policy"):
         thread.approve()
+
+
+def with_a_last_look():
+    it = payments()
+    review, last_look = it.gate("review", quorum=2), it.gate("last_look")
+    it.flow.chain(it.check, review)
+    it.flow.outcomes(review, approved=last_look, rejected=END)
+    it.flow.outcomes(last_look, approved=it.pay_after(last_look), rejected=END)
+    return it.flow
+
+
+def rounded_by_its_recheck():
+    it = payments()
+    tidy = it.flow.pure(writes=[Payment.amount], name="tidy")(lambda p, ctx: Payment.amount.set(round(p.amount, -1)))
+    review = it.gate("review", recheck=tidy, quorum=two_above_500, independent=True)
+    it.flow.chain(it.check, tidy, review)
+    it.flow.outcomes(review, approved=it.pay_after(review), rejected=END)
+    return it.flow
+
+
+@pytest.mark.parametrize(
+    ("make", "answers"),
+    [
+        (lambda: one_gate(quorum=two_above_500, independent=True), [(400, ADA), (300, BEN)]),
+        (lambda: one_gate(quorum=two_above_500), [(400, ADA), ("changes", BEN)]),
+        (rounded_by_its_recheck, [(404, ADA)]),
+        (lambda: routed_by_size(quorum=2, independent=True, passkey=True), [(400, ADA)]),
+        (with_a_last_look, [(400, ADA), ("approved", BEN), ("approved", CY)]),
+    ],
+    ids=["two edits", "a new draft", "a recheck that writes", "another gate", "a later gate"],
+)
+def test_a_fork_and_its_own_fork_ask_for_what_their_source_does(make, answers):
+    thread = run(flow := make(), asked=600)
+    for answer, person in answers:
+        if isinstance(answer, int):
+            thread.decide("edited", edit=answer, by=person)
+        else:
+            thread.decide(answer, comment="Seen", by=person)
+
+    def rules(thread):
+        (request,) = thread.requests()
+        names = ("gate", "quorum", "passkey", "independent", "edited_by")
+        return {name: request.data["manifest"].get(name) for name in names}
+
+    first = fork(thread, len(thread.steps()))
+    second = fork(first, len(first.steps()))
+    assert rules(thread) == rules(first) == rules(second)
+    verify_database()
+    assert replay(transcript_of(second.id), flow).difference is None
+
+
+def test_a_fork_keeps_the_quorum_of_a_gate_that_its_source_has_not_come_to():
+    source = run_flow(two_gates({}, {"quorum": two_above_500}), {"asked": 600}).edit(400)
+    (request,) = source.fork(4).approve().requests
+    assert (request.gate, request.quorum) == ("finance", 2)
+
+
+@pytest.mark.parametrize(("step", "quorum"), [(1, 1), (2, 2), (3, 2)])
+def test_a_value_that_is_set_in_a_fork_lowers_no_quorum_until_a_node_writes_it(step, quorum):
+    source = run_flow(one_gate(quorum=two_above_500), {"asked": 600})
+    (request,) = source.fork(step, {"asked" if step == 1 else "amount": 400}).requests
+    assert request.quorum == quorum

@@ -18,7 +18,7 @@ from workflow.machine.gates import bar_policy
 from workflow.machine.patches import pack, visit_key
 from workflow.machine.reasons import Code, Explanation, code_of
 from workflow.machine.repairs import enter, note_change
-from workflow.machine.state import StepRecord, ThreadState, Visit
+from workflow.machine.state import Edit, StepRecord, ThreadState, Visit
 from workflow.machine.transitions import go_on
 from workflow.signing.canonical import digest_of
 from workflow.signing.envelopes import sign
@@ -36,6 +36,8 @@ class Plan:
     node: str
     fields: list[str]  # that the admin has set
     editors: dict[str, list[str]]  # by field, the people whose edit or patch the fork takes over
+    quorums: dict[str, int]  # the least that each gate over such a field asks for
+    unanswered: list[str]  # those of these gates whose rules also bind a gate that a recheck leads to
     starters: list[str]  # of the source, and of its own sources
     inputs: list[Change]  # the whole state
 
@@ -61,6 +63,18 @@ def start(state: ThreadState, plan: Plan, budget: Budget, reason: str, *, by: Ac
     bar_policy(graph, counters)  # a person may have been asked in the source
     for field, actors in plan.editors.items():
         note_change(graph, counters, [field], actors)
+    for index, name in enumerate(sorted({*plan.quorums, *plan.unanswered}), start=1):
+        gate, is_away = graph.gate(name), name in plan.unanswered
+        counters.edits.setdefault(gate.subject, {})[-index] = Edit(  # no request of this thread has such a seq
+            gate=name,
+            place=root.place,
+            quorums={name: plan.quorums.get(name, 1)},
+            passkey=gate.passkey,
+            independent=gate.independent,
+            against_policy=is_away,
+            expires_at=None,
+            is_away=is_away,
+        )
     if plan.node == START:
         go_on(state, root, "", by=by)
     else:

@@ -3,10 +3,9 @@
 A fork has one branch, no approvals and no record of failures. Where a step needs any of these, it starts earlier.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
-from uuid import UUID
 
 from workflow.definition.checks import ApprovalSearch
 from workflow.definition.graph import PATCH, START, Change, Graph, NodeKind, Verb
@@ -17,25 +16,12 @@ from workflow.machine.chain import EventRecord
 from workflow.machine.enums import Actor, Answer, Kind, Outcome, StepStatus
 from workflow.machine.forks import Plan
 from workflow.machine.patches import Fold, order
-from workflow.machine.state import StepRecord, ThreadRecord
+from workflow.machine.state import StepRecord
 from workflow.machine.transitions import FALLBACK_FOR
-from workflow.runtime.differences import StoredFlow
 from workflow.runtime.flow import Flow
+from workflow.runtime.fork_source import Rules, Source
 from workflow.runtime.migrations import Migrator
 from workflow.runtime.repairs import changed_values
-
-KINDS = (Kind.THREAD_FORKED, Kind.MOVED, Kind.STEP_FINISHED, Kind.CHILD_CANCELLED)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Source:
-    thread: ThreadRecord
-    steps: Sequence[StepRecord]  # oldest first
-    events: Sequence[EventRecord]  # at least those of `KINDS`
-    taken_over: Mapping[UUID, int]  # for each of its own sources, the step before which that history is its own too
-    events_of: Callable[[UUID], Sequence[EventRecord]]  # of such a source, as `events`
-    flow_at: Callable[[int], StoredFlow]  # that the step with this number ran under
-    state_before: Callable[[StepRecord], Fold]
 
 
 @dataclass(frozen=True)
@@ -44,6 +30,7 @@ class Start:
     node: str
     values: dict[str, Json]
     editors: dict[str, list[str]]
+    rules: dict[str, Rules]  # by subject
 
 
 def find_start(source: Source, number: int, flow: Flow[Any]) -> Start:
@@ -64,19 +51,20 @@ def find_start(source: Source, number: int, flow: Flow[Any]) -> Start:
 
     for step in _candidates(source, number):
         migrator, fold = Migrator(source.flow_at(step.number), flow), source.state_before(step)
-        editors = _editors(source, fold, migrator.old)
+        rules = {subject: Rules(source, step, fold, migrator, subject) for subject in _subjects(flow.graph)}
+        editors = _editors(source, fold, migrator.old, rules)
         node = _gate_of_recheck(flow.graph, migrator.target(step.node), editors)
         if _can_begin_at(flow.graph, node):
-            return Start(step.number, node, migrator.values(fold.values), editors)
-    if forked := _forked(source):
+            return Start(step.number, node, migrator.values(fold.values), editors, rules)
+    if forked := source.forked:
         # Its first state is that of some step, so it cannot begin at START.
         raise Refused(f"This needs an earlier step than this fork has. Fork its source, thread {forked['source']}.")
     first = source.steps[0]
-    return Start(1, START, Migrator(source.flow_at(1), flow).values(source.state_before(first).values), {})
+    return Start(1, START, Migrator(source.flow_at(1), flow).values(source.state_before(first).values), {}, {})
 
 
 def plan_fork(source: Source, start: Start, flow: Flow[Any], given: Mapping[str, object], *, by: Actor) -> Plan:
-    graph, thread, forked = flow.graph, source.thread, _forked(source)
+    graph, thread, forked = flow.graph, source.thread, source.forked
     changed = changed_values(flow, start.values, given, with_inputs=True)
     node, editors = start.node, dict(start.editors)
     if start.step == 1 and not forked and not changed.keys().isdisjoint(graph.inputs):
@@ -89,6 +77,10 @@ def plan_fork(source: Source, start: Start, flow: Flow[Any], given: Mapping[str,
         if not is_input:
             editors[name] = sorted({by.id, *editors.get(name, ())})
     values = start.values | changed
+    kept = [rules for subject, rules in start.rules.items() if subject in editors]
+    unanswered = {gate for rules in kept for gate in rules.unanswered}
+    if graph.is_gate(node) and graph.gate(node).subject in editors:
+        unanswered.add(node)  # its recheck may lead to another gate
     verbs = {name: Verb.SET_LOCAL if field.rule == "local" else Verb.SET for name, field in graph.fields.items()}
     return Plan(
         source=str(thread.id),
@@ -100,12 +92,10 @@ def plan_fork(source: Source, start: Start, flow: Flow[Any], given: Mapping[str,
         inputs=[Change(verb, name, values[name]) for name, verb in verbs.items() if name in values],
         fields=list(changed),
         editors=editors,
+        quorums={gate: quorum for rules in kept for gate, quorum in rules.quorums.items()},
+        unanswered=sorted(unanswered),
         starters=sorted({thread.started_by, *forked.get("starters", ())}),
     )
-
-
-def _forked(source: Source) -> dict[str, Any]:
-    return next((event.data for event in source.events if event.kind == Kind.THREAD_FORKED), {})
 
 
 def _refuse_undone_sources(source: Source) -> None:
@@ -150,18 +140,22 @@ def _is_read_next(source: Source, edge: Mapping[str, Any]) -> bool:
     return edge["label"] in FALLBACK_FOR.values() and "because" in edge
 
 
-def _editors(source: Source, fold: Fold, graph: Graph) -> dict[str, list[str]]:
-    """By field, the people who gave it its value."""
-    subjects = {node.gate.subject for node in graph.nodes.values() if node.gate}
+def _subjects(graph: Graph) -> list[str]:
+    return sorted({node.gate.subject for node in graph.nodes.values() if node.gate})
+
+
+def _editors(source: Source, fold: Fold, graph: Graph, rules: Mapping[str, Rules]) -> dict[str, list[str]]:
+    """By field, the people who gave it its value, or an earlier version of a subject."""
+    subjects = _subjects(graph)
     finished = {event.data["number"]: event for event in source.events if event.kind == Kind.STEP_FINISHED}
-    editors = {}
+    editors = {subject: sorted(each.editors) for subject, each in rules.items() if each.editors}
     for field, writers in fold.writers.items():
-        actors = set(_forked(source).get("editors", {}).get(field, ()) if 0 in writers else ())
+        actors = set(source.forked.get("editors", {}).get(field, ()) if 0 in writers else ())
         for event in filter(None, map(finished.get, writers)):
             if event.data["node"] == PATCH or (event.data["kind"] == NodeKind.GATE and field in subjects):
                 actors.add(event.actor)
         if actors:
-            editors[field] = sorted(actors)
+            editors[field] = sorted(actors.union(editors.get(field, ())))
     return editors
 
 

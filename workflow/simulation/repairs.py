@@ -13,7 +13,8 @@ from workflow.machine.state import StepRecord, ThreadState
 from workflow.machine.steps import Job
 from workflow.runtime.children import nodes_under
 from workflow.runtime.differences import StoredFlow
-from workflow.runtime.forks import Source, find_start, plan_fork
+from workflow.runtime.fork_source import Source
+from workflow.runtime.forks import find_start, plan_fork
 from workflow.runtime.repairs import plan_patch, state_at
 from workflow.simulation.simulation import Simulation
 from workflow.simulation.store import MemoryStore
@@ -56,6 +57,7 @@ def fork(
         events_of=lambda id: stores[id].transcript.events,
         flow_at=flow_at,
         state_before=state_before,
+        blob=record.blob,
     )
     plan = plan_fork(known, find_start(known, step, new.flow), new.flow, given, by=by)
     start_fork(new, plan, reason, by=by, budget=new.flow.budget)
