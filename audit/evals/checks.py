@@ -15,9 +15,10 @@ from workflow.caching import cached_property
 from workflow.calls.errors import scrub
 from workflow.calls.model_call import Prompt
 from workflow.calls.models import Model
+from workflow.definition.converters import Unstorable
 from workflow.definition.graph import Change, Verb
 from workflow.definition.nodes import END, START
-from workflow.definition.state import Input, Patch, Replace, State
+from workflow.definition.state import Append, Input, Patch, Replace, State
 from workflow.machine import patches
 from workflow.machine.budgets import MODEL, TOOL
 from workflow.machine.enums import Cause, Status
@@ -83,6 +84,23 @@ def wrong_outcome(trial: Trial) -> Iterator[str]:
     for name, unwanted in expect.not_state.items():
         if not any(mismatches(unwanted, values.get(name), name)):
             yield f"{name} is what the case says it must not be"
+        elif field := trial.flow.fields.get(name):
+            # A misspelt member differs from every value, so the case could never fail.
+            for path in _absent(unwanted, values.get(name)):
+                try:
+                    field.codec.stored_path(path.removeprefix("*.") if isinstance(field, Append) else path)
+                except Unstorable:
+                    yield f"the case names {name}.{path}, which its type does not have"
+
+
+def _absent(expected: Any, actual: Any, prefix: str = "") -> Iterator[str]:
+    """The paths, such as `lines.*.amount`, of the keys that only `expected` has."""
+    if isinstance(expected, dict) and isinstance(actual, dict):
+        for key in (key for key in expected if key and "." not in key):  # a path cannot name any other key
+            yield from _absent(expected[key], actual[key], f"{prefix}{key}.") if key in actual else [prefix + key]
+    elif isinstance(expected, list) and isinstance(actual, list):
+        for pair in zip(expected, actual, strict=False):
+            yield from _absent(*pair, f"{prefix}*.")
 
 
 @check

@@ -73,15 +73,22 @@ def test_a_case_written_by_hand_needs_little(desk, evaluate, tmp_path):
     assert desk.asked == []
 
 
-@pytest.mark.parametrize("expect", [{"not_state": {"repyl": {"text": "No."}}}, {"state": {"repyl": None}}])
-def test_an_expectation_of_a_field_that_the_flow_lacks_does_not_pass(desk, expect):
+@pytest.mark.parametrize(
+    ("expect", "message"),
+    [
+        ({"not_state": {"repyl": {"text": "No."}}}, "repyl, which is not a field of the flow"),
+        ({"state": {"repyl": None}}, "repyl, which is not a field of the flow"),
+        ({"not_state": {"reply": {"txet": "No."}}}, "reply.txet, which its type does not have"),
+    ],
+)
+def test_an_expectation_of_a_field_that_the_flow_lacks_does_not_pass(desk, expect, message):
     calls = [
         {"kind": "tool", "name": "search", "reply": []},
         {"kind": "model", "name": "draft", "reply": {"text": "No."}},
     ]
     case = Case(name="misspelt", input={"text": "Hello."}, calls=calls, expect=expect)
     (finding,) = Judge(desk.flow, SpendingCap(0)).judge(case).details.findings
-    assert "repyl, which is not a field of the flow" in finding.message
+    assert message in finding.message
 
 
 @pytest.mark.parametrize(
