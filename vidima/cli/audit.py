@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from vidima.cli.base import join_site, on_existing_site, on_site, print_table, printable
+from vidima.cli.base import join_site, on_existing_site, on_site, print_table, printable, require_database
 from workflow.errors import Unverified
 from workflow.machine.enums import Actor
 
@@ -198,13 +198,21 @@ def rotate() -> None:
 
 
 @key_command.command()
-@click.confirmation_option(prompt="Every start and send key that was used will count as new. Go on?")
-@on_site
+@click.confirmation_option(
+    prompt="Every start and send key that was used will count as new, and a missing signing key is replaced. Go on?"
+)
 def forget() -> None:
-    """Forget all idempotency keys, after their secret was lost. A repeated start or send then acts again."""
+    """Go on after the keys were lost for good. A repeated start or send then acts again."""
+    require_database()
+
+    from workflow.signing.keys import SIGNING_KEY, ensure_keys, key_folder
     from workflow.store.keys import forget_keys
 
-    forget_keys(by=Actor.command())
+    if is_replaced := not (key_folder() / SIGNING_KEY).exists():
+        ensure_keys()
+        click.echo(f"Made a new signing key. Copy {key_folder()} to every other machine.", err=True)
+    join_site()
+    forget_keys(by=Actor.command(), has_new_key=is_replaced)
     click.echo("Keys that were used before now count as new.", err=True)
 
 

@@ -24,7 +24,7 @@ from vidima.processes.shadows import APPS
 from workflow.config import config
 from workflow.errors import Refused, is_disk_full
 from workflow.models import Event
-from workflow.signing.keys import SIGNING_KEY, ensure_keys, key_folder, keyring
+from workflow.signing.keys import RESTORE_KEYS, SIGNING_KEY, ensure_keys, key_folder, keyring
 from workflow.store import routines
 from workflow.store.rows import store_routines
 
@@ -40,13 +40,13 @@ def prepare(*, migrate: bool) -> None:
             raise Refused("The database is empty, or behind this version of Vidima. Run `vidima migrate`.")
     else:
         with _setup_lock():
-            if migrate and not config().production:
-                ensure_keys()  # first, since a migration may need it
-            _prepare_database(migrate=migrate)
             # A new key would not trust the approvals that a lost one signed.
-            if not (key_folder() / SIGNING_KEY).exists() and not Event.objects.exists():
+            if not (key_folder() / SIGNING_KEY).exists() and not _has_history():
                 ensure_keys()
-            if migrate and (key_folder() / SIGNING_KEY).exists():
+            if migrate:
+                require_key()  # a migration may need it
+            _prepare_database(migrate=migrate)
+            if migrate:
                 from audit.rotation import finish_rotations
 
                 finish_rotations()
@@ -80,9 +80,14 @@ def damaged_routines() -> str:
 
 def require_key() -> None:
     if not (path := key_folder() / SIGNING_KEY).exists():
-        remedy = "Restore the folder that signed this history" if Event.objects.exists() else "Run `vidima migrate`"
-        raise Refused(f"There is no signing key at {path}. {remedy}, and give every process the same keys.")
+        remedy = RESTORE_KEYS if _has_history() else "Run `vidima migrate`, and give every process the same keys."
+        raise Refused(f"There is no signing key at {path}. {remedy}")
     keyring()
+
+
+def _has_history() -> bool:
+    tables = connection.introspection.table_names() if applied_migrations() else []
+    return Event._meta.db_table in tables and Event.objects.exists()
 
 
 def _prepare_database(*, migrate: bool) -> None:

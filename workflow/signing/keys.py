@@ -25,6 +25,9 @@ from workflow.signing.canonical import sha256
 
 SIGNING_KEY = "signing.pem"
 TRUSTED_KEYS = "*.pub.pem"
+RESTORE_KEYS = (
+    "Check VIDIMA_HOME, or restore the folder that signed this history. If it is gone, run `vidima key forget`."
+)
 HASHING_SECRET = "hashing.secret"
 MAX_KEY_FILE_BYTES = 1024**3
 DIGEST_BYTES = 16
@@ -154,7 +157,7 @@ def keyring() -> Keyring:
         private = serialization.load_pem_private_key(path.read_bytes(), password=None)
         earlier = [key for file in key_folder().glob(TRUSTED_KEYS) for key in _read_keys(file)]
     except FileNotFoundError:
-        raise Refused(f"There is no signing key at {path}. Restore it, or let `vidima up` make one.") from None
+        raise Refused(f"There is no signing key at {path}. {RESTORE_KEYS}") from None
     except (OSError, TypeError, ValueError) as error:
         raise Refused(f"The keys in {key_folder()} cannot be read: {error}") from None
     if not isinstance(private, Ed25519PrivateKey):

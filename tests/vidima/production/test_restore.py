@@ -191,6 +191,23 @@ def test_a_restore_brings_back_a_key_that_is_lost_or_damaged(installation, tmp_p
         assert (secret.read_bytes(), key.read_bytes()) == before
 
 
+@pytest.mark.sqlite
+def test_a_lost_signing_key_is_replaced_only_on_request(installation):
+    installation.migrate()
+    installation.run("user", "add", "ada", "--role", "admin", "--password-stdin", input="a long test password")
+    installation.run("checkpoint")
+    public, keys = installation.run("key", "show").stdout, installation.home / "keys"
+    shutil.rmtree(keys)
+    assert "restore the folder" in installation.run("migrate", check=False).stderr
+    assert not keys.exists()
+
+    installation.run("key", "forget", "--yes")
+    installation.run("migrate")
+    assert "no valid signature" in installation.run("verify", check=False).stderr
+    (keys / "old.pub.pem").write_text(public)
+    installation.run("verify")
+
+
 def test_keys_that_were_rotated_after_the_backup_stay_and_older_ones_do_not(configure, tmp_path):
     configure(home=tmp_path / "home")
     ensure_keys()
