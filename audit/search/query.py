@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from uuid import UUID
 
 from django.db import connection
-from django.db.models import BooleanField, Exists, OuterRef, Q, QuerySet
+from django.db.models import BooleanField, Case, Exists, OuterRef, Q, QuerySet, When
 from django.db.models.expressions import RawSQL
 
 from audit.models import SearchEntry
@@ -35,7 +35,7 @@ def matching(threads: QuerySet[Thread], query: str) -> QuerySet[Thread]:
     few = list(_entries_with(tokens).values_list("thread_id", flat=True)[: FEW + 1])
     if len(few) <= FEW:
         return threads.filter(id__in=[*few, *listed])
-    return threads.filter(Q(id__in=listed) | Exists(_entries_with(tokens, by_thread=True)))
+    return threads.filter(Q(id__in=listed) | _has_entry_with(tokens))
 
 
 def record_search(reader: Actor, shown: Sequence[Thread] | QuerySet[Thread]) -> None:
@@ -53,9 +53,19 @@ def with_id(threads: QuerySet[Thread], query: str) -> QuerySet[Thread]:
     return threads.filter(id__range=(UUID(start.ljust(32, "0")), UUID(start.ljust(32, "f"))))
 
 
+def _has_entry_with(tokens: Collection[str]) -> Q:
+    """A condition on threads, for which the database collects the matches once and keeps the order of the threads."""
+    if connection.vendor == "postgresql":
+        # Inside CASE it is a lookup in a hash table, and not a join.
+        return Q(Case(When(id__in=_entries_with(tokens).values("thread_id"), then=True), default=False))
+    return Q(Exists(_entries_with(tokens, by_thread=True)))
+
+
 def _entries_with(tokens: Collection[str], *, by_thread: bool = False) -> QuerySet[SearchEntry]:
     if connection.vendor == "postgresql":
-        sql, expression = "tokens @@ %s::tsquery", " & ".join(tokens)
+        # The subquery hides the words from the planner. For common ones it would read each entry instead of the index,
+        # since it does not count the cost of fetching `tokens`, which is stored out of line.
+        sql, expression = "tokens @@ (SELECT %s::tsquery)", " & ".join(tokens)
     else:
         # With the plus sign, SQLite collects the matches once, instead of trying each of them for every thread.
         sql = f"{'+' * by_thread}id IN (SELECT rowid FROM {FTS_TABLE} WHERE {FTS_TABLE} MATCH %s)"
