@@ -15,6 +15,7 @@ from workflow.definition.graph import EFFECTS
 from workflow.machine.chain import EventRecord
 from workflow.machine.enums import POLICY, SWEEPER, Answer, Kind
 from workflow.machine.manifest import Manifest
+from workflow.machine.patches import path_of
 from workflow.machine.state import Changeset, ThreadRecord, Write
 from workflow.models import Step
 from workflow.signals import event_recorded
@@ -54,7 +55,8 @@ def _open_request(event: EventRecord, thread: ThreadRecord, changeset: Changeset
         p_error=float(manifest.risk.p_error) if manifest.risk and not manifest.edited_by else None,
     )
     if manifest.independent or graph_with(thread.definition_id).gate(manifest.gate).independent:
-        request.bar(thread.started_by, *manifest.edited_by)
+        branch = changeset.branches.get(path_of(manifest.place))  # gone if a policy has approved, and it has ended
+        request.bar(thread.started_by, *manifest.edited_by, *(branch.state.counters.starters if branch else ()))
     request.rises_at = ranking.rises_at(event.at, request.expires_at)
     subject = changeset.contents.get(manifest.subject.ref or "")
     title = next((blob.body.decode() for blob in changeset.blobs if blob.digest == manifest.title_ref), "")

@@ -273,8 +273,8 @@ def test_a_fork_keeps_the_quorum_of_a_gate_that_its_source_has_not_come_to():
     assert (request.gate, request.quorum) == ("finance", 2)
 
 
-@pytest.mark.parametrize(("step", "quorum"), [(1, 1), (2, 2), (3, 2)])
-def test_a_value_that_is_set_in_a_fork_lowers_no_quorum_until_a_node_writes_it(step, quorum):
+@pytest.mark.parametrize(("step", "quorum"), [(1, 1), (2, 1), (3, 2)])
+def test_a_value_that_is_set_in_a_fork_does_not_lower_the_quorum_of_the_request_that_it_starts_at(step, quorum):
     source = run_flow(one_gate(quorum=two_above_500), {"asked": 600})
     (request,) = source.fork(step, {"asked" if step == 1 else "amount": 400}).requests
     assert request.quorum == quorum

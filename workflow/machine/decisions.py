@@ -246,12 +246,10 @@ def _partner_out_of_reach(state: ThreadState, branch: BranchRecord) -> str | Non
 
 
 def _note_edit(counters: Counters, subject: str, opened: int, rules: Edit, decision_input: DecisionInput) -> None:
-    """Whoever only rejects items is not an editor. An empty list of editors still stops automatic approval."""
+    """Whoever only rejects items is not an editor."""
     changes = decision_input.items
     rules.rejected_items = tuple(sorted(set(changes.rejected)))
-    counters.edits.setdefault(subject, {})[opened] = rules
-    editors = [decision_input.by.id] if changes.edited or not changes else []
-    counters.editors[subject] = sorted({*editors, *counters.editors.get(subject, ())})
+    counters.note_edit(subject, opened, rules, [decision_input.by.id] if changes.edited or not changes else [])
 
 
 def _after_edit(state: ThreadState, branch: BranchRecord, because: Explanation, *, by: Actor) -> None:

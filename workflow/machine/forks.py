@@ -5,8 +5,10 @@ A thread and its forks, at any depth, are a *family*. `workflow/runtime/forks.py
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 from uuid import UUID
+
+import msgspec
 
 from workflow.definition.graph import START, Change, Graph
 from workflow.definition.reach import reach, targets_on_success
@@ -15,10 +17,10 @@ from workflow.machine import lifecycle
 from workflow.machine.chain import EventRecord
 from workflow.machine.enums import Actor, Answer, Kind, StepStatus, checked_comment
 from workflow.machine.gates import bar_policy
-from workflow.machine.patches import pack, visit_key
+from workflow.machine.patches import INPUTS, pack, visit_key
 from workflow.machine.reasons import Code, Explanation, code_of
-from workflow.machine.repairs import enter, note_change
-from workflow.machine.state import Edit, StepRecord, ThreadState, Visit
+from workflow.machine.repairs import enter
+from workflow.machine.state import Counters, Edit, StepRecord, ThreadState, Visit
 from workflow.machine.transitions import go_on
 from workflow.signing.canonical import digest_of
 from workflow.signing.envelopes import sign
@@ -35,15 +37,30 @@ class Plan:
     step: int  # the first of the source's steps that the fork does not take over
     node: str
     fields: list[str]  # that the admin has set
-    editors: dict[str, list[str]]  # by field, the people whose edit or patch the fork takes over
-    quorums: dict[str, int]  # the least that each gate over such a field asks for
-    unanswered: list[str]  # those of these gates whose rules also bind a gate that a recheck leads to
+    rechecked: str | None  # the gate whose `recheck` runs before `node`
+    editors: dict[str, list[str]]  # these three are as in the source's `Counters`
+    patchers: list[str]
+    edits: list[dict[str, Any]]
     starters: list[str]  # of the source, and of its own sources
     inputs: list[Change]  # the whole state
 
     @classmethod
     def of(cls, event: EventRecord, inputs: list[Change]) -> Self:
         return cls(inputs=inputs, **{name: event.data[name] for name in _SIGNED})
+
+    def counters(self, graph: Graph) -> Counters:
+        counters = Counters(editors=dict(self.editors), starters=tuple(self.starters), patchers=tuple(self.patchers))
+        for index, edit in enumerate(msgspec.convert(self.edits, list[Edit]), start=1):
+            counters.edits.setdefault(graph.gate(edit.gate).subject, {})[-index] = edit  # no request has such a seq
+        bar_policy(graph, counters)  # a person may have been asked in the source
+        return counters
+
+
+def stated_edits(counters: Counters) -> list[dict[str, Any]]:
+    """Without what points into the source's history. A fork's requests also get a new deadline."""
+    edits = (edit for of_subject in counters.edits.values() for edit in of_subject.values())
+    detached = (msgspec.structs.replace(edit, place=INPUTS, expires_at=None, rejected_items=()) for edit in edits)
+    return [msgspec.to_builtins(edit) for edit in detached]
 
 
 _SIGNED = [field.name for field in fields(Plan) if field.name != "inputs"]
@@ -58,28 +75,12 @@ def start(state: ThreadState, plan: Plan, budget: Budget, reason: str, *, by: Ac
     statement = changeset.statement("fork", by, role="admin", authenticated=authenticated, **claims)
     changeset.append(Kind.THREAD_FORKED, by, {**claims, "envelope": sign(statement, state.keys())})
 
-    graph, counters = state.graph, root.state.counters
-    counters.starters = tuple(plan.starters)
-    bar_policy(graph, counters)  # a person may have been asked in the source
-    for field, actors in plan.editors.items():
-        note_change(graph, counters, [field], actors)
-    for index, name in enumerate(sorted({*plan.quorums, *plan.unanswered}), start=1):
-        gate, is_away = graph.gate(name), name in plan.unanswered
-        counters.edits.setdefault(gate.subject, {})[-index] = Edit(  # no request of this thread has such a seq
-            gate=name,
-            place=root.place,
-            quorums={name: plan.quorums.get(name, 1)},
-            passkey=gate.passkey,
-            independent=gate.independent,
-            against_policy=is_away,
-            expires_at=None,
-            is_away=is_away,
-        )
+    root.state.counters = plan.counters(state.graph)
     if plan.node == START:
         go_on(state, root, "", by=by)
     else:
         because = Explanation(Code.FORKED_BY(str(by), plan.step, plan.source), reason)
-        enter(state, root, plan.node, LABEL, because, edited=plan.editors, at=filter(graph.is_gate, [plan.node]), by=by)
+        enter(state, root, plan.node, LABEL, because, rechecked=plan.rechecked, by=by)
 
 
 def note_fork(source: ThreadState, plan: Plan, fork: UUID, *, by: Actor) -> None:

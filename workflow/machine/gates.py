@@ -110,7 +110,7 @@ def close_gate(
     branch.state.counters.gate_results[branch.node] = result
     branch.state.visit.request = None
     if outcome != Outcome.EDITED:
-        _note_closed(state.graph, branch.state.counters, branch.node, outcome)
+        note_closed(state.graph, branch.state.counters, branch.node, outcome)
     reason = Code(outcome.value)()
     fails_thread = outcome == Outcome.EXPIRED and outcome not in state.node(branch).edges
     close_step(
@@ -246,6 +246,19 @@ def rules_of(state: ThreadState, branch: BranchRecord, cancelled: Sequence[str])
     )
 
 
+def rules_in(manifest: Manifest, graph: Graph, gate: str, *, expires_at: datetime | None) -> Edit:
+    """The rules of a request. `gate` is what its gate is called now."""
+    return Edit(
+        gate=gate,
+        place=manifest.place,
+        quorums={gate: manifest.quorum},
+        passkey=manifest.passkey,
+        independent=graph.gate(gate).independent or manifest.independent,
+        against_policy=manifest.against_policy,
+        expires_at=expires_at,
+    )
+
+
 def stands_in(graph: Graph, gate: str, *, edited: str) -> bool:
     """Whether a gate that an edited subject is led to must keep the rules of the gate where it was edited.
 
@@ -276,7 +289,7 @@ def _expiry(graph: Graph, counters: Counters, gate: str, new_expiry: datetime | 
     return new_expiry and min([new_expiry, *filter(None, kept)])
 
 
-def _note_closed(graph: Graph, counters: Counters, gate: str, outcome: Outcome) -> None:
+def note_closed(graph: Graph, counters: Counters, gate: str, outcome: Outcome) -> None:
     """A request at `gate` has ended in another way than by an edit."""
     for edit in counters.edits_of(graph.gate(gate).subject):
         if edit.gate == gate or (outcome == Outcome.APPROVED and gate not in partners(graph, edit.gate)):

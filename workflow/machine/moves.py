@@ -6,7 +6,7 @@ the root branch. `workflow/runtime/moves.py` decides whether a thread can be mov
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 
@@ -25,6 +25,13 @@ LABEL = "moved"  # of the edge by which a move takes a branch to another visit
 _VOID = "moved"  # in `GateResult.used`, where no place equals it
 
 
+class Unedited(NamedTuple):
+    """What the new version makes of a subject as it was before an edit. Afterwards that value is out of reach."""
+
+    quorums: dict[str, int]  # by gate
+    refused: set[str]  # the subjects that hold a policy's refusal
+
+
 @dataclass(frozen=True, kw_only=True)
 class Plan:
     graph: Graph
@@ -34,6 +41,7 @@ class Plan:
     stays: dict[str, str]  # by path, the node of each branch whose visit goes on
     jumps: dict[str, str]  # by path, the node at which each other branch begins a new visit
     facts: dict[str, Any]
+    unedited: dict[int, Unedited]  # by the seq of each edited request
 
 
 class Position(msgspec.Struct):
@@ -217,14 +225,43 @@ def _carry_counters(counters: Counters, old: Graph, plan: Plan, carried: Collect
     for gate, result in counters.gate_results.items():
         if gate not in carried:  # the result is kept for `ctx.decision`, and unlocks nothing
             result.used |= {effect.name: _VOID for effect in new.unlocked_by(gate)}
+    carry_edits(counters, old, new, plan.renamed, plan.unedited)
 
-    # Whoever edited a subject stays barred, and the rules of the edited request stay in force.
-    old_subjects = renamed({name: node.gate.subject for name, node in old.nodes.items() if node.gate})
-    for gate, subject in old_subjects.items():
-        if new.is_gate(gate) and subject in counters.editors:
-            counters.editors.setdefault(new.gate(gate).subject, counters.editors[subject])
+
+def carry_edits(
+    counters: Counters, old: Graph, new: Graph, renamed: Mapping[str, str], unedited: Mapping[int, Unedited]
+) -> None:
+    """Whoever edited a subject stays barred, and the rules of an edited request stay in force, under the new names."""
+    heirs = {name: _heirs(name, old, new, renamed) for name in old.nodes if old.is_gate(name)}
+    editors = {subject: list(actors) for subject, actors in counters.editors.items()}
+    for gate in (gate for gate in heirs if old.gate(gate).subject in editors):
+        for heir in heirs[gate]:
+            counters.add_editors(new.gate(heir).subject, editors[old.gate(gate).subject])
+
     edits, counters.edits = counters.edits, {}
     for seq, edit in (pair for of_subject in edits.values() for pair in of_subject.items()):
-        edit.gate, edit.quorums = plan.renamed.get(edit.gate, edit.gate), renamed(edit.quorums)
-        if new.is_gate(edit.gate):
-            counters.edits.setdefault(new.gate(edit.gate).subject, {})[seq] = edit
+        asked = unedited.get(seq, Unedited({}, set()))
+        quorums = [*((heir, n) for gate, n in edit.quorums.items() for heir in heirs[gate]), *asked.quorums.items()]
+        is_same_gate = heirs[edit.gate] == [renamed.get(edit.gate, edit.gate)]
+        for heir in reversed(heirs[edit.gate]):  # of several over one subject, the first declared stays
+            subject = new.gate(heir).subject
+            counters.edits.setdefault(subject, {})[seq] = msgspec.structs.replace(
+                edit,
+                gate=heir,
+                quorums={gate: n for gate, n in sorted(quorums) if new.gate(gate).subject == subject},
+                subject_refused=edit.subject_refused or subject in asked.refused,
+                rejected_items=edit.rejected_items if is_same_gate else (),
+            )
+
+
+def _heirs(gate: str, old: Graph, new: Graph, renamed: Mapping[str, str]) -> list[str]:
+    """The gate itself. If it is gone and was not renamed, any new gate over its subject may have taken its place."""
+    if new.is_gate(name := renamed.get(gate, gate)):
+        return [name]
+    added = (name for name in new.declared if new.is_gate(name) and not old.is_gate(name))
+    subject = old.gate(gate).subject
+    return [
+        name
+        for name in added
+        if name not in renamed.values() and (new.gate(name).subject == subject or subject not in new.fields)
+    ]

@@ -27,7 +27,7 @@ from workflow.machine.enums import (
 )
 from workflow.machine.lifecycle import why_no_retry
 from workflow.machine.reasons import Code, Explanation
-from workflow.machine.state import BranchRecord, Counters, Edit, StepRecord, ThreadRecord, ThreadState
+from workflow.machine.state import BranchRecord, Counters, StepRecord, ThreadRecord, ThreadState
 from workflow.machine.steps import close_step
 from workflow.machine.transitions import move
 from workflow.signing.envelopes import sign
@@ -213,7 +213,7 @@ def patch(
         state.save_branch(branch)
         return
     branch.step = step.number
-    enter(state, branch, plan.target, LABEL, because, edited=fields, at=reopened, by=by)
+    enter(state, branch, plan.target, LABEL, because, rechecked=to_recheck(state.graph, reopened, fields), by=by)
     if not plan.voided:
         visit = branch.state.visit
         visit.fallback_cause, visit.isolated = was.fallback_cause, was.isolated
@@ -257,18 +257,10 @@ def _keep_rules(state: ThreadState, plan: Plan) -> list[str]:
     if request := branch.state.visit.request:
         requests[branch.node] = request.seq, branch.due_at
     for name, (opened, expires_at) in requests.items():
-        gate, manifest = state.graph.gate(name), gates.manifest_of(state, opened)
-        edits = counters.edits.setdefault(gate.subject, {})
-        edits[opened] = Edit(
-            gate=name,
-            place=manifest.place,
-            quorums={name: manifest.quorum},
-            passkey=manifest.passkey,
-            independent=gate.independent or manifest.independent,
-            against_policy=manifest.against_policy,
-            expires_at=expires_at,
-            rejected_items=edits[opened].rejected_items if opened in edits else (),
-        )
+        edit = gates.rules_in(gates.manifest_of(state, opened), state.graph, name, expires_at=expires_at)
+        edits = counters.edits.setdefault(state.graph.gate(name).subject, {})
+        edit.rejected_items = edits[opened].rejected_items if opened in edits else ()
+        edits[opened] = edit
     return list(requests)
 
 
@@ -277,14 +269,19 @@ def note_change(
 ) -> None:
     """Count them as editors at each gate that covers a field. No policy approves there, nor they if independent."""
     actors = list(actors)
-    counters.patchers = tuple(sorted({*counters.patchers, *actors}))
+    counters.add_patchers(actors)
     for name in (name for name in graph.declared if graph.is_gate(name)):
         gate = graph.gate(name)
         covered = shown_at(graph, name).union(*(effect.reads or () for effect in graph.unlocked_by(name)))
         # A request that opens again gets a new draw for a spot check, and its risk may have been patched.
         if not covered.isdisjoint(fields) or (name in reopened and gate.auto_approve_low_risk):
-            counters.editors[gate.subject] = sorted({*actors, *counters.editors.get(gate.subject, ())})
+            counters.add_editors(gate.subject, actors)
     gates.bar_policy(graph, counters)  # a risk may read any field
+
+
+def to_recheck(graph: Graph, gates: Iterable[str], fields: Collection[str]) -> str | None:
+    """The first of the gates whose subject is among the changed fields, and must go through its recheck."""
+    return next((name for name in gates if graph.gate(name).recheck and graph.gate(name).subject in fields), None)
 
 
 def enter(
@@ -294,13 +291,11 @@ def enter(
     label: str,
     because: Explanation,
     *,
-    edited: Collection[str],
-    at: Iterable[str],
+    rechecked: str | None,
     by: Actor,
 ) -> None:
-    """Go to `target`. If the subject of a gate in `at` was edited, go through its recheck, as after any edit."""
-    specs = (state.graph.gate(name) for name in at)
-    recheck = next((gate.recheck for gate in specs if gate.recheck and gate.subject in edited), None)
+    """Go to `target`, through the recheck of the gate `rechecked`, as after any edit."""
+    recheck = state.graph.gate(rechecked).recheck if rechecked else None
     move(state, branch, label, recheck or target, because, by=by)
     if recheck:
         branch.state.visit.rechecking_for = target

@@ -3,7 +3,7 @@
 Each `...Record` has the fields of the model of the same name, which documents them.
 """
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import chain
@@ -178,6 +178,7 @@ class Edit(Struct, kw_only=True, omit_defaults=True):
     against_policy: bool
     expires_at: datetime | None  # None once the gate has been answered in another way, or has expired
     is_away: bool = True  # the subject has not come back to the gate, nor been approved in its place
+    subject_refused: bool = False  # its subject was itself a refusal, and a move or a fork has put that out of reach
     rejected_items: tuple[int, ...] = ()  # positions in the subject of the edited request
 
 
@@ -191,7 +192,7 @@ class Counters(Struct, kw_only=True, omit_defaults=True):
     editors: dict[str, list[str]] = {}  # subject field to the actors who edited it
     edits: dict[str, dict[int, Edit]] = {}  # by subject field and the request's seq
     starters: tuple[str, ...] = ()  # who started a fork's sources, or changed a value of a child's parent
-    patchers: tuple[str, ...] = ()  # who changed any field from outside, which a child may be given
+    patchers: tuple[str, ...] = ()  # who has ever edited or patched a field, which a child may be given
 
     def copy(self) -> "Counters":
         return msgspec.json.decode(msgspec.json.encode(self), type=Counters)
@@ -211,10 +212,24 @@ class Counters(Struct, kw_only=True, omit_defaults=True):
         self.editors.pop(subject, None)
         self.edits.pop(subject, None)
 
-    def gather_edits(self, branch: "Counters") -> None:
-        self.patchers = tuple(sorted({*self.patchers, *branch.patchers}))
+    def add_patchers(self, actors: Iterable[str]) -> None:
+        self.patchers = tuple(sorted({*self.patchers, *actors}))
+
+    def add_editors(self, subject: str, actors: Iterable[str]) -> None:
+        """An empty list of editors still stops automatic approval."""
+        self.editors[subject] = sorted({*actors, *self.editors.get(subject, ())})
+
+    def note_edit(self, subject: str, opened: int, edit: Edit, editors: Collection[str]) -> None:
+        self.edits.setdefault(subject, {})[opened] = edit
+        self.add_editors(subject, editors)
+        self.add_patchers(editors)
+
+    def gather_edits(self, branch: "Counters", *, per_item: bool) -> None:
+        self.add_patchers(branch.patchers)
+        if per_item:
+            return
         for subject, editors in branch.editors.items():
-            self.editors[subject] = sorted({*editors, *self.editors.get(subject, ())})
+            self.add_editors(subject, editors)
         for subject, edits in branch.edits.items():
             for seq, edit in edits.items():
                 known = self.edits.setdefault(subject, {}).setdefault(seq, edit)

@@ -168,6 +168,7 @@ def _gather(gathered: Counters, counters: Counters, *, per_item: bool) -> None:
     """Merge a finished branch's counters, so that the order of finishing does not matter."""
     if counters.decisions > gathered.decisions:
         gathered.decisions, gathered.rounds = counters.decisions, {}
+    gathered.gather_edits(counters, per_item=per_item)
     if per_item:
         return
     pairs = [(gathered.visits, counters.visits)]
@@ -181,7 +182,6 @@ def _gather(gathered: Counters, counters: Counters, *, per_item: bool) -> None:
             gathered.gate_results[gate] = result
         elif result.opened == known.opened:
             known.used |= result.used
-    gathered.gather_edits(counters)
 
 
 def advance(state: ThreadState) -> None:

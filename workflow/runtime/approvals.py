@@ -6,6 +6,7 @@ Verification uses signatures and digests. It does not trust the rows that refer 
 import logging
 from collections import ChainMap
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
 from enum import Enum
@@ -25,10 +26,12 @@ from workflow.machine.enums import POLICY, CallStatus, Kind, Outcome, one_line
 from workflow.machine.estimates import AGAINST_POLICY, GUESS, HARM, Estimate
 from workflow.machine.items import ItemChanges
 from workflow.machine.manifest import Manifest, Origin, RiskFigures
+from workflow.machine.moves import Unedited
 from workflow.machine.state import CallRecord, Counters, Edit, GateResult
 from workflow.machine.steps import GateInput, Job, Shown
 from workflow.runtime.flow import NAME, Flow
 from workflow.runtime.folds import VisitState
+from workflow.runtime.migrations import Migrator
 from workflow.runtime.store import Store
 from workflow.signing.canonical import digest_of
 from workflow.signing.envelopes import Statement, verified_statement
@@ -48,8 +51,8 @@ def gate_input(
     spec = flow.graph.gate(gate.name)
     if spec.subject not in fold:
         raise StateError(f"its subject, the field `{spec.subject}`, was never set")
-    unedited = [_without_edit(edit, flow.graph, fold) for edit in counters.edits_of(spec.subject)]
-    quorum = max(quorum_for(gate, flow.state(values)) for values in [fold, *unedited])
+    earlier = [_without_edit(edit, flow.graph, fold) for edit in counters.edits_of(spec.subject)]
+    quorum = max(quorum_for(gate, flow.state(values)) for values in [fold, *earlier])
 
     fields = [spec.subject, *spec.evidence]
     calls = store.calls_of({step for field in fields for step in fold.writers(field)})
@@ -139,6 +142,21 @@ def _without_edit(edit: Edit, graph: Graph, fold: VisitState) -> Mapping[str, Js
     return ChainMap({field: before[field] for field in fields if field in before}, cast(Any, fold))
 
 
+def unedited(migrator: Migrator, edit: Edit, now: Mapping[str, Json], before: Mapping[str, Json]) -> Unedited:
+    """As `_without_edit`, for a thread that leaves its version. `now` and `before` are states of that version."""
+    flow, old, asked = migrator.flow, migrator.old, Unedited({}, set())
+    fields = {old.gate(edit.gate).subject, *_rechecked(old, edit.gate)} & before.keys()
+    for name, gate in flow.nodes.items():
+        if isinstance(gate, Gate):
+            # It may read a field that is not set yet. The request's own quorum is kept in any case.
+            with suppress(Exception):
+                values = migrator.values({**before, **now, **{field: before[field] for field in fields}})
+                if _any_fails(flow, values, [gate.subject_name]):
+                    asked.refused.add(gate.subject_name)
+                asked.quorums[name] = quorum_for(gate, flow.state(values))
+    return asked
+
+
 def _rechecked(graph: Graph, gate: str) -> tuple[str, ...]:
     recheck = graph.gate(gate).recheck
     return graph.nodes[recheck].writes if recheck else ()
@@ -152,7 +170,9 @@ def _still_refused(edit: Edit, flow: Flow[Any], fold: VisitState) -> bool:
     if _any_fails(flow, fold, [gate.subject, *gate.evidence]):
         return True
     is_rechecked = gate.subject in _rechecked(flow.graph, edit.gate)
-    return not is_rechecked and _any_fails(flow, _without_edit(edit, flow.graph, fold), [gate.subject])
+    return not is_rechecked and (
+        edit.subject_refused or _any_fails(flow, _without_edit(edit, flow.graph, fold), [gate.subject])
+    )
 
 
 def _any_fails(flow: Flow[Any], values: Mapping[str, Json], fields: Sequence[str]) -> bool:

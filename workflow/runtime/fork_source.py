@@ -1,26 +1,41 @@
-"""The thread that a fork starts from, and the rules that people's changes in it have put on a gate's subject.
+"""The thread that a fork starts from, and the rules that people's edits and patches had put on it at some step.
 
-A branch stores only the rules in force now (`Counters.edits`). Those at an earlier step are read from its history.
+A branch stores only the rules in force now. Those at an earlier step are worked out again from its events, since its
+start or its last move. Parallel branches are followed as one, so a rule may be kept that one of them had lifted.
 """
 
+import json
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, cast
+from itertools import takewhile
+from typing import Any, NamedTuple
 from uuid import UUID
 
-from workflow.definition.graph import PATCH, Graph, NodeKind
-from workflow.definition.nodes import Gate
-from workflow.definition.stored_json import Json
+import msgspec
+
+from workflow.definition.graph import PATCH, NodeKind
+from workflow.machine import forks, gates
 from workflow.machine.chain import EventRecord
 from workflow.machine.enums import Kind, Outcome, StepStatus
-from workflow.machine.patches import Fold, unpack
-from workflow.machine.state import StepRecord, ThreadRecord
-from workflow.runtime.approvals import quorum_for
+from workflow.machine.manifest import Manifest
+from workflow.machine.moves import Position
+from workflow.machine.patches import ROOT, Fold, moves_of, path_of, unpack
+from workflow.machine.repairs import note_change, to_recheck
+from workflow.machine.state import Counters, Edit, StepRecord, ThreadRecord
 from workflow.runtime.differences import StoredFlow
-from workflow.runtime.migrations import Migrator
+from workflow.signing.envelopes import payload_of
 
-KINDS = (Kind.THREAD_FORKED, Kind.MOVED, Kind.STEP_FINISHED, Kind.CHILD_CANCELLED, Kind.GATE_OPENED)
+KINDS = (
+    Kind.THREAD_FORKED,
+    Kind.THREAD_MOVED,
+    Kind.THREAD_PATCHED,
+    Kind.MOVED,
+    Kind.STEP_FINISHED,
+    Kind.CHILD_CANCELLED,
+    Kind.GATE_OPENED,
+    Kind.GATE_DECIDED,
+)
+_STEP_KEYS: dict[str, str] = {Kind.STEP_FINISHED: "number", Kind.THREAD_PATCHED: "step", Kind.THREAD_MOVED: "steps"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,81 +55,107 @@ class Source:
         return next((event.data for event in self.events if event.kind == Kind.THREAD_FORKED), {})
 
 
-class Rules:
-    """What requests on `subject` must keep after step `start`, once a person has given the subject its value."""
+class Recheck(NamedTuple):
+    of: str  # the gate whose `recheck` is about to run
+    back_to: str
 
-    def __init__(self, source: Source, start: StepRecord, fold: Fold, migrator: Migrator, subject: str) -> None:
-        old, new, renamed = migrator.old, migrator.new, migrator.declared.nodes
-        own = [name for name in new.nodes if new.is_gate(name) and new.gate(name).subject == subject]
-        self.editors: set[str] = set()
-        self.quorums = dict.fromkeys(own, 1)
-        self.unanswered: set[str] = set()  # the gates whose request the subject has left without an answer
 
-        # The source may know the gates and the subject by other names.
-        self._gates = {name: name for name in own} | {name: to for name, to in renamed.items() if to in own}
-        self._fields = {subject, *(old.gate(name).subject for name in self._gates if old.is_gate(name))}
-        self._source, self._migrator = source, migrator
+class RulesAt:
+    """The editors, patchers and edits of the source's root branch when step `start` began, under that step's graph."""
 
-        written, revisions = self._revisions(start)
-        if not written and source.forked:
-            self._inherit(source.forked)
-        self._follow(written, start.number, {step.number for step in revisions})
-        fields = self._fields.union(*(old.nodes[name].writes for name in self._rechecks(old)))
-        for earlier in (fold, *map(source.state_before, revisions)):
-            self._ask(fold.values | {name: earlier.values[name] for name in fields & earlier.values.keys()})
+    def __init__(self, source: Source, start: StepRecord) -> None:
+        self.graph = source.flow_at(start.number).graph
+        self.counters = Counters()
+        self.recheck: Recheck | None = None
+        self.edited_at: dict[int, StepRecord] = {}  # by the request's seq, for the edits since the last move
+        self._source, self._start = source, start
+        self._moves = [move for move in moves_of(source.thread) if move.steps < start.number]
+        self._manifests = {each.seq: each.data["manifest"] for each in source.events if each.kind == Kind.GATE_OPENED}
 
-    def _revisions(self, start: StepRecord) -> tuple[int, list[StepRecord]]:
-        """The last step at which a node other than a recheck wrote the subject, or 0, and people's changes since."""
-        revisions = []
-        for step in reversed(self._source.steps[: start.number - 1]):
-            if step.status != StepStatus.COMPLETED or not step.output_ref:
-                continue
-            graph = self._source.flow_at(step.number).graph
-            is_by_person = step.node == PATCH or step.kind == NodeKind.GATE
-            if not is_by_person and (
-                self._fields.isdisjoint(graph.nodes[step.node].writes) or step.node in self._rechecks(graph)
-            ):
-                continue
-            if any(change.field in self._fields for change in unpack(self._source.blob(step.output_ref))):
-                if not is_by_person:
-                    return step.number, revisions
-                revisions.append(step)
-        return 0, revisions
+        earlier = list(takewhile(lambda event: _step_of(event) < start.number, source.events))
+        origins = (at for at, event in enumerate(earlier) if event.kind in (Kind.THREAD_FORKED, Kind.THREAD_MOVED))
+        for event in earlier[max(origins, default=0) :]:
+            self._follow(event)
 
-    def _rechecks(self, graph: Graph) -> set[str]:
-        gates = (node.gate for node in graph.nodes.values() if node.gate and node.gate.subject in self._fields)
-        return {gate.recheck for gate in gates if gate.recheck}
+    def reopen(self) -> None:
+        """Keep the rules of the request that `start` made, if any, as a patch there would."""
+        for seq, manifest in self._manifests.items():
+            if manifest["place"] == self._start.place:
+                self._keep(seq)
 
-    def _inherit(self, forked: Mapping[str, Any]) -> None:
-        self.editors.update(*(forked["editors"].get(name, ()) for name in self._fields))
-        for gate in forked["quorums"].keys() & self._gates.keys():
-            self._keep(gate, forked["quorums"][gate], is_unanswered=gate in forked["unanswered"])
+    def _follow(self, event: EventRecord) -> None:
+        if event.kind == Kind.THREAD_FORKED:
+            plan = forks.Plan.of(event, [])
+            self.counters = plan.counters(self.graph)
+            self.recheck = Recheck(plan.rechecked, plan.node) if plan.rechecked else None
+        elif event.kind == Kind.THREAD_MOVED:
+            position = msgspec.json.decode(self._source.blob(event.data["position_ref"]), type=Position)
+            for state in (branch.state for branch in position.branches):
+                for counters in (state.counters, *([state.visit.split.gathered] if state.visit.split else [])):
+                    self.counters.gather_edits(counters, per_item=bool(state.items))
+        elif event.kind == Kind.GATE_DECIDED:
+            self._follow_decision(event)
+        elif event.kind == Kind.THREAD_PATCHED:
+            self._follow_patch(event.data, event.actor)
+        elif event.kind == Kind.STEP_FINISHED:
+            self._follow_step(self._source.steps[event.data["number"] - 1])
 
-    def _follow(self, written: int, start: int, revisions: set[int]) -> None:
-        """Take in the requests and answers between those two steps."""
-        for event in self._source.events:
-            data = event.data.get("manifest", event.data)
-            if event.kind == Kind.STEP_FINISHED and data["number"] in revisions:
-                self.editors.add(event.actor)
-            elif event.kind == Kind.GATE_OPENED and data["gate"] in self._gates and written < data["step"] <= start:
-                self._keep(data["gate"], data["quorum"], is_unanswered=data["step"] < start)
-            elif event.kind == Kind.MOVED and data["from"] in self._gates and written < (data["step"] or 0) < start:
-                if data["label"] == Outcome.APPROVED:
-                    self.unanswered.clear()
-                elif data["label"] in (Outcome.REJECTED, Outcome.CHANGES, Outcome.EXPIRED):
-                    self.unanswered.discard(self._gates[data["from"]])
+    def _follow_decision(self, event: EventRecord) -> None:
+        data, opened = event.data, event.data["opened"]
+        step, gate = self._source.steps[self._manifests[opened]["step"] - 1], data["gate"]
+        items, is_edit = data.get("items"), data["outcome"] == Outcome.EDITED
+        editors = [event.actor] if (items["edited"] if items else is_edit) else []
+        if step.item is not None:
+            self.counters.add_patchers(editors)  # an item's other rules end with it
+            return
+        if (is_edit or items) and (edit := self._keep(opened)):
+            edit.quorums = json.loads(payload_of(data["envelope"])).get("quorums", edit.quorums)
+            self.counters.note_edit(self.graph.gate(gate).subject, opened, edit, editors)
+            if is_edit and self.graph.gate(gate).recheck and path_of(step.place) == ROOT:
+                # The round starts again at the earliest partner whose approval the edit cancelled.
+                newest = {each["gate"]: seq for seq, each in self._manifests.items() if seq <= opened}
+                self.recheck = Recheck(gate, min(edit.quorums, key=lambda name: newest.get(name, opened)))
+        if not is_edit:
+            gates.note_closed(self.graph, self.counters, gate, Outcome(data["outcome"]))
 
-    def _ask(self, stored: Mapping[str, Json]) -> None:
-        """Keep the quorum that each gate would ask for in this state."""
-        flow = self._migrator.flow
-        for name in self.quorums:
-            # A quorum may read a field that is not set yet, or a move may have retyped the value. The requests decide.
-            with suppress(Exception):
-                state = flow.state(self._migrator.values(stored))
-                self._keep(name, quorum_for(cast(Gate[Any], flow.nodes[name]), state), is_unanswered=False)
+    def _follow_patch(self, data: Mapping[str, Any], actor: str) -> None:
+        if self._source.steps[data["step"] - 1].item is not None:
+            self.counters.add_patchers([actor])
+            return
+        withdrawn = (seq for seq, manifest in self._manifests.items() if manifest["place"] == data["place"])
+        reopened = [edit.gate for seq in (*data["voided"], *withdrawn) if (edit := self._keep(seq))]
+        note_change(self.graph, self.counters, data["fields"], [actor], reopened=reopened)
+        if reopened and path_of(data["place"]) == ROOT:
+            rechecked = to_recheck(self.graph, reopened, data["fields"])
+            self.recheck = Recheck(rechecked, reopened[0]) if rechecked else None
 
-    def _keep(self, gate: str, quorum: int, *, is_unanswered: bool) -> None:
-        gate = self._gates[gate]
-        self.quorums[gate] = max(self.quorums[gate], quorum)
-        if is_unanswered:
-            self.unanswered.add(gate)
+    def _follow_step(self, step: StepRecord) -> None:
+        is_node = step.node != PATCH and step.kind != NodeKind.GATE
+        if not is_node or step.status != StepStatus.COMPLETED or path_of(step.place) != ROOT:
+            return
+        if self.recheck:
+            self.recheck = None
+        elif step.output_ref and (self.counters.editors or self.counters.edits):
+            for change in unpack(self._source.blob(step.output_ref)):
+                self.counters.forget_edits(change.field)
+
+    def _keep(self, seq: int) -> Edit | None:
+        """Keep the rules of that request, unless a move has removed its gate."""
+        manifest = Manifest.model_validate(self._manifests[seq])
+        gate = manifest.gate
+        for move in self._moves:
+            gate = move.renamed.get(gate, gate) if seq < move.seq else gate
+        if not self.graph.is_gate(gate):
+            return None
+        edit = gates.rules_in(manifest, self.graph, gate, expires_at=None)
+        self.counters.edits.setdefault(self.graph.gate(gate).subject, {})[seq] = edit
+        self.edited_at[seq] = self._source.steps[manifest.step - 1]
+        return edit
+
+
+def _step_of(event: EventRecord) -> int:
+    """The number of a step that had begun when the event was written, or 0."""
+    data = event.data
+    if event.kind == Kind.GATE_OPENED:
+        return int(data["manifest"]["step"])
+    return int(data[_STEP_KEYS[event.kind]]) if event.kind in _STEP_KEYS else 0

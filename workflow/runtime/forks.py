@@ -8,18 +8,21 @@ from dataclasses import dataclass
 from typing import Any
 
 from workflow.definition.checks import ApprovalSearch
-from workflow.definition.graph import PATCH, START, Change, Graph, NodeKind, Verb
+from workflow.definition.graph import PATCH, START, Change, Graph, Verb
 from workflow.definition.reach import reach, targets_on_same_branch, unreviewed_effect
 from workflow.definition.stored_json import Json
 from workflow.errors import Refused
 from workflow.machine.chain import EventRecord
 from workflow.machine.enums import Actor, Answer, Kind, Outcome, StepStatus
-from workflow.machine.forks import Plan
-from workflow.machine.patches import Fold, order
-from workflow.machine.state import StepRecord
+from workflow.machine.forks import Plan, stated_edits
+from workflow.machine.moves import carry_edits
+from workflow.machine.patches import order
+from workflow.machine.repairs import note_change, to_recheck
+from workflow.machine.state import Counters, StepRecord
 from workflow.machine.transitions import FALLBACK_FOR
+from workflow.runtime.approvals import unedited
 from workflow.runtime.flow import Flow
-from workflow.runtime.fork_source import Rules, Source
+from workflow.runtime.fork_source import RulesAt, Source
 from workflow.runtime.migrations import Migrator
 from workflow.runtime.repairs import changed_values
 
@@ -29,8 +32,7 @@ class Start:
     step: int
     node: str
     values: dict[str, Json]
-    editors: dict[str, list[str]]
-    rules: dict[str, Rules]  # by subject
+    rechecked: str | None = None  # the gate whose `recheck` runs before `node`
 
 
 def find_start(source: Source, number: int, flow: Flow[Any]) -> Start:
@@ -50,23 +52,23 @@ def find_start(source: Source, number: int, flow: Flow[Any]) -> Start:
     _refuse_undone_sources(source)
 
     for step in _candidates(source, number):
-        migrator, fold = Migrator(source.flow_at(step.number), flow), source.state_before(step)
-        rules = {subject: Rules(source, step, fold, migrator, subject) for subject in _subjects(flow.graph)}
-        editors = _editors(source, fold, migrator.old, rules)
-        node = _gate_of_recheck(flow.graph, migrator.target(step.node), editors)
-        if _can_begin_at(flow.graph, node):
-            return Start(step.number, node, migrator.values(fold.values), editors, rules)
+        migrator, recheck = Migrator(source.flow_at(step.number), flow), RulesAt(source, step).recheck
+        # An edited subject must come back to its gate, wherever the recheck's own edges lead.
+        node = migrator.same_node(recheck.back_to) if recheck else migrator.target(step.node)
+        if node and _can_begin_at(flow.graph, node):
+            rechecked = migrator.same_node(recheck.of) if recheck else None
+            return Start(step.number, node, migrator.values(source.state_before(step).values), rechecked)
     if forked := source.forked:
         # Its first state is that of some step, so it cannot begin at START.
         raise Refused(f"This needs an earlier step than this fork has. Fork its source, thread {forked['source']}.")
     first = source.steps[0]
-    return Start(1, START, Migrator(source.flow_at(1), flow).values(source.state_before(first).values), {}, {})
+    return Start(1, START, Migrator(source.flow_at(1), flow).values(source.state_before(first).values))
 
 
 def plan_fork(source: Source, start: Start, flow: Flow[Any], given: Mapping[str, object], *, by: Actor) -> Plan:
     graph, thread, forked = flow.graph, source.thread, source.forked
     changed = changed_values(flow, start.values, given, with_inputs=True)
-    node, editors = start.node, dict(start.editors)
+    node = start.node
     if start.step == 1 and not forked and not changed.keys().isdisjoint(graph.inputs):
         node = START  # whose edge may depend on the inputs
     for name in changed:
@@ -74,13 +76,10 @@ def plan_fork(source: Source, start: Start, flow: Flow[Any], given: Mapping[str,
         if not (is_input and node == START) and (effect := unreviewed_effect(graph, name, [node])):
             advice = "Fork from step 1 to change an input." if is_input else "Fork from the gate that shows it."
             raise Refused(f"From {node}, {effect} could run on `{name}` without a review. {advice}")
-        if not is_input:
-            editors[name] = sorted({by.id, *editors.get(name, ())})
-    values = start.values | changed
-    kept = [rules for subject, rules in start.rules.items() if subject in editors]
-    unanswered = {gate for rules in kept for gate in rules.unanswered}
-    if graph.is_gate(node) and graph.gate(node).subject in editors:
-        unanswered.add(node)  # its recheck may lead to another gate
+    values, at = start.values | changed, list(filter(graph.is_gate, [node]))
+    counters = Counters() if node == START else _carried(source, start.step, flow, reopen=bool(changed))
+    if changed and node != START:
+        note_change(graph, counters, changed.keys() - graph.inputs, [by.id], reopened=at)
     verbs = {name: Verb.SET_LOCAL if field.rule == "local" else Verb.SET for name, field in graph.fields.items()}
     return Plan(
         source=str(thread.id),
@@ -91,11 +90,29 @@ def plan_fork(source: Source, start: Start, flow: Flow[Any], given: Mapping[str,
         node=node,
         inputs=[Change(verb, name, values[name]) for name, verb in verbs.items() if name in values],
         fields=list(changed),
-        editors=editors,
-        quorums={gate: quorum for rules in kept for gate, quorum in rules.quorums.items()},
-        unanswered=sorted(unanswered),
+        rechecked=start.rechecked or to_recheck(graph, at, changed),
+        editors=counters.editors,
+        patchers=list(counters.patchers),
+        edits=stated_edits(counters),
         starters=sorted({thread.started_by, *forked.get("starters", ())}),
     )
+
+
+def _carried(source: Source, number: int, flow: Flow[Any], *, reopen: bool) -> Counters:
+    """What people's changes require of the requests after that step, under the names of `flow`."""
+    step = source.steps[number - 1]
+    rules, migrator = RulesAt(source, step), Migrator(source.flow_at(number), flow)
+    if reopen:
+        rules.reopen()
+    now, counters = source.state_before(step).values, rules.counters
+    asked = {
+        seq: unedited(migrator, edit, now, source.state_before(rules.edited_at[seq]).values)
+        for of_subject in counters.edits.values()
+        for seq, edit in of_subject.items()
+        if seq in rules.edited_at
+    }
+    carry_edits(counters, migrator.old, migrator.new, migrator.renamed, asked)
+    return counters
 
 
 def _refuse_undone_sources(source: Source) -> None:
@@ -138,31 +155,6 @@ def _is_read_next(source: Source, edge: Mapping[str, Any]) -> bool:
     if edge["label"] in (Outcome.REJECTED, Outcome.EXPIRED):
         return bool(edge["step"]) and source.flow_at(edge["step"]).graph.is_tool_gate(edge["from"])
     return edge["label"] in FALLBACK_FOR.values() and "because" in edge
-
-
-def _subjects(graph: Graph) -> list[str]:
-    return sorted({node.gate.subject for node in graph.nodes.values() if node.gate})
-
-
-def _editors(source: Source, fold: Fold, graph: Graph, rules: Mapping[str, Rules]) -> dict[str, list[str]]:
-    """By field, the people who gave it its value, or an earlier version of a subject."""
-    subjects = _subjects(graph)
-    finished = {event.data["number"]: event for event in source.events if event.kind == Kind.STEP_FINISHED}
-    editors = {subject: sorted(each.editors) for subject, each in rules.items() if each.editors}
-    for field, writers in fold.writers.items():
-        actors = set(source.forked.get("editors", {}).get(field, ()) if 0 in writers else ())
-        for event in filter(None, map(finished.get, writers)):
-            if event.data["node"] == PATCH or (event.data["kind"] == NodeKind.GATE and field in subjects):
-                actors.add(event.actor)
-        if actors:
-            editors[field] = sorted(actors.union(editors.get(field, ())))
-    return editors
-
-
-def _gate_of_recheck(graph: Graph, node: str, editors: Mapping[str, list[str]]) -> str:
-    """An edited subject must come back to its gate, wherever the recheck's own edges lead."""
-    gates = (name for name in graph.declared if graph.is_gate(name) and graph.gate(name).recheck == node)
-    return next((name for name in gates if graph.gate(name).subject in editors), node)
 
 
 def _can_begin_at(graph: Graph, node: str) -> bool:

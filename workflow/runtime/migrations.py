@@ -42,6 +42,10 @@ class Migrator:
         old, new = self.old.nodes[node], self.new.nodes[name]
         return name if (new.kind, new.calls) == (old.kind, old.calls) else None
 
+    @cached_property
+    def renamed(self) -> dict[str, str]:
+        return {name: now for name in self.old.nodes if (now := self.same_node(name)) and now != name}
+
     def counterparts(self, effect: str) -> set[str]:
         """The effects that may do what this one did. If it is gone and was not renamed, any new one may."""
         effects = {name for name, node in self.new.nodes.items() if node.may_act}

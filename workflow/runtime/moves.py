@@ -16,8 +16,9 @@ from workflow.machine.enums import Answer, Cause, Kind, Outcome, Phase, Status, 
 from workflow.machine.gates import manifest_of
 from workflow.machine.lifecycle import why_no_retry
 from workflow.machine.moves import Plan, carried_gates, current_name, has_run, place_of_move
-from workflow.machine.patches import INPUTS, ROOT, Fold, StoredPatch, order, parent_path, precedes, unpack
-from workflow.machine.state import BranchRecord, Counters, ThreadState
+from workflow.machine.patches import INPUTS, ROOT, Fold, StoredPatch, fold_before, order, parent_path, precedes, unpack
+from workflow.machine.state import BranchRecord, Counters, Edit, ThreadState
+from workflow.runtime.approvals import unedited
 from workflow.runtime.differences import in_layout
 from workflow.runtime.migrations import Migrator
 
@@ -50,15 +51,29 @@ def plan_move(migrator: Migrator, state: ThreadState, patches: Sequence[StoredPa
     _refuse_lost_undos(migrator, state, rewritten | removed)
     stands = _Positions(migrator, state, carried_gates(old, new, changed)).checked()
     _refuse_second_additions(migrator, state, stands, patches, rewritten)
+    asked = {
+        seq: unedited(migrator, edit, fold.values, fold_before(edit.place, patches).values)
+        for seq, edit in _edits(state).items()
+    }
     return Plan(
         graph=new,
         changes=changes,
         changed=changed,
-        renamed={name: now for name in old.nodes if (now := migrator.same_node(name)) and now != name},
+        renamed=migrator.renamed,
+        unedited=asked,
         stays={path: stand.node for path, stand in stands.items() if stand.goes_on},
         jumps={path: stand.node for path, stand in stands.items() if not stand.goes_on},
         facts=_facts(migrator, state, fold, changes, in_split),
     )
+
+
+def _edits(state: ThreadState) -> dict[int, Edit]:
+    edits = {}
+    for branch in state.all_branches():
+        split = branch.state.visit.split
+        for counters in (branch.state.counters, *([split.gathered] if split else [])):
+            edits.update({seq: edit for of_subject in counters.edits.values() for seq, edit in of_subject.items()})
+    return edits
 
 
 def _refuse_use_of_branches(migrator: Migrator, given: Sequence[Change], before: Fold, merged: Fold) -> None:
