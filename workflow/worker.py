@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 from uuid import UUID
 from weakref import WeakValueDictionary
 
@@ -35,6 +35,7 @@ from workflow.machine.steps import SHARED_SUFFIX, Job, Worker
 from workflow.models import Call, Event, Step, Thread
 from workflow.runtime.cache import StateCache
 from workflow.runtime.executor import Executor, drive, worker_for
+from workflow.runtime.flow import Flow
 from workflow.runtime.registry import flow_with
 from workflow.scheduler import scheduler
 from workflow.signing.keys import Keyring, keyed_hash, keyring
@@ -215,8 +216,8 @@ class DatabaseStore:
             raise FlowError(f"{graph.name} version {graph.version} did not load; `vidima check` says why.")
         self._retry_on_disconnect(lambda: queries.ensure_registered(flow))
 
-    def child_state(self, child: UUID) -> State:
-        return self._retry_on_disconnect(lambda: queries.typed_state(Thread.objects.get(pk=child)))
+    def child_state(self, child: UUID, flow: Flow[Any]) -> State:
+        return self._retry_on_disconnect(lambda: queries.typed_state(Thread.objects.get(pk=child), known_as=flow))
 
     def estimate(self, flow: str, gate: str, signals: Signals) -> Estimate:
         return self._retry_on_disconnect(lambda: fits.estimate(flow, gate, signals))

@@ -217,7 +217,7 @@ class Executor:
         if (patch := self.stand_in(job, self.flow.state(fold), ctx)) is not None:
             return self._done(job, patch, fold, recorder)
         if child:
-            return self._done(job, node.patch_from(self.store.child_state(child.id), ctx), fold, recorder)
+            return self._done(job, node.patch_from(self.store.child_state(child.id, node.flow), ctx), fold, recorder)
         given = node.child_input(self.flow.state(fold)._tracked_by(recorder.tracker), ctx)
         recorder.tracker.check()
         self.store.register(given.graph)

@@ -6,6 +6,8 @@ import sys
 import threading
 from contextlib import redirect_stdout
 from functools import cache
+from importlib.util import find_spec
+from itertools import takewhile
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -96,7 +98,7 @@ def _configured(sources: tuple[str, ...]) -> _Loaded:
                 if _is_another(flow, loaded.flows.get((flow.name, flow.version), flow)):
                     ambiguous.add((flow.name, flow.version))
                     both = f"{flow.name} version {flow.version}"
-                    raise FlowError(f"Two different flows are both {both}; one is in {source}.")
+                    raise FlowError(f"Two different flows are both {both}; one is in {source}. Keep one copy of it.")
                 _refuse_disagreement([*loaded.flows.values(), flow])
             except FlowError as error:
                 loaded.refuse(source, error)
@@ -115,7 +117,13 @@ def _flows_in(source: str) -> list[Flow[Any]]:
 
 def _is_another(flow: Flow[Any], first: Flow[Any]) -> bool:
     """Raises `FlowError` for a flow that fails its checks."""
-    return (first.graph.fingerprint, layouts_of(first)) != (flow.graph.fingerprint, layouts_of(flow))
+
+    def identity(each: Flow[Any]) -> tuple[object, ...]:
+        code = {name: node.source_digest for name, node in each.nodes.items()}
+        times = {name: schedule.timetable for name, schedule in each.schedules.items()}
+        return each.graph.fingerprint, layouts_of(each), code, times
+
+    return identity(first) != identity(flow)
 
 
 def _refuse_disagreement(loaded: list[Flow[Any]]) -> None:
@@ -145,12 +153,14 @@ def _import_module(name: str) -> ModuleType:
 
 def _import_file(path: Path) -> ModuleType:
     path = path.expanduser().resolve()
-    # Under a private name, since the file may be called workflow.py.
+    _make_importable(path.parent)
+    # Under its own name, or code that imports the file would get a second copy of its classes, equal to none of these.
+    if name := _name_of(path):
+        return importlib.import_module(name)
     name = f"_vidima_flow_{sha256(bytes(path))[:12]}"
     if name not in sys.modules:
         spec = importlib.util.spec_from_file_location(name, path)
         assert spec and spec.loader
-        _make_importable(path.parent)
         module = sys.modules[name] = importlib.util.module_from_spec(spec)
         try:
             spec.loader.exec_module(module)
@@ -158,6 +168,19 @@ def _import_file(path: Path) -> ModuleType:
             del sys.modules[name]
             raise
     return sys.modules[name]
+
+
+def _name_of(path: Path) -> str | None:
+    """The name that imports this file. It has none if another module has that name, as with workflow.py."""
+    packages = list(takewhile(lambda folder: (folder / "__init__.py").exists(), path.parents))
+    top = packages[-1] if packages else path.with_suffix("")
+    parts = path.with_suffix("").relative_to(top.parent).parts
+    if not all(part.isidentifier() for part in parts):
+        return None
+    _make_importable(top.parent)
+    found = getattr(sys.modules[top.name], "__spec__", None) if top.name in sys.modules else find_spec(top.name)
+    origin = top / "__init__.py" if packages else path
+    return ".".join(parts) if found and found.origin and Path(found.origin).resolve() == origin else None
 
 
 def _make_importable(folder: Path) -> None:

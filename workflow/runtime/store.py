@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 from uuid import UUID
 
 from workflow.definition.graph import Graph
@@ -73,7 +73,7 @@ class Store(Protocol):
     def register(self, graph: Graph) -> None:
         """Store the definition of a flow that this thread is about to call."""
 
-    def child_state(self, child: UUID) -> State:
+    def child_state(self, child: UUID, flow: Any) -> State:
         """The state of a completed child, with the types of the version that it ran."""
 
     def estimate(self, flow: str, gate: str, signals: Signals) -> Estimate:

@@ -281,7 +281,7 @@ class MemoryStore:
     def register(self, graph: Graph) -> None:
         """A simulation has the code of every flow that it calls."""
 
-    def child_state(self, child: UUID) -> State:
+    def child_state(self, child: UUID, flow: Any) -> State:
         return self.child_states[child]()
 
     def estimate(self, flow: str, gate: str, signals: Signals) -> Estimate:

@@ -292,11 +292,12 @@ def state_of(thread: Thread) -> dict[str, Any]:
     return _plain(Fold(patches.ROOT, stored_patches(thread.id, thread.input_ref, moves=moves_of(thread))).values)
 
 
-def typed_state(thread: Thread) -> State:
-    """As an instance of its flow's class."""
+def typed_state(thread: Thread, *, known_as: Flow[Any] | None = None) -> State:
+    """As an instance of its flow's class. Two files may each hold a copy of that, and `known_as` is the caller's."""
     if thread.erased_at:
         raise Refused(f"The content of thread {thread.id} was erased.")
     flow = code_of(thread)
+    flow = known_as if known_as and known_as.graph.fingerprint == flow.graph.fingerprint else flow
     values = Fold(patches.ROOT, stored_patches(thread.id, thread.input_ref, moves=moves_of(thread))).values
     # Fields that a deploy has added since the thread ended.
     defaults = {name: each for name, each in flow.fields.items() if each.has_default or isinstance(each, Append)}
