@@ -5,7 +5,7 @@ Each action either records its event and rows, or raises `Refused` and changes n
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 from django.contrib.auth.base_user import AbstractBaseUser
 from django.core.paginator import Page, Paginator
@@ -23,6 +23,7 @@ from workflow.machine import patches
 from workflow.machine.chain import EventRecord
 from workflow.machine.enums import Actor, Answer, Kind, checked_comment
 from workflow.machine.patches import unpack
+from workflow.machine.reasons import Code, code_of, read
 from workflow.machine.state import BranchState, ThreadState
 from workflow.machine.wording import sentence
 from workflow.models import Call, Event, LostEffect, Step, Thread
@@ -164,6 +165,13 @@ def differing_settlements(thread: Thread) -> dict[int, list[Sides]]:
     return {event.data["held"]: discrepancies_in(event) for event in settlements if event.data.get("differs")}
 
 
+class Repeated(NamedTuple):
+    node: str
+    thread_id: str
+    key: str
+    step: Step | None  # None if the reader cannot see it
+
+
 class Findings:
     def __init__(self, doubt: UnknownOutcome) -> None:
         self.doubt, self.thread = doubt, doubt.thread
@@ -234,13 +242,22 @@ class Findings:
         return Paginator(lost_effects_of(self.thread), LOST_EFFECTS_SHOWN).page(1)
 
     @cached_property
+    def repeated(self) -> Repeated | None:
+        """The step of a source or a fork that this effect waits because of."""
+        if code_of(held_for := self.steps[-1].reason) != Code.HELD_FORK:
+            return None
+        _, node, number, thread_id, key, *_ = read(held_for)
+        return Repeated(node, thread_id, key, Step.objects.filter(thread_id=thread_id, number=number).first())
+
+    @cached_property
     def hazard(self) -> str:
-        """Why running it again takes an acknowledgement: "succeeded", "silent", or "" where it takes none."""
+        """Why running it again takes an acknowledgement: "succeeded", "silent", "repeated", or "" if it takes none."""
         branch = self.thread.branches.filter(path=patches.path_of(self.doubt.place)).first()
         if branch is None or not self.doubt.is_open:
             return ""
         visit = BranchState.read(branch.state).visit
-        return "succeeded" if visit.succeeded_late else "silent" if visit.orphaned_steps else ""
+        hazards = {"succeeded": visit.succeeded_late, "silent": visit.orphaned_steps, "repeated": self.repeated}
+        return next((name for name, is_there in hazards.items() if is_there), "")
 
     @property
     def probe_error(self) -> str:

@@ -18,7 +18,7 @@ from workflow.machine.enums import (
     checked_comment,
 )
 from workflow.machine.reasons import Code, Explanation, code_of
-from workflow.machine.state import BranchRecord, ThreadState
+from workflow.machine.state import BranchRecord, StepRecord, ThreadState, Visit
 from workflow.machine.steps import Done, Failed, Job, Result, close_step, restate_step
 from workflow.machine.transitions import fall_back, leave, queue
 from workflow.signing.envelopes import sign
@@ -31,7 +31,7 @@ class Settlement:
     answer: Answer
     reason: str
     patch: bytes | None = None  # the node's output, where it happened
-    acknowledged: bool = False  # that the first worker may still act
+    acknowledged: bool = False  # that running it again could repeat it
     discrepancies: bytes | None = None  # how the output differs from what was approved, as the admin confirmed
 
 
@@ -117,10 +117,7 @@ def settle(state: ThreadState, held: int, settlement: Settlement) -> EventRecord
         raise Refused("Say that it happened, that it may run again, or give up.")
     reason = checked_comment(settlement.reason, needed_for="Settling an effect")
     if answer == Answer.RUN_AGAIN and not settlement.acknowledged:
-        if visit.succeeded_late:
-            raise Refused("Its worker has since reported success. Acknowledge that running it again repeats it.")
-        if visit.orphaned_steps:
-            raise Refused("Its first worker may still be alive and act. Acknowledge that before it runs again.")
+        _refuse_repeat(visit, step)
 
     if answer == Answer.HAPPENED and settlement.patch:
         step.output_ref = changeset.put_blob(settlement.patch)
@@ -156,6 +153,15 @@ def settle(state: ThreadState, held: int, settlement: Settlement) -> EventRecord
         _close(state, branch, answer, StepStatus.FAILED, Code.GIVEN_UP(), by=by)
         fall_back(state, branch, Cause.GAVE_UP, Explanation(Code.GAVE_UP(str(by), step.node), reason), by=by)
     return event
+
+
+def _refuse_repeat(visit: Visit, step: StepRecord) -> None:
+    if visit.succeeded_late:
+        raise Refused("Its worker has since reported success. Acknowledge that running it again repeats it.")
+    if visit.orphaned_steps:
+        raise Refused("Its first worker may still be alive and act. Acknowledge that before it runs again.")
+    if code_of(step.reason) == Code.HELD_FORK:
+        raise Refused("Another thread has run this effect, or may have. Acknowledge that running it repeats it.")
 
 
 def _run_again(state: ThreadState, branch: BranchRecord, *, by: Actor) -> None:
