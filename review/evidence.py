@@ -17,7 +17,7 @@ from django.utils.html import format_html, format_html_join
 from django.utils.safestring import SafeString
 from pydantic_core import from_json
 
-from review.models import Decision, ReviewRequest, UnknownOutcome
+from review.models import WITHDRAWN, Decision, ReviewRequest, UnknownOutcome
 from review.titles import default_title
 from workflow.definition.stored_json import drawable, file_in, labelled, plain
 from workflow.errors import Unverified
@@ -238,7 +238,11 @@ def follows(manifest: Manifest) -> int | None:
 
 
 def next_round(request: ReviewRequest) -> ReviewRequest | None:
-    return ReviewRequest.objects.filter(thread_id=request.thread_id, follows=request.seq).order_by("seq").first()
+    later = ReviewRequest.objects.filter(thread_id=request.thread_id, seq__gt=request.seq).order_by("seq")
+    if request.status == WITHDRAWN:
+        branch = patches.path_of(request.place)
+        return next((each for each in later.filter(gate=request.gate) if patches.path_of(each.place) == branch), None)
+    return later.filter(follows=request.seq).first()
 
 
 def differences(old: Any, new: Any, name: str, path: tuple[str, ...] = ()) -> Iterator[tuple[str, SafeString]]:

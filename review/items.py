@@ -108,6 +108,11 @@ class ItemTable:
         return [None if None in amounts or not amounts else total_of(filter(None, amounts)) for amounts in columns]
 
     @property
+    def totals_by_column(self) -> list[tuple[Cell, Decimal | None]]:
+        """Each with the first cell of its column, which has the name."""
+        return list(zip(self.rows[0].cells, self.totals, strict=True))
+
+    @property
     def has_totals(self) -> bool:
         return any(total is not None for total in self.totals)
 

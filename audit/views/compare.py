@@ -259,7 +259,7 @@ def _about_each_call(ours: Spending, theirs: Spending, *, costs_more: bool) -> t
         "prompt": (ours.mean("input_tokens"), theirs.mean("input_tokens")),
         "reply": (ours.mean("output_tokens"), theirs.mean("output_tokens")),
     }
-    notes = [f"a {part} of {_against(*pair, 'token')}" for part, pair in lengths.items() if pair[0] != pair[1]]
+    notes = [f"an average {part} of {_against(*pair, 'token')}" for part, pair in lengths.items() if pair[0] != pair[1]]
     if ours.prompts != theirs.prompts:
         notes.append(f"{ours.prompts or 'no prompt'} against {theirs.prompts or 'none'}")
     if ours.models != theirs.models:

@@ -23,7 +23,7 @@ def explain(letters, auditor):
     [
         ({"rounds": 4}, "Extra rounds", "4 rounds against 1"),
         ({"bad_replies": 2}, "Retries", "2 calls against 0"),
-        ({"text": "long " * 400}, "A longer prompt", "a prompt of 503 tokens against 7"),
+        ({"text": "long " * 400}, "A longer prompt", "an average prompt of 503 tokens against 7"),
         ({"model": "large"}, "Another model", "large against small"),
     ],
 )
