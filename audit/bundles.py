@@ -41,6 +41,7 @@ from workflow.signing.envelopes import Statement, payload_of, sign, signer_of
 from workflow.signing.keys import Trusted, keyring, message_digest
 from workflow.store import blobs, clock
 from workflow.store.transaction import CONTENT_EXPORTED, installation_chain, refuse_retired_keys, snapshot
+from workflow.teams import in_scope, unscoped
 from workflow.text import label
 from workflow.web import formatting
 from workflow.web.permissions import AUDITOR, METADATA_AUDITOR, has_role
@@ -129,7 +130,11 @@ def _seal_with_children(top: Thread) -> dict[Thread, Leaf]:
             unexpired_thread(thread.id)
             raise Unverified("its newest events are missing, or are neither sealed nor waiting to be")
         leaves[thread] = leaf
-        threads += [child for child in Thread.objects.filter(parent_id=thread.id) if child not in leaves]
+        with unscoped():
+            children = list(Thread.objects.filter(parent_id=thread.id))
+        if not all(in_scope(child.flow) for child in children):
+            raise Refused("It called a flow that now belongs to another team. Exporting it takes a role in both.")
+        threads += [child for child in children if child not in leaves]
     return leaves
 
 

@@ -168,7 +168,8 @@ def _own_refusal(thread: Thread | ThreadRecord) -> str | None:
 @unscoped()  # a flow that called or was called may have gone to another team since
 def erasure_refusal(thread: Thread) -> str | None:
     """A parent holds its child's inputs and result, and a child holds parts of its parent. They are erased together."""
-    if refusal := _own_refusal(thread):
+    has_copies_left = thread.erased_at and erased_with(thread.id)  # a period erases each thread by itself
+    if not has_copies_left and (refusal := _own_refusal(thread)):
         return refusal
     if holders := [each for each in ancestors(thread.parent_id) if not each.erased_at]:
         return f"A thread above this one holds its inputs and result. Erase {holders[-1].id}, which erases both."
@@ -199,7 +200,8 @@ def erase_thread(thread_id: UUID | str, signer: Signer, *, reason: str) -> Conte
         raise Refused(refusal)
     with unscoped(), bounded_transaction():
         load_state(thread.id, lock=True)  # so that nobody forks it meanwhile
-        return erase_locked(lock_threads([thread, *erased_with(thread.id)]), signer, reason)
+        others = erased_with(thread.id)
+        return erase_locked(lock_threads(others if thread.erased_at and others else [thread, *others]), signer, reason)
 
 
 @unscoped()
@@ -244,13 +246,20 @@ def erase_locked(thread_ids: list[UUID], signer: Signer, reason: str) -> Content
         learning.forget(thread_id)
         erase_fact_tags(thread_id)
         EvalCase.objects.filter(thread_id=thread_id).delete()
-        EvalResult.objects.filter(thread_id=thread_id).update(details=None)  # verdicts stay, for their runs' totals
+        _erase_eval_results(thread_id)
         thread_erased.send(sender=None, thread_id=str(thread_id))
         amounts.append(amount)
     remove_threads(thread_ids)
     for thread_id in thread_ids:
         remove_workspace(thread_id)  # last, since a rollback cannot restore files
     return ContentSize(*map(sum, zip(*amounts, strict=True)))
+
+
+def _erase_eval_results(thread_id: UUID) -> None:
+    """Verdicts stay, for their runs' totals. A person may have chosen the case's name."""
+    results = EvalResult.objects.filter(thread_id=thread_id)
+    for number, name in enumerate(sorted(set(results.values_list("name", flat=True))), start=1):
+        results.filter(name=name).update(name=f"erased-{thread_id.hex[:12]}-{number}", details=None)
 
 
 def statement_digests(events: QuerySet[Event], signer: str | None = None) -> Iterator[bytes]:

@@ -30,7 +30,7 @@ from workflow.config import config
 from workflow.errors import Refused
 from workflow.files import atomic_write, sync, write_atomically
 from workflow.machine.enums import Actor
-from workflow.models import Event
+from workflow.models import Event, Thread
 from workflow.signing.keys import SIGNING_KEY, key_folder, key_id, keyring
 from workflow.store import restores
 from workflow.workspaces import workspace_folder
@@ -105,6 +105,8 @@ def restore(folder: Path, *, replace: bool, by: Actor) -> tuple[Manifest, Path |
         _load_database(backup / DATABASE_FILES[manifest.vendor])
         setup.prepare(migrate=True)
         restores.detect(by=by)
+        if lost := _lost_workspaces():
+            aside = _move_aside(lost, aside)
     return manifest, aside
 
 
@@ -193,8 +195,14 @@ def _conflicting_keys(backup: Path) -> list[Path]:
     return [] if isinstance(backup_key, Ed25519PublicKey) and key_id(backup_key) in trusted else [key_folder()]
 
 
-def _move_aside(paths: list[Path]) -> Path:
-    aside = Path(tempfile.mkdtemp(prefix=f"replaced-{datetime.now(UTC):%Y%m%d}-", dir=config().home))
+def _lost_workspaces() -> list[Path]:
+    """Those of threads that the restored database lacks, which no erasure would find."""
+    folders = workspace_folder().glob("????????-????-????-????-????????????")
+    return [folder for folder in folders if not Thread.objects.filter(id=folder.name).exists()]
+
+
+def _move_aside(paths: list[Path], aside: Path | None = None) -> Path:
+    aside = aside or Path(tempfile.mkdtemp(prefix=f"replaced-{datetime.now(UTC):%Y%m%d}-", dir=config().home))
     for path in paths:
         shutil.move(path, aside)
     return aside

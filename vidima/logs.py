@@ -41,6 +41,7 @@ def logging_settings(*, default_format: str) -> dict[str, Any]:
             "celery": {"level": level},
             "django": {"handlers": [], "level": "WARNING"},
             "django.request": {"level": "ERROR"},
+            "urllib3": {"level": "ERROR"},  # it warns of a malformed header with the URL, and a webhook's is a secret
             "uvicorn.error": {"level": "ERROR"},
         },
     }

@@ -46,7 +46,7 @@ def runs(request: HttpRequest) -> HttpResponse:
 @require_safe
 def run(request: HttpRequest, run_id: int) -> HttpResponse:
     shown = get_object_or_404(EvalRun, pk=run_id)
-    open_content(request, "eval_run", run=shown.id)
+    open_content(request, "eval_run", run=shown.id, flow=shown.flow)
     worst_first = list(reversed(Verdict))
     reports = sorted(
         by_case(shown, with_details=False).values(), key=lambda each: worst_first.index(Verdict(each.worst.verdict))
@@ -60,7 +60,7 @@ def run(request: HttpRequest, run_id: int) -> HttpResponse:
 @require_safe
 def compare(request: HttpRequest) -> HttpResponse:
     before, after = (_run_in(request, side) for side in ("before", "after"))
-    open_content(request, "eval_comparison", runs=[before.id, after.id])
+    open_content(request, "eval_comparison", runs=[before.id, after.id], flow=after.flow)
     comparison = Comparison(before, after)
     only = request.GET["show"] if request.GET.get("show") in CHANGES else ""
     pairs = [pair for pair in comparison.pairs if only in ("", pair.change)]
@@ -109,7 +109,7 @@ def offers(request: HttpRequest) -> HttpResponse:
 @require_safe
 def case(request: HttpRequest, case_id: int) -> HttpResponse:
     row = get_object_or_404(EvalCase, pk=case_id)
-    open_content(request, "eval_case", case=row.id)
+    open_content(request, "eval_case", case=row.id, flow=row.flow)
     context = {
         "row": row,
         "case": Case.model_validate_json(row.line),

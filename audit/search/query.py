@@ -15,8 +15,7 @@ from audit.search.words import Excerpt, excerpt, terms_of_query
 from workflow.machine.enums import Actor
 from workflow.models import Thread
 from workflow.store.transaction import installation_chain
-from workflow.teams import with_team
-from workflow.web.permissions import CONTENT_READ
+from workflow.web.permissions import CONTENT_READ, with_team_of_threads
 
 SECONDS_TO_CATCH_UP = 1  # in a request
 FEW = 500  # up to this many matches are fetched and sorted; with more, the list of threads is walked in its order
@@ -42,7 +41,7 @@ def record_search(reader: Actor, shown: Sequence[Thread] | QuerySet[Thread]) -> 
     """Add a search to the access log. Its words are content, so the entry has only the threads that it found."""
     data = {"page": "search", "threads": [str(thread.id) for thread in shown[:_THREADS_RECORDED]]}
     with installation_chain() as chain:
-        chain.append(CONTENT_READ, reader, with_team(data))
+        chain.append(CONTENT_READ, reader, with_team_of_threads(data))
 
 
 def with_id(threads: QuerySet[Thread], query: str) -> QuerySet[Thread]:

@@ -104,7 +104,7 @@ def progress_of(batches: Sequence[Batch]) -> list[Progress]:
 
 def export_results(batch: Batch, kind: str, *, by: Actor) -> Iterator[bytes]:
     """The export is recorded before any of the file is produced."""
-    record_export(by, "batch results", batch=str(batch.id))
+    record_export(by, "batch results", batch=str(batch.id), flow=batch.flow)
     return FORMATS[kind](batch)
 
 

@@ -31,6 +31,7 @@ from workflow.errors import is_disk_full
 from workflow.machine.chain import INSTALLATION
 from workflow.machine.enums import Actor
 from workflow.models import Event, Installation, Thread
+from workflow.runtime.registry import flows
 from workflow.store import clock
 from workflow.store.queries import flow_teams
 from workflow.store.transaction import installation_chain
@@ -256,12 +257,21 @@ def open_content(request: HttpRequest, page: str, **where: Any) -> bool:
 def record_reading(request: HttpRequest, page: str, **where: Any) -> None:
     """Write to the access log. Call it before showing content, whatever role lets the user see it."""
     try:
-        _log_access(Actor.of(request.user), with_team({"page": page, **where}))
+        _log_access(Actor.of(request.user), with_team_of_threads({"page": page, **where}))
     except DatabaseError as error:
         # Those who run the site need its pages most when the disk is full. Auditors can wait.
         if not is_disk_full(error) or any(AUDITOR in roles for roles in _roles_by_team(request)):
             raise
         logger.warning("The disk is full, so the access log lacks that user %s read %s.", request.user.pk, page)
+
+
+def with_team_of_threads(data: dict[str, Any]) -> dict[str, Any]:
+    """As `with_team`. A reader of several teams may also have been shown the threads of just one."""
+    if "team" in (data := with_team(data)) or not (data.get("threads") and any(flow.team for flow in flows())):
+        return data
+    names, team_of = Thread.objects.filter(id__in=data["threads"]).values_list("flow", flat=True), flow_teams()
+    teams = {team_of[name] for name in names.distinct()}
+    return {**data, "team": teams.pop()} if len(teams) == 1 else data
 
 
 @unscoped()

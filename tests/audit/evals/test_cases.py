@@ -116,7 +116,8 @@ def test_erasing_a_thread_reaches_its_cases_and_results_and_its_file_cannot_brin
 ):
     waiting.decide("approved")
     other = run(desk.flow, text="Another matter.")
-    vidima("case", "add", waiting.id, other.id)
+    vidima("case", "add", waiting.id, "--name", "anna-meier")
+    vidima("case", "add", other.id)
     (path := tmp_path / "cases.jsonl").write_text(vidima("case", "export", "desk").stdout)
     evaluate()
 
@@ -125,7 +126,7 @@ def test_erasing_a_thread_reaches_its_cases_and_results_and_its_file_cannot_brin
 
     assert "secret" in stored()
     assert vidima("erase", waiting.id, "--reason", "asked to").exit_code == 0
-    assert ("secret" in stored(), "Another matter" in stored()) == (False, True)
+    assert ("secret" in stored(), "anna-meier" in stored(), "Another matter" in stored()) == (False, False, True)
     assert "was erased" in vidima("case", "import", "desk", path).stderr
     assert "was erased" in vidima("case", "add", waiting.id).stderr
     code, faults, _ = evaluate("--file", path)

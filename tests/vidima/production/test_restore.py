@@ -8,6 +8,7 @@ import sqlite3
 import subprocess
 from contextlib import ExitStack, closing
 from urllib.parse import urlsplit
+from uuid import uuid4
 
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
@@ -189,6 +190,16 @@ def test_a_restore_brings_back_a_key_that_is_lost_or_damaged(installation, tmp_p
         damage()
         installation.run("restore", tmp_path / "backups", "--replace")
         assert (secret.read_bytes(), key.read_bytes()) == before
+
+
+@pytest.mark.sqlite
+def test_a_restore_moves_aside_the_workspace_of_a_thread_that_it_loses(installation, tmp_path):
+    installation.migrate()
+    installation.run("backup", tmp_path / "backups")
+    (lost := installation.home / "workspaces" / str(uuid4())).mkdir(parents=True)
+    installation.run("restore", tmp_path / "backups", "--replace")
+    [aside] = installation.home.glob("replaced-*")
+    assert (lost.exists(), (aside / lost.name).exists()) == (False, True)
 
 
 @pytest.mark.sqlite

@@ -16,7 +16,7 @@ from audit.replay import replay, transcript_of
 from audit.retention import enforce, erase_thread, expire_thread, set_periods
 from audit.verifier.bundle import verify_bundle
 from audit.verifier.history import ThreadHistory
-from review.models import ReviewRequest
+from review.models import ReviewRequest, UnknownOutcome
 from tests import harness
 from tests.harness import BEN, CY, Handle
 from tests.workflow.repair.refunds import Refunds
@@ -133,7 +133,7 @@ def test_patched_and_forked_threads_verify_replay_and_export(db, tmp_path):
     thread.decide()
     forked = fork(thread, thread.steps("pay")[-1].number, {"offer.usd": 60})
     forked.decide()
-    forked.settle("run_again")
+    forked.settle("run_again", acknowledged=True)
     assert (thread.status, forked.status, refunds.paid) == ("completed", "completed", [(50, "DE2"), (60, "DE2")])
     assert_sound(refunds.flow, tmp_path, thread, forked)
 
@@ -220,6 +220,44 @@ def test_a_source_does_not_expire_while_its_fork_could_repeat_its_payment(db):
     assert "can still run" in refusal and source.erased_at and not forked.erased_at
     forked.decide()
     assert forked.status == HELD
+
+
+def test_erasing_a_source_that_a_period_has_erased_still_erases_its_fork(db):
+    source = harness.run(Refunds().flow, asked=40)
+    source.decide("rejected", comment="No")
+    forked = fork(source, 3)
+    set_periods("refunds", Signer.command(), content_days=0)
+    list(enforce(Signer.command()))
+    forked.decide("rejected", comment="No")
+    assert source.erased_at and not forked.erased_at
+    erase_thread(source.id, Signer.command(), reason="Asked for")
+    assert forked.erased_at
+    with pytest.raises(Refused, match="already been erased"):
+        erase_thread(source.id, Signer.command(), reason="Asked again")
+
+
+def test_an_admin_is_shown_the_payment_that_a_fork_would_repeat_and_must_acknowledge_it(db, person, client_of):
+    source = harness.run((refunds := Refunds()).flow, asked=40)
+    source.decide()
+    forked = fork(source, 3)
+    forked.decide()
+    client, url = client_of(person("alma", "admin")), f"/reconcile/{UnknownOutcome.objects.get().id}/"
+    page = client.get(url).text
+    assert "Another thread has already done this" in page and f"/threads/{source.id}/steps/4/" in page
+
+    answer = {"_answer": "run_again", "_reason": "Not under its key", "_late_results": "0"}
+    assert "Acknowledge that running it repeats it" in client.post(url, answer).text
+    client.post(url, answer | {"_acknowledged": "on"})
+    harness.work()
+    assert len(refunds.paid) == 2
+
+
+def test_a_request_that_a_patch_withdrew_leads_to_the_new_one(db, person, client_of):
+    thread = harness.run(Refunds().flow, asked=40)
+    patch(thread, {"offer.usd": 30})
+    old, new = ReviewRequest.objects.order_by("seq")
+    page = client_of(person("rita", "reviewer")).get(f"/review/{old.id}/").text
+    assert "has asked again" in page and f"/review/{new.id}/" in page
 
 
 def confirm(client, url, page, reason="A typing error"):

@@ -128,6 +128,14 @@ def test_a_teams_auditor_sees_who_read_its_threads(threads, person, client_of):
         assert len(page.context["page"].rows) == 2
 
 
+def test_a_teams_auditor_sees_that_someone_of_every_team_listed_its_threads_alone(threads, person, client_of):
+    everywhere = client_of(person("eve", "auditor@*", "operator@*"))
+    for url in ("/audit/?flow=fin_bills", "/audit/search/?q=fin-secret", "/flows/fin_bills/"):
+        assert "fin-secret" in everywhere.get(url).text
+    for name, role, count in (("fay", "auditor@finance", 3), ("sam", "auditor@support", 0), ("olga", "auditor", 0)):
+        assert len(client_of(person(name, role)).get("/audit/readings/").context["page"].rows) == count
+
+
 def test_a_webhook_gets_the_events_of_its_team_alone(person, client_of):
     flows = [bills("fin", "finance"), bills("old", None)]
     form = {"url": "https://example.test/", "events": ["thread.failed"]}

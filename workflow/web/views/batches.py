@@ -73,7 +73,7 @@ def batch_list(request: HttpRequest) -> HttpResponse:
 def batch_page(request: HttpRequest, batch_id: UUID) -> HttpResponse:
     batch = get_object_or_404(Batch, id=batch_id)
     status = request.GET.get("status", "")
-    open_content(request, "batch", batch=str(batch.id))
+    open_content(request, "batch", batch=str(batch.id), flow=batch.flow)
     rows = batch.rows.select_related("thread").defer("held")
     if status in STANDINGS:
         state = RowState.STARTED if status == EXPIRED else status
@@ -129,7 +129,7 @@ def batch_cancel(request: HttpRequest, batch_id: UUID) -> HttpResponse:
         batch.refresh_from_db()
     if batch.cancelled_at:
         return redirect("vidima_workflow:batch", batch.id)
-    open_content(request, "batch", batch=str(batch.id))
+    open_content(request, "batch", batch=str(batch.id), flow=batch.flow)
     context = {"batch": batch, "reason": reason, "refusal": refusal}
     return render(request, "vidima/batches/cancel.html", context, status=422 if refusal else 200)
 

@@ -95,7 +95,7 @@ def flow_page(request: HttpRequest, name: str) -> HttpResponse:
     listed = thread_list(request, flow=name)
     if not (versions := _versions(listed["versions"]).get(name)):
         raise Http404
-    open_content(request, "threads")
+    open_content(request, "threads", flow=name)
     shown = next((each for each in versions if str(each.number) == listed["version"]), versions[0])
     graph = graph_with(shown.fingerprint)
     pause = Pause.objects.filter(flow=name).first()
