@@ -3,6 +3,7 @@
 import re
 import shutil
 import stat
+from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Literal, NamedTuple
 
@@ -126,10 +127,13 @@ def _flows() -> Notes:
     yield ("ok", f"{loaded}.") if loaded else ("warning", "None is loaded. Name their files in VIDIMA_FLOWS.")
     for problem in (*load_problems().values(), *filter(None, map(refusal_of, flows()))):
         yield "failed", problem
+    lacking: Counter[str] = Counter()
     for fingerprint, count in Thread.objects.filter(status__in=LIVE).values_list("definition").annotate(Count("id")):
         if code_for(fingerprint) is None:
             old = Definition.objects.get(pk=fingerprint)
-            yield "failed", f"{old.flow} v{old.version} has unfinished threads ({count:,}), and VIDIMA_FLOWS lacks it."
+            lacking[f"{old.flow} v{old.version}"] += count
+    for version, count in lacking.items():
+        yield "failed", f"{version} has unfinished threads ({count:,}), and VIDIMA_FLOWS lacks it."
 
 
 def _broker() -> Notes:

@@ -68,6 +68,8 @@ def start_thread(
     A key is unique within a flow, whoever starts the thread.
     Raises `InvalidInput` for values that do not fit, and `KeyReused` if the key started a thread from other values.
     """
+    if not isinstance(budget, Budget | None):
+        raise Refused(f"A budget must be a Budget, such as Budget(tokens=9000), not {type(budget).__name__}.")
     given = _given_to(flow, values, validated)
     if (used := key_from(key)) is None:
         return Started(_insert(flow, given.stored(), by=by, priority=priority, budget=budget), is_new=True)

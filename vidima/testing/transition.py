@@ -62,6 +62,8 @@ def run_node(
     name = node if isinstance(node, str) else node.name
     if name not in flow.nodes or flow.nodes[name].body is None:
         raise ValueError(f"{name} is not a function of {flow.name}. Test gates and waits with `run_flow`.")
+    if name in flow.graph.undo_nodes.values():
+        raise ValueError(f"{name} is an undo, which has no edge to take. Test it with `run_flow(...).cancel()`.")
     gates = next(iter(flow.graph.nodes[name].approval), ())
     store = new_store(flow, graph=_leading_to(flow.graph, name, gates))
     simulation = Simulation(ScriptedExecutor(flow, store, script or {}))

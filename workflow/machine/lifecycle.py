@@ -307,6 +307,8 @@ def _status_of(state: ThreadState) -> tuple[str, str, str]:
 
 def _activity(state: ThreadState, active: list[BranchRecord]) -> tuple[Cause, str]:
     thread = state.thread
+    if state.lacks_definition and not (state.loaded(Phase.RUNNING) or state.paused):
+        return Cause.NO_DEFINITION, Code.NO_DEFINITION(thread.flow, thread.version, thread.definition_id[:12])
     if undoes := active[0].state.visit.undoes:
         return Cause.UNDOING, Code.UNDOING(undoes.node, thread.ending, read(thread.ending_reason))
     if thread.ending:
@@ -316,8 +318,6 @@ def _activity(state: ThreadState, active: list[BranchRecord]) -> tuple[Cause, st
     names = _names(active)
     if state.paused:
         return Cause.PAUSED, Code.PAUSED_BEFORE(*names)
-    if state.lacks_definition:
-        return Cause.NO_DEFINITION, Code.NO_DEFINITION(thread.flow, thread.version, thread.definition_id[:12])
     if deferred := next((branch for branch in active if branch.state.visit.deferred), None):
         return Cause.DEFERRED, Code.DEFERRED(deferred.node, read(deferred.state.visit.deferred))
     first = active[0]

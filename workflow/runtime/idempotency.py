@@ -45,6 +45,10 @@ class Key:
     text: str = dataclasses.field(repr=False)
     secret: bytes = dataclasses.field(repr=False)
 
+    def __post_init__(self) -> None:
+        if not isinstance(self.text, str):
+            raise Refused(f"A key must be text, not {type(self.text).__name__}.")
+
     @property
     def digest(self) -> str:
         # The inner hash is what release 0.1 stored, so a migration could convert its keys.

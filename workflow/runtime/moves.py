@@ -139,7 +139,8 @@ def describe(plan: Plan, state: ThreadState) -> list[str]:
 def _require_rest(state: ThreadState) -> None:
     thread = state.thread
     if thread.ending and why_no_retry(thread):
-        raise Refused("It has ended." if thread.status == thread.ending else "It is ending.")
+        is_ending = f"It is ending, which needs the code of version {thread.version} if it has effects to undo."
+        raise Refused("It has ended." if thread.status == thread.ending else is_ending)
     for branch in state.all_branches():
         visit = branch.state.visit
         if visit.in_doubt or visit.held or visit.stopped_by == Cause.GAVE_UP:

@@ -208,6 +208,12 @@ def test_no_stored_digest_can_be_worked_out_without_the_secret(vidima, own_keys)
     assert before.isdisjoint(digests())
 
 
+@pytest.mark.parametrize("option", [{"key": 42}, {"budget": 3}])
+def test_a_key_or_a_budget_of_another_type_is_refused(vidima, option):
+    with pytest.raises(Refused, match="not int"):
+        python.start("orders", {"text": "a"}, **option)
+
+
 def test_keys_outlast_rotations_and_a_lost_secret_starts_nothing(vidima, own_keys):
     start = partial(python.start, "orders", {"text": "a"}, key="k")
     first = start()

@@ -28,6 +28,7 @@ from workflow.runtime.registry import add_flow, forget_added_flows
 from workflow.signing.keys import keyring
 from workflow.store import relay
 from workflow.store.transaction import change
+from workflow.teams import Scope, scoped
 from workflow.worker import drive_thread
 
 pytestmark = pytest.mark.django_db(transaction=True)
@@ -53,6 +54,24 @@ def assert_sound(*flows):
     for thread in Thread.objects.all():
         assert replay(transcript_of(thread.id), by_name[thread.flow]).difference is None, thread.flow
     assert not ThreadMessage.objects.exists()
+
+
+def test_a_cancelled_thread_says_that_its_undos_lack_their_code():
+    trip = trips(child_gate=True)
+    thread = run(trip.flow)
+    children_of(thread)[0].decide()
+    forget_added_flows()
+    cancel(thread)
+    assert [child.cause for child in children_of(thread)] == ["no_definition"]
+    add_flow(trip.flow)
+    work()
+    assert (thread.status, trip.did) == ("cancelled", DONE + UNDONE)
+
+
+def test_a_parent_whose_child_went_to_another_team_is_not_reported_as_damaged(tmp_path):
+    thread = run(trips().flow)
+    with scoped(Scope(("a",), (thread.flow,))), pytest.raises(Refused, match="belongs to another team"):
+        export_bundle(thread.id, tmp_path / "bundle.zip", Signer.command())
 
 
 def test_each_way_of_ending_verifies_and_replays():
