@@ -160,16 +160,18 @@ def _own_refusal(thread: Thread | ThreadRecord) -> str | None:
         return "This thread's content has already been erased."
     if thread.status not in ENDED:
         return "This thread has not ended. Let it end, or cancel it, before erasing it."
-    if is_held(thread.id):
-        return "This thread is on legal hold. Release the hold before erasing it."
-    return None
+    return _hold_refusal(thread)
+
+
+def _hold_refusal(thread: Thread | ThreadRecord) -> str | None:
+    return "This thread is on legal hold. Release the hold before erasing it." if is_held(thread.id) else None
 
 
 @unscoped()  # a flow that called or was called may have gone to another team since
 def erasure_refusal(thread: Thread) -> str | None:
     """A parent holds its child's inputs and result, and a child holds parts of its parent. They are erased together."""
     has_copies_left = thread.erased_at and erased_with(thread.id)  # a period erases each thread by itself
-    if not has_copies_left and (refusal := _own_refusal(thread)):
+    if refusal := _hold_refusal(thread) if has_copies_left else _own_refusal(thread):
         return refusal
     if holders := [each for each in ancestors(thread.parent_id) if not each.erased_at]:
         return f"A thread above this one holds its inputs and result. Erase {holders[-1].id}, which erases both."

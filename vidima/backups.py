@@ -17,7 +17,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal
 
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
 from django.db import connection
 from psycopg.conninfo import make_conninfo
@@ -31,7 +31,7 @@ from workflow.errors import Refused
 from workflow.files import atomic_write, sync, write_atomically
 from workflow.machine.enums import Actor
 from workflow.models import Event, Thread
-from workflow.signing.keys import SIGNING_KEY, key_folder, key_id, keyring
+from workflow.signing.keys import HASHING_SECRET, SIGNING_KEY, hashing_secret, key_folder, key_id, keyring, secret_in
 from workflow.store import restores
 from workflow.workspaces import workspace_folder
 
@@ -105,7 +105,8 @@ def restore(folder: Path, *, replace: bool, by: Actor) -> tuple[Manifest, Path |
         _load_database(backup / DATABASE_FILES[manifest.vendor])
         setup.prepare(migrate=True)
         restores.detect(by=by)
-        if lost := _lost_workspaces():
+        # Outside the home they may be those of a site that still runs, and this a trial of its backup.
+        if (replace or workspace_folder().is_relative_to(config().home.resolve())) and (lost := _lost_workspaces()):
             aside = _move_aside(lost, aside)
     return manifest, aside
 
@@ -190,9 +191,20 @@ def _conflicting_keys(backup: Path) -> list[Path]:
         trusted = keyring().trusted
     except Refused:
         return [key_folder()]
-    backup_key = load_pem_private_key((backup / "keys" / SIGNING_KEY).read_bytes(), password=None).public_key()
-    # Later keys still list the backup's key.
-    return [] if isinstance(backup_key, Ed25519PublicKey) and key_id(backup_key) in trusted else [key_folder()]
+    backup_key = load_pem_private_key((backup / "keys" / SIGNING_KEY).read_bytes(), password=None)
+    if not isinstance(backup_key, Ed25519PrivateKey) or key_id(backup_key.public_key()) not in trusted:
+        return [key_folder()]  # later keys still list the backup's key
+    # So may those that replaced it when it was lost, but a rotation keeps the secret. A missing one is copied.
+    is_copied = (backup / "keys" / HASHING_SECRET).exists() and not (key_folder() / HASHING_SECRET).exists()
+    is_same_key = key_id(backup_key.public_key()) == keyring().key_id
+    return [] if (is_copied and is_same_key) or _has_secret(secret_in(backup / "keys", backup_key)) else [key_folder()]
+
+
+def _has_secret(secret: bytes) -> bool:
+    try:
+        return hashing_secret() == secret
+    except Refused:
+        return False
 
 
 def _lost_workspaces() -> list[Path]:

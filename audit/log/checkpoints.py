@@ -41,18 +41,27 @@ def sign_checkpoint(checkpoint: Checkpoint, key: Ed25519PrivateKey) -> str:
 
 def verified_checkpoint(note: str, trusted: Trusted, *, name: str = "the log's checkpoint") -> Checkpoint:
     """Parse a note and check its signature. Signatures by other parties, such as witnesses, are ignored."""
-    parts = _NOTE.fullmatch(note)
-    if parts is None:
-        raise Unverified(f"{name} is not in the form of a checkpoint")
+    parts = _parts(note, name)
     origin, text = parts["origin"], parts["text"].encode()
     keys = {_key_hint(origin, key.public): key for key in trusted.values()}
     fault = "has no valid signature by a trusted key"
     for _, signer, encoded in map(str.split, parts["signatures"].splitlines()):
         if signer == origin and (key := _signing_key(encoded, text, keys)):
             if key.is_trusted_for(text):
-                return Checkpoint(origin, int(parts["size"]), b64decode(parts["root"]))
+                return unverified_checkpoint(note)
             fault = "is signed with a retired key, and shows no state that the log had before that was retired"
     raise Unverified(f"{name} {fault}")
+
+
+def unverified_checkpoint(note: str) -> Checkpoint:
+    parts = _parts(note, "the log's checkpoint")
+    return Checkpoint(parts["origin"], int(parts["size"]), b64decode(parts["root"]))
+
+
+def _parts(note: str, name: str) -> re.Match[str]:
+    if (parts := _NOTE.fullmatch(note)) is None:
+        raise Unverified(f"{name} is not in the form of a checkpoint")
+    return parts
 
 
 def read_checkpoint(path: Path, trusted: Trusted) -> Checkpoint:

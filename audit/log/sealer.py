@@ -13,7 +13,7 @@ from django.db import connection, transaction
 from django.db.models import Exists, F, OuterRef, QuerySet, Subquery
 
 from audit.log import merkle
-from audit.log.checkpoints import SUFFIX, Checkpoint, sign_checkpoint, verified_checkpoint
+from audit.log.checkpoints import SUFFIX, Checkpoint, sign_checkpoint, unverified_checkpoint, verified_checkpoint
 from audit.log.merkle import HASH_BYTES, Frontier, Span
 from audit.models import Leaf, Log
 from workflow.config import config
@@ -67,6 +67,14 @@ def sign_log_with(key: Ed25519PrivateKey) -> None:
     log = _locked_log()
     log.note = sign_checkpoint(verified_checkpoint(log.note, keyring().trusted), key)
     log.save(update_fields=["note"])
+
+
+@transaction.atomic
+def adopt_log() -> None:
+    """Sign the newest checkpoint with the key that replaces a lost one, which can no longer vouch for it."""
+    if log := Log.objects.select_for_update().filter(id=Log.ID).first():
+        log.note = sign_checkpoint(unverified_checkpoint(log.note), keyring().private)
+        log.save(update_fields=["note"])
 
 
 def _seal_batch(running: QuerySet[Thread], marks: QuerySet[Unsealed]) -> int:

@@ -51,7 +51,7 @@ print(Handle(thread).state["is_blocked"])
 
 def write(installation, files):
     for name, text in files.items():
-        (path := installation.directory / name).parent.mkdir(exist_ok=True)
+        (path := installation.directory / name).parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text)
     installation.environment["VIDIMA_FLOWS"] = ",".join(
         str(installation.directory / name) for name in files if files[name]
@@ -75,6 +75,9 @@ def test_a_parent_gets_its_childs_state_in_the_classes_that_it_knows(installatio
 @pytest.mark.parametrize("module", ["screening", "desk.screening"])
 def test_a_file_that_is_also_imported_has_one_copy_of_its_classes(installation, module):
     write(installation, {"desk/__init__.py": "", f"{module.replace('.', '/')}.py": SCREENING})
+    installation.environment["PYTHONPATH"] = (
+        f"{installation.directory}:{installation.environment.get('PYTHONPATH', '')}"
+    )
     code = f"from workflow.runtime.registry import flows\n(flow,) = flows()\nimport {module}"
     assert installation.run_python(f"{code}\nprint(flow is {module}.screening)") == "True\n"
 
@@ -82,6 +85,14 @@ def test_a_file_that_is_also_imported_has_one_copy_of_its_classes(installation, 
 def test_a_file_with_the_name_of_another_module_is_loaded_without_replacing_it(installation):
     write(installation, {"workflow.py": SCREENING})
     assert "screening" in installation.run("check").stdout
+
+
+def test_an_old_copy_of_a_package_does_not_hide_the_new_one(installation):
+    newer = SCREENING.replace("Screened)\n", "Screened, version=2)\n")
+    files = {"old/desk/__init__.py": "", "desk/__init__.py": "", "old/desk/flows.py": SCREENING, "desk/flows.py": newer}
+    write(installation, files)
+    installation.environment["VIDIMA_FLOWS"] = "old/desk/flows.py,desk.flows"
+    assert installation.run_python("from workflow.runtime.registry import flows\nprint(len(flows()))") == "2\n"
 
 
 def test_two_copies_of_a_version_with_other_code_are_refused(installation):

@@ -205,15 +205,18 @@ def forget() -> None:
     """Go on after the keys were lost for good. A repeated start or send then acts again."""
     require_database()
 
+    from audit.log.sealer import adopt_log
+    from vidima.processes.setup import prepare
     from workflow.signing.keys import SIGNING_KEY, ensure_keys, key_folder
     from workflow.store.keys import forget_keys
 
     if is_replaced := not (key_folder() / SIGNING_KEY).exists():
         ensure_keys()
+        adopt_log()
         click.echo(f"Made a new signing key. Copy {key_folder()} to every other machine.", err=True)
-    join_site()
-    forget_keys(by=Actor.command(), has_new_key=is_replaced)
-    click.echo("Keys that were used before now count as new.", err=True)
+    prepare(migrate=is_replaced)  # `vidima migrate` had no key to do it with
+    if forget_keys(by=Actor.command(), has_new_key=is_replaced):
+        click.echo("Keys that were used before now count as new. Replace each webhook's secret.", err=True)
 
 
 @click.command("reindex")

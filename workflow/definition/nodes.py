@@ -6,7 +6,7 @@ import inspect
 import typing
 from collections.abc import Callable
 from datetime import datetime
-from functools import partial
+from functools import partial, wraps
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from workflow.coroutines import awaited
@@ -60,6 +60,7 @@ def read_only(function: Callable[[Any], Any], what: str) -> Callable[[State], An
     """Wrap a function that only reads the state. It returns no patch, so a change in place is an error."""
     refuse_generator(function, what)
 
+    @wraps(function, updated=())
     def read(state: State) -> Any:
         tracker = ReadTracker()
         result = awaited(function(state._tracked_by(tracker)))

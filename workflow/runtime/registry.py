@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 from workflow.config import config
 from workflow.definition.limits import refuse_disagreement
+from workflow.definition.nodes import Gate, source_digest
 from workflow.errors import FlowError, Refused
 from workflow.runtime.children import with_called
 from workflow.runtime.differences import layouts_of
@@ -87,6 +88,8 @@ def forget_added_flows() -> None:
 @cache
 def _configured(sources: tuple[str, ...]) -> _Loaded:
     loaded, ambiguous = _Loaded({}, {}), set()
+    for source in sources:  # first, so that a file gets the name that a later one imports it by
+        _make_importable(Path(source).expanduser().resolve().parent if source.endswith(".py") else Path.cwd())
     for source in sources:
         try:
             declared = _flows_in(source)
@@ -117,13 +120,21 @@ def _flows_in(source: str) -> list[Flow[Any]]:
 
 def _is_another(flow: Flow[Any], first: Flow[Any]) -> bool:
     """Raises `FlowError` for a flow that fails its checks."""
+    if (first.graph.fingerprint, layouts_of(first)) != (flow.graph.fingerprint, layouts_of(flow)):
+        return True
+    return first is not flow and _code_of(first) != _code_of(flow)
 
-    def identity(each: Flow[Any]) -> tuple[object, ...]:
-        code = {name: node.source_digest for name, node in each.nodes.items()}
-        times = {name: schedule.timetable for name, schedule in each.schedules.items()}
-        return each.graph.fingerprint, layouts_of(each), code, times
 
-    return identity(first) != identity(flow)
+def _code_of(flow: Flow[Any]) -> list[object]:
+    """What the flow itself holds of its code. That leaves out whatever these functions use."""
+    gates = [node for node in flow.nodes.values() if isinstance(node, Gate)]
+    functions: list[object] = [*flow.routes.values(), *(node.probe for node in flow.nodes.values())]
+    functions += (each for gate in gates for each in (gate.quorum, gate.role, gate.risk))
+    return [
+        {name: node.source_digest for name, node in flow.nodes.items()},
+        {name: schedule.timetable for name, schedule in flow.schedules.items()},
+        sorted(source_digest(each) for each in functions if callable(each)),
+    ]
 
 
 def _refuse_disagreement(loaded: list[Flow[Any]]) -> None:
@@ -171,16 +182,20 @@ def _import_file(path: Path) -> ModuleType:
 
 
 def _name_of(path: Path) -> str | None:
-    """The name that imports this file. It has none if another module has that name, as with workflow.py."""
-    packages = list(takewhile(lambda folder: (folder / "__init__.py").exists(), path.parents))
-    top = packages[-1] if packages else path.with_suffix("")
-    parts = path.with_suffix("").relative_to(top.parent).parts
-    if not all(part.isidentifier() for part in parts):
-        return None
-    _make_importable(top.parent)
-    found = getattr(sys.modules[top.name], "__spec__", None) if top.name in sys.modules else find_spec(top.name)
-    origin = top / "__init__.py" if packages else path
-    return ".".join(parts) if found and found.origin and Path(found.origin).resolve() == origin else None
+    """A name that imports this file: in its package, or else by itself. There is none for a file called workflow.py."""
+    module = path.parent if path.stem == "__init__" else path.with_suffix("")
+    packages = list(takewhile(lambda folder: (folder / "__init__.py").exists(), module.parents))
+    for top in dict.fromkeys([*packages[-1:], module]):
+        parts = module.relative_to(top.parent).parts
+        is_reachable = all(map(str.isidentifier, parts)) and (top == module or _origin(top.name) == top / "__init__.py")
+        if is_reachable and _origin(".".join(parts)) == path:
+            return ".".join(parts)
+    return None
+
+
+def _origin(name: str) -> Path | None:
+    spec = getattr(sys.modules[name], "__spec__", None) if name in sys.modules else find_spec(name)
+    return Path(spec.origin).resolve() if spec and spec.origin else None
 
 
 def _make_importable(folder: Path) -> None:

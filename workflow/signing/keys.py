@@ -171,8 +171,12 @@ def hashing_secret() -> bytes:
     It is derived from the first signing key, so every machine and every backup that has that key has it too. A
     rotation saves it in a file of its own.
     """
-    derived = hmac.digest(keyring().private.private_bytes_raw(), b"vidima-hashing-secret-1", "sha256")
-    path = key_folder() / HASHING_SECRET
+    return secret_in(key_folder(), keyring().private)
+
+
+def secret_in(folder: Path, signing_key: Ed25519PrivateKey) -> bytes:
+    derived = hmac.digest(signing_key.private_bytes_raw(), b"vidima-hashing-secret-1", "sha256")
+    path = folder / HASHING_SECRET
     try:
         return bytes.fromhex(path.read_text()) if path.exists() else derived
     except (OSError, ValueError) as error:

@@ -33,10 +33,12 @@ def refuse_wrong_secret() -> None:
         )
 
 
-def forget_keys(*, by: Actor, has_new_key: bool = False) -> None:
-    """Continue with the secret that this machine has. No key that was used before will match again."""
+def forget_keys(*, by: Actor, has_new_key: bool) -> bool:
+    """Continue with the secret that this machine has. If it is another, no key that was used will match again."""
     with installation_chain() as chain:
-        if not KeyCheck.objects.exclude(value=check_value(hashing_secret())).delete()[0] and not has_new_key:
+        is_another = bool(KeyCheck.objects.exclude(value=check_value(hashing_secret())).delete()[0])
+        if not (is_another or has_new_key):
             raise Refused("This machine has the right secret, so nothing was forgotten.")
         checked_secret()
         chain.append(KEYS_FORGOTTEN, by, {})
+    return is_another

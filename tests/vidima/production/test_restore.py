@@ -203,10 +203,11 @@ def test_a_restore_moves_aside_the_workspace_of_a_thread_that_it_loses(installat
 
 
 @pytest.mark.sqlite
-def test_a_lost_signing_key_is_replaced_only_on_request(installation):
+def test_a_lost_signing_key_is_replaced_only_on_request(installation, tmp_path):
     installation.migrate()
     installation.run("user", "add", "ada", "--role", "admin", "--password-stdin", input="a long test password")
     installation.run("checkpoint")
+    installation.run("backup", tmp_path / "backups")
     public, keys = installation.run("key", "show").stdout, installation.home / "keys"
     shutil.rmtree(keys)
     assert "restore the folder" in installation.run("migrate", check=False).stderr
@@ -214,9 +215,12 @@ def test_a_lost_signing_key_is_replaced_only_on_request(installation):
 
     installation.run("key", "forget", "--yes")
     installation.run("migrate")
-    assert "no valid signature" in installation.run("verify", check=False).stderr
+    installation.run("checkpoint")
     (keys / "old.pub.pem").write_text(public)
     installation.run("verify")
+
+    installation.run("restore", tmp_path / "backups", "--replace")  # which has turned up
+    assert installation.run("key", "show").stdout == public
 
 
 def test_keys_that_were_rotated_after_the_backup_stay_and_older_ones_do_not(configure, tmp_path):

@@ -13,7 +13,7 @@ from audit.index.check import check_index
 from audit.index.update import catch_up
 from audit.integrity.database import verify_database
 from audit.replay import replay, transcript_of
-from audit.retention import enforce, erase_thread, expire_thread, set_periods
+from audit.retention import enforce, erase_thread, expire_thread, place_hold, release_hold, set_periods
 from audit.verifier.bundle import verify_bundle
 from audit.verifier.history import ThreadHistory
 from review.models import ReviewRequest, UnknownOutcome
@@ -230,6 +230,10 @@ def test_erasing_a_source_that_a_period_has_erased_still_erases_its_fork(db):
     list(enforce(Signer.command()))
     forked.decide("rejected", comment="No")
     assert source.erased_at and not forked.erased_at
+    place_hold(source.id, Signer.command(), reason="A claim")
+    with pytest.raises(Refused, match="on legal hold"):
+        erase_thread(source.id, Signer.command(), reason="Asked for")
+    release_hold(source.id, Signer.command(), reason="Settled")
     erase_thread(source.id, Signer.command(), reason="Asked for")
     assert forked.erased_at
     with pytest.raises(Refused, match="already been erased"):
