@@ -115,7 +115,7 @@ def replay(original: Transcript, flow: Flow[Any]) -> Replay:
             if gone := timeline.resume(move):
                 return Replay(Difference(None, "its move", 1, [f"it led to {gone}, which the flow no longer has"]))
         elif forked := next((each for each in original.events[:2] if each.kind == Kind.THREAD_FORKED), None):
-            if (plan := forks.Plan.of(forked, _inputs(original, flow))).node not in flow.graph.nodes:
+            if (plan := forks.Plan.of(forked, _inputs(original, flow), original.blob)).node not in flow.graph.nodes:
                 return Replay(Difference(None, "its fork", 1, [f"it led to {plan.node}, which the flow no longer has"]))
             start_fork(timeline, plan, REASON, by=by, budget=original.starting_budget())
         else:

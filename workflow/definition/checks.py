@@ -187,6 +187,7 @@ class ApprovalSearch:
     def __init__(self, graph: Graph, effect: NodeSpec) -> None:
         self.graph, self.effect = graph, effect
         self.unapproved_from: set[str] = set()
+        self._inside: set[str] = set()  # the splits that are being walked
 
     def walk(self, start: str, held: Held, *, join: str | None, source: str = START) -> set[Held]:
         """Follow every path from `start`. Returns the sets of approvals that can be held on reaching `join`."""
@@ -222,7 +223,14 @@ class ApprovalSearch:
         users = sum(self.effect.name in region for region in regions(self.graph, split))
         # One approval cannot serve several branches or items.
         given = frozenset() if users > 1 or (users and split.over) else held
+        if source in self._inside:  # the other checks have ruled out every other way back
+            raise FlowError(
+                f"Flow {self.graph.name}: a gate in a branch of {source} has a `recheck` whose edge leads to a gate "
+                "before that branch. Give it a recheck of its own."
+            )
+        self._inside.add(source)
         branches = [self.walk(start, given, join=split.join, source=source) for start in split.to]
+        self._inside.remove(source)
         if split.over:
             return {given}
         merged = {given}

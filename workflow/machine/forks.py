@@ -3,8 +3,9 @@
 A thread and its forks, at any depth, are a *family*. `workflow/runtime/forks.py` decides where a fork starts.
 """
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
+from functools import partial
 from typing import Any, NamedTuple, Self
 from uuid import UUID
 
@@ -38,44 +39,48 @@ class Plan:
     node: str
     fields: list[str]  # that the admin has set
     rechecked: str | None  # the gate whose `recheck` runs before `node`
-    editors: dict[str, list[str]]  # these three are as in the source's `Counters`
+    editors: dict[str, list[str]]  # these two are as in the source's `Counters`
     patchers: list[str]
-    edits: list[dict[str, Any]]
     starters: list[str]  # of the source, and of its own sources
+    edits: list[tuple[Edit, str]]  # each with the content of its `unedited_ref`
     inputs: list[Change]  # the whole state
 
     @classmethod
-    def of(cls, event: EventRecord, inputs: list[Change]) -> Self:
-        return cls(inputs=inputs, **{name: event.data[name] for name in _SIGNED})
-
-    def counters(self, graph: Graph) -> Counters:
-        counters = Counters(editors=dict(self.editors), starters=tuple(self.starters), patchers=tuple(self.patchers))
-        for index, edit in enumerate(msgspec.convert(self.edits, list[Edit]), start=1):
-            counters.edits.setdefault(graph.gate(edit.gate).subject, {})[-index] = edit  # no request has such a seq
-        bar_policy(graph, counters)  # a person may have been asked in the source
-        return counters
+    def of(cls, event: EventRecord, inputs: list[Change], blob: Callable[[str], bytes]) -> Self:
+        edits = [(edit, blob(edit.unedited_ref or "").decode()) for edit in _edits_in(event.data)]
+        return cls(inputs=inputs, edits=edits, **{name: event.data[name] for name in _AS_PLANNED})
 
 
-def stated_edits(counters: Counters) -> list[dict[str, Any]]:
-    """Without what points into the source's history. A fork's requests also get a new deadline."""
-    edits = (edit for of_subject in counters.edits.values() for edit in of_subject.values())
-    detached = (msgspec.structs.replace(edit, place=INPUTS, expires_at=None, rejected_items=()) for edit in edits)
-    return [msgspec.to_builtins(edit) for edit in detached]
+_AS_PLANNED = [field.name for field in fields(Plan) if field.name not in ("inputs", "edits")]
 
 
-_SIGNED = [field.name for field in fields(Plan) if field.name != "inputs"]
+def _edits_in(claims: Mapping[str, Any]) -> list[Edit]:
+    return msgspec.convert(claims["edits"], list[Edit])
+
+
+def counters_at_start(claims: Mapping[str, Any], graph: Graph) -> Counters:
+    starters, patchers = tuple(claims["starters"]), tuple(claims["patchers"])
+    counters = Counters(editors=dict(claims["editors"]), starters=starters, patchers=patchers)
+    for index, edit in enumerate(_edits_in(claims), start=1):
+        counters.edits.setdefault(graph.gate(edit.gate).subject, {})[-index] = edit  # no request has such a seq
+    bar_policy(graph, counters)  # a person may have been asked in the source
+    return counters
 
 
 def start(state: ThreadState, plan: Plan, budget: Budget, reason: str, *, by: Actor, authenticated: str) -> None:
     changeset, reason = state.changeset, checked_comment(reason, needed_for="A fork")
     state.thread.family = UUID(plan.family)
     root = lifecycle.begin(state, pack(plan.inputs), budget, by=by)
-    claims = {name: getattr(plan, name) for name in _SIGNED}
+    claims = {name: getattr(plan, name) for name in _AS_PLANNED}
+    # Without what points into the source's history. A fork's requests also get a new deadline.
+    detached = partial(msgspec.structs.replace, place=INPUTS, expires_at=None, rejected_items=())
+    edits = [detached(edit, unedited_ref=changeset.put_blob(values)) for edit, values in plan.edits]
+    claims["edits"] = msgspec.to_builtins(edits)
     claims |= {"input_ref": state.thread.input_ref, "reason_ref": changeset.put_blob(reason)}
     statement = changeset.statement("fork", by, role="admin", authenticated=authenticated, **claims)
     changeset.append(Kind.THREAD_FORKED, by, {**claims, "envelope": sign(statement, state.keys())})
 
-    root.state.counters = plan.counters(state.graph)
+    root.state.counters = counters_at_start(claims, state.graph)
     if plan.node == START:
         go_on(state, root, "", by=by)
     else:

@@ -6,7 +6,7 @@ the root branch. `workflow/runtime/moves.py` decides whether a thread can be mov
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import msgspec
 
@@ -25,13 +25,6 @@ LABEL = "moved"  # of the edge by which a move takes a branch to another visit
 _VOID = "moved"  # in `GateResult.used`, where no place equals it
 
 
-class Unedited(NamedTuple):
-    """What the new version makes of a subject as it was before an edit. Afterwards that value is out of reach."""
-
-    quorums: dict[str, int]  # by gate
-    refused: set[str]  # the subjects that hold a policy's refusal
-
-
 @dataclass(frozen=True, kw_only=True)
 class Plan:
     graph: Graph
@@ -41,7 +34,7 @@ class Plan:
     stays: dict[str, str]  # by path, the node of each branch whose visit goes on
     jumps: dict[str, str]  # by path, the node at which each other branch begins a new visit
     facts: dict[str, Any]
-    unedited: dict[int, Unedited]  # by the seq of each edited request
+    unedited: dict[int, str]  # by the seq of each edited request, the content of its `Edit.unedited_ref`
 
 
 class Position(msgspec.Struct):
@@ -59,9 +52,12 @@ def move_thread(state: ThreadState, plan: Plan, reason: str, *, by: Actor, authe
     branches = {branch.path: branch for branch in state.all_branches()}
 
     state.graph = new
+    unedited_refs = {seq: state.changeset.put_blob(values) for seq, values in plan.unedited.items()}
     for branch in branches.values():
         split = branch.state.visit.split
         for counters in (branch.state.counters, *([split.gathered] if split else [])):
+            for seq, edit in counters.all_edits().items():
+                edit.unedited_ref = unedited_refs[seq]
             _carry_counters(counters, old, plan, carried)
     for path, node in plan.stays.items():
         _stay(state, branches[path], node)
@@ -88,6 +84,7 @@ def move_thread(state: ThreadState, plan: Plan, reason: str, *, by: Actor, authe
         renamed=plan.renamed,
         former_writers=_former_writers(old, new),
         reason_ref=reason_ref,
+        unedited_refs=list(unedited_refs.values()),
         position_ref=state.changeset.put_blob(compact(position)),
     )
 
@@ -225,12 +222,10 @@ def _carry_counters(counters: Counters, old: Graph, plan: Plan, carried: Collect
     for gate, result in counters.gate_results.items():
         if gate not in carried:  # the result is kept for `ctx.decision`, and unlocks nothing
             result.used |= {effect.name: _VOID for effect in new.unlocked_by(gate)}
-    carry_edits(counters, old, new, plan.renamed, plan.unedited)
+    carry_edits(counters, old, new, plan.renamed)
 
 
-def carry_edits(
-    counters: Counters, old: Graph, new: Graph, renamed: Mapping[str, str], unedited: Mapping[int, Unedited]
-) -> None:
+def carry_edits(counters: Counters, old: Graph, new: Graph, renamed: Mapping[str, str]) -> None:
     """Whoever edited a subject stays barred, and the rules of an edited request stay in force, under the new names."""
     heirs = {name: _heirs(name, old, new, renamed) for name in old.nodes if old.is_gate(name)}
     editors = {subject: list(actors) for subject, actors in counters.editors.items()}
@@ -238,30 +233,27 @@ def carry_edits(
         for heir in heirs[gate]:
             counters.add_editors(new.gate(heir).subject, editors[old.gate(gate).subject])
 
-    edits, counters.edits = counters.edits, {}
-    for seq, edit in (pair for of_subject in edits.values() for pair in of_subject.items()):
-        asked = unedited.get(seq, Unedited({}, set()))
-        quorums = [*((heir, n) for gate, n in edit.quorums.items() for heir in heirs[gate]), *asked.quorums.items()]
-        is_same_gate = heirs[edit.gate] == [renamed.get(edit.gate, edit.gate)]
-        for heir in reversed(heirs[edit.gate]):  # of several over one subject, the first declared stays
-            subject = new.gate(heir).subject
-            counters.edits.setdefault(subject, {})[seq] = msgspec.structs.replace(
-                edit,
-                gate=heir,
-                quorums={gate: n for gate, n in sorted(quorums) if new.gate(gate).subject == subject},
-                subject_refused=edit.subject_refused or subject in asked.refused,
-                rejected_items=edit.rejected_items if is_same_gate else (),
-            )
+    edits, counters.edits = counters.all_edits(), {}
+    for seq, edit in edits.items():
+        quorums = sorted((heir, quorum) for gate, quorum in edit.quorums.items() for heir in heirs[gate])
+        if heirs[edit.gate] != [renamed.get(edit.gate, edit.gate)]:
+            edit.rejected_items = ()
+        if not (keepers := heirs[edit.gate]):
+            # Its gate's own rules end. The other gates over its subject still ask for what they did.
+            others = (gate for gate in heirs if old.gate(gate).subject == old.gate(edit.gate).subject)
+            keepers = [heir for gate in others for heir in heirs[gate]]
+            edit.passkey = edit.independent = edit.against_policy = edit.is_away = False
+            edit.expires_at = None
+        for gate in reversed(keepers):  # of several over one subject, the first declared stays
+            kept = msgspec.structs.replace(edit, gate=gate, quorums={gate: 1} | dict(quorums))
+            counters.edits.setdefault(new.gate(gate).subject, {})[seq] = kept
 
 
 def _heirs(gate: str, old: Graph, new: Graph, renamed: Mapping[str, str]) -> list[str]:
     """The gate itself. If it is gone and was not renamed, any new gate over its subject may have taken its place."""
     if new.is_gate(name := renamed.get(gate, gate)):
         return [name]
-    added = (name for name in new.declared if new.is_gate(name) and not old.is_gate(name))
     subject = old.gate(gate).subject
-    return [
-        name
-        for name in added
-        if name not in renamed.values() and (new.gate(name).subject == subject or subject not in new.fields)
-    ]
+    subjects = {subject} if subject in new.fields else new.fields.keys() - old.fields.keys()
+    added = (name for name in new.declared if not old.is_gate(name) and name not in renamed.values())
+    return [name for name in added if new.is_gate(name) and new.gate(name).subject in subjects]

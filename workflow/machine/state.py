@@ -178,7 +178,7 @@ class Edit(Struct, kw_only=True, omit_defaults=True):
     against_policy: bool
     expires_at: datetime | None  # None once the gate has been answered in another way, or has expired
     is_away: bool = True  # the subject has not come back to the gate, nor been approved in its place
-    subject_refused: bool = False  # its subject was itself a refusal, and a move or a fork has put that out of reach
+    unedited_ref: str | None = None  # JSON of the values before it, once a move or a fork has put those out of reach
     rejected_items: tuple[int, ...] = ()  # positions in the subject of the edited request
 
 
@@ -206,6 +206,9 @@ class Counters(Struct, kw_only=True, omit_defaults=True):
 
     def edits_of(self, subject: str) -> list[Edit]:
         return list(self.edits.get(subject, {}).values())
+
+    def all_edits(self) -> dict[int, Edit]:
+        return {seq: edit for of_subject in self.edits.values() for seq, edit in of_subject.items()}
 
     def forget_edits(self, subject: str) -> None:
         """Call when a node has replaced the subject."""

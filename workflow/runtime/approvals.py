@@ -5,8 +5,7 @@ Verification uses signatures and digests. It does not trust the rows that refer 
 
 import logging
 from collections import ChainMap
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from enum import Enum
@@ -26,12 +25,10 @@ from workflow.machine.enums import POLICY, CallStatus, Kind, Outcome, one_line
 from workflow.machine.estimates import AGAINST_POLICY, GUESS, HARM, Estimate
 from workflow.machine.items import ItemChanges
 from workflow.machine.manifest import Manifest, Origin, RiskFigures
-from workflow.machine.moves import Unedited
 from workflow.machine.state import CallRecord, Counters, Edit, GateResult
 from workflow.machine.steps import GateInput, Job, Shown
 from workflow.runtime.flow import NAME, Flow
 from workflow.runtime.folds import VisitState
-from workflow.runtime.migrations import Migrator
 from workflow.runtime.store import Store
 from workflow.signing.canonical import digest_of
 from workflow.signing.envelopes import Statement, verified_statement
@@ -51,7 +48,7 @@ def gate_input(
     spec = flow.graph.gate(gate.name)
     if spec.subject not in fold:
         raise StateError(f"its subject, the field `{spec.subject}`, was never set")
-    earlier = [_without_edit(edit, flow.graph, fold) for edit in counters.edits_of(spec.subject)]
+    earlier = [_without_edit(edit, flow.graph, fold, store) for edit in counters.edits_of(spec.subject)]
     quorum = max(quorum_for(gate, flow.state(values)) for values in [fold, *earlier])
 
     fields = [spec.subject, *spec.evidence]
@@ -65,7 +62,7 @@ def gate_input(
         return Shown(field, to_json(fold[field]) if field in fold else None, origins)
 
     kept = gates.binding(flow.graph, counters, gate.name)
-    against_policy = _any_fails(flow, fold, fields) or any(_still_refused(each, flow, fold) for each in kept)
+    against_policy = _any_fails(flow, fold, fields) or any(_still_refused(each, flow, fold, store) for each in kept)
     risk, estimate = _risk(gate, flow.state(fold)), None
     if risk and spec.learn_risk:
         own = {GUESS: risk.p_error, HARM: float(risk.harm_usd), AGAINST_POLICY: against_policy}
@@ -135,26 +132,18 @@ def _title(gate: Gate[Any], state: Any) -> str:
         return ""
 
 
-def _without_edit(edit: Edit, graph: Graph, fold: VisitState) -> Mapping[str, Json]:
-    """The state as it would be without the edit: with the subject, and what its recheck writes, as they were."""
-    before = fold.before(edit.place)
-    fields = {graph.gate(edit.gate).subject, *_rechecked(graph, edit.gate)} - fold.moved_since(edit.place)
-    return ChainMap({field: before[field] for field in fields if field in before}, cast(Any, fold))
+def _without_edit(edit: Edit, graph: Graph, fold: VisitState, store: Store) -> Mapping[str, Json]:
+    return ChainMap(unedited(edit, graph, store.blob, lambda: fold.before(edit.place)), cast(Any, fold))
 
 
-def unedited(migrator: Migrator, edit: Edit, now: Mapping[str, Json], before: Mapping[str, Json]) -> Unedited:
-    """As `_without_edit`, for a thread that leaves its version. `now` and `before` are states of that version."""
-    flow, old, asked = migrator.flow, migrator.old, Unedited({}, set())
-    fields = {old.gate(edit.gate).subject, *_rechecked(old, edit.gate)} & before.keys()
-    for name, gate in flow.nodes.items():
-        if isinstance(gate, Gate):
-            # It may read a field that is not set yet. The request's own quorum is kept in any case.
-            with suppress(Exception):
-                values = migrator.values({**before, **now, **{field: before[field] for field in fields}})
-                if _any_fails(flow, values, [gate.subject_name]):
-                    asked.refused.add(gate.subject_name)
-                asked.quorums[name] = quorum_for(gate, flow.state(values))
-    return asked
+def unedited(
+    edit: Edit, graph: Graph, blob: Callable[[str], bytes], state_before: Callable[[], Mapping[str, Json]]
+) -> dict[str, Json]:
+    """The subject, and what its recheck writes, as they were before the edit."""
+    if edit.unedited_ref:
+        return dict(from_json(blob(edit.unedited_ref)))
+    before, fields = state_before(), {graph.gate(edit.gate).subject, *_rechecked(graph, edit.gate)}
+    return {field: before[field] for field in fields if field in before}
 
 
 def _rechecked(graph: Graph, gate: str) -> tuple[str, ...]:
@@ -162,7 +151,7 @@ def _rechecked(graph: Graph, gate: str) -> tuple[str, ...]:
     return graph.nodes[recheck].writes if recheck else ()
 
 
-def _still_refused(edit: Edit, flow: Flow[Any], fold: VisitState) -> bool:
+def _still_refused(edit: Edit, flow: Flow[Any], fold: VisitState, store: Store) -> bool:
     """A policy's refusal is lifted by the recheck, and never by the edit itself or by another gate's evidence."""
     if not edit.against_policy:
         return False
@@ -170,9 +159,7 @@ def _still_refused(edit: Edit, flow: Flow[Any], fold: VisitState) -> bool:
     if _any_fails(flow, fold, [gate.subject, *gate.evidence]):
         return True
     is_rechecked = gate.subject in _rechecked(flow.graph, edit.gate)
-    return not is_rechecked and (
-        edit.subject_refused or _any_fails(flow, _without_edit(edit, flow.graph, fold), [gate.subject])
-    )
+    return not is_rechecked and _any_fails(flow, _without_edit(edit, flow.graph, fold, store), [gate.subject])
 
 
 def _any_fails(flow: Flow[Any], values: Mapping[str, Json], fields: Sequence[str]) -> bool:

@@ -141,10 +141,6 @@ class VisitState(Mapping[str, Json]):
         """The state of another visit of the same thread."""
         return VisitState(self._store, self._graph, self._inputs.ref, place, moves=self._moves)
 
-    def moved_since(self, place: str) -> set[str]:
-        """The fields that a move has changed since the visit at `place`."""
-        return {field for move in self._moves if not precedes(move.place, place) for field in move.changed}
-
     def inputs(self) -> list[Change]:
         """The patch that the thread started from, or the inputs as its last move left them."""
         return self._read([self._inputs._replace(ref=current_inputs(self._inputs.ref, self._moves))])[0].changes

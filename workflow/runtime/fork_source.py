@@ -1,7 +1,7 @@
 """The thread that a fork starts from, and the rules that people's edits and patches had put on it at some step.
 
 A branch stores only the rules in force now. Those at an earlier step are worked out again from its events, since its
-start or its last move. Parallel branches are followed as one, so a rule may be kept that one of them had lifted.
+start or its last move. Parallel branches are followed as one, as their join would merge them.
 """
 
 import json
@@ -19,7 +19,7 @@ from workflow.machine.chain import EventRecord
 from workflow.machine.enums import Kind, Outcome, StepStatus
 from workflow.machine.manifest import Manifest
 from workflow.machine.moves import Position
-from workflow.machine.patches import ROOT, Fold, moves_of, path_of, unpack
+from workflow.machine.patches import ROOT, Fold, moves_of, path_of, unpack, within
 from workflow.machine.repairs import note_change, to_recheck
 from workflow.machine.state import Counters, Edit, StepRecord, ThreadRecord
 from workflow.runtime.differences import StoredFlow
@@ -85,9 +85,8 @@ class RulesAt:
 
     def _follow(self, event: EventRecord) -> None:
         if event.kind == Kind.THREAD_FORKED:
-            plan = forks.Plan.of(event, [])
-            self.counters = plan.counters(self.graph)
-            self.recheck = Recheck(plan.rechecked, plan.node) if plan.rechecked else None
+            self.counters = forks.counters_at_start(event.data, self.graph)
+            self.recheck = Recheck(event.data["rechecked"], event.data["node"]) if event.data["rechecked"] else None
         elif event.kind == Kind.THREAD_MOVED:
             position = msgspec.json.decode(self._source.blob(event.data["position_ref"]), type=Position)
             for state in (branch.state for branch in position.branches):
@@ -131,13 +130,20 @@ class RulesAt:
 
     def _follow_step(self, step: StepRecord) -> None:
         is_node = step.node != PATCH and step.kind != NodeKind.GATE
-        if not is_node or step.status != StepStatus.COMPLETED or path_of(step.place) != ROOT:
+        if not is_node or step.status != StepStatus.COMPLETED:
             return
-        if self.recheck:
+        path = path_of(step.place)
+        if self.recheck and path == ROOT:
             self.recheck = None
         elif step.output_ref and (self.counters.editors or self.counters.edits):
             for change in unpack(self._source.blob(step.output_ref)):
-                self.counters.forget_edits(change.field)
+                if path == ROOT or self._lifts(step, self.counters.edits_of(change.field)):
+                    self.counters.forget_edits(change.field)
+
+    def _lifts(self, step: StepRecord, edits: Sequence[Edit]) -> bool:
+        """A node of a parallel branch lifts only the rules of that branch's own edits."""
+        is_recheck = any(self.graph.gate(edit.gate).recheck == step.node for edit in edits)
+        return bool(edits) and not is_recheck and all(within(edit.place, path_of(step.place)) for edit in edits)
 
     def _keep(self, seq: int) -> Edit | None:
         """Keep the rules of that request, unless a move has removed its gate."""

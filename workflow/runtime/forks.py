@@ -14,11 +14,11 @@ from workflow.definition.stored_json import Json
 from workflow.errors import Refused
 from workflow.machine.chain import EventRecord
 from workflow.machine.enums import Actor, Answer, Kind, Outcome, StepStatus
-from workflow.machine.forks import Plan, stated_edits
+from workflow.machine.forks import Plan
 from workflow.machine.moves import carry_edits
 from workflow.machine.patches import order
 from workflow.machine.repairs import note_change, to_recheck
-from workflow.machine.state import Counters, StepRecord
+from workflow.machine.state import Counters, Edit, StepRecord
 from workflow.machine.transitions import FALLBACK_FOR
 from workflow.runtime.approvals import unedited
 from workflow.runtime.flow import Flow
@@ -56,7 +56,8 @@ def find_start(source: Source, number: int, flow: Flow[Any]) -> Start:
         # An edited subject must come back to its gate, wherever the recheck's own edges lead.
         node = migrator.same_node(recheck.back_to) if recheck else migrator.target(step.node)
         if node and _can_begin_at(flow.graph, node):
-            rechecked = migrator.same_node(recheck.of) if recheck else None
+            edited = migrator.same_node(recheck.of) if recheck else None
+            rechecked = edited if edited and flow.graph.gate(edited).recheck else None
             return Start(step.number, node, migrator.values(source.state_before(step).values), rechecked)
     if forked := source.forked:
         # Its first state is that of some step, so it cannot begin at START.
@@ -77,7 +78,7 @@ def plan_fork(source: Source, start: Start, flow: Flow[Any], given: Mapping[str,
             advice = "Fork from step 1 to change an input." if is_input else "Fork from the gate that shows it."
             raise Refused(f"From {node}, {effect} could run on `{name}` without a review. {advice}")
     values, at = start.values | changed, list(filter(graph.is_gate, [node]))
-    counters = Counters() if node == START else _carried(source, start.step, flow, reopen=bool(changed))
+    counters, earlier = (Counters(), {}) if node == START else _carried(source, start.step, flow, reopen=bool(changed))
     if changed and node != START:
         note_change(graph, counters, changed.keys() - graph.inputs, [by.id], reopened=at)
     verbs = {name: Verb.SET_LOCAL if field.rule == "local" else Verb.SET for name, field in graph.fields.items()}
@@ -93,26 +94,26 @@ def plan_fork(source: Source, start: Start, flow: Flow[Any], given: Mapping[str,
         rechecked=start.rechecked or to_recheck(graph, at, changed),
         editors=counters.editors,
         patchers=list(counters.patchers),
-        edits=stated_edits(counters),
+        edits=[(edit, earlier[seq]) for edits in counters.edits.values() for seq, edit in edits.items()],
         starters=sorted({thread.started_by, *forked.get("starters", ())}),
     )
 
 
-def _carried(source: Source, number: int, flow: Flow[Any], *, reopen: bool) -> Counters:
-    """What people's changes require of the requests after that step, under the names of `flow`."""
+def _carried(source: Source, number: int, flow: Flow[Any], *, reopen: bool) -> tuple[Counters, dict[int, str]]:
+    """What people's changes require after that step, and the values before each edit, under the names of `flow`."""
     step = source.steps[number - 1]
     rules, migrator = RulesAt(source, step), Migrator(source.flow_at(number), flow)
     if reopen:
         rules.reopen()
     now, counters = source.state_before(step).values, rules.counters
-    asked = {
-        seq: unedited(migrator, edit, now, source.state_before(rules.edited_at[seq]).values)
-        for of_subject in counters.edits.values()
-        for seq, edit in of_subject.items()
-        if seq in rules.edited_at
-    }
-    carry_edits(counters, migrator.old, migrator.new, migrator.renamed, asked)
-    return counters
+
+    def earlier(seq: int, edit: Edit) -> str:
+        values = unedited(edit, migrator.old, source.blob, lambda: source.state_before(rules.edited_at[seq]).values)
+        return migrator.earlier(now, values)
+
+    before_edits = {seq: earlier(seq, edit) for seq, edit in counters.all_edits().items()}
+    carry_edits(counters, migrator.old, migrator.new, migrator.renamed)
+    return counters, before_edits
 
 
 def _refuse_undone_sources(source: Source) -> None:

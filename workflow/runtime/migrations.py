@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from pydantic_core import to_json
+
 from workflow.caching import cached_property
 from workflow.definition.attachments import plain_with
 from workflow.definition.converters import Unstorable, same
@@ -70,6 +72,15 @@ class Migrator:
         fold = Fold(ROOT)
         fold.apply([*(Change(Verb.SET, *each) for each in stored.items()), *self.changes(stored)], INPUTS, 0)
         return {name: value for name, value in fold.values.items() if name in self.new.fields}
+
+    def earlier(self, stored: Mapping[str, Json], earlier: Mapping[str, Json]) -> str:
+        """Earlier values of some fields, as JSON under the current code's names, with what it derives from them."""
+        try:
+            then, now = self.values({**stored, **earlier}), self.values(stored)
+        except Refused:
+            return "{}"  # they no longer fit its types
+        differing = (name for name in then if name not in now or not same(then[name], now[name]))
+        return to_json({name: then[name] for name in (*differing, *earlier.keys() & then.keys())}).decode()
 
     def changes(self, stored: Mapping[str, Json]) -> list[Change]:
         """The patch that turns a state of the stored version into one of the current code."""

@@ -51,16 +51,17 @@ def plan_move(migrator: Migrator, state: ThreadState, patches: Sequence[StoredPa
     _refuse_lost_undos(migrator, state, rewritten | removed)
     stands = _Positions(migrator, state, carried_gates(old, new, changed)).checked()
     _refuse_second_additions(migrator, state, stands, patches, rewritten)
-    asked = {
-        seq: unedited(migrator, edit, fold.values, fold_before(edit.place, patches).values)
-        for seq, edit in _edits(state).items()
-    }
+
+    def earlier(edit: Edit) -> str:
+        values = unedited(edit, old, state.loader.blob, lambda: fold_before(edit.place, patches).values)
+        return migrator.earlier(fold.values, values)
+
     return Plan(
         graph=new,
         changes=changes,
         changed=changed,
         renamed=migrator.renamed,
-        unedited=asked,
+        unedited={seq: earlier(edit) for seq, edit in _edits(state).items()},
         stays={path: stand.node for path, stand in stands.items() if stand.goes_on},
         jumps={path: stand.node for path, stand in stands.items() if not stand.goes_on},
         facts=_facts(migrator, state, fold, changes, in_split),
@@ -68,11 +69,11 @@ def plan_move(migrator: Migrator, state: ThreadState, patches: Sequence[StoredPa
 
 
 def _edits(state: ThreadState) -> dict[int, Edit]:
-    edits = {}
+    edits: dict[int, Edit] = {}
     for branch in state.all_branches():
         split = branch.state.visit.split
         for counters in (branch.state.counters, *([split.gathered] if split else [])):
-            edits.update({seq: edit for of_subject in counters.edits.values() for seq, edit in of_subject.items()})
+            edits |= counters.all_edits()
     return edits
 
 

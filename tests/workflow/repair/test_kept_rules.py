@@ -17,7 +17,7 @@ from tests.review.test_edit_rules import (
     with_a_last_look,
 )
 from tests.workflow.repair.test_stored import fork
-from vidima import END, START, Append, Flow, Input, Local, Patch, PolicyResult, Refused, Replace, Risk, State
+from vidima import END, START, Append, Flow, FlowError, Input, Local, Patch, PolicyResult, Refused, Replace, Risk, State
 from vidima.testing import run_flow
 
 RULES = ("gate", "role", "quorum", "passkey", "independent", "edited_by", "against_policy")
@@ -131,6 +131,63 @@ def test_a_gate_that_is_put_before_the_edited_one_does_not_take_its_quorum_away(
 def test_a_later_gate_asks_for_what_the_unedited_subject_needed_after_it_is_renamed():
     source = run_flow(in_order("manager", "finance"), {"asked": 600}).edit(400)
     assert rules(source.move(with_total("manager", "finance")).approve())["quorum"] == 2
+
+
+def test_the_gate_that_remains_keeps_its_quorum_when_the_edited_one_is_removed():
+    source = run_flow(in_order("manager", "finance"), {"asked": 600}).edit(400)
+    flow = in_order("finance", version=2)
+    flow.migrate(from_version=1, nodes={"manager": "finance"})
+    assert rules(forked(source, flow=flow))["quorum"] == rules(source.move(flow))["quorum"] == 2
+
+
+def test_a_second_move_reads_the_unedited_subject_in_the_units_of_the_first():
+    source = run_flow(in_order("manager", "finance", quorum=lambda p: 1 + (p.amount > 50_000)), {"asked": 40_000})
+    source.edit(30_000)
+    in_dollars, same = (in_order("manager", "finance", version=version) for version in (2, 3))
+    in_dollars.migrate(from_version=1, state=lambda old: {"amount": old["amount"] // 100})
+    assert rules(source.move(in_dollars).move(same).approve())["quorum"] == 1
+
+
+@pytest.mark.parametrize(("is_allowed", "quorum"), [(True, 1), (False, 2)])
+def test_a_forks_later_gate_judges_the_unedited_subject_with_what_was_written_since(is_allowed, quorum):
+    it = payments()
+    result = PolicyResult(allowed=is_allowed, reason="By now", version="1")
+    judge = it.flow.pure(writes=[Payment.policy], name="judge")(lambda p, ctx: Payment.policy.set(result))
+    manager = it.gate("manager")
+    finance = it.gate("finance", quorum=lambda p: 1 + (p.amount > 500 and not p.policy.allowed))
+    it.flow.chain(it.check, manager)
+    it.flow.outcomes(manager, approved=judge, rejected=END)
+    it.flow.chain(judge, finance)
+    it.flow.outcomes(finance, approved=END, rejected=END)
+    source = run_flow(it.flow, {"asked": 5000 if is_allowed else 600}).edit(400)
+    assert rules(forked(source).approve())["quorum"] == rules(source.approve())["quorum"] == quorum
+
+
+def in_a_branch(*, recheck_leads_back=False):
+    it = payments()
+    redraft = it.flow.pure(writes=[Payment.amount], name="redraft", max_visits=2)(lambda p, ctx: Payment.amount.set(10))
+    intake, finance = it.gate("intake"), it.gate("finance", quorum=lambda p: 1 + (p.amount > 500))
+    manager = it.gate("manager", recheck=it.check if recheck_leads_back else None)
+    begin, log = idle(it.flow, "begin"), idle(it.flow, "log")
+    it.flow.chain(it.check, intake)
+    it.flow.outcomes(intake, approved=begin, rejected=END)
+    it.flow.fork(begin, to=[manager, log], join=finance)
+    it.flow.chain(log, finance)
+    it.flow.outcomes(manager, approved=finance, rejected=finance, changes=redraft)
+    it.flow.chain(redraft, manager)
+    it.flow.outcomes(finance, approved=it.pay_after(finance), rejected=END)
+    return it.flow
+
+
+def test_a_new_draft_in_a_parallel_branch_lifts_its_edit_in_a_fork_too():
+    source = run_flow(in_a_branch(), {"asked": 600}).approve().edit(400).request_changes("Less").approve()
+    assert rules(forked(source)) == rules(source)
+    assert rules(source)["quorum"] == 1
+
+
+def test_a_recheck_that_leads_out_of_its_branch_is_refused():
+    with pytest.raises(FlowError, match="Give it a recheck of its own"):
+        run_flow(in_a_branch(recheck_leads_back=True), {"asked": 600})
 
 
 def test_a_move_that_voids_an_approval_still_bars_the_editor():
