@@ -15,6 +15,7 @@ from audit.models import EvalCase, Tombstone
 from audit.replay import damaged, transcript_of
 from review.models import ReviewRequest
 from workflow.batches.readers.csv import COMMENTS, decode, without_fence
+from workflow.calls.messages import ToolCall
 from workflow.config import config
 from workflow.definition.attachments import Attachment, as_given, plain_with, to_stored
 from workflow.definition.codec import problems_in
@@ -82,7 +83,7 @@ class Decision(Part):
     def is_for(self, subject: Any, *, against_policy: bool) -> bool:
         if "subject" not in self.model_fields_set:
             return True
-        return bool(self.subject == subject and self.against_policy == against_policy)
+        return bool(without_call_id(self.subject) == without_call_id(subject) and self.against_policy == against_policy)
 
 
 class Effect(Part):
@@ -440,13 +441,19 @@ def essentials_of(value: Any) -> Any:
 def mismatches(expected: Any, actual: Any, name: str) -> Iterator[tuple[str, Any, Any]]:
     """The name, expected and actual value of each mismatch. Only keys in `expected` are compared."""
     if isinstance(expected, dict) and isinstance(actual, dict):
-        for key in expected:
+        for key in without_call_id(expected):
             yield from mismatches(expected[key], actual.get(key), f"{name}.{key}" if name else key)
     elif isinstance(expected, list) and isinstance(actual, list) and len(expected) == len(actual):
         for index, pair in enumerate(zip(expected, actual, strict=True)):
             yield from mismatches(*pair, f"{name}[{index}]")
     elif expected != actual and not _same_number(expected, actual):
         yield name, expected, actual
+
+
+def without_call_id(value: Any) -> Any:
+    """A provider gives each call of a tool a new id."""
+    is_call = isinstance(value, dict) and {"tool", "id"} <= value.keys() <= ToolCall.model_fields.keys()
+    return {key: part for key, part in value.items() if key != "id"} if is_call else value
 
 
 def _same_number(one: Any, other: Any) -> bool:

@@ -10,7 +10,7 @@ from itertools import product
 from typing import Any
 from uuid import NAMESPACE_OID, uuid5
 
-from audit.evals.cases import Case, Decision, Effect
+from audit.evals.cases import Case, Decision, Effect, without_call_id
 from workflow.caching import cached_property
 from workflow.calls.errors import CallFailed
 from workflow.calls.model_call import PreparedCall, Prompt
@@ -294,7 +294,7 @@ class _Player(LiveSimulation):
         quorum = gates.request_of(branch).quorum
         is_edit = decision.outcome == Outcome.EDITED and not decision.items
         edit = (
-            edited_subject(self.flow, branch.node, subject, _with_stored_files(plain(decision.edit)))
+            edited_subject(self.flow, branch.node, subject, _with_stored_files(plain(without_call_id(decision.edit))))
             if is_edit
             else None
         )

@@ -16,8 +16,12 @@ from pydantic_ai.native_tools import MCPServerTool
 from pydantic_ai.toolsets import CombinedToolset, FunctionToolset
 from pydantic_ai.usage import RequestUsage
 
+from audit.evals.cases import case_from
+from audit.evals.checks import Judge
+from audit.evals.trials import SpendingCap
 from audit.replay import replay, transcript_of
-from tests.harness import run
+from review.models import ReviewRequest
+from tests.harness import run, work
 from tests.workflow.agents.desk import TASK, WAITING, Job
 from tests.workflow.calls.server import Refuse
 from tests.workflow.calls.wire import Say
@@ -133,6 +137,42 @@ def test_only_the_named_argument_is_edited_and_the_tool_checks_it(refund, ran):
     thread.edit(shown | {"amount_usd": Decimal("12.50")}).approve()
     assert ran == [("7", Decimal("12.50"), shown["id"])]
     assert "12.50" in model.told[0][0]
+
+
+def test_the_form_keeps_every_digit_of_a_long_id(db, person, client_of, ran):
+    def refund(order: int, usd: float):
+        ran.append((order, usd))
+
+    agent = pydantic_ai.Agent(Script(("refund", {"order": 4, "usd": 5}), "Done."), tools=[refund])
+    thread = run(desk(agent, editable("order", "usd")))
+    request, client = ReviewRequest.objects.get(), client_of(person("rita", "reviewer"))
+    url = f"/review/{request.id}/edit/"
+    assert 'name="arguments.order" value="4"' in client.get(url).text
+    edit = {"arguments.order": "1234567890123456790", "arguments.usd": "5.5", "_comment": "Another order"}
+    client.post(url, edit | {"_digest": request.manifest_digest})
+    work()
+    thread.decide()
+    assert ran == [(1234567890123456790, 5.5)]
+
+
+@pytest.mark.sqlite
+@pytest.mark.parametrize(("answer", "passes"), [("approved", True), ("edited", True), ("rejected", False)])
+def test_a_live_eval_ignores_the_id_that_a_provider_gives_a_call(transactional_db, answer, passes):
+    def respond(messages, info):
+        is_first = len(messages) == 1
+        return ModelResponse([ToolCallPart("refund", {"usd": 5}) if is_first else TextPart("Done.")])
+
+    def refund(usd: int):
+        return "Paid."
+
+    flow = desk(pydantic_ai.Agent(FunctionModel(respond), tools=[refund]), editable("usd"), price=PRICE)
+    thread = run(flow)
+    thread.decide(answer, comment="Seen", **({"edit": {"usd": 4}} if answer == "edited" else {}))
+    if answer == "edited":
+        thread.decide()
+    case = case_from(transcript_of(thread.id), flow.graph, name="case", usual_budget=None, correction=not passes)
+    judgement = Judge(flow, SpendingCap(10**9), live=True).judge(case)
+    assert (judgement.verdict == "passed", judgement.trial.stop) == (passes, None), judgement.details
 
 
 def test_an_edit_that_a_validator_would_change_or_refuse_does_not_run(ran):

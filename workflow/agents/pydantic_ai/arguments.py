@@ -1,7 +1,8 @@
 """A tool call's arguments: as a reviewer sees and edits them, and as the tool gets them."""
 
 import json
-from typing import Any
+from decimal import Decimal
+from typing import Annotated, Any
 
 from pydantic import Field, JsonValue, TypeAdapter, ValidationError, create_model
 from pydantic_ai.tools import Tool
@@ -12,7 +13,8 @@ from workflow.definition.codec import Codec
 from workflow.definition.converters import Unstorable
 from workflow.definition.stored_json import Json, plain
 
-_SCALARS: dict[type, type] = {str: str, bool: bool, int: float, float: float}  # JSON does not tell 5 from 5.0
+# JSON does not tell 5 from 5.0, so a whole number may be edited to a fraction. A float would round a long id.
+_SCALARS: dict[type, Any] = {str: str, bool: bool, int: Annotated[Decimal, Field(max_digits=100)], float: float}
 
 
 def as_json(values: dict[str, Any]) -> dict[str, Json]:
@@ -108,4 +110,6 @@ def _like(old: Json, new: Json, path: tuple[str, ...] = ()) -> Json:
         value = TypeAdapter[Any](_SCALARS[type(old)], config={"allow_inf_nan": False}).validate_python(new)
     except ValidationError as error:
         raise Unstorable(f"{'.'.join(path)}: {error.errors()[0]['msg']}") from None
-    return int(value) if type(old) is int and value.is_integer() else value
+    if isinstance(value, Decimal):
+        return int(value) if value == int(value) else float(value)
+    return value
