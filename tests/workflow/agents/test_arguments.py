@@ -356,6 +356,7 @@ def test_an_edit_changes_only_the_named_arguments_within_their_types(transaction
 def test_an_edit_that_the_release_stored_unchecked_is_checked_before_it_runs(monkeypatch):
     monkeypatch.setattr(Codec, "revise", lambda self, stored, edited: edited)
     monkeypatch.setattr(Counters, "edits_of", lambda self, subject: [])
+    monkeypatch.setattr(Counters, "add_patchers", lambda self, actors: None)
     thread = in_the_kit(refund, {"payment": "7", "amount": "5"}, approval={"editable": True})
     thread.edit({"payment": "7", "amount_usd": "501"}).approve()
     assert (ran, "less than or equal to 500" in told(thread)[0]) == ([], True)

@@ -79,7 +79,6 @@ human_review = flow.gate(
     editable=True,
     recheck=policy_check,
     risk=risk,
-    title=lambda t: f"Reply and refund ${t.reply.refund_usd:,.2f}" if t.reply.refund_usd else "Reply with no refund",
 )
 
 
