@@ -87,11 +87,13 @@ def test_a_file_with_the_name_of_another_module_is_loaded_without_replacing_it(i
     assert "screening" in installation.run("check").stdout
 
 
-def test_an_old_copy_of_a_package_does_not_hide_the_new_one(installation):
+@pytest.mark.parametrize("module", ["desk.flows", "flows"])
+def test_an_old_copy_does_not_hide_the_new_one(installation, module):
+    path = f"{module.replace('.', '/')}.py"
     newer = SCREENING.replace("Screened)\n", "Screened, version=2)\n")
-    files = {"old/desk/__init__.py": "", "desk/__init__.py": "", "old/desk/flows.py": SCREENING, "desk/flows.py": newer}
+    files = {"old/desk/__init__.py": "", "desk/__init__.py": "", f"old/{path}": SCREENING, path: newer}
     write(installation, files)
-    installation.environment["VIDIMA_FLOWS"] = "old/desk/flows.py,desk.flows"
+    installation.environment["VIDIMA_FLOWS"] = f"old/{path},{module}"
     assert installation.run_python("from workflow.runtime.registry import flows\nprint(len(flows()))") == "2\n"
 
 

@@ -42,12 +42,12 @@ class Plan:
     editors: dict[str, list[str]]  # these two are as in the source's `Counters`
     patchers: list[str]
     starters: list[str]  # of the source, and of its own sources
-    edits: list[tuple[Edit, str]]  # each with the content of its `unedited_ref`
+    edits: list[tuple[Edit, bytes]]  # each with the content of its `unedited_ref`
     inputs: list[Change]  # the whole state
 
     @classmethod
     def of(cls, event: EventRecord, inputs: list[Change], blob: Callable[[str], bytes]) -> Self:
-        edits = [(edit, blob(edit.unedited_ref or "").decode()) for edit in _edits_in(event.data)]
+        edits = [(edit, blob(edit.unedited_ref or "")) for edit in _edits_in(event.data)]
         return cls(inputs=inputs, edits=edits, **{name: event.data[name] for name in _AS_PLANNED})
 
 

@@ -34,7 +34,7 @@ class Plan:
     stays: dict[str, str]  # by path, the node of each branch whose visit goes on
     jumps: dict[str, str]  # by path, the node at which each other branch begins a new visit
     facts: dict[str, Any]
-    unedited: dict[int, str]  # by the seq of each edited request, the content of its `Edit.unedited_ref`
+    unedited: dict[int, bytes]  # by the seq of each edited request, the content of its `Edit.unedited_ref`
 
 
 class Position(msgspec.Struct):

@@ -117,6 +117,11 @@ def moves_of(thread: Movable) -> list[Move]:
     return [Move(**each) for each in thread.moves] if thread.moves else []
 
 
+def moved_since(moves: Iterable[Move], place: str) -> set[str]:
+    """The fields that a move has changed since the visit at `place`."""
+    return {field for move in moves if not precedes(move.place, place) for field in move.changed}
+
+
 def current_inputs(input_ref: str, moves: Sequence[Move]) -> str:
     return moves[-1].inputs_ref if moves else input_ref
 

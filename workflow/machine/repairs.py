@@ -259,7 +259,8 @@ def _keep_rules(state: ThreadState, plan: Plan) -> list[str]:
     for name, (opened, expires_at) in requests.items():
         edit = gates.rules_in(gates.manifest_of(state, opened), state.graph, name, expires_at=expires_at)
         edits = counters.edits.setdefault(state.graph.gate(name).subject, {})
-        edit.rejected_items = edits[opened].rejected_items if opened in edits else ()
+        if earlier := edits.get(opened):
+            edit.rejected_items, edit.unedited_ref = earlier.rejected_items, earlier.unedited_ref
         edits[opened] = edit
     return list(requests)
 

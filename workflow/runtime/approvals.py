@@ -133,16 +133,21 @@ def _title(gate: Gate[Any], state: Any) -> str:
 
 
 def _without_edit(edit: Edit, graph: Graph, fold: VisitState, store: Store) -> Mapping[str, Json]:
-    return ChainMap(unedited(edit, graph, store.blob, lambda: fold.before(edit.place)), cast(Any, fold))
+    return ChainMap(unedited(edit, graph, fold.moves, store.blob, lambda: fold.before(edit.place)), cast(Any, fold))
 
 
 def unedited(
-    edit: Edit, graph: Graph, blob: Callable[[str], bytes], state_before: Callable[[], Mapping[str, Json]]
+    edit: Edit,
+    graph: Graph,
+    moves: Sequence[patches.Move],
+    blob: Callable[[str], bytes],
+    state_before: Callable[[], Mapping[str, Json]],
 ) -> dict[str, Json]:
     """The subject, and what its recheck writes, as they were before the edit."""
     if edit.unedited_ref:
         return dict(from_json(blob(edit.unedited_ref)))
     before, fields = state_before(), {graph.gate(edit.gate).subject, *_rechecked(graph, edit.gate)}
+    fields -= patches.moved_since(moves, edit.place)  # a patch can reopen a request from before a move
     return {field: before[field] for field in fields if field in before}
 
 

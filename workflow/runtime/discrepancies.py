@@ -32,7 +32,7 @@ _RECEIPT_MEMBERS = re.compile(
     r"id|uuid|key|ref|reference|receipt|number|url|status|state|type|kind|version|date|time|.*_at"
 )
 _CURRENCIES = {"usd": "usd", "dollars": "usd", "eur": "eur", "euros": "eur", "gbp": "gbp", "jpy": "jpy", "chf": "chf"}
-_MONEY = {*_CURRENCIES, "cents", "amount", "total", "price", "paid", "charged", "refund", "refunded"}
+MONEY_WORDS = {*_CURRENCIES, "cents", "amount", "total", "price", "paid", "charged", "refund", "refunded"}
 _OTHER_FIGURES = {"fee", "tax", "commission", "discount", "balance", "remaining", "limit", "rate", "percent", "second"}
 _NUMBER = re.compile(r"-?\d+(\.\d+)?")
 _FIGURE = r"\d+(?:,\d{3})*(?:\.\d+)?"
@@ -171,7 +171,7 @@ def _amounts(members: Members) -> Members:
 
 
 def _is_amount(path: Path, values: Sequence[Any]) -> bool:
-    is_named_so = not _MONEY.isdisjoint(_words(path)[-1:])
+    is_named_so = not MONEY_WORDS.isdisjoint(_words(path)[-1:])
     return all(_number(value) is not None and (is_named_so or isinstance(value, Decimal)) for value in values)
 
 

@@ -84,7 +84,7 @@ class VisitState(Mapping[str, Json]):
         self.fault: Unverified | None = None  # kept here, because a node's code may catch it
         self._store, self._graph, self._place = store, graph, place
         self._inputs = PatchRef(INPUTS, 0, "", input_ref)
-        self._moves = moves
+        self.moves = moves
         self._former_writers = frozenset(node for move in moves for node in move.former_writers)
         self._fold = Fold(self.path)
         self._loaded: set[str] = set()
@@ -139,11 +139,11 @@ class VisitState(Mapping[str, Json]):
 
     def before(self, place: str) -> "VisitState":
         """The state of another visit of the same thread."""
-        return VisitState(self._store, self._graph, self._inputs.ref, place, moves=self._moves)
+        return VisitState(self._store, self._graph, self._inputs.ref, place, moves=self.moves)
 
     def inputs(self) -> list[Change]:
         """The patch that the thread started from, or the inputs as its last move left them."""
-        return self._read([self._inputs._replace(ref=current_inputs(self._inputs.ref, self._moves))])[0].changes
+        return self._read([self._inputs._replace(ref=current_inputs(self._inputs.ref, self.moves))])[0].changes
 
     def _require(self, field: str) -> None:
         if field in self._loaded:
@@ -173,7 +173,7 @@ class VisitState(Mapping[str, Json]):
 
     def _at_root(self, field: str, nodes: frozenset[str]) -> _Folded:
         """The field before the split that this visit is in, if any. All items of a map share this."""
-        name = f"{field}@{len(self._moves)}" if self._moves else field  # a move may add a patch before a known one
+        name = f"{field}@{len(self.moves)}" if self.moves else field  # a move may add a patch before a known one
         key = (self._inputs.ref, name)
         cached: _Folded | None = self._store.cache.get(key)
         if cached and (self.use_snapshots or not cached.from_snapshot):
@@ -249,13 +249,13 @@ class VisitState(Mapping[str, Json]):
         return found
 
     def _root_patches(self, nodes: frozenset[str]) -> Iterator[PatchRef]:
-        if not self._moves:
+        if not self.moves:
             return self._patches_of_steps(nodes)
         moved = [patch for patch in reversed(self._patches_of_moves()) if precedes(patch.place, self._place)]
         return heapq.merge(moved, self._patches_of_steps(nodes), key=lambda patch: order(patch.place), reverse=True)
 
     def _patches_of_moves(self) -> list[PatchRef]:
-        return [PatchRef(move.place, 0, "", move.patch_ref) for move in self._moves if move.patch_ref]
+        return [PatchRef(move.place, 0, "", move.patch_ref) for move in self.moves if move.patch_ref]
 
     def _patches_of_steps(self, nodes: frozenset[str]) -> Iterator[PatchRef]:
         """The patches of `nodes` up to this visit or its outermost split, in the reverse of merge order."""

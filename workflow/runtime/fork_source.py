@@ -69,7 +69,7 @@ class RulesAt:
         self.recheck: Recheck | None = None
         self.edited_at: dict[int, StepRecord] = {}  # by the request's seq, for the edits since the last move
         self._source, self._start = source, start
-        self._moves = [move for move in moves_of(source.thread) if move.steps < start.number]
+        self.moves = [move for move in moves_of(source.thread) if move.steps < start.number]
         self._manifests = {each.seq: each.data["manifest"] for each in source.events if each.kind == Kind.GATE_OPENED}
 
         earlier = list(takewhile(lambda event: _step_of(event) < start.number, source.events))
@@ -149,12 +149,14 @@ class RulesAt:
         """Keep the rules of that request, unless a move has removed its gate."""
         manifest = Manifest.model_validate(self._manifests[seq])
         gate = manifest.gate
-        for move in self._moves:
+        for move in self.moves:
             gate = move.renamed.get(gate, gate) if seq < move.seq else gate
         if not self.graph.is_gate(gate):
             return None
         edit = gates.rules_in(manifest, self.graph, gate, expires_at=None)
-        self.counters.edits.setdefault(self.graph.gate(gate).subject, {})[seq] = edit
+        edits = self.counters.edits.setdefault(self.graph.gate(gate).subject, {})
+        edit.unedited_ref = edits[seq].unedited_ref if seq in edits else None
+        edits[seq] = edit
         self.edited_at[seq] = self._source.steps[manifest.step - 1]
         return edit
 

@@ -99,7 +99,7 @@ def plan_fork(source: Source, start: Start, flow: Flow[Any], given: Mapping[str,
     )
 
 
-def _carried(source: Source, number: int, flow: Flow[Any], *, reopen: bool) -> tuple[Counters, dict[int, str]]:
+def _carried(source: Source, number: int, flow: Flow[Any], *, reopen: bool) -> tuple[Counters, dict[int, bytes]]:
     """What people's changes require after that step, and the values before each edit, under the names of `flow`."""
     step = source.steps[number - 1]
     rules, migrator = RulesAt(source, step), Migrator(source.flow_at(number), flow)
@@ -107,8 +107,10 @@ def _carried(source: Source, number: int, flow: Flow[Any], *, reopen: bool) -> t
         rules.reopen()
     now, counters = source.state_before(step).values, rules.counters
 
-    def earlier(seq: int, edit: Edit) -> str:
-        values = unedited(edit, migrator.old, source.blob, lambda: source.state_before(rules.edited_at[seq]).values)
+    def earlier(seq: int, edit: Edit) -> bytes:
+        values = unedited(
+            edit, migrator.old, rules.moves, source.blob, lambda: source.state_before(rules.edited_at[seq]).values
+        )
         return migrator.earlier(now, values)
 
     before_edits = {seq: earlier(seq, edit) for seq, edit in counters.all_edits().items()}

@@ -73,14 +73,17 @@ class Migrator:
         fold.apply([*(Change(Verb.SET, *each) for each in stored.items()), *self.changes(stored)], INPUTS, 0)
         return {name: value for name, value in fold.values.items() if name in self.new.fields}
 
-    def earlier(self, stored: Mapping[str, Json], earlier: Mapping[str, Json]) -> str:
+    def earlier(self, stored: Mapping[str, Json], earlier: Mapping[str, Json]) -> bytes:
         """Earlier values of some fields, as JSON under the current code's names, with what it derives from them."""
         try:
             then, now = self.values({**stored, **earlier}), self.values(stored)
         except Refused:
-            return "{}"  # they no longer fit its types
-        differing = (name for name in then if name not in now or not same(then[name], now[name]))
-        return to_json({name: then[name] for name in (*differing, *earlier.keys() & then.keys())}).decode()
+            return b"{}"  # they no longer fit its types
+        kept = [name for name in then if name in earlier or name not in now or not same(then[name], now[name])]
+        if earlier.keys() - self.new.fields.keys():  # one was renamed, perhaps to a subject that is new
+            subjects = (node.gate.subject for node in self.new.nodes.values() if node.gate)
+            kept += (name for name in subjects if name in then and name not in self.old.fields)
+        return to_json({name: then[name] for name in kept})
 
     def changes(self, stored: Mapping[str, Json]) -> list[Change]:
         """The patch that turns a state of the stored version into one of the current code."""

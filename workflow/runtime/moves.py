@@ -16,7 +16,18 @@ from workflow.machine.enums import Answer, Cause, Kind, Outcome, Phase, Status, 
 from workflow.machine.gates import manifest_of
 from workflow.machine.lifecycle import why_no_retry
 from workflow.machine.moves import Plan, carried_gates, current_name, has_run, place_of_move
-from workflow.machine.patches import INPUTS, ROOT, Fold, StoredPatch, fold_before, order, parent_path, precedes, unpack
+from workflow.machine.patches import (
+    INPUTS,
+    ROOT,
+    Fold,
+    StoredPatch,
+    fold_before,
+    moves_of,
+    order,
+    parent_path,
+    precedes,
+    unpack,
+)
 from workflow.machine.state import BranchRecord, Counters, Edit, ThreadState
 from workflow.runtime.approvals import unedited
 from workflow.runtime.differences import in_layout
@@ -52,8 +63,9 @@ def plan_move(migrator: Migrator, state: ThreadState, patches: Sequence[StoredPa
     stands = _Positions(migrator, state, carried_gates(old, new, changed)).checked()
     _refuse_second_additions(migrator, state, stands, patches, rewritten)
 
-    def earlier(edit: Edit) -> str:
-        values = unedited(edit, old, state.loader.blob, lambda: fold_before(edit.place, patches).values)
+    def earlier(edit: Edit) -> bytes:
+        moves, blob = moves_of(state.thread), state.loader.blob
+        values = unedited(edit, old, moves, blob, lambda: fold_before(edit.place, patches).values)
         return migrator.earlier(fold.values, values)
 
     return Plan(

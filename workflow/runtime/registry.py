@@ -88,7 +88,8 @@ def forget_added_flows() -> None:
 @cache
 def _configured(sources: tuple[str, ...]) -> _Loaded:
     loaded, ambiguous = _Loaded({}, {}), set()
-    for source in sources:  # first, so that a file gets the name that a later one imports it by
+    # First, so that a file gets the name that a later one imports it by, and an old copy takes no module's name.
+    for source in sorted(sources, key=lambda source: source.endswith(".py")):
         _make_importable(Path(source).expanduser().resolve().parent if source.endswith(".py") else Path.cwd())
     for source in sources:
         try:

@@ -133,6 +133,35 @@ def test_a_later_gate_asks_for_what_the_unedited_subject_needed_after_it_is_rena
     assert rules(source.move(with_total("manager", "finance")).approve())["quorum"] == 2
 
 
+def test_a_value_that_is_set_under_its_new_name_lowers_no_later_quorum():
+    source = run_flow(in_order("manager", "finance"), {"asked": 600})
+    assert rules(source.fork(2, {"total": 400}, flow=with_total("manager", "finance")).approve())["quorum"] == 2
+
+
+def test_a_patch_after_a_move_does_not_read_a_rechecked_field_in_its_old_units():
+    class Priced(Payment):
+        fee: Replace[int]
+
+    def priced(version, scale):
+        flow = Flow("payments", Priced, version=version)
+        propose = flow.pure(writes=[Priced.amount], name="propose")(lambda p, ctx: Priced.amount.set(p.asked))
+        price = flow.pure(writes=[Priced.fee], name="price")(lambda p, ctx: Priced.fee.set(5 * scale))
+        options = {"subject": Priced.amount, "editable": True, "recheck": price}
+        manager = flow.gate("manager", quorum=lambda p: 1 + (p.fee > 10 * scale), **options)
+        finance = flow.gate("finance", subject=Priced.amount)
+        pay = flow.non_idempotent(approval=manager & finance, name="pay")(lambda p, ctx, amount: Patch())
+        flow.chain(START, propose, price, manager)
+        flow.outcomes(manager, approved=finance, rejected=END)
+        flow.outcomes(finance, approved=pay, rejected=END)
+        flow.chain(pay, END)
+        return flow
+
+    in_dollars = priced(2, scale=1)
+    in_dollars.migrate(from_version=1, state=lambda old: {"fee": old["fee"] // 100})
+    thread = run_flow(priced(1, scale=100), {"asked": 40}).approve().move(in_dollars).patch({"amount": 30})
+    assert (rules(thread)["gate"], rules(thread)["quorum"], rules(forked(thread))["quorum"]) == ("manager", 1, 1)
+
+
 def test_the_gate_that_remains_keeps_its_quorum_when_the_edited_one_is_removed():
     source = run_flow(in_order("manager", "finance"), {"asked": 600}).edit(400)
     flow = in_order("finance", version=2)
