@@ -28,7 +28,7 @@ from workflow.machine.manifest import EvidenceItem, Manifest
 from workflow.machine.patches import unpack
 from workflow.models import Call, Thread
 from workflow.store import blobs, queries
-from workflow.text import dollars, label
+from workflow.text import as_words, dollars, label
 from workflow.web.attachments import ShownFile, shown_files
 from workflow.web.formatting import amount_in, count_hidden, draw, is_diff, is_policy, marked
 from workflow.web.views.threads import read_texts
@@ -249,7 +249,7 @@ def differences(old: Any, new: Any, name: str, path: tuple[str, ...] = ()) -> It
     """The location and the HTML of each change: field by field, and word by word within a text."""
     if isinstance(old, dict) and isinstance(new, dict) and not (ShownFile.of(old) or ShownFile.of(new)):
         for key in new | old:
-            yield from differences(old.get(key, _ABSENT), new.get(key, _ABSENT), key, (*path, label(key)))
+            yield from differences(old.get(key, _ABSENT), new.get(key, _ABSENT), key, (*path, as_words(key)))
     elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
         for number, (before, after) in enumerate(zip(old, new, strict=True), 1):
             yield from differences(before, after, name, (*path, f"item {number}"))

@@ -1,5 +1,6 @@
 """The table of a request that is decided item by item, and the changes that are posted from it."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -24,6 +25,7 @@ from workflow.web.forms.edits import RevisingForm
 from workflow.web.forms.typed import Control, Group, Part, Rows
 
 _FORM = "answer"  # the id of the page's form, which the table lies outside of
+_ZONED = re.compile(r"\d:\d\d(\.\d+)?(Z|[+-]\d\d:\d\d)")
 _CONTROL_WIDTH = 10  # characters
 
 
@@ -239,9 +241,9 @@ def _row_paths(part: Part) -> Iterator[str]:
 
 
 def _fits_a_control(value: Any) -> bool:
-    """A control marks no hidden character, and scrolls what is longer than its box."""
+    """A control marks no hidden character, shows no time zone, and scrolls what is longer than its box."""
     text = str(value)
-    return len(text) <= _CONTROL_WIDTH and "\n" not in text and not count_hidden(value)
+    return len(text) <= _CONTROL_WIDTH and "\n" not in text and not (count_hidden(value) or _ZONED.search(text))
 
 
 def _set_up(control: forms.Field, name: str) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 
 from workflow.machine.enums import one_line
 from workflow.machine.manifest import Manifest
+from workflow.runtime.discrepancies import MONEY_WORDS
 from workflow.text import count_of, dollars, label
 from workflow.web.attachments import ShownFile
 from workflow.web.formatting import amount_in, is_diff, is_tool_call, summand_in, total_of
@@ -51,8 +52,13 @@ def _amounts(name: str, value: Any) -> Iterator[tuple[str, Any]]:
     if isinstance(value, dict | list):
         for member in value.items() if isinstance(value, dict) else ((name, item) for item in value):
             yield from _amounts(*member)
-    elif amount_in(name, value) is not None:
+    elif amount_in(name, value) is not None or _may_be_money(name, value):
         yield name, value
+
+
+def _may_be_money(name: str, value: Any) -> bool:
+    """In another currency or unit. Beside it, an amount in dollars may be just a fee."""
+    return name.rpartition("_")[2] in MONEY_WORDS and amount_in("usd", value) is not None
 
 
 def _members(name: str, value: Any) -> list[tuple[str, Any]]:

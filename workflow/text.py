@@ -7,6 +7,7 @@ from datetime import timedelta
 from decimal import Decimal
 
 _ACRONYMS = {"usd": "USD", "id": "ID", "url": "URL", "api": "API", "iban": "IBAN"}
+_FIELD_NAME = re.compile(r"[a-z][a-z0-9]*(_[a-z0-9]+)*")
 _DOT_IN_A_NAME = re.compile(r"(?<=[a-z])\.(?=[a-z])")
 
 
@@ -15,6 +16,11 @@ def label(name: object) -> str:
     parts = _DOT_IN_A_NAME.sub(" · ", str(name)).split("_")
     words = " ".join(_ACRONYMS.get(word, word) for word in parts if word)
     return words[:1].upper() + words[1:]
+
+
+def as_words(text: str) -> str:
+    """The label of a text that is written like a field's name. Any other is data, and stays as it is."""
+    return label(text) if _FIELD_NAME.fullmatch(text) else text
 
 
 def count_of(number: int, noun: str) -> str:

@@ -1,6 +1,17 @@
-// The table of a request that is decided item by item: its totals, and what Approve will do.
+// The table of a request that is decided item by item: its layout, its totals, and what Approve will do.
 "use strict";
-{
+for (const box of document.querySelectorAll(".per-item")) {
+  let width;
+  const fit = () => {
+    box.classList.remove("stacked");
+    box.classList.toggle("stacked", box.scrollWidth > box.clientWidth + 1);
+  };
+  // In the next frame, since an observer must not resize what it observes.
+  new ResizeObserver(() => width !== (width = box.clientWidth) && requestAnimationFrame(fit)).observe(box);
+  document.fonts.ready.then(fit);
+}
+
+if (document.querySelector("[data-items]")) {
   const table = document.querySelector("[data-items]");
   const rows = [...table.querySelectorAll(":scope > table > tbody > tr")];
   const controlsIn = (part) => [...part.querySelectorAll("[name^=item]")];
@@ -27,10 +38,16 @@
     return `${amount < 0n ? "-" : ""}$${BigInt(digits.slice(0, -PLACES)).toLocaleString("en")}.${fraction}`;
   }
 
+  function amountIn(cell) {
+    const own = cell.querySelector(":scope > input, :scope > .field:only-of-type > input");
+    const isEditedAsJson = controlsIn(cell.parentElement).some((each) => !each.name.includes(".") && isChanged(each));
+    return own?.value ?? (isEditedAsJson || controlsIn(cell).some(isChanged) ? "" : cell.dataset.amount);
+  }
+
   function showTotals(kept) {
     for (const total of table.querySelectorAll("[data-total]")) {
       const cells = kept.map((row) => row.cells[total.closest("td").cellIndex]);
-      const amounts = cells.map((cell) => units(cell.querySelector(":scope > input, :scope > .field:only-of-type > input")?.value ?? cell.dataset.amount));
+      const amounts = cells.map((cell) => units(amountIn(cell)));
       total.textContent = amounts.includes(null) ? "unknown" : dollars(amounts.reduce((sum, each) => sum + each, 0n));
     }
     table.querySelector("[data-count]")?.replaceChildren(`${kept.length} of ${rows.length}`);

@@ -109,6 +109,8 @@ def test_the_default_title_says_what_is_done_and_to_what(transactional_db):
         ({"vendor": "Acme", "total_usd": "1200"}, "Pay: $1,200.00, Acme"),
         ({"text": "Sorry. " * 20, "refund_usd": "20"}, "Pay: $20.00"),
         ({"fee_usd": "1", "refund_usd": "20"}, "Pay"),
+        ({"vendor": "Acme", "amount_eur": "90000", "fee_usd": "25"}, "Pay: Acme"),
+        ({"amount_usd": "9E+4"}, "Pay: $90,000.00"),
         ("Dear Sam,\nhello", "Pay: Dear Sam, hello"),
         ([{"amount_usd": "1"}, {"amount_usd": None}], "Pay: 2 items"),
         ({"tool": "refund", "arguments": {"amount_usd": "5"}, "id": "call_1"}, "Refund: $5.00"),
@@ -126,6 +128,7 @@ def test_a_reviewer_edits_one_item_and_rejects_two(live_server, transactional_db
     expect(page.get_by_role("heading", level=1)).to_have_text("Pay: 40 items, $820.00")
     expect(page.get_by_role("region", name="Decision")).to_contain_text("Transfers each line to the vendor.")
     page.set_viewport_size({"width": 320, "height": 633})
+    expect(page.locator(".per-item.stacked")).to_be_visible()
     assert page.locator(".per-item").evaluate("items => items.scrollWidth === items.clientWidth")
     page.get_by_label("Reject item 4", exact=True).check()
     page.set_viewport_size({"width": 1366, "height": 633})

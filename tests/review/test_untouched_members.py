@@ -1,14 +1,18 @@
 """A form changes just what the person changed, and a heading or a total states no amount that could mislead."""
 
 import re
+from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
+from enum import Flag
+from typing import Annotated, Any, Literal
 from zoneinfo import ZoneInfo
 
 import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
+from django.http import QueryDict
 from playwright.sync_api import expect
-from pydantic import BaseModel, create_model
+from pydantic import AfterValidator, BaseModel, create_model
 
 from review.models import ReviewRequest, UnknownOutcome
 from tests.browser import sign_in
@@ -156,3 +160,65 @@ def test_a_time_on_a_whole_minute_does_not_count_as_edited(live_server, page, pe
     expect(page.get_by_role("button", name="Approve")).to_be_enabled()
     page.get_by_label("At of item 1").fill("2026-07-01T10:00")
     expect(page.get_by_role("button", name="Save changes")).to_be_visible()
+
+
+def revised(kind, value, posted):
+    codec = Codec(kind)
+    form = RevisingForm("it", codec, codec.store([value])[0], QueryDict(posted))
+    return codec.decode([form.revised])[0] if form.is_valid() else form.errors
+
+
+def test_a_row_keeps_its_own_members_when_another_is_removed_and_one_is_added():
+    class Line(BaseModel):
+        name: str
+        at: datetime
+        cents: Annotated[int, AfterValidator(lambda dollars: dollars * 100)]
+
+    zones = ("Europe/Paris", "Africa/Johannesburg")  # the same offset
+    lines = [Line(name=zone, at=datetime(2026, 7, 1, 9, tzinfo=ZoneInfo(zone)), cents=2) for zone in zones]
+    posted = "_row=it.1&_row=it.2&it.1.name=B&it.2.name=C&it.2.at=2026-07-01T10:00&it.2.cents=3"
+    kept, added = revised(list[Line], lines, posted)
+    assert (kept.name, kept.at.tzinfo.key, kept.cents, added.cents) == ("B", zones[1], 200, 300)
+
+
+def test_a_value_that_no_choice_stands_for_is_shown_as_json():
+    right = Flag("Right", ["READ", "WRITE"])
+    codec = Codec(right)
+    assert RevisingForm("it", codec, codec.store([right.READ | right.WRITE])[0])["it"].value() == "3"
+
+
+def test_choices_that_differ_only_in_case_are_shown_as_written():
+    assert RevisingForm("it", Codec(Literal["mW", "mw", "Mw"]), "mw").fields["it"].choices[1:] == [
+        (each, each) for each in ("mW", "mw", "Mw")
+    ]
+
+
+@pytest.mark.parametrize(
+    ("kind", "value", "typed", "result"),
+    [
+        (Decimal | str, Decimal("1.10"), '"2.10"', Decimal("2.10")),
+        (dict[str, Any], {"usd": Decimal(1)}, '{"usd": "2.10"}', {"usd": Decimal("2.10")}),
+        (list[list[int]] | None, [[1]], "[]", []),
+    ],
+)
+def test_typed_json_keeps_the_type_of_what_it_replaces_and_may_be_empty(kind, value, typed, result):
+    assert revised(kind, value, f"it={typed}") == result
+
+
+def test_a_cleared_member_does_not_become_its_default():
+    line = create_model("Line", quantity=(int, 1))
+    assert revised(line, line(quantity=5), "it.quantity=") == {"it.quantity": ["This field is required."]}
+
+
+@pytest.mark.browser
+def test_a_total_is_unknown_once_an_item_is_edited_as_json(live_server, transactional_db, person, page):
+    @dataclass
+    class Line:
+        sku: str
+        amount_usd: Decimal
+
+    person("rita", "reviewer")
+    run(gated(list[Line], [Line("a", Decimal(10))], per_item=True, editable=True)[0])
+    sign_in(page, f"{live_server}/review/{ReviewRequest.objects.get().id}/", "rita", PASSWORD)
+    page.get_by_label("Item 1", exact=True).fill('{"sku": "a", "amount_usd": "9000"}')
+    expect(page.locator("[data-total]")).to_have_text("unknown")

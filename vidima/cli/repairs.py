@@ -1,6 +1,7 @@
 """Commands that repair a thread: patch and fork."""
 
 import json
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import click
@@ -94,12 +95,21 @@ def _given(reason: str | None) -> str:
 
 
 def _describe(preview: "Preview") -> None:
+    from workflow.definition.converters import same
     from workflow.definition.stored_json import Json, plain
 
-    def shown(value: Json) -> str:
-        return printable(json.dumps(plain(value), ensure_ascii=False), width=200)
+    def changes(name: str, old: Json, new: Json) -> Iterator[tuple[str, Json, Json]]:
+        if isinstance(old, dict) and isinstance(new, dict) and old.keys() == new.keys() and not same(old, new):
+            for key in (key for key in new if not same(old[key], new[key])):
+                yield from changes(f"{name}.{key}", old[key], new[key])
+        else:
+            yield name, old, new
 
-    for name, value in preview.changed.items():
-        was = shown(preview.before[name]) if name in preview.before else "not set"
-        print_table([[name, "was", was], ["", "becomes", shown(value)]])
+    def shown(value: Json) -> str:
+        return "not set" if value is ... else printable(json.dumps(value, ensure_ascii=False))
+
+    for field, value in preview.changed.items():
+        before = plain(preview.before[field]) if field in preview.before else ...
+        for name, old, new in changes(field, before, plain(value)):
+            print_table([[name, "was", shown(old)], ["", "becomes", shown(new)]])
     click.echo("\n".join(preview.consequences))

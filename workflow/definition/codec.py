@@ -9,7 +9,15 @@ from pydantic import PydanticUserError, ValidationError
 from pydantic_core import PydanticSerializationError, to_json
 
 from workflow.config import config
-from workflow.definition.converters import BYTES_AS_BASE64, Unstorable, converter_for, list_adapter, match_rows, same
+from workflow.definition.converters import (
+    BYTES_AS_BASE64,
+    TracedRows,
+    Unstorable,
+    converter_for,
+    list_adapter,
+    match_rows,
+    same,
+)
 from workflow.definition.stored_json import FILE, Json, plain, split_unset, tag_of, with_unset
 
 _WRONG_TYPE = re.compile(r"\w+_type|is_instance_of")
@@ -79,7 +87,7 @@ class Codec:
             before = self._validated_again(stored, _marked(plain(stored), edited))
         except Unstorable:
             before = stored  # the edit corrects a value that is no longer valid
-        return _merge(stored, before, after)
+        return _merge(stored, before, after, edited)
 
     def for_value(self, stored: Json) -> "Codec":
         """The codec that a form for this value is made from. It differs where the declared type says too little."""
@@ -134,19 +142,20 @@ def _marked(old: Json, new: Any) -> Json:
     return old
 
 
-def _merge(stored: Json, before: Json, after: Json) -> Json:
+def _merge(stored: Json, before: Json, after: Json, edited: Any) -> Json:
     """`stored` with only the changes from `before` to `after`, since a validator may alter a value on each run."""
     if same(before, after):
         return stored
     if all(isinstance(each, dict) for each in (stored, before, after)) and tag_of(after) != FILE:
-        return _merge_members(stored, before, after)
+        return _merge_members(stored, before, after, edited)
     if all(isinstance(each, list) for each in (stored, before, after)) and len(stored) == len(before):
-        rows = zip(match_rows(before, after), after, strict=True)
-        return [new if index is None else _merge(stored[index], before[index], new) for index, new in rows]
+        edits = edited if isinstance(edited, list) and len(edited) == len(after) else [None] * len(after)
+        rows = zip(match_rows(before, edits if isinstance(edits, TracedRows) else after), after, edits, strict=True)
+        return [new if at is None else _merge(stored[at], before[at], new, edit) for at, new, edit in rows]
     return after
 
 
-def _merge_members(stored: Json, before: Json, after: Json) -> Json:
+def _merge_members(stored: Json, before: Json, after: Json, edited: Any) -> Json:
     """A member that the edit does not change stays set or unset. One that it changes is set, unless it is left out."""
     (stored, was_unset), (before, _), (after, left_out) = map(split_unset, (stored, before, after))
     if tag_of(stored) and stored.get("structure") != after.get("structure"):  # the edit gives a value of another class
@@ -155,7 +164,10 @@ def _merge_members(stored: Json, before: Json, after: Json) -> Json:
     # The type has gained these since the value was stored. They are left out, unless the edit changes them.
     gained = {key for key in (before.keys() & after.keys()) - both if same(before[key], after[key])}
     after = {key: new for key, new in after.items() if key not in gained}
-    merged = {key: _merge(stored[key], before[key], new) if key in both else new for key, new in after.items()}
+    edits = edited if isinstance(edited, dict) and not tag_of(stored) else {"value": edited}  # an edit has no tags
+    merged = {
+        key: _merge(stored[key], before[key], new, edits.get(key)) if key in both else new for key, new in after.items()
+    }
     unchanged = {key for key in both & merged.keys() if same(merged[key], stored[key])}
     return with_unset(merged, [key for key in merged if key in (was_unset if key in unchanged else left_out)])
 

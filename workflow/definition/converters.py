@@ -312,7 +312,7 @@ class Anything(Converter):
 
     def edited(self, stored: Json, edit: Json) -> Any:
         if _is_unchanged(stored, edit) or not isinstance(edit, dict | list):
-            return super().edited(stored, edit)
+            return _like_stored(stored, super().edited(stored, edit))
         if tag_of(stored) == "instance":
             return _validated(_instance_converter(stored), stored["value"], edit)
         if isinstance(edit, dict):
@@ -331,6 +331,14 @@ ANYTHING = Anything()
 @cache
 def _scalar(cls: type) -> Scalar:
     return Scalar(cls, BYTES_AS_BASE64)
+
+
+def _like_stored(stored: Json, edit: Any) -> Any:
+    """JSON gives a Decimal or a date as text. Where the type allows both, an edit stays what the value was."""
+    if isinstance(edit, str) and (kind := tag_of(stored)) in ("decimal", "date", "datetime", "uuid"):
+        value = _scalar(_SCALARS[kind])._or_new(edit)
+        return edit if value is NEW else value
+    return edit
 
 
 class Collection(Converter):
@@ -370,8 +378,18 @@ class Collection(Converter):
         return [_at_key(index, self.item.edited, *pair) for index, pair in enumerate(zip(sources, edit, strict=True))]
 
 
+class TracedRows(list[Any]):
+    """An edited list whose editor knows where each row comes from."""
+
+    def __init__(self, rows: abc.Iterable[Any], sources: list[int | None]) -> None:
+        super().__init__(rows)
+        self.sources = sources
+
+
 def match_rows(before: list[Json], after: list[Json]) -> list[int | None]:
     """For each row of `after`, the index of the row of `before` that it comes from."""
+    if isinstance(after, TracedRows):
+        return [at if at is not None and at < len(before) else None for at in after.sources]
     unused: defaultdict[str, deque[int]] = defaultdict(deque)
     for index, row in enumerate(before):
         unused[repr(row)].append(index)
@@ -746,6 +764,8 @@ class Union(Converter):
         if option and tag_of(stored) == "option":
             if isinstance(option, Record) and option.could_have_written(edit):
                 return _validated(option, stored["value"], edit)  # pydantic might choose another member
+            if isinstance(option, Scalar) and option.could_have_written(edit):
+                return option.read(edit)  # likewise, for a Decimal beside str
             stored = stored["value"]
         if option and (len(self.options) == 1 or _is_unchanged(stored, edit) or option.could_have_written(edit)):
             return option.edited(stored, edit)

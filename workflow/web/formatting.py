@@ -16,7 +16,7 @@ from django.utils.safestring import SafeString, mark_safe
 from pydantic_core import from_json, to_json
 
 from workflow.definition.stored_json import Link, labelled
-from workflow.text import count_of, dollars, label
+from workflow.text import as_words, count_of, dollars, label
 from workflow.web.attachments import ShownFile
 
 # Joiners and variation selectors are part of the picture inside an emoji, so a whole emoji is matched first.
@@ -30,8 +30,7 @@ _HUNK = re.compile(r"@@ -[0-9]{1,9}(?:,([0-9]{1,9}))? \+[0-9]{1,9}(?:,([0-9]{1,9
 _MAX_DIFF_LINES = 20_000
 _LINE = re.compile(r"[^\n]+\n?|\n")
 
-_AMOUNT = re.compile(r"-?[0-9]{1,30}(\.[0-9]{1,30})?")
-_FIELD_NAME = re.compile(r"[a-z][a-z0-9]*(_[a-z0-9]+)*")
+_AMOUNT = re.compile(r"-?[0-9]{1,30}(\.[0-9]{1,30})?(E\+[12]?[0-9])?")  # `normalize` writes 90000 as 9E+4
 # As pydantic writes one: ASCII, with the host in Punycode. What comes before the last @ is a user name, not the host.
 _WEB_ADDRESS = re.compile(r"(https?://(?:[\w.~%!$&'()*+,;=:-]*@)?)([\w.:\[\]-]+)([/?#][!-~]*|)", re.ASCII)
 _LINK_HTML = (
@@ -78,7 +77,8 @@ def draw(value: Any, name: str = "", depth: int = 0) -> SafeString:
         return render_to_string("vidima/values/tool_call.html", {"tool": value["tool"], **parts})
     if isinstance(value, dict):
         value = _with_parsed_result(value)
-        pairs = ((key_label(key), draw(item, key, depth + 1)) for key, item in value.items())
+        named = key_label if len(set(map(as_words, value))) == len(value) else marked  # `admin` beside `Admin`
+        pairs = ((named(key), draw(item, key, depth + 1)) for key, item in value.items())
         return format_html('<dl class="pairs">{}</dl>', format_html_join("", "<dt>{}</dt><dd>{}</dd>", pairs))
     if _is_table(value):
         return _table(value)
@@ -93,7 +93,7 @@ def raw(value: Any) -> SafeString:
 def amount_in(name: str, value: object) -> Decimal | None:
     """A field is money if its name ends in `usd`."""
     is_money = name.split("_")[-1] == "usd" and isinstance(value, str | int | float) and _AMOUNT.fullmatch(str(value))
-    return Decimal(str(value)) if is_money else None
+    return Decimal(f"{Decimal(str(value)):f}") if is_money else None
 
 
 def summand_in(name: str, value: object) -> Decimal | None:
@@ -151,7 +151,7 @@ def _scalar(value: object, name: str) -> SafeString:
 
 
 def key_label(key: str) -> SafeString:
-    return marked(label(key) if _FIELD_NAME.fullmatch(key) else key)
+    return marked(as_words(key))
 
 
 def columns_of(rows: list[Any]) -> list[str]:

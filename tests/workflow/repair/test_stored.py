@@ -316,7 +316,8 @@ def test_the_commands(db, monkeypatch):
     monkeypatch.setattr("vidima.cli.base.join_site", lambda: None)
     thread, run = harness.run(Refunds().flow, asked=40), CliRunner().invoke
     offer = [str(thread.id), "--set", f"offer={json.dumps({'text': 'Hi', 'usd': 5})}"]
-    assert "becomes" in run(patch_command, [*offer, "--dry-run"]).stdout and thread.step_count == 3
+    assert re.search(r"offer.usd +was +40\n +becomes +5\n", run(patch_command, [*offer, "--dry-run"]).stdout)
+    assert thread.step_count == 3
     assert "Give --reason" in run(patch_command, offer).stderr
     assert "double quotes" in run(patch_command, [str(thread.id), "--set", "iban=DE2", "--reason", "x"]).stderr
     assert run(patch_command, [*offer, "--reason", "Too much"]).stdout == "running\n"

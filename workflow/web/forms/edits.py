@@ -8,7 +8,7 @@ from django.http import QueryDict
 from django.utils.datastructures import MultiValueDict
 
 from workflow.definition.codec import Codec
-from workflow.definition.converters import Unstorable
+from workflow.definition.converters import TracedRows, Unstorable
 from workflow.definition.graph import Path
 from workflow.definition.stored_json import Json, plain
 from workflow.text import label
@@ -37,6 +37,10 @@ class RevisingForm(TypedForm):
 
     def clean(self) -> None:
         self.drop_untouched_errors()
+        for control in self._controls:
+            # Its default is not shown, and an item's edit may be approved at once.
+            if control.is_cleared and control.path not in self.errors:
+                self.add_error(control.path, control.field.field.error_messages["required"])
         if self.errors or not self._top.is_touched:
             return
         try:
@@ -98,7 +102,8 @@ def _edited(part: Part, shown: Json) -> Any:
         return part.value()
     if isinstance(part, Rows):
         rows = [_edited(row, _row(part, shown, number)) for number, row in part.numbered]
-        return next(iter(rows), None) if part.single else rows
+        sources = [None if _row(part, shown, number) is LEFT_OUT else number for number, _ in part.numbered]
+        return next(iter(rows), None) if part.single else TracedRows(rows, sources)
     is_new = not isinstance(shown, dict)
     changed = {
         part.keys[name]: _edited(child, _member(shown, part.keys[name]))

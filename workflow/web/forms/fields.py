@@ -16,7 +16,7 @@ from pydantic import AnyUrl, AwareDatetime, TypeAdapter, ValidationError
 from workflow.definition.converters import ANYTHING, Unstorable, converter_for
 from workflow.definition.stored_json import plain, read_json
 from workflow.definition.types import choices_of, item_type, unwrap
-from workflow.text import label
+from workflow.text import as_words
 from workflow.web.forms.files import FILE_TYPES, Files
 from workflow.web.http import as_typed
 
@@ -34,9 +34,10 @@ def field_for(annotation: Any, *, initial: Any, **options: Any) -> forms.Field:
         return Files(item, many=True, initial=initial, **never_missing)
     if kind is bool and not optional:
         return forms.BooleanField(initial=initial, **never_missing)
-    if choices := (True, False) if kind is bool else choices_of(kind):
+    # A control with no choice for a value, such as two flags together, would post another.
+    if (choices := (True, False) if kind is bool else choices_of(kind)) and initial in (*choices, None):
         return _one_of(choices, initial, options)
-    if choices := choices_of(item):
+    if (choices := choices_of(item)) and all(each in choices for each in initial or ()):
         return _some_of(choices, initial, never_missing)
     if item in _LINE_TYPES and all(_fits_a_line(value) for value in initial or ()):
         return Lines(item, initial=initial, **never_missing)
@@ -93,9 +94,10 @@ def _labelled(choices: Sequence[Any]) -> list[tuple[str, str]]:
     def word(choice: Any) -> str:
         if isinstance(choice, bool):
             return "Yes" if choice else "No"
-        return label(choice.name.lower() if isinstance(choice, Enum) else choice)
+        return as_words(choice.name.lower() if isinstance(choice, Enum) else str(choice))
 
-    return [(_key(choice), word(choice)) for choice in choices]
+    is_clear = len(set(map(word, choices))) == len(choices)
+    return [(_key(choice), word(choice) if is_clear else _key(choice)) for choice in choices]
 
 
 def _as_json(annotation: Any, value: Any) -> Any:

@@ -20,7 +20,7 @@ from workflow.definition.converters import Unstorable
 from workflow.definition.stored_json import plain
 from workflow.definition.types import is_model, item_type, unwrap
 from workflow.text import label
-from workflow.web.forms.fields import field_for
+from workflow.web.forms.fields import Json, field_for
 from workflow.web.forms.files import FILE_TYPES
 from workflow.web.forms.patterns import without_pattern
 
@@ -95,11 +95,19 @@ class Control:
         if not self.is_touched:
             return self.initial
         value = self.form.cleaned_data.get(self.path)
+        if isinstance(self.field.field, Json) and (self.field.data or "").strip():
+            return value  # null, [] and "" are what was typed
         if self.optional and (value in (None, "", []) or (isinstance(value, str) and value.isspace())):
             return None
         if value is None or (value == "" and self._empty_means_default):
             return LEFT_OUT if self.entry.default is REQUIRED else self.entry.default
         return value
+
+    @property
+    def is_cleared(self) -> bool:
+        """It had a value and cannot be without one. An empty text is a value."""
+        is_blank = self.field.data == "" and self.form.cleaned_data.get(self.path) is None
+        return is_blank and self.is_touched and not self.optional and self.initial is not REQUIRED
 
     @property
     def _empty_means_default(self) -> bool:
