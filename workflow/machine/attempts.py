@@ -294,7 +294,7 @@ def _end_unfinished(state: ThreadState, branch: BranchRecord, failed: Failed, *,
 
 def _route_finished(state: ThreadState, branch: BranchRecord, result: Result) -> None:
     if isinstance(result, Done):
-        state.thread.facts |= result.facts
+        result.report_facts(state.thread)
     if isinstance(result, Done) and branch.state.visit.split:
         transitions.join(state, branch)
     else:
@@ -308,7 +308,7 @@ def _attempt_succeeded(state: ThreadState, branch: BranchRecord, done: Done) -> 
     step.output_ref = state.changeset.put_blob(done.patch) if done.patch else None
     step.error_ref = state.changeset.put_blob(done.lost_change) if done.lost_change else None
     close_step(state, step, StepStatus.COMPLETED, Code.CHANGED_IN_PLACE() if done.lost_change else "", by=WORKER)
-    state.thread.facts |= done.facts
+    done.report_facts(state.thread)
     branch_state.visit.in_doubt = False
     if state.node(branch).is_effect:
         state.end_urgency(branch)

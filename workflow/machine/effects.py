@@ -79,7 +79,7 @@ def record_probe(state: ThreadState, branch: BranchRecord, result: Result) -> No
     state.current_step(branch).output_ref = state.changeset.put_blob(result.patch) if result.patch else None
     state.changeset.append(Kind.EFFECT_SETTLED, WORKER, {"held": held, "answer": Answer.PROBE})
     _close(state, branch, Answer.PROBE, StepStatus.COMPLETED, Code.PROBE_FOUND(), by=WORKER)
-    state.thread.facts |= result.facts
+    result.report_facts(state.thread)
     leave(state, branch, result.exit, by=WORKER)
 
 

@@ -25,7 +25,7 @@ from workflow.machine.enums import (
     checked_comment,
     one_line,
 )
-from workflow.machine.reasons import Code, read, with_text
+from workflow.machine.reasons import Code, code_of, read, with_text
 from workflow.machine.state import BranchRecord, BranchState, ThreadRecord, ThreadState
 from workflow.machine.steps import close_step
 from workflow.machine.transitions import count_visit, end, finish_branch, go_on
@@ -337,7 +337,9 @@ def _why_waiting(state: ThreadState, waiting: list[BranchRecord]) -> str:
         return Code.UNDO_WAITS(first.node, undoes.node)
     if first.phase == Phase.WAITING:
         return Code.AWAITS_VALUE(*names) if state.node(first).writes else Code.AWAITS_TIME(*names)
-    return Code.UNKNOWN_OUTCOME(first.node, read(state.current_step(first).reason))
+    if code_of(reason := state.current_step(first).reason) == Code.DECLINED:
+        return Code.EARLIER_ATTEMPT_UNKNOWN(first.node)
+    return Code.UNKNOWN_OUTCOME(first.node, read(reason))
 
 
 def _names(branches: list[BranchRecord]) -> list[str]:

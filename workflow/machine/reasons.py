@@ -162,6 +162,7 @@ class Code(Enum):
     AWAITS_VALUE = "awaits_value"
     AWAITS_TIME = "awaits_time"
     UNKNOWN_OUTCOME = "unknown_outcome"
+    EARLIER_ATTEMPT_UNKNOWN = "earlier_attempt_unknown"
     ENDING = "ending"
     THEN_ENDS = "then_ends"
     ENDED = "ended"

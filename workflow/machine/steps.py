@@ -12,15 +12,16 @@ from uuid import UUID
 from msgspec import Struct
 
 from workflow.config import config
-from workflow.definition.graph import NEXT, Graph, NodeKind, NodeSpec
+from workflow.definition.graph import NEXT, Change, Graph, NodeKind, NodeSpec
+from workflow.definition.stored_json import plain
 from workflow.definition.values import Budget, Choice
 from workflow.machine.enums import Actor, Answer, Kind, Placement, StepStatus
 from workflow.machine.estimates import Estimate
 from workflow.machine.manifest import Origin, RiskFigures
 from workflow.machine.outages import Outages
-from workflow.machine.patches import Move
+from workflow.machine.patches import INPUTS, ROOT, Fold, Move
 from workflow.machine.reasons import Code, Explanation, code_of, read, with_numbers
-from workflow.machine.state import BranchRecord, BranchState, CallRecord, Need, StepRecord, ThreadState
+from workflow.machine.state import BranchRecord, BranchState, CallRecord, Need, StepRecord, ThreadRecord, ThreadState
 from workflow.signing.canonical import timestamp
 
 SHARED_SUFFIX = ":shared"  # ends the name of a worker in a shared process
@@ -85,6 +86,15 @@ class Done(Struct, frozen=True):
     written: frozenset[str] = frozenset()
     facts: Mapping[str, Any] = {}
     lost_change: str = ""  # what an effect changed in place and left out of its patch
+    added_facts: tuple[Change, ...] = ()
+
+    def report_facts(self, thread: ThreadRecord) -> None:
+        thread.facts |= self.facts
+        if self.added_facts:
+            fold = Fold(ROOT)
+            fold.values = dict(thread.facts)
+            fold.apply([each._replace(value=plain(each.value)) for each in self.added_facts], INPUTS, 0)
+            thread.facts = fold.values
 
 
 class Fault(Enum):

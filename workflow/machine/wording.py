@@ -148,6 +148,7 @@ SENTENCES = {
     Code.AWAITS_VALUE: "Waiting at {parts:names} for a value.",
     Code.AWAITS_TIME: "Waiting at {parts:names} for its time.",
     Code.UNKNOWN_OUTCOME: "{0} {1:reason}, so it is unknown whether its effect took place.",
+    Code.EARLIER_ATTEMPT_UNKNOWN: "{0} was refused, but an earlier attempt may have had its effect.",
     Code.ENDING: "Ending as {0}, once {1:names} has finished. {2:reason}",
     Code.THEN_ENDS: "{0:reason} The thread then ends as {1}. {2:reason}",
     Code.ENDED: "Ended after {0}.",
@@ -195,6 +196,7 @@ _FOR_NODES = {Code(code): words for code, words in format1.SENTENCES.items()} | 
     Code.TEXT: "{0}",
     Code.QUOTE: "{0:reason}: {1}",
     Code.ALL: "{parts:reasons}",
+    Code.DECLINED: "raised {0}, and asked not to be tried again",
     Code.DISK_FULL: "found the disk full",
     Code.LOST_SHARED_PROCESS: "lost its worker",
     Code.CHILD_FAILED: "called {0}, which failed",
@@ -220,7 +222,7 @@ def sentence(stored: str, text: str = "") -> str:
 
 def for_node(stored: str, text: str = "") -> str:
     """Like `sentence`, in words that stay the same from one release to the next."""
-    return _Renderer(_FOR_NODES).stored(with_text(stored, text))
+    return _Renderer({**SENTENCES, **_FOR_NODES}).stored(with_text(stored, text))
 
 
 class _Renderer(Formatter):

@@ -255,7 +255,12 @@ class Executor:
         body = with_files(pack(changes), load=True) if changes else None
         fold.apply(changes, job.place, job.step or 0)
         written = frozenset(change.field for change in changes)
-        done = Done(body, self._exit(job, fold, recorder), written, self._facts(job, fold, written), lost_change)
+        # A branch does not see what its siblings have added to a sum or a list, so it reports only its own part.
+        parts = () if job.path == patches.ROOT else (each for each in changes if each.verb in (Verb.ADD, Verb.APPEND))
+        added = tuple(each for each in parts if each.field in self.flow.facts)
+        exit = self._exit(job, fold, recorder)
+        facts = self._facts(job, fold, written - {each.field for each in added})
+        done = Done(body, exit, written, facts, lost_change, added)
         self._cached = None if job.node.split else (job.place, fold)
         return done
 

@@ -6,6 +6,7 @@ from audit.integrity.database import verify_database
 from audit.replay import replay, transcript_of
 from tests.harness import ADA, BEN, in_parallel, run, start, work
 from vidima import END, START, Append, Choice, Fatal, Flow, Input, Local, Patch, State, Sum
+from vidima.testing import run_flow
 from workflow.actions import cancel_thread, retry_thread
 from workflow.models import Branch
 from workflow.worker import drive_thread
@@ -252,3 +253,25 @@ def test_two_gates_answered_at_one_instant_run_the_join_once():
     assert in_parallel(*map(approving, thread.requests(), [ADA, BEN])) == [None, None]
     work()
     assert thread.state["log"] == ["a", "b", "join"]
+
+
+def test_the_facts_of_a_thread_that_stops_inside_a_map_hold_what_every_item_added():
+    class Payouts(State):
+        amounts: Input[list[int]]
+        total: Sum[int]
+        paid: Append[int]
+
+    flow = Flow("payouts", Payouts, facts=[Payouts.total, Payouts.paid])
+    begin, close = (flow.pure(name=name)(lambda state, ctx: Patch()) for name in ("begin", "close"))
+    review = flow.gate("review", subject=Payouts.amounts)
+
+    @flow.pure(writes=[Payouts.total, Payouts.paid])
+    def pay(state, ctx):
+        return Payouts.total.add(amount := ctx.item(Payouts.amounts)) | Payouts.paid.add(amount)
+
+    flow.chain(START, begin)
+    flow.map(begin, over=Payouts.amounts, to=review, join=close)
+    flow.outcomes(review, approved=pay, rejected=close)
+    flow.chain(pay, close, END)
+    thread = run_flow(flow, {"amounts": [5000, 7, 9]}).approve(item=0).approve(item=1)
+    assert thread.cancel().facts == {"total": 5007, "paid": [5000, 7]}

@@ -11,6 +11,7 @@ from tests.workflow.machine.effects import Order, around
 from vidima import Fatal, NotPerformed, TryLater
 from workflow.machine.attempts import claim
 from workflow.machine.steps import Worker
+from workflow.machine.wording import for_node
 from workflow.models import Branch
 from workflow.store import clock
 from workflow.store.transaction import change
@@ -265,6 +266,12 @@ def test_a_refusal_is_not_tried_again_and_does_not_settle_an_earlier_attempt(kin
     thread = run(around(kind, *script).flow)
     assert [step.status for step in thread.steps("act")] == statuses
     assert (thread.status, thread.path) == (("completed", ["act", path]) if path else (HELD, ["act"]))
+
+
+def test_a_refusal_is_told_in_words_and_is_not_blamed_for_an_earlier_attempt():
+    (step,) = run(around("idempotent", REFUSED).flow).steps("act")
+    assert for_node(step.reason) == "raised NotPerformed, and asked not to be tried again"
+    assert "an earlier attempt may have had its effect" in run(around("idempotent", DOWN, REFUSED).flow).reason
 
 
 def test_a_thread_waits_for_retry_in_without_a_worker(slow_clock):
