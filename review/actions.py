@@ -18,6 +18,7 @@ from review.ranking import rank_near_expiry
 from workflow.actions import decide_gate
 from workflow.definition.graph import GateSpec
 from workflow.errors import Refused
+from workflow.machine import gates
 from workflow.machine.chain import EventRecord
 from workflow.machine.decisions import DecisionInput, NotOpen
 from workflow.machine.enums import Actor, Kind, Outcome
@@ -118,9 +119,10 @@ def record_decision(request: ReviewRequest, event: EventRecord) -> Decision:
         request.changed_items = event.data.get("items")
     else:
         request.bar(event.actor)  # the next vote must come from someone else
-    # An approval can bar its author from the thread's other requests too.
-    checked = ReviewRequest.objects.waiting().filter(thread_id=request.thread_id, roster_digest__isnull=False)
-    checked.update(roster_digest=None)
+    # An approval also bars its author at the gates that `&` joins to this one.
+    partners = gates.partners(graph_with(request.manifest.fingerprint), request.gate)
+    affected = {"thread_id": request.thread_id} if partners else {"id": request.id}
+    ReviewRequest.objects.waiting().filter(roster_digest__isnull=False, **affected).update(roster_digest=None)
     request.claimant = request.claimed_until = None
     request.save(
         update_fields=["status", "closed_at", "changed_items", "rises_at", "barred", "claimant", "claimed_until"]

@@ -61,7 +61,7 @@ def effects_of(request: ReviewRequest) -> list[Effect]:
     # The thread is read before its steps, so an effect that ends meanwhile is not reported as never run.
     request.thread.refresh_from_db(fields=["ending"])
     may_start = not request.thread.ending and not _was_asked_again(request)
-    starts = (event.data for event in starts_with_approval(request.thread_id, request.seq))
+    starts = (event.data for event in starts_with_approval(request.thread_id, request.seq, after=request.seq))
     newest = {data["node"]: data["number"] for data in starts if request.seq in data["approvals"]}
     steps = {step.node: step for step in Step.objects.filter(thread_id=request.thread_id, number__in=newest.values())}
     return [

@@ -13,6 +13,8 @@ from itertools import islice
 from typing import Any
 from uuid import UUID
 
+from cachetools.func import ttl_cache
+from django.db.models import Q
 from django.utils.html import format_html, format_html_join
 from django.utils.safestring import SafeString
 from pydantic_core import from_json
@@ -226,6 +228,8 @@ def rounds_before(request: ReviewRequest, content: ReviewContent) -> Rounds | No
 def follows(manifest: Manifest) -> int | None:
     """The seq of the request that a new one follows. One in a sibling branch is about another value."""
     closed = ReviewRequest.objects.filter(thread_id=manifest.thread, status__in=list(Outcome)).order_by("-seq")
+    if len(slots := manifest.place.split(".")) > 1:
+        closed = closed.filter(~Q(place__startswith=f"{slots[0]}.") | Q(place__startswith=f"{slots[0]}.{slots[1]}."))
     for seq, place, gate, status in closed.values_list("seq", "place", "gate", "status"):
         if not patches.precedes(place, manifest.place):
             continue
@@ -296,18 +300,22 @@ def summary_and_search_text(manifest: Manifest, subject_json: bytes | None, titl
     thread = UUID(manifest.thread)
     subject = list(islice(_leaves(manifest.subject.field, drawable(from_json(subject_json or b"null"))), _VALUES_READ))
     try:
-        given = [change.value for change in unpack(blobs.read(thread, manifest.inputs_ref))]
+        inputs = _searched_inputs(thread, manifest.inputs_ref)
     except Unverified:  # the request's page shows the fault
-        given = []
-    inputs = list(islice(_leaves("", drawable(given)), _VALUES_READ))
+        inputs = ""
 
     amounts = [(name, amount_in(name, text)) for name, text in subject]
     money = [f"{label(name[:-4])} {dollars(amount)}".strip() for name, amount in amounts if amount]
     words = [text for name, text in subject if amount_in(name, text) is None and not _DIGEST.fullmatch(text)]
     rest = [_files_in(text) if is_diff(text) else text for text in words]
-    texts = (" ".join(text for _, text in leaves) for leaves in (subject, inputs))
-    searched = (f"{manifest.thread} {manifest.flow} {manifest.gate} {title}", *texts)
-    return one_line(title or " · ".join(money + rest), SUMMARY_LENGTH), " ".join(map(folded, searched))
+    searched = (f"{manifest.thread} {manifest.flow} {manifest.gate} {title}", " ".join(text for _, text in subject))
+    return one_line(title or " · ".join(money + rest), SUMMARY_LENGTH), " ".join([*map(folded, searched), inputs])
+
+
+@ttl_cache(maxsize=16, ttl=60)  # each item of a map opens a request on the same inputs, which hold all the items
+def _searched_inputs(thread: UUID, ref: str) -> str:
+    given = [change.value for change in unpack(blobs.read(thread, ref))]
+    return folded(" ".join(text for _, text in islice(_leaves("", drawable(given)), _VALUES_READ)))
 
 
 def _files_in(diff: str) -> str:

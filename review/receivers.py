@@ -37,12 +37,16 @@ def connect() -> None:
 
 def _open_request(event: EventRecord, thread: ThreadRecord, changeset: Changeset, **_: Any) -> None:
     manifest = Manifest.model_validate(event.data["manifest"])
+    branch = changeset.branches.get(path_of(manifest.place))  # gone if a policy has approved, and it has ended
+    counters = branch.state.counters if branch else None
+    # This spares each item of a map a search through the requests of all the others.
+    is_first = counters and manifest.visit == 1 and not (counters.decisions or counters.gate_results or thread.moves)
     request = ReviewRequest(
         thread_id=event.chain,
         seq=event.seq,
         step=manifest.step,
         place=manifest.place,
-        follows=evidence.follows(manifest),
+        follows=None if is_first else evidence.follows(manifest),
         flow=manifest.flow,
         gate=manifest.gate,
         role=manifest.role,
@@ -55,8 +59,7 @@ def _open_request(event: EventRecord, thread: ThreadRecord, changeset: Changeset
         p_error=float(manifest.risk.p_error) if manifest.risk and not manifest.edited_by else None,
     )
     if manifest.independent or graph_with(thread.definition_id).gate(manifest.gate).independent:
-        branch = changeset.branches.get(path_of(manifest.place))  # gone if a policy has approved, and it has ended
-        request.bar(thread.started_by, *manifest.edited_by, *(branch.state.counters.starters if branch else ()))
+        request.bar(thread.started_by, *manifest.edited_by, *(counters.starters if counters else ()))
     request.rises_at = ranking.rises_at(event.at, request.expires_at)
     subject = changeset.contents.get(manifest.subject.ref or "")
     title = next((blob.body.decode() for blob in changeset.blobs if blob.digest == manifest.title_ref), "")

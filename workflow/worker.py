@@ -208,8 +208,8 @@ class DatabaseStore:
     def events_at(self, seqs: Collection[int]) -> list[EventRecord]:
         return self._retry_on_disconnect(lambda: queries.events_at(self.thread_id, seqs))
 
-    def starts_with_approval(self, opened: int) -> list[EventRecord]:
-        return self._retry_on_disconnect(lambda: queries.starts_with_approval(self.thread_id, opened))
+    def starts_with_approval(self, opened: int, *, after: int) -> list[EventRecord]:
+        return self._retry_on_disconnect(lambda: queries.starts_with_approval(self.thread_id, opened, after=after))
 
     def register(self, graph: Graph) -> None:
         if (flow := flow_with(graph.fingerprint)) is None:

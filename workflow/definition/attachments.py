@@ -383,7 +383,8 @@ def files_in(stored: Json) -> Iterator[dict[str, Any]]:
     if (about := file_in(stored)) is not None:
         yield about
     elif isinstance(stored, dict | list | tuple):
-        yield from chain.from_iterable(map(files_in, stored.values() if isinstance(stored, dict) else stored))
+        members = stored.values() if isinstance(stored, dict) else stored
+        yield from chain.from_iterable(files_in(each) for each in members if type(each) is not str)
 
 
 def plain_with(stored: Json, convert: Callable[[Attachment], Any] = lambda file: file) -> Any:

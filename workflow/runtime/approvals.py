@@ -20,7 +20,7 @@ from workflow.definition.stored_json import Json
 from workflow.definition.values import PolicyResult, Risk
 from workflow.errors import Fatal, StateError, Unverified
 from workflow.machine import gates, patches
-from workflow.machine.chain import EventRecord
+from workflow.machine.chain import EventRecord, event_hash
 from workflow.machine.enums import POLICY, CallStatus, Kind, Outcome, one_line
 from workflow.machine.estimates import AGAINST_POLICY, GUESS, HARM, Estimate
 from workflow.machine.items import ItemChanges
@@ -215,7 +215,9 @@ def unlock(store: Store, graph: Graph, job: Job, state: VisitState) -> Unlocked:
     if not held:
         raise Unverified("it has no approval")
     seqs = {seq for result in held.values() for seq in (result.opened, *(vote.seq for vote in result.votes))}
-    events = {event.seq: event for event in store.events_at(seqs) if event.kind in _EVENT_KINDS}
+    before_votes = {vote.seq - back for result in held.values() for vote in result.votes[-1:] for back in (1, 2)}
+    fetched = {event.seq: event for event in store.events_at(seqs | before_votes)}
+    events = {seq: event for seq, event in fetched.items() if event.kind in _EVENT_KINDS}
     _check_moves(store, graph, job)
     inputs = set(graph.inputs)
     values = {field: value for _, field, value in state.inputs() if field in inputs}
@@ -223,7 +225,9 @@ def unlock(store: Store, graph: Graph, job: Job, state: VisitState) -> Unlocked:
     for gate, result in sorted(held.items(), key=lambda pair: pair[1].opened):
         manifest, digest = _manifest(events, result, gate, graph, job)
         statements += (approvals := _approvals(store, events, result, manifest, digest, graph))
-        _check_unused(store.starts_with_approval(result.opened), result, job)
+        # A request in a map may have opened thousands of events before it was approved.
+        since = result.votes[-1].seq if _was_signed_at(result.votes[-1].seq, approvals[-1], fetched) else result.opened
+        _check_unused(store.starts_with_approval(result.opened, after=since), result, job)
         subject = manifest.subject.field
         items = (*manifest.evidence, manifest.subject)
         shown = {item.field: from_json(store.blob(item.ref)) for item in items if item.ref}
@@ -306,6 +310,14 @@ def _approvals(
     if len({statement["actor"] for statement in statements}) < manifest.quorum:
         raise Unverified(f"{manifest.gate} has fewer than the {manifest.quorum} approvals that it needs")
     return statements
+
+
+def _was_signed_at(seq: int, statement: Statement, events: Mapping[int, EventRecord]) -> bool:
+    """It signs the hash of the event before it, which covers that event's seq. A later copy of it does not pass."""
+    if not (last := events.get(seq - 1)) or not (earlier := events.get(seq - 2)):
+        return False
+    link = {name: getattr(last, name) for name in ("chain", "seq", "kind", "at", "actor", "actor_name", "data")}
+    return bool(statement["head"] == event_hash(**link, previous=earlier.hash))
 
 
 def _check_unused(events: Iterable[EventRecord], result: GateResult, job: Job) -> None:

@@ -67,8 +67,8 @@ class Store(Protocol):
 
     def events_at(self, seqs: Collection[int]) -> list[EventRecord]: ...
 
-    def starts_with_approval(self, opened: int) -> list[EventRecord]:
-        """At least every `step.started` event that names the request with this seq among its approvals."""
+    def starts_with_approval(self, opened: int, *, after: int) -> list[EventRecord]:
+        """At least each `step.started` event past seq `after` that has the request `opened` among its approvals."""
 
     def register(self, graph: Graph) -> None:
         """Store the definition of a flow that this thread is about to call."""

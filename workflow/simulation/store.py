@@ -264,7 +264,7 @@ class MemoryStore:
     def events_at(self, seqs: Collection[int]) -> list[EventRecord]:
         return [self.transcript.events[seq - 1] for seq in sorted(seqs) if 0 < seq <= len(self.transcript.events)]
 
-    def starts_with_approval(self, opened: int) -> list[EventRecord]:
+    def starts_with_approval(self, opened: int, *, after: int) -> list[EventRecord]:
         return self._starts[opened]
 
     def last_event(self, kind: str, *, before: int) -> EventRecord | None:

@@ -254,10 +254,10 @@ def events_at(thread_id: UUID, seqs: Collection[int]) -> list[EventRecord]:
     return _events(thread_id, f"seq IN ({placeholders(seqs)})", *seqs)
 
 
-def starts_with_approval(thread_id: UUID, opened: int) -> list[EventRecord]:
+def starts_with_approval(thread_id: UUID, opened: int, *, after: int) -> list[EventRecord]:
     """The pattern may match other events too, so the caller checks each."""
     where = "seq > %s AND kind = %s AND data LIKE %s"
-    return _events(thread_id, where, opened, Kind.STEP_STARTED.value, f'%"approvals":%{opened}%')
+    return _events(thread_id, where, after, Kind.STEP_STARTED.value, f'%"approvals":%{opened}%')
 
 
 def _events(thread_id: UUID, where: str, *arguments: Any) -> list[EventRecord]:

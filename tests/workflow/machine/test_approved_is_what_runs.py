@@ -5,11 +5,15 @@ from django.db import connection
 from tests.harness import ADA, BEN, run, work
 from tests.tampering import tampering
 from tests.workflow.machine.refunds import Claim, refunds
-from vidima import Refused
+from vidima import END, START, Flow, Patch, Refused
 from workflow.errors import StateError
+from workflow.machine.enums import Kind
+from workflow.machine.reasons import Explanation
+from workflow.machine.transitions import move
 from workflow.models import Blob, Branch, Event
 from workflow.signing.envelopes import sign, unverified_statement
 from workflow.signing.keys import Keyring
+from workflow.store.transaction import change
 
 pytestmark = pytest.mark.django_db
 
@@ -142,3 +146,29 @@ def test_a_branch_moved_past_its_gate_stops_at_the_effect():
     work()
     assert (thread.status, case.paid) == ("failed", [])
     assert "no unused approval" in thread.reason
+
+
+@pytest.mark.parametrize("is_copied", [False, True])
+def test_an_approval_that_is_marked_unused_again_does_not_pay_twice(is_copied):
+    flow, paid = Flow("twice", Claim), []
+    review, after = flow.gate("review", subject=Claim.text), flow.gate("after", subject=Claim.text)
+    pay = flow.non_idempotent(approval=review, name="pay")(lambda claim, ctx, text: paid.append(1) or Patch())
+    flow.chain(START, review)
+    flow.outcomes(review, approved=pay, rejected=END)
+    flow.chain(pay, after)
+    flow.outcomes(after, approved=END, rejected=END)
+    thread = run(flow, text="x")
+    thread.decide()
+    (decided,) = thread.events("gate.decided")
+
+    def go_back(state):
+        result = state.branch("").state.counters.gate_results["review"]
+        result.used = {}
+        if is_copied:  # so that the signed approval seems to come after the payment
+            result.votes[0].seq = state.changeset.append(Kind.GATE_DECIDED, ADA, decided.data).seq
+        move(state, state.branch(""), "next", "pay", Explanation(), by=ADA)
+
+    change(thread.id, go_back)
+    work()
+    assert (thread.status, paid) == ("failed", [1])
+    assert "already used by an earlier visit" in thread.reason
