@@ -48,13 +48,16 @@ def verified_checkpoint(note: str, trusted: Trusted, *, name: str = "the log's c
     for _, signer, encoded in map(str.split, parts["signatures"].splitlines()):
         if signer == origin and (key := _signing_key(encoded, text, keys)):
             if key.is_trusted_for(text):
-                return unverified_checkpoint(note)
+                return _checkpoint(parts)
             fault = "is signed with a retired key, and shows no state that the log had before that was retired"
     raise Unverified(f"{name} {fault}")
 
 
 def unverified_checkpoint(note: str) -> Checkpoint:
-    parts = _parts(note, "the log's checkpoint")
+    return _checkpoint(_parts(note, "the log's checkpoint"))
+
+
+def _checkpoint(parts: re.Match[str]) -> Checkpoint:
     return Checkpoint(parts["origin"], int(parts["size"]), b64decode(parts["root"]))
 
 

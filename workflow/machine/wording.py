@@ -211,6 +211,7 @@ _FOR_NODES = {Code(code): words for code, words in format1.SENTENCES.items()} | 
     Code.VISIT_LIMIT: "{0} reached its cap of {1:d} visits",
     Code.GAVE_UP: "{0} gave up on {1}",
 }
+_FOR_NODES_OR_PEOPLE = SENTENCES | _FOR_NODES  # so that a code with no frozen words is not given as JSON
 
 
 def sentence(stored: str, text: str = "") -> str:
@@ -222,7 +223,7 @@ def sentence(stored: str, text: str = "") -> str:
 
 def for_node(stored: str, text: str = "") -> str:
     """Like `sentence`, in words that stay the same from one release to the next."""
-    return _Renderer({**SENTENCES, **_FOR_NODES}).stored(with_text(stored, text))
+    return _Renderer(_FOR_NODES_OR_PEOPLE).stored(with_text(stored, text))
 
 
 class _Renderer(Formatter):

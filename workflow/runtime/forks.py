@@ -105,7 +105,8 @@ def _carried(source: Source, number: int, flow: Flow[Any], *, reopen: bool) -> t
     rules, migrator = RulesAt(source, step), Migrator(source.flow_at(number), flow)
     if reopen:
         rules.reopen()
-    now, counters = source.state_before(step).values, rules.counters
+    counters = rules.counters
+    now = source.state_before(step).values if counters.edits else {}  # which reads every patch of the source
 
     def earlier(seq: int, edit: Edit) -> bytes:
         values = unedited(
