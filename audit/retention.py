@@ -202,8 +202,13 @@ def erase_thread(thread_id: UUID | str, signer: Signer, *, reason: str) -> Conte
         raise Refused(refusal)
     with unscoped(), bounded_transaction():
         load_state(thread.id, lock=True)  # so that nobody forks it meanwhile
-        others = erased_with(thread.id)
-        return erase_locked(lock_threads(others if thread.erased_at and others else [thread, *others]), signer, reason)
+        return erase_locked(lock_threads(threads_to_erase(thread)), signer, reason)
+
+
+def threads_to_erase(thread: Thread) -> list[Thread]:
+    """Without the thread itself, if a period has erased it and left its copies."""
+    others = erased_with(thread.id)
+    return others if thread.erased_at and others else [thread, *others]
 
 
 @unscoped()

@@ -79,7 +79,7 @@ def _erase_found(search: str, reason: str, *, dry_run: bool, ask: bool) -> None:
 
 def _erase_thread(thread: str, reason: str, *, dry_run: bool) -> None:
     from audit.events import Signer
-    from audit.retention import erase_thread, erased_with, erasure_refusal, unerased_forks, unexpired_thread
+    from audit.retention import erase_thread, erasure_refusal, threads_to_erase, unerased_forks, unexpired_thread
     from audit.scrub import STILL_IN_FILES, scrub
     from workflow.store.blobs import content_of
     from workflow.store.call_tree import descendants
@@ -90,7 +90,7 @@ def _erase_thread(thread: str, reason: str, *, dry_run: bool) -> None:
     if dry_run:
         if refusal := erasure_refusal(found):
             raise click.ClickException(refusal)
-        for each in [found] * (not found.erased_at) + erased_with(found.id):
+        for each in threads_to_erase(found):
             click.echo(f"Would erase {content_of(each.id)} of thread {each.id}.")
         return
     below = " and the threads that it called" if descendants(found.id).exists() else ""

@@ -246,9 +246,11 @@ def rules_of(state: ThreadState, branch: BranchRecord, cancelled: Sequence[str])
     )
 
 
-def rules_in(manifest: Manifest, graph: Graph, gate: str, *, expires_at: datetime | None) -> Edit:
-    """The rules of a request. `gate` is what its gate is called now."""
-    return Edit(
+def keep_rules(
+    graph: Graph, counters: Counters, gate: str, opened: int, manifest: Manifest, *, expires_at: datetime | None
+) -> Edit:
+    """Bind later requests by the rules of that one, as an edit does. `gate` is what its gate is called now."""
+    edit = Edit(
         gate=gate,
         place=manifest.place,
         quorums={gate: manifest.quorum},
@@ -257,6 +259,11 @@ def rules_in(manifest: Manifest, graph: Graph, gate: str, *, expires_at: datetim
         against_policy=manifest.against_policy,
         expires_at=expires_at,
     )
+    edits = counters.edits.setdefault(graph.gate(gate).subject, {})
+    if earlier := edits.get(opened):
+        edit.rejected_items, edit.unedited_ref = earlier.rejected_items, earlier.unedited_ref
+    edits[opened] = edit
+    return edit
 
 
 def stands_in(graph: Graph, gate: str, *, edited: str) -> bool:

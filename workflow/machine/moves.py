@@ -54,8 +54,7 @@ def move_thread(state: ThreadState, plan: Plan, reason: str, *, by: Actor, authe
     state.graph = new
     unedited_refs = {seq: state.changeset.put_blob(values) for seq, values in plan.unedited.items()}
     for branch in branches.values():
-        split = branch.state.visit.split
-        for counters in (branch.state.counters, *([split.gathered] if split else [])):
+        for counters in branch.state.all_counters():
             for seq, edit in counters.all_edits().items():
                 edit.unedited_ref = unedited_refs[seq]
             _carry_counters(counters, old, plan, carried)

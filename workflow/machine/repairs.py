@@ -257,11 +257,7 @@ def _keep_rules(state: ThreadState, plan: Plan) -> list[str]:
     if request := branch.state.visit.request:
         requests[branch.node] = request.seq, branch.due_at
     for name, (opened, expires_at) in requests.items():
-        edit = gates.rules_in(gates.manifest_of(state, opened), state.graph, name, expires_at=expires_at)
-        edits = counters.edits.setdefault(state.graph.gate(name).subject, {})
-        if earlier := edits.get(opened):
-            edit.rejected_items, edit.unedited_ref = earlier.rejected_items, earlier.unedited_ref
-        edits[opened] = edit
+        gates.keep_rules(state.graph, counters, name, opened, gates.manifest_of(state, opened), expires_at=expires_at)
     return list(requests)
 
 

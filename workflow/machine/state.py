@@ -322,6 +322,10 @@ class BranchState(Struct, kw_only=True, omit_defaults=True):
     def read(stored: dict[str, Any]) -> "BranchState":
         return msgspec.convert(stored, BranchState, str_keys=True)
 
+    def all_counters(self) -> list[Counters]:
+        """Its own and, during a split, those that its finished branches are merged into."""
+        return [self.counters, self.visit.split.gathered] if self.visit.split else [self.counters]
+
 
 class Spend(Struct, kw_only=True):
     cost_nanos: int = 0

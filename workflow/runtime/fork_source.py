@@ -4,7 +4,6 @@ A branch stores only the rules in force now. Those at an earlier step are worked
 start or its last move. Parallel branches are followed as one, as their join would merge them.
 """
 
-import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
@@ -23,7 +22,7 @@ from workflow.machine.patches import ROOT, Fold, moves_of, path_of, unpack, with
 from workflow.machine.repairs import note_change, to_recheck
 from workflow.machine.state import Counters, Edit, StepRecord, ThreadRecord
 from workflow.runtime.differences import StoredFlow
-from workflow.signing.envelopes import payload_of
+from workflow.signing.envelopes import unverified_statement
 
 KINDS = (
     Kind.THREAD_FORKED,
@@ -90,7 +89,7 @@ class RulesAt:
         elif event.kind == Kind.THREAD_MOVED:
             position = msgspec.json.decode(self._source.blob(event.data["position_ref"]), type=Position)
             for state in (branch.state for branch in position.branches):
-                for counters in (state.counters, *([state.visit.split.gathered] if state.visit.split else [])):
+                for counters in state.all_counters():
                     self.counters.gather_edits(counters, per_item=bool(state.items))
         elif event.kind == Kind.GATE_DECIDED:
             self._follow_decision(event)
@@ -108,7 +107,7 @@ class RulesAt:
             self.counters.add_patchers(editors)  # an item's other rules end with it
             return
         if (is_edit or items) and (edit := self._keep(opened)):
-            edit.quorums = json.loads(payload_of(data["envelope"])).get("quorums", edit.quorums)
+            edit.quorums = unverified_statement(data["envelope"]).get("quorums", edit.quorums)
             self.counters.note_edit(self.graph.gate(gate).subject, opened, edit, editors)
             if is_edit and self.graph.gate(gate).recheck and path_of(step.place) == ROOT:
                 # The round starts again at the earliest partner whose approval the edit cancelled.
@@ -153,12 +152,8 @@ class RulesAt:
             gate = move.renamed.get(gate, gate) if seq < move.seq else gate
         if not self.graph.is_gate(gate):
             return None
-        edit = gates.rules_in(manifest, self.graph, gate, expires_at=None)
-        edits = self.counters.edits.setdefault(self.graph.gate(gate).subject, {})
-        edit.unedited_ref = edits[seq].unedited_ref if seq in edits else None
-        edits[seq] = edit
         self.edited_at[seq] = self._source.steps[manifest.step - 1]
-        return edit
+        return gates.keep_rules(self.graph, self.counters, gate, seq, manifest, expires_at=None)
 
 
 def _step_of(event: EventRecord) -> int:

@@ -81,12 +81,8 @@ def plan_move(migrator: Migrator, state: ThreadState, patches: Sequence[StoredPa
 
 
 def _edits(state: ThreadState) -> dict[int, Edit]:
-    edits: dict[int, Edit] = {}
-    for branch in state.all_branches():
-        split = branch.state.visit.split
-        for counters in (branch.state.counters, *([split.gathered] if split else [])):
-            edits |= counters.all_edits()
-    return edits
+    counters = (each for branch in state.all_branches() for each in branch.state.all_counters())
+    return {seq: edit for each in counters for seq, edit in each.all_edits().items()}
 
 
 def _refuse_use_of_branches(migrator: Migrator, given: Sequence[Change], before: Fold, merged: Fold) -> None:
